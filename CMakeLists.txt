@@ -1,0 +1,98 @@
+cmake_minimum_required(VERSION 3.25)
+project(brazen VERSION 0.1.0 LANGUAGES C)
+
+option(BRAZEN_TESTS "Build the tests and the examples" ON)
+option(BRAZEN_SANITIZE "Build with ASan and UBSan" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
+                    -Wno-format-truncation -fno-math-errno)
+if(BRAZEN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(OpenMP REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson libxxhash cminpack)
+pkg_check_modules(builder_needs REQUIRED IMPORTED_TARGET minizip libcurl)
+pkg_check_modules(media_needs REQUIRED IMPORTED_TARGET vips libavformat libavcodec libavutil libswscale)
+find_library(nanopb protobuf-nanopb REQUIRED)
+
+# Every C file in a part's folders belongs to it. A file's suffix may name an instruction set.
+function(list_sources result)
+  list(TRANSFORM ARGN APPEND "/*.c")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    list(FILTER files EXCLUDE REGEX "_neon\\.c$")
+  else()
+    list(FILTER files EXCLUDE REGEX "_avx[0-9a-z]+\\.c$")
+  endif()
+  foreach(file IN LISTS files)
+    if(file MATCHES "_avx2\\.c$")
+      set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "-march=x86-64-v3")
+    elseif(file MATCHES "_avx512\\.c$")
+      set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "-march=x86-64-v4")
+    endif()
+  endforeach()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+function(add_part name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PUBLIC include src)
+  target_link_libraries(${name} PUBLIC PkgConfig::runtime_needs OpenMP::OpenMP_C m)
+endfunction()
+
+list_sources(files src/base)
+add_part(base_part ${files})
+
+# runtime_only.c stands in for the compiler in the library that has none.
+list_sources(files src/runtime src/vision)
+list(FILTER files EXCLUDE REGEX "/runtime_only\\.c$")
+add_part(runtime_part ${files})
+file(GLOB runtime_only CONFIGURE_DEPENDS src/runtime/runtime_only.c)
+
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/*.cu src/*.cuh)
+list(JOIN cuda_sources "|" cuda_source_list)
+add_custom_command(
+  OUTPUT embedded.c DEPENDS ${cuda_sources} cmake/embed.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded.c "-DFILES=${cuda_source_list}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+list_sources(files src/graph src/import src/models src/passes src/compile src/export src/api)
+add_part(builder_part ${files} embedded.c)
+target_link_libraries(builder_part PUBLIC PkgConfig::builder_needs ${nanopb})
+
+add_library(brazen-runtime SHARED ${runtime_only})
+target_link_libraries(brazen-runtime PRIVATE base_part runtime_part)
+add_library(brazen SHARED)
+target_link_libraries(brazen PRIVATE base_part runtime_part builder_part)
+foreach(library brazen brazen-runtime)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_options(${library} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${library} PROPERTIES SOVERSION 0)
+endforeach()
+
+# libvips and FFmpeg are slow to load, so the command opens this module on first use.
+list_sources(files src/media/codecs)
+if(files)
+  add_library(brazen-media MODULE ${files})
+  target_link_libraries(brazen-media PRIVATE base_part PkgConfig::media_needs)
+endif()
+
+list_sources(files src/cli src/media)
+list(FILTER files EXCLUDE REGEX "/src/media/codecs/")
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+  add_executable(brazen-cli ${files})
+  target_link_libraries(brazen-cli PRIVATE brazen base_part)
+  set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
+endif()
+
+if(BRAZEN_TESTS)
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,26 @@
+# Each tests/c/test_NAME.c and tests/gpu/test_NAME.c is a cmocka program that may call internals.
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+list_sources(files tests/c/support)
+add_library(test_support STATIC ${files})
+target_link_libraries(test_support PUBLIC base_part runtime_part builder_part PkgConfig::cmocka)
+target_include_directories(test_support PUBLIC tests/c)
+
+foreach(kind c gpu)
+  file(GLOB files CONFIGURE_DEPENDS tests/${kind}/test_*.c)
+  foreach(file IN LISTS files)
+    get_filename_component(name ${file} NAME_WE)
+    add_executable(${kind}_${name} ${file})
+    target_link_libraries(${kind}_${name} PRIVATE test_support)
+    set_target_properties(${kind}_${name} PROPERTIES OUTPUT_NAME ${name}
+                                                     RUNTIME_OUTPUT_DIRECTORY tests/${kind})
+  endforeach()
+endforeach()
+
+# run_engine links the runtime alone, which shows that the runtime needs nothing else.
+file(GLOB files CONFIGURE_DEPENDS examples/*.c)
+foreach(file IN LISTS files)
+  get_filename_component(name ${file} NAME_WE)
+  add_executable(${name} ${file})
+  target_link_libraries(${name} PRIVATE $<IF:$<STREQUAL:${name},run_engine>,brazen-runtime,brazen> m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
+endforeach()

@@ -1,0 +1,68 @@
+// From a model to an engine. This needs libbrazen.
+#ifndef BRAZEN_BUILDER_H
+#define BRAZEN_BUILDER_H
+
+#include <brazen/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Reading models ----
+
+typedef struct {
+    const char *family;   // where a checkpoint cannot tell, such as "depth-anything-v2"
+    int num_tokens;       // MoGe-2; overrides `resolution_level`
+    int resolution_level; // MoGe-2; upstream's level plus one, so that 0 is its default
+    bool onnx_compatible; // MoGe-2; the maths of upstream's ONNX mode
+    brazen_reporter reporter;
+    void *reserved[8];
+} brazen_model_options;
+
+// Reads an ONNX file, a checkpoint, a model folder, a Hugging Face id, graph text or the source
+// graph of an engine, told apart by content. `options` may be NULL. The caller owns `*out`.
+BRAZEN_API brazen_status brazen_model_open(const char *model, const brazen_model_options *options,
+                                           brazen_graph **out, brazen_error *err);
+
+// ---- Building ----
+
+// One plan's inputs. Those left out take the model's own shape. `dtype` may be 0, and `data` is
+// needed only for an input whose value decides shapes.
+typedef struct {
+    const brazen_tensor *inputs;
+    int input_count;
+    int width, height, batch; // shorthand for an image model's one input; 0 keeps the default
+} brazen_shapes;
+
+typedef struct {
+    const char *device;         // what to tune on and build for; as in brazen_context_options
+    const char *const *targets; // instead: "cpu" or "sm_NN", which need not be present
+    int target_count;
+    const char *precision;       // "fp32", "fp16" or "bf16"; default fp16 on a GPU, fp32 on a CPU
+    const char *io_type;         // "fp16" makes floating-point inputs and outputs FP16
+    const brazen_shapes *shapes; // one plan each; default: the model's own
+    int shapes_count;
+    const char *const *outputs; // keep only these; inner values and `*` are allowed
+    int output_count;
+    bool strip; // drop the source graph, so that no further plan can be made
+    int threads;
+    size_t workspace;         // refuse a plan that needs more working memory; 0 is no limit
+    const char *timing_cache; // a file to use in place of the user's cache of kernel timings
+    brazen_reporter reporter;
+    void *reserved[8];
+} brazen_build_options;
+
+// Writes an engine file. An existing file is replaced whole or not at all.
+BRAZEN_API brazen_status brazen_build(const brazen_graph *graph,
+                                      const brazen_build_options *options, const char *path,
+                                      brazen_error *err);
+
+// Opens `model` if it is an engine. Otherwise builds it, or finds it already built in the cache.
+BRAZEN_API brazen_status brazen_open(const char *model, const brazen_model_options *model_options,
+                                     const brazen_build_options *options, brazen_engine **out,
+                                     brazen_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,62 @@
+// Scalar programs: what a Map computes, and what any other op does to its result before storing it.
+// Numbers are of two kinds, floats (FP32 in kernels) and integers (64 bits; a truth is 0 or 1).
+#pragma once
+
+#include "base/error.h"
+
+#define BZ_MAX_TERMS 48
+#define BZ_MAX_OUTPUTS 3
+
+typedef enum {
+    BZ_RESULT,  // the op's own result; absent from a Map
+    BZ_OPERAND, // epilogue operand number `integer`
+    BZ_LITERAL, // `number` or `integer`
+    BZ_INDEX,   // the element's row-major index in the result
+#define SCALAR(id, ...) BZ_##id,
+#include "base/scalars.def"
+#undef SCALAR
+    BZ_SCALAR_COUNT
+} bz_scalar;
+
+typedef enum { BZ_YIELDS_SAME, BZ_YIELDS_TRUTH, BZ_YIELDS_FLOAT, BZ_YIELDS_INTEGER } bz_yield;
+
+typedef struct {
+    const char *name;
+    int arity;
+    bz_yield yields;
+    const char *on_floats, *on_integers; // source text, or "NONE"
+} bz_scalar_info;
+extern const bz_scalar_info bz_scalars[BZ_SCALAR_COUNT];
+
+typedef struct {
+    bz_scalar function;
+    bool is_float;    // the kind of this term's own value
+    int arguments[3]; // earlier terms
+    double number;
+    int64_t integer;
+} bz_term;
+
+typedef struct {
+    int count;
+    bz_term terms[BZ_MAX_TERMS];
+    int outputs[BZ_MAX_OUTPUTS]; // the term stored in each of the node's outputs
+} bz_expr;
+
+// Each returns the term's index, reusing an equal term. They return -1 when the program is full,
+// an argument is -1, or the function does not take that kind of number. Unused arguments are 0.
+int bz_expr_leaf(bz_expr *expr, bz_scalar leaf, bool is_float, int64_t operand);
+int bz_expr_float(bz_expr *expr, double number);
+int bz_expr_integer(bz_expr *expr, int64_t integer);
+int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c);
+// Copies `term` of `from` with all it needs. Its BZ_RESULT becomes the term `result`, and its
+// operand i the term `operands[i]`.
+int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, const int *operands);
+
+typedef union {
+    double number;
+    int64_t integer;
+} bz_scalar_value;
+
+// Defines the meaning, in double precision: fills `terms` with the value of every term.
+void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scalar_value *operands,
+                      int64_t index, bz_scalar_value *terms);

@@ -1,0 +1,110 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// A wrong path is the user's to mend; anything else is the machine's.
+static brazen_status fail_with_errno(brazen_error *err, const char *action, const char *path) {
+    const int cause = errno;
+    const bool wrong_path = cause == ENOENT || cause == ENOTDIR || cause == EISDIR ||
+                            cause == EACCES || cause == ENAMETOOLONG || cause == ELOOP;
+    return bz_fail(err, wrong_path ? BRAZEN_BAD_FILE : BRAZEN_SYSTEM_ERROR, "cannot %s '%s': %s",
+                   action, path, strerror(cause));
+}
+
+brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err) {
+    *out = (bz_bytes){0};
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return fail_with_errno(err, "read", path);
+    brazen_status status = BRAZEN_OK;
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) {
+        status = fail_with_errno(err, "read", path);
+    } else if (!S_ISREG(info.st_mode)) {
+        status = bz_fail(err, BRAZEN_BAD_FILE, "'%s' is %s, expected a file", path,
+                         S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+    } else if (info.st_size == 0) {
+        out->data = (const uint8_t *)"";
+    } else {
+        void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (data == MAP_FAILED) status = fail_with_errno(err, "map", path);
+        else *out = (bz_bytes){data, (size_t)info.st_size};
+    }
+    close(descriptor);
+    return status;
+}
+
+void bz_unmap_file(bz_bytes *file) {
+    if (file->size) munmap((void *)file->data, file->size);
+    *file = (bz_bytes){0};
+}
+
+brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *err) {
+    static atomic_uint serial;
+    file->stream = NULL;
+    if (snprintf(file->path, sizeof file->path, "%s", path) >= (int)sizeof file->path)
+        return bz_fail(err, BRAZEN_BAD_FILE, "the path '%.80s...' is too long", path);
+    struct stat existing;
+    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+        return bz_fail(err, BRAZEN_BAD_FILE, "cannot write '%s': it is not a plain file", path);
+    snprintf(file->temporary, sizeof file->temporary, "%s.%d-%u.part", path, (int)getpid(),
+             atomic_fetch_add(&serial, 1));
+    file->stream = fopen(file->temporary, "w+be");
+    return file->stream ? BRAZEN_OK : fail_with_errno(err, "write", path);
+}
+
+brazen_status bz_commit_file(bz_new_file *file, brazen_error *err) {
+    const bool whole = fflush(file->stream) == 0 && !ferror(file->stream) &&
+                       fsync(fileno(file->stream)) == 0 && rename(file->temporary, file->path) == 0;
+    const brazen_status status = whole ? BRAZEN_OK : fail_with_errno(err, "write", file->path);
+    bz_abandon_file(file);
+    return status;
+}
+
+void bz_abandon_file(bz_new_file *file) {
+    if (!file->stream) return;
+    fclose(file->stream);
+    unlink(file->temporary);
+    file->stream = NULL;
+}
+
+brazen_status bz_write_file(const char *path, const void *data, size_t size, brazen_error *err) {
+    bz_new_file file;
+    BZ_TRY(bz_create_file(path, &file, err));
+    fwrite(data, 1, size, file.stream);
+    return bz_commit_file(&file, err);
+}
+
+brazen_status bz_make_folders(const char *path, brazen_error *err) {
+    char folder[PATH_MAX];
+    if (snprintf(folder, sizeof folder, "%s/", path) >= (int)sizeof folder)
+        return bz_fail(err, BRAZEN_BAD_FILE, "the path '%.80s...' is too long", path);
+    for (char *slash = strchr(folder + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return fail_with_errno(err, "create the folder", folder);
+        *slash = '/';
+    }
+    struct stat info; // the trailing slash makes this fail for a file of that name
+    return stat(folder, &info) == 0 ? BRAZEN_OK : fail_with_errno(err, "create the folder", path);
+}
+
+brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_MAX],
+                            brazen_error *err) {
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    const bool has_cache = cache && *cache;
+    if (!has_cache && !home)
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "there is no cache folder: set XDG_CACHE_HOME");
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s/brazen/%s", has_cache ? cache : home,
+             has_cache ? "" : "/.cache", kind);
+    if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the cache path is too long: set XDG_CACHE_HOME");
+    return bz_make_folders(folder, err);
+}

@@ -1,0 +1,31 @@
+// Files: read by mapping, written atomically.
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} bz_bytes;
+
+brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err);
+void bz_unmap_file(bz_bytes *file); // does nothing to a zeroed one
+
+// A file that takes its name only once it is whole. Write to `stream` without checking each call,
+// then commit or abandon it; either one closes it.
+typedef struct {
+    FILE *stream;
+    char path[PATH_MAX], temporary[PATH_MAX + 32];
+} bz_new_file;
+brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *err);
+brazen_status bz_commit_file(bz_new_file *file, brazen_error *err);
+void bz_abandon_file(bz_new_file *file);
+brazen_status bz_write_file(const char *path, const void *data, size_t size, brazen_error *err);
+
+brazen_status bz_make_folders(const char *path, brazen_error *err);
+// The path of `name` in the folder `kind` of Brazen's cache, which this creates.
+brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_MAX],
+                            brazen_error *err);

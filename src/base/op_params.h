@@ -1,0 +1,39 @@
+// The parameters of core ops, which CPU plans store too. src/graph/core/ops.h defines each op.
+#pragma once
+
+#include <brazen/runtime.h>
+
+typedef enum { BZ_PAD_CONSTANT, BZ_PAD_EDGE, BZ_PAD_REFLECT, BZ_PAD_WRAP } bz_pad_mode;
+
+// NaN wins every maximum and minimum.
+typedef enum {
+    BZ_COMBINE_REPLACE, // Scatter alone
+    BZ_COMBINE_SUM,
+    BZ_COMBINE_PRODUCT,
+    BZ_COMBINE_MAX,
+    BZ_COMBINE_MIN,
+    BZ_COMBINE_MEAN,   // Reduce and Pool alone
+    BZ_COMBINE_ARGMAX, // Reduce alone; the first of equals
+    BZ_COMBINE_ARGMIN,
+} bz_combine;
+
+// A sliding window. Index 0 is the height and 1 the width.
+typedef struct {
+    int size[2], stride[2], dilation[2], pad_before[2], pad_after[2];
+} bz_window;
+
+// One struct serves every op, so that it is copied, compared and stored in one way. An op leaves
+// the members that it does not name at zero.
+typedef struct {
+    bz_window window;
+    int groups;
+    bz_pad_mode pad_mode;
+    bz_combine combine;
+    bool rectify_input;   // the op reads max(x, 0)
+    bool normalize_input; // the op reads each row of x as a centred Norm with `epsilon` gives it
+    bool centred;
+    bool counts_padding;
+    int64_t count;
+    int64_t pad_before[BRAZEN_MAX_RANK], pad_after[BRAZEN_MAX_RANK];
+    double epsilon, scale, fill;
+} bz_op_params;

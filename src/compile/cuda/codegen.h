@@ -1,0 +1,31 @@
+// Writes the CUDA source that ties a kernel to one node. Only numbers from the model reach it.
+//
+// Kernels see a tensor as rows of `columns` elements, and work on `width` (1, 2, 4 or 8)
+// neighbours in a row, starting at a multiple of `width`, which divides `columns`. The generated
+// code moves them in one access where the layout allows it, and one by one where not.
+// `index` is int, or long long for a node with 2^31 elements anywhere. `number` below is float,
+// or i64 for integers and truths.
+#pragma once
+
+#include "graph/core/ops.h"
+
+// The text of kernels/NAME, such as "common.cuh".
+const char *bz_cuda_source(const char *name);
+
+// `index`; the element types In0, In1, ..., Out0, ... (float, f16, bf16, i64, ...); and
+//     struct Buffers { const In0 *in0; ...; Out0 *out0; ...; };
+void bz_cuda_write_buffers(FILE *source, const bz_node *node);
+
+// For main operand i:
+//     INLINE void read<i>(const Buffers &, index row, index column, number (&to)[width]);
+void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_t columns,
+                          int width);
+
+// The epilogue, in two halves so that a kernel can load early:
+//     struct Fetched; // the epilogue's operands, still in their stored types
+//     INLINE void fetch(const Buffers &, index row, index column, Fetched &);
+//     INLINE void finish(const Buffers &, index row, index column, const number (&result)[width],
+//                        const Fetched &); // computes and stores every output; a Map ignores
+//                        `result`
+// Where every output has 16 bits, it may use approximations that are finer than their rounding.
+void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width);

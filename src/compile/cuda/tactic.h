@@ -1,0 +1,56 @@
+// A tactic says how it could run a node; timing decides what does run. Each node is one kernel,
+// whose source has the node's shapes, layouts, types and epilogue written into it.
+#pragma once
+
+#include "graph/core/ops.h"
+#include "runtime/cuda/tensor_map.h"
+
+typedef struct {
+    int sm;              // 90 for an H100
+    int multiprocessors; // of the GPU, or of a typical one when building for an absent target
+    int shared_bytes;    // the most that a block may ask for
+    bool hopper;         // TMA and wgmma may be used
+} bz_gpu;
+
+#define BZ_MAX_TENSOR_MAPS 3
+
+// The kernel is `extern "C" __global__ void kernel(maps..., Buffers buffers)`. Its tensor maps come
+// first, as __grid_constant__ parameters. `Buffers` (compile/cuda/codegen.h) points to the start
+// of the value of each of the node's operands and outputs; every pointer is 16-byte aligned.
+// Kernels are launched with programmatic dependence where the GPU has it: every block must call
+// wait_for_previous_kernel() before it touches anything but constants, and before it ends.
+typedef struct {
+    char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
+    char *source;  // from malloc; the list's owner frees it
+    unsigned grid[3], threads, shared_bytes;
+    struct {
+        int operand; // a constant or a value in the arena, never a port
+        bz_tensor_map recipe;
+    } maps[BZ_MAX_TENSOR_MAPS];
+    int map_count;
+    double estimate; // microseconds; the lowest wins when nothing can be timed
+} bz_candidate;
+
+typedef struct {
+    bz_arena arena;
+    BZ_LIST(bz_candidate) list;
+    bool out_of_memory;
+} bz_candidates;
+
+// Starts a candidate, and returns the stream for its source (which already holds
+// kernels/common.cuh) or NULL. Offering it closes the stream and adds it to the list.
+FILE *bz_begin_candidate(bz_candidates *candidates);
+void bz_offer_candidate(bz_candidates *candidates, FILE *source, const bz_candidate *candidate);
+
+typedef struct {
+    const char *name;
+    const bz_op *op;
+    bool is_fallback; // asked only when no other tactic offered anything
+    // Offers nothing for a node that it cannot run.
+    void (*offer)(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates);
+} bz_tactic;
+
+// Rewrites the optimised graph for the GPU's kernels: narrows and lays out weights, and adds the
+// copies that tensor maps need. Afterwards the weights of every Linear and Conv are of the type of
+// its first operand, their bias is F32, and every constant that a node reads is aligned.
+brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *err);

@@ -1,0 +1,76 @@
+// The core ops. Each line gives the main operands, the result and the parameters that are used.
+// Float results are F32; other results have the first operand's type unless one is named.
+// An index that is negative counts from the end, and one still out of range is clamped.
+#pragma once
+
+#include "graph/core/graph.h"
+
+// What reference functions work on: dense, and widened to the 64 bits of its kind.
+struct bz_array {
+    brazen_shape shape;
+    bool is_float;
+    bz_scalar_value *elements;
+};
+
+// No main operands and no result of its own: the epilogue is all of it.
+extern const bz_op bz_op_map;
+
+// x[M,K], w[N,K], bias[N] -> [M,N]. w and bias are constants. normalize_input, epsilon.
+extern const bz_op bz_op_linear;
+// a[B,M,K], b[B,N,K] -> [B,M,N], of floats or integers.
+extern const bz_op bz_op_matmul;
+// x[B,H,W,C], w[O,kh,kw,C/groups], bias[O] -> [B,OH,OW,O].
+// window, groups, pad_mode (CONSTANT, which is zeros, or EDGE), rectify_input.
+extern const bz_op bz_op_conv;
+// q[B,H,Q,D], k[B,H,K,D], v[B,H,K,E] and optionally bias[B,H,Q,K] -> [B,Q,H,E]:
+// softmax(scale * q k^T + bias) v. A row whose scores are all -infinity gives zeros.
+extern const bz_op bz_op_attention;
+
+// x[R,N] -> [R,N]: each row, less its mean if `centred`, over sqrt(its mean square + epsilon).
+extern const bz_op bz_op_norm;
+// x[R,N] -> [R,N].
+extern const bz_op bz_op_softmax;
+
+// x[B,H,W,C] -> [B,OH,OW,C]. window, combine (MAX or MEAN), counts_padding. `pad_before[0..1]` of
+// the parameters are unused, and `pad_after[0..1]` are further padding that never counts.
+extern const bz_op bz_op_pool;
+// x[B,H,W,C], rows[OH,S] (I32), row_weights[OH,S], columns[OW,T] (I32), column_weights[OW,T]
+// -> [B,OH,OW,C]: the weighted sum of S x T pixels. The tables are dense constants, with every
+// index in range, and hold all that differs between kinds of resizing.
+extern const bz_op bz_op_resize;
+
+// x[A,N,C] -> [A,C]. combine; ARGMAX and ARGMIN give I64.
+extern const bz_op bz_op_reduce;
+// x[A,N,C] -> [A,N,C], inclusive. combine (SUM or PRODUCT).
+extern const bz_op bz_op_scan;
+// x[R,N] -> [R,count] (I64): where the largest (combine MAX) or smallest (MIN) are, best first,
+// with equals in their own order.
+extern const bz_op bz_op_top;
+// x[A,N,C], indices[A,M,C] -> [A,M,C]: x[a, indices[a,m,c], c].
+extern const bz_op bz_op_gather;
+// x[A,N,C], indices[A,M,C], updates[A,M,C] -> [A,N,C], applied in the order of m. combine.
+extern const bz_op bz_op_scatter;
+// Any number of x[A,N_i,C] -> [A, sum of N_i, C].
+extern const bz_op bz_op_concat;
+// x of any rank -> that rank. pad_before, pad_after (none negative), pad_mode, fill.
+extern const bz_op bz_op_pad;
+
+// ---- Shorthands that take any rank, and keep the operands' order in memory ----
+
+bz_view bz_concat(bz_graph *graph, const bz_view *in, int count, int axis);
+bz_view bz_pad(bz_graph *graph, bz_view x, const int64_t *before, const int64_t *after,
+               bz_pad_mode mode, double fill);
+// Bit i of `axes` reduces axis i, which stays in the shape with size 1.
+bz_view bz_reduce(bz_graph *graph, bz_view x, unsigned axes, bz_combine combine);
+bz_view bz_norm(bz_graph *graph, bz_view x, unsigned axes, bool centred, double epsilon);
+bz_view bz_softmax(bz_graph *graph, bz_view x, unsigned axes);
+// x[...,K], w[N,K], bias[N] or the null view -> [...,N].
+bz_view bz_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias);
+
+// ---- The reference interpreter ----
+
+// Runs one node. `buffers` holds each value's memory by id; constants need none there.
+brazen_status bz_interpret_node(const bz_node *node, void *const *buffers, brazen_error *err);
+// Runs a graph on dense host tensors, given in the order of its ports.
+brazen_status bz_interpret(const bz_graph *graph, const brazen_tensor *inputs,
+                           const brazen_tensor *outputs, brazen_error *err);

@@ -1,0 +1,62 @@
+// The source graph: what importers, families and the builder API make, and what an engine keeps.
+// It has no shapes but those of its inputs and constants.
+#pragma once
+
+#include "base/arena.h"
+#include "base/file.h"
+
+#include <brazen/graph.h>
+#include <jansson.h>
+
+typedef struct bz_source_node bz_source_node;
+
+struct brazen_value {
+    int id;                   // unique across a graph and its subgraphs, below the root's count
+    const char *name;         // never NULL, and unique likewise
+    bz_source_node *producer; // NULL for inputs and constants
+    brazen_tensor tensor;     // of an input (NULL `data`) or a constant; else zeroed
+};
+
+struct bz_source_node {
+    const char *op, *name, *module; // `module` may be NULL
+    brazen_value **in;              // NULL for one that is left out
+    int in_count;
+    brazen_value **out;
+    int out_count;
+    const brazen_attr *attrs;
+    int attr_count;
+};
+
+typedef struct {
+    const char *name;
+    brazen_value *value;
+} bz_source_output;
+
+struct brazen_graph {
+    brazen_graph *root; // itself, unless it is a subgraph; the members below `outputs` are its
+    BZ_LIST(bz_source_node *) nodes; // in an order in which they can run
+    BZ_LIST(brazen_value *) inputs;
+    BZ_LIST(bz_source_output) outputs;
+
+    bz_arena arena;
+    BZ_LIST(brazen_value *) values; // by id
+    bz_table names;                 // to brazen_value
+    json_t *annotations;            // an object
+    const char *module;
+    brazen_status status;
+    brazen_error error;
+    struct bz_source_keeper *keepers;
+};
+
+const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name); // NULL when absent
+
+// ---- The text form (docs/engine-format.md) ----
+
+// Small constants are written out. Larger ones go to `store`, which returns the number that the
+// text names them by, or -1 when it fails. With `store` NULL all are written out.
+typedef int (*bz_store_weights)(void *user, const void *data, size_t size);
+brazen_status bz_source_print(const brazen_graph *graph, FILE *stream, bz_store_weights store,
+                              void *user, brazen_error *err);
+// The graph borrows `weights`, indexed by those numbers. Annotations are not part of the text.
+brazen_status bz_source_parse(const char *text, size_t size, const bz_bytes *weights,
+                              int weight_count, brazen_graph **out, brazen_error *err);

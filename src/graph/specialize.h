@@ -1,0 +1,26 @@
+// From the source graph to the core graph: infers shapes, lowers each op and folds constants.
+#pragma once
+
+#include "graph/core/graph.h"
+#include "graph/source.h"
+
+typedef struct {
+    // Names, shapes and optionally types. An input of the model that is left out takes its declared
+    // shape. An inner value may be named (with its type): it becomes an input, and what made it is
+    // skipped. `data` is read only for an input whose value turns out to decide shapes.
+    const brazen_tensor *inputs;
+    int input_count;
+    // Names of outputs or inner values, with `*` as a wildcard. None means the model's outputs.
+    const char *const *outputs;
+    int output_count;
+    brazen_dtype io_type; // 0, or the type of every floating-point input and output
+    const brazen_reporter *reporter;
+} bz_specialization;
+
+// Every unsupported op at once, with its nodes' names.
+brazen_status bz_check_ops(const brazen_graph *source, brazen_error *err);
+
+// Only what the outputs need is lowered, though every input of the model stays a port unless an
+// inner value replaced it. The result borrows the source's constants and names.
+brazen_status bz_specialize(const brazen_graph *source, const bz_specialization *request,
+                            bz_graph **out, brazen_error *err);

@@ -1,0 +1,43 @@
+// Passes: rewrites of the core graph that keep its meaning. A pass is a list of small rules.
+#pragma once
+
+#include "graph/core/ops.h"
+
+// One entry of the precision table: the source value `name` is stored as `dtype`.
+typedef struct {
+    const char *name;
+    brazen_dtype dtype;
+} bz_widening;
+
+typedef struct {
+    brazen_dtype precision; // F32, F16 or BF16: the type of computed floats that are not widened
+    const bz_widening *widened;
+    int widened_count;
+    bool for_gpu; // weigh rewrites by a GPU's costs, also when the CPU will emulate the result
+    bool unfused; // only what a back end cannot do without: the baseline for comparisons
+    const brazen_reporter *reporter;
+} bz_pass_options;
+
+typedef struct {
+    const char *name;
+    const bz_op *root; // NULL for any op
+    // Returns whether it changed the graph. The graph's cursor is at `node`.
+    bool (*apply)(bz_graph *graph, bz_node *node, const bz_pass_options *options);
+} bz_rule;
+
+typedef struct {
+    const char *name;
+    const bz_rule *rules;
+    int rule_count;
+} bz_pass;
+
+// Applies the rules until none fires, drops dead nodes and verifies the graph.
+brazen_status bz_run_pass(bz_graph *graph, const bz_pass *pass, const bz_pass_options *options,
+                          brazen_error *err);
+
+// All passes in order. Afterwards the graph is ready for a back end:
+// - each computed value has its storage type. The weights of Linear and Conv may still be of any
+//   float type and layout: the back end rounds them to the type of the op's first operand;
+// - each output port is a dense view of a computed value of the port's type, shared with no other
+//   port, unless it has no elements. No node has an empty result.
+brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, brazen_error *err);

@@ -1,0 +1,51 @@
+// A plan: a model at one set of shapes on one kind of device, as data.
+#pragma once
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "base/layout.h"
+
+#include <jansson.h>
+
+typedef enum { BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_ARENA, BZ_IN_BLOB } bz_home;
+
+#define BZ_BUFFER_ALIGNMENT 256 // of arena offsets, and of blobs in an engine file
+
+typedef struct {
+    bz_home home;
+    int64_t index; // of the input or output, or the byte offset in the arena, or the blob's number
+    int64_t bytes;
+    const void *data; // of a blob
+} bz_buffer;
+
+typedef struct {
+    const char *tactic;  // such as "hopper.product 128x192"
+    const char *modules; // what it covers, separated by ", "
+    double flops, bytes;
+    const json_t *body; // the back end's own; it names buffers by their place in the plan's list
+} bz_step;
+
+// After `step` has run, this view of `buffer` equals the source value `name`.
+typedef struct {
+    const char *name, *module;
+    int step, buffer;
+    brazen_dtype dtype;
+    brazen_shape shape;
+    bz_layout layout;
+} bz_plan_mark;
+
+typedef struct {
+    const char *target;    // "cpu" or "sm_NN"
+    const char *precision; // "fp32", "fp16" or "bf16"
+    int version;           // of the back end's step bodies
+    // An input with `data` decides shapes: the plan holds only for that value.
+    const brazen_tensor *inputs, *outputs;
+    int input_count, output_count;
+    const bz_buffer *buffers;
+    int buffer_count;
+    int64_t arena_bytes;
+    const bz_step *steps; // they run in this order
+    int step_count;
+    const bz_plan_mark *marks;
+    int mark_count;
+} bz_plan;
