@@ -50,7 +50,9 @@ struct brazen_graph {
 
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name); // NULL when absent
 
-// ---- The text form (docs/engine-format.md) ----
+// ---- The text form (docs/graph-text.md) ----
+
+bool bz_looks_like_graph_text(bz_bytes file);
 
 // Small constants are written out. Larger ones go to `store`, which returns the number that the
 // text names them by, or -1 when it fails. With `store` NULL all are written out.

@@ -1,0 +1,14 @@
+// ONNX files, read into a source graph with the meaning of the newest opset.
+#pragma once
+
+#include "base/file.h"
+
+#include <brazen/graph.h>
+
+// Judges by the first few fields, so a truncated ONNX file still counts.
+bool bz_looks_like_onnx(bz_bytes file);
+
+// The graph keeps the file mapped and borrows its weights. The annotation "files" lists the paths
+// of any external data files. The caller owns `*out`, which is NULL on failure.
+brazen_status bz_import_onnx(const char *path, const brazen_reporter *reporter, brazen_graph **out,
+                             brazen_error *err);
