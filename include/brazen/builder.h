@@ -44,7 +44,8 @@ typedef struct {
     int shapes_count;
     const char *const *outputs; // keep only these; inner values and `*` are allowed
     int output_count;
-    bool strip; // drop the source graph, so that no further plan can be made
+    bool strip;     // drop the source graph, so that no further plan can be made
+    bool on_demand; // store no plan unless `shapes` asks: contexts make them as inputs arrive
     int threads;
     size_t workspace;         // refuse a plan that needs more working memory; 0 is no limit
     const char *timing_cache; // a file to use in place of the user's cache of kernel timings
@@ -57,10 +58,24 @@ BRAZEN_API brazen_status brazen_build(const brazen_graph *graph,
                                       const brazen_build_options *options, const char *path,
                                       brazen_error *err);
 
-// Opens `model` if it is an engine. Otherwise builds it, or finds it already built in the cache.
+// Writes an engine that has the plans of `engine` and those that `options` ask for. One that is
+// there already is tuned again. Without `shapes`, those of the engine's plans are meant. Precision,
+// I/O type and outputs default to the engine's; changing one builds every plan anew. `path` may be
+// the engine's own file.
+BRAZEN_API brazen_status brazen_engine_extend(const brazen_engine *engine,
+                                              const brazen_build_options *options, const char *path,
+                                              brazen_error *err);
+
+// Opens `model` if it is an engine with the precision, I/O type and outputs that `options` ask for.
+// Otherwise builds it, or finds it already built in the cache. Both options may be NULL.
 BRAZEN_API brazen_status brazen_open(const char *model, const brazen_model_options *model_options,
                                      const brazen_build_options *options, brazen_engine **out,
                                      brazen_error *err);
+
+// brazen_context_prepare, with the shorthands and defaults that building has.
+BRAZEN_API brazen_status brazen_context_prepare_shapes(brazen_context *context,
+                                                       const brazen_shapes *shapes,
+                                                       brazen_error *err);
 
 #ifdef __cplusplus
 }

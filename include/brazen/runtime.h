@@ -80,6 +80,15 @@ BRAZEN_API const char *brazen_dtype_name(brazen_dtype dtype); // "f32", "i64", .
 BRAZEN_API size_t brazen_dtype_size(brazen_dtype dtype);
 BRAZEN_API size_t brazen_tensor_bytes(const brazen_tensor *tensor);
 
+// Finds the device that `request` ("auto", "cpu", "cuda" or "cuda:N"; NULL is "auto") stands for.
+typedef struct {
+    char id[16];     // "cpu" or "cuda:N"
+    char target[16]; // "cpu" or "sm_NN"
+    char name[128];  // the maker's
+} brazen_device;
+BRAZEN_API brazen_status brazen_device_find(const char *request, brazen_device *out,
+                                            brazen_error *err);
+
 // ---- Engines ----
 
 typedef struct brazen_engine brazen_engine; // Safe to share between threads.
@@ -87,7 +96,8 @@ typedef struct brazen_engine brazen_engine; // Safe to share between threads.
 // Maps and validates an engine file. The caller owns `*out`, which is NULL on failure.
 BRAZEN_API brazen_status brazen_engine_open(const char *path, brazen_engine **out,
                                             brazen_error *err);
-// The same from memory. Borrows `bytes` until the engine is destroyed: weights are read in place.
+// The same from memory. Borrows `bytes` until the engine is destroyed: weights are read in place,
+// unless `bytes` is not aligned to 16 and has to be copied.
 BRAZEN_API brazen_status brazen_engine_load(const void *bytes, size_t size, brazen_engine **out,
                                             brazen_error *err);
 // Writes the engine as it was loaded. An existing file is replaced whole or not at all.
@@ -97,7 +107,8 @@ BRAZEN_API brazen_status brazen_engine_save(const brazen_engine *engine, const c
 BRAZEN_API void brazen_engine_destroy(brazen_engine *engine);
 
 // The model's inputs as declared, with -1 for a size that may vary. They live as long as the
-// engine, as does the JSON description (model, plans and their steps; docs/engine-format.md).
+// engine, as does the JSON description (model, plans and their steps; docs/engine-format.md),
+// which is NULL when memory runs out or a plan is damaged.
 BRAZEN_API int brazen_engine_input_count(const brazen_engine *engine);
 BRAZEN_API const brazen_tensor *brazen_engine_input(const brazen_engine *engine, int index);
 BRAZEN_API const char *brazen_engine_describe(const brazen_engine *engine);
@@ -129,7 +140,8 @@ BRAZEN_API brazen_status brazen_context_prepare(brazen_context *context,
                                                 const brazen_tensor *inputs, int count,
                                                 brazen_error *err);
 
-// The chosen plan's precision and tensors (with NULL `data`), valid until another is chosen.
+// The chosen plan's precision and tensors, valid until another is chosen. Their `data` is NULL,
+// except that an input whose value decides shapes has the value that the plan is for.
 BRAZEN_API const char *brazen_context_precision(const brazen_context *context);
 BRAZEN_API int brazen_context_input_count(const brazen_context *context);
 BRAZEN_API const brazen_tensor *brazen_context_input(const brazen_context *context, int index);
@@ -142,6 +154,26 @@ BRAZEN_API const brazen_tensor *brazen_context_output(const brazen_context *cont
 BRAZEN_API brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *inputs,
                                             int input_count, const brazen_tensor *outputs,
                                             int output_count, void *stream, brazen_error *err);
+
+// ---- Timing ----
+
+typedef struct {
+    const brazen_tensor *inputs; // in host memory; default: random ones for the chosen plan
+    int input_count;
+    double warm_up_seconds; // default 0.2; negative for a single run
+    // Timing goes on until both are reached. With neither: 1 second and 10 runs.
+    double seconds;
+    int iterations;
+    bool with_copies; // count copying the inputs to the GPU and the outputs back
+    bool by_step;     // also time each step
+    void *reserved[8];
+} brazen_bench_options;
+
+// Times whole runs, each from start to finish by the device's clock. `*report` is a JSON object
+// (docs/commands.md), which the caller frees with free(). `options` may be NULL.
+BRAZEN_API brazen_status brazen_context_bench(brazen_context *context,
+                                              const brazen_bench_options *options, char **report,
+                                              brazen_error *err);
 
 #ifdef __cplusplus
 }

@@ -48,4 +48,5 @@ typedef struct {
     int step_count;
     const bz_plan_mark *marks;
     int mark_count;
+    bz_bytes vision_code; // the GPU's pre- and post-processing kernels, or empty
 } bz_plan;

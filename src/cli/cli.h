@@ -1,0 +1,72 @@
+// What the commands share: options, messages and opening the model.
+#pragma once
+
+#include "base/arena.h"
+
+#include <brazen/builder.h>
+#include <jansson.h>
+#include <stdio.h>
+
+typedef BZ_LIST(const char *) bz_words;
+
+// One invocation. options.c fills it in from its table.
+typedef struct {
+    bz_arena arena; // freed when the command returns
+    const char *model;
+    bz_words paths;     // the arguments after the model
+    const char *output; // -o
+    bool json, quiet, layers;
+    bz_words input_files; // "[NAME=]FILE.npy"
+
+    // These hold all that the options say, reporters included.
+    brazen_model_options model_options;
+    brazen_build_options build;
+    // What `build.shapes`, `build.targets` and `build.outputs` are made from.
+    bz_words shapes, sizes, batches, targets, outputs;
+    const char *resolution_level, *workspace;
+
+    // bench
+    double duration, warm_up; // seconds
+    int iterations;
+    bool with_copies;
+
+    bool comparison_failed; // makes the exit status 1
+} bz_cli;
+
+// A command returns its failure with the message in `err`, and main prints it.
+brazen_status bz_build_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_run_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_bench_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
+
+// ---- Messages (console.c). Progress and notes go to standard error. ----
+
+// Shows progress once a stage has taken a second, whether or not it reports again, and stops the
+// work on Ctrl-C. With `quiet` it shows nothing.
+brazen_reporter bz_start_console(bool quiet);
+void bz_stop_console(void);
+// Ends the current stage and clears its line: call it before printing results.
+void bz_end_progress(void);
+void bz_print_error(const char *message); // "brazen: error: ...", even when quiet
+int bz_exit_status(brazen_status status);
+// Writes a model's or a user's text with its control characters escaped. Returns the columns used.
+int bz_print_text(FILE *stream, const char *text);
+// Prints one line to standard output, and takes over `json` (NULL counts as out of memory).
+brazen_status bz_print_json(json_t *json, brazen_error *err);
+
+// ---- Models (session.c) ----
+
+typedef struct {
+    brazen_engine *engine;
+    brazen_context *context;
+} bz_session;
+
+// Reads the `--input` files into the arena. A tensor's name is NULL where none was given.
+brazen_status bz_read_input_files(bz_cli *cli, brazen_tensor **out, brazen_error *err);
+// Makes these tensors the one plan that is built, in place of `--shapes`, `--size` and `--batch`.
+brazen_status bz_use_shapes_of(bz_cli *cli, const brazen_tensor *inputs, int count,
+                               brazen_error *err);
+// Opens or builds the model and makes a context with no plan chosen yet. Says which device `auto`
+// took. Close the session afterwards, whatever happens.
+brazen_status bz_open_session(bz_cli *cli, bz_session *out, brazen_error *err);
+void bz_close_session(bz_session *session);

@@ -1,0 +1,27 @@
+// From a graph to a plan in an engine.
+#pragma once
+
+#include "compile/backend.h"
+#include "compile/engine_writer.h"
+#include "graph/specialize.h"
+
+// Specialises, optimises with `options->passes`, and adds the plan to the engine. `*plan` is its
+// entry in the manifest, which the caller may add to.
+brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *source,
+                              const bz_specialization *request, const bz_backend_options *options,
+                              json_t **plan, brazen_error *err);
+// Only the last stage, for a graph that is as bz_optimize leaves it.
+brazen_status bz_write_plan(bz_engine_writer *engine, bz_graph *graph,
+                            const bz_backend_options *options, json_t **plan, brazen_error *err);
+
+// Each makes an engine in memory with that one plan and no source; it borrows nothing. Run it with
+// a context, and look inside with runtime/context.h.
+brazen_status bz_engine_from_source(const brazen_graph *source, const bz_specialization *request,
+                                    const bz_backend_options *options, brazen_engine **out,
+                                    brazen_error *err);
+brazen_status bz_engine_from_graph(bz_graph *graph, const bz_backend_options *options,
+                                   brazen_engine **out, brazen_error *err);
+
+// "fp32", "fp16" or "bf16". The second gives 0 for any other word.
+const char *bz_precision_name(brazen_dtype precision);
+brazen_dtype bz_precision_named(const char *name);

@@ -1,0 +1,37 @@
+// Writes an engine file front to back, so that no blob need stay in memory.
+#pragma once
+
+#include "runtime/engine.h"
+
+typedef struct {
+    bz_new_file file;
+    bool in_memory;
+    uint64_t size;
+    json_t *manifest;      // the caller adds to it; "blobs" and "plans" are there from the start
+    brazen_engine *parent; // blobs that it has are not written again; may be NULL
+    bz_arena arena;
+    bz_table lasting; // from the address and size of memory that outlives the writer, to its name
+} bz_engine_writer;
+
+// With `path` NULL the engine is kept in memory. Discard the writer afterwards, whatever happens.
+brazen_status bz_begin_engine(bz_engine_writer *writer, const char *path, brazen_engine *parent,
+                              brazen_error *err);
+// Gives the file its name and, unless `out` is NULL, opens it.
+brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, brazen_error *err);
+void bz_discard_engine(bz_engine_writer *writer);
+
+// These give the blob's name, which lives as long as the writer. Equal blobs are written once.
+brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t size,
+                            const char **name, brazen_error *err);
+// For memory that does not change while the writer lives, which is then never hashed again.
+brazen_status bz_write_lasting_blob(bz_engine_writer *writer, const void *data, size_t size,
+                                    const char **name, brazen_error *err);
+brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
+                                 brazen_error *err);
+
+// Names from a model need not be UTF-8, which JSON demands: other bytes become '?'.
+json_t *bz_json_text(const char *text);
+json_t *bz_json_shape(brazen_shape shape);
+// A manifest's form of a tensor, with its elements if it has data.
+json_t *bz_json_port(const brazen_tensor *tensor);
+json_t *bz_json_names(bz_names names);

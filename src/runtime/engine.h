@@ -1,0 +1,104 @@
+// An engine file, mapped and validated (docs/engine-format.md).
+#pragma once
+
+#include "base/hash.h"
+#include "runtime/executor.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define BZ_ENGINE_MAGIC                                                                            \
+    "\x89"                                                                                         \
+    "BRAZEN\n"
+#define BZ_ENGINE_FORMAT 1
+
+typedef struct {
+    char magic[8];
+    uint32_t format, reserved;
+    uint64_t file_size, manifest_offset, manifest_size;
+    bz_hash manifest_hash;
+    uint64_t header_hash; // the low half of the hash of all before it
+} bz_engine_header;
+
+typedef struct {
+    const char *name; // its hash, as text
+    int number;
+    bz_bytes bytes; // aligned to 16 at least
+    atomic_bool checked;
+} bz_blob;
+
+// Names of outputs or inner values, perhaps with wildcards.
+typedef struct {
+    const char *const *items;
+    int count;
+} bz_names;
+
+// What the manifest says of a plan: `head` lacks buffers, steps, marks and code.
+typedef struct {
+    bz_plan head;
+    bz_names selection; // the outputs that it was asked for; none means the model's own
+    bool is_cut;        // whether it serves a part of Brazen, and not the engine's own ports
+    const json_t *json;
+} bz_stored_plan;
+
+struct brazen_engine {
+    bz_arena arena;
+    bz_bytes file;
+    bool is_mapped;
+    const char *path; // NULL for one in memory
+    bz_hash identity; // of the manifest, and so of everything
+    json_t *manifest;
+    bz_table blobs; // by name, to bz_blob
+    // A cached plan is a small engine that finds the blobs it lacks in another.
+    brazen_engine *parent;
+    bool owns_parent;
+
+    const brazen_tensor *inputs;
+    int input_count;
+    bz_names selection; // as given to `--outputs`
+    const bz_stored_plan *plans;
+    int plan_count;
+
+    pthread_mutex_t lock; // guards the members below
+    char *description;
+    struct bz_program *programs; // the most recently used first
+};
+
+bool bz_is_engine(bz_bytes file);
+// What a file that is no model of any kind looks like, such as "a TensorRT plan, ...", or NULL.
+const char *bz_foreign_file_kind(bz_bytes file);
+
+// Takes over the mapping, even when it fails. `path` and `parent` may be NULL.
+brazen_status bz_engine_adopt(bz_bytes mapping, const char *path, brazen_engine *parent,
+                              brazen_engine **out, brazen_error *err);
+
+bz_blob *bz_find_blob(const brazen_engine *engine, const char *name); // NULL when absent
+// The blob that the JSON string `name` names, once its checksum is known to hold.
+brazen_status bz_read_blob(const brazen_engine *engine, const json_t *name, const bz_blob **out,
+                           brazen_error *err);
+
+// What brazen_graph_annotate attached, or NULL. It lives as long as the engine.
+const json_t *bz_engine_annotation(const brazen_engine *engine, const char *key);
+bool bz_engine_has_source(const brazen_engine *engine);
+
+// ---- Plans ----
+
+const bz_executor *bz_executor_for(const bz_device *device);
+bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device);
+
+// Reads a manifest's list of tensors, in which a size may be -1 only if `sizes_may_vary`.
+brazen_status bz_parse_ports(const json_t *list, bool sizes_may_vary, bz_arena *arena,
+                             const brazen_tensor **out, int *count, brazen_error *err);
+brazen_status bz_parse_names(const json_t *list, bz_arena *arena, bz_names *out, brazen_error *err);
+brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
+                                 brazen_error *err);
+
+// A whole plan. It borrows from its engine. A zeroed one may be freed.
+typedef struct {
+    bz_plan plan;
+    bz_arena arena;
+    json_t *details;
+} bz_whole_plan;
+brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored,
+                           bz_whole_plan *out, brazen_error *err);
+void bz_free_plan(bz_whole_plan *plan);
