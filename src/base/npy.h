@@ -14,6 +14,7 @@ brazen_status bz_read_npy(const char *path, bz_arena *arena, brazen_tensor *out,
 
 // Writes a host tensor atomically. NumPy has no BF16, so that is widened to FP32.
 brazen_status bz_write_npy(const char *path, const brazen_tensor *tensor, brazen_error *err);
-// Only the header, for a caller that streams the data. Its length does not depend on the first
-// axis, so it can be written again once that is known.
+// The same in pieces, for a caller that streams. The header's length never varies, so it can be
+// written again once the shape is known.
 void bz_write_npy_header(FILE *stream, brazen_dtype dtype, brazen_shape shape);
+void bz_write_npy_data(FILE *stream, const brazen_tensor *tensor);
