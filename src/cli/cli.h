@@ -25,6 +25,12 @@ typedef struct {
     bz_words shapes, sizes, batches, targets, outputs;
     const char *resolution_level, *workspace;
 
+    // run
+    const char *labels, *save, *mean, *std, *recipe;
+    int top;
+    double fov_x;
+    bool bgr, stretch;
+
     // bench
     double duration, warm_up; // seconds
     int iterations;

@@ -1,0 +1,29 @@
+// The files of `brazen run`: finding inputs, and naming results so that nothing is overwritten.
+#pragma once
+
+#include "cli/cli.h"
+
+#include <limits.h>
+
+// `name` as one harmless part of a path. NULL when memory runs out, here and below.
+char *bz_safe_file_name(bz_arena *arena, const char *name);
+// `wanted`, or else the first of `wanted-2`, `wanted-3`, ... that is not `taken`, which it joins.
+const char *bz_claim_name(bz_arena *arena, bz_table *taken, const char *wanted, bool ignore_case);
+
+// A set of files, whatever paths lead to them. Zeroed, it is empty.
+typedef struct {
+    bz_table identities;
+} bz_file_set;
+bool bz_add_file(bz_arena *arena, bz_file_set *set, const char *path); // false when out of memory
+bool bz_has_file(const bz_file_set *set, const char *path);
+
+typedef struct {
+    const char *path;
+    const char *stem; // of its results, under the output folder; no two inputs share one
+} bz_run_input;
+typedef BZ_LIST(bz_run_input) bz_run_inputs;
+
+// Expands the command's paths, in order. A folder gives its photos and videos at any depth, sorted,
+// apart from hidden ones and those in `output_folder`.
+brazen_status bz_list_inputs(bz_cli *cli, const char *output_folder, bz_run_inputs *out,
+                             brazen_error *err);
