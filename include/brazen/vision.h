@@ -1,0 +1,70 @@
+// Pixels in, results out. A predictor prepares photos as the model's authors do, runs the model and
+// finishes its outputs, all on the context's device. It is in libbrazen-runtime as well as
+// libbrazen. See docs/vision.md.
+#ifndef BRAZEN_VISION_H
+#define BRAZEN_VISION_H
+
+#include <brazen/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct brazen_predictor brazen_predictor; // For one thread at a time, like its context.
+
+// The names of a predictor's results. H and W are the photo's. All are f32 unless stated.
+typedef enum {
+    BRAZEN_RESULT_TENSORS = 1, // the model's own outputs, in their own types
+    BRAZEN_RESULT_CLASSES,     // "logits" and "probabilities" [classes]
+    BRAZEN_RESULT_DEPTH,       // "depth" [H,W]
+    // "depth" [H,W] and "points" [H,W,3], infinite outside "mask" (bool [H,W]); "intrinsics" [3,3],
+    // in units of the photo's width and height; "normal" [H,W,3] if the model has it.
+    BRAZEN_RESULT_GEOMETRY,
+} brazen_result_kind;
+
+typedef struct {
+    // JSON (docs/recipes.md). One with an "input" member replaces the engine's recipe; any other
+    // changes the members that it names.
+    const char *recipe;
+    int width, height; // the size to run the model at, in place of the one that the recipe picks
+    bool stretch;      // resize the whole photo to that size, where the recipe would crop it
+    double fov_x;      // geometry: the horizontal field of view in degrees, where it is known
+    void *reserved[8];
+} brazen_predictor_options;
+
+// Borrows `context`, chooses its plans, and sends notes to its reporter. `options` may be NULL.
+// The caller owns `*out`, which is NULL on failure.
+BRAZEN_API brazen_status brazen_predictor_create(brazen_context *context,
+                                                 const brazen_predictor_options *options,
+                                                 brazen_predictor **out, brazen_error *err);
+BRAZEN_API void brazen_predictor_destroy(brazen_predictor *predictor); // NULL does nothing
+
+BRAZEN_API brazen_result_kind brazen_predictor_kind(const brazen_predictor *predictor);
+// The recipe in use, as JSON. It lives as long as the predictor.
+BRAZEN_API const char *brazen_predictor_recipe(const brazen_predictor *predictor);
+// The name of a class, or NULL if the engine has none for it. It lives as long as the engine.
+BRAZEN_API const char *brazen_predictor_label(const brazen_predictor *predictor, int64_t index);
+
+// How many frames one prediction takes: 1 unless the model is for video.
+BRAZEN_API int brazen_predictor_frame_count(const brazen_predictor *predictor);
+// Which frame of a video of `length` frames goes in place `index`. The numbers never decrease.
+BRAZEN_API int64_t brazen_predictor_pick_frame(const brazen_predictor *predictor, int index,
+                                               int64_t length, double frames_per_second);
+
+// Each frame is a u8 tensor [H,W,3] in RGB order, on the host or the context's GPU. The work has
+// finished on return.
+BRAZEN_API brazen_status brazen_predict(brazen_predictor *predictor, const brazen_tensor *frames,
+                                        int frame_count, brazen_error *err);
+
+// The last prediction's results. They are in host memory, and hold until the next prediction.
+BRAZEN_API int brazen_predictor_result_count(const brazen_predictor *predictor);
+BRAZEN_API const brazen_tensor *brazen_predictor_result(const brazen_predictor *predictor,
+                                                        int index);
+// NULL when there is no result of that name.
+BRAZEN_API const brazen_tensor *brazen_predictor_find(const brazen_predictor *predictor,
+                                                      const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,232 @@
+// The work of pre- and post-processing for one pixel, in what C and CUDA have in common. Sizes are
+// arguments, so one compiled copy serves every photo. Engines store that copy: a change to an
+// argument struct or to a kernel's meaning needs a new BZ_VISION_VERSION.
+#pragma once
+
+#define BZ_VISION_VERSION(name) bz_vision1_##name
+#define BZ_VISION_KERNELS(X) X(resize_rows) X(resize_columns) X(depth) X(samples) X(geometry)
+
+#ifdef __CUDACC__
+#define BZ_PIXEL_FUNCTION static __device__ __forceinline__
+BZ_PIXEL_FUNCTION float bz_f16_to_float(unsigned short bits) {
+    float number;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(bits));
+    return number;
+}
+BZ_PIXEL_FUNCTION unsigned short bz_float_to_f16(float number) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
+    return bits;
+}
+#else
+#include "base/number.h"
+
+#include <math.h>
+#define BZ_PIXEL_FUNCTION static inline
+#endif
+
+enum {
+    BZ_FIXED_BITS = 22,  // of PIL's weights
+    BZ_SAMPLE_GRID = 64, // MoGe recovers the camera from this many points each way
+};
+
+typedef union {
+    int whole;
+    float real;
+} bz_word;
+
+// A filter along one axis. Output i has `stride` words: its first source index, its number of taps,
+// and their weights (fixed-point for 8-bit arithmetic).
+typedef struct {
+    const bz_word *words;
+    long long stride;
+} bz_taps;
+
+// Planes of a model's output, with the filters that take them to the photo's size.
+typedef struct {
+    const void *data; // NULL for a head that the model lacks
+    int width, height, is_f16;
+    bz_taps across, down;
+} bz_planes;
+
+// Every kernel's arguments begin with the extent of the pixels that it computes.
+typedef struct {
+    int width, height;
+} bz_extent;
+
+// ---- Before the model ----
+
+typedef struct {
+    bz_extent extent;
+    const unsigned char *photo; // RGB, from the first row that is needed
+    long long photo_stride;     // bytes
+    bz_taps taps;
+    int is_uint8;
+    bz_word *rows; // [height][width][3], from 0 to 255
+} bz_resize_rows_args;
+
+typedef struct {
+    bz_extent extent;
+    const bz_word *rows;
+    int first_row; // of the photo, which `rows` starts at
+    bz_taps taps;
+    int is_uint8, is_f16, bgr;
+    float mean[3], std[3];
+    void *input; // this frame's first channel
+    long long channel_stride;
+} bz_resize_columns_args;
+
+BZ_PIXEL_FUNCTION int bz_round_to_byte(int fixed) {
+    const int rounded = (fixed + (1 << (BZ_FIXED_BITS - 1))) >> BZ_FIXED_BITS;
+    return rounded < 0 ? 0 : rounded > 255 ? 255 : rounded;
+}
+
+BZ_PIXEL_FUNCTION void bz_resize_rows_pixel(const bz_resize_rows_args *a, int x, int y) {
+    const bz_word *taps = a->taps.words + x * a->taps.stride, *weights = taps + 2;
+    const int count = taps[1].whole;
+    const unsigned char *from = a->photo + y * a->photo_stride + taps[0].whole * 3LL;
+    bz_word *to = a->rows + ((long long)y * a->extent.width + x) * 3;
+    if (a->is_uint8) {
+        int red = 0, green = 0, blue = 0;
+        for (int i = 0; i < count; i++, from += 3) {
+            red += weights[i].whole * from[0];
+            green += weights[i].whole * from[1];
+            blue += weights[i].whole * from[2];
+        }
+        to[0].whole = bz_round_to_byte(red);
+        to[1].whole = bz_round_to_byte(green);
+        to[2].whole = bz_round_to_byte(blue);
+    } else {
+        float red = 0, green = 0, blue = 0;
+        for (int i = 0; i < count; i++, from += 3) {
+            red += weights[i].real * (float)from[0];
+            green += weights[i].real * (float)from[1];
+            blue += weights[i].real * (float)from[2];
+        }
+        to[0].real = red;
+        to[1].real = green;
+        to[2].real = blue;
+    }
+}
+
+BZ_PIXEL_FUNCTION void bz_resize_columns_pixel(const bz_resize_columns_args *a, int x, int y) {
+    const bz_word *taps = a->taps.words + y * a->taps.stride, *weights = taps + 2;
+    const long long row = a->extent.width * 3LL;
+    for (int channel = 0; channel < 3; channel++) {
+        const bz_word *from = a->rows + (taps[0].whole - a->first_row) * row + x * 3LL +
+                              (a->bgr ? 2 - channel : channel);
+        float level = 0;
+        if (a->is_uint8) {
+            int sum = 0;
+            for (int i = 0; i < taps[1].whole; i++) sum += weights[i].whole * from[i * row].whole;
+            level = (float)bz_round_to_byte(sum);
+        } else {
+            for (int i = 0; i < taps[1].whole; i++) level += weights[i].real * from[i * row].real;
+        }
+        level = (level / 255 - a->mean[channel]) / a->std[channel];
+        const long long at = channel * a->channel_stride + (long long)y * a->extent.width + x;
+        if (a->is_f16) ((unsigned short *)a->input)[at] = bz_float_to_f16(level);
+        else ((float *)a->input)[at] = level;
+    }
+}
+
+// ---- After the model ----
+
+typedef struct {
+    bz_extent extent;
+    bz_planes map;
+    float *depth;
+} bz_depth_args;
+
+typedef struct {
+    bz_planes points, normal, mask;
+    int sinh_xy, sinh_z, exp_z, xy_times_z;
+} bz_heads;
+
+// A point before the shift along z, and the place in the photo that it was seen at.
+typedef struct {
+    float x, y, z;
+    int column, row, is_valid;
+} bz_sample;
+
+typedef struct {
+    bz_extent extent, photo;
+    bz_heads heads;
+    bz_sample *samples;
+} bz_samples_args;
+
+typedef struct {
+    bz_extent extent;
+    bz_heads heads;
+    float shift, scale, fx, fy, infinity;
+    float *depth, *points, *normal;
+    unsigned char *mask;
+} bz_geometry_args;
+
+BZ_PIXEL_FUNCTION float bz_resample(const bz_planes *planes, int plane, int x, int y) {
+    const bz_word *across = planes->across.words + x * planes->across.stride;
+    const bz_word *down = planes->down.words + y * planes->down.stride;
+    long long at =
+        ((long long)plane * planes->height + down[0].whole) * planes->width + across[0].whole;
+    float sum = 0;
+    for (int j = 0; j < down[1].whole; j++, at += planes->width) {
+        float row = 0;
+        for (int i = 0; i < across[1].whole; i++)
+            row += across[2 + i].real *
+                   (planes->is_f16 ? bz_f16_to_float(((const unsigned short *)planes->data)[at + i])
+                                   : ((const float *)planes->data)[at + i]);
+        sum += down[2 + j].real * row;
+    }
+    return sum;
+}
+
+BZ_PIXEL_FUNCTION void bz_depth_pixel(const bz_depth_args *a, int x, int y) {
+    a->depth[(long long)y * a->extent.width + x] = bz_resample(&a->map, 0, x, y);
+}
+
+BZ_PIXEL_FUNCTION float bz_point_z(const bz_heads *heads, int x, int y) {
+    const float z = bz_resample(&heads->points, 2, x, y);
+    return heads->exp_z ? expf(z) : heads->sinh_z ? sinhf(z) : z;
+}
+
+// A logit over 0 is a probability over one half.
+BZ_PIXEL_FUNCTION int bz_is_in_mask(const bz_heads *heads, int x, int y) {
+    return !heads->mask.data || !(bz_resample(&heads->mask, 0, x, y) <= 0);
+}
+
+BZ_PIXEL_FUNCTION void bz_samples_pixel(const bz_samples_args *a, int x, int y) {
+    const bz_heads *heads = &a->heads;
+    bz_sample *sample = &a->samples[y * BZ_SAMPLE_GRID + x];
+    const int column = (int)((long long)x * a->photo.width / BZ_SAMPLE_GRID);
+    const int row = (int)((long long)y * a->photo.height / BZ_SAMPLE_GRID);
+    const float raw_x = bz_resample(&heads->points, 0, column, row);
+    const float raw_y = bz_resample(&heads->points, 1, column, row);
+    const float z = bz_point_z(heads, column, row), factor = heads->xy_times_z ? z : 1;
+    sample->x = heads->sinh_xy ? sinhf(raw_x) : raw_x * factor;
+    sample->y = heads->sinh_xy ? sinhf(raw_y) : raw_y * factor;
+    sample->z = z;
+    sample->column = column;
+    sample->row = row;
+    sample->is_valid = bz_is_in_mask(heads, column, row);
+}
+
+BZ_PIXEL_FUNCTION void bz_geometry_pixel(const bz_geometry_args *a, int x, int y) {
+    const bz_heads *heads = &a->heads;
+    const long long at = (long long)y * a->extent.width + x;
+    const float z = bz_point_z(heads, x, y) + a->shift, depth = z * a->scale;
+    const int is_valid = !heads->mask.data || (z > 0 && bz_is_in_mask(heads, x, y));
+    const float right = (((float)x + 0.5F) / (float)a->extent.width - 0.5F) / a->fx;
+    const float down = (((float)y + 0.5F) / (float)a->extent.height - 0.5F) / a->fy;
+    a->mask[at] = (unsigned char)is_valid;
+    a->points[at * 3] = is_valid ? right * depth : a->infinity;
+    a->points[at * 3 + 1] = is_valid ? down * depth : a->infinity;
+    a->points[at * 3 + 2] = a->depth[at] = is_valid ? depth : a->infinity;
+    if (!heads->normal.data) return;
+    float normal[3], square = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        normal[axis] = is_valid ? bz_resample(&heads->normal, axis, x, y) : 0;
+        square += normal[axis] * normal[axis];
+    }
+    const float length = sqrtf(square), divisor = length < 1e-12F ? 1e-12F : length;
+    for (int axis = 0; axis < 3; axis++) a->normal[at * 3 + axis] = normal[axis] / divisor;
+}
