@@ -27,5 +27,18 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 //     INLINE void finish(const Buffers &, index row, index column, const number (&result)[width],
 //                        const Fetched &); // computes and stores every output; a Map ignores
 //                        `result`
-// Where every output has 16 bits, it may use approximations that are finer than their rounding.
+// `fetch` is `fetch_constants`, which may precede the wait, and `fetch_computed`, with its
+// arguments. Where every output has 16 bits, it may use approximations that are finer than their
+// rounding.
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width);
+
+//     INLINE index <name>(index row, index column); // the element's position under `layout`
+void bz_cuda_write_position(FILE *source, const char *name, const bz_layout *layout,
+                            int64_t columns);
+// #define <name> <the nearest float>
+void bz_cuda_write_float(FILE *source, const char *name, double number);
+
+// How many of `width` neighbours move in one access.
+int bz_cuda_run_length(const bz_view *view, int width);
+// Whether the approximations above are allowed.
+bool bz_cuda_outputs_are_narrow(const bz_node *node);

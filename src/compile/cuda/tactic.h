@@ -23,6 +23,7 @@ typedef struct {
     char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
     char *source;  // from malloc; the list's owner frees it
     unsigned grid[3], threads, shared_bytes;
+    unsigned cluster; // blocks per cluster, along the grid's z; 0 means none
     struct {
         int operand; // a constant or a value in the arena, never a port
         bz_tensor_map recipe;
@@ -35,12 +36,15 @@ typedef struct {
     bz_arena arena;
     BZ_LIST(bz_candidate) list;
     bool out_of_memory;
+    char *text; // of the candidate that is being written
+    size_t text_size;
 } bz_candidates;
 
 // Starts a candidate, and returns the stream for its source (which already holds
 // kernels/common.cuh) or NULL. Offering it closes the stream and adds it to the list.
 FILE *bz_begin_candidate(bz_candidates *candidates);
 void bz_offer_candidate(bz_candidates *candidates, FILE *source, const bz_candidate *candidate);
+void bz_free_candidates(bz_candidates *candidates);
 
 typedef struct {
     const char *name;
@@ -49,6 +53,11 @@ typedef struct {
     // Offers nothing for a node that it cannot run.
     void (*offer)(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates);
 } bz_tactic;
+
+// Asks the tactics of the node's op, and its fallbacks if nothing else offers or `with_fallbacks`.
+// Fails when the list stays empty. The caller frees the list in either case.
+brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bool with_fallbacks,
+                                      bz_candidates *candidates, brazen_error *err);
 
 // Rewrites the optimised graph for the GPU's kernels: narrows and lays out weights, and adds the
 // copies that tensor maps need. Afterwards the weights of every Linear and Conv are of the type of

@@ -1,0 +1,307 @@
+#include "compile/cuda/codegen.h"
+
+#include "base/embedded.h"
+#include "base/number.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+const char *bz_cuda_source(const char *name) {
+    const bz_embedded_file *file = bz_embedded_files;
+    while (file->name && strcmp(file->name, name) != 0) file++;
+    assert(file->name);
+    return file->text;
+}
+
+static uint32_t float_bits(double number) {
+    const float nearest = (float)number;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    return bits;
+}
+
+// Floats are written as their bits, which covers infinities and no locale can change.
+void bz_cuda_write_float(FILE *source, const char *name, double number) {
+    fprintf(source, "#define %s __uint_as_float(%#" PRIx32 "u)\n", name, float_bits(number));
+}
+
+// ---- Types ----
+
+static const char *type_name(brazen_dtype dtype) {
+    return dtype == BRAZEN_F32   ? "float"
+           : dtype == BRAZEN_F64 ? "double"
+                                 : brazen_dtype_name(dtype);
+}
+
+static const char *number_name(bool is_float) { return is_float ? "float" : "i64"; }
+
+// Leaves room for the indices of a last, partial tile.
+static bool is_huge(int64_t elements) { return elements > INT32_MAX - (1 << 24); }
+
+static bool needs_wide_index(const bz_node *node) {
+    bool wide = is_huge(bz_elements(node->shape));
+    for (int i = 0; i < node->in_count; i++)
+        wide |= is_huge(node->in[i].value->elements) || is_huge(bz_elements(node->in[i].shape));
+    return wide;
+}
+
+void bz_cuda_write_buffers(FILE *source, const bz_node *node) {
+    fputs(needs_wide_index(node) ? "typedef i64 index;\ntypedef u64 uindex;\n"
+                                 : "typedef int index;\ntypedef u32 uindex;\n",
+          source);
+    for (int i = 0; i < node->in_count; i++)
+        fprintf(source, "typedef %s In%d;\n", type_name(node->in[i].value->dtype), i);
+    for (int i = 0; i < node->out_count; i++)
+        fprintf(source, "typedef %s Out%d;\n", type_name(node->out[i].value->dtype), i);
+    fputs("struct Buffers {\n", source);
+    for (int i = 0; i < node->in_count; i++) fprintf(source, "    const In%d *in%d;\n", i, i);
+    for (int i = 0; i < node->out_count; i++) fprintf(source, "    Out%d *out%d;\n", i, i);
+    fputs("};\n", source);
+}
+
+// ---- Positions ----
+
+// Digits come from unsigned arithmetic, in which division by a constant is cheapest.
+static void write_digits(FILE *source, const bz_layout *layout, const char *variable) {
+    int64_t below = 1;
+    if (bz_layout_elements(layout) == 0) return;
+    for (int digit = layout->digits - 1; digit >= 0; below *= layout->sizes[digit--]) {
+        if (layout->strides[digit] == 0) continue;
+        fprintf(source, " + (index)((uindex)%s", variable);
+        if (below > 1) fprintf(source, " / %" PRId64 "u", below);
+        if (digit > 0) fprintf(source, " %% %" PRId64 "u", layout->sizes[digit]);
+        fprintf(source, ") * %" PRId64, layout->strides[digit]);
+    }
+}
+
+void bz_cuda_write_position(FILE *source, const char *name, const bz_layout *layout,
+                            int64_t columns) {
+    bz_layout rows, within;
+    fprintf(source, "INLINE index %s(index row, index column) {\n", name);
+    if (bz_layout_split(layout, columns, &rows, &within)) {
+        fprintf(source, "    return %" PRId64, layout->offset);
+        write_digits(source, &rows, "row");
+        write_digits(source, &within, "column");
+    } else {
+        fprintf(source, "    const index flat = row * %" PRId64 " + column;\n    return %" PRId64,
+                columns, layout->offset);
+        write_digits(source, layout, "flat");
+    }
+    fputs(";\n}\n", source);
+}
+
+int bz_cuda_run_length(const bz_view *view, int width) {
+    const bz_layout *layout = &view->layout;
+    const int last = layout->digits - 1;
+    if (last < 0 || layout->strides[last] != 1) return 1;
+    int64_t all = layout->offset | layout->sizes[last] | width |
+                  (int64_t)(16 / brazen_dtype_size(view->value->dtype));
+    for (int digit = 0; digit < last; digit++) all |= layout->strides[digit];
+    return (int)(all & -all);
+}
+
+// How `width` neighbours of one operand or output are reached.
+typedef struct {
+    char buffer[16];   // its member of Buffers
+    char position[32]; // its function
+    int run, runs;
+    bool evenly_spaced; // then one position and `stride` give them all
+    int64_t stride;
+} access;
+
+static access write_access(FILE *source, const char *purpose, const char *side, int number,
+                           const bz_view *view, int64_t columns, int width) {
+    const int last = view->layout.digits - 1;
+    access a = {.run = bz_cuda_run_length(view, width),
+                .evenly_spaced = last < 0 || view->layout.sizes[last] % width == 0,
+                .stride = last < 0 ? 0 : view->layout.strides[last]};
+    a.runs = width / a.run;
+    snprintf(a.buffer, sizeof a.buffer, "%s%d", side, number);
+    snprintf(a.position, sizeof a.position, "%s_at%d", purpose, number);
+    bz_cuda_write_position(source, a.position, &view->layout, columns);
+    return a;
+}
+
+// The address of run `r`.
+static void write_address(FILE *source, const access *a) {
+    fprintf(source, "buffers.%s + %s", a->buffer, a->position);
+    if (a->evenly_spaced) fprintf(source, "(row, column) + r * %" PRId64, a->run * a->stride);
+    else fprintf(source, "(row, column + r * %d)", a->run);
+}
+
+static void write_loads(FILE *source, const access *a, const char *owner) {
+    fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) load_run(%s%s[r], ", a->runs, owner,
+            a->buffer);
+    write_address(source, a);
+    fputs(");\n", source);
+}
+
+#define PLACE "const Buffers &buffers, index row, index column"
+
+void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_t columns,
+                          int width) {
+    const bz_view *view = &node->in[operand];
+    const access a = write_access(source, "read", "in", operand, view, columns, width);
+    fprintf(source, "INLINE void read%d(" PLACE ", %s (&to)[%d]) {\n    Run<In%d, %d> %s[%d];\n",
+            operand, number_name(bz_is_float(view->value->dtype)), width, operand, a.run, a.buffer,
+            a.runs);
+    write_loads(source, &a, "");
+    fprintf(source,
+            "    UNROLL for (int i = 0; i < %d; i++) to[i] = element_of(%s[i / %d], i %% %d);\n}\n",
+            width, a.buffer, a.run, a.run);
+}
+
+// ---- The epilogue ----
+
+bool bz_cuda_outputs_are_narrow(const bz_node *node) {
+    for (int i = 0; i < node->out_count; i++) {
+        const brazen_dtype dtype = node->out[i].value->dtype;
+        if (dtype != BRAZEN_F16 && dtype != BRAZEN_BF16) return false;
+    }
+    return true;
+}
+
+static const char *const one_instruction[BZ_SCALAR_COUNT] = {
+    [BZ_RELU] = "larger(a, 0.f)", [BZ_MAX] = "larger(a, b)", [BZ_MIN] = "smaller(a, b)"};
+
+static const char *const approximations[BZ_SCALAR_COUNT] = {
+    [BZ_DIV] = "__fdividef(a, b)",
+    [BZ_EXP] = "fast_exp(a)",
+    [BZ_SIGMOID] = "fast_reciprocal(1.f + fast_exp(-a))",
+    [BZ_GELU] = "fast_gelu(a)",
+    [BZ_GELU_TANH] = "gate_by_tanh(a, a * (0.79788456f + a * a * 0.035677408f))"};
+
+// Through these, the smallest error in an argument can become a large one.
+static bool jumps(const bz_term *term) {
+    const bz_scalar f = term->function;
+    return !term->is_float || f == BZ_FLOOR || f == BZ_CEIL || f == BZ_ROUND || f == BZ_REM;
+}
+
+typedef struct {
+    bool needed[BZ_MAX_TERMS], exact[BZ_MAX_TERMS];
+    access operands[BZ_MAX_TERMS]; // by term
+} epilogue_facts;
+
+static void study_terms(const bz_node *node, epilogue_facts *facts) {
+    const bool narrow = bz_cuda_outputs_are_narrow(node);
+    for (int i = 0; i < node->out_count; i++) facts->needed[node->epilogue.outputs[i]] = true;
+    for (int t = node->epilogue.count - 1; t >= 0; t--) {
+        const bz_term *term = &node->epilogue.terms[t];
+        facts->exact[t] |= !narrow;
+        for (int k = 0; facts->needed[t] && k < bz_scalars[term->function].arity; k++) {
+            facts->needed[term->arguments[k]] = true;
+            facts->exact[term->arguments[k]] |= facts->exact[t] || jumps(term);
+        }
+    }
+}
+
+// The operand that a term reads, or -1.
+static int operand_of(const bz_node *node, const epilogue_facts *facts, int t) {
+    const bz_term *term = &node->epilogue.terms[t];
+    if (!facts->needed[t] || term->function != BZ_OPERAND) return -1;
+    return node->main_count + (int)term->integer;
+}
+
+static void write_fetch(FILE *source, const bz_node *node, const epilogue_facts *facts) {
+    fputs("struct Fetched {\n", source);
+    for (int t = 0; t < node->epilogue.count; t++) {
+        const access *a = &facts->operands[t];
+        const int operand = operand_of(node, facts, t);
+        if (operand >= 0)
+            fprintf(source, "    Run<In%d, %d> %s[%d];\n", operand, a->run, a->buffer, a->runs);
+    }
+    fputs("};\n", source);
+    for (int constant = 0; constant < 2; constant++) {
+        fprintf(source, "INLINE void fetch_%s(" PLACE ", Fetched &fetched) {\n",
+                constant ? "constants" : "computed");
+        for (int t = 0; t < node->epilogue.count; t++) {
+            const int operand = operand_of(node, facts, t);
+            if (operand >= 0 && bz_is_constant(node->in[operand]) == constant)
+                write_loads(source, &facts->operands[t], "fetched.");
+        }
+        fputs("}\n", source);
+    }
+    fputs("INLINE void fetch(" PLACE ", Fetched &fetched) {\n"
+          "    fetch_constants(buffers, row, column, fetched);\n"
+          "    fetch_computed(buffers, row, column, fetched);\n}\n",
+          source);
+}
+
+static void write_call(FILE *source, const bz_expr *expr, int t, bool exact) {
+    const bz_term *term = &expr->terms[t];
+    const bz_scalar_info *info = &bz_scalars[term->function];
+    const char *text = info->on_integers;
+    if (expr->terms[term->arguments[0]].is_float) {
+        text = exact ? NULL : approximations[term->function];
+        if (!text) text = one_instruction[term->function];
+        if (!text) text = info->on_floats;
+    }
+    fputs("; {", source);
+    for (int k = 0; k < info->arity; k++)
+        fprintf(source, " const auto %c = t%d;", 'a' + k, term->arguments[k]);
+    fprintf(source, " t%d = %s; }\n", t, text);
+}
+
+static void write_term(FILE *source, const bz_node *node, const epilogue_facts *facts, int t,
+                       int64_t columns) {
+    const bz_term *term = &node->epilogue.terms[t];
+    const access *a = &facts->operands[t];
+    fprintf(source, "        %s t%d", number_name(term->is_float), t);
+    switch (term->function) {
+    case BZ_RESULT: fputs(" = result[i];\n", source); break;
+    case BZ_INDEX:
+        fprintf(source, " = (uindex)(row * %" PRId64 " + column + i);\n", columns);
+        break;
+    case BZ_OPERAND:
+        fprintf(source, " = element_of(fetched.%s[i / %d], i %% %d);\n", a->buffer, a->run, a->run);
+        break;
+    case BZ_LITERAL:
+        if (term->is_float)
+            fprintf(source, " = __uint_as_float(%#" PRIx32 "u);\n", float_bits(term->number));
+        else fprintf(source, " = (i64)%#" PRIx64 "ull;\n", (uint64_t)term->integer);
+        break;
+    default: write_call(source, &node->epilogue, t, facts->exact[t]);
+    }
+}
+
+static void write_finish(FILE *source, const bz_node *node, const epilogue_facts *facts,
+                         int64_t columns, int width) {
+    const bz_expr *expr = &node->epilogue;
+    access outputs[BZ_MAX_OUTPUTS];
+    for (int i = 0; i < node->out_count; i++)
+        outputs[i] = write_access(source, "store", "out", i, &node->out[i], columns, width);
+    fprintf(source,
+            "template <class Number>\n"
+            "INLINE void finish(" PLACE ", const Number (&result)[%d], const Fetched &fetched) {\n",
+            width);
+    for (int i = 0; i < node->out_count; i++)
+        fprintf(source, "    %s out%d[%d];\n", number_name(expr->terms[expr->outputs[i]].is_float),
+                i, width);
+    fprintf(source, "    UNROLL for (int i = 0; i < %d; i++) {\n", width);
+    for (int t = 0; t < expr->count; t++)
+        if (facts->needed[t]) write_term(source, node, facts, t, columns);
+    for (int i = 0; i < node->out_count; i++)
+        fprintf(source, "        out%d[i] = t%d;\n", i, expr->outputs[i]);
+    fputs("    }\n", source);
+    for (int i = 0; i < node->out_count; i++) {
+        const access *a = &outputs[i];
+        fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) store_run<%d>(", a->runs, a->run);
+        write_address(source, a);
+        fprintf(source, ", out%d + r * %d);\n", i, a->run);
+    }
+    fputs("}\n", source);
+}
+
+void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width) {
+    epilogue_facts facts = {0};
+    study_terms(node, &facts);
+    for (int t = 0; t < node->epilogue.count; t++) {
+        const int operand = operand_of(node, &facts, t);
+        if (operand >= 0)
+            facts.operands[t] =
+                write_access(source, "fetch", "in", operand, &node->in[operand], columns, width);
+    }
+    write_fetch(source, node, &facts);
+    write_finish(source, node, &facts, columns, width);
+}

@@ -1,0 +1,155 @@
+// What every kernel starts with. It needs no toolkit header, so NVRTC alone compiles it.
+#define INLINE static __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float real;
+struct f16 {
+    u16 bits;
+};
+struct bf16 {
+    u16 bits;
+};
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T> constexpr bool is_float = is_half<T> || same<T, float> || same<T, double>;
+
+// Programmatic dependent launch: what precedes the wait overlaps the previous kernel.
+INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+INLINE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// ---- Arithmetic ----
+
+INLINE float infinity() { return __uint_as_float(0x7F800000); }
+// NaN wins both.
+INLINE float larger(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+INLINE float smaller(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+
+INLINE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
+INLINE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float fast_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float gate_by_tanh(float x, float argument) {
+    const float half = 0.5f * x;
+    return fmaf(half, fast_tanh(argument), half);
+}
+// A fit of the erf form, within 3e-5 of it before the hardware tanh's own error.
+INLINE float fast_gelu(float x) {
+    const float square = fminf(x * x, 50.f);
+    return gate_by_tanh(x, x * (0.79750788f + square * (0.037005646f - square * 0.00035151679f)));
+}
+
+// ---- Elements in memory ----
+
+template <class T> INLINE u32 pack(float low, float high) {
+    u32 pair;
+    if constexpr (same<T, f16>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+template <class T> INLINE float2 unpack(u32 pair) {
+    float2 both;
+    if constexpr (same<T, f16>) {
+        asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2;"
+            "  cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+            : "=f"(both.x), "=f"(both.y)
+            : "r"(pair));
+    } else {
+        both.x = __uint_as_float(pair << 16);
+        both.y = __uint_as_float(pair & 0xFFFF0000);
+    }
+    return both;
+}
+
+// `n` neighbours as they are stored: at most 16 bytes, which move in one aligned access.
+template <class T, int n> struct Run {
+    u32 word[(sizeof(T) * n + 3) / 4];
+};
+
+template <class T, int n> INLINE void load_run(Run<T, n> &run, const T *from) {
+    if constexpr (sizeof(T) * n == 16) {
+        const uint4 all = *(const uint4 *)from;
+        run = {{all.x, all.y, all.z, all.w}};
+    } else if constexpr (sizeof(T) * n == 8) {
+        const uint2 all = *(const uint2 *)from;
+        run = {{all.x, all.y}};
+    } else if constexpr (sizeof(T) * n == 4) run.word[0] = *(const u32 *)from;
+    else if constexpr (sizeof(T) * n == 2) run.word[0] = *(const u16 *)from;
+    else run.word[0] = *(const u8 *)from;
+}
+
+// Yields a float or an i64.
+template <class T, int n> INLINE auto element_of(const Run<T, n> &run, int i) {
+    if constexpr (sizeof(T) == 8) {
+        const i64 bits = (i64)((u64)run.word[2 * i + 1] << 32 | run.word[2 * i]);
+        if constexpr (same<T, double>) return (float)__longlong_as_double(bits);
+        else return bits;
+    } else if constexpr (same<T, float>) return __uint_as_float(run.word[i]);
+    else if constexpr (is_half<T>)
+        return i % 2 ? unpack<T>(run.word[i / 2]).y : unpack<T>(run.word[i / 2]).x;
+    else if constexpr (same<T, bool>) return (i64)((u8)(run.word[i / 4] >> i % 4 * 8) != 0);
+    else return (i64)(T)(run.word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8);
+}
+
+template <class T, class Number> INLINE u64 stored_bits(Number x) {
+    if constexpr (same<T, float>) return __float_as_uint((float)x);
+    else if constexpr (same<T, double>) return (u64)__double_as_longlong((double)x);
+    else if constexpr (same<T, bool>) return x != 0;
+    else if constexpr (same<Number, float>)
+        return stored_bits<T>(x > -9.2e18f && x < 9.2e18f ? (i64)x : 0);
+    else return (u64)x & ~0ull >> (64 - 8 * sizeof(T));
+}
+
+template <int n, class T, class Number> INLINE void store_run(T *to, const Number *from) {
+    u32 word[4] = {};
+    UNROLL for (int i = 0; i < n; i++) {
+        if constexpr (is_half<T>) {
+            if (i % 2 == 0) word[i / 2] = pack<T>((float)from[i], n > 1 ? (float)from[i + 1] : 0.f);
+        } else {
+            const u64 bits = stored_bits<T>(from[i]);
+            word[i * sizeof(T) / 4] |= (u32)bits << i * sizeof(T) % 4 * 8;
+            if constexpr (sizeof(T) == 8) word[2 * i + 1] = (u32)(bits >> 32);
+        }
+    }
+    if constexpr (sizeof(T) * n == 16)
+        *(uint4 *)to = make_uint4(word[0], word[1], word[2], word[3]);
+    else if constexpr (sizeof(T) * n == 8) *(uint2 *)to = make_uint2(word[0], word[1]);
+    else if constexpr (sizeof(T) * n == 4) *(u32 *)to = word[0];
+    else if constexpr (sizeof(T) * n == 2) *(u16 *)to = (u16)word[0];
+    else *(u8 *)to = (u8)word[0];
+}

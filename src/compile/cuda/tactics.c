@@ -1,0 +1,54 @@
+// The list of tactics, and the lists of candidates that they fill.
+#include "compile/cuda/codegen.h"
+#include "compile/cuda/tactic.h"
+
+#include <stdlib.h>
+
+static const bz_tactic *const tactics[] = {
+    NULL,
+};
+
+FILE *bz_begin_candidate(bz_candidates *candidates) {
+    FILE *source = open_memstream(&candidates->text, &candidates->text_size);
+    if (source) fputs(bz_cuda_source("common.cuh"), source);
+    else candidates->out_of_memory = true;
+    return source;
+}
+
+void bz_offer_candidate(bz_candidates *candidates, FILE *source, const bz_candidate *candidate) {
+    const bool written = !ferror(source);
+    const bool whole = fclose(source) == 0 && written && candidates->text;
+    bz_candidate *slot = whole ? BZ_PUSH(&candidates->arena, &candidates->list) : NULL;
+    if (slot) {
+        *slot = *candidate;
+        slot->source = candidates->text;
+        for (int axis = 0; axis < 3; axis++) slot->grid[axis] += !slot->grid[axis];
+    } else {
+        free(candidates->text);
+        candidates->out_of_memory = true;
+    }
+    candidates->text = NULL;
+}
+
+void bz_free_candidates(bz_candidates *candidates) {
+    for (int i = 0; i < candidates->list.count; i++) free(candidates->list.items[i].source);
+    bz_arena_free(&candidates->arena);
+    *candidates = (bz_candidates){0};
+}
+
+static void ask_tactics(const bz_node *node, const bz_gpu *gpu, bool fallbacks,
+                        bz_candidates *candidates) {
+    for (const bz_tactic *const *tactic = tactics; *tactic; tactic++)
+        if ((*tactic)->op == node->op && (*tactic)->is_fallback == fallbacks)
+            (*tactic)->offer(node, gpu, candidates);
+}
+
+brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bool with_fallbacks,
+                                      bz_candidates *candidates, brazen_error *err) {
+    ask_tactics(node, gpu, false, candidates);
+    if (with_fallbacks || candidates->list.count == 0) ask_tactics(node, gpu, true, candidates);
+    if (candidates->out_of_memory) return bz_out_of_memory(err);
+    if (candidates->list.count > 0) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_UNSUPPORTED, "no GPU kernel can run a %s of shape %s",
+                   node->op->name, bz_shape_text(node->shape).text);
+}
