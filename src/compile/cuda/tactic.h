@@ -12,8 +12,6 @@ typedef struct {
     bool hopper;         // TMA and wgmma may be used
 } bz_gpu;
 
-#define BZ_MAX_TENSOR_MAPS 3
-
 // The kernel is `extern "C" __global__ void kernel(maps..., Buffers buffers)`. Its tensor maps come
 // first, as __grid_constant__ parameters. `Buffers` (compile/cuda/codegen.h) points to the start
 // of the value of each of the node's operands and outputs; every pointer is 16-byte aligned.

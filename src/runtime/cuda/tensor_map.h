@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define BZ_MAX_TENSOR_MAPS 3 // for one kernel
+
 typedef struct {
     int64_t offset;     // bytes from the start of the buffer
     int rank;           // axes are listed fastest first, as the driver has them

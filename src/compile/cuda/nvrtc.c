@@ -1,0 +1,312 @@
+#include "compile/cuda/nvrtc.h"
+
+#include "base/arena.h"
+#include "runtime/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <libgen.h>
+#include <omp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+// ---- Finding the library ----
+
+// clang-format off
+#define NVRTC_FUNCTIONS(F)                                                                         \
+    F(nvrtcVersion, (int *, int *))                                                                \
+    F(nvrtcGetNumSupportedArchs, (int *))                                                          \
+    F(nvrtcGetSupportedArchs, (int *))                                                             \
+    F(nvrtcCreateProgram, (void **, const char *, const char *, int, const char **, const char **)) \
+    F(nvrtcDestroyProgram, (void **))                                                              \
+    F(nvrtcCompileProgram, (void *, int, const char *const *))                                     \
+    F(nvrtcGetProgramLogSize, (void *, size_t *))                                                  \
+    F(nvrtcGetProgramLog, (void *, char *))                                                        \
+    F(nvrtcGetCUBINSize, (void *, size_t *))                                                       \
+    F(nvrtcGetCUBIN, (void *, char *))                                                             \
+    F(nvrtcGetPTXSize, (void *, size_t *))                                                         \
+    F(nvrtcGetPTX, (void *, char *))
+// clang-format on
+
+static struct {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): this declares a member
+#define DECLARE(name, parameters) int(*name) parameters;
+    NVRTC_FUNCTIONS(DECLARE)
+#undef DECLARE
+    int version[2];
+    bool is_open;
+} nvrtc;
+
+// NVRTC opens its built-ins by name, which outside the loader's path works once they are loaded.
+static void *open_matching(const char *root, const char *folders, int major) {
+    char pattern[PATH_MAX];
+    glob_t found, builtins;
+    snprintf(pattern, sizeof pattern, "%s/%s/libnvrtc.so.%d", root ? root : "", folders, major);
+    if (!root || glob(pattern, GLOB_BRACE, NULL, &found) != 0) return NULL;
+    void *library = dlopen(found.gl_pathv[0], RTLD_NOW);
+    snprintf(pattern, sizeof pattern, "%s/libnvrtc-builtins.so.%d.*", dirname(found.gl_pathv[0]),
+             major);
+    if (library && glob(pattern, 0, NULL, &builtins) == 0) {
+        dlopen(builtins.gl_pathv[0], RTLD_NOW);
+        globfree(&builtins);
+    }
+    globfree(&found);
+    return library;
+}
+
+#define IN_PIP "nvidia/{cu13,cuda_nvrtc}/lib"
+#define IN_PYTHON "lib/python3*/{site,dist}-packages/" IN_PIP
+
+// Looks in the Python environments whose programs are on the PATH.
+static void *open_beside_path(int major) {
+    void *library = NULL;
+    for (const char *rest = getenv("PATH"); rest && *rest && !library; rest += *rest == ':') {
+        char folder[PATH_MAX];
+        const size_t length = strcspn(rest, ":");
+        snprintf(folder, sizeof folder, "%.*s/..", (int)length, rest);
+        if (folder[0] == '/' && length > 0) library = open_matching(folder, IN_PYTHON, major);
+        rest += length;
+    }
+    return library;
+}
+
+static void *open_version(int major) {
+    char name[32], own[PATH_MAX] = "";
+    Dl_info info;
+    snprintf(name, sizeof name, "libnvrtc.so.%d", major);
+    if (dladdr(&nvrtc, &info) && info.dli_fname) snprintf(own, sizeof own, "%s", info.dli_fname);
+    void *library = open_matching(getenv("CUDA_HOME"), "{lib64,lib}", major);
+    if (!library && own[0] == '/')
+        library = open_matching(dirname(own), "{..,../..}/" IN_PIP, major);
+    if (!library) library = dlopen(name, RTLD_NOW);
+    if (!library) library = open_matching(getenv("VIRTUAL_ENV"), IN_PYTHON, major);
+    if (!library) library = open_beside_path(major);
+    if (!library) library = open_matching(getenv("HOME"), ".local/" IN_PYTHON, major);
+    return library ? library : open_matching("/usr/local", "cuda*/lib64", major);
+}
+
+// A driver runs only code from its own major version of CUDA or an earlier one.
+static void open_nvrtc(void) {
+    int driver = 0;
+    if (bz_cuda.cuDriverGetVersion) bz_cuda.cuDriverGetVersion(&driver);
+    void *library = driver / 1000 == 12 ? NULL : open_version(13);
+    if (!library) library = open_version(12);
+    if (!library) return;
+    bool whole = true;
+#define LOAD(name, parameters) whole &= (*(void **)&nvrtc.name = dlsym(library, #name)) != NULL;
+    NVRTC_FUNCTIONS(LOAD)
+#undef LOAD
+    nvrtc.is_open = whole && nvrtc.nvrtcVersion(&nvrtc.version[0], &nvrtc.version[1]) == 0;
+}
+
+static bool knows_target(int sm) {
+    int count = 0, known[128];
+    if (nvrtc.nvrtcGetNumSupportedArchs(&count) != 0 || count > BZ_COUNT(known) ||
+        nvrtc.nvrtcGetSupportedArchs(known) != 0)
+        return false;
+    while (count > 0 && known[count - 1] != sm) count--;
+    return count > 0;
+}
+
+typedef struct {
+    char text[32];
+} option;
+
+static option architecture(int sm) {
+    option arch = {0};
+    snprintf(arch.text, sizeof arch.text, "-arch=sm_%d%s", sm, sm == 90 ? "a" : "");
+    return arch;
+}
+
+#define LANGUAGE "-std=c++17"
+
+brazen_status bz_nvrtc_identity(int sm, bz_hash *out, brazen_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_nvrtc);
+    if (!nvrtc.is_open)
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                       "building for a GPU needs NVIDIA's compiler library NVRTC, which was not "
+                       "found. Run `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 with a "
+                       "driver older than 580), or set CUDA_HOME to a CUDA toolkit");
+    if (sm < 80)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the target must be sm_80 (Ampere) or later");
+    if (!knows_target(sm))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "NVRTC %d.%d does not know sm_%d. Use a newer one, or the target sm_80, "
+                       "which runs on every later GPU",
+                       nvrtc.version[0], nvrtc.version[1], sm);
+    const option arch = architecture(sm);
+    *out = bz_hash_more(bz_hash_bytes(LANGUAGE, sizeof LANGUAGE), &arch, sizeof arch);
+    *out = bz_hash_more(*out, nvrtc.version, sizeof nvrtc.version);
+    return BRAZEN_OK;
+}
+
+// ---- One source ----
+
+static brazen_status report_log(void *program, const char *name, brazen_error *err) {
+    size_t size = 0;
+    nvrtc.nvrtcGetProgramLogSize(program, &size);
+    char *log = calloc(size + 1, 1);
+    if (!log) return bz_out_of_memory(err);
+    nvrtc.nvrtcGetProgramLog(program, log);
+    bz_write_error(err, "NVRTC could not compile '%s': %s", name, log);
+    free(log);
+    return BRAZEN_SYSTEM_ERROR;
+}
+
+// Comments and indentation are a third of PTX. Returns the size that is left, with the zero byte.
+static size_t shorten_ptx(char *ptx) {
+    char *to = ptx;
+    for (const char *from = ptx; *from; from++) {
+        const bool at_start = to == ptx || to[-1] == '\n';
+        if (from[0] == '/' && from[1] == '/') from += strcspn(from, "\n") - 1;
+        else if (!at_start || !strchr(" \t\n", *from)) *to++ = *from;
+    }
+    *to = 0;
+    return (size_t)(to - ptx) + 1;
+}
+
+static brazen_status take_code(void *program, int sm, bz_bytes *out, brazen_error *err) {
+    size_t cubin_bytes = 0, ptx_bytes = 0;
+    nvrtc.nvrtcGetCUBINSize(program, &cubin_bytes);
+    if (bz_cuda_code_runs_on(sm, sm + 10)) nvrtc.nvrtcGetPTXSize(program, &ptx_bytes);
+    char *code = calloc(sizeof(bz_code_header) + cubin_bytes + ptx_bytes, 1);
+    if (!code) return bz_out_of_memory(err);
+    char *cubin = code + sizeof(bz_code_header), *ptx = cubin + cubin_bytes;
+    if (nvrtc.nvrtcGetCUBIN(program, cubin) != 0 ||
+        (ptx_bytes && nvrtc.nvrtcGetPTX(program, ptx))) {
+        free(code);
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "NVRTC gave no code");
+    }
+    if (ptx_bytes) ptx_bytes = shorten_ptx(ptx);
+    const bz_code_header header = {(uint32_t)sm, (uint32_t)cubin_bytes, (uint32_t)ptx_bytes};
+    memcpy(code, &header, sizeof header);
+    *out = (bz_bytes){(uint8_t *)code, sizeof header + cubin_bytes + ptx_bytes};
+    return BRAZEN_OK;
+}
+
+static brazen_status compile(bz_cuda_unit *unit, int sm, brazen_error *err) {
+    const option arch = architecture(sm);
+    const char *const options[] = {arch.text, LANGUAGE, "-w"};
+    void *program;
+    if (nvrtc.nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
+        return bz_out_of_memory(err);
+    const brazen_status status = nvrtc.nvrtcCompileProgram(program, BZ_COUNT(options), options) == 0
+                                     ? take_code(program, sm, &unit->code, err)
+                                     : report_log(program, unit->name, err);
+    nvrtc.nvrtcDestroyProgram(&program);
+    return status;
+}
+
+// ---- The cache: a file for each kernel, holding its code and then the code's hash ----
+
+static bool copy_code(const uint8_t *data, size_t size, bz_bytes *out) {
+    uint8_t *copy = malloc(size);
+    if (copy) *out = (bz_bytes){memcpy(copy, data, size), size};
+    return copy != NULL;
+}
+
+static bool read_entry(const char *path, bz_bytes *out) {
+    bz_bytes file = {0};
+    if (bz_map_file(path, &file, NULL) != BRAZEN_OK) return false;
+    bool found = false;
+    if (file.size > sizeof(bz_hash)) {
+        const size_t size = file.size - sizeof(bz_hash);
+        const bz_hash hash = bz_hash_bytes(file.data, size);
+        found =
+            memcmp(&hash, file.data + size, sizeof hash) == 0 && copy_code(file.data, size, out);
+    }
+    bz_unmap_file(&file);
+    return found;
+}
+
+// A cache that cannot be written costs only time, so failing to is no error.
+static void write_entry(const char *path, bz_bytes code) {
+    bz_new_file file;
+    if (bz_create_file(path, &file, NULL) != BRAZEN_OK) return;
+    const bz_hash hash = bz_hash_bytes(code.data, code.size);
+    fwrite(code.data, 1, code.size, file.stream);
+    fwrite(&hash, 1, sizeof hash, file.stream);
+    bz_commit_file(&file, NULL);
+}
+
+// ---- Many sources ----
+
+typedef struct {
+    bz_cuda_unit *unit;
+    const bz_cuda_unit *twin; // an earlier one with the same source
+    bz_hash_text key;
+} job;
+
+static bool entry_path(const job *work, const bz_nvrtc_options *options, char path[PATH_MAX]) {
+    return !options->uncached && bz_cache_path("kernels", work->key.text, path, NULL) == BRAZEN_OK;
+}
+
+static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_options *options,
+                                 brazen_error *err) {
+    _Atomic brazen_status status = BRAZEN_OK;
+    atomic_int done = 0;
+#pragma omp parallel for schedule(dynamic) if (count > 1)                                          \
+    num_threads(options->threads > 0 ? options->threads : omp_get_num_procs())
+    for (int i = 0; i < count; i++) {
+        if (status != BRAZEN_OK) continue;
+        brazen_error error;
+        char path[PATH_MAX];
+        brazen_status outcome = compile(missing[i]->unit, options->sm, &error), fine = BRAZEN_OK;
+        if (outcome == BRAZEN_OK && entry_path(missing[i], options, path))
+            write_entry(path, missing[i]->unit->code);
+        done++;
+        if (outcome == BRAZEN_OK && omp_get_thread_num() == 0)
+            outcome = bz_progress(options->reporter, "compiling kernels", done, count, &error);
+        if (outcome != BRAZEN_OK && atomic_compare_exchange_strong(&status, &fine, outcome) && err)
+            *err = error;
+    }
+    if (status != BRAZEN_OK || count == 0) return status;
+    return bz_progress(options->reporter, "compiling kernels", count, count, err);
+}
+
+static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
+                                const bz_nvrtc_options *options, brazen_error *err) {
+    bz_hash identity;
+    BZ_TRY(bz_nvrtc_identity(options->sm, &identity, err));
+    job *jobs = BZ_NEW(arena, job, count), **missing = BZ_NEW(arena, job *, count);
+    if (!jobs || !missing) return bz_out_of_memory(err);
+    bz_table seen = {0};
+    int missing_count = 0;
+    for (int i = 0; i < count; i++) {
+        job *work = &jobs[i];
+        char path[PATH_MAX];
+        work->unit = &units[i];
+        work->key = bz_hash_hex(bz_hash_more(identity, units[i].source, strlen(units[i].source)));
+        work->twin = bz_table_get(&seen, work->key.text);
+        if (work->twin) continue;
+        if (!bz_table_set(arena, &seen, work->key.text, work->unit)) return bz_out_of_memory(err);
+        if (!entry_path(work, options, path) || !read_entry(path, &work->unit->code))
+            missing[missing_count++] = work;
+    }
+    BZ_TRY(compile_all(missing, missing_count, options, err));
+    for (int i = 0; i < count; i++) {
+        const bz_cuda_unit *twin = jobs[i].twin;
+        if (twin && !copy_code(twin->code.data, twin->code.size, &units[i].code))
+            return bz_out_of_memory(err);
+    }
+    return BRAZEN_OK;
+}
+
+brazen_status bz_cuda_compile(bz_cuda_unit *units, int count, const bz_nvrtc_options *options,
+                              brazen_error *err) {
+    bz_arena arena = {0};
+    for (int i = 0; i < count; i++) units[i].code = (bz_bytes){0};
+    const brazen_status status = compile_in(&arena, units, count, options, err);
+    bz_arena_free(&arena);
+    return status;
+}
+
+void bz_cuda_free_code(bz_cuda_unit *units, int count) {
+    for (int i = 0; i < count; i++) {
+        free((void *)units[i].code.data);
+        units[i].code = (bz_bytes){0};
+    }
+}

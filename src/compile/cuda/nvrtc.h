@@ -1,0 +1,26 @@
+// Compiles CUDA source with NVRTC, which is opened at run time, through a cache on disk.
+#pragma once
+
+#include "base/file.h"
+#include "base/hash.h"
+
+typedef struct {
+    const char *name; // for errors
+    const char *source;
+    bz_bytes code; // the result, for bz_cuda_load_module. The caller frees it, on failure too
+} bz_cuda_unit;
+
+typedef struct {
+    int sm;
+    int threads;                     // 0 is all
+    bool uncached;                   // neither reads nor writes the cache
+    const brazen_reporter *reporter; // may be NULL
+} bz_nvrtc_options;
+
+// Compiles in parallel, and equal sources once. Needs no GPU.
+brazen_status bz_cuda_compile(bz_cuda_unit *units, int count, const bz_nvrtc_options *options,
+                              brazen_error *err);
+void bz_cuda_free_code(bz_cuda_unit *units, int count);
+
+// Stands for the compiler's version and options. Fails if it is missing or does not know `sm`.
+brazen_status bz_nvrtc_identity(int sm, bz_hash *out, brazen_error *err);

@@ -1,0 +1,152 @@
+#include "runtime/cuda/driver.h"
+
+#include "runtime/executor.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_GPUS = 64, OLDEST_SM = 80, OUT_OF_MEMORY = 2, UNSUPPORTED_PTX = 222 };
+enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 }; // device attributes
+
+struct bz_cuda_functions bz_cuda;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_open;
+static bz_cuda_gpu gpus[MAX_GPUS];
+static _Thread_local int depth, callers_capture_mode;
+
+brazen_status bz_cuda_check(int result, const char *call, brazen_error *err) {
+    if (result == 0) return BRAZEN_OK;
+    if (result == OUT_OF_MEMORY)
+        return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "the GPU is out of memory (in %s)", call);
+    const char *text = NULL;
+    bz_cuda.cuGetErrorString(result, &text);
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the CUDA driver failed in %s: %s (error %d)%s", call,
+                   text ? text : "unknown error", result,
+                   result == UNSUPPORTED_PTX ? "; update the NVIDIA driver" : "");
+}
+
+static brazen_status open_driver(brazen_error *err) {
+    static const struct {
+        const char *symbol;
+        size_t offset;
+    } functions[] = {
+#define ROW(name, suffix, parameters) {#name suffix, offsetof(struct bz_cuda_functions, name)},
+        BZ_CUDA_FUNCTIONS(ROW)
+#undef ROW
+    };
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library)
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                       "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+    for (int i = 0; i < BZ_COUNT(functions); i++) {
+        void *function = dlsym(library, functions[i].symbol);
+        if (!function)
+            return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                           "the NVIDIA driver lacks %s; install version 525 or later",
+                           functions[i].symbol);
+        memcpy((char *)&bz_cuda + functions[i].offset, &function, sizeof function);
+    }
+    BZ_TRY(BZ_CUDA(err, cuInit, 0));
+    is_open = true;
+    return BRAZEN_OK;
+}
+
+static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) {
+    int device, major, minor;
+    BZ_TRY(BZ_CUDA(err, cuDeviceGet, &device, ordinal));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetName, gpu->name, sizeof gpu->name - 1, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &major, MAJOR, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &minor, MINOR, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &gpu->multiprocessors, MULTIPROCESSORS, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &gpu->shared_bytes, SHARED_BYTES, device));
+    gpu->ordinal = ordinal;
+    gpu->sm = 10 * major + minor;
+    if (gpu->sm < OLDEST_SM)
+        return bz_fail(err, BRAZEN_UNSUPPORTED,
+                       "GPU %d (%s) is sm_%d, and Brazen needs sm_%d (Ampere) or later", ordinal,
+                       gpu->name, gpu->sm, OLDEST_SM);
+    return BZ_CUDA(err, cuDevicePrimaryCtxRetain, &gpu->context, device);
+}
+
+static brazen_status find_locked(int ordinal, brazen_error *err) {
+    if (!is_open) BZ_TRY(open_driver(err));
+    int count;
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetCount, &count));
+    if (ordinal < 0 || ordinal >= count || ordinal >= MAX_GPUS)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "there is no GPU %d: the driver lists %d", ordinal,
+                       count);
+    return gpus[ordinal].context ? BRAZEN_OK : read_gpu(ordinal, &gpus[ordinal], err);
+}
+
+brazen_status bz_cuda_find(int ordinal, const bz_cuda_gpu **out, brazen_error *err) {
+    pthread_mutex_lock(&lock);
+    const brazen_status status = find_locked(ordinal, err);
+    pthread_mutex_unlock(&lock);
+    *out = status == BRAZEN_OK ? &gpus[ordinal] : NULL;
+    return status;
+}
+
+brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err) {
+    const bz_cuda_gpu *gpu;
+    BZ_TRY(bz_cuda_find(ordinal, &gpu, err));
+    *out = (bz_device){.ordinal = ordinal};
+    snprintf(out->id, sizeof out->id, "cuda:%d", ordinal);
+    snprintf(out->target, sizeof out->target, "sm_%d", gpu->sm);
+    snprintf(out->name, sizeof out->name, "%s", gpu->name);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_cuda_enter(const bz_cuda_gpu *gpu, brazen_error *err) {
+    BZ_TRY(BZ_CUDA(err, cuCtxPushCurrent, gpu->context));
+    if (depth++ == 0) {
+        callers_capture_mode = BZ_CAPTURE_RELAXED;
+        bz_cuda.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
+    }
+    return BRAZEN_OK;
+}
+
+void bz_cuda_leave(void) {
+    void *ours;
+    if (--depth == 0) bz_cuda.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
+    bz_cuda.cuCtxPopCurrent(&ours);
+}
+
+brazen_status bz_cuda_allocate(size_t bytes, const char *purpose, bz_address *out,
+                               brazen_error *err) {
+    const int result = bz_cuda.cuMemAlloc(out, bytes ? bytes : 1);
+    if (result != 0) *out = 0;
+    if (result != OUT_OF_MEMORY) return bz_cuda_check(result, "cuMemAlloc", err);
+    return bz_fail(err, BRAZEN_OUT_OF_MEMORY,
+                   "the GPU is out of memory: %zu MiB more are needed for %s; use a smaller batch "
+                   "or size, or stop other programs that use it",
+                   (bytes >> 20) + 1, purpose);
+}
+
+void bz_cuda_free(bz_address address) {
+    if (address) bz_cuda.cuMemFree(address);
+}
+
+int bz_cuda_target_sm(const char *target) {
+    if (strncmp(target, "sm_", 3) != 0) return 0;
+    const size_t digits = strspn(target + 3, "0123456789");
+    return digits <= 3 && !target[3 + digits] ? (int)strtol(target + 3, NULL, 10) : 0;
+}
+
+brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **module,
+                                  brazen_error *err) {
+    bz_code_header header = {0};
+    *module = NULL;
+    if (code.size >= sizeof header) memcpy(&header, code.data, sizeof header);
+    const int sm = (int)header.sm;
+    if (code.size != sizeof header + header.cubin_bytes + header.ptx_bytes ||
+        header.cubin_bytes < 64 || (header.ptx_bytes && code.data[code.size - 1]))
+        return bz_fail(err, BRAZEN_BAD_FILE, "a kernel's code is damaged");
+    const bool native = sm <= gpu->sm && sm / 10 == gpu->sm / 10;
+    if (!bz_cuda_code_runs_on(sm, gpu->sm) || (!native && !header.ptx_bytes))
+        return bz_fail(err, BRAZEN_BAD_FILE, "code for sm_%d cannot run on sm_%d", sm, gpu->sm);
+    return BZ_CUDA(err, cuModuleLoadData, module,
+                   code.data + sizeof header + (native ? 0 : header.cubin_bytes));
+}

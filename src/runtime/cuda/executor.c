@@ -1,0 +1,118 @@
+// The GPU's executor. Each entry makes the GPU's context current, and restores the caller's.
+#include "runtime/cuda/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool accepts(const bz_plan *plan, const bz_device *device) {
+    const int sm = bz_cuda_target_sm(plan->target);
+    return plan->version == BZ_CUDA_PLAN_VERSION && sm > 0 &&
+           bz_cuda_code_runs_on(sm, bz_cuda_target_sm(device->target));
+}
+
+static brazen_status enter(const bz_cuda_state *state, brazen_error *err) {
+    return bz_cuda_enter(state->program->gpu, err);
+}
+
+static brazen_status leave(brazen_status status) {
+    bz_cuda_leave();
+    return status;
+}
+
+static void destroy(void *opaque) {
+    bz_cuda_state *state = opaque;
+    if (!state) return;
+    if (enter(state, NULL) == BRAZEN_OK) {
+        bz_cuda_close_state(state);
+        bz_cuda_leave();
+    }
+    bz_arena_free(&state->arena);
+    free(state);
+}
+
+static brazen_status create(void *program, int threads, void **out, brazen_error *err) {
+    (void)threads;
+    *out = NULL;
+    bz_cuda_state *state = malloc(sizeof *state);
+    if (!state) return bz_out_of_memory(err);
+    *state = (bz_cuda_state){.program = program};
+    brazen_status status = enter(state, err);
+    if (status == BRAZEN_OK) status = leave(bz_cuda_open_state(state, err));
+    if (status == BRAZEN_OK) *out = state;
+    else destroy(state);
+    return status;
+}
+
+static brazen_status run_all(void *state, const bz_run *run, brazen_error *err) {
+    BZ_TRY(enter(state, err));
+    return leave(bz_cuda_run(state, run, err));
+}
+
+static bz_run on_own_stream(const bz_cuda_state *state, const bz_run *run) {
+    return (bz_run){run->inputs, run->outputs, state->stream};
+}
+
+static brazen_status launch_step(bz_cuda_state *state, const bz_run *run, int step,
+                                 brazen_error *err) {
+    if (step == 0) {
+        BZ_TRY(bz_cuda_check(bz_cuda.cuCtxSynchronize(), "cuCtxSynchronize", err));
+        BZ_TRY(bz_cuda_bind(state, run, err));
+    }
+    BZ_TRY(bz_queue_launches(&state->launches[step], 1, run->stream, err));
+    BZ_TRY(BZ_CUDA(err, cuStreamSynchronize, run->stream));
+    const bool is_last = step == state->program->plan->step_count - 1;
+    return is_last ? bz_cuda_deliver(state, run, err) : BRAZEN_OK;
+}
+
+static brazen_status run_step(void *state, const bz_run *run, int step, brazen_error *err) {
+    const bz_run own = on_own_stream(state, run);
+    BZ_TRY(enter(state, err));
+    return leave(launch_step(state, &own, step, err));
+}
+
+static brazen_status download(const bz_cuda_state *state, int buffer, size_t bytes, void *to,
+                              brazen_error *err) {
+    BZ_TRY(BZ_CUDA(err, cuMemcpyDtoHAsync, to, bz_cuda_buffer_address(state, buffer), bytes,
+                   state->stream));
+    return BZ_CUDA(err, cuStreamSynchronize, state->stream);
+}
+
+static brazen_status read_buffer(void *opaque, const bz_run *run, int index, void *to,
+                                 brazen_error *err) {
+    const bz_cuda_state *state = opaque;
+    const bz_buffer *buffer = &state->program->plan->buffers[index];
+    const size_t bytes = (size_t)buffer->bytes;
+    if (bytes == 0) return BRAZEN_OK;
+    if (buffer->home == BZ_IN_BLOB || buffer->home == BZ_IN_INPUT) {
+        memcpy(to, buffer->home == BZ_IN_BLOB ? buffer->data : run->inputs[buffer->index].data,
+               bytes);
+        return BRAZEN_OK;
+    }
+    BZ_TRY(enter(state, err));
+    return leave(download(state, index, bytes, to, err));
+}
+
+static brazen_status time_runs(void *state, const bz_run *run, bool with_copies, int count,
+                               double *milliseconds, brazen_error *err) {
+    const bz_run own = on_own_stream(state, run);
+    BZ_TRY(enter(state, err));
+    return leave(bz_cuda_time_runs(state, &own, with_copies, count, milliseconds, err));
+}
+
+static brazen_status time_steps(void *state, const bz_run *run, double *milliseconds,
+                                brazen_error *err) {
+    const bz_run own = on_own_stream(state, run);
+    BZ_TRY(enter(state, err));
+    return leave(bz_cuda_time_steps(state, &own, milliseconds, err));
+}
+
+const bz_executor bz_cuda_executor = {.accepts = accepts,
+                                      .load = bz_cuda_load_program,
+                                      .unload = bz_cuda_unload_program,
+                                      .create = create,
+                                      .destroy = destroy,
+                                      .run = run_all,
+                                      .run_step = run_step,
+                                      .read = read_buffer,
+                                      .time = time_runs,
+                                      .time_steps = time_steps};

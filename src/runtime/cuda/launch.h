@@ -1,0 +1,55 @@
+// Launching the kernels of steps, alone or as a graph, and timing them. Plans, the tuner and the
+// tests all launch through here, between bz_cuda_enter and bz_cuda_leave.
+#pragma once
+
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/tensor_map.h"
+
+typedef struct {
+    void *module, *function;
+} bz_kernel;
+
+// Loads code whose entry point is `kernel`. Unloading a zeroed one does nothing.
+brazen_status bz_load_kernel(const bz_cuda_gpu *gpu, bz_bytes code, bz_kernel *out,
+                             brazen_error *err);
+void bz_unload_kernel(bz_kernel *kernel);
+
+typedef struct {
+    uint64_t words[16];
+} bz_encoded_map;
+
+brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
+                            brazen_error *err);
+
+typedef struct {
+    void *function;
+    unsigned grid[3], threads, shared_bytes, cluster;
+    bool overlaps; // the kernel itself waits for its predecessor, so it may start early
+    int map_count;
+    bz_encoded_map maps[BZ_MAX_TENSOR_MAPS];
+    bz_address *buffers; // the kernel's last parameter; borrowed
+} bz_launch;
+
+// Queues them in order, the first after all that the stream holds.
+brazen_status bz_queue_launches(const bz_launch *launches, int count, void *stream,
+                                brazen_error *err);
+
+// Launches recorded as one graph. Destroying a zeroed one does nothing.
+typedef struct {
+    void *graph, *executable;
+} bz_replay;
+
+// Records on `stream`, which nobody else may be using. `nodes` is NULL, or receives each launch's
+// node, by which later replays can be given other buffers.
+brazen_status bz_record_replay(const bz_launch *launches, int count, void *stream, bz_replay *out,
+                               void **nodes, brazen_error *err);
+brazen_status bz_patch_replay(const bz_replay *replay, void *node, const bz_launch *launch,
+                              brazen_error *err);
+void bz_destroy_replay(bz_replay *replay);
+
+// Runs the replays in turn, `rounds` times after an untimed round. Taking turns spreads a drift of
+// the clock evenly. Replay i's times are at `milliseconds + i * rounds`.
+brazen_status bz_time_replays(const bz_replay *replays, int count, int rounds, void *stream,
+                              double *milliseconds, brazen_error *err);
+// The mean of the middle half, which is finer than the timer's tick. Sorts the numbers.
+double bz_typical(double *numbers, int count);

@@ -1,0 +1,177 @@
+#include "runtime/cuda/program.h"
+
+#include "base/number.h"
+
+#include <stdlib.h>
+
+static bool read_numbers(const json_t *list, int count, int64_t lowest, int64_t highest,
+                         int64_t *to) {
+    if (json_array_size(list) != (size_t)count) return false;
+    for (int i = 0; i < count; i++) {
+        const json_t *item = json_array_get(list, (size_t)i);
+        to[i] = json_integer_value(item);
+        if (!json_is_integer(item) || to[i] < lowest || to[i] > highest) return false;
+    }
+    return true;
+}
+
+static bool read_small_numbers(const json_t *list, int count, int *to) {
+    int64_t numbers[5];
+    if (!read_numbers(list, count, INT32_MIN, INT32_MAX, numbers)) return false;
+    for (int i = 0; i < count; i++) to[i] = (int)numbers[i];
+    return true;
+}
+
+static bool is_buffer(const bz_plan *plan, int64_t buffer) {
+    return buffer >= 0 && buffer < plan->buffer_count;
+}
+
+static bool is_port(const bz_buffer *buffer) {
+    return buffer->home == BZ_IN_INPUT || buffer->home == BZ_IN_OUTPUT;
+}
+
+static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int index) {
+    bz_tensor_map *recipe = &step->recipes[index];
+    json_t *sizes, *strides, *box, *steps, *lower = NULL, *upper = NULL;
+    json_int_t offset;
+    int operand;
+    if (json_unpack(body, "{s:i, s:I, s:o, s:o, s:o, s:o, s?o, s?o}", "operand", &operand, "offset",
+                    &offset, "sizes", &sizes, "strides", &strides, "box", &box, "steps", &steps,
+                    "lower", &lower, "upper", &upper) != 0 ||
+        operand < 0 || operand >= step->buffer_count || json_array_size(sizes) > 5)
+        return false;
+    const bz_buffer *buffer = &plan->buffers[step->buffers[operand]];
+    const int rank = (int)json_array_size(sizes);
+    *recipe = (bz_tensor_map){.offset = offset, .rank = rank, .im2col = lower != NULL};
+    step->map_buffers[index] = step->buffers[operand];
+    return !is_port(buffer) && offset >= 0 && offset < buffer->bytes &&
+           read_numbers(sizes, rank, 1, INT64_MAX, recipe->sizes) &&
+           read_numbers(strides, rank, 0, INT64_MAX, recipe->strides) &&
+           read_small_numbers(box, rank, recipe->box) &&
+           read_small_numbers(steps, rank, recipe->steps) &&
+           (!lower || (read_small_numbers(lower, 2, recipe->lower_corner) &&
+                       read_small_numbers(upper, 2, recipe->upper_corner)));
+}
+
+static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *step) {
+    json_t *buffers, *maps = NULL;
+    int grid[3], threads, shared_bytes, cluster = 0;
+    if (json_unpack((json_t *)body, "{s:i, s:[iii], s:i, s:i, s?i, s:o, s?o}", "code", &step->code,
+                    "grid", &grid[0], &grid[1], &grid[2], "threads", &threads, "shared",
+                    &shared_bytes, "cluster", &cluster, "buffers", &buffers, "maps", &maps) != 0 ||
+        !is_buffer(plan, step->code) || plan->buffers[step->code].home != BZ_IN_BLOB ||
+        step->buffer_count == 0 || json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
+        return false;
+    step->geometry = (bz_launch){.grid = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
+                                 .threads = (unsigned)threads,
+                                 .shared_bytes = (unsigned)shared_bytes,
+                                 .cluster = (unsigned)cluster,
+                                 .overlaps = bz_cuda_target_sm(plan->target) >= 90,
+                                 .map_count = (int)json_array_size(maps)};
+    for (int i = 0; i < step->buffer_count; i++) {
+        const json_t *item = json_array_get(buffers, (size_t)i);
+        if (!json_is_integer(item) || !is_buffer(plan, json_integer_value(item))) return false;
+        step->buffers[i] = (int)json_integer_value(item);
+        step->touches_ports |= is_port(&plan->buffers[step->buffers[i]]);
+    }
+    for (int i = 0; i < step->geometry.map_count; i++)
+        if (!read_map(plan, json_array_get(maps, (size_t)i), step, i)) return false;
+    return true;
+}
+
+static brazen_status read_steps(bz_cuda_program *program, brazen_error *err) {
+    const bz_plan *plan = program->plan;
+    program->steps = BZ_NEW(&program->arena, bz_cuda_step, plan->step_count);
+    program->kernels = BZ_NEW(&program->arena, bz_kernel, plan->buffer_count);
+    program->blobs = BZ_NEW(&program->arena, bz_address, plan->buffer_count);
+    if (!program->steps || !program->kernels || !program->blobs) return bz_out_of_memory(err);
+    for (int i = 0; i < plan->step_count; i++) {
+        bz_cuda_step *step = &program->steps[i];
+        step->buffer_count = (int)json_array_size(json_object_get(plan->steps[i].body, "buffers"));
+        step->buffers = BZ_NEW(&program->arena, int, step->buffer_count);
+        if (!step->buffers) return bz_out_of_memory(err);
+        if (!read_body(plan, plan->steps[i].body, step))
+            return bz_fail(err, BRAZEN_BAD_FILE, "step %d of the GPU plan is damaged", i);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status load_kernels(bz_cuda_program *program, brazen_error *err) {
+    for (int i = 0; i < program->plan->step_count; i++) {
+        bz_cuda_step *step = &program->steps[i];
+        const bz_buffer *code = &program->plan->buffers[step->code];
+        bz_kernel *kernel = &program->kernels[step->code];
+        if (!kernel->module)
+            BZ_TRY(bz_load_kernel(program->gpu, (bz_bytes){code->data, (size_t)code->bytes}, kernel,
+                                  err));
+        step->geometry.function = kernel->function;
+    }
+    return BRAZEN_OK;
+}
+
+// Lays out the blobs that steps read, in the order in which they do. Until the memory is
+// allocated, `blobs` holds each one's offset plus one.
+static size_t place_blobs(bz_cuda_program *program) {
+    size_t bytes = 0;
+    for (int i = 0; i < program->plan->step_count; i++)
+        for (int k = 0; k < program->steps[i].buffer_count; k++) {
+            const int index = program->steps[i].buffers[k];
+            const bz_buffer *buffer = &program->plan->buffers[index];
+            if (buffer->home != BZ_IN_BLOB || program->blobs[index]) continue;
+            program->blobs[index] = bytes + 1;
+            bytes += (size_t)bz_round_up(buffer->bytes, BZ_BUFFER_ALIGNMENT);
+        }
+    return bytes;
+}
+
+static brazen_status upload_weights(bz_cuda_program *program, void *stream, brazen_error *err) {
+    BZ_TRY(bz_cuda_allocate(place_blobs(program), "the weights", &program->weights, err));
+    for (int i = 0; i < program->plan->buffer_count; i++) {
+        const bz_buffer *buffer = &program->plan->buffers[i];
+        if (!program->blobs[i]) continue;
+        program->blobs[i] += program->weights - 1;
+        if (buffer->bytes)
+            BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, program->blobs[i], buffer->data,
+                           (size_t)buffer->bytes, stream));
+    }
+    return BZ_CUDA(err, cuStreamSynchronize, stream);
+}
+
+static brazen_status load(bz_cuda_program *program, brazen_error *err) {
+    void *stream;
+    BZ_TRY(read_steps(program, err));
+    BZ_TRY(load_kernels(program, err));
+    BZ_TRY(BZ_CUDA(err, cuStreamCreate, &stream, BZ_STREAM_NON_BLOCKING));
+    const brazen_status status = upload_weights(program, stream, err);
+    bz_cuda.cuStreamDestroy(stream);
+    return status;
+}
+
+brazen_status bz_cuda_load_program(const bz_plan *plan, const bz_device *device, void **out,
+                                   brazen_error *err) {
+    const bz_cuda_gpu *gpu;
+    *out = NULL;
+    BZ_TRY(bz_cuda_find(device->ordinal, &gpu, err));
+    BZ_TRY(bz_cuda_enter(gpu, err));
+    bz_cuda_program *program = malloc(sizeof *program);
+    if (program) *program = (bz_cuda_program){.plan = plan, .gpu = gpu};
+    const brazen_status status = program ? load(program, err) : bz_out_of_memory(err);
+    if (status == BRAZEN_OK) *out = program;
+    else bz_cuda_unload_program(program);
+    bz_cuda_leave();
+    return status;
+}
+
+void bz_cuda_unload_program(void *opaque) {
+    bz_cuda_program *program = opaque;
+    if (!program) return;
+    // Entering fails once the driver has shut down at exit, having freed all of this itself.
+    if (bz_cuda_enter(program->gpu, NULL) == BRAZEN_OK) {
+        bz_cuda_free(program->weights);
+        for (int i = 0; program->kernels && i < program->plan->buffer_count; i++)
+            bz_unload_kernel(&program->kernels[i]);
+        bz_cuda_leave();
+    }
+    bz_arena_free(&program->arena);
+    free(program);
+}

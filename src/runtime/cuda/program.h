@@ -1,0 +1,31 @@
+// A GPU plan made ready for one device: its steps read, its code loaded, its weights uploaded.
+#pragma once
+
+#include "runtime/cuda/launch.h"
+#include "runtime/executor.h"
+
+#define BZ_CUDA_PLAN_VERSION 1
+
+// docs/gpu-backend.md describes the JSON that this is read from.
+typedef struct {
+    int code;           // the buffer that holds it
+    bz_launch geometry; // all but the maps and the buffers
+    int *buffers, buffer_count;
+    int map_buffers[BZ_MAX_TENSOR_MAPS];
+    bz_tensor_map recipes[BZ_MAX_TENSOR_MAPS];
+    bool touches_ports;
+} bz_cuda_step;
+
+typedef struct {
+    bz_arena arena;
+    const bz_plan *plan;
+    const bz_cuda_gpu *gpu;
+    bz_cuda_step *steps;
+    bz_kernel *kernels; // by buffer
+    bz_address *blobs;  // by buffer, within `weights`
+    bz_address weights;
+} bz_cuda_program;
+
+brazen_status bz_cuda_load_program(const bz_plan *plan, const bz_device *device, void **out,
+                                   brazen_error *err);
+void bz_cuda_unload_program(void *program);

@@ -1,0 +1,45 @@
+// One context's memory and graph for a GPU program. All of these go between bz_cuda_enter and
+// bz_cuda_leave.
+#pragma once
+
+#include "runtime/cuda/program.h"
+
+// An input or an output. Kernels use the caller's own memory where they can, and else `copy`.
+typedef struct {
+    bz_address address; // what the kernels use in this run
+    bz_address checked; // the caller's last pointer that was found to be on this GPU
+    bz_address copy;
+    void *pinned; // on the way to and from host memory
+} bz_cuda_port;
+
+typedef struct {
+    bz_arena arena;
+    const bz_cuda_program *program;
+    bz_address memory;
+    bz_cuda_port *ports; // the inputs, then the outputs
+    bz_launch *launches; // by step, as are the next two
+    bool *is_stale;      // the graph's node has other buffers than the launch
+    void **nodes;
+    bz_replay replay;
+    void *stream;      // our own, for recording, timing and looking inside
+    void *copies_done; // an event after the last queued run that used a port's `copy`
+    bool copies_pending;
+} bz_cuda_state;
+
+// `state` starts zeroed but for its program. Close it even if opening fails.
+brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err);
+void bz_cuda_close_state(bz_cuda_state *state);
+
+bz_address bz_cuda_buffer_address(const bz_cuda_state *state, int buffer);
+
+// A run is these in order. Binding points the launches at the tensors and queues the copies in.
+brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error *err);
+brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err);
+brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_error *err);
+brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error *err);
+
+// These take host tensors, on the state's own stream.
+brazen_status bz_cuda_time_runs(bz_cuda_state *state, const bz_run *run, bool with_copies,
+                                int count, double *milliseconds, brazen_error *err);
+brazen_status bz_cuda_time_steps(bz_cuda_state *state, const bz_run *run, double *milliseconds,
+                                 brazen_error *err);
