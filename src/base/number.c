@@ -125,10 +125,16 @@ void bz_store_int(brazen_dtype dtype, void *data, int64_t index, int64_t number)
     else store_integer(dtype, data, index, number);
 }
 
-void bz_convert(brazen_dtype to_type, void *to, brazen_dtype from_type, const void *from,
-                int64_t count) {
+__attribute__((flatten)) void bz_convert(brazen_dtype to_type, void *to, brazen_dtype from_type,
+                                         const void *from, int64_t count) {
     if (to_type == from_type) {
         if (count) memcpy(to, from, (size_t)count * brazen_dtype_size(to_type));
+    } else if (to_type == BRAZEN_F16 && from_type == BRAZEN_F32) { // weights take these two ways
+        for (int64_t i = 0; i < count; i++)
+            bz_store_float(BRAZEN_F16, to, i, bz_load_float(BRAZEN_F32, from, i));
+    } else if (to_type == BRAZEN_F32 && from_type == BRAZEN_F16) {
+        for (int64_t i = 0; i < count; i++)
+            bz_store_float(BRAZEN_F32, to, i, bz_load_float(BRAZEN_F16, from, i));
     } else if (bz_is_float(to_type) || bz_is_float(from_type)) {
         for (int64_t i = 0; i < count; i++)
             bz_store_float(to_type, to, i, bz_load_float(from_type, from, i));

@@ -1,10 +1,13 @@
 // The list of tactics, and the lists of candidates that they fill.
 #include "compile/cuda/codegen.h"
-#include "compile/cuda/tactic.h"
+#include "compile/cuda/hopper/hopper.h"
 
 #include <stdlib.h>
 
 static const bz_tactic *const tactics[] = {
+    &bz_hopper_linear,
+    &bz_hopper_conv,
+    &bz_hopper_attention,
     NULL,
 };
 

@@ -1,0 +1,125 @@
+// The tactic for Attention with heads of up to 64 and no bias: hopper_attention.cu at a few block
+// shapes.
+#include "compile/cuda/hopper/warpgroups.h"
+
+#include "base/number.h"
+#include "compile/cuda/codegen.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    int query_groups, key_splits;
+    int most_keys; // in a tile
+    bool pipelined;
+    int occupancy;
+} block_shape;
+
+static const block_shape shapes[] = {
+    {1, 1, 128, true, 2}, {1, 1, 208, false, 2}, {1, 1, 64, false, 3},  {2, 1, 64, false, 2},
+    {1, 2, 128, true, 1}, {1, 2, 176, true, 1},  {1, 3, 128, false, 1}, {1, 3, 112, true, 1},
+    {1, 4, 80, false, 1}, {1, 4, 64, true, 1},   {2, 1, 128, true, 1},  {2, 1, 176, true, 1},
+    {2, 2, 96, false, 1}, {2, 2, 64, true, 1},   {3, 1, 128, false, 1}, {3, 1, 128, true, 1},
+    {3, 1, 96, true, 1},  {4, 1, 112, false, 1},
+};
+
+typedef struct {
+    block_shape shape;
+    int bn, stages, shared_bytes;
+    int64_t rounds, blocks; // tiles of keys for each warpgroup; blocks in the grid
+    bz_warpgroups warpgroups;
+} schedule;
+
+static bool make_schedule(const bz_node *node, const bz_gpu *gpu, block_shape shape,
+                          schedule *out) {
+    const int64_t *q = node->in[0].shape.dims, keys = node->in[1].shape.dims[2];
+    const int groups = shape.query_groups * shape.key_splits;
+    *out = (schedule){.shape = shape};
+    // The smallest tile that takes no more rounds than the largest would.
+    out->rounds = bz_ceil_div(keys, shape.most_keys * shape.key_splits);
+    out->bn = (int)bz_round_up(bz_ceil_div(keys, out->rounds * shape.key_splits), 16);
+    out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups);
+    const int registers = 32 + out->bn / 2 + (shape.pipelined ? out->bn / 4 + 28 : 24);
+    if (bz_ceil_div(keys, out->bn) < shape.key_splits || (shape.pipelined && out->rounds < 2) ||
+        64 * (shape.query_groups - 1) >= q[2] ||
+        !bz_plan_warpgroups(groups, shape.occupancy, registers, &out->warpgroups))
+        return false;
+
+    const int queries = 8192 * shape.query_groups, barriers = 512, stage = 256 * out->bn;
+    const int room = (bz_shared_bytes_at(gpu, shape.occupancy) - queries - barriers) / stage;
+    const int wanted = (int)bz_min(out->rounds, shape.key_splits > 1 ? 2 : 3);
+    out->stages = (int)bz_min(room / shape.key_splits, wanted) * shape.key_splits;
+    out->shared_bytes = (int)bz_max(out->stages * stage + queries, groups * 64 * 72 * 4) + barriers;
+    return out->stages > 0;
+}
+
+// The tensor cores and the exponentials each need 4 cycles for a key and 64 queries. They overlap
+// better the more warpgroups share a multiprocessor.
+static double estimate(const bz_gpu *gpu, const schedule *plan) {
+    const double turns = (double)bz_ceil_div(plan->blocks, gpu->multiprocessors);
+    const double together = fmin(turns, plan->shape.occupancy);
+    const int groups = plan->shape.query_groups * plan->shape.key_splits;
+    const double cycles_per_key = 6 + (plan->shape.pipelined ? 4 : 6) / (groups * together);
+    const double round = groups * (plan->bn + 12) * cycles_per_key;
+    return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
+}
+
+static void write_kernel(FILE *source, const bz_node *node, const schedule *plan) {
+    const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    // clang-format off
+    const bz_kernel_constant constants[] = {
+        {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]}, {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]},
+        {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
+        {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
+        {"SHARED_BYTES", plan->shared_bytes},
+    };
+    // clang-format on
+    bz_cuda_write_buffers(source, node);
+    bz_cuda_write_epilogue(source, node, v[3], 8);
+    bz_write_hopper_prelude(source, node, &plan->warpgroups, plan->bn, constants,
+                            BZ_COUNT(constants));
+    bz_cuda_write_float(source, "SCALE_LOG2", node->params.scale * M_LOG2E);
+    fputs(bz_cuda_source("hopper_attention.cu"), source);
+}
+
+static bool is_offered(const bz_candidates *candidates, const char *name) {
+    for (int i = 0; i < candidates->list.count; i++)
+        if (strcmp(candidates->list.items[i].name, name) == 0) return true;
+    return false;
+}
+
+static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    // The top score is found before scaling, which a negative scale would turn around.
+    if (!gpu->hopper || node->main_count > 3 || node->in[1].shape.dims[2] <= 32 ||
+        !(node->params.scale > 0))
+        return;
+    bz_candidate candidate = {.map_count = 3};
+    for (int i = 0; i < 3; i++) {
+        candidate.maps[i].operand = i;
+        if (node->in[i].value->dtype != node->in[0].value->dtype ||
+            node->in[i].shape.dims[3] > 64 ||
+            !bz_map_of_view(node->in[i], &candidate.maps[i].recipe))
+            return;
+    }
+    for (int i = 0; i < BZ_COUNT(shapes); i++) {
+        schedule plan;
+        if (!make_schedule(node, gpu, shapes[i], &plan)) continue;
+        snprintf(candidate.name, sizeof candidate.name, "hopper.attention %dx%d split%d o%d%s",
+                 64 * plan.shape.query_groups, plan.bn, plan.shape.key_splits, plan.shape.occupancy,
+                 plan.shape.pipelined ? " pipelined" : "");
+        candidate.grid[0] = (unsigned)plan.blocks, candidate.grid[1] = candidate.grid[2] = 1;
+        candidate.threads = (unsigned)plan.warpgroups.threads;
+        candidate.shared_bytes = (unsigned)plan.shared_bytes;
+        candidate.maps[0].recipe.box[1] = 64 * plan.shape.query_groups;
+        candidate.maps[1].recipe.box[1] = candidate.maps[2].recipe.box[1] = plan.bn;
+        candidate.estimate = estimate(gpu, &plan);
+        if (is_offered(candidates, candidate.name)) continue;
+        FILE *source = bz_begin_candidate(candidates);
+        if (!source) return;
+        write_kernel(source, node, &plan);
+        bz_offer_candidate(candidates, source, &candidate);
+    }
+}
+
+const bz_tactic bz_hopper_attention = {
+    .name = "hopper.attention", .op = &bz_op_attention, .offer = offer};

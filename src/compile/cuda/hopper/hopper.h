@@ -1,0 +1,15 @@
+// The tactics that use Hopper's tensor maps and warpgroup products.
+#pragma once
+
+#include "compile/cuda/tactic.h"
+
+extern const bz_tactic bz_hopper_linear, bz_hopper_conv, bz_hopper_attention;
+
+// Whether a Linear or Conv is work for tensor cores, and for these kernels, once its operands are
+// laid out for them.
+bool bz_suits_tensor_cores(const bz_node *node);
+bool bz_hopper_wants_product(const bz_node *node, const bz_gpu *gpu);
+// Whether a tensor map can address the view as rows of `columns` neighbours.
+bool bz_hopper_can_map(bz_view view, int64_t columns);
+// Where the kernels expect the weights of `rows` outputs, with `depth` elements each.
+bz_layout bz_hopper_weight_layout(int64_t rows, int64_t depth);

@@ -1,0 +1,38 @@
+// A Linear or a Conv as the kernel in hopper_product.cu sees it, and the ways to cut it into tiles.
+#pragma once
+
+#include "compile/cuda/hopper/warpgroups.h"
+
+// A Linear is a convolution with a 1x1 window.
+typedef struct {
+    int64_t rows, columns; // of the result
+    int64_t images, in_h, in_w, out_h, out_w, channels;
+    bz_window window;
+    bool windowed; // the rows of x do not lie at one stride
+    bool edge, rectify, normalize;
+    int width;            // neighbouring results that one thread holds
+    double epilogue_work; // instructions for each result, roughly
+    double bytes;         // that it must move
+} bz_product;
+
+typedef struct {
+    // A tile is 64 x groups x blocks rows by bn columns. Each of a team's `groups` warpgroups takes
+    // `blocks` blocks of 64 rows, and the block's `teams` take tiles in turn.
+    int groups, blocks, bn, teams;
+    int splits; // blocks of a cluster that share one tile's sum
+    // With patches, a tile is a rectangle of pixels, whose input is loaded once for all taps.
+    // Otherwise each tap's input is loaded apart, and tile_w and tile_h are 1.
+    bool patched;
+    int tile_w, tile_h;
+    int stages, x_stages; // buffers for weights and for activations
+    int64_t tiles;
+    int grid, shared_bytes, spare_registers;
+    bz_warpgroups warpgroups;
+    double estimate; // microseconds
+} bz_tiling;
+
+#define BZ_MAX_TILINGS 14
+
+bool bz_window_allows_patches(const bz_window *window);
+// The most promising tilings, best first. Returns how many.
+int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *out);

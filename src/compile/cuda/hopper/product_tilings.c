@@ -1,0 +1,213 @@
+// Lists the tilings of a product that fit a multiprocessor, and ranks them by a model of their
+// time. The model only has to put the fastest among the first few: timing does the rest.
+#include "compile/cuda/hopper/product.h"
+
+#include "base/number.h"
+
+#include <math.h>
+
+static int tap_count(const bz_product *product) {
+    return product->window.size[0] * product->window.size[1];
+}
+static int tile_rows(const bz_tiling *tiling) { return 64 * tiling->groups * tiling->blocks; }
+
+static bool reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
+    return tiling->patched || product->rectify || product->normalize;
+}
+
+// What a cluster divides among its blocks: chunks of 64 channels with patches, else steps.
+static int64_t part_count(const bz_product *product, const bz_tiling *tiling) {
+    return bz_ceil_div(product->channels, 64) * (tiling->patched ? 1 : tap_count(product));
+}
+
+static int64_t steps_per_tile(const bz_product *product, const bz_tiling *tiling) {
+    return bz_ceil_div(part_count(product, tiling), tiling->splits) *
+           (tiling->patched ? tap_count(product) : 1);
+}
+
+static int activation_bytes(const bz_product *product, const bz_tiling *tiling) {
+    if (!tiling->patched) return 128 * tile_rows(tiling);
+    return 128 * (tiling->tile_w + product->window.size[1] - 1) *
+           (tiling->tile_h + product->window.size[0] - 1);
+}
+
+bool bz_window_allows_patches(const bz_window *window) {
+    for (int axis = 0; axis < 2; axis++)
+        if (window->stride[axis] > 1 || window->dilation[axis] > 1 || window->size[axis] > 5 ||
+            window->pad_before[axis] >= window->size[axis] ||
+            window->pad_after[axis] >= window->size[axis])
+            return false;
+    return window->size[0] * window->size[1] > 1;
+}
+
+// Takes the rectangle that needs the fewest tiles, and then the least input. Returns the tiles.
+static int64_t choose_rectangle(const bz_product *product, bz_tiling *tiling) {
+    double least = INFINITY;
+    int64_t fewest = 0;
+    for (int width = 1; width <= bz_min(product->out_w, bz_min(tile_rows(tiling), 128)); width++) {
+        const int64_t tallest = bz_min(tile_rows(tiling) / width, 128);
+        const int64_t down = bz_ceil_div(product->out_h, tallest);
+        const int64_t tiles = down * bz_ceil_div(product->out_w, width);
+        bz_tiling trial = *tiling;
+        trial.tile_w = width, trial.tile_h = (int)bz_ceil_div(product->out_h, down);
+        // Eight rows are read together, and conflict when they wrap around the rectangle.
+        const double cost = (double)tiles * (activation_bytes(product, &trial) +
+                                             tile_rows(tiling) * (width % 8 ? 530 : 500));
+        if (cost < least) least = cost, fewest = tiles, *tiling = trial;
+    }
+    return fewest * product->images;
+}
+
+static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
+    const int operands = !reads_into_registers(product, tiling)  ? 0
+                         : tiling->patched || product->normalize ? 24
+                                                                 : 18;
+    const int needed = tiling->blocks * (tiling->bn / 2 + operands + 2) + 38;
+    if (!bz_plan_warpgroups(tiling->groups * tiling->teams, occupancy, needed, &tiling->warpgroups))
+        return false;
+    tiling->spare_registers = tiling->warpgroups.registers - needed + 8;
+    return true;
+}
+
+// Takes as many stages as there is room and use for. hopper_product.cu checks the sum.
+static bool fit_stages(const bz_product *product, const bz_gpu *gpu, bz_tiling *tiling) {
+    const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid);
+    const int64_t steps = steps_per_tile(product, tiling);
+    const int x_pitch = (int)bz_round_up(activation_bytes(product, tiling), 1024);
+    const int partials = tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
+    int fixed = 16 * tiling->teams * tiling->groups * tiling->bn + 512;
+    if (tiling->splits > 1) fixed += 1024 * (int)bz_round_up(partials, tiling->splits);
+    int stage = 128 * tiling->bn;
+    if (tiling->patched) {
+        tiling->x_stages = (int)bz_min(turns * steps / tap_count(product), 1 + tiling->teams);
+        fixed += tiling->x_stages * x_pitch;
+    } else {
+        stage += x_pitch;
+    }
+    const int room = (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - fixed) / stage;
+    const bool resident = tiling->patched && tiling->splits == 1 &&
+                          product->columns <= tiling->bn && steps <= bz_min(room, 24);
+    tiling->stages = (int)(resident ? steps : bz_min(bz_min(room, 12), turns * steps));
+    if (!tiling->patched) tiling->x_stages = tiling->stages;
+    tiling->shared_bytes = fixed + tiling->stages * stage;
+    // A stage is released only once the next step is under way.
+    return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
+}
+
+// Clock cycles for one step of one tile, when it has a multiprocessor to itself.
+static double step_cycles(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
+    const double rows = tile_rows(tiling), columns = tiling->bn;
+    const double depth = product->channels <= 32 ? 0.5 : 1;
+    const bool resident = tiling->patched && product->columns <= tiling->bn &&
+                          tiling->stages == steps_per_tile(product, tiling) &&
+                          tiling->tiles > tiling->grid;
+    const double bytes =
+        (resident ? 0 : 128 * columns) +
+        activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
+    const double busy = fmin(gpu->multiprocessors, (double)tiling->tiles * tiling->splits);
+    const double tensor_cores = depth * rows * columns / 32 * 1.08;
+    const double shared_memory = depth * rows / 64 * (64 + columns) + bytes / 256;
+    const double from_l2 = bytes / fmin(60, 5200 / busy);
+    const double latency = 1100. / fmax(tiling->stages - 1, 1) / tiling->warpgroups.occupancy;
+    const bool lone_group = tiling->groups == 1 && tiling->grid <= gpu->multiprocessors;
+    const double issue = lone_group ? (reads_into_registers(product, tiling) ? 110 : 30) : 10;
+    const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
+    return fmax(fmax(tensor_cores, shared_memory) + issue,
+                fmax(from_l2, all_in_flight ? 0 : latency));
+}
+
+static double estimate(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
+    // Clusters do not reach every multiprocessor.
+    const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
+    const double turns = (double)bz_ceil_div(tiling->tiles * tiling->splits, usable);
+    const double results = (double)tile_rows(tiling) * tiling->bn;
+    const double products =
+        (double)steps_per_tile(product, tiling) * step_cycles(product, gpu, tiling);
+    const double exchange = tiling->splits > 1 ? 700 + results / 8 : 0;
+    const double epilogue =
+        200 + results / tiling->splits *
+                  fmax(product->epilogue_work / (tiling->groups == 1 ? 80 : 110), 1. / 14);
+    const bool overlapped = tiling->teams > 1 || tiling->grid > gpu->multiprocessors;
+    const double later_turn = overlapped
+                                  ? fmax(products, epilogue) + 0.15 * fmin(products, epilogue)
+                                  : products + epilogue;
+    // A small block lets the next kernel move in beside it.
+    const double launch = tiling->warpgroups.occupancy > 1 ? 2600 : 3000;
+    const double cycles = launch + products + exchange + epilogue + (turns - 1) * later_turn;
+    const double from_memory = product->bytes > 40e6 ? product->bytes / 2.7e6 : 0;
+    return pow(pow(cycles / 1700, 3) + pow(from_memory, 3), 1. / 3);
+}
+
+static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy,
+                     bz_tiling *tiling) {
+    if (!fit_registers(product, tiling, occupancy)) return false;
+    const int64_t slots = gpu->multiprocessors * occupancy;
+    tiling->grid = (int)bz_min(tiling->tiles, slots);
+    if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
+    if (tiling->splits > 1 &&
+        (product->width != 8 || tiling->tiles * tiling->splits > slots ||
+         tiling->splits > part_count(product, tiling) || steps_per_tile(product, tiling) < 2))
+        return false;
+    if (!fit_stages(product, gpu, tiling)) return false;
+    // Nothing is gained by claiming a whole multiprocessor for a block that fits in half of one.
+    bz_tiling shared = *tiling;
+    if (occupancy == 1 && tiling->shared_bytes <= bz_shared_bytes_at(gpu, 2) &&
+        fit_registers(product, &shared, 2))
+        return false;
+    tiling->estimate = estimate(product, gpu, tiling);
+    return true;
+}
+
+// Keeps the list in order, with at most two of one kind of tile so that it stays varied.
+static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling) {
+    int alike = 0, displaced = count;
+    for (int i = 0; i < count; i++)
+        if (tile_rows(&list[i]) == tile_rows(tiling) && list[i].bn == tiling->bn &&
+            list[i].splits == tiling->splits && list[i].patched == tiling->patched && ++alike == 2)
+            displaced = i;
+    if (displaced == BZ_MAX_TILINGS) displaced--;
+    if (displaced < count && list[displaced].estimate <= tiling->estimate) return count;
+    int at = displaced;
+    for (; at > 0 && list[at - 1].estimate > tiling->estimate; at--) list[at] = list[at - 1];
+    list[at] = *tiling;
+    return count + (displaced == count);
+}
+
+static int try_schedules(const bz_product *product, const bz_gpu *gpu, bz_tiling tile,
+                         bz_tiling *list, int count) {
+    static const struct {
+        int teams, splits;
+    } schedules[] = {{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 8}};
+    for (int i = 0; i < BZ_COUNT(schedules); i++)
+        for (int occupancy = 1; occupancy <= 2; occupancy++) {
+            bz_tiling tiling = tile;
+            tiling.teams = schedules[i].teams, tiling.splits = schedules[i].splits;
+            if (tiling.groups * tiling.teams <= 4 && complete(product, gpu, occupancy, &tiling))
+                count = keep_if_promising(list, count, &tiling);
+        }
+    return count;
+}
+
+int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *out) {
+    static const struct {
+        int groups, blocks;
+    } heights[] = {{1, 1}, {2, 1}, {1, 2}, {3, 1}, {2, 2}};
+    int count = 0;
+    for (int patched = product->edge; patched <= bz_window_allows_patches(&product->window);
+         patched++)
+        for (int h = 0; h < BZ_COUNT(heights); h++) {
+            bz_tiling tile = {.groups = heights[h].groups,
+                              .blocks = heights[h].blocks,
+                              .patched = patched,
+                              .tile_w = 1,
+                              .tile_h = 1};
+            const int64_t row_tiles = patched ? choose_rectangle(product, &tile)
+                                              : bz_ceil_div(product->rows, tile_rows(&tile));
+            for (int bn = 32; bn <= 256 && bn < product->columns + 32; bn += 32) {
+                tile.bn = (int)bz_min(bn, bz_round_up(product->columns, 8));
+                tile.tiles = row_tiles * bz_ceil_div(product->columns, tile.bn);
+                count = try_schedules(product, gpu, tile, out, count);
+            }
+        }
+    return count;
+}

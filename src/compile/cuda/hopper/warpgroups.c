@@ -1,0 +1,93 @@
+#include "compile/cuda/hopper/warpgroups.h"
+
+#include "base/number.h"
+#include "compile/cuda/codegen.h"
+
+#include <inttypes.h>
+
+// A multiprocessor has four quarters, each with 512 registers for every lane of its warps.
+static int registers_for(int warps) {
+    return (int)bz_min(512 / bz_ceil_div(warps, 4) / 8 * 8, 248);
+}
+
+bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *out) {
+    *out = (bz_warpgroups){.threads = 128 * groups + 64,
+                           .occupancy = occupancy,
+                           .registers = registers_for(occupancy * (4 * groups + 2))};
+    if (needed > out->registers && occupancy == 1 && groups > 1) {
+        // Only a whole warpgroup can give up registers.
+        const int pool = registers_for(4 * groups + 4) * (groups + 1);
+        out->threads = 128 * groups + 128;
+        out->registers = (pool - 32) / groups / 8 * 8;
+        out->given = pool - groups * out->registers;
+    }
+    return needed <= out->registers;
+}
+
+int bz_shared_bytes_at(const bz_gpu *gpu, int occupancy) {
+    const int reserved = 1024; // by the driver, for each block
+    return (gpu->shared_bytes + reserved) / occupancy - reserved;
+}
+
+// wgmma names every register of its sums, so each width needs its own wrapper.
+static void write_mma(FILE *source, const char *name, const char *type, int columns,
+                      bool from_registers, bool transposed) {
+    const int sums = columns / 2;
+    fprintf(source, "INLINE void %s(float (&d)[%d], %s, u64 b, int add) {\n", name, sums,
+            from_registers ? "const u32 (&a)[4]" : "u64 a");
+    fprintf(source,
+            "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; "
+            "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
+            sums, columns, type, type);
+    for (int i = 0; i < sums; i++) fprintf(source, "%s%%%d", i ? "," : "", i);
+    if (from_registers)
+        fprintf(source, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, p, 1, 1, %d; }\" :", sums + 2, sums + 3,
+                sums + 4, sums + 5, sums + 1, transposed);
+    else fprintf(source, "}, %%%d, %%%d, p, 1, 1, 0, %d; }\" :", sums + 2, sums + 1, transposed);
+    for (int i = 0; i < sums; i++) fprintf(source, "%s\"+f\"(d[%d])", i ? "," : "", i);
+    fprintf(source, " : \"r\"(add), \"l\"(b), %s);\n}\n",
+            from_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");
+}
+
+void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
+                             int columns, const bz_kernel_constant *constants, int count) {
+    const char *type = brazen_dtype_name(node->in[0].value->dtype);
+    fprintf(source, "#define PAIR_TYPE \"%sx2\"\n", type);
+    fprintf(source,
+            "enum { THREADS = %d, OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
+            warpgroups->threads, warpgroups->occupancy,
+            warpgroups->given ? warpgroups->registers : 0, warpgroups->given);
+    for (int i = 0; i < count; i++)
+        fprintf(source, ", %s = %" PRId64, constants[i].name, constants[i].value);
+    fprintf(source, " };\n%s", bz_cuda_source("hopper.cuh"));
+    write_mma(source, "mma", type, columns, false, false);
+    write_mma(source, "mma", type, columns, true, false);
+    write_mma(source, "mma_transposed", type, 64, true, true);
+}
+
+bool bz_hopper_can_map(bz_view view, int64_t columns) {
+    bz_layout rows, within;
+    if (brazen_dtype_size(view.value->dtype) != 2 || view.value->elements > INT32_MAX ||
+        columns % 8 || !bz_layout_split(&view.layout, columns, &rows, &within) ||
+        !bz_layout_is_contiguous(&within) || rows.digits > 3 || rows.offset % 8)
+        return false;
+    for (int digit = 0; digit < rows.digits; digit++)
+        if (rows.strides[digit] <= 0 || rows.strides[digit] % 8) return false;
+    return true;
+}
+
+bool bz_map_of_view(bz_view view, bz_tensor_map *map) {
+    int64_t strides[4];
+    if (!bz_hopper_can_map(view, view.shape.dims[3]) ||
+        !bz_layout_strides(&view.layout, view.shape, strides))
+        return false;
+    *map = (bz_tensor_map){.offset = 2 * view.layout.offset, .rank = 4, .box = {64, 1, 1, 1}};
+    for (int axis = 0; axis < 4; axis++) {
+        map->sizes[axis] = view.shape.dims[3 - axis];
+        // An axis of size 1 has no stride of its own, but the driver wants one.
+        map->strides[axis] = axis == 0 || strides[3 - axis]
+                                 ? 2 * strides[3 - axis]
+                                 : map->strides[axis - 1] * map->sizes[axis - 1];
+    }
+    return true;
+}

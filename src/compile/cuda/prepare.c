@@ -1,0 +1,150 @@
+// Lays out the operands of products, convolutions and attention as tensor-core kernels load them:
+// in rows of whole 16-byte pieces.
+#include "compile/cuda/prepare_weights.h"
+
+#include "base/number.h"
+#include "compile/cuda/hopper/product.h"
+
+static bool is_port(const bz_graph *graph, const bz_value *value) {
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].view.value == value) return true;
+    return value->is_input;
+}
+
+// Looks through a Map that only copies or narrows, since the copy that follows can do that too.
+static bz_view before_copying(bz_view view) {
+    const bz_node *copy = view.value->producer;
+    if (!copy || copy->op != &bz_op_map || view.value->uses > 1 || copy->out_count > 1) return view;
+    const bz_term *stored = &copy->epilogue.terms[copy->epilogue.outputs[0]];
+    if (stored->function != BZ_OPERAND) return view;
+    const bz_view source = copy->in[stored->integer];
+    bz_layout layout;
+    if (bz_layout_invert(&copy->out[0].layout, &layout) &&
+        bz_layout_compose(&layout, &view.layout, &layout) &&
+        bz_layout_compose(&source.layout, &layout, &layout))
+        return (bz_view){source.value, view.shape, layout};
+    return view;
+}
+
+// A padded copy of the view, in the view's own type, stored densely or through `layout`.
+static bz_view padded_copy(bz_graph *graph, bz_view view, const bz_op_params *padding,
+                           const bz_layout *layout) {
+    const bz_view source = before_copying(view);
+    bz_view padded = bz_emit(graph, &bz_op_pad, padding, &source, 1);
+    if (!padded.value) return padded;
+    bz_node *pad = padded.value->producer;
+    padded.value = bz_new_value(graph, view.value->dtype, padded.value->elements);
+    if (layout) padded.layout = *layout;
+    bz_set_output(graph, pad, 0, padded, pad->epilogue.outputs[0]);
+    return padded;
+}
+
+// The window's padding, which the window then no longer has.
+static bz_op_params take_padding(bz_op_params *conv) {
+    bz_op_params padding = {.pad_mode = conv->pad_mode};
+    for (int axis = 0; axis < 2; axis++) {
+        padding.pad_before[1 + axis] = conv->window.pad_before[axis];
+        padding.pad_after[1 + axis] = conv->window.pad_after[axis];
+        conv->window.pad_before[axis] = conv->window.pad_after[axis] = 0;
+    }
+    conv->pad_mode = BZ_PAD_CONSTANT;
+    return padding;
+}
+
+static bool is_stem(const bz_node *node) {
+    const bz_window *window = &node->params.window;
+    return node->op == &bz_op_conv && node->in[0].shape.dims[3] <= 4 && window->dilation[0] == 1 &&
+           window->dilation[1] == 1 && window->stride[0] <= 4 && window->stride[1] <= 8;
+}
+
+// An image with a few channels would leave tensor cores nearly empty. Stored with each group of
+// `stride` rows interleaved, a whole row of the window lies together, and can be read as the
+// channels of one pixel that overlaps its neighbours. ResNet's 7x7 stem becomes 4 taps of 56.
+static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
+    const bz_window window = node->params.window;
+    const int64_t *in = node->in[0].shape.dims, *out = node->shape.dims;
+    const int64_t down = window.stride[0], across = window.stride[1];
+    int64_t channels = in[3];
+    while (down * across * channels % 8) channels++;
+    const int64_t pixel = down * channels, depth = bz_round_up(window.size[1] * pixel, 8);
+    const int64_t taps = bz_ceil_div(window.size[0], down), rows = out[1] - 1 + taps;
+    const int64_t height = bz_round_up(bz_max(rows * down, window.pad_before[0] + in[1]), down);
+    const int64_t width = bz_round_up(
+        bz_max((out[2] - 1) * across + bz_ceil_div(depth, pixel), window.pad_before[1] + in[2]),
+        across);
+
+    bz_op_params padding = take_padding(&node->params);
+    padding.pad_after[1] = height - window.pad_before[0] - in[1];
+    padding.pad_after[2] = width - window.pad_before[1] - in[2];
+    padding.pad_after[3] = channels - in[3];
+    const bz_layout interleaved =
+        bz_layout_strided(4, (int64_t[]){in[0] * height / down, down, width, channels},
+                          (int64_t[]){width * pixel, channels, pixel, 1}, 0);
+    bz_view x = padded_copy(graph, node->in[0], &padding, &interleaved);
+    x.shape = BZ_SHAPE(in[0], rows, out[2], depth);
+    x.layout = bz_layout_strided(
+        4, x.shape.dims, (int64_t[]){height * width * channels, width * pixel, across * pixel, 1},
+        0);
+    bz_set_operand(graph, node, 0, x);
+    node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
+    *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, depth),
+                               .rows_together = down,
+                               .strides = {depth, channels, pixel}};
+}
+
+static void pad_channels(bz_graph *graph, bz_node *node, bz_weight_order *order) {
+    const int last = node->in[0].shape.rank - 1;
+    const int64_t channels = node->in[0].shape.dims[last], padded = bz_round_up(channels, 8);
+    bz_op_params padding = {0};
+    padding.pad_after[last] = padded - channels;
+    bz_set_operand(graph, node, 0, padded_copy(graph, node->in[0], &padding, NULL));
+    order->shape.dims[last] = padded;
+    *order = bz_plain_weight_order(order->shape);
+}
+
+static void make_mappable(bz_graph *graph, bz_node *node, int operand) {
+    const bz_view view = node->in[operand];
+    if (!view.value || view.shape.dims[view.shape.rank - 1] % 8) return;
+    bz_tensor_map map;
+    const bool mappable = view.shape.rank == 4 ? bz_map_of_view(view, &map)
+                                               : bz_hopper_can_map(view, view.shape.dims[1]);
+    if (!mappable || is_port(graph, view.value))
+        bz_set_operand(graph, node, operand,
+                       bz_materialize(graph, before_copying(view), view.value->dtype));
+}
+
+static void prepare_product(bz_graph *graph, bz_node *node, const bz_gpu *gpu) {
+    const bz_view x = node->in[0];
+    const bool on_hopper = bz_hopper_wants_product(node, gpu);
+    bz_weight_order order = bz_plain_weight_order(node->in[1].shape);
+    if (bz_suits_tensor_cores(node)) {
+        if (is_stem(node)) widen_stem(graph, node, &order);
+        else if (x.shape.dims[x.shape.rank - 1] % 8 && !node->params.normalize_input)
+            pad_channels(graph, node, &order);
+        if (on_hopper && node->params.pad_mode == BZ_PAD_EDGE && graph->status == BRAZEN_OK &&
+            !bz_window_allows_patches(&node->params.window)) {
+            const bz_op_params padding = take_padding(&node->params);
+            bz_set_operand(graph, node, 0, padded_copy(graph, node->in[0], &padding, NULL));
+        }
+        make_mappable(graph, node, 0);
+    }
+    order.for_hopper = on_hopper && order.shape.dims[order.shape.rank - 1] % 8 == 0;
+    bz_prepare_weights(graph, node, x.value->dtype, &order);
+}
+
+brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *err) {
+    for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
+        graph->cursor = node;
+        if (node->op == &bz_op_linear || node->op == &bz_op_conv) {
+            prepare_product(graph, node, gpu);
+            bz_remove_dead(graph); // so that only one layer's weights are held twice
+        } else if (node->op == &bz_op_attention &&
+                   brazen_dtype_size(node->in[0].value->dtype) == 2) {
+            for (int operand = 0; operand < 3; operand++) make_mappable(graph, node, operand);
+        }
+    }
+    graph->cursor = NULL;
+    bz_remove_dead(graph);
+    BZ_TRY(bz_graph_status(graph, err));
+    return bz_graph_verify(graph, err);
+}

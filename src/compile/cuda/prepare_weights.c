@@ -1,0 +1,85 @@
+#include "compile/cuda/prepare_weights.h"
+
+#include "base/number.h"
+#include "compile/cuda/hopper/hopper.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+bz_weight_order bz_plain_weight_order(brazen_shape shape) {
+    return (bz_weight_order){
+        .shape = shape,
+        .rows_together = 1,
+        .strides = {bz_elements_between(shape, 2, shape.rank), 0, shape.dims[shape.rank - 1]}};
+}
+
+// A normalised input sums to zero, so this changes no result. It lets a kernel multiply the input
+// before it knows the mean.
+static void centre(float *weights, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += weights[i];
+    for (int64_t i = 0; i < count; i++) weights[i] -= (float)(sum / (double)count);
+}
+
+// One output's weights. `scratch` has room for them in FP32.
+static void store_output(const bz_node *node, int64_t output, const bz_weight_order *order,
+                         float *scratch, brazen_dtype dtype, char *to) {
+    const bz_view w = node->in[1];
+    const int64_t depth = bz_elements(w.shape) / w.shape.dims[0];
+    const int64_t channels = w.shape.dims[w.shape.rank - 1];
+    const int64_t width = w.shape.rank == 4 ? w.shape.dims[2] : 1;
+    bz_layout_read(BRAZEN_F32, scratch, w.value->dtype, w.value->data, &w.layout, output * depth,
+                   depth);
+    if (node->params.normalize_input) centre(scratch, depth);
+    for (int64_t tap = 0; tap < depth / channels; tap++) {
+        const int64_t y = tap / width;
+        const int64_t at = y / order->rows_together * order->strides[0] +
+                           y % order->rows_together * order->strides[1] +
+                           tap % width * order->strides[2];
+        bz_convert(dtype, to + at * (int64_t)brazen_dtype_size(dtype), BRAZEN_F32,
+                   scratch + tap * channels, channels);
+    }
+}
+
+static bz_view reordered(bz_graph *graph, const bz_node *node, brazen_dtype dtype,
+                         const bz_weight_order *order) {
+    const int64_t outputs = order->shape.dims[0], depth = bz_elements(order->shape) / outputs;
+    void *data;
+    bz_view w = bz_new_constant(graph, dtype, order->shape, &data);
+    if (!data) return w;
+    if (order->for_hopper) w.layout = bz_hopper_weight_layout(outputs, depth);
+    atomic_bool out_of_memory = false;
+#pragma omp parallel if (outputs * depth > 1 << 16)
+    {
+        float *scratch = malloc((size_t)depth * sizeof *scratch);
+        if (!scratch) out_of_memory = true;
+#pragma omp for
+        for (int64_t output = 0; output < outputs; output++) {
+            const int64_t at = bz_layout_at(&w.layout, output * depth);
+            if (scratch)
+                store_output(node, output, order, scratch, dtype,
+                             (char *)data + at * (int64_t)brazen_dtype_size(dtype));
+        }
+        free(scratch);
+    }
+    return out_of_memory ? bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory") : w;
+}
+
+static bz_view dense_as(bz_graph *graph, bz_view view, brazen_dtype dtype) {
+    return view.value->dtype == dtype && bz_is_dense(view) ? view
+                                                           : bz_materialize(graph, view, dtype);
+}
+
+void bz_prepare_weights(bz_graph *graph, bz_node *node, brazen_dtype dtype,
+                        const bz_weight_order *order) {
+    const bz_view w = node->in[1];
+    if (graph->status != BRAZEN_OK) return;
+    const bool is_ready = w.value->dtype == dtype && bz_is_dense(w) && !order->for_hopper &&
+                          !node->params.normalize_input && order->rows_together == 1 &&
+                          bz_same_shape(w.shape, order->shape);
+    const bool must_reorder = !is_ready && bz_is_constant(w) && bz_elements(w.shape) > 0;
+    bz_set_operand(graph, node, 1,
+                   must_reorder ? reordered(graph, node, dtype, order) : dense_as(graph, w, dtype));
+    bz_set_operand(graph, node, 2, dense_as(graph, node->in[2], BRAZEN_F32));
+}
