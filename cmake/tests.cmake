@@ -6,11 +6,13 @@ target_link_libraries(test_support PUBLIC base_part runtime_part builder_part Pk
 target_include_directories(test_support PUBLIC tests/c)
 
 foreach(kind c gpu)
+  add_custom_target(${kind}_tests)
   file(GLOB files CONFIGURE_DEPENDS tests/${kind}/test_*.c)
   foreach(file IN LISTS files)
     get_filename_component(name ${file} NAME_WE)
     add_executable(${kind}_${name} ${file})
     target_link_libraries(${kind}_${name} PRIVATE test_support)
+    add_dependencies(${kind}_tests ${kind}_${name})
     set_target_properties(${kind}_${name} PROPERTIES OUTPUT_NAME ${name}
                                                      RUNTIME_OUTPUT_DIRECTORY tests/${kind})
   endforeach()

@@ -16,7 +16,7 @@ typedef struct {
 } block_shape;
 
 static const block_shape shapes[] = {
-    {1, 1, 128, true, 2}, {1, 1, 208, false, 2}, {1, 1, 64, false, 3},  {2, 1, 64, false, 2},
+    {1, 1, 128, true, 2}, {1, 1, 112, false, 2}, {1, 1, 64, false, 3},  {2, 1, 64, false, 2},
     {1, 2, 128, true, 1}, {1, 2, 176, true, 1},  {1, 3, 128, false, 1}, {1, 3, 112, true, 1},
     {1, 4, 80, false, 1}, {1, 4, 64, true, 1},   {2, 1, 128, true, 1},  {2, 1, 176, true, 1},
     {2, 2, 96, false, 1}, {2, 2, 64, true, 1},   {3, 1, 128, false, 1}, {3, 1, 128, true, 1},
@@ -39,7 +39,7 @@ static bool make_schedule(const bz_node *node, const bz_gpu *gpu, block_shape sh
     out->rounds = bz_ceil_div(keys, shape.most_keys * shape.key_splits);
     out->bn = (int)bz_round_up(bz_ceil_div(keys, out->rounds * shape.key_splits), 16);
     out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups);
-    const int registers = 32 + out->bn / 2 + (shape.pipelined ? out->bn / 4 + 28 : 24);
+    const int registers = 32 + out->bn / 2 + (shape.pipelined ? out->bn / 4 + 28 : 32);
     if (bz_ceil_div(keys, out->bn) < shape.key_splits || (shape.pipelined && out->rounds < 2) ||
         64 * (shape.query_groups - 1) >= q[2] ||
         !bz_plan_warpgroups(groups, shape.occupancy, registers, &out->warpgroups))

@@ -60,7 +60,8 @@ struct Tile {
     }
     // The result's row, or -1 past an edge.
     __device__ int row(u32 within) const {
-        if (!PATCHED) return ROWS % BM == 0 || first_row + within < ROWS ? first_row + within : -1;
+        const int flat = first_row + within;
+        if (!PATCHED) return ROWS % BM == 0 || flat < ROWS ? flat : -1;
         const int row_y = y + within / TILE_W, row_x = x + within % TILE_W;
         const bool inside = within < TILE_H * TILE_W && row_y < OUT_H && row_x < OUT_W;
         return inside ? (image * OUT_H + row_y) * OUT_W + row_x : -1;
