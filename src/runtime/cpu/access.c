@@ -1,0 +1,221 @@
+// Moving blocks between views, of any layout and type, and plain matrices.
+#include "runtime/cpu/step.h"
+
+#include <string.h>
+
+typedef float loose_float __attribute__((aligned(1), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
+
+static void transpose_four(loose_float *to, int64_t to_stride, const loose_float *from,
+                           int64_t from_stride) {
+    const quad a = *(const quad *)from, b = *(const quad *)(from + from_stride);
+    const quad c = *(const quad *)(from + 2 * from_stride);
+    const quad d = *(const quad *)(from + 3 * from_stride);
+    const quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+    const quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+    const quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
+    const quad cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+    *(quad *)to = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
+    *(quad *)(to + to_stride) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
+    *(quad *)(to + 2 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
+    *(quad *)(to + 3 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+static bz_cpu_matrix transposed(bz_cpu_matrix matrix) {
+    return (bz_cpu_matrix){matrix.dtype, matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+static void copy_strided_floats(bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
+                                int64_t columns) {
+    loose_float *const y = to.data;
+    const loose_float *const x = from.data;
+    const bool reads_rows = from.column_stride == 1 && to.row_stride == 1;
+    const bool transposes = reads_rows || (from.row_stride == 1 && to.column_stride == 1);
+    const int64_t fast_rows = transposes ? rows & ~3 : 0, fast_columns = columns & ~3;
+    for (int64_t i = 0; i < fast_rows; i += 4)
+        for (int64_t j = 0; j < fast_columns; j += 4)
+            transpose_four(y + i * to.row_stride + j * to.column_stride,
+                           reads_rows ? to.column_stride : to.row_stride,
+                           x + i * from.row_stride + j * from.column_stride,
+                           reads_rows ? from.row_stride : from.column_stride);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = i < fast_rows ? fast_columns : 0; j < columns; j++)
+            y[i * to.row_stride + j * to.column_stride] =
+                x[i * from.row_stride + j * from.column_stride];
+}
+
+static bool is_half(brazen_dtype dtype) { return dtype == BRAZEN_F16 || dtype == BRAZEN_BF16; }
+
+static void convert_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+                        int64_t count) {
+    if (to.dtype == BRAZEN_F32 && is_half(from.dtype))
+        kernels->widen(to.data, from.dtype, from.data, count);
+    else if (from.dtype == BRAZEN_F32 && is_half(to.dtype))
+        kernels->narrow(to.dtype, to.data, from.data, count);
+    else bz_convert(to.dtype, to.data, from.dtype, from.data, count);
+}
+
+static void move_elements(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                          int64_t size, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        char *const y = to + i * to_stride * size;
+        const char *const x = from + i * from_stride * size;
+        if (size == 2) memcpy(y, x, 2);
+        else if (size == 4) memcpy(y, x, 4);
+        else if (size == 8) memcpy(y, x, 8);
+        else *y = *x;
+    }
+}
+
+// Gathers, converts and scatters a stretch at a time, so that converting is still vectorised.
+static void convert_strided_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+                                int64_t count) {
+    enum { STRETCH = 128 };
+    _Alignas(64) char gathered[8 * STRETCH], converted[8 * STRETCH];
+    for (int64_t done = 0; done < count; done += STRETCH) {
+        const int64_t run = bz_min(STRETCH, count - done);
+        move_elements(gathered, 1, bz_cpu_shifted(from, 0, done).data, from.column_stride,
+                      (int64_t)brazen_dtype_size(from.dtype), run);
+        convert_run(kernels, (bz_cpu_matrix){to.dtype, converted},
+                    (bz_cpu_matrix){from.dtype, gathered}, run);
+        move_elements(bz_cpu_shifted(to, 0, done).data, to.column_stride, converted, 1,
+                      (int64_t)brazen_dtype_size(to.dtype), run);
+    }
+}
+
+static void copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+                      int64_t rows, int64_t columns) {
+    const bool in_runs = to.column_stride == 1 && from.column_stride == 1;
+    if (in_runs && to.row_stride == columns && from.row_stride == columns) {
+        convert_run(kernels, to, from, rows * columns);
+    } else if (to.dtype != BRAZEN_F32 || from.dtype != BRAZEN_F32) {
+        for (int64_t row = 0; row < rows; row++)
+            (in_runs ? convert_run : convert_strided_run)(kernels, bz_cpu_shifted(to, row, 0),
+                                                          bz_cpu_shifted(from, row, 0), columns);
+    } else if (in_runs && (uintptr_t)from.data % sizeof(float) == 0) {
+        const bz_cpu_floats floats = {from.data, from.row_stride};
+        kernels->copy(to.data, to.row_stride, floats, floats, rows, columns);
+    } else {
+        copy_strided_floats(to, from, rows, columns);
+    }
+}
+
+void bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
+                 int64_t columns) {
+    const bool in_runs = to.column_stride == 1 && from.column_stride == 1 && columns > 1;
+    if (!in_runs && columns < 8 && rows > columns)
+        // NOLINTNEXTLINE(readability-suspicious-call-argument): the long side becomes the rows
+        copy_rows(kernels, transposed(to), transposed(from), columns, rows);
+    else copy_rows(kernels, to, from, rows, columns);
+}
+
+void bz_cpu_set_width(bz_cpu_view *view, int64_t width) {
+    view->width = width;
+    view->splits = bz_layout_split(&view->layout, width, &view->rows, &view->within);
+}
+
+// Elements that lie at one stride.
+typedef struct {
+    int64_t position, stride, count;
+} run;
+
+static inline run run_at(const bz_layout *layout, int64_t index, int64_t most) {
+    const int last = layout->digits - 1;
+    if (last < 0) return (run){layout->offset, 1, most};
+    const int64_t size = layout->sizes[last], stride = layout->strides[last];
+    if (last == 0) return (run){layout->offset + index * stride, stride, most};
+    return (run){bz_layout_at(layout, index), stride, bz_min(most, size - index % size)};
+}
+
+static void transfer(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
+                     bz_cpu_matrix matrix, bool reads) {
+    const bz_cpu_matrix buffer = {view->dtype, call->buffers[view->buffer], 0, 1};
+    for (int64_t i = 0; i < block.rows;) {
+        const int64_t row = block.row + i;
+        const run down =
+            view->splits ? run_at(&view->rows, row, block.rows - i) : (run){.count = 1};
+        const int64_t first = block.column + (view->splits ? 0 : row * view->width);
+        for (int64_t j = 0; j < block.columns;) {
+            const run across =
+                run_at(view->splits ? &view->within : &view->layout, first + j, block.columns - j);
+            const bz_cpu_matrix there = {
+                view->dtype, bz_cpu_shifted(buffer, 0, down.position + across.position).data,
+                down.stride, across.stride};
+            const bz_cpu_matrix here = bz_cpu_shifted(matrix, i, j);
+            bz_cpu_copy(call->step->kernels, reads ? here : there, reads ? there : here, down.count,
+                        across.count);
+            j += across.count;
+        }
+        i += down.count;
+    }
+}
+
+void bz_cpu_read(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
+                 bz_cpu_matrix to) {
+    transfer(call, view, block, to, true);
+}
+
+void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
+                  bz_cpu_matrix from) {
+    transfer(call, view, block, from, false);
+}
+
+bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view,
+                              bz_cpu_block block) {
+    const float *buffer = call->buffers[view->buffer];
+    if (view->dtype != BRAZEN_F32 || !view->splits || (uintptr_t)buffer % sizeof(float))
+        return (bz_cpu_matrix){0};
+    const run down = run_at(&view->rows, block.row, block.rows);
+    const run across = run_at(&view->within, block.column, block.columns);
+    if (down.count < block.rows || across.count < block.columns || across.stride != 1)
+        return (bz_cpu_matrix){0};
+    return bz_cpu_float_rows(buffer + down.position + across.position, down.stride);
+}
+
+bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,
+                                 bz_cpu_block block, float *room) {
+    const bz_cpu_matrix there = bz_cpu_in_place(call, view, block);
+    if (there.data) return there;
+    bz_cpu_read(call, view, block, bz_cpu_float_rows(room, block.columns));
+    return bz_cpu_float_rows(room, block.columns);
+}
+
+void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind) {
+    bz_cpu_view *view = &step->in[operand];
+    const int last = view->shape.rank - 1;
+    const bool usable = view->dtype == kind &&
+                        (uintptr_t)view->constant % brazen_dtype_size(kind) == 0 &&
+                        bz_layout_strides(&view->layout, view->shape, view->strides) &&
+                        (view->strides[last] == 1 || view->shape.dims[last] == 1);
+    view->strides[last] = 1;
+    if (usable) return;
+    for (int axis = 0; axis < last; axis++)
+        view->strides[axis] = bz_elements_between(view->shape, axis + 1, last + 1);
+    view->staged_as = kind;
+    view->staged_at = bz_cpu_reserve(&step->shared_floats,
+                                     bz_elements(view->shape) * (kind == BRAZEN_F32 ? 1 : 2));
+}
+
+static void stage_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                        bz_cpu_block block) {
+    (void)thread;
+    const bz_cpu_view *view = job;
+    const bz_cpu_matrix array = {view->staged_as, call->shared + view->staged_at, view->width, 1};
+    bz_cpu_read(call, view, block, bz_cpu_shifted(array, block.row, block.column));
+}
+
+void bz_cpu_stage_arrays(const bz_cpu_call *call) {
+    for (int i = 0; i < call->step->main_count; i++) {
+        const bz_cpu_view *view = &call->step->in[i];
+        if (view->staged_as && bz_elements(view->shape))
+            bz_cpu_each_block(call, bz_elements(view->shape) / view->width, view->width, 512,
+                              stage_block, view);
+    }
+}
+
+const void *bz_cpu_array(const bz_cpu_call *call, int operand) {
+    const bz_cpu_view *view = &call->step->in[operand];
+    if (view->staged_as) return call->shared + view->staged_at;
+    return (const char *)call->buffers[view->buffer] +
+           view->layout.offset * (int64_t)brazen_dtype_size(view->dtype);
+}

@@ -1,0 +1,198 @@
+// Runs an epilogue a term at a time, on chunks small enough that its terms stay in cache. Operands
+// are read, and outputs written, where they lie whenever that is as rows of floats.
+#include "runtime/cpu/step.h"
+
+#include <tgmath.h>
+
+typedef float real;
+typedef int64_t i64;
+typedef uint64_t u64;
+#define NONE 0
+
+// A term's value on a chunk.
+typedef struct {
+    const void *data; // floats or int64_t
+    int64_t stride;
+    bool is_uniform;
+} term_value;
+
+#define AT(type, value)                                                                            \
+    (((const type *)(value).data)[row * (value).stride + ((value).is_uniform ? 0 : column)])
+
+// The two below run functions that have no vector form. `to` is dense.
+static void call_on_floats(const bz_term *term, void *to, const term_value in[3], int64_t rows,
+                           int64_t columns) {
+    for (int64_t row = 0, i = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++, i++) {
+            const real a = AT(real, in[0]), b = AT(real, in[1]);
+            const i64 c = term->function == BZ_SELECT ? AT(i64, in[2]) : 0;
+            real number = 0;
+            switch (term->function) {
+#define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
+    case BZ_##id:                                                                                  \
+        number = (real)(on_floats);                                                                \
+        break;
+#include "base/scalars.def"
+#undef SCALAR
+            default: break;
+            }
+            if (term->is_float) ((real *)to)[i] = number;
+            else ((i64 *)to)[i] = (i64)number;
+        }
+    }
+}
+
+static void call_on_integers(const bz_term *term, void *to, const term_value in[3], int64_t rows,
+                             int64_t columns) {
+    for (int64_t row = 0, i = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++, i++) {
+            const i64 a = AT(i64, in[0]), b = AT(i64, in[1]), c = AT(i64, in[2]);
+            if (term->is_float) {
+                ((real *)to)[i] = (real)a;
+                continue;
+            }
+            switch (term->function) {
+#define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
+    case BZ_##id:                                                                                  \
+        ((i64 *)to)[i] = (i64)(on_integers);                                                       \
+        break;
+#include "base/scalars.def"
+#undef SCALAR
+            default: break;
+            }
+        }
+    }
+}
+
+typedef struct {
+    const bz_cpu_call *call;
+    bz_cpu_block block;
+    bz_cpu_matrix result;
+    bool stored[BZ_MAX_OUTPUTS];
+} chunk;
+
+// Narrow rows are better copied together, so that whole vectors are used.
+static bz_cpu_matrix usable_in_place(const chunk *at, const bz_cpu_view *view) {
+    const bz_cpu_matrix matrix = bz_cpu_in_place(at->call, view, at->block);
+    const bool narrow = at->block.columns < 8 && matrix.row_stride != at->block.columns;
+    return narrow ? (bz_cpu_matrix){0} : matrix;
+}
+
+static term_value read_operand(const chunk *at, const bz_term *term, bz_cpu_matrix room) {
+    const bz_cpu_step *step = at->call->step;
+    const bz_cpu_view *view = &step->in[step->main_count + term->integer];
+    bz_cpu_matrix matrix = term->is_float ? usable_in_place(at, view) : (bz_cpu_matrix){0};
+    if (matrix.data) return (term_value){matrix.data, matrix.row_stride};
+    bz_cpu_read(at->call, view, at->block, room);
+    return (term_value){room.data, room.row_stride};
+}
+
+static term_value leaf(const chunk *at, const bz_term *term, bz_cpu_matrix room) {
+    const bz_cpu_block block = at->block;
+    if (term->function == BZ_OPERAND) return read_operand(at, term, room);
+    if (term->function == BZ_LITERAL) {
+        if (!term->is_float) return (term_value){&term->integer, 0, true};
+        for (int lane = 0; lane < BZ_MAX_LANES; lane++)
+            ((real *)room.data)[lane] = (real)term->number;
+        return (term_value){room.data, 0, true};
+    }
+    if (term->function == BZ_INDEX) {
+        i64 *index = room.data;
+        for (int64_t row = block.row; row < block.row + block.rows; row++)
+            for (int64_t j = 0; j < block.columns; j++)
+                *index++ = row * at->call->step->width + block.column + j;
+    } else if (at->result.dtype == room.dtype) {
+        return (term_value){at->result.data, at->result.row_stride};
+    } else {
+        bz_cpu_copy(at->call->step->kernels, room, at->result, block.rows, block.columns);
+    }
+    return (term_value){room.data, room.row_stride};
+}
+
+// Where a float term is best computed: in an output that stores it, if that can be.
+static bz_cpu_matrix destination(chunk *at, int index, bz_cpu_matrix room) {
+    const bz_cpu_step *step = at->call->step;
+    for (int i = 0; i < step->out_count; i++) {
+        if (step->epilogue.outputs[i] != index) continue;
+        const bz_cpu_matrix output = usable_in_place(at, &step->out[i]);
+        at->stored[i] = output.data != NULL;
+        if (output.data) return output;
+    }
+    return room;
+}
+
+static term_value call_function(chunk *at, int index, const term_value *values,
+                                bz_cpu_matrix room) {
+    const bz_cpu_step *step = at->call->step;
+    const bz_term *term = &step->epilogue.terms[index];
+    const bool on_floats = step->epilogue.terms[term->arguments[0]].is_float;
+    bz_cpu_function *const vector = on_floats ? step->kernels->functions[term->function] : NULL;
+    const bz_cpu_matrix to = vector ? destination(at, index, room) : room;
+
+    int64_t rows = at->block.rows, columns = at->block.columns;
+    bool is_one_row = to.row_stride == columns;
+    term_value in[3];
+    for (int i = 0; i < 3; i++) {
+        in[i] = values[term->arguments[i < bz_scalars[term->function].arity ? i : 0]];
+        is_one_row &= in[i].is_uniform || in[i].stride == columns;
+    }
+    if (is_one_row) columns *= rows, rows = 1;
+
+    if (vector)
+        vector(to.data, to.row_stride, (bz_cpu_floats){in[0].data, in[0].stride, in[0].is_uniform},
+               (bz_cpu_floats){in[1].data, in[1].stride, in[1].is_uniform}, rows, columns);
+    else (on_floats ? call_on_floats : call_on_integers)(term, to.data, in, rows, columns);
+    return (term_value){to.data, to.row_stride};
+}
+
+static void finish_chunk(chunk *at, float *memory) {
+    const bz_cpu_step *step = at->call->step;
+    const bz_expr *epilogue = &step->epilogue;
+    const int64_t elements = bz_round_up(at->block.rows * at->block.columns, BZ_MAX_LANES);
+    term_value values[BZ_MAX_TERMS];
+    for (int i = 0; i < epilogue->count; i++) {
+        const bz_term *term = &epilogue->terms[i];
+        const bz_cpu_matrix room = {term->is_float ? BRAZEN_F32 : BRAZEN_I64, memory,
+                                    at->block.columns, 1};
+        memory += term->is_float ? elements : 2 * elements;
+        values[i] = bz_scalars[term->function].arity ? call_function(at, i, values, room)
+                                                     : leaf(at, term, room);
+    }
+    for (int i = 0; i < step->out_count; i++) {
+        if (at->stored[i]) continue;
+        const int index = epilogue->outputs[i];
+        const term_value value = values[index];
+        bz_cpu_write(at->call, &step->out[i], at->block,
+                     (bz_cpu_matrix){epilogue->terms[index].is_float ? BRAZEN_F32 : BRAZEN_I64,
+                                     (void *)value.data, value.stride, !value.is_uniform});
+    }
+}
+
+void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                   bz_cpu_matrix result) {
+    const int64_t columns = bz_min(block.columns, BZ_CPU_CHUNK);
+    const int64_t rows = (uint32_t)BZ_CPU_CHUNK / (uint32_t)columns;
+    for (int64_t i = 0; i < block.rows; i += rows) {
+        for (int64_t j = 0; j < block.columns; j += columns) {
+            chunk at = {call,
+                        {block.row + i, bz_min(rows, block.rows - i), block.column + j,
+                         bz_min(columns, block.columns - j)},
+                        result.data ? bz_cpu_shifted(result, i, j) : result};
+            finish_chunk(&at, thread->terms);
+        }
+    }
+}
+
+bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
+    const bz_term *terms = step->epilogue.terms, *term = &terms[step->epilogue.outputs[0]];
+    bz_cpu_short_epilogue match = {.rectify = term->function == BZ_RELU};
+    if (match.rectify) term = &terms[term->arguments[0]];
+    for (int side = 0; side < 2 && term->function == BZ_ADD && !match.addend; side++) {
+        const bz_term *other = &terms[term->arguments[side]];
+        if (other->function != BZ_OPERAND) continue;
+        match.addend = &step->in[step->main_count + other->integer];
+        term = &terms[term->arguments[1 - side]];
+    }
+    match.holds = step->out_count == 1 && term->function == BZ_RESULT && term->is_float;
+    return match;
+}

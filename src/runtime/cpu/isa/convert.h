@@ -1,0 +1,38 @@
+// Between floats and the 16-bit types.
+#pragma once
+
+#include "runtime/cpu/isa/vector.h"
+
+INLINE vec widened(brazen_dtype type, vec_halves x) {
+    return type == BRAZEN_F16 ? from_f16(x) : (vec)(__builtin_convertvector(x, vec_bits) << 16);
+}
+
+INLINE vec_halves narrowed(brazen_dtype type, vec x) {
+    if (type == BRAZEN_F16) return to_f16(x);
+    const vec_bits bits = (vec_bits)choose(is_nan(x), splat(NAN), x);
+    return __builtin_convertvector((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16, vec_halves);
+}
+
+static void widen(float *to, brazen_dtype from_type, const void *from, int64_t count) {
+    const char *bytes = from;
+    vec_halves x = {0};
+    for (; count >= LANES; count -= LANES, to += LANES, bytes += sizeof x) {
+        memcpy(&x, bytes, sizeof x);
+        store(to, widened(from_type, x));
+    }
+    if (count == 0) return;
+    vec_halves last = {0};
+    memcpy(&last, bytes, 2 * (size_t)count);
+    store_first(to, widened(from_type, last), count);
+}
+
+static void narrow(brazen_dtype to_type, void *to, const float *from, int64_t count) {
+    char *bytes = to;
+    for (; count >= LANES; count -= LANES, from += LANES, bytes += sizeof(vec_halves)) {
+        const vec_halves x = narrowed(to_type, load(from));
+        memcpy(bytes, &x, sizeof x);
+    }
+    if (count == 0) return;
+    const vec_halves last = narrowed(to_type, load_first(from, count));
+    memcpy(bytes, &last, 2 * (size_t)count);
+}

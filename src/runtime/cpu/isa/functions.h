@@ -1,0 +1,133 @@
+// Scalar functions on vectors. The polynomials are minimax fits; every function keeps NaN.
+#pragma once
+
+#include "runtime/cpu/isa/vector.h"
+
+#define LOG2_E 1.44269504F
+
+INLINE vec polynomial(vec x, const float *coefficients, const int count) { // highest power first
+    vec sum = splat(coefficients[0]);
+    UNROLLED(int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    return sum;
+}
+
+// Adding this leaves a small number's nearest integer in the low bits of the sum.
+#define ROUNDER 0x1.8p23F
+INLINE vec nearest_integer(vec x) { return x + ROUNDER - ROUNDER; }
+
+// `n` is an integer from -127, which gives zero, to 127.
+INLINE vec power_of_two(vec n) { return (vec)((vec_bits)(n + (ROUNDER + 127)) << 23); }
+
+// For |x| <= 1/2; the relative error is under 1e-7.
+INLINE vec exp2_near_zero(vec x) {
+    static const float fit[] = {0.00132645097F, 0.00967149093F, 0.0555073408F,
+                                0.240222425F,   0.693146978F,   1};
+    return polynomial(x, fit, BZ_COUNT(fit));
+}
+
+// For -127 <= x <= 0.
+INLINE vec exp2_in_range(vec x) {
+    const vec n = nearest_integer(x);
+#ifdef TIMES_POWER_OF_TWO
+    return TIMES_POWER_OF_TWO(exp2_near_zero(x - n), n);
+#else
+    return exp2_near_zero(x - n) * power_of_two(n);
+#endif
+}
+
+// A softmax's weight, for x <= 0. What is too small to count is zero, since subnormal numbers
+// would slow whatever multiplies by it a hundredfold.
+INLINE vec exp2_weight(vec x) {
+    return (vec)(~(x < -100) & (vec_mask)exp2_in_range(at_least(x, splat(-100))));
+}
+
+INLINE vec exponential(vec x) {
+    x = at_most(at_least(x, splat(-104)), splat(89));
+    const vec n = nearest_integer(x * LOG2_E);
+    // ln 2 is taken in two parts, of which the first multiplies exactly.
+    const vec rest =
+        multiply_add(n, splat(2.12194440e-4F), multiply_add(n, splat(-0.693359375F), x));
+    const vec fraction = exp2_near_zero(rest * LOG2_E);
+#ifdef TIMES_POWER_OF_TWO
+    return TIMES_POWER_OF_TWO(fraction, n);
+#else
+    const vec half = nearest_integer(n * 0.5F);
+    return fraction * power_of_two(half) * power_of_two(n - half);
+#endif
+}
+
+// The chance that a standard normal variable exceeds x, for 0 <= x <= 10, to within 1e-7.
+INLINE vec normal_tail(vec x) {
+    static const float log2_fit[] = {-2.33446539e-6F,  3.37317902e-5F, -0.000161264315F,
+                                     -0.000191776213F, 0.00712696041F, -0.0525336779F,
+                                     -0.459198261F,    -1.15110604F,   -1};
+    return exp2_in_range(polynomial(x, log2_fit, BZ_COUNT(log2_fit)));
+}
+
+INLINE vec gelu(vec x) {
+    const vec size = at_most(magnitude(x), splat(10));
+    return multiply_add(-size, normal_tail(size), at_least(x, splat(0)));
+}
+
+// Near zero, these two take Taylor's series, which keeps the relative error small.
+INLINE vec error_function(vec x) {
+    static const float series[] = {-0.000854832702F, 0.00522397763F, -0.0268661706F,
+                                   0.112837917F,     -0.376126389F,  1.12837917F};
+    const vec size = magnitude(x), tail = normal_tail(at_most(size * 1.41421356F, splat(10)));
+    return choose(size < 0.5F, x * polynomial(x * x, series, BZ_COUNT(series)),
+                  with_sign_of(multiply_add(tail, splat(-2), splat(1)), x));
+}
+
+INLINE vec hyperbolic_tangent(vec x) {
+    static const float series[] = {62.F / 2835, -17.F / 315, 2.F / 15, -1.F / 3, 1};
+    const vec size = magnitude(x);
+    return choose(size < 0.3F, x * polynomial(x * x, series, BZ_COUNT(series)),
+                  with_sign_of(1 - 2 / (exponential(size + size) + 1), x));
+}
+
+INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(at_least(-x, splat(-40)))); }
+
+INLINE vec gelu_tanh(vec x) {
+    return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+// Runs `function`, which is inlined, over a matrix.
+INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_floats a,
+                  bz_cpu_floats b, int64_t rows, int64_t columns) {
+    const int64_t a_step = a.is_uniform ? 0 : LANES, b_step = b.is_uniform ? 0 : LANES;
+    for (int64_t row = 0; row < rows; row++) {
+        const float *x = a.data + row * a.stride, *y = b.data + row * b.stride;
+        float *z = to + row * stride;
+        int64_t left = columns;
+        for (; left >= LANES; left -= LANES, x += a_step, y += b_step, z += LANES)
+            store(z, function(load(x), load(y)));
+        if (left) store_first(z, function(load_first(x, left), load_first(y, left)), left);
+    }
+}
+
+#define VECTOR_FUNCTIONS(F)                                                                        \
+    F(ADD, a + b)                                                                                  \
+    F(SUB, a - b)                                                                                  \
+    F(MUL, a *b)                                                                                   \
+    F(DIV, a / b)                                                                                  \
+    F(MIN, minimum(a, b))                                                                          \
+    F(MAX, maximum(a, b))                                                                          \
+    F(NEG, -a)                                                                                     \
+    F(ABS, magnitude(a))                                                                           \
+    F(RELU, at_least(a, splat(0)))                                                                 \
+    F(SQRT, square_root(a))                                                                        \
+    F(EXP, exponential(a))                                                                         \
+    F(ERF, error_function(a))                                                                      \
+    F(TANH, hyperbolic_tangent(a))                                                                 \
+    F(SIGMOID, sigmoid(a))                                                                         \
+    F(GELU, gelu(a))                                                                               \
+    F(GELU_TANH, gelu_tanh(a))                                                                     \
+    F(TO_FLOAT, a)
+
+#define DEFINE_FUNCTION(id, formula)                                                               \
+    INLINE vec vector_##id(vec a, vec b __attribute__((unused))) { return formula; }               \
+    static void matrix_##id(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_floats b,           \
+                            int64_t rows, int64_t columns) {                                       \
+        apply(vector_##id, to, stride, a, b, rows, columns);                                       \
+    }
+VECTOR_FUNCTIONS(DEFINE_FUNCTION)

@@ -1,0 +1,70 @@
+// Ops on images that treat each channel alone, with channels across the vector.
+#pragma once
+
+#include "runtime/cpu/isa/vector.h"
+
+#define EACH_PIXEL UNROLLED(int p = 0; p < pixels; p++)
+
+// One vector of channels of a few pixels side by side.
+INLINE void depthwise_pixels(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
+                             const int pixels) {
+    const int64_t channels = row->channels, pixel_step = row->stride * channels;
+    const float *weights = row->weights + channel;
+    vec sums[8];
+    EACH_PIXEL sums[p] = load(row->bias + channel);
+    for (int i = 0; i < row->height; i++) {
+        for (int j = 0; j < row->width; j++, weights += channels) {
+            const float *x = row->x + i * row->row_step + first * pixel_step +
+                             (int64_t)j * row->dilation * channels + channel;
+            const vec weight = load(weights);
+            EACH_PIXEL sums[p] = multiply_add(load(x + p * pixel_step), weight, sums[p]);
+        }
+    }
+    float *const y = row->y + first * channels + channel;
+    EACH_PIXEL store(y + p * channels, sums[p]);
+}
+
+static void depthwise(const bz_cpu_depthwise_row *row) {
+    for (int64_t channel = 0; channel < row->channels; channel += LANES) {
+        int64_t first = 0;
+        for (; first + 7 <= row->pixels; first += 7) depthwise_pixels(row, first, channel, 7);
+        for (; first + 2 <= row->pixels; first += 2) depthwise_pixels(row, first, channel, 2);
+        if (first < row->pixels) depthwise_pixels(row, first, channel, 1);
+    }
+}
+
+INLINE void blend_taps(float *to, const float *from, int64_t stride, const int32_t *indices,
+                       const float *weights, const int64_t taps, int64_t pixels, int64_t channels) {
+    for (int64_t p = 0; p < pixels; p++, to += channels, indices += taps, weights += taps) {
+        for (int64_t c = 0; c < channels; c += LANES) {
+            vec sum = splat(0);
+            for (int64_t t = 0; t < taps; t++)
+                sum = multiply_add(load_up_to(from + indices[t] * stride + c, channels - c),
+                                   splat(weights[t]), sum);
+            store_up_to(to + c, sum, channels - c);
+        }
+    }
+}
+
+static void blend(float *to, const float *from, int64_t stride, const int32_t *indices,
+                  const float *weights, int64_t taps, int64_t pixels, int64_t channels) {
+    if (taps == 2) blend_taps(to, from, stride, indices, weights, 2, pixels, channels);
+    else blend_taps(to, from, stride, indices, weights, taps, pixels, channels);
+}
+
+static void pool(float *to, const float *from, const int64_t counts[2], const int64_t steps[2],
+                 int64_t channels, bool is_max, float divisor) {
+    for (int64_t c = 0; c < channels; c += LANES) {
+        const vec nothing = splat(is_max ? -INFINITY : 0);
+        vec all = nothing;
+        for (int64_t i = 0; i < counts[0]; i++) {
+            vec row = nothing;
+            for (int64_t j = 0; j < counts[1]; j++) {
+                const vec x = load_up_to(from + i * steps[0] + j * steps[1] + c, channels - c);
+                row = is_max ? maximum(row, x) : row + x;
+            }
+            all = is_max ? maximum(all, row) : all + row;
+        }
+        store_up_to(to + c, is_max ? all : all / divisor, channels - c);
+    }
+}

@@ -1,0 +1,81 @@
+// Norms and softmaxes.
+#pragma once
+
+#include "runtime/cpu/isa/functions.h"
+
+// The sum of x - centre, or of its square. Stretches are added in double, so that a long row is as
+// accurate as a short one.
+INLINE double sum_about(const float *x, int64_t count, float centre, const bool squared) {
+    enum { CHAINS = 4, STRETCH = 64 * CHAINS * LANES };
+    double total = 0;
+    for (int64_t i = 0; i < count;) {
+        const int64_t end = bz_min(count, i + STRETCH);
+        vec sums[CHAINS] = {0};
+        for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
+            UNROLLED(int chain = 0; chain < CHAINS; chain++) {
+                const vec d = load(x + i + chain * LANES) - centre;
+                sums[chain] = squared ? multiply_add(d, d, sums[chain]) : sums[chain] + d;
+            }
+        }
+        for (; i < end; i += LANES) {
+            const vec d =
+                choose(first_lanes(end - i), load_up_to(x + i, end - i) - centre, splat(0));
+            sums[0] = squared ? multiply_add(d, d, sums[0]) : sums[0] + d;
+        }
+        total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    return total;
+}
+
+static void norm(float *to, const float *from, int64_t count, bool centred, float epsilon) {
+    const float mean = centred ? (float)(sum_about(from, count, 0, false) / (double)count) : 0;
+    const float variance = (float)(sum_about(from, count, mean, true) / (double)count);
+    const float scale = 1 / sqrtf(variance + epsilon);
+    for (int64_t i = 0; i < count; i += LANES)
+        store_up_to(to + i, (load_up_to(from + i, count - i) - mean) * scale, count - i);
+}
+
+static void softmax(float *to, const float *from, int64_t count) {
+    vec highs = splat(-INFINITY);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) highs = at_least(highs, load(from + i));
+    float highest = -INFINITY; // a NaN may be lost here, but spreads through the sum
+    for (int lane = 0; lane < LANES; lane++)
+        highest = highs[lane] > highest ? highs[lane] : highest;
+    for (; i < count; i++) highest = from[i] > highest ? from[i] : highest;
+
+    for (i = 0; i < count; i += LANES)
+        store_up_to(to + i, exp2_weight((load_up_to(from + i, count - i) - highest) * LOG2_E),
+                    count - i);
+    const float scale = (float)(1 / sum_about(to, count, 0, false));
+    for (i = 0; i < count; i += LANES)
+        store_up_to(to + i, load_up_to(to + i, count - i) * scale, count - i);
+}
+
+static void weigh_scores(float *scores, int64_t keys, int64_t width, float *highest, float *total,
+                         float *sums, int64_t sum_rows) {
+    enum { CHAINS = 4 };
+    for (int64_t j = 0; j < width; j += LANES) {
+        const vec old = load(highest + j);
+        vec highs[CHAINS] = {old, old, old, old};
+        int64_t key = 0;
+        for (; key + CHAINS <= keys; key += CHAINS)
+            UNROLLED(int chain = 0; chain < CHAINS; chain++) {
+                highs[chain] = at_least(highs[chain], load(scores + (key + chain) * width + j));
+            }
+        for (; key < keys; key++) highs[0] = at_least(highs[0], load(scores + key * width + j));
+        const vec high = at_least(at_least(highs[0], highs[1]), at_least(highs[2], highs[3]));
+        store(highest + j, high);
+
+        vec sum = splat(0);
+        for (key = 0; key < keys; key++) {
+            const vec weight = exp2_weight((load(scores + key * width + j) - high) * LOG2_E);
+            store(scores + key * width + j, weight);
+            sum += weight;
+        }
+        const vec shrink = exp2_weight((old - high) * LOG2_E);
+        store(total + j, multiply_add(load(total + j), shrink, sum));
+        for (int64_t row = 0; row < sum_rows; row++)
+            store(sums + row * width + j, load(sums + row * width + j) * shrink);
+    }
+}

@@ -1,0 +1,26 @@
+// x86-64-v4: thirty-two registers of sixteen floats.
+#define LANES 16
+#define TILE_VECTORS 4
+#define KERNELS avx512
+#include "runtime/cpu/isa/vector.h"
+
+#include <immintrin.h>
+
+INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec at_least(vec x, vec bound) { return _mm512_max_ps(bound, x); }
+INLINE vec at_most(vec x, vec bound) { return _mm512_min_ps(bound, x); }
+INLINE vec square_root(vec x) { return _mm512_sqrt_ps(x); }
+INLINE vec load_first(const float *from, int64_t count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+INLINE void store_first(float *to, vec x, int64_t count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+}
+INLINE vec from_f16(vec_halves x) { return _mm512_cvtph_ps((__m256i)x); }
+INLINE vec_halves to_f16(vec x) {
+    return (vec_halves)_mm512_maskz_cvtps_ph(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#define TIMES_POWER_OF_TWO _mm512_scalef_ps
+
+#include "runtime/cpu/isa/table.h"

@@ -1,0 +1,74 @@
+// The inner loops. They are written once, in isa/*.h, and compiled for each instruction set.
+// Strides and offsets count floats. A result never depends on where in a call its element falls,
+// which is what makes any division of work between threads give the same bits.
+#pragma once
+
+#include "base/expr.h"
+
+#define BZ_TILE_ROWS 6
+#define BZ_MAX_TILE_VECTORS 4
+#define BZ_MAX_LANES 16
+
+// One tile of a product: c = start + a b + addend, of a few rows and a few whole vectors.
+typedef struct {
+    // Row i of `a` is `segments` runs of `depth` numbers: a[i][offsets[segment] + k * a_step].
+    const float *const *a;
+    const int64_t *offsets;
+    int64_t segments, depth, a_step;
+    const float *b;              // dense: one row of the tile's width for each k
+    const float *start, *addend; // either may be NULL
+    float *c;
+    int64_t start_stride, addend_stride, c_stride;
+    bool rectify;
+    uintptr_t
+        prefetch; // memory that is needed soon; it is fetched `prefetch_step` bytes for each k
+    int64_t prefetch_step;
+} bz_cpu_tile;
+
+// A matrix of floats. When `is_uniform`, `data` is one vector that stands for every element.
+typedef struct {
+    const float *data;
+    int64_t stride;
+    bool is_uniform;
+} bz_cpu_floats;
+
+typedef void bz_cpu_function(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_floats b,
+                             int64_t rows, int64_t columns);
+
+// One output row of a depthwise convolution. Pixels have `channels` floats, in whole vectors.
+typedef struct {
+    const float *x, *weights, *bias; // the first window's corner; [height][width][channels]
+    float *y;
+    int64_t pixels, channels, row_step; // `row_step` floats lie between the window's rows
+    int height, width, stride, dilation;
+} bz_cpu_depthwise_row;
+
+typedef struct {
+    const char *name;
+    int lanes, tile_vectors; // floats in a vector; vectors across a full tile
+
+    void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
+    void (*depthwise)(const bz_cpu_depthwise_row *row);
+
+    bz_cpu_function *copy;
+    bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form
+    void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits
+    void (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
+
+    void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
+    void (*softmax)(float *to, const float *from, int64_t count);
+    // A step of a running softmax down each column of scores[keys][width]. The scores
+    // become weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to
+    // match. `width` is in whole vectors.
+    void (*weigh_scores)(float *scores, int64_t keys, int64_t width, float *highest, float *total,
+                         float *sums, int64_t sum_rows);
+
+    // to[p][c] = the sum over t of weights[p][t] * from[indices[p][t] * stride + c].
+    void (*blend)(float *to, const float *from, int64_t stride, const int32_t *indices,
+                  const float *weights, int64_t taps, int64_t pixels, int64_t channels);
+    // The maximum of a grid of pixels, or their sum over `divisor`.
+    void (*pool)(float *to, const float *from, const int64_t counts[2], const int64_t steps[2],
+                 int64_t channels, bool is_max, float divisor);
+} bz_cpu_kernels;
+
+extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx512, bz_cpu_neon;

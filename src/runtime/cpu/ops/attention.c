@@ -1,0 +1,174 @@
+// Attention with a running softmax, so that only a small block of scores exists at once.
+//
+// It is computed transposed, with queries across the vectors: scores = k q^T and sums = v^T scores.
+// Then k and v need no packing, and the softmax never adds across a vector.
+#include "runtime/cpu/ops/product.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#define KEY_BLOCK 48
+
+typedef struct {
+    int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks;
+    // Places in a thread's scratch. It keeps a dense copy of one head's k and v.
+    int64_t k_at, v_at, q_at, scores_at, sums_at, highest_at, total_at;
+} attention;
+
+static bool check(const bz_cpu_step *step) {
+    if (step->main_count == 3) return bz_cpu_shapes_match(step, "BHQD BHKD BHKE -> BQHE");
+    return step->main_count == 4 && bz_cpu_shapes_match(step, "BHQD BHKD BHKE BHQK -> BQHE");
+}
+
+static bool prepare(bz_cpu_step *step, bz_arena *arena) {
+    (void)arena;
+    attention *self = step->details;
+    const int64_t *q = step->in[0].shape.dims, *v = step->in[2].shape.dims;
+    const int64_t block = step->kernels->lanes * step->kernels->tile_vectors;
+    *self = (attention){q[1], q[2], v[2], q[3], v[3], block, bz_ceil_div(q[2], block)};
+    step->width = self->heads * self->value_depth;
+    int64_t *floats = &step->thread_floats;
+    self->k_at = bz_cpu_reserve(floats, self->keys * self->depth);
+    self->v_at = bz_cpu_reserve(floats, self->keys * self->value_depth);
+    self->q_at = bz_cpu_reserve(floats, self->depth * block);
+    self->scores_at = bz_cpu_reserve(floats, KEY_BLOCK * block);
+    self->sums_at = bz_cpu_reserve(floats, self->value_depth * block);
+    self->highest_at = bz_cpu_reserve(floats, block);
+    self->total_at = bz_cpu_reserve(floats, block);
+    return true;
+}
+
+static void scale(const bz_cpu_kernels *kernels, float *x, int64_t count, double number) {
+    float lanes[BZ_MAX_LANES];
+    for (int i = 0; i < BZ_MAX_LANES; i++) lanes[i] = (float)number;
+    kernels->functions[BZ_MUL](x, 0, (bz_cpu_floats){x}, (bz_cpu_floats){lanes, 0, true}, 1, count);
+}
+
+// Reads a block transposed, into rows of `width` floats.
+static void read_transposed(const bz_cpu_call *call, int operand, bz_cpu_block block, float *to,
+                            int64_t width) {
+    if (block.rows < width) memset(to, 0, (size_t)(block.columns * width) * sizeof(float));
+    bz_cpu_read(call, &call->step->in[operand], block, (bz_cpu_matrix){BRAZEN_F32, to, 1, width});
+}
+
+// c = a b, or c += a b, where row i of `a` starts at a[i * a_stride] and `c` is dense.
+static void multiply(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const float *a,
+                     int64_t a_stride, int64_t rows, int64_t vectors, bool accumulates) {
+    static const int64_t no_offset = 0;
+    const bz_cpu_tiling tiling = bz_cpu_tile_rows(rows);
+    const float *starts[BZ_TILE_ROWS];
+    tile.a = starts;
+    tile.offsets = &no_offset;
+    tile.segments = 1;
+    tile.start_stride = tile.c_stride = vectors * kernels->lanes;
+    for (int64_t index = 0; index < tiling.count; index++) {
+        const int64_t height = tiling.height + (index < tiling.taller);
+        for (int64_t i = 0; i < height; i++, a += a_stride) starts[i] = a;
+        tile.start = accumulates ? tile.c : NULL;
+        kernels->multiply(&tile, height, vectors);
+        tile.c += height * tile.c_stride;
+        tile.prefetch += (uintptr_t)(tile.prefetch_step * tile.depth);
+    }
+}
+
+// Adds a block of keys to the sums of `queries`, whose rows count through all heads.
+static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries, int64_t key,
+                   int64_t vectors) {
+    const attention *self = call->step->details;
+    const bz_cpu_kernels *kernels = call->step->kernels;
+    const int64_t keys = bz_min(KEY_BLOCK, self->keys - key), width = vectors * kernels->lanes;
+    const float *const k = scratch + self->k_at + key * self->depth;
+    const float *const v = scratch + self->v_at + key * self->value_depth;
+    float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
+    const bool has_bias = call->step->main_count == 4;
+    if (has_bias)
+        read_transposed(call, 3, (bz_cpu_block){queries.row, queries.rows, key, keys}, scores,
+                        width);
+    multiply(kernels,
+             (bz_cpu_tile){.depth = self->depth,
+                           .a_step = 1,
+                           .b = scratch + self->q_at,
+                           .c = scores,
+                           .prefetch = (uintptr_t)v,
+                           .prefetch_step = 24},
+             k, self->depth, keys, vectors, has_bias);
+    kernels->weigh_scores(scores, keys, width, scratch + self->highest_at, scratch + self->total_at,
+                          sums, self->value_depth);
+    multiply(kernels,
+             (bz_cpu_tile){.depth = keys,
+                           .a_step = self->value_depth,
+                           .b = scores,
+                           .c = sums,
+                           .prefetch = (uintptr_t)(k + keys * self->depth),
+                           .prefetch_step = 24},
+             v, 1, self->value_depth, vectors, true);
+}
+
+static void finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                   int64_t width) {
+    const attention *self = call->step->details;
+    const bz_cpu_kernels *kernels = call->step->kernels;
+    float *const sums = thread->scratch + self->sums_at, *const total =
+                                                             thread->scratch + self->total_at;
+    for (int64_t i = 0; i < width; i++) total[i] = total[i] == 0 ? 0 : 1 / total[i];
+    kernels->functions[BZ_MUL](sums, width, (bz_cpu_floats){sums, width}, (bz_cpu_floats){total},
+                               block.columns, width);
+    const int64_t slice = BZ_CPU_TILE_FLOATS / self->query_block;
+    for (int64_t j = 0; j < block.columns; j += slice) {
+        const bz_cpu_block part = {block.row, block.rows, block.column + j,
+                                   bz_min(slice, block.columns - j)};
+        const bz_cpu_matrix result = bz_cpu_tile_for(thread, BRAZEN_F32, part);
+        bz_cpu_copy(kernels, result, (bz_cpu_matrix){BRAZEN_F32, sums + j * width, 1, width},
+                    part.rows, part.columns);
+        bz_cpu_finish(call, thread, part, result);
+    }
+}
+
+static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                     int64_t index) {
+    const attention *self = job;
+    const bz_cpu_step *step = call->step;
+    float *const scratch = thread->scratch;
+    const int64_t head = index / self->query_blocks; // counts through the batch
+    const int64_t first = index % self->query_blocks * self->query_block;
+    const bz_cpu_block queries = {head * self->queries + first,
+                                  bz_min(self->query_block, self->queries - first), 0, self->depth};
+    const int64_t vectors = bz_ceil_div(queries.rows, step->kernels->lanes);
+    const int64_t width = vectors * step->kernels->lanes;
+    if (thread->holds != head) {
+        bz_cpu_read(call, &step->in[1],
+                    (bz_cpu_block){head * self->keys, self->keys, 0, self->depth},
+                    bz_cpu_float_rows(scratch + self->k_at, self->depth));
+        bz_cpu_read(call, &step->in[2],
+                    (bz_cpu_block){head * self->keys, self->keys, 0, self->value_depth},
+                    bz_cpu_float_rows(scratch + self->v_at, self->value_depth));
+        thread->holds = head;
+    }
+    read_transposed(call, 0, queries, scratch + self->q_at, width);
+    scale(step->kernels, scratch + self->q_at, self->depth * width, step->params.scale);
+    memset(scratch + self->sums_at, 0, (size_t)(self->value_depth * width) * sizeof(float));
+    for (int64_t i = 0; i < width; i++) {
+        scratch[self->highest_at + i] = -FLT_MAX;
+        scratch[self->total_at + i] = 0;
+    }
+    for (int64_t key = 0; key < self->keys; key += KEY_BLOCK)
+        attend(call, scratch, queries, key, vectors);
+    finish(call, thread,
+           (bz_cpu_block){head / self->heads * self->queries + first, queries.rows,
+                          head % self->heads * self->value_depth, self->value_depth},
+           width);
+}
+
+static void run(const bz_cpu_call *call) {
+    const attention *self = call->step->details;
+    bz_cpu_parallel(call, call->step->shape.dims[0] * self->heads * self->query_blocks, run_task,
+                    self);
+}
+
+const bz_cpu_op bz_cpu_attention = {.name = "Attention",
+                                    .operands = BZ_CPU_ANY,
+                                    .details_size = sizeof(attention),
+                                    .check = check,
+                                    .prepare = prepare,
+                                    .run = run};

@@ -1,0 +1,89 @@
+// Any convolution, as a product whose rows are windows read where they lie in the image. An image
+// that needs padding, rectifying or converting is first copied once.
+#include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/window.h"
+
+typedef struct {
+    bz_cpu_product product;
+    bool copies;
+    int64_t copy_at, copy_rows, copy_columns;
+} conv;
+
+static void lay_out_input(bz_cpu_step *step, conv *self, int64_t strides[3]) {
+    const bz_window *window = &step->params.window;
+    const int64_t *x = step->in[0].shape.dims;
+    self->copy_rows = bz_cpu_window_span(window, 0, step->shape.dims[1]);
+    self->copy_columns = bz_cpu_window_span(window, 1, step->shape.dims[2]);
+    self->copies = step->params.rectify_input || window->pad_before[0] || window->pad_before[1] ||
+                   self->copy_rows > x[1] || self->copy_columns > x[2];
+    if (self->copies) {
+        strides[2] = x[3];
+        strides[1] = self->copy_columns * strides[2];
+        strides[0] = self->copy_rows * strides[1];
+        self->copy_at = bz_cpu_reserve(&step->shared_floats, x[0] * strides[0]);
+    } else {
+        bz_cpu_want_array(step, 0, BRAZEN_F32);
+        for (int axis = 0; axis < 3; axis++) strides[axis] = step->in[0].strides[axis];
+    }
+}
+
+static bool prepare(bz_cpu_step *step, bz_arena *arena) {
+    conv *self = step->details;
+    const bz_window *window = &step->params.window;
+    const int64_t *out = step->shape.dims, channels = step->in[1].shape.dims[3];
+    int64_t strides[3], steps[3];
+    lay_out_input(step, self, strides);
+
+    // A whole row of the window is one run when its pixels touch.
+    const int64_t tap_step = window->size[1] > 1 ? window->dilation[1] * strides[2] : 0;
+    const int64_t runs = tap_step == channels ? 1 : window->size[1];
+    int64_t *offsets = BZ_NEW(arena, int64_t, window->size[0] * runs);
+    if (!offsets) return false;
+    for (int64_t i = 0; i < window->size[0]; i++)
+        for (int64_t j = 0; j < runs; j++)
+            offsets[i * runs + j] = i * window->dilation[0] * strides[1] + j * tap_step;
+
+    for (int axis = 0; axis < 3; axis++)
+        steps[axis] = out[axis] == 1 ? 0 : strides[axis] * (axis ? window->stride[axis - 1] : 1);
+    self->product = (bz_cpu_product){.groups = step->params.groups,
+                                     .rows = out[0] * out[1] * out[2],
+                                     .columns = out[3] / step->params.groups,
+                                     .a_rows = bz_layout_strided(3, out, steps, 0),
+                                     .a_group_stride = channels,
+                                     .segments = channels ? window->size[0] * runs : 1,
+                                     .depth = window->size[1] / runs * channels,
+                                     .offsets = offsets};
+    bz_cpu_prepare_product(step, &self->product);
+    return true;
+}
+
+static void pack(const bz_cpu_call *call) {
+    bz_cpu_pack_product(call, &((const conv *)call->step->details)->product);
+}
+
+static void copy_row(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                     int64_t index) {
+    (void)thread;
+    const conv *self = job;
+    const int64_t channels = call->step->in[0].width;
+    const bz_cpu_patch patch = {
+        index / self->copy_rows, index % self->copy_rows, 1, 0, self->copy_columns, 0, channels};
+    bz_cpu_read_patch(call, patch, call->shared + self->copy_at + index * patch.columns * channels,
+                      channels);
+}
+
+static void run(const bz_cpu_call *call) {
+    const conv *self = call->step->details;
+    if (self->copies)
+        bz_cpu_parallel(call, call->step->shape.dims[0] * self->copy_rows, copy_row, self);
+    bz_cpu_run_product(call, &self->product,
+                       self->copies ? call->shared + self->copy_at : bz_cpu_array(call, 0));
+}
+
+const bz_cpu_op bz_cpu_conv = {.name = "Conv",
+                               .operands = 3,
+                               .details_size = sizeof(conv),
+                               .check = bz_cpu_check_conv,
+                               .prepare = prepare,
+                               .pack = pack,
+                               .run = run};

@@ -1,0 +1,63 @@
+#include "runtime/cpu/ops/product.h"
+
+typedef struct {
+    bz_cpu_product product;
+    int64_t normalized_at; // in shared memory
+} linear;
+
+static bool check(const bz_cpu_step *step) { return bz_cpu_shapes_match(step, "MK NK N -> MN"); }
+
+static bool prepare(bz_cpu_step *step, bz_arena *arena) {
+    (void)arena;
+    linear *self = step->details;
+    const int64_t rows = step->shape.dims[0], depth = step->in[0].width;
+    if (step->params.normalize_input)
+        self->normalized_at = bz_cpu_reserve(&step->shared_floats, rows * depth);
+    else bz_cpu_want_array(step, 0, BRAZEN_F32);
+    const int64_t stride = step->params.normalize_input ? depth : step->in[0].strides[0];
+    self->product = (bz_cpu_product){.groups = 1,
+                                     .rows = rows,
+                                     .columns = step->width,
+                                     .a_rows = bz_layout_strided(1, &rows, &stride, 0),
+                                     .segments = 1,
+                                     .depth = depth};
+    bz_cpu_prepare_product(step, &self->product);
+    return true;
+}
+
+static void pack(const bz_cpu_call *call) {
+    bz_cpu_pack_product(call, &((const linear *)call->step->details)->product);
+}
+
+#define NORM_ROWS 16
+
+static void normalize_rows(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                           int64_t index) {
+    (void)thread;
+    const linear *self = job;
+    const bz_cpu_step *step = call->step;
+    const int64_t depth = self->product.depth, first = index * NORM_ROWS;
+    const bz_cpu_block block = {first, bz_min(NORM_ROWS, self->product.rows - first), 0, depth};
+    float *const to = call->shared + self->normalized_at + first * depth;
+    const bz_cpu_matrix x = bz_cpu_read_floats(call, &step->in[0], block, to);
+    for (int64_t row = 0; row < block.rows; row++)
+        step->kernels->norm(to + row * depth, bz_cpu_shifted(x, row, 0).data, depth, true,
+                            (float)step->params.epsilon);
+}
+
+static void run(const bz_cpu_call *call) {
+    const linear *self = call->step->details;
+    const bool normalizes = call->step->params.normalize_input;
+    if (normalizes)
+        bz_cpu_parallel(call, bz_ceil_div(self->product.rows, NORM_ROWS), normalize_rows, self);
+    bz_cpu_run_product(call, &self->product,
+                       normalizes ? call->shared + self->normalized_at : bz_cpu_array(call, 0));
+}
+
+const bz_cpu_op bz_cpu_linear = {.name = "Linear",
+                                 .operands = 3,
+                                 .details_size = sizeof(linear),
+                                 .check = check,
+                                 .prepare = prepare,
+                                 .pack = pack,
+                                 .run = run};

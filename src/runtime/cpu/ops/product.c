@@ -1,0 +1,241 @@
+#include "runtime/cpu/ops/product.h"
+
+#include <string.h>
+
+#define MOST_TASK_ROWS 384
+#define BAND_TILES 4 // tiles of rows that go to the epilogue together
+
+static int64_t panel_width(const bz_cpu_kernels *kernels) {
+    return kernels->lanes * kernels->tile_vectors;
+}
+
+// The size of the equal parts, in whole `unit`s, of which none is much over `most`.
+static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
+    const int64_t units = bz_max(1, bz_ceil_div(total, unit));
+    return bz_ceil_div(units, bz_ceil_div(units, bz_max(1, most / unit))) * unit;
+}
+
+// The level 2 cache holds a task's rows, the weights of its pass, and the next pass's weights.
+static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
+    const int64_t panel = panel_width(step->kernels), weights = step->cache_floats / 8;
+    const int64_t depth = bz_max(1, product->segments * product->depth);
+    const int64_t deepest = weights / panel;
+    product->pass_depth = even_part(product->depth, deepest, 1);
+    product->pass_segments = even_part(product->segments, deepest / product->pass_depth, 1);
+    if (product->pass_depth < product->depth) product->pass_segments = 1;
+    product->task_columns = even_part(product->columns, bz_min(weights / depth, 512), panel);
+    const int64_t rows = bz_min(bz_max(step->cache_floats / 3 / depth, 96), MOST_TASK_ROWS);
+    product->task_rows = even_part(product->rows, rows, BZ_TILE_ROWS);
+}
+
+void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
+    static const int64_t no_offset = 0;
+    if (!product->offsets) product->offsets = &no_offset;
+    const int64_t depth = product->segments * product->depth;
+    product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
+    product->group_floats = product->padded_columns * (depth + 1);
+    product->epilogue = bz_cpu_match_short_epilogue(step);
+    choose_blocks(step, product);
+    bz_cpu_set_width(&step->in[1], depth);
+    bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
+    bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
+}
+
+void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count) {
+    const brazen_dtype type = step->in[0].dtype;
+    if (step->main_count < 3 || (type != BRAZEN_F16 && type != BRAZEN_BF16)) return;
+    uint16_t narrow[256];
+    for (int64_t done = 0; done < count; done += BZ_COUNT(narrow)) {
+        const int64_t run = bz_min(BZ_COUNT(narrow), count - done);
+        step->kernels->narrow(type, narrow, weights + done, run);
+        step->kernels->widen(weights + done, type, narrow, run);
+    }
+}
+
+static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                       int64_t index) {
+    const bz_cpu_product *product = job;
+    const bz_cpu_step *step = call->step;
+    const int64_t panel = panel_width(step->kernels), depth = step->in[1].width;
+    const int64_t panels = bz_ceil_div(product->columns, panel);
+    const int64_t group = index / panels, first = index % panels * panel;
+    const int64_t columns = bz_min(panel, product->columns - first);
+    const int64_t width = bz_min(panel, product->padded_columns - first);
+    const int64_t filter = group * product->columns + first;
+    float *const bias = call->packed + group * product->group_floats;
+    float *const weights = bias + product->padded_columns + first * depth;
+
+    memset(bias + first, 0, (size_t)width * sizeof(float));
+    if (step->main_count > 2)
+        bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
+                    bz_cpu_float_rows(bias + first, 0));
+    if (columns < width) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
+    // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
+    const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
+    for (int64_t k = 0; k < depth; k += slice) {
+        const bz_cpu_block block = {filter, columns, k, bz_min(slice, depth - k)};
+        const bz_cpu_matrix to = {BRAZEN_F32, weights + k * width, 1, width};
+        const bz_cpu_matrix tile = bz_cpu_float_rows(thread->tile, slice + BZ_MAX_LANES);
+        const bool converts = step->in[1].dtype != BRAZEN_F32;
+        bz_cpu_read(call, &step->in[1], block, converts ? tile : to);
+        if (converts) bz_cpu_copy(step->kernels, to, tile, block.rows, block.columns);
+        bz_cpu_round_weights(step, to.data, block.columns * width);
+    }
+}
+
+void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
+    const int64_t panels = bz_ceil_div(product->columns, panel_width(call->step->kernels));
+    bz_cpu_parallel(call, product->groups * panels, pack_panel, product);
+}
+
+typedef struct {
+    const bz_cpu_product *product;
+    const float *a;
+    int64_t task_rows, down, across; // the last two count one group's tasks
+} product_job;
+
+// One task: a block of one group's result, summed in passes over parts of the depth.
+typedef struct {
+    const bz_cpu_product *product;
+    const float *a[MOST_TASK_ROWS], *bias;
+    bz_cpu_block result;   // where the block lies in the step's result
+    int64_t column, width; // its first column in the group, and its columns in whole vectors
+    bz_cpu_tiling tiling;
+    bz_cpu_tile tile; // holds what is the same throughout a pass
+    int64_t done;     // the depth of earlier passes
+} product_task;
+
+static void find_rows(const bz_layout *layout, const float *a, int64_t first, int64_t count,
+                      const float **rows) {
+    const int last = layout->digits - 1;
+    const int64_t size = last < 0 ? 1 : layout->sizes[last];
+    const int64_t stride = last < 0 ? 0 : layout->strides[last];
+    for (int64_t i = 0, digit = first % size; i < count; digit = 0) {
+        const float *row = a + bz_layout_at(layout, first + i);
+        for (int64_t step = 0; digit + step < size && i < count; step++)
+            rows[i++] = row + step * stride;
+    }
+}
+
+// Computes tiles [first, end) of the rows, which start at row 0 of `sums` and `addend`. `partial`
+// holds the sums of earlier passes.
+static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int64_t first,
+                          int64_t end, bz_cpu_matrix partial, bz_cpu_matrix sums,
+                          bz_cpu_matrix addend) {
+    const bz_cpu_product *product = task->product;
+    const int64_t panel = panel_width(kernels), depth = product->segments * product->depth;
+    const int64_t top = bz_cpu_tile_start(task->tiling, first);
+    const int lane_bits = __builtin_ctz((unsigned)kernels->lanes);
+    bz_cpu_tile *tile = &task->tile;
+    tile->start_stride = task->done ? partial.row_stride : 0;
+    tile->addend_stride = addend.row_stride;
+    tile->c_stride = sums.row_stride;
+    for (int64_t index = first; index < end; index++) {
+        const int64_t row = bz_cpu_tile_start(task->tiling, index), i = row - top;
+        const int64_t rows = bz_cpu_tile_start(task->tiling, index + 1) - row;
+        tile->a = task->a + row;
+        for (int64_t j = 0; j < task->width; j += panel) {
+            const int64_t width = bz_min(panel, task->width - j);
+            tile->b = task->bias + product->padded_columns + (task->column + j) * depth +
+                      task->done * width;
+            tile->start = task->done ? (float *)partial.data + i * partial.row_stride + j
+                                     : task->bias + task->column + j;
+            tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
+            tile->c = (float *)sums.data + i * sums.row_stride + j;
+            kernels->multiply(tile, rows, width >> lane_bits);
+            tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->depth);
+        }
+    }
+}
+
+// The last pass stores straight to the output if it can, and else runs the epilogue on each band.
+static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task,
+                        int64_t first, int64_t end) {
+    const bz_cpu_short_epilogue *epilogue = &task->product->epilogue;
+    const int64_t top = bz_cpu_tile_start(task->tiling, first);
+    bz_cpu_block band = task->result;
+    band.row += top;
+    band.rows = bz_cpu_tile_start(task->tiling, end) - top;
+    const bz_cpu_matrix partial =
+        bz_cpu_float_rows(thread->scratch + (task->done ? top * task->width : 0), task->width);
+
+    bz_cpu_matrix output = {0}, addend = {0};
+    if (epilogue->holds && band.columns == task->width) {
+        output = bz_cpu_in_place(call, &call->step->out[0], band);
+        if (epilogue->addend) addend = bz_cpu_in_place(call, epilogue->addend, band);
+    }
+    const bool is_direct = output.data && (addend.data || !epilogue->addend);
+    task->tile.rectify = is_direct && epilogue->rectify;
+    multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
+                  is_direct ? addend : (bz_cpu_matrix){0});
+    if (!is_direct) bz_cpu_finish(call, thread, band, partial);
+}
+
+static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task) {
+    const bz_cpu_product *product = task->product;
+    bz_cpu_tile *tile = &task->tile;
+    const int64_t depth = product->segments * product->depth, tiles = task->tiling.count;
+    const int64_t end = task->done + tile->segments * tile->depth;
+
+    // Weights are used in the order in which they lie, so a pass fetches those that follow its own.
+    const float *const panels = task->bias + product->padded_columns;
+    const bool wraps = end == depth && task->column + task->width == product->padded_columns &&
+                       product->groups == 1;
+    tile->prefetch =
+        (uintptr_t)(wraps ? panels : panels + task->column * depth + end * task->width);
+    tile->prefetch_step = bz_min(64, bz_ceil_div(4 * panel_width(call->step->kernels), tiles));
+
+    if (end < depth) {
+        const bz_cpu_matrix sums = bz_cpu_float_rows(thread->scratch, task->width);
+        multiply_band(call->step->kernels, task, 0, tiles, sums, sums, (bz_cpu_matrix){0});
+    } else {
+        for (int64_t first = 0; first < tiles; first += BAND_TILES)
+            finish_band(call, thread, task, first, bz_min(tiles, first + BAND_TILES));
+    }
+    task->done = end;
+}
+
+static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
+                     int64_t index) {
+    const product_job *job = opaque;
+    const bz_cpu_product *product = job->product;
+    const int64_t group = index / job->across / job->down;
+    const int64_t row = index / job->across % job->down * job->task_rows;
+    product_task task;
+    task.product = product;
+    task.bias = call->packed + group * product->group_floats;
+    task.column = index % job->across * product->task_columns;
+    task.width = bz_min(product->task_columns, product->padded_columns - task.column);
+    task.result = (bz_cpu_block){row, bz_min(job->task_rows, product->rows - row), task.column,
+                                 bz_min(task.width, product->columns - task.column)};
+    if (product->groups_stack) task.result.row += group * product->rows;
+    else task.result.column += group * product->columns;
+    task.tiling = bz_cpu_tile_rows(task.result.rows);
+    task.done = 0;
+    find_rows(&product->a_rows, job->a + group * product->a_group_stride, row, task.result.rows,
+              task.a);
+
+    for (int64_t segment = 0; segment < product->segments; segment += product->pass_segments) {
+        for (int64_t k = 0; k == 0 || k < product->depth; k += product->pass_depth) {
+            const int64_t offset = product->offsets[segment] + k;
+            task.tile = (bz_cpu_tile){
+                .offsets = k ? &offset : product->offsets + segment,
+                .segments = bz_min(product->pass_segments, product->segments - segment),
+                .depth = bz_min(product->pass_depth, product->depth - k),
+                .a_step = 1};
+            run_pass(call, thread, &task);
+        }
+    }
+}
+
+void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a) {
+    product_job job = {product, a, .across = bz_ceil_div(product->columns, product->task_columns)};
+    // Shorter tasks, where there would be too few to share evenly.
+    const int64_t wanted = call->thread_count > 1 ? 4 * call->thread_count : 1;
+    const int64_t rows =
+        bz_ceil_div(product->rows, bz_ceil_div(wanted, product->groups * job.across));
+    job.task_rows =
+        even_part(product->rows, bz_min(product->task_rows, bz_max(rows, 30)), BZ_TILE_ROWS);
+    job.down = bz_ceil_div(product->rows, job.task_rows);
+    bz_cpu_parallel(call, product->groups * job.down * job.across, run_task, &job);
+}

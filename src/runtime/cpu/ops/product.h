@@ -1,0 +1,43 @@
+// The loops around the micro-kernel, for Linear, MatMul and Conv: a product whose left side is read
+// where it lies and whose right side is packed.
+//
+// Each group's packed weights are its bias and then panels. A panel is as wide as a full tile (the
+// last has just enough whole vectors) and holds one row for each step in depth.
+#pragma once
+
+#include "runtime/cpu/step.h"
+
+typedef struct {
+    int64_t groups, rows, columns; // the last two are of one group
+    bool groups_stack;             // they follow one another down the result, not across it
+    // The left side's row r of group g is `segments` runs of `depth` floats, which start at
+    // a_rows(r) + g * a_group_stride + offsets[segment].
+    bz_layout a_rows;
+    int64_t a_group_stride, segments, depth;
+    const int64_t *offsets;
+
+    // Set by bz_cpu_prepare_product.
+    int64_t padded_columns, group_floats;
+    int64_t task_rows, task_columns, pass_segments, pass_depth;
+    bz_cpu_short_epilogue epilogue;
+} bz_cpu_product;
+
+// Operand 1 is the weights, with one row for each column of the result, and operand 2 any bias.
+void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product);
+void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product);
+void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a);
+
+// Rounds weights to the type of the first operand, if that has 16 bits and the op has a bias.
+void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count);
+
+// Cuts `rows` into tiles whose heights differ by at most one, since a very short tile is slow.
+typedef struct {
+    int64_t count, height, taller; // the first `taller` have one row more
+} bz_cpu_tiling;
+static inline bz_cpu_tiling bz_cpu_tile_rows(int64_t rows) {
+    const uint32_t count = (uint32_t)bz_ceil_div(rows, BZ_TILE_ROWS);
+    return (bz_cpu_tiling){count, (uint32_t)rows / count, (uint32_t)rows % count};
+}
+static inline int64_t bz_cpu_tile_start(bz_cpu_tiling tiling, int64_t tile) {
+    return tile * tiling.height + bz_min(tile, tiling.taller);
+}

@@ -1,0 +1,182 @@
+// A step of a CPU plan as it is loaded, and what the ops in ops/ are written with.
+//
+// Every tensor is handled as a matrix, of its elements in row-major order cut into rows of some
+// width. An op computes blocks of its result as floats (or int64_t) and hands each, while it is in
+// cache, to bz_cpu_finish, which runs the epilogue and stores the outputs.
+#pragma once
+
+#include "base/number.h"
+#include "base/op_params.h"
+#include "runtime/cpu/kernels.h"
+#include "runtime/plan.h"
+
+#include <stdatomic.h>
+
+#define BZ_CPU_PLAN_VERSION 1
+
+typedef struct {
+    int buffer;
+    const void *constant; // the buffer's data, if it is a blob
+    brazen_dtype dtype;
+    brazen_shape shape;
+    bz_layout layout;
+
+    int64_t width;
+    bool splits; // then an element lies at rows(row) + within(column)
+    bz_layout rows, within;
+
+    // Set by bz_cpu_want_array.
+    int64_t strides[BRAZEN_MAX_RANK];
+    brazen_dtype staged_as; // 0 when it is used where it lies
+    int64_t staged_at;
+} bz_cpu_view;
+
+typedef struct bz_cpu_op bz_cpu_op;
+
+typedef struct {
+    const bz_cpu_op *op;
+    bz_op_params params;
+    brazen_shape shape;
+    bz_cpu_view *in, *out;
+    int in_count, main_count, out_count;
+    bz_expr epilogue;
+
+    const bz_cpu_kernels *kernels;
+    int64_t cache_floats;
+    int64_t width; // of the result; its last axis unless `prepare` says otherwise
+    // The memory that the step needs, in floats: for good, during a run, and for each thread.
+    int64_t packed_floats, shared_floats, thread_floats;
+    float *packed; // NULL when the weights are not constants, and so are packed in every run
+    void *details; // the op's own
+} bz_cpu_step;
+
+typedef struct {
+    _Alignas(64) atomic_int_fast64_t next_task;
+    int64_t end_task;
+    float *scratch; // the step's `thread_floats`
+    float *tile;    // BZ_CPU_TILE_FLOATS
+    float *terms;   // BZ_CPU_TERM_FLOATS, for the epilogue
+    int64_t holds;  // what a task left in `scratch` for the next; -1 before the first
+} bz_cpu_thread;
+
+#define BZ_CPU_BLOCK 8192 // the most elements in a block of bz_cpu_each_block
+#define BZ_CPU_TILE_FLOATS (2 * BZ_CPU_BLOCK)
+#define BZ_CPU_CHUNK 1024 // the most elements that an epilogue takes at once
+#define BZ_CPU_TERM_FLOATS ((BZ_MAX_TERMS + 1) * 2 * BZ_CPU_CHUNK)
+
+// One run of one step.
+typedef struct {
+    const bz_cpu_step *step;
+    void *const *buffers;
+    float *packed, *shared;
+    bz_cpu_thread *threads;
+    int thread_count;
+} bz_cpu_call;
+
+struct bz_cpu_op {
+    const char *name;
+    int operands; // the main ones; BZ_CPU_ANY where `check` decides
+    size_t details_size;
+    // Whether the shapes and parameters agree, so that nothing is read out of bounds.
+    bool (*check)(const bz_cpu_step *step);
+    // For a faster way to run the op of this name in the next row: whether it suits the step.
+    bool (*suits)(const bz_cpu_step *step);
+    bool (*prepare)(bz_cpu_step *step, bz_arena *arena); // false when memory runs out
+    void (*pack)(const bz_cpu_call *call); // fills `packed` from all operands but the first
+    void (*run)(const bz_cpu_call *call);
+};
+#define BZ_CPU_ANY (-1)
+
+// Fills in and validates all of the step down to `epilogue`. Its `kernels` must be set.
+brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_arena *arena,
+                                bz_cpu_step *step, brazen_error *err);
+// Whether the first operands and the result have the shapes that `pattern` gives with one letter
+// for each size, as in "MK NK N -> MN".
+bool bz_cpu_shapes_match(const bz_cpu_step *step, const char *pattern);
+
+// Adds room to one of a step's sizes, and gives its offset, which is on a cache line.
+static inline int64_t bz_cpu_reserve(int64_t *floats, int64_t more) {
+    const int64_t offset = *floats;
+    *floats += bz_round_up(more, BZ_MAX_LANES);
+    return offset;
+}
+
+// ---- Threads ----
+
+typedef struct {
+    int64_t row, rows, column, columns;
+} bz_cpu_block;
+
+typedef void bz_cpu_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                         int64_t index);
+typedef void bz_cpu_block_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                               bz_cpu_block block);
+
+// Each thread takes a range of the tasks in order, and then helps the others.
+void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job);
+// Covers a matrix with blocks of at most `widest` columns and BZ_CPU_BLOCK elements.
+void bz_cpu_each_block(const bz_cpu_call *call, int64_t rows, int64_t columns, int64_t widest,
+                       bz_cpu_block_task *task, const void *job);
+
+// ---- Reading and writing views ----
+
+// A matrix in memory. The strides count elements.
+typedef struct {
+    brazen_dtype dtype;
+    void *data;
+    int64_t row_stride, column_stride;
+} bz_cpu_matrix;
+
+static inline bz_cpu_matrix bz_cpu_float_rows(const float *data, int64_t stride) {
+    return (bz_cpu_matrix){BRAZEN_F32, (float *)data, stride, 1};
+}
+// What the numbers of a type are computed as.
+static inline brazen_dtype bz_cpu_kind(brazen_dtype dtype) {
+    return bz_is_float(dtype) ? BRAZEN_F32 : BRAZEN_I64;
+}
+static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, int64_t columns) {
+    const int64_t size = matrix.dtype == BRAZEN_F32 ? 4 : (int64_t)brazen_dtype_size(matrix.dtype);
+    matrix.data =
+        (char *)matrix.data + (rows * matrix.row_stride + columns * matrix.column_stride) * size;
+    return matrix;
+}
+
+void bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
+                 int64_t columns);
+void bz_cpu_set_width(bz_cpu_view *view, int64_t width); // at first it is the last axis
+void bz_cpu_read(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
+                 bz_cpu_matrix to);
+void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
+                  bz_cpu_matrix from);
+// The block where it lies, if that is as aligned rows of floats; else `data` is NULL.
+bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block);
+// The block where it lies if that will do, and else a dense copy in `room`.
+bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,
+                                 bz_cpu_block block, float *room);
+
+// Asks for a main operand as an array of `kind` (F32 or I64) with `strides`, of which the last
+// is 1. Unless it already is one, it is copied to shared memory before each run.
+void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind);
+void bz_cpu_stage_arrays(const bz_cpu_call *call);
+const void *bz_cpu_array(const bz_cpu_call *call, int operand);
+
+// ---- Epilogues ----
+
+// The thread's tile, as dense rows for a block of the numbers that `dtype` is computed as.
+static inline bz_cpu_matrix bz_cpu_tile_for(const bz_cpu_thread *thread, brazen_dtype dtype,
+                                            bz_cpu_block block) {
+    return (bz_cpu_matrix){bz_cpu_kind(dtype), thread->tile, block.columns, 1};
+}
+// Runs `task` on blocks that cover the result.
+void bz_cpu_each_result_block(const bz_cpu_call *call, bz_cpu_block_task *task);
+
+// `result` holds the block in rows of F32 or I64. A Map passes a zeroed one.
+void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                   bz_cpu_matrix result);
+
+// An epilogue that a kernel can do in registers: one output, of relu(result + operand) or less.
+typedef struct {
+    bool holds, rectify;
+    const bz_cpu_view *addend; // or NULL
+} bz_cpu_short_epilogue;
+bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step);
