@@ -150,21 +150,31 @@ static bool fits(brazen_shape shape, brazen_shape declared) {
     return declared.rank < 0 || shape.rank == declared.rank;
 }
 
-static brazen_status default_shape(chooser *c, const brazen_value *input, brazen_shape *shape) {
-    *shape = input->tensor.shape;
-    if (!is_dynamic(*shape)) return BRAZEN_OK;
+static bool annotated_shape(const chooser *c, const char *key, const brazen_value *input,
+                            brazen_shape *shape) {
     const json_t *sizes =
-        json_object_get(json_object_get(c->source->annotations, "default_shapes"), input->name);
-    if (!json_is_array(sizes) || json_array_size(sizes) > BRAZEN_MAX_RANK)
-        return bz_fail(c->err, BRAZEN_BAD_ARGUMENT,
-                       "input '%s' has the dynamic shape %s; give its sizes with --shapes %s:%s, "
-                       "putting a number for each ?",
-                       input->name, bz_shape_text(*shape).text, input->name,
-                       bz_shape_text(*shape).text);
+        json_object_get(json_object_get(c->source->annotations, key), input->name);
+    if (!json_is_array(sizes) || json_array_size(sizes) > BRAZEN_MAX_RANK) return false;
     *shape = (brazen_shape){.rank = (int)json_array_size(sizes)};
     for (int axis = 0; axis < shape->rank; axis++)
         shape->dims[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));
-    return BRAZEN_OK;
+    return true;
+}
+
+static bool takes_shape(const chooser *c, const brazen_value *input, brazen_shape shape) {
+    brazen_shape other;
+    return fits(shape, input->tensor.shape) ||
+           (annotated_shape(c, "other_shapes", input, &other) && fits(shape, other));
+}
+
+static brazen_status default_shape(chooser *c, const brazen_value *input, brazen_shape *shape) {
+    *shape = input->tensor.shape;
+    if (!is_dynamic(*shape) || annotated_shape(c, "default_shapes", input, shape)) return BRAZEN_OK;
+    return bz_fail(c->err, BRAZEN_BAD_ARGUMENT,
+                   "input '%s' has the dynamic shape %s; give its sizes with --shapes %s:%s, "
+                   "putting a number for each ?",
+                   input->name, bz_shape_text(*shape).text, input->name,
+                   bz_shape_text(*shape).text);
 }
 
 static brazen_status add_input(chooser *c, const brazen_value *value) {
@@ -176,7 +186,7 @@ static brazen_status add_input(chooser *c, const brazen_value *value) {
         return bz_prefix(c->err, BRAZEN_BAD_ARGUMENT, "input '%s'", value->name);
 
     if (value->producer) input.declared = input.tensor.dtype;
-    else if (!fits(input.tensor.shape, value->tensor.shape))
+    else if (!takes_shape(c, value, input.tensor.shape))
         return bz_fail(c->err, BRAZEN_BAD_ARGUMENT,
                        "input '%s' has the shape %s, but the model takes %s", value->name,
                        bz_shape_text(input.tensor.shape).text,
