@@ -1,0 +1,138 @@
+// MatMul(Softmax(MatMul(q, k)), v) -> Attention, with any scales, biases and masks on the way.
+#include "passes/rules.h"
+#include "passes/tools/site.h"
+
+#include <math.h>
+
+#define MAX_ADDENDS 4
+#define MAX_STEPS 8
+// FP32 absorbs any score into a number this low, so replacing a score by it is the same as adding.
+#define MASKING_FILL (-1e30)
+
+// Adds `factor` times `view` or, for a mask, `factor` itself where `view` equals `hides_when`.
+typedef struct {
+    bz_view view;
+    double factor;
+    bool is_mask, hides_when;
+} addend;
+
+// scale * product + addends
+typedef struct {
+    const bz_node *product;
+    double scale;
+    addend addends[MAX_ADDENDS];
+    int count;
+} scores;
+
+static bool match_scores(const bz_site *site, double factor, int steps, scores *found);
+
+static bool match_beside(const bz_site *site, double factor, int steps, addend other,
+                         scores *found) {
+    if (!other.view.value || found->count == MAX_ADDENDS) return false;
+    found->addends[found->count++] = other;
+    if (match_scores(site, factor, steps, found)) return true;
+    found->count--;
+    return false;
+}
+
+static bool match_scores(const bz_site *site, double factor, int steps, scores *found) {
+    found->product = bz_dense_producer(site->view, &bz_op_matmul);
+    found->scale = factor;
+    if (found->product || steps-- == 0) return found->product;
+    bz_site rest;
+    if (bz_peel_factor(site, &rest, &factor)) return match_scores(&rest, factor, steps, found);
+
+    const bz_scalar function = bz_function_of(site);
+    for (int side = 0; side < 2; side++) {
+        const bz_site inner = bz_argument(site, side), other = bz_argument(site, 1 - side);
+        addend extra = {other.view, function == BZ_SUB ? -factor : factor};
+        double fill;
+        if (function == BZ_SELECT && bz_is_literal(&other, &fill) && fill * factor <= MASKING_FILL)
+            extra = (addend){bz_argument(site, 2).view, fill * factor, true, side == 1};
+        else if (function != BZ_ADD && (function != BZ_SUB || side == 1)) continue;
+        if (match_beside(&inner, factor, steps, extra, found)) return true;
+    }
+    return false;
+}
+
+// Exporters write where(isnan(p), 0, p) for rows that are all masked, as Attention defines them.
+static bz_view skip_nan_guard(bz_view view) {
+    const bz_site site = bz_site_of(view);
+    if (bz_function_of(&site) != BZ_SELECT) return site.view;
+    const bz_site zero = bz_argument(&site, 0), kept = bz_argument(&site, 1);
+    const bz_site test = bz_argument(&site, 2);
+    const bz_site a = bz_argument(&test, 0), b = bz_argument(&test, 1);
+    const bool is_guard = bz_equals_literal(&zero, 0) && bz_function_of(&test) == BZ_NOT_EQUAL &&
+                          bz_same_site(&a, &kept) && bz_same_site(&b, &kept);
+    return is_guard ? kept.view : site.view;
+}
+
+static bool is_usable_scale(double scale) { return scale > 1e-20 && scale < 1e20; }
+
+static bz_view take_scale(bz_view view, double *scale) {
+    bz_site site = bz_site_of(view), rest;
+    for (double factor = *scale; bz_peel_factor(&site, &rest, &factor); site = rest) {
+        if (!rest.view.value || !is_usable_scale(factor)) break;
+        view = rest.view;
+        *scale = factor;
+    }
+    return view;
+}
+
+// A MatMul has one batch axis. Heads are its fastest part, if they lie within q's rows.
+static int64_t count_heads(bz_view q, int64_t queries, int64_t width) {
+    bz_layout batches, within;
+    if (!bz_layout_split(&q.layout, queries * width, &batches, &within) || batches.digits == 0)
+        return 1;
+    return batches.sizes[batches.digits - 1];
+}
+
+static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape shape) {
+    bz_view sum = {0};
+    for (int i = 0; i < found->count; i++) {
+        const addend *extra = &found->addends[i];
+        const bz_view factor = bz_float_constant(graph, extra->factor);
+        const bz_view zero = bz_float_constant(graph, 0);
+        bz_view term = bz_reshape(graph, extra->view, shape);
+        // Axes that only repeat are left out, so that the sum stays small.
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (bz_repeats_along(term, axis)) term = bz_slice(graph, term, axis, 0, 1, 1);
+        if (extra->is_mask)
+            term = extra->hides_when ? bz_select(graph, term, factor, zero)
+                                     : bz_select(graph, term, zero, factor);
+        else if (extra->factor != 1) term = bz_binary(graph, BZ_MUL, term, factor);
+        sum = i ? bz_binary(graph, BZ_ADD, sum, term) : term;
+    }
+    return bz_broadcast(graph, sum, shape);
+}
+
+bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *options) {
+    (void)options;
+    const bz_node *softmax = bz_dense_producer(skip_nan_guard(mix->in[0]), &bz_op_softmax);
+    const int64_t batches = mix->shape.dims[0], queries = mix->shape.dims[1];
+    const int64_t keys = mix->in[0].shape.dims[2];
+    if (!softmax || softmax->shape.dims[1] != keys || !bz_is_plain(mix) ||
+        !bz_only_feeds(graph, softmax->out[0].value, mix))
+        return false;
+    const bz_site site = bz_site_of(softmax->in[0]);
+    scores found = {0};
+    if (!match_scores(&site, 1, MAX_STEPS, &found) || !is_usable_scale(found.scale) ||
+        !bz_same_shape(found.product->shape, BZ_SHAPE(batches, queries, keys)) ||
+        !bz_is_float(found.product->out[0].value->dtype) ||
+        !bz_only_feeds(graph, found.product->out[0].value, softmax))
+        return false;
+
+    bz_op_params params = {.scale = found.scale};
+    const int64_t width = found.product->in[0].shape.dims[2];
+    const bz_view q = take_scale(found.product->in[0], &params.scale);
+    const bz_view k = take_scale(found.product->in[1], &params.scale);
+    const bz_view v = bz_transpose(graph, mix->in[1], (int[]){0, 2, 1});
+    const int64_t heads = count_heads(q, queries, width), batch = batches / heads;
+    bz_view in[4] = {bz_reshape(graph, q, BZ_SHAPE(batch, heads, queries, width)),
+                     bz_reshape(graph, k, BZ_SHAPE(batch, heads, keys, width)),
+                     bz_reshape(graph, v, BZ_SHAPE(batch, heads, keys, mix->shape.dims[2]))};
+    if (found.count) in[3] = sum_addends(graph, &found, BZ_SHAPE(batch, heads, queries, keys));
+    const bz_view result = bz_emit(graph, &bz_op_attention, &params, in, found.count ? 4 : 3);
+    bz_replace_result(graph, mix, bz_transpose(graph, result, (int[]){0, 2, 1, 3}));
+    return true;
+}

@@ -1,0 +1,124 @@
+// Maps disappear into their neighbours, which saves each a launch and a trip through memory.
+#include "passes/rules.h"
+#include "passes/tools/draft.h"
+
+static bool produces_for(const bz_node *producer, const bz_node *reader) {
+    for (int i = 0; i < reader->in_count; i++)
+        if (reader->in[i].value->producer == producer) return true;
+    return false;
+}
+
+// Finds the terms for the Map's operands, as the host indexes them. `to_host` leads from the Map.
+static bool draft_operands(bz_draft *draft, const bz_node *host, const bz_node *map,
+                           const bz_layout *to_host, const bz_layout *to_map, int *terms) {
+    for (int i = 0; i < map->in_count; i++) {
+        bz_origin origin;
+        bz_view view;
+        if (map->in[i].value->producer == host) {
+            if (!bz_find_origin(map->in[i], &origin) || !bz_same_layout(&origin.at, to_host) ||
+                !bz_stores_unchanged(host, origin.output))
+                return false;
+            terms[i] = bz_draft_copy(draft, host, host->epilogue.outputs[origin.output], NULL);
+        } else {
+            if (!bz_reindex(map->in[i], to_map, host->shape, &view)) return false;
+            terms[i] = bz_draft_operand(draft, view);
+        }
+    }
+    return true;
+}
+
+static bool draft_fusion(bz_draft *draft, const bz_node *host, const bz_node *map) {
+    int first = 0, terms[BZ_MAX_TERMS];
+    while (map->in[first].value->producer != host) first++;
+    bz_origin origin;
+    bz_layout to_map;
+    if (host->op == &bz_op_attention || bz_elements(host->shape) != bz_elements(map->shape) ||
+        !bz_find_origin(map->in[first], &origin) || !bz_layout_invert(&origin.at, &to_map) ||
+        (bz_uses_function(&map->epilogue, BZ_INDEX) && !bz_is_identity(&to_map)) ||
+        !draft_operands(draft, host, map, &origin.at, &to_map, terms))
+        return false;
+    for (int i = 0; i < host->out_count; i++)
+        if (host->out[i].value->uses > bz_count_reads(map, host->out[i].value))
+            bz_draft_output(draft, host->out[i],
+                            bz_draft_copy(draft, host, host->epilogue.outputs[i], NULL));
+    for (int i = 0; i < map->out_count; i++) {
+        bz_view out;
+        if (!bz_reindex(map->out[i], &to_map, host->shape, &out)) return false;
+        bz_draft_output(draft, out, bz_draft_copy(draft, map, map->epilogue.outputs[i], terms));
+    }
+    return bz_finish_draft(draft);
+}
+
+// Whether nothing after `node`, up to and including `last`, reads it.
+static bool can_move_past(const bz_node *node, const bz_node *last) {
+    for (const bz_node *other = node; other != last;) {
+        other = other->next;
+        if (produces_for(node, other)) return false;
+    }
+    return true;
+}
+
+// A Map joins the epilogue of a node whose every element it reads once. The latest such node is
+// tried first; an earlier one has to move down to where the Map's other operands are ready.
+bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    (void)options;
+    const bz_node *latest = NULL;
+    for (bz_node *host = map->previous; host; host = host->previous) {
+        if (!produces_for(host, map)) continue;
+        if (!latest) latest = host;
+        bz_draft draft = {0};
+        if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map)) continue;
+        graph->cursor = host;
+        bz_node *fused = bz_commit_draft(graph, host, &draft);
+        if (!fused) return false;
+        bz_cover_modules(graph, fused, map);
+        if (host != latest) bz_move_node(graph, fused, latest->next);
+        return true;
+    }
+    return false;
+}
+
+// The term for an operand that a Map computes, with that Map's work copied in.
+static int draft_inlined(bz_draft *draft, bz_view operand) {
+    bz_origin origin;
+    int terms[BZ_MAX_TERMS];
+    if (!bz_find_origin(operand, &origin)) return -1;
+    const bz_node *map = origin.node;
+    for (int i = 0; i < map->in_count; i++) {
+        bz_view view;
+        if (!bz_reindex(map->in[i], &origin.at, operand.shape, &view)) return -1;
+        terms[i] = bz_draft_operand(draft, view);
+    }
+    return bz_draft_copy(draft, map, map->epilogue.outputs[origin.output], terms);
+}
+
+static bool draft_with_map_inlined(bz_draft *draft, const bz_node *node, const bz_node *map) {
+    int terms[BZ_MAX_TERMS];
+    for (int i = node->main_count; i < node->in_count; i++)
+        terms[i - node->main_count] = node->in[i].value->producer == map
+                                          ? draft_inlined(draft, node->in[i])
+                                          : bz_draft_operand(draft, node->in[i]);
+    for (int i = 0; i < node->out_count; i++)
+        bz_draft_output(draft, node->out[i],
+                        bz_draft_copy(draft, node, node->epilogue.outputs[i], terms));
+    return bz_finish_draft(draft);
+}
+
+// A Map that found no producer to join is computed where it is read, if that is in one epilogue.
+// Through a broadcast this repeats its work, which only a GPU's launch costs more than.
+bool bz_inline_map(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    const bz_value *value = map->out[0].value;
+    bz_node *reader = bz_first_use(graph, value).node;
+    if (map->out_count != 1 || !reader || bz_count_reads(reader, value) != value->uses ||
+        !bz_stores_unchanged(map, 0) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
+        (!options->for_gpu && bz_elements(reader->shape) * value->uses > value->elements))
+        return false;
+    for (int i = 0; i < reader->main_count; i++)
+        if (reader->in[i].value == value) return false;
+    bz_draft draft = {0};
+    if (!draft_with_map_inlined(&draft, reader, map)) return false;
+    graph->cursor = reader;
+    bz_node *fused = bz_commit_draft(graph, reader, &draft);
+    if (fused) bz_cover_modules(graph, fused, map);
+    return fused;
+}

@@ -1,0 +1,72 @@
+#include "passes/rules.h"
+#include "passes/tools/weights.h"
+
+#define MAX_SIBLINGS 16
+
+// Whether the Map will still have a node of its own size to be fused into.
+static bool has_other_host(const bz_node *map, const bz_node *sibling) {
+    for (int i = 0; i < map->in_count; i++) {
+        const bz_value *value = map->in[i].value;
+        const bz_node *host = value->producer;
+        if (host && bz_has_weights(host) && host->in[0].value != sibling->in[0].value &&
+            value->uses == 1 && value->elements == bz_elements(map->shape))
+            return true;
+    }
+    return false;
+}
+
+// Readers of a merged node get a slice of its columns, and cannot move into its epilogue.
+static bool readers_accept_a_slice(const bz_graph *graph, const bz_node *node) {
+    const bz_value *value = node->out[0].value;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        const bz_op *op = use.node->op;
+        if (op != &bz_op_attention && op != &bz_op_matmul &&
+            !(op == &bz_op_map && has_other_host(use.node, node)))
+            return false;
+    }
+    return !bz_is_output(graph, value);
+}
+
+static bool can_join(const bz_graph *graph, const bz_node *first, const bz_node *node) {
+    return node->op == first->op && bz_is_plain(node) && node->params.groups <= 1 &&
+           bz_same_view(node->in[0], first->in[0]) &&
+           bz_same_shape(node->in[0].shape, first->in[0].shape) &&
+           bz_same_params(&node->params, &first->params) && readers_accept_a_slice(graph, node);
+}
+
+static bz_view stack_operand(bz_graph *graph, bz_node *const *siblings, int count, int operand) {
+    brazen_shape shape = siblings[0]->in[operand].shape;
+    for (int i = 1; i < count; i++) shape.dims[0] += siblings[i]->in[operand].shape.dims[0];
+    const bz_matrix stacked = bz_new_matrix(graph, shape);
+    float *next = stacked.data;
+    for (int i = 0; next && i < count; i++) {
+        bz_read_floats(siblings[i]->in[operand], next);
+        next += bz_elements(siblings[i]->in[operand].shape);
+    }
+    return stacked.view;
+}
+
+// Linears, or Convs with one window, that read the same input become one wider node: q, k and v.
+bool bz_merge_siblings(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    (void)options;
+    if (!bz_has_weights(node) || node->in[0].value->uses < 2) return false;
+    bz_node *siblings[MAX_SIBLINGS];
+    int count = 0;
+    bz_use use = bz_first_use(graph, node->in[0].value);
+    for (; use.node && count < MAX_SIBLINGS; bz_next_use(&use))
+        if (use.operand == 0 && can_join(graph, node, use.node)) siblings[count++] = use.node;
+    if (count < 2 || siblings[0] != node) return false;
+
+    const bz_view weights = stack_operand(graph, siblings, count, 1);
+    const bz_view bias = stack_operand(graph, siblings, count, 2);
+    const bz_view merged = bz_emit_like(graph, node, node->in[0], weights, bias);
+    int64_t first = 0;
+    for (int i = 0; i < count; i++) {
+        const int64_t channels = bz_channels(siblings[i]->shape);
+        bz_inherit_modules(graph, merged, siblings[i]);
+        bz_replace_result(graph, siblings[i],
+                          bz_slice(graph, merged, node->shape.rank - 1, first, channels, 1));
+        first += channels;
+    }
+    return true;
+}

@@ -1,0 +1,78 @@
+// The passes, in order. Within a pass, the first rule that fires on a node wins.
+#include "passes/rules.h"
+
+// Later passes can then compare values by identity, and meet one spelling of each function.
+static const bz_rule clean[] = {
+    {"simplify", &bz_op_map, bz_simplify_epilogue},
+    {"drop-copy", &bz_op_map, bz_drop_copy},
+    {"share", NULL, bz_share_equal_nodes},
+};
+
+// Before folding, which would take q's scale into its weights and hide nothing else.
+static const bz_rule recognize[] = {
+    {"norm", &bz_op_map, bz_find_norm},
+    {"centring", &bz_op_norm, bz_find_centring},
+    {"attention", &bz_op_matmul, bz_find_attention},
+};
+
+static const bz_rule fold[] = {
+    {"pad", &bz_op_conv, bz_fold_pad},
+    {"scale", &bz_op_map, bz_fold_scale},
+    {"norm-affine", &bz_op_linear, bz_fold_norm_affine},
+    {"share", NULL, bz_share_equal_nodes},
+};
+
+static const bz_rule merge[] = {{"siblings", NULL, bz_merge_siblings}};
+
+// Types are known from here on.
+static const bz_rule prologues[] = {
+    {"share", &bz_op_map, bz_share_equal_nodes},
+    {"normalize", &bz_op_linear, bz_normalize_in_linear},
+};
+
+static const bz_rule epilogues[] = {
+    {"fuse", &bz_op_map, bz_fuse_into_producer},
+    {"gelu", NULL, bz_find_gelu},
+    {"simplify", NULL, bz_simplify_epilogue},
+};
+
+// Only once every Map has had its chance to join a producer, which repeats no work.
+static const bz_rule leftovers[] = {
+    {"fuse", &bz_op_map, bz_fuse_into_producer},
+    {"inline", &bz_op_map, bz_inline_map},
+};
+
+static const bz_rule storage[] = {
+    {"reading-order", NULL, bz_store_in_reading_order},
+    {"store-order", &bz_op_map, bz_walk_in_store_order},
+    {"narrow-table", NULL, bz_narrow_table},
+};
+
+#define PASS(rules)                                                                                \
+    { #rules, rules, BZ_COUNT(rules) }
+static const bz_pass before_precision[] = {PASS(clean), PASS(recognize), PASS(fold), PASS(merge)};
+static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
+                                          PASS(storage)};
+
+static brazen_status run_passes(bz_graph *graph, const bz_pass *passes, int count, int done,
+                                const bz_pass_options *options, brazen_error *err) {
+    const int total = BZ_COUNT(before_precision) + BZ_COUNT(after_precision);
+    for (int i = 0; i < count && !options->unfused; i++) {
+        BZ_TRY(bz_progress(options->reporter, "optimising", done + i, total, err));
+        BZ_TRY(bz_run_pass(graph, &passes[i], options, err));
+    }
+    return BRAZEN_OK;
+}
+
+brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, brazen_error *err) {
+    BZ_TRY(bz_graph_status(graph, err));
+    bz_remove_dead(graph);
+    BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 0, options, err));
+    bz_choose_precision(graph, options);
+    bz_separate_outputs(graph);
+    BZ_TRY(bz_graph_status(graph, err));
+    bz_remove_dead(graph);
+    BZ_TRY(run_passes(graph, after_precision, BZ_COUNT(after_precision), BZ_COUNT(before_precision),
+                      options, err));
+    return bz_graph_verify(graph, err);
+}

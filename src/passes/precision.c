@@ -1,0 +1,123 @@
+// Gives every computed float its storage type, and makes the operands of products agree.
+#include "passes/rules.h"
+#include "passes/tools/draft.h"
+#include "passes/tools/weights.h"
+
+#include <string.h>
+
+typedef struct {
+    brazen_dtype widened; // or 0
+    bool is_marked;
+} value_facts;
+
+// A type that holds the numbers of both. Either may be 0.
+static brazen_dtype wider(brazen_dtype a, brazen_dtype b) {
+    return !a || !b ? a | b : a == b ? a : BRAZEN_F32;
+}
+
+static brazen_dtype table_entry(const bz_pass_options *options, const char *name) {
+    for (int i = 0; i < options->widened_count; i++)
+        if (strcmp(options->widened[i].name, name) == 0) return options->widened[i].dtype;
+    return 0;
+}
+
+brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
+                             const bz_pass_options *options) {
+    brazen_dtype dtype = 0;
+    for (int i = 0; options->widened_count && i < graph->marks.count; i++)
+        if (graph->marks.items[i].view.value == value)
+            dtype = wider(dtype, table_entry(options, graph->marks.items[i].name));
+    return dtype;
+}
+
+static bool is_simple(const bz_node *node) {
+    return node->op == &bz_op_map || node->op == &bz_op_reduce || node->op == &bz_op_scan;
+}
+
+static bool is_square(const bz_node *node) {
+    const bz_term *term = &node->epilogue.terms[node->epilogue.outputs[0]];
+    return term->function == BZ_POW ||
+           (term->function == BZ_MUL && term->arguments[0] == term->arguments[1]);
+}
+
+// Values that are FP32 at any precision: the steps inside one source op (such as a sampler's
+// coordinates), squares on their way to a sum, and attention's bias, whose masks need the range.
+static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_marked) {
+    bool is_inner = !is_marked && is_simple(value->producer) && !bz_is_output(graph, value);
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        if (use.node->op == &bz_op_attention && use.operand == 3) return true;
+        if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))
+            return true;
+        is_inner &= is_simple(use.node);
+    }
+    return is_inner;
+}
+
+// The table cannot name a value that has no mark, so that one follows its readers. The results of
+// Norm and Softmax are small enough for any type.
+static void widen_unmarked_operands(const bz_node *node, brazen_dtype dtype, value_facts *facts) {
+    for (int i = 0; i < node->in_count; i++) {
+        const bz_node *producer = node->in[i].value->producer;
+        value_facts *operand = &facts[node->in[i].value->id];
+        if (producer && !operand->is_marked && producer->op != &bz_op_norm &&
+            producer->op != &bz_op_softmax)
+            operand->widened = wider(operand->widened, dtype);
+    }
+}
+
+static void choose_types(bz_graph *graph, const bz_pass_options *options, value_facts *facts) {
+    for (int i = 0; i < graph->marks.count; i++) {
+        const bz_mark *mark = &graph->marks.items[i];
+        if (!mark->view.value) continue;
+        value_facts *marked = &facts[mark->view.value->id];
+        marked->is_marked = true;
+        marked->widened = wider(marked->widened, table_entry(options, mark->name));
+    }
+    for (bz_node *node = graph->last; node; node = node->previous) {
+        for (int i = 0; i < node->out_count; i++) {
+            bz_value *value = node->out[i].value;
+            const value_facts known = facts[value->id];
+            if (!bz_is_float(value->dtype)) continue;
+            if (known.widened) widen_unmarked_operands(node, known.widened, facts);
+            value->dtype = needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
+                           : known.widened                           ? known.widened
+                                                                     : options->precision;
+        }
+    }
+}
+
+// How many of the first operands go to the tensor cores, apart from weights.
+static int count_factors(const bz_node *node) {
+    if (node->op == &bz_op_attention) return 3;
+    return node->op == &bz_op_matmul ? 2 : bz_has_weights(node);
+}
+
+static void make_factors_agree(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    const int count = count_factors(node);
+    if (count == 0 || !bz_is_float(node->in[0].value->dtype)) return;
+    brazen_dtype dtype = 0;
+    for (int i = 0; i < count; i++) {
+        const bz_value *value = node->in[i].value;
+        if (value->data) continue;
+        const brazen_dtype own =
+            value->is_input ? bz_widened_type(graph, value, options) : value->dtype;
+        dtype = wider(dtype, own ? own : options->precision);
+    }
+    if (!dtype) dtype = options->precision;
+    graph->cursor = node;
+    for (int i = 0; i < count; i++)
+        if (node->in[i].value->dtype != dtype)
+            bz_set_operand(graph, node, i, bz_materialize(graph, node->in[i], dtype));
+    graph->cursor = NULL;
+}
+
+void bz_choose_precision(bz_graph *graph, const bz_pass_options *options) {
+    value_facts *facts = BZ_NEW(&graph->arena, value_facts, graph->value_count + 1);
+    if (!facts) {
+        bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
+        return;
+    }
+    choose_types(graph, options, facts);
+    for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next)
+        make_factors_agree(graph, node, options);
+}

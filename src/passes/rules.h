@@ -1,0 +1,25 @@
+// Every rule; optimize.c groups them into passes and puts those in order. Each returns whether it
+// changed the graph, and is explained where it is defined.
+#pragma once
+
+#include "passes/pass.h"
+
+typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *options);
+
+// Before precision is chosen. These expect plain nodes, and Maps with one output.
+bz_rewrite bz_share_equal_nodes, bz_drop_copy;
+bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention;
+bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
+
+// After it.
+bz_rewrite bz_normalize_in_linear;
+bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
+bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;
+
+// The two steps that look at the whole graph at once. Errors are left in the graph.
+void bz_choose_precision(bz_graph *graph, const bz_pass_options *options);
+void bz_separate_outputs(bz_graph *graph);
+
+// The type that the precision table gives a value, or 0.
+brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
+                             const bz_pass_options *options);

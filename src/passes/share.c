@@ -1,0 +1,58 @@
+#include "passes/rules.h"
+#include "passes/tools/views.h"
+
+#include <string.h>
+
+// Equal tables come from equal arithmetic on shapes. Larger constants are weights, which differ.
+#define MAX_COMPARED_ELEMENTS 65536
+
+static bool same_operand(bz_view a, bz_view b) {
+    if (!bz_same_shape(a.shape, b.shape) || !bz_same_layout(&a.layout, &b.layout)) return false;
+    const bz_value *x = a.value, *y = b.value;
+    return x == y || (x->data && y->data && x->dtype == y->dtype && x->elements == y->elements &&
+                      x->elements <= MAX_COMPARED_ELEMENTS &&
+                      memcmp(x->data, y->data, x->elements * brazen_dtype_size(x->dtype)) == 0);
+}
+
+static bool same_epilogue(const bz_expr *a, const bz_expr *b) {
+    // Adding a term that is already there returns its index.
+    bz_expr both = *a;
+    int operands[BZ_MAX_TERMS] = {0}, result = -1;
+    for (int i = 0; i < b->count; i++) {
+        const bz_term *term = &b->terms[i];
+        if (term->function == BZ_RESULT) result = bz_expr_leaf(&both, BZ_RESULT, term->is_float, 0);
+        if (term->function == BZ_OPERAND)
+            operands[term->integer] =
+                bz_expr_leaf(&both, BZ_OPERAND, term->is_float, term->integer);
+    }
+    return bz_expr_inline(&both, b, b->outputs[0], result, operands) == a->outputs[0];
+}
+
+static bool same_computation(const bz_node *a, const bz_node *b) {
+    if (a->op != b->op || a->in_count != b->in_count || a->out_count != 1 ||
+        a->out[0].value->dtype != b->out[0].value->dtype || !bz_same_shape(a->shape, b->shape) ||
+        !bz_same_layout(&a->out[0].layout, &b->out[0].layout))
+        return false;
+    for (int i = 0; i < a->in_count; i++)
+        if (!same_operand(a->in[i], b->in[i])) return false;
+    return bz_same_params(&a->params, &b->params) && same_epilogue(&a->epilogue, &b->epilogue);
+}
+
+// A node that repeats an earlier one's work takes that one's result.
+bool bz_share_equal_nodes(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    (void)options;
+    int first = 0;
+    while (first < node->in_count && bz_is_constant(node->in[first])) first++;
+    if (first == node->in_count || node->out_count != 1) return false;
+    bz_use use = bz_first_use(graph, node->in[first].value);
+    for (; use.node && use.node != node; bz_next_use(&use)) {
+        if (!same_computation(use.node, node)) continue;
+        bz_value *earlier = use.node->out[0].value;
+        bz_cover_modules(graph, use.node, node);
+        bz_replace_value(
+            graph, node->out[0].value,
+            (bz_view){earlier, BZ_SHAPE(earlier->elements), bz_layout_dense(earlier->elements)});
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,37 @@
+// A draft is an epilogue being written, with its operands and outputs. The graph does not change
+// until it is committed, so a rule may give up at any point.
+#pragma once
+
+#include "passes/tools/views.h"
+
+// Keeps fused kernels within their registers and parameters.
+#define BZ_MAX_EPILOGUE_OPERANDS 12
+
+typedef struct {
+    bz_expr expr;
+    bz_view operands[BZ_MAX_TERMS];
+    int operand_count;
+    bz_view out[BZ_MAX_OUTPUTS];
+    int out_count;
+    bool failed; // something did not fit
+} bz_draft;
+
+// These return terms, or -1 when the draft is full.
+int bz_draft_operand(bz_draft *draft, bz_view view);
+// Copies a term of the node's epilogue. `operands` has a term for each of its epilogue's operands,
+// or is NULL to keep them.
+int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *operands);
+void bz_draft_output(bz_draft *draft, bz_view view, int term);
+// Drops the terms and operands that no output needs. Returns whether the draft can be committed.
+bool bz_finish_draft(bz_draft *draft);
+// Adds, at the cursor, a node like `model` with this epilogue. It takes the outputs over from
+// their producers. NULL on failure.
+bz_node *bz_commit_draft(bz_graph *graph, const bz_node *model, const bz_draft *draft);
+// Gives the node another program over the same operands.
+void bz_replace_epilogue(bz_graph *graph, const bz_node *node, const bz_expr *expr);
+// A new dense value, computed when the plan runs even if `view` is constant.
+bz_view bz_add_copy(bz_graph *graph, bz_view view, brazen_dtype dtype);
+
+// Whether reading the output back gives its term, but for the rounding of floats.
+bool bz_stores_unchanged(const bz_node *node, int output);
+bool bz_uses_function(const bz_expr *expr, bz_scalar function);

@@ -1,0 +1,172 @@
+#include "passes/tools/views.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool bz_is_broadcast(const bz_layout *layout) {
+    return layout->digits == 0 || (layout->digits == 1 && layout->strides[0] == 0);
+}
+
+int64_t bz_distinct_elements(const bz_layout *layout) {
+    int64_t count = 1;
+    for (int digit = 0; digit < layout->digits; digit++)
+        if (layout->strides[digit]) count *= layout->sizes[digit];
+    return count;
+}
+
+void bz_sort_layout(const bz_layout *layout, bz_layout *sorted, bz_layout *order) {
+    int digits[BZ_MAX_DIGITS] = {0};
+    for (int digit = 0; digit < layout->digits; digit++) {
+        int place = digit;
+        const int64_t stride = llabs(layout->strides[digit]);
+        for (; place > 0 && llabs(layout->strides[digits[place - 1]]) < stride; place--)
+            digits[place] = digits[place - 1];
+        digits[place] = digit;
+    }
+    int64_t sizes[BZ_MAX_DIGITS], strides[BZ_MAX_DIGITS], steps[BZ_MAX_DIGITS], step = 1;
+    for (int place = layout->digits - 1; place >= 0; place--) {
+        sizes[place] = layout->sizes[digits[place]];
+        strides[place] = layout->strides[digits[place]];
+        steps[digits[place]] = step;
+        step *= sizes[place];
+    }
+    *order = bz_layout_strided(layout->digits, layout->sizes, steps, 0);
+    *sorted = bz_layout_strided(layout->digits, sizes, strides, layout->offset);
+}
+
+bool bz_relate_layouts(const bz_layout *a, const bz_layout *b, bz_layout *b_to_a) {
+    bz_layout sorted_a, sorted_b, order_a, order_b, to_a;
+    bz_sort_layout(a, &sorted_a, &order_a);
+    bz_sort_layout(b, &sorted_b, &order_b);
+    return bz_same_layout(&sorted_a, &sorted_b) && bz_layout_invert(&order_a, &to_a) &&
+           bz_layout_compose(&to_a, &order_b, b_to_a);
+}
+
+bool bz_reindex(bz_view view, const bz_layout *index, brazen_shape shape, bz_view *out) {
+    bz_layout layout;
+    if (!view.value || !bz_layout_compose(&view.layout, index, &layout)) return false;
+    *out = (bz_view){view.value, shape, layout};
+    return true;
+}
+
+bool bz_repeated_row(const bz_layout *layout, int64_t columns, bz_layout *row) {
+    bz_layout rows;
+    if (!bz_layout_split(layout, columns, &rows, row) || !bz_is_broadcast(&rows)) return false;
+    row->offset = rows.offset;
+    return true;
+}
+
+bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows) {
+    bz_layout within;
+    if (!bz_layout_split(layout, columns, rows, &within) || !bz_is_identity(&within) ||
+        rows->offset % columns)
+        return false;
+    rows->offset /= columns;
+    for (int digit = 0; digit < rows->digits; digit++) {
+        if (rows->strides[digit] % columns) return false;
+        rows->strides[digit] /= columns;
+    }
+    return true;
+}
+
+bool bz_find_origin(bz_view view, bz_origin *origin) {
+    bz_node *node = view.value ? view.value->producer : NULL;
+    if (!node) return false;
+    int output = 0;
+    while (node->out[output].value != view.value) output++;
+    bz_layout to_node;
+    *origin = (bz_origin){.node = node, .output = output};
+    return bz_layout_invert(&node->out[output].layout, &to_node) &&
+           bz_layout_compose(&to_node, &view.layout, &origin->at);
+}
+
+bz_node *bz_plain_producer(bz_view view, const bz_op *op) {
+    bz_node *node = view.value ? view.value->producer : NULL;
+    return node && node->op == op && bz_is_plain(node) ? node : NULL;
+}
+
+bz_node *bz_dense_producer(bz_view view, const bz_op *op) {
+    return view.value && bz_is_dense(view) ? bz_plain_producer(view, op) : NULL;
+}
+
+bz_view bz_result_view(const bz_node *node) {
+    return (bz_view){node->out[0].value, node->shape, node->out[0].layout};
+}
+
+bz_use bz_first_use(const bz_graph *graph, const bz_value *value) {
+    bz_use use = {value->producer ? value->producer->next : graph->first, -1, value, value->uses};
+    bz_next_use(&use);
+    return use;
+}
+
+void bz_next_use(bz_use *use) {
+    if (use->left-- <= 0) use->node = NULL;
+    for (; use->node; use->node = use->node->next, use->operand = -1)
+        while (++use->operand < use->node->in_count)
+            if (use->node->in[use->operand].value == use->value) return;
+}
+
+bool bz_is_output(const bz_graph *graph, const bz_value *value) {
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].view.value == value) return true;
+    return false;
+}
+
+int bz_count_reads(const bz_node *node, const bz_value *value) {
+    int count = 0;
+    for (int i = 0; i < node->in_count; i++) count += node->in[i].value == value;
+    return count;
+}
+
+static bool only_feeds(const bz_graph *graph, const bz_value *value, const bz_node *last,
+                       int *budget) {
+    if ((*budget)-- <= 0 || bz_is_output(graph, value)) return false;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        if (use.node == last) continue;
+        if (use.node->op != &bz_op_map || use.node->out_count != 1 ||
+            !only_feeds(graph, use.node->out[0].value, last, budget))
+            return false;
+    }
+    return true;
+}
+
+bool bz_only_feeds(const bz_graph *graph, const bz_value *value, const bz_node *last) {
+    int budget = 32; // Maps to look through
+    return only_feeds(graph, value, last, &budget);
+}
+
+bool bz_can_redirect(const bz_graph *graph, const bz_value *value, const bz_layout *layout) {
+    bz_layout composed;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
+        if (!bz_layout_compose(layout, &use.node->in[use.operand].layout, &composed)) return false;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const bz_view *view = &graph->outputs.items[i].view;
+        if (view->value == value && !bz_layout_compose(layout, &view->layout, &composed))
+            return false;
+    }
+    return true;
+}
+
+void bz_replace_result(bz_graph *graph, const bz_node *node, bz_view result) {
+    bz_value *old = node->out[0].value;
+    bz_layout to_node = {0};
+    bz_layout_invert(&node->out[0].layout, &to_node); // an output covers its value exactly once
+    bz_replace_value(graph, old, bz_restride(graph, result, BZ_SHAPE(old->elements), &to_node));
+}
+
+void bz_inherit_modules(bz_graph *graph, bz_view view, const bz_node *absorbed) {
+    if (view.value && view.value->producer) bz_cover_modules(graph, view.value->producer, absorbed);
+}
+
+bool bz_same_params(const bz_op_params *a, const bz_op_params *b) {
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): differing padding only loses a match
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+bool bz_repeats_along(bz_view view, int axis) {
+    const int64_t inner = bz_elements_between(view.shape, axis + 1, view.shape.rank);
+    bz_layout outer, along;
+    return view.value && bz_layout_split(&view.layout, inner, &outer, &along) &&
+           bz_layout_split(&outer, view.shape.dims[axis], &outer, &along) &&
+           bz_is_broadcast(&along);
+}

@@ -1,0 +1,140 @@
+#include "passes/tools/weights.h"
+
+#include <math.h>
+#include <string.h>
+
+// Below this many elements or products, threads cost more than they save.
+#define PARALLEL_WORK (1 << 18)
+#define TILE 64
+
+bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape) {
+    void *data;
+    const bz_view view = bz_new_constant(graph, BRAZEN_F32, shape, &data);
+    const int64_t columns = shape.rank ? bz_channels(shape) : 1;
+    return (bz_matrix){view, data, columns ? bz_elements(shape) / columns : 0, columns};
+}
+
+// Exporters store products' weights transposed. Going by tiles uses all of each cache line.
+static void read_transposed(bz_view constant, float *to) {
+    const bz_layout *layout = &constant.layout;
+    const int64_t rows = layout->sizes[0], columns = layout->sizes[1];
+#pragma omp parallel for if (rows * columns > PARALLEL_WORK)
+    for (int64_t top = 0; top < rows; top += TILE) {
+        for (int64_t left = 0; left < columns; left += TILE) {
+            const int64_t height = bz_min(TILE, rows - top), width = bz_min(TILE, columns - left);
+            const bz_layout tile =
+                bz_layout_strided(2, (int64_t[]){width, height}, (int64_t[]){layout->strides[1], 1},
+                                  layout->offset + top + left * layout->strides[1]);
+            float numbers[TILE * TILE];
+            bz_layout_read(BRAZEN_F32, numbers, constant.value->dtype, constant.value->data, &tile,
+                           0, width * height);
+            for (int64_t row = 0; row < height; row++)
+                for (int64_t column = 0; column < width; column++)
+                    to[(top + row) * columns + left + column] = numbers[column * height + row];
+        }
+    }
+}
+
+void bz_read_floats(bz_view constant, float *to) {
+    if (!constant.value || !to) return;
+    if (constant.layout.digits == 2 && constant.layout.strides[0] == 1) {
+        read_transposed(constant, to);
+        return;
+    }
+    const int64_t count = bz_elements(constant.shape), chunk = 1 << 14;
+#pragma omp parallel for if (count > PARALLEL_WORK)
+    for (int64_t first = 0; first < count; first += chunk)
+        bz_layout_read(BRAZEN_F32, to + first, constant.value->dtype, constant.value->data,
+                       &constant.layout, first, bz_min(chunk, count - first));
+}
+
+bz_matrix bz_load_matrix(bz_graph *graph, bz_view constant) {
+    const bz_matrix matrix = bz_new_matrix(graph, constant.shape);
+    bz_read_floats(constant, matrix.data);
+    return matrix;
+}
+
+enum { BLOCK_ROWS = 4, BLOCK_COLUMNS = 8, BLOCK_DEPTH = 256, STRIP_ROWS = 128 };
+
+// The fixed sizes let the compiler keep `sums` in vector registers.
+static void multiply_block(const float *const *rows, float (*panel)[BLOCK_COLUMNS], int64_t depth,
+                           float (*result)[BLOCK_COLUMNS]) {
+    float sums[BLOCK_ROWS][BLOCK_COLUMNS] = {{0}};
+    for (int64_t i = 0; i < depth; i++) {
+#pragma GCC unroll 4
+        for (int row = 0; row < BLOCK_ROWS; row++) {
+#pragma omp simd
+            for (int column = 0; column < BLOCK_COLUMNS; column++)
+                sums[row][column] += rows[row][i] * panel[i][column];
+        }
+    }
+    memcpy(result, sums, sizeof sums);
+}
+
+// c[m,width] += a[m,depth] b[depth,width], where a's rows are `k` apart and the others' `n`.
+static void multiply_panel(int64_t m, int64_t depth, int64_t width, int64_t k, int64_t n,
+                           const float *a, const float *b, float *c) {
+    float panel[BLOCK_DEPTH][BLOCK_COLUMNS], sums[BLOCK_ROWS][BLOCK_COLUMNS];
+    for (int64_t i = 0; i < depth; i++)
+        for (int column = 0; column < BLOCK_COLUMNS; column++)
+            panel[i][column] = column < width ? b[i * n + column] : 0;
+    for (int64_t top = 0; top < m; top += BLOCK_ROWS) {
+        const float *rows[BLOCK_ROWS];
+        for (int row = 0; row < BLOCK_ROWS; row++) rows[row] = a + bz_min(top + row, m - 1) * k;
+        multiply_block(rows, panel, depth, sums);
+        for (int row = 0; row < BLOCK_ROWS && top + row < m; row++)
+            for (int column = 0; column < width; column++)
+                c[(top + row) * n + column] += sums[row][column];
+    }
+}
+
+void bz_multiply_add(int64_t m, int64_t k, int64_t n, const float *a, const float *b, float *c) {
+    if (!a || !b || !c) return;
+#pragma omp parallel for if ((double)m * (double)k * (double)n > PARALLEL_WORK)
+    for (int64_t top = 0; top < m; top += STRIP_ROWS)
+        for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
+            for (int64_t left = 0; left < n; left += BLOCK_COLUMNS)
+                multiply_panel(bz_min(STRIP_ROWS, m - top), bz_min(BLOCK_DEPTH, k - inner),
+                               bz_min(BLOCK_COLUMNS, n - left), k, n, a + top * k + inner,
+                               b + inner * n + left, c + top * n + left);
+}
+
+void bz_add_row_products(bz_view matrix, const float *vector, float *sums) {
+    if (!matrix.value || !vector || !sums) return;
+    const int64_t rows = matrix.shape.dims[0], columns = bz_elements(matrix.shape) / rows;
+#pragma omp parallel for if (rows * columns > PARALLEL_WORK)
+    for (int64_t row = 0; row < rows; row++) {
+        double sum = sums[row];
+        float numbers[256];
+        for (int64_t left = 0; left < columns; left += BZ_COUNT(numbers)) {
+            const int64_t width = bz_min(BZ_COUNT(numbers), columns - left);
+            bz_layout_read(BRAZEN_F32, numbers, matrix.value->dtype, matrix.value->data,
+                           &matrix.layout, row * columns + left, width);
+#pragma omp simd reduction(+ : sum)
+            for (int64_t i = 0; i < width; i++) sum += (double)numbers[i] * vector[left + i];
+        }
+        sums[row] = (float)sum;
+    }
+}
+
+bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
+    if (!matrix->data) return false;
+    const float limit = dtype == BRAZEN_F16 ? 65504.0F : 3e38F;
+    const float full_accuracy = dtype == BRAZEN_F16 ? 0x1p-11F : 0x1p-100F;
+    const int64_t count = matrix->rows * matrix->columns;
+    int overflows = 0, is_accurate = 0, is_nonzero = 0;
+#pragma omp simd reduction(| : overflows, is_accurate, is_nonzero)
+    for (int64_t i = 0; i < count; i++) {
+        const float size = fabsf(matrix->data[i]);
+        overflows |= !(size <= limit);
+        is_accurate |= size >= full_accuracy;
+        is_nonzero |= size > 0;
+    }
+    return !overflows && (is_accurate || !is_nonzero);
+}
+
+bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w, bz_view bias) {
+    const bz_view result = bz_emit(graph, node->op, &node->params, (bz_view[]){x, w, bias}, 3);
+    bz_inherit_modules(graph, result, node);
+    return result;
+}

@@ -1,0 +1,32 @@
+// Arithmetic on constants, in FP32. Results are the same at any number of threads.
+//
+// A matrix is a dense constant of the graph, so one that a rule leaves unused is freed with the
+// dead nodes. Its data is NULL once the graph has failed; every function here accepts that.
+#pragma once
+
+#include "passes/pass.h"
+#include "passes/tools/views.h"
+
+typedef struct {
+    bz_view view;
+    float *data;
+    int64_t rows, columns; // columns are the last axis
+} bz_matrix;
+
+bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape); // zeroed
+bz_matrix bz_load_matrix(bz_graph *graph, bz_view constant);
+void bz_read_floats(bz_view constant, float *to);
+// c[m,n] += a[m,k] b[k,n], all dense.
+void bz_multiply_add(int64_t m, int64_t k, int64_t n, const float *a, const float *b, float *c);
+// sums[i] += row i of `matrix`, times `vector`.
+void bz_add_row_products(bz_view matrix, const float *vector, float *sums);
+// Whether rounding to `dtype` keeps the matrix's accuracy: nothing overflows, and not everything
+// is so small that it would lose bits.
+bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype);
+
+// For a Linear or a Conv.
+static inline bool bz_has_weights(const bz_node *node) {
+    return node->op == &bz_op_linear || node->op == &bz_op_conv;
+}
+static inline int64_t bz_channels(brazen_shape shape) { return shape.dims[shape.rank - 1]; }
+bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w, bz_view bias);
