@@ -9,7 +9,7 @@ static bool is_mostly_for_linears(const bz_graph *graph, const bz_value *value) 
     int64_t others = 0;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
         if (use.node->op != &bz_op_linear || use.operand != 0)
-            others += bz_distinct_elements(&use.node->in[use.operand].layout);
+            others += bz_count_positions(&use.node->in[use.operand].layout);
     for (int i = 0; i < graph->outputs.count; i++)
         if (graph->outputs.items[i].view.value == value)
             others += bz_elements(graph->outputs.items[i].view.shape);

@@ -29,7 +29,7 @@ bool bz_narrow_table(bz_graph *graph, bz_node *node, const bz_pass_options *opti
         const bz_view table = node->in[i];
         const int64_t count = table.value->elements;
         if (!bz_is_constant(table) || table.value->dtype != BRAZEN_F32 ||
-            bz_distinct_elements(&table.layout) < MIN_TABLE_ELEMENTS ||
+            bz_count_positions(&table.layout) < MIN_TABLE_ELEMENTS ||
             !is_only_added(&node->epilogue, i - node->main_count))
             continue;
         const bz_matrix numbers =

@@ -7,7 +7,7 @@ bool bz_is_broadcast(const bz_layout *layout) {
     return layout->digits == 0 || (layout->digits == 1 && layout->strides[0] == 0);
 }
 
-int64_t bz_distinct_elements(const bz_layout *layout) {
+int64_t bz_count_positions(const bz_layout *layout) {
     int64_t count = 1;
     for (int digit = 0; digit < layout->digits; digit++)
         if (layout->strides[digit]) count *= layout->sizes[digit];

@@ -16,7 +16,7 @@ static inline bool bz_same_view(bz_view a, bz_view b) {
 // Whether every index has the same position.
 bool bz_is_broadcast(const bz_layout *layout);
 // How many positions it visits, if only its broadcast digits repeat any.
-int64_t bz_distinct_elements(const bz_layout *layout);
+int64_t bz_count_positions(const bz_layout *layout);
 // layout(i) = sorted(order(i)), where `sorted` has the same digits by falling stride.
 void bz_sort_layout(const bz_layout *layout, bz_layout *sorted, bz_layout *order);
 // The permutation with a(b_to_a(i)) = b(i), for layouts that visit the same positions.
