@@ -43,7 +43,7 @@ typedef struct {
 } bz_source_op;
 
 typedef struct {
-    const char *title;
+    const char *title; // NULL carries on under the one before
     const bz_source_op *ops;
     int count;
 } bz_op_group;

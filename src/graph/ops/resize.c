@@ -194,4 +194,4 @@ static const bz_source_op ops[] = {
      "Integers by `nearest` only. `tf_crop_and_resize` needs `sizes`, as does `align_corners` "
      "where `scales` would give a fractional size"},
 };
-const bz_op_group bz_resize_ops = {"Resizing", ops, BZ_COUNT(ops)};
+const bz_op_group bz_resize_ops = {"Resizing and sampling", ops, BZ_COUNT(ops)};
