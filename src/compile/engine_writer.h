@@ -28,10 +28,3 @@ brazen_status bz_write_lasting_blob(bz_engine_writer *writer, const void *data, 
                                     const char **name, brazen_error *err);
 brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
                                  brazen_error *err);
-
-// Names from a model need not be UTF-8, which JSON demands: other bytes become '?'.
-json_t *bz_json_text(const char *text);
-json_t *bz_json_shape(brazen_shape shape);
-// A manifest's form of a tensor, with its elements if it has data.
-json_t *bz_json_port(const brazen_tensor *tensor);
-json_t *bz_json_names(bz_names names);

@@ -3,13 +3,12 @@
 
 #include "base/hash.h"
 #include "runtime/executor.h"
+#include "runtime/manifest.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#define BZ_ENGINE_MAGIC                                                                            \
-    "\x89"                                                                                         \
-    "BRAZEN\n"
+#define BZ_ENGINE_MAGIC "\211BRAZEN\n"
 #define BZ_ENGINE_FORMAT 1
 
 typedef struct {
@@ -27,17 +26,11 @@ typedef struct {
     atomic_bool checked;
 } bz_blob;
 
-// Names of outputs or inner values, perhaps with wildcards.
-typedef struct {
-    const char *const *items;
-    int count;
-} bz_names;
-
 // What the manifest says of a plan: `head` lacks buffers, steps, marks and code.
 typedef struct {
     bz_plan head;
     bz_names selection; // the outputs that it was asked for; none means the model's own
-    bool is_cut;        // whether it serves a part of Brazen, and not the engine's own ports
+    bool is_cut;        // whether an inner value is among its inputs
     const json_t *json;
 } bz_stored_plan;
 
@@ -49,6 +42,7 @@ struct brazen_engine {
     bz_hash identity; // of the manifest, and so of everything
     json_t *manifest;
     bz_table blobs; // by name, to bz_blob
+    int blob_count; // with those of its parents
     // A cached plan is a small engine that finds the blobs it lacks in another.
     brazen_engine *parent;
     bool owns_parent;
@@ -59,13 +53,14 @@ struct brazen_engine {
     const bz_stored_plan *plans;
     int plan_count;
 
-    pthread_mutex_t lock; // guards the members below
+    pthread_mutex_t loading; // held while a program is made, so that each is made once
+    pthread_mutex_t lock;    // guards the members below, and is never held for long
     char *description;
     struct bz_program *programs; // the most recently used first
 };
 
 bool bz_is_engine(bz_bytes file);
-// What a file that is no model of any kind looks like, such as "a TensorRT plan, ...", or NULL.
+// For a kind of file that is often mistaken for a model, what it is and what to do; else NULL.
 const char *bz_foreign_file_kind(bz_bytes file);
 
 // Takes over the mapping, even when it fails. `path` and `parent` may be NULL.
@@ -86,12 +81,12 @@ bool bz_engine_has_source(const brazen_engine *engine);
 const bz_executor *bz_executor_for(const bz_device *device);
 bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device);
 
-// Reads a manifest's list of tensors, in which a size may be -1 only if `sizes_may_vary`.
-brazen_status bz_parse_ports(const json_t *list, bool sizes_may_vary, bz_arena *arena,
-                             const brazen_tensor **out, int *count, brazen_error *err);
-brazen_status bz_parse_names(const json_t *list, bz_arena *arena, bz_names *out, brazen_error *err);
 brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
                                  brazen_error *err);
+
+// A plan's buffers, steps and marks as stored. The caller owns `*out`.
+brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_plan *stored,
+                                   json_t **out, brazen_error *err);
 
 // A whole plan. It borrows from its engine. A zeroed one may be freed.
 typedef struct {

@@ -20,8 +20,9 @@ brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
 void bz_release_program(brazen_engine *engine, bz_program *program);
 void bz_drop_programs(brazen_engine *engine);
 
-// The one call from the runtime to the compiler. libbrazen gives a small engine that holds the
+// The one seam between the runtime and the compiler. libbrazen gives a small engine that holds the
 // plan and borrows from `engine`; libbrazen-runtime (runtime_only.c) says how to add the plan.
+extern const bool bz_has_compiler;
 brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, const brazen_reporter *reporter,
                                    brazen_engine **out, brazen_error *err);

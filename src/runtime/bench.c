@@ -1,0 +1,189 @@
+// Timing a context's plan on the device's own clock.
+#include "base/number.h"
+#include "runtime/context.h"
+
+#include <math.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_RUNS 1000000
+#define BATCH_SECONDS 0.2 // between reports of progress
+
+typedef struct {
+    brazen_context *context;
+    brazen_bench_options options;
+    bz_arena arena;
+    bz_run run;
+    double *times; // milliseconds
+    int count;
+    double seconds_per_run; // on the host's clock
+} bench;
+
+// Floats are spread over [0, 1), as constant data would let a GPU run at a higher clock. Integers
+// are 1, which is valid as a mask, an index or a count.
+static void fill(const brazen_tensor *tensor) {
+    uint32_t seed = 1;
+    for (int64_t i = 0, count = bz_elements(tensor->shape); i < count; i++) {
+        seed = seed * 1664525 + 1013904223;
+        bz_store_float(tensor->dtype, tensor->data, i,
+                       bz_is_float(tensor->dtype) ? (seed >> 8) * 0x1p-24 : 1);
+    }
+}
+
+static brazen_tensor *allocate_like(bz_arena *arena, const brazen_tensor *ports, int count,
+                                    bool filled) {
+    brazen_tensor *tensors = bz_copy(arena, ports, (size_t)count * sizeof *ports);
+    for (int i = 0; tensors && i < count; i++) {
+        if (filled && tensors[i].data) continue;
+        char *memory = bz_alloc(arena, brazen_tensor_bytes(&tensors[i]) + 64, 1);
+        if (!memory) return NULL;
+        tensors[i].data = memory + (-(uintptr_t)memory & 63);
+        if (filled) fill(&tensors[i]);
+    }
+    return tensors;
+}
+
+static brazen_status bind_tensors(bench *b, brazen_error *err) {
+    const brazen_tensor *inputs = b->options.inputs;
+    int count = b->options.input_count;
+    if (count || !bz_context_plan(b->context))
+        BZ_TRY(brazen_context_prepare(b->context, inputs, count, err));
+    for (int i = 0; i < count; i++)
+        if (inputs[i].memory != BRAZEN_HOST)
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the inputs to time must be in host memory");
+    const bz_plan *plan = bz_context_plan(b->context);
+    if (!count) {
+        count = plan->input_count;
+        inputs = allocate_like(&b->arena, plan->inputs, count, true);
+    }
+    const brazen_tensor *outputs =
+        allocate_like(&b->arena, plan->outputs, plan->output_count, false);
+    if (!inputs || !outputs) return bz_out_of_memory(err);
+    return bz_context_bind(b->context, inputs, count, outputs, plan->output_count, &b->run, err);
+}
+
+// Replaces the times with those of at least `runs` runs that last at least `seconds`.
+static brazen_status time_runs(bench *b, const char *stage, double seconds, int runs,
+                               brazen_error *err) {
+    const double start = omp_get_wtime();
+    b->count = 0;
+    for (double elapsed = 0; b->count < MAX_RUNS && (b->count < runs || elapsed < seconds);) {
+        const double share = fmin(seconds > 0 ? elapsed / seconds : 1, (double)b->count / runs);
+        BZ_TRY(bz_progress(&b->context->reporter, stage, (int64_t)(100 * share), 100, err));
+        const double wanted = fmax(runs - b->count, (seconds - elapsed) / b->seconds_per_run);
+        const int batch = (int)fmax(
+            1, fmin(fmin(ceil(wanted), BATCH_SECONDS / b->seconds_per_run), MAX_RUNS - b->count));
+        double *times = realloc(b->times, (size_t)(b->count + batch) * sizeof *times);
+        if (!times) return bz_out_of_memory(err);
+        b->times = times;
+        BZ_TRY(b->context->executor->time(b->context->ready[0].state, &b->run,
+                                          b->options.with_copies, batch, times + b->count, err));
+        b->count += batch;
+        const double now = omp_get_wtime() - start;
+        b->seconds_per_run = fmax((now - elapsed) / batch, 1e-7);
+        elapsed = now;
+    }
+    return BRAZEN_OK;
+}
+
+static int compare_times(const void *a, const void *b) {
+    const double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+// Sorts the times.
+static json_t *add_statistics(json_t *report, bench *b) {
+    const int count = b->count;
+    json_t *list = json_array();
+    double sum = 0;
+    for (int i = 0; i < count; i++) {
+        list = bz_json_append(list, json_real(b->times[i]));
+        sum += b->times[i];
+    }
+    qsort(b->times, (size_t)count, sizeof *b->times, compare_times);
+    const struct {
+        const char *key;
+        double value;
+    } figures[] = {{"median_ms", (b->times[(count - 1) / 2] + b->times[count / 2]) / 2},
+                   {"mean_ms", sum / count},
+                   {"min_ms", b->times[0]},
+                   {"p90_ms", b->times[bz_ceil_div(count * 90LL, 100) - 1]},
+                   {"p99_ms", b->times[bz_ceil_div(count * 99LL, 100) - 1]},
+                   {"max_ms", b->times[count - 1]}};
+    for (int i = 0; i < BZ_COUNT(figures); i++)
+        report = bz_json_set(report, figures[i].key, json_real(figures[i].value));
+    report = bz_json_set(report, "iterations", json_integer(count));
+    return bz_json_set(report, "times_ms", list);
+}
+
+static json_t *describe_setting(const bench *b) {
+    const brazen_context *context = b->context;
+    const bz_plan *plan = bz_context_plan(context);
+    const bool on_cpu = context->device.ordinal < 0;
+    json_t *shapes = json_object();
+    for (int i = 0; i < plan->input_count; i++)
+        shapes = bz_json_set(shapes, plan->inputs[i].name, bz_json_shape(plan->inputs[i].shape));
+    double flops = 0;
+    json_int_t weight_bytes = 0;
+    for (int i = 0; i < plan->step_count; i++) flops += plan->steps[i].flops;
+    for (int i = 0; i < plan->buffer_count; i++)
+        if (plan->buffers[i].home == BZ_IN_BLOB) weight_bytes += plan->buffers[i].bytes;
+    json_t *report = json_pack(
+        "{ss so ss so sb sb si sf sI sI}", "device", context->device.id, "device_name",
+        bz_json_text(context->device.name), "precision", plan->precision, "shapes", shapes, "copies",
+        b->options.with_copies && !on_cpu, "tuned",
+        json_object_get(context->ready[0].program->stored->json, "tuned_on") != NULL, "kernels",
+        plan->step_count, "flops", flops, "arena_bytes", (json_int_t)plan->arena_bytes,
+        "weight_bytes", weight_bytes);
+    const int threads = context->threads ? context->threads : omp_get_max_threads();
+    return on_cpu ? bz_json_set(report, "threads", json_integer(threads)) : report;
+}
+
+static brazen_status add_steps(bench *b, json_t **report, brazen_error *err) {
+    const bz_plan *plan = bz_context_plan(b->context);
+    double *times = BZ_NEW(&b->arena, double, plan->step_count);
+    if (!times) return bz_out_of_memory(err);
+    BZ_TRY(bz_progress(&b->context->reporter, "timing each step", 0, 0, err));
+    BZ_TRY(b->context->executor->time_steps(b->context->ready[0].state, &b->run, times, err));
+    json_t *list = json_array();
+    for (int i = 0; i < plan->step_count; i++) {
+        const bz_step *step = &plan->steps[i];
+        list = bz_json_append(list, json_pack("{ss ss sf sf sf}", "tactic", step->tactic, "modules",
+                                              step->modules, "ms", times[i], "flops", step->flops,
+                                              "bytes", step->bytes));
+    }
+    *report = bz_json_set(*report, "steps", list);
+    return BRAZEN_OK;
+}
+
+static brazen_status run_bench(bench *b, json_t **report, brazen_error *err) {
+    const brazen_bench_options *options = &b->options;
+    if (!(options->seconds >= 0) || isnan(options->warm_up_seconds) || options->iterations < 0 ||
+        options->iterations > MAX_RUNS)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "the duration must not be negative, nor the iterations past %d", MAX_RUNS);
+    BZ_TRY(bind_tensors(b, err));
+    const bool is_default = options->seconds == 0 && options->iterations == 0;
+    BZ_TRY(time_runs(b, "warming up", options->warm_up_seconds ? options->warm_up_seconds : 0.2, 1,
+                     err));
+    BZ_TRY(time_runs(b, "timing", is_default ? 1 : options->seconds,
+                     is_default ? 10 : (int)bz_max(options->iterations, 1), err));
+    *report = add_statistics(describe_setting(b), b);
+    return options->by_step ? add_steps(b, report, err) : BRAZEN_OK;
+}
+
+brazen_status brazen_context_bench(brazen_context *context, const brazen_bench_options *options,
+                                   char **report, brazen_error *err) {
+    *report = NULL;
+    bench b = {.context = context, .seconds_per_run = BATCH_SECONDS};
+    if (options) b.options = *options;
+    json_t *json = NULL;
+    brazen_status status = run_bench(&b, &json, err);
+    if (status == BRAZEN_OK && !(*report = json_dumps(json, JSON_REAL_PRECISION(9))))
+        status = bz_out_of_memory(err);
+    json_decref(json);
+    free(b.times);
+    bz_arena_free(&b.arena);
+    return status;
+}

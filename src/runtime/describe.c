@@ -1,0 +1,44 @@
+// The JSON description of an engine: its manifest, less what only locates things in the file.
+#include "runtime/engine.h"
+
+#include <stdlib.h>
+
+static json_t *without(const json_t *object, const char *const *keys, int count) {
+    json_t *copy = json_copy((json_t *)object);
+    for (int i = 0; i < count; i++) json_object_del(copy, keys[i]);
+    return copy;
+}
+
+static json_t *describe_plan(const brazen_engine *engine, const bz_stored_plan *plan) {
+    json_t *details;
+    if (bz_read_plan_details(engine, plan, &details, NULL) != BRAZEN_OK) return NULL;
+    const json_t *stored = json_object_get(details, "steps");
+    json_t *steps = json_array();
+    for (size_t i = 0; i < json_array_size(stored); i++)
+        steps = bz_json_append(steps, without(json_array_get(stored, i), (const char *[]){"body"}, 1));
+    json_decref(details);
+    return bz_json_set(without(plan->json, (const char *[]){"details", "vision_code"}, 2), "steps",
+                       steps);
+}
+
+static char *describe(const brazen_engine *engine) {
+    json_t *plans = json_array();
+    for (int i = 0; i < engine->plan_count; i++)
+        plans = bz_json_append(plans, describe_plan(engine, &engine->plans[i]));
+    json_t *json = without(engine->manifest, (const char *[]){"blobs", "source"}, 2);
+    json = bz_json_set(json, "plans", plans);
+    json = bz_json_set(json, "stripped", json_boolean(!bz_engine_has_source(engine)));
+    json = bz_json_set(json, "file_bytes", json_integer((json_int_t)engine->file.size));
+    char *text = json_dumps(json, JSON_COMPACT);
+    json_decref(json);
+    return text;
+}
+
+const char *brazen_engine_describe(const brazen_engine *engine) {
+    brazen_engine *cache = (brazen_engine *)engine;
+    pthread_mutex_lock(&cache->lock);
+    if (!cache->description) cache->description = describe(engine);
+    const char *description = cache->description;
+    pthread_mutex_unlock(&cache->lock);
+    return description;
+}

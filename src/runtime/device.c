@@ -1,0 +1,45 @@
+#include "runtime/engine.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+// -1 unless it is "cuda" or "cuda:N".
+static int gpu_ordinal(const char *request) {
+    if (strcmp(request, "cuda") == 0) return 0;
+    if (strncmp(request, "cuda:", 5) != 0 || !isdigit((unsigned char)request[5])) return -1;
+    char *end;
+    const long ordinal = strtol(request + 5, &end, 10);
+    return *end || ordinal > 9999 ? -1 : (int)ordinal;
+}
+
+brazen_status bz_find_device(const char *request, bz_device *out, brazen_error *err) {
+    const bool automatic = !request || strcmp(request, "auto") == 0;
+    if (automatic && bz_cuda_describe(0, out, NULL) == BRAZEN_OK) return BRAZEN_OK;
+    if (automatic || strcmp(request, "cpu") == 0) {
+        bz_cpu_describe(out);
+        return BRAZEN_OK;
+    }
+    const int ordinal = gpu_ordinal(request);
+    if (ordinal < 0)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "unknown device '%s': expected auto, cpu, cuda or cuda:N", request);
+    return bz_cuda_describe(ordinal, out, err);
+}
+
+brazen_status brazen_device_find(const char *request, brazen_device *out, brazen_error *err) {
+    bz_device device;
+    BZ_TRY(bz_find_device(request, &device, err));
+    snprintf(out->id, sizeof out->id, "%s", device.id);
+    snprintf(out->target, sizeof out->target, "%s", device.target);
+    snprintf(out->name, sizeof out->name, "%s", device.name);
+    return BRAZEN_OK;
+}
+
+const bz_executor *bz_executor_for(const bz_device *device) {
+    return device->ordinal < 0 ? &bz_cpu_executor : &bz_cuda_executor;
+}
+
+bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device) {
+    return bz_executor_for(device)->accepts(plan, device);
+}

@@ -1,1 +1,0 @@
-int bz_placeholder;

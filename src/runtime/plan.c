@@ -1,0 +1,144 @@
+// Reading plans from an engine. Step bodies are left for their executor to check.
+#include "base/number.h"
+#include "runtime/engine.h"
+
+#include <string.h>
+
+#define MAX_ARENA_BYTES ((int64_t)1 << 46)
+
+brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
+                                 brazen_error *err) {
+    bz_plan *head = &out->head;
+    json_int_t arena_bytes;
+    if (json_unpack((json_t *)json, "{ss ss si sI}", "target", &head->target, "precision",
+                    &head->precision, "version", &head->version, "arena_bytes", &arena_bytes) != 0 ||
+        arena_bytes < 0 || arena_bytes > MAX_ARENA_BYTES)
+        return bz_damaged(err, "a plan lacks a valid target, precision, version or arena size");
+    head->arena_bytes = arena_bytes;
+    out->is_cut = json_is_true(json_object_get(json, "cut"));
+    out->json = json;
+    BZ_TRY(bz_parse_ports(json_object_get(json, "inputs"), false, arena, &head->inputs,
+                          &head->input_count, err));
+    BZ_TRY(bz_parse_ports(json_object_get(json, "outputs"), false, arena, &head->outputs,
+                          &head->output_count, err));
+    return bz_parse_names(json_object_get(json, "selection"), arena, &out->selection, err);
+}
+
+static bool place_in_port(const json_t *index, const brazen_tensor *ports, int count,
+                          bz_buffer *buffer) {
+    buffer->index = json_integer_value(index);
+    if (!json_is_integer(index) || buffer->index < 0 || buffer->index >= count) return false;
+    buffer->bytes = (int64_t)brazen_tensor_bytes(&ports[buffer->index]);
+    return true;
+}
+
+static bool place_in_arena(const json_t *json, int64_t arena_bytes, bz_buffer *buffer) {
+    json_int_t offset, bytes;
+    if (json_unpack((json_t *)json, "{sI sI}", "arena", &offset, "bytes", &bytes) != 0) return false;
+    *buffer = (bz_buffer){.home = BZ_IN_ARENA, .index = offset, .bytes = bytes};
+    return offset >= 0 && offset <= arena_bytes && offset % BZ_BUFFER_ALIGNMENT == 0 &&
+           bytes >= 0 && bytes <= arena_bytes - offset;
+}
+
+static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *plan,
+                                 const json_t *json, bz_buffer *buffer, brazen_error *err) {
+    const json_t *name = json_object_get(json, "blob"), *input = json_object_get(json, "input"),
+                 *output = json_object_get(json, "output");
+    if (name) {
+        const bz_blob *blob;
+        BZ_TRY(bz_read_blob(engine, name, &blob, err));
+        *buffer = (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data};
+        return BRAZEN_OK;
+    }
+    buffer->home = input ? BZ_IN_INPUT : BZ_IN_OUTPUT;
+    const bool placed = input    ? place_in_port(input, plan->inputs, plan->input_count, buffer)
+                        : output ? place_in_port(output, plan->outputs, plan->output_count, buffer)
+                                 : place_in_arena(json, plan->arena_bytes, buffer);
+    return placed ? BRAZEN_OK : bz_damaged(err, "a buffer lies outside the plan's memory");
+}
+
+static bool read_step(const json_t *json, bz_step *step) {
+    return json_unpack((json_t *)json, "{ss ss sF sF so}", "tactic", &step->tactic, "modules",
+                       &step->modules, "flops", &step->flops, "bytes", &step->bytes, "body",
+                       &step->body) == 0;
+}
+
+static bool read_mark(const json_t *json, const bz_plan *plan, bz_plan_mark *mark) {
+    const char *dtype;
+    json_t *shape, *sizes, *strides;
+    json_int_t offset;
+    if (json_unpack((json_t *)json, "[ss ii so Ioo]", &mark->name, &mark->module, &mark->step,
+                    &mark->buffer, &dtype, &shape, &offset, &sizes, &strides) != 0)
+        return false;
+    bz_layout *layout = &mark->layout;
+    mark->dtype = bz_dtype_named(dtype);
+    mark->shape.rank = bz_parse_integers(shape, mark->shape.dims, BRAZEN_MAX_RANK);
+    layout->offset = offset;
+    layout->digits = bz_parse_integers(sizes, layout->sizes, BZ_MAX_DIGITS);
+    return mark->dtype && mark->step >= 0 && mark->step < plan->step_count && mark->buffer >= 0 &&
+           mark->buffer < plan->buffer_count && bz_check_shape(mark->shape, NULL) == BRAZEN_OK &&
+           bz_parse_integers(strides, layout->strides, BZ_MAX_DIGITS) == layout->digits &&
+           bz_layout_fits(layout, plan->buffers[mark->buffer].bytes /
+                                      (int64_t)brazen_dtype_size(mark->dtype)) &&
+           bz_layout_elements(layout) == bz_elements(mark->shape);
+}
+
+brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_plan *stored,
+                                   json_t **out, brazen_error *err) {
+    const bz_blob *blob;
+    BZ_TRY(bz_read_blob(engine, json_object_get(stored->json, "details"), &blob, err));
+    if (blob->bytes.size > INT_MAX) return bz_damaged(err, "a plan is too long");
+    json_error_t problem;
+    *out = json_loadb((const char *)blob->bytes.data, blob->bytes.size, 0, &problem);
+    return *out ? BRAZEN_OK : bz_damaged(err, "a plan is not JSON: %s", problem.text);
+}
+
+static brazen_status read_lists(const brazen_engine *engine, bz_whole_plan *whole,
+                                brazen_error *err) {
+    bz_plan *plan = &whole->plan;
+    const json_t *buffer_list = json_object_get(whole->details, "buffers"),
+                 *step_list = json_object_get(whole->details, "steps"),
+                 *mark_list = json_object_get(whole->details, "marks");
+    if (!json_is_array(buffer_list) || !json_is_array(step_list))
+        return bz_damaged(err, "a plan lacks its buffers or steps");
+    plan->buffer_count = (int)json_array_size(buffer_list);
+    plan->step_count = (int)json_array_size(step_list);
+    plan->mark_count = (int)json_array_size(mark_list);
+    bz_buffer *buffers = BZ_NEW(&whole->arena, bz_buffer, plan->buffer_count);
+    bz_step *steps = BZ_NEW(&whole->arena, bz_step, plan->step_count);
+    bz_plan_mark *marks = BZ_NEW(&whole->arena, bz_plan_mark, plan->mark_count);
+    if (!buffers || !steps || !marks) return bz_out_of_memory(err);
+    plan->buffers = buffers;
+    plan->steps = steps;
+    plan->marks = marks;
+    for (int i = 0; i < plan->buffer_count; i++)
+        BZ_TRY(read_buffer(engine, plan, json_array_get(buffer_list, i), &buffers[i], err));
+    for (int i = 0; i < plan->step_count; i++)
+        if (!read_step(json_array_get(step_list, i), &steps[i]))
+            return bz_damaged(err, "step %d is malformed", i);
+    for (int i = 0; i < plan->mark_count; i++)
+        if (!read_mark(json_array_get(mark_list, i), plan, &marks[i]))
+            return bz_damaged(err, "mark %d is malformed or lies outside its buffer", i);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored,
+                           bz_whole_plan *out, brazen_error *err) {
+    *out = (bz_whole_plan){.plan = stored->head};
+    const json_t *vision_code = json_object_get(stored->json, "vision_code");
+    if (vision_code) {
+        const bz_blob *blob;
+        BZ_TRY(bz_read_blob(engine, vision_code, &blob, err));
+        out->plan.vision_code = blob->bytes;
+    }
+    BZ_TRY(bz_read_plan_details(engine, stored, &out->details, err));
+    const brazen_status status = read_lists(engine, out, err);
+    if (status != BRAZEN_OK) bz_free_plan(out);
+    return status;
+}
+
+void bz_free_plan(bz_whole_plan *plan) {
+    bz_arena_free(&plan->arena);
+    json_decref(plan->details);
+    *plan = (bz_whole_plan){0};
+}
