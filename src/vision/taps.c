@@ -1,0 +1,75 @@
+#include "vision/taps.h"
+
+#include <stdlib.h>
+
+static double weight_at(bz_filter filter, double distance) {
+    const double t = fabs(distance), a = filter.antialias ? -0.5 : -0.75;
+    if (!filter.cubic) return t < 1 ? 1 - t : 0;
+    if (t < 1) return ((a + 2) * t - (a + 3)) * t * t + 1;
+    return t < 2 ? (((t - 5) * t + 8) * t - 4) * a : 0;
+}
+
+// How far the filter is widened, in source samples.
+static double spread_of(bz_filter filter, bz_axis axis) {
+    return filter.antialias ? fmax((double)axis.from / (double)axis.to, 1) : 1;
+}
+
+typedef struct {
+    int64_t first, count;
+} span;
+
+// PIL's rule: taps outside the image are left out, and the rest are scaled to sum to 1.
+static span antialiased(bz_filter filter, bz_axis axis, int64_t index, double *weights) {
+    const double spread = spread_of(filter, axis), reach = (filter.cubic ? 2 : 1) * spread;
+    const double centre = ((double)index + 0.5) * ((double)axis.from / (double)axis.to);
+    const int64_t first = bz_max((int64_t)(centre - reach + 0.5), 0);
+    const int64_t count = bz_min((int64_t)(centre + reach + 0.5), axis.from) - first;
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        weights[i] = weight_at(filter, ((double)(first + i) - centre + 0.5) * (1 / spread));
+        sum += weights[i];
+    }
+    for (int64_t i = 0; i < count; i++) weights[i] /= sum;
+    return (span){first, count};
+}
+
+// OpenCV's and PyTorch's rule: taps outside the image fall on its edge.
+static span plain(bz_filter filter, bz_axis axis, int64_t index, double *weights) {
+    const double from = (double)axis.from, to = (double)axis.to;
+    const double centre = filter.align_corners ? (double)index * (from - 1) / fmax(to - 1, 1)
+                                               : ((double)index + 0.5) * from / to - 0.5;
+    const int reach = filter.cubic ? 2 : 1;
+    const int64_t low = (int64_t)floor(centre) - reach + 1, high = low + 2L * reach - 1;
+    const int64_t first = bz_min(bz_max(low, 0), axis.from - 1);
+    const int64_t last = bz_min(bz_max(high, 0), axis.from - 1);
+    for (int64_t i = 0; i <= last - first; i++) weights[i] = 0;
+    for (int64_t tap = low; tap <= high; tap++)
+        weights[bz_min(bz_max(tap, first), last) - first] +=
+            weight_at(filter, centre - (double)tap);
+    return (span){first, last - first + 1};
+}
+
+brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz_mirror *memory,
+                           bz_taps *out, brazen_error *err) {
+    const int64_t most = 2 * (int64_t)ceil((filter.cubic ? 2 : 1) * spread_of(filter, axis)) + 1;
+    const int64_t stride = most + 2;
+    const size_t bytes = (size_t)(stride * axis.count) * sizeof(bz_word);
+    BZ_TRY(bz_reserve(worker, memory, bytes, err));
+    double *weights = calloc((size_t)most, sizeof *weights);
+    if (!weights) return bz_out_of_memory(err);
+    for (int i = 0; i < axis.count; i++) {
+        const span taps =
+            (filter.antialias ? antialiased : plain)(filter, axis, axis.first + i, weights);
+        bz_word *words = (bz_word *)memory->host + i * stride;
+        words[0].whole = (int)taps.first;
+        words[1].whole = (int)taps.count;
+        for (int64_t tap = 0; tap < taps.count; tap++) {
+            if (filter.uint8)
+                words[2 + tap].whole = (int)lround(weights[tap] * (1 << BZ_FIXED_BITS));
+            else words[2 + tap].real = (float)weights[tap];
+        }
+    }
+    free(weights);
+    *out = (bz_taps){memory->device, stride};
+    return bz_send(worker, memory, memory->host, bytes, err);
+}

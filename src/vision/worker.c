@@ -1,0 +1,145 @@
+#include "vision/worker.h"
+
+#include "runtime/cuda/driver.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+enum { BLOCK_THREADS = 256, PIXELS_WORTH_THREADS = 8192 };
+
+// All its work goes to the default stream, as the model's does.
+struct bz_vision_gpu {
+    const bz_cuda_gpu *gpu;
+    void *module, *functions[BZ_KERNEL_COUNT];
+};
+
+// ---- The host ----
+
+#define DEFINE_ROW(name)                                                                           \
+    static void name##_row(const void *arguments, int y) {                                         \
+        const bz_##name##_args args = *(const bz_##name##_args *)arguments;                        \
+        for (int x = 0; x < args.extent.width; x++) bz_##name##_pixel(&args, x, y);                \
+    }
+BZ_VISION_KERNELS(DEFINE_ROW)
+
+#define TEXT(word) #word
+#define EXPANDED_TEXT(word) TEXT(word)
+#define KERNEL(name) {EXPANDED_TEXT(BZ_VISION_VERSION(name)), name##_row},
+static const struct {
+    const char *symbol;
+    void (*row)(const void *arguments, int y);
+} kernels[] = {BZ_VISION_KERNELS(KERNEL)};
+
+const char *bz_vision_symbol(bz_vision_kernel kernel) { return kernels[kernel].symbol; }
+
+static void run_on_host(const bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent) {
+#pragma omp parallel for num_threads(                                                              \
+    worker->threads > 0 ? worker->threads                                                          \
+                        : omp_get_max_threads()) if ((int64_t)extent->width * extent->height >=    \
+                                                     PIXELS_WORTH_THREADS)
+    for (int y = 0; y < extent->height; y++) kernels[kernel].row(extent, y);
+}
+
+// ---- Either ----
+
+static brazen_status leave(brazen_status status) {
+    bz_cuda_leave();
+    return status;
+}
+
+brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, brazen_error *err) {
+    *out = (bz_worker){.threads = context->threads};
+    const bz_bytes code = bz_context_plan(context)->vision_code;
+    if (context->device.ordinal < 0 || !code.size) return BRAZEN_OK;
+    const bz_cuda_gpu *device = NULL;
+    BZ_TRY(bz_cuda_find(context->device.ordinal, &device, err));
+    out->gpu = calloc(1, sizeof *out->gpu);
+    if (!out->gpu) return bz_out_of_memory(err);
+    out->gpu->gpu = device;
+    brazen_status status = bz_cuda_enter(device, err);
+    bool is_usable = false;
+    if (status == BRAZEN_OK) {
+        status = bz_cuda_load_module(device, code, &out->gpu->module, err);
+        is_usable = status == BRAZEN_OK;
+        for (int i = 0; is_usable && i < BZ_KERNEL_COUNT; i++)
+            is_usable = !bz_cuda.cuModuleGetFunction(&out->gpu->functions[i], out->gpu->module,
+                                                     kernels[i].symbol);
+        bz_cuda_leave();
+    }
+    if (!is_usable) bz_stop_worker(out);
+    if (!is_usable && status == BRAZEN_OK)
+        bz_note(&context->reporter, "this engine is from another release, so photos are prepared "
+                                    "on the CPU; build it again to prepare them on the GPU");
+    return status;
+}
+
+void bz_stop_worker(bz_worker *worker) {
+    if (worker->gpu && worker->gpu->module && bz_cuda_enter(worker->gpu->gpu, NULL) == BRAZEN_OK) {
+        bz_cuda.cuModuleUnload(worker->gpu->module);
+        bz_cuda_leave();
+    }
+    free(worker->gpu);
+    worker->gpu = NULL;
+}
+
+brazen_status bz_reserve(bz_worker *worker, bz_mirror *memory, size_t bytes, brazen_error *err) {
+    if (bytes <= memory->capacity) return BRAZEN_OK;
+    bz_release(worker, memory);
+    // Beside a GPU most host copies are never touched, and so cost only address space.
+    if (posix_memalign(&memory->host, BZ_BUFFER_ALIGNMENT, bytes)) return bz_out_of_memory(err);
+    if (worker->gpu) {
+        bz_address address = 0;
+        BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+        BZ_TRY(leave(bz_cuda_allocate(bytes, "a photo and its results", &address, err)));
+        memory->device =
+            (void *)address; // NOLINT(performance-no-int-to-ptr): kernels take pointers
+    } else {
+        memory->device = memory->host;
+    }
+    memory->capacity = bytes;
+    return BRAZEN_OK;
+}
+
+void bz_release(bz_worker *worker, bz_mirror *memory) {
+    if (worker->gpu && memory->device && bz_cuda_enter(worker->gpu->gpu, NULL) == BRAZEN_OK) {
+        bz_cuda.cuStreamSynchronize(NULL); // a queued kernel may still be using it
+        bz_cuda_free((bz_address)memory->device);
+        bz_cuda_leave();
+    }
+    free(memory->host);
+    *memory = (bz_mirror){0};
+}
+
+// The driver has taken the bytes from ordinary memory when this returns. Pinned memory is read
+// later, but only a caller's frames can be pinned, and they outlast the prediction.
+brazen_status bz_send(bz_worker *worker, bz_mirror *to, const void *from, size_t bytes,
+                      brazen_error *err) {
+    if (!worker->gpu) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+    return leave(BZ_CUDA(err, cuMemcpyHtoDAsync, (bz_address)to->device, from, bytes, NULL));
+}
+
+brazen_status bz_fetch(bz_worker *worker, bz_mirror *memory, size_t bytes, brazen_error *err) {
+    if (!worker->gpu) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+    const brazen_status status =
+        BZ_CUDA(err, cuMemcpyDtoHAsync, memory->host, (bz_address)memory->device, bytes, NULL);
+    return leave(status == BRAZEN_OK ? BZ_CUDA(err, cuStreamSynchronize, NULL) : status);
+}
+
+brazen_status bz_launch_pixels(bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent,
+                               brazen_error *err) {
+    const int64_t pixels = (int64_t)extent->width * extent->height;
+    if (pixels > INT32_MAX - BLOCK_THREADS)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the photo is too long and narrow; crop it");
+    if (!worker->gpu) {
+        run_on_host(worker, kernel, extent);
+        return BRAZEN_OK;
+    }
+    const bz_cuda_config config = {.grid = {(unsigned)bz_ceil_div(pixels, BLOCK_THREADS), 1, 1},
+                                   .block = {BLOCK_THREADS, 1, 1}};
+    void *parameters[] = {(void *)extent};
+    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+    return leave(
+        BZ_CUDA(err, cuLaunchKernelEx, &config, worker->gpu->functions[kernel], parameters, NULL));
+}
