@@ -27,7 +27,8 @@ typedef struct {
     const void *data;  // a constant's elements, perhaps unaligned; else NULL
     bool owns_data;    // freed when the value dies
     bool is_input;
-    int uses; // by node operands and graph outputs; kept current by the functions here
+    int uses;      // by node operands and graph outputs; kept current by the functions here
+    int last_mark; // counted from 1; its marks form a chain that bz_replace_value follows
 } bz_value;
 
 typedef struct {
@@ -66,6 +67,7 @@ typedef struct {
 typedef struct {
     const char *name, *module;
     bz_view view;
+    int previous; // the same value's mark before this one, counted from 1
 } bz_mark;
 
 typedef struct {
@@ -78,7 +80,7 @@ typedef struct {
     const char *module;     // what new nodes cover when `cursor` is NULL; else they inherit its
     brazen_status status;
     brazen_error error;
-    struct bz_graph_private *private;
+    BZ_LIST(bz_value *) values; // by id
 } bz_graph;
 
 typedef struct bz_array bz_array; // graph/core/ops.h
@@ -106,6 +108,7 @@ double bz_node_bytes(const bz_node *node); // the fewest that it must read and w
 
 // ---- Inputs, outputs and constants ----
 
+// An input with no elements gives an empty constant, as does every other empty view.
 bz_view bz_add_input(bz_graph *graph, const char *name, brazen_dtype dtype, brazen_shape shape);
 // Any view will do. The last pass gives each output a dense value of `dtype` to itself.
 void bz_add_output(bz_graph *graph, const char *name, brazen_dtype dtype, bz_view view);
@@ -165,7 +168,8 @@ void bz_set_operand(bz_graph *graph, bz_node *node, int index, bz_view view); //
 void bz_set_output(bz_graph *graph, bz_node *node, int index, bz_view view, int term);
 void bz_cover_modules(bz_graph *graph, bz_node *node, const bz_node *absorbed);
 void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before);
-// Redirects every use and mark of `old`, whose element i equals element i of `replacement`.
+// Redirects every use and mark of `old`, whose element i equals element i of `replacement`. The
+// node that makes the replacement goes on reading `old`.
 void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement);
 // Drops the nodes, outputs of nodes and constants that no graph output needs.
 void bz_remove_dead(bz_graph *graph);

@@ -5,7 +5,8 @@
 
 #include "graph/core/graph.h"
 
-// What reference functions work on: dense, and widened to the 64 bits of its kind.
+// What reference functions work on: dense, and widened to the 64 bits of its kind. Operands are
+// copies that a function may overwrite, and its result starts as zeros.
 struct bz_array {
     brazen_shape shape;
     bool is_float;

@@ -1,0 +1,62 @@
+// Adding a node, or computing it at once when its operands are constant.
+#include "graph/core/internal.h"
+
+static bool all_constant(const bz_view *in, int count) {
+    for (int i = 0; i < count; i++)
+        if (!bz_is_constant(in[i])) return false;
+    return true;
+}
+
+brazen_dtype bz_folded_dtype(brazen_dtype dtype, const bz_view *in, int count) {
+    if (dtype != BRAZEN_F32 || !all_constant(in, count)) return dtype;
+    for (int i = 0; i < count; i++)
+        if (in[i].value->dtype == BRAZEN_F64) return BRAZEN_F64;
+    return dtype;
+}
+
+static bz_view fold(bz_graph *graph, bz_node node, brazen_dtype dtype) {
+    void *data;
+    node.out[0] = bz_new_constant(graph, dtype, node.shape, &data);
+    node.out_count = 1;
+    if (data) graph->status = bz_compute_node(&node, NULL, &data, &graph->error);
+    return graph->status == BRAZEN_OK ? node.out[0] : (bz_view){0};
+}
+
+bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype) {
+    if (!bz_graph_check_shape(graph, draft->shape)) return (bz_view){0};
+    const int64_t elements = bz_elements(draft->shape);
+    if (elements == 0) return bz_empty_constant(graph, dtype, draft->shape);
+    if (all_constant(draft->in, draft->in_count)) return fold(graph, *draft, dtype);
+
+    bz_node *node = bz_new_node(graph, draft->op);
+    if (!node) return (bz_view){0};
+    node->params = draft->params;
+    node->shape = draft->shape;
+    node->main_count = draft->main_count;
+    node->epilogue = draft->epilogue;
+    for (int i = 0; i < draft->in_count; i++) bz_set_operand(graph, node, i, draft->in[i]);
+    const bz_view result = bz_dense_view(bz_new_value(graph, dtype, elements), draft->shape);
+    bz_set_output(graph, node, 0, result, draft->epilogue.outputs[0]);
+    return graph->status == BRAZEN_OK ? result : (bz_view){0};
+}
+
+bz_view bz_emit(bz_graph *graph, const bz_op *op, const bz_op_params *params, const bz_view *in,
+                int count) {
+    if (bz_cannot_use(graph, in, count)) return (bz_view){0};
+    bz_node draft = {.op = op, .in = (bz_view *)in, .in_count = count, .main_count = count};
+    if (params) draft.params = *params;
+    brazen_dtype dtype = 0;
+    graph->status = op->infer(&draft, &draft.shape, &dtype, &graph->error);
+    if (graph->status != BRAZEN_OK) return (bz_view){0};
+    draft.epilogue.outputs[0] = bz_expr_leaf(&draft.epilogue, BZ_RESULT, bz_is_float(dtype), 0);
+    return bz_add_or_fold(graph, &draft, bz_folded_dtype(dtype, in, count));
+}
+
+bz_view bz_along_rows(bz_graph *graph, const bz_op *op, const bz_op_params *params, bz_view x,
+                      unsigned axes) {
+    const bz_arrangement order = bz_arrange(x, axes, true);
+    const brazen_shape shape = BZ_SHAPE(bz_elements_between(order.shape, 0, order.first),
+                                        bz_elements_between(order.shape, order.first, order.end));
+    const bz_view rows = bz_reshape(graph, bz_transpose(graph, x, order.axes), shape);
+    return bz_restore_axes(graph, bz_emit(graph, op, params, &rows, 1), &order);
+}

@@ -1,0 +1,55 @@
+#include "graph/core/ops/common.h"
+
+static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
+                           brazen_error *err) {
+    BZ_TRY(bz_check_operands(
+        node, node->main_count == 4 ? "f:BHQD f:BHKD f:BHKE f:BHQK" : "f:BHQD f:BHKD f:BHKE", err));
+    const int64_t *q = node->in[0].shape.dims;
+    *shape = BZ_SHAPE(q[0], q[2], q[1], node->in[2].shape.dims[3]);
+    *dtype = BRAZEN_F32;
+    return BRAZEN_OK;
+}
+
+// One row of q[B*H*Q,D]. The sum so far is rescaled whenever a higher score turns up.
+static void attend(const bz_array *in, const bz_scalar_value *bias, double scale, int64_t row,
+                   bz_scalar_value *to) {
+    const int64_t depth = in[0].shape.dims[3], keys = in[1].shape.dims[2],
+                  width = in[2].shape.dims[3];
+    const int64_t first_key = row / in[0].shape.dims[2] * keys;
+    double highest = -HUGE_VAL, total = 0;
+    for (int64_t k = 0; k < keys; k++) {
+        const bz_scalar_value *key = in[1].elements + (first_key + k) * depth;
+        const bz_scalar_value *value = in[2].elements + (first_key + k) * width;
+        const double score =
+            scale * bz_dot(in[0].elements + row * depth, key, depth) + (bias ? bias[k].number : 0);
+        if (score == -HUGE_VAL) continue;
+        const double fade = score > highest ? exp(highest - score) : 1;
+        highest = fmax(highest, score);
+        const double weight = exp(score - highest);
+        total = total * fade + weight;
+        for (int64_t e = 0; e < width; e++)
+            to[e].number = to[e].number * fade + weight * value[e].number;
+    }
+    for (int64_t e = 0; total != 0 && e < width; e++) to[e].number /= total;
+}
+
+static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
+    const int64_t heads = in[0].shape.dims[1], queries = in[0].shape.dims[2],
+                  width = result->shape.dims[3];
+    const int64_t rows = bz_elements_between(in[0].shape, 0, 3), keys = in[1].shape.dims[2];
+#pragma omp parallel for if ((double)bz_elements(in[0].shape) * (double)keys > BZ_WORTH_THREADS)
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t query = row % queries, head = row / queries % heads,
+                      image = row / queries / heads;
+        attend(in, count == 4 ? in[3].elements + row * keys : NULL, params->scale, row,
+               result->elements + ((image * queries + query) * heads + head) * width);
+    }
+}
+
+static double flops(const bz_node *node) {
+    const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    return 2 * (double)(q[0] * q[1] * q[2]) * (double)v[2] * (double)(q[3] + v[3]);
+}
+
+const bz_op bz_op_attention = {
+    .name = "Attention", .infer = infer, .reference = reference, .flops = flops};

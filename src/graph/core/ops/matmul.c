@@ -1,0 +1,39 @@
+#include "graph/core/ops/common.h"
+
+static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
+                           brazen_error *err) {
+    BZ_TRY(bz_check_operands(node, "s:BMK s:BNK", err));
+    *shape = node->in[0].shape;
+    shape->dims[2] = node->in[1].shape.dims[1];
+    *dtype = bz_result_dtype(node->in[0]);
+    return BRAZEN_OK;
+}
+
+static int64_t integer_dot(const bz_scalar_value *a, const bz_scalar_value *b, int64_t count) {
+    uint64_t sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += (uint64_t)a[i].integer * (uint64_t)b[i].integer;
+    return (int64_t)sum;
+}
+
+static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
+    (void)params, (void)count;
+    const int64_t rows = result->shape.dims[1], columns = result->shape.dims[2],
+                  depth = in[0].shape.dims[2];
+#pragma omp parallel for if ((double)bz_elements(result->shape) * (double)depth > BZ_WORTH_THREADS)
+    for (int64_t row = 0; row < result->shape.dims[0] * rows; row++) {
+        const bz_scalar_value *a = in[0].elements + row * depth;
+        for (int64_t n = 0; n < columns; n++) {
+            const bz_scalar_value *b = in[1].elements + (row / rows * columns + n) * depth;
+            bz_scalar_value *to = &result->elements[row * columns + n];
+            if (result->is_float) to->number = bz_dot(a, b, depth);
+            else to->integer = integer_dot(a, b, depth);
+        }
+    }
+}
+
+static double flops(const bz_node *node) {
+    return 2 * (double)bz_elements(node->shape) * (double)node->in[0].shape.dims[2];
+}
+
+const bz_op bz_op_matmul = {
+    .name = "MatMul", .infer = infer, .reference = reference, .flops = flops};
