@@ -1,5 +1,5 @@
 // The list of tactics, and the lists of candidates that they fill.
-#include "compile/cuda/codegen.h"
+#include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/hopper.h"
 
 #include <stdlib.h>
@@ -8,6 +8,25 @@ static const bz_tactic *const tactics[] = {
     &bz_hopper_linear,
     &bz_hopper_conv,
     &bz_hopper_attention,
+    &bz_thin_linear,
+    &bz_thin_matmul,
+    &bz_thin_conv,
+    &bz_general_linear,
+    &bz_general_matmul,
+    &bz_general_conv,
+    &bz_general_attention,
+    &bz_general_map,
+    &bz_general_concat,
+    &bz_general_pad,
+    &bz_general_pool,
+    &bz_general_resize,
+    &bz_general_gather,
+    &bz_general_norm,
+    &bz_general_softmax,
+    &bz_general_reduce,
+    &bz_general_scan,
+    &bz_general_top,
+    &bz_general_scatter,
     NULL,
 };
 

@@ -1,0 +1,188 @@
+// The GPU back end: lists each node's candidates, chooses among them and writes the steps.
+#include "compile/cuda/selection.h"
+#include "runtime/cuda/program.h"
+
+#include <string.h>
+
+bz_gpu bz_cuda_target(int sm, const bz_cuda_gpu *present) {
+    // Portable code may meet any later GPU, so it keeps to the least shared memory that one has.
+    enum { HOPPER_SHARED = 227 << 10, LEAST_SHARED = 99 << 10 };
+    const int typical = sm == 80 ? 108 : sm == 86 ? 82 : sm == 87 ? 16 : sm == 89 ? 128 : 132;
+    return (bz_gpu){.sm = sm,
+                    .multiprocessors = present ? present->multiprocessors : typical,
+                    .shared_bytes = sm == 90 ? HOPPER_SHARED : LEAST_SHARED,
+                    .hopper = sm == 90};
+}
+
+// ---- Steps as JSON ----
+
+static json_t *append(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0) return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *wide_list(const int64_t *numbers, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) list = append(list, json_integer(numbers[i]));
+    return list;
+}
+
+static json_t *list_of(const int *numbers, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) list = append(list, json_integer(numbers[i]));
+    return list;
+}
+
+static json_t *with(json_t *object, const char *key, json_t *member) {
+    if (json_object_set_new(object, key, member) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *map_json(int operand, const bz_tensor_map *recipe) {
+    json_t *map = json_pack("{s:i, s:I}", "operand", operand, "offset", (json_int_t)recipe->offset);
+    map = with(map, "sizes", wide_list(recipe->sizes, recipe->rank));
+    map = with(map, "strides", wide_list(recipe->strides, recipe->rank));
+    map = with(map, "box", list_of(recipe->box, recipe->rank));
+    map = with(map, "steps", list_of(recipe->steps, recipe->rank));
+    if (!recipe->im2col) return map;
+    map = with(map, "lower", list_of(recipe->lower_corner, 2));
+    return with(map, "upper", list_of(recipe->upper_corner, 2));
+}
+
+static json_t *launch_json(const bz_candidate *c) {
+    json_t *body =
+        json_pack("{s:[iii], s:i, s:i}", "grid", (int)c->grid[0], (int)c->grid[1], (int)c->grid[2],
+                  "threads", (int)c->threads, "shared", (int)c->shared_bytes);
+    if (c->cluster > 1) body = with(body, "cluster", json_integer(c->cluster));
+    if (c->map_count == 0) return body;
+    json_t *maps = json_array();
+    for (int i = 0; i < c->map_count; i++)
+        maps = append(maps, map_json(c->maps[i].operand, &c->maps[i].recipe));
+    return with(body, "maps", maps);
+}
+
+static void write_step(bz_plan_writer *writer, const bz_node *node, const bz_candidate *candidate,
+                       int code) {
+    json_t *buffers = json_array();
+    for (int i = 0; i < node->in_count; i++)
+        buffers = append(buffers, json_integer(bz_value_buffer(writer, node->in[i].value)));
+    for (int i = 0; i < node->out_count; i++)
+        buffers = append(buffers, json_integer(bz_value_buffer(writer, node->out[i].value)));
+    json_t *body = with(launch_json(candidate), "code", json_integer(code));
+    bz_add_step(writer, node, candidate->name, with(body, "buffers", buffers));
+}
+
+// ---- Classes ----
+
+static int hash_text(const char *text, size_t size, void *so_far) {
+    *(bz_hash *)so_far = bz_hash_more(*(bz_hash *)so_far, text, size);
+    return 0;
+}
+
+static brazen_status name_class(bz_kernel_class *class, bz_hash key, brazen_error *err) {
+    for (int i = 0; i < class->candidates.list.count; i++) {
+        const bz_candidate *candidate = &class->candidates.list.items[i];
+        key = bz_hash_more(key, candidate->source, strlen(candidate->source));
+        json_t *launch = launch_json(candidate);
+        const int failed = json_dump_callback(launch, hash_text, &key, JSON_COMPACT);
+        json_decref(launch);
+        if (failed) return bz_out_of_memory(err);
+        if (candidate->estimate < class->candidates.list.items[class->choice].estimate)
+            class->choice = i;
+    }
+    class->key = bz_hash_hex(key);
+    class->is_settled = class->candidates.list.count == 1;
+    return BRAZEN_OK;
+}
+
+static brazen_status classify(bz_selection *selection, bz_table *known, const bz_node *node,
+                              bz_hash machine, brazen_error *err) {
+    bz_arena *arena = &selection->arena;
+    bz_kernel_class *fresh = BZ_NEW(arena, bz_kernel_class, 1);
+    bz_kernel_class **step = fresh ? BZ_PUSH(arena, &selection->steps) : NULL;
+    bz_kernel_class **slot = step ? BZ_PUSH(arena, &selection->classes) : NULL;
+    if (!slot) return bz_out_of_memory(err);
+    *fresh = (bz_kernel_class){.node = node, .first_step = selection->steps.count - 1};
+    *slot = fresh;
+    BZ_TRY(bz_cuda_list_candidates(node, &selection->target, false, &fresh->candidates, err));
+    BZ_TRY(name_class(fresh, machine, err));
+    *step = bz_table_get(known, fresh->key.text);
+    if (*step) {
+        bz_free_candidates(&fresh->candidates);
+        selection->classes.count--;
+    } else {
+        if (!bz_table_set(arena, known, fresh->key.text, fresh)) return bz_out_of_memory(err);
+        *step = fresh;
+    }
+    (*step)->members++;
+    return BRAZEN_OK;
+}
+
+static brazen_status choose(bz_selection *selection, brazen_error *err) {
+    bz_table known = {0};
+    bz_hash machine;
+    BZ_TRY(bz_nvrtc_identity(selection->target.sm, &machine, err));
+    if (selection->gpu)
+        machine = bz_hash_more(machine, selection->gpu->name, strlen(selection->gpu->name));
+    for (const bz_node *node = selection->graph->first; node; node = node->next)
+        BZ_TRY(classify(selection, &known, node, machine, err));
+    if (!selection->gpu) return BRAZEN_OK;
+    bz_recall_choices(selection);
+    bool settled = true;
+    for (int i = 0; i < selection->classes.count; i++)
+        settled &= selection->classes.items[i]->is_settled;
+    if (settled) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_tune(selection, err));
+    bz_remember_choices(selection);
+    return BRAZEN_OK;
+}
+
+static const bz_candidate *chosen(const bz_kernel_class *class) {
+    return &class->candidates.list.items[class->choice];
+}
+
+static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer,
+                                 brazen_error *err) {
+    const int count = selection->classes.count;
+    bz_cuda_unit *units = BZ_NEW(&selection->arena, bz_cuda_unit, count);
+    int *codes = BZ_NEW(&selection->arena, int, selection->steps.count); // by first step
+    if (!units || !codes) return bz_out_of_memory(err);
+    for (int i = 0; i < count; i++) {
+        const bz_candidate *candidate = chosen(selection->classes.items[i]);
+        units[i] = (bz_cuda_unit){candidate->name, candidate->source};
+    }
+    const bz_nvrtc_options options = {.sm = selection->target.sm,
+                                      .threads = selection->options->threads,
+                                      .reporter = selection->options->reporter};
+    const brazen_status status = bz_cuda_compile(units, count, &options, err);
+    for (int i = 0; i < count && status == BRAZEN_OK; i++)
+        codes[selection->classes.items[i]->first_step] =
+            bz_blob_buffer(writer, units[i].code.data, units[i].code.size);
+    bz_cuda_free_code(units, count);
+    const bz_node *node = selection->graph->first;
+    for (int i = 0; i < selection->steps.count && status == BRAZEN_OK; i++, node = node->next) {
+        const bz_kernel_class *class = selection->steps.items[i];
+        write_step(writer, node, chosen(class), codes[class->first_step]);
+    }
+    return status;
+}
+
+static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
+                                bz_plan_writer *writer, brazen_error *err) {
+    const int sm = bz_cuda_target_sm(options->target);
+    bz_selection selection = {.graph = graph, .options = options};
+    if (options->device && bz_cuda_code_runs_on(sm, bz_cuda_target_sm(options->device->target)))
+        BZ_TRY(bz_cuda_find(options->device->ordinal, &selection.gpu, err));
+    selection.target = bz_cuda_target(sm, selection.gpu);
+    BZ_TRY(bz_cuda_prepare(graph, &selection.target, err));
+    brazen_status status = choose(&selection, err);
+    if (status == BRAZEN_OK) status = write_steps(&selection, writer, err);
+    for (int i = 0; i < selection.classes.count; i++)
+        bz_free_candidates(&selection.classes.items[i]->candidates);
+    bz_arena_free(&selection.arena);
+    return status;
+}
+
+const bz_backend bz_cuda_backend = {BZ_CUDA_PLAN_VERSION, write_plan};

@@ -1,0 +1,39 @@
+// What the general and the portable tactics share in writing a candidate.
+#pragma once
+
+#include "base/number.h"
+#include "compile/cuda/codegen.h"
+#include "compile/cuda/tactic.h"
+
+typedef struct {
+    bz_candidates *list;
+    FILE *source;
+    bz_candidate candidate;
+} bz_draft;
+
+// Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has the node's Buffers,
+// THREADS, BLOCKS (the cluster's size), and Number, the kind of the first operand. False means
+// that there is nothing to write: memory ran out, or the list already has that name.
+bool bz_begin_draft(bz_draft *draft, bz_candidates *list, const bz_node *node, int64_t blocks,
+                    int threads, int cluster, const char *name_format, ...) BZ_PRINTF(7);
+// Adds the embedded files, whose names are separated by spaces, and offers the candidate.
+void bz_end_draft(bz_draft *draft, const char *files, double estimate);
+
+// constexpr index NAME = value;  for each {"NAME", value}.
+typedef struct {
+    const char *name;
+    int64_t value;
+} bz_definition;
+void bz_write_definitions(FILE *source, const bz_definition *definitions);
+#define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
+// IN_H, IN_W, OUT_H, OUT_W, and KERNEL_, STRIDE_, DILATION_ and PAD_ with H and W.
+void bz_define_window(FILE *source, const bz_node *node);
+
+// The largest power of two that divides `count`, up to `most`, which is one.
+int bz_width_dividing(int64_t count, int most);
+// The smallest power of two from `least` to `most` that reaches `count`, or else `most`.
+int bz_power_reaching(int64_t count, int least, int most);
+// How many elements of the node's narrowest type fill 16 bytes, up to 8.
+int bz_full_width(const bz_node *node);
+// Microseconds for a kernel that waits only on memory.
+double bz_memory_estimate(const bz_node *node);

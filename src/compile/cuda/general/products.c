@@ -1,0 +1,158 @@
+// Products and attention without tensor cores.
+#include "compile/cuda/general/general.h"
+
+#include <math.h>
+
+#define PRODUCT "cluster.cuh combine.cuh product.cuh "
+
+bz_product_sizes bz_product_sizes_of(const bz_node *node) {
+    const int64_t *out = node->shape.dims, *w = node->in[1].shape.dims;
+    if (node->op == &bz_op_linear) return (bz_product_sizes){1, out[0], out[1], w[1], w[1]};
+    if (node->op == &bz_op_matmul) return (bz_product_sizes){out[0], out[1], out[2], w[2], w[2]};
+    const int groups = node->params.groups;
+    return (bz_product_sizes){groups, out[0] * out[1] * out[2], out[3] / groups, w[1] * w[2] * w[3],
+                              w[3]};
+}
+
+static int64_t last_size(brazen_shape shape) { return shape.dims[shape.rank - 1]; }
+
+void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const bz_op_params *params = &node->params;
+    const int *before = params->window.pad_before, *after = params->window.pad_after;
+    const bool has_bias = node->main_count == 3;
+    bz_define_window(source, node);
+    BZ_DEFINE(source, {"BATCHES", sizes.batches}, {"M", sizes.m}, {"N", sizes.n}, {"K", sizes.k},
+              {"READ", read}, {"WIDTH", width}, {"CONVOLVES", node->op == &bz_op_conv},
+              {"PADDED", (before[0] | before[1] | after[0] | after[1]) != 0},
+              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RECTIFY", params->rectify_input},
+              {"NORMALIZE", params->normalize_input},
+              {"HAS_INPUT", bz_elements(node->in[0].shape) > 0},
+              {"CONSTANT_WEIGHTS",
+               bz_is_constant(node->in[1]) && (!has_bias || bz_is_constant(node->in[2]))});
+    bz_cuda_write_float(source, "EPSILON", params->epsilon);
+    bz_cuda_write_reader(source, node, 0, last_size(node->in[0].shape), read);
+    bz_cuda_write_reader(source, node, 1, sizes.k, read);
+    if (has_bias) {
+        fputs("#define HAS_BIAS\n", source);
+        bz_cuda_write_reader(source, node, 2, last_size(node->shape), width);
+    }
+    bz_cuda_write_epilogue(source, node, last_size(node->shape), width);
+}
+
+// ---- Few rows or columns ----
+
+static void offer_thin_with(const bz_node *node, const bz_gpu *gpu, int tm, int tn, int most_pieces,
+                            bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int read =
+        bz_width_dividing(sizes.depth, brazen_dtype_size(node->in[0].value->dtype) == 2 ? 8 : 4);
+    const int64_t runs = bz_max(sizes.k / read, 1);
+    const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 256);
+    const int threads = group > 128 ? group : 128;
+    const int64_t pieces = bz_ceil_div(runs, group);
+    const int64_t tiles = sizes.batches * bz_ceil_div(sizes.m, tm) * bz_ceil_div(sizes.n, tn);
+    bz_draft draft;
+    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(tiles, threads / group), threads, 1,
+                        "thin.product %dx%d by %d", tm, tn, group))
+        return;
+    BZ_DEFINE(draft.source, {"TM", tm}, {"TN", tn}, {"GROUP", group}, {"PIECES", pieces});
+    bz_write_product(draft.source, node, read, 1);
+    const double per_thread =
+        (double)(pieces * read) * (tm * tn + 2 * (tm + tn)) + 2 * tm * tn * log2(group) + 50;
+    const double instructions = per_thread * (double)tiles * group / gpu->multiprocessors;
+    bz_end_draft(&draft, PRODUCT "thin_product.cu",
+                 bz_memory_estimate(node) + instructions / 1.5e5 + per_thread / 1000);
+}
+
+static void offer_few_rows(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int tm = (int)bz_min(sizes.m, 4), tn = (int)bz_min(sizes.n, tm > 1 ? 4 : 2);
+    offer_thin_with(node, gpu, tm, 1, 4, candidates);
+    offer_thin_with(node, gpu, tm, tn, 2, candidates);
+    offer_thin_with(node, gpu, tm, 1, 1, candidates);
+}
+
+static void offer_thin(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    if (!bz_is_float(node->in[0].value->dtype)) return;
+    if (sizes.m <= 8) {
+        offer_few_rows(node, gpu, candidates);
+    } else if (sizes.n <= 4) {
+        offer_thin_with(node, gpu, 4, (int)sizes.n, 1, candidates);
+        offer_thin_with(node, gpu, 2, (int)sizes.n, 2, candidates);
+        offer_thin_with(node, gpu, 1, (int)sizes.n, 4, candidates);
+    }
+}
+
+// ---- Tiles ----
+
+typedef struct {
+    int bm, bn, tm, tn;
+} tile;
+
+static void offer_tile(const bz_node *node, const bz_gpu *gpu, tile t, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int64_t blocks = sizes.batches * bz_ceil_div(sizes.m, t.bm) * bz_ceil_div(sizes.n, t.bn);
+    const int threads = t.bm / t.tm * (t.bn / t.tn);
+    bz_draft draft;
+    if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.product %dx%d", t.bm,
+                        t.bn))
+        return;
+    BZ_DEFINE(draft.source, {"BM", t.bm}, {"BN", t.bn}, {"TM", t.tm}, {"TN", t.tn});
+    bz_write_product(draft.source, node, bz_width_dividing(sizes.depth, 4),
+                     bz_width_dividing(sizes.n, 4));
+    const double turns = (double)bz_ceil_div(blocks, gpu->multiprocessors);
+    const double cycles_per_k = fmax(turns * t.bm * t.bn / (t.tm * t.tn > 16 ? 85. : 55.), 45);
+    bz_end_draft(&draft, PRODUCT "tiled_product.cu", 3 + (double)sizes.k * cycles_per_k / 1700);
+}
+
+static void offer_tiled(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int64_t results = bz_elements(node->shape) / gpu->multiprocessors;
+    if (!bz_is_float(node->in[0].value->dtype)) {
+        offer_tile(node, gpu, (tile){32, 32, 4, 4}, candidates);
+        return;
+    }
+    if (sizes.n <= 16) offer_tile(node, gpu, (tile){128, 16, 4, 4}, candidates);
+    else if (sizes.n <= 32 || results < 8192)
+        offer_tile(node, gpu, (tile){32, 32, 4, 4}, candidates);
+    if (sizes.n > 32 && results > 512) offer_tile(node, gpu, (tile){64, 64, 4, 4}, candidates);
+    if (sizes.n > 32 && results > 3000) offer_tile(node, gpu, (tile){128, 64, 8, 8}, candidates);
+    if (sizes.m <= 64 && sizes.k >= 256) offer_few_rows(node, gpu, candidates);
+}
+
+// ---- Attention ----
+
+void bz_define_attention(FILE *source, const bz_node *node) {
+    const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    BZ_DEFINE(source, {"BATCH", q[0]}, {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]},
+              {"DEPTH", q[3]}, {"VALUE_DEPTH", v[3]});
+    bz_cuda_write_float(source, "SCALE", node->params.scale);
+    if (node->main_count == 4) fputs("#define HAS_BIAS\n", source);
+}
+
+static void offer_attention(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    const int64_t *q = node->in[0].shape.dims, columns = node->shape.dims[3];
+    const int threads = q[2] <= 8 ? 32 : 128, runs = (int)bz_min(bz_ceil_div(columns, 32), 4);
+    const int64_t blocks =
+        q[0] * q[1] * bz_ceil_div(q[2], threads / 4) * bz_ceil_div(columns, 32 * runs);
+    bz_draft draft;
+    if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.attention")) return;
+    bz_define_attention(draft.source, node);
+    BZ_DEFINE(draft.source, {"RUNS", runs});
+    for (int i = 0; i < node->main_count; i++)
+        bz_cuda_write_reader(draft.source, node, i, node->in[i].shape.dims[3], 1);
+    bz_cuda_write_epilogue(draft.source, node, columns, 1);
+    bz_end_draft(&draft, "cluster.cuh combine.cuh general_attention.cu",
+                 5 + bz_node_flops(node) / (1e5 * gpu->multiprocessors));
+}
+
+const bz_tactic bz_thin_linear = {"thin.product", &bz_op_linear, false, offer_thin};
+const bz_tactic bz_thin_matmul = {"thin.product", &bz_op_matmul, false, offer_thin};
+const bz_tactic bz_thin_conv = {"thin.product", &bz_op_conv, false, offer_thin};
+const bz_tactic bz_general_linear = {"general.product", &bz_op_linear, true, offer_tiled};
+const bz_tactic bz_general_matmul = {"general.product", &bz_op_matmul, true, offer_tiled};
+const bz_tactic bz_general_conv = {"general.product", &bz_op_conv, true, offer_tiled};
+const bz_tactic bz_general_attention = {"general.attention", &bz_op_attention, true,
+                                        offer_attention};

@@ -1,0 +1,32 @@
+// The kernel of ops whose results are independent. A thread computes PIECES groups of WIDTH
+// neighbours in the flat result, each as parts of PART. The op's own file, which comes first, has
+//     struct Work {
+//         void begin(buffers, flat);                       // may read constants alone
+//         void compute(buffers, flat, Number (&to)[PART]); // `to` starts zeroed
+//     };
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+    constexpr uindex groups = ELEMENTS / WIDTH;
+    const uindex first = (uindex)blockIdx.x * (THREADS * PIECES) + threadIdx.x;
+    index flat[PIECES];
+    Fetched fetched[PIECES];
+    Work work[PIECES][WIDTH / PART];
+    let_next_kernel_start();
+    UNROLL for (int p = 0; p < PIECES; p++) {
+        flat[p] = min(first + p * (uindex)THREADS, groups - 1) * WIDTH;
+        fetch_constants(buffers, 0, flat[p], fetched[p]);
+        UNROLL for (int i = 0; i < WIDTH / PART; i++) work[p][i].begin(buffers, flat[p] + i * PART);
+    }
+    wait_for_previous_kernel();
+
+    Number result[PIECES][WIDTH];
+    UNROLL for (int p = 0; p < PIECES; p++) {
+        fetch_computed(buffers, 0, flat[p], fetched[p]);
+        UNROLL for (int i = 0; i < WIDTH / PART; i++) {
+            Number part[PART] = {};
+            work[p][i].compute(buffers, flat[p] + i * PART, part);
+            UNROLL for (int k = 0; k < PART; k++) result[p][i * PART + k] = part[k];
+        }
+    }
+    UNROLL for (int p = 0; p < PIECES; p++)
+        if (first + p * THREADS < groups) finish(buffers, 0, flat[p], result[p], fetched[p]);
+}

@@ -1,0 +1,57 @@
+// Linear, MatMul and Conv as BATCHES products of a left [M,K] and a right [N,K]. A convolution's
+// batches are its groups, and its left operand is made of the windows of x.
+
+// Where a row of the left operand starts.
+struct LeftRow {
+    index row, top, left;
+};
+
+INLINE LeftRow left_row(index batch, uindex m) {
+    if (!CONVOLVES) return {batch * M + (index)m};
+    return {(index)(m / (OUT_H * OUT_W)) * (IN_H * IN_W),
+            (index)(m / OUT_W % OUT_H) * STRIDE_H - PAD_H, (index)(m % OUT_W) * STRIDE_W - PAD_W};
+}
+
+// A row and a column of operand 0. They are safe to read even where the element is a zero.
+struct LeftPlace {
+    index row, column;
+    bool exists;
+};
+
+INLINE LeftPlace left_place(index batch, LeftRow start, uindex k) {
+    bool exists = k < (uindex)K;
+    if (!CONVOLVES) return {start.row, exists ? (index)k : 0, exists};
+    constexpr uindex depth = K ? K / (KERNEL_H * KERNEL_W) : 1;
+    const uindex tap = KERNEL_H * KERNEL_W > 1 ? k / depth : 0;
+    index y = start.top + (index)(tap / KERNEL_W) * DILATION_H;
+    index x = start.left + (index)(tap % KERNEL_W) * DILATION_W;
+    if (EDGE) y = max((index)0, min(y, IN_H - 1)), x = max((index)0, min(x, IN_W - 1));
+    else if (PADDED) exists &= (uindex)y < (uindex)IN_H && (uindex)x < (uindex)IN_W;
+    return {exists ? start.row + y * IN_W + x : 0, (index)(batch * depth + k % depth), exists};
+}
+
+// Where a sum goes in the node's result.
+INLINE index result_row(index batch, index m) { return CONVOLVES ? m : batch * M + m; }
+INLINE index result_column(index batch, index n) { return CONVOLVES ? batch * N + n : n; }
+
+// Both give zeros from K on.
+INLINE void read_left(const Buffers &buffers, index batch, LeftRow start, index k,
+                      Number (&to)[READ]) {
+    const LeftPlace place = left_place(batch, start, k);
+    if (HAS_INPUT) read0(buffers, place.row, place.column, to);
+    UNROLL for (int i = 0; i < READ; i++)
+        to[i] = !HAS_INPUT || !place.exists ? 0 : RECTIFY ? larger(to[i], (Number)0) : to[i];
+}
+
+INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Number (&to)[READ]) {
+    if (K > 0) read1(buffers, batch * N + n, k < K ? k : 0, to);
+    UNROLL for (int i = 0; i < READ; i++) to[i] = k < K ? to[i] : 0;
+}
+
+INLINE void read_bias(const Buffers &buffers, index batch, index n, Number (&to)[WIDTH]) {
+#ifdef HAS_BIAS
+    read2(buffers, 0, batch * N + n, to);
+#else
+    UNROLL for (int i = 0; i < WIDTH; i++) to[i] = 0;
+#endif
+}

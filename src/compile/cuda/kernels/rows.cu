@@ -1,0 +1,73 @@
+// Norm and Softmax. GROUP threads in each of a cluster's BLOCKS share a row, and each of them takes
+// PIECES runs of WIDTH. Those stay in registers if they fit, and are otherwise read on each pass.
+constexpr bool HELD = PIECES * WIDTH <= 64, FETCHES_EARLY = PIECES <= 4;
+constexpr int UNROLLED = HELD ? PIECES : 4;
+
+struct Share {
+    const Buffers &buffers;
+    index row, first;
+    float held[HELD ? PIECES : 1][WIDTH];
+
+    __device__ index place(index piece) const { return first + piece * (GROUP * BLOCKS * WIDTH); }
+    __device__ bool exists(index piece) const {
+        return (piece + 1) * (GROUP * BLOCKS * WIDTH) <= COLUMNS || place(piece) < COLUMNS;
+    }
+    __device__ index column(index piece) const { return exists(piece) ? place(piece) : 0; }
+
+    template <class F> __device__ void for_each_piece(F visit) {
+#pragma unroll UNROLLED
+        for (index piece = 0; piece < PIECES; piece++) {
+            if (!HELD) read0(buffers, row, column(piece), held[0]);
+            visit(piece, held[HELD ? piece : 0]);
+        }
+    }
+
+    // Combines `term` of every number in the row.
+    template <int how, class F> __device__ float reduce(F term) {
+        float total[1] = {neutral<how, float>()};
+        for_each_piece([&](index piece, float(&x)[WIDTH]) {
+            float part = term(x[0]);
+            UNROLL for (int i = 1; i < WIDTH; i++) part = combine<how>(part, term(x[i]));
+            if (exists(piece)) total[0] = combine<how>(total[0], part);
+        });
+        combine_threads<how, 1, GROUP, BLOCKS>(total);
+        return total[0];
+    }
+};
+
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+    const index row = (index)blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
+    Share share = {buffers, min(row, ROWS - 1),
+                   (index)((BLOCKS > 1 ? blockIdx.z * GROUP : 0) + threadIdx.x % GROUP) * WIDTH};
+    Fetched fetched[FETCHES_EARLY ? PIECES : 1];
+    let_next_kernel_start();
+    UNROLL for (int p = 0; p < (FETCHES_EARLY ? PIECES : 0); p++)
+        fetch_constants(buffers, share.row, share.column(p), fetched[p]);
+    wait_for_previous_kernel();
+    UNROLL for (int p = 0; p < (HELD ? PIECES : 0); p++) {
+        read0(buffers, share.row, share.column(p), share.held[p]);
+        if (FETCHES_EARLY) fetch_computed(buffers, share.row, share.column(p), fetched[p]);
+    }
+
+    float centre = 0, factor;
+    const auto itself = [](float x) { return x; };
+    const auto shifted = [&](float x) {
+        return !SOFTMAX ? x - centre : NARROW ? fast_exp(x - centre) : expf(x - centre);
+    };
+    if constexpr (SOFTMAX) {
+        centre = share.reduce<MAXIMUM>(itself);
+        factor = 1 / share.reduce<SUM>(shifted);
+    } else {
+        if (CENTRED) centre = share.reduce<SUM>(itself) * (1.f / COLUMNS);
+        const float squares = share.reduce<SUM>([&](float x) { return shifted(x) * shifted(x); });
+        factor = rsqrtf(squares * (1.f / COLUMNS) + EPSILON);
+    }
+
+    share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
+        float result[WIDTH];
+        UNROLL for (int i = 0; i < WIDTH; i++) result[i] = shifted(x[i]) * factor;
+        if (!FETCHES_EARLY) fetch(buffers, share.row, share.column(piece), fetched[0]);
+        if (row < ROWS && share.exists(piece))
+            finish(buffers, row, share.place(piece), result, fetched[FETCHES_EARLY ? piece : 0]);
+    });
+}

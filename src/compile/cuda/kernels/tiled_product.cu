@@ -1,0 +1,103 @@
+// Any product, in true FP32 or in integers. A block makes BM x BN sums, and a thread TM x TN of
+// them, in squares of 4 x 4. The next tiles wait in registers while the present ones are used.
+constexpr int BK = 16, ACROSS = BN / TN, DOWN = BM / TM;
+constexpr uindex TILES_N = (N + BN - 1) / BN, TILES_M = (M + BM - 1) / BM;
+
+// A thread's part in loading a tile of `rows` x BK, which is stored transposed.
+template <int rows> struct Loader {
+    static constexpr int per_row = BK / READ, count = (rows * per_row + THREADS - 1) / THREADS;
+    Number held[count][READ];
+
+    static __device__ int row(int i) { return (threadIdx.x + i * THREADS) / per_row % rows; }
+    static __device__ int depth() { return threadIdx.x % per_row * READ; }
+    __device__ void store(Number (*tile)[rows + 4]) {
+        if (threadIdx.x >= rows * per_row) return;
+        UNROLL for (int i = 0; i < count; i++)
+            UNROLL for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
+    }
+};
+
+// The mean of each of the block's rows, and the factor that normalises it.
+INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics) {
+    for (int r = threadIdx.x / 32; r < BM; r += THREADS / 32) {
+        const LeftRow start = left_row(0, min(first + r, M - 1));
+        float mean = 0, total[1];
+        for (int pass = 0; pass < 2; pass++) {
+            total[0] = 0;
+            for (index k = threadIdx.x % 32 * READ; k < K; k += 32 * READ) {
+                Number x[READ];
+                read_left(buffers, 0, start, k, x);
+                UNROLL for (int i = 0; i < READ; i++)
+                    total[0] += pass ? (x[i] - mean) * (x[i] - mean) : x[i];
+            }
+            combine_lanes<SUM, 1, 32>(total);
+            if (pass == 0) mean = total[0] / K;
+        }
+        if (threadIdx.x % 32 == 0) statistics[r] = {mean, rsqrtf(total[0] / K + EPSILON)};
+    }
+    __syncthreads();
+}
+
+struct __align__(16) Four {
+    Number at[4];
+};
+
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+    __shared__ __align__(16) Number left_tiles[2][BK][BM + 4], right_tiles[2][BK][BN + 4];
+    __shared__ float2 statistics[BM];
+    const index first_n = blockIdx.x % TILES_N * BN, first_m = blockIdx.x / TILES_N % TILES_M * BM;
+    const index batch = BATCHES > 1 ? blockIdx.x / TILES_N / TILES_M : 0;
+    const int across = threadIdx.x % ACROSS, down = threadIdx.x / ACROSS;
+    Loader<BM> left;
+    Loader<BN> right;
+    LeftRow starts[left.count];
+    UNROLL for (int i = 0; i < left.count; i++)
+        starts[i] = left_row(batch, min(first_m + left.row(i), M - 1));
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+    if (NORMALIZE) measure_rows(buffers, first_m, statistics);
+
+    const auto load = [&](index k) {
+        UNROLL for (int i = 0; i < left.count; i++) {
+            read_left(buffers, batch, starts[i], k + left.depth(), left.held[i]);
+            if (!NORMALIZE) continue;
+            const float2 row = statistics[left.row(i)];
+            UNROLL for (int j = 0; j < READ; j++) left.held[i][j] = (left.held[i][j] - row.x) * row.y;
+        }
+        UNROLL for (int i = 0; i < right.count; i++)
+            read_right(buffers, batch, min(first_n + right.row(i), N - 1), k + right.depth(),
+                       right.held[i]);
+    };
+    Number sums[TM][TN] = {};
+    load(0);
+#pragma unroll 1
+    for (index k = 0, side = 0; k < K; k += BK, side ^= 1) {
+        left.store(left_tiles[side]);
+        right.store(right_tiles[side]);
+        __syncthreads();
+        if (k + BK < K) load(k + BK);
+#pragma unroll 8
+        for (int d = 0; d < BK; d++) {
+            Four a[TM / 4], b[TN / 4];
+            UNROLL for (int i = 0; i < TM / 4; i++) a[i] = ((Four *)left_tiles[side][d])[down + i * DOWN];
+            UNROLL for (int j = 0; j < TN / 4; j++) b[j] = ((Four *)right_tiles[side][d])[across + j * ACROSS];
+            UNROLL for (int i = 0; i < TM; i++)
+                UNROLL for (int j = 0; j < TN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
+        }
+    }
+
+    UNROLL for (int j = 0; j < TN; j += WIDTH) {
+        const index n = first_n + (across + j / 4 * ACROSS) * 4 + j % 4;
+        if (n >= N) continue;
+        Number bias[WIDTH], result[WIDTH];
+        read_bias(buffers, batch, n, bias);
+        UNROLL for (int i = 0; i < TM; i++) {
+            const index m = first_m + (down + i / 4 * DOWN) * 4 + i % 4;
+            if (m >= M) continue;
+            Fetched fetched;
+            fetch(buffers, result_row(batch, m), result_column(batch, n), fetched);
+            UNROLL for (int w = 0; w < WIDTH; w++) result[w] = sums[i][j + w] + bias[w];
+            finish(buffers, result_row(batch, m), result_column(batch, n), result, fetched);
+        }
+    }
+}
