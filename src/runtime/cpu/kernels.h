@@ -50,6 +50,13 @@ typedef struct {
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
     void (*depthwise)(const bz_cpu_depthwise_row *row);
 
+    // One tile's (side + 2)^2 pixels to as many points, which lie `stride` apart in whole vectors.
+    void (*winograd_input)(float *to, int64_t stride, const float *const *pixels, int64_t channels,
+                           bool rectify, int side);
+    // Those points to side x side pixels, of `channels` floats in whole vectors.
+    void (*winograd_output)(float *to, int64_t row_stride, const float *from, int64_t stride,
+                            const float *bias, int64_t channels, int side);
+
     bz_cpu_function *copy;
     bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form
     void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits

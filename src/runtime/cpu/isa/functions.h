@@ -85,7 +85,11 @@ INLINE vec hyperbolic_tangent(vec x) {
                   with_sign_of(1 - 2 / (exponential(size + size) + 1), x));
 }
 
-INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(at_least(-x, splat(-40)))); }
+// Written so that it stays accurate down to the smallest floats.
+INLINE vec sigmoid(vec x) {
+    const vec small = exponential(-magnitude(x));
+    return choose(x < 0, small, splat(1)) / (1 + small);
+}
 
 INLINE vec gelu_tanh(vec x) {
     return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));

@@ -6,6 +6,7 @@
 #include "runtime/cpu/isa/multiply.h"
 #include "runtime/cpu/isa/pixels.h"
 #include "runtime/cpu/isa/rows.h"
+#include "runtime/cpu/isa/winograd.h"
 
 #define JOIN(a, b) a##b
 #define QUOTE(word) #word
@@ -19,6 +20,8 @@ const bz_cpu_kernels TABLE(KERNELS) = {
     .tile_vectors = TILE_VECTORS,
     .multiply = multiply,
     .depthwise = depthwise,
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
     .copy = matrix_TO_FLOAT,
     .functions = {VECTOR_FUNCTIONS(LIST_FUNCTION)},
     .widen = widen,

@@ -52,32 +52,12 @@ static void read_transposed(const bz_cpu_call *call, int operand, bz_cpu_block b
     bz_cpu_read(call, &call->step->in[operand], block, (bz_cpu_matrix){BRAZEN_F32, to, 1, width});
 }
 
-// c = a b, or c += a b, where row i of `a` starts at a[i * a_stride] and `c` is dense.
-static void multiply(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const float *a,
-                     int64_t a_stride, int64_t rows, int64_t vectors, bool accumulates) {
-    static const int64_t no_offset = 0;
-    const bz_cpu_tiling tiling = bz_cpu_tile_rows(rows);
-    const float *starts[BZ_TILE_ROWS];
-    tile.a = starts;
-    tile.offsets = &no_offset;
-    tile.segments = 1;
-    tile.start_stride = tile.c_stride = vectors * kernels->lanes;
-    for (int64_t index = 0; index < tiling.count; index++) {
-        const int64_t height = tiling.height + (index < tiling.taller);
-        for (int64_t i = 0; i < height; i++, a += a_stride) starts[i] = a;
-        tile.start = accumulates ? tile.c : NULL;
-        kernels->multiply(&tile, height, vectors);
-        tile.c += height * tile.c_stride;
-        tile.prefetch += (uintptr_t)(tile.prefetch_step * tile.depth);
-    }
-}
-
 // Adds a block of keys to the sums of `queries`, whose rows count through all heads.
 static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries, int64_t key,
-                   int64_t vectors) {
+                   int64_t width) {
     const attention *self = call->step->details;
     const bz_cpu_kernels *kernels = call->step->kernels;
-    const int64_t keys = bz_min(KEY_BLOCK, self->keys - key), width = vectors * kernels->lanes;
+    const int64_t keys = bz_min(KEY_BLOCK, self->keys - key);
     const float *const k = scratch + self->k_at + key * self->depth;
     const float *const v = scratch + self->v_at + key * self->value_depth;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
@@ -85,24 +65,28 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     if (has_bias)
         read_transposed(call, 3, (bz_cpu_block){queries.row, queries.rows, key, keys}, scores,
                         width);
-    multiply(kernels,
-             (bz_cpu_tile){.depth = self->depth,
-                           .a_step = 1,
-                           .b = scratch + self->q_at,
-                           .c = scores,
-                           .prefetch = (uintptr_t)v,
-                           .prefetch_step = 24},
-             k, self->depth, keys, vectors, has_bias);
+    bz_cpu_multiply_rows(kernels,
+                         (bz_cpu_tile){.depth = self->depth,
+                                       .a_step = 1,
+                                       .b = scratch + self->q_at,
+                                       .start = has_bias ? scores : NULL,
+                                       .c = scores,
+                                       .c_stride = width,
+                                       .prefetch = (uintptr_t)v,
+                                       .prefetch_step = 24},
+                         k, self->depth, keys);
     kernels->weigh_scores(scores, keys, width, scratch + self->highest_at, scratch + self->total_at,
                           sums, self->value_depth);
-    multiply(kernels,
-             (bz_cpu_tile){.depth = keys,
-                           .a_step = self->value_depth,
-                           .b = scores,
-                           .c = sums,
-                           .prefetch = (uintptr_t)(k + keys * self->depth),
-                           .prefetch_step = 24},
-             v, 1, self->value_depth, vectors, true);
+    bz_cpu_multiply_rows(kernels,
+                         (bz_cpu_tile){.depth = keys,
+                                       .a_step = self->value_depth,
+                                       .b = scores,
+                                       .start = sums,
+                                       .c = sums,
+                                       .c_stride = width,
+                                       .prefetch = (uintptr_t)(k + keys * self->depth),
+                                       .prefetch_step = 24},
+                         v, 1, self->value_depth);
 }
 
 static void finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
@@ -134,8 +118,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t first = index % self->query_blocks * self->query_block;
     const bz_cpu_block queries = {head * self->queries + first,
                                   bz_min(self->query_block, self->queries - first), 0, self->depth};
-    const int64_t vectors = bz_ceil_div(queries.rows, step->kernels->lanes);
-    const int64_t width = vectors * step->kernels->lanes;
+    const int64_t width = bz_round_up(queries.rows, step->kernels->lanes);
     if (thread->holds != head) {
         bz_cpu_read(call, &step->in[1],
                     (bz_cpu_block){head * self->keys, self->keys, 0, self->depth},
@@ -153,7 +136,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         scratch[self->total_at + i] = 0;
     }
     for (int64_t key = 0; key < self->keys; key += KEY_BLOCK)
-        attend(call, scratch, queries, key, vectors);
+        attend(call, scratch, queries, key, width);
     finish(call, thread,
            (bz_cpu_block){head / self->heads * self->queries + first, queries.rows,
                           head % self->heads * self->value_depth, self->value_depth},

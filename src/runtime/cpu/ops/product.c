@@ -9,8 +9,7 @@ static int64_t panel_width(const bz_cpu_kernels *kernels) {
     return kernels->lanes * kernels->tile_vectors;
 }
 
-// The size of the equal parts, in whole `unit`s, of which none is much over `most`.
-static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
+int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit) {
     const int64_t units = bz_max(1, bz_ceil_div(total, unit));
     return bz_ceil_div(units, bz_ceil_div(units, bz_max(1, most / unit))) * unit;
 }
@@ -20,12 +19,12 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     const int64_t panel = panel_width(step->kernels), weights = step->cache_floats / 8;
     const int64_t depth = bz_max(1, product->segments * product->depth);
     const int64_t deepest = weights / panel;
-    product->pass_depth = even_part(product->depth, deepest, 1);
-    product->pass_segments = even_part(product->segments, deepest / product->pass_depth, 1);
+    product->pass_depth = bz_cpu_even_part(product->depth, deepest, 1);
+    product->pass_segments = bz_cpu_even_part(product->segments, deepest / product->pass_depth, 1);
     if (product->pass_depth < product->depth) product->pass_segments = 1;
-    product->task_columns = even_part(product->columns, bz_min(weights / depth, 512), panel);
+    product->task_columns = bz_cpu_even_part(product->columns, bz_min(weights / depth, 512), panel);
     const int64_t rows = bz_min(bz_max(step->cache_floats / 3 / depth, 96), MOST_TASK_ROWS);
-    product->task_rows = even_part(product->rows, rows, BZ_TILE_ROWS);
+    product->task_rows = bz_cpu_even_part(product->rows, rows, BZ_TILE_ROWS);
 }
 
 void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
@@ -52,23 +51,15 @@ void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count
     }
 }
 
-static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
-                       int64_t index) {
-    const bz_cpu_product *product = job;
+void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
+                       int64_t columns, float *bias, float *weights) {
     const bz_cpu_step *step = call->step;
     const int64_t panel = panel_width(step->kernels), depth = step->in[1].width;
-    const int64_t panels = bz_ceil_div(product->columns, panel);
-    const int64_t group = index / panels, first = index % panels * panel;
-    const int64_t columns = bz_min(panel, product->columns - first);
-    const int64_t width = bz_min(panel, product->padded_columns - first);
-    const int64_t filter = group * product->columns + first;
-    float *const bias = call->packed + group * product->group_floats;
-    float *const weights = bias + product->padded_columns + first * depth;
-
-    memset(bias + first, 0, (size_t)width * sizeof(float));
+    const int64_t width = bz_round_up(columns, step->kernels->lanes);
+    memset(bias, 0, (size_t)width * sizeof(float));
     if (step->main_count > 2)
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
-                    bz_cpu_float_rows(bias + first, 0));
+                    bz_cpu_float_rows(bias, 0));
     if (columns < width) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
     // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
     const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
@@ -81,6 +72,18 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
         if (converts) bz_cpu_copy(step->kernels, to, tile, block.rows, block.columns);
         bz_cpu_round_weights(step, to.data, block.columns * width);
     }
+}
+
+static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                       int64_t index) {
+    const bz_cpu_product *product = job;
+    const int64_t panel = panel_width(call->step->kernels),
+                  panels = bz_ceil_div(product->columns, panel);
+    const int64_t group = index / panels, first = index % panels * panel;
+    float *const bias = call->packed + group * product->group_floats;
+    bz_cpu_pack_panel(call, thread, group * product->columns + first,
+                      bz_min(panel, product->columns - first), bias + first,
+                      bias + product->padded_columns + first * call->step->in[1].width);
 }
 
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
@@ -235,7 +238,27 @@ void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, 
     const int64_t rows =
         bz_ceil_div(product->rows, bz_ceil_div(wanted, product->groups * job.across));
     job.task_rows =
-        even_part(product->rows, bz_min(product->task_rows, bz_max(rows, 30)), BZ_TILE_ROWS);
+        bz_cpu_even_part(product->rows, bz_min(product->task_rows, bz_max(rows, 30)), BZ_TILE_ROWS);
     job.down = bz_ceil_div(product->rows, job.task_rows);
     bz_cpu_parallel(call, product->groups * job.down * job.across, run_task, &job);
+}
+
+void bz_cpu_multiply_rows(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const float *a,
+                          int64_t a_stride, int64_t rows) {
+    static const int64_t no_offset = 0;
+    const bz_cpu_tiling tiling = bz_cpu_tile_rows(rows);
+    const int64_t vectors = tile.c_stride >> __builtin_ctz((unsigned)kernels->lanes);
+    const float *starts[BZ_TILE_ROWS];
+    tile.a = starts;
+    tile.offsets = &no_offset;
+    tile.segments = 1;
+    tile.start_stride = tile.c_stride;
+    for (int64_t index = 0; index < tiling.count; index++) {
+        const int64_t height = tiling.height + (index < tiling.taller);
+        for (int64_t i = 0; i < height; i++, a += a_stride) starts[i] = a;
+        kernels->multiply(&tile, height, vectors);
+        tile.c += height * tile.c_stride;
+        if (tile.start) tile.start = tile.c;
+        tile.prefetch += (uintptr_t)(tile.prefetch_step * tile.depth);
+    }
 }

@@ -27,6 +27,20 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product);
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product);
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a);
 
+// ---- Parts for ops with loops of their own ----
+
+// Packs `columns` rows of operand 1 from row `filter` on as one panel, and their bias.
+void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
+                       int64_t columns, float *bias, float *weights);
+
+// Runs `tile` down any number of rows, of which row i starts at a[i * a_stride]. Its `c` is dense
+// and one panel wide, and its `start` is NULL or `c`.
+void bz_cpu_multiply_rows(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const float *a,
+                          int64_t a_stride, int64_t rows);
+
+// The size, in whole `unit`s, that cuts `total` evenly into the fewest parts of at most `most`.
+int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit);
+
 // Rounds weights to the type of the first operand, if that has 16 bits and the op has a bias.
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count);
 

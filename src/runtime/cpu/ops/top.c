@@ -19,12 +19,11 @@ typedef struct {
     int64_t *places, count;
 } heap;
 
-// NaN counts as the largest number.
 static bool comes_first(const heap *order, int64_t i, int64_t j) {
     const bz_scalar_value a = bz_cpu_load_number(order->is_float, order->x, i);
     const bz_scalar_value b = bz_cpu_load_number(order->is_float, order->x, j);
-    if (bz_cpu_beats(true, order->is_float, a, b)) return order->wants_larger;
-    return bz_cpu_beats(true, order->is_float, b, a) ? !order->wants_larger : i < j;
+    return i < j ? !bz_cpu_beats(order->wants_larger, order->is_float, b, a)
+                 : bz_cpu_beats(order->wants_larger, order->is_float, a, b);
 }
 
 static void sift_down(const heap *order, int64_t at, int64_t place) {
