@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch_peer
+from torch_peer import Ready, Request, serve
 from workloads import HEADLINE, WORKLOADS
 
 BRAZEN = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build")) / "brazen"
@@ -42,14 +42,15 @@ def worst_error(results: Any, folder: Path) -> float:
 
 
 def measure(
-    request: torch_peer.Request, model: Path, peer: Connection, options: argparse.Namespace
+    request: Request, ready: Ready, peer: Connection, options: argparse.Namespace
 ) -> dict[str, Any]:
     workload, folder = WORKLOADS[request.name], request.folder
     engine, given = folder / "engine.brz", ["--input", folder / "input.npy"]
     flags = [*options.build_flags.split(), *([] if request.opset else workload.build_flags())]
     started = time.perf_counter()
-    brazen("build", model, "-o", engine, "--io-type", "fp16", *flags)
+    brazen("build", ready.model, "-o", engine, "--io-type", "fp16", *flags)
     row: dict[str, Any] = {"name": request.name, "build_s": time.perf_counter() - started}
+    row["floor_ms"] = 1e3 * ready.flops / PEAK_FLOPS
     brazen("run", engine, *given, "-o", folder / "out")
     results = {name: np.load(folder / "out" / f"{name}.npy") for name in workload.outputs}
     row["error"] = worst_error(results, folder)
@@ -84,7 +85,7 @@ def table_line(row: dict[str, Any]) -> str:
         f"{row['peer_ms']:.3f}",
         f"{row['ms']:.3f}",
         f"**{row['peer_ms'] / row['ms']:.2f}x**",
-        f"{row['ms'] / (1e3 * workload.gflop * 1e9 / PEAK_FLOPS):.1f}",
+        f"{row['ms'] / row['floor_ms']:.1f}",
         report["kernels"],
         f"{row['error']:.1e} ({row.get('peer_error', math.nan):.1e})",
         f"{(report['arena_bytes'] + report['weight_bytes']) / 1e6:.0f} "
@@ -110,14 +111,14 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def make_request(word: str, folder: Path, peer: str) -> torch_peer.Request:
+def make_request(word: str, folder: Path, peer: str) -> Request:
     route, _, checkpoint = word.partition("=")
     name, _, opset = route.partition(":")
     if name not in WORKLOADS:
         sys.exit(f"there is no workload '{name}': choose from {', '.join(WORKLOADS)}")
     folder.mkdir()
     chosen = int(opset) if opset else WORKLOADS[name].opset
-    return torch_peer.Request(name, folder, Path(checkpoint) if checkpoint else None, chosen, peer)
+    return Request(name, folder, Path(checkpoint) if checkpoint else None, chosen, peer)
 
 
 def main() -> int:
@@ -128,15 +129,15 @@ def main() -> int:
         for number, word in enumerate(options.workloads):
             request = make_request(word, Path(scratch, str(number)), options.peer)
             ours, theirs = processes.Pipe()
-            processes.Process(target=torch_peer.serve, args=(request, theirs), daemon=True).start()
+            processes.Process(target=serve, args=(request, theirs), daemon=True).start()
             theirs.close()
             peers.append((request, ours))
-        models = [pipe.recv() for _, pipe in peers]
+        prepared = [pipe.recv() for _, pipe in peers]
         print("| Workload | Input | PyTorch, ms | Brazen, ms | Speed-up | Times the floor | Kernels |"
               " Error (PyTorch's) | Memory, MB (PyTorch's) | Build, s |")  # fmt: skip
         print("|---" * 10 + "|")
-        for (request, pipe), model in zip(peers, models, strict=True):
-            rows.append(measure(request, model, pipe, options))
+        for (request, pipe), ready in zip(peers, prepared, strict=True):
+            rows.append(measure(request, ready, pipe, options))
             print(table_line(rows[-1]), flush=True)
             if options.json:
                 options.json.write_text(json.dumps(rows))

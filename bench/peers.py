@@ -1,4 +1,4 @@
-"""The benchmark's models in the leanest PyTorch form, loaded from the checkpoints that Brazen reads.
+"""The benchmark's models in the leanest PyTorch form, from the checkpoints that Brazen reads.
 
 These are what Brazen has to beat, so they get what a careful user would give them: fused q, k, v,
 SDPA, and position tables and UV planes computed ahead for the one size.
@@ -7,6 +7,7 @@ SDPA, and position tables and UV planes computed ahead for the one size.
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -179,7 +180,7 @@ class ConvStack(nn.Module):
         )
         self.resamplers = nn.ModuleList(
             nn.Sequential(nn.ConvTranspose2d(a, b, 2, 2), conv3(b, b))
-            for a, b in zip(widths[:3], widths[1:4], strict=True)
+            for a, b in pairwise(widths[:4])
         )
         self.resamplers.append(
             nn.Sequential(nn.Upsample(scale_factor=2, mode="bilinear"), conv3(*widths[3:]))
@@ -301,7 +302,7 @@ def depth_anything(folder: Path, height: int, width: int) -> nn.Module:
 
 
 def settle(model: nn.Module, side: int) -> None:
-    """Makes a fresh model a fair test: no zero or identity layers, and BatchNorm that normalises."""
+    """Gives a fresh model no zero or identity layers, and BatchNorm that normalises."""
     for name, parameter in model.named_parameters():
         if parameter.std() < 1e-5 or parameter.numel() == 1:
             is_gain = "scale" in name or (parameter.ndim == 1 and name.endswith("weight"))

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch._inductor import config as inductor_config
 from torch._inductor.compile_fx import compile_fx
+from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
 
 
@@ -28,6 +29,12 @@ class Request:
     peer: str  # "best", "eager" (replayed as a graph) or "none"
 
 
+@dataclass(frozen=True)
+class Ready:
+    model: Path  # for Brazen to read
+    flops: int  # as PyTorch spells the model, before any algebra
+
+
 def export(module: nn.Module, image: Tensor, request: Request) -> Path:
     workload, path = WORKLOADS[request.name], request.folder / "model.onnx"
     new_exporter = request.opset is not None and request.opset >= 18
@@ -35,7 +42,7 @@ def export(module: nn.Module, image: Tensor, request: Request) -> Path:
         module,
         (image,),
         path,
-        input_names=["input"],
+        input_names=[workload.input_name],
         output_names=list(workload.outputs),
         opset_version=request.opset,
         dynamo=new_exporter,
@@ -79,25 +86,27 @@ def save(path: Path, names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> Non
 
 @torch.no_grad()
 def serve(request: Request, parent: Connection) -> None:
-    """Sends the model's path once compiled, then answers each count of runs with their time."""
+    """Sends Ready once compiled, then answers each count of runs with their time."""
     workload = WORKLOADS[request.name]
     checkpoint = request.checkpoint or workload.write_checkpoint(request.folder)
-    module = workload.load_peer(checkpoint).eval()
+    module = workload.load_peer(checkpoint).eval().requires_grad_(False)
     image = workload.make_input()
     np.save(request.folder / "input.npy", image.numpy())
     model = export(module, image.float(), request) if request.opset else checkpoint
 
     torch.backends.cudnn.allow_tf32 = False
-    expected = module.cuda()(image.cuda().float())
+    with FlopCounterMode(display=False) as counter:
+        expected = module.cuda()(image.cuda().float())
+    ready = Ready(model, counter.get_total_flops())
     save(request.folder / "expected.npz", workload.outputs, expected)
     del expected
     if request.peer == "none":
-        parent.send(model)
+        parent.send(ready)
         return
 
     def wait_for_turn() -> None:
         """cuDNN and Inductor time their kernels in the first run, which needs a quiet GPU."""
-        parent.send(model)
+        parent.send(ready)
         parent.recv()
 
     def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:

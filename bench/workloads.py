@@ -15,7 +15,6 @@ from torch import Tensor, nn
 class Workload:
     title: str
     shape: tuple[int, ...]
-    gflop: float  # as the PyTorch model spells it, before any algebra
     outputs: tuple[str, ...]
     write_checkpoint: Callable[[Path], Path]
     load_peer: Callable[[Path], nn.Module]
@@ -36,14 +35,13 @@ class Workload:
 def resnet(batch: int) -> Workload:
     peer = partial(peers.Pretrained, "ResNetForImageClassification", outputs=["logits"])
     shape = (batch, 3, 224, 224)
-    return Workload("ResNet-50", shape, 8.18 * batch, ("logits",), checkpoints.resnet50, peer)
+    return Workload("ResNet-50", shape, ("logits",), checkpoints.resnet50, peer)
 
 
-def depth(size: str, gflop: float, batch: int = 1, width: int = 518) -> Workload:
+def depth(size: str, batch: int = 1, width: int = 518) -> Workload:
     return Workload(
         f"Depth Anything V2 {size.upper()}",
         (batch, 3, 518, width),
-        gflop,
         ("output",),
         partial(checkpoints.depth_anything, size=size),
         partial(peers.depth_anything, height=518, width=width),
@@ -51,11 +49,10 @@ def depth(size: str, gflop: float, batch: int = 1, width: int = 518) -> Workload
     )
 
 
-def moge(size: str, gflop: float) -> Workload:
+def moge(size: str) -> Workload:
     return Workload(
         f"MoGe-2 ViT-{size.upper()}",
         (1, 3, 504, 504),
-        gflop,
         ("points", "normal", "mask", "metric_scale"),
         partial(checkpoints.moge, size=size),
         partial(peers.Moge, grid=36),
@@ -64,10 +61,10 @@ def moge(size: str, gflop: float) -> Workload:
     )
 
 
-def exported(title: str, name: str, gflop: float) -> Workload:
+def exported(title: str, name: str) -> Workload:
     """One of torchvision's classifiers."""
     write, load = partial(peers.write_classifier, name), partial(peers.Classifier, name)
-    return Workload(title, (1, 3, 224, 224), gflop, ("logits",), write, load, opset=17)
+    return Workload(title, (1, 3, 224, 224), ("logits",), write, load, opset=17)
 
 
 WORKLOADS = {
@@ -76,45 +73,41 @@ WORKLOADS = {
     "moge-s-encoder": Workload(
         "MoGe-2 ViT-S encoder",
         (1, 3, 512, 512),
-        81,
         ("features", "cls_token"),
         partial(checkpoints.moge, size="s"),
         partial(peers.MogeEncoder, grid=35, offset=0),
         input_name="image",
         flags="--num-tokens 1225 --onnx-compatible --outputs features,cls_token",
     ),
-    "moge-b": moge("b", 589),
-    "depth-s": depth("s", 115),
-    "depth-b": depth("b", 381),
-    "depth-l": depth("l", 1304),
+    "moge-b": moge("b"),
+    "depth-s": depth("s"),
+    "depth-b": depth("b"),
+    "depth-l": depth("l"),
     "timesformer": Workload(
         "TimeSformer",
         (8, 3, 224, 224),
-        392,
         ("logits", "probs"),
         checkpoints.timesformer,
         peers.TimeSformer,
     ),
-    "depth-s-wide": depth("s", 255, width=924),
-    "depth-s-b8": depth("s", 920, batch=8),
-    "moge-s": moge("s", 290),
+    "depth-s-wide": depth("s", width=924),
+    "depth-s-b8": depth("s", batch=8),
+    "moge-s": moge("s"),
     "dinov2": Workload(
         "DINOv2-S",
         (1, 3, 490, 490),
-        80,
         ("last_hidden_state", "pooler_output"),
         checkpoints.dinov2,
         partial(peers.dinov2, grid=35),
     ),
-    "vit": exported("ViT-B/16", "vit_b_16", 35.1),
-    "convnext": exported("ConvNeXt-T", "convnext_tiny", 8.9),
-    "efficientnet": exported("EfficientNet-B0", "efficientnet_b0", 0.77),
-    "mobilenet": exported("MobileNetV3", "mobilenet_v3_large", 0.43),
-    "swin": exported("Swin-T", "swin_t", 9.0),
+    "vit": exported("ViT-B/16", "vit_b_16"),
+    "convnext": exported("ConvNeXt-T", "convnext_tiny"),
+    "efficientnet": exported("EfficientNet-B0", "efficientnet_b0"),
+    "mobilenet": exported("MobileNetV3", "mobilenet_v3_large"),
+    "swin": exported("Swin-T", "swin_t"),
     "detr": Workload(
         "DETR",
         (1, 3, 800, 800),
-        120,
         ("logits", "pred_boxes"),
         peers.write_detr,
         partial(peers.Pretrained, "DetrForObjectDetection", outputs=["logits", "pred_boxes"]),
