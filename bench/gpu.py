@@ -26,6 +26,10 @@ BRAZEN = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build"
 TOLERANCE = 1e-2
 PEAK_FLOPS = 798e12  # an H100's, measured on a large product
 ROUNDS, RUNS = 2, 100
+HEADER = (
+    "| Workload | Input | PyTorch, ms | Brazen, ms | Speed-up | Times the floor | Kernels "
+    "| Error (PyTorch's) | Memory, MB (PyTorch's) | Build, s |"
+)
 
 
 def brazen(*arguments: object) -> str:
@@ -133,8 +137,7 @@ def main() -> int:
             theirs.close()
             peers.append((request, ours))
         prepared = [pipe.recv() for _, pipe in peers]
-        print("| Workload | Input | PyTorch, ms | Brazen, ms | Speed-up | Times the floor | Kernels |"
-              " Error (PyTorch's) | Memory, MB (PyTorch's) | Build, s |")  # fmt: skip
+        print(HEADER)
         print("|---" * 10 + "|")
         for (request, pipe), ready in zip(peers, prepared, strict=True):
             rows.append(measure(request, ready, pipe, options))
