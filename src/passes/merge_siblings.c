@@ -16,22 +16,31 @@ static bool has_other_host(const bz_node *map, const bz_node *sibling) {
 }
 
 // Readers of a merged node get a slice of its columns, and cannot move into its epilogue.
-static bool readers_accept_a_slice(const bz_graph *graph, const bz_node *node) {
+// A Conv needs its slice stored apart, which a layout can do only for slices of one size.
+static bool readers_accept_a_slice(const bz_graph *graph, const bz_node *node, bool are_equal) {
     const bz_value *value = node->out[0].value;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
         const bz_op *op = use.node->op;
-        if (op != &bz_op_attention && op != &bz_op_matmul &&
+        if (op != &bz_op_attention && op != &bz_op_matmul && !(op == &bz_op_conv && are_equal) &&
             !(op == &bz_op_map && has_other_host(use.node, node)))
             return false;
     }
     return !bz_is_output(graph, value);
 }
 
+static bool same_kind_of_reader(const bz_graph *graph, const bz_node *a, const bz_node *b) {
+    const bz_node *x = bz_first_use(graph, a->out[0].value).node;
+    const bz_node *y = bz_first_use(graph, b->out[0].value).node;
+    return x && y && (x->op == &bz_op_conv) == (y->op == &bz_op_conv);
+}
+
 static bool can_join(const bz_graph *graph, const bz_node *first, const bz_node *node) {
     return node->op == first->op && bz_is_plain(node) && node->params.groups <= 1 &&
            bz_same_view(node->in[0], first->in[0]) &&
            bz_same_shape(node->in[0].shape, first->in[0].shape) &&
-           bz_same_params(&node->params, &first->params) && readers_accept_a_slice(graph, node);
+           bz_same_params(&node->params, &first->params) &&
+           same_kind_of_reader(graph, first, node) &&
+           readers_accept_a_slice(graph, node, bz_same_shape(node->shape, first->shape));
 }
 
 static bz_view stack_operand(bz_graph *graph, bz_node *const *siblings, int count, int operand) {

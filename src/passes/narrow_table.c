@@ -2,7 +2,7 @@
 #include "passes/tools/weights.h"
 
 // Smaller constants stay in the cache, so their type costs nothing.
-#define MIN_TABLE_ELEMENTS 32768
+#define MIN_TABLE_ELEMENTS 8192
 
 static bool is_only_added(const bz_expr *expr, int operand) {
     for (int i = 0; i < expr->count; i++) {

@@ -8,7 +8,7 @@ static const bz_rule clean[] = {
     {"share", NULL, bz_share_equal_nodes},
 };
 
-// Before folding, which would take q's scale into its weights and hide nothing else.
+// Before folding, so that a scale on q goes to Attention and leaves the weights as they are.
 static const bz_rule recognize[] = {
     {"norm", &bz_op_map, bz_find_norm},
     {"centring", &bz_op_norm, bz_find_centring},
@@ -22,12 +22,36 @@ static const bz_rule fold[] = {
     {"share", NULL, bz_share_equal_nodes},
 };
 
-static const bz_rule merge[] = {{"siblings", NULL, bz_merge_siblings}};
+static const bz_rule trim[] = {
+    {"unread-rows", NULL, bz_drop_unread_rows},
+    {"concat-parts", &bz_op_concat, bz_read_concat_parts},
+};
+
+// While transposed convolutions are still narrow: merging a 1x1 into one widens its input.
+static const bz_rule transposed[] = {{"transposed", &bz_op_conv, bz_merge_transposed_into_conv}};
+
+static const bz_rule merge[] = {
+    {"concat", NULL, bz_split_over_concat},
+    {"chain", &bz_op_linear, bz_merge_into_producer},
+    {"sum", &bz_op_linear, bz_distribute_over_sum},
+    {"resize", &bz_op_linear, bz_multiply_before_resizing},
+    {"pointwise", &bz_op_conv, bz_merge_pointwise_into_conv},
+    {"siblings", NULL, bz_merge_siblings},
+};
+
+// After merging, which may leave far fewer channels to resize.
+static const bz_rule upsampling[] = {
+    {"phases", &bz_op_conv, bz_merge_upsampling_into_conv},
+    {"resize", &bz_op_conv, bz_multiply_before_resizing},
+    {"chain", &bz_op_linear, bz_merge_into_producer},
+};
 
 // Types are known from here on.
 static const bz_rule prologues[] = {
     {"share", &bz_op_map, bz_share_equal_nodes},
     {"normalize", &bz_op_linear, bz_normalize_in_linear},
+    {"unread-rows", &bz_op_norm, bz_drop_unread_rows},
+    {"rectify", &bz_op_map, bz_rectify_in_conv},
 };
 
 static const bz_rule epilogues[] = {
@@ -45,12 +69,13 @@ static const bz_rule leftovers[] = {
 static const bz_rule storage[] = {
     {"reading-order", NULL, bz_store_in_reading_order},
     {"store-order", &bz_op_map, bz_walk_in_store_order},
+    {"split-table", NULL, bz_split_table},
     {"narrow-table", NULL, bz_narrow_table},
 };
 
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
-static const bz_pass before_precision[] = {PASS(clean), PASS(recognize), PASS(fold), PASS(merge)};
+static const bz_pass before_precision[] = {PASS(clean), PASS(recognize), PASS(fold), PASS(trim), PASS(transposed), PASS(merge), PASS(upsampling)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 

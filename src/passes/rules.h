@@ -11,7 +11,16 @@ bz_rewrite bz_share_equal_nodes, bz_drop_copy;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
 
-// After it.
+// The algebra of linear maps, which the cost model steers.
+bz_rewrite bz_merge_into_producer, bz_distribute_over_sum, bz_split_over_concat;
+bz_rewrite bz_merge_pointwise_into_conv, bz_merge_transposed_into_conv;
+bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
+
+// Work whose results nobody reads.
+bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
+
+// After precision is chosen.
+bz_rewrite bz_rectify_in_conv, bz_split_table;
 bz_rewrite bz_normalize_in_linear;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;

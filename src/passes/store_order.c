@@ -8,10 +8,34 @@ static bool wants_rows(bz_use use) {
                                 op == &bz_op_pool || op == &bz_op_norm || op == &bz_op_softmax);
 }
 
-static bool others_agree(const bz_graph *graph, bz_view view) {
-    for (bz_use use = bz_first_use(graph, view.value); use.node; bz_next_use(&use))
-        if (wants_rows(use) && !bz_same_view(use.node->in[0], view)) return false;
-    return !bz_is_output(graph, view.value);
+// An order for the whole value in which the view is one run. A view that is one of several equal
+// slices, as of merged siblings, is completed by the digit that leads to the others.
+static bool find_order(bz_view view, bz_layout *order) {
+    const int64_t count = bz_elements(view.shape), slices = view.value->elements / count;
+    if (slices * count != view.value->elements || view.layout.digits == BZ_MAX_DIGITS) return false;
+    bz_layout sorted, inverse;
+    bz_sort_layout(&view.layout, &sorted, &inverse);
+    int64_t gap = 1;
+    for (int digit = sorted.digits - 1; digit >= 0 && sorted.strides[digit] == gap; digit--)
+        gap *= sorted.sizes[digit];
+    int64_t sizes[BZ_MAX_DIGITS] = {slices}, strides[BZ_MAX_DIGITS] = {gap};
+    for (int digit = 0; digit < view.layout.digits; digit++) {
+        sizes[digit + 1] = view.layout.sizes[digit];
+        strides[digit + 1] = view.layout.strides[digit];
+    }
+    *order = bz_layout_strided(view.layout.digits + 1, sizes, strides, 0);
+    return true;
+}
+
+static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
+                               const bz_layout *to_new) {
+    bz_layout layout;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
+        if (use.node->op == &bz_op_attention ||
+            !bz_layout_compose(to_new, &use.node->in[use.operand].layout, &layout) ||
+            (wants_rows(use) && !bz_layout_is_contiguous(&layout)))
+            return false;
+    return !bz_is_output(graph, value);
 }
 
 // A value that is read in another order, as after a pixel shuffle, is stored in that order.
@@ -19,27 +43,21 @@ bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_opt
     (void)options;
     if (node->main_count == 0 || !wants_rows((bz_use){.node = node})) return false;
     const bz_view x = node->in[0];
+    bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
     bz_origin origin;
-    bz_layout to_reader, store;
-    if (bz_is_dense(x) || bz_elements(x.shape) != x.value->elements ||
-        !bz_find_origin(x, &origin) || origin.node->op == &bz_op_attention ||
-        !bz_layout_invert(&x.layout, &to_reader) || !bz_layout_invert(&origin.at, &store) ||
-        !others_agree(graph, x) || !bz_can_redirect(graph, x.value, &to_reader))
+    bz_layout to_new, store;
+    if (bz_layout_is_contiguous(&x.layout) || !find_order(x, &whole.layout) ||
+        !bz_layout_invert(&whole.layout, &to_new) || !bz_find_origin(whole, &origin) ||
+        origin.node->op == &bz_op_attention || !bz_layout_invert(&origin.at, &store) ||
+        !suits_every_reader(graph, x.value, &to_new))
         return false;
     bz_node *producer = origin.node;
     bz_value *reordered = bz_new_value(graph, x.value->dtype, x.value->elements);
     if (!reordered) return false;
-    bz_replace_value(graph, x.value, (bz_view){reordered, BZ_SHAPE(x.value->elements), to_reader});
+    bz_replace_value(graph, x.value, (bz_view){reordered, whole.shape, to_new});
     bz_set_output(graph, producer, origin.output, (bz_view){reordered, producer->shape, store},
                   producer->epilogue.outputs[origin.output]);
     return true;
-}
-
-static brazen_shape shape_of_digits(const bz_layout *layout) {
-    if (layout->digits > BRAZEN_MAX_RANK) return BZ_SHAPE(bz_layout_elements(layout));
-    brazen_shape shape = {.rank = layout->digits};
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = layout->sizes[axis];
-    return shape;
 }
 
 // A Map that stays a node of its own walks in the order of its first output.
@@ -49,7 +67,7 @@ bool bz_walk_in_store_order(bz_graph *graph, bz_node *map, const bz_pass_options
     if (bz_is_identity(&map->out[0].layout) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
         !bz_layout_invert(&map->out[0].layout, &to_map))
         return false;
-    const bz_node model = {.op = &bz_op_map, .shape = shape_of_digits(&to_map)};
+    const bz_node model = {.op = &bz_op_map, .shape = bz_shape_of_digits(&to_map)};
     bz_draft draft = {
         .expr = map->epilogue, .operand_count = map->in_count, .out_count = map->out_count};
     for (int i = 0; i < map->in_count; i++)

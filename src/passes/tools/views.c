@@ -59,7 +59,7 @@ bool bz_repeated_row(const bz_layout *layout, int64_t columns, bz_layout *row) {
 bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows) {
     bz_layout within;
     if (!bz_layout_split(layout, columns, rows, &within) || !bz_is_identity(&within) ||
-        rows->offset % columns)
+        rows->offset % columns || rows->digits == BZ_MAX_DIGITS)
         return false;
     rows->offset /= columns;
     for (int digit = 0; digit < rows->digits; digit++) {
@@ -67,6 +67,24 @@ bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows) {
         rows->strides[digit] /= columns;
     }
     return true;
+}
+
+bz_layout bz_elements_of_rows(const bz_layout *rows, int64_t columns) {
+    int64_t sizes[BZ_MAX_DIGITS], strides[BZ_MAX_DIGITS];
+    for (int digit = 0; digit < rows->digits; digit++) {
+        sizes[digit] = rows->sizes[digit];
+        strides[digit] = rows->strides[digit] * columns;
+    }
+    sizes[rows->digits] = columns; // bz_whole_rows left room for it
+    strides[rows->digits] = 1;
+    return bz_layout_strided(rows->digits + 1, sizes, strides, rows->offset * columns);
+}
+
+void bz_layout_range(const bz_layout *layout, int64_t *lowest, int64_t *highest) {
+    *lowest = *highest = layout->offset;
+    for (int digit = 0; digit < layout->digits; digit++)
+        *(layout->strides[digit] < 0 ? lowest : highest) +=
+            (layout->sizes[digit] - 1) * layout->strides[digit];
 }
 
 bool bz_find_origin(bz_view view, bz_origin *origin) {
@@ -169,4 +187,11 @@ bool bz_repeats_along(bz_view view, int axis) {
     return view.value && bz_layout_split(&view.layout, inner, &outer, &along) &&
            bz_layout_split(&outer, view.shape.dims[axis], &outer, &along) &&
            bz_is_broadcast(&along);
+}
+
+brazen_shape bz_shape_of_digits(const bz_layout *layout) {
+    if (layout->digits > BRAZEN_MAX_RANK) return BZ_SHAPE(bz_layout_elements(layout));
+    brazen_shape shape = {.rank = layout->digits};
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = layout->sizes[axis];
+    return shape;
 }

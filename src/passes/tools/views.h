@@ -29,6 +29,12 @@ bool bz_reindex(bz_view view, const bz_layout *index, brazen_shape shape, bz_vie
 bool bz_repeated_row(const bz_layout *layout, int64_t columns, bz_layout *row);
 // For a layout that takes whole rows of `columns` from a dense matrix: which rows.
 bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows);
+// The reverse: the elements of those rows, in a matrix of `columns`.
+bz_layout bz_elements_of_rows(const bz_layout *rows, int64_t columns);
+// A shape for a node that walks the layout.
+brazen_shape bz_shape_of_digits(const bz_layout *layout);
+// The lowest and the highest position.
+void bz_layout_range(const bz_layout *layout, int64_t *lowest, int64_t *highest);
 
 // Element i of a view is output `output` of `node` at the index at(i).
 typedef struct {

@@ -138,3 +138,34 @@ bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w,
     bz_inherit_modules(graph, result, node);
     return result;
 }
+
+static bz_view fold_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias) {
+    // A constant that repeats over the batch is multiplied once.
+    const int64_t rows = x.shape.dims[0], depth = x.shape.dims[1], channels = w.shape.dims[0];
+    const bool repeats = x.layout.digits && !x.layout.strides[0] && rows % x.layout.sizes[0] == 0;
+    const int64_t copies = repeats ? x.layout.sizes[0] : 1, count = rows / copies;
+    const bz_matrix a = bz_load_matrix(graph, bz_slice(graph, x, 0, 0, count, 1));
+    const bz_matrix b = bz_load_matrix(graph, bz_transpose(graph, w, (int[]){1, 0}));
+    const bz_matrix c = bz_load_matrix(graph, bz_broadcast(graph, bias, BZ_SHAPE(count, channels)));
+    bz_multiply_add(count, depth, channels, a.data, b.data, c.data);
+    const bz_view all = bz_broadcast(graph, c.view, BZ_SHAPE(copies, count, channels));
+    return bz_reshape(graph, all, BZ_SHAPE(rows, channels));
+}
+
+bz_view bz_emit_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias) {
+    if (!bias.value) bias = bz_new_matrix(graph, BZ_SHAPE(w.shape.dims[0])).view;
+    if (bz_is_constant(x) && w.value) return fold_linear(graph, x, w, bias);
+    return bz_emit(graph, &bz_op_linear, NULL, (bz_view[]){x, w, bias}, 3);
+}
+
+bz_view bz_take_rows(bz_graph *graph, bz_view x, const bz_layout *rows, brazen_shape shape) {
+    const bz_layout elements = bz_elements_of_rows(rows, bz_channels(shape));
+    return bz_restride(graph, x, shape, &elements);
+}
+
+bz_view bz_shuffle_pixels(bz_graph *graph, bz_view x, int64_t sy, int64_t sx) {
+    const int64_t *dims = x.shape.dims, channels = dims[3] / (sy * sx);
+    const bz_view cells =
+        bz_reshape(graph, x, BZ_SHAPE(dims[0] * dims[1], dims[2], sy, sx * channels));
+    return bz_reshape(graph, bz_transpose(graph, cells, (int[]){0, 2, 1, 3}), BZ_SHAPE(dims[0], dims[1] * sy, dims[2] * sx, channels));
+}
