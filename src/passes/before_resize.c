@@ -29,9 +29,9 @@ static bz_view emit_swapped(bz_graph *graph, const bz_node *resize, const bz_op_
     const bz_view x = resize->in[0];
     const int64_t *dims = x.shape.dims, shares = bz_elements(weights.shape) / dims[3];
     weights = bz_transpose(graph, weights, (int[]){1, 2, 0, 3});
-    const bz_view products = bz_emit_linear(
-        graph, bz_reshape(graph, x, BZ_SHAPE(dims[0] * dims[1] * dims[2], dims[3])),
-        bz_reshape(graph, weights, BZ_SHAPE(shares, dims[3])), (bz_view){0});
+    const bz_view products =
+        bz_emit_linear(graph, bz_reshape(graph, x, BZ_SHAPE(dims[0] * dims[1] * dims[2], dims[3])),
+                       bz_reshape(graph, weights, BZ_SHAPE(shares, dims[3])), (bz_view){0});
     bz_view in[5] = {bz_shuffle_pixels(
         graph, bz_reshape(graph, products, BZ_SHAPE(dims[0], dims[1], dims[2], shares)),
         conv->window.size[0], conv->window.size[1])};

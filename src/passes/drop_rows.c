@@ -27,7 +27,8 @@ static bool find_positions(const bz_layout *layout, bz_layout *positions, bz_lay
 
 static bool add_read(reads *found, bz_view *view) {
     bz_layout positions, order;
-    if (found->count == MAX_READS || !find_positions(&view->layout, &positions, &order) || (found->count && !bz_same_layout(&positions, &found->kept)))
+    if (found->count == MAX_READS || !find_positions(&view->layout, &positions, &order) ||
+        (found->count && !bz_same_layout(&positions, &found->kept)))
         return false;
     found->kept = positions;
     found->views[found->count++] = view;

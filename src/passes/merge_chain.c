@@ -110,7 +110,8 @@ static double cost_on_sum(const bz_graph *graph, const bz_node *linear, bz_view 
 static double cost_on_branch(const bz_graph *graph, const bz_node *linear, bz_view x, int depth,
                              const bz_pass_options *options) {
     if (bz_is_constant(x)) return 0;
-    double cost = fmin(bz_node_cost(options, linear), cost_on_sum(graph, linear, x, depth, options));
+    double cost =
+        fmin(bz_node_cost(options, linear), cost_on_sum(graph, linear, x, depth, options));
     feed found;
     if (x.value->uses == 1 && find_feed(graph, x, options, &found))
         cost = fmin(cost, merged_cost(&found, bz_channels(linear->shape), options) -

@@ -22,10 +22,12 @@ static bool is_inside(const bz_window *window, int axis, int64_t output, int tap
 static bz_view border_table(bz_graph *graph, const bz_window *window, brazen_shape input,
                             brazen_shape output, const float *tap_biases) {
     const int64_t channels = output.dims[3];
-    const bz_matrix table = bz_new_matrix(graph, BZ_SHAPE(output.dims[1], output.dims[2], channels));
+    const bz_matrix table =
+        bz_new_matrix(graph, BZ_SHAPE(output.dims[1], output.dims[2], channels));
     for (int64_t pixel = 0; table.data && pixel < table.rows; pixel++) {
         for (int tap = 0; tap < window->size[0] * window->size[1]; tap++) {
-            if (is_inside(window, 0, pixel / output.dims[2], tap / window->size[1], input.dims[1]) &&
+            if (is_inside(window, 0, pixel / output.dims[2], tap / window->size[1],
+                          input.dims[1]) &&
                 is_inside(window, 1, pixel % output.dims[2], tap % window->size[1], input.dims[2]))
                 continue;
             for (int64_t channel = 0; channel < channels; channel++)
@@ -132,8 +134,8 @@ static int64_t find_stride(const bz_node *linear, const bz_node *conv, const bz_
 
 // Fills weights [2,2,s*s*O,K] and biases [2,2,s*s*O]. The output at phase p takes its tap t from
 // position p + t of the two cells.
-static void merge_phases(bz_graph *graph, const bz_node *linear, const bz_node *conv, int64_t stride,
-                         bz_matrix merged, bz_matrix tap_biases) {
+static void merge_phases(bz_graph *graph, const bz_node *linear, const bz_node *conv,
+                         int64_t stride, bz_matrix merged, bz_matrix tap_biases) {
     const bz_matrix taps = load_taps(graph, conv);
     const bz_matrix first = bz_load_matrix(graph, linear->in[1]);
     const bz_matrix first_bias = bz_load_matrix(graph, linear->in[2]);
@@ -144,7 +146,8 @@ static void merge_phases(bz_graph *graph, const bz_node *linear, const bz_node *
         for (int tap = 0; tap < size[0] * size[1]; tap++) {
             const int64_t y = phase / stride + tap / size[1], x = phase % stride + tap % size[1];
             const int64_t piece = (y % stride * stride + x % stride) * middle;
-            const int64_t row = ((y / stride * 2 + x / stride) * stride * stride + phase) * channels;
+            const int64_t row =
+                ((y / stride * 2 + x / stride) * stride * stride + phase) * channels;
             const float *weights = taps.data + tap * channels * middle;
             bz_multiply_add(channels, middle, depth, weights, first.data + piece * depth,
                             merged.data + row * depth);

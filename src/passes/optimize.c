@@ -75,7 +75,9 @@ static const bz_rule storage[] = {
 
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
-static const bz_pass before_precision[] = {PASS(clean), PASS(recognize), PASS(fold), PASS(trim), PASS(transposed), PASS(merge), PASS(upsampling)};
+static const bz_pass before_precision[] = {PASS(clean),     PASS(recognize),  PASS(fold),
+                                           PASS(trim),      PASS(transposed), PASS(merge),
+                                           PASS(upsampling)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 

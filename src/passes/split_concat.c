@@ -61,6 +61,7 @@ bool bz_split_over_concat(bz_graph *graph, bz_node *node, const bz_pass_options 
                                   : bz_emit_like(graph, node, part, weights, zeros);
         table = table.value ? bz_binary(graph, BZ_ADD, table, share) : share;
     }
-    bz_replace_result(graph, node, table.value ? bz_binary(graph, BZ_ADD, product, table) : product);
+    bz_replace_result(graph, node,
+                      table.value ? bz_binary(graph, BZ_ADD, product, table) : product);
     return true;
 }

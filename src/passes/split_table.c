@@ -8,7 +8,8 @@
 
 #define MIN_TABLE_ELEMENTS 65536
 #define MIN_SIDE 8
-#define TOLERANCE 2e-6F // of the channel's numbers at three corners: their own rounding, and no more
+#define TOLERANCE                                                                                  \
+    2e-6F // of the channel's numbers at three corners: their own rounding, and no more
 
 // A table [height,width,channels] that repeats `copies` times.
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
 static float number_at(const grid *table, int64_t y, int64_t x, int64_t channel) {
     const bz_value *value = table->view.value;
     const int64_t index = (y * table->width + x) * table->channels + channel;
-    return (float)bz_load_float(value->dtype, value->data, bz_layout_at(&table->view.layout, index));
+    return (float)bz_load_float(value->dtype, value->data,
+                                bz_layout_at(&table->view.layout, index));
 }
 
 static float allowance(const grid *table, int64_t channel) {
@@ -68,7 +70,8 @@ static bool replace_with_sum(bz_graph *graph, const bz_node *node, int operand, 
     const bz_matrix by_row = bz_new_matrix(graph, BZ_SHAPE(table->height, 1, table->channels));
     const bz_matrix by_column = bz_new_matrix(graph, BZ_SHAPE(table->width, table->channels));
     if (!split(graph, table, by_row, by_column)) return false;
-    const brazen_shape shape = BZ_SHAPE(table->copies, table->height, table->width, table->channels);
+    const brazen_shape shape =
+        BZ_SHAPE(table->copies, table->height, table->width, table->channels);
     bz_draft draft = {0};
     int terms[BZ_MAX_TERMS];
     for (int i = node->main_count; i < node->in_count; i++)

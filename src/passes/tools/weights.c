@@ -167,5 +167,6 @@ bz_view bz_shuffle_pixels(bz_graph *graph, bz_view x, int64_t sy, int64_t sx) {
     const int64_t *dims = x.shape.dims, channels = dims[3] / (sy * sx);
     const bz_view cells =
         bz_reshape(graph, x, BZ_SHAPE(dims[0] * dims[1], dims[2], sy, sx * channels));
-    return bz_reshape(graph, bz_transpose(graph, cells, (int[]){0, 2, 1, 3}), BZ_SHAPE(dims[0], dims[1] * sy, dims[2] * sx, channels));
+    return bz_reshape(graph, bz_transpose(graph, cells, (int[]){0, 2, 1, 3}),
+                      BZ_SHAPE(dims[0], dims[1] * sy, dims[2] * sx, channels));
 }
