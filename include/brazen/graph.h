@@ -22,6 +22,7 @@ BRAZEN_API brazen_status brazen_graph_status(const brazen_graph *graph, brazen_e
 BRAZEN_API void brazen_graph_fail(brazen_graph *graph, brazen_status status, const char *format,
                                   ...) __attribute__((format(printf, 3, 4)));
 // Calls `release(user)` when the graph is destroyed: for the memory behind borrowed constants.
+// It is called even after an error, and at once if it cannot be recorded.
 BRAZEN_API void brazen_graph_keep(brazen_graph *graph, void (*release)(void *), void *user);
 
 // A size of -1 may vary between plans.
@@ -72,9 +73,11 @@ BRAZEN_API brazen_value *brazen_add_node(brazen_graph *graph, const brazen_node 
 // A branch of If. It may use the values of `parent`, which owns it and shares its errors.
 BRAZEN_API brazen_graph *brazen_subgraph(brazen_graph *parent);
 
-// Names a value, so that `--outputs` and comparisons can refer to it. Returns `value`.
+// Names a value, so that `--outputs` and comparisons can refer to it. A name that is taken
+// gets a number after it. Returns `value`.
 BRAZEN_API brazen_value *brazen_name(brazen_graph *graph, brazen_value *value, const char *name);
-// Says which PyTorch module the following nodes come from, such as "blocks.3.attn.qkv".
+// Says which PyTorch module the following nodes come from, such as "blocks.3.attn.qkv". An
+// empty name means none.
 BRAZEN_API void brazen_module(brazen_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 // Attaches a JSON value that engines keep under `key` (docs/engine-format.md lists the keys).

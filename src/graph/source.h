@@ -1,5 +1,6 @@
 // The source graph: what importers, families and the builder API make, and what an engine keeps.
-// It has no shapes but those of its inputs and constants.
+// It has no shapes but those of its inputs and constants. The builder functions verify each step,
+// so a graph whose status is BRAZEN_OK is well formed; specialising checks the ops themselves.
 #pragma once
 
 #include "base/arena.h"
@@ -11,10 +12,12 @@
 typedef struct bz_source_node bz_source_node;
 
 struct brazen_value {
-    int id;                   // unique across a graph and its subgraphs, below the root's count
-    const char *name;         // never NULL, and unique likewise
-    bz_source_node *producer; // NULL for inputs and constants
-    brazen_tensor tensor;     // of an input (NULL `data`) or a constant; else zeroed
+    int id;                    // unique across a graph and its subgraphs, below the root's count
+    const char *name;          // never NULL, and unique likewise
+    bz_source_node *producer;  // NULL for inputs and constants
+    brazen_tensor tensor;      // of an input (NULL `data`) or a constant; else zeroed
+    const brazen_graph *scope; // it may be used there, and in the subgraphs below
+    bool was_named;            // by the caller; a made-up name gives way to one that is
 };
 
 struct bz_source_node {
@@ -34,6 +37,8 @@ typedef struct {
 
 struct brazen_graph {
     brazen_graph *root; // itself, unless it is a subgraph; the members below `outputs` are its
+    brazen_graph *parent;
+    bool is_attached; // a subgraph that a node has taken, and that can no longer change
     BZ_LIST(bz_source_node *) nodes; // in an order in which they can run
     BZ_LIST(brazen_value *) inputs;
     BZ_LIST(bz_source_output) outputs;
@@ -48,6 +53,7 @@ struct brazen_graph {
     struct bz_source_keeper *keepers;
 };
 
+static inline bool bz_is_source_constant(const brazen_value *value) { return value->tensor.data; }
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name); // NULL when absent
 
 // ---- The text form (docs/graph-text.md) ----
