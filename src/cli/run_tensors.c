@@ -1,11 +1,10 @@
 #include "cli/run_tensors.h"
 
 #include "base/npy.h"
-#include "base/number.h"
 #include "base/shape.h"
 #include "cli/run_files.h"
+#include "cli/run_finite.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,16 +35,6 @@ const char **bz_tensor_file_names(bz_arena *arena, const brazen_tensor *tensors,
         }
     }
     return names;
-}
-
-void bz_warn_unless_finite(const brazen_reporter *reporter, const brazen_tensor *tensor) {
-    const int64_t count = bz_is_float(tensor->dtype) ? bz_elements(tensor->shape) : 0;
-    int64_t bad = 0;
-    for (int64_t i = 0; i < count; i++)
-        bad += !isfinite(bz_load_float(tensor->dtype, tensor->data, i));
-    if (bad)
-        bz_note(reporter, "warning: output '%s' is not finite: %lld of %lld values are NaN or inf",
-                tensor->name, (long long)bad, (long long)count);
 }
 
 static brazen_status report(const bz_cli *cli, const brazen_context *context,
@@ -104,14 +93,22 @@ static brazen_status run_and_save(bz_cli *cli, brazen_context *context, const br
     BZ_TRY(bz_progress(&cli->build.reporter, "running", 0, 0, err));
     BZ_TRY(brazen_context_run(context, inputs, cli->input_files.count, outputs, count, NULL, err));
     BZ_TRY(bz_make_folders(folder, err));
+    bool has_warned = false;
     for (int i = 0; i < count; i++) {
-        bz_warn_unless_finite(&cli->build.reporter, &outputs[i]);
+        const int64_t bad = has_warned ? 0 : bz_count_non_finite(&outputs[i], NULL);
+        if (bad) bz_warn_of_non_finite(cli, context, outputs[i].name, bad, NULL);
+        has_warned |= bad != 0;
         BZ_TRY(bz_write_npy(paths[i], &outputs[i], err));
     }
     return report(cli, context, outputs, paths, count, err);
 }
 
 brazen_status bz_run_tensors(bz_cli *cli, const char *folder, brazen_error *err) {
+    if (cli->labels || cli->save || cli->mean || cli->std || cli->recipe || cli->bgr ||
+        cli->stretch || cli->fov_x != 0)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--input runs tensors as they are, so it does not go with --labels, --save, "
+                       "--mean, --std, --bgr, --stretch, --recipe or --fov-x");
     brazen_tensor *inputs = NULL;
     BZ_TRY(bz_read_input_files(cli, &inputs, err));
     BZ_TRY(bz_use_shapes_of(cli, inputs, cli->input_files.count, err));

@@ -214,7 +214,8 @@ BZ_PIXEL_FUNCTION void bz_geometry_pixel(const bz_geometry_args *a, int x, int y
     const bz_heads *heads = &a->heads;
     const long long at = (long long)y * a->extent.width + x;
     const float z = bz_point_z(heads, x, y) + a->shift, depth = z * a->scale;
-    const int is_valid = !heads->mask.data || (z > 0 && bz_is_in_mask(heads, x, y));
+    // NaN counts as valid, so that it shows in the results.
+    const int is_valid = !heads->mask.data || (!(z <= 0) && bz_is_in_mask(heads, x, y));
     const float right = (((float)x + 0.5F) / (float)a->extent.width - 0.5F) / a->fx;
     const float down = (((float)y + 0.5F) / (float)a->extent.height - 0.5F) / a->fy;
     a->mask[at] = (unsigned char)is_valid;

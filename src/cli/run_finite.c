@@ -1,0 +1,76 @@
+#include "cli/run_finite.h"
+
+#include "base/number.h"
+#include "base/shape.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+int64_t bz_count_non_finite(const brazen_tensor *tensor, const brazen_tensor *mask) {
+    const int64_t count = bz_is_float(tensor->dtype) ? bz_elements(tensor->shape) : 0;
+    const int64_t per_pixel = mask ? bz_max(count / bz_elements(mask->shape), 1) : 1;
+    int64_t bad = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double number = tensor->dtype == BRAZEN_F32
+                                  ? ((const float *)tensor->data)[i]
+                                  : bz_load_float(tensor->dtype, tensor->data, i);
+        if (!isfinite(number)) bad += !mask || ((const uint8_t *)mask->data)[i / per_pixel];
+    }
+    return bad;
+}
+
+// Quoted for a shell, where it needs to be.
+static void add_word(FILE *command, const char *word) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@";
+    const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
+    fprintf(command, " %s", quote);
+    for (; *word; word++) {
+        if (*word == '\'') fputs("'\\''", command);
+        else fputc(*word, command);
+    }
+    fputs(quote, command);
+}
+
+static void add_option(FILE *command, const char *option, const char *value) {
+    if (!value) return;
+    add_word(command, option);
+    add_word(command, value);
+}
+
+static void add_options(FILE *command, const char *option, bz_words values) {
+    for (int i = 0; i < values.count; i++) add_option(command, option, values.items[i]);
+}
+
+void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *photo) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *command = open_memstream(&text, &size);
+    if (!command) return;
+    add_option(command, "compare", cli->model);
+    add_word(command, "--layers");
+    add_option(command, "--samples", photo);
+    add_options(command, "--input", cli->input_files);
+    add_option(command, "--device", brazen_context_device(context));
+    add_option(command, "--precision", brazen_context_precision(context));
+    add_option(command, "--io-type", cli->build.io_type);
+    add_options(command, "--size", cli->sizes);
+    add_options(command, "--outputs", cli->outputs);
+    add_option(command, "--family", cli->model_options.family);
+    add_option(command, "--resolution-level", cli->resolution_level);
+    if (cli->model_options.num_tokens)
+        fprintf(command, " --num-tokens %d", cli->model_options.num_tokens);
+    if (cli->model_options.onnx_compatible) add_word(command, "--onnx-compatible");
+    if (fclose(command) == 0)
+        bz_note(&cli->build.reporter, "to find the layer, run: brazen%s", text);
+    free(text);
+}
+
+void bz_warn_of_non_finite(bz_cli *cli, const brazen_context *context, const char *output,
+                           int64_t count, const char *photo) {
+    bz_note(&cli->build.reporter, "warning: '%s'%s%s is not finite: %lld value%s NaN or infinite",
+            output, photo ? " of " : "", photo ? photo : "", (long long)count,
+            count == 1 ? " is" : "s are");
+    bz_suggest_compare(cli, context, photo);
+}

@@ -1,0 +1,12 @@
+// Warning about results that are not finite.
+#pragma once
+
+#include "cli/cli.h"
+
+// How many values are NaN or infinite. With a `mask` [H,W], only the pixels inside it count.
+int64_t bz_count_non_finite(const brazen_tensor *tensor, const brazen_tensor *mask);
+
+// Gives the command that finds the layer at fault, on `photo` or else on the `--input` files.
+void bz_warn_of_non_finite(bz_cli *cli, const brazen_context *context, const char *output,
+                           int64_t count, const char *photo);
+void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *photo);

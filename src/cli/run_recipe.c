@@ -1,0 +1,77 @@
+#include "cli/run_recipe.h"
+
+#include "base/number.h"
+#include "cli/run_text.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// One number, or one for each channel.
+static brazen_status set_channels(json_t *recipe, const char *member, const char *text,
+                                  brazen_error *err) {
+    if (!text) return BRAZEN_OK;
+    double numbers[3];
+    int count = 0;
+    char *end = NULL;
+    for (const char *at = text; count < 3 && (!end || *end == ','); at = end + 1) {
+        numbers[count] = strtod(at, &end);
+        if (end == at || !isfinite(numbers[count++])) end = "?";
+    }
+    if (*end || count == 2)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--%s is '%s', expected one number or three, such as 0.5,0.5,0.5", member,
+                       text);
+    if (count == 1) numbers[2] = numbers[1] = numbers[0];
+    if (fmax(numbers[0], fmax(numbers[1], numbers[2])) > 2)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--%s is '%s', but pixels go from 0 to 1 here; divide both the mean and the "
+                       "std by 255",
+                       member, text);
+    json_t *list = json_pack("[fff]", numbers[0], numbers[1], numbers[2]);
+    return json_object_set_new(recipe, member, list) ? bz_out_of_memory(err) : BRAZEN_OK;
+}
+
+static brazen_status fill_recipe(bz_cli *cli, json_t *recipe, const char **out, brazen_error *err) {
+    if (!json_is_object(recipe))
+        return bz_fail(err, BRAZEN_BAD_FILE, "the recipe '%s' is not a JSON object", cli->recipe);
+    BZ_TRY(set_channels(recipe, "mean", cli->mean, err));
+    BZ_TRY(set_channels(recipe, "std", cli->std, err));
+    if (cli->bgr && json_object_set_new(recipe, "channels", json_string("bgr")))
+        return bz_out_of_memory(err);
+    char *text = json_dumps(recipe, 0);
+    *out = text ? bz_strdup(&cli->arena, text) : NULL;
+    free(text);
+    return *out ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status read_recipe(bz_cli *cli, const char **out, brazen_error *err) {
+    char *text = "{}";
+    if (cli->recipe) BZ_TRY(bz_read_text(cli->recipe, &cli->arena, &text, err));
+    json_error_t problem;
+    json_t *recipe = json_loads(text, 0, &problem);
+    if (!recipe && !cli->recipe) return bz_out_of_memory(err);
+    if (!recipe)
+        return bz_fail(err, BRAZEN_BAD_FILE, "the recipe '%s', line %d: %s", cli->recipe,
+                       problem.line, problem.text);
+    const brazen_status status = fill_recipe(cli, recipe, out, err);
+    json_decref(recipe);
+    return status;
+}
+
+brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *out,
+                                        brazen_error *err) {
+    *out = (brazen_predictor_options){.stretch = cli->stretch, .fov_x = cli->fov_x};
+    const brazen_shapes *shapes = cli->build.shapes;
+    if (cli->build.shapes_count > 1 || cli->batches.count)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "photos run one at a time at one size: give --size once, and no --batch");
+    if (cli->build.shapes_count) out->width = shapes->width, out->height = shapes->height;
+    if (cli->build.shapes_count && shapes->input_count && shapes->inputs->shape.rank >= 2) {
+        const brazen_shape shape = shapes->inputs->shape;
+        out->width = (int)bz_min(shape.dims[shape.rank - 1], INT32_MAX);
+        out->height = (int)bz_min(shape.dims[shape.rank - 2], INT32_MAX);
+    }
+    cli->build.shapes_count = 0;
+    cli->build.on_demand = true;
+    return read_recipe(cli, &out->recipe, err);
+}
