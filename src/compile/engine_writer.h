@@ -10,6 +10,7 @@ typedef struct {
     json_t *manifest;      // the caller adds to it; "blobs" and "plans" are there from the start
     brazen_engine *parent; // blobs that it has are not written again; may be NULL
     bz_arena arena;
+    bz_table written; // the names of the blobs so far
     bz_table lasting; // from the address and size of memory that outlives the writer, to its name
 } bz_engine_writer;
 
@@ -20,11 +21,14 @@ brazen_status bz_begin_engine(bz_engine_writer *writer, const char *path, brazen
 brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, brazen_error *err);
 void bz_discard_engine(bz_engine_writer *writer);
 
-// These give the blob's name, which lives as long as the writer. Equal blobs are written once.
+// These give each blob's name, which lives as long as the writer. Equal blobs are written once.
+// A list is hashed and written on all threads. `lasting` promises that the memory does not change
+// while the writer lives, so that it is never hashed again.
+brazen_status bz_write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
+                             bool lasting, const char **names, brazen_error *err);
 brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t size,
                             const char **name, brazen_error *err);
-// For memory that does not change while the writer lives, which is then never hashed again.
-brazen_status bz_write_lasting_blob(bz_engine_writer *writer, const void *data, size_t size,
-                                    const char **name, brazen_error *err);
 brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
                                  brazen_error *err);
+// Says that a checked blob of an engine outlives the writer, which then need not hash it.
+brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err);

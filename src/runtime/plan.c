@@ -4,15 +4,14 @@
 
 #include <string.h>
 
-#define MAX_ARENA_BYTES ((int64_t)1 << 46)
-
 brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
                                  brazen_error *err) {
     bz_plan *head = &out->head;
     json_int_t arena_bytes;
     if (json_unpack((json_t *)json, "{ss ss si sI}", "target", &head->target, "precision",
-                    &head->precision, "version", &head->version, "arena_bytes", &arena_bytes) != 0 ||
-        arena_bytes < 0 || arena_bytes > MAX_ARENA_BYTES)
+                    &head->precision, "version", &head->version, "arena_bytes",
+                    &arena_bytes) != 0 ||
+        arena_bytes < 0 || arena_bytes > BZ_MAX_ARENA_BYTES)
         return bz_damaged(err, "a plan lacks a valid target, precision, version or arena size");
     head->arena_bytes = arena_bytes;
     out->is_cut = json_is_true(json_object_get(json, "cut"));
@@ -34,7 +33,8 @@ static bool place_in_port(const json_t *index, const brazen_tensor *ports, int c
 
 static bool place_in_arena(const json_t *json, int64_t arena_bytes, bz_buffer *buffer) {
     json_int_t offset, bytes;
-    if (json_unpack((json_t *)json, "{sI sI}", "arena", &offset, "bytes", &bytes) != 0) return false;
+    if (json_unpack((json_t *)json, "{sI sI}", "arena", &offset, "bytes", &bytes) != 0)
+        return false;
     *buffer = (bz_buffer){.home = BZ_IN_ARENA, .index = offset, .bytes = bytes};
     return offset >= 0 && offset <= arena_bytes && offset % BZ_BUFFER_ALIGNMENT == 0 &&
            bytes >= 0 && bytes <= arena_bytes - offset;
@@ -47,7 +47,8 @@ static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *pla
     if (name) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(engine, name, &blob, err));
-        *buffer = (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data};
+        *buffer =
+            (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data};
         return BRAZEN_OK;
     }
     buffer->home = input ? BZ_IN_INPUT : BZ_IN_OUTPUT;

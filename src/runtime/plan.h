@@ -10,6 +10,7 @@
 typedef enum { BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_ARENA, BZ_IN_BLOB } bz_home;
 
 #define BZ_BUFFER_ALIGNMENT 256 // of arena offsets, and of blobs in an engine file
+#define BZ_MAX_ARENA_BYTES ((int64_t)1 << 46)
 
 typedef struct {
     bz_home home;

@@ -1,0 +1,79 @@
+#include "compile/compile.h"
+
+#include <string.h>
+
+static const char *const precision_names[] = {
+    [BRAZEN_F32] = "fp32", [BRAZEN_F16] = "fp16", [BRAZEN_BF16] = "bf16"};
+
+const char *bz_precision_name(brazen_dtype precision) {
+    return precision_names[precision == BRAZEN_F16 || precision == BRAZEN_BF16 ? precision
+                                                                               : BRAZEN_F32];
+}
+
+brazen_dtype bz_precision_named(const char *name) {
+    for (int dtype = BRAZEN_F32; name && dtype <= BRAZEN_BF16; dtype++)
+        if (strcmp(name, precision_names[dtype]) == 0) return (brazen_dtype)dtype;
+    return 0;
+}
+
+static bool starts_inside(const brazen_graph *source, const bz_specialization *request) {
+    for (int i = 0; i < request->input_count; i++) {
+        const char *name = request->inputs[i].name;
+        const brazen_value *value = name ? bz_table_get(&source->names, name) : NULL;
+        if (value && value->producer) return true;
+    }
+    return false;
+}
+
+brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *source,
+                              const bz_specialization *request, const bz_backend_options *options,
+                              json_t **plan, brazen_error *err) {
+    bz_graph *graph;
+    BZ_TRY(bz_progress(options->reporter, "specialising", 0, 0, err));
+    BZ_TRY(bz_specialize(source, request, &graph, err));
+    brazen_status status = bz_optimize(graph, options->passes, err);
+    if (status == BRAZEN_OK) status = bz_write_plan(engine, graph, options, plan, err);
+    bz_graph_destroy(graph);
+    BZ_TRY(status);
+    const bz_names selection = {request->outputs, request->output_count};
+    if (json_object_set_new(*plan, "selection", bz_json_names(selection)) != 0 ||
+        json_object_set_new(*plan, "cut", json_boolean(starts_inside(source, request))) != 0)
+        return bz_out_of_memory(err);
+    return BRAZEN_OK;
+}
+
+// The engine then takes just what its one plan takes.
+static brazen_status finish_in_memory(bz_engine_writer *writer, const json_t *plan,
+                                      brazen_engine **out, brazen_error *err) {
+    json_t *manifest = writer->manifest, *selection = json_object_get(plan, "selection");
+    if (json_object_set(manifest, "inputs", json_object_get(plan, "inputs")) != 0 ||
+        json_object_set_new(manifest, "options", json_pack("{sO*}", "outputs", selection)) != 0)
+        return bz_out_of_memory(err);
+    return bz_finish_engine(writer, out, err);
+}
+
+brazen_status bz_engine_from_source(const brazen_graph *source, const bz_specialization *request,
+                                    const bz_backend_options *options, brazen_engine **out,
+                                    brazen_error *err) {
+    *out = NULL;
+    bz_engine_writer writer;
+    json_t *plan = NULL;
+    brazen_status status = bz_begin_engine(&writer, NULL, NULL, err);
+    if (status == BRAZEN_OK)
+        status = bz_compile_plan(&writer, source, request, options, &plan, err);
+    if (status == BRAZEN_OK) status = finish_in_memory(&writer, plan, out, err);
+    bz_discard_engine(&writer);
+    return status;
+}
+
+brazen_status bz_engine_from_graph(bz_graph *graph, const bz_backend_options *options,
+                                   brazen_engine **out, brazen_error *err) {
+    *out = NULL;
+    bz_engine_writer writer;
+    json_t *plan = NULL;
+    brazen_status status = bz_begin_engine(&writer, NULL, NULL, err);
+    if (status == BRAZEN_OK) status = bz_write_plan(&writer, graph, options, &plan, err);
+    if (status == BRAZEN_OK) status = finish_in_memory(&writer, plan, out, err);
+    bz_discard_engine(&writer);
+    return status;
+}

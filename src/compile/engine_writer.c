@@ -1,0 +1,186 @@
+#include "compile/engine_writer.h"
+
+#include "base/number.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PARALLEL_BYTES ((size_t)4 << 20) // less is not worth waking threads for
+
+static brazen_status fail_to_write(const bz_engine_writer *writer, int cause, brazen_error *err) {
+    if (writer->in_memory)
+        return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "cannot keep the engine in memory: %s",
+                       strerror(cause));
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot write '%s': %s", writer->file.path,
+                   strerror(cause));
+}
+
+// Returns 0 or an errno.
+static int write_at(const bz_engine_writer *writer, bz_bytes bytes, uint64_t offset) {
+    for (size_t done = 0; done < bytes.size;) {
+        const ssize_t written = pwrite(fileno(writer->file.stream), bytes.data + done,
+                                       bytes.size - done, (off_t)(offset + done));
+        if (written < 0 && errno != EINTR) return errno;
+        if (written > 0) done += (size_t)written;
+    }
+    return 0;
+}
+
+static uint64_t next_offset(const bz_engine_writer *writer) {
+    return (uint64_t)bz_round_up((int64_t)writer->size, BZ_BUFFER_ALIGNMENT);
+}
+
+brazen_status bz_begin_engine(bz_engine_writer *writer, const char *path, brazen_engine *parent,
+                              brazen_error *err) {
+    *writer =
+        (bz_engine_writer){.in_memory = !path, .size = sizeof(bz_engine_header), .parent = parent};
+    writer->manifest =
+        json_pack("{ss s[] s[] s[]}", "brazen", BRAZEN_VERSION, "inputs", "plans", "blobs");
+    if (!writer->manifest) return bz_out_of_memory(err);
+    if (path) return bz_create_file(path, &writer->file, err);
+    const int descriptor = memfd_create("brazen-engine", MFD_CLOEXEC);
+    if (descriptor < 0) return fail_to_write(writer, errno, err);
+    writer->file.stream = fdopen(descriptor, "w+b");
+    if (writer->file.stream) return BRAZEN_OK;
+    close(descriptor);
+    return bz_out_of_memory(err);
+}
+
+void bz_discard_engine(bz_engine_writer *writer) {
+    bz_abandon_file(&writer->file);
+    json_decref(writer->manifest);
+    bz_arena_free(&writer->arena);
+    *writer = (bz_engine_writer){0};
+}
+
+// ---- Blobs ----
+
+typedef struct {
+    char text[48];
+} memory_key;
+
+static memory_key key_of(bz_bytes bytes) {
+    memory_key key;
+    snprintf(key.text, sizeof key.text, "%p %zx", (const void *)bytes.data, bytes.size);
+    return key;
+}
+
+static bool remember(bz_engine_writer *writer, bz_bytes bytes, const char *name) {
+    const char *key = bz_strdup(&writer->arena, key_of(bytes).text);
+    return key && bz_table_set(&writer->arena, &writer->lasting, key, (void *)name);
+}
+
+brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err) {
+    return remember(writer, blob->bytes, blob->name) ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+typedef struct {
+    bz_hash hash;
+    uint64_t offset; // 0 when the engine has the blob already
+} placement;
+
+static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placement *at,
+                  const char **name) {
+    if (!*name) {
+        *name = bz_strdup(&writer->arena, bz_hash_hex(at->hash).text);
+        if (!*name || (lasting && !remember(writer, bytes, *name))) return false;
+    }
+    if (bz_table_get(&writer->written, *name) || bz_find_blob(writer->parent, *name)) return true;
+    at->offset = next_offset(writer);
+    writer->size = at->offset + bytes.size;
+    return bz_table_set(&writer->arena, &writer->written, *name, writer) &&
+           json_array_append_new(
+               json_object_get(writer->manifest, "blobs"),
+               json_pack("[sII]", *name, (json_int_t)at->offset, (json_int_t)bytes.size)) == 0;
+}
+
+static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
+                                 bool lasting, placement *places, const char **names,
+                                 brazen_error *err) {
+    size_t total = 0;
+    for (int i = 0; i < count; i++) {
+        names[i] = bz_table_get(&writer->lasting, key_of(blobs[i]).text);
+        total += blobs[i].size;
+    }
+#pragma omp parallel for schedule(dynamic) if (total > PARALLEL_BYTES)
+    for (int i = 0; i < count; i++)
+        if (!names[i]) places[i].hash = bz_hash_bytes(blobs[i].data, blobs[i].size);
+
+    const uint64_t start = writer->size;
+    for (int i = 0; i < count; i++)
+        if (!place(writer, blobs[i], lasting, &places[i], &names[i])) return bz_out_of_memory(err);
+    const uint64_t added = writer->size - start;
+    int cause = 0;
+#pragma omp parallel for schedule(dynamic) reduction(max : cause) if (added > PARALLEL_BYTES)
+    for (int i = 0; i < count; i++)
+        if (places[i].offset && !cause) cause = write_at(writer, blobs[i], places[i].offset);
+    if (cause) return fail_to_write(writer, cause, err);
+    // The disk can work while the build goes on, which shortens the wait for it at the end.
+    if (added > PARALLEL_BYTES)
+        sync_file_range(fileno(writer->file.stream), (off_t)start, (off_t)added,
+                        SYNC_FILE_RANGE_WRITE);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
+                             bool lasting, const char **names, brazen_error *err) {
+    placement *places = calloc((size_t)count + 1, sizeof *places);
+    if (!places) return bz_out_of_memory(err);
+    const brazen_status status = write_blobs(writer, blobs, count, lasting, places, names, err);
+    free(places);
+    return status;
+}
+
+brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t size,
+                            const char **name, brazen_error *err) {
+    return bz_write_blobs(writer, &(bz_bytes){data, size}, 1, false, name, err);
+}
+
+brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
+                                 brazen_error *err) {
+    char *text = json_dumps(json, JSON_COMPACT);
+    if (!text) return bz_out_of_memory(err);
+    const brazen_status status = bz_write_blob(writer, text, strlen(text), name, err);
+    free(text);
+    return status;
+}
+
+// ---- The end ----
+
+static brazen_status write_manifest(bz_engine_writer *writer, brazen_error *err) {
+    char *text = json_dumps(writer->manifest, JSON_COMPACT);
+    if (!text) return bz_out_of_memory(err);
+    const bz_bytes manifest = {(const uint8_t *)text, strlen(text)};
+    bz_engine_header header = {.format = BZ_ENGINE_FORMAT,
+                               .file_size = next_offset(writer) + manifest.size,
+                               .manifest_offset = next_offset(writer),
+                               .manifest_size = manifest.size,
+                               .manifest_hash = bz_hash_bytes(manifest.data, manifest.size)};
+    memcpy(header.magic, BZ_ENGINE_MAGIC, sizeof header.magic);
+    header.header_hash = bz_hash_bytes(&header, offsetof(bz_engine_header, header_hash)).low;
+    int cause = write_at(writer, manifest, header.manifest_offset);
+    if (!cause) cause = write_at(writer, (bz_bytes){(const uint8_t *)&header, sizeof header}, 0);
+    free(text);
+    writer->size = header.file_size;
+    return cause ? fail_to_write(writer, cause, err) : BRAZEN_OK;
+}
+
+brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, brazen_error *err) {
+    if (out) *out = NULL;
+    BZ_TRY(write_manifest(writer, err));
+    if (!out) return writer->in_memory ? BRAZEN_OK : bz_commit_file(&writer->file, err);
+    // Mapped before it has its name, since another process may then replace or remove it.
+    void *data = mmap(NULL, writer->size, PROT_READ, MAP_PRIVATE, fileno(writer->file.stream), 0);
+    if (data == MAP_FAILED) return bz_out_of_memory(err);
+    bz_bytes mapping = {data, writer->size};
+    const brazen_status status = writer->in_memory ? BRAZEN_OK : bz_commit_file(&writer->file, err);
+    if (status == BRAZEN_OK)
+        return bz_engine_adopt(mapping, writer->in_memory ? NULL : writer->file.path,
+                               writer->parent, out, err);
+    bz_unmap_file(&mapping);
+    return status;
+}

@@ -1,0 +1,239 @@
+// Collects a back end's steps, gives every value a home, and adds the plan to an engine.
+#include "compile/compile.h"
+#include "compile/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    bz_home home;
+    int port;
+    bz_lifetime life;    // its `first_step` is -1 until a step has written the buffer
+    const char *blob;    // NULL until it is written
+    bz_bytes blob_bytes; // a constant's; all of those are written at once, at the end
+} buffer;
+
+struct bz_plan_writer {
+    bz_engine_writer *engine;
+    const bz_graph *graph;
+    bz_arena arena;
+    BZ_LIST(buffer) buffers;
+    BZ_LIST(int) buffer_by_value; // one more than its number, or 0
+    bz_table buffer_by_blob;      // to an int
+    json_t *steps;
+    double flops;
+    brazen_status status;
+    brazen_error error;
+};
+
+static int run_out_of_memory(bz_plan_writer *writer) {
+    if (writer->status == BRAZEN_OK) writer->status = bz_out_of_memory(&writer->error);
+    return -1;
+}
+
+static int add_buffer(bz_plan_writer *writer, buffer fresh) {
+    buffer *slot = BZ_PUSH(&writer->arena, &writer->buffers);
+    if (!slot) return run_out_of_memory(writer);
+    *slot = fresh;
+    return writer->buffers.count - 1;
+}
+
+static int find_port(const bz_port *ports, int count, const bz_value *value) {
+    for (int i = 0; i < count; i++)
+        if (ports[i].view.value == value) return i;
+    return -1;
+}
+
+static buffer home_of(const bz_graph *graph, const bz_value *value) {
+    const size_t bytes = (size_t)value->elements * brazen_dtype_size(value->dtype);
+    buffer fresh = {.home = BZ_IN_BLOB, .life = {.bytes = (int64_t)bytes, .first_step = -1}};
+    if (value->data) {
+        fresh.blob_bytes = (bz_bytes){value->data, bytes};
+    } else if (value->is_input) {
+        fresh.home = BZ_IN_INPUT;
+        fresh.port = find_port(graph->inputs.items, graph->inputs.count, value);
+    } else {
+        fresh.port = find_port(graph->outputs.items, graph->outputs.count, value);
+        fresh.home = fresh.port < 0 ? BZ_IN_ARENA : BZ_IN_OUTPUT;
+    }
+    return fresh;
+}
+
+int bz_value_buffer(bz_plan_writer *writer, const bz_value *value) {
+    if (writer->status != BRAZEN_OK) return -1;
+    while (writer->buffer_by_value.count <= value->id)
+        if (!BZ_PUSH(&writer->arena, &writer->buffer_by_value)) return run_out_of_memory(writer);
+    int *known = &writer->buffer_by_value.items[value->id];
+    if (!*known) *known = add_buffer(writer, home_of(writer->graph, value)) + 1;
+    return *known - 1;
+}
+
+int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size) {
+    const char *name = NULL;
+    if (writer->status == BRAZEN_OK)
+        writer->status = bz_write_blob(writer->engine, data, size, &name, &writer->error);
+    if (writer->status != BRAZEN_OK) return -1;
+    int *known = bz_table_get(&writer->buffer_by_blob, name);
+    if (known) return *known;
+    known = BZ_NEW(&writer->arena, int, 1);
+    if (!known || !bz_table_set(&writer->arena, &writer->buffer_by_blob, name, known))
+        return run_out_of_memory(writer);
+    return *known = add_buffer(writer, (buffer){.home = BZ_IN_BLOB, .blob = name});
+}
+
+static json_t *modules_json(const bz_node *node) {
+    char *text = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream) return NULL;
+    for (int i = 0; i < node->modules.count; i++)
+        fprintf(stream, "%s%s", i ? ", " : "", node->modules.items[i]);
+    json_t *json = fclose(stream) == 0 ? bz_json_text(text) : NULL;
+    free(text);
+    return json;
+}
+
+static void keep_alive(bz_plan_writer *writer, const bz_value *value, bool is_written) {
+    const int step = (int)json_array_size(writer->steps), index = bz_value_buffer(writer, value);
+    if (index < 0) return;
+    bz_lifetime *life = &writer->buffers.items[index].life;
+    if (is_written) life->first_step = step;
+    life->last_step = step;
+}
+
+void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body) {
+    for (int i = 0; i < node->in_count; i++) keep_alive(writer, node->in[i].value, false);
+    for (int i = 0; i < node->out_count; i++) keep_alive(writer, node->out[i].value, true);
+    const double flops = bz_node_flops(node);
+    writer->flops += flops;
+    json_t *step = json_pack("{ss so sf sf so}", "tactic", tactic, "modules", modules_json(node),
+                             "flops", flops, "bytes", bz_node_bytes(node), "body", body);
+    if (json_array_append_new(writer->steps, step) != 0) run_out_of_memory(writer);
+}
+
+// ---- Finishing ----
+
+static brazen_status write_constants(bz_plan_writer *writer, brazen_error *err) {
+    const int capacity = writer->buffers.count;
+    bz_bytes *blobs = BZ_NEW(&writer->arena, bz_bytes, capacity);
+    const char **names = BZ_NEW(&writer->arena, const char *, capacity);
+    if (!blobs || !names) return bz_out_of_memory(err);
+    buffer *buffers = writer->buffers.items;
+    int count = 0;
+    for (int i = 0; i < capacity; i++)
+        if (buffers[i].blob_bytes.data) blobs[count++] = buffers[i].blob_bytes;
+    BZ_TRY(bz_write_blobs(writer->engine, blobs, count, false, names, err));
+    for (int i = 0; i < capacity; i++)
+        if (buffers[i].blob_bytes.data) buffers[i].blob = *names++;
+    return BRAZEN_OK;
+}
+
+static brazen_status place_in_arena(bz_plan_writer *writer, int64_t *arena_bytes,
+                                    brazen_error *err) {
+    bz_lifetime **lives = BZ_NEW(&writer->arena, bz_lifetime *, writer->buffers.count);
+    if (!lives) return bz_out_of_memory(err);
+    int count = 0;
+    for (int i = 0; i < writer->buffers.count; i++)
+        if (writer->buffers.items[i].home == BZ_IN_ARENA)
+            lives[count++] = &writer->buffers.items[i].life;
+    return bz_plan_memory(lives, count, arena_bytes, err);
+}
+
+static json_t *buffer_json(const buffer *b) {
+    if (b->home == BZ_IN_BLOB) return json_pack("{ss}", "blob", b->blob);
+    if (b->home != BZ_IN_ARENA)
+        return json_pack("{si}", b->home == BZ_IN_INPUT ? "input" : "output", b->port);
+    return json_pack("{sI sI}", "arena", (json_int_t)b->life.offset, "bytes",
+                     (json_int_t)b->life.bytes);
+}
+
+static json_t *integers_json(const int64_t *integers, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) list = bz_json_append(list, json_integer(integers[i]));
+    return list;
+}
+
+// Only the marks of values that a step stores.
+static json_t *marks_json(const bz_plan_writer *writer) {
+    json_t *list = json_array();
+    for (int i = 0; i < writer->graph->marks.count; i++) {
+        const bz_mark *mark = &writer->graph->marks.items[i];
+        const bz_value *value = mark->view.value;
+        if (!value || !value->producer || value->id >= writer->buffer_by_value.count) continue;
+        const int index = writer->buffer_by_value.items[value->id] - 1;
+        if (index < 0) continue;
+        const bz_layout *layout = &mark->view.layout;
+        list = bz_json_append(
+            list,
+            json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
+                      writer->buffers.items[index].life.first_step, index,
+                      brazen_dtype_name(value->dtype), bz_json_shape(mark->view.shape),
+                      (json_int_t)layout->offset, integers_json(layout->sizes, layout->digits),
+                      integers_json(layout->strides, layout->digits)));
+    }
+    return list;
+}
+
+static brazen_status write_details(bz_plan_writer *writer, const char **name, brazen_error *err) {
+    json_t *buffers = json_array();
+    for (int i = 0; i < writer->buffers.count; i++)
+        buffers = bz_json_append(buffers, buffer_json(&writer->buffers.items[i]));
+    json_t *details = json_pack("{so sO so}", "buffers", buffers, "steps", writer->steps, "marks",
+                                marks_json(writer));
+    const brazen_status status =
+        details ? bz_write_json_blob(writer->engine, details, name, err) : bz_out_of_memory(err);
+    json_decref(details);
+    return status;
+}
+
+static json_t *ports_json(const bz_port *ports, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) {
+        const bz_port *port = &ports[i];
+        void *value = port->decides_shapes ? (void *)port->view.value->data : NULL;
+        list = bz_json_append(
+            list, bz_json_port(&(brazen_tensor){port->name, port->dtype, port->view.shape, value}));
+    }
+    return list;
+}
+
+static brazen_status write_plan(bz_plan_writer *writer, bz_graph *graph,
+                                const bz_backend_options *options, json_t **plan,
+                                brazen_error *err) {
+    const bool for_cpu = strcmp(options->target, "cpu") == 0;
+    const bz_backend *backend = for_cpu ? &bz_cpu_backend : &bz_cuda_backend;
+    if (!writer->steps) return bz_out_of_memory(err);
+    BZ_TRY(backend->write_plan(graph, options, writer, err));
+    if (writer->status != BRAZEN_OK)
+        return bz_fail(err, writer->status, "%s", writer->error.message);
+
+    int64_t arena_bytes;
+    const char *details;
+    BZ_TRY(bz_progress(options->reporter, "writing the plan", 0, 0, err));
+    BZ_TRY(place_in_arena(writer, &arena_bytes, err));
+    BZ_TRY(write_constants(writer, err));
+    BZ_TRY(write_details(writer, &details, err));
+    *plan = json_pack("{ss ss si so so sI si sf ss}", "target", options->target, "precision",
+                      bz_precision_name(options->passes ? options->passes->precision : BRAZEN_F32),
+                      "version", backend->plan_version, "inputs",
+                      ports_json(graph->inputs.items, graph->inputs.count), "outputs",
+                      ports_json(graph->outputs.items, graph->outputs.count), "arena_bytes",
+                      (json_int_t)arena_bytes, "kernels", (int)json_array_size(writer->steps),
+                      "flops", writer->flops, "details", details);
+    if (options->device && !for_cpu)
+        *plan = bz_json_set(*plan, "tuned_on", bz_json_text(options->device->name));
+    if (json_array_append_new(json_object_get(writer->engine->manifest, "plans"), *plan) == 0)
+        return BRAZEN_OK;
+    *plan = NULL;
+    return bz_out_of_memory(err);
+}
+
+brazen_status bz_write_plan(bz_engine_writer *engine, bz_graph *graph,
+                            const bz_backend_options *options, json_t **plan, brazen_error *err) {
+    *plan = NULL;
+    bz_plan_writer writer = {.engine = engine, .graph = graph, .steps = json_array()};
+    const brazen_status status = write_plan(&writer, graph, options, plan, err);
+    json_decref(writer.steps);
+    bz_arena_free(&writer.arena);
+    return status;
+}
