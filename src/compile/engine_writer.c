@@ -117,7 +117,7 @@ static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs
     int cause = 0;
 #pragma omp parallel for schedule(dynamic) reduction(max : cause) if (added > PARALLEL_BYTES)
     for (int i = 0; i < count; i++)
-        if (places[i].offset && !cause) cause = write_at(writer, blobs[i], places[i].offset);
+        if (places[i].offset && cause <= 0) cause = write_at(writer, blobs[i], places[i].offset);
     if (cause) return fail_to_write(writer, cause, err);
     // The disk can work while the build goes on, which shortens the wait for it at the end.
     if (added > PARALLEL_BYTES)
