@@ -1,0 +1,187 @@
+// The CPU's products, convolutions and attention, at sizes that leave every kind of ragged edge.
+#include "support/test.h"
+#include "support/test_cpu.h"
+#include "support/test_device.h"
+
+#include <math.h>
+#include <string.h>
+
+static test_op linear(int64_t rows, int64_t depth, int64_t columns) {
+    return (test_op){&bz_op_linear, .in = {{BZ_SHAPE(rows, depth)},
+                                           {BZ_SHAPE(columns, depth), .is_constant = true},
+                                           {BZ_SHAPE(columns), .is_constant = true}}};
+}
+
+// A square window with equal padding all round.
+static test_op conv(brazen_shape x, int64_t filters, int size, int stride, int pad, int groups) {
+    return (test_op){&bz_op_conv,
+                     {.window = {{size, size}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
+                      .groups = groups},
+                     {{x},
+                      {BZ_SHAPE(filters, size, size, x.dims[3] / groups), .is_constant = true},
+                      {BZ_SHAPE(filters), .is_constant = true}}};
+}
+
+static test_op lopsided(test_op op, bz_pad_mode mode) {
+    op.params.window.pad_before[0] = 0;
+    op.params.window.pad_before[1] = 4;
+    op.params.window.pad_after[0] = 3;
+    op.params.pad_mode = mode;
+    op.params.rectify_input = true;
+    return op;
+}
+
+static test_op attention(int64_t heads, int64_t queries, int64_t keys, int64_t depth,
+                         int64_t value_depth) {
+    return (test_op){&bz_op_attention,
+                     {.scale = 0.7},
+                     {{BZ_SHAPE(2, heads, queries, depth), .spread = 3},
+                      {BZ_SHAPE(2, heads, keys, depth)},
+                      {BZ_SHAPE(2, heads, keys, value_depth)}}};
+}
+
+TEST(linear_is_right_for_every_tile_shape) {
+    for (int64_t rows = 1; rows <= 7; rows++)
+        test_cpu_op(linear(rows, 9, 16 * rows - rows % 2 * 3));
+    for (int64_t vectors = 1; vectors <= 4; vectors++) test_cpu_op(linear(11, 5, 16 * vectors));
+    test_cpu_op(linear(1, 1, 1));
+}
+
+TEST(linear_is_right_across_tasks_and_passes) {
+    test_cpu_op(linear(401, 7, 80));
+    test_cpu_op(linear(9, 3, 1100));
+    test_op deep = linear(27, 4200, 16);
+    deep.tolerance = 5e-6;
+    test_cpu_op(deep);
+    test_cpu_op(linear(8, 1030, 70));
+}
+
+TEST(linear_normalizes_its_input) {
+    test_op op = linear(37, 83, 32);
+    op.params = (bz_op_params){.normalize_input = true, .epsilon = 1e-2};
+    test_cpu_op(op);
+}
+
+TEST(nan_survives_a_fused_relu) {
+    test_op op = linear(20, 8, 32);
+    op.in[0].special = NAN, op.in[0].special_count = 5;
+    test_cpu_op(op);
+}
+
+TEST(weights_are_rounded_to_the_type_of_the_input) {
+    const test_op ops[] = {linear(5, 20, 7), conv(BZ_SHAPE(1, 24, 24, 32), 32, 3, 1, 1, 1),
+                           conv(BZ_SHAPE(1, 5, 5, 6), 6, 3, 1, 1, 6)};
+    for (int i = 0; i < 2 * BZ_COUNT(ops); i++) {
+        test_op op = ops[i / 2];
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[1];
+        const brazen_dtype narrow = op.in[0].dtype = i % 2 ? BRAZEN_F16 : BRAZEN_BF16;
+        bz_view in[3];
+        for (int k = 0; k < 3; k++) in[k] = test_cpu_operand(graph, op.in[k], inputs);
+        const bz_view wide = bz_emit(graph, op.op, &op.params, in, 3);
+        in[1] = bz_materialize(graph, in[1], narrow);
+        const bz_view rounded = bz_emit(graph, op.op, &op.params, in, 3);
+        bz_add_output(graph, "same", BRAZEN_BOOL, bz_binary(graph, BZ_EQUAL, wide, rounded));
+        EXPECT_OK(bz_graph_status(graph, err));
+        test_tensors given = {{inputs[0]}, 1}, same = test_run_graph(graph, "cpu", &given);
+        assert_null(memchr(same.items[0].data, 0, brazen_tensor_bytes(&same.items[0])));
+        test_free_tensors(&same);
+        bz_graph_destroy(graph);
+    }
+}
+
+TEST(matmul_takes_batches_constants_and_integers) {
+    test_cpu_op((test_op){&bz_op_matmul, .in = {{BZ_SHAPE(3, 13, 21)}, {BZ_SHAPE(3, 70, 21)}}});
+    test_cpu_op((test_op){&bz_op_matmul,
+                          .in = {{BZ_SHAPE(2, 8, 6)}, {BZ_SHAPE(2, 32, 6), .is_constant = true}}});
+    test_cpu_op((test_op){&bz_op_matmul,
+                          .in = {{BZ_SHAPE(2, 8, 6), .is_constant = true}, {BZ_SHAPE(2, 3, 6)}}});
+    test_cpu_op((test_op){
+        &bz_op_matmul, .in = {{BZ_SHAPE(2, 4, 6), BRAZEN_I32}, {BZ_SHAPE(2, 5, 6), BRAZEN_I32}}});
+}
+
+TEST(conv_takes_any_window) {
+    test_cpu_op(conv(BZ_SHAPE(2, 9, 8, 5), 16, 1, 1, 0, 1));
+    test_cpu_op(conv(BZ_SHAPE(2, 9, 8, 5), 7, 1, 2, 0, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 19, 22, 3), 32, 7, 2, 3, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 12, 17, 3), 9, 4, 4, 0, 1));
+    test_cpu_op(conv(BZ_SHAPE(2, 6, 5, 12), 48, 3, 1, 1, 3));
+    test_cpu_op(conv(BZ_SHAPE(1, 6, 5, 4), 8, 3, 1, 1, 4));
+    test_cpu_op(conv(BZ_SHAPE(1, 5, 4, 260), 16, 3, 2, 1, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 5, 4, 100), 16, 3, 2, 1, 1));
+    test_op op = conv(BZ_SHAPE(2, 9, 8, 5), 6, 2, 1, 1, 1);
+    op.params.window.dilation[0] = op.params.window.stride[1] = 2;
+    op.params.window.dilation[1] = 3;
+    test_cpu_op(lopsided(op, BZ_PAD_CONSTANT));
+    test_cpu_op(lopsided(op, BZ_PAD_EDGE));
+}
+
+TEST(conv_takes_weights_that_are_computed) {
+    for (int groups = 1; groups <= 4; groups += 3) {
+        test_op op = conv(BZ_SHAPE(1, 6, 7, 4), 4, 3, 1, 1, groups);
+        op.in[1].is_constant = op.in[2].is_constant = false;
+        test_cpu_op(op);
+    }
+}
+
+TEST(winograd_is_accurate_on_ragged_tiles) {
+    const test_op ops[] = {conv(BZ_SHAPE(1, 23, 26, 19), 21, 3, 1, 1, 1),
+                           conv(BZ_SHAPE(1, 11, 13, 40), 70, 3, 1, 1, 1),
+                           lopsided(conv(BZ_SHAPE(2, 13, 15, 16), 16, 3, 1, 0, 1), BZ_PAD_EDGE),
+                           lopsided(conv(BZ_SHAPE(1, 9, 8, 48), 48, 3, 1, 0, 1), BZ_PAD_CONSTANT)};
+    for (int i = 0; i < BZ_COUNT(ops); i++) {
+        test_op op = ops[i];
+        op.tolerance = 5e-6;
+        test_cpu_op(op);
+    }
+}
+
+TEST(depthwise_takes_any_window) {
+    for (int size = 2; size <= 7; size++)
+        for (int stride = 1; stride <= 2; stride++)
+            test_cpu_op(conv(BZ_SHAPE(1, 5, 19 + size, 18), 18, size, stride, size / 2, 18));
+    test_cpu_op(conv(BZ_SHAPE(2, 17, 4, 80), 80, 3, 1, 1, 80));
+    test_op op = conv(BZ_SHAPE(1, 6, 61, 5), 5, 3, 1, 1, 5);
+    op.params.window.dilation[0] = op.params.window.dilation[1] = 2;
+    test_cpu_op(lopsided(op, BZ_PAD_CONSTANT));
+    test_cpu_op(lopsided(op, BZ_PAD_EDGE));
+}
+
+TEST(attention_is_right_across_blocks_of_keys_and_queries) {
+    test_cpu_op(attention(2, 70, 101, 16, 16));
+    test_cpu_op(attention(3, 1, 1, 5, 7));
+    test_cpu_op(attention(1, 9, 6, 3, 300));
+    test_cpu_op(attention(1, 4, 0, 3, 2));
+}
+
+TEST(attention_takes_masks_and_keeps_nan) {
+    const float specials[] = {-INFINITY, -65504, NAN};
+    for (int i = 0; i < BZ_COUNT(specials); i++) {
+        for (int64_t keys = 2; keys <= 60; keys += 58) {
+            test_op op = attention(2, 19, keys, 8, 8);
+            op.in[3] = (test_operand){BZ_SHAPE(2, 2, 19, keys), .special = specials[i],
+                                      .special_count = i == 0   ? 100 * keys
+                                                       : i == 1 ? (keys - 2) * 40
+                                                                : 9};
+            test_cpu_op(op);
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(linear_is_right_for_every_tile_shape),
+        cmocka_unit_test(linear_is_right_across_tasks_and_passes),
+        cmocka_unit_test(linear_normalizes_its_input),
+        cmocka_unit_test(nan_survives_a_fused_relu),
+        cmocka_unit_test(weights_are_rounded_to_the_type_of_the_input),
+        cmocka_unit_test(matmul_takes_batches_constants_and_integers),
+        cmocka_unit_test(conv_takes_any_window),
+        cmocka_unit_test(conv_takes_weights_that_are_computed),
+        cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),
+        cmocka_unit_test(depthwise_takes_any_window),
+        cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),
+        cmocka_unit_test(attention_takes_masks_and_keeps_nan),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
