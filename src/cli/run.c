@@ -93,35 +93,13 @@ static brazen_status run_frame(void *user, int64_t index, bz_prediction *predict
     return bz_print_report(run->cli, extend(extend(start_report(run), frame), findings(run)), err);
 }
 
-// A photo, or the frames that a video model picks.
-static brazen_status read_clip(runner *run, brazen_tensor *clip, int count, brazen_error *err) {
-    bz_frames *frames = &run->frames;
-    int64_t length = 1;
-    if (count > 1 && !frames->is_video)
-        return bz_fail(err, BRAZEN_BAD_FILE, "it is a photo, but the model takes a video");
-    if (count > 1) BZ_TRY(bz_count_frames(frames, &length, err));
-    for (int i = 0; i < count; i++) {
-        const int64_t wanted =
-            brazen_predictor_pick_frame(run->predictor, i, length, frames->info.frames_per_second);
-        for (bool found = true; found && frames->position <= wanted;) {
-            BZ_TRY(bz_next_frame(frames, &found, err));
-            if (count > 1 && run->inputs.count == 1)
-                BZ_TRY(bz_progress(&run->cli->build.reporter, "reading frames", i, count, err));
-        }
-        clip[i] = bz_new_frame(frames, &frames->arena);
-        if (!clip[i].data) return bz_out_of_memory(err);
-        BZ_TRY(bz_copy_frame(frames, &clip[i], err));
-    }
-    return BRAZEN_OK;
-}
-
 static brazen_status run_once(runner *run, bz_saver *saver, brazen_error *err) {
     const int count = brazen_predictor_frame_count(run->predictor);
-    brazen_tensor *clip = BZ_NEW(&run->frames.arena, brazen_tensor, count);
-    if (!clip) return bz_out_of_memory(err);
-    BZ_TRY(read_clip(run, clip, count, err));
-    if (run->inputs.count == 1)
-        BZ_TRY(bz_progress(&run->cli->build.reporter, "running", 0, 0, err));
+    // Among several inputs, the progress shown is that through the files.
+    const brazen_reporter *reporter = run->inputs.count == 1 ? &run->cli->build.reporter : NULL;
+    brazen_tensor *clip = NULL;
+    BZ_TRY(bz_read_clip(&run->frames, run->predictor, reporter, &clip, err));
+    BZ_TRY(bz_progress(reporter, "running", 0, 0, err));
     bz_prediction prediction = {0};
     BZ_TRY(predict(run, clip, count, &prediction, err));
     return bz_save_prediction(saver, &prediction, err);

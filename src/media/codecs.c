@@ -1,19 +1,21 @@
 #include "media/codecs.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 
-brazen_status bz_load_codecs(const bz_codecs **out, brazen_error *err) {
-    static const bz_codecs *loaded;
-    *out = loaded;
-    if (loaded) return BRAZEN_OK;
-    // The module lies beside libbrazen, in a build folder and once installed.
+const char *bz_library_path(void) {
     Dl_info library = {.dli_fname = ""};
     dladdr(brazen_version(), &library);
-    const char *slash = strrchr(library.dli_fname, '/');
+    return library.dli_fname;
+}
+
+static brazen_status open_module(const bz_codecs **out, brazen_error *err) {
+    // The module lies beside libbrazen, in a build folder and once installed.
+    const char *library = bz_library_path(), *slash = strrchr(library, '/');
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*slibbrazen-media.so",
-             slash ? (int)(slash + 1 - library.dli_fname) : 0, library.dli_fname);
+    snprintf(path, sizeof path, "%.*slibbrazen-media.so", slash ? (int)(slash + 1 - library) : 0,
+             library);
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const bz_codecs *codecs = module ? dlsym(module, "brazen_media_codecs") : NULL;
     if (!codecs)
@@ -25,8 +27,18 @@ brazen_status bz_load_codecs(const bz_codecs **out, brazen_error *err) {
         return bz_fail(err, BRAZEN_SYSTEM_ERROR, "'%s' is from Brazen %s, expected %s", path,
                        codecs->version, BRAZEN_VERSION);
     BZ_TRY(codecs->start(err));
-    *out = loaded = codecs;
+    *out = codecs;
     return BRAZEN_OK;
+}
+
+brazen_status bz_load_codecs(const bz_codecs **out, brazen_error *err) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static const bz_codecs *loaded;
+    pthread_mutex_lock(&lock);
+    const brazen_status status = loaded ? BRAZEN_OK : open_module(&loaded, err);
+    *out = loaded;
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 brazen_status bz_write_image(const char *path, const brazen_tensor *image, brazen_error *err) {

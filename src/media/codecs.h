@@ -51,7 +51,8 @@ typedef struct {
     void (*close_movie)(bz_movie *movie);
 } bz_codecs;
 
-// Call it from one thread only. The module stays loaded.
+const char *bz_library_path(void); // of the libbrazen in use
+// The module stays loaded.
 brazen_status bz_load_codecs(const bz_codecs **out, brazen_error *err);
 
 // Writes u8 or u16 as PNG and f32 as OpenEXR, atomically.

@@ -56,7 +56,8 @@ void bz_close_frames(bz_frames *frames) {
     *frames = (bz_frames){0};
 }
 
-brazen_status bz_count_frames(const bz_frames *frames, int64_t *count, brazen_error *err) {
+// The true length, which for a video takes a pass over the file.
+static brazen_status count_frames(const bz_frames *frames, int64_t *count, brazen_error *err) {
     *count = frames->info.length;
     if (!frames->video) return BRAZEN_OK;
     bz_video *video = NULL;
@@ -89,5 +90,28 @@ brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_e
     if (frames->video) return frames->codecs->frame_pixels(frames->video, to->data, err);
     const size_t bytes = brazen_tensor_bytes(to);
     memcpy(to->data, frames->pixels + (size_t)(frames->position - 1) * bytes, bytes);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
+                           const brazen_reporter *reporter, brazen_tensor **out, brazen_error *err) {
+    const int count = brazen_predictor_frame_count(predictor);
+    brazen_tensor *clip = *out = BZ_NEW(&frames->arena, brazen_tensor, count);
+    if (!clip) return bz_out_of_memory(err);
+    int64_t length = 1;
+    if (count > 1 && !frames->is_video)
+        return bz_fail(err, BRAZEN_BAD_FILE, "it is a photo, but the model takes a video");
+    if (count > 1) BZ_TRY(count_frames(frames, &length, err));
+    for (int i = 0; i < count; i++) {
+        const int64_t wanted =
+            brazen_predictor_pick_frame(predictor, i, length, frames->info.frames_per_second);
+        for (bool found = true; found && frames->position <= wanted;) {
+            BZ_TRY(bz_next_frame(frames, &found, err));
+            if (count > 1) BZ_TRY(bz_progress(reporter, "reading frames", i, count, err));
+        }
+        clip[i] = bz_new_frame(frames, &frames->arena);
+        if (!clip[i].data) return bz_out_of_memory(err);
+        BZ_TRY(bz_copy_frame(frames, &clip[i], err));
+    }
     return BRAZEN_OK;
 }

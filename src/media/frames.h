@@ -3,6 +3,8 @@
 
 #include "media/codecs.h"
 
+#include <brazen/vision.h>
+
 typedef struct {
     const char *path;
     bool is_video, is_npy;
@@ -21,10 +23,13 @@ typedef struct {
 brazen_status bz_open_frames(const char *path, bz_frames *out, brazen_error *err);
 void bz_close_frames(bz_frames *frames);
 
-// The true length, which for a video takes a pass over the file.
-brazen_status bz_count_frames(const bz_frames *frames, int64_t *count, brazen_error *err);
 // At the end `*found` is false, and the last frame stays the current one. Having none is an error.
 brazen_status bz_next_frame(bz_frames *frames, bool *found, brazen_error *err);
 // A u8 tensor [H,W,3] with room for a frame. Its data is NULL when memory runs out.
 brazen_tensor bz_new_frame(const bz_frames *frames, bz_arena *arena);
 brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_error *err);
+
+// What one prediction takes: the first frame, or those that a video model picks. They last until
+// `frames` is closed.
+brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
+                           const brazen_reporter *reporter, brazen_tensor **out, brazen_error *err);
