@@ -48,6 +48,8 @@ bool bz_share_equal_nodes(bz_graph *graph, bz_node *node, const bz_pass_options 
     for (; use.node && use.node != node; bz_next_use(&use)) {
         if (!same_computation(use.node, node)) continue;
         bz_value *earlier = use.node->out[0].value;
+        // Each output is written to its own memory.
+        if (bz_is_output(graph, earlier) && bz_is_output(graph, node->out[0].value)) continue;
         bz_cover_modules(graph, use.node, node);
         bz_replace_value(
             graph, node->out[0].value,

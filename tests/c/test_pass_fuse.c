@@ -36,6 +36,7 @@ TEST(a_transposed_output_is_stored_by_its_producer) {
 TEST(each_output_has_a_value_of_its_own) {
     EXPECT_PLAN(for_cpu, ROWS "output a = h\n output b = h\n output c = x\n output d = w", "Linear",
                 "Map", "Map");
+    EXPECT_PLAN(for_cpu, ROWS "t = Transpose(h)\n output a = t\n output b = t", "Linear result,");
 }
 
 #define GATE "x = input f32[6,16]\n s = input f32[16]\n y = Mul(Softmax(x), Sigmoid(s))\n output y"
