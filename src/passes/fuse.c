@@ -63,8 +63,11 @@ static bool can_move_past(const bz_node *node, const bz_node *last) {
 bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     (void)options;
     const bz_node *latest = NULL;
-    for (bz_node *host = map->previous; host; host = host->previous) {
+    int unseen = 0; // operands whose producers the walk has yet to meet
+    for (int i = 0; i < map->in_count; i++) unseen += map->in[i].value->producer != NULL;
+    for (bz_node *host = map->previous; unseen; host = host->previous) {
         if (!produces_for(host, map)) continue;
+        for (int i = 0; i < map->in_count; i++) unseen -= map->in[i].value->producer == host;
         if (!latest) latest = host;
         bz_draft draft = {0};
         if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map)) continue;

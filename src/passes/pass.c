@@ -35,7 +35,7 @@ static brazen_status sweep(bz_graph *graph, const bz_pass *pass, const bz_pass_o
         if (!is_alive(nodes[i]) || !apply_first_rule(graph, nodes[i], pass, options)) continue;
         *changed = true;
         // At once, so that rules see true use counts and replaced weights do not pile up.
-        bz_remove_dead(graph);
+        bz_remove_dead_near(graph, nodes[i]);
     }
     free(nodes);
     return bz_graph_status(graph, err);
@@ -51,5 +51,6 @@ brazen_status bz_run_pass(bz_graph *graph, const bz_pass *pass, const bz_pass_op
         status = sweep(graph, pass, options, &changed, err);
     }
     if (status == BRAZEN_OK) status = bz_graph_verify(graph, err);
+    if (status == BRAZEN_OK) bz_remove_dead(graph);
     return status == BRAZEN_OK ? status : bz_prefix(err, status, "pass '%s'", pass->name);
 }

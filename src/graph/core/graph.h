@@ -52,6 +52,8 @@ struct bz_node {
     bz_expr epilogue;
     BZ_LIST(const char *) modules; // the PyTorch modules (or source nodes) that it covers
     bz_node *previous, *next;
+    bool is_doubted; // it may have lost its last reader: see bz_remove_dead_near
+    bz_node *next_doubted;
 };
 
 // An input or an output, with the type that the caller sees.
@@ -81,6 +83,8 @@ typedef struct {
     brazen_status status;
     brazen_error error;
     BZ_LIST(bz_value *) values; // by id
+    bz_node *doubted;
+    int checked_values; // those from this id on are newer than the last removal of the dead
 } bz_graph;
 
 typedef struct bz_array bz_array; // graph/core/ops.h
@@ -173,5 +177,7 @@ void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before);
 void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement);
 // Drops the nodes, outputs of nodes and constants that no graph output needs.
 void bz_remove_dead(bz_graph *graph);
+// The same after a rewrite of `node`, in a time that depends on the rewrite and not on the graph.
+void bz_remove_dead_near(bz_graph *graph, bz_node *node);
 // Whether the node has one dense output, which stores its result unchanged.
 bool bz_is_plain(const bz_node *node);

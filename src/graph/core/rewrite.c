@@ -18,6 +18,13 @@ static void unlink_node(bz_graph *graph, const bz_node *node) {
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
 }
 
+static void doubt(bz_graph *graph, bz_node *node) {
+    if (!node || node->is_doubted) return;
+    node->is_doubted = true;
+    node->next_doubted = graph->doubted;
+    graph->doubted = node;
+}
+
 void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before) {
     if (!node || node == before) return;
     unlink_node(graph, node);
@@ -56,6 +63,7 @@ void bz_set_operand(bz_graph *graph, bz_node *node, int index, bz_view view) {
     assert(index >= 0 && index <= node->in_count);
     if (index < node->in_count) {
         node->in[index].value->uses--;
+        doubt(graph, node->in[index].value->producer);
     } else if (!bz_push(&graph->arena, &node->in, &node->in_count, sizeof *node->in)) {
         bz_graph_out_of_memory(graph);
         return;
@@ -71,6 +79,7 @@ void bz_set_output(bz_graph *graph, bz_node *node, int index, bz_view view, int 
     if (index == node->out_count) node->out_count++;
     node->out[index] = view;
     node->epilogue.outputs[index] = term;
+    doubt(graph, view.value->producer);
     view.value->producer = node;
     for (int i = 0; i < node->out_count; i++)
         if (node->out[i].value == old) return;
@@ -146,12 +155,33 @@ void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement) {
     for (int i = 0; i < graph->outputs.count; i++)
         redirect_use(graph, &change, &graph->outputs.items[i].view, NULL);
     redirect_marks(graph, &change);
+    doubt(graph, old->producer);
 }
 
 // ---- Dropping what is dead ----
 
+static bool is_input_port(const bz_graph *graph, const bz_value *value) {
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].view.value == value) return true;
+    return false;
+}
+
+static void drop_if_unused(bz_graph *graph, bz_value *value) {
+    if (value->uses) return;
+    doubt(graph, value->producer);
+    if (!value->owns_data || is_input_port(graph, value)) return;
+    free((void *)value->data);
+    value->data = NULL;
+    value->owns_data = false;
+}
+
+static void release(bz_graph *graph, bz_value *value) {
+    value->uses--;
+    drop_if_unused(graph, value);
+}
+
 // Drops the terms and the epilogue operands that no output needs.
-static void prune_epilogue(bz_node *node) {
+static void prune_epilogue(bz_graph *graph, bz_node *node) {
     bz_expr *expr = &node->epilogue;
     bool needed[BZ_MAX_TERMS] = {false};
     for (int i = 0; i < node->out_count; i++) needed[expr->outputs[i]] = true;
@@ -180,11 +210,12 @@ static void prune_epilogue(bz_node *node) {
             is_read = true;
         }
         if (is_read) node->in[node->main_count + kept++] = node->in[node->main_count + operand];
+        else release(graph, node->in[node->main_count + operand].value);
     }
     node->in_count = node->main_count + kept;
 }
 
-static void drop_dead_outputs(bz_node *node) {
+static void drop_dead_outputs(bz_graph *graph, bz_node *node) {
     int kept = 0;
     for (int i = 0; i < node->out_count; i++) {
         bz_value *value = node->out[i].value;
@@ -198,33 +229,33 @@ static void drop_dead_outputs(bz_node *node) {
     }
     const bool lost_some = kept > 0 && kept < node->out_count;
     node->out_count = kept;
-    if (lost_some) prune_epilogue(node);
+    if (lost_some) prune_epilogue(graph, node);
 }
 
-static bool is_input_port(const bz_graph *graph, const bz_value *value) {
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (graph->inputs.items[i].view.value == value) return true;
-    return false;
+void bz_remove_dead_near(bz_graph *graph, bz_node *node) {
+    if (graph->status != BRAZEN_OK) return;
+    doubt(graph, node);
+    for (; graph->checked_values < graph->values.count; graph->checked_values++)
+        drop_if_unused(graph, graph->values.items[graph->checked_values]);
+    while ((node = graph->doubted)) {
+        graph->doubted = node->next_doubted;
+        drop_dead_outputs(graph, node);
+        node->is_doubted = node->out_count == 0; // so that it is never dropped twice
+        if (node->out_count) continue;
+        if (graph->cursor == node) graph->cursor = node->next;
+        unlink_node(graph, node);
+        for (int i = 0; i < node->in_count; i++) release(graph, node->in[i].value);
+    }
 }
 
 void bz_remove_dead(bz_graph *graph) {
     if (graph->status != BRAZEN_OK) return;
     for (int id = 0; id < graph->values.count; id++) graph->values.items[id]->uses = 0;
     for (int i = 0; i < graph->outputs.count; i++) graph->outputs.items[i].view.value->uses++;
-    for (bz_node *node = graph->last; node; node = node->previous) {
-        drop_dead_outputs(node);
-        if (node->out_count == 0) {
-            if (graph->cursor == node) graph->cursor = node->next;
-            unlink_node(graph, node);
-            continue;
-        }
+    for (bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count; i++) node->in[i].value->uses++;
+        doubt(graph, node);
     }
-    for (int id = 0; id < graph->values.count; id++) {
-        bz_value *value = graph->values.items[id];
-        if (value->uses || !value->owns_data || is_input_port(graph, value)) continue;
-        free((void *)value->data);
-        value->data = NULL;
-        value->owns_data = false;
-    }
+    graph->checked_values = 0;
+    bz_remove_dead_near(graph, NULL);
 }
