@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "compile/cuda/hopper/product.h"
+#include "compile/cuda/portable/portable.h"
 
 static bool is_port(const bz_graph *graph, const bz_value *value) {
     for (int i = 0; i < graph->outputs.count; i++)
@@ -32,6 +33,7 @@ static bz_view padded_copy(bz_graph *graph, bz_view view, const bz_op_params *pa
     const bz_view source = before_copying(view);
     bz_view padded = bz_emit(graph, &bz_op_pad, padding, &source, 1);
     if (!padded.value) return padded;
+    if (bz_is_constant(padded)) return bz_materialize(graph, padded, view.value->dtype);
     bz_node *pad = padded.value->producer;
     padded.value = bz_new_value(graph, view.value->dtype, padded.value->elements);
     if (layout) padded.layout = *layout;
@@ -130,6 +132,23 @@ static void prepare_product(bz_graph *graph, bz_node *node, const bz_gpu *gpu) {
     }
     order.for_hopper = on_hopper && order.shape.dims[order.shape.rank - 1] % 8 == 0;
     bz_prepare_weights(graph, node, x.value->dtype, &order);
+    if (graph->status != BRAZEN_OK || !bz_is_depthwise(node)) return;
+    const bz_view by_tap = bz_transpose(graph, node->in[1], (int[]){1, 2, 0, 3});
+    const bz_view stored = bz_materialize(graph, by_tap, x.value->dtype);
+    bz_set_operand(graph, node, 1, bz_transpose(graph, stored, (int[]){2, 0, 1, 3}));
+}
+
+// A copy pays for itself once each element is used many times.
+static void prepare_matmul(bz_graph *graph, bz_node *node) {
+    const int64_t *out = node->shape.dims, depth = node->in[0].shape.dims[2];
+    for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && depth >= 16; i++) {
+        const bz_view view = node->in[i];
+        if (!view.value || !bz_is_float(view.value->dtype) ||
+            brazen_dtype_size(view.value->dtype) != 2 || bz_lies_in_pieces(&view))
+            continue;
+        const bz_op_params padding = {.pad_after = {0, 0, bz_round_up(depth, 8) - depth}};
+        bz_set_operand(graph, node, i, padded_copy(graph, view, &padding, NULL));
+    }
 }
 
 brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *err) {
@@ -138,6 +157,8 @@ brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *
         if (node->op == &bz_op_linear || node->op == &bz_op_conv) {
             prepare_product(graph, node, gpu);
             bz_remove_dead(graph); // so that only one layer's weights are held twice
+        } else if (node->op == &bz_op_matmul) {
+            prepare_matmul(graph, node);
         } else if (node->op == &bz_op_attention &&
                    brazen_dtype_size(node->in[0].value->dtype) == 2) {
             for (int operand = 0; operand < 3; operand++) make_mappable(graph, node, operand);

@@ -1,13 +1,19 @@
 // The list of tactics, and the lists of candidates that they fill.
-#include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/hopper.h"
+#include "compile/cuda/portable/portable.h"
 
 #include <stdlib.h>
 
+// In the order in which they are asked, so that one may hold back behind a better.
 static const bz_tactic *const tactics[] = {
     &bz_hopper_linear,
     &bz_hopper_conv,
     &bz_hopper_attention,
+    &bz_portable_linear,
+    &bz_portable_matmul,
+    &bz_portable_conv,
+    &bz_portable_attention,
+    &bz_depthwise_conv,
     &bz_thin_linear,
     &bz_thin_matmul,
     &bz_thin_conv,

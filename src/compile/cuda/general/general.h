@@ -10,6 +10,10 @@ extern const bz_tactic bz_general_norm, bz_general_softmax, bz_general_reduce, b
 extern const bz_tactic bz_general_linear, bz_general_matmul, bz_general_conv, bz_general_attention;
 // For very few rows or columns, where they may beat tensor cores.
 extern const bz_tactic bz_thin_linear, bz_thin_matmul, bz_thin_conv;
+extern const bz_tactic bz_depthwise_conv;
+
+// Whether that last one takes the node. It wants the weights of one tap together.
+bool bz_is_depthwise(const bz_node *node);
 
 // A Linear, MatMul or Conv as kernels/product.cuh sees it.
 typedef struct {

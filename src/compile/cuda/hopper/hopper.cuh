@@ -131,13 +131,3 @@ template <int n> INLINE void pin(u32 (&registers)[n]) {
 template <class Row, int n> INLINE void pin(Row (&rows)[n]) {
     UNROLL for (int i = 0; i < n; i++) pin(rows[i]);
 }
-
-// Over the four lanes that share a row of sums.
-INLINE float row_sum(float x) {
-    x += __shfl_xor_sync(~0u, x, 1);
-    return x + __shfl_xor_sync(~0u, x, 2);
-}
-INLINE float row_max(float x) {
-    x = fmaxf(x, __shfl_xor_sync(~0u, x, 1));
-    return fmaxf(x, __shfl_xor_sync(~0u, x, 2));
-}

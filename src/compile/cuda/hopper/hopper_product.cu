@@ -122,7 +122,7 @@ struct Share {
     u32 base;
     int warp, lane; // within the team
     float sums[BLOCKS][BN / 2];
-    float total[BLOCKS][2], squares[BLOCKS][2]; // of the input's rows, for NORMALIZE
+    RowSpread spreads[BLOCKS][2]; // of the input's rows, for NORMALIZE
     u32 operands[2][BLOCKS][HALF_STEP][4];
 
     __device__ int block_row(int block) const { return 64 * (warp / 4 * BLOCKS + block); }
@@ -136,11 +136,8 @@ struct Share {
             u32(&operand)[4] = operands[half][b][k];
             load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
             UNROLL for (int i = 0; i < 4; i++) {
-                if (RECTIFY) asm("max.NaN." PAIR_TYPE " %0, %0, %1;" : "+r"(operand[i]) : "r"(0));
-                if (!NORMALIZE) continue;
-                const float2 pair = unpack<In0>(operand[i]);
-                total[b][i % 2] += pair.x + pair.y;
-                squares[b][i % 2] = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares[b][i % 2]));
+                if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
+                if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
             }
         }
         pin(operands[half]);
@@ -172,8 +169,7 @@ struct Share {
         Ring<STAGES> weights(RESIDENT ? 0 : turn * PARTS * PART_STEPS);
         Ring<X_STAGES> patches(turn * PARTS);
         u32 previous = 0; // the `empty` barrier of the step in flight
-        UNROLL for (int b = 0; b < BLOCKS; b++) total[b][0] = total[b][1] = squares[b][0] =
-            squares[b][1] = 0;
+        UNROLL for (int b = 0; b < BLOCKS; b++) spreads[b][0] = spreads[b][1] = {};
         if (TEAMS > 1 && turn) barrier_wait(base + TURN + 8 * (turn % 2), (turn - 1) / 2 & 1);
 #pragma unroll 1
         for (int part = first_part(); part < end_part(); part++) {
@@ -238,14 +234,6 @@ struct Share {
             to[4 * i + 2] += four.z, to[4 * i + 3] += four.w;
         }
     }
-
-    // The weights' rows sum to zero, so a row's mean drops out of the product and only its spread
-    // is left to apply.
-    __device__ float inverse_spread(int block, int half) const {
-        const float mean = row_sum(total[block][half]) * (1.f / CHANNELS);
-        const float variance = row_sum(squares[block][half]) * (1.f / CHANNELS) - mean * mean;
-        return rsqrtf(fmaxf(variance, 0.f) + EPSILON);
-    }
 };
 
 INLINE void copy_bias(u32 to, const float *bias, int first_column, int lane) {
@@ -287,7 +275,7 @@ INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile,
 
     float scales[BLOCKS][2];
     UNROLL for (int i = 0; i < 2 * BLOCKS; i++) scales[i / 2][i % 2] =
-        NORMALIZE ? share.inverse_spread(i / 2, i % 2) : 1.f;
+        NORMALIZE ? share.spreads[i / 2][i % 2].inverse(CHANNELS, EPSILON) : 1.f;
     UNROLL for (int v = 0; v < VECTORS; v++) {
         if (is_mine(v)) {
             struct __align__(WIDTH == 8 ? 16 : 4 * WIDTH) Bias {

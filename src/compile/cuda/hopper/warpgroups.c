@@ -52,14 +52,13 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
                              int columns, const bz_kernel_constant *constants, int count) {
     const char *type = brazen_dtype_name(node->in[0].value->dtype);
-    fprintf(source, "#define PAIR_TYPE \"%sx2\"\n", type);
     fprintf(source,
             "enum { THREADS = %d, OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
             warpgroups->threads, warpgroups->occupancy,
             warpgroups->given ? warpgroups->registers : 0, warpgroups->given);
     for (int i = 0; i < count; i++)
         fprintf(source, ", %s = %" PRId64, constants[i].name, constants[i].value);
-    fprintf(source, " };\n%s", bz_cuda_source("hopper.cuh"));
+    fprintf(source, " };\n%s%s", bz_cuda_source("fragments.cuh"), bz_cuda_source("hopper.cuh"));
     write_mma(source, "mma", type, columns, false, false);
     write_mma(source, "mma", type, columns, true, false);
     write_mma(source, "mma_transposed", type, 64, true, true);

@@ -1,0 +1,52 @@
+// The tactic for a Conv with one channel in each group: kernels/depthwise.cu.
+#include "compile/cuda/general/general.h"
+
+#include <math.h>
+
+bool bz_is_depthwise(const bz_node *node) {
+    const bz_window *window = &node->params.window;
+    return node->op == &bz_op_conv && node->params.groups == node->shape.dims[3] &&
+           node->in[1].shape.dims[3] == 1 && bz_elements(node->in[0].shape) > 0 &&
+           bz_is_constant(node->in[1]) && bz_is_constant(node->in[2]) &&
+           window->size[1] * window->dilation[1] <= 40 && window->stride[1] <= 8;
+}
+
+static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channels, int most_pixels,
+                        bz_candidates *candidates) {
+    const int64_t *out = node->shape.dims;
+    const bz_window *window = &node->params.window;
+    const int width = bz_width_dividing(out[3], (int)bz_min(most_channels, bz_full_width(node)));
+    const int pixels = (int)bz_min(most_pixels, out[2]), threads = 128;
+    const int64_t workers = out[0] * out[1] * bz_ceil_div(out[2], pixels) * (out[3] / width);
+    const int taps = window->size[0] * window->size[1];
+    bz_view in[2];
+    bz_node by_tap = *node;
+    by_tap.in = in;
+    in[1] = node->in[1];
+    const bz_layout order = bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
+    bz_draft draft;
+    if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
+        !bz_begin_draft(&draft, candidates, node, bz_ceil_div(workers, threads), threads, 1,
+                        "general.depthwise %dx%d", pixels, width))
+        return;
+    bz_define_window(draft.source, node);
+    BZ_DEFINE(draft.source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", width},
+              {"PIXELS", pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
+              {"RECTIFY", node->params.rectify_input});
+    for (int i = 0; i < 3; i++)
+        bz_cuda_write_reader(draft.source, i == 1 ? &by_tap : node, i, out[3], width);
+    bz_cuda_write_epilogue(draft.source, node, out[3], width);
+    const double loads = taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
+    const double per_thread = taps * width * pixels + loads * (4 + 1.5 * width);
+    const double turns = fmax((double)workers / (128. * gpu->multiprocessors), 2);
+    bz_end_draft(&draft, "depthwise.cu", bz_memory_estimate(node) + turns * per_thread / 1700);
+}
+
+static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    static const int shares[][2] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
+    for (int i = 0; i < BZ_COUNT(shares) && bz_is_depthwise(node); i++)
+        if (shares[i][0] * node->params.window.size[1] <= 64)
+            offer_share(node, gpu, shares[i][0], shares[i][1], candidates);
+}
+
+const bz_tactic bz_depthwise_conv = {"general.depthwise", &bz_op_conv, false, offer};

@@ -1,0 +1,34 @@
+// Asynchronous copies and warp-wide products. Shared memory is named by 32-bit addresses.
+extern __shared__ __align__(128) char shared_memory[];
+INLINE u32 shared_base() { return (u32)__cvta_generic_to_shared(shared_memory); }
+
+// Copies 16 bytes, or writes zeros.
+INLINE void copy_piece(u32 to, const void *from, bool exists) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(exists ? 16 : 0)
+                 : "memory");
+}
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int pending> INLINE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+    __syncthreads();
+}
+
+INLINE void load_matrices(u32 (&to)[4], u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+// sums[16x8] += a[16x16] b[8x16]^T. Sum i of a lane is row lane/4 + 8*(i/2), column
+// 2*(lane%4) + i%2.
+#define MMA(type)                                                                                  \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"                              \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+INLINE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    if constexpr (same<In0, f16>) MMA("f16");
+    else MMA("bf16");
+}

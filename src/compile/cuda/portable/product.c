@@ -1,0 +1,79 @@
+// The tactics for Linear, MatMul and Conv: portable_product.cu at the tiles that promise most.
+#include "compile/cuda/portable/portable.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct {
+    int bm, bn, wm, wn, most_stages;
+    double estimate;
+} tile;
+
+bool bz_lies_in_pieces(const bz_view *view) {
+    const brazen_dtype dtype = view->value->dtype;
+    return (dtype == BRAZEN_F16 || dtype == BRAZEN_BF16) && bz_elements(view->shape) > 0 &&
+           view->shape.dims[view->shape.rank - 1] % 8 == 0 && bz_cuda_run_length(view, 8) == 8;
+}
+
+static int64_t block_count(bz_product_sizes sizes, const tile *t) {
+    return sizes.batches * bz_ceil_div(sizes.m, t->bm) * bz_ceil_div(sizes.n, t->bn);
+}
+
+static int warp_count(const tile *t) { return t->bm / t->wm * (t->bn / t->wn); }
+
+// A step is bound by the tensor cores or by shared memory, and a lone block hides no latency.
+static double estimate(const bz_node *node, const bz_gpu *gpu, const tile *t) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const double turns = (double)bz_ceil_div(block_count(sizes, t), gpu->multiprocessors);
+    const double products = t->bm * t->bn / 20.0 * fmax(1, 4 / (turns * warp_count(t)));
+    const double shared = warp_count(t) * (t->wm + t->wn) + 1.5 * (t->bm + t->bn);
+    const double step = turns * fmax(products, shared) + 150 / turns;
+    const double cycles = (double)bz_ceil_div(sizes.k, 64) * step + turns * t->bm * t->bn / 12;
+    return bz_memory_estimate(node) + 0.5 + cycles / 1700;
+}
+
+static int by_estimate(const void *a, const void *b) {
+    const double difference = ((const tile *)a)->estimate - ((const tile *)b)->estimate;
+    return (difference > 0) - (difference < 0);
+}
+
+static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int stages = (int)bz_min(t->most_stages, bz_ceil_div(sizes.k, 64));
+    const bz_view *x = &node->in[0];
+    bz_draft draft;
+    if (!bz_begin_draft(&draft, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
+                        "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
+        return;
+    draft.candidate.shared_bytes = (unsigned)(stages * 128 * (t->bm + t->bn));
+    BZ_DEFINE(draft.source, {"BM", t->bm}, {"BN", t->bn}, {"WM", t->wm}, {"WN", t->wn},
+              {"STAGES", stages});
+    bz_write_product(draft.source, node, 8, bz_width_dividing(sizes.n, 8));
+    bz_cuda_write_position(draft.source, "left_at", &x->layout, x->shape.dims[x->shape.rank - 1]);
+    bz_cuda_write_position(draft.source, "right_at", &node->in[1].layout, sizes.k);
+    bz_end_draft(&draft,
+                 "cluster.cuh combine.cuh product.cuh fragments.cuh portable.cuh portable_product.cu",
+                 t->estimate);
+}
+
+static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    if (!bz_lies_in_pieces(&node->in[0]) || !bz_lies_in_pieces(&node->in[1]) || sizes.m <= 4 ||
+        node->in[0].value->dtype != node->in[1].value->dtype)
+        return;
+    // Beside Hopper's own kernel, which is asked first, only a quicker start can win.
+    const bool has_rival = candidates->list.count > 0;
+    if (has_rival && (bz_node_flops(node) > 3e8 || sizes.k > 640)) return;
+    // All within the 99 KiB of shared memory that every such GPU has.
+    tile tiles[] = {{128, 128, 64, 64, 3}, {128, 128, 64, 32, 3}, {256, 64, 64, 64, 2},
+                    {128, 64, 64, 32, 3},  {64, 128, 32, 64, 3},  {128, 96, 32, 96, 3},
+                    {64, 64, 32, 32, 4},   {128, 32, 32, 32, 3},  {64, 32, 16, 32, 6},
+                    {32, 64, 16, 32, 6},   {32, 32, 16, 32, 10}};
+    for (int i = 0; i < BZ_COUNT(tiles); i++) tiles[i].estimate = estimate(node, gpu, &tiles[i]);
+    qsort(tiles, BZ_COUNT(tiles), sizeof *tiles, by_estimate);
+    for (int i = 0; i < (has_rival ? 2 : 5); i++) offer_tile(node, &tiles[i], candidates);
+}
+
+const bz_tactic bz_portable_linear = {"portable.product", &bz_op_linear, false, offer};
+const bz_tactic bz_portable_matmul = {"portable.product", &bz_op_matmul, false, offer};
+const bz_tactic bz_portable_conv = {"portable.product", &bz_op_conv, false, offer};

@@ -1,0 +1,141 @@
+#include "support/kernel_cases.h"
+
+#include "compile/cuda/selection.h"
+#include "support/test.h"
+
+#include <string.h>
+
+#define LINEAR(m, k, n)                                                                            \
+    "x = input f32[" #m "," #k "]\n w = random f32[" #n "," #k "]\n b = random f32[" #n "]\n"      \
+    "skip = input f32[" #m "," #n "]\n"
+#define PLAIN(m, k, n) LINEAR(m, k, n) "y = Add(Gemm(x, w, b, transB=1), skip)\n output y"
+#define NORMED(m, k, n)                                                                            \
+    LINEAR(m, k, n)                                                                                \
+    "g = positive f32[" #k "]\n wide = Mul(Add(x, 0.5), Pow(g, 12.0))\n"                           \
+    "y = Gelu(Gemm(LayerNormalization(wide, g, g), w, b, transB=1))\n output y"
+// The result goes on to a second layer, so that it is stored as it is inside a model.
+#define CONV(x, w, outputs, input, attributes)                                                     \
+    "x = input f32[" x "]\n w = random f32[" #outputs "," w "]\n b = random f32[" #outputs "]\n"   \
+    "c = Relu(Conv(" input ", w, b, " attributes "))\n"                                            \
+    "y = MaxPool(c, kernel_shape=[2,2], pads=[0,0,1,1])\n output y"
+#define SAME "pads=[1,1,1,1]"
+#define EDGED(inner) "Pad(" inner ", [0,0,1,1,0,0,1,1], mode=\"edge\")"
+#define QKV(q, k, v)                                                                               \
+    "q = input f32[" q "]\n k = input f32[" k "]\n v = input f32[" v "]\n"                         \
+    "s = MatMul(q, Transpose(k, perm=[0,1,3,2]))\n"
+#define ATTENTION(q, k, v) QKV(q, k, v) "y = MatMul(Softmax(Mul(s, 0.9)), v)\n output y"
+#define BIASED(q, k, v, bias) QKV(q, k, v) bias "\n y = MatMul(Softmax(Add(s, b)), v)\n output y"
+#define SELF(shape) ATTENTION(shape, shape, shape)
+#define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
+
+// clang-format off
+const kernel_case kernel_cases[] = {
+    {"linear", "hopper.product", PLAIN(300, 384, 384)},
+    {"linear_bf16", "hopper.product", PLAIN(130, 128, 96), BRAZEN_BF16},
+    {"linear_deep", "hopper.product", PLAIN(49, 2048, 128)},
+    {"linear_many_turns", "hopper.product", PLAIN(1000, 200, 512), .multiprocessors = 3},
+    {"linear_shallow", "hopper.product", PLAIN(3000, 24, 64), .multiprocessors = 4},
+    {"linear_odd", "hopper.product", PLAIN(77, 51, 35)},
+    {"linear_even", "hopper.product", PLAIN(200, 64, 1000), .multiprocessors = 8},
+    {"linear_normed", "hopper.product", NORMED(260, 384, 288)},
+    {"linear_normed_many_turns", "hopper.product", NORMED(900, 96, 384), .multiprocessors = 3},
+    {"linear_strided", "hopper.product",
+     "x = input f32[3,50,64]\n w = random f32[64,96]\n"
+     "y = MatMul(Slice(Tanh(MatMul(x, w)), [1,0], [50,64], [1,2]), w)\n output y"},
+    {"conv", "hopper.product", CONV("2,64,19,23", "64,3,3", 64, "x", SAME)},
+    {"conv_many_turns", "hopper.product", CONV("2,64,40,37", "64,3,3", 64, "x", SAME), .multiprocessors = 3},
+    {"conv_wide_many_turns", "hopper.product", CONV("3,136,14,14", "136,3,3", 160, "x", SAME), .multiprocessors = 2},
+    {"conv_deep", "hopper.product", CONV("1,512,7,7", "512,3,3", 64, "x", SAME)},
+    {"conv_strided", "hopper.product", CONV("2,72,21,18", "72,3,3", 96, "x", SAME ", strides=[2,2]")},
+    {"conv_strided_1x1", "hopper.product", CONV("2,128,15,14", "128,1,1", 64, "x", "strides=[2,2]")},
+    {"conv_dilated", "hopper.product", CONV("1,32,20,17", "32,3,2", 40, "x", "pads=[2,0,1,3], dilations=[2,3]")},
+    {"conv_edge", "hopper.product", CONV("2,32,33,29", "32,3,3", 32, EDGED("x"), "group=1"), .multiprocessors = 4},
+    {"conv_rectified", "hopper.product",
+     "x = input f32[1,64,21,30]\n w = random f32[64,64,3,3]\n h = Conv(x, w, " SAME ")\n"
+     "y = Add(Conv(" EDGED("Relu(h)") ", w), h)\n output y"},
+    {"conv_narrow", "hopper.product", CONV("1,32,40,40", "32,3,3", 12, "x", SAME)},
+    {"conv_stem", "hopper.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]")},
+    {"conv_patches", "hopper.product", CONV("1,3,70,98", "3,14,14", 96, "x", "strides=[14,14]")},
+    {"conv_transposed", "hopper.product",
+     "x = input f32[1,48,9,11]\n w = random f32[48,32,2,2]\n y = ConvTranspose(x, w, strides=[2,2])\n output y"},
+    {"attention", "hopper.attention", SELF("1,2,530,64")},
+    {"attention_short_bf16", "hopper.attention", SELF("2,2,197,64"), BRAZEN_BF16},
+    {"attention_cross", "hopper.attention", ATTENTION("1,3,100,32", "1,3,325,32", "1,3,325,40")},
+
+    {"portable_linear", "portable.product", PLAIN(1000, 200, 500), .sm = 80, .multiprocessors = 4},
+    {"portable_linear_odd", "portable.product", PLAIN(77, 51, 35), BRAZEN_BF16, 80},
+    {"portable_linear_normed", "portable.product", NORMED(260, 384, 288), .sm = 80},
+    {"portable_conv", "portable.product", CONV("2,72,21,18", "72,3,3", 96, "x", SAME ", strides=[2,2]"), .sm = 80},
+    {"portable_conv_edge", "portable.product", CONV("2,32,33,29", "32,3,3", 64, EDGED("x"), "group=1"), .sm = 80, .multiprocessors = 2},
+    {"portable_stem", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), .sm = 80},
+    {"grouped_conv", "portable.product", CONV("1,64,14,15", "16,3,3", 96, "x", SAME ", group=4")},
+    {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y"},
+    {"portable_attention", "portable.attention", SELF("1,2,300,64"), .sm = 80},
+    {"attention_of_frames", "portable.attention", SELF("37,3,8,64")},
+    {"attention_wide", "portable.attention", ATTENTION("1,2,90,128", "1,2,150,128", "1,2,150,80")},
+    {"attention_bias", "portable.attention", BIASED("5,3,49,32", "5,3,49,32", "5,3,49,32", "b = random f32[1,3,49,49]")},
+    {"attention_mask", "portable.attention",
+     BIASED("2,2,70,48", "2,2,140,48", "2,2,140,48", "m = input bool[2,1,1,140]\n b = Where(m, 0.0, -inf)")},
+
+    {"depthwise", "general.depthwise", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40")},
+    {"depthwise_strided", "general.depthwise", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
+    {"depthwise_fp32", "general.depthwise", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
+    {"one_row", "thin.product", PLAIN(1, 2048, 1000)},
+    {"few_rows_normed", "thin.product", NORMED(3, 384, 50)},
+    {"few_columns", "thin.product", PLAIN(999, 32, 3)},
+    {"linear_fp32", "general.product", PLAIN(333, 130, 450), BRAZEN_F32, .multiprocessors = 16},
+    {"conv_fp32", "general.product", CONV("2,6,21,18", "3,3,3", 20, "x", SAME ", group=2"), BRAZEN_F32},
+    {"attention_fp32", "general.attention",
+     BIASED("2,2,45,70", "2,2,77,70", "2,2,77,150", "b = random f32[1,2,45,77]"), BRAZEN_F32},
+    {"norm", "general.norm", "g = positive f32[384]\n" ONE("131,384", "LayerNormalization(x, g, g)")},
+    {"norm_long", "general.norm", "g = positive f32[40001]\n" ONE("2,40001", "LayerNormalization(x, g, g)"), BRAZEN_F32},
+    {"softmax", "general.softmax", ONE("7,1000", "Softmax(Mul(x, 9.0))"), BRAZEN_F32},
+    {"reduce_along", "general.reduce", ONE("3,30001", "ReduceMax(x, [1])")},
+    {"reduce_across", "general.reduce", ONE("2,3000,24", "ReduceMean(Abs(x), [1])")},
+    {"argmax", "general.reduce", ONE("5,300,6", "ArgMax(x, axis=1)"), BRAZEN_F32},
+    {"scan", "general.scan", ONE("3,100,5", "CumSum(x, 1)"), BRAZEN_F32},
+    {"top", "general.top", "x = input f32[4,200]\n y, at = TopK(x, [7])\n output y\n output at", BRAZEN_F32},
+    {"scatter", "general.scatter",
+     "at = input i64[9,30]\n new = input f32[9,30]\n" ONE("4,30", "ScatterElements(x, at, new, reduction=\"add\")"), BRAZEN_F32},
+    {"gather", "general.gather", "at = input i64[5,3]\n" ONE("4,40", "Gather(x, at)")},
+    {"transpose", "general.map", ONE("2,48,33,35", "Transpose(Sigmoid(x), perm=[0,2,3,1])"), .multiprocessors = 2},
+    {"concat", "general.concat", ONE("2,7,24", "Concat(x, Exp(x), x, axis=1)")},
+    {"pad", "general.pad", ONE("2,3,9,8", "Pad(x, [0,0,2,1,0,0,3,4], mode=\"reflect\")")},
+    {"pool", "general.pool", ONE("2,16,13,12", "AveragePool(x, kernel_shape=[3,3], strides=[2,2], " SAME ")")},
+    {"resize", "general.resize", ONE("1,16,9,11", "Resize(x, _, _, [1,16,31,20], mode=\"linear\")"), .multiprocessors = 1},
+    {"resize_antialiased", "general.resize", ONE("1,3,60,70", "Resize(x, _, _, [1,3,21,20], mode=\"cubic\", antialias=1)")},
+};
+// clang-format on
+const int kernel_case_count = BZ_COUNT(kernel_cases);
+
+prepared_case prepare_kernel_case(const kernel_case *given) {
+    prepared_case prepared = {.source = test_parse("%s\n", given->text),
+                              .gpu = bz_cuda_target(given->sm ? given->sm : 90, NULL)};
+    if (given->multiprocessors) prepared.gpu.multiprocessors = given->multiprocessors;
+    prepared.graph = test_specialize(prepared.source);
+    const bz_pass_options options = {.precision = given->precision ? given->precision : BRAZEN_F16,
+                                     .for_gpu = true};
+    EXPECT_OK(bz_optimize(prepared.graph, &options, err));
+    EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
+    return prepared;
+}
+
+void free_prepared_case(prepared_case *prepared) {
+    bz_graph_destroy(prepared->graph);
+    brazen_graph_destroy(prepared->source);
+}
+
+int run_kernel_cases(void (*test)(void **state), int argc, char **argv) {
+    struct CMUnitTest tests[BZ_COUNT(kernel_cases)];
+    size_t count = 0;
+    const bool listing = argc == 2 && strcmp(argv[1], "--list") == 0;
+    for (const kernel_case *one = kernel_cases; one < kernel_cases + kernel_case_count; one++) {
+        bool wanted = argc == 1;
+        for (int i = 1; i < argc; i++) wanted |= strcmp(argv[i], one->name) == 0;
+        if (listing) puts(one->name);
+        if (wanted)
+            tests[count++] = (struct CMUnitTest){one->name, test, .initial_state = (void *)one};
+    }
+    if (listing) return 0;
+    return count ? _cmocka_run_group_tests("kernels", tests, count, NULL, NULL) : 1;
+}

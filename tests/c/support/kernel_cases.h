@@ -1,0 +1,30 @@
+// Small graphs that between them reach every GPU tactic, at ragged sizes too.
+#pragma once
+
+#include "compile/cuda/tactic.h"
+#include "support/test_graph.h"
+
+typedef struct {
+    const char *name;
+    const char *tactic; // that must offer a candidate for the case
+    const char *text;
+    brazen_dtype precision; // 0 is FP16
+    int sm;                 // 0 is 90
+    int multiprocessors;    // 0 is 132; with a few, a small problem takes many turns
+} kernel_case;
+
+extern const kernel_case kernel_cases[];
+extern const int kernel_case_count;
+
+typedef struct {
+    brazen_graph *source;
+    bz_graph *graph; // as the GPU back end leaves it
+    bz_gpu gpu;
+} prepared_case;
+
+prepared_case prepare_kernel_case(const kernel_case *given);
+void free_prepared_case(prepared_case *prepared);
+
+// Runs `test` on each case as a cmocka test, whose state is the case. The arguments name the cases
+// to run, or are `--list`.
+int run_kernel_cases(void (*test)(void **state), int argc, char **argv);

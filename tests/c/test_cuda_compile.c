@@ -1,0 +1,43 @@
+// What can be checked of the GPU back end without a GPU: that laying operands out for it keeps a
+// graph's meaning, and that its kernels compile.
+#include "compile/cuda/nvrtc.h"
+#include "support/kernel_cases.h"
+#include "support/test.h"
+
+#include <string.h>
+
+static bool is_of(const bz_candidate *candidate, const char *tactic) {
+    return strncmp(candidate->name, tactic, strlen(tactic)) == 0;
+}
+
+static void keeps_its_meaning_and_compiles(void **state) {
+    const kernel_case *given = *state;
+    prepared_case prepared = prepare_kernel_case(given);
+    bz_graph *reference = test_specialize(prepared.source);
+    const double tolerance = given->precision == BRAZEN_F32    ? 1e-6
+                             : given->precision == BRAZEN_BF16 ? 2e-2
+                                                               : 3e-3;
+    REQUIRE(test_graph_error(prepared.graph, reference) < tolerance);
+    bz_graph_destroy(reference);
+
+    bool compiled = false;
+    for (const bz_node *node = prepared.graph->first; node; node = node->next) {
+        bz_candidates candidates = {0};
+        EXPECT_OK(bz_cuda_list_candidates(node, &prepared.gpu, false, &candidates, err));
+        for (int i = 0; i < candidates.list.count && !compiled; i++) {
+            const bz_candidate *candidate = &candidates.list.items[i];
+            if (!is_of(candidate, given->tactic)) continue;
+            bz_cuda_unit unit = {candidate->name, candidate->source};
+            EXPECT_OK(bz_cuda_compile(&unit, 1, &(bz_nvrtc_options){.sm = prepared.gpu.sm}, err));
+            compiled = unit.code.size > 0;
+            bz_cuda_free_code(&unit, 1);
+        }
+        bz_free_candidates(&candidates);
+    }
+    free_prepared_case(&prepared);
+    REQUIRE(compiled);
+}
+
+int main(int argc, char **argv) {
+    return run_kernel_cases(keeps_its_meaning_and_compiles, argc, argv);
+}

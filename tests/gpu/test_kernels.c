@@ -1,0 +1,128 @@
+// Every candidate of every node, against the reference interpreter on the same operands.
+#include "compile/cuda/selection.h"
+#include "support/kernel_cases.h"
+#include "support/test.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUARD_BYTES = 1024, GUARD = 0xFF, MOST_BUFFERS = 64 }; // the guard is NaN in any float
+
+typedef struct {
+    const bz_cuda_gpu *device;
+    prepared_case prepared;
+    void **values; // by id, as the interpreter computed them
+    int failures;
+} session;
+
+static size_t bytes_of(const bz_value *value) {
+    return (size_t)value->elements * brazen_dtype_size(value->dtype);
+}
+
+// With guards on both sides. `data` is NULL for an output.
+static bz_address upload(const void *data, size_t bytes) {
+    bz_address memory;
+    EXPECT_OK(bz_cuda_allocate(bytes + 2 * GUARD_BYTES, "a test", &memory, err));
+    EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, memory, GUARD, bytes + 2 * GUARD_BYTES, NULL));
+    if (data) EXPECT_OK(BZ_CUDA(err, cuMemcpyHtoDAsync, memory + GUARD_BYTES, data, bytes, NULL));
+    return memory + GUARD_BYTES;
+}
+
+// Also wipes the output for the next candidate.
+static double output_error(const session *s, const bz_value *value, bz_address address) {
+    const size_t bytes = bytes_of(value), all = bytes + 2 * GUARD_BYTES;
+    uint8_t *copy = malloc(all);
+    REQUIRE(copy);
+    EXPECT_OK(BZ_CUDA(err, cuMemcpyDtoHAsync, copy, address - GUARD_BYTES, all, NULL));
+    EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, address, GUARD, bytes, NULL));
+    EXPECT_OK(BZ_CUDA(err, cuStreamSynchronize, NULL));
+    for (size_t i = 0; i < GUARD_BYTES; i++) REQUIRE(copy[i] == GUARD && copy[all - 1 - i] == GUARD);
+    const brazen_shape flat = BZ_SHAPE(value->elements);
+    const double error = test_error(&(brazen_tensor){"", value->dtype, flat, copy + GUARD_BYTES},
+                                    &(brazen_tensor){"", value->dtype, flat, s->values[value->id]});
+    free(copy);
+    return error;
+}
+
+// About one rounding of the narrowest type that the node touches.
+static double tolerance_of(const bz_node *node) {
+    double tolerance = 2e-6;
+    for (int i = 0; i < node->in_count + node->out_count; i++) {
+        const bz_view *view = i < node->in_count ? &node->in[i] : &node->out[i - node->in_count];
+        if (view->value->dtype == BRAZEN_BF16) return 6e-3;
+        if (view->value->dtype == BRAZEN_F16) tolerance = 8e-4;
+    }
+    return tolerance;
+}
+
+static void check_candidate(session *s, const bz_node *node, const bz_candidate *candidate,
+                            bz_bytes code, bz_address *buffers) {
+    bz_kernel kernel;
+    bz_launch launches[2];
+    fprintf(stderr, "    %s:", candidate->name); // so that a kernel that hangs is named
+    EXPECT_OK(bz_load_kernel(s->device, code, &kernel, err));
+    EXPECT_OK(bz_candidate_launch(candidate, &kernel, &s->prepared.gpu, buffers, launches, err));
+    launches[1] = launches[0]; // the second overlaps the first
+    EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
+    for (int i = 0; i < node->out_count; i++) {
+        const double error = output_error(s, node->out[i].value, buffers[node->in_count + i]);
+        const bool is_right = error <= tolerance_of(node);
+        fprintf(stderr, " %.1e%s", error, is_right ? "" : " WRONG");
+        s->failures += !is_right;
+    }
+    fputc('\n', stderr);
+    bz_unload_kernel(&kernel);
+}
+
+static void check_node(session *s, const bz_node *node) {
+    bz_address buffers[MOST_BUFFERS];
+    REQUIRE(node->in_count + node->out_count <= MOST_BUFFERS);
+    for (int i = 0; i < node->in_count; i++) {
+        const bz_value *value = node->in[i].value;
+        buffers[i] = upload(value->data ? value->data : s->values[value->id], bytes_of(value));
+    }
+    for (int i = 0; i < node->out_count; i++) {
+        const bz_value *value = node->out[i].value;
+        REQUIRE(s->values[value->id] = malloc(bytes_of(value)));
+        buffers[node->in_count + i] = upload(NULL, bytes_of(value));
+    }
+    EXPECT_OK(bz_interpret_node(node, s->values, err));
+
+    bz_candidates candidates = {0};
+    EXPECT_OK(bz_cuda_list_candidates(node, &s->prepared.gpu, false, &candidates, err));
+    const int count = candidates.list.count;
+    bz_cuda_unit *units = BZ_NEW(&candidates.arena, bz_cuda_unit, count);
+    REQUIRE(units);
+    for (int i = 0; i < count; i++)
+        units[i] = (bz_cuda_unit){candidates.list.items[i].name, candidates.list.items[i].source};
+    EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){.sm = s->device->sm}, err));
+    for (int i = 0; i < count; i++)
+        check_candidate(s, node, &candidates.list.items[i], units[i].code, buffers);
+    bz_cuda_free_code(units, count);
+    bz_free_candidates(&candidates);
+    for (int i = 0; i < node->in_count + node->out_count; i++) bz_cuda_free(buffers[i] - GUARD_BYTES);
+}
+
+static void every_candidate_matches_the_reference(void **state) {
+    kernel_case given = *(const kernel_case *)*state;
+    session s = {0};
+    EXPECT_OK(bz_cuda_find(0, &s.device, err));
+    EXPECT_OK(bz_cuda_enter(s.device, err));
+    if (s.device->sm != 90) given.sm = 80;
+    s.prepared = prepare_kernel_case(&given);
+    const bz_graph *graph = s.prepared.graph;
+    REQUIRE(s.values = calloc((size_t)graph->value_count, sizeof *s.values));
+    const test_tensors inputs = test_random_inputs(graph, 1);
+    for (int i = 0; i < inputs.count; i++)
+        s.values[graph->inputs.items[i].view.value->id] = inputs.items[i].data;
+    for (const bz_node *node = graph->first; node; node = node->next) check_node(&s, node);
+    for (int i = 0; i < graph->value_count; i++) free(s.values[i]);
+    free(s.values);
+    free_prepared_case(&s.prepared);
+    bz_cuda_leave();
+    assert_int_equal(s.failures, 0);
+}
+
+int main(int argc, char **argv) {
+    return run_kernel_cases(every_candidate_matches_the_reference, argc, argv);
+}
