@@ -189,7 +189,7 @@ static brazen_status take_code(void *program, int sm, bz_bytes *out, brazen_erro
 
 static brazen_status compile(bz_cuda_unit *unit, int sm, brazen_error *err) {
     const option arch = architecture(sm);
-    const char *const options[] = {arch.text, LANGUAGE, "-w"};
+    const char *const options[] = {arch.text, LANGUAGE, "-default-device", "-w"};
     void *program;
     if (nvrtc.nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
         return bz_out_of_memory(err);
