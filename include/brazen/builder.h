@@ -34,6 +34,14 @@ typedef struct {
     int width, height, batch; // shorthand for an image model's one input; 0 keeps the default
 } brazen_shapes;
 
+// Inputs to check or compare a model on, matched by name or by position. A u8 tensor [H,W,3] for an
+// input of another type is a photo, which is resized and scaled as the model expects.
+typedef struct {
+    const char *name; // for reports
+    const brazen_tensor *inputs;
+    int input_count;
+} brazen_sample;
+
 typedef struct {
     const char *device;         // what to tune on and build for; as in brazen_context_options
     const char *const *targets; // instead: "cpu" or "sm_NN", which need not be present
@@ -49,6 +57,15 @@ typedef struct {
     int threads;
     size_t workspace;         // refuse a plan that needs more working memory; 0 is no limit
     const char *timing_cache; // a file to use in place of the user's cache of kernel timings
+
+    // The check of FP16 and BF16 plans against FP32, and their repair (docs/precision.md).
+    bool no_check;
+    double tolerance;             // default 1e-2; for BF16, 8e-2
+    const brazen_sample *samples; // default: built-in ones
+    int sample_count;
+    const char *const *keep_fp32; // modules or values to keep in FP32; `*` is allowed
+    int keep_fp32_count;
+
     brazen_reporter reporter;
     void *reserved[8];
 } brazen_build_options;

@@ -22,7 +22,8 @@ typedef struct {
     brazen_model_options model_options;
     brazen_build_options build;
     // What `build.shapes`, `build.targets` and `build.outputs` are made from.
-    bz_words shapes, sizes, batches, targets, outputs;
+    bz_words shapes, sizes, batches, targets, outputs, keep_fp32;
+    bz_words samples; // files and folders
     const char *resolution_level, *workspace;
 
     // run
@@ -36,6 +37,9 @@ typedef struct {
     int iterations;
     bool with_copies;
 
+    // compare
+    const char *reference, *report;
+
     bool comparison_failed; // makes the exit status 1
 } bz_cli;
 
@@ -48,7 +52,7 @@ brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
 // ---- Messages (console.c). Progress and notes go to standard error. ----
 
 // Shows progress once a stage has taken a second, whether or not it reports again, and stops the
-// work on Ctrl-C. With `quiet` it shows nothing.
+// work on Ctrl-C. With `quiet` it shows only the notes that start with "warning:".
 brazen_reporter bz_start_console(bool quiet);
 void bz_stop_console(void);
 // Ends the current stage and clears its line: call it before printing results.
@@ -57,6 +61,8 @@ void bz_print_error(const char *message); // "brazen: error: ...", even when qui
 int bz_exit_status(brazen_status status);
 // Writes a model's or a user's text with its control characters escaped. Returns the columns used.
 int bz_print_text(FILE *stream, const char *text);
+// The same, followed by spaces up to `width` columns.
+void bz_print_column(const char *text, int width);
 // Prints one line to standard output, and takes over `json` (NULL counts as out of memory).
 brazen_status bz_print_json(json_t *json, brazen_error *err);
 
@@ -69,6 +75,11 @@ typedef struct {
 
 // Reads the `--input` files into the arena. A tensor's name is NULL where none was given.
 brazen_status bz_read_input_files(bz_cli *cli, brazen_tensor **out, brazen_error *err);
+// Reads the `--input` and `--samples` files into the build options. `inputs` may be NULL.
+brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_error *err);
+// Fills in `build.shapes` from `--shapes`, `--size`, `--batch` and, with `inputs`, those tensors.
+brazen_status bz_choose_shapes(bz_cli *cli, const brazen_tensor *inputs, int count,
+                               brazen_error *err);
 // Makes these tensors the one plan that is built, in place of `--shapes`, `--size` and `--batch`.
 brazen_status bz_use_shapes_of(bz_cli *cli, const brazen_tensor *inputs, int count,
                                brazen_error *err);

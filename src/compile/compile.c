@@ -16,9 +16,9 @@ brazen_dtype bz_precision_named(const char *name) {
     return 0;
 }
 
-static bool starts_inside(const brazen_graph *source, const bz_specialization *request) {
-    for (int i = 0; i < request->input_count; i++) {
-        const char *name = request->inputs[i].name;
+bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, int count) {
+    for (int i = 0; i < count; i++) {
+        const char *name = inputs[i].name;
         const brazen_value *value = name ? bz_table_get(&source->names, name) : NULL;
         if (value && value->producer) return true;
     }
@@ -36,10 +36,38 @@ brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *sour
     bz_graph_destroy(graph);
     BZ_TRY(status);
     const bz_names selection = {request->outputs, request->output_count};
+    const bool is_cut = bz_starts_inside(source, request->inputs, request->input_count);
     if (json_object_set_new(*plan, "selection", bz_json_names(selection)) != 0 ||
-        json_object_set_new(*plan, "cut", json_boolean(starts_inside(source, request))) != 0)
+        json_object_set_new(*plan, "cut", json_boolean(is_cut)) != 0)
         return bz_out_of_memory(err);
     return BRAZEN_OK;
+}
+
+static brazen_status copy_named_blob(bz_engine_writer *engine, const brazen_engine *from,
+                                     const json_t *name, brazen_error *err) {
+    if (!name) return BRAZEN_OK;
+    const bz_blob *blob;
+    BZ_TRY(bz_read_blob(from, name, &blob, err));
+    return bz_copy_blob(engine, blob, err);
+}
+
+brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
+                           const bz_stored_plan *stored, json_t **plan, brazen_error *err) {
+    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "details"), err));
+    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "vision_code"), err));
+    json_t *details;
+    BZ_TRY(bz_read_plan_details(from, stored, &details, err));
+    const json_t *buffers = json_object_get(details, "buffers");
+    brazen_status status = BRAZEN_OK;
+    for (size_t i = 0; i < json_array_size(buffers) && status == BRAZEN_OK; i++)
+        status =
+            copy_named_blob(engine, from, json_object_get(json_array_get(buffers, i), "blob"), err);
+    json_decref(details);
+    BZ_TRY(status);
+    *plan = json_deep_copy(stored->json);
+    return json_array_append_new(json_object_get(engine->manifest, "plans"), *plan) == 0
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
 }
 
 // The engine then takes just what its one plan takes.

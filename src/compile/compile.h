@@ -13,6 +13,11 @@ brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *sour
 // Only the last stage, for a graph that is as bz_optimize leaves it.
 brazen_status bz_write_plan(bz_engine_writer *engine, bz_graph *graph,
                             const bz_backend_options *options, json_t **plan, brazen_error *err);
+// Copies a plan of another engine, with the blobs that it needs.
+brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
+                           const bz_stored_plan *stored, json_t **plan, brazen_error *err);
+// Whether an inner value of the source graph is among these inputs.
+bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, int count);
 
 // Each makes an engine in memory with that one plan and no source; it borrows nothing. Run it with
 // a context, and look inside with runtime/context.h.

@@ -140,6 +140,14 @@ brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t s
     return bz_write_blobs(writer, &(bz_bytes){data, size}, 1, false, name, err);
 }
 
+brazen_status bz_copy_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err) {
+    const char *name = bz_strdup(&writer->arena, blob->name);
+    placement at = {0};
+    if (!name || !place(writer, blob->bytes, false, &at, &name)) return bz_out_of_memory(err);
+    const int cause = at.offset ? write_at(writer, blob->bytes, at.offset) : 0;
+    return cause ? fail_to_write(writer, cause, err) : BRAZEN_OK;
+}
+
 brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
                                  brazen_error *err) {
     char *text = json_dumps(json, JSON_COMPACT);

@@ -30,5 +30,7 @@ brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t s
                             const char **name, brazen_error *err);
 brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
                                  brazen_error *err);
+// Adds a blob of another engine, whose checksum has been checked, under the same name.
+brazen_status bz_copy_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err);
 // Says that a checked blob of an engine outlives the writer, which then need not hash it.
 brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err);

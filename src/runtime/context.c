@@ -140,7 +140,10 @@ brazen_status brazen_context_prepare(brazen_context *context, const brazen_tenso
     const brazen_engine *engine = context->engine;
     const bz_plan_request request = {.inputs = inputs, .input_count = count};
     if (choose_ready_plan(context, &request)) return BRAZEN_OK;
-    if (count && !bz_find_plan(engine, engine, &context->device, &request))
+    // Only the compiler can judge the inputs of a model that takes them in a second form.
+    const bool has_one_form = !bz_engine_annotation(engine, "other_shapes");
+    if (count && (has_one_form || count != engine->input_count) &&
+        !bz_find_plan(engine, engine, &context->device, &request))
         BZ_TRY(bz_check_tensors("input", engine->inputs, engine->input_count, inputs, count, err));
     return bz_context_choose(context, &request, err);
 }

@@ -1,0 +1,228 @@
+#include "api/build.h"
+
+#include "api/planner.h"
+#include "api/shapes.h"
+#include "api/stored_source.h"
+#include "runtime/cuda/driver.h"
+#include "vision/recipe.h"
+
+#include <string.h>
+
+typedef struct {
+    bz_target target;
+    bz_plan_request request;
+    const bz_stored_plan *kept; // a plan of the old engine that will do as it is, or NULL
+} wanted_plan;
+
+typedef struct {
+    const brazen_graph *source;
+    const brazen_engine *old; // may be NULL
+    const brazen_build_options *options;
+    bz_arena arena;
+    bz_settings settings, old_settings;
+    bz_interface model;
+    bz_device device; // has no id until it is needed
+    BZ_LIST(wanted_plan) plans;
+    bz_engine_writer writer;
+} build;
+
+// ---- Which plans ----
+
+static brazen_status find_target(build *b, const char *name, bz_target *out, brazen_error *err) {
+    const bool for_cpu = name && strcmp(name, "cpu") == 0;
+    if (name && !for_cpu && bz_cuda_target_sm(name) < 80)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "unknown target '%s': expected cpu, or sm_80 or later, such as sm_90", name);
+    if (!for_cpu && !*b->device.id) BZ_TRY(bz_find_device(b->options->device, &b->device, err));
+    *out = (bz_target){.name = name ? name : b->device.target};
+    out->tunes =
+        !for_cpu && b->device.ordinal >= 0 &&
+        bz_cuda_code_runs_on(bz_cuda_target_sm(out->name), bz_cuda_target_sm(b->device.target));
+    if (out->tunes) out->device = &b->device;
+    return BRAZEN_OK;
+}
+
+static bool same_request(const bz_plan_request *a, const bz_plan_request *b) {
+    const bz_plan plan = {.inputs = a->inputs, .input_count = a->input_count};
+    return bz_same_names(a->outputs, b->outputs) &&
+           bz_inputs_suit_plan(&plan, b->inputs, b->input_count);
+}
+
+static brazen_status want(build *b, wanted_plan plan, brazen_error *err) {
+    for (int i = 0; i < b->plans.count; i++) {
+        wanted_plan *known = &b->plans.items[i];
+        if (strcmp(known->target.name, plan.target.name) != 0 ||
+            !same_request(&known->request, &plan.request))
+            continue;
+        if (plan.target.tunes) *known = plan;
+        return BRAZEN_OK;
+    }
+    wanted_plan *slot = BZ_PUSH(&b->arena, &b->plans);
+    if (!slot) return bz_out_of_memory(err);
+    *slot = plan;
+    return BRAZEN_OK;
+}
+
+// Some models run photos through a plan that starts and ends inside them.
+static brazen_status want_with_photo_plan(build *b, bz_target target, bz_plan_request request,
+                                          brazen_error *err) {
+    BZ_TRY(want(b, (wanted_plan){target, request}, err));
+    bz_photo_ports *ports = BZ_NEW(&b->arena, bz_photo_ports, 1);
+    if (!ports) return bz_out_of_memory(err);
+    if (request.input_count != 1 || b->settings.outputs.count ||
+        !bz_photo_ports_for(json_object_get(b->source->annotations, "recipe"),
+                            request.inputs->shape, ports))
+        return BRAZEN_OK;
+    request =
+        (bz_plan_request){ports->inputs, ports->input_count, {ports->outputs, ports->output_count}};
+    return want(b, (wanted_plan){target, request}, err);
+}
+
+static brazen_status request_of(build *b, const bz_stored_plan *stored, bz_plan_request *out,
+                                brazen_error *err) {
+    const bz_plan *plan = &stored->head;
+    brazen_tensor *inputs = BZ_NEW(&b->arena, brazen_tensor, plan->input_count);
+    if (!inputs) return bz_out_of_memory(err);
+    for (int i = 0; i < plan->input_count; i++) {
+        inputs[i] = plan->inputs[i];
+        const brazen_tensor *now =
+            bz_find_port(b->model.inputs, b->model.input_count, inputs[i].name);
+        if (now && !inputs[i].data) inputs[i].dtype = now->dtype;
+    }
+    *out = (bz_plan_request){inputs, plan->input_count};
+    if (stored->is_cut) out->outputs = stored->selection;
+    return BRAZEN_OK;
+}
+
+static brazen_status want_old_plans(build *b, brazen_error *err) {
+    for (int i = 0; i < b->old->plan_count; i++) {
+        const bz_stored_plan *stored = &b->old->plans[i];
+        const char *target = stored->head.target;
+        const bz_backend *backend = strcmp(target, "cpu") ? &bz_cuda_backend : &bz_cpu_backend;
+        wanted_plan plan = {.target.name = target};
+        BZ_TRY(request_of(b, stored, &plan.request, err));
+        if (bz_same_settings(&b->settings, &b->old_settings, target) && !b->options->sample_count &&
+            stored->head.version == backend->plan_version)
+            plan.kept = stored;
+        else BZ_TRY(find_target(b, target, &plan.target, err));
+        BZ_TRY(want(b, plan, err));
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status want_for_target(build *b, const char *name, brazen_error *err) {
+    const brazen_build_options *options = b->options;
+    bz_target target;
+    BZ_TRY(find_target(b, name, &target, err));
+    bz_plan_request request;
+    const bool repeats_old = !options->shapes_count && b->model.usual;
+    for (int i = 0; repeats_old && i < b->old->plan_count; i++) {
+        BZ_TRY(request_of(b, &b->old->plans[i], &request, err));
+        BZ_TRY(want(b, (wanted_plan){target, request}, err));
+    }
+    for (int i = 0; !repeats_old && i < (options->shapes_count ? options->shapes_count : 1); i++) {
+        const brazen_shapes shapes =
+            options->shapes_count ? options->shapes[i] : (brazen_shapes){0};
+        BZ_TRY(bz_resolve_shapes(&b->model, &shapes, &options->reporter, &b->arena, &request, err));
+        BZ_TRY(want_with_photo_plan(b, target, request, err));
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status choose_plans(build *b, brazen_error *err) {
+    const brazen_build_options *options = b->options;
+    if (options->shapes_count < 0 || options->target_count < 0 || options->sample_count < 0 ||
+        (options->shapes_count && !options->shapes) ||
+        (options->target_count && !options->targets) ||
+        (options->sample_count && !options->samples))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "a list is NULL or its count negative");
+    if (b->old) BZ_TRY(want_old_plans(b, err));
+    const bool only_strips = options->strip && b->plans.count && !options->device &&
+                             !options->target_count && !options->shapes_count;
+    const bool waits =
+        options->on_demand && !options->strip && !options->shapes_count && !options->sample_count;
+    if (only_strips || waits) return BRAZEN_OK;
+    for (int i = 0; i < options->target_count; i++)
+        BZ_TRY(want_for_target(b, options->targets[i], err));
+    return options->target_count ? BRAZEN_OK : want_for_target(b, NULL, err);
+}
+
+// ---- Writing ----
+
+// An old check holds for as long as its plans do.
+static json_t *lasting_checks(const build *b) {
+    json_t *checks = json_object();
+    for (int i = 0; checks && i < b->plans.count; i++) {
+        if (!b->plans.items[i].kept) continue;
+        const char *key =
+            bz_precision_name(bz_precision_on(&b->settings, b->plans.items[i].target.name));
+        const json_t *check = json_object_get(json_object_get(b->old->manifest, "checks"), key);
+        if (check) checks = bz_json_set(checks, key, json_deep_copy(check));
+    }
+    return checks;
+}
+
+static brazen_status describe_model(build *b, brazen_error *err) {
+    json_t *inputs = json_array(), *annotations = json_deep_copy(b->source->annotations);
+    for (int i = 0; i < b->model.input_count; i++)
+        inputs = bz_json_append(inputs, bz_json_port(&b->model.inputs[i]));
+    json_object_del(annotations, "files"); // paths on the machine that built it
+    json_t *members =
+        json_pack("{so so so so}", "inputs", inputs, "annotations", annotations, "options",
+                  bz_settings_json(&b->settings), "checks", lasting_checks(b));
+    return json_object_update_new(b->writer.manifest, members) == 0 ? BRAZEN_OK
+                                                                    : bz_out_of_memory(err);
+}
+
+static brazen_status run_build(build *b, const char *path, brazen_engine **out, brazen_error *err) {
+    const brazen_build_options *options = b->options;
+    BZ_TRY(brazen_graph_status(b->source, err));
+    if (b->old) BZ_TRY(bz_engine_settings(b->old, &b->arena, &b->old_settings, err));
+    b->settings = b->old_settings;
+    BZ_TRY(bz_apply_options(&b->settings, options, err));
+    if (!bz_graph_interface(b->source, b->settings.io_type, &b->arena, &b->model))
+        return bz_out_of_memory(err);
+    if (b->old) b->model.usual = bz_engine_interface(b->old).usual;
+    // Before any word about shapes: no choice of those would help.
+    if (!b->settings.outputs.count) BZ_TRY(bz_check_ops(b->source, err));
+    BZ_TRY(choose_plans(b, err));
+
+    BZ_TRY(bz_begin_engine(&b->writer, path, NULL, err));
+    BZ_TRY(describe_model(b, err));
+    BZ_TRY(bz_progress(&options->reporter, "storing the weights", 0, 0, err));
+    if (!options->strip) BZ_TRY(bz_store_source(&b->writer, b->source, err));
+    const bz_planner planner = {b->source, b->settings, options, &b->writer};
+    for (int i = 0; i < b->plans.count; i++) {
+        const wanted_plan *plan = &b->plans.items[i];
+        json_t *copy;
+        BZ_TRY(plan->kept ? bz_copy_plan(&b->writer, b->old, plan->kept, &copy, err)
+                          : bz_add_plan(&planner, &plan->target, &plan->request, err));
+    }
+    BZ_TRY(bz_progress(&options->reporter, "writing the engine", 0, 0, err));
+    return bz_finish_engine(&b->writer, out, err);
+}
+
+brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *old,
+                              const brazen_build_options *options, const char *path,
+                              brazen_engine **out, brazen_error *err) {
+    if (!path || (!source && !old))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the engine's path is NULL");
+    brazen_graph *stored = NULL;
+    if (!source) BZ_TRY(bz_load_source(old, NULL, &stored, err));
+    build b = {source ? source : stored, old, options ? options : &(brazen_build_options){0}};
+    const brazen_status status = run_build(&b, path, out, err);
+    bz_discard_engine(&b.writer);
+    bz_arena_free(&b.arena);
+    brazen_graph_destroy(stored);
+    return status;
+}
+
+brazen_status brazen_build(const brazen_graph *graph, const brazen_build_options *options,
+                           const char *path, brazen_error *err) {
+    return bz_build_engine(graph, NULL, options, path, NULL, err);
+}
+
+brazen_status brazen_engine_extend(const brazen_engine *engine, const brazen_build_options *options,
+                                   const char *path, brazen_error *err) {
+    return bz_build_engine(NULL, engine, options, path, NULL, err);
+}

@@ -1,0 +1,12 @@
+// Writing whole engines.
+#pragma once
+
+#include "graph/source.h"
+#include "runtime/engine.h"
+
+#include <brazen/builder.h>
+
+// Builds `source`, or with `source` NULL extends `old`. Unless `out` is NULL, opens the result.
+brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *old,
+                              const brazen_build_options *options, const char *path,
+                              brazen_engine **out, brazen_error *err);

@@ -1,0 +1,100 @@
+#include "api/cache.h"
+
+#include "base/size.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define USUAL_CACHE_BYTES ((size_t)16 << 30)
+#define ABANDONED_SECONDS 3600 // a half-written file that is this old has lost its writer
+
+bz_hash bz_hash_text_more(bz_hash so_far, const char *text) {
+    return bz_hash_more(so_far, text ? text : "", text ? strlen(text) + 1 : 1);
+}
+
+bz_hash bz_hash_file_status(bz_hash so_far, const char *path) {
+    struct stat info = {0};
+    if (path) stat(path, &info);
+    const int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                             info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return bz_hash_more(so_far, facts, sizeof facts);
+}
+
+bz_hash bz_library_key(void) {
+    static const char version[] = BRAZEN_VERSION;
+    Dl_info library = {0};
+    dladdr(version, &library);
+    return bz_hash_file_status(bz_hash_bytes(version, sizeof version), library.dli_fname);
+}
+
+brazen_status bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent,
+                             char path[PATH_MAX], brazen_engine **out, brazen_error *err) {
+    *out = NULL;
+    char name[48];
+    snprintf(name, sizeof name, "%s.brz", bz_hash_hex(key).text);
+    BZ_TRY(bz_cache_path(kind, name, path, err));
+    bz_bytes file;
+    if (bz_map_file(path, &file, NULL) == BRAZEN_OK &&
+        bz_engine_adopt(file, path, parent, out, NULL) == BRAZEN_OK)
+        utimensat(AT_FDCWD, path, NULL, 0);
+    return BRAZEN_OK;
+}
+
+typedef struct {
+    const char *path;
+    struct stat info;
+} entry;
+
+static int latest_first(const void *a, const void *b) {
+    const struct timespec left = ((const entry *)a)->info.st_mtim;
+    const struct timespec right = ((const entry *)b)->info.st_mtim;
+    if (left.tv_sec != right.tv_sec) return left.tv_sec > right.tv_sec ? -1 : 1;
+    return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
+}
+
+static void trim(entry *entries, size_t count, const char *newest) {
+    const char *setting = getenv("BRAZEN_CACHE_SIZE");
+    size_t limit, used = 0;
+    if (!setting || !bz_parse_size(setting, 1, &limit)) limit = USUAL_CACHE_BYTES;
+    qsort(entries, count, sizeof *entries, latest_first);
+    for (size_t i = 0; i < count; i++) {
+        const entry *file = &entries[i];
+        const bool is_whole = strcmp(strrchr(file->path, '.'), ".brz") == 0;
+        if (is_whole) used += (size_t)file->info.st_size;
+        if (is_whole ? used > limit && strcmp(strrchr(file->path, '/'), strrchr(newest, '/')) != 0
+                     : time(NULL) - file->info.st_mtime > ABANDONED_SECONDS)
+            unlink(file->path);
+    }
+}
+
+// The folder's name is text, not a pattern.
+static void add_entries(const char *kind, glob_t *found) {
+    char folder[PATH_MAX], pattern[2 * PATH_MAX + 8], *end = pattern;
+    if (bz_cache_path(kind, "", folder, NULL) != BRAZEN_OK) return;
+    for (const char *c = folder; *c; c++) {
+        if (strchr("*?[\\", *c)) *end++ = '\\';
+        *end++ = *c;
+    }
+    memcpy(end, "*.brz*", sizeof "*.brz*");
+    glob(pattern, found->gl_pathv ? GLOB_APPEND : 0, NULL, found);
+}
+
+void bz_trim_cache(const char *newest) {
+    glob_t found = {0};
+    add_entries("engines", &found);
+    add_entries("plans", &found);
+    entry *entries = calloc(found.gl_pathc + 1, sizeof *entries);
+    size_t count = 0;
+    for (size_t i = 0; entries && i < found.gl_pathc; i++) {
+        entries[count].path = found.gl_pathv[i];
+        count += stat(found.gl_pathv[i], &entries[count].info) == 0;
+    }
+    if (entries) trim(entries, count, newest);
+    free(entries);
+    globfree(&found);
+}

@@ -1,0 +1,120 @@
+// Plans that an engine lacks are made when a context needs them, and kept in the cache. The first
+// for a device holds the weights in that device's form and the precision check. Later ones borrow
+// from it, so they are small.
+#include "api/cache.h"
+#include "api/planner.h"
+#include "api/shapes.h"
+#include "api/stored_source.h"
+#include "runtime/program.h"
+
+const bool bz_has_compiler = true;
+
+typedef struct {
+    brazen_engine *engine;
+    const bz_device *device;
+    bz_plan_request request;
+    brazen_build_options options;
+    bz_arena arena;
+} maker;
+
+static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **out,
+                                brazen_error *err) {
+    json_t *checks = json_object();
+    if (json_object_set_new(planner->writer->manifest, "checks", checks) != 0)
+        return bz_out_of_memory(err);
+    for (const brazen_engine *from = planner->writer->parent; from; from = from->parent) {
+        json_t *known = json_deep_copy(json_object_get(from->manifest, "checks"));
+        if (known) json_object_update_missing_new(checks, known);
+    }
+    BZ_TRY(bz_engine_settings(m->engine, &m->arena, &planner->settings, err));
+    const bz_target target = {m->device->target, m->device->ordinal < 0 ? NULL : m->device};
+    BZ_TRY(bz_add_plan(planner, &target, &m->request, err));
+    return bz_finish_engine(planner->writer, out, err);
+}
+
+static brazen_status make(maker *m, brazen_engine *parent, const char *path, brazen_engine **out,
+                          brazen_error *err) {
+    bz_engine_writer writer;
+    brazen_graph *source = NULL;
+    brazen_status status = bz_begin_engine(&writer, path, parent, err);
+    if (status == BRAZEN_OK) status = bz_load_source(m->engine, &writer, &source, err);
+    bz_planner planner = {.source = source, .options = &m->options, .writer = &writer};
+    if (status == BRAZEN_OK) status = write_plan(m, &planner, out, err);
+    bz_discard_engine(&writer);
+    brazen_graph_destroy(source);
+    if (status == BRAZEN_OK) bz_trim_cache(path);
+    return status;
+}
+
+static bool answers(const maker *m, const brazen_engine *holder) {
+    return holder && bz_find_plan(holder, m->engine, m->device, &m->request);
+}
+
+static bz_hash first_key(const maker *m) {
+    bz_hash key = bz_hash_more(bz_library_key(), &m->engine->identity, sizeof(bz_hash));
+    key = bz_hash_text_more(key, m->device->target);
+    for (int i = 0; i < m->request.outputs.count; i++)
+        key = bz_hash_text_more(key, m->request.outputs.items[i]);
+    return key;
+}
+
+// Only values that decide shapes belong in the key, and the first plan shows which do.
+static brazen_status later_key(maker *m, const brazen_engine *first, bz_hash *key,
+                               brazen_error *err) {
+    const int count = m->request.input_count;
+    brazen_tensor *inputs = BZ_NEW(&m->arena, brazen_tensor, count);
+    if (!inputs) return bz_out_of_memory(err);
+    for (int i = 0; i < count; i++) {
+        inputs[i] = m->request.inputs[i];
+        if (!bz_input_decides_shapes(first, inputs[i].name)) inputs[i].data = NULL;
+        if (!inputs[i].data) inputs[i].dtype = 0;
+    }
+    *key = bz_hash_inputs(bz_hash_more(first_key(m), &first->identity, sizeof(bz_hash)), inputs,
+                          count);
+    return BRAZEN_OK;
+}
+
+static brazen_status find_later(maker *m, brazen_engine *first, brazen_engine **out,
+                                brazen_error *err) {
+    bz_hash key;
+    char path[PATH_MAX];
+    BZ_TRY(later_key(m, first, &key, err));
+    BZ_TRY(bz_find_cached("plans", key, first, path, out, err));
+    if (answers(m, *out)) return BRAZEN_OK;
+    brazen_engine_destroy(*out);
+    *out = NULL;
+    return make(m, first, path, out, err);
+}
+
+static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *err) {
+    if (m->request.input_count == 0) {
+        const bz_interface model = bz_engine_interface(m->engine);
+        const bz_names outputs = m->request.outputs;
+        BZ_TRY(bz_resolve_shapes(&model, &(brazen_shapes){0}, NULL, &m->arena, &m->request, err));
+        m->request.outputs = outputs;
+    }
+    char path[PATH_MAX];
+    brazen_engine *first;
+    BZ_TRY(bz_find_cached("plans", first_key(m), m->engine, path, &first, err));
+    if (!first) return make(m, m->engine, path, out, err);
+    if (answers(m, first)) {
+        *out = first;
+        return BRAZEN_OK;
+    }
+    const brazen_status status = find_later(m, first, out, err);
+    if (status == BRAZEN_OK) (*out)->owns_parent = true;
+    else brazen_engine_destroy(first);
+    return status;
+}
+
+brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
+                                   const bz_plan_request *request, const brazen_reporter *reporter,
+                                   brazen_engine **out, brazen_error *err) {
+    *out = NULL;
+    if (!bz_engine_has_source(engine)) return bz_fail_without_plan(engine, device, request, err);
+    maker m = {engine, device, *request};
+    if (reporter) m.options.reporter = *reporter;
+    const brazen_status status = find_or_make(&m, out, err);
+    bz_arena_free(&m.arena);
+    return status;
+}

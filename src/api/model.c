@@ -1,0 +1,105 @@
+#include "api/model.h"
+
+#include "api/stored_source.h"
+#include "import/onnx/onnx.h"
+#include "models/models.h"
+
+#include <sys/stat.h>
+
+#pragma weak bz_locate_model
+#pragma weak bz_is_checkpoint_model
+#pragma weak bz_open_checkpoint_model
+#pragma weak bz_looks_like_onnx
+#pragma weak bz_import_onnx
+
+static brazen_status tell_kind(bz_bytes bytes, bz_model_file *file, brazen_error *err) {
+    const char *foreign = bz_foreign_file_kind(bytes);
+    if (bz_is_engine(bytes)) file->kind = BZ_ENGINE_FILE;
+    else if (bz_looks_like_graph_text(bytes)) file->kind = BZ_GRAPH_TEXT;
+    // A safetensors file starts with a length, whose bytes may be any.
+    else if (bz_is_checkpoint_model && bz_is_checkpoint_model(bytes)) file->kind = BZ_CHECKPOINT;
+    else if (!foreign && bz_looks_like_onnx && bz_looks_like_onnx(bytes)) file->kind = BZ_ONNX_FILE;
+    else
+        return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is %s", file->path,
+                       foreign ? foreign
+                               : "not a model that Brazen knows: expected an ONNX file, a "
+                                 "checkpoint, a model folder, graph text or an engine");
+    return BRAZEN_OK;
+}
+
+brazen_status bz_find_model(const char *model, const brazen_reporter *reporter, bz_model_file *out,
+                            brazen_error *err) {
+    if (!model || !*model) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model's name is empty");
+    out->name = model;
+    if (bz_locate_model) BZ_TRY(bz_locate_model(model, reporter, out->path, err));
+    else snprintf(out->path, sizeof out->path, "%s", model);
+    bz_bytes bytes;
+    BZ_TRY(bz_map_file(out->path, &bytes, err));
+    const brazen_status status = tell_kind(bytes, out, err);
+    bz_unmap_file(&bytes);
+    return status;
+}
+
+static void release_engine(void *engine) { brazen_engine_destroy(engine); }
+
+static brazen_status read_engine(const char *path, brazen_graph **out, brazen_error *err) {
+    brazen_engine *engine;
+    BZ_TRY(brazen_engine_open(path, &engine, err));
+    const brazen_status status = bz_load_source(engine, NULL, out, err);
+    if (status == BRAZEN_OK) brazen_graph_keep(*out, release_engine, engine);
+    else brazen_engine_destroy(engine);
+    return status;
+}
+
+static brazen_status read_text(const char *path, brazen_graph **out, brazen_error *err) {
+    bz_bytes text;
+    BZ_TRY(bz_map_file(path, &text, err));
+    const brazen_status status =
+        bz_source_parse((const char *)text.data, text.size, NULL, 0, out, err);
+    bz_unmap_file(&text);
+    return status == BRAZEN_OK ? status : bz_prefix(err, status, "'%s'", path);
+}
+
+// MoGe-2's own export takes its token count as an input.
+static bool give_token_count(brazen_graph *graph, int count) {
+    const brazen_value *input = bz_table_get(&graph->names, "num_tokens");
+    if (!count || !input || input->producer || bz_is_source_constant(input)) return false;
+    char json[48];
+    snprintf(json, sizeof json, "{\"num_tokens\": %d}", count);
+    brazen_graph_annotate(graph, "default_values", json);
+    return true;
+}
+
+void bz_note_unused_options(const bz_model_file *file, const brazen_model_options *options) {
+    const char *option = options->num_tokens         ? "--num-tokens"
+                         : options->resolution_level ? "--resolution-level"
+                         : options->onnx_compatible  ? "--onnx-compatible"
+                         : options->family           ? "--family"
+                                                     : NULL;
+    if (option)
+        bz_note(&options->reporter, "warning: %s is for checkpoints, and does not change '%s'",
+                option, file->name);
+}
+
+brazen_status bz_read_model(const bz_model_file *file, const brazen_model_options *options,
+                            brazen_graph **out, brazen_error *err) {
+    *out = NULL;
+    BZ_TRY(bz_progress(&options->reporter, "reading the model", 0, 0, err));
+    switch (file->kind) {
+    case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->name, options, out, err);
+    case BZ_ENGINE_FILE: BZ_TRY(read_engine(file->path, out, err)); break;
+    case BZ_GRAPH_TEXT: BZ_TRY(read_text(file->path, out, err)); break;
+    case BZ_ONNX_FILE: BZ_TRY(bz_import_onnx(file->path, &options->reporter, out, err)); break;
+    }
+    if (!give_token_count(*out, options->num_tokens)) bz_note_unused_options(file, options);
+    return BRAZEN_OK;
+}
+
+brazen_status brazen_model_open(const char *model, const brazen_model_options *options,
+                                brazen_graph **out, brazen_error *err) {
+    *out = NULL;
+    const brazen_model_options chosen = options ? *options : (brazen_model_options){0};
+    bz_model_file file;
+    BZ_TRY(bz_find_model(model, &chosen.reporter, &file, err));
+    return bz_read_model(&file, &chosen, out, err);
+}

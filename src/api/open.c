@@ -1,0 +1,128 @@
+// brazen_open: any model as an engine, built at most once.
+#include "api/build.h"
+#include "api/cache.h"
+#include "api/model.h"
+#include "api/settings.h"
+#include "api/shapes.h"
+#include "models/models.h"
+
+#pragma weak bz_checkpoint_model_key
+
+typedef struct {
+    bz_model_file file;
+    brazen_model_options model_options;
+    brazen_build_options options;
+    bz_device device;
+    brazen_graph *graph;   // the model, once it has been read
+    brazen_engine *engine; // or the model, if it is an engine
+    bz_arena arena;
+} opener;
+
+static bz_hash hash_texts(bz_hash key, const char *const *texts, int count) {
+    for (int i = 0; texts && i < count; i++) key = bz_hash_text_more(key, texts[i]);
+    return bz_hash_more(key, &count, sizeof count);
+}
+
+static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
+    for (int i = 0; options->samples && i < options->sample_count; i++) {
+        const brazen_sample *sample = &options->samples[i];
+        for (int k = 0; sample->inputs && k < sample->input_count; k++) {
+            const brazen_tensor *input = &sample->inputs[k];
+            if (!input->data || input->memory != BRAZEN_HOST) continue;
+            key = bz_hash_inputs(key, input, 1);
+            key = bz_hash_more(key, input->data, brazen_tensor_bytes(input));
+        }
+    }
+    return key;
+}
+
+static bz_hash hash_options(bz_hash key, const opener *o) {
+    const brazen_build_options *options = &o->options;
+    const brazen_model_options *model = &o->model_options;
+    const char *const texts[] = {model->family,  options->precision, options->io_type,
+                                 o->device.name, o->device.target,   options->timing_cache};
+    const double numbers[] = {model->num_tokens,  model->resolution_level,   model->onnx_compatible,
+                              options->strip,     options->on_demand,        options->no_check,
+                              options->tolerance, (double)options->workspace};
+    key = bz_hash_more(hash_texts(key, texts, BZ_COUNT(texts)), numbers, sizeof numbers);
+    key = hash_texts(key, options->targets, options->target_count);
+    key = hash_texts(key, options->outputs, options->output_count);
+    key = hash_texts(key, options->keep_fp32, options->keep_fp32_count);
+    for (int i = 0; options->shapes && i < options->shapes_count; i++) {
+        const brazen_shapes *shapes = &options->shapes[i];
+        const int sizes[] = {shapes->width, shapes->height, shapes->batch};
+        key = bz_hash_more(key, sizes, sizeof sizes);
+        if (shapes->inputs) key = bz_hash_inputs(key, shapes->inputs, shapes->input_count);
+    }
+    return hash_samples(key, options);
+}
+
+// Only an ONNX file's content tells which other files it has, and reading it is quick.
+static brazen_status hash_model(opener *o, bz_hash *key, brazen_error *err) {
+    if (o->engine) {
+        *key = o->engine->identity;
+        return BRAZEN_OK;
+    }
+    if (o->file.kind == BZ_CHECKPOINT) return bz_checkpoint_model_key(o->file.path, key, err);
+    *key = bz_hash_file_status((bz_hash){0}, o->file.path);
+    BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
+    const json_t *files = json_object_get(o->graph->annotations, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        *key = bz_hash_file_status(*key, json_string_value(json_array_get(files, i)));
+    return BRAZEN_OK;
+}
+
+static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
+    bz_settings own;
+    BZ_TRY(bz_engine_settings(o->engine, &o->arena, &own, err));
+    bz_settings wanted = own;
+    BZ_TRY(bz_apply_options(&wanted, &o->options, err));
+    *out = bz_same_settings(&own, &wanted, o->device.target) && !o->options.sample_count;
+    return BRAZEN_OK;
+}
+
+static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *err) {
+    BZ_TRY(bz_find_device(o->options.device, &o->device, err));
+    if (o->file.kind == BZ_ENGINE_FILE) {
+        BZ_TRY(bz_progress(&o->options.reporter, "opening the engine", 0, 0, err));
+        BZ_TRY(brazen_engine_open(o->file.path, &o->engine, err));
+        bz_note_unused_options(&o->file, &o->model_options);
+        bool will_do;
+        BZ_TRY(has_settings(o, &will_do, err));
+        if (will_do) {
+            *out = o->engine;
+            o->engine = NULL;
+            return BRAZEN_OK;
+        }
+        if (!bz_engine_has_source(o->engine))
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                           "'%s' was built with --strip, so its precision, I/O type and outputs "
+                           "cannot change: leave those options out, or give the model itself",
+                           o->file.path);
+    }
+    bz_hash model;
+    BZ_TRY(hash_model(o, &model, err));
+    const bz_hash key = hash_options(bz_hash_more(bz_library_key(), &model, sizeof model), o);
+    char path[PATH_MAX];
+    BZ_TRY(bz_find_cached("engines", key, NULL, path, out, err));
+    if (*out) return BRAZEN_OK;
+    if (!o->graph && !o->engine) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
+    BZ_TRY(bz_build_engine(o->graph, o->engine, &o->options, path, out, err));
+    bz_trim_cache(path);
+    return BRAZEN_OK;
+}
+
+brazen_status brazen_open(const char *model, const brazen_model_options *model_options,
+                          const brazen_build_options *options, brazen_engine **out,
+                          brazen_error *err) {
+    *out = NULL;
+    opener o = {0};
+    if (model_options) o.model_options = *model_options;
+    if (options) o.options = *options;
+    BZ_TRY(bz_find_model(model, &o.model_options.reporter, &o.file, err));
+    const brazen_status status = open_model(&o, out, err);
+    brazen_graph_destroy(o.graph);
+    brazen_engine_destroy(o.engine);
+    bz_arena_free(&o.arena);
+    return status;
+}

@@ -1,0 +1,87 @@
+#include "api/settings.h"
+
+#include "compile/compile.h"
+#include "runtime/request.h"
+
+#include <math.h>
+#include <string.h>
+
+brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
+                                 brazen_error *err) {
+    const json_t *json = json_object_get(engine->manifest, "options");
+    *out = (bz_settings){
+        .precision = bz_precision_named(json_string_value(json_object_get(json, "precision"))),
+        .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
+        .outputs = engine->selection,
+        .tolerance = json_number_value(json_object_get(json, "tolerance")),
+        .no_check = json_is_true(json_object_get(json, "no_check"))};
+    return bz_parse_names(json_object_get(json, "keep_fp32"), arena, &out->keep_fp32, err);
+}
+
+static brazen_status apply_type(brazen_dtype *dtype, const char *what, const char *word,
+                                brazen_error *err) {
+    if (!word) return BRAZEN_OK;
+    *dtype = bz_precision_named(word);
+    if (*dtype) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "unknown %s '%s': expected fp32, fp16 or bf16", what,
+                   word);
+}
+
+static brazen_status apply_names(bz_names *names, const char *what, const char *const *items,
+                                 int count, brazen_error *err) {
+    for (int i = 0; i < count; i++)
+        if (!items || !items[i] || !*items[i])
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the list of %s has an empty name", what);
+    if (count > 0) *names = (bz_names){items, count};
+    return BRAZEN_OK;
+}
+
+brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options *options,
+                               brazen_error *err) {
+    BZ_TRY(apply_type(&settings->precision, "precision", options->precision, err));
+    BZ_TRY(apply_type(&settings->io_type, "I/O type", options->io_type, err));
+    BZ_TRY(
+        apply_names(&settings->outputs, "outputs", options->outputs, options->output_count, err));
+    BZ_TRY(apply_names(&settings->keep_fp32, "layers to keep in FP32", options->keep_fp32,
+                       options->keep_fp32_count, err));
+    if (!(options->tolerance >= 0) || isinf(options->tolerance))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the tolerance must be a positive number");
+    if (options->tolerance > 0) settings->tolerance = options->tolerance;
+    if (options->tolerance > 0 || options->sample_count) settings->no_check = false;
+    settings->no_check |= options->no_check;
+    return BRAZEN_OK;
+}
+
+json_t *bz_settings_json(const bz_settings *settings) {
+    json_t *json = json_object();
+    if (settings->precision)
+        json = bz_json_set(json, "precision", json_string(bz_precision_name(settings->precision)));
+    if (settings->io_type)
+        json = bz_json_set(json, "io_type", json_string(bz_precision_name(settings->io_type)));
+    if (settings->outputs.count)
+        json = bz_json_set(json, "outputs", bz_json_names(settings->outputs));
+    if (settings->keep_fp32.count)
+        json = bz_json_set(json, "keep_fp32", bz_json_names(settings->keep_fp32));
+    if (settings->tolerance > 0)
+        json = bz_json_set(json, "tolerance", json_real(settings->tolerance));
+    return settings->no_check ? bz_json_set(json, "no_check", json_true()) : json;
+}
+
+brazen_dtype bz_precision_on(const bz_settings *settings, const char *target) {
+    if (settings->precision) return settings->precision;
+    return strcmp(target, "cpu") == 0 ? BRAZEN_F32 : BRAZEN_F16;
+}
+
+// BF16 has three bits fewer than FP16.
+double bz_default_tolerance(brazen_dtype precision) {
+    return precision == BRAZEN_BF16 ? 8e-2 : 1e-2;
+}
+
+bool bz_same_settings(const bz_settings *a, const bz_settings *b, const char *target) {
+    const brazen_dtype precision = bz_precision_on(a, target);
+    if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||
+        !bz_same_names(a->outputs, b->outputs))
+        return false;
+    return precision == BRAZEN_F32 || (bz_same_names(a->keep_fp32, b->keep_fp32) &&
+                                       a->tolerance == b->tolerance && a->no_check == b->no_check);
+}

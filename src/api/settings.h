@@ -1,0 +1,26 @@
+// The build options that hold for all of an engine's plans, and that its manifest keeps.
+#pragma once
+
+#include "runtime/engine.h"
+
+#include <brazen/builder.h>
+
+typedef struct {
+    brazen_dtype precision, io_type; // 0 for the default
+    bz_names outputs, keep_fp32;
+    double tolerance; // 0 for the default
+    bool no_check;
+} bz_settings;
+
+// Its names live in `arena` and the engine.
+brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
+                                 brazen_error *err);
+// Changes what `options` set, and borrows their names.
+brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options *options,
+                               brazen_error *err);
+json_t *bz_settings_json(const bz_settings *settings);
+
+brazen_dtype bz_precision_on(const bz_settings *settings, const char *target);
+double bz_default_tolerance(brazen_dtype precision);
+// Whether both give the same plans for `target`.
+bool bz_same_settings(const bz_settings *a, const bz_settings *b, const char *target);

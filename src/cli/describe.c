@@ -1,0 +1,112 @@
+#include "cli/describe.h"
+
+#include "base/number.h"
+#include "base/shape.h"
+#include "base/size.h"
+
+#include <string.h>
+
+const char *bz_text_in(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double bz_number_in(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+brazen_shape bz_shape_from_json(const json_t *sizes) {
+    brazen_shape shape = {(int)bz_min((int64_t)json_array_size(sizes), BRAZEN_MAX_RANK)};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));
+    return shape;
+}
+
+brazen_status bz_describe_engine(const brazen_engine *engine, json_t **out, brazen_error *err) {
+    const char *text = brazen_engine_describe(engine);
+    if (!text) return bz_fail(err, BRAZEN_BAD_FILE, "the engine is damaged: a plan is unreadable");
+    *out = json_loads(text, 0, NULL);
+    return *out ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+void bz_print_steps(const json_t *steps) {
+    const bool is_timed = json_object_get(json_array_get(steps, 0), "ms");
+    int width = 8;
+    size_t index;
+    const json_t *step;
+    json_array_foreach(steps, index, step) {
+        width = (int)bz_max(width, (int64_t)strnlen(bz_text_in(step, "tactic"), 60) + 2);
+    }
+    printf("%5s  %s%11s  %-*s%s\n", "#", is_timed ? "       ms  TFLOP/s     GB/s" : "    MFLOP",
+           "bytes", width, "kernel", "modules");
+    json_array_foreach(steps, index, step) {
+        const double flops = bz_number_in(step, "flops"), bytes = bz_number_in(step, "bytes");
+        const double ms = bz_number_in(step, "ms"), rate = ms > 0 ? 1e3 / ms : 0;
+        printf("%5zu  ", index);
+        if (is_timed) printf("%9.4f%9.3f%9.1f", ms, flops * rate / 1e12, bytes * rate / 1e9);
+        else printf("%9.1f", flops / 1e6);
+        printf("%11s  ", bz_size_text(bytes).text);
+        bz_print_column(bz_text_in(step, "tactic"), width);
+        bz_print_text(stdout, bz_text_in(step, "modules"));
+        putchar('\n');
+    }
+}
+
+static void print_ports(const char *label, const json_t *ports) {
+    size_t index;
+    const json_t *port;
+    json_array_foreach(ports, index, port) {
+        printf("  %-8s", label);
+        bz_print_column(bz_text_in(port, "name"), 20);
+        printf("%s %s", bz_text_in(port, "dtype"),
+               bz_shape_text(bz_shape_from_json(json_object_get(port, "shape"))).text);
+        const json_t *value = json_object_get(port, "value");
+        for (size_t i = 0; i < json_array_size(value); i++)
+            printf("%s%.15g", i ? ", " : " = ", json_number_value(json_array_get(value, i)));
+        putchar('\n');
+    }
+}
+
+static void print_plan(const json_t *plan, size_t index, bool layers) {
+    printf("plan %zu: ", index + 1);
+    bz_print_text(stdout, bz_text_in(plan, "target"));
+    putchar(' ');
+    bz_print_text(stdout, bz_text_in(plan, "precision"));
+    const double kernels = bz_number_in(plan, "kernels");
+    printf("%s, %.0f kernel%s, %.3g GFLOP, %s of working memory",
+           json_is_true(json_object_get(plan, "cut")) ? " for photos" : "", kernels,
+           kernels == 1 ? "" : "s", bz_number_in(plan, "flops") / 1e9,
+           bz_size_text(bz_number_in(plan, "arena_bytes")).text);
+    if (*bz_text_in(plan, "tuned_on")) fputs(", tuned on ", stdout);
+    else if (strcmp(bz_text_in(plan, "target"), "cpu") != 0) fputs(", not tuned", stdout);
+    bz_print_text(stdout, bz_text_in(plan, "tuned_on"));
+    putchar('\n');
+    print_ports("input", json_object_get(plan, "inputs"));
+    print_ports("output", json_object_get(plan, "outputs"));
+    if (layers) bz_print_steps(json_object_get(plan, "steps"));
+}
+
+void bz_print_engine(const json_t *engine, bool layers) {
+    bz_print_text(stdout, bz_text_in(engine, "path"));
+    printf(": %s, built by Brazen ", bz_size_text(bz_number_in(engine, "file_bytes")).text);
+    bz_print_text(stdout, bz_text_in(engine, "brazen"));
+    const char *family = bz_text_in(json_object_get(engine, "annotations"), "family");
+    if (*family) fputs(", family ", stdout);
+    bz_print_text(stdout, family);
+    puts(json_is_true(json_object_get(engine, "stripped")) ? ", stripped" : "");
+    print_ports("input", json_object_get(engine, "inputs"));
+    const json_t *plans = json_object_get(engine, "plans");
+    for (size_t i = 0; i < json_array_size(plans); i++)
+        print_plan(json_array_get(plans, i), i, layers);
+}
+
+brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err) {
+    const json_t *plans = json_object_get(engine, "plans");
+    for (size_t i = 0; i < json_array_size(plans) && !cli->layers; i++)
+        json_object_del(json_array_get(plans, i), "steps");
+    if (cli->json) return bz_print_json(engine, err);
+    bz_end_progress();
+    bz_print_engine(engine, cli->layers);
+    json_decref(engine);
+    return BRAZEN_OK;
+}

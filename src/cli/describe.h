@@ -1,0 +1,18 @@
+// Printing the JSON that the library describes engines and timings in, for people.
+#pragma once
+
+#include "cli/cli.h"
+
+// A missing member reads as "" or 0.
+const char *bz_text_in(const json_t *object, const char *key);
+double bz_number_in(const json_t *object, const char *key);
+brazen_shape bz_shape_from_json(const json_t *sizes);
+
+// The caller owns `*out`.
+brazen_status bz_describe_engine(const brazen_engine *engine, json_t **out, brazen_error *err);
+// With `layers`, each plan's kernels too.
+void bz_print_engine(const json_t *engine, bool layers);
+// Prints JSON or text as the options say, and takes over `engine`.
+brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err);
+// A table of kernels, with times if they have them.
+void bz_print_steps(const json_t *steps);
