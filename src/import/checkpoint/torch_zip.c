@@ -1,0 +1,102 @@
+// What torch.save has written since PyTorch 1.6: a zip archive of a pickle and its storages.
+#include "base/number.h"
+#include "import/checkpoint/formats.h"
+
+#include <minizip/unzip.h>
+#include <string.h>
+
+enum { MAX_DEFLATE_RATIO = 1032, CHUNK = 1 << 24 };
+
+typedef struct {
+    bz_checkpoint *checkpoint;
+    bz_bytes file;
+    unzFile zip;
+    brazen_error *err;
+    bz_bytes pickle;
+    bz_torch_records records;
+    uint64_t inflated;
+} archive;
+
+static brazen_status damaged(archive *a) {
+    return bz_fail(a->err, BRAZEN_BAD_FILE,
+                   "its zip archive is damaged or cut short; copy or download it again");
+}
+
+// PyTorch stores its records as they are, but a file may have been zipped again.
+static brazen_status inflate_entry(archive *a, uint64_t size, bz_bytes *out) {
+    if (size > (uint64_t)a->file.size * MAX_DEFLATE_RATIO - a->inflated) return damaged(a);
+    a->inflated += size;
+    a->checkpoint->copy_allowance += size;
+    uint8_t *data = bz_alloc(&a->checkpoint->arena, size, 1);
+    if (!data) return bz_out_of_memory(a->err);
+    for (uint64_t done = 0; done < size;) {
+        const int count = unzReadCurrentFile(a->zip, data + done,
+                                             (unsigned)bz_min((int64_t)(size - done), CHUNK));
+        if (count <= 0) return damaged(a);
+        done += (uint64_t)count;
+    }
+    *out = (bz_bytes){data, size};
+    return BRAZEN_OK;
+}
+
+static brazen_status read_entry(archive *a, const unz_file_info64 *info, bz_bytes *out) {
+    if (info->flag & 1) return bz_fail(a->err, BRAZEN_BAD_FILE, "its zip archive is encrypted");
+    if (unzOpenCurrentFile(a->zip) != UNZ_OK) return damaged(a);
+    if (info->compression_method != 0) {
+        BZ_TRY(inflate_entry(a, info->uncompressed_size, out));
+    } else {
+        bz_bytes rest = a->file, before;
+        BZ_TRY(bz_take_bytes(&rest, unzGetCurrentFileZStreamPos64(a->zip), &before, a->err));
+        BZ_TRY(bz_take_bytes(&rest, info->uncompressed_size, out, a->err));
+    }
+    return unzCloseCurrentFile(a->zip) == UNZ_OK ? BRAZEN_OK : damaged(a);
+}
+
+static brazen_status read_record(archive *a) {
+    char path[1024] = "";
+    unz_file_info64 info;
+    if (unzGetCurrentFileInfo64(a->zip, &info, path, sizeof path - 1, NULL, 0, NULL, 0) != UNZ_OK)
+        return damaged(a);
+    const char *slash = strchr(path, '/'); // the top folder may have any name
+    const char *record = slash ? slash + 1 : "";
+    if (strcmp(record, "constants.pkl") == 0)
+        return bz_fail(a->err, BRAZEN_UNSUPPORTED,
+                       "it is a TorchScript program; save the model's state_dict() with "
+                       "torch.save, or export it to ONNX");
+    if (strcmp(record, "data.pkl") == 0) return read_entry(a, &info, &a->pickle);
+    if (strcmp(record, "byteorder") == 0) {
+        bz_bytes order;
+        BZ_TRY(read_entry(a, &info, &order));
+        a->records.big_endian = order.size == 3 && memcmp(order.data, "big", 3) == 0;
+    } else if (strncmp(record, "data/", 5) == 0) {
+        bz_arena *arena = &a->checkpoint->arena;
+        const char *key = bz_strdup(arena, record + 5);
+        bz_bytes *storage = BZ_NEW(arena, bz_bytes, 1);
+        if (!key || !storage || !bz_table_set(arena, &a->records.storages, key, storage))
+            return bz_out_of_memory(a->err);
+        return read_entry(a, &info, storage);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status read_records(archive *a) {
+    int result = unzGoToFirstFile(a->zip);
+    for (; result == UNZ_OK; result = unzGoToNextFile(a->zip)) BZ_TRY(read_record(a));
+    return result == UNZ_END_OF_LIST_OF_FILE ? BRAZEN_OK : damaged(a);
+}
+
+brazen_status bz_read_torch_zip(bz_checkpoint *checkpoint, const char *path, bz_bytes file,
+                                brazen_error *err) {
+    archive a = {.checkpoint = checkpoint, .file = file, .zip = unzOpen64(path), .err = err};
+    if (!a.zip) return damaged(&a);
+    const brazen_status status = read_records(&a);
+    unzClose(a.zip);
+    BZ_TRY(status);
+    if (!a.pickle.data)
+        return bz_fail(err, BRAZEN_BAD_FILE,
+                       "it is a zip archive that torch.save did not write; if a model is packed "
+                       "inside, unpack it first");
+    bz_pickled *root;
+    BZ_TRY(bz_unpickle(&checkpoint->arena, &a.pickle, &root, NULL, err));
+    return bz_collect_tensors(checkpoint, root, &a.records, err);
+}
