@@ -168,6 +168,28 @@ TEST(attention_takes_masks_and_keeps_nan) {
     }
 }
 
+TEST(bf16_products_take_odd_sizes_and_strides) {
+    const int64_t depths[] = {2, 9, 70, 4400};
+    for (int i = 0; i < BZ_COUNT(depths); i++) {
+        test_op op = linear(13, depths[i], 70);
+        op.in[0].dtype = op.in[1].dtype = BRAZEN_BF16;
+        op.tolerance = 5e-6;
+        test_cpu_op(op);
+    }
+}
+
+TEST(bf16_attention_errs_only_by_its_rounded_weights) {
+    const test_op ops[] = {attention(2, 70, 201, 16, 21), attention(1, 3, 1, 2, 2),
+                           attention(1, 5, 8, 3, 4)};
+    for (int i = 0; i < BZ_COUNT(ops); i++) {
+        test_op op = ops[i];
+        op.in[0].dtype = op.in[1].dtype = op.in[2].dtype = BRAZEN_BF16;
+        op.in[1].special = NAN, op.in[1].special_count = i == 0;
+        op.tolerance = 0x1p-8; // the spacing of BF16 numbers
+        test_cpu_op(op);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_is_right_for_every_tile_shape),
@@ -182,6 +204,8 @@ int main(void) {
         cmocka_unit_test(depthwise_takes_any_window),
         cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),
+        cmocka_unit_test(bf16_products_take_odd_sizes_and_strides),
+        cmocka_unit_test(bf16_attention_errs_only_by_its_rounded_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

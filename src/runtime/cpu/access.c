@@ -183,17 +183,19 @@ bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *vie
 void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind) {
     bz_cpu_view *view = &step->in[operand];
     const int last = view->shape.rank - 1;
-    const bool usable = view->dtype == kind &&
-                        (uintptr_t)view->constant % brazen_dtype_size(kind) == 0 &&
-                        bz_layout_strides(&view->layout, view->shape, view->strides) &&
-                        (view->strides[last] == 1 || view->shape.dims[last] == 1);
+    bool usable = view->dtype == kind && (uintptr_t)view->constant % brazen_dtype_size(kind) == 0 &&
+                  bz_layout_strides(&view->layout, view->shape, view->strides) &&
+                  (view->strides[last] == 1 || view->shape.dims[last] == 1);
+    for (int axis = 0; usable && kind == BRAZEN_BF16 && axis < last; axis++)
+        usable = view->strides[axis] % 2 == 0;
     view->strides[last] = 1;
     if (usable) return;
     for (int axis = 0; axis < last; axis++)
         view->strides[axis] = bz_elements_between(view->shape, axis + 1, last + 1);
     view->staged_as = kind;
-    view->staged_at = bz_cpu_reserve(&step->shared_floats,
-                                     bz_elements(view->shape) * (kind == BRAZEN_F32 ? 1 : 2));
+    view->staged_at =
+        bz_cpu_reserve(&step->shared_floats,
+                       bz_ceil_div(bz_elements(view->shape) * (int64_t)brazen_dtype_size(kind), 4));
 }
 
 static void stage_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,

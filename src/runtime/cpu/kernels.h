@@ -20,8 +20,10 @@ typedef struct {
     float *c;
     int64_t start_stride, addend_stride, c_stride;
     bool rectify;
-    uintptr_t
-        prefetch; // memory that is needed soon; it is fetched `prefetch_step` bytes for each k
+    bool c_is_cold; // it is worth fetching while the sums are made
+    bool in_pairs;  // each float of `a` and `b` is two BF16 numbers, of neighbours in depth
+    // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.
+    uintptr_t prefetch;
     int64_t prefetch_step;
 } bz_cpu_tile;
 
@@ -43,9 +45,19 @@ typedef struct {
     int height, width, stride, dilation;
 } bz_cpu_depthwise_row;
 
+// A step of a running softmax down each column of factor * scores[keys][width]. The scores become
+// weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to match.
+typedef struct {
+    float *scores, *highest, *total, *sums;
+    int64_t keys, width, sum_rows; // `width` is in whole vectors
+    float factor;                  // above zero
+    bool in_pairs;                 // the weights are left as pair_rows leaves them
+} bz_cpu_softmax_step;
+
 typedef struct {
     const char *name;
     int lanes, tile_vectors; // floats in a vector; vectors across a full tile
+    bool multiplies_pairs;   // whether a tile may be `in_pairs`
 
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
     void (*depthwise)(const bz_cpu_depthwise_row *row);
@@ -64,11 +76,9 @@ typedef struct {
 
     void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
     void (*softmax)(float *to, const float *from, int64_t count);
-    // A step of a running softmax down each column of scores[keys][width]. The scores
-    // become weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to
-    // match. `width` is in whole vectors.
-    void (*weigh_scores)(float *scores, int64_t keys, int64_t width, float *highest, float *total,
-                         float *sums, int64_t sum_rows);
+    void (*weigh_scores)(const bz_cpu_softmax_step *step);
+    // In place, joins each two rows of floats that BF16 holds exactly into one row of pairs.
+    void (*pair_rows)(float *x, int64_t rows, int64_t columns);
 
     // to[p][c] = the sum over t of weights[p][t] * from[indices[p][t] * stride + c].
     void (*blend)(float *to, const float *from, int64_t stride, const int32_t *indices,
@@ -78,4 +88,5 @@ typedef struct {
                  int64_t channels, bool is_max, float divisor);
 } bz_cpu_kernels;
 
-extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx512, bz_cpu_neon;
+extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx512, bz_cpu_avx512_bf16,
+    bz_cpu_neon;

@@ -9,14 +9,15 @@
 #include <unistd.h>
 
 const bz_cpu_kernels *bz_cpu_supported_kernels(int index) {
-    const bz_cpu_kernels *supported[3];
+    const bz_cpu_kernels *supported[4];
     int count = 0;
 #ifdef __x86_64__
     const bool v3 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                     __builtin_cpu_supports("bmi2");
-    if (v3 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq"))
-        supported[count++] = &bz_cpu_avx512;
+    const bool v4 = v3 && __builtin_cpu_supports("avx512vl") &&
+                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+    if (v4 && __builtin_cpu_supports("avx512bf16")) supported[count++] = &bz_cpu_avx512_bf16;
+    if (v4) supported[count++] = &bz_cpu_avx512;
     if (v3) supported[count++] = &bz_cpu_avx2;
 #elif defined(__aarch64__)
     supported[count++] = &bz_cpu_neon;

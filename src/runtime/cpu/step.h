@@ -154,8 +154,9 @@ bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view, 
 bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,
                                  bz_cpu_block block, float *room);
 
-// Asks for a main operand as an array of `kind` (F32 or I64) with `strides`, of which the last
-// is 1. Unless it already is one, it is copied to shared memory before each run.
+// Asks for a main operand as an array of `kind` (F32, I64 or BF16) with `strides`, of which the
+// last is 1, and for BF16 the others even. Unless it already is one, it is copied to shared memory
+// before each run.
 void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind);
 void bz_cpu_stage_arrays(const bz_cpu_call *call);
 const void *bz_cpu_array(const bz_cpu_call *call, int operand);

@@ -7,6 +7,7 @@
 #include "support/test.h"
 #include "support/test_device.h"
 
+#include <math.h>
 #include <string.h>
 
 static test_tensors run_program(const bz_graph *graph, void *program, int threads,
@@ -30,8 +31,9 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
         const brazen_tensor *result = &alone.items[i];
         const double error = test_error(result, &expected->items[i]);
         // A result next to a rounding boundary may fall on its other side.
-        const double allowed =
-            result->dtype == BRAZEN_F16 || result->dtype == BRAZEN_BF16 ? 1e-3 : tolerance;
+        const double allowed = result->dtype == BRAZEN_F16 || result->dtype == BRAZEN_BF16
+                                   ? fmax(1e-3, tolerance)
+                                   : tolerance;
         if (!(error <= allowed)) {
             bz_graph_print(graph, stderr);
             fail_msg("output %d is off by %g with the %s kernels", i, error, kernels->name);

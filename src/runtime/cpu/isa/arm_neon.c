@@ -1,7 +1,6 @@
 // AArch64: thirty-two registers of four floats.
 #define LANES 4
 #define TILE_VECTORS 4
-#define KERNELS neon
 #include "runtime/cpu/isa/vector.h"
 
 #include <arm_neon.h>
@@ -20,3 +19,5 @@ INLINE vec from_f16(vec_halves x) { return vcvt_f32_f16((float16x4_t)x); }
 INLINE vec_halves to_f16(vec x) { return (vec_halves)vcvt_f16_f32(x); }
 
 #include "runtime/cpu/isa/table.h"
+
+const bz_cpu_kernels bz_cpu_neon = {.name = "neon", KERNELS};

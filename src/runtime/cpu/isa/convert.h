@@ -36,3 +36,17 @@ static void narrow(brazen_dtype to_type, void *to, const float *from, int64_t co
     const vec_halves last = narrowed(to_type, load_first(from, count));
     memcpy(bytes, &last, 2 * (size_t)count);
 }
+
+// Of two numbers whose low halves are zero.
+INLINE vec paired(vec first, vec second) { return (vec)((vec_bits)first >> 16 | (vec_bits)second); }
+
+static void pair_rows(float *x, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += 2) {
+        for (int64_t j = 0; j < columns; j += LANES) {
+            const float *from = x + row * columns + j;
+            const vec second = row + 1 < rows ? load_up_to(from + columns, columns - j) : splat(0);
+            store_up_to(x + row / 2 * columns + j, paired(load_up_to(from, columns - j), second),
+                        columns - j);
+        }
+    }
+}

@@ -5,17 +5,33 @@
 
 #define EACH_ROW UNROLLED(int i = 0; i < rows; i++)
 #define EACH_VECTOR UNROLLED(int j = 0; j < vectors; j++)
+#define EACH_LINE UNROLLED(int j = 0; j < vectors; j += 16 / LANES)
 
-// `rows` and `vectors` are constants wherever this is inlined.
-INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vectors) {
+typedef float loose_float __attribute__((aligned(2), may_alias));
+
+INLINE vec accumulate(vec a, vec b, vec sum, const bool in_pairs __attribute__((unused))) {
+#ifdef ADD_PAIR_PRODUCTS
+    if (in_pairs) return ADD_PAIR_PRODUCTS(a, b, sum);
+#endif
+    return multiply_add(a, b, sum);
+}
+
+// All but `tile` are constants wherever this is inlined.
+INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vectors,
+                          const bool in_pairs) {
     vec sums[BZ_TILE_ROWS][TILE_VECTORS];
+    if (tile->addend)
+        EACH_ROW EACH_LINE __builtin_prefetch(tile->addend + i * tile->addend_stride + j * LANES);
+    if (tile->c_is_cold)
+        EACH_ROW EACH_LINE __builtin_prefetch(tile->c + i * tile->c_stride + j * LANES);
     if (tile->start) {
         EACH_ROW EACH_VECTOR sums[i][j] = load(tile->start + i * tile->start_stride + j * LANES);
     } else {
         EACH_ROW EACH_VECTOR sums[i][j] = splat(0);
     }
 
-    const float *a[BZ_TILE_ROWS], *b = tile->b;
+    const loose_float *a[BZ_TILE_ROWS];
+    const float *b = tile->b;
     EACH_ROW a[i] = tile->a[i];
     const int64_t a_step = tile->a_step, prefetch_step = tile->prefetch_step;
     uintptr_t prefetch = tile->prefetch;
@@ -29,7 +45,7 @@ INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vec
             prefetch += (uintptr_t)prefetch_step;
             EACH_ROW {
                 const vec factor = splat(a[i][k]);
-                EACH_VECTOR sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+                EACH_VECTOR sums[i][j] = accumulate(factor, row[j], sums[i][j], in_pairs);
             }
         }
     }
@@ -42,24 +58,34 @@ INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vec
     EACH_ROW EACH_VECTOR store(c + i * c_stride + j * LANES, sums[i][j]);
 }
 
-INLINE void multiply_rows(const bz_cpu_tile *tile, int64_t rows, const int vectors) {
+INLINE void multiply_rows(const bz_cpu_tile *tile, int64_t rows, const int vectors,
+                          const bool in_pairs) {
     switch (rows) {
-    case 1: multiply_tile(tile, 1, vectors); break;
-    case 2: multiply_tile(tile, 2, vectors); break;
-    case 3: multiply_tile(tile, 3, vectors); break;
-    case 4: multiply_tile(tile, 4, vectors); break;
-    case 5: multiply_tile(tile, 5, vectors); break;
-    default: multiply_tile(tile, BZ_TILE_ROWS, vectors);
+    case 1: multiply_tile(tile, 1, vectors, in_pairs); break;
+    case 2: multiply_tile(tile, 2, vectors, in_pairs); break;
+    case 3: multiply_tile(tile, 3, vectors, in_pairs); break;
+    case 4: multiply_tile(tile, 4, vectors, in_pairs); break;
+    case 5: multiply_tile(tile, 5, vectors, in_pairs); break;
+    default: multiply_tile(tile, BZ_TILE_ROWS, vectors, in_pairs);
+    }
+}
+
+INLINE void multiply_any(const bz_cpu_tile *tile, int64_t rows, int64_t vectors,
+                         const bool in_pairs) {
+    switch (vectors) {
+    case 1: multiply_rows(tile, rows, 1, in_pairs); break;
+#if TILE_VECTORS == 4
+    case 2: multiply_rows(tile, rows, 2, in_pairs); break;
+    case 3: multiply_rows(tile, rows, 3, in_pairs); break;
+#endif
+    default: multiply_rows(tile, rows, TILE_VECTORS, in_pairs);
     }
 }
 
 static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
-    switch (vectors) {
-    case 1: multiply_rows(tile, rows, 1); break;
-#if TILE_VECTORS == 4
-    case 2: multiply_rows(tile, rows, 2); break;
-    case 3: multiply_rows(tile, rows, 3); break;
+#ifdef ADD_PAIR_PRODUCTS
+    if (tile->in_pairs) multiply_any(tile, rows, vectors, true);
+    else
 #endif
-    default: multiply_rows(tile, rows, TILE_VECTORS);
-    }
+        multiply_any(tile, rows, vectors, false);
 }

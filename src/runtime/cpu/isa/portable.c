@@ -1,7 +1,6 @@
 // Any processor: the compiler's own vectors of four floats.
 #define LANES 4
 #define TILE_VECTORS 2
-#define KERNELS portable
 #include "runtime/cpu/isa/vector.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
@@ -24,3 +23,5 @@ INLINE vec_halves to_f16(vec x) {
 }
 
 #include "runtime/cpu/isa/table.h"
+
+const bz_cpu_kernels bz_cpu_portable = {.name = "portable", KERNELS};

@@ -1,6 +1,7 @@
 // Norms and softmaxes.
 #pragma once
 
+#include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
 
 // The sum of x - centre, or of its square. Stretches are added in double, so that a long row is as
@@ -45,37 +46,66 @@ static void softmax(float *to, const float *from, int64_t count) {
     for (; i < count; i++) highest = from[i] > highest ? from[i] : highest;
 
     for (i = 0; i < count; i += LANES)
-        store_up_to(to + i, exp2_weight((load_up_to(from + i, count - i) - highest) * LOG2_E),
+        store_up_to(to + i,
+                    exp2_weight((load_up_to(from + i, count - i) - highest) * LOG2_E, false),
                     count - i);
     const float scale = (float)(1 / sum_about(to, count, 0, false));
     for (i = 0; i < count; i += LANES)
         store_up_to(to + i, load_up_to(to + i, count - i) * scale, count - i);
 }
 
-static void weigh_scores(float *scores, int64_t keys, int64_t width, float *highest, float *total,
-                         float *sums, int64_t sum_rows) {
+INLINE vec highest_in_column(const float *scores, int64_t keys, int64_t width, vec so_far) {
     enum { CHAINS = 4 };
-    for (int64_t j = 0; j < width; j += LANES) {
-        const vec old = load(highest + j);
-        vec highs[CHAINS] = {old, old, old, old};
-        int64_t key = 0;
-        for (; key + CHAINS <= keys; key += CHAINS)
-            UNROLLED(int chain = 0; chain < CHAINS; chain++) {
-                highs[chain] = at_least(highs[chain], load(scores + (key + chain) * width + j));
-            }
-        for (; key < keys; key++) highs[0] = at_least(highs[0], load(scores + key * width + j));
-        const vec high = at_least(at_least(highs[0], highs[1]), at_least(highs[2], highs[3]));
-        store(highest + j, high);
-
-        vec sum = splat(0);
-        for (key = 0; key < keys; key++) {
-            const vec weight = exp2_weight((load(scores + key * width + j) - high) * LOG2_E);
-            store(scores + key * width + j, weight);
-            sum += weight;
+    vec highs[CHAINS] = {so_far, so_far, so_far, so_far};
+    int64_t key = 0;
+    for (; key + CHAINS <= keys; key += CHAINS) {
+        UNROLLED(int chain = 0; chain < CHAINS; chain++) {
+            highs[chain] = at_least(highs[chain], load(scores + (key + chain) * width));
         }
-        const vec shrink = exp2_weight((old - high) * LOG2_E);
-        store(total + j, multiply_add(load(total + j), shrink, sum));
-        for (int64_t row = 0; row < sum_rows; row++)
-            store(sums + row * width + j, load(sums + row * width + j) * shrink);
+    }
+    for (; key < keys; key++) highs[0] = at_least(highs[0], load(scores + key * width));
+    return at_least(at_least(highs[0], highs[1]), at_least(highs[2], highs[3]));
+}
+
+// Cut to BF16. The total is of the cut weights too, so cutting is as good as rounding.
+INLINE vec short_weight(vec exponent) {
+    return (vec)((vec_bits)exp2_weight(exponent, true) & 0xFFFF0000U);
+}
+
+// Returns the sum of the weights.
+INLINE vec weigh_column(const bz_cpu_softmax_step *step, float *scores, vec high, float factor) {
+    const int64_t keys = step->keys, width = step->width;
+    vec sum = splat(0);
+    for (int64_t key = 0; step->in_pairs && key < keys; key += 2) {
+        const float *from = scores + key * width;
+        const vec first = short_weight((load(from) - high) * factor);
+        const vec second =
+            key + 1 < keys ? short_weight((load(from + width) - high) * factor) : splat(0);
+        store(scores + key / 2 * width, paired(first, second));
+        sum += first + second;
+    }
+    if (step->in_pairs) return sum;
+    for (int64_t key = 0; key < keys; key++) {
+        const vec weight = exp2_weight((load(scores + key * width) - high) * factor, false);
+        store(scores + key * width, weight);
+        sum += weight;
+    }
+    return sum;
+}
+
+static void weigh_scores(const bz_cpu_softmax_step *given) {
+    const bz_cpu_softmax_step step = *given;
+    const float factor = step.factor * LOG2_E;
+    for (int64_t j = 0; j < step.width; j += LANES) {
+        const vec old = load(step.highest + j);
+        const vec high = highest_in_column(step.scores + j, step.keys, step.width, old);
+        store(step.highest + j, high);
+        const vec sum = weigh_column(&step, step.scores + j, high, factor);
+        const vec shrink = exp2_weight((old - high) * factor, false);
+        store(step.total + j, multiply_add(load(step.total + j), shrink, sum));
+        for (int64_t row = 0; row < step.sum_rows; row++) {
+            float *const sums = step.sums + row * step.width + j;
+            store(sums, load(sums) * shrink);
+        }
     }
 }

@@ -1,6 +1,6 @@
 // Vectors of LANES floats, and what needs nothing from the instruction set.
 //
-// A file for an instruction set defines LANES, TILE_VECTORS and KERNELS (its name), includes this,
+// A file for an instruction set defines LANES and TILE_VECTORS, includes this,
 // defines the primitives that are declared at the end, and includes table.h.
 #pragma once
 

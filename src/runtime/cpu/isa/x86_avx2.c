@@ -1,7 +1,6 @@
 // x86-64-v3: sixteen registers of eight floats.
 #define LANES 8
 #define TILE_VECTORS 2
-#define KERNELS avx2
 #include "runtime/cpu/isa/vector.h"
 
 #include <immintrin.h>
@@ -22,3 +21,5 @@ INLINE vec_halves to_f16(vec x) {
 }
 
 #include "runtime/cpu/isa/table.h"
+
+const bz_cpu_kernels bz_cpu_avx2 = {.name = "avx2", KERNELS};

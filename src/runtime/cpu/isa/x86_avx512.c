@@ -1,7 +1,6 @@
 // x86-64-v4: thirty-two registers of sixteen floats.
 #define LANES 16
 #define TILE_VECTORS 4
-#define KERNELS avx512
 #include "runtime/cpu/isa/vector.h"
 
 #include <immintrin.h>
@@ -23,4 +22,15 @@ INLINE vec_halves to_f16(vec x) {
 
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
 
+// As assembly, so that the compiler cannot use the extension anywhere else in this file.
+INLINE vec add_pair_products(vec a, vec b, vec sum) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#define ADD_PAIR_PRODUCTS add_pair_products
+
 #include "runtime/cpu/isa/table.h"
+
+const bz_cpu_kernels bz_cpu_avx512 = {.name = "avx512", KERNELS};
+const bz_cpu_kernels bz_cpu_avx512_bf16 = {
+    .name = "avx512-bf16", .multiplies_pairs = true, KERNELS};

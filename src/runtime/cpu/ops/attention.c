@@ -8,10 +8,11 @@
 #include <math.h>
 #include <string.h>
 
-#define KEY_BLOCK 48
+#define KEY_BLOCK 96
 
 typedef struct {
     int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks;
+    bool in_pairs; // then `depth` counts pairs
     // Places in a thread's scratch. It keeps a dense copy of one head's k and v.
     int64_t k_at, v_at, q_at, scores_at, sums_at, highest_at, total_at;
 } attention;
@@ -27,6 +28,11 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     const int64_t *q = step->in[0].shape.dims, *v = step->in[2].shape.dims;
     const int64_t block = step->kernels->lanes * step->kernels->tile_vectors;
     *self = (attention){q[1], q[2], v[2], q[3], v[3], block, bz_ceil_div(q[2], block)};
+    // BF16 queries cannot take the scale, so a bias could not start their sums.
+    self->in_pairs =
+        step->main_count == 3 && step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
+    for (int i = 0; i < 3; i++) self->in_pairs &= bz_cpu_takes_pairs(step, i, q[3]);
+    self->depth >>= self->in_pairs;
     step->width = self->heads * self->value_depth;
     int64_t *floats = &step->thread_floats;
     self->k_at = bz_cpu_reserve(floats, self->keys * self->depth);
@@ -52,6 +58,30 @@ static void read_transposed(const bz_cpu_call *call, int operand, bz_cpu_block b
     bz_cpu_read(call, &call->step->in[operand], block, (bz_cpu_matrix){BRAZEN_F32, to, 1, width});
 }
 
+static void read_head(const bz_cpu_call *call, float *scratch, int64_t head) {
+    const attention *self = call->step->details;
+    const int64_t first = head * self->keys, depth = call->step->in[1].width;
+    bz_cpu_read(
+        call, &call->step->in[1], (bz_cpu_block){first, self->keys, 0, depth},
+        (bz_cpu_matrix){self->in_pairs ? BRAZEN_BF16 : BRAZEN_F32, scratch + self->k_at, depth, 1});
+    bz_cpu_read(call, &call->step->in[2], (bz_cpu_block){first, self->keys, 0, self->value_depth},
+                bz_cpu_float_rows(scratch + self->v_at, self->value_depth));
+    if (self->in_pairs)
+        call->step->kernels->pair_rows(scratch + self->v_at, self->keys, self->value_depth);
+}
+
+static void read_queries(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block queries,
+                         int64_t width) {
+    const attention *self = call->step->details;
+    float *const q = thread->scratch + self->q_at;
+    if (self->in_pairs) {
+        bz_cpu_read_pairs(call, thread, &call->step->in[0], queries, q, width);
+    } else {
+        read_transposed(call, 0, queries, q, width);
+        scale(call->step->kernels, q, self->depth * width, call->step->params.scale);
+    }
+}
+
 // Adds a block of keys to the sums of `queries`, whose rows count through all heads.
 static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries, int64_t key,
                    int64_t width) {
@@ -59,7 +89,7 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     const bz_cpu_kernels *kernels = call->step->kernels;
     const int64_t keys = bz_min(KEY_BLOCK, self->keys - key);
     const float *const k = scratch + self->k_at + key * self->depth;
-    const float *const v = scratch + self->v_at + key * self->value_depth;
+    const float *const v = scratch + self->v_at + (key >> self->in_pairs) * self->value_depth;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
     const bool has_bias = call->step->main_count == 4;
     if (has_bias)
@@ -69,16 +99,20 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                          (bz_cpu_tile){.depth = self->depth,
                                        .a_step = 1,
                                        .b = scratch + self->q_at,
+                                       .in_pairs = self->in_pairs,
                                        .start = has_bias ? scores : NULL,
                                        .c = scores,
                                        .c_stride = width,
                                        .prefetch = (uintptr_t)v,
                                        .prefetch_step = 24},
                          k, self->depth, keys);
-    kernels->weigh_scores(scores, keys, width, scratch + self->highest_at, scratch + self->total_at,
-                          sums, self->value_depth);
+    kernels->weigh_scores(&(bz_cpu_softmax_step){
+        scores, scratch + self->highest_at, scratch + self->total_at, sums, keys, width,
+        key ? self->value_depth : 0, self->in_pairs ? (float)call->step->params.scale : 1,
+        self->in_pairs});
     bz_cpu_multiply_rows(kernels,
-                         (bz_cpu_tile){.depth = keys,
+                         (bz_cpu_tile){.depth = (keys + self->in_pairs) >> self->in_pairs,
+                                       .in_pairs = self->in_pairs,
                                        .a_step = self->value_depth,
                                        .b = scores,
                                        .start = sums,
@@ -117,19 +151,12 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t head = index / self->query_blocks; // counts through the batch
     const int64_t first = index % self->query_blocks * self->query_block;
     const bz_cpu_block queries = {head * self->queries + first,
-                                  bz_min(self->query_block, self->queries - first), 0, self->depth};
+                                  bz_min(self->query_block, self->queries - first), 0,
+                                  step->in[0].width};
     const int64_t width = bz_round_up(queries.rows, step->kernels->lanes);
-    if (thread->holds != head) {
-        bz_cpu_read(call, &step->in[1],
-                    (bz_cpu_block){head * self->keys, self->keys, 0, self->depth},
-                    bz_cpu_float_rows(scratch + self->k_at, self->depth));
-        bz_cpu_read(call, &step->in[2],
-                    (bz_cpu_block){head * self->keys, self->keys, 0, self->value_depth},
-                    bz_cpu_float_rows(scratch + self->v_at, self->value_depth));
-        thread->holds = head;
-    }
-    read_transposed(call, 0, queries, scratch + self->q_at, width);
-    scale(step->kernels, scratch + self->q_at, self->depth * width, step->params.scale);
+    if (thread->holds != head) read_head(call, scratch, head);
+    thread->holds = head;
+    read_queries(call, thread, queries, width);
     memset(scratch + self->sums_at, 0, (size_t)(self->value_depth * width) * sizeof(float));
     for (int64_t i = 0; i < width; i++) {
         scratch[self->highest_at + i] = -FLT_MAX;

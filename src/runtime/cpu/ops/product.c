@@ -35,7 +35,7 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     product->group_floats = product->padded_columns * (depth + 1);
     product->epilogue = bz_cpu_match_short_epilogue(step);
     choose_blocks(step, product);
-    bz_cpu_set_width(&step->in[1], depth);
+    bz_cpu_set_width(&step->in[1], depth << product->in_pairs);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
 }
@@ -51,8 +51,17 @@ void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count
     }
 }
 
+void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_cpu_view *view,
+                       bz_cpu_block block, float *to, int64_t width) {
+    const int64_t pairs = block.columns / 2;
+    if (block.rows < width) memset(to, 0, (size_t)(pairs * width) * sizeof(float));
+    bz_cpu_read(call, view, block, (bz_cpu_matrix){BRAZEN_BF16, thread->tile, block.columns, 1});
+    bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, to, 1, width},
+                bz_cpu_float_rows(thread->tile, pairs), block.rows, pairs);
+}
+
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
-                       int64_t columns, float *bias, float *weights) {
+                       int64_t columns, float *bias, float *weights, bool in_pairs) {
     const bz_cpu_step *step = call->step;
     const int64_t panel = panel_width(step->kernels), depth = step->in[1].width;
     const int64_t width = bz_round_up(columns, step->kernels->lanes);
@@ -60,11 +69,15 @@ void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t f
     if (step->main_count > 2)
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
                     bz_cpu_float_rows(bias, 0));
-    if (columns < width) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
+    if (columns < width && !in_pairs) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
     // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
     const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
     for (int64_t k = 0; k < depth; k += slice) {
         const bz_cpu_block block = {filter, columns, k, bz_min(slice, depth - k)};
+        if (in_pairs) {
+            bz_cpu_read_pairs(call, thread, &step->in[1], block, weights + k / 2 * width, width);
+            continue;
+        }
         const bz_cpu_matrix to = {BRAZEN_F32, weights + k * width, 1, width};
         const bz_cpu_matrix tile = bz_cpu_float_rows(thread->tile, slice + BZ_MAX_LANES);
         const bool converts = step->in[1].dtype != BRAZEN_F32;
@@ -83,7 +96,8 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     float *const bias = call->packed + group * product->group_floats;
     bz_cpu_pack_panel(call, thread, group * product->columns + first,
                       bz_min(panel, product->columns - first), bias + first,
-                      bias + product->padded_columns + first * call->step->in[1].width);
+                      bias + product->padded_columns + first * product->segments * product->depth,
+                      product->in_pairs);
 }
 
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
@@ -168,6 +182,7 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
         if (epilogue->addend) addend = bz_cpu_in_place(call, epilogue->addend, band);
     }
     const bool is_direct = output.data && (addend.data || !epilogue->addend);
+    task->tile.c_is_cold = is_direct;
     task->tile.rectify = is_direct && epilogue->rectify;
     multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
                   is_direct ? addend : (bz_cpu_matrix){0});
@@ -225,7 +240,8 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                 .offsets = k ? &offset : product->offsets + segment,
                 .segments = bz_min(product->pass_segments, product->segments - segment),
                 .depth = bz_min(product->pass_depth, product->depth - k),
-                .a_step = 1};
+                .a_step = 1,
+                .in_pairs = product->in_pairs};
             run_pass(call, thread, &task);
         }
     }

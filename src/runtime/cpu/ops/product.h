@@ -15,6 +15,7 @@ typedef struct {
     bz_layout a_rows;
     int64_t a_group_stride, segments, depth;
     const int64_t *offsets;
+    bool in_pairs; // the left side is BF16, and all of the above count its pairs as floats
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
@@ -31,7 +32,17 @@ void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, 
 
 // Packs `columns` rows of operand 1 from row `filter` on as one panel, and their bias.
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
-                       int64_t columns, float *bias, float *weights);
+                       int64_t columns, float *bias, float *weights, bool in_pairs);
+
+// Whether the operand, in rows of `depth`, can go to the kernel as pairs of BF16 numbers.
+static inline bool bz_cpu_takes_pairs(const bz_cpu_step *step, int operand, int64_t depth) {
+    return step->kernels->multiplies_pairs && step->in[operand].dtype == BRAZEN_BF16 &&
+           depth % 2 == 0;
+}
+// Reads a block as BF16 and transposes its pairs, into rows of `width` floats that end in zeros.
+// The block passes through the thread's tile.
+void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_cpu_view *view,
+                       bz_cpu_block block, float *to, int64_t width);
 
 // Runs `tile` down any number of rows, of which row i starts at a[i * a_stride]. Its `c` is dense
 // and one panel wide, and its `start` is NULL or `c`.

@@ -108,7 +108,7 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     const int64_t filter = index * self->panel,
                   width = bz_min(self->panel, self->padded_filters - filter);
     bz_cpu_pack_panel(call, thread, filter, bz_min(width, call->step->width - filter),
-                      call->packed + filter, thread->scratch);
+                      call->packed + filter, thread->scratch, false);
     const int64_t floats = self->channels * width;
     for (int point = 0, span = self->side + 2; point < self->points; point++) {
         float factors[9];
