@@ -86,8 +86,8 @@ brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *strea
                               bz_scratch *out, brazen_error *err) {
     scratch_plan plan = {.places = BZ_NEW(arena, place, graph->value_count),
                          .place_of = BZ_NEW(arena, place *, graph->value_count)};
-    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count)};
-    if (!plan.places || !plan.place_of || !out->buffers) return bz_out_of_memory(err);
+    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count), .weights = BZ_NEW(arena, bz_upcoming, node_count + 1)};
+    if (!plan.places || !plan.place_of || !out->buffers || !out->weights) return bz_out_of_memory(err);
     for (const bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count + node->out_count; i++)
             find_place(&plan, value_at(node, i));
@@ -100,6 +100,10 @@ brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *strea
         if (!*buffers) return bz_out_of_memory(err);
         for (int i = 0; i < node->in_count + node->out_count; i++)
             (*buffers)[i] = out->memory + plan.place_of[value_at(node, i)->id]->offset;
+        bz_upcoming *weights = &out->weights[buffers - out->buffers];
+        for (int i = 0; i < node->in_count; i++)
+            if (bz_is_constant(node->in[i]) && bytes_of(node->in[i].value) > weights->bytes)
+                *weights = (bz_upcoming){(*buffers)[i], bytes_of(node->in[i].value)};
     }
     return fill_places(&plan, out->memory, stream, arena, err);
 }

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "graph/core/graph.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/launch.h"
 
 typedef struct {
     bz_address memory;
     bz_address **buffers; // for each node in order: its operands', then its outputs'
+    bz_upcoming *weights; // for each node, its largest constant; and an empty one to end with
 } bz_scratch;
 
 // The caller frees `memory`, on failure too.

@@ -94,11 +94,13 @@ static brazen_status load_kernels(tuner *t, brazen_error *err) {
 // Puts a candidate at each of its class's steps.
 static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, brazen_error *err) {
     const bz_selection *selection = t->selection;
-    for (int step = class->first_step; step < selection->steps.count; step++)
-        if (selection->steps.items[step] == class)
-            BZ_TRY(bz_candidate_launch(
-                candidate_at(class, candidate), &t->kernels[class->first_step][candidate],
-                &selection->target, t->scratch.buffers[step], &t->plan[step], err));
+    for (int step = class->first_step; step < selection->steps.count; step++) {
+        if (selection->steps.items[step] != class) continue;
+        BZ_TRY(bz_candidate_launch(candidate_at(class, candidate),
+                                   &t->kernels[class->first_step][candidate], &selection->target,
+                                   t->scratch.buffers[step], &t->plan[step], err));
+        t->plan[step].upcoming = t->scratch.weights[step + 1];
+    }
     return BRAZEN_OK;
 }
 

@@ -68,13 +68,14 @@ brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_e
 }
 
 typedef struct {
-    void *list[BZ_MAX_TENSOR_MAPS + 1];
+    void *list[BZ_MAX_TENSOR_MAPS + 2];
 } parameters;
 
 static parameters parameters_of(const bz_launch *launch) {
     parameters all = {0};
     for (int i = 0; i < launch->map_count; i++) all.list[i] = (void *)&launch->maps[i];
     all.list[launch->map_count] = launch->buffers;
+    all.list[launch->map_count + 1] = (void *)&launch->upcoming;
     return all;
 }
 

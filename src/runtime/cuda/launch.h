@@ -21,13 +21,20 @@ typedef struct {
 brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
                             brazen_error *err);
 
+// The weights that the next kernel reads, which a kernel may bring into the cache meanwhile.
+typedef struct {
+    bz_address start;
+    uint64_t bytes;
+} bz_upcoming;
+
 typedef struct {
     void *function;
     unsigned grid[3], threads, shared_bytes, cluster;
     bool overlaps; // the kernel itself waits for its predecessor, so it may start early
     int map_count;
     bz_encoded_map maps[BZ_MAX_TENSOR_MAPS];
-    bz_address *buffers; // the kernel's last parameter; borrowed
+    bz_address *buffers; // borrowed
+    bz_upcoming upcoming;
 } bz_launch;
 
 // Queues them in order, the first after all that the stream holds.

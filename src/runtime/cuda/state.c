@@ -35,10 +35,22 @@ static void point_launch(bz_cuda_state *state, int index) {
     }
 }
 
+static bz_upcoming largest_blob(const bz_cuda_program *program, int index) {
+    bz_upcoming largest = {0};
+    for (int i = 0; index < program->plan->step_count && i < program->steps[index].buffer_count; i++) {
+        const int buffer = program->steps[index].buffers[i];
+        const uint64_t bytes = (uint64_t)program->plan->buffers[buffer].bytes;
+        if (program->blobs[buffer] && bytes > largest.bytes)
+            largest = (bz_upcoming){program->blobs[buffer], bytes};
+    }
+    return largest;
+}
+
 static brazen_status make_launch(bz_cuda_state *state, int index, brazen_error *err) {
     const bz_cuda_step *step = &state->program->steps[index];
     bz_launch *launch = &state->launches[index];
     *launch = step->geometry;
+    launch->upcoming = largest_blob(state->program, index + 1);
     launch->buffers = BZ_NEW(&state->arena, bz_address, step->buffer_count);
     if (!launch->buffers) return bz_out_of_memory(err);
     point_launch(state, index);

@@ -186,7 +186,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         OCCUPANCY) void kernel(const __grid_constant__ TensorMap q,
                                                                const __grid_constant__ TensorMap k,
                                                                const __grid_constant__ TensorMap v,
-                                                               Buffers buffers) {
+                                                               Buffers buffers, Upcoming upcoming) {
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
     const Place place;
@@ -205,7 +205,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp >= 4 * GROUPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
         wait_for_previous_kernel();
-        if (warp == 4 * GROUPS && lane == 0) load_tiles(k, base, base + K_FULL);
+        if (warp == 4 * GROUPS && lane == 0) load_tiles(k, base, base + K_FULL), upcoming.prefetch();
         if (warp == 4 * GROUPS + 1 && lane == 0) {
             barrier_expect(base + Q_FULL, QUERY_GROUPS * 8192);
             load_tile(base + Q_AT, q, base + Q_FULL, 0, place.first_query, place.head, place.batch);

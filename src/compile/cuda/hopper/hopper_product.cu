@@ -317,7 +317,7 @@ INLINE void init_barriers(u32 base) {
 extern "C" __global__ __launch_bounds__(THREADS,
                                         OCCUPANCY) void kernel(const __grid_constant__ TensorMap x,
                                                                const __grid_constant__ TensorMap w,
-                                                               Buffers buffers) {
+                                                               Buffers buffers, Upcoming upcoming) {
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
     let_next_kernel_start();
@@ -328,7 +328,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
 
     if (warp >= TEAMS * WARPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
-        if (warp == TEAMS * WARPS && lane == 0) load_weights(w, base);
+        if (warp == TEAMS * WARPS && lane == 0) load_weights(w, base), upcoming.prefetch();
         if (warp == TEAMS * WARPS + 1 && lane == 0) load_activations(x, base);
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();

@@ -145,7 +145,7 @@ static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy
     tiling->grid = (int)bz_min(tiling->tiles, slots);
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
-        (product->width != 8 || tiling->tiles * tiling->splits > slots ||
+        (product->width != 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
          tiling->splits > part_count(product, tiling) || steps_per_tile(product, tiling) < 2))
         return false;
     if (!fit_stages(product, gpu, tiling)) return false;
