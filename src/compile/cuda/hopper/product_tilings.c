@@ -65,6 +65,8 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
     const int needed = tiling->blocks * (tiling->bn / 2 + operands + 2) + 38;
     if (!bz_plan_warpgroups(tiling->groups * tiling->teams, occupancy, needed, &tiling->warpgroups))
         return false;
+    // The assembler refuses an instruction that needs more than a thread has at its start.
+    if (tiling->bn / 2 + 32 > 65536 / tiling->warpgroups.threads) return false;
     tiling->spare_registers = tiling->warpgroups.registers - needed + 8;
     return true;
 }
