@@ -1,0 +1,94 @@
+#include "models/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_COUNT = 1000000 };
+
+json_t *bz_config_member(const json_t *config, const char *key) {
+    json_t *member = json_object_get(config, key);
+    return json_is_null(member) ? NULL : member;
+}
+
+// Whether there is a member to read.
+static bool check(bz_net *net, const json_t *member, const char *key, bool fits, const char *type) {
+    if (!member || json_is_null(member)) return false;
+    if (!fits) bz_refuse(net, "'%s' in its config must be %s", key, type);
+    return fits;
+}
+
+bool bz_config_flag(bz_net *net, const json_t *config, const char *key, bool otherwise) {
+    const json_t *member = json_object_get(config, key);
+    return check(net, member, key, json_is_boolean(member), "true or false") ? json_is_true(member)
+                                                                             : otherwise;
+}
+
+double bz_config_number(bz_net *net, const json_t *config, const char *key, double otherwise) {
+    const json_t *member = json_object_get(config, key);
+    return check(net, member, key, json_is_number(member), "a number") ? json_number_value(member)
+                                                                       : otherwise;
+}
+
+static const char *as_text(bz_net *net, const json_t *member, const char *key,
+                           const char *otherwise) {
+    return check(net, member, key, json_is_string(member), "text") ? json_string_value(member)
+                                                                   : otherwise;
+}
+
+static int as_count(bz_net *net, const json_t *member, const char *key, int otherwise) {
+    const json_int_t count = json_is_integer(member) ? json_integer_value(member) : -1;
+    return check(net, member, key, count >= 0 && count <= MAX_COUNT,
+                 "a whole number from 0 to a million")
+               ? (int)count
+               : otherwise;
+}
+
+const char *bz_config_text(bz_net *net, const json_t *config, const char *key,
+                           const char *otherwise) {
+    return as_text(net, json_object_get(config, key), key, otherwise);
+}
+
+int bz_config_count(bz_net *net, const json_t *config, const char *key, int otherwise) {
+    return as_count(net, json_object_get(config, key), key, otherwise);
+}
+
+static const json_t *item(bz_net *net, const json_t *config, const char *key, int index) {
+    const json_t *member = json_object_get(config, key);
+    if (!json_is_array(member)) return member;
+    if ((size_t)index >= json_array_size(member))
+        bz_refuse(net, "'%s' in its config needs at least %d items", key, index + 1);
+    return json_array_get(member, (size_t)index);
+}
+
+int bz_config_count_at(bz_net *net, const json_t *config, const char *key, int index,
+                       int otherwise) {
+    return as_count(net, item(net, config, key, index), key, otherwise);
+}
+
+const char *bz_config_text_at(bz_net *net, const json_t *config, const char *key, int index,
+                              const char *otherwise) {
+    return as_text(net, item(net, config, key, index), key, otherwise);
+}
+
+// 4 and 4.0 are the same setting.
+static bool same_setting(const json_t *a, const json_t *b) {
+    if (json_is_number(a) && json_is_number(b)) return json_number_value(a) == json_number_value(b);
+    if (!json_is_array(a) || json_array_size(a) != json_array_size(b)) return json_equal(a, b);
+    for (size_t i = 0; i < json_array_size(b); i++)
+        if (!same_setting(json_array_get(a, i), json_array_get(b, i))) return false;
+    return json_is_array(b);
+}
+
+void bz_config_require(bz_net *net, const json_t *config, const char *key, const char *json) {
+    const json_t *member = bz_config_member(config, key);
+    json_t *known = member ? bz_net_checked(net, json_loads(json, JSON_DECODE_ANY, NULL)) : NULL;
+    if (known && !same_setting(member, known)) {
+        char *text = json_dumps(member, JSON_ENCODE_ANY);
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "its config sets '%s' to %.60s, and the built-in model has only %s; "
+                          "export it to ONNX instead",
+                          key, text ? text : "something else", json);
+        free(text);
+    }
+    json_decref(known);
+}

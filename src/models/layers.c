@@ -1,0 +1,140 @@
+#include "models/layers.h"
+
+#include "base/number.h"
+
+const char *bz_enter(bz_net *net, const char *module) {
+    brazen_module(net->graph, "%s", module);
+    return module;
+}
+
+brazen_value *bz_parameter(bz_net *net, const char *module, const char *name, brazen_shape shape) {
+    return bz_weight(net, bz_key(net, "%s.%s", module, name), shape);
+}
+
+int64_t bz_agreed_size(bz_net *net, const char *module, const char *witness, int axis) {
+    const int64_t size = bz_weight_size(net, bz_key(net, "%s.weight", module), 0);
+    if (size == bz_weight_size(net, bz_key(net, "%s.bias", module), 0)) return size;
+    return bz_weight_size(net, witness, axis);
+}
+
+brazen_value *bz_linear_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
+                              int64_t out) {
+    brazen_graph *g = net->graph;
+    bz_enter(net, module);
+    brazen_value *weight = bz_parameter(net, module, "weight", BRAZEN_SHAPE(out, in));
+    x = BRAZEN_OP(g, "MatMul", x, BZ_PERMUTE(g, weight, 1, 0));
+    x = BRAZEN_OP(g, "Add", x, bz_parameter(net, module, "bias", BRAZEN_SHAPE(out)));
+    return brazen_name(g, x, module);
+}
+
+brazen_value *bz_norm_layer(bz_net *net, brazen_value *x, const char *module, int64_t width,
+                            double epsilon) {
+    bz_enter(net, module);
+    brazen_value *weight = bz_parameter(net, module, "weight", BRAZEN_SHAPE(width));
+    brazen_value *bias = bz_parameter(net, module, "bias", BRAZEN_SHAPE(width));
+    x = BRAZEN_OP_WITH(net->graph, "LayerNormalization", (x, weight, bias),
+                       BRAZEN_FLOATS("epsilon", epsilon));
+    return brazen_name(net->graph, x, module);
+}
+
+brazen_value *bz_mlp_layers(bz_net *net, brazen_value *x, const char *first, const char *second,
+                            int64_t width) {
+    const int64_t hidden = bz_agreed_size(net, first, bz_key(net, "%s.weight", second), 1);
+    x = bz_linear_layer(net, x, first, width, hidden);
+    return bz_linear_layer(net, BRAZEN_OP(net->graph, "Gelu", x), second, hidden, width);
+}
+
+brazen_value *bz_conv_layer(bz_net *net, brazen_value *x, const char *module, bz_conv_shape conv) {
+    brazen_graph *g = net->graph;
+    const int64_t kernel = bz_max(conv.kernel, 1), stride = bz_max(conv.stride, 1);
+    const int64_t groups = bz_max(conv.groups, 1), zeros = conv.replicate ? 0 : conv.pad;
+    bz_enter(net, module);
+    if (conv.replicate) {
+        brazen_value *pads = BRAZEN_INT_LIST(g, 0, 0, conv.pad, conv.pad, 0, 0, conv.pad, conv.pad);
+        x = BRAZEN_OP_WITH(g, "Pad", (x, pads), BRAZEN_STRING("mode", "edge"));
+    }
+    brazen_value *weight = bz_parameter(net, module, "weight",
+                                        BRAZEN_SHAPE(conv.out, conv.in / groups, kernel, kernel));
+    brazen_value *bias =
+        conv.no_bias ? NULL : bz_parameter(net, module, "bias", BRAZEN_SHAPE(conv.out));
+    x = BRAZEN_OP_WITH(g, "Conv", (x, weight, bias), BRAZEN_INTS("strides", stride, stride),
+                       BRAZEN_INTS("pads", zeros, zeros, zeros, zeros),
+                       BRAZEN_INTS("group", groups));
+    return brazen_name(g, x, module);
+}
+
+brazen_value *bz_upconv_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
+                              int64_t out, int64_t factor) {
+    bz_enter(net, module);
+    brazen_value *weight =
+        bz_parameter(net, module, "weight", BRAZEN_SHAPE(in, out, factor, factor));
+    brazen_value *bias = bz_parameter(net, module, "bias", BRAZEN_SHAPE(out));
+    x = BRAZEN_OP_WITH(net->graph, "ConvTranspose", (x, weight, bias),
+                       BRAZEN_INTS("strides", factor, factor));
+    return brazen_name(net->graph, x, module);
+}
+
+brazen_value *bz_attend(brazen_graph *g, brazen_value *q, brazen_value *k, brazen_value *v,
+                        int64_t heads) {
+    return BRAZEN_OP_WITH(g, "Attention", (q, k, v), BRAZEN_INTS("q_num_heads", heads),
+                          BRAZEN_INTS("kv_num_heads", heads));
+}
+
+brazen_value *bz_attend_fused(brazen_graph *g, brazen_value *qkv, int64_t heads) {
+    const brazen_attr attrs[] = {BRAZEN_INTS("axis", 2), BRAZEN_INTS("num_outputs", 3)};
+    brazen_value *parts[3];
+    brazen_add_node(g, &(brazen_node){"Split", NULL, &qkv, 1, attrs, BZ_COUNT(attrs), 3}, parts);
+    return bz_attend(g, parts[0], parts[1], parts[2], heads);
+}
+
+brazen_value *bz_sizes_of(brazen_graph *g, brazen_value *x, int64_t first_axis, int64_t end_axis) {
+    return BRAZEN_OP_WITH(g, "Shape", (x), BRAZEN_INTS("start", first_axis),
+                          BRAZEN_INTS("end", end_axis));
+}
+
+brazen_value *bz_cut(brazen_graph *g, brazen_value *x, int64_t axis, int64_t start, int64_t end) {
+    return BRAZEN_OP(g, "Slice", x, BRAZEN_INT_LIST(g, start), BRAZEN_INT_LIST(g, end),
+                     BRAZEN_INT_LIST(g, axis));
+}
+
+brazen_value *bz_select(brazen_graph *g, brazen_value *x, int64_t axis, int64_t index) {
+    x = bz_cut(g, x, axis, index, index + 1);
+    return BRAZEN_OP(g, "Squeeze", x, BRAZEN_INT_LIST(g, axis));
+}
+
+brazen_value *bz_as(brazen_graph *g, brazen_value *x, const char *type) {
+    return BRAZEN_OP_WITH(g, "Cast", (x), BRAZEN_STRING("to", type));
+}
+
+brazen_value *bz_planes_to_tokens(brazen_graph *g, brazen_value *x) {
+    return BZ_PERMUTE(g, BZ_RESHAPE(g, x, 0, 0, -1), 0, 2, 1);
+}
+
+brazen_value *bz_tokens_to_planes(brazen_graph *g, brazen_value *x, brazen_value *grid) {
+    x = BZ_PERMUTE(g, x, 0, 2, 1);
+    return BRAZEN_OP(g, "Reshape", x, BZ_JOIN(g, 0, BRAZEN_INT_LIST(g, 0, 0), grid));
+}
+
+brazen_value *bz_interpolate(brazen_graph *g, brazen_value *x, brazen_value *scales,
+                             brazen_value *sizes, bz_interpolation mode) {
+    static const struct {
+        const char *filter, *mapping;
+        bool antialias;
+    } modes[] = {
+        [BZ_AS_NEAREST] = {"nearest", "asymmetric"},
+        [BZ_AS_BILINEAR] = {"linear", "half_pixel"},
+        [BZ_AS_BILINEAR_CORNERS] = {"linear", "align_corners"},
+        [BZ_AS_BILINEAR_ANTIALIAS] = {"linear", "half_pixel", true},
+        [BZ_AS_BICUBIC] = {"cubic", "half_pixel"},
+        [BZ_AS_BICUBIC_ANTIALIAS] = {"cubic", "half_pixel", true},
+    };
+    // With antialiasing PyTorch follows PIL: another cubic, and no taps outside the picture.
+    const bool antialias = modes[mode].antialias;
+    return BRAZEN_OP_WITH(g, "Resize", (x, NULL, scales, sizes), BRAZEN_INTS("axes", 2, 3),
+                          BRAZEN_STRING("mode", modes[mode].filter),
+                          BRAZEN_STRING("coordinate_transformation_mode", modes[mode].mapping),
+                          BRAZEN_STRING("nearest_mode", "floor"),
+                          BRAZEN_INTS("antialias", antialias),
+                          BRAZEN_INTS("exclude_outside", antialias),
+                          BRAZEN_FLOATS("cubic_coeff_a", antialias ? -0.5 : -0.75));
+}

@@ -1,0 +1,153 @@
+#include "models/locate.h"
+
+#include "import/checkpoint/checkpoint.h"
+#include "models/models.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+// In order of preference.
+static const char *const usual_names[] = {"model.safetensors", "model.safetensors.index.json",
+                                          "pytorch_model.bin", "pytorch_model.bin.index.json",
+                                          "model.pt",          "model.onnx"};
+
+bool bz_exists(const char *path) { return stat(path, &(struct stat){0}) == 0; }
+
+static const char *last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool bz_has_usual_name(const char *path) {
+    for (int i = 0; i < BZ_COUNT(usual_names); i++)
+        if (strcmp(last_part(path), usual_names[i]) == 0) return true;
+    return false;
+}
+
+char *bz_model_title(bz_arena *arena, const char *path) {
+    const char *here = bz_sibling_path(arena, path, ".");
+    char folder[PATH_MAX];
+    if (!here) return NULL;
+    if (!bz_has_usual_name(path) || !realpath(here, folder))
+        return bz_strdup(arena, last_part(path));
+    // The hub's cache has models--OWNER--NAME/snapshots/COMMIT.
+    char *snapshots = strstr(folder, "/snapshots/"), *name = strstr(folder, "/models--");
+    if (!snapshots || !name || name > snapshots) return bz_strdup(arena, last_part(folder));
+    *snapshots = '\0';
+    for (char *dashes; (dashes = strstr(name, "--"));) name = dashes + 2;
+    return bz_strdup(arena, name);
+}
+
+static bool looks_like_weights(const char *name) {
+    static const char *const endings[] = {".safetensors", ".pth", ".pt",   ".pyth",
+                                          ".bin",         ".tar", ".ckpt", ".onnx"};
+    const char *ending = strrchr(name, '.');
+    for (int i = 0; ending && *name != '.' && i < BZ_COUNT(endings); i++)
+        if (strcasecmp(ending, endings[i]) == 0) return true;
+    return false;
+}
+
+// Picks a model's weights among the names of its files.
+static brazen_status choose_file(const char *model, bz_names names, const char **out,
+                                 brazen_error *err) {
+    for (int usual = 0; usual < BZ_COUNT(usual_names); usual++) {
+        *out = usual_names[usual];
+        for (int i = 0; i < names.count; i++)
+            if (strcmp(names.items[i], *out) == 0) return BRAZEN_OK;
+    }
+    *out = NULL;
+    for (int i = 0; i < names.count; i++) {
+        if (!looks_like_weights(names.items[i])) continue;
+        if (*out)
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                           "'%s' has several files of weights, such as '%s' and '%s'; name one, as "
+                           "in %s/%s",
+                           model, *out, names.items[i], model, *out);
+        *out = names.items[i];
+    }
+    if (*out) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_FILE, "'%s' has no file of weights, such as %s", model,
+                   usual_names[0]);
+}
+
+static brazen_status list_folder(const char *path, bz_arena *arena, bz_names *out,
+                                 brazen_error *err) {
+    DIR *folder = opendir(path);
+    if (!folder) return bz_fail(err, BRAZEN_BAD_FILE, "cannot read the folder '%s': %m", path);
+    bool whole = true;
+    for (const struct dirent *entry; whole && (entry = readdir(folder));) {
+        const char **slot = BZ_PUSH(arena, out);
+        whole = slot && (*slot = bz_strdup(arena, entry->d_name));
+    }
+    closedir(folder);
+    return whole ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status set_path(char path[PATH_MAX], const char *folder, const char *name,
+                              brazen_error *err) {
+    if (snprintf(path, PATH_MAX, "%s%s%s", folder, *folder ? "/" : "", name) < PATH_MAX)
+        return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_FILE, "the path '%.80s...' is too long", path);
+}
+
+static brazen_status locate_in_folder(const char *folder, bz_arena *arena, char path[PATH_MAX],
+                                      brazen_error *err) {
+    bz_names names = {0};
+    const char *name;
+    BZ_TRY(list_folder(folder, arena, &names, err));
+    BZ_TRY(choose_file(folder, names, &name, err));
+    return set_path(path, folder, name, err);
+}
+
+brazen_status bz_locate_model(const char *model, const brazen_reporter *reporter,
+                              char path[PATH_MAX], brazen_error *err) {
+    (void)reporter;
+    struct stat info;
+    if (stat(model, &info) != 0)
+        return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %m", model);
+    if (!S_ISDIR(info.st_mode)) return set_path(path, "", model, err);
+    bz_arena arena = {0};
+    const brazen_status status = locate_in_folder(model, &arena, path, err);
+    bz_arena_free(&arena);
+    return status;
+}
+
+// ---- The key ----
+
+static brazen_status hash_file(const char *path, bz_hash *key, bool *is_index, brazen_error *err) {
+    bz_bytes file;
+    BZ_TRY(bz_map_file(path, &file, err));
+    *key = bz_hash_more(*key, file.data, file.size);
+    if (is_index) *is_index = bz_is_shard_index(file);
+    bz_unmap_file(&file);
+    return BRAZEN_OK;
+}
+
+static brazen_status hash_files(const char *path, bz_arena *arena, bz_hash *key,
+                                brazen_error *err) {
+    const char *title = bz_model_title(arena, path); // it may decide the variant
+    if (!title) return bz_out_of_memory(err);
+    *key = bz_hash_bytes(title, strlen(title));
+    bool is_index;
+    BZ_TRY(hash_file(path, key, &is_index, err));
+    bz_names shards = {0};
+    if (is_index) BZ_TRY(bz_shard_names(path, arena, &shards, err));
+    static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
+    for (int i = 0; i < shards.count + BZ_COUNT(configs); i++) {
+        const char *name = i < shards.count ? shards.items[i] : configs[i - shards.count];
+        const char *file = bz_sibling_path(arena, path, name);
+        if (!file) return bz_out_of_memory(err);
+        *key = bz_hash_more(*key, name, strlen(name));
+        if (bz_exists(file)) BZ_TRY(hash_file(file, key, NULL, err));
+    }
+    return BRAZEN_OK;
+}
+
+brazen_status bz_checkpoint_model_key(const char *path, bz_hash *key, brazen_error *err) {
+    bz_arena arena = {0};
+    const brazen_status status = hash_files(path, &arena, key, err);
+    bz_arena_free(&arena);
+    return status;
+}

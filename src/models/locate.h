@@ -1,0 +1,13 @@
+// The files of a model, in a folder or on the hub.
+#pragma once
+
+#include "base/arena.h"
+
+#define BZ_CONFIG_FILE "config.json"
+#define BZ_PROCESSOR_FILE "preprocessor_config.json"
+
+bool bz_exists(const char *path);
+// Whether the file has a name that libraries give to any model's weights, as model.safetensors.
+bool bz_has_usual_name(const char *path);
+// The file's name, or for a usual one its folder's or repository's. NULL when out of memory.
+char *bz_model_title(bz_arena *arena, const char *path);

@@ -1,0 +1,277 @@
+// TimeSformer with divided space-time attention.
+//
+// Tokens are kept as [frames * batch, 1 + patches, width], with a copy of the class token in every
+// frame. Both attentions then read them where they lie, which spares upstream's two shuffles in
+// each block, for one more row in each frame.
+#include "models/family.h"
+
+#include "base/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    HEAD_WIDTH = 64,
+    PATCH = 16,
+    PUBLISHED_WIDTH = 768,
+    PUBLISHED_DEPTH = 12,
+    SSV2_CLASSES = 174
+};
+
+static const struct key_layout {
+    const char *token, *positions, *times, *patches, *blocks, *norm, *head;
+    const char *time_norm, *time_qkv, *time_projection, *time_linear;
+    const char *norm1, *qkv, *projection, *norm2, *fc1, *fc2;
+} original =
+    {"cls_token",   "pos_embed", "time_embed",     "patch_embed.proj",  "blocks",
+     "norm",        "head",      "temporal_norm1", "temporal_attn.qkv", "temporal_attn.proj",
+     "temporal_fc", "norm1",     "attn.qkv",       "attn.proj",         "norm2",
+     "mlp.fc1",     "mlp.fc2"},
+  transformers = {"timesformer.embeddings.cls_token",
+                  "timesformer.embeddings.position_embeddings",
+                  "timesformer.embeddings.time_embeddings",
+                  "timesformer.embeddings.patch_embeddings.projection",
+                  "timesformer.encoder.layer",
+                  "timesformer.layernorm",
+                  "classifier",
+                  "temporal_layernorm",
+                  "temporal_attention.attention.qkv",
+                  "temporal_attention.output.dense",
+                  "temporal_dense",
+                  "layernorm_before",
+                  "attention.attention.qkv",
+                  "attention.output.dense",
+                  "layernorm_after",
+                  "intermediate.dense",
+                  "output.dense"};
+
+typedef struct {
+    bz_net *net;
+    const struct key_layout *keys;
+    int64_t width, heads, patch, side, frames, classes; // `side` and `frames` are the tables'
+    int depth;
+    double epsilon;
+    brazen_value *by_frame; // the sizes [frames, batch, -1, width]
+    brazen_value *is_patch; // [1 + patches, 1]
+} model;
+
+static model read_design(bz_net *net) {
+    const struct key_layout *keys = net->transformers ? &transformers : &original;
+    const json_t *config = net->transformers ? net->config : NULL;
+    bz_config_require(net, config, "attention_type", "\"divided_space_time\"");
+    bz_config_require(net, config, "hidden_act", "\"gelu\"");
+    bz_config_require(net, config, "qkv_bias", "true");
+    model m = {net, keys, bz_agreed_size(net, keys->norm, keys->token, -1)};
+    m.heads =
+        config ? bz_config_count(net, config, "num_attention_heads", 12) : m.width / HEAD_WIDTH;
+    if (!m.heads || m.width % m.heads)
+        bz_refuse(net, "its width, %d, does not divide into its heads", (int)m.width);
+    m.patch = bz_config_count(net, config, "patch_size", PATCH);
+    m.side = bz_max(llround(sqrt((double)bz_weight_size(net, keys->positions, 1) - 1)), 1);
+    m.frames = bz_weight_size(net, keys->times, 1);
+    m.classes = bz_weight_size(net, bz_key(net, "%s.weight", keys->head), 0);
+    m.depth = config ? bz_config_count(net, config, "num_hidden_layers", PUBLISHED_DEPTH)
+                     : (int)bz_max(bz_count_modules(net, keys->blocks),
+                                   m.width == PUBLISHED_WIDTH ? PUBLISHED_DEPTH : 1);
+    m.epsilon = bz_config_number(net, config, "layer_norm_eps", 1e-6);
+    return m;
+}
+
+// ---- Embedding ----
+
+// [B,3,T,H,W], or one clip's [T,3,H,W], as [T,B,3,H,W].
+static brazen_value *frames_first(brazen_graph *g, brazen_value *input) {
+    brazen_value *rank = BRAZEN_OP(g, "Size", BRAZEN_OP(g, "Shape", input));
+    brazen_value *is_clip = BRAZEN_OP(g, "Equal", rank, brazen_scalar(g, BRAZEN_I64, 4));
+    brazen_graph *clip = brazen_subgraph(g), *batch = brazen_subgraph(g);
+    brazen_output(clip, NULL, BRAZEN_OP(clip, "Unsqueeze", input, BRAZEN_INT_LIST(clip, 1)));
+    brazen_output(batch, NULL, BZ_PERMUTE(batch, input, 2, 0, 1, 3, 4));
+    return BRAZEN_OP_WITH(g, "If", (is_clip), {"then_branch", BRAZEN_ATTR_GRAPH, .graph = clip},
+                          {"else_branch", BRAZEN_ATTR_GRAPH, .graph = batch});
+}
+
+// [1,patches,width]. Upstream resizes the table only when the number of patches differs.
+static brazen_value *space_table(const model *m, brazen_value *table, brazen_value *grid) {
+    brazen_graph *g = m->net->graph;
+    brazen_value *stored = BRAZEN_INT_LIST(g, m->side, m->side);
+    brazen_value *same = BRAZEN_OP(g, "Equal", BRAZEN_OP(g, "ReduceProd", grid),
+                                   BRAZEN_INT_LIST(g, m->side * m->side));
+    table = bz_tokens_to_planes(g, bz_cut(g, table, 1, 1, BZ_TO_END), stored);
+    table =
+        bz_interpolate(g, table, NULL, BRAZEN_OP(g, "Where", same, stored, grid), BZ_AS_NEAREST);
+    return bz_planes_to_tokens(g, table);
+}
+
+// [frames,1,1,width]
+static brazen_value *time_table(const model *m, brazen_value *frames) {
+    brazen_graph *g = m->net->graph;
+    brazen_value *table = bz_weight(m->net, m->keys->times, BRAZEN_SHAPE(1, m->frames, m->width));
+    table = bz_interpolate(g, BZ_RESHAPE(g, table, 1, 1, m->frames, m->width), NULL,
+                           BZ_JOIN(g, 0, frames, BRAZEN_INT_LIST(g, m->width)), BZ_AS_NEAREST);
+    return BZ_RESHAPE(g, table, -1, 1, 1, m->width);
+}
+
+static brazen_value *merge_frames(brazen_graph *g, brazen_value *x, int rank) {
+    return BRAZEN_OP(g, "Reshape", x,
+                     BZ_JOIN(g, 0, BRAZEN_INT_LIST(g, -1), bz_sizes_of(g, x, 2, rank)));
+}
+
+static brazen_value *embed(model *m, brazen_value *input) {
+    bz_net *net = m->net;
+    brazen_graph *g = net->graph;
+    brazen_value *x = frames_first(g, input);
+    brazen_value *outer = bz_sizes_of(g, x, 0, 2);
+    m->by_frame = BZ_JOIN(g, 0, outer, BRAZEN_INT_LIST(g, -1, m->width));
+    x = bz_conv_layer(net, merge_frames(g, x, 5), m->keys->patches,
+                      (bz_conv_shape){3, m->width, .kernel = m->patch, .stride = m->patch});
+    bz_enter(net, "embeddings");
+    brazen_value *table =
+        bz_weight(net, m->keys->positions, BRAZEN_SHAPE(1, 1 + m->side * m->side, m->width));
+    brazen_value *space = space_table(m, table, bz_sizes_of(g, x, 2, 4));
+    x = BRAZEN_OP(g, "Reshape", bz_planes_to_tokens(g, x), m->by_frame);
+    x = BRAZEN_OP(g, "Add", x, space);
+    x = BRAZEN_OP(g, "Add", x, time_table(m, bz_cut(g, outer, 0, 0, 1)));
+
+    brazen_value *token = bz_weight(net, m->keys->token, BRAZEN_SHAPE(1, 1, m->width));
+    token = BRAZEN_OP(g, "Add", token, bz_cut(g, table, 1, 0, 1));
+    token = BRAZEN_OP(g, "Expand", token, BZ_JOIN(g, 0, outer, BRAZEN_INT_LIST(g, 1, 1)));
+    x = merge_frames(g, BZ_JOIN(g, 2, token, x), 4);
+
+    brazen_value *zero = brazen_scalar(g, BRAZEN_I64, 0),
+                 *count = bz_select(g, bz_sizes_of(g, x, 1, 2), 0, 0);
+    brazen_value *rows = BRAZEN_OP(g, "Range", zero, count, brazen_scalar(g, BRAZEN_I64, 1));
+    m->is_patch = BZ_RESHAPE(g, BRAZEN_OP(g, "Greater", rows, zero), -1, 1);
+    return x;
+}
+
+// ---- Blocks ----
+
+static brazen_value *norm(const model *m, brazen_value *x, const char *block, const char *name) {
+    return bz_norm_layer(m->net, x, bz_key(m->net, "%s.%s", block, name), m->width, m->epsilon);
+}
+
+static brazen_value *linear(const model *m, brazen_value *x, const char *block, const char *name,
+                            int factor) {
+    return bz_linear_layer(m->net, x, bz_key(m->net, "%s.%s", block, name), m->width,
+                           factor * m->width);
+}
+
+// The class token's copies go through it too, and their result is dropped.
+static brazen_value *attend_in_time(const model *m, brazen_value *x, const char *block) {
+    brazen_graph *g = m->net->graph;
+    brazen_value *y = linear(m, norm(m, x, block, m->keys->time_norm), block, m->keys->time_qkv, 3);
+    bz_enter(m->net, block);
+    brazen_value *shape =
+        BZ_JOIN(g, 0, bz_cut(g, m->by_frame, 0, 0, 1), BRAZEN_INT_LIST(g, -1, 3 * m->width));
+    y = bz_attend_fused(g, BZ_PERMUTE(g, BRAZEN_OP(g, "Reshape", y, shape), 1, 0, 2), m->heads);
+    y = BRAZEN_OP(g, "Reshape", BZ_PERMUTE(g, y, 1, 0, 2), BRAZEN_OP(g, "Shape", x));
+    y = linear(m, linear(m, y, block, m->keys->time_projection, 1), block, m->keys->time_linear, 1);
+    bz_enter(m->net, block);
+    return BRAZEN_OP(g, "Where", m->is_patch, BRAZEN_OP(g, "Add", x, y), x);
+}
+
+// Each copy of the class token attends to its own frame, and then all become their mean.
+static brazen_value *attend_in_space(const model *m, brazen_value *x, const char *block) {
+    brazen_graph *g = m->net->graph;
+    brazen_value *y = linear(m, norm(m, x, block, m->keys->norm1), block, m->keys->qkv, 3);
+    bz_enter(m->net, block);
+    y = linear(m, bz_attend_fused(g, y, m->heads), block, m->keys->projection, 1);
+    bz_enter(m->net, block);
+    x = BRAZEN_OP(g, "Reshape", BRAZEN_OP(g, "Add", x, y), m->by_frame);
+    brazen_value *token = BRAZEN_OP(g, "ReduceMean", bz_cut(g, x, 2, 0, 1), BRAZEN_INT_LIST(g, 0));
+    return merge_frames(g, BRAZEN_OP(g, "Where", m->is_patch, x, token), 4);
+}
+
+static brazen_value *class_token(const model *m, brazen_value *x) {
+    brazen_graph *g = m->net->graph;
+    return bz_select(g, bz_select(g, BRAZEN_OP(g, "Reshape", x, m->by_frame), 0, 0), 1, 0);
+}
+
+// [B, 1 + patches * frames, width], for those who ask for a block's result.
+static brazen_value *in_upstream_order(const model *m, brazen_value *x) {
+    brazen_graph *g = m->net->graph;
+    brazen_value *patches = bz_cut(g, BRAZEN_OP(g, "Reshape", x, m->by_frame), 2, 1, BZ_TO_END);
+    patches = BZ_RESHAPE(g, BZ_PERMUTE(g, patches, 1, 2, 0, 3), 0, -1, m->width);
+    return BZ_JOIN(g, 1, BZ_RESHAPE(g, class_token(m, x), 0, 1, m->width), patches);
+}
+
+static brazen_value *block(const model *m, brazen_value *x, const char *name) {
+    bz_net *net = m->net;
+    x = attend_in_space(m, attend_in_time(m, x, name), name);
+    brazen_value *y = bz_mlp_layers(net, norm(m, x, name, m->keys->norm2),
+                                    bz_key(net, "%s.%s", name, m->keys->fc1),
+                                    bz_key(net, "%s.%s", name, m->keys->fc2), m->width);
+    bz_enter(net, name);
+    x = BRAZEN_OP(net->graph, "Add", x, y);
+    brazen_name(net->graph, in_upstream_order(m, x), name);
+    return x;
+}
+
+// ---- The recipe ----
+
+// Training saves its settings as YAML. Without them, the published models' steps serve.
+static int frame_step(const model *m) {
+    static const char key[] = "\n  SAMPLING_RATE: ";
+    json_t *settings = NULL;
+    bz_checkpoint_setting(m->net->checkpoint, "cfg", &settings, NULL);
+    const char *line = json_is_string(settings) ? strstr(json_string_value(settings), key) : NULL;
+    const long step = line ? strtol(line + sizeof key - 1, NULL, 10) : 0;
+    json_decref(settings);
+    return step > 0 && step <= 1024 ? (int)step : m->frames <= 8 ? 32 : m->frames <= 16 ? 16 : 4;
+}
+
+static void annotate_recipe(const model *m, const bz_preprocessing *way) {
+    bz_net *net = m->net;
+    // Upstream's loader for Something-Something takes segments, and leaves OpenCV's channel order.
+    const bool something = m->classes == SSV2_CLASSES;
+    const char *sampling =
+        something ? "\"segments\"" : bz_key(net, "\"window\", \"step\": %d", frame_step(m));
+    bz_annotate_recipe(
+        net, way,
+        bz_key(net,
+               BZ_CLASSIFIER_RECIPE ", \"layout\": \"ncthw\", \"channels\": \"%s\", "
+                                    "\"frames\": {\"count\": %" PRId64 ", \"sampling\": %s}",
+               something && !net->transformers ? "bgr" : "rgb", m->frames, sampling));
+}
+
+static bz_preprocessing preprocessing(const model *m) {
+    const int side = (int)bz_min(m->side * m->patch, INT32_MAX);
+    bz_preprocessing way = bz_imagenet_preprocessing(side, side, false);
+    for (int i = 0; i < 3; i++) way.mean[i] = 0.45, way.std[i] = 0.225;
+    way.antialias = way.uint8 = m->net->transformers;
+    way.crop_count = m->net->transformers ? 1 : 3;
+    way.crop_rounding = "ceil";
+    bz_read_preprocessing(m->net, &way);
+    return way;
+}
+
+static void build(bz_net *net) {
+    brazen_graph *g = net->graph;
+    model m = read_design(net);
+    const bz_preprocessing way = preprocessing(&m);
+    const brazen_shape frame = bz_photo_shape(&way);
+    brazen_value *x =
+        bz_image_input(net, "input", BRAZEN_SHAPE(1, 3, m.frames, frame.dims[2], frame.dims[3]));
+    brazen_graph_annotate(g, "other_shapes", "{\"input\": [-1, 3, -1, -1]}");
+    x = embed(&m, x);
+    for (int i = 0; i < m.depth && !bz_net_failed(net); i++)
+        x = block(&m, x, bz_key(net, "%s.%d", m.keys->blocks, i));
+    x = bz_norm_layer(net, class_token(&m, x), m.keys->norm, m.width, m.epsilon);
+    x = bz_linear_layer(net, brazen_name(g, x, "features"), m.keys->head, m.width, m.classes);
+    brazen_output(g, "logits", x);
+    brazen_output(g, "probs", BRAZEN_OP(g, "Softmax", x));
+    bz_annotate_count(net, "size_multiple", m.patch);
+    bz_annotate_labels(net, m.classes);
+    annotate_recipe(&m, &way);
+}
+
+const bz_family bz_timesformer = {
+    .name = "timesformer",
+    .names = "timesformer",
+    .original_keys = {"time_embed", "blocks.0.temporal_fc.weight"},
+    .transformers_keys = {"timesformer.embeddings.cls_token", "timesformer.layernorm.weight"},
+    .model_types = "timesformer",
+    .build = build,
+};

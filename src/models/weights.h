@@ -1,0 +1,48 @@
+// A checkpoint's tensors as a family asks for them: by key, each with the shape it must have.
+// Errors stick to the graph. After one, sizes read as 1 and values as NULL.
+#pragma once
+
+#include "import/checkpoint/checkpoint.h"
+
+#include <brazen/builder.h>
+
+// A network in the making.
+typedef struct {
+    brazen_graph *graph;
+    const brazen_model_options *options;
+    const char *title; // the file's name, or its folder's where that is what names the model
+    bool transformers; // whether the keys are those of transformers, or else the original ones
+    json_t *config;    // config.json, or NULL
+    json_t *processor; // preprocessor_config.json, or NULL
+
+    bz_checkpoint *checkpoint;
+    bz_arena arena;
+    const char *prefix; // what the file has before each key
+    BZ_LIST(struct bz_weight *) weights;
+    bz_table by_key;
+} bz_net;
+
+#define bz_refuse(net, ...) brazen_graph_fail((net)->graph, BRAZEN_BAD_MODEL, __VA_ARGS__)
+bool bz_net_failed(const bz_net *net);
+
+// Text that lives as long as `net`. It is empty when memory has run out.
+const char *bz_key(bz_net *net, const char *format, ...) BZ_PRINTF(2);
+void *bz_net_checked(bz_net *net, void *memory); // passes it on, and records the lack of it
+
+// torch.compile puts "_orig_mod." into the keys of whichever modules it wraps.
+const char *bz_without_compile_marks(bz_net *net, const char *key);
+// Takes as the model's the tensors of `group` whose keys start with `prefix`.
+void bz_choose_weights(bz_net *net, const char *group, const char *prefix);
+
+bool bz_has_weight(const bz_net *net, const char *key);
+int64_t bz_weight_size(bz_net *net, const char *key, int axis); // the last axis is -1
+// One more than the highest N of the keys that start with "`list`.N.", so that a gap is noticed.
+int bz_count_modules(const bz_net *net, const char *list);
+
+brazen_value *bz_weight(bz_net *net, const char *key, brazen_shape shape); // as FP32
+void bz_read_weight(bz_net *net, const char *key, brazen_shape shape, double *numbers);
+// For tensors that upstream stores and does not use: all whose keys start with `prefix`.
+void bz_skip_weights(bz_net *net, const char *prefix);
+
+// Warns of the tensors that nothing asked for, and returns the number of parameters.
+int64_t bz_account_for_weights(bz_net *net);
