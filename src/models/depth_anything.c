@@ -180,7 +180,7 @@ static brazen_value *predict(bz_net *net, const design *d, brazen_value *x, int6
     x = bz_conv_layer(net, BRAZEN_OP(g, "Relu", x), convs[2], (bz_conv_shape){hidden, 1});
     x = BRAZEN_OP(g, d->metric ? "Sigmoid" : "Relu", x);
     if (d->scale != 1) x = BRAZEN_OP(g, "Mul", x, brazen_scalar(g, BRAZEN_F32, d->scale));
-    return bz_select(g, x, 1, 0);
+    return bz_item_along(g, x, 1, 0);
 }
 
 // ---- The model ----

@@ -207,7 +207,7 @@ static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value 
     brazen_value *patches = bz_cut(g, tokens, 1, 1 + d->registers, BZ_TO_END);
     brazen_value *mean = BRAZEN_OP_WITH(g, "ReduceMean", (patches, BRAZEN_INT_LIST(g, 1)),
                                         BRAZEN_INTS("keepdims", 0));
-    brazen_value *x = BZ_JOIN(g, 1, bz_select(g, tokens, 1, 0), mean);
+    brazen_value *x = BZ_JOIN(g, 1, bz_item_along(g, tokens, 1, 0), mean);
     const int64_t classes = bz_weight_size(net, "classifier.weight", 0);
     brazen_output(g, "logits", bz_linear_layer(net, x, "classifier", 2 * d->width, classes));
     bz_annotate_labels(net, classes);
@@ -228,7 +228,7 @@ static void build(bz_net *net) {
         add_classifier(net, &design, tokens);
     } else {
         brazen_output(net->graph, "last_hidden_state", tokens);
-        brazen_output(net->graph, "pooler_output", bz_select(net->graph, tokens, 1, 0));
+        brazen_output(net->graph, "pooler_output", bz_item_along(net->graph, tokens, 1, 0));
     }
     bz_annotate_count(net, "size_multiple", design.patch);
     bz_annotate_recipe(net, &way, *prefix ? BZ_CLASSIFIER_RECIPE : "\"input\": \"input\"");

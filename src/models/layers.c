@@ -97,7 +97,7 @@ brazen_value *bz_cut(brazen_graph *g, brazen_value *x, int64_t axis, int64_t sta
                      BRAZEN_INT_LIST(g, axis));
 }
 
-brazen_value *bz_select(brazen_graph *g, brazen_value *x, int64_t axis, int64_t index) {
+brazen_value *bz_item_along(brazen_graph *g, brazen_value *x, int64_t axis, int64_t index) {
     x = bz_cut(g, x, axis, index, index + 1);
     return BRAZEN_OP(g, "Squeeze", x, BRAZEN_INT_LIST(g, axis));
 }

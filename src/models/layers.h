@@ -42,7 +42,8 @@ brazen_value *bz_attend_fused(brazen_graph *g, brazen_value *qkv, int64_t heads)
 #define BZ_TO_END INT64_MAX
 brazen_value *bz_sizes_of(brazen_graph *g, brazen_value *x, int64_t first_axis, int64_t end_axis);
 brazen_value *bz_cut(brazen_graph *g, brazen_value *x, int64_t axis, int64_t start, int64_t end);
-brazen_value *bz_select(brazen_graph *g, brazen_value *x, int64_t axis, int64_t index); // drops it
+brazen_value *bz_item_along(brazen_graph *g, brazen_value *x, int64_t axis,
+                            int64_t index); // drops it
 brazen_value *bz_as(brazen_graph *g, brazen_value *x, const char *type);
 #define BZ_JOIN(g, axis, ...) BRAZEN_OP_WITH(g, "Concat", (__VA_ARGS__), BRAZEN_INTS("axis", axis))
 #define BZ_PERMUTE(g, x, ...) BRAZEN_OP_WITH(g, "Transpose", (x), BRAZEN_INTS("perm", __VA_ARGS__))

@@ -201,7 +201,7 @@ static features encode(bz_net *net, const json_t *config, const bz_dinov2_design
         bz_enter(net, "encoder");
         sum.value = i ? BRAZEN_OP(g, "Add", sum.value, x) : x;
     }
-    *token = brazen_name(g, bz_select(g, count ? tokens[count - 1] : NULL, 1, 0), "cls_token");
+    *token = brazen_name(g, bz_item_along(g, count ? tokens[count - 1] : NULL, 1, 0), "cls_token");
     sum.value = brazen_name(g, sum.value, "features");
     return sum;
 }
@@ -210,7 +210,7 @@ static features encode(bz_net *net, const json_t *config, const bz_dinov2_design
 
 // The centres of `count` pixels between -1 and 1.
 static brazen_value *centres(brazen_graph *g, brazen_value *count) {
-    count = bz_as(g, bz_select(g, count, 0, 0), "f32");
+    count = bz_as(g, bz_item_along(g, count, 0, 0), "f32");
     brazen_value *start = BRAZEN_OP(g, "Sub", brazen_scalar(g, BRAZEN_F32, 1), count);
     return BRAZEN_OP(g, "Div", BRAZEN_OP(g, "Range", start, count, brazen_scalar(g, BRAZEN_F32, 2)),
                      count);
@@ -258,7 +258,7 @@ static brazen_value *finish_points(bz_net *net, brazen_value *x, const char *rem
         xy = strcmp(remap, "exp") == 0 ? BRAZEN_OP(g, "Mul", xy, z) : BRAZEN_OP(g, "Sinh", xy);
         x = BZ_JOIN(g, 3, xy, z);
     }
-    brazen_name(g, bz_select(g, x, 3, 2), "depth");
+    brazen_name(g, bz_item_along(g, x, 3, 2), "depth");
     return x;
 }
 
@@ -287,7 +287,7 @@ static const char *add_heads(bz_net *net, const json_t *model, const features *n
         members = bz_key(net, "%s, \"%s\": \"raw_%s\"", members, name, name);
         bz_enter(net, module);
         x = bz_interpolate(g, x, NULL, bz_sizes_of(g, image, 2, 4), BZ_AS_BILINEAR);
-        x = head == MASK ? bz_select(g, x, 1, 0) : BZ_PERMUTE(g, x, 0, 2, 3, 1);
+        x = head == MASK ? bz_item_along(g, x, 1, 0) : BZ_PERMUTE(g, x, 0, 2, 3, 1);
         x = head == POINTS   ? finish_points(net, x, remap)
             : head == NORMAL ? finish_normal(g, x)
                              : BRAZEN_OP(g, "Sigmoid", x);
@@ -307,7 +307,7 @@ static void add_scale_head(bz_net *net, const json_t *config, brazen_value *x, i
     }
     if (width != 1) bz_refuse(net, "the 'dims' of its scale head must end in 1");
     brazen_output(g, "metric_scale",
-                  brazen_name(g, BRAZEN_OP(g, "Exp", bz_select(g, x, 1, 0)), "metric_scale"));
+                  brazen_name(g, BRAZEN_OP(g, "Exp", bz_item_along(g, x, 1, 0)), "metric_scale"));
 }
 
 // ---- The model ----

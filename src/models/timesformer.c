@@ -140,7 +140,7 @@ static brazen_value *embed(model *m, brazen_value *input) {
     x = merge_frames(g, BZ_JOIN(g, 2, token, x), 4);
 
     brazen_value *zero = brazen_scalar(g, BRAZEN_I64, 0),
-                 *count = bz_select(g, bz_sizes_of(g, x, 1, 2), 0, 0);
+                 *count = bz_item_along(g, bz_sizes_of(g, x, 1, 2), 0, 0);
     brazen_value *rows = BRAZEN_OP(g, "Range", zero, count, brazen_scalar(g, BRAZEN_I64, 1));
     m->is_patch = BZ_RESHAPE(g, BRAZEN_OP(g, "Greater", rows, zero), -1, 1);
     return x;
@@ -186,7 +186,7 @@ static brazen_value *attend_in_space(const model *m, brazen_value *x, const char
 
 static brazen_value *class_token(const model *m, brazen_value *x) {
     brazen_graph *g = m->net->graph;
-    return bz_select(g, bz_select(g, BRAZEN_OP(g, "Reshape", x, m->by_frame), 0, 0), 1, 0);
+    return bz_item_along(g, bz_item_along(g, BRAZEN_OP(g, "Reshape", x, m->by_frame), 0, 0), 1, 0);
 }
 
 // [B, 1 + patches * frames, width], for those who ask for a block's result.
