@@ -4,21 +4,13 @@
 #include "import/onnx/onnx.h"
 #include "models/models.h"
 
-#include <sys/stat.h>
-
-#pragma weak bz_locate_model
-#pragma weak bz_is_checkpoint_model
-#pragma weak bz_open_checkpoint_model
-#pragma weak bz_looks_like_onnx
-#pragma weak bz_import_onnx
-
 static brazen_status tell_kind(bz_bytes bytes, bz_model_file *file, brazen_error *err) {
     const char *foreign = bz_foreign_file_kind(bytes);
     if (bz_is_engine(bytes)) file->kind = BZ_ENGINE_FILE;
     else if (bz_looks_like_graph_text(bytes)) file->kind = BZ_GRAPH_TEXT;
     // A safetensors file starts with a length, whose bytes may be any.
-    else if (bz_is_checkpoint_model && bz_is_checkpoint_model(bytes)) file->kind = BZ_CHECKPOINT;
-    else if (!foreign && bz_looks_like_onnx && bz_looks_like_onnx(bytes)) file->kind = BZ_ONNX_FILE;
+    else if (bz_is_checkpoint_model(bytes)) file->kind = BZ_CHECKPOINT;
+    else if (!foreign && bz_looks_like_onnx(bytes)) file->kind = BZ_ONNX_FILE;
     else
         return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is %s", file->path,
                        foreign ? foreign
@@ -31,8 +23,7 @@ brazen_status bz_find_model(const char *model, const brazen_reporter *reporter, 
                             brazen_error *err) {
     if (!model || !*model) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model's name is empty");
     out->name = model;
-    if (bz_locate_model) BZ_TRY(bz_locate_model(model, reporter, out->path, err));
-    else snprintf(out->path, sizeof out->path, "%s", model);
+    BZ_TRY(bz_locate_model(model, reporter, out->path, err));
     bz_bytes bytes;
     BZ_TRY(bz_map_file(out->path, &bytes, err));
     const brazen_status status = tell_kind(bytes, out, err);

@@ -6,8 +6,6 @@
 #include "api/shapes.h"
 #include "models/models.h"
 
-#pragma weak bz_checkpoint_model_key
-
 typedef struct {
     bz_model_file file;
     brazen_model_options model_options;

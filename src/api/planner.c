@@ -1,7 +1,7 @@
 #include "api/planner.h"
 
-#include "base/embedded.h"
 #include "base/number.h"
+#include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
 #include "runtime/cuda/driver.h"
 
@@ -17,9 +17,10 @@ static bool may_take_photos(const bz_planner *planner) {
 // The kernels that prepare photos and finish results, so that running needs no compiler.
 static brazen_status add_vision_code(const bz_planner *planner, const bz_target *target,
                                      json_t *plan, brazen_error *err) {
-    const bz_embedded_file *file = bz_embedded_files;
-    while (strcmp(file->name, "vision.cu") != 0) file++;
-    bz_cuda_unit unit = {file->name, file->text};
+    bz_cuda_unit unit = {"vision", bz_format(&planner->writer->arena, "%s%s",
+                                             bz_cuda_source("vision_kernels.cuh"),
+                                             bz_cuda_source("vision.cu"))};
+    if (!unit.source) return bz_out_of_memory(err);
     const bz_nvrtc_options options = {.sm = bz_cuda_target_sm(target->name),
                                       .reporter = &planner->options->reporter};
     const char *name = NULL;

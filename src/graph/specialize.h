@@ -17,6 +17,9 @@ typedef struct {
     const brazen_reporter *reporter;
 } bz_specialization;
 
+// `*` in the pattern stands for any text.
+bool bz_name_matches(const char *pattern, const char *name);
+
 // Every unsupported op at once, with its nodes' names.
 brazen_status bz_check_ops(const brazen_graph *source, brazen_error *err);
 

@@ -16,7 +16,7 @@ typedef struct {
 
 // ---- Outputs ----
 
-static bool matches(const char *pattern, const char *name) {
+bool bz_name_matches(const char *pattern, const char *name) {
     const char *after_star = NULL, *retry = NULL;
     while (*name) {
         if (*pattern == '*') {
@@ -55,14 +55,14 @@ static brazen_status add_matches(chooser *c, bz_table *chosen, const char *patte
     const brazen_graph *source = c->source;
     bool found = false;
     for (int i = 0; i < source->outputs.count; i++) {
-        if (!matches(pattern, source->outputs.items[i].name)) continue;
+        if (!bz_name_matches(pattern, source->outputs.items[i].name)) continue;
         BZ_TRY(add_output(c, chosen, source->outputs.items[i]));
         found = true;
     }
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
         for (int i = 0; i < node->out_count; i++) {
-            if (!node->out[i] || !matches(pattern, node->out[i]->name)) continue;
+            if (!node->out[i] || !bz_name_matches(pattern, node->out[i]->name)) continue;
             BZ_TRY(add_output(c, chosen, (bz_source_output){node->out[i]->name, node->out[i]}));
             found = true;
         }

@@ -50,7 +50,7 @@ static bool looks_like_weights(const char *name) {
 }
 
 // Picks a model's weights among the names of its files.
-static brazen_status choose_file(const char *model, bz_names names, const char **out,
+static brazen_status choose_file(const char *model, bz_file_names names, const char **out,
                                  brazen_error *err) {
     for (int usual = 0; usual < BZ_COUNT(usual_names); usual++) {
         *out = usual_names[usual];
@@ -72,7 +72,7 @@ static brazen_status choose_file(const char *model, bz_names names, const char *
                    usual_names[0]);
 }
 
-static brazen_status list_folder(const char *path, bz_arena *arena, bz_names *out,
+static brazen_status list_folder(const char *path, bz_arena *arena, bz_file_names *out,
                                  brazen_error *err) {
     DIR *folder = opendir(path);
     if (!folder) return bz_fail(err, BRAZEN_BAD_FILE, "cannot read the folder '%s': %m", path);
@@ -94,7 +94,7 @@ static brazen_status set_path(char path[PATH_MAX], const char *folder, const cha
 
 static brazen_status locate_in_folder(const char *folder, bz_arena *arena, char path[PATH_MAX],
                                       brazen_error *err) {
-    bz_names names = {0};
+    bz_file_names names = {0};
     const char *name;
     BZ_TRY(list_folder(folder, arena, &names, err));
     BZ_TRY(choose_file(folder, names, &name, err));
@@ -132,7 +132,7 @@ static brazen_status hash_files(const char *path, bz_arena *arena, bz_hash *key,
     *key = bz_hash_bytes(title, strlen(title));
     bool is_index;
     BZ_TRY(hash_file(path, key, &is_index, err));
-    bz_names shards = {0};
+    bz_file_names shards = {0};
     if (is_index) BZ_TRY(bz_shard_names(path, arena, &shards, err));
     static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
     for (int i = 0; i < shards.count + BZ_COUNT(configs); i++) {

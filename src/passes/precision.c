@@ -27,6 +27,9 @@ brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
     for (int i = 0; options->widened_count && i < graph->marks.count; i++)
         if (graph->marks.items[i].view.value == value)
             dtype = wider(dtype, table_entry(options, graph->marks.items[i].name));
+    for (int i = 0; value->is_input && i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].view.value == value)
+            dtype = wider(dtype, table_entry(options, graph->inputs.items[i].name));
     return dtype;
 }
 

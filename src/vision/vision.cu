@@ -1,5 +1,5 @@
-// The GPU's entry points for pre- and post-processing: one thread a pixel.
-#include "vision_kernels.cuh"
+// The GPU's entry points for pre- and post-processing: one thread a pixel. It is compiled after the
+// text of vision_kernels.cuh.
 
 #define BZ_ENTRY(name)                                                                             \
     extern "C" __global__ void BZ_VISION_VERSION(name)(const bz_##name##_args args) {              \

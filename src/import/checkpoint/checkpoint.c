@@ -65,7 +65,7 @@ static brazen_status read_files(bz_checkpoint *checkpoint, const char *path, bra
     BZ_TRY(map(checkpoint, path, &file, err));
     if (format_of(file) != UNKNOWN || !bz_is_shard_index(file))
         return read_file(checkpoint, path, file, err);
-    bz_names shards = {0};
+    bz_file_names shards = {0};
     BZ_TRY(bz_shard_names(path, &checkpoint->arena, &shards, err));
     for (int i = 0; i < shards.count; i++) {
         const char *shard = bz_sibling_path(&checkpoint->arena, path, shards.items[i]);

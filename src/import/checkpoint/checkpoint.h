@@ -52,10 +52,10 @@ brazen_status bz_checkpoint_setting(const bz_checkpoint *checkpoint, const char 
 // Reads a JSON object, with or without a byte order mark. The caller owns `*out`.
 brazen_status bz_read_json(const char *path, json_t **out, brazen_error *err);
 
-typedef BZ_LIST(const char *) bz_names;
+typedef BZ_LIST(const char *) bz_file_names;
 bool bz_is_shard_index(bz_bytes file);
 // The files that an index lists, each once. They are plain names, of files beside the index.
-brazen_status bz_shard_names(const char *index_path, bz_arena *arena, bz_names *out,
+brazen_status bz_shard_names(const char *index_path, bz_arena *arena, bz_file_names *out,
                              brazen_error *err);
 // The path of `name` in the folder that holds `path`; NULL when out of memory.
 char *bz_sibling_path(bz_arena *arena, const char *path, const char *name);

@@ -99,7 +99,8 @@ bool bz_is_shard_index(bz_bytes file) {
     return text.size && text.data[0] == '{' && memmem(text.data, text.size, key, sizeof key - 1);
 }
 
-static brazen_status list_shards(json_t *map, bz_arena *arena, bz_names *out, brazen_error *err) {
+static brazen_status list_shards(json_t *map, bz_arena *arena, bz_file_names *out,
+                                 brazen_error *err) {
     if (!json_object_size(map)) return bz_fail(err, BRAZEN_BAD_FILE, "it lists no tensors");
     bz_table seen = {0};
     const char *tensor;
@@ -118,7 +119,7 @@ static brazen_status list_shards(json_t *map, bz_arena *arena, bz_names *out, br
     return BRAZEN_OK;
 }
 
-brazen_status bz_shard_names(const char *index_path, bz_arena *arena, bz_names *out,
+brazen_status bz_shard_names(const char *index_path, bz_arena *arena, bz_file_names *out,
                              brazen_error *err) {
     json_t *index;
     BZ_TRY(bz_read_json(index_path, &index, err));
