@@ -190,6 +190,26 @@ TEST(bf16_attention_errs_only_by_its_rounded_weights) {
     }
 }
 
+TEST(activations_and_their_near_misses_follow_a_product) {
+    static const char *const activations[] = {
+        "HardSwish(h)",       "Mul(h, HardSigmoid(h))", "Mul(HardSigmoid(h, alpha=0.16666667), h)",
+        "Mul(h, Sigmoid(h))", "Mul(h, Sigmoid(x))",     "Clip(h, 0.0, 6.0)",
+        "Clip(h, 0.0, 5.0)",  "Gelu(Add(x, h))",        "Add(Tanh(h), x)"};
+    for (int i = 0; i < 2 * BZ_COUNT(activations); i++) {
+        const int width = i % 2 ? 32 : 21;
+        brazen_graph *source = test_parse("x = input f32[9,%d]\n w = random f32[%d,%d]\n"
+                                          "h = MatMul(x, Mul(w, 20.0))\n y = %s\n output y",
+                                          width, width, width, activations[i / 2]);
+        bz_graph *graph = test_specialize(source);
+        EXPECT_OK(bz_optimize(graph, &(bz_pass_options){BRAZEN_F32}, err));
+        test_tensors inputs = test_random_inputs(graph, 1);
+        test_cpu_graph(graph, inputs.items, 2e-6);
+        test_free_tensors(&inputs);
+        bz_graph_destroy(graph);
+        brazen_graph_destroy(source);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_is_right_for_every_tile_shape),
@@ -206,6 +226,7 @@ int main(void) {
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),
         cmocka_unit_test(bf16_products_take_odd_sizes_and_strides),
         cmocka_unit_test(bf16_attention_errs_only_by_its_rounded_weights),
+        cmocka_unit_test(activations_and_their_near_misses_follow_a_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -46,13 +46,11 @@ static void copy_strided_floats(bz_cpu_matrix to, bz_cpu_matrix from, int64_t ro
 
 static bool is_half(brazen_dtype dtype) { return dtype == BRAZEN_F16 || dtype == BRAZEN_BF16; }
 
-static void convert_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
-                        int64_t count) {
-    if (to.dtype == BRAZEN_F32 && is_half(from.dtype))
-        kernels->widen(to.data, from.dtype, from.data, count);
-    else if (from.dtype == BRAZEN_F32 && is_half(to.dtype))
-        kernels->narrow(to.dtype, to.data, from.data, count);
-    else bz_convert(to.dtype, to.data, from.dtype, from.data, count);
+static inline void convert_run(const bz_cpu_kernels *kernels, brazen_dtype to_type, void *to,
+                               brazen_dtype from_type, const void *from, int64_t count) {
+    if (to_type == BRAZEN_F32 && is_half(from_type)) kernels->widen(to, from_type, from, count);
+    else if (from_type == BRAZEN_F32 && is_half(to_type)) kernels->narrow(to_type, to, from, count);
+    else bz_convert(to_type, to, from_type, from, count);
 }
 
 static void move_elements(char *to, int64_t to_stride, const char *from, int64_t from_stride,
@@ -76,8 +74,7 @@ static void convert_strided_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to,
         const int64_t run = bz_min(STRETCH, count - done);
         move_elements(gathered, 1, bz_cpu_shifted(from, 0, done).data, from.column_stride,
                       (int64_t)brazen_dtype_size(from.dtype), run);
-        convert_run(kernels, (bz_cpu_matrix){to.dtype, converted},
-                    (bz_cpu_matrix){from.dtype, gathered}, run);
+        convert_run(kernels, to.dtype, converted, from.dtype, gathered, run);
         move_elements(bz_cpu_shifted(to, 0, done).data, to.column_stride, converted, 1,
                       (int64_t)brazen_dtype_size(to.dtype), run);
     }
@@ -87,11 +84,19 @@ static void copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_ma
                       int64_t rows, int64_t columns) {
     const bool in_runs = to.column_stride == 1 && from.column_stride == 1;
     if (in_runs && to.row_stride == columns && from.row_stride == columns) {
-        convert_run(kernels, to, from, rows * columns);
+        convert_run(kernels, to.dtype, to.data, from.dtype, from.data, rows * columns);
     } else if (to.dtype != BRAZEN_F32 || from.dtype != BRAZEN_F32) {
-        for (int64_t row = 0; row < rows; row++)
-            (in_runs ? convert_run : convert_strided_run)(kernels, bz_cpu_shifted(to, row, 0),
-                                                          bz_cpu_shifted(from, row, 0), columns);
+        const int64_t to_step = to.row_stride * (int64_t)brazen_dtype_size(to.dtype);
+        const int64_t from_step = from.row_stride * (int64_t)brazen_dtype_size(from.dtype);
+        char *const y = to.data, *const x = from.data;
+        for (int64_t row = 0; row < rows; row++) {
+            if (in_runs)
+                convert_run(kernels, to.dtype, y + row * to_step, from.dtype, x + row * from_step,
+                            columns);
+            else
+                convert_strided_run(kernels, bz_cpu_shifted(to, row, 0),
+                                    bz_cpu_shifted(from, row, 0), columns);
+        }
     } else if (in_runs && (uintptr_t)from.data % sizeof(float) == 0) {
         const bz_cpu_floats floats = {from.data, from.row_stride};
         kernels->copy(to.data, to.row_stride, floats, floats, rows, columns);
@@ -127,6 +132,25 @@ static inline run run_at(const bz_layout *layout, int64_t index, int64_t most) {
     return (run){bz_layout_at(layout, index), stride, bz_min(most, size - index % size)};
 }
 
+// The processor does not see short rows coming when they lie far apart, so they are fetched ahead.
+static void read_ahead(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+                       int64_t rows, int64_t columns) {
+    enum { AHEAD = 16, LINE = 64, SHORT = 512 };
+    const int64_t size = (int64_t)brazen_dtype_size(from.dtype), step = from.row_stride * size;
+    if (from.column_stride != 1 || columns * size > SHORT || step <= 2 * SHORT ||
+        rows < 2 * AHEAD) {
+        bz_cpu_copy(kernels, to, from, rows, columns);
+        return;
+    }
+    for (int64_t done = 0, fetched = 0; done < rows; done += AHEAD) {
+        for (; fetched < bz_min(rows, done + 2 * AHEAD); fetched++)
+            for (int64_t byte = 0; byte < columns * size; byte += LINE)
+                __builtin_prefetch((const char *)from.data + fetched * step + byte);
+        bz_cpu_copy(kernels, bz_cpu_shifted(to, done, 0), bz_cpu_shifted(from, done, 0),
+                    bz_min(AHEAD, rows - done), columns);
+    }
+}
+
 static void transfer(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
                      bz_cpu_matrix matrix, bool reads) {
     const bz_cpu_matrix buffer = {view->dtype, call->buffers[view->buffer], 0, 1};
@@ -142,8 +166,8 @@ static void transfer(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_bl
                 view->dtype, bz_cpu_shifted(buffer, 0, down.position + across.position).data,
                 down.stride, across.stride};
             const bz_cpu_matrix here = bz_cpu_shifted(matrix, i, j);
-            bz_cpu_copy(call->step->kernels, reads ? here : there, reads ? there : here, down.count,
-                        across.count);
+            if (reads) read_ahead(call->step->kernels, here, there, down.count, across.count);
+            else bz_cpu_copy(call->step->kernels, there, here, down.count, across.count);
             j += across.count;
         }
         i += down.count;

@@ -168,8 +168,31 @@ static void finish_chunk(chunk *at, float *memory) {
     }
 }
 
+// False, having done nothing, unless all that it needs lies as rows of floats.
+static bool finish_shortly(const bz_cpu_call *call, bz_cpu_block block, bz_cpu_matrix result) {
+    const bz_cpu_step *step = call->step;
+    const bz_cpu_short_epilogue *epilogue = &step->short_epilogue;
+    if (!epilogue->holds || result.dtype != BRAZEN_F32 || block.columns < 8) return false;
+    const bz_cpu_matrix out = bz_cpu_in_place(call, &step->out[0], block);
+    const bz_cpu_matrix addend =
+        epilogue->addend ? bz_cpu_in_place(call, epilogue->addend, block) : result;
+    if (!out.data || !addend.data) return false;
+    bz_cpu_floats x = {result.data, result.row_stride};
+    if (epilogue->addend) {
+        step->kernels->functions[BZ_ADD](out.data, out.row_stride, x,
+                                         (bz_cpu_floats){addend.data, addend.row_stride},
+                                         block.rows, block.columns);
+        if (!epilogue->activation) return true;
+        x = (bz_cpu_floats){out.data, out.row_stride};
+    }
+    (epilogue->activation ? epilogue->activation : step->kernels->copy)(
+        out.data, out.row_stride, x, x, block.rows, block.columns);
+    return true;
+}
+
 void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                    bz_cpu_matrix result) {
+    if (finish_shortly(call, block, result)) return;
     const int64_t columns = bz_min(block.columns, BZ_CPU_CHUNK);
     const int64_t rows = (uint32_t)BZ_CPU_CHUNK / (uint32_t)columns;
     for (int64_t i = 0; i < block.rows; i += rows) {
@@ -181,18 +204,4 @@ void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block 
             finish_chunk(&at, thread->terms);
         }
     }
-}
-
-bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
-    const bz_term *terms = step->epilogue.terms, *term = &terms[step->epilogue.outputs[0]];
-    bz_cpu_short_epilogue match = {.rectify = term->function == BZ_RELU};
-    if (match.rectify) term = &terms[term->arguments[0]];
-    for (int side = 0; side < 2 && term->function == BZ_ADD && !match.addend; side++) {
-        const bz_term *other = &terms[term->arguments[side]];
-        if (other->function != BZ_OPERAND) continue;
-        match.addend = &step->in[step->main_count + other->integer];
-        term = &terms[term->arguments[1 - side]];
-    }
-    match.holds = step->out_count == 1 && term->function == BZ_RESULT && term->is_float;
-    return match;
 }

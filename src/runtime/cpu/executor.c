@@ -109,6 +109,7 @@ static brazen_status prepare_step(cpu_program *program, int index, brazen_error 
     bz_cpu_step *step = &program->steps[index];
     BZ_TRY(bz_cpu_parse_step(plan, plan->steps[index].body, &program->arena, step, err));
     step->width = step->shape.rank ? step->shape.dims[step->shape.rank - 1] : 1;
+    step->short_epilogue = bz_cpu_match_short_epilogue(step);
     step->details = bz_alloc(&program->arena, 1, step->op->details_size);
     if (!step->details || (step->op->prepare && !step->op->prepare(step, &program->arena)) ||
         step->packed_floats > BZ_MAX_ELEMENTS)

@@ -69,7 +69,7 @@ typedef struct {
     void (*winograd_output)(float *to, int64_t row_stride, const float *from, int64_t stride,
                             const float *bias, int64_t channels, int side);
 
-    bz_cpu_function *copy;
+    bz_cpu_function *copy, *silu, *hard_swish, *relu6;
     bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form
     void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits
     void (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);

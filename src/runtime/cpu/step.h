@@ -31,6 +31,13 @@ typedef struct {
     int64_t staged_at;
 } bz_cpu_view;
 
+// An epilogue with one output, of activation(result + addend). Either part may be NULL.
+typedef struct {
+    bool holds;
+    bz_cpu_function *activation;
+    const bz_cpu_view *addend;
+} bz_cpu_short_epilogue;
+
 typedef struct bz_cpu_op bz_cpu_op;
 
 typedef struct {
@@ -42,6 +49,7 @@ typedef struct {
     bz_expr epilogue;
 
     const bz_cpu_kernels *kernels;
+    bz_cpu_short_epilogue short_epilogue;
     int64_t cache_floats;
     int64_t width; // of the result; its last axis unless `prepare` says otherwise
     // The memory that the step needs, in floats: for good, during a run, and for each thread.
@@ -175,9 +183,4 @@ void bz_cpu_each_result_block(const bz_cpu_call *call, bz_cpu_block_task *task);
 void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                    bz_cpu_matrix result);
 
-// An epilogue that a kernel can do in registers: one output, of relu(result + operand) or less.
-typedef struct {
-    bool holds, rectify;
-    const bz_cpu_view *addend; // or NULL
-} bz_cpu_short_epilogue;
 bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step);

@@ -102,6 +102,8 @@ INLINE vec gelu_tanh(vec x) {
     return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
 }
 
+INLINE vec clamped(vec x, float top) { return at_most(at_least(x, splat(0)), splat(top)); }
+
 // Runs `function`, which is inlined, over a matrix.
 INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_floats a,
                   bz_cpu_floats b, int64_t rows, int64_t columns) {
@@ -142,3 +144,6 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
         apply(vector_##id, to, stride, a, b, rows, columns);                                       \
     }
 VECTOR_FUNCTIONS(DEFINE_FUNCTION)
+DEFINE_FUNCTION(SILU, a *sigmoid(a))
+DEFINE_FUNCTION(HARD_SWISH, a *clamped(multiply_add(a, splat(1.0F / 6), splat(0.5F)), 1))
+DEFINE_FUNCTION(RELU6, clamped(a, 6))

@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/isa/vector.h"
 
+#define RUN_PIXELS 7
 #define EACH_PIXEL UNROLLED(int p = 0; p < pixels; p++)
 
 // One vector of channels of a few pixels side by side.
@@ -10,7 +11,7 @@ INLINE void depthwise_pixels(const bz_cpu_depthwise_row *row, int64_t first, int
                              const int pixels) {
     const int64_t channels = row->channels, pixel_step = row->stride * channels;
     const float *weights = row->weights + channel;
-    vec sums[8];
+    vec sums[RUN_PIXELS];
     EACH_PIXEL sums[p] = load(row->bias + channel);
     for (int i = 0; i < row->height; i++) {
         for (int j = 0; j < row->width; j++, weights += channels) {
@@ -24,12 +25,45 @@ INLINE void depthwise_pixels(const bz_cpu_depthwise_row *row, int64_t first, int
     EACH_PIXEL store(y + p * channels, sums[p]);
 }
 
+// The same for a window of a known width and stride, which loads each input once for all its taps.
+INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
+                              const int width, const int stride) {
+    enum { pixels = RUN_PIXELS };
+    const int64_t channels = row->channels;
+    const float *weights = row->weights + channel;
+    vec sums[pixels], taps[7];
+    EACH_PIXEL sums[p] = load(row->bias + channel);
+    for (int i = 0; i < row->height; i++) {
+        const float *x = row->x + i * row->row_step + first * stride * channels + channel;
+        UNROLLED(int j = 0; j < width; j++, weights += channels) taps[j] = load(weights);
+        UNROLLED(int at = 0; at < (pixels - 1) * stride + width; at++, x += channels) {
+            const vec input = load(x);
+            EACH_PIXEL if (at >= p * stride && at - p * stride < width) sums[p] =
+                multiply_add(input, taps[at - p * stride], sums[p]);
+        }
+    }
+    float *const y = row->y + first * channels + channel;
+    EACH_PIXEL store(y + p * channels, sums[p]);
+}
+
+static void depthwise_run(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel) {
+    const int stride = row->dilation == 1 ? row->stride : 0;
+    if (row->width == 3 && stride == 1) depthwise_sliding(row, first, channel, 3, 1);
+    else if (row->width == 3 && stride == 2) depthwise_sliding(row, first, channel, 3, 2);
+    else if (row->width == 5 && stride == 1) depthwise_sliding(row, first, channel, 5, 1);
+    else if (row->width == 5 && stride == 2) depthwise_sliding(row, first, channel, 5, 2);
+    else if (row->width == 7 && stride == 1) depthwise_sliding(row, first, channel, 7, 1);
+    else depthwise_pixels(row, first, channel, RUN_PIXELS);
+}
+
 static void depthwise(const bz_cpu_depthwise_row *row) {
-    for (int64_t channel = 0; channel < row->channels; channel += LANES) {
-        int64_t first = 0;
-        for (; first + 7 <= row->pixels; first += 7) depthwise_pixels(row, first, channel, 7);
-        for (; first + 2 <= row->pixels; first += 2) depthwise_pixels(row, first, channel, 2);
-        if (first < row->pixels) depthwise_pixels(row, first, channel, 1);
+    // The last run overlaps the one before, which is quicker than shorter runs.
+    for (int64_t first = 0; first < row->pixels;
+         first += row->pixels < RUN_PIXELS ? 1 : RUN_PIXELS) {
+        for (int64_t channel = 0; channel < row->channels; channel += LANES) {
+            if (row->pixels < RUN_PIXELS) depthwise_pixels(row, first, channel, 1);
+            else depthwise_run(row, bz_min(first, row->pixels - RUN_PIXELS), channel);
+        }
     }
 }
 

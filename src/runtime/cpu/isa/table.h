@@ -13,6 +13,7 @@
 #define KERNELS                                                                                    \
     .lanes = LANES, .tile_vectors = TILE_VECTORS, .multiply = multiply, .depthwise = depthwise,    \
     .winograd_input = winograd_input, .winograd_output = winograd_output, .copy = matrix_TO_FLOAT, \
+    .silu = matrix_SILU, .hard_swish = matrix_HARD_SWISH, .relu6 = matrix_RELU6,                   \
     .functions = {VECTOR_FUNCTIONS(LIST_FUNCTION)}, .widen = widen, .narrow = narrow,              \
     .norm = norm, .softmax = softmax, .weigh_scores = weigh_scores, .pair_rows = pair_rows,        \
     .blend = blend, .pool = pool

@@ -8,10 +8,10 @@
 #include <math.h>
 #include <string.h>
 
-#define KEY_BLOCK 96
+#define MOST_KEYS 384 // in a block
 
 typedef struct {
-    int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks;
+    int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks, key_block;
     bool in_pairs; // then `depth` counts pairs
     // Places in a thread's scratch. It keeps a dense copy of one head's k and v.
     int64_t k_at, v_at, q_at, scores_at, sums_at, highest_at, total_at;
@@ -33,12 +33,14 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
         step->main_count == 3 && step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
     for (int i = 0; i < 3; i++) self->in_pairs &= bz_cpu_takes_pairs(step, i, q[3]);
     self->depth >>= self->in_pairs;
+    self->key_block = bz_cpu_even_part(
+        self->keys, bz_min(MOST_KEYS, step->cache_floats / 8 / block), BZ_TILE_ROWS);
     step->width = self->heads * self->value_depth;
     int64_t *floats = &step->thread_floats;
     self->k_at = bz_cpu_reserve(floats, self->keys * self->depth);
     self->v_at = bz_cpu_reserve(floats, self->keys * self->value_depth);
     self->q_at = bz_cpu_reserve(floats, self->depth * block);
-    self->scores_at = bz_cpu_reserve(floats, KEY_BLOCK * block);
+    self->scores_at = bz_cpu_reserve(floats, self->key_block * block);
     self->sums_at = bz_cpu_reserve(floats, self->value_depth * block);
     self->highest_at = bz_cpu_reserve(floats, block);
     self->total_at = bz_cpu_reserve(floats, block);
@@ -87,7 +89,7 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                    int64_t width) {
     const attention *self = call->step->details;
     const bz_cpu_kernels *kernels = call->step->kernels;
-    const int64_t keys = bz_min(KEY_BLOCK, self->keys - key);
+    const int64_t keys = bz_min(self->key_block, self->keys - key);
     const float *const k = scratch + self->k_at + key * self->depth;
     const float *const v = scratch + self->v_at + (key >> self->in_pairs) * self->value_depth;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
@@ -162,7 +164,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         scratch[self->highest_at + i] = -FLT_MAX;
         scratch[self->total_at + i] = 0;
     }
-    for (int64_t key = 0; key < self->keys; key += KEY_BLOCK)
+    for (int64_t key = 0; key < self->keys; key += self->key_block)
         attend(call, scratch, queries, key, width);
     finish(call, thread,
            (bz_cpu_block){head / self->heads * self->queries + first, queries.rows,

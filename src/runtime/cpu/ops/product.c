@@ -33,7 +33,6 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     const int64_t depth = product->segments * product->depth;
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
     product->group_floats = product->padded_columns * (depth + 1);
-    product->epilogue = bz_cpu_match_short_epilogue(step);
     choose_blocks(step, product);
     bz_cpu_set_width(&step->in[1], depth << product->in_pairs);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
@@ -168,7 +167,7 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
 // The last pass stores straight to the output if it can, and else runs the epilogue on each band.
 static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task,
                         int64_t first, int64_t end) {
-    const bz_cpu_short_epilogue *epilogue = &task->product->epilogue;
+    const bz_cpu_short_epilogue *epilogue = &call->step->short_epilogue;
     const int64_t top = bz_cpu_tile_start(task->tiling, first);
     bz_cpu_block band = task->result;
     band.row += top;
@@ -183,10 +182,14 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
     }
     const bool is_direct = output.data && (addend.data || !epilogue->addend);
     task->tile.c_is_cold = is_direct;
-    task->tile.rectify = is_direct && epilogue->rectify;
+    task->tile.rectify =
+        is_direct && epilogue->activation == call->step->kernels->functions[BZ_RELU];
     multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
                   is_direct ? addend : (bz_cpu_matrix){0});
+    const bz_cpu_floats sums = {output.data, output.row_stride};
     if (!is_direct) bz_cpu_finish(call, thread, band, partial);
+    else if (epilogue->activation && !task->tile.rectify)
+        epilogue->activation(output.data, sums.stride, sums, sums, band.rows, band.columns);
 }
 
 static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task) {

@@ -1,0 +1,54 @@
+// Recognises the common epilogues, which run in one pass and not a term at a time.
+#include "runtime/cpu/step.h"
+
+// The argument beside the literal `number`, if `term` calls `function` on the two; else NULL.
+static const bz_term *beside(const bz_term *terms, const bz_term *term, bz_scalar function,
+                             float number) {
+    for (int side = 0; term && term->function == function && side < 2; side++) {
+        const bz_term *literal = &terms[term->arguments[side]];
+        if (literal->function == BZ_LITERAL && (float)literal->number == number)
+            return &terms[term->arguments[1 - side]];
+    }
+    return NULL;
+}
+
+static const bz_term *inside(const bz_term *terms, const bz_term *term, bz_scalar function) {
+    return term && term->function == function ? &terms[term->arguments[0]] : NULL;
+}
+
+// Sets the activation that `term` ends with, and returns what that is applied to.
+static const bz_term *peel_activation(const bz_cpu_step *step, const bz_term *term,
+                                      bz_cpu_function **activation) {
+    const bz_term *terms = step->epilogue.terms, *x;
+    for (int side = 0; term->function == BZ_MUL && side < 2; side++) {
+        const bz_term *gate = &terms[term->arguments[side]];
+        const bz_term *ramp = inside(terms, beside(terms, gate, BZ_MIN, 1), BZ_RELU);
+        x = &terms[term->arguments[1 - side]];
+        if (inside(terms, gate, BZ_SIGMOID) == x) *activation = step->kernels->silu;
+        if (beside(terms, beside(terms, ramp, BZ_ADD, 0.5F), BZ_MUL, 1.0F / 6) == x)
+            *activation = step->kernels->hard_swish;
+        if (*activation) return x;
+    }
+    if ((x = inside(terms, beside(terms, term, BZ_MIN, 6), BZ_RELU))) {
+        *activation = step->kernels->relu6;
+        return x;
+    }
+    if (bz_scalars[term->function].arity == 1)
+        *activation = step->kernels->functions[term->function];
+    return *activation ? &terms[term->arguments[0]] : term;
+}
+
+bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
+    const bz_term *terms = step->epilogue.terms;
+    bz_cpu_short_epilogue match = {0};
+    const bz_term *term =
+        peel_activation(step, &terms[step->epilogue.outputs[0]], &match.activation);
+    for (int side = 0; side < 2 && term->function == BZ_ADD && !match.addend; side++) {
+        const bz_term *other = &terms[term->arguments[side]];
+        if (other->function != BZ_OPERAND) continue;
+        match.addend = &step->in[step->main_count + other->integer];
+        term = &terms[term->arguments[1 - side]];
+    }
+    match.holds = step->out_count == 1 && term->function == BZ_RESULT && term->is_float;
+    return match;
+}
