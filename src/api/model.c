@@ -77,7 +77,7 @@ brazen_status bz_read_model(const bz_model_file *file, const brazen_model_option
     *out = NULL;
     BZ_TRY(bz_progress(&options->reporter, "reading the model", 0, 0, err));
     switch (file->kind) {
-    case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->name, options, out, err);
+    case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->path, options, out, err);
     case BZ_ENGINE_FILE: BZ_TRY(read_engine(file->path, out, err)); break;
     case BZ_GRAPH_TEXT: BZ_TRY(read_text(file->path, out, err)); break;
     case BZ_ONNX_FILE: BZ_TRY(bz_import_onnx(file->path, &options->reporter, out, err)); break;

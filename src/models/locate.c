@@ -1,12 +1,16 @@
 #include "models/locate.h"
 
 #include "import/checkpoint/checkpoint.h"
+#include "import/hub/hub.h"
 #include "models/models.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
 
 // In order of preference.
 static const char *const usual_names[] = {"model.safetensors", "model.safetensors.index.json",
@@ -101,15 +105,66 @@ static brazen_status locate_in_folder(const char *folder, bz_arena *arena, char 
     return set_path(path, folder, name, err);
 }
 
+// ---- On the hub ----
+
+// Whether `name` is a config beside the weights in `chosen`, or holds an ONNX file's weights.
+static bool comes_with(const char *name, const char *chosen) {
+    const size_t folder = (size_t)(last_part(chosen) - chosen);
+    for (int i = 0; i < BZ_COUNT(configs); i++)
+        if (strncmp(name, chosen, folder) == 0 && strcmp(name + folder, configs[i]) == 0)
+            return true;
+    return strstr(chosen, ".onnx") && strncmp(name, chosen, strlen(chosen)) == 0;
+}
+
+static brazen_status fetch_shards(const bz_repository *repository, const char *index,
+                                  const char *path, brazen_error *err) {
+    bz_file_names shards = {0};
+    BZ_TRY(bz_shard_names(path, repository->arena, &shards, err));
+    for (int i = 0; i < shards.count; i++) {
+        const char *name = bz_sibling_path(repository->arena, index, shards.items[i]);
+        BZ_TRY(name ? bz_fetch_file(repository, name, err) : bz_out_of_memory(err));
+    }
+    return BRAZEN_OK;
+}
+
+// The configs come first, so that a snapshot that has weights has them too.
+static brazen_status fetch_model(const bz_repository *repository, const char *chosen,
+                                 char path[PATH_MAX], brazen_error *err) {
+    for (int i = 0; i < repository->files.count; i++) {
+        const char *name = repository->files.items[i];
+        if (comes_with(name, chosen)) BZ_TRY(bz_fetch_file(repository, name, err));
+    }
+    BZ_TRY(bz_fetch_file(repository, chosen, err));
+    BZ_TRY(set_path(path, repository->snapshot, chosen, err));
+    if (strstr(chosen, ".index.json")) BZ_TRY(fetch_shards(repository, chosen, path, err));
+    bz_remember_revision(repository);
+    return BRAZEN_OK;
+}
+
+static brazen_status locate_on_hub(const char *model, const brazen_reporter *reporter,
+                                   bz_arena *arena, char path[PATH_MAX], brazen_error *err) {
+    bz_repository repository;
+    brazen_status status = bz_open_repository(model, reporter, arena, &repository, err);
+    if (status != BRAZEN_OK)
+        return bz_prefix(err, status, "'%s' is no file here, and as a hub model", model);
+    const char *chosen = repository.file;
+    bz_file_names names = {repository.files.items, repository.files.count};
+    if (!repository.online) BZ_TRY(list_folder(repository.snapshot, arena, &names, err));
+    if (!chosen) BZ_TRY(choose_file(model, names, &chosen, err));
+    status = fetch_model(&repository, chosen, path, err);
+    return status == BRAZEN_OK ? status : bz_prefix(err, status, "'%s'", model);
+}
+
 brazen_status bz_locate_model(const char *model, const brazen_reporter *reporter,
                               char path[PATH_MAX], brazen_error *err) {
-    (void)reporter;
     struct stat info;
-    if (stat(model, &info) != 0)
-        return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %m", model);
-    if (!S_ISDIR(info.st_mode)) return set_path(path, "", model, err);
+    const int fault = stat(model, &info) == 0 ? 0 : errno;
+    if (fault && (fault != ENOENT || !bz_is_hub_id(model)))
+        return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %s", model, strerror(fault));
+    if (!fault && !S_ISDIR(info.st_mode)) return set_path(path, "", model, err);
     bz_arena arena = {0};
-    const brazen_status status = locate_in_folder(model, &arena, path, err);
+    const brazen_status status = fault ? locate_on_hub(model, reporter, &arena, path, err)
+                                       : locate_in_folder(model, &arena, path, err);
     bz_arena_free(&arena);
     return status;
 }
@@ -134,7 +189,6 @@ static brazen_status hash_files(const char *path, bz_arena *arena, bz_hash *key,
     BZ_TRY(hash_file(path, key, &is_index, err));
     bz_file_names shards = {0};
     if (is_index) BZ_TRY(bz_shard_names(path, arena, &shards, err));
-    static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
     for (int i = 0; i < shards.count + BZ_COUNT(configs); i++) {
         const char *name = i < shards.count ? shards.items[i] : configs[i - shards.count];
         const char *file = bz_sibling_path(arena, path, name);
