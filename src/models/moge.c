@@ -254,9 +254,12 @@ static brazen_value *finish_points(bz_net *net, brazen_value *x, const char *rem
     if (strcmp(remap, "sinh") == 0) {
         x = BRAZEN_OP(g, "Sinh", x);
     } else if (strcmp(remap, "linear") != 0) {
-        brazen_value *xy = bz_cut(g, x, 3, 0, 2), *z = BRAZEN_OP(g, "Exp", bz_cut(g, x, 3, 2, 3));
-        xy = strcmp(remap, "exp") == 0 ? BRAZEN_OP(g, "Mul", xy, z) : BRAZEN_OP(g, "Sinh", xy);
-        x = BZ_JOIN(g, 3, xy, z);
+        // Choosing between whole tensors, unlike joining their parts, is a single kernel.
+        brazen_value *is_z = bz_as(g, BRAZEN_INT_LIST(g, 0, 0, 1), "bool");
+        brazen_value *z = BRAZEN_OP(g, "Exp", bz_cut(g, x, 3, 2, 3));
+        x = BRAZEN_OP(g, "Where", is_z, z,
+                      strcmp(remap, "exp") == 0 ? BRAZEN_OP(g, "Mul", x, z)
+                                                : BRAZEN_OP(g, "Sinh", x));
     }
     brazen_name(g, bz_item_along(g, x, 3, 2), "depth");
     return x;

@@ -36,7 +36,14 @@ static const bz_rule merge[] = {
     {"sum", &bz_op_linear, bz_distribute_over_sum},
     {"resize", &bz_op_linear, bz_multiply_before_resizing},
     {"pointwise", &bz_op_conv, bz_merge_pointwise_into_conv},
-    {"siblings", NULL, bz_merge_siblings},
+};
+
+// Once each branch is as narrow as it gets. What is joined may then merge further.
+static const bz_rule siblings[] = {{"siblings", NULL, bz_merge_siblings}};
+
+static const bz_rule tables[] = {
+    {"tokens", &bz_op_concat, bz_fold_tokens},
+    {"addends", &bz_op_map, bz_join_addends},
 };
 
 // After merging, which may leave far fewer channels to resize.
@@ -75,9 +82,9 @@ static const bz_rule storage[] = {
 
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
-static const bz_pass before_precision[] = {PASS(clean),     PASS(recognize),  PASS(fold),
-                                           PASS(trim),      PASS(transposed), PASS(merge),
-                                           PASS(upsampling)};
+static const bz_pass before_precision[] = {
+    PASS(clean), PASS(recognize), PASS(fold),  PASS(trim),       PASS(transposed),
+    PASS(merge), PASS(siblings),  PASS(merge), PASS(upsampling), PASS(tables)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 

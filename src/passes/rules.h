@@ -10,6 +10,7 @@ typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *o
 bz_rewrite bz_share_equal_nodes, bz_drop_copy;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
+bz_rewrite bz_fold_tokens, bz_join_addends;
 
 // The algebra of linear maps, which the cost model steers.
 bz_rewrite bz_merge_into_producer, bz_distribute_over_sum, bz_split_over_concat;

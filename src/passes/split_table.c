@@ -97,13 +97,14 @@ bool bz_split_table(bz_graph *graph, bz_node *node, const bz_pass_options *optio
                       .channels = bz_channels(node->shape)};
         const int64_t size = bz_elements(node->shape) / table.copies;
         if (bz_count_positions(layout) != size || size % table.channels) continue;
-        // A Linear has forgotten its image's width.
+        // A Linear has forgotten its image's width. The squarest that works leaves the least.
         const int64_t pixels = size / table.channels;
-        for (table.width = MIN_SIDE; table.width * MIN_SIDE <= pixels; table.width++) {
-            table.height = pixels / table.width;
-            if (pixels % table.width == 0 && may_split(&table) &&
-                replace_with_sum(graph, node, i, &table))
-                return true;
+        for (int64_t side = (int64_t)sqrt((double)pixels); side >= MIN_SIDE; side--) {
+            for (int turn = 0; turn < 2 && pixels % side == 0; turn++) {
+                table.width = turn ? side : pixels / side;
+                table.height = pixels / table.width;
+                if (may_split(&table) && replace_with_sum(graph, node, i, &table)) return true;
+            }
         }
     }
     return false;

@@ -144,6 +144,18 @@ TEST(a_slice_of_one_part_needs_no_concat) {
                 "Softmax");
 }
 
+TEST(heads_narrow_before_they_join) {
+    EXPECT_PLAN(for_gpu_fp32,
+                IMAGE POINT WINDOW
+                "q = random f32[16,16,1,1]\n l = random f32[3,16,1,1]\n"
+                "m = random f32[1,16,1,1]\n u = random f32[16,16,3,3]\n n = " EDGE(
+                    "x") "\n"
+                         "a = Conv(Add(Conv(n, p, pb), Conv(Tanh(x), u, pads=[1,1,1,1])), l)\n"
+                         "c = Conv(Add(Conv(n, q, pb), Conv(Relu(x), u, pads=[1,1,1,1])), m)\n "
+                         "output a\n output c",
+                "Map", "Conv [4x3x3x16]", "Conv [3x3x3x16]", "Conv [1x3x3x16]");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_linears_become_one),
@@ -163,6 +175,7 @@ int main(void) {
         cmocka_unit_test(a_table_of_rows_plus_columns_becomes_two_small_ones),
         cmocka_unit_test(rows_that_nothing_reads_are_not_computed),
         cmocka_unit_test(a_slice_of_one_part_needs_no_concat),
+        cmocka_unit_test(heads_narrow_before_they_join),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

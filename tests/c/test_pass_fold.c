@@ -99,6 +99,23 @@ TEST(arithmetic_that_changes_nothing_goes) {
                 "Map relu($0) !relu(t !add !div !pow");
 }
 
+#define PATCHES                                                                                    \
+    "x = input f32[2,3,9,9]\n w = random f32[8,3,3,3]\n b = random f32[8]\n"                       \
+    "p = Transpose(Reshape(Conv(x, w, b, strides=[3,3]), [2,8,9]), perm=[0,2,1])\n"                \
+    "token = random f32[1,1,8]\n tokens = Expand(token, [2,1,8])\n"
+
+TEST(a_class_token_joins_the_table_of_positions) {
+    EXPECT_PLAN(for_gpu,
+                PATCHES "t = random f32[10,8]\n y = Add(Concat(tokens, p, axis=1), t)\n output y",
+                "Pad [2x10x32]", "Linear add !$1");
+    EXPECT_PLAN(for_cpu,
+                PATCHES "t = random f32[9,8]\n u = random f32[2,1,8]\n"
+                        "y = Concat(tokens, Add(u, Add(p, t)), axis=1)\n output y",
+                "Pad [2x10x27]", "Linear add !$1");
+    EXPECT_PLAN(for_cpu, PATCHES "y = Concat(tokens, Relu(p), axis=1)\n output y", "Linear",
+                "Concat");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batch_norm_moves_into_a_convolution),
@@ -114,6 +131,7 @@ int main(void) {
         cmocka_unit_test(siblings_with_epilogues_of_their_own_stay_apart),
         cmocka_unit_test(equal_work_is_done_once),
         cmocka_unit_test(arithmetic_that_changes_nothing_goes),
+        cmocka_unit_test(a_class_token_joins_the_table_of_positions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
