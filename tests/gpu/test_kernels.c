@@ -13,6 +13,7 @@ typedef struct {
     prepared_case prepared;
     void **values; // by id, as the interpreter computed them
     int failures;
+    unsigned launches;
 } session;
 
 static size_t bytes_of(const bz_value *value) {
@@ -63,6 +64,7 @@ static void check_candidate(session *s, const bz_node *node, const bz_candidate 
     EXPECT_OK(bz_load_kernel(s->device, code, &kernel, err));
     EXPECT_OK(bz_candidate_launch(candidate, &kernel, &s->prepared.gpu, buffers, launches, err));
     launches[1] = launches[0]; // the second overlaps the first
+    launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
     for (int i = 0; i < node->out_count; i++) {
         const double error = output_error(s, node->out[i].value, buffers[node->in_count + i]);

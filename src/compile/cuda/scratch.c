@@ -82,12 +82,18 @@ static brazen_status fill_places(const scratch_plan *plan, bz_address memory, vo
     return BZ_CUDA(err, cuStreamSynchronize, stream);
 }
 
+static void name_upcoming(bz_hints *hints, const bz_node *next, const bz_address *buffers) {
+    for (int i = 0; i < next->in_count; i++)
+        if (bz_is_constant(next->in[i]) && bytes_of(next->in[i].value) > hints->upcoming_bytes)
+            hints->upcoming = buffers[i], hints->upcoming_bytes = bytes_of(next->in[i].value);
+}
+
 brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *stream, bz_arena *arena,
                               bz_scratch *out, brazen_error *err) {
     scratch_plan plan = {.places = BZ_NEW(arena, place, graph->value_count),
                          .place_of = BZ_NEW(arena, place *, graph->value_count)};
-    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count), .weights = BZ_NEW(arena, bz_upcoming, node_count + 1)};
-    if (!plan.places || !plan.place_of || !out->buffers || !out->weights) return bz_out_of_memory(err);
+    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count), .hints = BZ_NEW(arena, bz_hints, node_count)};
+    if (!plan.places || !plan.place_of || !out->buffers || !out->hints) return bz_out_of_memory(err);
     for (const bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count + node->out_count; i++)
             find_place(&plan, value_at(node, i));
@@ -100,10 +106,9 @@ brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *strea
         if (!*buffers) return bz_out_of_memory(err);
         for (int i = 0; i < node->in_count + node->out_count; i++)
             (*buffers)[i] = out->memory + plan.place_of[value_at(node, i)->id]->offset;
-        bz_upcoming *weights = &out->weights[buffers - out->buffers];
-        for (int i = 0; i < node->in_count; i++)
-            if (bz_is_constant(node->in[i]) && bytes_of(node->in[i].value) > weights->bytes)
-                *weights = (bz_upcoming){(*buffers)[i], bytes_of(node->in[i].value)};
+        const ptrdiff_t step = buffers - out->buffers;
+        out->hints[step].backwards = step % 2;
+        if (step > 0) name_upcoming(&out->hints[step - 1], node, *buffers);
     }
     return fill_places(&plan, out->memory, stream, arena, err);
 }

@@ -12,7 +12,7 @@ typedef struct {
     bool hopper;         // TMA and wgmma may be used
 } bz_gpu;
 
-// The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Upcoming)`. Its tensor maps come
+// The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints)`. Its tensor maps come
 // first, as __grid_constant__ parameters, and it may leave the last parameter out. `Buffers` (compile/cuda/codegen.h) points to the start
 // of the value of each of the node's operands and outputs; every pointer is 16-byte aligned.
 // Kernels are launched with programmatic dependence where the GPU has it: every block must call

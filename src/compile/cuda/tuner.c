@@ -30,7 +30,7 @@ brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to
                              double *microseconds, brazen_error *err) {
     const int repeats = (int)fmin(fmax(300 / estimate, 2), MOST_REPEATS);
     bz_launch chain[MOST_REPEATS];
-    for (int i = 0; i < repeats; i++) chain[i] = *launch;
+    for (int i = 0; i < repeats; i++) chain[i] = *launch, chain[i].hints = (bz_hints){0};
     bz_replay replay;
     BZ_TRY(bz_record_replay(chain, repeats, stream, &replay, NULL, err));
     double times[5] = {0};
@@ -99,7 +99,7 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
         BZ_TRY(bz_candidate_launch(candidate_at(class, candidate),
                                    &t->kernels[class->first_step][candidate], &selection->target,
                                    t->scratch.buffers[step], &t->plan[step], err));
-        t->plan[step].upcoming = t->scratch.weights[step + 1];
+        t->plan[step].hints = t->scratch.hints[step];
     }
     return BRAZEN_OK;
 }

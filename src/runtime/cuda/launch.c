@@ -75,7 +75,7 @@ static parameters parameters_of(const bz_launch *launch) {
     parameters all = {0};
     for (int i = 0; i < launch->map_count; i++) all.list[i] = (void *)&launch->maps[i];
     all.list[launch->map_count] = launch->buffers;
-    all.list[launch->map_count + 1] = (void *)&launch->upcoming;
+    all.list[launch->map_count + 1] = (void *)&launch->hints;
     return all;
 }
 

@@ -21,11 +21,13 @@ typedef struct {
 brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
                             brazen_error *err);
 
-// The weights that the next kernel reads, which a kernel may bring into the cache meanwhile.
+// What a kernel may use to get more from the L2 cache. No result depends on it.
 typedef struct {
-    bz_address start;
-    uint64_t bytes;
-} bz_upcoming;
+    bz_address upcoming; // the next kernel's weights, to be fetched meanwhile
+    uint64_t upcoming_bytes;
+    // Every other step goes from its last tile to its first, and so starts on what is still cached.
+    uint64_t backwards;
+} bz_hints;
 
 typedef struct {
     void *function;
@@ -34,7 +36,7 @@ typedef struct {
     int map_count;
     bz_encoded_map maps[BZ_MAX_TENSOR_MAPS];
     bz_address *buffers; // borrowed
-    bz_upcoming upcoming;
+    bz_hints hints;
 } bz_launch;
 
 // Queues them in order, the first after all that the stream holds.

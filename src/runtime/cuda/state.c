@@ -35,22 +35,22 @@ static void point_launch(bz_cuda_state *state, int index) {
     }
 }
 
-static bz_upcoming largest_blob(const bz_cuda_program *program, int index) {
-    bz_upcoming largest = {0};
-    for (int i = 0; index < program->plan->step_count && i < program->steps[index].buffer_count; i++) {
-        const int buffer = program->steps[index].buffers[i];
-        const uint64_t bytes = (uint64_t)program->plan->buffers[buffer].bytes;
-        if (program->blobs[buffer] && bytes > largest.bytes)
-            largest = (bz_upcoming){program->blobs[buffer], bytes};
+static bz_hints hints_of(const bz_cuda_program *program, int index) {
+    bz_hints hints = {.backwards = index % 2};
+    const bz_cuda_step *next = &program->steps[index + 1];
+    for (int i = 0; index + 1 < program->plan->step_count && i < next->buffer_count; i++) {
+        const bz_address blob = program->blobs[next->buffers[i]];
+        const uint64_t bytes = (uint64_t)program->plan->buffers[next->buffers[i]].bytes;
+        if (blob && bytes > hints.upcoming_bytes) hints.upcoming = blob, hints.upcoming_bytes = bytes;
     }
-    return largest;
+    return hints;
 }
 
 static brazen_status make_launch(bz_cuda_state *state, int index, brazen_error *err) {
     const bz_cuda_step *step = &state->program->steps[index];
     bz_launch *launch = &state->launches[index];
     *launch = step->geometry;
-    launch->upcoming = largest_blob(state->program, index + 1);
+    launch->hints = hints_of(state->program, index);
     launch->buffers = BZ_NEW(&state->arena, bz_address, step->buffer_count);
     if (!launch->buffers) return bz_out_of_memory(err);
     point_launch(state, index);

@@ -34,6 +34,7 @@ const kernel_case kernel_cases[] = {
     {"linear_bf16", "hopper.product", PLAIN(130, 128, 96), BRAZEN_BF16},
     {"linear_deep", "hopper.product", PLAIN(49, 2048, 128)},
     {"linear_many_turns", "hopper.product", PLAIN(1000, 200, 512), .multiprocessors = 3},
+    {"linear_paired", "hopper.product", PLAIN(570, 1024, 384), .multiprocessors = 6},
     {"linear_shallow", "hopper.product", PLAIN(3000, 24, 64), .multiprocessors = 4},
     {"linear_odd", "hopper.product", PLAIN(77, 51, 35)},
     {"linear_even", "hopper.product", PLAIN(200, 64, 1000), .multiprocessors = 8},
@@ -59,6 +60,8 @@ const kernel_case kernel_cases[] = {
     {"conv_transposed", "hopper.product",
      "x = input f32[1,48,9,11]\n w = random f32[48,32,2,2]\n y = ConvTranspose(x, w, strides=[2,2])\n output y"},
     {"attention", "hopper.attention", SELF("1,2,530,64")},
+    {"attention_peaked", "hopper.attention",
+     QKV("1,1,200,64", "1,1,900,64", "1,1,900,64") "y = MatMul(Softmax(Mul(s, 12.0)), v)\n output y"},
     {"attention_short_bf16", "hopper.attention", SELF("2,2,197,64"), BRAZEN_BF16},
     {"attention_cross", "hopper.attention", ATTENTION("1,3,100,32", "1,3,325,32", "1,3,325,40")},
 

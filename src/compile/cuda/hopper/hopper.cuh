@@ -63,6 +63,9 @@ INLINE u32 in_block(u32 address, int rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
 }
+INLINE void barrier_arrive_in_cluster(u32 barrier) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
 // Delivers 16 bytes to another block, counting them on that block's barrier.
 INLINE void send(u32 to, u32 barrier, const float *four) {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
@@ -74,24 +77,30 @@ INLINE void send(u32 to, u32 barrier, const float *four) {
 // ---- Tensor maps. What is out of range arrives as zeros, and counts towards the bytes. ----
 
 #define TENSOR_COPY(kind)                                                                          \
-    "cp.async.bulk.tensor." kind ".shared::cluster.global.mbarrier::complete_tx::bytes "
+    "cp.async.bulk.tensor." kind ".shared::cluster.global.mbarrier::complete_tx::bytes"
 INLINE void prefetch_map(const TensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 INLINE void load_tile(u32 to, const TensorMap &map, u32 barrier, int column, int row) {
-    asm volatile(TENSOR_COPY("2d") "[%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(barrier),
+    asm volatile(TENSOR_COPY("2d") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(barrier),
                  "r"(column), "r"(row)
                  : "memory");
 }
+// To the same place, and the same barrier, in both blocks of a cluster.
+INLINE void load_tile_for_pair(u32 to, const TensorMap &map, u32 barrier, int column, int row) {
+    asm volatile(TENSOR_COPY("2d") ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+                 "l"(&map), "r"(barrier), "r"(column), "r"(row), "h"((u16)3)
+                 : "memory");
+}
 INLINE void load_tile(u32 to, const TensorMap &map, u32 barrier, int a, int b, int c, int d) {
-    asm volatile(TENSOR_COPY("4d") "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
+    asm volatile(TENSOR_COPY("4d") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
                  "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d)
                  : "memory");
 }
 // One tap of consecutive windows, the first of which has its corner at (x, y).
 INLINE void load_windows(u32 to, const TensorMap &map, u32 barrier, int channel, int x, int y,
                          int image, unsigned short tap_x, unsigned short tap_y) {
-    asm volatile(TENSOR_COPY("4d.im2col") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+    asm volatile(TENSOR_COPY("4d.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
                  "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x),
                  "h"(tap_y)
                  : "memory");

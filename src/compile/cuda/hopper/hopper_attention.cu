@@ -2,10 +2,13 @@
 //
 // A block has QUERY_GROUPS x KEY_SPLITS warpgroups. Each takes 64 queries and every KEY_SPLITS-th
 // tile of BN keys; splitting the keys fills the chip at batch 1. With PIPELINED, a warpgroup's
-// softmax runs while its previous weights are multiplied by their values.
+// softmax runs while its previous weights are multiplied by their values, and the warpgroups issue
+// their products in turn, so that each one's softmax also falls under the others' products.
 enum {
     GROUPS = QUERY_GROUPS * KEY_SPLITS,
     STEPS = (KEYS + BN - 1) / BN,
+    ROUNDS = (STEPS + KEY_SPLITS - 1) / KEY_SPLITS,
+    TAKES_TURNS = PIPELINED && GROUPS > 1,
     TILE_BYTES = 128 * BN,
     // A partial result is 64 values, the top score and the total weight. The pitch avoids
     // conflicts.
@@ -50,6 +53,7 @@ struct Rows {
     u32 base, queries;
     int lane;
     float scores[BN / 2], values[32], top[2], total[2], shrink[2];
+    bool has_shrunk;
     u32 weights[BN / 16][4];
 
     __device__ void release(u32 full, const Ring<STAGES> &ring) const {
@@ -75,17 +79,20 @@ struct Rows {
         }
         float next[4] = {top[0], top[0], top[1], top[1]}, sums[4] = {};
         UNROLL for (int i = 0; i < BN / 2; i++) next[i % 4] = fmaxf(next[i % 4], scores[i]);
+        // Weights may grow to 256 before the top is moved, which after the first tile is rare.
+        const float highest[2] = {fmaxf(next[0], next[1]), fmaxf(next[2], next[3])};
+        has_shrunk = __any_sync(~0u, !(fmaxf(highest[0] - top[0], highest[1] - top[1]) <= 8 / SCALE_LOG2));
         UNROLL for (int r = 0; r < 2; r++) {
-            const float highest = row_max(fmaxf(next[2 * r], next[2 * r + 1]));
-            shrink[r] = fast_exp2((top[r] - highest) * SCALE_LOG2);
-            top[r] = highest;
+            if (!has_shrunk) continue;
+            const float new_top = row_max(highest[r]);
+            shrink[r] = fast_exp2((top[r] - new_top) * SCALE_LOG2);
+            top[r] = new_top, total[r] *= shrink[r];
         }
         UNROLL for (int i = 0; i < BN / 2; i++) {
             scores[i] = fast_exp2(fmaf(scores[i], SCALE_LOG2, top[i / 2 % 2] * -SCALE_LOG2));
             sums[i % 4] = i < 4 ? scores[i] : sums[i % 4] + scores[i];
         }
-        UNROLL for (int r = 0; r < 2; r++) total[r] =
-            fmaf(total[r], shrink[r], sums[2 * r] + sums[2 * r + 1]);
+        UNROLL for (int r = 0; r < 2; r++) total[r] += sums[2 * r] + sums[2 * r + 1];
     }
 
     // The layout of sums is already that of an operand in registers.
@@ -95,9 +102,14 @@ struct Rows {
         pin(weights);
     }
 
-    __device__ __forceinline__ void issue_values(const Ring<STAGES> &ring) {
-        UNROLL for (int i = 0; i < 32; i++) values[i] *= shrink[i / 2 % 2];
+    __device__ __forceinline__ void shrink_values() {
+        if (has_shrunk) {
+            UNROLL for (int i = 0; i < 32; i++) values[i] *= shrink[i / 2 % 2];
+        }
         pin(values);
+    }
+
+    __device__ __forceinline__ void issue_values(const Ring<STAGES> &ring) {
         barrier_wait(base + V_FULL + 8 * ring.slot, ring.parity);
         mma_begin();
         UNROLL for (int k = 0; k < BN / 16; k++) mma_transposed(
@@ -117,33 +129,49 @@ struct Rows {
         release(K_FULL, ring);
         exponentiate(step);
         narrow_weights();
+        shrink_values();
     }
 
-    __device__ __forceinline__ void attend(int split) {
+    // The last warpgroup gives the first its turn before each round, but not after the last.
+    static __device__ void await_turn(int group) {
+        if (TAKES_TURNS) asm volatile("bar.sync %0, 256;" ::"r"(2 + group) : "memory");
+    }
+    static __device__ void pass_turn(int group, int round) {
+        if (TAKES_TURNS && (group < GROUPS - 1 || round < ROUNDS - 1))
+            asm volatile("bar.arrive %0, 256;" ::"r"(2 + (group + 1) % GROUPS) : "memory");
+    }
+
+    __device__ __forceinline__ void attend(int group) {
+        const int split = group / QUERY_GROUPS;
         UNROLL for (int i = 0; i < 32; i++) values[i] = 0;
         top[0] = top[1] = -infinity(), total[0] = total[1] = 0;
         Ring<STAGES> ring(split);
         barrier_wait(base + Q_FULL, 0);
+        if (group == GROUPS - 1) pass_turn(group, 0);
         if (PIPELINED) weigh(ring, split);
 #pragma unroll 1
         for (int step = split + PIPELINED * KEY_SPLITS; step < STEPS; step += KEY_SPLITS) {
             const Ring<STAGES> earlier = ring;
             ring.advance(KEY_SPLITS);
             if (PIPELINED) {
+                await_turn(group);
                 issue_scores(ring);
                 issue_values(earlier);
+                pass_turn(group, step / KEY_SPLITS);
                 mma_wait<1>();
                 release(K_FULL, ring);
                 exponentiate(step);
                 pin(scores);
                 await_values(earlier);
                 narrow_weights();
+                shrink_values();
             } else {
                 weigh(earlier, step);
                 issue_values(earlier);
                 await_values(earlier);
             }
         }
+        if ((ROUNDS - 1) * KEY_SPLITS + split >= STEPS) await_turn(group), pass_turn(group, ROUNDS - 1);
         if (PIPELINED) issue_values(ring), await_values(ring);
     }
 
@@ -186,7 +214,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         OCCUPANCY) void kernel(const __grid_constant__ TensorMap q,
                                                                const __grid_constant__ TensorMap k,
                                                                const __grid_constant__ TensorMap v,
-                                                               Buffers buffers, Upcoming upcoming) {
+                                                               Buffers buffers, Hints hints) {
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
     const Place place;
@@ -205,7 +233,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp >= 4 * GROUPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
         wait_for_previous_kernel();
-        if (warp == 4 * GROUPS && lane == 0) load_tiles(k, base, base + K_FULL), upcoming.prefetch();
+        if (warp == 4 * GROUPS && lane == 0) load_tiles(k, base, base + K_FULL), hints.prefetch();
         if (warp == 4 * GROUPS + 1 && lane == 0) {
             barrier_expect(base + Q_FULL, QUERY_GROUPS * 8192);
             load_tile(base + Q_AT, q, base + Q_FULL, 0, place.first_query, place.head, place.batch);
@@ -219,7 +247,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
         Rows rows;
         rows.base = base, rows.queries = base + Q_AT + warp / 4 % QUERY_GROUPS * 8192,
         rows.lane = lane;
-        rows.attend(warp / 4 / QUERY_GROUPS);
+        rows.attend(warp / 4);
         sync_threads(128 * GROUPS);
         rows.store_partial(warp);
         sync_threads(128 * GROUPS);

@@ -2,7 +2,8 @@
 //
 // One warp loads weights, starting while the previous kernel still runs, and another activations.
 // TEAMS teams of GROUPS warpgroups take the block's tiles in turn, so that one team's epilogue
-// overlaps the other's products. A step multiplies 64 channels of one tap.
+// overlaps the other's products. A step multiplies 64 channels of one tap. PAIRED blocks take
+// neighbouring rows, and each loads half of the weights for both.
 enum {
     WARPS = 4 * GROUPS,
     BM = 64 * GROUPS * BLOCKS,
@@ -22,7 +23,7 @@ enum {
     X_PITCH = (X_BYTES + 1023) / 1024 * 1024,
     W_BYTES = 128 * BN,
     // With room for all the weights, they are loaded once for all tiles.
-    RESIDENT = PATCHED && SPLITS == 1 && TILES_N == 1 && STAGES == CHUNKS * TAPS,
+    RESIDENT = PATCHED && SPLITS == 1 && !PAIRED && TILES_N == 1 && STAGES == CHUNKS * TAPS,
 
     VECTORS = BLOCKS * BN / 2 / WIDTH, // of a thread's sums
     OWNED = (WARPS * VECTORS + SPLITS - 1) / SPLITS,
@@ -46,9 +47,13 @@ INLINE int end_part() { return SPLITS > 1 ? PARTS * (blockIdx.z + 1) / SPLITS : 
 // A tile is BM consecutive rows of the result or, with patches, TILE_H x TILE_W pixels.
 struct Tile {
     int column, first_row, image, y, x;
-    __device__ explicit Tile(u32 number) {
+    bool is_spare; // the second of a pair whose first is the last tile; it only keeps company
+    __device__ Tile(u32 number, const Hints &hints) {
+        number = hints.order(number, TILES);
         column = number % TILES_N * BN;
-        number /= TILES_N;
+        number = PAIRED ? number / TILES_N * 2 + blockIdx.z : number / TILES_N;
+        is_spare = PAIRED && ROW_TILES % 2 && number == ROW_TILES;
+        number -= is_spare;
         first_row = number * BM;
         if (PATCHED) {
             x = number % TILES_X * TILE_W, y = number / TILES_X % TILES_Y * TILE_H;
@@ -61,6 +66,7 @@ struct Tile {
     // The result's row, or -1 past an edge.
     __device__ int row(u32 within) const {
         const int flat = first_row + within;
+        if (is_spare) return -1;
         if (!PATCHED) return ROWS % BM == 0 || flat < ROWS ? flat : -1;
         const int row_y = y + within / TILE_W, row_x = x + within % TILE_W;
         const bool inside = within < TILE_H * TILE_W && row_y < OUT_H && row_x < OUT_W;
@@ -78,29 +84,36 @@ struct Tile {
     }
 };
 
-INLINE void load_weights(const TensorMap &map, u32 base) {
+INLINE void load_weights(const TensorMap &map, u32 base, const Hints &hints) {
     Ring<STAGES> ring(0);
     for (int number = blockIdx.x; number < TILES; number += GRID) {
+        const int column = Tile(number, hints).column;
 #pragma unroll 1
         for (u32 step = first_part() * PART_STEPS; step < end_part() * PART_STEPS; step++) {
             const u32 full = base + W_FULL + 8 * ring.slot;
             barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
             barrier_expect(full, W_BYTES);
             // A last chunk may run into the next tap's weights, where it meets zeros.
-            load_tile(base + ring.slot * W_BYTES, map, full,
-                      step % TAPS * CHANNELS + step / TAPS * 64, Tile(number).column);
+            const int depth = step % TAPS * CHANNELS + step / TAPS * 64;
+            const u32 to = base + ring.slot * W_BYTES, half = blockIdx.z * (BN / 2);
+            if (PAIRED) load_tile_for_pair(to + 128 * half, map, full, depth, column + half);
+            else load_tile(to, map, full, depth, column);
             ring.advance();
         }
         if (RESIDENT) break;
     }
+    hints.prefetch();
+    // A block must outlive its partner's last word to it.
+    for (int s = 0; PAIRED && s < STAGES; s++, ring.advance())
+        barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
 }
 
-INLINE void load_activations(const TensorMap &map, u32 base) {
+INLINE void load_activations(const TensorMap &map, u32 base, const Hints &hints) {
     Ring<X_STAGES> ring(0);
     prefetch_map(map);
     wait_for_previous_kernel();
     for (int number = blockIdx.x; number < TILES; number += GRID) {
-        const Tile tile(number);
+        const Tile tile(number, hints);
         const int x = tile.x * STRIDE_W - PAD_W, y = tile.y * STRIDE_H - PAD_H;
 #pragma unroll 1
         for (u32 part = first_part(); part < end_part(); part++) {
@@ -129,6 +142,10 @@ struct Share {
     __device__ int warp_row(int block) const { return block_row(block) + 16 * (warp % 4); }
     __device__ void release(u32 barrier) const {
         if (lane == 0) barrier_arrive(barrier);
+    }
+    __device__ void release_weights(u32 barrier) const {
+        if (!PAIRED) release(barrier);
+        else if (lane < 2) barrier_arrive_in_cluster(in_block(barrier, lane));
     }
 
     __device__ __forceinline__ void load_half(int half, const u32 (&addresses)[BLOCKS]) {
@@ -185,7 +202,7 @@ struct Share {
                 }
                 if (IN_REGISTERS) step_from_registers(addresses, descriptor, previous);
                 else step_from_shared(x, descriptor, previous);
-                if (previous && !RESIDENT) release(previous);
+                if (previous && !RESIDENT) release_weights(previous);
                 previous = base + W_EMPTY + 8 * weights.slot;
                 weights.advance();
             }
@@ -194,7 +211,7 @@ struct Share {
         if (TEAMS > 1) release(base + TURN + 8 * (~turn % 2));
         mma_wait<0>();
         pin(sums);
-        if (!RESIDENT) release(previous);
+        if (!RESIDENT) release_weights(previous);
     }
 
     // Vector v is WIDTH neighbours in one row. At WIDTH 8 the weights' rows are stored in an order
@@ -298,7 +315,7 @@ INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile,
 INLINE void init_barriers(u32 base) {
     for (int s = 0; s < STAGES; s++) {
         barrier_init(base + W_FULL + 8 * s, PATCHED ? 1 : 2);
-        barrier_init(base + W_EMPTY + 8 * s, WARPS);
+        barrier_init(base + W_EMPTY + 8 * s, PAIRED ? 2 * WARPS : WARPS);
     }
     for (int s = 0; PATCHED && s < X_STAGES; s++) {
         barrier_init(base + X_FULL + 8 * s, 1);
@@ -317,19 +334,19 @@ INLINE void init_barriers(u32 base) {
 extern "C" __global__ __launch_bounds__(THREADS,
                                         OCCUPANCY) void kernel(const __grid_constant__ TensorMap x,
                                                                const __grid_constant__ TensorMap w,
-                                                               Buffers buffers, Upcoming upcoming) {
+                                                               Buffers buffers, Hints hints) {
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
     let_next_kernel_start();
     if (threadIdx.x == 0) init_barriers(base);
     if (threadIdx.x == 32) prefetch_map(w);
-    if (SPLITS > 1) sync_cluster();
+    if (SPLITS > 1 || PAIRED) sync_cluster();
     else __syncthreads();
 
     if (warp >= TEAMS * WARPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
-        if (warp == TEAMS * WARPS && lane == 0) load_weights(w, base), upcoming.prefetch();
-        if (warp == TEAMS * WARPS + 1 && lane == 0) load_activations(x, base);
+        if (warp == TEAMS * WARPS && lane == 0) load_weights(w, base, hints);
+        if (warp == TEAMS * WARPS + 1 && lane == 0) load_activations(x, base, hints);
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();
         Share share;
@@ -337,7 +354,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
 #pragma unroll 1
         for (u32 turn = TEAMS > 1 ? warp / WARPS : 0; blockIdx.x + turn * GRID < TILES;
              turn += TEAMS) {
-            compute_tile(buffers, share, Tile(blockIdx.x + turn * GRID), turn,
+            compute_tile(buffers, share, Tile(blockIdx.x + turn * GRID, hints), turn,
                          BIAS_AT + warp * BN * 4);
             if (TILES <= TEAMS * GRID) break;
         }

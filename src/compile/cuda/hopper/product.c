@@ -128,6 +128,7 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
         {"TILE_H", tiling->tile_h}, {"TILE_W", tiling->tile_w},
         {"STAGES", tiling->stages}, {"X_STAGES", tiling->x_stages},
         {"TILES", tiling->tiles}, {"GRID", tiling->grid},
+        {"ROW_TILES", tiling->row_tiles}, {"PAIRED", tiling->paired},
         {"SHARED_BYTES", tiling->shared_bytes}, {"SPARE_REGISTERS", tiling->spare_registers},
     };
     // clang-format on
@@ -141,6 +142,7 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
 
 static void name_candidate(bz_candidate *candidate, const bz_tiling *tiling) {
     char patch[32] = "", split[16] = "";
+    if (tiling->paired) snprintf(split, sizeof split, " paired");
     if (tiling->patched)
         snprintf(patch, sizeof patch, " patch%dx%d", tiling->tile_w, tiling->tile_h);
     if (tiling->splits > 1) snprintf(split, sizeof split, " split%d", tiling->splits);
@@ -160,12 +162,12 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
         const bz_tensor_map w_map = {.rank = 2,
                                      .sizes = {depth, product.columns},
                                      .strides = {2, 2 * depth},
-                                     .box = {64, tiling->bn}};
+                                     .box = {64, tiling->paired ? tiling->bn / 2 : tiling->bn}};
         bz_candidate candidate = {
-            .grid = {(unsigned)tiling->grid, 1, (unsigned)tiling->splits},
+            .grid = {(unsigned)tiling->grid, 1, (unsigned)bz_cluster_size(tiling)},
             .threads = (unsigned)tiling->warpgroups.threads,
             .shared_bytes = (unsigned)tiling->shared_bytes,
-            .cluster = tiling->splits > 1 ? (unsigned)tiling->splits : 0,
+            .cluster = bz_cluster_size(tiling) > 1 ? (unsigned)bz_cluster_size(tiling) : 0,
             .maps = {{0, activation_map(&product, tiling, x_map)}, {1, w_map}},
             .map_count = 2,
             .estimate = tiling->estimate,

@@ -20,18 +20,23 @@ typedef struct {
     // `blocks` blocks of 64 rows, and the block's `teams` take tiles in turn.
     int groups, blocks, bn, teams;
     int splits; // blocks of a cluster that share one tile's sum
+    bool paired; // two blocks share their weights; `tiles` and `grid` then count pairs
     // With patches, a tile is a rectangle of pixels, whose input is loaded once for all taps.
     // Otherwise each tap's input is loaded apart, and tile_w and tile_h are 1.
     bool patched;
     int tile_w, tile_h;
     int stages, x_stages; // buffers for weights and for activations
-    int64_t tiles;
+    int64_t row_tiles, tiles;
     int grid, shared_bytes, spare_registers;
     bz_warpgroups warpgroups;
     double estimate; // microseconds
 } bz_tiling;
 
-#define BZ_MAX_TILINGS 14
+#define BZ_MAX_TILINGS 10
+
+static inline int bz_cluster_size(const bz_tiling *tiling) {
+    return tiling->paired ? 2 : tiling->splits;
+}
 
 bool bz_window_allows_patches(const bz_window *window);
 // The most promising tilings, best first. Returns how many.

@@ -87,7 +87,7 @@ static bool fit_stages(const bz_product *product, const bz_gpu *gpu, bz_tiling *
         stage += x_pitch;
     }
     const int room = (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - fixed) / stage;
-    const bool resident = tiling->patched && tiling->splits == 1 &&
+    const bool resident = tiling->patched && bz_cluster_size(tiling) == 1 &&
                           product->columns <= tiling->bn && steps <= bz_min(room, 24);
     tiling->stages = (int)(resident ? steps : bz_min(bz_min(room, 12), turns * steps));
     if (!tiling->patched) tiling->x_stages = tiling->stages;
@@ -104,14 +104,14 @@ static double step_cycles(const bz_product *product, const bz_gpu *gpu, const bz
                           tiling->stages == steps_per_tile(product, tiling) &&
                           tiling->tiles > tiling->grid;
     const double bytes =
-        (resident ? 0 : 128 * columns) +
+        (resident ? 0 : tiling->paired ? 64 * columns : 128 * columns) +
         activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
-    const double busy = fmin(gpu->multiprocessors, (double)tiling->tiles * tiling->splits);
+    const double busy = fmin(gpu->multiprocessors, (double)tiling->tiles * bz_cluster_size(tiling));
     const double tensor_cores = depth * rows * columns / 32 * 1.08;
     const double shared_memory = depth * rows / 64 * (64 + columns) + bytes / 256;
-    const double from_l2 = bytes / fmin(60, 5200 / busy);
+    const double from_l2 = bytes / fmin(90, 6600 / busy);
     const double latency = 1100. / fmax(tiling->stages - 1, 1) / tiling->warpgroups.occupancy;
-    const bool lone_group = tiling->groups == 1 && tiling->grid <= gpu->multiprocessors;
+    const bool lone_group = tiling->groups == 1 && tiling->grid * bz_cluster_size(tiling) <= gpu->multiprocessors;
     const double issue = lone_group ? (reads_into_registers(product, tiling) ? 110 : 30) : 10;
     const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
     return fmax(fmax(tensor_cores, shared_memory) + issue,
@@ -121,15 +121,15 @@ static double step_cycles(const bz_product *product, const bz_gpu *gpu, const bz
 static double estimate(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
     // Clusters do not reach every multiprocessor.
     const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
-    const double turns = (double)bz_ceil_div(tiling->tiles * tiling->splits, usable);
+    const double turns = (double)bz_ceil_div(tiling->tiles * bz_cluster_size(tiling), usable);
     const double results = (double)tile_rows(tiling) * tiling->bn;
     const double products =
-        (double)steps_per_tile(product, tiling) * step_cycles(product, gpu, tiling);
-    const double exchange = tiling->splits > 1 ? 700 + results / 8 : 0;
+        (double)steps_per_tile(product, tiling) * step_cycles(product, gpu, tiling) * (tiling->warpgroups.occupancy > 1 && turns == 1 ? 1.2 : 1);
+    const double exchange = tiling->splits > 1 ? 700 + results / 4 : tiling->paired ? 300 : 0;
     const double epilogue =
         200 + results / tiling->splits *
                   fmax(product->epilogue_work / (tiling->groups == 1 ? 80 : 110), 1. / 14);
-    const bool overlapped = tiling->teams > 1 || tiling->grid > gpu->multiprocessors;
+    const bool overlapped = tiling->teams > 1 || tiling->grid * bz_cluster_size(tiling) > gpu->multiprocessors;
     const double later_turn = overlapped
                                   ? fmax(products, epilogue) + 0.15 * fmin(products, epilogue)
                                   : products + epilogue;
@@ -144,7 +144,8 @@ static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy
                      bz_tiling *tiling) {
     if (!fit_registers(product, tiling, occupancy)) return false;
     const int64_t slots = gpu->multiprocessors * occupancy;
-    tiling->grid = (int)bz_min(tiling->tiles, slots);
+    tiling->grid = (int)bz_min(tiling->tiles, tiling->paired ? slots / 2 : slots);
+    if (tiling->paired && (tiling->grid == 0 || tiling->row_tiles < 2 || tiling->bn % 32 || occupancy > 1)) return false;
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
         (product->width != 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
@@ -153,7 +154,7 @@ static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy
     if (!fit_stages(product, gpu, tiling)) return false;
     // Nothing is gained by claiming a whole multiprocessor for a block that fits in half of one.
     bz_tiling shared = *tiling;
-    if (occupancy == 1 && tiling->shared_bytes <= bz_shared_bytes_at(gpu, 2) &&
+    if (occupancy == 1 && !tiling->paired && tiling->shared_bytes <= bz_shared_bytes_at(gpu, 2) &&
         fit_registers(product, &shared, 2))
         return false;
     tiling->estimate = estimate(product, gpu, tiling);
@@ -165,7 +166,7 @@ static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling
     int alike = 0, displaced = count;
     for (int i = 0; i < count; i++)
         if (tile_rows(&list[i]) == tile_rows(tiling) && list[i].bn == tiling->bn &&
-            list[i].splits == tiling->splits && list[i].patched == tiling->patched && ++alike == 2)
+            list[i].splits == tiling->splits && list[i].paired == tiling->paired && list[i].patched == tiling->patched && ++alike == 2)
             displaced = i;
     if (displaced == BZ_MAX_TILINGS) displaced--;
     if (displaced < count && list[displaced].estimate <= tiling->estimate) return count;
@@ -179,11 +180,14 @@ static int try_schedules(const bz_product *product, const bz_gpu *gpu, bz_tiling
                          bz_tiling *list, int count) {
     static const struct {
         int teams, splits;
-    } schedules[] = {{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 8}};
+        bool paired;
+    } schedules[] = {{1, 1}, {2, 1}, {1, 1, true}, {2, 1, true}, {1, 2}, {1, 3}, {1, 4}, {1, 8}};
     for (int i = 0; i < BZ_COUNT(schedules); i++)
         for (int occupancy = 1; occupancy <= 2; occupancy++) {
             bz_tiling tiling = tile;
             tiling.teams = schedules[i].teams, tiling.splits = schedules[i].splits;
+            tiling.paired = schedules[i].paired;
+            tiling.tiles = bz_ceil_div(tile.row_tiles, tiling.paired ? 2 : 1) * bz_ceil_div(product->columns, tile.bn);
             if (tiling.groups * tiling.teams <= 4 && complete(product, gpu, occupancy, &tiling))
                 count = keep_if_promising(list, count, &tiling);
         }
@@ -203,11 +207,10 @@ int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *o
                               .patched = patched,
                               .tile_w = 1,
                               .tile_h = 1};
-            const int64_t row_tiles = patched ? choose_rectangle(product, &tile)
+            tile.row_tiles = patched ? choose_rectangle(product, &tile)
                                               : bz_ceil_div(product->rows, tile_rows(&tile));
             for (int bn = 32; bn <= 256 && bn < product->columns + 32; bn += 32) {
                 tile.bn = (int)bz_min(bn, bz_round_up(product->columns, 8));
-                tile.tiles = row_tiles * bz_ceil_div(product->columns, tile.bn);
                 count = try_schedules(product, gpu, tile, out, count);
             }
         }

@@ -35,18 +35,21 @@ INLINE void wait_for_previous_kernel() {
 #endif
 }
 
-// The next kernel's weights. One thread of each block asks for its share of them, so that they are
-// in the L2 cache when that kernel starts.
-struct Upcoming {
-    const char *start;
-    u64 bytes;
+// As bz_hints.
+struct Hints {
+    const char *upcoming;
+    u64 upcoming_bytes, backwards;
+    __device__ u32 order(u32 number, u32 count) const {
+        return backwards ? count - 1 - number : number;
+    }
+    // For one thread of each block, which asks for the block's share.
     __device__ void prefetch() const {
-#if __CUDA_ARCH__ >= 900 && !defined(NO_PREFETCH)
+#if __CUDA_ARCH__ >= 900
         constexpr u32 piece = 8192, most = 10 << 20;
-        const u32 end = min(bytes, (u64)most) & ~15u, block = blockIdx.z * gridDim.x + blockIdx.x;
+        const u32 end = min(upcoming_bytes, (u64)most) & ~15u, block = blockIdx.z * gridDim.x + blockIdx.x;
         if (block >= most / piece) return;
         for (u64 at = block * piece; at < end; at += (u64)gridDim.x * gridDim.z * piece)
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + at),
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(upcoming + at),
                          "r"(min(piece, end - (u32)at)));
 #endif
     }

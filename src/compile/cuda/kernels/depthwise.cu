@@ -6,7 +6,7 @@ constexpr uindex WORKERS = IMAGES * OUT_H * ACROSS * RUNS;
 constexpr bool HELD = KERNEL_H * KERNEL_W * WIDTH <= 100; // loaded before the wait
 constexpr int UNROLLED = HELD ? KERNEL_H : 1;
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex wanted = (uindex)blockIdx.x * THREADS + threadIdx.x, own = min(wanted, WORKERS - 1);
     const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
     const index line = own / RUNS / ACROSS, image = (uindex)line / OUT_H;
@@ -18,7 +18,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read1(buffers, i * KERNEL_W + j, channel, weights[HELD ? i : 0][j]);
     };
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     UNROLL for (int i = 0; i < KERNEL_H && HELD; i++) load_weights(i);
     UNROLL for (int p = 0; p < PIXELS; p++) {
         read2(buffers, 0, channel, sums[p]);

@@ -4,14 +4,14 @@
 //         void begin(buffers, flat);                       // may read constants alone
 //         void compute(buffers, flat, Number (&to)[PART]); // `to` starts zeroed
 //     };
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     constexpr uindex groups = ELEMENTS / WIDTH;
-    const uindex first = (uindex)blockIdx.x * (THREADS * PIECES) + threadIdx.x;
+    const uindex first = (uindex)hints.order(blockIdx.x, gridDim.x) * (THREADS * PIECES) + threadIdx.x;
     index flat[PIECES];
     Fetched fetched[PIECES];
     Work work[PIECES][WIDTH / PART];
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     UNROLL for (int p = 0; p < PIECES; p++) {
         flat[p] = min(first + p * (uindex)THREADS, groups - 1) * WIDTH;
         fetch_constants(buffers, 0, flat[p], fetched[p]);

@@ -15,7 +15,7 @@ template <class T> INLINE auto outcome(T total) {
     else return total / (LENGTH ? LENGTH : 1);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const int lane = ALONG ? threadIdx.x / SLICES : threadIdx.x % LANES;
     const int slice = (ALONG ? threadIdx.x % SLICES : threadIdx.x / LANES) + blockIdx.z * SLICES;
     const index run = (index)blockIdx.x * LANES + lane;
@@ -23,7 +23,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const index line = flat / CHANNELS, channel = flat % CHANNELS;
     Fetched fetched;
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     fetch_constants(buffers, line, channel, fetched);
     wait_for_previous_kernel();
     fetch_computed(buffers, line, channel, fetched);

@@ -35,13 +35,13 @@ struct Share {
     }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const index row = (index)blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
     Share share = {buffers, min(row, ROWS - 1),
                    (index)((BLOCKS > 1 ? blockIdx.z * GROUP : 0) + threadIdx.x % GROUP) * WIDTH};
     Fetched fetched[FETCHES_EARLY ? PIECES : 1];
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     UNROLL for (int p = 0; p < (FETCHES_EARLY ? PIECES : 0); p++)
         fetch_constants(buffers, share.row, share.column(p), fetched[p]);
     wait_for_previous_kernel();

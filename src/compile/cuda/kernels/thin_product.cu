@@ -30,7 +30,7 @@ INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex wanted = (uindex)blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
     const uindex tile = min(wanted, (uindex)(BATCHES * TILES_M * TILES_N - 1));
     const index first_n = tile % TILES_N * TN, first_m = tile / TILES_N % TILES_M * TM;
@@ -49,7 +49,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read_right(buffers, batch, min(first_n + j, N - 1), k, right[HOLDS_RIGHT ? p : 0][j]);
     };
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
     if (HOLDS_RIGHT) for_each_piece(load_right);
     UNROLL for (int r = 0; r < RESULTS; r++) {

@@ -190,14 +190,14 @@ struct Rows {
     }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex warp = (uindex)blockIdx.x * WARPS + threadIdx.x / 32;
     const int lane = threadIdx.x % 32;
     const bool exists = warp < BATCH * HEADS * HEAD_WARPS;
     Rows rows = {buffers, (index)(warp / HEAD_WARPS), (index)(warp % HEAD_WARPS) * 16 * MI,
                  lane / 4, lane % 4};
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     if (!CONSTANT_BIAS || !exists) wait_for_previous_kernel();
     if (!exists) return;
     rows.load_bias(0);

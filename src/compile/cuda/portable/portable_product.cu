@@ -88,14 +88,14 @@ struct Share {
     }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Upcoming upcoming) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const index first_n = blockIdx.x % TILES_N * BN, first_m = blockIdx.x / TILES_N % TILES_M * BM;
     const index batch = blockIdx.x / TILES_N / TILES_M;
     const int warp = threadIdx.x / 32;
     constexpr int ahead = STAGES >= STEPS ? STEPS : STAGES - 1;
     const Copier copier(buffers, batch, first_m, first_n);
     let_next_kernel_start();
-    if (threadIdx.x == 0) upcoming.prefetch();
+    if (threadIdx.x == 0) hints.prefetch();
     if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
     UNROLL for (int step = 0; step < ahead; step++) copier.copy_right(step, step);
     wait_for_previous_kernel();
