@@ -40,6 +40,7 @@ typedef struct {
     const char *name; // for reports
     const brazen_tensor *inputs;
     int input_count;
+    const char *path; // in place of `inputs`: a file of tensors, as for brazen_compare
 } brazen_sample;
 
 typedef struct {

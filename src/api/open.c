@@ -24,6 +24,7 @@ static bz_hash hash_texts(bz_hash key, const char *const *texts, int count) {
 static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
     for (int i = 0; options->samples && i < options->sample_count; i++) {
         const brazen_sample *sample = &options->samples[i];
+        key = bz_hash_file_status(bz_hash_text_more(key, sample->name), sample->path);
         for (int k = 0; sample->inputs && k < sample->input_count; k++) {
             const brazen_tensor *input = &sample->inputs[k];
             if (!input->data || input->memory != BRAZEN_HOST) continue;

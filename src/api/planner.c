@@ -1,5 +1,6 @@
 #include "api/planner.h"
 
+#include "api/check/check.h"
 #include "base/number.h"
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
@@ -43,30 +44,115 @@ static brazen_status check_workspace(const json_t *plan, size_t limit, brazen_er
         (double)needed / (1 << 20), (double)limit / (1 << 20));
 }
 
+// One plan in the making.
+typedef struct {
+    const bz_planner *planner;
+    const bz_target *target;
+    bz_specialization request;
+    bz_pass_options passes;
+    bz_backend_options backend;
+    bz_precision_table table;
+    bz_probe checked; // the plan itself, where the check has compiled it
+} draft;
+
+static void report_check(const draft *d, const json_t *record) {
+    const brazen_reporter *reporter = d->backend.reporter;
+    const char *precision = bz_precision_name(d->passes.precision);
+    const json_t *before = json_object_get(record, "error_before");
+    const size_t count = json_array_size(json_object_get(record, "widened"));
+    char was[32] = "NaN or infinity";
+    if (json_is_number(before))
+        snprintf(was, sizeof was, "an error of %.2g", json_real_value(before));
+    if (!json_is_true(json_object_get(record, "met")))
+        bz_note(reporter,
+                "warning: %s gives %s, and the tolerance of %g cannot be met short of FP32, so the "
+                "plan is FP32; --tolerance and --samples change the check, and --no-check skips it",
+                precision, was, json_real_value(json_object_get(record, "tolerance")));
+    else if (count)
+        bz_note(reporter, "plain %s gives %s; with %zu value%s widened, the error is %.2g",
+                precision, was, count, count == 1 ? "" : "s",
+                json_real_value(json_object_get(record, "error")));
+}
+
+static brazen_status run_check(draft *d, json_t *checks, brazen_error *err) {
+    const bz_planner *planner = d->planner;
+    bz_device cpu;
+    bz_cpu_describe(&cpu);
+    const bz_device *device = d->target->device ? d->target->device : &cpu;
+    bz_backend_options backend = d->backend;
+    if (device == &cpu) backend.target = cpu.target;
+    const double tolerance = planner->settings.tolerance;
+    const bz_check_options options = {
+        .request = &d->request,
+        .backend = &backend,
+        .device = device,
+        .emulates = strcmp(backend.target, d->target->name) != 0,
+        .tolerance = tolerance > 0 ? tolerance : bz_default_tolerance(d->passes.precision),
+        .samples = planner->options->samples,
+        .sample_count = planner->options->sample_count};
+    json_t *record = NULL;
+    BZ_TRY(bz_check_precision(&d->table, &options, &record, &d->checked, err));
+    if (options.emulates || !json_is_true(json_object_get(record, "met")))
+        bz_close_probe(&d->checked);
+    report_check(d, record);
+    return json_object_set_new(checks, bz_precision_name(d->passes.precision), record) == 0
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
+}
+
+// The first plan at a precision is checked, and the rest follow its record.
+static brazen_status choose_precision(draft *d, brazen_error *err) {
+    const bz_settings *settings = &d->planner->settings;
+    BZ_TRY(bz_pin_layers(&d->table, settings->keep_fp32, err));
+    if (d->passes.precision == BRAZEN_F32) return BRAZEN_OK;
+    json_t *checks = json_object_get(d->planner->writer->manifest, "checks");
+    const char *key = bz_precision_name(d->passes.precision);
+    if (json_object_get(checks, key))
+        bz_widen_as_recorded(&d->table, json_object_get(json_object_get(checks, key), "widened"));
+    else if (!settings->no_check) BZ_TRY(run_check(d, checks, err));
+    if (!json_is_false(json_object_get(json_object_get(checks, key), "met")))
+        return bz_use_table(&d->table, &d->passes, err);
+    d->passes.precision = BRAZEN_F32;
+    return BRAZEN_OK;
+}
+
+static brazen_status write_plan(draft *d, brazen_error *err) {
+    const bz_planner *planner = d->planner;
+    BZ_TRY(choose_precision(d, err));
+    const brazen_engine *checked = d->checked.engine;
+    json_t *plan = NULL;
+    BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &plan, err)
+                   : bz_compile_plan(planner->writer, planner->source, &d->request, &d->backend,
+                                     &plan, err));
+    BZ_TRY(check_workspace(plan, planner->options->workspace, err));
+    if (strcmp(d->target->name, "cpu") == 0 || !may_take_photos(planner)) return BRAZEN_OK;
+    return add_vision_code(planner, d->target, plan, err);
+}
+
 brazen_status bz_add_plan(const bz_planner *planner, const bz_target *target,
                           const bz_plan_request *request, brazen_error *err) {
     const brazen_build_options *options = planner->options;
     const bz_settings *settings = &planner->settings;
-    const bool for_cpu = strcmp(target->name, "cpu") == 0;
     const bz_names outputs = request->outputs.count ? request->outputs : settings->outputs;
     // A plan that starts inside the model is fed by Brazen's own code, not by the caller.
     const bool is_cut = bz_starts_inside(planner->source, request->inputs, request->input_count);
-    const bz_specialization shapes = {
-        request->inputs, request->input_count,           outputs.items,
-        outputs.count,   is_cut ? 0 : settings->io_type, &options->reporter};
     const brazen_dtype precision = bz_precision_on(settings, target->name);
-    const bz_pass_options passes = {.precision = precision,
-                                    .for_gpu = !for_cpu || precision != BRAZEN_F32,
-                                    .reporter = &options->reporter};
-    const bz_backend_options backend = {.target = target->name,
-                                        .device = target->tunes ? target->device : NULL,
-                                        .timing_cache = options->timing_cache,
-                                        .threads = options->threads,
-                                        .passes = &passes,
-                                        .reporter = &options->reporter};
-    json_t *plan = NULL;
-    BZ_TRY(bz_compile_plan(planner->writer, planner->source, &shapes, &backend, &plan, err));
-    BZ_TRY(check_workspace(plan, options->workspace, err));
-    return !for_cpu && may_take_photos(planner) ? add_vision_code(planner, target, plan, err)
-                                                : BRAZEN_OK;
+    draft d = {.planner = planner,
+               .target = target,
+               .request = {request->inputs, request->input_count, outputs.items, outputs.count,
+                           is_cut ? 0 : settings->io_type, &options->reporter},
+               .passes = {.precision = precision,
+                          .for_gpu = strcmp(target->name, "cpu") != 0 || precision != BRAZEN_F32,
+                          .reporter = &options->reporter},
+               .backend = {.target = target->name,
+                           .device = target->tunes ? target->device : NULL,
+                           .timing_cache = options->timing_cache,
+                           .threads = options->threads,
+                           .passes = &d.passes,
+                           .reporter = &options->reporter},
+               .table.source = planner->source};
+    const brazen_status status = write_plan(&d, err);
+    bz_close_probe(&d.checked);
+    bz_arena_free(&d.table.arena);
+    return status;
 }

@@ -75,6 +75,9 @@ typedef struct {
 
 // Reads the `--input` files into the arena. A tensor's name is NULL where none was given.
 brazen_status bz_read_input_files(bz_cli *cli, brazen_tensor **out, brazen_error *err);
+// Photos are decoded into the arena, and files of tensors are left for the library to read.
+brazen_status bz_read_samples(bz_cli *cli, const brazen_sample **out, int *count,
+                              brazen_error *err);
 // Reads the `--input` and `--samples` files into the build options. `inputs` may be NULL.
 brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_error *err);
 // Fills in `build.shapes` from `--shapes`, `--size`, `--batch` and, with `inputs`, those tensors.

@@ -86,6 +86,59 @@ static void print_plan(const json_t *plan, size_t index, bool layers) {
     if (layers) bz_print_steps(json_object_get(plan, "steps"));
 }
 
+bz_error_string bz_error_text(const json_t *error) {
+    bz_error_string string = {"not finite"};
+    if (json_is_number(error))
+        snprintf(string.text, sizeof string.text, "%.2e", json_number_value(error));
+    return string;
+}
+
+static void print_check(const char *precision, const json_t *check) {
+    bz_print_text(stdout, precision);
+    printf(" check %s ", json_is_true(json_object_get(check, "emulated")) ? "emulated on" : "on");
+    bz_print_text(stdout, bz_text_in(check, "device"));
+    const json_t *widened = json_object_get(check, "widened"), *entry;
+    const size_t count = json_array_size(widened);
+    printf(": error %s, tolerance %g, ", bz_error_text(json_object_get(check, "error")).text,
+           bz_number_in(check, "tolerance"));
+    if (!json_is_true(json_object_get(check, "met"))) puts("which cannot be met short of FP32");
+    else if (!count) puts("nothing widened");
+    else
+        printf("%zu value%s widened (before: %s)\n", count, count == 1 ? "" : "s",
+               bz_error_text(json_object_get(check, "error_before")).text);
+    size_t index;
+    json_array_foreach(json_object_get(check, "samples"), index, entry) {
+        fputs("  sample  ", stdout);
+        bz_print_column(bz_text_in(entry, "name"), 20);
+        puts(bz_error_text(json_object_get(entry, "error")).text);
+    }
+    json_array_foreach(widened, index, entry) {
+        fputs("  ", stdout);
+        bz_print_column(bz_text_in(entry, "precision"), 8);
+        bz_print_text(stdout, bz_text_in(entry, "name"));
+        if (*bz_text_in(entry, "module")) fputs(" in ", stdout);
+        bz_print_text(stdout, bz_text_in(entry, "module"));
+        fputs(": ", stdout);
+        bz_print_text(stdout, bz_text_in(entry, "reason"));
+        putchar('\n');
+    }
+}
+
+static void print_precision(const json_t *engine) {
+    const json_t *options = json_object_get(engine, "options"), *entry;
+    const char *precision;
+    size_t index;
+    json_object_foreach(json_object_get(engine, "checks"), precision, entry) {
+        print_check(precision, entry);
+    }
+    json_array_foreach(json_object_get(options, "keep_fp32"), index, entry) {
+        fputs("kept in FP32: ", stdout);
+        bz_print_text(stdout, json_string_value(entry));
+        putchar('\n');
+    }
+    if (json_is_true(json_object_get(options, "no_check"))) puts("the precision was not checked");
+}
+
 void bz_print_engine(const json_t *engine, bool layers) {
     bz_print_text(stdout, bz_text_in(engine, "path"));
     printf(": %s, built by Brazen ", bz_size_text(bz_number_in(engine, "file_bytes")).text);
@@ -98,6 +151,7 @@ void bz_print_engine(const json_t *engine, bool layers) {
     const json_t *plans = json_object_get(engine, "plans");
     for (size_t i = 0; i < json_array_size(plans); i++)
         print_plan(json_array_get(plans, i), i, layers);
+    print_precision(engine);
 }
 
 brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err) {

@@ -7,6 +7,10 @@
 const char *bz_text_in(const json_t *object, const char *key);
 double bz_number_in(const json_t *object, const char *key);
 brazen_shape bz_shape_from_json(const json_t *sizes);
+typedef struct {
+    char text[16];
+} bz_error_string;
+bz_error_string bz_error_text(const json_t *error); // null stands for one that is not finite
 
 // The caller owns `*out`.
 brazen_status bz_describe_engine(const brazen_engine *engine, json_t **out, brazen_error *err);

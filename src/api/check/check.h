@@ -1,0 +1,23 @@
+// The precision check: runs an FP16 or BF16 plan against FP32, and repairs it (docs/precision.md).
+#pragma once
+
+#include "api/check/probe.h"
+#include "api/check/table.h"
+
+typedef struct {
+    const bz_specialization *request;
+    const bz_backend_options *backend; // for a plan that `device` runs; its table is left out
+    const bz_device *device;
+    bool emulates; // the CPU stands in for the GPU that the plan is for
+    double tolerance;
+    const brazen_sample *samples;
+    int sample_count;
+} bz_check_options;
+
+// Adds to `table` what must be wider. `*record` says what was found; unless its "met" is false,
+// `plan` runs the plan with that table. The caller closes `plan`, whatever happens.
+brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,
+                                 json_t **record, bz_probe *plan, brazen_error *err);
+
+// Infinity and NaN become null, as JSON has neither.
+json_t *bz_json_number(double number);

@@ -1,0 +1,190 @@
+#include "api/check/samples.h"
+
+#include "api/check/pictures.h"
+#include "api/check/probe.h"
+#include "base/number.h"
+
+#include <string.h>
+
+#define MOST_SAMPLES_FROM_ONE_TENSOR 16
+
+typedef struct {
+    const bz_plan *plan;
+    const json_t *recipe;
+    bz_arena *arena;
+    bz_samples *samples;
+} sampler;
+
+// Inputs that decide shapes keep the plan's values.
+static bz_sample *add_pattern(const sampler *s, bz_pattern pattern) {
+    brazen_tensor *inputs = bz_copy_tensors(s->arena, s->plan->inputs, s->plan->input_count);
+    bz_sample *sample = inputs ? BZ_PUSH(s->arena, s->samples) : NULL;
+    if (!sample) return NULL;
+    *sample = (bz_sample){bz_pattern_names[pattern], inputs, pattern != BZ_PHOTO_LIKE};
+    for (int i = 0; i < s->plan->input_count; i++)
+        if (!s->plan->inputs[i].data) bz_draw_pattern(pattern, s->recipe, &inputs[i]);
+    return sample;
+}
+
+static bool same_inputs(const brazen_tensor *a, const brazen_tensor *b, int count) {
+    for (int i = 0; i < count; i++)
+        if (memcmp(a[i].data, b[i].data, brazen_tensor_bytes(&a[i])) != 0) return false;
+    return true;
+}
+
+static brazen_status add_built_in(const sampler *s, brazen_error *err) {
+    for (int pattern = 0; pattern < BZ_PATTERN_COUNT; pattern++) {
+        const bz_sample *sample = add_pattern(s, (bz_pattern)pattern);
+        if (!sample) return bz_out_of_memory(err);
+        bool repeats = false;
+        for (const bz_sample *other = s->samples->items; other < sample; other++)
+            repeats |= same_inputs(other->inputs, sample->inputs, s->plan->input_count);
+        s->samples->count -= repeats;
+    }
+    return BRAZEN_OK;
+}
+
+static bool is_photo_for(const brazen_tensor *tensor, const brazen_tensor *input) {
+    return tensor->dtype == BRAZEN_U8 && tensor->shape.rank == 3 && tensor->shape.dims[2] == 3 &&
+           bz_elements(tensor->shape) && bz_takes_pictures(input);
+}
+
+// The tensor's shape at the input's rank. The batch may differ, and so may an image's size.
+static brazen_status align_shape(const brazen_tensor *tensor, const brazen_tensor *input,
+                                 brazen_shape *out, brazen_error *err) {
+    const int rank = input->shape.rank, missing = rank - tensor->shape.rank;
+    *out = input->shape;
+    bool fits = missing == 0 || missing == 1;
+    for (int axis = 0; fits && axis < rank; axis++) {
+        out->dims[axis] = axis < missing ? 1 : tensor->shape.dims[axis - missing];
+        const bool may_differ = axis == 0 ? rank > 1 : rank >= 4 && axis >= rank - 2;
+        fits = out->dims[axis] == input->shape.dims[axis] || (may_differ && out->dims[axis] > 0);
+    }
+    if (fits) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' has shape %s, expected %s", input->name,
+                   bz_shape_text(tensor->shape).text, bz_shape_text(input->shape).text);
+}
+
+// Takes the `part`th batch, and the nearest element along the other axes.
+static void resample(const brazen_tensor *tensor, brazen_shape shape, int64_t part,
+                     const brazen_tensor *input) {
+    const int64_t *dims = input->shape.dims;
+    const size_t from_size = brazen_dtype_size(tensor->dtype),
+                 to_size = brazen_dtype_size(input->dtype);
+    for (int64_t i = 0, count = bz_elements(input->shape); i < count; i++) {
+        int64_t from = 0, stride = 1, rest = i;
+        for (int axis = shape.rank - 1; axis >= 0; rest /= dims[axis], stride *= shape.dims[axis--])
+            from += stride * (axis ? rest % dims[axis] * shape.dims[axis] / dims[axis]
+                                   : (rest + part * dims[0]) % shape.dims[0]);
+        bz_convert(input->dtype, (char *)input->data + i * to_size, tensor->dtype,
+                   (const char *)tensor->data + from * from_size, 1);
+    }
+}
+
+static brazen_status fit_tensor(const sampler *s, const brazen_tensor *tensor, int64_t part,
+                                const brazen_tensor *input, int64_t *parts, brazen_error *err) {
+    if (!brazen_dtype_size(tensor->dtype) || bz_check_shape(tensor->shape, NULL) != BRAZEN_OK ||
+        !tensor->data || tensor->memory != BRAZEN_HOST)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' is not a whole tensor in host memory",
+                       input->name);
+    if (is_photo_for(tensor, input)) {
+        bz_draw_photo(tensor, s->recipe, input);
+        return BRAZEN_OK;
+    }
+    if (bz_is_float(tensor->dtype) != bz_is_float(input->dtype))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' has type %s, expected %s", input->name,
+                       brazen_dtype_name(tensor->dtype), brazen_dtype_name(input->dtype));
+    brazen_shape shape;
+    BZ_TRY(align_shape(tensor, input, &shape, err));
+    if (bz_same_shape(shape, input->shape)) {
+        bz_convert(input->dtype, input->data, tensor->dtype, tensor->data, bz_elements(shape));
+    } else if (bz_elements(input->shape)) {
+        *parts = bz_max(*parts, bz_ceil_div(shape.dims[0], input->shape.dims[0]));
+        resample(tensor, shape, part, input);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status find_input(const sampler *s, const brazen_sample *given, int position,
+                                int *index, brazen_error *err) {
+    const bz_plan *plan = s->plan;
+    const brazen_tensor *tensor = &given->inputs[position];
+    *index = position;
+    if (!tensor->name && given->input_count == 1)
+        for (int i = plan->input_count - 1; i >= 0; i--)
+            if (is_photo_for(tensor, &plan->inputs[i])) *index = i;
+    if (!tensor->name && position < plan->input_count) return BRAZEN_OK;
+    const char *name = tensor->name ? tensor->name : "";
+    const brazen_tensor *port = bz_find_port(plan->inputs, plan->input_count, name);
+    if (!port) return bz_fail_unknown_port("input", plan->inputs, plan->input_count, name, err);
+    *index = (int)(port - plan->inputs);
+    return BRAZEN_OK;
+}
+
+static brazen_status add_given(const sampler *s, const brazen_sample *given, const char *name,
+                               brazen_error *err) {
+    if (given->input_count < 1 || !given->inputs)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "it has no inputs");
+    for (int64_t part = 0, parts = 1; part < bz_min(parts, MOST_SAMPLES_FROM_ONE_TENSOR); part++) {
+        bz_sample *sample = add_pattern(s, BZ_PHOTO_LIKE);
+        if (!sample) return bz_out_of_memory(err);
+        for (int i = 0, index; i < given->input_count; i++) {
+            BZ_TRY(find_input(s, given, i, &index, err));
+            if (!s->plan->inputs[index].data)
+                BZ_TRY(fit_tensor(s, &given->inputs[i], part, &sample->inputs[index], &parts, err));
+        }
+        sample->name = parts > 1 ? bz_format(s->arena, "%s[%d]", name, (int)part) : name;
+        if (!sample->name) return bz_out_of_memory(err);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status refuse_file(const bz_tensor_file *file, const char *name, brazen_error *err) {
+    char names[400] = "";
+    for (int i = 0; i < file->tensors.count; i++)
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s'%s'", i ? ", " : "",
+                 file->tensors.items[i].name);
+    return bz_fail(err, BRAZEN_BAD_FILE, "it has no tensor for the input '%s'; it has %s", name,
+                   names);
+}
+
+brazen_status bz_inputs_in_file(const bz_tensor_file *file, const brazen_tensor *ports, int count,
+                                bz_arena *arena, brazen_sample *out, brazen_error *err) {
+    brazen_tensor *inputs = BZ_NEW(arena, brazen_tensor, count);
+    if (!inputs) return bz_out_of_memory(err);
+    int found = 0;
+    for (int i = 0; i < count; i++) {
+        const brazen_tensor *tensor = bz_tensor_in_file(file, ports[i].name);
+        if (!tensor && file->is_positional && i < file->tensors.count)
+            tensor = &file->tensors.items[i];
+        if (!tensor && ports[i].data) continue;
+        if (!tensor) return refuse_file(file, ports[i].name, err);
+        inputs[found] = *tensor;
+        inputs[found++].name = ports[i].name;
+    }
+    out->inputs = inputs;
+    out->input_count = found;
+    return BRAZEN_OK;
+}
+
+brazen_status bz_make_samples(const bz_plan *plan, const json_t *recipe, const brazen_sample *given,
+                              int count, bz_arena *arena, bz_samples *out, brazen_error *err) {
+    const sampler s = {plan, recipe, arena, out};
+    *out = (bz_samples){0};
+    for (int i = 0; i < count; i++) {
+        brazen_sample sample = given[i];
+        const char *name = sample.name   ? sample.name
+                           : sample.path ? sample.path
+                                         : bz_format(arena, "sample %d", i + 1);
+        if (!name) return bz_out_of_memory(err);
+        bz_tensor_file file;
+        if (sample.path) BZ_TRY(bz_read_tensor_file(sample.path, arena, &file, err));
+        brazen_status status =
+            sample.path
+                ? bz_inputs_in_file(&file, plan->inputs, plan->input_count, arena, &sample, err)
+                : BRAZEN_OK;
+        if (status == BRAZEN_OK) status = add_given(&s, &sample, name, err);
+        if (status != BRAZEN_OK) return bz_prefix(err, status, "the sample '%s'", name);
+    }
+    return count ? BRAZEN_OK : add_built_in(&s, err);
+}

@@ -1,0 +1,27 @@
+// The inputs that a plan is checked or compared on.
+#pragma once
+
+#include "api/check/tensor_file.h"
+#include "runtime/plan.h"
+
+#include <brazen/builder.h>
+
+// The extreme samples are there to find overflow. A flat picture leaves a sound model with little
+// but rounding to respond to, so its error may be this many times the tolerance.
+#define BZ_EXTREME_ALLOWANCE 10.0
+
+typedef struct {
+    const char *name;
+    brazen_tensor *inputs; // the plan's, filled in
+    bool is_extreme;       // a built-in one that is unlike any photo
+} bz_sample;
+typedef BZ_LIST(bz_sample) bz_samples;
+
+// Fits the user's samples to the plan, or with `count` 0 makes the built-in ones. A tensor with a
+// larger batch than the plan's gives several samples. `recipe` may be NULL.
+brazen_status bz_make_samples(const bz_plan *plan, const json_t *recipe, const brazen_sample *given,
+                              int count, bz_arena *arena, bz_samples *out, brazen_error *err);
+
+// The file's tensors for these inputs, named after them. The list is in `arena`.
+brazen_status bz_inputs_in_file(const bz_tensor_file *file, const brazen_tensor *ports, int count,
+                                bz_arena *arena, brazen_sample *out, brazen_error *err);
