@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_REPEATS = 16, MOST_FINALISTS = 6, MOST_ROUNDS = 24 };
+enum { MOST_REPEATS = 16, MOST_FINALISTS = 5, MOST_ROUNDS = 16 };
 
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
                                   const bz_gpu *target, bz_address *buffers, bz_launch *out,
@@ -56,8 +56,37 @@ static const bz_candidate *candidate_at(const bz_kernel_class *class, int index)
     return &class->candidates.list.items[index];
 }
 
+static double estimate_of(const bz_kernel_class *class, int candidate) {
+    return candidate_at(class, candidate)->estimate;
+}
+
+// Compiling takes most of a build, so a class gets contenders by its share of the whole time.
+static brazen_status pick_contenders(bz_selection *selection, brazen_error *err) {
+    double whole = 0;
+    for (int i = 0; i < selection->steps.count; i++)
+        whole += estimate_of(selection->steps.items[i], selection->steps.items[i]->choice);
+    for (int i = 0; i < selection->classes.count; i++) {
+        bz_kernel_class *class = selection->classes.items[i];
+        const int count = class->candidates.list.count;
+        if (class->is_settled) continue;
+        class->microseconds = BZ_NEW(&selection->arena, double, count);
+        if (!class->microseconds) return bz_out_of_memory(err);
+        const double lowest = estimate_of(class, class->choice);
+        const double most = 2.5 + 150 * class->members * lowest / whole;
+        for (int k = 0; k < count; k++) {
+            int better = 0;
+            for (int other = 0; other < count; other++)
+                better += estimate_of(class, other) < estimate_of(class, k) ||
+                          (estimate_of(class, other) == estimate_of(class, k) && other < k);
+            if (better + 1 > most || (better > 2 && estimate_of(class, k) > 1.4 * lowest + 1))
+                class->microseconds[k] = INFINITY;
+        }
+    }
+    return BRAZEN_OK;
+}
+
 static bool is_needed(const bz_kernel_class *class, int candidate) {
-    return !class->is_settled || candidate == class->choice;
+    return class->is_settled ? candidate == class->choice : isfinite(class->microseconds[candidate]);
 }
 
 // Code for an older target is timed as this GPU's own, which spares the driver's slow compiler.
@@ -106,11 +135,11 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
 
 static brazen_status time_alone(tuner *t, bz_kernel_class *class, brazen_error *err) {
     const int count = class->candidates.list.count;
-    double *times = class->microseconds = BZ_NEW(&t->selection->arena, double, count);
-    if (!times) return bz_out_of_memory(err);
+    double *times = class->microseconds;
     const double estimate = candidate_at(class, class->choice)->estimate;
     double best = INFINITY;
     for (int i = 0; i < count; i++) {
+        if (!is_needed(class, i)) continue;
         brazen_status status = use(t, class, i, err);
         if (status == BRAZEN_OK)
             status = bz_time_launch(&t->plan[class->first_step], estimate, best, t->stream,
@@ -161,7 +190,9 @@ static brazen_status time_in_place(tuner *t, bz_kernel_class *class, int most, i
     for (int i = 0; i < count; i++) bz_destroy_replay(&replays[i]);
     BZ_TRY(status);
     for (int i = 0; i < count; i++) {
-        const double time = bz_typical(times + i * rounds, rounds);
+        // The time alone is far less noisy, so it decides between near equals.
+        const double time = bz_typical(times + i * rounds, rounds) +
+                            0.3e-3 * class->members * class->microseconds[finalists[i]];
         if (time < best) class->choice = finalists[i];
         best = fmin(best, time);
     }
@@ -191,12 +222,12 @@ static brazen_status refine(tuner *t, brazen_error *err) {
     BZ_TRY(time_plan(t, &milliseconds, err));
     const bool is_short = milliseconds < 2.5;
     const int rounds = (int)fmin(fmax(12 / milliseconds, 4), MOST_ROUNDS);
-    const int turns = milliseconds > 50 ? 0 : milliseconds < 1 ? 2 * classes : classes;
+    const int turns = milliseconds > 50 ? 0 : milliseconds < 0.4 ? 2 * classes : classes;
     for (int turn = 0; turn < turns; turn++) {
         bz_kernel_class *class = selection->classes.items[turn % classes];
         const bool matters =
             !class->is_settled && class->members * class->microseconds[class->choice] >
-                                      (is_short ? 2 : 10) * milliseconds;
+                                      (is_short ? 6 : 15) * milliseconds;
         if (matters) BZ_TRY(time_in_place(t, class, is_short ? MOST_FINALISTS : 3, rounds, err));
         BZ_TRY(bz_progress(selection->options->reporter, "timing kernels in place", turn + 1, turns,
                            err));
@@ -209,6 +240,7 @@ static brazen_status tune(tuner *t, brazen_error *err) {
     t->kernels = BZ_NEW(&selection->arena, bz_kernel *, selection->steps.count);
     t->plan = BZ_NEW(&selection->arena, bz_launch, selection->steps.count);
     if (!t->kernels || !t->plan) return bz_out_of_memory(err);
+    BZ_TRY(pick_contenders(selection, err));
     BZ_TRY(load_kernels(t, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &t->stream, BZ_STREAM_NON_BLOCKING));
     BZ_TRY(bz_make_scratch(selection->graph, selection->steps.count, t->stream, &selection->arena,

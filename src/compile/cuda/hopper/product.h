@@ -32,7 +32,7 @@ typedef struct {
     double estimate; // microseconds
 } bz_tiling;
 
-#define BZ_MAX_TILINGS 10
+#define BZ_MAX_TILINGS 12
 
 static inline int bz_cluster_size(const bz_tiling *tiling) {
     return tiling->paired ? 2 : tiling->splits;

@@ -96,48 +96,55 @@ static bool fit_stages(const bz_product *product, const bz_gpu *gpu, bz_tiling *
     return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
 }
 
-// Clock cycles for one step of one tile, when it has a multiprocessor to itself.
-static double step_cycles(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
+// Like the larger of two limits, but slower where both are near.
+static double blend(double a, double b, double sharpness) {
+    return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
+}
+
+// Clock cycles for one step of one tile. The constants here and below were fitted to 1,500 timings
+// of the products of ResNet-50 and of ViTs on an H100.
+static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
+                          double turns) {
     const double rows = tile_rows(tiling), columns = tiling->bn;
     const double depth = product->channels <= 32 ? 0.5 : 1;
-    const bool resident = tiling->patched && product->columns <= tiling->bn &&
+    const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
+    const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
+    const bool resident = tiling->patched && !tiling->paired && product->columns <= tiling->bn &&
                           tiling->stages == steps_per_tile(product, tiling) &&
                           tiling->tiles > tiling->grid;
     const double bytes =
-        (resident ? 0 : tiling->paired ? 64 * columns : 128 * columns) +
+        (resident ? 0 : 128 * columns / (tiling->paired ? 2 : 1)) +
         activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
-    const double busy = fmin(gpu->multiprocessors, (double)tiling->tiles * bz_cluster_size(tiling));
-    const double tensor_cores = depth * rows * columns / 32 * 1.08;
-    const double shared_memory = depth * rows / 64 * (64 + columns) + bytes / 256;
-    const double from_l2 = bytes / fmin(90, 6600 / busy);
-    const double latency = 1100. / fmax(tiling->stages - 1, 1) / tiling->warpgroups.occupancy;
-    const bool lone_group = tiling->groups == 1 && tiling->grid * bz_cluster_size(tiling) <= gpu->multiprocessors;
-    const double issue = lone_group ? (reads_into_registers(product, tiling) ? 110 : 30) : 10;
-    const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
-    return fmax(fmax(tensor_cores, shared_memory) + issue,
-                fmax(from_l2, all_in_flight ? 0 : latency));
+    const double tensor_cores = depth * rows * columns / 31.4;
+    const double shared_memory = 0.92 * (depth * rows / 64 * (64 + columns) + bytes / 256);
+    const bool stalls = tiling->groups == 1 && neighbours == 1 && reads_into_registers(product, tiling);
+    const double from_l2 = bytes / fmin(200, 6700 / busy);
+    const double latency = all_in_flight ? 0 : 340 / fmax(tiling->stages - 1, 1) / neighbours;
+    return blend(fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0), fmax(from_l2, latency), 6);
 }
 
 static double estimate(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
-    // Clusters do not reach every multiprocessor.
+    // Large clusters do not reach every multiprocessor.
     const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
-    const double turns = (double)bz_ceil_div(tiling->tiles * bz_cluster_size(tiling), usable);
+    const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
+    const double turns = (double)bz_ceil_div(blocks, bz_max(usable, 1));
+    const double busy = (double)bz_min(gpu->multiprocessors, blocks);
     const double results = (double)tile_rows(tiling) * tiling->bn;
-    const double products =
-        (double)steps_per_tile(product, tiling) * step_cycles(product, gpu, tiling) * (tiling->warpgroups.occupancy > 1 && turns == 1 ? 1.2 : 1);
-    const double exchange = tiling->splits > 1 ? 700 + results / 4 : tiling->paired ? 300 : 0;
-    const double epilogue =
-        200 + results / tiling->splits *
-                  fmax(product->epilogue_work / (tiling->groups == 1 ? 80 : 110), 1. / 14);
-    const bool overlapped = tiling->teams > 1 || tiling->grid * bz_cluster_size(tiling) > gpu->multiprocessors;
-    const double later_turn = overlapped
-                                  ? fmax(products, epilogue) + 0.15 * fmin(products, epilogue)
-                                  : products + epilogue;
-    // A small block lets the next kernel move in beside it.
-    const double launch = tiling->warpgroups.occupancy > 1 ? 2600 : 3000;
-    const double cycles = launch + products + exchange + epilogue + (turns - 1) * later_turn;
-    const double from_memory = product->bytes > 40e6 ? product->bytes / 2.7e6 : 0;
-    return pow(pow(cycles / 1700, 3) + pow(from_memory, 3), 1. / 3);
+    const bool shares = tiling->warpgroups.occupancy > 1;
+    // Blocks that can share a multiprocessor often do, even while others are idle.
+    const double crowding = shares && turns == 1 ? 1 + 0.37 * busy / gpu->multiprocessors : 1;
+    const double products = (double)steps_per_tile(product, tiling) * crowding *
+                            step_cycles(product, tiling, busy, turns);
+    const double exchange = tiling->splits > 1 ? 700 + 0.29 * results + 80 * tiling->splits
+                            : tiling->paired   ? 400
+                                               : 0;
+    // Mostly the time that the L2 cache takes to accept the results.
+    const double epilogue = results / tiling->splits *
+                            (0.11 + product->epilogue_work / (tiling->groups == 1 ? 195 : 340));
+    const double exposed = tiling->teams > 1 || shares ? 0.26 : 0.7;
+    const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);
+    const double cycles = 2200 + products + exchange + epilogue + (turns - 1) * later_turn;
+    return blend(cycles / 1700, product->bytes > 40e6 ? product->bytes / 3.5e6 : 0, 3);
 }
 
 static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy,
