@@ -205,6 +205,23 @@ TEST(vector_conversions_match_the_scalar_ones) {
     }
 }
 
+TEST(operands_that_are_the_same_along_a_row_are_read_once) {
+    bz_graph *graph = bz_graph_create();
+    brazen_tensor inputs[3];
+    const bz_view x = test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 37)}, inputs);
+    const bz_view column = test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1)}, inputs);
+    const bz_view mask =
+        test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1), BRAZEN_I8, .spread = 2}, inputs);
+    bz_add_output(graph, "product", BRAZEN_F32, bz_binary(graph, BZ_MUL, x, column));
+    bz_add_output(graph, "choice", BRAZEN_F32, bz_select(graph, mask, x, column));
+    bz_add_output(graph, "masked", BRAZEN_F32,
+                  bz_select(graph, mask, bz_float_constant(graph, 2), x));
+    bz_add_output(graph, "spread", BRAZEN_I32,
+                  bz_materialize(graph, bz_broadcast(graph, mask, x.shape), BRAZEN_I32));
+    test_cpu_graph(graph, inputs, 0);
+    bz_graph_destroy(graph);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(norm_and_softmax_take_rows_of_any_length),
@@ -219,6 +236,7 @@ int main(void) {
         cmocka_unit_test(every_scalar_function_matches_the_reference),
         cmocka_unit_test(vector_functions_are_accurate_everywhere),
         cmocka_unit_test(vector_conversions_match_the_scalar_ones),
+        cmocka_unit_test(operands_that_are_the_same_along_a_row_are_read_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,7 +13,7 @@ typedef uint64_t u64;
 typedef struct {
     const void *data; // floats or int64_t
     int64_t stride;
-    bool is_uniform;
+    bool is_uniform; // along each row
 } term_value;
 
 #define AT(type, value)                                                                            \
@@ -64,6 +64,17 @@ static void call_on_integers(const bz_term *term, void *to, const term_value in[
     }
 }
 
+// A mask that is the same along each row chooses whole rows.
+static void select_rows(const bz_cpu_kernels *kernels, float *to, const term_value in[3],
+                        int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++) {
+        const term_value *chosen = &in[((const i64 *)in[2].data)[row * in[2].stride] == 0];
+        const bz_cpu_floats from = {(const float *)chosen->data + row * chosen->stride, 0,
+                                    chosen->is_uniform};
+        kernels->copy(to + row * columns, 0, from, from, 1, columns);
+    }
+}
+
 typedef struct {
     const bz_cpu_call *call;
     bz_cpu_block block;
@@ -83,6 +94,13 @@ static term_value read_operand(const chunk *at, const bz_term *term, bz_cpu_matr
     const bz_cpu_view *view = &step->in[step->main_count + term->integer];
     bz_cpu_matrix matrix = term->is_float ? usable_in_place(at, view) : (bz_cpu_matrix){0};
     if (matrix.data) return (term_value){matrix.data, matrix.row_stride};
+    if (view->splits && view->within.digits == 1 && view->within.strides[0] == 0 &&
+        at->block.columns >= BZ_MAX_LANES) {
+        bz_cpu_block first = at->block;
+        room.row_stride = first.columns = term->is_float ? BZ_MAX_LANES : 1;
+        bz_cpu_read(at->call, view, first, room);
+        return (term_value){room.data, room.row_stride, true};
+    }
     bz_cpu_read(at->call, view, at->block, room);
     return (term_value){room.data, room.row_stride};
 }
@@ -134,13 +152,15 @@ static term_value call_function(chunk *at, int index, const term_value *values,
     term_value in[3];
     for (int i = 0; i < 3; i++) {
         in[i] = values[term->arguments[i < bz_scalars[term->function].arity ? i : 0]];
-        is_one_row &= in[i].is_uniform || in[i].stride == columns;
+        is_one_row &= in[i].stride == (in[i].is_uniform ? 0 : columns);
     }
     if (is_one_row) columns *= rows, rows = 1;
 
     if (vector)
         vector(to.data, to.row_stride, (bz_cpu_floats){in[0].data, in[0].stride, in[0].is_uniform},
                (bz_cpu_floats){in[1].data, in[1].stride, in[1].is_uniform}, rows, columns);
+    else if (on_floats && term->function == BZ_SELECT && in[2].is_uniform)
+        select_rows(step->kernels, to.data, in, rows, columns);
     else (on_floats ? call_on_floats : call_on_integers)(term, to.data, in, rows, columns);
     return (term_value){to.data, to.row_stride};
 }

@@ -27,7 +27,7 @@ typedef struct {
     int64_t prefetch_step;
 } bz_cpu_tile;
 
-// A matrix of floats. When `is_uniform`, `data` is one vector that stands for every element.
+// A matrix of floats. When `is_uniform`, each row is one vector that stands for all its elements.
 typedef struct {
     const float *data;
     int64_t stride;

@@ -40,8 +40,10 @@ INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vec
         for (int64_t k = tile->offsets[segment]; b != end; k += a_step, b += vectors * LANES) {
             vec row[TILE_VECTORS];
             EACH_VECTOR row[j] = load(b + j * LANES);
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the end of its array
+            // NOLINTBEGIN(performance-no-int-to-ptr): they may run past the end of their arrays
+            EACH_LINE __builtin_prefetch((const void *)((uintptr_t)(b + j * LANES) + 1024));
             __builtin_prefetch((const void *)prefetch, 0, 2);
+            // NOLINTEND(performance-no-int-to-ptr)
             prefetch += (uintptr_t)prefetch_step;
             EACH_ROW {
                 const vec factor = splat(a[i][k]);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define MOST_TASK_ROWS 384
-#define BAND_TILES 4 // tiles of rows that go to the epilogue together
+#define BAND_TILES 4 // tiles of rows that go to the epilogue together, or more if they are narrow
 
 static int64_t panel_width(const bz_cpu_kernels *kernels) {
     return kernels->lanes * kernels->tile_vectors;
@@ -210,8 +210,9 @@ static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_tas
         const bz_cpu_matrix sums = bz_cpu_float_rows(thread->scratch, task->width);
         multiply_band(call->step->kernels, task, 0, tiles, sums, sums, (bz_cpu_matrix){0});
     } else {
-        for (int64_t first = 0; first < tiles; first += BAND_TILES)
-            finish_band(call, thread, task, first, bz_min(tiles, first + BAND_TILES));
+        const int64_t band = bz_max(BAND_TILES, 64 * BAND_TILES / task->width);
+        for (int64_t first = 0; first < tiles; first += band)
+            finish_band(call, thread, task, first, bz_min(tiles, first + band));
     }
     task->done = end;
 }

@@ -151,6 +151,10 @@ static int64_t source(const bz_cpu_step *step, int axis, int64_t padded) {
     return at < size ? bz_max(at, -1) : -1;
 }
 
+static void fetch(const float *from, int64_t floats) {
+    for (int64_t i = 0; i < floats; i += 16) __builtin_prefetch(from + i, 0, 2);
+}
+
 static void transform_inputs(const bz_cpu_call *call, float *to, corner at, int64_t tiles) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
@@ -168,6 +172,9 @@ static void transform_inputs(const bz_cpu_call *call, float *to, corner at, int6
                 pixels[i * span + j] =
                     (row | columns[j]) < 0 ? zeros : x + line + columns[j] * strides[2];
         }
+        // The transform jumps between pixels, which hides from the processor what comes next.
+        for (int i = 0; i < span && at.column + 2 * self->side < step->shape.dims[2]; i++)
+            fetch(pixels[i * span + span - 1] + self->channels, self->side * self->channels);
         step->kernels->winograd_input(to + tile * self->padded_channels, self->input_stride, pixels,
                                       self->channels, step->params.rectify_input, self->side);
     }
