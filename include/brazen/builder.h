@@ -95,6 +95,28 @@ BRAZEN_API brazen_status brazen_context_prepare_shapes(brazen_context *context,
                                                        const brazen_shapes *shapes,
                                                        brazen_error *err);
 
+// ---- Comparing (docs/precision.md) ----
+
+typedef struct {
+    const brazen_sample *samples; // default: built-in ones, or the inputs that `reference` holds
+    int sample_count;
+    // At most one of these three. The default is the engine's own graph, unfused and in FP32.
+    const brazen_graph *other;     // another model, run the same way
+    const char *reference;         // a file of inputs and results, or a model
+    const brazen_tensor *expected; // outputs and inner values by name, for the one sample
+    int expected_count;
+    double tolerance; // default 1e-2; for BF16, 8e-2
+    bool layers;      // also every value that the plan's kernels store
+    const char *page; // where to write the findings as HTML; implies `layers`
+    void *reserved[8];
+} brazen_compare_options;
+
+// Compares the context's chosen plan, or with stored results the plan for their inputs. `*report`
+// is a JSON object whose "passed" is the verdict; the caller frees it with free().
+BRAZEN_API brazen_status brazen_compare(brazen_context *context,
+                                        const brazen_compare_options *options, char **report,
+                                        brazen_error *err);
+
 #ifdef __cplusplus
 }
 #endif

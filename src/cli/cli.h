@@ -47,6 +47,8 @@ typedef struct {
 brazen_status bz_build_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_run_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_bench_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_compare_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_cache_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
 
 // ---- Messages (console.c). Progress and notes go to standard error. ----

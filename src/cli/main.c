@@ -10,8 +10,12 @@ static const bz_command commands[] = {
     {"run", "MODEL PHOTO|VIDEO|FOLDER...", "Run a model on photos, videos or tensors", BZ_RUN,
      INT_MAX, bz_run_command},
     {"bench", "MODEL", "Time a model", BZ_BENCH, 0, bz_bench_command},
+    {"compare", "MODEL [OTHER]", "Compare a model with FP32, another model or stored results",
+     BZ_COMPARE, 1, bz_compare_command},
     {"inspect", "MODEL", "Show inputs, outputs, plans and kernels", BZ_INSPECT, 0,
      bz_inspect_command},
+    {"cache", "[clear]", "Show or empty the cache of engines, plans and kernels", BZ_CACHE, 1,
+     bz_cache_command},
 };
 
 static void print_help(FILE *stream) {

@@ -1,6 +1,7 @@
 #include "api/check/check.h"
 
 #include "api/check/repair.h"
+#include "api/check/report.h"
 #include "api/check/samples.h"
 #include "base/number.h"
 
@@ -32,8 +33,6 @@ typedef struct {
     int *attempts;
     trial best;
 } checker;
-
-json_t *bz_json_number(double number) { return isfinite(number) ? json_real(number) : json_null(); }
 
 static double tolerance_for(const checker *c, int sample) {
     return c->options->tolerance * (c->samples.items[sample].is_extreme ? BZ_EXTREME_ALLOWANCE : 1);

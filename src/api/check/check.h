@@ -18,6 +18,3 @@ typedef struct {
 // `plan` runs the plan with that table. The caller closes `plan`, whatever happens.
 brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,
                                  json_t **record, bz_probe *plan, brazen_error *err);
-
-// Infinity and NaN become null, as JSON has neither.
-json_t *bz_json_number(double number);

@@ -1,0 +1,88 @@
+#include "api/check/pairing.h"
+
+#include <string.h>
+
+typedef struct {
+    bz_table results;              // from a module, to the last value computed inside it
+    BZ_LIST(const char *) modules; // with those that only contain others
+} module_index;
+
+static bool index_module(module_index *index, bz_arena *arena, const char *module, size_t length,
+                         brazen_value *result) {
+    const char *name = bz_copy(arena, module, length);
+    if (!name) return false;
+    if (!bz_table_get(&index->results, name)) {
+        const char **slot = BZ_PUSH(arena, &index->modules);
+        if (!slot) return false;
+        *slot = name;
+    }
+    return bz_table_set(arena, &index->results, name, result);
+}
+
+static bool index_modules(const brazen_graph *graph, bz_arena *arena, module_index *out) {
+    *out = (module_index){0};
+    for (int n = 0; graph && n < graph->nodes.count; n++) {
+        const bz_source_node *node = graph->nodes.items[n];
+        for (const char *end = node->module; end && *end && node->out[0];) {
+            end += 1 + strcspn(end + 1, ".");
+            if (!index_module(out, arena, node->module, (size_t)(end - node->module), node->out[0]))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool bz_pair_with_plan(bz_layers *layers, const brazen_graph *source, const bz_plan *other_plan,
+                       const brazen_graph *other, bz_arena *arena) {
+    // Exporters number their values, so a name alone may mean two things in two files.
+    for (int i = 0; i < other_plan->mark_count; i++) {
+        const bz_plan_mark *partner = &other_plan->marks[i];
+        const bz_plan_mark *own = bz_table_get(&layers->own_mark, partner->name);
+        if (own && strcmp(own->module, partner->module) == 0)
+            bz_pair_layer(layers, partner->name, partner);
+    }
+    if (source == other) return true;
+    module_index own, others;
+    bz_table marks = {0};
+    if (!index_modules(source, arena, &own) || !index_modules(other, arena, &others) ||
+        !bz_index_marks(other_plan, arena, &marks))
+        return false;
+    for (int i = 0; i < own.modules.count; i++) {
+        const brazen_value *value = bz_table_get(&own.results, own.modules.items[i]);
+        const brazen_value *partner = bz_table_get(&others.results, own.modules.items[i]);
+        if (partner) bz_pair_layer(layers, value->name, bz_table_get(&marks, partner->name));
+    }
+    return true;
+}
+
+static brazen_shape without_ones(brazen_shape shape) {
+    brazen_shape short_shape = {0};
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] != 1) short_shape.dims[short_shape.rank++] = shape.dims[axis];
+    return short_shape;
+}
+
+bool bz_same_shape_but_for_ones(brazen_shape a, brazen_shape b) {
+    return bz_same_shape(without_ones(a), without_ones(b));
+}
+
+bool bz_pair_with_tensors(bz_layers *layers, const brazen_graph *source,
+                          const brazen_tensor *tensors, int count, bool *is_paired,
+                          bz_arena *arena) {
+    module_index index;
+    if (!index_modules(source, arena, &index)) return false;
+    for (int i = 0; i < count; i++) {
+        const char *name = tensors[i].name;
+        const brazen_value *result = bz_table_get(&index.results, name);
+        const char *const names[] = {name, result ? result->name : name};
+        for (int k = 0; k < BZ_COUNT(names) && !is_paired[i]; k++) {
+            bz_layer *layer = bz_table_get(&layers->by_name, names[k]);
+            const bz_plan_mark *mark = bz_table_get(&layers->own_mark, names[k]);
+            is_paired[i] = layer && bz_same_shape_but_for_ones(mark->shape, tensors[i].shape);
+            if (!is_paired[i] || layer->expected) continue;
+            layer->mark = mark;
+            layer->expected = &tensors[i];
+        }
+    }
+    return true;
+}
