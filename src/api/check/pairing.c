@@ -19,13 +19,35 @@ static bool index_module(module_index *index, bz_arena *arena, const char *modul
     return bz_table_set(arena, &index->results, name, result);
 }
 
-static bool index_modules(const brazen_graph *graph, bz_arena *arena, module_index *out) {
-    *out = (module_index){0};
+// The length of the start, such as "model.", that wrapping a model for export gives every module.
+static size_t wrapper_length(const brazen_graph *graph) {
+    const char *longest = "";
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const char *module = graph->nodes.items[n]->module;
+        if (module && strlen(module) > strlen(longest)) longest = module;
+    }
+    size_t length = strlen(longest);
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const char *module = graph->nodes.items[n]->module;
+        size_t same = 0;
+        while (module && module[same] && module[same] == longest[same]) same++;
+        if (module && module[same] && same < length) length = same;
+    }
+    while (length && longest[length - 1] != '.') length--;
+    return length;
+}
+
+// Outer modules come before those inside them. That matters, as an export folds a BatchNorm into
+// its convolution, after which only the module around both means the same in the two models.
+static bool index_modules(const brazen_graph *graph, bool unwraps, bz_arena *arena,
+                          module_index *index) {
+    const size_t skipped = graph && unwraps ? wrapper_length(graph) : 0;
     for (int n = 0; graph && n < graph->nodes.count; n++) {
         const bz_source_node *node = graph->nodes.items[n];
-        for (const char *end = node->module; end && *end && node->out[0];) {
+        if (!node->module || strlen(node->module) <= skipped || !node->out[0]) continue;
+        for (const char *module = node->module + skipped, *end = module; *end;) {
             end += 1 + strcspn(end + 1, ".");
-            if (!index_module(out, arena, node->module, (size_t)(end - node->module), node->out[0]))
+            if (!index_module(index, arena, module, (size_t)(end - module), node->out[0]))
                 return false;
         }
     }
@@ -42,9 +64,9 @@ bool bz_pair_with_plan(bz_layers *layers, const brazen_graph *source, const bz_p
             bz_pair_layer(layers, partner->name, partner);
     }
     if (source == other) return true;
-    module_index own, others;
+    module_index own = {0}, others = {0};
     bz_table marks = {0};
-    if (!index_modules(source, arena, &own) || !index_modules(other, arena, &others) ||
+    if (!index_modules(source, true, arena, &own) || !index_modules(other, true, arena, &others) ||
         !bz_index_marks(other_plan, arena, &marks))
         return false;
     for (int i = 0; i < own.modules.count; i++) {
@@ -69,8 +91,9 @@ bool bz_same_shape_but_for_ones(brazen_shape a, brazen_shape b) {
 bool bz_pair_with_tensors(bz_layers *layers, const brazen_graph *source,
                           const brazen_tensor *tensors, int count, bool *is_paired,
                           bz_arena *arena) {
-    module_index index;
-    if (!index_modules(source, arena, &index)) return false;
+    module_index index = {0};
+    if (!index_modules(source, true, arena, &index) || !index_modules(source, false, arena, &index))
+        return false;
     for (int i = 0; i < count; i++) {
         const char *name = tensors[i].name;
         const brazen_value *result = bz_table_get(&index.results, name);

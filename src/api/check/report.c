@@ -31,11 +31,15 @@ static bool is_jump(double error, double before, double noise, double tolerance)
 static json_t *layer_json(const bz_plan *plan, const bz_layer *layer) {
     const bz_plan_mark *mark = layer->mark;
     const bz_step *step = &plan->steps[mark->step];
-    json_t *json = json_pack("{so ss si ss ss ss so}", "name",
-                             bz_json_text(layer->expected ? layer->expected->name : mark->name),
-                             "module", mark->module, "kernel", mark->step, "tactic", step->tactic,
-                             "modules", step->modules, "dtype", brazen_dtype_name(mark->dtype),
-                             "shape", bz_json_shape(mark->shape));
+    // Merged products, such as q, k and v, each store a part of the kernel's result.
+    const bool is_part = bz_elements(mark->shape) * (int64_t)brazen_dtype_size(mark->dtype) <
+                         plan->buffers[mark->buffer].bytes;
+    const char *modules = is_part && *mark->module ? mark->module : step->modules;
+    json_t *json =
+        json_pack("{so ss si ss ss ss so}", "name",
+                  bz_json_text(layer->expected ? layer->expected->name : mark->name), "module",
+                  mark->module, "kernel", mark->step, "tactic", step->tactic, "modules", modules,
+                  "dtype", brazen_dtype_name(mark->dtype), "shape", bz_json_shape(mark->shape));
     return bz_add_measure(json, &layer->measure);
 }
 
