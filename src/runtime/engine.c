@@ -50,8 +50,10 @@ static brazen_status check_blob(bz_blob *blob, brazen_error *err) {
     if (blob->checked) return BRAZEN_OK;
     const bz_hash hash = bz_hash_bytes(blob->bytes.data, blob->bytes.size);
     if (strcmp(bz_hash_hex(hash).text, blob->name) != 0)
-        return bz_damaged(err, "%zu bytes of weights or code fail their checksum; copy or build it "
-                          "again", blob->bytes.size);
+        return bz_damaged(err,
+                          "%zu bytes of weights or code fail their checksum; copy or build it "
+                          "again",
+                          blob->bytes.size);
     blob->checked = true;
     return BRAZEN_OK;
 }
@@ -79,6 +81,7 @@ static brazen_status read_blobs(brazen_engine *engine, int64_t manifest_offset, 
             return bz_damaged(err, "blob %zu lies outside the file", i);
         BZ_TRY(check_padding(engine->file, end, offset, err));
         end = offset + size;
+        blob->is_mapped = engine->is_mapped;
         blob->number = engine->blob_count++;
         blob->bytes = (bz_bytes){engine->file.data + offset, (size_t)size};
         if (engine->file.size <= CHECKED_WHOLE_BYTES) BZ_TRY(check_blob(blob, err));

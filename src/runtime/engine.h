@@ -23,6 +23,7 @@ typedef struct {
     const char *name; // its hash, as text
     int number;
     bz_bytes bytes; // aligned to 16 at least
+    bool is_mapped;
     atomic_bool checked;
 } bz_blob;
 

@@ -47,8 +47,8 @@ static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *pla
     if (name) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(engine, name, &blob, err));
-        *buffer =
-            (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data};
+        *buffer = (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data,
+                              blob->is_mapped};
         return BRAZEN_OK;
     }
     buffer->home = input ? BZ_IN_INPUT : BZ_IN_OUTPUT;

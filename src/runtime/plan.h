@@ -17,6 +17,7 @@ typedef struct {
     int64_t index; // of the input or output, or the byte offset in the arena, or the blob's number
     int64_t bytes;
     const void *data; // of a blob
+    bool is_mapped;   // from a file, so that its pages can be dropped and read again
 } bz_buffer;
 
 typedef struct {

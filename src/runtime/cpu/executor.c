@@ -4,12 +4,15 @@
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/step.h"
 
+#include <math.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_THREADS 1024
+#define FEW_WEIGHTS (1 << 18) // one thread packs fewer than this
 
 typedef struct {
     const bz_plan *plan;
@@ -83,11 +86,11 @@ static cpu_state *new_state(const cpu_program *program, int threads, bool for_ru
     return state;
 }
 
-static bz_cpu_call call_of(const cpu_state *state, int index) {
+static bz_cpu_call call_of(const cpu_state *state, bz_cpu_team *team, int index) {
     const bz_cpu_step *step = &state->program->steps[index];
     float *packed = step->packed ? step->packed : state->shared + step->shared_floats;
-    return (bz_cpu_call){step,          state->buffers, packed,
-                         state->shared, state->threads, state->thread_count};
+    return (bz_cpu_call){step,           state->buffers,      packed, state->shared,
+                         state->threads, state->thread_count, team};
 }
 
 static void unload(void *opaque) {
@@ -122,22 +125,40 @@ static brazen_status prepare_step(cpu_program *program, int index, brazen_error 
     return BRAZEN_OK;
 }
 
-static brazen_status pack_weights(cpu_program *program, brazen_error *err) {
-    int64_t floats = 0;
-    for (int i = 0; i < program->plan->step_count && floats <= BZ_MAX_ELEMENTS; i++)
-        if (packs_once(&program->steps[i])) floats += program->steps[i].packed_floats;
-    program->packed = allocate(floats, sizeof(float));
-    cpu_state *state = program->packed ? new_state(program, 0, false) : NULL;
-    if (!state) return bz_out_of_memory(err);
+// Checking and packing bring a file's pages into this process, where they would count twice.
+static void drop_pages(const bz_buffer *buffer) {
+    const uintptr_t page = (uintptr_t)getpagesize(), skip = -(uintptr_t)buffer->data % page;
+    if (buffer->is_mapped && (uintptr_t)buffer->bytes > skip)
+        madvise((char *)buffer->data + skip, ((uintptr_t)buffer->bytes - skip) / page * page,
+                MADV_DONTNEED);
+}
+
+static void pack_steps(bz_cpu_team *team, void *argument) {
+    const cpu_state *state = argument;
+    const cpu_program *program = state->program;
+    const bz_buffer *buffers = program->plan->buffers;
+    for (int i = 0; i < program->plan->buffer_count; i++) drop_pages(&buffers[i]);
     float *next = program->packed;
     for (int i = 0; i < program->plan->step_count; i++) {
         bz_cpu_step *step = &program->steps[i];
         if (!packs_once(step)) continue;
         step->packed = next;
         next += step->packed_floats;
-        const bz_cpu_call call = call_of(state, i);
+        const bz_cpu_call call = call_of(state, team, i);
         step->op->pack(&call);
+        drop_pages(&buffers[step->in[1].buffer]);
     }
+}
+
+static brazen_status pack_weights(cpu_program *program, brazen_error *err) {
+    int64_t floats = 0;
+    for (int i = 0; i < program->plan->step_count && floats <= BZ_MAX_ELEMENTS; i++)
+        if (packs_once(&program->steps[i])) floats += program->steps[i].packed_floats;
+    program->packed = allocate(floats, sizeof(float));
+    cpu_state *state =
+        program->packed ? new_state(program, floats < FEW_WEIGHTS ? 1 : 0, false) : NULL;
+    if (!state) return bz_out_of_memory(err);
+    bz_cpu_lead_team(state->thread_count, pack_steps, state);
     destroy(state);
     return BRAZEN_OK;
 }
@@ -201,24 +222,39 @@ static brazen_status bind_tensors(cpu_state *state, const bz_run *run, brazen_er
     return BRAZEN_OK;
 }
 
-static void execute(const cpu_state *state, int step) {
-    const bz_cpu_call call = call_of(state, step);
-    if (call.step->op->pack && !call.step->packed) call.step->op->pack(&call);
-    bz_cpu_stage_arrays(&call);
-    call.step->op->run(&call);
+typedef struct {
+    const cpu_state *state;
+    int first, end;
+    double *least_ms; // each step's least time so far, or NULL
+} stretch;
+
+static void lead_steps(bz_cpu_team *team, void *argument) {
+    const stretch *steps = argument;
+    for (int i = steps->first; i < steps->end; i++) {
+        const double start = steps->least_ms ? omp_get_wtime() : 0;
+        const bz_cpu_call call = call_of(steps->state, team, i);
+        if (call.step->op->pack && !call.step->packed) call.step->op->pack(&call);
+        bz_cpu_stage_arrays(&call);
+        call.step->op->run(&call);
+        if (steps->least_ms)
+            steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (omp_get_wtime() - start));
+    }
+}
+
+static brazen_status run_steps(cpu_state *state, const bz_run *run, int first, int end,
+                               double *least_ms, brazen_error *err) {
+    BZ_TRY(bind_tensors(state, run, err));
+    bz_cpu_lead_team(state->thread_count, lead_steps, &(stretch){state, first, end, least_ms});
+    return BRAZEN_OK;
 }
 
 static brazen_status run_all(void *opaque, const bz_run *run, brazen_error *err) {
     cpu_state *state = opaque;
-    BZ_TRY(bind_tensors(state, run, err));
-    for (int i = 0; i < state->program->plan->step_count; i++) execute(state, i);
-    return BRAZEN_OK;
+    return run_steps(state, run, 0, state->program->plan->step_count, NULL, err);
 }
 
 static brazen_status run_step(void *state, const bz_run *run, int step, brazen_error *err) {
-    BZ_TRY(bind_tensors(state, run, err));
-    execute(state, step);
-    return BRAZEN_OK;
+    return run_steps(state, run, step, step + 1, NULL, err);
 }
 
 static brazen_status read_buffer(void *opaque, const bz_run *run, int buffer, void *to,
@@ -246,17 +282,12 @@ static brazen_status time_steps(void *opaque, const bz_run *run, double *millise
                                 brazen_error *err) {
     enum { FEWEST_RUNS = 3, MOST_RUNS = 50 };
     cpu_state *state = opaque;
-    BZ_TRY(bind_tensors(state, run, err));
+    const int count = state->program->plan->step_count;
+    for (int i = 0; i < count; i++) milliseconds[i] = INFINITY;
     const double deadline = omp_get_wtime() + 2;
     for (int runs = 0; runs < FEWEST_RUNS || (runs < MOST_RUNS && omp_get_wtime() < deadline);
-         runs++) {
-        for (int i = 0; i < state->program->plan->step_count; i++) {
-            const double start = omp_get_wtime();
-            execute(state, i);
-            const double taken = 1e3 * (omp_get_wtime() - start);
-            if (runs == 0 || taken < milliseconds[i]) milliseconds[i] = taken;
-        }
-    }
+         runs++)
+        BZ_TRY(run_steps(state, run, 0, count, milliseconds, err));
     return BRAZEN_OK;
 }
 

@@ -1,35 +1,87 @@
 // Dividing a step's work between threads.
+//
+// One OpenMP region lasts a whole run. Its first thread goes through the steps and opens a round
+// for each piece of work, and the others join the rounds that they are in time for. So a thread
+// that another process has displaced holds nobody up between tasks, as it would at a barrier.
 #include "runtime/cpu/step.h"
 
 #include <omp.h>
+#include <sched.h>
+
+#define DISMISSED (-2)
+
+struct bz_cpu_team {
+    _Alignas(64) atomic_int_fast64_t round; // odd while it is open
+    const bz_cpu_call *call;
+    bz_cpu_task *task;
+    const void *job;
+    _Alignas(64) atomic_int busy; // how many of the others are in the round
+};
+
+// Waits are mostly a few microseconds. A longer one gives way to any thread that needs the core.
+static void wait_a_little(int *spins) {
+    if (*spins < 20000) ++*spins;
+    else sched_yield();
+}
+
+static void take_tasks(const bz_cpu_team *team, int self) {
+    const bz_cpu_call *call = team->call;
+    for (int i = 0; i < call->thread_count; i++) {
+        bz_cpu_thread *owner = &call->threads[(self + i) % call->thread_count];
+        while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < owner->end_task) {
+            const int64_t index =
+                atomic_fetch_add_explicit(&owner->next_task, 1, memory_order_relaxed);
+            if (index < owner->end_task) team->task(call, &call->threads[self], team->job, index);
+        }
+    }
+}
+
+static void follow(bz_cpu_team *team, int self) {
+    int spins = 0;
+    for (int64_t last = 0, round; (round = team->round) != DISMISSED;) {
+        if (round == last || round % 2 == 0) {
+            wait_a_little(&spins);
+            continue;
+        }
+        team->busy++;
+        // Either the leader sees that this thread is busy, or this thread sees the round closed.
+        if (team->round == round) take_tasks(team, self);
+        team->busy--;
+        last = round;
+        spins = 0;
+    }
+}
+
+void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument) {
+    bz_cpu_team team = {0};
+#pragma omp parallel num_threads(threads)
+    if (omp_get_thread_num() == 0) {
+        lead(&team, argument);
+        team.round = DISMISSED;
+    } else {
+        follow(&team, omp_get_thread_num());
+    }
+}
 
 void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job) {
     bz_cpu_thread *const threads = call->threads;
-    const int team = call->thread_count;
-    if (team == 1 || count <= 1) {
+    const int size = call->thread_count;
+    if (size == 1 || count <= 1) {
         threads[0].holds = -1;
         for (int64_t index = 0; index < count; index++) task(call, threads, job, index);
         return;
     }
-    for (int i = 0; i < team; i++) {
-        atomic_store_explicit(&threads[i].next_task, count * i / team, memory_order_relaxed);
-        threads[i].end_task = count * (i + 1) / team;
+    for (int i = 0; i < size; i++) {
+        atomic_store_explicit(&threads[i].next_task, count * i / size, memory_order_relaxed);
+        threads[i].end_task = count * (i + 1) / size;
         threads[i].holds = -1;
     }
-    // The team keeps its size, since libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(team)
-    {
-        const int self = omp_get_thread_num();
-        for (int i = 0; i < team; i++) {
-            bz_cpu_thread *owner = &threads[(self + i) % team];
-            while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) <
-                   owner->end_task) {
-                const int64_t index =
-                    atomic_fetch_add_explicit(&owner->next_task, 1, memory_order_relaxed);
-                if (index < owner->end_task) task(call, &threads[self], job, index);
-            }
-        }
-    }
+    bz_cpu_team *team = call->team;
+    team->call = call, team->task = task, team->job = job;
+    team->round++;
+    take_tasks(team, 0);
+    team->round++;
+    for (int spins = 0; team->busy;) wait_a_little(&spins);
 }
 
 typedef struct {

@@ -72,6 +72,8 @@ typedef struct {
 #define BZ_CPU_CHUNK 1024 // the most elements that an epilogue takes at once
 #define BZ_CPU_TERM_FLOATS ((BZ_MAX_TERMS + 1) * 2 * BZ_CPU_CHUNK)
 
+typedef struct bz_cpu_team bz_cpu_team;
+
 // One run of one step.
 typedef struct {
     const bz_cpu_step *step;
@@ -79,6 +81,7 @@ typedef struct {
     float *packed, *shared;
     bz_cpu_thread *threads;
     int thread_count;
+    bz_cpu_team *team;
 } bz_cpu_call;
 
 struct bz_cpu_op {
@@ -120,6 +123,8 @@ typedef void bz_cpu_task(const bz_cpu_call *call, bz_cpu_thread *thread, const v
 typedef void bz_cpu_block_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                                bz_cpu_block block);
 
+// Calls `lead` on this thread, while the rest of a team stands by for its bz_cpu_parallel.
+void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument);
 // Each thread takes a range of the tasks in order, and then helps the others.
 void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job);
 // Covers a matrix with blocks of at most `widest` columns and BZ_CPU_BLOCK elements.
