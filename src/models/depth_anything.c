@@ -223,7 +223,7 @@ static void build(bz_net *net) {
                                encoder.width, features);
     brazen_value *sizes = BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, encoder.patch));
     brazen_output(g, "output", predict(net, &d, fuse(net, levels, features), features, sizes));
-    bz_annotate_count(net, "size_multiple", encoder.patch);
+    bz_annotate_multiple(net, encoder.patch);
     bz_annotate_recipe(net, &way, result_members(net, &d));
 }
 

@@ -180,8 +180,10 @@ void bz_annotate_family(bz_net *net, const char *family) {
     brazen_graph_annotate(net->graph, "family", bz_key(net, "\"%s\"", family));
 }
 
-void bz_annotate_count(bz_net *net, const char *key, int64_t count) {
-    brazen_graph_annotate(net->graph, key, bz_key(net, "%" PRId64, count));
+void bz_annotate_multiple(bz_net *net, int64_t multiple) {
+    brazen_graph_annotate(
+        net->graph, "image_axes",
+        bz_key(net, "{\"input\": \"input\", \"multiple\": %" PRId64 "}", multiple));
 }
 
 void bz_annotate_labels(bz_net *net, int64_t classes) {

@@ -29,8 +29,8 @@ brazen_value *bz_image_input(bz_net *net, const char *name, brazen_shape usual);
 brazen_shape bz_photo_shape(const bz_preprocessing *way);
 
 void bz_annotate_family(bz_net *net, const char *family);
-void bz_annotate_count(bz_net *net, const char *key, int64_t count);
-void bz_annotate_labels(bz_net *net, int64_t classes); // where the config has them
+void bz_annotate_multiple(bz_net *net, int64_t multiple); // that --size is rounded up to
+void bz_annotate_labels(bz_net *net, int64_t classes);    // where the config has them
 
 #define BZ_CLASSIFIER_RECIPE                                                                       \
     "\"input\": \"input\", \"result\": {\"kind\": \"classes\", \"output\": \"logits\"}"

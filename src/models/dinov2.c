@@ -230,7 +230,7 @@ static void build(bz_net *net) {
         brazen_output(net->graph, "last_hidden_state", tokens);
         brazen_output(net->graph, "pooler_output", bz_item_along(net->graph, tokens, 1, 0));
     }
-    bz_annotate_count(net, "size_multiple", design.patch);
+    bz_annotate_multiple(net, design.patch);
     bz_annotate_recipe(net, &way, *prefix ? BZ_CLASSIFIER_RECIPE : "\"input\": \"input\"");
 }
 

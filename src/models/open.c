@@ -3,6 +3,7 @@
 #include "models/locate.h"
 #include "models/models.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 // A family comes before those that it contains.
@@ -174,7 +175,9 @@ static void build(bz_net *net, const char *path) {
     read_configs(net, path, family);
     bz_annotate_family(net, family->name);
     if (!bz_net_failed(net)) family->build(net);
-    if (!bz_net_failed(net)) bz_annotate_count(net, "parameters", bz_account_for_weights(net));
+    if (bz_net_failed(net)) return;
+    brazen_graph_annotate(net->graph, "parameters",
+                          bz_key(net, "%" PRId64, bz_account_for_weights(net)));
     brazen_module(net->graph, "%s", "");
 }
 

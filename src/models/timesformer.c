@@ -262,7 +262,7 @@ static void build(bz_net *net) {
     x = bz_linear_layer(net, brazen_name(g, x, "features"), m.keys->head, m.width, m.classes);
     brazen_output(g, "logits", x);
     brazen_output(g, "probs", BRAZEN_OP(g, "Softmax", x));
-    bz_annotate_count(net, "size_multiple", m.patch);
+    bz_annotate_multiple(net, m.patch);
     bz_annotate_labels(net, m.classes);
     annotate_recipe(&m, &way);
 }

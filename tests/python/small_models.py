@@ -1,7 +1,7 @@
 """Small seeded models of every family, each with outputs from code that is not Brazen's.
 
 For the layouts of torchvision, timm and transformers, those libraries give the outputs. For the
-original layouts they come from data/upstream_outputs.npz, under "CASE/SHAPE/OUTPUT". That file holds
+original layouts they come from data/upstream_outputs.npz, under "CASE/SHAPE/OUTPUT". It holds
 what the authors' own code (docs/models.md names the commits) gave for `make_input`, on the CPU in
 FP32, after loading the case's checkpoint strictly.
 """
