@@ -80,6 +80,13 @@ static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
     return BRAZEN_OK;
 }
 
+// An engine from the cache spares reading its checkpoint, but not what that would have said.
+static void repeat_warnings(const brazen_engine *engine, const brazen_reporter *reporter) {
+    const json_t *warnings = bz_engine_annotation(engine, "warnings");
+    for (size_t i = 0; json_is_string(json_array_get(warnings, i)); i++)
+        bz_note(reporter, "warning: %s", json_string_value(json_array_get(warnings, i)));
+}
+
 static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *err) {
     BZ_TRY(bz_find_device(o->options.device, &o->device, err));
     if (o->file.kind == BZ_ENGINE_FILE) {
@@ -104,7 +111,10 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
     const bz_hash key = hash_options(bz_hash_more(bz_library_key(), &model, sizeof model), o);
     char path[PATH_MAX];
     BZ_TRY(bz_find_cached("engines", key, NULL, path, out, err));
-    if (*out) return BRAZEN_OK;
+    if (*out) {
+        repeat_warnings(*out, &o->model_options.reporter);
+        return BRAZEN_OK;
+    }
     if (!o->graph && !o->engine) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
     BZ_TRY(bz_build_engine(o->graph, o->engine, &o->options, path, out, err));
     bz_trim_cache(path);

@@ -13,9 +13,10 @@ static const struct variant {
     bool first_version;
     double max_depth; // in metres; 0 for relative depth
 } variants[] = {
-    {"depth-anything-v1", "depth[-_]anything[-_]@(vit[sbl]14|small-hf|base-hf|large-hf)?(.*)",
-     true},
-    {"depth-anything-v2", "depth[-_]anything[-_]v2[-_]@(vit[sbgl]|small|base|large)?(-hf)?(.*)"},
+    {"depth-anything-v1",
+     "depth[-_]anything[-_]@(vit[sbl]14|small-hf|base-hf|large-hf)?(.+([a-z]))", true},
+    {"depth-anything-v2",
+     "depth[-_]anything[-_]v2[-_]@(vit[sbgl]|small|base|large)?(-hf)?(.+([a-z]))"},
     {"depth-anything-v2-metric-indoor", "depth[-_]anything[-_]v2[-_]metric[-_]@(hypersim|indoor)*",
      false, 20},
     {"depth-anything-v2-metric-outdoor", "depth[-_]anything[-_]v2[-_]metric[-_]@(vkitti|outdoor)*",

@@ -94,9 +94,8 @@ static void read_processor(bz_net *net, bz_preprocessing *way) {
         bz_config_count(net, config, "resample", way->bicubic ? PIL_BICUBIC : PIL_BILINEAR);
     way->bicubic = filter != PIL_BILINEAR;
     if (filter != PIL_BILINEAR && filter != PIL_BICUBIC)
-        bz_note(&net->options->reporter,
-                "warning: '%s' asks for PIL's filter %d, but photos are resized by bicubic",
-                net->title, filter);
+        bz_warn(net, "'%s' asks for PIL's filter %d, but photos are resized by bicubic", net->title,
+                filter);
     read_channels(net, config, "image_mean", way->mean);
     read_channels(net, config, "image_std", way->std);
     const bool normalizes = bz_config_flag(net, config, "do_normalize", true);
@@ -201,8 +200,8 @@ void bz_annotate_labels(bz_net *net, int64_t classes) {
     if (json_array_size(labels) == (size_t)classes && listed == (size_t)classes)
         annotate(net, "labels", labels);
     else
-        bz_note(&net->options->reporter,
-                "warning: the labels in the config of '%s' do not fit its %" PRId64
+        bz_warn(net,
+                "the labels in the config of '%s' do not fit its %" PRId64
                 " classes, and are not used",
                 net->title, classes);
     json_decref(labels);

@@ -208,9 +208,7 @@ static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value 
     brazen_value *mean = BRAZEN_OP_WITH(g, "ReduceMean", (patches, BRAZEN_INT_LIST(g, 1)),
                                         BRAZEN_INTS("keepdims", 0));
     brazen_value *x = BZ_JOIN(g, 1, bz_item_along(g, tokens, 1, 0), mean);
-    const int64_t classes = bz_weight_size(net, "classifier.weight", 0);
-    brazen_output(g, "logits", bz_linear_layer(net, x, "classifier", 2 * d->width, classes));
-    bz_annotate_labels(net, classes);
+    brazen_output(g, "logits", bz_classifier_layer(net, x, "classifier", 2 * d->width));
 }
 
 static void build(bz_net *net) {

@@ -1,6 +1,7 @@
 #include "models/layers.h"
 
 #include "base/number.h"
+#include "models/describe.h"
 
 const char *bz_enter(bz_net *net, const char *module) {
     brazen_module(net->graph, "%s", module);
@@ -35,6 +36,16 @@ brazen_value *bz_norm_layer(bz_net *net, brazen_value *x, const char *module, in
     x = BRAZEN_OP_WITH(net->graph, "LayerNormalization", (x, weight, bias),
                        BRAZEN_FLOATS("epsilon", epsilon));
     return brazen_name(net->graph, x, module);
+}
+
+brazen_value *bz_classifier_layer(bz_net *net, brazen_value *x, const char *module, int64_t in) {
+    const int64_t classes = bz_weight_size(net, bz_key(net, "%s.weight", module), 0);
+    const int64_t biases = bz_weight_size(net, bz_key(net, "%s.bias", module), 0);
+    if (classes != biases)
+        bz_refuse(net, "tensor '%s%s.weight' has %d classes, but '%s%s.bias' has %d", net->prefix,
+                  module, (int)classes, net->prefix, module, (int)biases);
+    bz_annotate_labels(net, classes);
+    return bz_linear_layer(net, x, module, in, classes);
 }
 
 brazen_value *bz_mlp_layers(bz_net *net, brazen_value *x, const char *first, const char *second,

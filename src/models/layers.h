@@ -16,6 +16,8 @@ brazen_value *bz_linear_layer(bz_net *net, brazen_value *x, const char *module, 
                               int64_t out);
 brazen_value *bz_norm_layer(bz_net *net, brazen_value *x, const char *module, int64_t width,
                             double epsilon);
+// A Linear whose outputs only its own tensors tell. It also annotates their labels.
+brazen_value *bz_classifier_layer(bz_net *net, brazen_value *x, const char *module, int64_t in);
 // Linear, GELU, Linear.
 brazen_value *bz_mlp_layers(bz_net *net, brazen_value *x, const char *first, const char *second,
                             int64_t width);

@@ -126,9 +126,8 @@ static const bz_family *find_weights(bz_net *net) {
             continue;
         }
         if (other.family)
-            bz_note(&net->options->reporter,
-                    "warning: '%s' has several sets of weights: using '%s', and not '%s'",
-                    net->title, place_of(net, &best), place_of(net, &other));
+            bz_warn(net, "'%s' has several sets of weights: using '%s', and not '%s'", net->title,
+                    place_of(net, &best), place_of(net, &other));
         net->transformers = best.transformers;
         bz_choose_weights(net, best.group, best.prefix);
         return best.family;
@@ -152,6 +151,11 @@ static void read_configs(bz_net *net, const char *path, const bz_family *family)
     if (!net->transformers && !bz_has_usual_name(path)) return;
     read_config(net, path, BZ_CONFIG_FILE, &net->config);
     if (!net->transformers) return;
+    if (!net->config && !bz_net_failed(net))
+        bz_warn(net,
+                "'%s' has no " BZ_CONFIG_FILE
+                " beside it, so it gets the settings of the published models",
+                net->title);
     read_config(net, path, BZ_PROCESSOR_FILE, &net->processor);
     const char *type = bz_config_text(net, net->config, "model_type", NULL);
     if (type && !net->options->family && !bz_list_has(family->model_types, type))

@@ -154,9 +154,7 @@ static void build(bz_net *net) {
     x.value = BRAZEN_OP(g, "Flatten", BRAZEN_OP(g, "GlobalAveragePool", x.value));
     brazen_name(g, x.value, "features");
     const char *head = net->transformers ? "classifier.1" : "fc";
-    const int64_t classes = bz_weight_size(net, bz_key(net, "%s.weight", head), 0);
-    brazen_output(g, "logits", bz_linear_layer(net, x.value, head, x.channels, classes));
-    bz_annotate_labels(net, classes);
+    brazen_output(g, "logits", bz_classifier_layer(net, x.value, head, x.channels));
     bz_annotate_recipe(net, &way, BZ_CLASSIFIER_RECIPE);
 }
 

@@ -259,11 +259,10 @@ static void build(bz_net *net) {
     for (int i = 0; i < m.depth && !bz_net_failed(net); i++)
         x = block(&m, x, bz_key(net, "%s.%d", m.keys->blocks, i));
     x = bz_norm_layer(net, class_token(&m, x), m.keys->norm, m.width, m.epsilon);
-    x = bz_linear_layer(net, brazen_name(g, x, "features"), m.keys->head, m.width, m.classes);
+    x = bz_classifier_layer(net, brazen_name(g, x, "features"), m.keys->head, m.width);
     brazen_output(g, "logits", x);
     brazen_output(g, "probs", BRAZEN_OP(g, "Softmax", x));
     bz_annotate_multiple(net, m.patch);
-    bz_annotate_labels(net, m.classes);
     annotate_recipe(&m, &way);
 }
 

@@ -29,6 +29,20 @@ const char *bz_key(bz_net *net, const char *format, ...) {
     return text ? text : "";
 }
 
+void bz_warn(bz_net *net, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = bz_net_checked(net, bz_format_list(&net->arena, format, arguments));
+    va_end(arguments);
+    if (!text) return;
+    bz_note(&net->options->reporter, "warning: %s", text);
+    for (char *c = text; *c; c++) // a file's names need not even be UTF-8
+        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\') *c = '?';
+    net->warnings = net->warnings ? bz_key(net, "%s, \"%s\"", net->warnings, text)
+                                  : bz_key(net, "\"%s\"", text);
+    brazen_graph_annotate(net->graph, "warnings", bz_key(net, "[%s]", net->warnings));
+}
+
 static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
@@ -158,8 +172,8 @@ int64_t bz_account_for_weights(bz_net *net) {
     if (unexpected > UNEXPECTED_SHOWN)
         names = bz_key(net, "%s and %d more", names, unexpected - UNEXPECTED_SHOWN);
     if (unexpected)
-        bz_note(&net->options->reporter,
-                "warning: '%s' has unexpected tensors, which are not used: %s. If its model needs "
+        bz_warn(net,
+                "'%s' has unexpected tensors, which are not used: %s. If its model needs "
                 "them, the results will be wrong; export it to ONNX instead",
                 net->title, names);
     return parameters;

@@ -10,10 +10,11 @@
 typedef struct {
     brazen_graph *graph;
     const brazen_model_options *options;
-    const char *title; // the file's name, or its folder's where that is what names the model
-    bool transformers; // whether the keys are those of transformers, or else the original ones
-    json_t *config;    // config.json, or NULL
-    json_t *processor; // preprocessor_config.json, or NULL
+    const char *title;    // the file's name, or its folder's where that is what names the model
+    bool transformers;    // whether the keys are those of transformers, or else the original ones
+    json_t *config;       // config.json, or NULL
+    json_t *processor;    // preprocessor_config.json, or NULL
+    const char *warnings; // so far, as JSON strings with commas between them
 
     bz_checkpoint *checkpoint;
     bz_arena arena;
@@ -23,6 +24,8 @@ typedef struct {
 } bz_net;
 
 #define bz_refuse(net, ...) brazen_graph_fail((net)->graph, BRAZEN_BAD_MODEL, __VA_ARGS__)
+// The engine keeps the warning, as the annotation `warnings`.
+void bz_warn(bz_net *net, const char *format, ...) BZ_PRINTF(2);
 bool bz_net_failed(const bz_net *net);
 
 // Text that lives as long as `net`. It is empty when memory has run out.

@@ -54,6 +54,14 @@ def rezipped(weights, path, method, change=lambda name, data: data):
             target.writestr(name, change(name, source.read(name)))
 
 
+def without_checksums(weights, path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(weights, path)
+    finally:
+        torch.serialization.set_crc32_options(True)
+
+
 def big_endian(weights, path):
     def swap(name, data):
         if "/data/" in name:
@@ -67,7 +75,9 @@ def big_endian(weights, path):
 def sharded(weights, path, save=save_file):
     shards = {name: f"{path.name}-{number % 3}" for number, name in enumerate(weights)}
     for shard in set(shards.values()):
-        save({name: weights[name] for name in weights if shards[name] == shard}, path.parent / shard)
+        save(
+            {name: weights[name] for name in weights if shards[name] == shard}, path.parent / shard
+        )
     path.write_text(json.dumps({"metadata": {}, "weight_map": shards}))
 
 
@@ -82,7 +92,11 @@ def strided(weights, path):
     def scattered(tensor):
         if tensor.ndim == 4:
             return tensor.contiguous(memory_format=torch.channels_last)
-        return tensor.T.contiguous().T if tensor.ndim == 2 else torch.stack([-tensor, tensor], -1)[..., 1]
+        return (
+            tensor.T.contiguous().T
+            if tensor.ndim == 2
+            else torch.stack([-tensor, tensor], -1)[..., 1]
+        )
 
     torch.save({name: scattered(tensor) for name, tensor in weights.items()}, path)
 
@@ -120,6 +134,7 @@ WRITERS = {
     "zip-protocol-4": lambda weights, path: torch.save(weights, path, pickle_protocol=4),
     "zip-deflated": lambda weights, path: rezipped(weights, path, zipfile.ZIP_DEFLATED),
     "zip-unaligned": lambda weights, path: rezipped(weights, path, zipfile.ZIP_STORED),
+    "zip-without-checksums": without_checksums,
     "zip-big-endian": big_endian,
     "sequence": sequence,
     "sequence-training": lambda weights, path: sequence(training(weights, "model"), path),

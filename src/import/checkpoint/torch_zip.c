@@ -14,7 +14,7 @@ typedef struct {
     brazen_error *err;
     bz_bytes pickle;
     bz_torch_records records;
-    uint64_t inflated;
+    uint64_t inflated, checked;
 } archive;
 
 static brazen_status damaged(archive *a) {
@@ -39,6 +39,17 @@ static brazen_status inflate_entry(archive *a, uint64_t size, bz_bytes *out) {
     return BRAZEN_OK;
 }
 
+// minizip compares the checksum of an entry that has been read to its end. This goes through a
+// small buffer, so that an optimiser's state never fills memory.
+static brazen_status read_through(archive *a, uint64_t size) {
+    if (size > a->file.size - a->checked) return damaged(a); // entries that overlap
+    a->checked += size;
+    char buffer[1 << 14];
+    int count;
+    while ((count = unzReadCurrentFile(a->zip, buffer, sizeof buffer)) > 0) size -= (uint64_t)count;
+    return count == 0 && size == 0 ? BRAZEN_OK : damaged(a);
+}
+
 static brazen_status read_entry(archive *a, const unz_file_info64 *info, bz_bytes *out) {
     if (info->flag & 1) return bz_fail(a->err, BRAZEN_BAD_FILE, "its zip archive is encrypted");
     if (unzOpenCurrentFile(a->zip) != UNZ_OK) return damaged(a);
@@ -48,6 +59,7 @@ static brazen_status read_entry(archive *a, const unz_file_info64 *info, bz_byte
         bz_bytes rest = a->file, before;
         BZ_TRY(bz_take_bytes(&rest, unzGetCurrentFileZStreamPos64(a->zip), &before, a->err));
         BZ_TRY(bz_take_bytes(&rest, info->uncompressed_size, out, a->err));
+        if (info->crc) BZ_TRY(read_through(a, out->size)); // PyTorch can be told to write none
     }
     return unzCloseCurrentFile(a->zip) == UNZ_OK ? BRAZEN_OK : damaged(a);
 }
