@@ -81,25 +81,11 @@ bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options 
     return false;
 }
 
-// The term for an operand that a Map computes, with that Map's work copied in.
-static int draft_inlined(bz_draft *draft, bz_view operand) {
-    bz_origin origin;
-    int terms[BZ_MAX_TERMS];
-    if (!bz_find_origin(operand, &origin)) return -1;
-    const bz_node *map = origin.node;
-    for (int i = 0; i < map->in_count; i++) {
-        bz_view view;
-        if (!bz_reindex(map->in[i], &origin.at, operand.shape, &view)) return -1;
-        terms[i] = bz_draft_operand(draft, view);
-    }
-    return bz_draft_copy(draft, map, map->epilogue.outputs[origin.output], terms);
-}
-
 static bool draft_with_map_inlined(bz_draft *draft, const bz_node *node, const bz_node *map) {
     int terms[BZ_MAX_TERMS];
     for (int i = node->main_count; i < node->in_count; i++)
         terms[i - node->main_count] = node->in[i].value->producer == map
-                                          ? draft_inlined(draft, node->in[i])
+                                          ? bz_draft_inlined(draft, node->in[i])
                                           : bz_draft_operand(draft, node->in[i]);
     for (int i = 0; i < node->out_count; i++)
         bz_draft_output(draft, node->out[i],

@@ -43,10 +43,19 @@ static bool is_square(const bz_node *node) {
            (term->function == BZ_MUL && term->arguments[0] == term->arguments[1]);
 }
 
+// The algebra of linear maps leaves such sums without marks, though they are ordinary activations.
+static bool adds_to_product(const bz_node *node) {
+    if (node->epilogue.terms[node->epilogue.outputs[0]].function != BZ_ADD) return false;
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i].value->producer && bz_has_weights(node->in[i].value->producer)) return true;
+    return false;
+}
+
 // Values that are FP32 at any precision: the steps inside one source op (such as a sampler's
 // coordinates), squares on their way to a sum, and attention's bias, whose masks need the range.
 static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_marked) {
-    bool is_inner = !is_marked && is_simple(value->producer) && !bz_is_output(graph, value);
+    bool is_inner = !is_marked && is_simple(value->producer) && !adds_to_product(value->producer) &&
+                    !bz_is_output(graph, value);
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
         if (use.node->op == &bz_op_attention && use.operand == 3) return true;
         if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))

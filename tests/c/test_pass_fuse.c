@@ -78,6 +78,13 @@ TEST(an_unfused_plan_keeps_its_nodes) {
     EXPECT_PLAN(unfused, ROWS "y = Relu(Add(h, x))\n output y", "Linear", "Map add", "Map relu");
 }
 
+TEST(a_three_vector_is_normalised_in_one_node) {
+    EXPECT_PLAN(for_gpu,
+                "x = input f32[50,3]\n y = Div(x, Max(ReduceL2(x, [1]), 1e-12))\n output y",
+                "Map sqrt div");
+    EXPECT_PLAN(for_cpu, "x = input f32[5,4,6]\n y = ReduceMean(x, [1])\n output y", "Map");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_skip_and_an_activation_join_a_product),
@@ -93,6 +100,7 @@ int main(void) {
         cmocka_unit_test(squares_on_their_way_to_a_sum_stay_wide),
         cmocka_unit_test(only_a_table_that_is_added_is_narrowed),
         cmocka_unit_test(an_unfused_plan_keeps_its_nodes),
+        cmocka_unit_test(a_three_vector_is_normalised_in_one_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,6 +22,19 @@ int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *ope
     return bz_expr_inline(&draft->expr, &node->epilogue, term, result, operands ? operands : kept);
 }
 
+int bz_draft_inlined(bz_draft *draft, bz_view operand) {
+    bz_origin origin;
+    int terms[BZ_MAX_TERMS];
+    if (!bz_find_origin(operand, &origin)) return -1;
+    const bz_node *map = origin.node;
+    for (int i = 0; i < map->in_count; i++) {
+        bz_view view;
+        if (!bz_reindex(map->in[i], &origin.at, operand.shape, &view)) return -1;
+        terms[i] = bz_draft_operand(draft, view);
+    }
+    return bz_draft_copy(draft, map, map->epilogue.outputs[origin.output], terms);
+}
+
 void bz_draft_output(bz_draft *draft, bz_view view, int term) {
     if (term < 0 || !view.value || draft->out_count == BZ_MAX_OUTPUTS) {
         draft->failed = true;

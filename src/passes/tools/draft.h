@@ -21,6 +21,8 @@ int bz_draft_operand(bz_draft *draft, bz_view view);
 // Copies a term of the node's epilogue. `operands` has a term for each of its epilogue's operands,
 // or is NULL to keep them.
 int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *operands);
+// An operand that a Map computes, with that Map's work copied in.
+int bz_draft_inlined(bz_draft *draft, bz_view operand);
 void bz_draft_output(bz_draft *draft, bz_view view, int term);
 // Drops the terms and operands that no output needs. Returns whether the draft can be committed.
 bool bz_finish_draft(bz_draft *draft);
