@@ -3,6 +3,7 @@
 #include "compile/cuda/prepare_weights.h"
 
 #include "base/number.h"
+#include "compile/cuda/excite/excite.h"
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/portable/portable.h"
 
@@ -157,6 +158,8 @@ brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *
         if (node->op == &bz_op_linear || node->op == &bz_op_conv) {
             prepare_product(graph, node, gpu);
             bz_remove_dead(graph); // so that only one layer's weights are held twice
+        } else if (node->op == &bz_op_map) {
+            bz_fuse_excitation(graph, node, gpu);
         } else if (node->op == &bz_op_matmul) {
             prepare_matmul(graph, node);
         } else if (node->op == &bz_op_attention &&

@@ -1,4 +1,5 @@
 // The list of tactics, and the lists of candidates that they fill.
+#include "compile/cuda/excite/excite.h"
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/portable/portable.h"
 
@@ -14,6 +15,7 @@ static const bz_tactic *const tactics[] = {
     &bz_portable_conv,
     &bz_portable_attention,
     &bz_depthwise_conv,
+    &bz_excite_tactic,
     &bz_thin_linear,
     &bz_thin_matmul,
     &bz_thin_conv,

@@ -26,6 +26,12 @@
 #define ATTENTION(q, k, v) QKV(q, k, v) "y = MatMul(Softmax(Mul(s, 0.9)), v)\n output y"
 #define BIASED(q, k, v, bias) QKV(q, k, v) bias "\n y = MatMul(Softmax(Add(s, b)), v)\n output y"
 #define SELF(shape) ATTENTION(shape, shape, shape)
+#define EXCITE(x, channels, hidden, inner, outer)                                                  \
+    "x = input f32[" x "]\n w = random f32[" #channels ",8,1,1]\n c = Tanh(Conv(Add(x, 1.0), w))\n" \
+    "w1 = random f32[" #hidden "," #channels ",1,1]\n b1 = random f32[" #hidden "]\n"                \
+    "w2 = random f32[" #channels "," #hidden ",1,1]\n b2 = random f32[" #channels "]\n"              \
+    "h = Conv(GlobalAveragePool(c), w1, b1)\n g = " outer "(Conv(" inner ", w2, b2))\n"              \
+    "y = MaxPool(Mul(g, c), kernel_shape=[2,2])\n output y"
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
 
 // clang-format off
@@ -83,6 +89,8 @@ const kernel_case kernel_cases[] = {
     {"depthwise", "general.depthwise", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40")},
     {"depthwise_strided", "general.depthwise", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
     {"depthwise_fp32", "general.depthwise", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
+    {"excite", "general.excite", EXCITE("2,8,27,28", 136, 6, "Mul(h, Sigmoid(h))", "Sigmoid")},
+    {"excite_wide", "general.excite", EXCITE("1,8,7,7", 960, 240, "Relu(h)", "HardSigmoid")},
     {"one_row", "thin.product", PLAIN(1, 2048, 1000)},
     {"few_rows_normed", "thin.product", NORMED(3, 384, 50)},
     {"few_columns", "thin.product", PLAIN(999, 32, 3)},
