@@ -42,7 +42,8 @@ lint: test-packages
 		|| { grep -A3 -E 'error|warning:' build/clang-tidy.log; exit 1; }
 
 bench-gpu: all test-packages
-	$(PYTHON) bench/gpu.py
+	cmake --build build --target bench_launch
+	$(PYTHON) bench/gpu.py --costs
 
 bench-cpu: all test-packages
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt

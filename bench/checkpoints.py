@@ -1,7 +1,7 @@
 """Checkpoints of the built-in families with seeded weights, written without a network.
 
 No bias, norm or scale is trivial and activations stay near 1, so that a wrong layer shows in the
-outputs and FP16 does not overflow. A tensor's numbers depend on its name and shape alone.
+outputs and FP16 does not overflow. A tensor depends on its name, its shape and `seed` alone.
 """
 
 import math
@@ -28,6 +28,8 @@ TRANSPOSED = r"(resize_layers\.[01]|layers\.[01]\.resize|resamplers\.\d\.0)\.wei
 LAST_DEPTH_CONV = r"(head\.conv3|output_conv2\.2)\."
 DAMPED = rf"{LAST_DEPTH_CONV}|output_blocks|output_projections|temporal_(fc|dense)"
 
+seed = 0
+
 
 def centre_and_spread(name: str, shape: Sequence[int]) -> tuple[float, float]:
     if re.search(r"gamma|lambda1", name):
@@ -48,7 +50,7 @@ def seeded(shapes: Mapping[str, Sequence[int]]) -> dict[str, Tensor]:
     for name, shape in shapes.items():
         centre, spread = centre_and_spread(name, shape)
         # From the raw bits, which NumPy promises never to change.
-        bits = np.random.PCG64(zlib.crc32(name.encode())).random_raw(math.prod(shape))
+        bits = np.random.PCG64(zlib.crc32(name.encode(), seed)).random_raw(math.prod(shape))
         uniform = torch.from_numpy((bits >> 40).astype(np.float32)) / 2**23 - 1
         weights[name] = (uniform * (spread * math.sqrt(3)) + centre).reshape(tuple(shape))
     return weights

@@ -31,6 +31,8 @@ def load(module: nn.Module, weights: Weights) -> None:
 
 
 class Attention(nn.Module):
+    spelled_out = False  # only while exporting to an opset that SDPA cannot reach
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
@@ -38,6 +40,10 @@ class Attention(nn.Module):
     def forward(self, x: Tensor) -> Any:
         batch, tokens, width = x.shape
         q, k, v = self.qkv(x).reshape(batch, tokens, 3, width // 64, 64).permute(2, 0, 3, 1, 4)
+        if Attention.spelled_out:
+            return self.proj(
+                (((q / 8) @ k.transpose(2, 3)).softmax(-1) @ v).transpose(1, 2).flatten(2)
+            )
         return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
 
 

@@ -5,19 +5,24 @@ replayed as a CUDA graph.
 """
 
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import checkpoints
 import numpy as np
+import peers
 import torch
 from torch import Tensor, nn
 from torch._inductor import config as inductor_config
 from torch._inductor.compile_fx import compile_fx
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
+
+WARM_UP_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,21 @@ class Request:
     checkpoint: Path | None  # in place of the seeded one
     opset: int | None  # export to ONNX for Brazen to read
     peer: str  # "best", "eager" (replayed as a graph) or "none"
+    wants_refit: bool
 
 
 @dataclass(frozen=True)
 class Ready:
     model: Path  # for Brazen to read
     flops: int  # as PyTorch spells the model, before any algebra
+    refit: Path | None  # the same model with other weights
 
 
 def export(module: nn.Module, image: Tensor, request: Request) -> Path:
     workload, path = WORKLOADS[request.name], request.folder / "model.onnx"
     new_exporter = request.opset is not None and request.opset >= 18
+    torch.backends.mha.set_fastpath_enabled(False)  # no exporter knows its op
+    peers.Attention.spelled_out = request.opset is not None and request.opset < 14
     torch.onnx.export(
         module,
         (image,),
@@ -48,6 +57,8 @@ def export(module: nn.Module, image: Tensor, request: Request) -> Path:
         dynamo=new_exporter,
         optimize=False,  # the new exporter's optimiser folds ResNet's BatchNorm wrongly
     )
+    torch.backends.mha.set_fastpath_enabled(True)
+    peers.Attention.spelled_out = False
     return path
 
 
@@ -55,8 +66,11 @@ def replay_milliseconds(graph: torch.cuda.CUDAGraph, count: int) -> float:
     """The median, timed as `brazen bench` does it: events around each of many queued replays."""
     event: Any = torch.cuda.Event
     events = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(count)]
-    for _ in range(count // 4):
-        graph.replay()
+    started = time.perf_counter()
+    while time.perf_counter() - started < WARM_UP_SECONDS:
+        for _ in range(5):
+            graph.replay()
+        torch.cuda.synchronize()
     for start, end in events:
         start.record()
         graph.replay()
@@ -92,12 +106,18 @@ def serve(request: Request, parent: Connection) -> None:
     module = workload.load_peer(checkpoint).eval().requires_grad_(False)
     image = workload.make_input()
     np.save(request.folder / "input.npy", image.numpy())
-    model = export(module, image.float(), request) if request.opset else checkpoint
+    model, refit = checkpoint, None
+    if request.opset:
+        model = export(module, image.float(), request)
+    if request.wants_refit:
+        checkpoints.seed += 1
+        (request.folder / "refit").mkdir()
+        refit = workload.write_checkpoint(request.folder / "refit")
 
     torch.backends.cudnn.allow_tf32 = False
     with FlopCounterMode(display=False) as counter:
         expected = module.cuda()(image.cuda().float())
-    ready = Ready(model, counter.get_total_flops())
+    ready = Ready(model, counter.get_total_flops(), refit)
     save(request.folder / "expected.npz", workload.outputs, expected)
     del expected
     if request.peer == "none":

@@ -26,3 +26,6 @@ foreach(file IN LISTS files)
   target_link_libraries(${name} PRIVATE $<IF:$<STREQUAL:${name},run_engine>,brazen-runtime,brazen> m)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
+
+add_executable(bench_launch bench/launch.c src/runtime/runtime_only.c)
+target_link_libraries(bench_launch PRIVATE base_part runtime_part)
