@@ -55,6 +55,8 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
     add_option(command, "--device", brazen_context_device(context));
     add_option(command, "--precision", brazen_context_precision(context));
     add_option(command, "--io-type", cli->build.io_type);
+    add_options(command, "--keep-fp32", cli->keep_fp32);
+    if (cli->build.no_check) add_word(command, "--no-check");
     add_options(command, "--size", cli->sizes);
     add_options(command, "--outputs", cli->outputs);
     add_option(command, "--family", cli->model_options.family);

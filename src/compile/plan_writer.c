@@ -153,24 +153,48 @@ static json_t *integers_json(const int64_t *integers, int count) {
     return list;
 }
 
-// Only the marks of values that a step stores.
-static json_t *marks_json(const bz_plan_writer *writer) {
-    json_t *list = json_array();
+// The buffer in which a step stores the view's value, or -1.
+static int stored_buffer(const bz_plan_writer *writer, bz_view view) {
+    const bz_value *value = view.value;
+    if (!value || !value->producer || value->id >= writer->buffer_by_value.count) return -1;
+    return writer->buffer_by_value.items[value->id] - 1;
+}
+
+static json_t *with_mark(json_t *list, const bz_plan_writer *writer, const bz_mark *mark) {
+    const int index = stored_buffer(writer, mark->view);
+    if (index < 0) return list;
+    const bz_layout *layout = &mark->view.layout;
+    return bz_json_append(
+        list, json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
+                        writer->buffers.items[index].life.first_step, index,
+                        brazen_dtype_name(mark->view.value->dtype), bz_json_shape(mark->view.shape),
+                        (json_int_t)layout->offset, integers_json(layout->sizes, layout->digits),
+                        integers_json(layout->strides, layout->digits)));
+}
+
+// A kernel that widens its result as it writes an output stores no marked value, so the output
+// gets a mark of its own.
+static json_t *with_output_mark(json_t *list, const bz_plan_writer *writer, const bz_port *port) {
+    if (stored_buffer(writer, port->view) < 0 || !bz_is_float(port->dtype)) return list;
+    const bz_node *producer = port->view.value->producer;
+    const int modules = producer->modules.count;
+    bz_mark own = {port->name, modules ? producer->modules.items[modules - 1] : NULL, port->view};
     for (int i = 0; i < writer->graph->marks.count; i++) {
         const bz_mark *mark = &writer->graph->marks.items[i];
-        const bz_value *value = mark->view.value;
-        if (!value || !value->producer || value->id >= writer->buffer_by_value.count) continue;
-        const int index = writer->buffer_by_value.items[value->id] - 1;
-        if (index < 0) continue;
-        const bz_layout *layout = &mark->view.layout;
-        list = bz_json_append(
-            list,
-            json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
-                      writer->buffers.items[index].life.first_step, index,
-                      brazen_dtype_name(value->dtype), bz_json_shape(mark->view.shape),
-                      (json_int_t)layout->offset, integers_json(layout->sizes, layout->digits),
-                      integers_json(layout->strides, layout->digits)));
+        if (strcmp(mark->name, port->name) != 0) continue;
+        if (stored_buffer(writer, mark->view) >= 0) return list;
+        own.module = mark->module;
     }
+    return with_mark(list, writer, &own);
+}
+
+static json_t *marks_json(const bz_plan_writer *writer) {
+    const bz_graph *graph = writer->graph;
+    json_t *list = json_array();
+    for (int i = 0; i < graph->marks.count; i++)
+        list = with_mark(list, writer, &graph->marks.items[i]);
+    for (int i = 0; i < graph->outputs.count; i++)
+        list = with_output_mark(list, writer, &graph->outputs.items[i]);
     return list;
 }
 

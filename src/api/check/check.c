@@ -1,5 +1,6 @@
 #include "api/check/check.h"
 
+#include "api/check/logits.h"
 #include "api/check/repair.h"
 #include "api/check/report.h"
 #include "api/check/samples.h"
@@ -40,16 +41,29 @@ static double tolerance_for(const checker *c, int sample) {
 
 // ---- Trials ----
 
-static bool holds_large_fp16(const uint16_t *numbers, int64_t count) {
-    const uint16_t limit = bz_float_to_f16(BZ_FP16_SAFE_PEAK);
+static bool passes_limit(const uint16_t *numbers, int64_t count, double limit) {
+    const uint16_t limit_bits = bz_float_to_f16((float)limit);
     int found = 0;
 #pragma omp parallel for simd reduction(| : found) if (parallel : count > 1 << 20)
-    for (int64_t i = 0; i < count; i++) found |= (numbers[i] & 0x7FFF) > limit;
+    for (int64_t i = 0; i < count; i++) found |= (numbers[i] & 0x7FFF) > limit_bits;
     return found;
 }
 
-static brazen_status run_watching(bz_probe *probe, const bz_layers *layers, bool *nears_limit,
-                                  brazen_error *err) {
+// By buffer: whether it holds a q or a k. NULL when memory runs out.
+static bool *find_factor_buffers(const brazen_graph *source, bz_probe *probe,
+                                 const bz_layers *layers) {
+    bool *holds_factor = BZ_NEW(&probe->arena, bool, probe->plan->buffer_count);
+    for (int n = 0; holds_factor && n < source->nodes.count; n++) {
+        const bz_layer *stored[2];
+        if (bz_find_logit_factors(source->nodes.items[n], layers, stored))
+            holds_factor[stored[0]->mark->buffer] = holds_factor[stored[1]->mark->buffer] = true;
+    }
+    return holds_factor;
+}
+
+// Only a quick look, which says whether a trace is needed.
+static brazen_status run_watching(bz_probe *probe, const bz_layers *layers,
+                                  const bool *holds_factor, bool *nears_limit, brazen_error *err) {
     for (int i = 0, last = -1; i < layers->count && !*nears_limit; i++) {
         const bz_plan_mark *mark = layers->items[i].mark;
         if (mark->dtype != BRAZEN_F16 || mark->buffer == last) continue;
@@ -57,7 +71,9 @@ static brazen_status run_watching(bz_probe *probe, const bz_layers *layers, bool
         const void *buffer;
         BZ_TRY(bz_read_marked_buffer(probe, mark, &buffer, err));
         last = mark->buffer;
-        *nears_limit = holds_large_fp16(buffer, probe->plan->buffers[last].bytes / 2);
+        *nears_limit =
+            passes_limit(buffer, probe->plan->buffers[last].bytes / 2,
+                         holds_factor[last] ? sqrt(BZ_FP16_SAFE_PEAK) : BZ_FP16_SAFE_PEAK);
     }
     return bz_finish_probe(probe, err);
 }
@@ -99,10 +115,12 @@ static brazen_status judge_trial(checker *c, trial *t, const char *stage, brazen
     if (!measures || !t->errors || !t->nears_limit ||
         !bz_list_layers(t->probe.plan, &t->probe.arena, &layers))
         return bz_out_of_memory(err);
+    const bool *holds_factor = find_factor_buffers(c->table->source, &t->probe, &layers);
+    if (!holds_factor) return bz_out_of_memory(err);
     for (int i = 0; i < count; i++) {
         BZ_TRY(bz_progress(c->reporter, stage, i, count, err));
         bz_start_probe(&t->probe, c->samples.items[i].inputs);
-        BZ_TRY(run_watching(&t->probe, &layers, &t->nears_limit[i], err));
+        BZ_TRY(run_watching(&t->probe, &layers, holds_factor, &t->nears_limit[i], err));
         BZ_TRY(measure_outputs(c, &t->probe, i, measures, &t->errors[i], err));
         t->crowded_count += t->nears_limit[i];
         const double share = t->errors[i] / tolerance_for(c, i);

@@ -60,7 +60,8 @@ bool bz_pair_with_plan(bz_layers *layers, const brazen_graph *source, const bz_p
     for (int i = 0; i < other_plan->mark_count; i++) {
         const bz_plan_mark *partner = &other_plan->marks[i];
         const bz_plan_mark *own = bz_table_get(&layers->own_mark, partner->name);
-        if (own && strcmp(own->module, partner->module) == 0)
+        const bool is_output = other_plan->buffers[partner->buffer].home == BZ_IN_OUTPUT;
+        if (own && (is_output || strcmp(own->module, partner->module) == 0))
             bz_pair_layer(layers, partner->name, partner);
     }
     if (source == other) return true;

@@ -1,5 +1,6 @@
 #include "api/check/repair.h"
 
+#include "api/check/logits.h"
 #include "base/number.h"
 
 #include <math.h>
@@ -40,25 +41,12 @@ static brazen_dtype type_with_range(const bz_repair *r, const bz_layer *layer) {
     return is_factor ? BRAZEN_BF16 : BRAZEN_F32;
 }
 
-// A value with no partner shows only its own range, which says nothing once others have overflowed.
-bool bz_widen_large_values(const bz_repair *r) {
-    bool widened = false, is_flooded = false;
-    for (int i = 0; i < r->layers->count; i++) {
-        const bz_layer *layer = &r->layers->items[i];
-        if (layer->mark->dtype == BRAZEN_F16 && layer->measure.peak > BZ_FP16_SAFE_PEAK &&
-            (layer->partner || !is_flooded))
-            widened |=
-                bz_widen(r->table, value_of(r, layer), type_with_range(r, layer), BZ_TOO_LARGE);
-        is_flooded |= layer->measure.non_finite > 0;
-    }
-    return widened;
-}
-
 // ---- Walking back from a value ----
 
 typedef struct {
     const bz_repair *repair;
     int *stages_left; // by value id: the most with which the walk has passed it
+    bz_reason reason;
     bool widens_stored, widens_between;
     double inherited; // the worst error among the measured values at which it stopped
     bool widened;
@@ -83,20 +71,23 @@ static void walk_to(walk *w, const brazen_value *value, int stages) {
     const bz_layer *layer = layer_of(w->repair, value);
     const bool is_input = bz_find_port(plan->inputs, plan->input_count, value->name);
     if (layer || is_input ? w->widens_stored : w->widens_between)
-        w->widened |= bz_widen(w->repair->table, value, BRAZEN_F32, BZ_AMPLIFIED);
+        w->widened |= bz_widen(w->repair->table, value, BRAZEN_F32, w->reason);
     const bool is_measured = layer && layer->partner;
     if (is_measured) w->inherited = fmax(w->inherited, bz_worst_error(&layer->measure));
     if (!is_input && stages > is_measured) walk_operands(w, value, stages - is_measured);
 }
 
-// Starts where the value is computed, which is before any of its other names.
-static walk walk_back(const bz_repair *r, const brazen_value *value, int stages, bool widens_stored,
-                      bool widens_between) {
-    walk w = {r, calloc((size_t)r->table->source->values.count, sizeof(int)), widens_stored,
+// Starts where the value is computed, which is before any view or slice of it.
+static walk walk_back(const bz_repair *r, const brazen_value *value, int stages, bz_reason reason,
+                      bool widens_stored, bool widens_between) {
+    walk w = {r, calloc((size_t)r->table->source->values.count, sizeof(int)), reason, widens_stored,
               widens_between};
     const bz_layer *own = layer_of(r, value);
-    while (own && value->producer->in_count && layer_of(r, value->producer->in[0]) == own)
+    while (own && value->producer->in_count) {
+        const bz_layer *whole = layer_of(r, value->producer->in[0]);
+        if (!whole || whole->mark->buffer != own->mark->buffer) break;
         value = value->producer->in[0];
+    }
     if (w.stages_left) walk_operands(&w, value, stages);
     else r->table->is_out_of_memory = true;
     free(w.stages_left);
@@ -109,9 +100,46 @@ static bool widen_before(const bz_repair *r, const brazen_value *value) {
     enum { LAST_ATTEMPT = 12 };
     for (int *attempt = &r->attempts[value->id]; *attempt <= LAST_ATTEMPT;) {
         const int now = (*attempt)++;
-        if (walk_back(r, value, now ? 1 << (now - 1) : 1, true, now > 0).widened) return true;
+        if (walk_back(r, value, now ? 1 << (now - 1) : 1, BZ_AMPLIFIED, true, now > 0).widened)
+            return true;
     }
     return false;
+}
+
+// ---- Range ----
+
+// q and k must be computed in FP32 as well as stored in it.
+static bool widen_logit_factors(const bz_repair *r) {
+    const brazen_graph *source = r->table->source;
+    bool widened = false;
+    for (int n = 0; n < source->nodes.count; n++) {
+        const bz_layer *stored[2];
+        if (!bz_find_logit_factors(source->nodes.items[n], r->layers, stored) ||
+            stored[0]->measure.peak * stored[1]->measure.peak <= BZ_FP16_SAFE_PEAK)
+            continue;
+        for (int i = 0; i < 2; i++) {
+            const brazen_value *value = value_of(r, stored[i]);
+            if (!bz_widen(r->table, value, BRAZEN_F32, BZ_LARGE_LOGITS)) continue;
+            walk_back(r, value, 1, BZ_LARGE_LOGITS, true, true);
+            widened = true;
+        }
+    }
+    return widened;
+}
+
+// A value with no partner shows only its own range, which says nothing once others have overflowed.
+bool bz_widen_large_values(const bz_repair *r) {
+    bool widened = false, is_flooded = false;
+    for (int i = 0; i < r->layers->count; i++) {
+        const bz_layer *layer = &r->layers->items[i];
+        const bool is_output = r->subject->plan->buffers[layer->mark->buffer].home == BZ_IN_OUTPUT;
+        if (layer->mark->dtype == BRAZEN_F16 && !is_output &&
+            layer->measure.peak > BZ_FP16_SAFE_PEAK && (layer->partner || !is_flooded))
+            widened |=
+                bz_widen(r->table, value_of(r, layer), type_with_range(r, layer), BZ_TOO_LARGE);
+        is_flooded |= layer->measure.non_finite > 0;
+    }
+    return widened || widen_logit_factors(r);
 }
 
 // ---- Places: the measured layers, and then the outputs ----
@@ -145,7 +173,7 @@ static place place_at(const bz_repair *r, int index) {
         const bz_layer *layer = layer_of(r, p.value);
         if (layer && layer->partner) p.value = NULL;
     }
-    if (p.value) p.inherited = walk_back(r, p.value, 1, false, false).inherited;
+    if (p.value) p.inherited = walk_back(r, p.value, 1, BZ_AMPLIFIED, false, false).inherited;
     return p;
 }
 
@@ -195,7 +223,8 @@ bool bz_widen_against_drift(const bz_repair *r) {
         const place p = place_at(r, i);
         if (!p.value || p.error <= r->tolerance / 2) continue;
         const bool widened = p.layer && bz_widen(r->table, p.value, BRAZEN_F32, BZ_AMPLIFIED);
-        if (walk_back(r, p.value, INT_MAX, true, true).widened || widened) return true;
+        if (walk_back(r, p.value, INT_MAX, BZ_AMPLIFIED, true, true).widened || widened)
+            return true;
     }
     return false;
 }

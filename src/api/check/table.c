@@ -56,6 +56,7 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
 
 json_t *bz_widened_json(const bz_precision_table *table) {
     static const char *const reasons[] = {[BZ_TOO_LARGE] = "too large",
+                                          [BZ_LARGE_LOGITS] = "attention logits are too large",
                                           [BZ_TOO_SMALL] = "too small",
                                           [BZ_AMPLIFIED] = "rounding is amplified"};
     json_t *list = json_array();

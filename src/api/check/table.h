@@ -8,6 +8,8 @@
 typedef enum {
     BZ_PINNED,    // by --keep-fp32
     BZ_TOO_LARGE, // for FP16, or nearly
+    BZ_LARGE_LOGITS,
+    // The rest are guesses, which may be taken back.
     BZ_TOO_SMALL,
     BZ_AMPLIFIED, // rounding it makes a later value's error jump
 } bz_reason;

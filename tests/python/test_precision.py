@@ -1,0 +1,268 @@
+"""FP16 builds check themselves against FP32, and widen what they must."""
+
+import functools
+import json
+import shutil
+
+import checkpoints
+import numpy as np
+import onnx
+import pytest
+import torch
+from harness import brazen, error, run_tensors
+from hazards import HAZARDS, TOKENS, WIDTH, Block, Function, export, hazard, healthy, linear
+from torch import nn
+
+ORDINARY_CHANNELS = [channel for channel in range(WIDTH) if channel != 7]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """Gives a model's file, an input that the check has never seen, and PyTorch's result."""
+
+    @functools.cache
+    def make(name):
+        torch.manual_seed(0)
+        model, x = (HAZARDS | OTHERS)[name](), torch.randn(1, TOKENS, WIDTH)
+        path = export(model, x, tmp_path_factory.mktemp(name) / "model.onnx")
+        return path, x.numpy(), model(x).detach().numpy()
+
+    return make
+
+
+class Conditional(nn.Module):
+    """Overflows only on inputs far larger than the built-in samples."""
+
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = linear(100), linear(0.01)
+
+    def forward(self, x):
+        return self.down(self.up(x).relu())
+
+
+OTHERS = {
+    "healthy": lambda: hazard(Block(), Block()),
+    "conditional": Conditional,
+    "huge-output": lambda: nn.Sequential(linear(), Function(lambda x: x * 1e5)),
+}
+
+
+def build(model, folder, *options, precision="fp16"):
+    engine = folder / "engine.brz"
+    done = brazen("build", model, "-o", engine, "--precision", precision, "--json", *options)
+    return engine, json.loads(done.stdout)["checks"].get(precision), done.stderr
+
+
+def layers_of(engine, *options):
+    return json.loads(brazen("compare", engine, "--layers", "--json", *options).stdout)["layers"]
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_hazard_is_repaired_and_its_neighbours_stay_fp16(exported, name, device, tmp_path):
+    model, x, expected = exported(name)
+    engine, check, _ = build(model, tmp_path, "--device", device)
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
+    assert result.dtype == np.float32
+    assert error(result, expected) < 1e-2
+    assert error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS]) < 1e-2
+    assert check["met"] and check["error"] < 1e-2 and len(check["widened"]) <= 4
+
+    types = {layer["module"]: layer["dtype"] for layer in layers_of(engine, "--device", device)}
+    assert types["before.1"] == "f16"
+    if "outlier" not in name:
+        assert types["after.0"] == types["after.1.1"] == "f16"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "large-activation",
+        "small-activation",
+        "hidden-by-outlier",
+        "norm-of-large-mean",
+        "channels-first-large-mean",
+        "normalize-zeros",
+        "exp-of-12",
+    ],
+)
+def test_without_the_check_the_hazard_is_real_and_compare_finds_it(exported, name, tmp_path):
+    model, x, expected = exported(name)
+    engine, check, _ = build(model, tmp_path, "--device", "cpu", "--no-check")
+    assert check is None and "not checked" in brazen("inspect", engine).stdout
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
+    assert not error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS]) < 0.1
+    lines = brazen("compare", engine, "--layers", "--device", "cpu", status=1).stdout.splitlines()
+    assert lines[-1].startswith("the error first jumps at") and "hazard" in lines[-1]
+
+
+def test_the_plain_error_alone_would_miss_what_an_outlier_hides(exported, tmp_path):
+    model, x, expected = exported("hidden-by-outlier")
+    options = ["--device", "cpu", "--precision", "fp16", "--no-check"]
+    assert error(run_tensors(model, {"x": x}, tmp_path, *options)["y"], expected) < 1e-2
+    (output,) = json.loads(brazen("compare", model, "--json", *options, status=1).stdout)["outputs"]
+    assert output["error"] < 1e-2 < output["hidden_error"]
+
+
+def test_large_logits_widen_q_and_k_even_if_no_sample_has_a_near_tie(exported, tmp_path):
+    _, check, _ = build(exported("large-logits")[0], tmp_path, "--device", "cpu")
+    widened = {entry["module"] for entry in check["widened"]}
+    assert {"hazard.0.q", "hazard.0.k"} <= widened and "hazard.0.fc1" not in widened
+
+
+def test_timesformer_with_a_growing_residual_stream(device, tmp_path):
+    weights = checkpoints.timesformer_weights(64, depth=12, frames=2, grid=2, classes=7)
+    for block in range(12):
+        for part in "weight", "bias":
+            weights[f"model.blocks.{block}.mlp.fc2.{part}"] *= 3.0 ** (block + 1)
+    torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+    options = ["--device", device, "--shapes", "input:1x3x2x32x32"]
+    engine, check, _ = build(model, tmp_path, *options)
+    assert check["met"] and check["error_before"] is None
+
+    layers = layers_of(engine, "--device", device)
+    blocks = [
+        [layer for layer in layers if f"blocks.{block}." in layer["module"] + "."]
+        for block in range(12)
+    ]
+    assert max(layer["peak"] for layer in blocks[6]) > 256
+    for block in blocks:
+        assert len(block) >= 6 and all(layer["error"] < 1e-2 for layer in block)
+        assert any(layer["dtype"] == "f16" for layer in block)
+    assert all(layer["dtype"] == "f16" for layer in blocks[0])
+
+
+def test_a_healthy_model_has_nothing_widened(exported, device, tmp_path):
+    engine, check, _ = build(exported("healthy")[0], tmp_path, "--device", device)
+    assert check["widened"] == [] and 1e-5 < check["error"] < 1e-2
+    text = brazen("inspect", engine).stdout
+    assert "nothing widened" in text and "photo-like" in text and "checkerboard" in text
+
+
+def test_bf16_has_the_range_without_widening(exported, device, tmp_path):
+    model, x, expected = exported("large-activation")
+    engine, check, _ = build(model, tmp_path, "--device", device, precision="bf16")
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
+    assert check["widened"] == [] and 2e-3 < error(result, expected) < 4e-2
+
+
+def test_an_fp16_onnx_file_is_protected_too(device, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(linear(3e4), nn.ReLU(), linear(1e-3)).half()
+    x = torch.randn(1, TOKENS, WIDTH).half()
+    path = export(model, x, tmp_path / "half.onnx")
+    assert onnx.load(path).graph.initializer[0].data_type == onnx.TensorProto.FLOAT16
+    assert not model(x).isfinite().all()
+    result = run_tensors(path, {"x": x}, tmp_path, "--device", device, "--precision", "fp16")["y"]
+    assert result.dtype == np.float16 and error(result, model.float()(x.float()).detach()) < 1e-2
+
+
+def test_an_engine_for_an_absent_gpu_is_checked_by_emulation(exported, tmp_path):
+    model = exported("exp-of-12")[0]
+    _, check, _ = build(model, tmp_path, "--target", "sm_90", "--device", "cpu")
+    assert check["emulated"] and [entry["reason"] for entry in check["widened"]] == ["too large"]
+
+
+def test_later_shapes_follow_the_record(device, tmp_path):
+    torch.manual_seed(0)
+    model, x = HAZARDS["exp-of-12"](), torch.randn(3, TOKENS, WIDTH)
+    path = export(model, x, tmp_path / "model.onnx", dynamic_axes={"x": [0]})
+    engine, _, _ = build(path, tmp_path, "--batch", 1, "--device", device)
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
+    assert error(result, model(x).detach()) < 1e-2
+
+
+@pytest.mark.parametrize("form", ["file", "folder", "batch", "npz"])
+def test_the_users_samples_find_what_the_built_in_ones_cannot(exported, form, tmp_path):
+    model, x, _ = exported("conditional")
+    (folder := tmp_path / "samples").mkdir()
+    path = folder / ("large.npz" if form == "npz" else "large.npy")
+    if form == "npz":
+        np.savez_compressed(path, x=1000 * x)
+    else:
+        np.save(path, np.concatenate([x, x, 1000 * x]) if form == "batch" else 1000 * x)
+    (folder / "notes.txt").write_text("not a sample")
+    assert build(model, tmp_path, "--device", "cpu")[1]["widened"] == []
+    samples = folder if form == "folder" else path
+    engine, check, _ = build(model, tmp_path, "--device", "cpu", "--samples", samples)
+    assert not check["built_in_samples"] and "large." in check["samples"][-1]["name"]
+    assert np.isfinite(run_tensors(engine, {"x": 1000 * x}, tmp_path, "--device", "cpu")["y"]).all()
+
+
+def test_a_sample_of_the_wrong_shape_is_named(exported, tmp_path):
+    np.save(tmp_path / "odd.npy", np.zeros((1, TOKENS, 5), np.float32))
+    options = ["--precision", "fp16", "--samples", "odd.npy"]
+    done = brazen("build", exported("healthy")[0], *options, status=2, cwd=tmp_path)
+    assert "odd.npy" in done.stderr and "expected 1x24x64" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["odd.npy"]
+
+
+@pytest.mark.parametrize("recipe", [False, True], ids=["imagenet", "recipe"])
+def test_a_photo_is_scaled_as_the_model_expects(recipe, tmp_path):
+    if recipe:
+        weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=7)
+        torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+        shape, name, mean, std = (1, 3, 2, 32, 32), "input", 0.45, 0.225
+    else:
+        shape, name = (1, 3, 32, 32), "x"
+        model = export(nn.Conv2d(3, 4, 3), torch.zeros(shape), tmp_path / "conv.onnx")
+        mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    colour = np.array([255, 51, 0], np.uint8)
+    np.save(tmp_path / "photo.npy", np.broadcast_to(colour, (50, 70, 3)))
+    pixels = ((colour / 255 - mean) / std).reshape(3, *[1] * (len(shape) - 2))
+    outputs = run_tensors(model, {name: np.broadcast_to(pixels, shape).astype("f4")}, tmp_path)
+    shapes = ["--shapes", "x".join(map(str, shape))]
+    report = brazen("compare", model, "--samples", tmp_path / "photo.npy", "--json", *shapes)
+    for output in json.loads(report.stdout)["outputs"]:
+        assert output["peak"] == pytest.approx(np.abs(outputs[output["name"]]).max(), rel=1e-2)
+
+
+def test_a_tolerance_that_only_fp32_meets_is_said_so(exported, tmp_path):
+    model, x, expected = exported("healthy")
+    options = ["--device", "cpu", "--tolerance", "1e-12", "--quiet"]
+    engine, check, notes = build(model, tmp_path, *options)
+    assert not check["met"] and "cannot be met short of FP32" in notes
+    assert "cannot be met short of FP32" in brazen("inspect", engine).stdout
+    assert error(run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"], expected) < 1e-5
+
+
+def test_an_output_too_large_for_fp16_ports_is_named(exported, tmp_path):
+    _, _, notes = build(exported("huge-output")[0], tmp_path, "--io-type", "fp16", "--quiet")
+    assert "output 'y' reaches" in notes and "--io-type fp32" in notes
+
+
+def test_keep_fp32_pins_modules(exported, device, tmp_path):
+    options = ["--device", device, "--no-check", "--keep-fp32"]
+    engine, _, _ = build(exported("healthy")[0], tmp_path, *options, "hazard.1")
+    for layer in layers_of(engine, "--device", device):
+        if layer["module"].startswith(("hazard.1", "before.1")):
+            assert layer["dtype"] == ("f32" if "hazard" in layer["module"] else "f16")
+    assert "kept in FP32: hazard.1" in brazen("inspect", engine).stdout
+    done = brazen("build", engine, *options, "hazrd.*", status=2)
+    assert "'hazrd.*' matches no module" in done.stderr
+
+
+def test_keep_fp32_repairs_by_hand(exported, tmp_path):
+    model, x, expected = exported("large-activation")
+    options = ["--device", "cpu", "--precision", "fp16", "--no-check", "--keep-fp32", "haz*"]
+    assert error(run_tensors(model, {"x": x}, tmp_path, *options)["y"], expected) < 2e-3
+
+
+def test_run_warns_of_nan_with_a_command_that_finds_the_layer(exported, tmp_path):
+    model, x, _ = exported("exp-of-12")
+    np.save(tmp_path / "x.npy", x)
+    shutil.copy(model, tmp_path)
+    options = ["--input", "x.npy", "--precision", "fp16", "--no-check"]
+    notes = brazen("run", "model.onnx", *options, cwd=tmp_path).stderr
+    assert "not finite" in notes
+    command = notes.split("run: brazen ")[1].split()
+    assert "hazard.1" in brazen(*command, status=1, cwd=tmp_path).stdout.splitlines()[-1]
+
+
+def test_integer_outputs_are_checked(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(healthy(), linear(5, 3000), Function(lambda x: x.argmax(-1)))
+    x = torch.randn(1, TOKENS, WIDTH)
+    path = export(model, x, tmp_path / "model.onnx")
+    result = run_tensors(path, {"x": x}, tmp_path, "--precision", "fp16", "--device", "cpu")["y"]
+    assert (result == model(x).numpy()).all()
