@@ -1,4 +1,5 @@
 // Collects a back end's steps, gives every value a home, and adds the plan to an engine.
+#include "base/number.h"
 #include "compile/compile.h"
 #include "compile/memory.h"
 
