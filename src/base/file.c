@@ -40,6 +40,12 @@ brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err) {
     return status;
 }
 
+void bz_drop_pages(bz_bytes part) {
+    const size_t page = (size_t)getpagesize(), skip = -(uintptr_t)part.data % page;
+    if (part.size > skip)
+        madvise((void *)(part.data + skip), (part.size - skip) / page * page, MADV_DONTNEED);
+}
+
 void bz_unmap_file(bz_bytes *file) {
     if (file->size) munmap((void *)file->data, file->size);
     *file = (bz_bytes){0};

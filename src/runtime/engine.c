@@ -85,6 +85,7 @@ static brazen_status read_blobs(brazen_engine *engine, int64_t manifest_offset, 
         blob->number = engine->blob_count++;
         blob->bytes = (bz_bytes){engine->file.data + offset, (size_t)size};
         if (engine->file.size <= CHECKED_WHOLE_BYTES) BZ_TRY(check_blob(blob, err));
+        if (blob->checked && blob->is_mapped) bz_drop_pages(blob->bytes); // a run needs few of them
         if (!bz_table_set(&engine->arena, &engine->blobs, blob->name, blob))
             return bz_out_of_memory(err);
     }

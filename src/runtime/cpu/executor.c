@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define MAX_THREADS 1024
 #define FEW_WEIGHTS (1 << 18) // one thread packs fewer than this
@@ -127,10 +126,7 @@ static brazen_status prepare_step(cpu_program *program, int index, brazen_error 
 
 // Checking and packing bring a file's pages into this process, where they would count twice.
 static void drop_pages(const bz_buffer *buffer) {
-    const uintptr_t page = (uintptr_t)getpagesize(), skip = -(uintptr_t)buffer->data % page;
-    if (buffer->is_mapped && (uintptr_t)buffer->bytes > skip)
-        madvise((char *)buffer->data + skip, ((uintptr_t)buffer->bytes - skip) / page * page,
-                MADV_DONTNEED);
+    if (buffer->is_mapped) bz_drop_pages((bz_bytes){buffer->data, (size_t)buffer->bytes});
 }
 
 static void pack_steps(bz_cpu_team *team, void *argument) {

@@ -1,4 +1,9 @@
 // AArch64: thirty-two registers of four floats.
+#ifndef __clang__
+// GCC would load all of a tile's factors ahead, and spill its sums to make room.
+#pragma GCC optimize("no-schedule-insns")
+#endif
+
 #define LANES 4
 #define TILE_VECTORS 4
 #include "runtime/cpu/isa/vector.h"

@@ -1,0 +1,103 @@
+// Compares each NEON kernel with the portable one, which the other tests hold to the interpreter.
+// It needs no library but C's, so that it can be cross-compiled and run under qemu-user.
+#include "runtime/cpu/kernels.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { COUNT = 4096, LANES = 4 };
+static float x[COUNT], y[COUNT], extremes[COUNT];
+static int failures, checks;
+
+// Each fills part of `out`, which starts as a copy of `y`. `variant` counts from 0.
+typedef void exercise(const bz_cpu_kernels *kernels, float *out, int variant);
+
+static void compare(const char *name, exercise *run, int variants) {
+    for (int variant = 0; variant < variants; variant++, checks++) {
+        static float got[COUNT], expected[COUNT];
+        run(&bz_cpu_neon, memcpy(got, y, sizeof y), variant);
+        run(&bz_cpu_portable, memcpy(expected, y, sizeof y), variant);
+        for (int i = 0; i < COUNT; i++) {
+            if (got[i] == expected[i] || (isnan(got[i]) && isnan(expected[i])) ||
+                (isfinite(expected[i]) &&
+                 fabsf(got[i] - expected[i]) <= 1e-5F * (1 + fabsf(expected[i]))))
+                continue;
+            printf("%s %d: element %d is %g, not %g\n", name, variant, i, got[i], expected[i]);
+            failures++;
+            break;
+        }
+    }
+}
+
+// The portable tile is narrower, so it takes the same product a vector at a time.
+static void multiply(const bz_cpu_kernels *kernels, float *out, int variant) {
+    enum { DEPTH = 9, SEGMENTS = 2, STRIDE = 20 };
+    const int rows = 1 + variant % BZ_TILE_ROWS, vectors = 1 + variant / BZ_TILE_ROWS;
+    const int at_once = kernels == &bz_cpu_neon ? vectors : 1;
+    const float *a[BZ_TILE_ROWS] = {x, x + 31, x + 70, x + 99, x + 150, x + 201};
+    for (int j = 0; j < vectors * LANES; j += at_once * LANES) {
+        float b[DEPTH * SEGMENTS * BZ_MAX_TILE_VECTORS * LANES];
+        for (int i = 0; i < DEPTH * SEGMENTS * at_once * LANES; i++)
+            b[i] = y[i / (at_once * LANES) * STRIDE + j + i % (at_once * LANES)];
+        kernels->multiply(&(bz_cpu_tile){a, (int64_t[]){0, 40}, SEGMENTS, DEPTH, 2, b, x + j, y + j,
+                                         out + j, 0, STRIDE, STRIDE, .rectify = variant % 2},
+                          rows, at_once);
+    }
+}
+
+static void functions(const bz_cpu_kernels *kernels, float *out, int variant) {
+    bz_cpu_function *const others[] = {kernels->silu, kernels->hard_swish, kernels->relu6};
+    bz_cpu_function *const function =
+        variant < BZ_SCALAR_COUNT ? kernels->functions[variant] : others[variant - BZ_SCALAR_COUNT];
+    if (function)
+        function(out, 64, (bz_cpu_floats){extremes, 61}, (bz_cpu_floats){x, 70}, 40,
+                 61 + variant % 3);
+}
+
+static void conversions(const bz_cpu_kernels *kernels, float *out, int variant) {
+    uint16_t narrow[COUNT];
+    const brazen_dtype type = variant ? BRAZEN_BF16 : BRAZEN_F16;
+    kernels->narrow(type, narrow, extremes, COUNT - 3);
+    kernels->widen(out, type, narrow, COUNT - 3);
+}
+
+static void rows(const bz_cpu_kernels *kernels, float *out, int variant) {
+    kernels->norm(out, x, 1 + 41 * variant, variant % 2, 1e-3F);
+    kernels->softmax(out + 1000, y, 1 + 41 * variant);
+    out[2000] = -INFINITY;
+    kernels->weigh_scores(&(bz_cpu_softmax_step){out + 2000, out + 3000, out + 3100, out + 3200,
+                                                 5 + variant, 2 * LANES, 3, 0.7F});
+}
+
+static void pixels(const bz_cpu_kernels *kernels, float *out, int variant) {
+    const int size = 2 + variant / 2, stride = 1 + variant % 2;
+    kernels->depthwise(
+        &(bz_cpu_depthwise_row){x, y, y + 500, out, 9, 8, 300, size, size, stride, 1});
+    kernels->blend(out + 100, x, 11, (int32_t[]){3, 0, 7, 7, 1, 2}, y, 1 + stride, 2, size + 4);
+    kernels->pool(out + 200, extremes, (int64_t[]){2, size}, (int64_t[]){90, 11}, 11, variant % 2,
+                  3);
+}
+
+static void winograd(const bz_cpu_kernels *kernels, float *out, int variant) {
+    const float *patch[36];
+    for (int i = 0; i < 36; i++) patch[i] = x + 7 * i;
+    kernels->winograd_input(out, 8, patch, 7, variant / 2, 2 + variant % 2 * 2);
+    kernels->winograd_output(out + 1000, 40, x, 8, y, 8, 2 + variant % 2 * 2);
+}
+
+int main(void) {
+    const float specials[] = {NAN, INFINITY, -INFINITY, 0, 1e30F, -1e30F, 1e-30F, 7e4F};
+    for (int i = 0; i < COUNT; i++) {
+        x[i] = sinf((float)i * 1.7F), y[i] = cosf((float)i * 2.3F);
+        extremes[i] = i % 97 ? 20 * x[i] * x[i] * y[i] : specials[i / 97 % BZ_COUNT(specials)];
+    }
+    compare("multiply", multiply, BZ_TILE_ROWS * bz_cpu_neon.tile_vectors);
+    compare("functions", functions, BZ_SCALAR_COUNT + 3);
+    compare("conversions", conversions, 2);
+    compare("rows", rows, 8);
+    compare("pixels", pixels, 12);
+    compare("winograd", winograd, 4);
+    printf("%d of %d checks failed\n", failures, checks);
+    return failures != 0;
+}
