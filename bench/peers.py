@@ -31,7 +31,7 @@ def load(module: nn.Module, weights: Weights) -> None:
 
 
 class Attention(nn.Module):
-    spelled_out = False  # only while exporting to an opset that SDPA cannot reach
+    spelled_out = False
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor) -> Any:
         batch, tokens, width = x.shape
         q, k, v = self.qkv(x).reshape(batch, tokens, 3, width // 64, 64).permute(2, 0, 3, 1, 4)
-        if Attention.spelled_out:
+        if self.spelled_out:
             return self.proj(
                 (((q / 8) @ k.transpose(2, 3)).softmax(-1) @ v).transpose(1, 2).flatten(2)
             )
@@ -295,6 +295,17 @@ class Pretrained(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         results = self.model(image)
         return tuple(results[name] for name in self.outputs)
+
+
+def spell_out_attention(module: nn.Module, wanted: bool) -> None:
+    """For exporting to an opset that SDPA cannot reach."""
+    for layer in module.modules():
+        if isinstance(layer, Attention):
+            layer.spelled_out = wanted
+        config = getattr(layer, "config", None)
+        if config is not None and (wanted or hasattr(config, "usual_attention")):
+            vars(config).setdefault("usual_attention", config._attn_implementation)
+            config._attn_implementation_internal = "eager" if wanted else config.usual_attention
 
 
 def depth_anything(folder: Path, height: int, width: int) -> nn.Module:

@@ -46,7 +46,7 @@ def export(module: nn.Module, image: Tensor, request: Request) -> Path:
     workload, path = WORKLOADS[request.name], request.folder / "model.onnx"
     new_exporter = request.opset is not None and request.opset >= 18
     torch.backends.mha.set_fastpath_enabled(False)  # no exporter knows its op
-    peers.Attention.spelled_out = request.opset is not None and request.opset < 14
+    peers.spell_out_attention(module, request.opset is not None and request.opset < 14)
     torch.onnx.export(
         module,
         (image,),
@@ -58,7 +58,7 @@ def export(module: nn.Module, image: Tensor, request: Request) -> Path:
         optimize=False,  # the new exporter's optimiser folds ResNet's BatchNorm wrongly
     )
     torch.backends.mha.set_fastpath_enabled(True)
-    peers.Attention.spelled_out = False
+    peers.spell_out_attention(module, False)
     return path
 
 

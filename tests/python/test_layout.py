@@ -1,0 +1,26 @@
+"""The source tree keeps to docs/architecture.md, and the libraries to their public names."""
+
+import re
+import subprocess
+
+import pytest
+from harness import BUILD, ROOT
+
+
+def test_folders_include_only_what_the_architecture_allows():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|[^|]+\|([^|]*)\|$", page, re.MULTILINE)
+    allowed = {folder: {folder, *re.findall(r"\w+", others)} for folder, others in rows}
+    sources = list((ROOT / "src").rglob("*.[ch]"))
+    assert len(sources) > 100
+    for path in sources:
+        included = set(re.findall(r'#include "([\w.]+)/', path.read_text()))
+        assert included <= allowed[path.relative_to(ROOT / "src").parts[0]], path
+
+
+@pytest.mark.parametrize("library", ["libbrazen.so", "libbrazen-runtime.so"])
+def test_only_public_names_are_exported(library):
+    table = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / library], text=True)
+    names = [line.split()[-1] for line in table.splitlines()]
+    assert "brazen_engine_open" in names
+    assert [name for name in names if not name.startswith("brazen_")] == []
