@@ -47,7 +47,9 @@ typedef struct {
     const char *device;         // what to tune on and build for; as in brazen_context_options
     const char *const *targets; // instead: "cpu" or "sm_NN", which need not be present
     int target_count;
-    const char *precision;       // "fp32", "fp16" or "bf16"; default fp16 on a GPU, fp32 on a CPU
+    // "fp32", "fp16", "bf16", or "model" for that of its weights. The default is fp16 on a GPU, and
+    // fp32 on a CPU.
+    const char *precision;
     const char *io_type;         // "fp16" makes floating-point inputs and outputs FP16
     const brazen_shapes *shapes; // one plan each; default: the model's own
     int shapes_count;

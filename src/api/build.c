@@ -174,12 +174,25 @@ static brazen_status describe_model(build *b, brazen_error *err) {
                                                                     : bz_out_of_memory(err);
 }
 
+// The type that most of the weights have, or with no weights, the inputs.
+static brazen_dtype own_precision(const brazen_graph *graph) {
+    double weight[BRAZEN_BF16 + 1] = {0};
+    for (int i = 0; i < graph->values.count; i++) {
+        const brazen_tensor *tensor = &graph->values.items[i]->tensor;
+        if (tensor->dtype <= BRAZEN_BF16)
+            weight[tensor->dtype] += tensor->data ? (double)bz_elements(tensor->shape) : 0.5;
+    }
+    const brazen_dtype narrow = weight[BRAZEN_BF16] > weight[BRAZEN_F16] ? BRAZEN_BF16 : BRAZEN_F16;
+    return weight[narrow] > weight[BRAZEN_F32] ? narrow : BRAZEN_F32;
+}
+
 static brazen_status run_build(build *b, const char *path, brazen_engine **out, brazen_error *err) {
     const brazen_build_options *options = b->options;
     BZ_TRY(brazen_graph_status(b->source, err));
     if (b->old) BZ_TRY(bz_engine_settings(b->old, &b->arena, &b->old_settings, err));
     b->settings = b->old_settings;
     BZ_TRY(bz_apply_options(&b->settings, options, err));
+    if (bz_asks_for_own_precision(options)) b->settings.precision = own_precision(b->source);
     if (!bz_graph_interface(b->source, b->settings.io_type, &b->arena, &b->model))
         return bz_out_of_memory(err);
     if (b->old) b->model.usual = bz_engine_interface(b->old).usual;

@@ -36,9 +36,14 @@ static brazen_status apply_names(bz_names *names, const char *what, const char *
     return BRAZEN_OK;
 }
 
+bool bz_asks_for_own_precision(const brazen_build_options *options) {
+    return options->precision && strcmp(options->precision, "model") == 0;
+}
+
 brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options *options,
                                brazen_error *err) {
-    BZ_TRY(apply_type(&settings->precision, "precision", options->precision, err));
+    if (!bz_asks_for_own_precision(options))
+        BZ_TRY(apply_type(&settings->precision, "precision", options->precision, err));
     BZ_TRY(apply_type(&settings->io_type, "I/O type", options->io_type, err));
     BZ_TRY(
         apply_names(&settings->outputs, "outputs", options->outputs, options->output_count, err));

@@ -15,6 +15,8 @@ typedef struct {
 // Its names live in `arena` and the engine.
 brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
                                  brazen_error *err);
+// Only the graph can tell which that is, so bz_apply_options leaves it to the caller.
+bool bz_asks_for_own_precision(const brazen_build_options *options);
 // Changes what `options` set, and borrows their names.
 brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options *options,
                                brazen_error *err);

@@ -52,8 +52,14 @@ static brazen_status set_default(const bz_interface *model, bz_arena *arena, bra
     return BRAZEN_OK;
 }
 
+// An integer scalar has no sizes, so "num_tokens:1800" gives its value, as it does to trtexec.
+static bool gives_value(const brazen_tensor *given, const brazen_tensor *declared) {
+    return !given->data && given->shape.rank == 1 && declared->shape.rank == 0 &&
+           !bz_is_float(declared->dtype);
+}
+
 static brazen_status set_given(const bz_interface *model, const brazen_shapes *shapes,
-                               brazen_tensor *inputs, brazen_error *err) {
+                               bz_arena *arena, brazen_tensor *inputs, brazen_error *err) {
     if (shapes->input_count < 0 || (shapes->input_count && !shapes->inputs))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the list of inputs is NULL or its count negative");
@@ -75,7 +81,11 @@ static brazen_status set_given(const bz_interface *model, const brazen_shapes *s
             return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' has type %s, expected %s", name,
                            brazen_dtype_name(given->dtype),
                            brazen_dtype_name(model->inputs[index].dtype));
-        if (given->data || !bz_same_shape(given->shape, port->shape))
+        if (gives_value(given, &model->inputs[index])) {
+            inputs[index].data = BZ_NEW(arena, int64_t, 1);
+            if (!inputs[index].data) return bz_out_of_memory(err);
+            bz_store_int(port->dtype, inputs[index].data, 0, given->shape.dims[0]);
+        } else if (given->data || !bz_same_shape(given->shape, port->shape))
             inputs[index] = (brazen_tensor){port->name, model->inputs[index].dtype, given->shape,
                                             given->data, given->memory};
     }
@@ -159,7 +169,7 @@ brazen_status bz_resolve_shapes(const bz_interface *model, const brazen_shapes *
         inputs[i] = model->inputs[i];
         BZ_TRY(set_default(model, arena, &inputs[i], err));
     }
-    BZ_TRY(set_given(model, shapes, inputs, err));
+    BZ_TRY(set_given(model, shapes, arena, inputs, err));
     if (shapes->width || shapes->height)
         BZ_TRY(set_size(model, shapes, reporter, image_input(model, inputs), err));
     if (shapes->batch) set_batch(model, shapes->batch, inputs);

@@ -48,6 +48,7 @@ brazen_status bz_build_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_run_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_bench_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_compare_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_trtexec_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_cache_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
 

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/trtexec/flags.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -14,6 +15,8 @@ static const bz_command commands[] = {
      BZ_COMPARE, 1, bz_compare_command},
     {"inspect", "MODEL", "Show inputs, outputs, plans and kernels", BZ_INSPECT, 0,
      bz_inspect_command},
+    {"trtexec", "--onnx=FILE", "Take a command line written for TensorRT's trtexec", 0, INT_MAX,
+     bz_trtexec_command},
     {"cache", "[clear]", "Show or empty the cache of engines, plans and kernels", BZ_CACHE, 1,
      bz_cache_command},
 };
@@ -61,7 +64,11 @@ static brazen_status dispatch(char **words, bz_cli *cli, brazen_error *err) {
     BZ_TRY(find_command(*words++, &command, err));
     for (char **word = words; *word && strcmp(*word, "--") != 0; word++)
         wants_help |= is_help(*word);
-    if (wants_help && command->bit) {
+    if (wants_help && command->run == bz_trtexec_command) {
+        bz_print_trtexec_help();
+        return BRAZEN_OK;
+    }
+    if (wants_help) {
         printf("Usage: brazen %s %s [OPTION]...\n\n%s.\n", command->name, command->arguments,
                command->summary);
         bz_print_options(command);

@@ -23,7 +23,7 @@ static bool parse_sizes(const char *text, brazen_shape *shape) {
     return false;
 }
 
-// A name may hold colons, and may be in single quotes, as trtexec has it.
+// A name may hold colons, and may be in single quotes or be "*", as trtexec has it.
 static brazen_status parse_inputs(bz_cli *cli, const char *word, tensor_list *inputs,
                                   brazen_error *err) {
     char *rest = bz_strdup(&cli->arena, word);
@@ -40,7 +40,7 @@ static brazen_status parse_inputs(bz_cli *cli, const char *word, tensor_list *in
         if (!colon) continue;
         const bool is_quoted = colon - item > 1 && *item == '\'' && colon[-1] == '\'';
         *(colon - is_quoted) = 0;
-        input->name = item + is_quoted;
+        if (strcmp(item + is_quoted, "*") != 0) input->name = item + is_quoted;
     }
     return BRAZEN_OK;
 }
