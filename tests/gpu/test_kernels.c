@@ -37,7 +37,8 @@ static double output_error(const session *s, const bz_value *value, bz_address a
     EXPECT_OK(BZ_CUDA(err, cuMemcpyDtoHAsync, copy, address - GUARD_BYTES, all, NULL));
     EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, address, GUARD, bytes, NULL));
     EXPECT_OK(BZ_CUDA(err, cuStreamSynchronize, NULL));
-    for (size_t i = 0; i < GUARD_BYTES; i++) REQUIRE(copy[i] == GUARD && copy[all - 1 - i] == GUARD);
+    for (size_t i = 0; i < GUARD_BYTES; i++)
+        REQUIRE(copy[i] == GUARD && copy[all - 1 - i] == GUARD);
     const brazen_shape flat = BZ_SHAPE(value->elements);
     const double error = test_error(&(brazen_tensor){"", value->dtype, flat, copy + GUARD_BYTES},
                                     &(brazen_tensor){"", value->dtype, flat, s->values[value->id]});
@@ -102,7 +103,8 @@ static void check_node(session *s, const bz_node *node) {
         check_candidate(s, node, &candidates.list.items[i], units[i].code, buffers);
     bz_cuda_free_code(units, count);
     bz_free_candidates(&candidates);
-    for (int i = 0; i < node->in_count + node->out_count; i++) bz_cuda_free(buffers[i] - GUARD_BYTES);
+    for (int i = 0; i < node->in_count + node->out_count; i++)
+        bz_cuda_free(buffers[i] - GUARD_BYTES);
 }
 
 static void every_candidate_matches_the_reference(void **state) {

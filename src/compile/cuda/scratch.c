@@ -92,8 +92,10 @@ brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *strea
                               bz_scratch *out, brazen_error *err) {
     scratch_plan plan = {.places = BZ_NEW(arena, place, graph->value_count),
                          .place_of = BZ_NEW(arena, place *, graph->value_count)};
-    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count), .hints = BZ_NEW(arena, bz_hints, node_count)};
-    if (!plan.places || !plan.place_of || !out->buffers || !out->hints) return bz_out_of_memory(err);
+    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count),
+                        .hints = BZ_NEW(arena, bz_hints, node_count)};
+    if (!plan.places || !plan.place_of || !out->buffers || !out->hints)
+        return bz_out_of_memory(err);
     for (const bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count + node->out_count; i++)
             find_place(&plan, value_at(node, i));

@@ -8,7 +8,7 @@
 typedef struct {
     bz_address memory;
     bz_address **buffers; // for each node in order: its operands', then its outputs'
-    bz_hints *hints; // for each node, as a plan would give them
+    bz_hints *hints;      // for each node, as a plan would give them
 } bz_scratch;
 
 // The caller frees `memory`, on failure too.

@@ -13,8 +13,9 @@ typedef struct {
     bz_candidates candidates;
     bz_hash_text key; // covers the candidates, the compiler and the GPU
     int choice;
-    bool is_settled;      // there is one candidate, or the cache of timings names the best
-    double *microseconds; // of each candidate alone once timed; infinite for one that was passed over
+    bool is_settled; // there is one candidate, or the cache of timings names the best
+    double
+        *microseconds; // of each candidate alone once timed; infinite for one that was passed over
 } bz_kernel_class;
 
 typedef struct {

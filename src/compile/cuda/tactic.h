@@ -13,10 +13,11 @@ typedef struct {
 } bz_gpu;
 
 // The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints)`. Its tensor maps come
-// first, as __grid_constant__ parameters, and it may leave the last parameter out. `Buffers` (compile/cuda/codegen.h) points to the start
-// of the value of each of the node's operands and outputs; every pointer is 16-byte aligned.
-// Kernels are launched with programmatic dependence where the GPU has it: every block must call
-// wait_for_previous_kernel() before it touches anything but constants, and before it ends.
+// first, as __grid_constant__ parameters, and it may leave the last parameter out. `Buffers`
+// (compile/cuda/codegen.h) points to the start of the value of each of the node's operands and
+// outputs; every pointer is 16-byte aligned. Kernels are launched with programmatic dependence
+// where the GPU has it: every block must call wait_for_previous_kernel() before it touches anything
+// but constants, and before it ends.
 typedef struct {
     char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
     char *source;  // from malloc; the list's owner frees it

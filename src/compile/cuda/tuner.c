@@ -86,7 +86,8 @@ static brazen_status pick_contenders(bz_selection *selection, brazen_error *err)
 }
 
 static bool is_needed(const bz_kernel_class *class, int candidate) {
-    return class->is_settled ? candidate == class->choice : isfinite(class->microseconds[candidate]);
+    return class->is_settled ? candidate == class->choice
+                             : isfinite(class->microseconds[candidate]);
 }
 
 // Code for an older target is timed as this GPU's own, which spares the driver's slow compiler.

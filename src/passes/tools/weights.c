@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-// Below this many elements or products, threads cost more than they save.
-#define PARALLEL_WORK (1 << 18)
 #define TILE 64
 
 bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape) {
@@ -18,7 +16,7 @@ bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape) {
 static void read_transposed(bz_view constant, float *to) {
     const bz_layout *layout = &constant.layout;
     const int64_t rows = layout->sizes[0], columns = layout->sizes[1];
-#pragma omp parallel for if (rows * columns > PARALLEL_WORK)
+#pragma omp parallel for if (rows * columns > BZ_PARALLEL_WORK)
     for (int64_t top = 0; top < rows; top += TILE) {
         for (int64_t left = 0; left < columns; left += TILE) {
             const int64_t height = bz_min(TILE, rows - top), width = bz_min(TILE, columns - left);
@@ -42,7 +40,7 @@ void bz_read_floats(bz_view constant, float *to) {
         return;
     }
     const int64_t count = bz_elements(constant.shape), chunk = 1 << 14;
-#pragma omp parallel for if (count > PARALLEL_WORK)
+#pragma omp parallel for if (count > BZ_PARALLEL_WORK)
     for (int64_t first = 0; first < count; first += chunk)
         bz_layout_read(BRAZEN_F32, to + first, constant.value->dtype, constant.value->data,
                        &constant.layout, first, bz_min(chunk, count - first));
@@ -90,19 +88,20 @@ static void multiply_panel(int64_t m, int64_t depth, int64_t width, int64_t k, i
 
 void bz_multiply_add(int64_t m, int64_t k, int64_t n, const float *a, const float *b, float *c) {
     if (!a || !b || !c) return;
-#pragma omp parallel for if ((double)m * (double)k * (double)n > PARALLEL_WORK)
+#pragma omp parallel for collapse(2) if ((double)m * (double)k * (double)n > BZ_PARALLEL_WORK)
     for (int64_t top = 0; top < m; top += STRIP_ROWS)
-        for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
-            for (int64_t left = 0; left < n; left += BLOCK_COLUMNS)
-                multiply_panel(bz_min(STRIP_ROWS, m - top), bz_min(BLOCK_DEPTH, k - inner),
-                               bz_min(BLOCK_COLUMNS, n - left), k, n, a + top * k + inner,
-                               b + inner * n + left, c + top * n + left);
+        for (int64_t first = 0; first < n; first += TILE)
+            for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
+                for (int64_t left = first; left < bz_min(first + TILE, n); left += BLOCK_COLUMNS)
+                    multiply_panel(bz_min(STRIP_ROWS, m - top), bz_min(BLOCK_DEPTH, k - inner),
+                                   bz_min(BLOCK_COLUMNS, n - left), k, n, a + top * k + inner,
+                                   b + inner * n + left, c + top * n + left);
 }
 
 void bz_add_row_products(bz_view matrix, const float *vector, float *sums) {
     if (!matrix.value || !vector || !sums) return;
     const int64_t rows = matrix.shape.dims[0], columns = bz_elements(matrix.shape) / rows;
-#pragma omp parallel for if (rows * columns > PARALLEL_WORK)
+#pragma omp parallel for if (rows * columns > BZ_PARALLEL_WORK)
     for (int64_t row = 0; row < rows; row++) {
         double sum = sums[row];
         float numbers[256];
@@ -123,7 +122,10 @@ bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
     const float full_accuracy = dtype == BRAZEN_F16 ? 0x1p-11F : 0x1p-100F;
     const int64_t count = matrix->rows * matrix->columns;
     int overflows = 0, is_accurate = 0, is_nonzero = 0;
-#pragma omp simd reduction(| : overflows, is_accurate, is_nonzero)
+#pragma omp parallel for simd reduction(|                                                          \
+                                        : overflows, is_accurate,                                  \
+                                          is_nonzero) if (parallel                                 \
+                                                          : count > BZ_PARALLEL_WORK)
     for (int64_t i = 0; i < count; i++) {
         const float size = fabsf(matrix->data[i]);
         overflows |= !(size <= limit);

@@ -7,6 +7,9 @@
 #include "passes/pass.h"
 #include "passes/tools/views.h"
 
+// Below this many elements or products, threads cost more than they save.
+#define BZ_PARALLEL_WORK (1 << 18)
+
 typedef struct {
     bz_view view;
     float *data;

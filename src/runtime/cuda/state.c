@@ -41,7 +41,8 @@ static bz_hints hints_of(const bz_cuda_program *program, int index) {
     for (int i = 0; index + 1 < program->plan->step_count && i < next->buffer_count; i++) {
         const bz_address blob = program->blobs[next->buffers[i]];
         const uint64_t bytes = (uint64_t)program->plan->buffers[next->buffers[i]].bytes;
-        if (blob && bytes > hints.upcoming_bytes) hints.upcoming = blob, hints.upcoming_bytes = bytes;
+        if (blob && bytes > hints.upcoming_bytes)
+            hints.upcoming = blob, hints.upcoming_bytes = bytes;
     }
     return hints;
 }

@@ -27,10 +27,11 @@
 #define BIASED(q, k, v, bias) QKV(q, k, v) bias "\n y = MatMul(Softmax(Add(s, b)), v)\n output y"
 #define SELF(shape) ATTENTION(shape, shape, shape)
 #define EXCITE(x, channels, hidden, inner, outer)                                                  \
-    "x = input f32[" x "]\n w = random f32[" #channels ",8,1,1]\n c = Tanh(Conv(Add(x, 1.0), w))\n" \
-    "w1 = random f32[" #hidden "," #channels ",1,1]\n b1 = random f32[" #hidden "]\n"                \
-    "w2 = random f32[" #channels "," #hidden ",1,1]\n b2 = random f32[" #channels "]\n"              \
-    "h = Conv(GlobalAveragePool(c), w1, b1)\n g = " outer "(Conv(" inner ", w2, b2))\n"              \
+    "x = input f32[" x "]\n w = random f32[" #channels                                             \
+    ",8,1,1]\n c = Tanh(Conv(Add(x, 1.0), w))\n"                                                   \
+    "w1 = random f32[" #hidden "," #channels ",1,1]\n b1 = random f32[" #hidden "]\n"              \
+    "w2 = random f32[" #channels "," #hidden ",1,1]\n b2 = random f32[" #channels "]\n"            \
+    "h = Conv(GlobalAveragePool(c), w1, b1)\n g = " outer "(Conv(" inner ", w2, b2))\n"            \
     "y = MaxPool(Mul(g, c), kernel_shape=[2,2])\n output y"
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
 

@@ -13,8 +13,8 @@ static bz_node *sole_source(bz_view view, const bz_op *op) {
 }
 
 static bool follows(const bz_expr *expr, const bz_curve *curve) {
-    static const double points[] = {-6e4, -90, -7, -3.1, -2.9, -1, -0.1, 0,  0.1,
-                                    0.9,  1.1, 2.9, 3.1, 7,    90, 6e4,  1e9};
+    static const double points[] = {-6e4, -90, -7,  -3.1, -2.9, -1, -0.1, 0,  0.1,
+                                    0.9,  1.1, 2.9, 3.1,  7,    90, 6e4,  1e9};
     for (int i = 0; i < BZ_COUNT(points); i++) {
         bz_scalar_value terms[BZ_MAX_TERMS];
         bz_expr_evaluate(expr, (bz_scalar_value){.number = points[i]}, NULL, 0, terms);
@@ -55,9 +55,9 @@ static void rebuild(bz_graph *graph, bz_node *map, int gate, const bz_node *cons
     bz_expr epilogue = {0};
     int operands[BZ_MAX_TERMS], outputs[BZ_MAX_OUTPUTS];
     for (int i = 0; i < map->in_count; i++)
-        operands[i] = bz_expr_leaf(&epilogue, i == gate ? BZ_RESULT : BZ_OPERAND,
-                                   bz_is_float(map->in[i].value->dtype),
-                                   i == gate ? 0 : i - (i > gate));
+        operands[i] =
+            bz_expr_leaf(&epilogue, i == gate ? BZ_RESULT : BZ_OPERAND,
+                         bz_is_float(map->in[i].value->dtype), i == gate ? 0 : i - (i > gate));
     for (int i = 0; i < map->out_count; i++)
         if ((outputs[i] = bz_expr_inline(&epilogue, &map->epilogue, map->epilogue.outputs[i], -1,
                                          operands)) < 0)
@@ -77,7 +77,8 @@ static void rebuild(bz_graph *graph, bz_node *map, int gate, const bz_node *cons
 }
 
 void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_gpu *gpu) {
-    for (int gate = 0; gpu->hopper && gate < map->in_count && map->in_count <= BZ_MAX_TERMS; gate++) {
+    for (int gate = 0; gpu->hopper && gate < map->in_count && map->in_count <= BZ_MAX_TERMS;
+         gate++) {
         const bz_node *outer = sole_source(map->in[gate], &bz_op_linear);
         const bz_node *inner = outer ? sole_source(outer->in[0], &bz_op_linear) : NULL;
         const bz_node *mean = inner ? sole_source(inner->in[0], &bz_op_reduce) : NULL;
@@ -88,7 +89,8 @@ void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_gpu *gpu) {
         if (first < 0 || second < 0 || !bz_same_layout(&map->in[gate].layout, &spread) ||
             !bz_same_shape(inner->in[0].shape, mean->shape) ||
             !bz_same_shape(outer->in[0].shape, inner->shape) ||
-            !bz_same_shape(outer->shape, mean->shape) || !suits_one_cluster(x, inner->shape.dims[1]))
+            !bz_same_shape(outer->shape, mean->shape) ||
+            !suits_one_cluster(x, inner->shape.dims[1]))
             continue;
         rebuild(graph, map, gate, (const bz_node *[]){mean, inner, outer},
                 first * BZ_CURVE_COUNT + second);

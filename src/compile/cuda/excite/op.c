@@ -69,7 +69,8 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
             bz_curves[node->params.count / BZ_CURVE_COUNT].source,
             bz_curves[node->params.count % BZ_CURVE_COUNT].source);
     for (int i = 0; i < 5; i++)
-        bz_cuda_write_reader(draft.source, node, i, i == 2 || i == 3 ? hidden : x[2], i < 2 ? 8 : 1);
+        bz_cuda_write_reader(draft.source, node, i, i == 2 || i == 3 ? hidden : x[2],
+                             i < 2 ? 8 : 1);
     bz_cuda_write_epilogue(draft.source, node, x[2], 8);
     bz_end_draft(&draft, "cluster.cuh excite.cu", 2 + bz_memory_estimate(node));
 }

@@ -23,7 +23,8 @@ static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channel
     bz_node by_tap = *node;
     by_tap.in = in;
     in[1] = node->in[1];
-    const bz_layout order = bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
+    const bz_layout order =
+        bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
     bz_draft draft;
     if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
         !bz_begin_draft(&draft, candidates, node, bz_ceil_div(workers, threads), threads, 1,
@@ -36,7 +37,8 @@ static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channel
     for (int i = 0; i < 3; i++)
         bz_cuda_write_reader(draft.source, i == 1 ? &by_tap : node, i, out[3], width);
     bz_cuda_write_epilogue(draft.source, node, out[3], width);
-    const double loads = taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
+    const double loads =
+        taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
     const double per_thread = taps * width * pixels + loads * (4 + 1.5 * width);
     const double turns = fmax((double)workers / (128. * gpu->multiprocessors), 2);
     bz_end_draft(&draft, "depthwise.cu", bz_memory_estimate(node) + turns * per_thread / 1700);

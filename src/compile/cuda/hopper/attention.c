@@ -57,10 +57,12 @@ static bool make_schedule(const bz_node *node, const bz_gpu *gpu, block_shape sh
 // better the more warpgroups share a multiprocessor.
 static double estimate(const bz_gpu *gpu, const schedule *plan) {
     // Blocks that can share a multiprocessor often do, even while others are idle.
-    const double turns = fmax((double)bz_ceil_div(plan->blocks, gpu->multiprocessors), plan->shape.occupancy > 1 ? 1.4 : 1);
+    const double turns = fmax((double)bz_ceil_div(plan->blocks, gpu->multiprocessors),
+                              plan->shape.occupancy > 1 ? 1.4 : 1);
     const double together = fmin(turns, plan->shape.occupancy);
     const int groups = plan->shape.query_groups * plan->shape.key_splits;
-    const double cycles_per_key = plan->shape.pipelined ? 5.2 + 4.5 / (groups * together) : 6 + 5.5 / (groups * together);
+    const double cycles_per_key =
+        plan->shape.pipelined ? 5.2 + 4.5 / (groups * together) : 6 + 5.5 / (groups * together);
     const double round = groups * (plan->bn + 12) * cycles_per_key;
     return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
 }

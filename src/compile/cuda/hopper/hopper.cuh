@@ -82,8 +82,8 @@ INLINE void prefetch_map(const TensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 INLINE void load_tile(u32 to, const TensorMap &map, u32 barrier, int column, int row) {
-    asm volatile(TENSOR_COPY("2d") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(barrier),
-                 "r"(column), "r"(row)
+    asm volatile(TENSOR_COPY("2d") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
+                 "r"(barrier), "r"(column), "r"(row)
                  : "memory");
 }
 // To the same place, and the same barrier, in both blocks of a cluster.
@@ -100,10 +100,10 @@ INLINE void load_tile(u32 to, const TensorMap &map, u32 barrier, int a, int b, i
 // One tap of consecutive windows, the first of which has its corner at (x, y).
 INLINE void load_windows(u32 to, const TensorMap &map, u32 barrier, int channel, int x, int y,
                          int image, unsigned short tap_x, unsigned short tap_y) {
-    asm volatile(TENSOR_COPY("4d.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-                 "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x),
-                 "h"(tap_y)
-                 : "memory");
+    asm volatile(
+        TENSOR_COPY("4d.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
+        : "memory");
 }
 
 // ---- Tensor cores ----
@@ -132,11 +132,14 @@ template <int pending> INLINE void mma_wait() {
 }
 // Keeps the compiler from moving uses of these registers across a fence or a wait.
 template <int n> INLINE void pin(float (&registers)[n]) {
-    UNROLL for (int i = 0; i < n; i++) asm volatile("" : "+f"(registers[i])::"memory");
+    UNROLL
+    for (int i = 0; i < n; i++) asm volatile("" : "+f"(registers[i])::"memory");
 }
 template <int n> INLINE void pin(u32 (&registers)[n]) {
-    UNROLL for (int i = 0; i < n; i++) asm volatile("" : "+r"(registers[i])::"memory");
+    UNROLL
+    for (int i = 0; i < n; i++) asm volatile("" : "+r"(registers[i])::"memory");
 }
 template <class Row, int n> INLINE void pin(Row (&rows)[n]) {
-    UNROLL for (int i = 0; i < n; i++) pin(rows[i]);
+    UNROLL
+    for (int i = 0; i < n; i++) pin(rows[i]);
 }

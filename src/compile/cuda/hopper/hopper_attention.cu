@@ -63,7 +63,8 @@ struct Rows {
     __device__ __forceinline__ void issue_scores(const Ring<STAGES> &ring) {
         barrier_wait(base + K_FULL + 8 * ring.slot, ring.parity);
         mma_begin();
-        UNROLL for (int k = 0; k < (HEAD_SIZE + 15) / 16; k++)
+        UNROLL
+        for (int k = 0; k < (HEAD_SIZE + 15) / 16; k++)
             mma(scores, tile_descriptor(queries) + 2 * k,
                 tile_descriptor(base + ring.slot * TILE_BYTES) + 2 * k, k);
         mma_commit();
@@ -73,38 +74,45 @@ struct Rows {
     __device__ __forceinline__ void exponentiate(int step) {
         pin(scores);
         if (KEYS % BN && step == STEPS - 1) {
-            UNROLL for (int i = KEYS % BN / 8 * 4; i < BN / 2;
-                        i++) if (i / 4 * 8 + lane % 4 * 2 + i % 2 >= KEYS % BN) scores[i] =
-                -infinity();
+            UNROLL
+            for (int i = KEYS % BN / 8 * 4; i < BN / 2; i++)
+                if (i / 4 * 8 + lane % 4 * 2 + i % 2 >= KEYS % BN) scores[i] = -infinity();
         }
         float next[4] = {top[0], top[0], top[1], top[1]}, sums[4] = {};
-        UNROLL for (int i = 0; i < BN / 2; i++) next[i % 4] = fmaxf(next[i % 4], scores[i]);
+        UNROLL
+        for (int i = 0; i < BN / 2; i++) next[i % 4] = fmaxf(next[i % 4], scores[i]);
         // Weights may grow to 256 before the top is moved, which after the first tile is rare.
         const float highest[2] = {fmaxf(next[0], next[1]), fmaxf(next[2], next[3])};
-        has_shrunk = __any_sync(~0u, !(fmaxf(highest[0] - top[0], highest[1] - top[1]) <= 8 / SCALE_LOG2));
-        UNROLL for (int r = 0; r < 2; r++) {
+        has_shrunk =
+            __any_sync(~0u, !(fmaxf(highest[0] - top[0], highest[1] - top[1]) <= 8 / SCALE_LOG2));
+        UNROLL
+        for (int r = 0; r < 2; r++) {
             if (!has_shrunk) continue;
             const float new_top = row_max(highest[r]);
             shrink[r] = fast_exp2((top[r] - new_top) * SCALE_LOG2);
             top[r] = new_top, total[r] *= shrink[r];
         }
-        UNROLL for (int i = 0; i < BN / 2; i++) {
+        UNROLL
+        for (int i = 0; i < BN / 2; i++) {
             scores[i] = fast_exp2(fmaf(scores[i], SCALE_LOG2, top[i / 2 % 2] * -SCALE_LOG2));
             sums[i % 4] = i < 4 ? scores[i] : sums[i % 4] + scores[i];
         }
-        UNROLL for (int r = 0; r < 2; r++) total[r] += sums[2 * r] + sums[2 * r + 1];
+        UNROLL
+        for (int r = 0; r < 2; r++) total[r] += sums[2 * r] + sums[2 * r + 1];
     }
 
     // The layout of sums is already that of an operand in registers.
     __device__ __forceinline__ void narrow_weights() {
-        UNROLL for (int i = 0; i < BN / 4; i++) weights[i / 4][i % 4] =
-            pack<In0>(scores[2 * i], scores[2 * i + 1]);
+        UNROLL
+        for (int i = 0; i < BN / 4; i++)
+            weights[i / 4][i % 4] = pack<In0>(scores[2 * i], scores[2 * i + 1]);
         pin(weights);
     }
 
     __device__ __forceinline__ void shrink_values() {
         if (has_shrunk) {
-            UNROLL for (int i = 0; i < 32; i++) values[i] *= shrink[i / 2 % 2];
+            UNROLL
+            for (int i = 0; i < 32; i++) values[i] *= shrink[i / 2 % 2];
         }
         pin(values);
     }
@@ -112,8 +120,10 @@ struct Rows {
     __device__ __forceinline__ void issue_values(const Ring<STAGES> &ring) {
         barrier_wait(base + V_FULL + 8 * ring.slot, ring.parity);
         mma_begin();
-        UNROLL for (int k = 0; k < BN / 16; k++) mma_transposed(
-            values, weights[k], tile_descriptor(base + V_AT + ring.slot * TILE_BYTES) + 128 * k, 1);
+        UNROLL
+        for (int k = 0; k < BN / 16; k++)
+            mma_transposed(values, weights[k],
+                           tile_descriptor(base + V_AT + ring.slot * TILE_BYTES) + 128 * k, 1);
         mma_commit();
     }
 
@@ -143,7 +153,8 @@ struct Rows {
 
     __device__ __forceinline__ void attend(int group) {
         const int split = group / QUERY_GROUPS;
-        UNROLL for (int i = 0; i < 32; i++) values[i] = 0;
+        UNROLL
+        for (int i = 0; i < 32; i++) values[i] = 0;
         top[0] = top[1] = -infinity(), total[0] = total[1] = 0;
         Ring<STAGES> ring(split);
         barrier_wait(base + Q_FULL, 0);
@@ -171,15 +182,19 @@ struct Rows {
                 await_values(earlier);
             }
         }
-        if ((ROUNDS - 1) * KEY_SPLITS + split >= STEPS) await_turn(group), pass_turn(group, ROUNDS - 1);
+        if ((ROUNDS - 1) * KEY_SPLITS + split >= STEPS)
+            await_turn(group), pass_turn(group, ROUNDS - 1);
         if (PIPELINED) issue_values(ring), await_values(ring);
     }
 
     __device__ __forceinline__ void store_partial(int warp) const {
-        UNROLL for (int r = 0; r < 2; r++) {
+        UNROLL
+        for (int r = 0; r < 2; r++) {
             float *row = (float *)shared_memory + (16 * warp + 8 * r + lane / 4) * PARTIAL_PITCH;
-            UNROLL for (int j = 0; j < 8; j++)((float2 *)row)[4 * j + lane % 4] = {
-                values[4 * j + 2 * r], values[4 * j + 2 * r + 1]};
+            UNROLL
+            for (int j = 0; j < 8; j++)
+                ((float2 *)row)[4 * j + lane % 4] = {values[4 * j + 2 * r],
+                                                     values[4 * j + 2 * r + 1]};
             const float2 statistics = {top[r], row_sum(total[r])};
             if (lane % 4 == 0) ((float2 *)row)[32] = statistics;
         }
@@ -192,17 +207,21 @@ INLINE void finish_vector(const Buffers &buffers, const Place &place, int query,
     const float *partial = (const float *)shared_memory + query * PARTIAL_PITCH;
     const int next_split = 64 * QUERY_GROUPS * PARTIAL_PITCH;
     float top = -infinity(), total = 0, result[8] = {};
-    UNROLL for (int s = 0; s < KEY_SPLITS; s++) top = fmaxf(top, partial[s * next_split + 64]);
-    UNROLL for (int s = 0; s < KEY_SPLITS; s++, partial += next_split) {
+    UNROLL
+    for (int s = 0; s < KEY_SPLITS; s++) top = fmaxf(top, partial[s * next_split + 64]);
+    UNROLL
+    for (int s = 0; s < KEY_SPLITS; s++, partial += next_split) {
         const float share = KEY_SPLITS > 1 ? fast_exp2((partial[64] - top) * SCALE_LOG2) : 1.f;
         const float4 low = *(const float4 *)(partial + column);
         const float4 high = *(const float4 *)(partial + column + 4);
         const float values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
         total += share * partial[65];
-        UNROLL for (int i = 0; i < 8; i++) result[i] += share * values[i];
+        UNROLL
+        for (int i = 0; i < 8; i++) result[i] += share * values[i];
     }
     const float inverse = __fdividef(1.f, total);
-    UNROLL for (int i = 0; i < 8; i++) result[i] *= inverse;
+    UNROLL
+    for (int i = 0; i < 8; i++) result[i] *= inverse;
     const index row =
         ((index)place.batch * QUERIES + place.first_query + query) * HEADS + place.head;
     Fetched fetched;
@@ -251,8 +270,9 @@ extern "C" __global__ __launch_bounds__(THREADS,
         sync_threads(128 * GROUPS);
         rows.store_partial(warp);
         sync_threads(128 * GROUPS);
-        UNROLL for (int i = 0; i < 512 * QUERY_GROUPS;
-                    i += 128 * GROUPS) if (i + threadIdx.x < 512 * QUERY_GROUPS)
-            finish_vector(buffers, place, (i + threadIdx.x) / 8, threadIdx.x % 8 * 8);
+        UNROLL
+        for (int i = 0; i < 512 * QUERY_GROUPS; i += 128 * GROUPS)
+            if (i + threadIdx.x < 512 * QUERY_GROUPS)
+                finish_vector(buffers, place, (i + threadIdx.x) / 8, threadIdx.x % 8 * 8);
     }
 }

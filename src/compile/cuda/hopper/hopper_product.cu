@@ -149,10 +149,13 @@ struct Share {
     }
 
     __device__ __forceinline__ void load_half(int half, const u32 (&addresses)[BLOCKS]) {
-        UNROLL for (int b = 0; b < BLOCKS; b++) UNROLL for (int k = 0; k < HALF_STEP; k++) {
+        UNROLL
+        for (int b = 0; b < BLOCKS; b++) UNROLL
+        for (int k = 0; k < HALF_STEP; k++) {
             u32(&operand)[4] = operands[half][b][k];
             load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLL
+            for (int i = 0; i < 4; i++) {
                 if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
                 if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
             }
@@ -163,11 +166,14 @@ struct Share {
     // Each of these issues one step. On return, every earlier step has finished.
     __device__ __forceinline__ void step_from_registers(const u32 (&addresses)[BLOCKS], u64 weights,
                                                         bool add) {
-        UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL
+        for (int half = 0; half < 2; half++) {
             mma_wait<1>();
             load_half(half, addresses);
             mma_begin();
-            UNROLL for (int k = 0; k < HALF_STEP; k++) UNROLL for (int b = 0; b < BLOCKS; b++)
+            UNROLL
+            for (int k = 0; k < HALF_STEP; k++) UNROLL
+            for (int b = 0; b < BLOCKS; b++)
                 mma(sums[b], operands[half][b][k], weights + 2 * (half * HALF_STEP + k),
                     add || half || k);
             mma_commit();
@@ -175,8 +181,11 @@ struct Share {
     }
     __device__ __forceinline__ void step_from_shared(u32 x, u64 weights, bool add) {
         mma_begin();
-        UNROLL for (int k = 0; k < 2 * HALF_STEP; k++) UNROLL for (int b = 0; b < BLOCKS; b++) mma(
-            sums[b], tile_descriptor(x + 128 * block_row(b)) + 2 * k, weights + 2 * k, add || k);
+        UNROLL
+        for (int k = 0; k < 2 * HALF_STEP; k++) UNROLL
+        for (int b = 0; b < BLOCKS; b++)
+            mma(sums[b], tile_descriptor(x + 128 * block_row(b)) + 2 * k, weights + 2 * k,
+                add || k);
         mma_commit();
         mma_wait<1>();
     }
@@ -186,17 +195,20 @@ struct Share {
         Ring<STAGES> weights(RESIDENT ? 0 : turn * PARTS * PART_STEPS);
         Ring<X_STAGES> patches(turn * PARTS);
         u32 previous = 0; // the `empty` barrier of the step in flight
-        UNROLL for (int b = 0; b < BLOCKS; b++) spreads[b][0] = spreads[b][1] = {};
+        UNROLL
+        for (int b = 0; b < BLOCKS; b++) spreads[b][0] = spreads[b][1] = {};
         if (TEAMS > 1 && turn) barrier_wait(base + TURN + 8 * (turn % 2), (turn - 1) / 2 & 1);
 #pragma unroll 1
         for (int part = first_part(); part < end_part(); part++) {
             const u32 x = base + X_AT + (PATCHED ? patches.slot : weights.slot) * X_PITCH;
             if (PATCHED) barrier_wait(base + X_FULL + 8 * patches.slot, patches.parity);
-            UNROLL for (int tap = 0; tap < PART_STEPS; tap++) {
+            UNROLL
+            for (int tap = 0; tap < PART_STEPS; tap++) {
                 const u64 descriptor = tile_descriptor(base + weights.slot * W_BYTES);
                 barrier_wait(base + W_FULL + 8 * weights.slot, weights.parity);
                 u32 addresses[BLOCKS];
-                UNROLL for (int b = 0; b < BLOCKS; b++) {
+                UNROLL
+                for (int b = 0; b < BLOCKS; b++) {
                     const int row = warp_row(b) + lane % 16;
                     addresses[b] = operand_address(x, PATCHED ? tile.pixel(row, tap) : row, lane);
                 }
@@ -223,8 +235,10 @@ struct Share {
         return first_of(v) / run * 4 * run + lane % 4 * run + first_of(v) % run;
     }
     __device__ __forceinline__ void copy_vector(int v, float (&to)[WIDTH]) const {
-        UNROLL for (int i = 0; i < WIDTH; i++) to[i] =
-            sums[block_of(v)][(first_of(v) + i) / 2 * 4 + v % 2 * 2 + (first_of(v) + i) % 2];
+        UNROLL
+        for (int i = 0; i < WIDTH; i++)
+            to[i] =
+                sums[block_of(v)][(first_of(v) + i) / 2 * 4 + v % 2 * 2 + (first_of(v) + i) % 2];
     }
 
     // With a split sum, each vector of each warp is finished by one block of the cluster.
@@ -234,18 +248,22 @@ struct Share {
                16 * lane;
     }
     __device__ __forceinline__ void exchange_partials() const {
-        UNROLL for (int v = 0; v < VECTORS; v++) {
+        UNROLL
+        for (int v = 0; v < VECTORS; v++) {
             float vector[WIDTH];
             copy_vector(v, vector);
             const u32 there = in_block(base, owner_of(v));
-            UNROLL for (int i = 0; i < WIDTH / 4; i++) send(
-                there + partial_of(v, blockIdx.z) + 512 * i, there + PARTIALS_FULL, vector + 4 * i);
+            UNROLL
+            for (int i = 0; i < WIDTH / 4; i++)
+                send(there + partial_of(v, blockIdx.z) + 512 * i, there + PARTIALS_FULL,
+                     vector + 4 * i);
         }
         barrier_wait(base + PARTIALS_FULL, 0);
     }
     __device__ __forceinline__ void add_partials(int v, float (&to)[WIDTH]) const {
-        UNROLL for (int rank = 0; rank < SPLITS; rank++)
-            UNROLL for (int i = 0; i < WIDTH / 4; i++) {
+        UNROLL
+        for (int rank = 0; rank < SPLITS; rank++) UNROLL
+        for (int i = 0; i < WIDTH / 4; i++) {
             const float4 four = *(const float4 *)(shared_memory + partial_of(v, rank) + 512 * i);
             to[4 * i] += four.x, to[4 * i + 1] += four.y;
             to[4 * i + 2] += four.z, to[4 * i + 3] += four.w;
@@ -254,12 +272,12 @@ struct Share {
 };
 
 INLINE void copy_bias(u32 to, const float *bias, int first_column, int lane) {
-    UNROLL for (int i = lane; i < BN;
-                i += 32) if (COLUMNS % BN == 0 ||
-                             first_column + i <
-                                 COLUMNS) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::
-                                                           "r"(to + 4 * i),
-                                                       "l"(bias + first_column + i) : "memory");
+    UNROLL
+    for (int i = lane; i < BN; i += 32)
+        if (COLUMNS % BN == 0 || first_column + i < COLUMNS)
+            asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + 4 * i),
+                         "l"(bias + first_column + i)
+                         : "memory");
 }
 
 INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile, u32 turn,
@@ -269,8 +287,9 @@ INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile,
     constexpr int ahead = room < 1 ? 1 : room < VECTORS ? room : VECTORS;
     Fetched fetched[ahead];
     int rows[BLOCKS][2];
-    UNROLL for (int i = 0; i < 2 * BLOCKS; i++) rows[i / 2][i % 2] =
-        tile.row(share.warp_row(i / 2) + i % 2 * 8 + share.lane / 4);
+    UNROLL
+    for (int i = 0; i < 2 * BLOCKS; i++)
+        rows[i / 2][i % 2] = tile.row(share.warp_row(i / 2) + i % 2 * 8 + share.lane / 4);
     const auto row_of = [&](int v) { return rows[Share::block_of(v)][v % 2]; };
     const auto is_mine = [&](int v) {
         return row_of(v) >= 0 &&
@@ -284,16 +303,20 @@ INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile,
 
     copy_bias(share.base + bias_at, buffers.in2, tile.column, share.lane);
     if (turn < TEAMS) wait_for_previous_kernel();
-    UNROLL for (int v = 0; v < ahead; v++) fetch_vector(v);
+    UNROLL
+    for (int v = 0; v < ahead; v++) fetch_vector(v);
     share.multiply(tile, turn);
     if (SPLITS > 1) share.exchange_partials();
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncwarp();
 
     float scales[BLOCKS][2];
-    UNROLL for (int i = 0; i < 2 * BLOCKS; i++) scales[i / 2][i % 2] =
-        NORMALIZE ? share.spreads[i / 2][i % 2].inverse(CHANNELS, EPSILON) : 1.f;
-    UNROLL for (int v = 0; v < VECTORS; v++) {
+    UNROLL
+    for (int i = 0; i < 2 * BLOCKS; i++)
+        scales[i / 2][i % 2] =
+            NORMALIZE ? share.spreads[i / 2][i % 2].inverse(CHANNELS, EPSILON) : 1.f;
+    UNROLL
+    for (int v = 0; v < VECTORS; v++) {
         if (is_mine(v)) {
             struct __align__(WIDTH == 8 ? 16 : 4 * WIDTH) Bias {
                 float at[WIDTH];
@@ -302,8 +325,9 @@ INLINE void compute_tile(const Buffers &buffers, Share &share, const Tile &tile,
             float result[WIDTH] = {};
             if (SPLITS > 1) share.add_partials(v, result);
             else share.copy_vector(v, result);
-            UNROLL for (int i = 0; i < WIDTH; i++) result[i] =
-                fmaf(result[i], scales[Share::block_of(v)][v % 2], bias.at[i]);
+            UNROLL
+            for (int i = 0; i < WIDTH; i++)
+                result[i] = fmaf(result[i], scales[Share::block_of(v)][v % 2], bias.at[i]);
             finish(buffers, row_of(v), tile.column + share.column_of(v), result,
                    fetched[v % ahead]);
         }

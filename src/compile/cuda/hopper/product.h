@@ -19,7 +19,7 @@ typedef struct {
     // A tile is 64 x groups x blocks rows by bn columns. Each of a team's `groups` warpgroups takes
     // `blocks` blocks of 64 rows, and the block's `teams` take tiles in turn.
     int groups, blocks, bn, teams;
-    int splits; // blocks of a cluster that share one tile's sum
+    int splits;  // blocks of a cluster that share one tile's sum
     bool paired; // two blocks share their weights; `tiles` and `grid` then count pairs
     // With patches, a tile is a rectangle of pixels, whose input is loaded once for all taps.
     // Otherwise each tap's input is loaded apart, and tile_w and tile_h are 1.

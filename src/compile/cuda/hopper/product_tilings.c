@@ -117,7 +117,8 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
         activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
     const double tensor_cores = depth * rows * columns / 31.4;
     const double shared_memory = 0.92 * (depth * rows / 64 * (64 + columns) + bytes / 256);
-    const bool stalls = tiling->groups == 1 && neighbours == 1 && reads_into_registers(product, tiling);
+    const bool stalls =
+        tiling->groups == 1 && neighbours == 1 && reads_into_registers(product, tiling);
     const double from_l2 = bytes / fmin(200, 6700 / busy);
     const double latency = all_in_flight ? 0 : 340 / fmax(tiling->stages - 1, 1) / neighbours;
     return blend(fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0), fmax(from_l2, latency), 6);
@@ -152,7 +153,9 @@ static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy
     if (!fit_registers(product, tiling, occupancy)) return false;
     const int64_t slots = gpu->multiprocessors * occupancy;
     tiling->grid = (int)bz_min(tiling->tiles, tiling->paired ? slots / 2 : slots);
-    if (tiling->paired && (tiling->grid == 0 || tiling->row_tiles < 2 || tiling->bn % 32 || occupancy > 1)) return false;
+    if (tiling->paired &&
+        (tiling->grid == 0 || tiling->row_tiles < 2 || tiling->bn % 32 || occupancy > 1))
+        return false;
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
         (product->width != 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
@@ -173,7 +176,8 @@ static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling
     int alike = 0, displaced = count;
     for (int i = 0; i < count; i++)
         if (tile_rows(&list[i]) == tile_rows(tiling) && list[i].bn == tiling->bn &&
-            list[i].splits == tiling->splits && list[i].paired == tiling->paired && list[i].patched == tiling->patched && ++alike == 2)
+            list[i].splits == tiling->splits && list[i].paired == tiling->paired &&
+            list[i].patched == tiling->patched && ++alike == 2)
             displaced = i;
     if (displaced == BZ_MAX_TILINGS) displaced--;
     if (displaced < count && list[displaced].estimate <= tiling->estimate) return count;
@@ -194,7 +198,8 @@ static int try_schedules(const bz_product *product, const bz_gpu *gpu, bz_tiling
             bz_tiling tiling = tile;
             tiling.teams = schedules[i].teams, tiling.splits = schedules[i].splits;
             tiling.paired = schedules[i].paired;
-            tiling.tiles = bz_ceil_div(tile.row_tiles, tiling.paired ? 2 : 1) * bz_ceil_div(product->columns, tile.bn);
+            tiling.tiles = bz_ceil_div(tile.row_tiles, tiling.paired ? 2 : 1) *
+                           bz_ceil_div(product->columns, tile.bn);
             if (tiling.groups * tiling.teams <= 4 && complete(product, gpu, occupancy, &tiling))
                 count = keep_if_promising(list, count, &tiling);
         }
@@ -215,7 +220,7 @@ int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *o
                               .tile_w = 1,
                               .tile_h = 1};
             tile.row_tiles = patched ? choose_rectangle(product, &tile)
-                                              : bz_ceil_div(product->rows, tile_rows(&tile));
+                                     : bz_ceil_div(product->rows, tile_rows(&tile));
             for (int bn = 32; bn <= 256 && bn < product->columns + 32; bn += 32) {
                 tile.bn = (int)bz_min(bn, bz_round_up(product->columns, 8));
                 count = try_schedules(product, gpu, tile, out, count);

@@ -38,10 +38,12 @@ template <class T> INLINE Placed<T> from_partner(Placed<T> x, int distance) {
     return {from_partner(x.number, distance), from_partner(x.place, distance)};
 }
 
-template <int how, int stride, int count, class T, int n> INLINE void combine_lanes(T (&values)[n]) {
-    UNROLL for (int distance = stride; distance < stride * count; distance *= 2)
-        UNROLL for (int i = 0; i < n; i++)
-            values[i] = combine<how>(values[i], from_partner(values[i], distance));
+template <int how, int stride, int count, class T, int n>
+INLINE void combine_lanes(T (&values)[n]) {
+    UNROLL
+    for (int distance = stride; distance < stride * count; distance *= 2) UNROLL
+    for (int i = 0; i < n; i++)
+        values[i] = combine<how>(values[i], from_partner(values[i], distance));
 }
 
 // Each warp combines `count` partial results in shared memory.
@@ -49,9 +51,11 @@ template <int how, int stride, int count, class T, int n>
 INLINE void combine_partials(const T (*partials)[n][stride], T (&values)[n]) {
     constexpr int helpers = count < 32 / stride ? count : 32 / stride;
     const int lane = threadIdx.x % stride, first = threadIdx.x % 32 / stride % helpers;
-    UNROLL for (int i = 0; i < n; i++) {
+    UNROLL
+    for (int i = 0; i < n; i++) {
         values[i] = partials[first][i][lane];
-        UNROLL for (int k = helpers; k < count; k += helpers)
+        UNROLL
+        for (int k = helpers; k < count; k += helpers)
             values[i] = combine<how>(values[i], partials[first + k][i][lane]);
     }
     combine_lanes<how, stride, helpers>(values);
@@ -67,7 +71,8 @@ INLINE void combine_threads(T (&values)[n]) {
         __shared__ T partials[THREADS / 32][n][stride];
         const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
         __syncthreads();
-        UNROLL for (int i = 0; i < n; i++)
+        UNROLL
+        for (int i = 0; i < n; i++)
             if (lane < stride) partials[warp][i][lane] = values[i];
         __syncthreads();
         combine_partials<how, stride, warps>(partials + warp / warps * warps, values);
@@ -78,7 +83,8 @@ INLINE void combine_threads(T (&values)[n]) {
         sync_cluster();
         if (threadIdx.x < stride * blocks) {
             auto *theirs = in_block(partials + blockIdx.z, threadIdx.x / stride);
-            UNROLL for (int i = 0; i < n; i++)(*theirs)[i][threadIdx.x % stride] = values[i];
+            UNROLL
+            for (int i = 0; i < n; i++) (*theirs)[i][threadIdx.x % stride] = values[i];
         }
         sync_cluster();
         combine_partials<how, stride, blocks>(partials, values);

@@ -46,7 +46,8 @@ struct Hints {
     __device__ void prefetch() const {
 #if __CUDA_ARCH__ >= 900
         constexpr u32 piece = 8192, most = 10 << 20;
-        const u32 end = min(upcoming_bytes, (u64)most) & ~15u, block = blockIdx.z * gridDim.x + blockIdx.x;
+        const u32 end = min(upcoming_bytes, (u64)most) & ~15u,
+                  block = blockIdx.z * gridDim.x + blockIdx.x;
         if (block >= most / piece) return;
         for (u64 at = block * piece; at < end; at += (u64)gridDim.x * gridDim.z * piece)
             asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(upcoming + at),
@@ -117,9 +118,7 @@ template <class T> INLINE float2 unpack(u32 pair) {
 }
 
 // `n` neighbours as they are stored: at most 16 bytes, which move in one aligned access.
-template <class T, int n> struct Run {
-    u32 word[(sizeof(T) * n + 3) / 4];
-};
+template <class T, int n> struct Run { u32 word[(sizeof(T) * n + 3) / 4]; };
 
 template <class T, int n> INLINE void load_run(Run<T, n> &run, const T *from) {
     if constexpr (sizeof(T) * n == 16) {
@@ -157,7 +156,8 @@ template <class T, class Number> INLINE u64 stored_bits(Number x) {
 
 template <int n, class T, class Number> INLINE void store_run(T *to, const Number *from) {
     u32 word[4] = {};
-    UNROLL for (int i = 0; i < n; i++) {
+    UNROLL
+    for (int i = 0; i < n; i++) {
         if constexpr (is_half<T>) {
             if (i % 2 == 0) word[i / 2] = pack<T>((float)from[i], n > 1 ? (float)from[i + 1] : 0.f);
         } else {

@@ -7,39 +7,48 @@ constexpr bool HELD = KERNEL_H * KERNEL_W * WIDTH <= 100; // loaded before the w
 constexpr int UNROLLED = HELD ? KERNEL_H : 1;
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
-    const uindex wanted = (uindex)blockIdx.x * THREADS + threadIdx.x, own = min(wanted, WORKERS - 1);
+    const uindex wanted = (uindex)blockIdx.x * THREADS + threadIdx.x,
+                 own = min(wanted, WORKERS - 1);
     const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
     const index line = own / RUNS / ACROSS, image = (uindex)line / OUT_H;
     const auto row_of = [&](int p) { return line * OUT_W + min(first_x + p, OUT_W - 1); };
     float weights[UNROLLED][KERNEL_W][WIDTH], sums[PIXELS][WIDTH];
     Fetched fetched[PIXELS];
     const auto load_weights = [&](int i) {
-        UNROLL for (int j = 0; j < KERNEL_W; j++)
+        UNROLL
+        for (int j = 0; j < KERNEL_W; j++)
             read1(buffers, i * KERNEL_W + j, channel, weights[HELD ? i : 0][j]);
     };
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
-    UNROLL for (int i = 0; i < KERNEL_H && HELD; i++) load_weights(i);
-    UNROLL for (int p = 0; p < PIXELS; p++) {
+    UNROLL
+    for (int i = 0; i < KERNEL_H && HELD; i++) load_weights(i);
+    UNROLL
+    for (int p = 0; p < PIXELS; p++) {
         read2(buffers, 0, channel, sums[p]);
         fetch_constants(buffers, row_of(p), channel, fetched[p]);
     }
     wait_for_previous_kernel();
-    UNROLL for (int p = 0; p < PIXELS; p++) fetch_computed(buffers, row_of(p), channel, fetched[p]);
+    UNROLL
+    for (int p = 0; p < PIXELS; p++) fetch_computed(buffers, row_of(p), channel, fetched[p]);
 
 #pragma unroll UNROLLED
     for (int i = 0; i < KERNEL_H; i++) {
         if (!HELD) load_weights(i);
         const index y = (line - image * OUT_H) * STRIDE_H - PAD_H + i * DILATION_H;
         const index near_y = max((index)0, min(y, IN_H - 1));
-        UNROLL for (int s = 0; s < SPAN; s++) {
-            const index x = first_x * STRIDE_W - PAD_W + s, near_x = max((index)0, min(x, IN_W - 1));
+        UNROLL
+        for (int s = 0; s < SPAN; s++) {
+            const index x = first_x * STRIDE_W - PAD_W + s,
+                        near_x = max((index)0, min(x, IN_W - 1));
             float pixel[WIDTH];
             read0(buffers, (image * IN_H + near_y) * IN_W + near_x, channel, pixel);
-            UNROLL for (int c = 0; c < WIDTH; c++) {
+            UNROLL
+            for (int c = 0; c < WIDTH; c++) {
                 if (RECTIFY) pixel[c] = larger(pixel[c], 0.f);
                 if (!EDGE && (x != near_x || y != near_y)) pixel[c] = 0;
-                UNROLL for (int j = 0; j < KERNEL_W; j++) {
+                UNROLL
+                for (int j = 0; j < KERNEL_W; j++) {
                     const int offset = s - j * DILATION_W;
                     if (offset >= 0 && offset % STRIDE_W == 0 && offset / STRIDE_W < PIXELS)
                         sums[offset / STRIDE_W][c] += pixel[c] * weights[HELD ? i : 0][j][c];
@@ -47,7 +56,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             }
         }
     }
-    UNROLL for (int p = 0; p < PIXELS; p++)
+    UNROLL
+    for (int p = 0; p < PIXELS; p++)
         if (wanted == own && first_x + p < OUT_W)
             finish(buffers, row_of(p), channel, sums[p], fetched[p]);
 }

@@ -6,28 +6,35 @@
 //     };
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     constexpr uindex groups = ELEMENTS / WIDTH;
-    const uindex first = (uindex)hints.order(blockIdx.x, gridDim.x) * (THREADS * PIECES) + threadIdx.x;
+    const uindex first =
+        (uindex)hints.order(blockIdx.x, gridDim.x) * (THREADS * PIECES) + threadIdx.x;
     index flat[PIECES];
     Fetched fetched[PIECES];
     Work work[PIECES][WIDTH / PART];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
-    UNROLL for (int p = 0; p < PIECES; p++) {
+    UNROLL
+    for (int p = 0; p < PIECES; p++) {
         flat[p] = min(first + p * (uindex)THREADS, groups - 1) * WIDTH;
         fetch_constants(buffers, 0, flat[p], fetched[p]);
-        UNROLL for (int i = 0; i < WIDTH / PART; i++) work[p][i].begin(buffers, flat[p] + i * PART);
+        UNROLL
+        for (int i = 0; i < WIDTH / PART; i++) work[p][i].begin(buffers, flat[p] + i * PART);
     }
     wait_for_previous_kernel();
 
     Number result[PIECES][WIDTH];
-    UNROLL for (int p = 0; p < PIECES; p++) {
+    UNROLL
+    for (int p = 0; p < PIECES; p++) {
         fetch_computed(buffers, 0, flat[p], fetched[p]);
-        UNROLL for (int i = 0; i < WIDTH / PART; i++) {
+        UNROLL
+        for (int i = 0; i < WIDTH / PART; i++) {
             Number part[PART] = {};
             work[p][i].compute(buffers, flat[p] + i * PART, part);
-            UNROLL for (int k = 0; k < PART; k++) result[p][i * PART + k] = part[k];
+            UNROLL
+            for (int k = 0; k < PART; k++) result[p][i * PART + k] = part[k];
         }
     }
-    UNROLL for (int p = 0; p < PIECES; p++)
+    UNROLL
+    for (int p = 0; p < PIECES; p++)
         if (first + p * THREADS < groups) finish(buffers, 0, flat[p], result[p], fetched[p]);
 }

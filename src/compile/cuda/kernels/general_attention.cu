@@ -18,7 +18,8 @@ INLINE void load_tile(Read read, index first_row, index rows_left, index first_c
     for (int i = threadIdx.x; i < rows * columns; i += THREADS) {
         const int row = i / columns, column = i % columns;
         float x[1] = {};
-        if (row < rows_left && column < columns_left) read(first_row + row, first_column + column, x);
+        if (row < rows_left && column < columns_left)
+            read(first_row + row, first_column + column, x);
         store(row, column, x[0]);
     }
 }
@@ -34,7 +35,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     wait_for_previous_kernel();
 
     float sums[8][RUNS] = {}, totals[8] = {}, tops[8];
-    UNROLL for (int i = 0; i < 8; i++) tops[i] = -infinity();
+    UNROLL
+    for (int i = 0; i < 8; i++) tops[i] = -infinity();
     for (index first_key = 0; first_key < KEYS; first_key += 32) {
         float scores[8] = {};
         __syncthreads();
@@ -49,19 +51,22 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                     [&](index r, index c, float(&x)[1]) { read0(buffers, r, c, x); },
                     head * QUERIES + first_query, QUERIES - first_query, depth, DEPTH - depth,
                     [&](int r, int c, float x) { q_tile[r / 8][c].at[r % 8] = x; });
-            load_tile<32, DEPTH_TILE>([&](index r, index c, float(&x)[1]) { read1(buffers, r, c, x); },
-                                      head * KEYS + first_key, KEYS - first_key, depth,
-                                      DEPTH - depth, [&](int r, int c, float x) { k_tile[c][r] = x; });
+            load_tile<32, DEPTH_TILE>(
+                [&](index r, index c, float(&x)[1]) { read1(buffers, r, c, x); },
+                head * KEYS + first_key, KEYS - first_key, depth, DEPTH - depth,
+                [&](int r, int c, float x) { k_tile[c][r] = x; });
             __syncthreads();
 #pragma unroll 8
             for (int d = 0; d < DEPTH_TILE; d++) {
                 const Eight q = q_tile[warp][d];
-                UNROLL for (int i = 0; i < 8; i++) scores[i] += q.at[i] * k_tile[d][lane];
+                UNROLL
+                for (int i = 0; i < 8; i++) scores[i] += q.at[i] * k_tile[d][lane];
             }
         }
 
         float highest[8];
-        UNROLL for (int i = 0; i < 8; i++) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
             float bias[1] = {};
 #ifdef HAS_BIAS
             read3(buffers, head * QUERIES + min(first_query + 8 * warp + i, QUERIES - 1),
@@ -72,28 +77,34 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         }
         combine_lanes<MAXIMUM, 1, 32>(highest);
         Eight own;
-        UNROLL for (int i = 0; i < 8; i++) {
-            const float top = highest[i] == -infinity() ? 0 : highest[i], fade = expf(tops[i] - top);
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const float top = highest[i] == -infinity() ? 0 : highest[i],
+                        fade = expf(tops[i] - top);
             own.at[i] = expf(scores[i] - top);
             totals[i] = totals[i] * fade + own.at[i];
             tops[i] = highest[i];
-            UNROLL for (int j = 0; j < RUNS; j++) sums[i][j] *= fade;
+            UNROLL
+            for (int j = 0; j < RUNS; j++) sums[i][j] *= fade;
         }
         weights[warp][lane] = own;
         __syncwarp();
 #pragma unroll 8
         for (int key = 0; key < 32; key++) {
             const Eight weight = weights[warp][key];
-            UNROLL for (int i = 0; i < 8; i++)
-                UNROLL for (int j = 0; j < RUNS; j++) sums[i][j] += weight.at[i] * v_tile[key][lane + 32 * j];
+            UNROLL
+            for (int i = 0; i < 8; i++) UNROLL
+            for (int j = 0; j < RUNS; j++) sums[i][j] += weight.at[i] * v_tile[key][lane + 32 * j];
         }
     }
 
     combine_lanes<SUM, 1, 32>(totals);
-    UNROLL for (int i = 0; i < 8; i++) {
+    UNROLL
+    for (int i = 0; i < 8; i++) {
         const index query = first_query + 8 * warp + i;
         const index row = (head / HEADS * QUERIES + query) * HEADS + head % HEADS;
-        UNROLL for (int j = 0; j < RUNS; j++) {
+        UNROLL
+        for (int j = 0; j < RUNS; j++) {
             const index column = first_column + lane + 32 * j;
             if (query >= QUERIES || column >= VALUE_DEPTH) continue;
             const float result[1] = {totals[i] == 0 ? 0 : sums[i][j] / totals[i]};

@@ -32,6 +32,7 @@ struct Work {
         AXES(ADD_AXIS)
         // Reading something in any case keeps branches from coming between the loads.
         if (HAS_INPUT) read0(buffers, 0, source.is_inside ? source.at : 0, to);
-        UNROLL for (int i = 0; i < PART; i++) to[i] = source.is_inside ? to[i] : FILL;
+        UNROLL
+        for (int i = 0; i < PART; i++) to[i] = source.is_inside ? to[i] : FILL;
     }
 };

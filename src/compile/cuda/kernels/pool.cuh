@@ -9,7 +9,8 @@ struct Work {
         const index left = (index)(pixel % OUT_W) * STRIDE_W - PAD_W;
         const index first_line = pixel / (OUT_W * OUT_H) * IN_H;
         int counted = 0;
-        UNROLL for (int k = 0; k < PART; k++) to[k] = neutral<COMBINE, Number>();
+        UNROLL
+        for (int k = 0; k < PART; k++) to[k] = neutral<COMBINE, Number>();
 #pragma unroll unrolled_rows
         for (int i = 0; i < KERNEL_H; i++) {
 #pragma unroll unrolled_columns
@@ -20,12 +21,14 @@ struct Work {
                 if (IN_H * IN_W == 0) continue;
                 Number tap[PART];
                 read0(buffers, is_inside ? (first_line + y) * IN_W + x : 0, flat % CHANNELS, tap);
-                UNROLL for (int k = 0; k < PART; k++)
+                UNROLL
+                for (int k = 0; k < PART; k++)
                     if (is_inside) to[k] = combine<COMBINE>(to[k], tap[k]);
             }
         }
         if (COMBINE != MEAN) return;
-        UNROLL for (int k = 0; k < PART; k++) {
+        UNROLL
+        for (int k = 0; k < PART; k++) {
             if constexpr (same<Number, float>) to[k] *= 1.f / max(counted, 1);
             else to[k] /= max(counted, 1);
         }

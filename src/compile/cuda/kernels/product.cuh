@@ -39,19 +39,22 @@ INLINE void read_left(const Buffers &buffers, index batch, LeftRow start, index 
                       Number (&to)[READ]) {
     const LeftPlace place = left_place(batch, start, k);
     if (HAS_INPUT) read0(buffers, place.row, place.column, to);
-    UNROLL for (int i = 0; i < READ; i++)
+    UNROLL
+    for (int i = 0; i < READ; i++)
         to[i] = !HAS_INPUT || !place.exists ? 0 : RECTIFY ? larger(to[i], (Number)0) : to[i];
 }
 
 INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Number (&to)[READ]) {
     if (K > 0) read1(buffers, batch * N + n, k < K ? k : 0, to);
-    UNROLL for (int i = 0; i < READ; i++) to[i] = k < K ? to[i] : 0;
+    UNROLL
+    for (int i = 0; i < READ; i++) to[i] = k < K ? to[i] : 0;
 }
 
 INLINE void read_bias(const Buffers &buffers, index batch, index n, Number (&to)[WIDTH]) {
 #ifdef HAS_BIAS
     read2(buffers, 0, batch * N + n, to);
 #else
-    UNROLL for (int i = 0; i < WIDTH; i++) to[i] = 0;
+    UNROLL
+    for (int i = 0; i < WIDTH; i++) to[i] = 0;
 #endif
 }

@@ -29,21 +29,25 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     fetch_computed(buffers, line, channel, fetched);
 
     decltype(entry(Number(), 0)) totals[WIDTH];
-    UNROLL for (int i = 0; i < WIDTH; i++) totals[i] = entry(neutral<COMBINE, Number>(), LENGTH);
+    UNROLL
+    for (int i = 0; i < WIDTH; i++) totals[i] = entry(neutral<COMBINE, Number>(), LENGTH);
 #pragma unroll 8
     for (index start = 0; start < LENGTH; start += SLICES * BLOCKS * SPAN) {
         const index place = start + slice * SPAN, safe = min(place, LENGTH - SPAN);
         Number x[READ];
         if (ALONG) read0(buffers, line, safe, x);
         else read0(buffers, line * LENGTH + safe, channel, x);
-        UNROLL for (int i = 0; i < READ; i++) {
+        UNROLL
+        for (int i = 0; i < READ; i++) {
             auto &total = totals[ALONG ? 0 : i];
-            if (place < LENGTH) total = combine<COMBINE>(total, entry(x[i], place + (ALONG ? i : 0)));
+            if (place < LENGTH)
+                total = combine<COMBINE>(total, entry(x[i], place + (ALONG ? i : 0)));
         }
     }
     combine_threads<COMBINE, (ALONG ? 1 : LANES), SLICES, BLOCKS>(totals);
 
     decltype(outcome(totals[0])) result[WIDTH];
-    UNROLL for (int i = 0; i < WIDTH; i++) result[i] = outcome(totals[i]);
+    UNROLL
+    for (int i = 0; i < WIDTH; i++) result[i] = outcome(totals[i]);
     if (slice == 0 && run < RUNS) finish(buffers, line, channel, result, fetched);
 }

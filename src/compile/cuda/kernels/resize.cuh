@@ -24,8 +24,10 @@ struct Work {
 
     __device__ void begin(const Buffers &buffers, uindex flat) {
         if (!FEW_TAPS) return;
-        UNROLL for (int i = 0; i < ROW_TAPS; i++) rows[i] = row_tap(buffers, flat, i);
-        UNROLL for (int j = 0; j < COLUMN_TAPS; j++) columns[j] = column_tap(buffers, flat, j);
+        UNROLL
+        for (int i = 0; i < ROW_TAPS; i++) rows[i] = row_tap(buffers, flat, i);
+        UNROLL
+        for (int j = 0; j < COLUMN_TAPS; j++) columns[j] = column_tap(buffers, flat, j);
     }
 
     __device__ void compute(const Buffers &buffers, uindex flat, float (&to)[PART]) {
@@ -40,7 +42,8 @@ struct Work {
                 float pixel[PART];
                 read0(buffers, (first_line + row.place) * IN_W + column.place, flat % CHANNELS,
                       pixel);
-                UNROLL for (int k = 0; k < PART; k++) to[k] += row.weight * column.weight * pixel[k];
+                UNROLL
+                for (int k = 0; k < PART; k++) to[k] += row.weight * column.weight * pixel[k];
             }
         }
     }

@@ -27,7 +27,8 @@ struct Share {
         float total[1] = {neutral<how, float>()};
         for_each_piece([&](index piece, float(&x)[WIDTH]) {
             float part = term(x[0]);
-            UNROLL for (int i = 1; i < WIDTH; i++) part = combine<how>(part, term(x[i]));
+            UNROLL
+            for (int i = 1; i < WIDTH; i++) part = combine<how>(part, term(x[i]));
             if (exists(piece)) total[0] = combine<how>(total[0], part);
         });
         combine_threads<how, 1, GROUP, BLOCKS>(total);
@@ -42,10 +43,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     Fetched fetched[FETCHES_EARLY ? PIECES : 1];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
-    UNROLL for (int p = 0; p < (FETCHES_EARLY ? PIECES : 0); p++)
+    UNROLL
+    for (int p = 0; p < (FETCHES_EARLY ? PIECES : 0); p++)
         fetch_constants(buffers, share.row, share.column(p), fetched[p]);
     wait_for_previous_kernel();
-    UNROLL for (int p = 0; p < (HELD ? PIECES : 0); p++) {
+    UNROLL
+    for (int p = 0; p < (HELD ? PIECES : 0); p++) {
         read0(buffers, share.row, share.column(p), share.held[p]);
         if (FETCHES_EARLY) fetch_computed(buffers, share.row, share.column(p), fetched[p]);
     }
@@ -66,7 +69,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
 
     share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
         float result[WIDTH];
-        UNROLL for (int i = 0; i < WIDTH; i++) result[i] = shifted(x[i]) * factor;
+        UNROLL
+        for (int i = 0; i < WIDTH; i++) result[i] = shifted(x[i]) * factor;
         if (!FETCHES_EARLY) fetch(buffers, share.row, share.column(piece), fetched[0]);
         if (row < ROWS && share.exists(piece))
             finish(buffers, row, share.place(piece), result, fetched[FETCHES_EARLY ? piece : 0]);

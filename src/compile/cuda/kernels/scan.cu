@@ -14,7 +14,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         Fetched fetched;
         read0(buffers, row, channel, x);
         fetch(buffers, row, channel, fetched);
-        UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
+        UNROLL
+        for (int distance = 1; distance < LANES; distance *= 2) {
             const Number earlier = __shfl_up_sync(~0u, x[0], distance);
             if (lane >= distance) x[0] = combine<COMBINE>(earlier, x[0]);
         }

@@ -12,18 +12,22 @@ template <class F> INLINE void for_each_piece(F visit) {
 // The mean of each row, and the factor that normalises it.
 INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&mean)[TM],
                          float (&factor)[TM]) {
-    UNROLL for (int pass = 0; pass < 2; pass++) {
+    UNROLL
+    for (int pass = 0; pass < 2; pass++) {
         float totals[TM] = {};
         for_each_piece([&](index, index k) {
-            UNROLL for (int i = 0; i < TM; i++) {
+            UNROLL
+            for (int i = 0; i < TM; i++) {
                 float x[READ];
                 read_left(buffers, 0, starts[i], k, x);
-                UNROLL for (int r = 0; r < READ; r++)
+                UNROLL
+                for (int r = 0; r < READ; r++)
                     if (k < K) totals[i] += pass ? (x[r] - mean[i]) * (x[r] - mean[i]) : x[r];
             }
         });
         combine_threads<SUM, 1, GROUP, 1>(totals);
-        UNROLL for (int i = 0; i < TM; i++) {
+        UNROLL
+        for (int i = 0; i < TM; i++) {
             if (pass) factor[i] = rsqrtf(totals[i] / K + EPSILON);
             else mean[i] = totals[i] / K;
         }
@@ -45,41 +49,50 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     float right[HOLDS_RIGHT ? PIECES : 1][TN][READ], result[RESULTS][1];
     Fetched fetched[RESULTS];
     const auto load_right = [&](index p, index k) {
-        UNROLL for (int j = 0; j < TN; j++)
+        UNROLL
+        for (int j = 0; j < TN; j++)
             read_right(buffers, batch, min(first_n + j, N - 1), k, right[HOLDS_RIGHT ? p : 0][j]);
     };
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
     if (HOLDS_RIGHT) for_each_piece(load_right);
-    UNROLL for (int r = 0; r < RESULTS; r++) {
+    UNROLL
+    for (int r = 0; r < RESULTS; r++) {
         read_bias(buffers, batch, min(own_n(r), N - 1), result[r]);
         fetch_constants(buffers, row(r), column(r), fetched[r]);
     }
     LeftRow starts[TM];
-    UNROLL for (int i = 0; i < TM; i++) starts[i] = left_row(batch, min(first_m + i, M - 1));
+    UNROLL
+    for (int i = 0; i < TM; i++) starts[i] = left_row(batch, min(first_m + i, M - 1));
     wait_for_previous_kernel();
-    UNROLL for (int r = 0; r < RESULTS; r++) fetch_computed(buffers, row(r), column(r), fetched[r]);
+    UNROLL
+    for (int r = 0; r < RESULTS; r++) fetch_computed(buffers, row(r), column(r), fetched[r]);
 
     float mean[TM], factor[TM], sums[TM * TN] = {};
     if (NORMALIZE) measure_rows(buffers, starts, mean, factor);
     for_each_piece([&](index p, index k) {
         if (!HOLDS_RIGHT) load_right(p, k);
-        UNROLL for (int i = 0; i < TM; i++) {
+        UNROLL
+        for (int i = 0; i < TM; i++) {
             float x[READ];
             read_left(buffers, batch, starts[i], k, x);
-            UNROLL for (int r = 0; r < READ; r++) {
+            UNROLL
+            for (int r = 0; r < READ; r++) {
                 if (NORMALIZE) x[r] = (x[r] - mean[i]) * factor[i];
-                UNROLL for (int j = 0; j < TN; j++)
+                UNROLL
+                for (int j = 0; j < TN; j++)
                     sums[i * TN + j] += x[r] * right[HOLDS_RIGHT ? p : 0][j][r];
             }
         }
     });
     combine_threads<SUM, 1, GROUP, 1>(sums);
 
-    UNROLL for (int r = 0; r < RESULTS; r++) {
+    UNROLL
+    for (int r = 0; r < RESULTS; r++) {
         float sum = 0;
-        UNROLL for (int s = r * GROUP; s < (r + 1) * GROUP && s < TM * TN; s++)
+        UNROLL
+        for (int s = r * GROUP; s < (r + 1) * GROUP && s < TM * TN; s++)
             sum = slot(r) == s ? sums[s] : sum;
         result[r][0] += sum;
         if (wanted == tile && slot(r) < TM * TN && own_m(r) < M && own_n(r) < N)

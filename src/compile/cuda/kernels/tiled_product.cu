@@ -12,8 +12,9 @@ template <int rows> struct Loader {
     static __device__ int depth() { return threadIdx.x % per_row * READ; }
     __device__ void store(Number (*tile)[rows + 4]) {
         if (threadIdx.x >= rows * per_row) return;
-        UNROLL for (int i = 0; i < count; i++)
-            UNROLL for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
+        UNROLL
+        for (int i = 0; i < count; i++) UNROLL
+        for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
     }
 };
 
@@ -27,7 +28,8 @@ INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics
             for (index k = threadIdx.x % 32 * READ; k < K; k += 32 * READ) {
                 Number x[READ];
                 read_left(buffers, 0, start, k, x);
-                UNROLL for (int i = 0; i < READ; i++)
+                UNROLL
+                for (int i = 0; i < READ; i++)
                     total[0] += pass ? (x[i] - mean) * (x[i] - mean) : x[i];
             }
             combine_lanes<SUM, 1, 32>(total);
@@ -51,20 +53,24 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     Loader<BM> left;
     Loader<BN> right;
     LeftRow starts[left.count];
-    UNROLL for (int i = 0; i < left.count; i++)
+    UNROLL
+    for (int i = 0; i < left.count; i++)
         starts[i] = left_row(batch, min(first_m + left.row(i), M - 1));
     let_next_kernel_start();
     wait_for_previous_kernel();
     if (NORMALIZE) measure_rows(buffers, first_m, statistics);
 
     const auto load = [&](index k) {
-        UNROLL for (int i = 0; i < left.count; i++) {
+        UNROLL
+        for (int i = 0; i < left.count; i++) {
             read_left(buffers, batch, starts[i], k + left.depth(), left.held[i]);
             if (!NORMALIZE) continue;
             const float2 row = statistics[left.row(i)];
-            UNROLL for (int j = 0; j < READ; j++) left.held[i][j] = (left.held[i][j] - row.x) * row.y;
+            UNROLL
+            for (int j = 0; j < READ; j++) left.held[i][j] = (left.held[i][j] - row.x) * row.y;
         }
-        UNROLL for (int i = 0; i < right.count; i++)
+        UNROLL
+        for (int i = 0; i < right.count; i++)
             read_right(buffers, batch, min(first_n + right.row(i), N - 1), k + right.depth(),
                        right.held[i]);
     };
@@ -79,24 +85,31 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
 #pragma unroll 8
         for (int d = 0; d < BK; d++) {
             Four a[TM / 4], b[TN / 4];
-            UNROLL for (int i = 0; i < TM / 4; i++) a[i] = ((Four *)left_tiles[side][d])[down + i * DOWN];
-            UNROLL for (int j = 0; j < TN / 4; j++) b[j] = ((Four *)right_tiles[side][d])[across + j * ACROSS];
-            UNROLL for (int i = 0; i < TM; i++)
-                UNROLL for (int j = 0; j < TN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
+            UNROLL
+            for (int i = 0; i < TM / 4; i++) a[i] = ((Four *)left_tiles[side][d])[down + i * DOWN];
+            UNROLL
+            for (int j = 0; j < TN / 4; j++)
+                b[j] = ((Four *)right_tiles[side][d])[across + j * ACROSS];
+            UNROLL
+            for (int i = 0; i < TM; i++) UNROLL
+            for (int j = 0; j < TN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
         }
     }
 
-    UNROLL for (int j = 0; j < TN; j += WIDTH) {
+    UNROLL
+    for (int j = 0; j < TN; j += WIDTH) {
         const index n = first_n + (across + j / 4 * ACROSS) * 4 + j % 4;
         if (n >= N) continue;
         Number bias[WIDTH], result[WIDTH];
         read_bias(buffers, batch, n, bias);
-        UNROLL for (int i = 0; i < TM; i++) {
+        UNROLL
+        for (int i = 0; i < TM; i++) {
             const index m = first_m + (down + i / 4 * DOWN) * 4 + i % 4;
             if (m >= M) continue;
             Fetched fetched;
             fetch(buffers, result_row(batch, m), result_column(batch, n), fetched);
-            UNROLL for (int w = 0; w < WIDTH; w++) result[w] = sums[i][j + w] + bias[w];
+            UNROLL
+            for (int w = 0; w < WIDTH; w++) result[w] = sums[i][j + w] + bias[w];
             finish(buffers, result_row(batch, m), result_column(batch, n), result, fetched);
         }
     }

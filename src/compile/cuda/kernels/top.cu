@@ -11,7 +11,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     read0(buffers, row, place, own);
     index rank = 0;
     for (index near = 1; near <= max(place, COLUMNS - 1 - place) && rank < COUNT; near += 8) {
-        UNROLL for (int i = 0; i < 16; i++) {
+        UNROLL
+        for (int i = 0; i < 16; i++) {
             index other = i % 2 ? place + (near + i / 2) : place - (near + i / 2);
             if ((uindex)other >= (uindex)COLUMNS) other = place; // which does not precede itself
             Number x[1];

@@ -11,7 +11,8 @@ typedef struct {
 
 // As the kernel lays its tiles out.
 static int staged_bytes(int64_t depth, int64_t value_depth, int keys, int64_t steps) {
-    const int64_t pitches = (bz_round_up(2 * depth, 64) | 64) + bz_round_up(2 * value_depth, 64) + 16;
+    const int64_t pitches =
+        (bz_round_up(2 * depth, 64) | 64) + bz_round_up(2 * value_depth, 64) + 16;
     return (int)(bz_min(steps, 2) * keys * pitches);
 }
 
@@ -39,7 +40,8 @@ static void offer_shape(const bz_node *node, const bz_gpu *gpu, block_shape shap
     if (biased) bz_cuda_write_reader(draft.source, node, 3, v[2], 1);
     bz_cuda_write_epilogue(draft.source, node, v[3], 8);
     const double turns = fmax((double)bz_ceil_div(warps, 4 * gpu->multiprocessors), 1.5);
-    const double cycles_per_key = (double)(q[3] + v[3]) / 16 * (shape.blocks + (shape.staged ? 1 : 2));
+    const double cycles_per_key =
+        (double)(q[3] + v[3]) / 16 * (shape.blocks + (shape.staged ? 1 : 2));
     bz_end_draft(&draft, "fragments.cuh portable.cuh portable_attention.cu",
                  bz_memory_estimate(node) + turns * (double)(steps * bn) * cycles_per_key / 1700);
 }

@@ -28,7 +28,8 @@ template <int n, class T> INLINE void load_or_zero(Run<T, n> &to, const T *from,
 template <int columns, int pitch, class Locate>
 INLINE void stage_rows(u32 to, index head, index first_key, Locate locate) {
     constexpr int pieces = columns / 8;
-    UNROLL for (int first = 0; first < BN * pieces; first += THREADS) {
+    UNROLL
+    for (int first = 0; first < BN * pieces; first += THREADS) {
         const u32 i = first + threadIdx.x, row = i / pieces, piece = i % pieces;
         if (first + THREADS <= BN * pieces || i < BN * pieces)
             copy_piece(to + row * pitch + 16 * piece,
@@ -61,20 +62,24 @@ struct Rows {
     }
 
     __device__ __forceinline__ void load_queries() {
-        UNROLL for (int r = 0; r < 2 * MI; r++) {
-            UNROLL for (int c = 0; c < DEPTH_CHUNKS; c++)
+        UNROLL
+        for (int r = 0; r < 2 * MI; r++) {
+            UNROLL
+            for (int c = 0; c < DEPTH_CHUNKS; c++)
                 load_or_zero(queries[r / 2][r % 2][c],
                              buffers.in0 + q_at(query_row(r / 2, r % 2), 32 * c + 8 * part),
                              r % 2 < HALVES && (DEPTH % 32 == 0 || 32 * c + 8 * part < DEPTH));
             top[r / 2][r % 2] = -infinity(), total[r / 2][r % 2] = 0;
-            UNROLL for (int i = 0; i < VALUE_CHUNKS * V_RUN * 2; i++)
+            UNROLL
+            for (int i = 0; i < VALUE_CHUNKS * V_RUN * 2; i++)
                 values[r / 2][i / 2 / V_RUN][i / 2 % V_RUN][r % 2 * 2 + i % 2] = 0;
         }
     }
 
     __device__ __forceinline__ void load_bias(int step) {
 #ifdef HAS_BIAS
-        UNROLL for (int i = 0; i < MI * BN / 2; i++) {
+        UNROLL
+        for (int i = 0; i < MI * BN / 2; i++) {
             const int m = i / (BN / 2), j = i / 4 % (BN / 8);
             float one[1] = {};
             if (8 * j < KEYS && i / 2 % 2 < HALVES)
@@ -89,7 +94,8 @@ struct Rows {
     __device__ __forceinline__ void load_values(int step, int group, int chunk,
                                                 Run<In2, V_RUN> (&to)[4]) const {
         const int column = (8 * chunk + line) * V_RUN;
-        UNROLL for (int i = 0; i < 4; i++) {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
             const int key = 16 * group + i / 2 * 8 + 2 * part + i % 2;
             const char *staged = shared_memory + step % 2 * STAGE_BYTES + BN * K_PITCH;
             load_or_zero(to[i],
@@ -101,9 +107,12 @@ struct Rows {
     }
 
     __device__ __forceinline__ void score(int step) {
-        UNROLL for (int j = 0; j < BN / 8; j++) {
-            UNROLL for (int i = 0; i < 4 * MI; i++) scores[i / 4][j][i % 4] = 0;
-            UNROLL for (int c = 0; c < DEPTH_CHUNKS && 8 * j < KEYS; c++) {
+        UNROLL
+        for (int j = 0; j < BN / 8; j++) {
+            UNROLL
+            for (int i = 0; i < 4 * MI; i++) scores[i / 4][j][i % 4] = 0;
+            UNROLL
+            for (int c = 0; c < DEPTH_CHUNKS && 8 * j < KEYS; c++) {
                 const int key = 8 * j + line, column = 32 * c + 8 * part;
                 const char *staged = shared_memory + step % 2 * STAGE_BYTES;
                 Run<In1, 8> k;
@@ -111,7 +120,8 @@ struct Rows {
                              STAGED ? (const In1 *)(staged + key * K_PITCH) + column
                                     : buffers.in1 + k_at(key_row(head, step * BN + key), column),
                              DEPTH % 32 == 0 || column < DEPTH);
-                UNROLL for (int i = 0; i < 2 * MI; i++) {
+                UNROLL
+                for (int i = 0; i < 2 * MI; i++) {
                     const u32 *low = queries[i / 2][0][c].word + i % 2 * 2;
                     const u32 *high = queries[i / 2][1][c].word + i % 2 * 2;
                     mma(scores[i / 2][j], {low[0], high[0], low[1], high[1]}, k.word[i % 2 * 2],
@@ -124,7 +134,8 @@ struct Rows {
     // Turns one row's scores into weights relative to the top score so far, in place.
     __device__ __forceinline__ void exponentiate(int step, int m, int half) {
         float highest = top[m][half], sum = 0;
-        UNROLL for (int i = 0; i < BN / 4; i++) {
+        UNROLL
+        for (int i = 0; i < BN / 4; i++) {
             float &x = scores[m][i / 2][2 * half + i % 2];
             x = BIASED ? fmaf(x, SCALE, bias[m][i / 2][2 * half + i % 2]) : x * (SCALE * LOG2_E);
             if (KEYS % BN && i / 2 * 8 + 8 > KEYS % BN &&
@@ -136,53 +147,65 @@ struct Rows {
         // A mask may be the lowest float, which must not be scaled before it is subtracted.
         const float origin = highest == -infinity() ? 0 : highest, unit = BIASED ? LOG2_E : 1;
         const float shrink = fast_exp2((top[m][half] - origin) * unit);
-        UNROLL for (int i = 0; i < BN / 4; i++) {
+        UNROLL
+        for (int i = 0; i < BN / 4; i++) {
             float &x = scores[m][i / 2][2 * half + i % 2];
             sum += x = fast_exp2((x - origin) * unit);
         }
         top[m][half] = highest, total[m][half] = fmaf(total[m][half], shrink, sum);
-        UNROLL for (int i = 0; i < VALUE_CHUNKS * V_RUN * 2 && STEPS > 1; i++)
+        UNROLL
+        for (int i = 0; i < VALUE_CHUNKS * V_RUN * 2 && STEPS > 1; i++)
             values[m][i / 2 / V_RUN][i / 2 % V_RUN][2 * half + i % 2] *= shrink;
     }
 
     __device__ __forceinline__ void add_values(int step, int group) {
         u32 weights[MI][4];
-        UNROLL for (int i = 0; i < 4 * MI; i++) {
+        UNROLL
+        for (int i = 0; i < 4 * MI; i++) {
             const float *pair = scores[i / 4][2 * group + i / 2 % 2] + i % 2 * 2;
             weights[i / 4][i % 4] = pack<In0>(pair[0], pair[1]);
         }
-        UNROLL for (int c = 0; c < VALUE_CHUNKS; c++) {
+        UNROLL
+        for (int c = 0; c < VALUE_CHUNKS; c++) {
             Run<In2, V_RUN>(&v)[4] = held_values[STAGED ? 0 : group][c];
             if (STAGED) load_values(step, group, c, v);
-            UNROLL for (int i = 0; i < V_RUN; i++) {
+            UNROLL
+            for (int i = 0; i < V_RUN; i++) {
                 const u32 halves = i % 2 ? 0x7632 : 0x5410;
                 const u32 low = __byte_perm(v[0].word[i / 2], v[1].word[i / 2], halves);
                 const u32 high = __byte_perm(v[2].word[i / 2], v[3].word[i / 2], halves);
-                UNROLL for (int m = 0; m < MI; m++) mma(values[m][c][i], weights[m], low, high);
+                UNROLL
+                for (int m = 0; m < MI; m++) mma(values[m][c][i], weights[m], low, high);
             }
         }
     }
 
     __device__ __forceinline__ void attend(int step) {
-        UNROLL for (int i = 0; i < BN / 16 * VALUE_CHUNKS && !STAGED; i++)
+        UNROLL
+        for (int i = 0; i < BN / 16 * VALUE_CHUNKS && !STAGED; i++)
             load_values(step, i / VALUE_CHUNKS, i % VALUE_CHUNKS,
                         held_values[i / VALUE_CHUNKS][i % VALUE_CHUNKS]);
         score(step);
-        UNROLL for (int r = 0; r < 2 * MI; r++)
+        UNROLL
+        for (int r = 0; r < 2 * MI; r++)
             if (r % 2 < HALVES) exponentiate(step, r / 2, r % 2);
-        UNROLL for (int group = 0; group < BN / 16; group++) add_values(step, group);
+        UNROLL
+        for (int group = 0; group < BN / 16; group++) add_values(step, group);
     }
 
     __device__ __forceinline__ void store(int m, int half) const {
         const float sum = row_sum(total[m][half]), inverse = sum == 0 ? 0 : 1 / sum;
         const index row = (head / HEADS * QUERIES + query(m, half)) * HEADS + head % HEADS;
-        UNROLL for (int first = 0; first < VALUE_CHUNKS * 2 * V_RUN; first += 8) {
+        UNROLL
+        for (int first = 0; first < VALUE_CHUNKS * 2 * V_RUN; first += 8) {
             const int c = first / (2 * V_RUN), within = first % (2 * V_RUN);
             const int column = (4 * c + part) * 2 * V_RUN + within;
             if (query(m, half) >= QUERIES || column >= VALUE_DEPTH) continue;
             float result[8];
-            UNROLL for (int i = 0; i < 8; i++)
-                result[i] = inverse * values[m][c][(within + i) % V_RUN][2 * half + (within + i) / V_RUN];
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                result[i] =
+                    inverse * values[m][c][(within + i) % V_RUN][2 * half + (within + i) / V_RUN];
             Fetched fetched;
             fetch(buffers, row, column, fetched);
             finish(buffers, row, column, result, fetched);
@@ -211,6 +234,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         rows.attend(step);
         if (step + 1 < STEPS) rows.load_bias(step + 1);
     }
-    UNROLL for (int r = 0; r < 2 * MI; r++)
+    UNROLL
+    for (int r = 0; r < 2 * MI; r++)
         if (r % 2 < HALVES) rows.store(r / 2, r % 2);
 }

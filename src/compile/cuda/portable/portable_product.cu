@@ -16,16 +16,19 @@ struct Copier {
         : buffers(buffers), batch(batch) {
         const int line = threadIdx.x / 8;
         to = shared_base() + 128 * line + 16 * (threadIdx.x % 8 ^ line % 8);
-        UNROLL for (int i = 0; i < BM / PASS; i++)
+        UNROLL
+        for (int i = 0; i < BM / PASS; i++)
             left[i] = left_row(batch, min(first_m + line + i * PASS, M - 1));
         // With output 8q + 2j + e of each 32 in row 8j + 2q + e, a lane's sums are 8 neighbours.
-        UNROLL for (int i = 0; i < BN / PASS; i++) {
+        UNROLL
+        for (int i = 0; i < BN / PASS; i++) {
             const int row = line + i * PASS, n = row & ~30 | row >> 2 & 6 | row << 2 & 24;
             right[i] = batch * N + min(first_n + n, N - 1);
         }
     }
     __device__ void copy_left(int step, int stage) const {
-        UNROLL for (int i = 0; i < BM / PASS; i++) {
+        UNROLL
+        for (int i = 0; i < BM / PASS; i++) {
             const LeftPlace place = left_place(batch, left[i], 64 * step + threadIdx.x % 8 * 8);
             copy_piece(to + stage * STAGE_BYTES + 128 * i * PASS,
                        buffers.in0 + left_at(place.row, place.column), place.exists);
@@ -34,7 +37,8 @@ struct Copier {
     __device__ void copy_right(int step, int stage) const {
         const index k = 64 * step + threadIdx.x % 8 * 8;
         const bool exists = K % 64 == 0 || k < K;
-        UNROLL for (int i = 0; i < BN / PASS; i++)
+        UNROLL
+        for (int i = 0; i < BN / PASS; i++)
             copy_piece(to + stage * STAGE_BYTES + 128 * (BM + i * PASS),
                        buffers.in1 + right_at(right[i], exists ? k : 0), exists);
     }
@@ -50,17 +54,22 @@ struct Share {
         const int right_row = BM + first_column + lane % 8 + lane / 16 * 8;
         const int right_piece = 2 * slice + lane / 8 % 2;
         u32 a[MI][4], b[NI / 2][4];
-        UNROLL for (int m = 0; m < MI; m++) {
+        UNROLL
+        for (int m = 0; m < MI; m++) {
             load_matrices(a[m], stage + 128 * (left_row + 16 * m) + 16 * (left_piece ^ lane % 8));
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLL
+            for (int i = 0; i < 4; i++) {
                 if (RECTIFY) a[m][i] = rectify_pair<In0>(a[m][i]);
                 if (NORMALIZE) spreads[m][i % 2].add(unpack<In0>(a[m][i]));
             }
         }
-        UNROLL for (int n = 0; n < NI / 2; n++)
+        UNROLL
+        for (int n = 0; n < NI / 2; n++)
             load_matrices(b[n], stage + 128 * (right_row + 16 * n) + 16 * (right_piece ^ lane % 8));
-        UNROLL for (int m = 0; m < MI; m++) {
-            UNROLL for (int n = 0; n < NI; n++)
+        UNROLL
+        for (int m = 0; m < MI; m++) {
+            UNROLL
+            for (int n = 0; n < NI; n++)
                 mma(sums[m][n], a[m], b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
         }
     }
@@ -75,11 +84,14 @@ struct Share {
         float bias[WIDTH];
         Fetched fetched[2 * MI];
         read_bias(buffers, batch, n, bias);
-        UNROLL for (int r = 0; r < 2 * MI; r++)
+        UNROLL
+        for (int r = 0; r < 2 * MI; r++)
             fetch(buffers, result_row(batch, min(m_of(r), M - 1)), column, fetched[r]);
-        UNROLL for (int r = 0; r < 2 * MI; r++) {
+        UNROLL
+        for (int r = 0; r < 2 * MI; r++) {
             float result[WIDTH];
-            UNROLL for (int i = 0; i < WIDTH; i++)
+            UNROLL
+            for (int i = 0; i < WIDTH; i++)
                 result[i] = fmaf(sums[r / 2][(first + i) / 2][r % 2 * 2 + (first + i) % 2],
                                  scales[r / 2][r % 2], bias[i]);
             if (M % BM == 0 || m_of(r) < M)
@@ -97,15 +109,18 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
-    UNROLL for (int step = 0; step < ahead; step++) copier.copy_right(step, step);
+    UNROLL
+    for (int step = 0; step < ahead; step++) copier.copy_right(step, step);
     wait_for_previous_kernel();
-    UNROLL for (int step = 0; step < ahead; step++) copier.copy_left(step, step), commit_copies();
+    UNROLL
+    for (int step = 0; step < ahead; step++) copier.copy_left(step, step), commit_copies();
 
     Share share = {warp / (BN / WN) * WM, warp % (BN / WN) * WN, (int)threadIdx.x % 32};
 #pragma unroll 1
     for (u32 step = 0; step < STEPS; step++) {
         await_copies<ahead - 1>();
-        UNROLL for (int slice = 0; slice < SLICES; slice++) {
+        UNROLL
+        for (int slice = 0; slice < SLICES; slice++) {
             share.multiply(shared_base() + step % STAGES * STAGE_BYTES, slice);
             if (step + ahead >= STEPS) continue;
             if (slice == 0) copier.copy_left(step + ahead, (step + ahead) % STAGES);
@@ -115,8 +130,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     }
 
     float scales[MI][2];
-    UNROLL for (int r = 0; r < 2 * MI; r++)
+    UNROLL
+    for (int r = 0; r < 2 * MI; r++)
         scales[r / 2][r % 2] = NORMALIZE ? share.spreads[r / 2][r % 2].inverse(K, EPSILON) : 1.f;
-    UNROLL for (int first = 0; first < 2 * NI; first += WIDTH)
+    UNROLL
+    for (int first = 0; first < 2 * NI; first += WIDTH)
         share.store(buffers, batch, first_m, first_n, first, scales);
 }
