@@ -26,7 +26,7 @@ void bz_arena_free(bz_arena *arena);
     }
 #define BZ_PUSH(arena, list)                                                                       \
     ((__typeof__((list)->items))bz_push(arena, &(list)->items, &(list)->count,                     \
-                                        sizeof *(list)->items))
+                                        sizeof(__typeof__(*(list)->items))))
 void *bz_push(bz_arena *arena, void *items, int *count, size_t size);
 
 // A table from strings to pointers, in an arena. It borrows its keys. Zeroed, it is empty.
