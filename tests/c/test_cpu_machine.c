@@ -2,6 +2,7 @@
 #include "runtime/cpu/machine.h"
 #include "support/test.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
