@@ -13,6 +13,7 @@
 typedef struct {
     bz_view view;
     brazen_dtype declared;
+    const bz_sequence *sequence; // or NULL
 } lowered_value;
 
 typedef struct {
@@ -164,6 +165,8 @@ static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
         const bool given = i < node->in_count && node->in[i];
         const lowered_value input = given ? look_up(s, node->in[i]) : (lowered_value){0};
         s->in[i] = input.view;
+        if (i == 0) op.in_sequence = input.sequence;
+        else if (input.sequence) bz_invalid(&op, "its input number %d is a sequence", i + 1);
         s->in_types[i] = input.declared;
         s->out[i] = (bz_view){0};
         s->wanted[i] = i < node->out_count && node->out[i] && s->ports.needed[node->out[i]->id];
@@ -181,12 +184,15 @@ static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
 }
 
 static void lower_op(specializer *s, bz_lowering *op) {
-    bz_lower_node(op);
+    bz_translator *translator = s->request->translator;
+    if (translator) translator->lower(translator, op);
+    else bz_lower_node(op);
     for (int i = 0; i < op->out_count && !failed(s); i++) {
         if (!op->wanted[i]) continue;
         const brazen_value *value = op->node->out[i];
         const bool floats = bz_holds_floats(op->out[i]);
         define(s, value, op->out[i], floats ? op->out_types[i] : bz_type_of(op->out[i]));
+        s->values[value->id].sequence = op->out_sequence;
         if (floats && !bz_is_constant(s->values[value->id].view))
             bz_add_mark(s->graph, value->name, op->node->module, op->out[i]);
     }
@@ -225,9 +231,8 @@ static void lower_nodes(specializer *s, const brazen_graph *graph, int depth) {
                                            graph->nodes.count, &s->graph->error);
         s->graph->module = node->module ? node->module : node->name;
         bz_lowering op = begin_lowering(s, node);
-        if (failed(s)) return;
-        if (strcmp(node->op, "If") == 0) lower_if(s, &op, depth);
-        else lower_op(s, &op);
+        if (!failed(s) && strcmp(node->op, "If") == 0) lower_if(s, &op, depth);
+        else if (!failed(s)) lower_op(s, &op);
         if (op.needed_constant.value) fold_inputs_behind(s, op.needed_constant);
         if (failed(s)) say_where(s, node);
     }
@@ -238,14 +243,19 @@ static void attempt(specializer *s) {
     s->capacity = 0;
     memset(s->values, 0, (size_t)s->source->values.count * sizeof *s->values);
     add_inputs(s);
+    bz_translator *translator = s->request->translator;
+    if (translator && !failed(s)) translator->begin(translator, s->graph);
     lower_nodes(s, s->source, 0);
     s->graph->module = NULL;
     for (int i = 0; i < s->ports.outputs.count && !failed(s); i++) {
         const bz_source_output *output = &s->ports.outputs.items[i];
         const lowered_value value = look_up(s, output->value);
+        if (value.sequence)
+            bz_graph_fail(s->graph, BRAZEN_UNSUPPORTED,
+                          "output '%s' is a sequence; only tensors are supported", output->name);
         bz_add_output(s->graph, output->name, port_type(s, value.declared), value.view);
     }
-    if (!failed(s)) bz_remove_dead(s->graph);
+    if (!failed(s) && !translator) bz_remove_dead(s->graph);
 }
 
 static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *err) {

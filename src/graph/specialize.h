@@ -4,6 +4,16 @@
 #include "graph/core/graph.h"
 #include "graph/source.h"
 
+struct bz_lowering;
+
+// For one who translates the model node by node. The core graph is then only its scratch paper,
+// and keeps everything that was ever put in it.
+typedef struct bz_translator {
+    // Called once the graph has its inputs, and again whenever specialising starts over.
+    void (*begin)(struct bz_translator *self, bz_graph *graph);
+    void (*lower)(struct bz_translator *self, struct bz_lowering *op); // in bz_lower_node's place
+} bz_translator;
+
 typedef struct {
     // Names, shapes and optionally types. An input of the model that is left out takes its declared
     // shape. An inner value may be named (with its type): it becomes an input, and what made it is
@@ -15,6 +25,7 @@ typedef struct {
     int output_count;
     brazen_dtype io_type; // 0, or the type of every floating-point input and output
     const brazen_reporter *reporter;
+    bz_translator *translator; // or NULL
 } bz_specialization;
 
 // `*` in the pattern stands for any text.

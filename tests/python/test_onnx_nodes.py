@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import BUILD
+from harness import BUILD, run_tensors
 from onnx import TensorProto, helper, numpy_helper
 
-CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
-SHARDS = 8
+FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+# Their stored answers wrap around where the specification, and ONNX Runtime, saturate.
+MISTAKEN = sorted(FOLDER.glob("test_qlinearmatmul_?D_int8_float*"))
+CASES = sorted(set(FOLDER.iterdir()) - set(MISTAKEN))
 REFUSAL = re.compile(
-    r"unsupported ops|(input|tensor) '.*' (has the element type|is a sequence)|node '.*' .*\(\w+"
+    r"unsupported ops|(input|output|tensor) '.*' (has the element type|is a sequence)|node '.*' .*\(\w+"
     r"|opset \d+ is not supported"
 )
 
@@ -70,9 +72,12 @@ def outcome(case, folder, device, as_weights):
     folder.mkdir()
     model = onnx.load(case / "model.onnx")
     arrays = feed(model, read_tensors(case, "input", model.graph.input), as_weights)
-    onnx.save(model, folder / "model.onnx")
     command = [BUILD / "brazen", "run", folder / "model.onnx", "-o", folder / "out", "--json"]
     command += ["--device", device, "--precision", "fp32", "--threads", "1", "--quiet"]
+    if not arrays:  # `run` needs an input, even for a model that reads none
+        model.graph.input.append(helper.make_tensor_value_info("spare", TensorProto.FLOAT, []))
+        arrays["spare"] = np.float32(0)
+    onnx.save(model, folder / "model.onnx")
     for number, (name, array) in enumerate(arrays.items()):
         np.save(path := folder / f"{number}.npy", array)
         command += ["--input", f"{name}={path}"]
@@ -95,3 +100,34 @@ def run_cases(cases, folder, device, as_weights=False):
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(run, cases))
+
+
+def assert_none_wrong(results):
+    wrong = [f"{name}: {detail}" for name, kind, detail in results if kind == "wrong"]
+    assert not wrong, "\n".join(wrong)
+    return sum(kind == "passed" for _, kind, _ in results)
+
+
+def test_every_case_passes_or_is_refused_by_name(device, tmp_path):
+    assert assert_none_wrong(run_cases(CASES, tmp_path, device)) >= 1340
+
+
+def test_cases_pass_with_their_later_inputs_as_weights(device, tmp_path):
+    """Constant operands take other paths: packed products, folded indices and literals."""
+    cases = [
+        case
+        for case in CASES
+        if (case / "test_data_set_0/input_1.pb").exists() and "_expanded" not in case.name
+    ]
+    assert assert_none_wrong(run_cases(cases, tmp_path, device, as_weights=True)) >= 650
+
+
+@pytest.mark.parametrize("case", MISTAKEN, ids=lambda case: case.name)
+def test_quantised_products_saturate_as_in_onnx_runtime(case, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="it gives the expected values")
+    model = onnx.load(case / "model.onnx")
+    arrays = feed(model, read_tensors(case, "input", model.graph.input), as_weights=False)
+    wide = {k: a.astype(np.float32) if a.dtype == np.float16 else a for k, a in arrays.items()}
+    peer = onnxruntime.InferenceSession(FOLDER / case.name.replace("16", "32") / "model.onnx")
+    result = run_tensors(case / "model.onnx", arrays, tmp_path, "--device", "cpu")["y"]
+    assert np.array_equal(result, peer.run(None, wide)[0])

@@ -13,8 +13,13 @@
 #define BZ_MANY INT32_MAX
 #define BZ_MAX_NAMED_OPERANDS 16
 
-// One source node on its way to the core graph.
 typedef struct {
+    int count;
+    bz_view *items;
+} bz_sequence;
+
+// One source node on its way to the core graph.
+typedef struct bz_lowering {
     bz_graph *graph;
     const bz_source_node *node;
     int variant;
@@ -25,11 +30,13 @@ typedef struct {
     // Views do not tell how the model declares a float, so that travels beside them. Each of
     // `out_types` starts as the type of the first float input, and counts only for a float.
     brazen_dtype *in_types, *out_types;
+    // Where the first input or output is a sequence, its view is only a stand-in for one of these.
+    const bz_sequence *in_sequence, *out_sequence;
     bool sizes_may_vary;     // the model has an input with a dynamic size
     bz_view needed_constant; // set with the error, when an input had to be constant and was not
 } bz_lowering;
 
-typedef enum { BZ_TAKES_ANY, BZ_TAKES_FLOATS, BZ_TAKES_INTEGERS } bz_takes;
+typedef enum { BZ_TAKES_ANY, BZ_TAKES_FLOATS, BZ_TAKES_INTEGERS, BZ_TAKES_SEQUENCE } bz_takes;
 
 typedef struct {
     const char *name;

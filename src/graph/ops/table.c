@@ -99,7 +99,12 @@ static void check_against_row(bz_lowering *op, const bz_source_op *row) {
     for (int i = 0; i < node->attr_count; i++)
         if (bz_word_position(row->attributes, node->attrs[i].name) < 0)
             bz_unsupported(op, "the attribute '%s' is not supported", node->attrs[i].name);
-    if (row->takes != BZ_TAKES_ANY && bz_holds_floats(op->in[0]) != (row->takes == BZ_TAKES_FLOATS))
+    if (op->in_sequence && row->takes != BZ_TAKES_SEQUENCE)
+        bz_unsupported(op, "it takes a tensor, not a sequence");
+    else if (!op->in_sequence && row->takes == BZ_TAKES_SEQUENCE)
+        bz_invalid(op, "it takes a sequence, not a tensor");
+    else if (row->takes != BZ_TAKES_ANY && !op->in_sequence &&
+             bz_holds_floats(op->in[0]) != (row->takes == BZ_TAKES_FLOATS))
         bz_unsupported(op, "it takes %s, not %s",
                        row->takes == BZ_TAKES_FLOATS ? "floats" : "integers",
                        brazen_dtype_name(op->in_types[0]));

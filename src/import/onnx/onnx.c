@@ -43,6 +43,7 @@ typedef struct {
     bz_onnx_reader *r;
     bz_table functions; // to bz_bytes
     int depth, node_count;
+    bool is_from_pytorch;
 } importer;
 
 static void import_node(importer *im, scope *s, pending_node *node);
@@ -243,7 +244,7 @@ static void inline_call(importer *im, const call *made, bz_onnx_node *node) {
 
 static bz_onnx_node begin_node(importer *im, scope *s, bz_bytes message) {
     bz_onnx_reader *r = im->r;
-    bz_onnx_node node = {s->graph, s->opset};
+    bz_onnx_node node = {s->graph, s->opset, im->is_from_pytorch};
     node.op =
         qualified(im, bz_text_field(r, message, NODE_DOMAIN), bz_text_field(r, message, NODE_OP));
     const char *name = bz_text_field(r, message, NODE_NAME);
@@ -368,6 +369,7 @@ static void import_graph(importer *im, scope *s, bz_bytes message) {
 
 static void import_model(bz_onnx_reader *r, bz_bytes model) {
     importer im = {r};
+    im.is_from_pytorch = strcmp(bz_text_field(r, model, MODEL_PRODUCER_NAME), "pytorch") == 0;
     const bz_bytes graph = bz_bytes_field(r, model, MODEL_GRAPH);
     if (!graph.data || !bz_count_fields(r, model, MODEL_OPSET))
         brazen_graph_fail(r->graph, BRAZEN_BAD_FILE,

@@ -88,7 +88,7 @@ static const struct {
     const char *ops, *attr;
 } types[] = {
     {"Cast", "to"},
-    {"EyeLike", "dtype"},
+    {"EyeLike SequenceEmpty", "dtype"},
     {"BlackmanWindow HammingWindow HannWindow", "output_datatype"},
     {"QuantizeLinear DequantizeLinear", "output_dtype"},
     {"QuantizeLinear", "precision"},
@@ -132,6 +132,21 @@ static void upgrade_upsampling(bz_onnx_node *node) {
     set_default(node, (brazen_attr)BRAZEN_STRING("nearest_mode", "floor"));
 }
 
+// With a scale that gives a fractional size, ONNX aligns the corners to that fraction. PyTorch
+// writes the same node but means whole pixels, which is what sizes say.
+static void align_to_whole_pixels(bz_onnx_node *node) {
+    const brazen_attr *mapping = find(node, "coordinate_transformation_mode");
+    if (!mapping || !mapping->string || strcmp(mapping->string, "align_corners") != 0 ||
+        node->input_count < 3 || (node->input_count > 3 && node->inputs[3]) || find(node, "axes"))
+        return;
+    brazen_graph *g = node->graph;
+    brazen_value *sizes = BRAZEN_OP(g, "Shape", node->inputs[0]);
+    sizes = BRAZEN_OP_WITH(g, "Cast", (sizes), BRAZEN_STRING("to", "f32"));
+    sizes = BRAZEN_OP(g, "Mul", sizes, node->inputs[2]);
+    set_input(node, 3, BRAZEN_OP_WITH(g, "Cast", (sizes), BRAZEN_STRING("to", "i64")));
+    set_input(node, 2, NULL);
+}
+
 static void upgrade_batch_norm(bz_onnx_node *node) {
     static const int64_t yes = 1;
     const brazen_attr *spatial = find(node, "spatial");
@@ -146,6 +161,7 @@ void bz_add_upgraded(bz_onnx_node *node) {
     name_types(node);
     if (is_one_of(node, "Upsample") || (opset < 11 && is_one_of(node, "Resize")))
         upgrade_upsampling(node);
+    if (node->is_from_pytorch && is_one_of(node, "Resize")) align_to_whole_pixels(node);
     if (is_one_of(node, "Scatter")) node->op = "ScatterElements";
     if (opset < 14 && is_one_of(node, "BatchNormalization")) upgrade_batch_norm(node);
     if (opset < 16 && is_one_of(node, "RoiAlign"))

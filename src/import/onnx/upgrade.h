@@ -8,6 +8,7 @@
 typedef struct {
     brazen_graph *graph;
     int opset;
+    bool is_from_pytorch;
     const char *op, *name;
     brazen_value **inputs, **outputs;
     brazen_attr *attrs;
