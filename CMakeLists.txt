@@ -93,6 +93,12 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
   set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
 endif()
 
+# The command needs no Python, so the package is built only where Python's headers are.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  add_subdirectory(python)
+endif()
+
 if(BRAZEN_TESTS)
   include(cmake/tests.cmake)
 endif()

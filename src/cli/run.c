@@ -41,7 +41,7 @@ static brazen_status predict(runner *run, const brazen_tensor *frames, int count
                              bz_prediction *out, brazen_error *err) {
     const brazen_status status = brazen_predict(run->predictor, frames, count, err);
     if (status == BRAZEN_BAD_MODEL && err && strstr(err->message, "not finite"))
-        bz_suggest_compare(run->cli, run->session.context, run->path);
+        bz_suggest_compare(run->cli, run->session.context, "the output is not finite", run->path);
     BZ_TRY(status);
     out->photo = frames;
     out->results = brazen_predictor_result(run->predictor, 0);

@@ -43,7 +43,8 @@ static void add_options(FILE *command, const char *option, bz_words values) {
     for (int i = 0; i < values.count; i++) add_option(command, option, values.items[i]);
 }
 
-void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *photo) {
+void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *finding,
+                        const char *photo) {
     char *text = NULL;
     size_t size = 0;
     FILE *command = open_memstream(&text, &size);
@@ -65,14 +66,15 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
         fprintf(command, " --num-tokens %d", cli->model_options.num_tokens);
     if (cli->model_options.onnx_compatible) add_word(command, "--onnx-compatible");
     if (fclose(command) == 0)
-        bz_note(&cli->build.reporter, "to find the layer, run: brazen%s", text);
+        bz_note(&cli->build.reporter, "warning: %s. To find the layer, run: brazen%s", finding,
+                text);
     free(text);
 }
 
 void bz_warn_of_non_finite(bz_cli *cli, const brazen_context *context, const char *output,
                            int64_t count, const char *photo) {
-    bz_note(&cli->build.reporter, "warning: '%s'%s%s is not finite: %lld value%s NaN or infinite",
-            output, photo ? " of " : "", photo ? photo : "", (long long)count,
-            count == 1 ? " is" : "s are");
-    bz_suggest_compare(cli, context, photo);
+    char finding[512];
+    snprintf(finding, sizeof finding, "'%s' is not finite: %lld value%s NaN or infinite", output,
+             (long long)count, count == 1 ? " is" : "s are");
+    bz_suggest_compare(cli, context, finding, photo);
 }

@@ -9,4 +9,5 @@ int64_t bz_count_non_finite(const brazen_tensor *tensor, const brazen_tensor *ma
 // Gives the command that finds the layer at fault, on `photo` or else on the `--input` files.
 void bz_warn_of_non_finite(bz_cli *cli, const brazen_context *context, const char *output,
                            int64_t count, const char *photo);
-void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *photo);
+void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *finding,
+                        const char *photo);

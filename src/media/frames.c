@@ -94,7 +94,8 @@ brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_e
 }
 
 brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
-                           const brazen_reporter *reporter, brazen_tensor **out, brazen_error *err) {
+                           const brazen_reporter *reporter, brazen_tensor **out,
+                           brazen_error *err) {
     const int count = brazen_predictor_frame_count(predictor);
     brazen_tensor *clip = *out = BZ_NEW(&frames->arena, brazen_tensor, count);
     if (!clip) return bz_out_of_memory(err);

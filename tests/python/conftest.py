@@ -1,8 +1,12 @@
 """Fixtures that every test may use, and the closing count."""
 
 import os
+import sys
 
 import pytest
+from harness import BUILD
+
+sys.path.insert(0, str(BUILD / "python"))  # the brazen package
 
 
 @pytest.fixture(scope="session", autouse=True)

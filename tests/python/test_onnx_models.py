@@ -6,12 +6,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-import torch_zoo as zoo
 import torch
+import torch_zoo as zoo
 from harness import brazen, error, run_tensors
-from torch_zoo import Function, assert_close, assert_matches, draw, export, make, reference
 from torch import nn
 from torch.nn import functional
+from torch_zoo import Function, assert_close, assert_matches, draw, export, make, reference
 
 needs_onnxscript = pytest.mark.skipif(
     not importlib.util.find_spec("onnxscript"), reason="the dynamo exporter needs onnxscript"

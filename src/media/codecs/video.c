@@ -17,6 +17,7 @@ struct bz_video {
     struct SwsContext *converter;
     bool transposed, mirrored, upside_down; // the last two apply after the first
     double frame_seconds, seconds, start;
+    double reached; // the latest time in any stream so far
     int64_t position;
 };
 
@@ -98,13 +99,28 @@ brazen_status bz_open_video(const char *path, bz_video **out, bz_video_info *inf
     return BRAZEN_OK;
 }
 
+// A Matroska file that is cut short just ends, and only the length in its header tells.
+static bool has_ended_early(const bz_video *video) {
+    const double slack = 0.5 + video->frame_seconds;
+    return strstr(video->file->iformat->name, "matroska") &&
+           video->file->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
+           video->reached + slack < (double)video->file->duration / AV_TIME_BASE;
+}
+
+static void note_time(bz_video *video, const AVPacket *packet) {
+    const double tick = av_q2d(video->file->streams[packet->stream_index]->time_base);
+    video->reached = fmax(video->reached, ((double)packet->pts + (double)packet->duration) * tick);
+}
+
 // The next packet of our stream, or AVERROR_EOF.
 static int read_packet(bz_video *video) {
     int result = 0;
     do {
         av_packet_unref(video->packet);
         result = av_read_frame(video->file, video->packet);
+        if (result >= 0) note_time(video, video->packet);
     } while (result >= 0 && video->packet->stream_index != video->stream->index);
+    if (result == AVERROR_EOF && has_ended_early(video)) return AVERROR_INVALIDDATA;
     return result >= 0 && video->packet->flags & AV_PKT_FLAG_CORRUPT ? AVERROR_INVALIDDATA : result;
 }
 

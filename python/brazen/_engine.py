@@ -1,0 +1,199 @@
+"""Engines: building, loading and calling them."""
+
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from . import _native
+from ._arrays import CUDA, HOST, TYPE_NAMES, Outputs, describe, is_torch, numpy_type, torch_types
+from ._errors import InputError
+from ._options import BuildOptions, Path, for_native
+from ._predictor import Predictor
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]  # None is a size that may vary
+
+
+@contextmanager
+def temporary_engine_file() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="brazen-") as folder:
+        yield os.path.join(folder, "engine.brz")
+
+
+class Engine:
+    """A model, ready to run on one device. Any number of threads may call it at once."""
+
+    def __init__(self, handle: object, device: Any = None, threads: int = 0) -> None:
+        self._handle, self._threads = handle, threads
+        context, self.device = _native.create_context(handle, device and str(device), threads)
+        self.inputs = tuple(
+            Port(name, TYPE_NAMES[code], tuple(None if size < 0 else size for size in shape))
+            for name, code, shape, _, _ in _native.engine_inputs(handle)
+        )
+        self._names = tuple(port.name for port in self.inputs)
+        # A context's queued work may still be running, so it is reused only on the same stream.
+        self._idle: defaultdict[int, list[object]] = defaultdict(list, {0: [context]})
+        self._this_thread = threading.local()
+
+    def __call__(self, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        """Runs the model on arrays given by position or by name.
+
+        Gives the one output, or else `Outputs`. They are new tensors on the inputs' device if
+        those are PyTorch's, and otherwise new NumPy arrays, unless `out` has an array for each.
+        """
+        if len(arrays) > len(self._names):
+            raise InputError(f"{len(arrays)} inputs were given, expected {', '.join(self._names)}")
+        inputs = dict(zip(self._names, arrays, strict=False))
+        if twice := named and inputs.keys() & named.keys():
+            raise InputError(f"input '{min(twice)}' is given twice")
+        names, results = self._run(inputs | named, out)
+        return results[0] if len(results) == 1 else Outputs(results, names)
+
+    def _run(self, inputs: Mapping[str, Any], out: Any = None) -> tuple[list[str], list[Any]]:
+        described = [describe(name, array, self.device) for name, array in inputs.items()]
+        tensors = tuple([tensor for tensor, _ in described])
+        like, stream = None, 0
+        for tensor, array in described:
+            if is_torch(array) and (like is None or tensor[4] == CUDA):
+                like = array
+        if like is not None and like.is_cuda:
+            # torch.cuda.current_stream takes longer than all the rest of a call.
+            stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(like.get_device())
+        context = self._borrow(stream)
+        try:
+            ports = _native.prepare(context, tensors)
+            names = [port[0] for port in ports]
+            if out is not None:
+                results = _given_outputs(out, names)
+                written = [
+                    describe(name, array, self.device, written=True)
+                    for name, array in zip(names, results, strict=True)
+                ]
+                outputs = [tensor for tensor, _ in written]
+            elif like is None:
+                results = [np.empty(port[2], numpy_type(port)) for port in ports]
+                outputs = [
+                    (*p[:3], r.ctypes.data, HOST) for p, r in zip(ports, results, strict=True)
+                ]
+            else:
+                types, memory = torch_types(), CUDA if like.is_cuda else HOST
+                results = [like.new_empty(port[2], dtype=types[port[1]]) for port in ports]
+                outputs = [
+                    (*p[:3], r.data_ptr(), memory) for p, r in zip(ports, results, strict=True)
+                ]
+            _native.run(context, tensors, tuple(outputs), stream)
+        finally:
+            self._idle[stream].append(context)
+        return names, results
+
+    def _new_context(self) -> object:
+        return _native.create_context(self._handle, self.device, self._threads)[0]
+
+    def _borrow(self, stream: int) -> object:
+        try:
+            return self._idle[stream].pop()
+        except IndexError:
+            return self._new_context()
+
+    def predict(
+        self,
+        photo: Any,
+        *,
+        size: tuple[int, int] | None = None,
+        stretch: bool = False,
+        fov_x: float | None = None,
+        recipe: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Prepares a photo or a clip as the model's authors do, runs it and finishes the result.
+
+        `photo` is a path, a PIL image or a uint8 RGB array [H,W,3]; a video model takes a path
+        or frames [T,H,W,3]. A classifier gives `Classes`, a depth model an array [H,W], and any
+        other its one result or `Outputs`.
+        """
+        settings = (json.dumps(recipe) if recipe else None, *(size or (0, 0)), stretch, fov_x or 0)
+        mine = self._this_thread
+        if getattr(mine, "settings", None) != settings:
+            if not hasattr(mine, "context"):
+                mine.context = self._new_context()
+            mine.predictor = Predictor(mine.context, self.device, *settings)
+            mine.settings = settings
+        return mine.predictor(photo)
+
+    def describe(self) -> dict[str, Any]:
+        """What `brazen inspect --json` shows: the model, its plans and their steps."""
+        description: dict[str, Any] = json.loads(_native.describe_engine(self._handle))
+        return description
+
+    def save(self, path: Path) -> None:
+        _native.save_engine(self._handle, os.fsencode(path))
+
+    def to_bytes(self) -> bytes:
+        """The contents of the engine's file, which `load` also takes."""
+        with temporary_engine_file() as path:
+            self.save(path)
+            with open(path, "rb") as file:
+                return file.read()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.to_bytes(), self.device, self._threads)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(
+            f"{name}: {dtype}[{','.join('?' if size is None else str(size) for size in shape)}]"
+            for name, dtype, shape in self.inputs
+        )
+        return f"<brazen.Engine on {self.device} ({inputs})>"
+
+
+def _given_outputs(out: Any, names: list[str]) -> list[Any]:
+    if isinstance(out, Mapping):
+        arrays = [out[name] for name in names if name in out]
+    else:
+        arrays = list(out) if isinstance(out, Sequence) else [out]
+    if len(arrays) != len(names):
+        raise InputError(f"`out` needs an array for each of {', '.join(names)}")
+    return arrays
+
+
+def load(engine: Path | bytes, device: Any = "auto", threads: int = 0) -> Engine:
+    """Opens an engine file, or its contents."""
+    if isinstance(engine, bytes):
+        return Engine(_native.load_engine(engine), device, threads)
+    return Engine(_native.open_engine(os.fsencode(engine)), device, threads)
+
+
+def build(
+    model: Path,
+    *,
+    family: str | None = None,
+    num_tokens: int | None = None,
+    resolution_level: int | None = None,
+    onnx_compatible: bool = False,
+    **options: Unpack[BuildOptions],
+) -> Engine:
+    """An engine for an ONNX file, a checkpoint, a model folder or a Hugging Face id.
+
+    It is cached, so only the first call builds it.
+    """
+    if resolution_level is not None and not 0 <= resolution_level <= 9:
+        raise InputError(f"resolution_level is {resolution_level}, expected 0 to 9")
+    reading = {
+        "family": family,
+        "num_tokens": num_tokens or 0,
+        "resolution_level": 0 if resolution_level is None else resolution_level + 1,
+        "onnx_compatible": onnx_compatible,
+    }
+    owners: list[object] = []
+    handle = _native.open_model(os.fsencode(model), reading, for_native(options, owners))
+    return Engine(handle, options.get("device"), options.get("threads", 0))

@@ -1,0 +1,71 @@
+"""The options of building, checked and put in the form that the C library takes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from ._arrays import HOST, Tensor, describe, is_torch
+
+Path = str | os.PathLike[str]
+Shapes = Mapping[str, Sequence[int]]
+
+
+class BuildOptions(TypedDict, total=False):
+    """These mean what the command's options of the same names do."""
+
+    device: Any  # "auto", "cpu", "cuda", "cuda:N" or a torch.device
+    precision: Literal["fp32", "fp16", "bf16"] | None
+    io_type: Literal["fp16"] | None
+    targets: Sequence[str]
+    shapes: Shapes | Sequence[Shapes]  # one plan each
+    size: tuple[int, int]  # width, height
+    batch: int
+    outputs: Sequence[str]
+    samples: Sequence[Mapping[str, Any]]  # the inputs of each, by name
+    keep_fp32: Sequence[str]
+    tolerance: float
+    check: bool
+    strip: bool
+    threads: int
+    workspace: int  # bytes
+    timing_cache: Path
+
+
+def on_host(arrays: Mapping[str, Any], owners: list[object]) -> tuple[Tensor, ...]:
+    """The tensors last as long as `owners`, which this adds to."""
+    pairs = [
+        describe(name, array.detach().cpu() if is_torch(array) else array, "cpu")
+        for name, array in arrays.items()
+    ]
+    owners.append(pairs)
+    return tuple(tensor for tensor, _ in pairs)
+
+
+def _plans(options: BuildOptions) -> tuple[tuple[tuple[Tensor, ...], int, int, int], ...]:
+    given = options.get("shapes", ())
+    plans = [
+        (tuple((name, 0, tuple(shape), 0, HOST) for name, shape in shapes.items()), 0, 0, 0)
+        for shapes in ([given] if isinstance(given, Mapping) else given)
+    ]
+    if "size" in options or "batch" in options:
+        plans.append(((), *options.get("size", (0, 0)), options.get("batch", 0)))
+    return tuple(plans)
+
+
+def for_native(options: BuildOptions, owners: list[object]) -> dict[str, Any]:
+    if unknown := sorted(options.keys() - BuildOptions.__optional_keys__):
+        known = ", ".join(BuildOptions.__annotations__)
+        raise TypeError(f"unknown option {unknown[0]!r}; the options of building are {known}")
+    native: dict[str, Any] = {**options, "shapes": _plans(options)}
+    native.pop("size", None)
+    native.pop("batch", None)
+    native["no_check"] = not native.pop("check", True)
+    native["samples"] = tuple(
+        (f"sample {number}", on_host(sample, owners))
+        for number, sample in enumerate(options.get("samples", ()), 1)
+    )
+    for key in native.keys() & {"targets", "outputs", "keep_fp32"}:
+        native[key] = (native[key],) if isinstance(native[key], str) else tuple(native[key])
+    for key in native.keys() & {"device", "timing_cache"}:
+        native[key] = native[key] and str(native[key])
+    return native

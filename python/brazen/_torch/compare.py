@@ -1,0 +1,192 @@
+"""brazen.compare."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .._engine import Engine
+from .._errors import InputError
+from .._options import on_host
+from .module import CompiledModule
+from .report import Report
+from .signature import as_arguments, copies, leaves, named_outputs, tensors_among
+
+_TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "bf16": 8e-2}
+_PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+class Difference(NamedTuple):
+    """For integers and booleans, `error` is the share of the elements that differ."""
+
+    name: str
+    error: float
+    max_abs: float
+    mse: float
+    cosine: float
+    non_finite: int
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Report):
+    outputs: dict[str, Difference]
+    tolerance: float
+    layers: dict[str, Difference]
+    first_jump: str | None  # the first layer where the error jumps
+
+    @property
+    def error(self) -> float:
+        """The worst output's."""
+        errors = [output.error for output in self.outputs.values()]
+        return math.nan if any(map(math.isnan, errors)) else max(errors)
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def _tables(self) -> list[list[list[str]]]:
+        titles = ["error", "max abs", "MSE", "cosine", "non-finite"]
+        return [
+            [[kind, *titles], *map(_cells, rows.values())]
+            for kind, rows in (("layer", self.layers), ("output", self.outputs))
+            if rows
+        ]
+
+    def _verdict(self) -> str:
+        word = "passed" if self.passed else "FAILED"
+        jump = f"; it first jumps at {self.first_jump}" if self.first_jump else ""
+        return f"{word}: the error is {self.error:.1e} and the tolerance {self.tolerance:g}{jump}"
+
+
+def _cells(row: Difference) -> list[str]:
+    sizes = (f"{number:.1e}" for number in (row.error, row.max_abs, row.mse))
+    return [row.name, *sizes, f"{row.cosine:.6f}", str(row.non_finite)]
+
+
+def _difference(name: str, result: torch.Tensor, expected: torch.Tensor) -> Difference:
+    if result.shape != expected.shape:
+        raise InputError(
+            f"'{name}' has the shape {list(result.shape)}, but the module's is "
+            f"{list(expected.shape)}"
+        )
+    a, b = (x.detach().cpu().double().flatten() for x in (result, expected))
+    non_finite = int((~a.isfinite()).sum())
+    kept = ~(a.isinf() & (a == b))  # an infinity that the module also gives is right
+    a, b = a[kept], b[kept]
+    if not len(a):
+        return Difference(name, 0, 0, 0, 1, non_finite)
+    gap = a - b
+    error = gap.norm() / b.norm() if b.any() else gap.abs().max()
+    if not expected.is_floating_point():
+        error = (gap != 0).double().mean()
+    cosine = a @ b / (a.norm() * b.norm()) if gap.any() else 1
+    figures = (error, gap.abs().max(), gap.square().mean(), cosine)
+    return Difference(name, *(float(figure) for figure in figures), non_finite)  # type: ignore[call-arg,arg-type]
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default PyTorch's FP32 convolutions on a GPU keep only 10 bits."""
+    settings: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    before = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        yield
+    finally:
+        for setting, precision in zip(settings, before, strict=True):
+            setting.fp32_precision = precision
+
+
+@contextmanager
+def _recording(module: torch.nn.Module, record: dict[str, torch.Tensor]) -> Iterator[None]:
+    """Keeps the output of each submodule that has one, under the name that converting gave it."""
+    paths = {child: path for path, child in module.named_modules() if path}
+    calls: Counter[str] = Counter()
+
+    def keep(child: torch.nn.Module, _: object, output: object) -> None:
+        path, tensors = paths[child], list(tensors_among(leaves(output)).values())
+        if len(tensors) == 1 and tensors[0].is_floating_point():
+            name = f"{path}@{calls[path]}" if calls[path] else path
+            record[name] = tensors[0].to("cpu", torch.float32, copy=True)
+        calls[path] += 1
+
+    with ExitStack() as hooks:
+        for child in paths:
+            hooks.enter_context(child.register_forward_hook(keep))
+        yield
+
+
+def as_module(fast: CompiledModule | Engine) -> CompiledModule:
+    return CompiledModule(fast) if isinstance(fast, Engine) else fast
+
+
+def _pair(
+    results: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """The module's outputs under the engine's names: by name, or else by position."""
+    if results.keys() <= expected.keys():
+        return {name: expected[name] for name in results}
+    if len(results) == len(expected):
+        return dict(zip(results, expected.values(), strict=True))
+    raise InputError(f"the engine gives {list(results)}, but the module {list(expected)}")
+
+
+def _usual_tolerance(module: torch.nn.Module, engine: Engine) -> float:
+    """The module's own rounding counts too."""
+    precisions = {plan["precision"] for plan in engine.describe()["plans"]}
+    precisions |= {_PRECISIONS.get(weight.dtype, "fp32") for weight in module.parameters()}
+    return max(_TOLERANCES[precision] for precision in precisions | {"fp32"})
+
+
+def compare(
+    module: torch.nn.Module,
+    fast: CompiledModule | Engine,
+    inputs: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    layers: bool = False,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Runs both on `inputs`. With `layers`, compares the submodules' outputs too."""
+    args, keywords = as_arguments(inputs, kwargs)
+    fast = as_module(fast)
+    engine, tensors = fast.engine, fast.engine_inputs(args, keywords)
+    tolerance = tolerance or _usual_tolerance(module, engine)
+    inner: dict[str, torch.Tensor] = {}
+    with torch.no_grad(), _without_tf32(), ExitStack() as stack:
+        if layers:
+            stack.enter_context(_recording(module, inner))
+        outputs = tensors_among(named_outputs(module(*copies(args), **copies(keywords))))
+    results = dict(zip(*engine._run(tensors), strict=True))
+    expected = _pair(results, outputs)
+    rows = {name: _difference(name, results[name], expected[name]) for name in results}
+    if not layers:
+        return Comparison(rows, tolerance, {}, None)
+
+    owners: list[object] = []
+    sample = ("the inputs", on_host(tensors, owners))
+    reference = on_host(inner | expected, owners)
+    report = json.loads(
+        _native.compare(engine._new_context(), (sample,), reference, True, tolerance)
+    )
+    by_layer = {row["name"]: _from_json(row) for row in report["layers"]}
+    jump = report.get("first_jump")
+    name = None if jump is None else report["layers"][jump]["name"]
+    return Comparison(rows, tolerance, by_layer, name)
+
+
+def _from_json(row: Mapping[str, Any]) -> Difference:
+    error, max_abs, mse, cosine = (
+        math.nan if row[key] is None else float(row[key]) for key in Difference._fields[1:5]
+    )
+    return Difference(row["name"], error, max_abs, mse, cosine, row["non_finite"])

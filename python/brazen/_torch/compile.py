@@ -1,0 +1,108 @@
+"""brazen.compile."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import torch
+
+from .. import _native
+from .._engine import Engine, load, temporary_engine_file
+from .._errors import InputError, MismatchError, UnsupportedError
+from .._options import BuildOptions, for_native
+from .compare import compare
+from .convert import Converter
+from .graph import Graph, Value
+from .module import CompiledModule
+from .signature import (
+    ANNOTATION,
+    Signature,
+    as_arguments,
+    named_outputs,
+    outline,
+    parameter_names,
+    tensors_among,
+)
+from .trace import trace
+
+
+def compile(
+    module: torch.nn.Module,
+    inputs: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    recipe: Mapping[str, Any] | None = None,
+    labels: Sequence[str] | None = None,
+    **options: Unpack[BuildOptions],
+) -> CompiledModule:
+    """Compiles `module` for example `inputs`, and checks the result against it on them.
+
+    `dynamic_shapes` is torch.export's. `recipe` and `labels` are for `engine.predict`. The device
+    is the inputs' unless one is given.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"expected an nn.Module, got {type(module).__name__}")
+    if "outputs" in options:
+        raise InputError("a compiled module has the module's own outputs, so `outputs` is no use")
+    args, keywords = as_arguments(inputs, kwargs)
+    program = trace(module, args, keywords, dynamic_shapes)
+    graph, tensors = _convert(program, parameter_names(module, len(args)), args, keywords)
+    for key, value in (("recipe", recipe), ("labels", labels), ("name", type(module).__name__)):
+        if value is not None:
+            graph.annotate(key, value)
+    fast = CompiledModule(build_graph(graph, tensors, options), program.call_spec.out_spec)
+    if options.get("check", True):
+        comparison = compare(module, fast, args, keywords, tolerance=options.get("tolerance"))
+        if not comparison.passed:
+            raise MismatchError(
+                f"the compiled module does not match the module:\n{comparison}\nTo find the layer, "
+                "compile with check=False and call brazen.compare with layers=True."
+            )
+    return fast
+
+
+def _convert(
+    program: Any, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Graph, dict[str, torch.Tensor]]:
+    signature = Signature(parameters, {}, None, [])
+    arguments = signature.bind(args, kwargs)
+    tensors = tensors_among(arguments)
+    signature.fixed = {name: repr(leaf) for name, leaf in arguments.items() if name not in tensors}
+
+    converter = Converter(program)
+    results = converter.convert(list(arguments))
+    graph, spec = converter.graph, program.call_spec.out_spec
+    names = named_outputs(spec.unflatten(range(len(results))))
+    for name, result in zip(names, results, strict=True):
+        if isinstance(result, Value):
+            graph.output(name, graph.cast(result, result.dtype))
+        elif not isinstance(result, bool | int | float | str | None):
+            raise UnsupportedError(f"the result '{name}' is no tensor, yet varies with the inputs")
+        signature.flat_results.append(name if isinstance(result, Value) else {"value": result})
+    signature.results = outline(spec, list(signature.flat_results))
+    graph.annotate(ANNOTATION, dataclasses.asdict(signature))
+    graph.annotate("default_shapes", {name: list(x.shape) for name, x in tensors.items()})
+    return graph, tensors
+
+
+def with_defaults(options: BuildOptions, tensors: Mapping[str, torch.Tensor]) -> BuildOptions:
+    """The example inputs give the device, the first plan and a sample for the precision check."""
+    on_gpu = [x.device for x in tensors.values() if x.is_cuda]
+    given = options.get("shapes", ())
+    own = {name: tuple(x.shape) for name, x in tensors.items()}
+    return {
+        "device": on_gpu[0] if on_gpu else "cpu",
+        **options,
+        "shapes": [own, *([given] if isinstance(given, Mapping) else given)],
+        "samples": [tensors, *options.get("samples", ())],
+    }
+
+
+def build_graph(graph: Graph, tensors: Mapping[str, torch.Tensor], options: BuildOptions) -> Engine:
+    options = with_defaults(options, tensors)
+    owners: list[object] = []
+    with temporary_engine_file() as path:  # the engine's mapping outlasts the file's name
+        _native.build_graph(graph.handle, for_native(options, owners), os.fsencode(path))
+        return load(path, options["device"], options.get("threads", 0))

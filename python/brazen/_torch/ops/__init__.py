@@ -1,0 +1,15 @@
+"""How each ATen op is said in source ops. Importing a file here fills the table."""
+
+from . import arithmetic, indexing, layers, layout, reductions, sampling
+from .table import LOWERINGS, Builder
+
+__all__ = [
+    "LOWERINGS",
+    "Builder",
+    "arithmetic",
+    "indexing",
+    "layers",
+    "layout",
+    "reductions",
+    "sampling",
+]

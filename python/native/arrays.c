@@ -1,0 +1,57 @@
+// Arrays of other libraries, through DLPack.
+#include "native.h"
+
+#include <dlpack/dlpack.h>
+
+enum { DLPACK_BOOL = 6 }; // newer than some distributions' header
+
+static brazen_dtype dtype_of(DLDataType type) {
+    static const uint8_t codes[] = {
+        [BRAZEN_F32] = kDLFloat,    [BRAZEN_F16] = kDLFloat, [BRAZEN_BF16] = kDLBfloat,
+        [BRAZEN_F64] = kDLFloat,    [BRAZEN_I8] = kDLInt,    [BRAZEN_I16] = kDLInt,
+        [BRAZEN_I32] = kDLInt,      [BRAZEN_I64] = kDLInt,   [BRAZEN_U8] = kDLUInt,
+        [BRAZEN_U16] = kDLUInt,     [BRAZEN_U32] = kDLUInt,  [BRAZEN_U64] = kDLUInt,
+        [BRAZEN_BOOL] = DLPACK_BOOL};
+    for (brazen_dtype dtype = BRAZEN_F32; dtype <= BRAZEN_BOOL && type.lanes == 1; dtype++)
+        if (codes[dtype] == type.code && 8 * brazen_dtype_size(dtype) == type.bits) return dtype;
+    return 0;
+}
+
+static bool is_dense(const DLTensor *array) {
+    int64_t step = 1;
+    bool dense = true;
+    for (int axis = array->ndim - 1; array->strides && axis >= 0; step *= array->shape[axis--])
+        dense &= array->shape[axis] == 1 || array->strides[axis] == step;
+    return dense || step == 0;
+}
+
+static brazen_status describe(const DLTensor *array, brazen_tensor *out, brazen_error *err) {
+    const DLDeviceType place = array->device.device_type;
+    const char *problem = NULL;
+    out->dtype = dtype_of(array->dtype);
+    if (!out->dtype) problem = "has an element type that no engine takes";
+    else if (array->ndim > BRAZEN_MAX_RANK) problem = "has more than 8 axes";
+    else if (!is_dense(array)) problem = "is not contiguous in row-major order";
+    else if (place != kDLCPU && place != kDLCUDAHost && place != kDLCUDA && place != kDLCUDAManaged)
+        problem = "is neither in the host's memory nor in an NVIDIA GPU's";
+    if (problem) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "'%s' %s", out->name, problem);
+    out->memory = place == kDLCPU || place == kDLCUDAHost ? BRAZEN_HOST : BRAZEN_CUDA;
+    out->data = (char *)array->data + array->byte_offset;
+    out->shape.rank = array->ndim;
+    for (int axis = 0; axis < array->ndim; axis++) out->shape.dims[axis] = array->shape[axis];
+    return BRAZEN_OK;
+}
+
+// The capsule is only looked at, so it still frees the array when it goes.
+static PyObject *read_dlpack(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_tensor tensor = {0};
+    PyObject *capsule = NULL;
+    if (!PyArg_ParseTuple(args, "sO", &tensor.name, &capsule)) return NULL;
+    const DLManagedTensor *array = PyCapsule_GetPointer(capsule, "dltensor");
+    brazen_error err;
+    if (!array || !bz_py_check(describe(&array->dl_tensor, &tensor, &err), &err)) return NULL;
+    return bz_py_from_tensor(&tensor);
+}
+
+PyMethodDef bz_py_array_functions[] = {{"read_dlpack", read_dlpack, METH_VARARGS}, {0}};

@@ -1,0 +1,100 @@
+// Engines: making, loading and writing them.
+#include "options.h"
+
+static void destroy_engine(void *engine) { brazen_engine_destroy(engine); }
+
+static PyObject *engine_or_error(brazen_engine *engine, PyObject *owner, brazen_status status,
+                                 const brazen_error *err) {
+    bz_py_check(status, err);
+    return bz_py_wrap(engine, "engine", destroy_engine, owner);
+}
+
+static PyObject *open_engine(PyObject *self, PyObject *args) {
+    (void)self;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+    brazen_engine *engine = NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_engine_open(path, &engine, &err));
+    return engine_or_error(engine, NULL, status, &err);
+}
+
+static PyObject *load_engine(PyObject *self, PyObject *bytes) {
+    (void)self;
+    char *data = NULL;
+    Py_ssize_t size = 0;
+    if (PyBytes_AsStringAndSize(bytes, &data, &size)) return NULL;
+    brazen_engine *engine = NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_engine_load(data, (size_t)size, &engine, &err));
+    return engine_or_error(engine, bytes, status, &err);
+}
+
+static PyObject *open_model(PyObject *self, PyObject *args) {
+    (void)self;
+    const char *model = NULL;
+    PyObject *model_dict = NULL, *build_dict = NULL;
+    if (!PyArg_ParseTuple(args, "yOO", &model, &model_dict, &build_dict)) return NULL;
+    bz_arena arena = {0};
+    brazen_model_options reading;
+    brazen_build_options building;
+    brazen_engine *engine = NULL;
+    brazen_error err;
+    brazen_status status = BRAZEN_OK;
+    if (bz_py_model_options(model_dict, &reading) &&
+        bz_py_build_options(build_dict, &arena, &building))
+        WITHOUT_GIL(status = brazen_open(model, &reading, &building, &engine, &err));
+    bz_arena_free(&arena);
+    return engine_or_error(engine, NULL, status, &err);
+}
+
+static PyObject *build_graph(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_graph *graph = NULL;
+    PyObject *dict = NULL;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(args, "O&Oy", bz_py_graph, &graph, &dict, &path)) return NULL;
+    bz_arena arena = {0};
+    brazen_build_options options;
+    brazen_error err;
+    brazen_status status = BRAZEN_OK;
+    if (bz_py_build_options(dict, &arena, &options))
+        WITHOUT_GIL(status = brazen_build(graph, &options, path, &err));
+    bz_arena_free(&arena);
+    return bz_py_none_or_error(status, &err);
+}
+
+static PyObject *save_engine(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_engine *engine = NULL;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(args, "O&y", bz_py_engine, &engine, &path)) return NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_engine_save(engine, path, &err));
+    return bz_py_none_or_error(status, &err);
+}
+
+static PyObject *describe_engine(PyObject *self, PyObject *capsule) {
+    (void)self;
+    brazen_engine *engine = NULL;
+    if (!bz_py_engine(capsule, &engine)) return NULL;
+    const char *description = brazen_engine_describe(engine);
+    if (description) return bz_py_from_text(description);
+    return bz_py_none_or_error(BRAZEN_BAD_FILE, &(brazen_error){"a plan of the engine is damaged"});
+}
+
+static PyObject *engine_inputs(PyObject *self, PyObject *capsule) {
+    (void)self;
+    brazen_engine *engine = NULL;
+    if (!bz_py_engine(capsule, &engine)) return NULL;
+    return bz_py_from_tensors(brazen_engine_input(engine, 0), brazen_engine_input_count(engine));
+}
+
+PyMethodDef bz_py_engine_functions[] = {
+    {"open_engine", open_engine, METH_VARARGS}, {"load_engine", load_engine, METH_O},
+    {"open_model", open_model, METH_VARARGS},   {"build_graph", build_graph, METH_VARARGS},
+    {"save_engine", save_engine, METH_VARARGS}, {"describe_engine", describe_engine, METH_O},
+    {"engine_inputs", engine_inputs, METH_O},   {0}};

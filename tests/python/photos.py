@@ -1,0 +1,85 @@
+"""Photos, clips and tiny models for the tests of `brazen run`."""
+
+import json
+
+import numpy as np
+import skimage.data
+
+
+def photo(height=61, width=83):
+    """Part of scikit-image's public-domain portrait, reduced."""
+    step = 512 // max(height, width)
+    return np.ascontiguousarray(skimage.data.astronaut()[::step, ::step][:height, :width])
+
+
+def clip(length, height=40, width=62):
+    """A pan, so that no two frames are alike."""
+    whole = skimage.data.astronaut()
+    return np.stack([whole[i % 400 :, i // 2 % 400 :][:height, :width] for i in range(length)])
+
+
+def tensor_text(array):
+    sizes, numbers = ",".join(map(str, array.shape)), ",".join(map(repr, array.ravel().tolist()))
+    return f"f32[{sizes}] {{{numbers}}}"
+
+
+def write_model(folder, body, recipe):
+    """Graph text whose input is `x`. Gives the arguments of `brazen run` that use it."""
+    (folder / "model.txt").write_text(f"brazen-graph 1\nx = input f32[1,3,?,?]\n{body}\n")
+    (folder / "recipe.json").write_text(json.dumps({"input": "x"} | recipe))
+    return [folder / "model.txt", "--recipe", folder / "recipe.json"]
+
+
+def exactly(height, width):
+    return {"resize": {"rule": "exact", "width": width, "height": height}}
+
+
+def echo_model(folder, height, width):
+    """Gives the pixels of a photo of this size, from 0 to 1."""
+    return write_model(folder, "pixels = Identity(x)\noutput pixels", exactly(height, width))
+
+
+def brightness_model(folder, height, width, gain=1.0, **result):
+    """A depth model whose depth is the green channel."""
+    body = f"depth = Mul(Slice(x, [1], [2], [1]), {gain})\noutput depth"
+    recipe = {"result": {"kind": "depth", "output": "depth", **result}}
+    return write_model(folder, body, exactly(height, width) | recipe)
+
+
+def colour_model(folder):
+    """A classifier of red, green and blue."""
+    body = "logits = Mul(ReduceMean(x, [2,3], keepdims=0), 4.0)\noutput logits"
+    recipe = {"result": {"kind": "classes", "output": "logits"}}
+    return write_model(folder, body, exactly(8, 8) | recipe)
+
+
+SCENE_SIZE, SCENE_FOV, SCENE_SCALE = (48, 64), 60, 2.5
+
+
+def scene():
+    """What MoGe-2's heads would give for a slope with a box before it and sky above.
+
+    Also its true depth. The heads know z only up to a shift, here of 1.5.
+    """
+    height, width = SCENE_SIZE
+    down, right = (np.mgrid[:height, :width] + 0.5 - [[[height / 2]], [[width / 2]]]) / width
+    depth = 5 + right - 2 * down
+    depth[24:36, 20:40] = 3
+    spread, z = 2 * np.tan(np.radians(SCENE_FOV / 2)), depth - 1.5
+    heads = {
+        "points": np.stack([right * spread * depth / z, down * spread * depth / z, np.log(z)]),
+        "normal": np.stack([right, down, -np.ones_like(down)]) * 3,
+        "mask": np.where(down < -0.25, -3.0, 4.0)[None],
+    }
+    return {
+        name: head[None].astype(np.float32) for name, head in heads.items()
+    }, depth * SCENE_SCALE
+
+
+def scene_model(folder):
+    lines = ["zero = Mul(ReduceMean(x), 0.0)", f"scale = Add(Reshape(zero, [1]), {SCENE_SCALE})"]
+    lines += [f"{name} = Add(zero, {tensor_text(head)})" for name, head in scene()[0].items()]
+    lines += [f"output {name}" for name in ("points", "normal", "mask", "scale")]
+    result = {"kind": "geometry", "remap": "exp", "metric_scale": "scale"}
+    result |= {name: name for name in ("points", "normal", "mask")}
+    return write_model(folder, "\n".join(lines), exactly(8, 8) | {"result": result})

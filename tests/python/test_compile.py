@@ -1,0 +1,225 @@
+"""brazen.compile, compare and bench, torch.compile's back end and torch2trt, as users call them."""
+
+import copy
+import io
+from typing import NamedTuple
+
+import brazen
+import numpy as np
+import pytest
+import torch
+from brazen.torch2trt import TRTModule, torch2trt
+from harness import brazen as command
+from harness import error
+from torch import nn
+
+
+def network(seed=0):
+    torch.manual_seed(seed)
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Conv2d(8, 8, 3)]
+    layers += [nn.GELU(), nn.Conv2d(8, 16, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    module = nn.Sequential(*layers, nn.Linear(16, 4)).eval().requires_grad_(False)
+    module[1].running_mean.normal_()
+    return module
+
+
+def photo(*shape):
+    return torch.randn(shape or (1, 3, 16, 20))
+
+
+class Pair(NamedTuple):
+    low: torch.Tensor
+    high: torch.Tensor
+
+
+class Nested(nn.Module):
+    def forward(self, x, pair, *, extra, gain=1.0, mask=None):
+        total = (x + pair[0] - pair[1]) * gain + extra["shift"]
+        return {"total": total, "parts": [Pair(x.min(), x.max()), None], "same": x, "gain": gain}
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def test_keyword_arguments_and_nested_results_are_kept(tmp_path):
+    x, y = torch.randn(3), torch.randn(3)
+    fast = brazen.compile(Nested(), (x, (x, x)), {"extra": {"shift": x}, "gain": 2.0})
+    results = fast(gain=2.0, pair=[y, -x], extra={"shift": 3 * y}, x=x)
+    expected = Nested()(x, (y, -x), extra={"shift": 3 * y}, gain=2.0)
+    assert isinstance(fast, nn.Module)
+    assert isinstance(results["parts"][0], Pair)
+    torch.testing.assert_close(results, expected)
+    with pytest.raises(brazen.InputError, match=r"compiled with gain=2\.0, but here it is 3"):
+        fast(x, (x, x), extra={"shift": x}, gain=3)
+    with pytest.raises(brazen.InputError, match="mask"):
+        fast(x, (x, x), extra={"shift": x}, gain=2.0, mask=x)
+
+    fast.save(tmp_path / "m.brz")
+    engine = brazen.load(tmp_path / "m.brz", "cpu")
+    assert [port.name for port in engine.inputs] == ["x", "pair.0", "pair.1", "extra.shift"]
+    flat = engine(x.numpy(), y.numpy(), -x.numpy(), 3 * y.numpy())
+    assert flat.names == ("total", "parts.0.low", "parts.0.high", "same")
+    restored = brazen.CompiledModule(engine)(x, (y, -x), extra={"shift": 3 * y}, gain=2.0)
+    torch.testing.assert_close(restored, expected)
+
+
+def test_sizes_are_fixed_unless_declared_dynamic():
+    module, x = network(), photo(3, 3, 16, 20)
+    with pytest.raises(brazen.InputError, match="3x3x16x20"):
+        brazen.compile(module, photo())(x)
+    batch = torch.export.Dim("batch", max=4)
+    fast = brazen.compile(module, photo(), dynamic_shapes={"input": {0: batch}})
+    assert error(fast(x), module(x)) < 1e-5
+    with pytest.raises(brazen.InputError, match=r"only for sizes where input\.shape\[0\] <= 4"):
+        fast(photo(5, 3, 16, 20))
+
+
+def test_a_size_that_would_take_another_branch_is_refused(tmp_path):
+    module = Calling(lambda x: x * 2 if x.shape[0] % 3 == 0 else -x)
+    fast = brazen.compile(module, torch.randn(4), dynamic_shapes=[[torch.export.Dim.AUTO]])
+    assert fast(torch.ones(5)).tolist() == [-1] * 5
+    fast.save(tmp_path / "m.brz")
+    np.save(tmp_path / "x.npy", np.ones(6, np.float32))
+    refusal = command("run", "m.brz", "--input", "x.npy", status=2, cwd=tmp_path).stderr
+    assert "traced only for sizes where" in refusal
+
+
+def test_sizes_derived_from_one_another_are_checked():
+    module = Calling(lambda x: x.reshape(x.shape[0] // 14, 14).sum(1))
+    patches = 14 * torch.export.Dim("patches")
+    fast = brazen.compile(module, torch.randn(28), dynamic_shapes=[[patches]])
+    assert fast(torch.ones(42)).tolist() == [14] * 3
+    with pytest.raises(brazen.InputError, match="traced only for sizes"):
+        fast(torch.ones(43))
+
+
+def test_a_dynamic_size_that_fp32_could_round_wrongly_is_refused():
+    module = Calling(lambda x: x[: torch.sym_int(x.shape[0] * 0.7)])
+    with pytest.raises(brazen.UnsupportedError, match=r"0\.7"):
+        brazen.compile(module, torch.randn(10), dynamic_shapes=[[torch.export.Dim.AUTO]])
+
+
+def test_unsupported_ops_are_listed_together_with_their_modules():
+    parts = {"first": torch.lgamma, "second": torch.erfinv, "third": torch.lgamma}
+    body = nn.Sequential()
+    for name, function in parts.items():
+        body.add_module(name, Calling(function))
+    with pytest.raises(brazen.UnsupportedError) as caught:
+        brazen.compile(nn.Sequential(body, Calling(lambda x: x[x > 0])), torch.rand(4))
+    assert "aten.lgamma.default: in 0.first, 0.third" in str(caught.value)
+    assert "aten.erfinv.default: in 0.second" in str(caught.value)
+    assert "size depends on the data: in 1" in str(caught.value)
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm2d(3)], ids=["dropout", "batch norm"])
+def test_training_mode_is_refused(layer):
+    with pytest.raises(brazen.UnsupportedError, match=r"call \.eval\(\)"):
+        brazen.compile(layer, photo())
+
+
+def test_a_module_that_traces_as_something_else_fails_the_check():
+    module = Calling(lambda x: x + 1 if torch.compiler.is_exporting() else x)
+    with pytest.raises(brazen.MismatchError, match="FAILED"):
+        brazen.compile(module, torch.randn(4))
+
+
+def test_inputs_are_left_as_they_were():
+    x = -torch.ones(4)
+    assert brazen.compile(nn.ReLU(inplace=True), x)(x).tolist() == [0] * 4
+    assert x.tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_narrow_module_keeps_its_types(dtype, device):
+    module, x = network().to(device, dtype), photo().to(device, dtype)
+    result = brazen.compile(module, x)(x)
+    assert result.dtype == dtype
+    assert error(result.float().cpu(), module.float()(x.float()).cpu()) < 1e-2
+
+
+def test_compare_finds_the_layer_whose_weight_changed(device):
+    module, x = network().to(device), photo().to(device)
+    fast = brazen.compile(module, x)
+    healthy = brazen.compare(module, fast, (x,), layers=True)
+    assert healthy.passed and healthy.first_jump is None
+    assert {"2", "4"} <= healthy.layers.keys()
+    module[3].weight[0] *= -1
+    changed = brazen.compare(module, fast, (x,), layers=True)
+    assert not changed.passed
+    assert changed.first_jump == "4"  # the convolution is stored only after its activation
+    assert changed.error == pytest.approx(error(fast(x).cpu(), module(x).cpu()), rel=0.05)
+    assert str(changed).splitlines()[-1].startswith("FAILED")
+
+
+def test_compare_never_passes_nan():
+    module = Calling(torch.sqrt)
+    fast = brazen.compile(module, torch.ones(2))
+    comparison = brazen.compare(module, fast, torch.tensor([1.0, -1.0]))
+    assert not comparison.passed
+    assert comparison.outputs["output"].non_finite == 1
+
+
+def test_reports_escape_names_in_a_notebook():
+    module = Calling(lambda x: {"<b>": x + 1})
+    fast = brazen.compile(module, torch.ones(2))
+    page = brazen.compare(module, fast, torch.ones(2))._repr_html_()
+    assert "&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_bench_times_both(device):
+    module, x = network().to(device), photo().to(device)
+    timed = brazen.bench(module, brazen.compile(module, x), (x,), seconds=0.02)
+    assert min(timed.eager.runs, timed.brazen.runs) >= 8
+    assert f"speed-up: {timed.eager.median_ms / timed.brazen.median_ms:.2f}x" in str(timed)
+
+
+def test_torch_compile_follows_weights_and_sizes(device):
+    first, second = network(1).to(device), network(2).to(device)
+    tolerance = 1e-5 if device == "cpu" else 1e-2
+    compiled = [torch.compile(module, backend="brazen") for module in (first, second)]
+
+    def check(x):
+        for module, fast in zip((first, second), compiled, strict=True):
+            assert error(fast(x.to(device)).cpu(), module(x.to(device)).cpu()) < tolerance
+
+    check(photo())
+    first[1].running_mean += 1
+    second[8].weight *= 2
+    check(photo())
+    check(photo(2, 3, 12, 12))
+
+
+def test_torch_compile_refuses_to_lose_a_write():
+    with pytest.raises(brazen.UnsupportedError, match="in place"):
+        torch.compile(lambda x: x.add_(1) * 2, backend="brazen")(torch.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("use_onnx", [False, True], ids=["direct", "onnx"])
+def test_torch2trt_script_runs_with_one_import_changed(use_onnx, device):
+    model, x = network().to(device), photo().to(device)
+    model_trt = torch2trt(model, [x], max_batch_size=8, max_workspace_size=1, use_onnx=use_onnx)
+    file = io.BytesIO()
+    torch.save(model_trt.state_dict(), file)
+    file.seek(0)
+    restored = TRTModule()
+    restored.load_state_dict(torch.load(file))
+    batch = photo(5, 3, 16, 20)
+    expected = model.cpu()(batch)
+    for module in (model_trt, restored, copy.deepcopy(model_trt)):
+        assert ((module(batch.to(device)).cpu() - expected) ** 2).mean() < 1e-9
+
+
+def test_torch2trt_is_fp32_unless_asked(device):
+    model, x = network().to(device), photo().to(device)
+    for options, precision in (({}, "fp32"), ({"fp16_mode": True}, "fp16")):
+        (plan,) = torch2trt(model, [x], **options).engine.describe()["plans"]
+        assert plan["precision"] == precision
+    with pytest.raises(brazen.UnsupportedError, match="INT8"):
+        torch2trt(model, [x], int8_mode=True)

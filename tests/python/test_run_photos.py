@@ -1,0 +1,183 @@
+"""Photos as people have them, and folders of them."""
+
+import json
+import os
+import shlex
+
+import cv2
+import numpy as np
+import photos
+import pytest
+from harness import brazen
+from PIL import Image
+
+pillow_heif = pytest.importorskip("pillow_heif", reason="it writes the HEIC photos")
+pillow_heif.register_heif_opener()
+
+SIZE = (60, 84)
+PIXELS = photos.photo(*SIZE)
+CLEAN = Image.fromarray(PIXELS)
+ORIENTATION = 0x0112
+# What a camera held each way stores.
+STORED = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+def saved(image, **options):
+    """The twin is what PIL reads back."""
+
+    def write(path):
+        image.save(path, **options)
+        return np.asarray(Image.open(path).convert("RGB"))
+
+    return write
+
+
+def turned(orientation, **options):
+    def write(path):
+        exif = Image.Exif()
+        exif[ORIENTATION] = orientation
+        CLEAN.transpose(STORED[orientation]).save(path, exif=exif.tobytes(), **options)
+        return PIXELS
+
+    return write
+
+
+def wide(pixels):
+    def write(path):
+        stored = pixels[..., ::-1] if pixels.ndim == 3 else pixels
+        cv2.imwrite(str(path), stored.astype(np.uint16) * 257)
+        return np.asarray(Image.fromarray(pixels).convert("RGB"))
+
+    return write
+
+
+def with_alpha(mode):
+    image = CLEAN.convert(mode)
+    image.putalpha(Image.fromarray(PIXELS[::-1, :, 0]))
+    return image
+
+
+def array(pixels):
+    return lambda path: (np.save(path, pixels), PIXELS)[1]
+
+
+# Each has the mean difference from its twin that its codec's rounding allows, in levels of 255.
+KINDS = {
+    "plain.png": (saved(CLEAN), 0),
+    "baseline.jpg": (saved(CLEAN), 0),
+    "progressive.jpeg": (saved(CLEAN, progressive=True), 0),
+    "CAPITALS.JPG": (saved(CLEAN), 0),
+    "Léa's café: 100% 写真.png": (saved(CLEAN), 0),
+    "misnamed.jpg": (saved(CLEAN, format="PNG"), 0),
+    "grey.jpg": (saved(CLEAN.convert("L")), 0),
+    "bilevel.png": (saved(CLEAN.convert("1")), 0),
+    "palette.png": (saved(CLEAN.quantize(), transparency=3), 0),
+    "still.gif": (saved(CLEAN.quantize()), 0),
+    "alpha.png": (saved(with_alpha("RGBA")), 0),
+    "grey alpha.png": (saved(with_alpha("LA")), 0),
+    "wide.png": (wide(PIXELS), 0),
+    "wide grey.png": (wide(PIXELS[..., 1]), 0),
+    "wide scan.tif": (wide(PIXELS), 0),
+    "cmyk.jpg": (saved(CLEAN.convert("CMYK"), quality=95), 0),
+    "cmyk scan.tiff": (saved(CLEAN.convert("CMYK")), 0),
+    "lossless.webp": (saved(CLEAN, lossless=True), 0),
+    "lossy.webp": (saved(CLEAN), 0),
+    "bitmap.bmp": (saved(CLEAN), 0),
+    "netpbm.ppm": (saved(CLEAN), 0),
+    "phone.HEIC": (saved(CLEAN, quality=95), 2),
+    "upright phone.heic": (turned(6, quality=-1, chroma=444), 1),
+    "upright.jpg": (turned(6, quality=100, subsampling=0), 1),
+    "upright web.webp": (turned(8, lossless=True), 0),
+    "columns first.npy": (array(np.asfortranarray(PIXELS)), 0),
+    **{f"turned {number}.png": (turned(number), 0) for number in STORED},
+}
+
+
+def reports(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """For each kind, the pixels that the model was given and those of the twin."""
+    folder = tmp_path_factory.mktemp("kinds")
+    (folder / "in").mkdir()
+    twins = {name: write(folder / "in" / name) for name, (write, _) in KINDS.items()}
+    done = brazen("run", *photos.echo_model(folder, *SIZE), "in", "--json", cwd=folder)
+    files = {os.path.basename(r["input"]): r["files"]["pixels.npy"] for r in reports(done)}
+    return {name: (np.load(folder / files[name]), twins[name]) for name in KINDS}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_photo_gives_the_result_of_its_clean_twin(seen, name):
+    given, twin = seen[name]
+    levels = np.rint(given[0].transpose(1, 2, 0) * 255)
+    assert np.abs(levels - twin).mean() <= KINDS[name][1]
+
+
+@pytest.mark.parametrize("name", ["cut.jpg", "cut.png", "cut.webp", "cut.heic", "cut.bmp"])
+def test_a_photo_that_is_cut_short_is_refused(name, tmp_path):
+    CLEAN.save(tmp_path / name)
+    os.truncate(tmp_path / name, (tmp_path / name).stat().st_size * 3 // 4)
+    done = brazen("run", *photos.colour_model(tmp_path), name, status=2, cwd=tmp_path)
+    assert name in done.stderr and "cut short" in done.stderr
+    assert not done.stdout
+
+
+def test_a_bad_file_in_a_folder_is_reported_and_the_rest_are_finished(tmp_path):
+    (tmp_path / "in/trip").mkdir(parents=True)
+    for name in ("a.png", "trip/z.png", ".hidden.png"):
+        CLEAN.save(tmp_path / "in" / name)
+    (tmp_path / "in/empty.jpg").touch()
+    (tmp_path / "in/page.jpg").write_text("<html>Not found</html>")
+    (tmp_path / "in/notes.txt").write_text("a note")
+    (tmp_path / "in/link.png").symlink_to("nowhere")
+    model = photos.brightness_model(tmp_path, *SIZE)
+    done = brazen("run", *model, "in", "--save", "npy", "--json", status=2, cwd=tmp_path)
+    failed = [report["input"] for report in reports(done) if "error" in report]
+    assert failed == ["in/empty.jpg", "in/link.png", "in/page.jpg"]
+    assert all(name in done.stderr for name in failed) and "3 of 5 files failed" in done.stderr
+    written = sorted(str(p.relative_to(tmp_path)) for p in (tmp_path / "out").rglob("*.*"))
+    assert written == ["out/a_depth.npy", "out/trip/z_depth.npy"]
+
+
+def test_inputs_with_one_stem_keep_their_own_results(tmp_path):
+    names = ["one/a.png", "one/a.bmp", "two/a.png", "two/A.png", "two/a-2.png"]
+    for level, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), level).save(tmp_path / name)
+    model = photos.brightness_model(tmp_path, 4, 4, gain=255.0)
+    done = brazen("run", *model, *names, "--save", "npy", "--json", cwd=tmp_path)
+    levels = [np.load(tmp_path / report["files"]["depth.npy"]).mean() for report in reports(done)]
+    assert levels == pytest.approx(range(len(names)))
+
+
+def test_a_result_never_replaces_an_input(tmp_path):
+    for name in ("a.png", "a_depth.png"):
+        CLEAN.save(tmp_path / name)
+    before = (tmp_path / "a_depth.png").read_bytes()
+    model = photos.brightness_model(tmp_path, *SIZE)
+    done = brazen("run", *model, "a.png", "a_depth.png", "-o", ".", status=2, cwd=tmp_path)
+    assert "would overwrite the input" in done.stderr
+    assert (tmp_path / "a_depth.png").read_bytes() == before
+
+
+def test_a_result_that_is_not_finite_comes_with_the_command_that_finds_the_layer(tmp_path):
+    steps = ["module 'fine'", "a = Sub(x, 0.5)", "module 'culprit'", "y = Sqrt(a)", "output y"]
+    text = "\n".join(["brazen-graph 1", "x = input f32[1,3,8,8]", *steps, ""]).replace("'", '"')
+    (tmp_path / "my model.txt").write_text(text)
+    CLEAN.save(tmp_path / "it's.png")
+    np.save(tmp_path / "x.npy", np.zeros((1, 3, 8, 8), np.float32))
+    for inputs in (["it's.png"], ["--input", "x.npy"]):
+        notes = brazen("run", "my model.txt", *inputs, "--quiet", cwd=tmp_path).stderr
+        assert "'y'" in notes and "is not finite" in notes
+        _, *arguments = shlex.split(notes.partition("run: ")[2].splitlines()[0])
+        assert "culprit" in brazen(*arguments, status=1, cwd=tmp_path).stdout.splitlines()[-1]

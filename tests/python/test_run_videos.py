@@ -1,0 +1,109 @@
+"""Videos in and out, written and read back by PyAV."""
+
+import json
+import os
+import subprocess
+from fractions import Fraction
+
+import numpy as np
+import photos
+import pytest
+from harness import BUILD, brazen, error
+from PIL import Image
+from small_models import CASES
+
+av = pytest.importorskip("av", reason="it writes and reads the videos")
+
+
+def write_video(path, frames, codec="libx264", rate=30, rotation=0):
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec, rate=rate)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        file.mux(stream.encode())
+    return path
+
+
+def read_video(path):
+    with av.open(path) as file:
+        frames = list(file.decode(video=0))
+    return np.stack([f.to_ndarray(format="rgb24") for f in frames]), [f.time for f in frames]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "size"),
+    [("a.mp4", "libx264", (40, 62)), ("a: b.MKV", "ffv1", (41, 63)), ("a.avi", "mpeg4", (40, 62))],
+)
+def test_a_video_gives_a_depth_video_frame_for_frame(name, codec, size, tmp_path):
+    source = write_video(tmp_path / name, photos.clip(13, *size), codec, Fraction(24000, 1001))
+    model = photos.brightness_model(tmp_path, *size, gain=255.0)
+    done = brazen("run", *model, name, "--save", "picture,npy,png16", "--json", cwd=tmp_path)
+    report, (frames, times) = json.loads(done.stdout), read_video(source)
+    files = {kind: tmp_path / path for kind, path in report["files"].items()}
+    assert report["frames"] == len(os.listdir(files["depth16.png.frames"])) == 13
+    assert np.abs(np.load(files["depth.npy"]) - frames[..., 1]).mean() < 1
+
+    shown, shown_times = read_video(files["depth.mp4"])
+    assert shown_times == pytest.approx(times, abs=1e-3)
+    Image.fromarray(frames[7]).save(tmp_path / "still.png")
+    brazen("run", *model, "still.png", cwd=tmp_path)
+    still = np.asarray(Image.open(tmp_path / "out/still_depth.png")).astype(int)
+    assert np.abs(shown - still).mean((1, 2, 3)).argmin() == 7
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_phone_s_video_is_turned_upright(turns, tmp_path):
+    source = write_video(tmp_path / "a.mov", photos.clip(3), rotation=90 * turns)
+    upright = np.rot90(read_video(source)[0], turns, (1, 2))
+    model = photos.brightness_model(tmp_path, *upright.shape[1:3], gain=255.0)
+    brazen("run", *model, source, "--save", "npy", cwd=tmp_path)
+    assert np.abs(np.load(tmp_path / "out/a_depth.npy") - upright[..., 1]).mean() < 1
+
+
+def test_a_video_model_picks_its_frames_by_the_video_s_rate(tmp_path):
+    model, _ = CASES["timesformer"].write(tmp_path)
+    frames = photos.clip(80)
+    write_video(tmp_path / "slow.mkv", frames, "ffv1", rate=15)
+    # 4 frames 32 apart at 30 a second span 64 of these, and 128 of an array's.
+    picked = np.zeros((128, *frames.shape[1:]), np.uint8)
+    picked[[0, 42, 84, 127]] = frames[[0, 21, 42, 63]]
+    np.save(tmp_path / "picked.npy", picked)
+    brazen("run", model, "slow.mkv", "picked.npy", "-o", "out", cwd=tmp_path)
+    logits = [np.load(tmp_path / f"out/{name}_logits.npy") for name in ("slow", "picked")]
+    assert error(*logits) == 0
+    Image.fromarray(frames[0]).save(tmp_path / "a.png")
+    assert "takes a video" in brazen("run", model, tmp_path / "a.png", status=2).stderr
+
+
+def test_a_classifier_reports_each_frame(tmp_path):
+    frames = np.eye(3, dtype=np.uint8)[[2, 0, 1], None, None] * np.full((16, 16, 1), 255, np.uint8)
+    write_video(tmp_path / "a.mkv", frames, "ffv1", rate=10)
+    done = brazen("run", *photos.colour_model(tmp_path), tmp_path / "a.mkv", "--json")
+    reports = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(r["seconds"], r["top"][0]["index"]) for r in reports] == [(0, 2), (0.1, 0), (0.2, 1)]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_a_video_that_is_cut_short_leaves_no_result(name, tmp_path):
+    source = write_video(tmp_path / name, photos.clip(60, 128, 128), "mpeg4")
+    os.truncate(source, source.stat().st_size * 2 // 3)
+    done = brazen("run", *photos.brightness_model(tmp_path, 8, 8), name, status=2, cwd=tmp_path)
+    assert "cut short" in done.stderr
+    assert not os.listdir(tmp_path / "out")
+
+
+def test_memory_does_not_grow_with_a_video_s_length(tmp_path):
+    """The longer one's pixels and depths would be 200 MB more."""
+    model, frames, peaks = photos.brightness_model(tmp_path, 8, 8), photos.clip(100, 240, 240), []
+    for repeats in (1, 6):
+        source = write_video(tmp_path / "a.avi", [*frames] * repeats, "mpeg4")
+        arguments = [BUILD / "brazen", "run", *model, source]
+        # A child of this process would start out with its peak.
+        timed = ["/usr/bin/time", "--format=%M", *arguments]
+        done = subprocess.run(timed, cwd=tmp_path, capture_output=True, text=True, check=True)
+        peaks.append(int(done.stderr.split()[-1]))
+    assert peaks[1] - peaks[0] < 20_000  # kB
