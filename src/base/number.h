@@ -7,6 +7,7 @@ static inline int64_t bz_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t bz_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t bz_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t bz_round_up(int64_t a, int64_t b) { return bz_ceil_div(a, b) * b; }
+static inline int64_t bz_gcd(int64_t a, int64_t b) { return b ? bz_gcd(b, a % b) : a; }
 
 static inline bool bz_is_float(brazen_dtype dtype) {
     return dtype >= BRAZEN_F32 && dtype <= BRAZEN_F64;

@@ -5,6 +5,7 @@
 static const bz_rule clean[] = {
     {"simplify", &bz_op_map, bz_simplify_epilogue},
     {"drop-copy", &bz_op_map, bz_drop_copy},
+    {"concat-as-view", &bz_op_concat, bz_concat_as_view},
     {"share", NULL, bz_share_equal_nodes},
 };
 
@@ -14,6 +15,9 @@ static const bz_rule recognize[] = {
     {"centring", &bz_op_norm, bz_find_centring},
     {"attention", &bz_op_matmul, bz_find_attention},
 };
+
+// Before folding, since it may bring a LayerNorm next to its Linear.
+static const bz_rule rolls[] = {{"rolls", &bz_op_concat, bz_merge_rolls}};
 
 static const bz_rule fold[] = {
     {"pad", &bz_op_conv, bz_fold_pad},
@@ -84,7 +88,7 @@ static const bz_rule storage[] = {
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
 static const bz_pass before_precision[] = {
-    PASS(clean), PASS(recognize), PASS(fold),  PASS(trim),       PASS(transposed),
+    PASS(clean), PASS(recognize), PASS(rolls), PASS(fold),       PASS(trim),  PASS(transposed),
     PASS(merge), PASS(siblings),  PASS(merge), PASS(upsampling), PASS(tables)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};

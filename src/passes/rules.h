@@ -7,8 +7,8 @@
 typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *options);
 
 // Before precision is chosen. These expect plain nodes, and Maps with one output.
-bz_rewrite bz_share_equal_nodes, bz_drop_copy;
-bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention;
+bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view;
+bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
 bz_rewrite bz_fold_tokens, bz_join_addends;
 

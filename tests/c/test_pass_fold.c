@@ -116,6 +116,31 @@ TEST(a_class_token_joins_the_table_of_positions) {
                 "Concat");
 }
 
+#define ROLLED(x)                                                                                  \
+    "x = input f32[2,5,4,8]\n g = positive f32[8]\n w = random f32[8,8]\n n = " x "\n"             \
+    "a = Concat(Slice(n, [2], [5], [1]), Slice(n, [0], [2], [1]), axis=1)\n"                       \
+    "r = Concat(Slice(a, [1], [4], [2]), Slice(a, [0], [1], [2]), axis=2)\n"                       \
+    "y = MatMul(r, w)\n output y\n"
+
+TEST(a_roll_along_two_axes_is_one_gather_before_the_norm) {
+    EXPECT_PLAN(for_gpu, ROLLED("LayerNormalization(x, g, g)"), "Gather", "Linear normalize_input");
+    EXPECT_PLAN(for_gpu_fp32, ROLLED("Softmax(x, axis=1)"), "Softmax", "Concat", "Concat",
+                "Linear");
+    EXPECT_PLAN(for_gpu_fp32, ROLLED("Softmax(x)"), "Softmax", "Gather", "Linear");
+    EXPECT_PLAN(for_gpu_fp32, ROLLED("Softmax(x)") "output a", "Softmax", "Concat", "Concat",
+                "Linear");
+}
+
+#define CORNER(at) "Slice(t, [" at "], [4,4], [0,1], [2,2]), "
+#define MERGED(a, b, c, d)                                                                         \
+    "x = input f32[4,4,8]\n t = Softmax(x)\n"                                                      \
+    "y = Softmax(Concat(" CORNER(a) CORNER(b) CORNER(c) CORNER(d) "axis=2))\n output y"
+
+TEST(evenly_spaced_slices_need_no_concat) {
+    EXPECT_PLAN(for_cpu, MERGED("0,0", "1,0", "0,1", "1,1"), "Softmax", "Softmax");
+    EXPECT_PLAN(for_cpu, MERGED("0,0", "1,0", "1,1", "0,1"), "Softmax", "Concat", "Softmax");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batch_norm_moves_into_a_convolution),
@@ -132,6 +157,8 @@ int main(void) {
         cmocka_unit_test(equal_work_is_done_once),
         cmocka_unit_test(arithmetic_that_changes_nothing_goes),
         cmocka_unit_test(a_class_token_joins_the_table_of_positions),
+        cmocka_unit_test(a_roll_along_two_axes_is_one_gather_before_the_norm),
+        cmocka_unit_test(evenly_spaced_slices_need_no_concat),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

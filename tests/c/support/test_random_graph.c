@@ -207,12 +207,12 @@ static bool normalization(generator *g) {
     if (g->shape.dims[axis] < 4) return false;
     if (axis == 3 && one_in(g, 2)) {
         declare(g, "g", "positive f32", BZ_SHAPE(g->shape.dims[3]));
-        write(g, "v# = LayerNormalization(@, g#, g#, epsilon=0.01)");
+        write(g, "v# = LayerNormalization(@, g#, g#, epsilon=0.1)");
     } else if (one_in(g, 4)) {
         write(g, "v# = %s", axis == 1 ? "Softmax(@, axis=1)" : "Softmax(@)");
     } else {
         write(g, "d# = Sub(@, ReduceMean(@, [%d]))", one_in(g, 6) ? 2 : axis);
-        write(g, "v# = Div(d#, Sqrt(Add(ReduceMean(Pow(d#, 2.0), [%d]), 0.01)))", axis);
+        write(g, "v# = Div(d#, Sqrt(Add(ReduceMean(Pow(d#, 2.0), [%d]), 0.1)))", axis);
     }
     return true;
 }
@@ -288,10 +288,16 @@ static bool concat(generator *g) {
     return true;
 }
 
+static void roll_along(generator *g, const char *to, const char *from, int axis) {
+    const int size = (int)g->shape.dims[axis], at = below(g, size);
+    write(g, "%s = Concat(Slice(%s, [%d], [%d], [%d]), Slice(%s, [0], [%d], [%d]), axis=%d)", to,
+          from, at, size, axis, from, at, axis, axis);
+}
+
 static bool roll(generator *g) {
-    const int axis = below(g, 4), size = (int)g->shape.dims[axis], cut = below(g, size);
-    write(g, "v# = Concat(Slice(@, [%d], [%d], [%d]), Slice(@, [0], [%d], [%d]), axis=%d)", cut,
-          size, axis, cut, axis, axis);
+    const bool twice = !one_in(g, 3);
+    roll_along(g, twice ? "r#" : "v#", "@", below(g, 3));
+    if (twice) roll_along(g, "v#", "r#", below(g, 4));
     return true;
 }
 

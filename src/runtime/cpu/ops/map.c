@@ -8,15 +8,6 @@ typedef struct {
     int64_t widest_block;
 } map;
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     map *self = step->details;
@@ -26,7 +17,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
         const bz_layout *layout = &step->in[i].layout;
         const int last = layout->digits - 1;
         if (last < 0) continue;
-        step->width = greatest_common_divisor(step->width, layout->sizes[last]);
+        step->width = bz_gcd(step->width, layout->sizes[last]);
         // A transposition wants blocks that are whole cache lines both ways.
         if (last > 0 && llabs(layout->strides[last]) >= 8) self->widest_block = 64;
     }
