@@ -119,6 +119,23 @@ BRAZEN_API brazen_status brazen_compare(brazen_context *context,
                                         const brazen_compare_options *options, char **report,
                                         brazen_error *err);
 
+// ---- Exporting (docs/export.md) ----
+
+typedef struct {
+    int opset;            // ONNX: 11 to 23; default 17
+    int ios;              // Core ML: 17 (the default) or 18
+    const char *quantize; // Core ML: "int8"
+    void *reserved[8];
+} brazen_export_options;
+
+// Writes the ONNX file or the Core ML package that the ending of `path` asks for. An existing one
+// is replaced whole or not at all. `build` gives the shapes, the outputs, the precision (default
+// fp32 for ONNX, fp16 for Core ML) and its check. `*report` is a JSON object, which the caller
+// frees with free(). Both options and `report` may be NULL.
+BRAZEN_API brazen_status brazen_export(const brazen_graph *graph, const brazen_build_options *build,
+                                       const brazen_export_options *options, const char *path,
+                                       char **report, brazen_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -40,6 +40,8 @@ typedef struct {
     // compare
     const char *reference, *report;
 
+    brazen_export_options export;
+
     bool comparison_failed; // makes the exit status 1
 } bz_cli;
 
@@ -49,6 +51,7 @@ brazen_status bz_run_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_bench_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_compare_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_trtexec_command(bz_cli *cli, brazen_error *err);
+brazen_status bz_export_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_cache_command(bz_cli *cli, brazen_error *err);
 brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
 

@@ -17,6 +17,8 @@ static const bz_command commands[] = {
      bz_inspect_command},
     {"trtexec", "--onnx=FILE", "Take a command line written for TensorRT's trtexec", 0, INT_MAX,
      bz_trtexec_command},
+    {"export", "MODEL -o FILE.onnx|FILE.mlpackage", "Write a model for TensorRT or Core ML",
+     BZ_EXPORT, 0, bz_export_command},
     {"cache", "[clear]", "Show or empty the cache of engines, plans and kernels", BZ_CACHE, 1,
      bz_cache_command},
 };

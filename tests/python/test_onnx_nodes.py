@@ -18,7 +18,8 @@ FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 MISTAKEN = sorted(FOLDER.glob("test_qlinearmatmul_?D_int8_float*"))
 CASES = sorted(set(FOLDER.iterdir()) - set(MISTAKEN))
 REFUSAL = re.compile(
-    r"unsupported ops|(input|output|tensor) '.*' (has the element type|is a sequence)|node '.*' .*\(\w+"
+    r"unsupported ops|(input|output|tensor) '.*' (has the element type|is a sequence)"
+    r"|node '.*' .*\(\w+"
     r"|opset \d+ is not supported"
 )
 

@@ -1,0 +1,262 @@
+// brazen_export: the shapes and the precision are chosen as for a build, and then a format writes.
+#include "export/export.h"
+
+#include "api/check/check.h"
+#include "api/check/measure.h"
+#include "api/check/report.h"
+#include "api/check/samples.h"
+#include "api/shapes.h"
+#include "import/onnx/onnx.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { DEFAULT_OPSET = 17, OLDEST_IOS = 17, NEWEST_IOS = 18 };
+
+typedef struct {
+    const brazen_build_options *build;
+    const char *path;
+    bool is_coreml;
+    bz_arena arena;
+    bz_settings settings;
+    bz_export_request request;
+    bz_precision_table table;
+    bz_device device;
+    bz_probe exact, rounded;
+    brazen_graph *dequantized;
+    json_t *report;
+} job;
+
+static bool ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text), size = strlen(ending);
+    return length > size && strcasecmp(text + length - size, ending) == 0;
+}
+
+static brazen_status choose_format(job *j, const char *path, const brazen_export_options *options,
+                                   brazen_error *err) {
+    char *bare = bz_strdup(&j->arena, path);
+    if (!bare) return bz_out_of_memory(err);
+    while (ends_with(bare, "/")) bare[strlen(bare) - 1] = '\0';
+    j->path = bare;
+    j->is_coreml = ends_with(bare, ".mlpackage");
+    j->request.quantizes = options->quantize;
+    j->request.version = j->is_coreml ? options->ios : options->opset;
+    if (!j->request.version) j->request.version = j->is_coreml ? OLDEST_IOS : DEFAULT_OPSET;
+    const int version = j->request.version;
+    if (!j->is_coreml && !ends_with(bare, ".onnx"))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "'%s' must end in .onnx or .mlpackage, which chooses the format", path);
+    if (options->quantize && strcmp(options->quantize, "int8") != 0)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--quantize is '%s', expected int8",
+                       options->quantize);
+    if (j->is_coreml ? options->opset : options->ios || options->quantize)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--opset is for ONNX files, and --ios and --quantize for Core ML packages");
+    if (j->is_coreml && (version < OLDEST_IOS || version > NEWEST_IOS))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--ios is %d, expected 17 or 18; later releases run those too", version);
+    if (!j->is_coreml && (version < BZ_OLDEST_EXPORTED_OPSET || version > BZ_NEWEST_EXPORTED_OPSET))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--opset is %d, expected %d to %d", version,
+                       BZ_OLDEST_EXPORTED_OPSET, BZ_NEWEST_EXPORTED_OPSET);
+    return BRAZEN_OK;
+}
+
+// An app has no `brazen run` to work MoGe's depth out of its points.
+static brazen_status add_depth_output(job *j, brazen_error *err) {
+    const brazen_graph *source = j->request.source;
+    const char *family = json_string_value(json_object_get(source->annotations, "family"));
+    if (!j->is_coreml || j->settings.outputs.count || !family || strcmp(family, "moge-2") != 0)
+        return BRAZEN_OK;
+    const char **names = BZ_NEW(&j->arena, const char *, source->outputs.count + 1);
+    if (!names) return bz_out_of_memory(err);
+    int count = 0;
+    for (int i = 0; i < source->outputs.count; i++) {
+        names[count++] = source->outputs.items[i].name;
+        if (strcmp(names[count - 1], "points") == 0) names[count++] = "depth";
+    }
+    j->settings.outputs = (bz_names){names, count};
+    return BRAZEN_OK;
+}
+
+static brazen_status choose_shapes(job *j, brazen_error *err) {
+    const brazen_build_options *build = j->build;
+    const brazen_graph *source = j->request.source;
+    BZ_TRY(bz_apply_options(&j->settings, build, err));
+    BZ_TRY(add_depth_output(j, err));
+    if (build->shapes_count < 0 || build->shapes_count > 1 ||
+        (build->shapes_count && !build->shapes))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export has one size and batch");
+    if (!j->settings.outputs.count) BZ_TRY(bz_check_ops(source, err));
+    bz_interface model;
+    if (!bz_graph_interface(source, j->settings.io_type, &j->arena, &model))
+        return bz_out_of_memory(err);
+    bz_plan_request plan;
+    BZ_TRY(bz_resolve_shapes(&model, build->shapes_count ? build->shapes : &(brazen_shapes){0},
+                             &build->reporter, &j->arena, &plan, err));
+    j->request.shapes = (bz_specialization){
+        plan.inputs,         plan.input_count, j->settings.outputs.items, j->settings.outputs.count,
+        j->settings.io_type, &build->reporter};
+    return BRAZEN_OK;
+}
+
+static brazen_status check_precision(job *j, brazen_error *err) {
+    const brazen_reporter *reporter = &j->build->reporter;
+    const bz_pass_options passes = {.precision = BRAZEN_F16, .for_gpu = true, .reporter = reporter};
+    const bz_backend_options backend = {.target = j->device.target,
+                                        .threads = j->build->threads,
+                                        .passes = &passes,
+                                        .reporter = reporter};
+    const double tolerance =
+        j->settings.tolerance > 0 ? j->settings.tolerance : bz_default_tolerance(BRAZEN_F16);
+    const bz_check_options options = {.request = &j->request.shapes,
+                                      .backend = &backend,
+                                      .device = &j->device,
+                                      .emulates = true,
+                                      .tolerance = tolerance,
+                                      .samples = j->build->samples,
+                                      .sample_count = j->build->sample_count};
+    json_t *record = NULL;
+    bz_probe plan = {0};
+    const brazen_status status = bz_check_precision(&j->table, &options, &record, &plan, err);
+    bz_close_probe(&plan);
+    BZ_TRY(status);
+    if (!json_is_true(json_object_get(record, "met"))) {
+        j->request.precision = BRAZEN_F32;
+        bz_note(reporter,
+                "warning: the tolerance of %g cannot be met short of FP32, so the export is FP32; "
+                "--tolerance and --samples change the check, and --no-check skips it",
+                tolerance);
+    }
+    return json_object_set_new(j->report, "check", record) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status choose_precision(job *j, brazen_error *err) {
+    BZ_TRY(bz_pin_layers(&j->table, j->settings.keep_fp32, err));
+    if (j->request.precision == BRAZEN_F16 && !j->settings.no_check)
+        BZ_TRY(check_precision(j, err));
+    bz_pass_options passes = {0};
+    BZ_TRY(bz_use_table(&j->table, &passes, err));
+    j->request.widened = passes.widened;
+    j->request.widened_count = passes.widened_count;
+    return BRAZEN_OK;
+}
+
+// ---- What quantising costs ----
+
+// The model with the weights that its integers stand for, by way of an ONNX file in memory.
+static brazen_status dequantize(job *j, brazen_error *err) {
+    bz_export_request request = j->request;
+    request.precision = BRAZEN_F32;
+    request.version = BZ_NEWEST_EXPORTED_OPSET;
+    const int descriptor = memfd_create("dequantized", MFD_CLOEXEC);
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+    if (!stream) {
+        if (descriptor >= 0) close(descriptor);
+        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot make a file in memory: %s",
+                       strerror(errno));
+    }
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    brazen_status status = bz_stream_onnx(&request, stream, err);
+    if (status == BRAZEN_OK && (fflush(stream) != 0 || ferror(stream)))
+        status = bz_out_of_memory(err);
+    if (status == BRAZEN_OK) status = bz_import_onnx(path, NULL, &j->dequantized, err);
+    fclose(stream);
+    return status;
+}
+
+static brazen_status run_probe(bz_probe *probe, const bz_sample *sample, brazen_error *err) {
+    bz_start_probe(probe, sample->inputs);
+    return bz_finish_probe(probe, err);
+}
+
+static brazen_status measure_quantization(job *j, brazen_error *err) {
+    const brazen_build_options *build = j->build;
+    const brazen_graph *source = j->request.source;
+    BZ_TRY(dequantize(j, err));
+    BZ_TRY(bz_probe_reference(source, &j->request.shapes, false, &j->device, build->threads,
+                              &build->reporter, &j->exact, err));
+    BZ_TRY(bz_probe_reference(j->dequantized, &(bz_specialization){0}, false, &j->device,
+                              build->threads, &build->reporter, &j->rounded, err));
+    const bz_plan *plan = j->exact.plan;
+    bz_samples samples;
+    BZ_TRY(bz_make_samples(plan, json_object_get(source->annotations, "recipe"), build->samples,
+                           build->sample_count, &j->arena, &samples, err));
+    double *worst = BZ_NEW(&j->arena, double, plan->output_count);
+    if (!worst) return bz_out_of_memory(err);
+    for (int i = 0; i < samples.count; i++) {
+        if (samples.items[i].is_extreme) continue;
+        BZ_TRY(bz_progress(&build->reporter, "measuring what int8 costs", i, samples.count, err));
+        BZ_TRY(run_probe(&j->exact, &samples.items[i], err));
+        BZ_TRY(run_probe(&j->rounded, &samples.items[i], err));
+        for (int k = 0; k < plan->output_count; k++) {
+            bz_measure measure;
+            if (!bz_measure_tensors(&j->rounded.outputs[k], &j->exact.outputs[k], true, &measure))
+                return bz_out_of_memory(err);
+            worst[k] = fmax(worst[k], measure.error);
+        }
+    }
+    json_t *list = json_array();
+    for (int k = 0; k < plan->output_count; k++)
+        list =
+            bz_json_append(list, json_pack("{so so}", "name", bz_json_text(plan->outputs[k].name),
+                                           "error", bz_json_number(worst[k])));
+    return json_object_set_new(j->report, "quantization", list) == 0 ? BRAZEN_OK
+                                                                     : bz_out_of_memory(err);
+}
+
+// ---- The whole ----
+
+static brazen_status write_model(job *j, const char *path, brazen_error *err) {
+    return (j->is_coreml ? bz_export_coreml : bz_export_onnx)(&j->request, path, j->report, err);
+}
+
+static brazen_status run_job(job *j, const char *path, const brazen_export_options *options,
+                             brazen_error *err) {
+    BZ_TRY(brazen_graph_status(j->request.source, err));
+    BZ_TRY(choose_format(j, path, options, err));
+    BZ_TRY(choose_shapes(j, err));
+    j->request.precision = j->settings.precision ? j->settings.precision
+                           : j->is_coreml        ? BRAZEN_F16
+                                                 : BRAZEN_F32;
+    if (j->request.precision == BRAZEN_BF16)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export's --precision is fp32 or fp16");
+    if (!j->settings.no_check && (j->request.precision == BRAZEN_F16 || j->request.quantizes)) {
+        BZ_TRY(write_model(j, NULL, err)); // a refusal should not wait for the checks
+        BZ_TRY(bz_find_device(j->build->device, &j->device, err));
+    }
+    BZ_TRY(choose_precision(j, err));
+    if (j->request.quantizes && !j->settings.no_check) BZ_TRY(measure_quantization(j, err));
+    BZ_TRY(write_model(j, j->path, err));
+    json_t *members =
+        json_pack("{so ss si ss}", "path", bz_json_text(j->path), "format",
+                  j->is_coreml ? "coreml" : "onnx", j->is_coreml ? "ios" : "opset",
+                  j->request.version, "precision", bz_precision_name(j->request.precision));
+    return json_object_update_new(j->report, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+brazen_status brazen_export(const brazen_graph *graph, const brazen_build_options *build,
+                            const brazen_export_options *options, const char *path, char **report,
+                            brazen_error *err) {
+    if (report) *report = NULL;
+    if (!graph || !path) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the path is NULL");
+    job j = {.build = build ? build : &(brazen_build_options){0},
+             .request.source = graph,
+             .table.source = graph,
+             .report = json_object()};
+    brazen_status status =
+        j.report ? run_job(&j, path, options ? options : &(brazen_export_options){0}, err)
+                 : bz_out_of_memory(err);
+    if (status == BRAZEN_OK && report && !(*report = json_dumps(j.report, JSON_COMPACT)))
+        status = bz_out_of_memory(err);
+    bz_close_probe(&j.exact);
+    bz_close_probe(&j.rounded);
+    brazen_graph_destroy(j.dequantized);
+    json_decref(j.report);
+    bz_arena_free(&j.table.arena);
+    bz_arena_free(&j.arena);
+    return status;
+}

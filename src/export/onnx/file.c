@@ -1,0 +1,179 @@
+// The ONNX file. Weights go to it one at a time, so only its small parts are ever held whole.
+#include "export/onnx/nodes.h"
+#include "export/prepare.h"
+#include "import/onnx/schema.h"
+
+#include "base/number.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LARGEST_MESSAGE INT32_MAX // that protobuf's readers take
+#define SMALLEST_EXTERNAL 1024    // bytes; shape inference reads only tensors that are inline
+#define EXTERNAL_ALIGNMENT 4096
+
+typedef struct {
+    bz_onnx_writer w;
+    bz_out_format format;
+    bz_out_model model;
+    bz_message start;      // of the file, up to the first weight
+    bz_message *heads;     // by constant: all of its field but inline elements
+    const char *data_name; // of the file of external data, or NULL
+    uint64_t bytes;
+} onnx_file;
+
+static brazen_dtype as_declared(brazen_dtype declared) { return declared; }
+
+static size_t bytes_of(const bz_out_op *constant) {
+    return (size_t)bz_elements(constant->shape) * brazen_dtype_size(constant->dtype);
+}
+
+static bool is_external(const onnx_file *f, const bz_out_op *constant) {
+    return f->data_name && bytes_of(constant) >= SMALLEST_EXTERNAL;
+}
+
+static void put_port(bz_out_model *m, bz_message *graph, uint32_t field, const bz_out_op *op) {
+    bz_message shape = {0}, port = bz_holding_text(m, PORT_NAME, op->name);
+    for (int axis = 0; axis < op->shape.rank; axis++)
+        bz_put_message(m, &shape, SHAPE_DIM, bz_holding_int(m, DIM_VALUE, op->shape.dims[axis]));
+    bz_message type = bz_holding_int(m, TENSOR_TYPE_ELEMENT, bz_onnx_type_code(op->dtype));
+    bz_put_message(m, &type, TENSOR_TYPE_SHAPE, shape);
+    bz_put_message(m, &port, PORT_TYPE, bz_holding(m, TYPE_TENSOR, type));
+    bz_put_message(m, graph, field, port);
+}
+
+static void put_entry(bz_out_model *m, bz_message *tensor, const char *key, const char *value) {
+    bz_message entry = bz_holding_text(m, ENTRY_KEY, key);
+    if (bz_out_checked(m, (void *)value)) bz_put_text(m, &entry, ENTRY_VALUE, value);
+    bz_put_message(m, tensor, TENSOR_EXTERNAL, entry);
+}
+
+static bz_message head_of(onnx_file *f, const bz_out_op *constant, uint64_t *offset) {
+    bz_out_model *m = &f->model;
+    const size_t size = bytes_of(constant);
+    bz_message tensor = {0}, head = {0};
+    for (int axis = 0; axis < constant->shape.rank; axis++)
+        bz_put_int(m, &tensor, TENSOR_DIMS, constant->shape.dims[axis]);
+    bz_put_int(m, &tensor, TENSOR_TYPE, bz_onnx_type_code(constant->dtype));
+    bz_put_text(m, &tensor, TENSOR_NAME, constant->name);
+    if (is_external(f, constant)) {
+        *offset = (uint64_t)bz_round_up((int64_t)*offset, EXTERNAL_ALIGNMENT);
+        put_entry(m, &tensor, "location", f->data_name);
+        put_entry(m, &tensor, "offset", bz_format(&m->graph->arena, "%zu", (size_t)*offset));
+        put_entry(m, &tensor, "length", bz_format(&m->graph->arena, "%zu", size));
+        bz_put_int(m, &tensor, TENSOR_IS_EXTERNAL, 1);
+        *offset += size;
+    } else {
+        bz_put_length(m, &tensor, TENSOR_RAW, size);
+    }
+    bz_put_length(m, &head, GRAPH_INITIALIZER, tensor.size + (is_external(f, constant) ? 0 : size));
+    bz_put_raw(m, &head, tensor.data, tensor.size);
+    return head;
+}
+
+static int ir_version(int opset) {
+    return opset < 12 ? 6 : opset < 15 ? 7 : opset < 19 ? 8 : opset < 21 ? 9 : opset < 23 ? 10 : 11;
+}
+
+// The graph is the last field, and its weights are its last. Returns the size of the model's file.
+static uint64_t lay_out(onnx_file *f) {
+    bz_out_model *m = &f->model;
+    bz_message graph = bz_holding_text(m, GRAPH_NAME, "model");
+    bz_put_raw(m, &graph, f->w.nodes.data, f->w.nodes.size);
+    for (int i = 0; i < m->inputs.count; i++) put_port(m, &graph, GRAPH_INPUT, m->inputs.items[i]);
+    for (int i = 0; i < m->outputs.count; i++)
+        put_port(m, &graph, GRAPH_OUTPUT, m->outputs.items[i].op);
+    f->heads = bz_out_checked(m, BZ_NEW(&m->graph->arena, bz_message, f->w.constants.count + 1));
+    uint64_t weights = 0, external = 0;
+    for (int i = 0; f->heads && i < f->w.constants.count; i++) {
+        const bz_out_op *constant = f->w.constants.items[i];
+        f->heads[i] = head_of(f, constant, &external);
+        weights += f->heads[i].size + (is_external(f, constant) ? 0 : bytes_of(constant));
+    }
+    f->start = bz_holding_int(m, MODEL_IR_VERSION, ir_version(f->format.version));
+    bz_put_text(m, &f->start, MODEL_PRODUCER_NAME, "brazen");
+    bz_put_text(m, &f->start, MODEL_PRODUCER_VERSION, BRAZEN_VERSION);
+    bz_message opset = bz_holding_text(m, OPSET_DOMAIN, "");
+    bz_put_int(m, &opset, OPSET_VERSION, f->format.version);
+    bz_put_message(m, &f->start, MODEL_OPSET, opset);
+    bz_put_length(m, &f->start, MODEL_GRAPH, graph.size + weights);
+    bz_put_raw(m, &f->start, graph.data, graph.size);
+    f->bytes = f->start.size + weights + external;
+    return f->start.size + weights;
+}
+
+static brazen_status write_streams(onnx_file *f, const bz_export_request *request, FILE *model,
+                                   FILE *data, brazen_error *err) {
+    BZ_TRY(bz_graph_status(f->model.graph, err));
+    fwrite(f->start.data, 1, f->start.size, model);
+    for (int i = 0; i < f->w.constants.count; i++) {
+        const bz_out_op *constant = f->w.constants.items[i];
+        BZ_TRY(bz_progress(request->shapes.reporter, "writing the weights", i, f->w.constants.count,
+                           err));
+        void *elements = bz_out_elements(&f->model, constant);
+        if (!elements) return bz_graph_status(f->model.graph, err);
+        fwrite(f->heads[i].data, 1, f->heads[i].size, model);
+        if (is_external(f, constant))
+            fseeko(data, bz_round_up(ftello(data), EXTERNAL_ALIGNMENT), SEEK_SET);
+        fwrite(elements, 1, bytes_of(constant), is_external(f, constant) ? data : model);
+        free(elements);
+    }
+    return bz_graph_status(f->model.graph, err);
+}
+
+static brazen_status write_files(onnx_file *f, const bz_export_request *request, const char *path,
+                                 brazen_error *err) {
+    const char *data_path = NULL;
+    if (lay_out(f) > LARGEST_MESSAGE) {
+        data_path = bz_format(&f->model.graph->arena, "%s.data", path);
+        if (!data_path) return bz_out_of_memory(err);
+        f->data_name = strrchr(data_path, '/') ? strrchr(data_path, '/') + 1 : data_path;
+        lay_out(f);
+    }
+    bz_new_file model = {0}, data = {0};
+    brazen_status status = bz_create_file(path, &model, err);
+    if (status == BRAZEN_OK && data_path) status = bz_create_file(data_path, &data, err);
+    if (status == BRAZEN_OK) status = write_streams(f, request, model.stream, data.stream, err);
+    // The old model must not be left with new weights, so the new one is on disk first.
+    if (status == BRAZEN_OK && data_path && fflush(model.stream) == 0 && !ferror(model.stream))
+        status = bz_commit_file(&data, err);
+    if (status == BRAZEN_OK) status = bz_commit_file(&model, err);
+    bz_abandon_file(&data);
+    bz_abandon_file(&model);
+    return status;
+}
+
+static brazen_status prepare(onnx_file *f, const bz_export_request *request, json_t *report,
+                             brazen_error *err) {
+    f->format = (bz_out_format){.name = "ONNX",
+                                .version = request->version,
+                                .max_rank = BRAZEN_MAX_RANK,
+                                .integer = BRAZEN_I64,
+                                .has_layer_norm = request->version >= 17,
+                                .compares_integers = request->version >= 12,
+                                .port_type = as_declared,
+                                .obstacle = bz_onnx_obstacle};
+    BZ_TRY(bz_out_prepare(request, &f->format, &f->model, report, err));
+    f->w.m = &f->model;
+    bz_write_onnx_nodes(&f->w);
+    return bz_graph_status(f->model.graph, err);
+}
+
+brazen_status bz_export_onnx(const bz_export_request *request, const char *path, json_t *report,
+                             brazen_error *err) {
+    onnx_file f = {0};
+    brazen_status status = prepare(&f, request, report, err);
+    if (status == BRAZEN_OK && path) status = write_files(&f, request, path, err);
+    json_object_set_new(report, "bytes", json_integer((json_int_t)f.bytes));
+    bz_graph_destroy(f.model.graph);
+    return status;
+}
+
+brazen_status bz_stream_onnx(const bz_export_request *request, FILE *stream, brazen_error *err) {
+    onnx_file f = {0};
+    brazen_status status = prepare(&f, request, NULL, err);
+    if (status == BRAZEN_OK) lay_out(&f);
+    if (status == BRAZEN_OK) status = write_streams(&f, request, stream, NULL, err);
+    bz_graph_destroy(f.model.graph);
+    return status;
+}
