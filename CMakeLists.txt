@@ -87,11 +87,11 @@ endif()
 
 list_sources(files src/cli src/media)
 list(FILTER files EXCLUDE REGEX "/src/media/codecs/")
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-  add_executable(brazen-cli ${files})
-  target_link_libraries(brazen-cli PRIVATE brazen base_part)
-  set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
-endif()
+add_executable(brazen-cli ${files})
+target_link_libraries(brazen-cli PRIVATE brazen base_part)
+set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
+add_custom_command(TARGET brazen-cli POST_BUILD BYPRODUCTS brazen.1 VERBATIM
+                   COMMAND ${PROJECT_SOURCE_DIR}/cmake/man-page $<TARGET_FILE:brazen-cli> brazen.1)
 
 # The command needs no Python, so the package is built only where Python's headers are.
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)

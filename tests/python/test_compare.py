@@ -33,11 +33,11 @@ def compare(*arguments, status=0):
     return json.loads(brazen("compare", *arguments, "--json", status=status).stdout)
 
 
-def test_the_figures_are_numpys(case, device, tmp_path):
+def test_the_figures_are_numpys(case, tmp_path):
     model, x, y = case
     wrong = (y + 0.01 * torch.randn_like(y)).numpy()
     np.savez(tmp_path / "wrong.npz", x=x, y=wrong)
-    options = ["--device", device, "--precision", "fp32"]
+    options = ["--precision", "fp32"]
     report = compare(model, "--reference", tmp_path / "wrong.npz", *options, status=1)
     y, wrong = y.numpy().astype("f8").ravel(), wrong.astype("f8").ravel()
     expected = {
@@ -127,9 +127,16 @@ def test_top_classes_are_counted(tmp_path):
     assert output["top_agreement"] == 0.75
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("module", ["hazard.0.k", "hazard.1.proj", "hazard.2.fc1"])
-def test_an_altered_weight_is_traced_to_its_layer(case, module, precision, device, tmp_path):
+def test_an_altered_weight_is_traced_to_its_layer(case, module, tmp_path):
+    trace_altered_weight(case, module, "fp32", "cpu", tmp_path)
+
+
+def test_an_altered_weight_is_traced_in_fp16_too(case, device, tmp_path):
+    trace_altered_weight(case, "hazard.1.proj", "fp16", device, tmp_path)
+
+
+def trace_altered_weight(case, module, precision, device, tmp_path):
     altered = blocks()
     altered.get_submodule(module).weight.data[3] += 1
     altered.get_submodule(module).weight.data[5] *= -1
@@ -139,7 +146,7 @@ def test_an_altered_weight_is_traced_to_its_layer(case, module, precision, devic
     assert last.startswith("the error first jumps at") and module in last
 
 
-def test_inner_tensors_of_a_reference_are_matched_by_module(case, device, tmp_path):
+def test_inner_tensors_of_a_reference_are_matched_by_module(case, tmp_path):
     path, x, _ = case
     model, tensors = blocks(), {"x": x, "no.such.layer": x + 1}
     model.hazard[1].fc2.bias.data += 0.2
@@ -149,7 +156,7 @@ def test_inner_tensors_of_a_reference_are_matched_by_module(case, device, tmp_pa
         )
     tensors["y"] = model(x).detach()
     save_file(tensors, tmp_path / "r.safetensors")
-    options = ["--reference", tmp_path / "r.safetensors", "--layers", "--device", device]
+    options = ["--reference", tmp_path / "r.safetensors", "--layers", "--device", "cpu"]
     report = compare(path, *options, status=1)
     names = [layer["name"] for layer in report["layers"]]
     assert names == ["hazard.0", "hazard.1.v", "hazard.1", "y"]

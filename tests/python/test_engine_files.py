@@ -1,0 +1,279 @@
+"""Engine files and the cache: any size, any device, and files that are not what they should be."""
+
+import json
+import shutil
+import subprocess
+
+import checkpoints
+import numpy as np
+import onnx
+import pytest
+import torch
+from harness import BUILD, ROOT, brazen, error, run_tensors
+from hazards import export
+from torch import nn
+
+DYNAMIC = {"x": {0: "batch", 2: "height", 3: "width"}}
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 64, 3, 2))
+    path = tmp_path_factory.mktemp("network") / "net.onnx"
+    return model, export(model, torch.zeros(1, 3, 16, 16), path, dynamic_axes=DYNAMIC)
+
+
+@pytest.fixture
+def engine(network, tmp_path):
+    brazen("build", network[1], "--size", "16x16", "--device", "cpu", cwd=tmp_path)
+    return tmp_path / "net_16x16.brz"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a [cache]"))
+    return tmp_path / "a [cache]" / "brazen"
+
+
+def error_at(shape, model, path, folder, *options):
+    x = torch.randn(shape)
+    return error(run_tensors(path, {"x": x}, folder, *options)["y"], model(x).detach())
+
+
+def plans(engine):
+    described = json.loads(brazen("inspect", engine, "--json").stdout)["plans"]
+    return [(plan["target"], plan["precision"], plan["inputs"][0]["shape"]) for plan in described]
+
+
+def example(name, *arguments, data=b""):
+    command = [BUILD / "examples" / name, *arguments]
+    return subprocess.run(command, input=data, capture_output=True)
+
+
+# ---- Any size and any device ----
+
+
+def test_an_engine_built_on_the_cpu_takes_any_size_on_any_device(network, engine, device, tmp_path):
+    tolerance = 1e-5 if device == "cpu" else 2e-3
+    for shape in (1, 3, 16, 16), (3, 3, 21, 50):
+        assert error_at(shape, network[0], engine, tmp_path, "--device", device) < tolerance
+
+
+def test_an_engine_for_an_absent_gpu_runs_anywhere_and_can_be_tuned(network, device, tmp_path):
+    engine, on = tmp_path / "gpu.brz", ["--device", device]
+    brazen("build", network[1], "-o", engine, "--size", 16, "--target", "sm_80", "--device", "cpu")
+    assert plans(engine) == [("sm_80", "fp16", [1, 3, 16, 16])]
+    assert "not tuned" in brazen("inspect", engine).stdout
+    assert error_at((1, 3, 16, 16), network[0], engine, tmp_path, *on) < 2e-3
+    brazen("build", engine, *on)
+    report = json.loads(brazen("bench", engine, *on, "--json", "--iterations", 2).stdout)
+    assert report["tuned"] == (device == "cuda") and plans(engine)[0][0] == "sm_80"
+
+
+def test_building_an_engine_again_adds_plans(network, engine, tmp_path):
+    on = ["--device", "cpu"]
+    brazen("build", engine, "--size", "20x10", "--size", "16x16", "--batch", "1,2", *on)
+    shapes = [[1, 3, 16, 16], [1, 3, 10, 20], [2, 3, 10, 20], [2, 3, 16, 16]]
+    assert plans(engine) == [("cpu", "fp32", shape) for shape in shapes]
+    brazen("build", engine, "--precision", "fp16", *on)
+    assert plans(engine) == [("cpu", "fp16", shape) for shape in shapes]
+    brazen("build", engine, "--strip", "-o", stripped := tmp_path / "stripped.brz")
+    assert plans(stripped) == plans(engine) and stripped.stat().st_size < engine.stat().st_size
+    assert 1e-5 < error_at((2, 3, 10, 20), network[0], stripped, tmp_path) < 2e-3
+    done = brazen("bench", stripped, "--size", "30x30", status=2)
+    assert "stripped" in done.stderr and "--shapes x:1x3x30x30" in done.stderr
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_90"])
+def test_a_further_plan_adds_under_2_mb(target, tmp_path):
+    weights = checkpoints.seeded(checkpoints.dinov2_shapes(640, 1))
+    torch.save(weights, model := tmp_path / "dinov2.pth")
+    options = ["-o", engine := tmp_path / "engine.brz", "--target", target, "--no-check"]
+    brazen("build", model, "--size", "518x518", *options)
+    before = engine.stat().st_size
+    brazen("build", engine, "--size", "924x518", *options)
+    assert len(plans(engine)) == 2 and engine.stat().st_size - before < 2e6
+
+
+def test_a_dynamic_input_needs_a_shape(network):
+    message = brazen("build", network[1], status=2).stderr
+    assert "input 'x'" in message and "--shapes x:?x3x?x?" in message
+
+
+def test_a_size_that_the_export_baked_in_is_named(tmp_path):
+    class Baked(nn.Module):
+        def forward(self, x):
+            return x.reshape(1, 3, 256)
+
+    path = export(Baked(), torch.zeros(1, 3, 16, 16), tmp_path / "m.onnx", dynamic_axes=DYNAMIC)
+    message = brazen("bench", path, "--size", "20x20", status=2).stderr
+    assert "node '/Reshape'" in message and "256" in message
+
+
+TOKENS = """brazen-graph 1
+x = input f32[?]
+num_tokens = input i64[]
+y = Tile(x, Unsqueeze(num_tokens, [0]))
+output y
+"""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--shapes x:2 --num-tokens 3",
+        "--shapes x:2 --input num_tokens=3",
+        "--shapes x:2,num_tokens:3",
+    ],
+)
+def test_an_input_whose_value_decides_shapes(options, tmp_path):
+    (model := tmp_path / "model.txt").write_text(TOKENS)
+    assert "--input num_tokens=" in brazen("bench", model, "--shapes", "x:2", status=2).stderr
+    brazen("build", model, *options.split(), "-o", engine := tmp_path / "e.brz", "--device", "cpu")
+    assert "i64 scalar = 3" in brazen("inspect", engine).stdout
+    x = np.array([1, 2], np.float32)
+    for count in 3, 4, 5, 4:
+        y = run_tensors(engine, {"x": x, "num_tokens": count}, tmp_path, "--device", "cpu")["y"]
+        assert y.tolist() == [1, 2] * count
+
+
+# ---- The cache ----
+
+
+def entries(cache, kind):
+    return {path.name: path.stat().st_ino for path in (cache / kind).iterdir()}
+
+
+def test_a_model_is_built_once_and_again_when_its_weights_change(network, cache, tmp_path):
+    model, graph = network[0], onnx.load(network[1])
+    onnx.save(graph, path := tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    assert error_at((1, 3, 8, 8), model, path, tmp_path, "--device", "cpu") < 1e-5
+    first = entries(cache, "engines")
+    assert error_at((1, 3, 8, 8), model, path, tmp_path, "--device", "cpu") < 1e-5
+    assert entries(cache, "engines") == first and len(first) == 1
+    weights = tmp_path / "weights"
+    (-np.fromfile(weights, np.float32)).tofile(weights)
+    assert error_at((1, 3, 8, 8), model, path, tmp_path, "--device", "cpu") > 0.1
+
+
+def test_a_damaged_cache_is_mended(network, engine, cache, tmp_path):
+    for _ in range(2):
+        for side in 8, 9:
+            assert error_at((1, 3, side, 8), network[0], engine, tmp_path, "--device", "cpu") < 1e-5
+        for path in (cache / "plans").iterdir():
+            path.write_bytes(path.read_bytes()[:-9])
+
+
+def test_the_cache_is_bounded_and_can_be_emptied(network, engine, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZEN_CACHE_SIZE", "16K")
+    for side in range(5, 17):
+        assert error_at((1, 3, side, 8), network[0], engine, tmp_path, "--device", "cpu") < 1e-5
+    listed = {
+        row["kind"]: row for row in map(json.loads, brazen("cache", "--json").stdout.splitlines())
+    }
+    assert 1 < listed["plans"]["files"] < 12 and listed["plans"]["bytes"] <= 16 << 10
+    brazen("cache", "clear")
+    assert not entries(cache, "plans")
+
+
+def test_processes_may_fill_the_cache_at_once(network, cache):
+    command = [BUILD / "brazen", "bench", network[1], "--size", "9x9", "--iterations", "1"]
+    running = [subprocess.Popen([*command, "--quiet"], stdout=subprocess.DEVNULL) for _ in range(4)]
+    assert [process.wait() for process in running] == [0] * 4
+    assert len(entries(cache, "engines")) == 1
+
+
+# ---- Files ----
+
+
+def flip(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+BAD_FILES = {
+    "is truncated": lambda data: data[: len(data) // 2],
+    "is damaged": lambda data: flip(data, len(data) // 2),
+    "upgrade Brazen": lambda data: data[:8] + b"\x02" + data[9:],
+    "TensorRT plan": lambda data: b"ftrt\0\0\0\0" + data[8:],
+    "Git LFS pointer": lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "HTML page": lambda _: b"<!DOCTYPE html><html></html>",
+    "empty": lambda _: b"",
+    "not a model": lambda _: b"hello, world\n" * 9,
+}
+
+
+@pytest.mark.parametrize("message", BAD_FILES)
+def test_a_bad_file_is_named_and_the_old_output_stays(engine, message, tmp_path):
+    good = engine.read_bytes()
+    (bad := tmp_path / "bad").write_bytes(BAD_FILES[message](good))
+    for command in ["build", bad, "-o", engine], ["inspect", bad]:
+        assert message in brazen(*command, status=2).stderr
+    assert engine.read_bytes() == good and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros((1, 4, 16, 16), np.float32), "has shape 1x4x16x16, expected ?x3x?x?"),
+        (np.zeros((1, 3, 16, 16)), "has type f64, expected f32"),
+    ],
+)
+def test_a_wrong_input_is_named(engine, array, message, tmp_path):
+    np.save(tmp_path / "x.npy", array)
+    assert message in brazen("run", engine, "--input", "x.npy", status=2, cwd=tmp_path).stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_is_never_overwritten_by_its_engine(network, tmp_path):
+    model = shutil.copy(network[1], tmp_path)
+    assert "overwrite" in brazen("build", model, "-o", model, "--size", 8, status=2).stderr
+    assert onnx.load(model).graph.node
+
+
+def test_a_full_disk_is_the_machines_fault_and_loses_nothing(network, engine):
+    good = engine.read_bytes()
+    script = 'trap "" XFSZ; ulimit -f 20; exec "$@"'
+    command = ["sh", "-c", script, "sh", BUILD / "brazen", "build", engine, "--size", "9x9"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 3 and "cannot write" in done.stderr
+    assert engine.read_bytes() == good and list(engine.parent.iterdir()) == [engine]
+
+
+def test_an_engine_of_format_1_still_runs(tmp_path):
+    """The file is `brazen build format-1.txt --device cpu --batch 2` by release 0.1.0."""
+    weights = (np.arange(24, dtype=np.float32).reshape(4, 6) - 12) / 8
+    for rows in 2, 3:
+        x = np.linspace(-1, 1, 4 * rows, dtype=np.float32).reshape(rows, 4)
+        engine = ROOT / "tests/python/data/format-1.brz"
+        y = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
+        assert error(y, np.tanh(x @ weights + 0.5)) < 1e-6
+
+
+# ---- The examples ----
+
+
+def test_a_network_built_by_hand_runs_on_the_runtime_alone(tmp_path):
+    engine = tmp_path / "edges.brz"
+    assert example("build_network", engine).returncode == 0
+    picture = np.random.default_rng(0).random((48, 64), np.float32)
+    edges = np.frombuffer(example("run_engine", engine, data=picture.tobytes()).stdout, np.float32)
+    sobel = torch.outer(torch.tensor([1.0, 2, 1]), torch.tensor([-1.0, 0, 1]))
+    slopes = torch.conv2d(
+        torch.tensor(picture)[None], torch.stack([sobel, sobel.T])[:, None], padding=1
+    )
+    assert error(edges.reshape(48, 64), slopes.norm(dim=0)) < 2e-3
+
+    needed = subprocess.check_output(["ldd", BUILD / "examples/run_engine"], text=True)
+    assert "libbrazen-runtime" in needed and "libbrazen.so" not in needed and "curl" not in needed
+    subprocess.check_call(["strip", BUILD / "libbrazen-runtime.so", "-o", tmp_path / "runtime.so"])
+    assert (tmp_path / "runtime.so").stat().st_size < 2e6
+
+
+def test_the_runtime_alone_gives_the_command_that_adds_a_plan(network, tmp_path):
+    engine = tmp_path / "my engine.brz"
+    brazen("build", network[1], "-o", engine, "--size", 4, "--target", "sm_120", "--no-check")
+    message = example("run_engine", engine).stderr.decode()
+    command = message.split("Add it with: brazen ")[1]
+    subprocess.run(f"{BUILD}/brazen {command}", shell=True, check=True, capture_output=True)
+    assert len(example("run_engine", engine, data=bytes(4 * 48)).stdout) == 4 * 64
