@@ -3,8 +3,6 @@
 
 #include "passes/tools/views.h"
 
-#include <string.h>
-
 static const int channels_first[] = {0, 3, 1, 2};
 
 // ---- Maps ----
@@ -48,13 +46,7 @@ static bz_out_op *map(bz_out_translation *t, const bz_node *node) {
     if (shape.rank > m->format->max_rank) shape = BZ_SHAPE(bz_elements(shape));
     bz_out_op *done[BZ_MAX_TERMS] = {0};
     bz_out_op *result = term_of(t, node, shape, node->epilogue.outputs[0], done);
-    result = bz_out_cast(m, result, node->out[0].value->dtype);
-    if (bz_elements(result->shape) == bz_elements(shape)) return result;
-    int64_t strides[BRAZEN_MAX_RANK] = {0};
-    for (int axis = 0, added = shape.rank - result->shape.rank; axis < result->shape.rank; axis++)
-        if (result->shape.dims[axis] > 1) strides[added + axis] = bz_axis_step(result->shape, axis);
-    const bz_layout repeated = bz_layout_strided(shape.rank, shape.dims, strides, 0);
-    return bz_out_rearrange(m, result, &repeated, shape);
+    return bz_out_broadcast(m, bz_out_cast(m, result, node->out[0].value->dtype), shape);
 }
 
 // ---- Ops along axes ----

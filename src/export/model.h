@@ -87,6 +87,7 @@ typedef struct {
     int min_rank, max_rank;
     brazen_dtype integer; // of computed integers
     bool has_layer_norm, has_attention, compares_integers;
+    bool broadcasts_choices; // to the shape of the condition that selects between them
     bool takes_images;
     bool keeps_small_planes; // convolves a constant as it runs, where that is less to store
     brazen_dtype (*port_type)(brazen_dtype declared);
@@ -145,7 +146,10 @@ bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_
                       bz_out_op *c);
 bz_out_op *bz_out_with_number(bz_out_model *m, bz_scalar function, bz_out_op *x, double number);
 
-// Element i of the result is element layout(i) of `x` (views.c).
+// ---- Views (views.c) ----
+
+bz_out_op *bz_out_broadcast(bz_out_model *m, bz_out_op *x, brazen_shape shape);
+// Element i of the result is element layout(i) of `x`.
 bz_out_op *bz_out_rearrange(bz_out_model *m, bz_out_op *x, const bz_layout *layout,
                             brazen_shape shape);
 

@@ -111,6 +111,42 @@ static bz_out_op *find_layer_norm(bz_out_model *m, bz_out_op *op) {
     return bz_out_add(m, draft, in, 3);
 }
 
+// ---- GELU ----
+
+// Multiplies `*factor` by the numbers in a product, and lists up to two other factors.
+static bool list_factors(bz_out_op *op, int depth, double *factor, bz_out_op **others, int *count) {
+    double number;
+    if (bz_out_is_uniform(op, &number)) *factor *= number;
+    else if (is_map(op, BZ_MUL) && depth < 2 && (depth == 0 || op->uses == 1))
+        return list_factors(op->in[0], depth + 1, factor, others, count) &&
+               list_factors(op->in[1], depth + 1, factor, others, count);
+    else if (*count < 2) others[(*count)++] = op;
+    else return false;
+    return true;
+}
+
+// 1 + erf(x / sqrt(2)), where an FP16 file rounds the root.
+static bool is_gate_of(const bz_out_op *op, const bz_out_op *x) {
+    bz_out_op *curve, *inner;
+    double number;
+    if (!with_number(op, BZ_ADD, &curve, &number) || number != 1 || !is_map(curve, BZ_ERF))
+        return false;
+    if (with_number(curve->in[0], BZ_DIV, &inner, &number)) number = 1 / number;
+    else if (!with_number(curve->in[0], BZ_MUL, &inner, &number)) return false;
+    return inner == x && fabs(number - M_SQRT1_2) < 1e-4;
+}
+
+static bz_out_op *find_gelu(bz_out_model *m, bz_out_op *op) {
+    bz_out_op *parts[2];
+    double factor = 1;
+    int count = 0;
+    if (!list_factors(op, 0, &factor, parts, &count) || count != 2 || factor != 0.5) return op;
+    for (int i = 0; i < 2; i++)
+        if (is_gate_of(parts[i], parts[1 - i]) && bz_same_shape(parts[1 - i]->shape, op->shape))
+            return bz_out_map(m, BZ_GELU, parts[1 - i], NULL, NULL);
+    return op;
+}
+
 // ---- Attention ----
 
 static bool is_batched_product(const bz_out_op *op) {
@@ -191,8 +227,8 @@ static bz_out_op *fuse_attention(bz_out_model *m, bz_out_op *op) {
 }
 
 void bz_out_simplify(bz_out_model *m) {
-    static bz_out_rule *const rules[] = {drop_no_op, find_layer_norm, absorb, scale_queries,
-                                         drop_nan_guard};
+    static bz_out_rule *const rules[] = {drop_no_op, find_gelu,     find_layer_norm,
+                                         absorb,     scale_queries, drop_nan_guard};
     for (int i = 0; i < BZ_COUNT(rules); i++) bz_out_rewrite(m, rules[i]);
     if (m->format->has_attention) bz_out_rewrite(m, fuse_attention);
 }

@@ -46,6 +46,15 @@ static bz_out_op *on_integers(bz_out_model *m, bz_scalar function, bz_out_op *a,
     return plain(m, function, (bz_out_op *[]){a, b});
 }
 
+static bz_out_op *selection(bz_out_model *m, bz_out_op *a, bz_out_op *b, bz_out_op *condition) {
+    brazen_shape choices, all;
+    bz_broadcast_shapes(a->shape, b->shape, &choices);
+    bz_broadcast_shapes(choices, condition->shape, &all);
+    if (!m->format->broadcasts_choices && !bz_same_shape(choices, all))
+        a = bz_out_broadcast(m, a, all);
+    return plain(m, BZ_SELECT, (bz_out_op *[]){a, b, condition});
+}
+
 bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_op *b,
                       bz_out_op *c) {
     switch (function) {
@@ -66,8 +75,7 @@ bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_
     }
     a = as_number(m, a);
     b = as_number(m, b);
-    if (function == BZ_SELECT)
-        return plain(m, function, (bz_out_op *[]){a, b, bz_out_cast(m, c, BRAZEN_BOOL)});
+    if (function == BZ_SELECT) return selection(m, a, b, bz_out_cast(m, c, BRAZEN_BOOL));
     if (!bz_is_float(a->dtype)) return on_integers(m, function, a, b);
     return plain(m, function, (bz_out_op *[]){a, b});
 }

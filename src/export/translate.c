@@ -153,6 +153,7 @@ static void begin(bz_translator *hooks, bz_graph *graph) {
         bz_out_op *op = m->format->takes_images ? bz_out_images(t, port) : NULL;
         if (!op)
             op = bz_out_input(m, port->name, m->format->port_type(port->dtype), port->view.shape);
+        if (port->dtype == BRAZEN_BOOL) op = bz_out_cast(m, op, BRAZEN_BOOL);
         bind(t, port->view.value, (bz_out_binding){op, port->view.layout});
         keep_wide(t, port->view, port->name);
     }

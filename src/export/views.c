@@ -168,3 +168,12 @@ bz_out_op *bz_out_rearrange(bz_out_model *m, bz_out_op *x, const bz_layout *layo
     x = order_digits(m, apply_cuts(m, x, layout, cuts, count), layout, cuts, count);
     return bz_out_reshape(m, repeat_digits(m, x, layout), shape);
 }
+
+bz_out_op *bz_out_broadcast(bz_out_model *m, bz_out_op *x, brazen_shape shape) {
+    if (bz_elements(x->shape) == bz_elements(shape)) return bz_out_reshape(m, x, shape);
+    brazen_shape own = shape;
+    for (int axis = 0, added = shape.rank - x->shape.rank; axis < shape.rank; axis++)
+        own.dims[axis] = axis < added ? 1 : x->shape.dims[axis - added];
+    x = bz_out_reshape(m, x, own);
+    return bz_out_add(m, (bz_out_op){BZ_OUT_EXPAND, shape}, &x, 1);
+}

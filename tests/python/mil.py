@@ -151,6 +151,11 @@ def scatter_along_axis(data, indices, updates, axis, mode, validate_indices):
     return data.scatter_reduce(int(axis), indices.long(), updates, way)
 
 
+def topk(x, k, axis, ascending, **_):
+    ranked = x.sort(dim=int(axis), descending=not ascending, stable=True)
+    return [part.narrow(int(axis), 0, int(k)) for part in ranked]
+
+
 def dequantize(quantized_data, zero_point, scale, axis):
     shape = [-1 if i == axis else 1 for i in range(quantized_data.ndim)]
     return (quantized_data.float() - zero_point.reshape(shape)) * scale.reshape(shape)
@@ -175,7 +180,7 @@ SAME_NAME = """abs acos add asin atan atanh ceil cos cosh erf exp floor less les
     logical_not logical_or logical_xor maximum minimum mul not_equal pow relu round sigmoid sin sinh
     sqrt sub tan tanh"""
 OWN = [avg_pool, concat, conv, conv_transpose, cumsum, gather, instance_norm, layer_norm, matmul]
-OWN += [max_pool, pad, resize_bilinear, scatter_along_axis, slice_by_index]
+OWN += [max_pool, pad, resize_bilinear, scatter_along_axis, slice_by_index, topk]
 OPERATIONS = {
     **{name: by_position(getattr(torch, name)) for name in SAME_NAME.split()},
     **{function.__name__: function for function in OWN},
@@ -198,7 +203,6 @@ OPERATIONS = {
     "select": lambda cond, a, b: torch.where(cond, a, b),
     "softmax": lambda x, axis: x.softmax(int(axis)),
     "tile": lambda x, reps: x.repeat(reps.tolist()),
-    "topk": lambda x, k, axis, ascending, **_: x.topk(int(k), int(axis), not ascending),
     "transpose": lambda x, perm: x.permute(perm.tolist()),
     "upsample_bilinear": upsample,
     "upsample_nearest_neighbor": upsample,

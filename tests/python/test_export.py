@@ -255,9 +255,10 @@ def test_package_matches_pytorch(subjects, name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("dinov2", 2), ("timesformer", 4), ("vit.onnx", 2), ("detr.onnx", 6)]
+    ("name", "count"), [("dinov2", 2), ("timesformer", 4), ("vit.onnx", 2), ("detr.onnx", 4)]
 )
 def test_ios_18_fuses_attention(subjects, name, count, tmp_path):
+    """The queries of DETR's first decoder layer are constant, so it has none to fuse."""
     spec, function, _ = check_package(subjects(name), tmp_path / "out.mlpackage", "--ios", 18)
     kinds = Counter(op.op_type for op in function.operations)
     assert (spec.specificationVersion, kinds["scaled_dot_product_attention"]) == (9, count)

@@ -151,6 +151,7 @@ static brazen_status prepare(onnx_file *f, const bz_export_request *request, jso
                                 .integer = BRAZEN_I64,
                                 .has_layer_norm = request->version >= 17,
                                 .compares_integers = request->version >= 12,
+                                .broadcasts_choices = true,
                                 .port_type = as_declared,
                                 .obstacle = bz_onnx_obstacle};
     BZ_TRY(bz_out_prepare(request, &f->format, &f->model, report, err));
