@@ -3,6 +3,7 @@ project(brazen VERSION 0.1.0 LANGUAGES C)
 
 option(BRAZEN_TESTS "Build the tests and the examples" ON)
 option(BRAZEN_SANITIZE "Build with ASan and UBSan" OFF)
+option(BRAZEN_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)

@@ -9,7 +9,7 @@ DEMO_PHOTO := /usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg
 # which Brazen finds in the active environment.
 export VIRTUAL_ENV := $(abspath $(VENV))
 
-.PHONY: all demo test test-gpu lint bench-cpu bench-gpu clean build-packages test-packages
+.PHONY: all demo test test-gpu fuzz lint bench-cpu bench-gpu clean build-packages test-packages
 
 all: build-packages
 	cmake --preset release
@@ -31,6 +31,18 @@ test-gpu: test-packages
 	cmake --preset release
 	cmake --build build
 	$(PYTHON) -m pytest -m gpu
+
+# Each target in turn. What it finds is left in build-fuzz/, and its corpus grows from run to run.
+FUZZ_SECONDS ?= 600
+fuzz: all test-packages
+	cmake/install-packages clang libclang-rt-14-dev
+	cmake --preset fuzz
+	cmake --build build-fuzz --target fuzzers
+	PYTHONPATH=bench $(PYTHON) tests/python/fuzz_seeds.py build-fuzz/corpus
+	cd build-fuzz && for target in $$(ls corpus); do \
+		tests/fuzz/fuzz_$$target corpus/$$target -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
+			-artifact_prefix=$$target- || exit; \
+	done
 
 lint: test-packages
 	clang-format --dry-run --Werror $(C_FILES)
@@ -68,4 +80,4 @@ $(VENV)/nvrtc: | $(PYTHON)
 	touch $@
 
 clean:
-	rm -rf build build-asan build-debug
+	rm -rf build build-asan build-debug build-fuzz

@@ -18,6 +18,30 @@ foreach(kind c gpu)
   endforeach()
 endforeach()
 
+# Each tests/fuzz/fuzz_NAME.c is a libFuzzer target. Without libFuzzer, mutate.c drives it.
+if(BRAZEN_LIBFUZZER) # clang takes many minutes to optimise the vector kernels once they are traced
+  file(GLOB files src/runtime/cpu/isa/*.c)
+  set_source_files_properties(${files} PROPERTIES COMPILE_FLAGS
+                                                  "-O0 -fno-sanitize=fuzzer-no-link,undefined")
+endif()
+add_custom_target(fuzzers)
+add_dependencies(c_tests fuzzers)
+file(GLOB files CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
+foreach(file IN LISTS files)
+  get_filename_component(name ${file} NAME_WE)
+  add_executable(${name} ${file} tests/fuzz/harness.c)
+  target_link_libraries(${name} PRIVATE base_part runtime_part builder_part)
+  target_link_options(${name} PRIVATE LINKER:--wrap=bz_map_file,--wrap=bz_unmap_file
+                                      LINKER:--wrap=madvise,--wrap=fsync)
+  if(BRAZEN_LIBFUZZER)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${name} PRIVATE tests/fuzz/mutate.c)
+  endif()
+  add_dependencies(fuzzers ${name})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests/fuzz)
+endforeach()
+
 # run_engine links the runtime alone, which shows that the runtime needs nothing else.
 file(GLOB files CONFIGURE_DEPENDS examples/*.c)
 foreach(file IN LISTS files)

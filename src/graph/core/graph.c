@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { FREE_WORK = 1 << 27, WORK_PER_WEIGHT = 256, WORK_PER_INPUT = 16, MOST_INPUT_WORK = 1 << 29 };
+
 bz_graph *bz_graph_create(void) { return calloc(1, sizeof(bz_graph)); }
 
 void bz_graph_destroy(bz_graph *graph) {
@@ -61,6 +63,22 @@ static bz_view new_dense_value(bz_graph *graph, brazen_dtype dtype, brazen_shape
     return bz_dense_view(bz_new_value(graph, dtype, bz_elements(shape)), shape);
 }
 
+bool bz_afford_work(bz_graph *graph, double operations) {
+    graph->work_done += operations;
+    if (graph->work_done <= FREE_WORK + graph->work_earned) return true;
+    int64_t inputs = 0;
+    for (int i = 0; i < graph->inputs.count; i++)
+        inputs += bz_elements(graph->inputs.items[i].view.shape);
+    const double limit = FREE_WORK + graph->work_earned +
+                         (double)bz_min(inputs, MOST_INPUT_WORK / WORK_PER_INPUT) * WORK_PER_INPUT;
+    if (graph->work_done <= limit) return true;
+    bz_graph_fail(graph, BRAZEN_UNSUPPORTED,
+                  "working out its constants takes %.2g operations, and the limit for a model of "
+                  "this size is %.2g; store the result as a weight, or make it an input",
+                  graph->work_done, limit);
+    return false;
+}
+
 bz_view bz_add_input(bz_graph *graph, const char *name, brazen_dtype dtype, brazen_shape shape) {
     const bz_view view = new_dense_value(graph, dtype, shape);
     if (!view.value) return view;
@@ -102,6 +120,7 @@ bz_view bz_borrow_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape sha
     if (!data && view.value->elements)
         return bz_graph_fail(graph, BRAZEN_BAD_ARGUMENT, "a constant has no data");
     view.value->data = data ? data : "";
+    graph->work_earned += (double)view.value->elements * WORK_PER_WEIGHT;
     return view;
 }
 
@@ -112,7 +131,7 @@ bz_view bz_empty_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shap
 bz_view bz_new_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shape, void **data) {
     *data = NULL;
     const bz_view view = new_dense_value(graph, dtype, shape);
-    if (!view.value) return view;
+    if (!view.value || !bz_afford_work(graph, (double)view.value->elements)) return (bz_view){0};
     *data = calloc((size_t)bz_max(view.value->elements, 1), brazen_dtype_size(dtype));
     if (!*data)
         return bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory for a constant of %s %s",

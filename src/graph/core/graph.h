@@ -85,6 +85,7 @@ typedef struct {
     BZ_LIST(bz_value *) values; // by id
     bz_node *doubted;
     int checked_values; // those from this id on are newer than the last removal of the dead
+    double work_done, work_earned; // on constants, in operations: see bz_afford_work
 } bz_graph;
 
 typedef struct bz_array bz_array; // graph/core/ops.h

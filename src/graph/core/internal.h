@@ -28,6 +28,10 @@ brazen_dtype bz_copy_dtype(bz_view view);
 // Elements that the view reads, not counting the repeats of broadcasting.
 int64_t bz_distinct_elements(bz_view view);
 
+// Counts work on constants, or fails once there is far more than the graph's weights and inputs
+// explain: a file of a few bytes could otherwise ask for years of it (docs/limits.md).
+bool bz_afford_work(bz_graph *graph, double operations);
+
 // Adds a copy of `draft`, a node in no graph whose epilogue has one output, or folds it.
 bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype);
 // As bz_interpret_node, with the memory of output i at `outputs[i]`.

@@ -9,7 +9,7 @@
 #include <string.h>
 
 // Bounds the memory that one short line can ask for.
-#define MOST_REPEATED_ELEMENTS ((int64_t)1 << 28)
+#define MOST_REPEATED_ELEMENTS ((int64_t)1 << 26) // in a whole text
 
 static bool is_digit(int c) { return c >= '0' && c <= '9'; }
 static bool starts_name(int c) {
@@ -210,7 +210,7 @@ static void scan_elements(bz_scanner *s, brazen_tensor *tensor) {
     const int64_t elements = bz_elements(tensor->shape);
     const size_t size = brazen_dtype_size(tensor->dtype);
     bz_scan_expect(s, '{');
-    if (elements > bz_max(MOST_REPEATED_ELEMENTS, s->end - s->at))
+    if (elements > bz_max(MOST_REPEATED_ELEMENTS - s->repeated, s->end - s->at))
         bz_scan_fail(s, "%" PRId64 " elements are too many to write as text", elements);
     if (bz_scan_failed(s)) return;
     char *data = bz_scan_memory(s, bz_alloc(&s->graph->arena, (size_t)elements + 1, size));
@@ -222,6 +222,7 @@ static void scan_elements(bz_scanner *s, brazen_tensor *tensor) {
         while (bz_scan_accept(s, ','));
     }
     bz_scan_expect(s, '}');
+    s->repeated += elements - count;
     if (count != 1 && count != elements)
         bz_scan_fail(s, "the shape %s has %" PRId64 " elements, but %" PRId64 " are given",
                      bz_shape_text(tensor->shape).text, elements, count);

@@ -14,6 +14,7 @@ typedef struct {
     const bz_bytes *weights;
     int weight_count;
     bz_arena scratch;
+    int64_t repeated; // elements so far that one number stood for
 } bz_scanner;
 
 typedef struct {

@@ -79,7 +79,7 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
     return true;
 }
 
-static brazen_status read_steps(bz_cuda_program *program, brazen_error *err) {
+brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
     const bz_plan *plan = program->plan;
     program->steps = BZ_NEW(&program->arena, bz_cuda_step, plan->step_count);
     program->kernels = BZ_NEW(&program->arena, bz_kernel, plan->buffer_count);
@@ -139,7 +139,7 @@ static brazen_status upload_weights(bz_cuda_program *program, void *stream, braz
 
 static brazen_status load(bz_cuda_program *program, brazen_error *err) {
     void *stream;
-    BZ_TRY(read_steps(program, err));
+    BZ_TRY(bz_cuda_read_steps(program, err));
     BZ_TRY(load_kernels(program, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &stream, BZ_STREAM_NON_BLOCKING));
     const brazen_status status = upload_weights(program, stream, err);

@@ -26,6 +26,8 @@ typedef struct {
     bz_address weights;
 } bz_cuda_program;
 
+// The part of loading that needs no GPU: reads and checks the steps of `program->plan`.
+brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err);
 brazen_status bz_cuda_load_program(const bz_plan *plan, const bz_device *device, void **out,
                                    brazen_error *err);
 void bz_cuda_unload_program(void *program);
