@@ -34,6 +34,7 @@ brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *sour
     brazen_status status = bz_optimize(graph, options->passes, err);
     if (status == BRAZEN_OK) status = bz_write_plan(engine, graph, options, plan, err);
     bz_graph_destroy(graph);
+    for (int i = 0; i < source->mappings.count; i++) bz_drop_pages(source->mappings.items[i]);
     BZ_TRY(status);
     const bz_names selection = {request->outputs, request->output_count};
     const bool is_cut = bz_starts_inside(source, request->inputs, request->input_count);

@@ -51,6 +51,7 @@ struct brazen_graph {
     brazen_status status;
     brazen_error error;
     struct bz_source_keeper *keepers;
+    BZ_LIST(bz_bytes) mappings; // of files that hold its constants, whose pages can be read again
 };
 
 static inline bool bz_is_source_constant(const brazen_value *value) { return value->tensor.data; }

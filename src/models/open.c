@@ -1,4 +1,5 @@
 // Telling a checkpoint's family, and having it build the graph.
+#include "graph/source.h"
 #include "models/family.h"
 #include "models/locate.h"
 #include "models/models.h"
@@ -206,6 +207,8 @@ brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_opt
         brazen_graph_destroy(net.graph);
         return bz_prefix(err, status, "'%s'", model);
     }
+    net.graph->mappings.items = net.checkpoint->files.items;
+    net.graph->mappings.count = net.checkpoint->files.count;
     *out = net.graph;
     return BRAZEN_OK;
 }

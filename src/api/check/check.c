@@ -26,6 +26,7 @@ typedef struct {
     const bz_check_options *options;
     const brazen_reporter *reporter;
     bz_arena arena;
+    bz_specialization reference_request;
     bz_probe reference;
     bz_table reference_marks;
     bz_samples samples;
@@ -135,28 +136,45 @@ static brazen_status run_trial(checker *c, trial *t, const char *stage, brazen_e
     return judge_trial(c, t, stage, err);
 }
 
-static brazen_status run_reference(checker *c, brazen_error *err) {
+static brazen_status open_reference(checker *c, brazen_error *err) {
     const bz_check_options *options = c->options;
-    const bz_plan *plan = c->best.probe.plan;
+    if (c->reference.plan) return BRAZEN_OK;
+    BZ_TRY(bz_probe_reference(c->table->source, &c->reference_request, false, options->device,
+                              options->backend->threads, c->reporter, &c->reference, err));
+    c->reference_marks = (bz_table){0};
+    return bz_index_marks(c->reference.plan, &c->arena, &c->reference_marks)
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
+}
+
+// The samples are made for a copy of the plan's ports, which outlives the plan.
+static brazen_status make_samples(checker *c, brazen_error *err) {
+    const bz_check_options *options = c->options;
     const brazen_graph *source = c->table->source;
-    BZ_TRY(bz_make_samples(plan, json_object_get(source->annotations, "recipe"), options->samples,
-                           options->sample_count, &c->arena, &c->samples, err));
-    bz_specialization request = *options->request;
-    request.inputs = plan->inputs;
-    request.input_count = plan->input_count;
-    BZ_TRY(bz_probe_reference(source, &request, false, options->device, options->backend->threads,
-                              c->reporter, &c->reference, err));
-    c->expected = BZ_NEW(&c->arena, brazen_tensor *, c->samples.count);
-    c->cannot_hold = BZ_NEW(&c->arena, bool, plan->output_count);
+    bz_plan ports = *c->best.probe.plan;
+    brazen_tensor *inputs = bz_copy_tensors(&c->arena, ports.inputs, ports.input_count);
+    c->cannot_hold = BZ_NEW(&c->arena, bool, ports.output_count);
     c->attempts = BZ_NEW(&c->arena, int, source->values.count);
-    if (!c->expected || !c->cannot_hold || !c->attempts ||
-        !bz_index_marks(c->reference.plan, &c->arena, &c->reference_marks))
-        return bz_out_of_memory(err);
+    if (!inputs || !c->cannot_hold || !c->attempts) return bz_out_of_memory(err);
+    for (int i = 0; i < ports.input_count; i++)
+        if (!ports.inputs[i].data) inputs[i].data = NULL;
+    c->reference_request = *options->request;
+    c->reference_request.inputs = ports.inputs = inputs;
+    c->reference_request.input_count = ports.input_count;
+    return bz_make_samples(&ports, json_object_get(source->annotations, "recipe"), options->samples,
+                           options->sample_count, &c->arena, &c->samples, err);
+}
+
+static brazen_status run_reference(checker *c, brazen_error *err) {
+    BZ_TRY(open_reference(c, err));
+    c->expected = BZ_NEW(&c->arena, brazen_tensor *, c->samples.count);
+    if (!c->expected) return bz_out_of_memory(err);
     for (int i = 0; i < c->samples.count; i++) {
         BZ_TRY(bz_progress(c->reporter, "running samples in FP32", i, c->samples.count, err));
         bz_start_probe(&c->reference, c->samples.items[i].inputs);
         BZ_TRY(bz_finish_probe(&c->reference, err));
-        c->expected[i] = bz_copy_tensors(&c->arena, c->reference.outputs, plan->output_count);
+        c->expected[i] =
+            bz_copy_tensors(&c->arena, c->reference.outputs, c->reference.plan->output_count);
         if (!c->expected[i]) return bz_out_of_memory(err);
     }
     return BRAZEN_OK;
@@ -165,6 +183,7 @@ static brazen_status run_reference(checker *c, brazen_error *err) {
 // ---- Repair ----
 
 static brazen_status trace_sample(checker *c, int sample, bz_repair *out, brazen_error *err) {
+    BZ_TRY(open_reference(c, err));
     bz_probe *probe = &c->best.probe;
     bz_layers *layers = BZ_NEW(&probe->arena, bz_layers, 1);
     bz_measure *outputs = BZ_NEW(&probe->arena, bz_measure, probe->plan->output_count);
@@ -270,7 +289,15 @@ static json_t *make_record(const checker *c, double first_error) {
 
 static brazen_status run_check(checker *c, json_t **record, brazen_error *err) {
     BZ_TRY(compile_trial(c, &c->best, err));
+    BZ_TRY(make_samples(c, err));
+    // On the CPU each plan holds a copy of the weights in host memory, and compiling one is quick.
+    const bool take_turns = c->options->device->ordinal < 0;
+    if (take_turns) bz_close_probe(&c->best.probe);
     BZ_TRY(run_reference(c, err));
+    if (take_turns) {
+        bz_close_probe(&c->reference);
+        BZ_TRY(compile_trial(c, &c->best, err));
+    }
     BZ_TRY(judge_trial(c, &c->best, "checking the precision", err));
     const double first_error = c->best.errors[c->best.worst];
     BZ_TRY(repair(c, err));

@@ -3,8 +3,6 @@
 #include "import/checkpoint/formats.h"
 
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 void bz_set_dense_strides(bz_stored_tensor *tensor) {
     uint64_t stride = 1; // may wrap, in a tensor with no elements
@@ -66,11 +64,10 @@ static void gather(const bz_stored_tensor *tensor, uint8_t *to) {
 // Once a tensor is copied its pages of the file need not stay in memory. They can be read again.
 static void release_pages(const bz_checkpoint *checkpoint, const bz_stored_tensor *tensor) {
     const size_t size = (size_t)(last_index(tensor) + 1) * brazen_dtype_size(tensor->dtype);
-    const size_t lead = (uintptr_t)tensor->data % (size_t)sysconf(_SC_PAGESIZE);
     for (int i = 0; i < checkpoint->files.count; i++) {
         const bz_bytes file = checkpoint->files.items[i];
         if ((uintptr_t)tensor->data - (uintptr_t)file.data < file.size)
-            madvise((void *)(tensor->data - lead), lead + size, MADV_DONTNEED);
+            bz_drop_pages((bz_bytes){tensor->data, size});
     }
 }
 
