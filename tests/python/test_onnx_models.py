@@ -268,14 +268,21 @@ def test_a_quantised_model_matches_onnx_runtime(kind, tmp_path):
     ],
     ids=["resnet-50", "dinov2-small"],
 )
-def test_real_weights_on_a_real_photo(kind, name, side, outputs, tmp_path):
+def test_real_weights_on_a_real_photo(kind, name, side, outputs, device, tmp_path):
     import transformers
     from skimage import data, transform
 
-    network = getattr(transformers, kind).from_pretrained(name)
+    network = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
     model = Function(lambda x, part: tuple(map(part(x).get, outputs)), network).eval()
     photo = transform.resize(data.chelsea()[:, 75:375], (side, side))
     pixels = (photo - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     inputs = {"x": torch.tensor(pixels).float().permute(2, 0, 1)[None].contiguous()}
     path = export(model, inputs, tmp_path / "model.onnx", "legacy", 17)
-    assert_matches(path, model, inputs, tmp_path, "cpu")
+    expected = reference(model, inputs["x"])
+    for precision, tolerance in ("fp32", 1e-4), ("fp16", 1e-2):
+        if precision == "fp16" and device == "cpu":
+            continue
+        results = run_tensors(path, inputs, tmp_path, "--device", device, "--precision", precision)
+        print(precision, {output: error(results[output], expected[output]) for output in expected})
+        assert_close(results, expected, tolerance)
+        assert "logits" not in outputs or results["y0"].argmax() == expected["y0"].argmax()
