@@ -1,5 +1,4 @@
 // Telling a checkpoint's family, and having it build the graph.
-#include "graph/source.h"
 #include "models/family.h"
 #include "models/locate.h"
 #include "models/models.h"
@@ -186,8 +185,6 @@ static void build(bz_net *net, const char *path) {
     brazen_module(net->graph, "%s", "");
 }
 
-static void close_checkpoint(void *checkpoint) { bz_checkpoint_close(checkpoint); }
-
 brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_options *options,
                                        brazen_graph **out, brazen_error *err) {
     static const brazen_model_options defaults;
@@ -197,7 +194,7 @@ brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_opt
     BZ_TRY(bz_locate_model(model, &net.options->reporter, path, err));
     BZ_TRY(bz_checkpoint_open(path, &net.checkpoint, err));
     net.graph = brazen_graph_create();
-    brazen_graph_keep(net.graph, close_checkpoint, net.checkpoint);
+    bz_give_checkpoint(net.checkpoint, net.graph);
     if (!bz_net_failed(&net)) build(&net, path);
     json_decref(net.config);
     json_decref(net.processor);
@@ -207,8 +204,6 @@ brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_opt
         brazen_graph_destroy(net.graph);
         return bz_prefix(err, status, "'%s'", model);
     }
-    net.graph->mappings.items = net.checkpoint->files.items;
-    net.graph->mappings.count = net.checkpoint->files.count;
     *out = net.graph;
     return BRAZEN_OK;
 }

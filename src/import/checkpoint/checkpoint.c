@@ -1,4 +1,5 @@
 #include "base/shape.h"
+#include "graph/source.h"
 #include "import/checkpoint/formats.h"
 
 #include <stdlib.h>
@@ -92,6 +93,16 @@ void bz_checkpoint_close(bz_checkpoint *checkpoint) {
     for (int i = 0; i < checkpoint->files.count; i++) bz_unmap_file(&checkpoint->files.items[i]);
     bz_arena_free(&checkpoint->arena);
     free(checkpoint);
+}
+
+static void release(void *checkpoint) { bz_checkpoint_close(checkpoint); }
+
+void bz_give_checkpoint(bz_checkpoint *checkpoint, brazen_graph *graph) {
+    if (graph) {
+        graph->mappings.items = checkpoint->files.items;
+        graph->mappings.count = checkpoint->files.count;
+    }
+    brazen_graph_keep(graph, release, checkpoint);
 }
 
 const bz_stored_tensor *bz_checkpoint_find(const bz_checkpoint *checkpoint, const char *name) {

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/file.h"
 
+#include <brazen/graph.h>
 #include <jansson.h>
 
 // A tensor as its file has it. Every element has been checked to lie inside the file.
@@ -34,6 +35,8 @@ bool bz_is_checkpoint(bz_bytes file);
 
 brazen_status bz_checkpoint_open(const char *path, bz_checkpoint **out, brazen_error *err);
 void bz_checkpoint_close(bz_checkpoint *checkpoint); // does nothing to NULL
+// Hands it to a graph that will borrow its tensors, as brazen_graph_keep does.
+void bz_give_checkpoint(bz_checkpoint *checkpoint, brazen_graph *graph);
 
 const bz_stored_tensor *bz_checkpoint_find(const bz_checkpoint *checkpoint, const char *name);
 

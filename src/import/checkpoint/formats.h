@@ -4,6 +4,8 @@
 #include "import/checkpoint/checkpoint.h"
 #include "import/checkpoint/pickle.h"
 
+#define BZ_MAX_JSON_BYTES (1 << 23) // parsed, it may take fifty times that
+
 // Each appends a file's tensors to the checkpoint.
 brazen_status bz_read_safetensors(bz_checkpoint *checkpoint, bz_bytes file, brazen_error *err);
 brazen_status bz_read_torch_zip(bz_checkpoint *checkpoint, const char *path, bz_bytes file,

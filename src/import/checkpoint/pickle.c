@@ -4,7 +4,7 @@
 #include <string.h>
 
 // Far above any checkpoint's needs. These bound the memory that a small file can claim.
-enum { MAX_STEPS = 1 << 23, MAX_STACK = 1 << 14, MAX_GLOBAL_LENGTH = 512 };
+enum { MAX_STEPS = 1 << 22, MAX_STACK = 1 << 14, MAX_GLOBAL_LENGTH = 512 };
 
 enum {
     MARK = 0x28,

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_HEADER_BYTES = 100000000 };
-
 typedef struct {
     int64_t begin, end;
 } span;
@@ -87,7 +85,7 @@ brazen_status bz_read_safetensors(bz_checkpoint *checkpoint, bz_bytes file, braz
     uint64_t length;
     bz_bytes text;
     BZ_TRY(bz_take_number(&file, 8, &length, err));
-    if (length > MAX_HEADER_BYTES) return bz_fail(err, BRAZEN_BAD_FILE, "its header is too large");
+    if (length > BZ_MAX_JSON_BYTES) return bz_fail(err, BRAZEN_BAD_FILE, "its header is too large");
     BZ_TRY(bz_take_bytes(&file, length, &text, err));
     json_error_t fault;
     json_t *header = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &fault);

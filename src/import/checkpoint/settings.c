@@ -1,6 +1,5 @@
 // The plain data that comes with weights: pickled beside them, or in JSON files.
-#include "import/checkpoint/checkpoint.h"
-#include "import/checkpoint/pickle.h"
+#include "import/checkpoint/formats.h"
 
 #include <math.h>
 #include <string.h>
@@ -71,6 +70,8 @@ static brazen_status parse_json(const char *path, bz_bytes text, json_t **out, b
     if (text.size >= 2 && (memcmp(text.data, "\xFF\xFE", 2) == 0 || //
                            memcmp(text.data, "\xFE\xFF", 2) == 0))
         return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is in UTF-16; save it as UTF-8", path);
+    if (text.size > BZ_MAX_JSON_BYTES)
+        return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is too large for a config or an index", path);
     json_error_t fault;
     json_t *json = json_loadb((const char *)text.data, text.size, 0, &fault);
     if (!json)
