@@ -129,6 +129,23 @@ static brazen_status write_plan(draft *d, brazen_error *err) {
     return add_vision_code(planner, d->target, plan, err);
 }
 
+static bool has_plan_for(const json_t *manifest, const char *target) {
+    const json_t *plans = json_object_get(manifest, "plans");
+    for (size_t i = 0; i < json_array_size(plans); i++) {
+        const char *own = json_string_value(json_object_get(json_array_get(plans, i), "target"));
+        if (own && strcmp(own, target) == 0) return true;
+    }
+    return false;
+}
+
+// Only a target's first plan may store large tables of its own, so that further plans are small.
+static bool is_further_plan(const bz_engine_writer *writer, const char *target) {
+    bool found = has_plan_for(writer->manifest, target);
+    for (const brazen_engine *parent = writer->parent; parent; parent = parent->parent)
+        found |= has_plan_for(parent->manifest, target);
+    return found;
+}
+
 brazen_status bz_add_plan(const bz_planner *planner, const bz_target *target,
                           const bz_plan_request *request, brazen_error *err) {
     const brazen_build_options *options = planner->options;
@@ -140,7 +157,8 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_target *target,
     draft d = {.planner = planner,
                .target = target,
                .request = {request->inputs, request->input_count, outputs.items, outputs.count,
-                           is_cut ? 0 : settings->io_type, &options->reporter},
+                           is_cut ? 0 : settings->io_type, &options->reporter,
+                           is_further_plan(planner->writer, target->name)},
                .passes = {.precision = precision,
                           .for_gpu = strcmp(target->name, "cpu") != 0 || precision != BRAZEN_F32,
                           .reporter = &options->reporter},

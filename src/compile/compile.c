@@ -25,12 +25,22 @@ bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, i
     return false;
 }
 
+// A resized constant may be a convolution's weights, which have to be folded after all.
+static brazen_status specialize(const brazen_graph *source, bz_specialization request,
+                                bz_graph **out, brazen_error *err) {
+    const brazen_status status = bz_specialize(source, &request, out, err);
+    if (status == BRAZEN_OK || status == BRAZEN_CANCELLED || !request.keeps_resized_tables)
+        return status;
+    request.keeps_resized_tables = false;
+    return bz_specialize(source, &request, out, err);
+}
+
 brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *source,
                               const bz_specialization *request, const bz_backend_options *options,
                               json_t **plan, brazen_error *err) {
     bz_graph *graph;
     BZ_TRY(bz_progress(options->reporter, "specialising", 0, 0, err));
-    BZ_TRY(bz_specialize(source, request, &graph, err));
+    BZ_TRY(specialize(source, *request, &graph, err));
     brazen_status status = bz_optimize(graph, options->passes, err);
     if (status == BRAZEN_OK) status = bz_write_plan(engine, graph, options, plan, err);
     bz_graph_destroy(graph);

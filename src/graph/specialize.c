@@ -268,6 +268,7 @@ static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *e
         bz_graph_destroy(s->graph);
         s->graph = bz_graph_create();
         if (!s->graph) return bz_out_of_memory(err);
+        s->graph->keeps_resized_tables = s->request->keeps_resized_tables;
         attempt(s);
     } while (s->start_again);
     return bz_graph_status(s->graph, err);

@@ -25,6 +25,8 @@ typedef struct {
     int output_count;
     brazen_dtype io_type; // 0, or the type of every floating-point input and output
     const brazen_reporter *reporter;
+    // Large position tables are resized in each run, in place of being stored for these shapes.
+    bool keeps_resized_tables;
     bz_translator *translator; // or NULL
 } bz_specialization;
 

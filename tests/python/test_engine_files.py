@@ -96,6 +96,30 @@ def test_a_further_plan_adds_under_2_mb(target, tmp_path):
     assert len(plans(engine)) == 2 and engine.stat().st_size - before < 2e6
 
 
+def test_a_further_plan_gives_what_a_first_one_does(device, tmp_path):
+    torch.save(checkpoints.seeded(checkpoints.dinov2_shapes(640, 1)), model := tmp_path / "v.pth")
+    options = ["--device", device, "--no-check"]
+    brazen("build", model, "--size", "14x14", "-o", engine := tmp_path / "engine.brz", *options)
+    pixels = {"input": torch.randn(2, 3, 14 * 15, 14 * 29)}
+    further = run_tensors(engine, pixels, tmp_path, *options)["last_hidden_state"]
+    first = run_tensors(model, pixels, tmp_path, *options)["last_hidden_state"]
+    assert error(further, first) < (1e-5 if device == "cpu" else 3e-3)
+
+
+def test_resized_weights_work_in_a_further_plan(tmp_path):
+    (model := tmp_path / "model.txt").write_text(
+        """brazen-graph 1
+        x = input f32[?,3,32,32]
+        small = const f32[128,3,2,2] {0.5}
+        y = Conv(x, Resize(small, _, [1.0,1,16,16], mode="linear"))
+        output y
+        """
+    )
+    brazen("build", model, "--batch", 1, "-o", engine := tmp_path / "e.brz", "--device", "cpu")
+    y = run_tensors(engine, {"x": torch.ones(2, 3, 32, 32)}, tmp_path, "--device", "cpu")["y"]
+    assert y.shape == (2, 128, 1, 1) and (y == 1536).all()
+
+
 def test_a_dynamic_input_needs_a_shape(network):
     message = brazen("build", network[1], status=2).stderr
     assert "input 'x'" in message and "--shapes x:?x3x?x?" in message

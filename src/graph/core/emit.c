@@ -1,6 +1,8 @@
 // Adding a node, or computing it at once when its operands are constant.
 #include "graph/core/internal.h"
 
+#define LARGE_TABLE_ELEMENTS (1 << 18)
+
 static bool all_constant(const bz_view *in, int count) {
     for (int i = 0; i < count; i++)
         if (!bz_is_constant(in[i])) return false;
@@ -29,7 +31,9 @@ bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype
     if (!bz_graph_check_shape(graph, draft->shape)) return (bz_view){0};
     const int64_t elements = bz_elements(draft->shape);
     if (elements == 0) return bz_empty_constant(graph, dtype, draft->shape);
-    if (all_constant(draft->in, draft->in_count)) return fold(graph, *draft, dtype);
+    const bool is_kept = graph->keeps_resized_tables && draft->op == &bz_op_resize &&
+                         elements > LARGE_TABLE_ELEMENTS && dtype == BRAZEN_F32;
+    if (all_constant(draft->in, draft->in_count) && !is_kept) return fold(graph, *draft, dtype);
 
     bz_node *node = bz_new_node(graph, draft->op);
     if (!node) return (bz_view){0};

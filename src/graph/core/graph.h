@@ -77,9 +77,10 @@ typedef struct {
     bz_node *first, *last; // in an order in which they can run
     int value_count;
     BZ_LIST(bz_port) inputs, outputs;
-    BZ_LIST(bz_mark) marks; // in the source's order
-    bz_node *cursor;        // new nodes go before this one, or last when it is NULL
-    const char *module;     // what new nodes cover when `cursor` is NULL; else they inherit its
+    BZ_LIST(bz_mark) marks;    // in the source's order
+    bz_node *cursor;           // new nodes go before this one, or last when it is NULL
+    const char *module;        // what new nodes cover when `cursor` is NULL; else they inherit its
+    bool keeps_resized_tables; // a Resize of constants with a large result stays a node
     brazen_status status;
     brazen_error error;
     BZ_LIST(bz_value *) values; // by id
