@@ -20,7 +20,7 @@ endif()
 
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson libxxhash cminpack)
+pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson libxxhash zlib cminpack)
 pkg_check_modules(builder_needs REQUIRED IMPORTED_TARGET minizip libcurl libcrypto)
 pkg_check_modules(media_needs REQUIRED IMPORTED_TARGET vips libavformat libavcodec libavutil libswscale)
 find_library(nanopb protobuf-nanopb REQUIRED)

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 typedef struct {
     bz_home home;
@@ -12,6 +13,8 @@ typedef struct {
     bz_lifetime life;    // its `first_step` is -1 until a step has written the buffer
     const char *blob;    // NULL until it is written
     bz_bytes blob_bytes; // a constant's; all of those are written at once, at the end
+    bool is_table;       // a constant that an epilogue reads
+    bool is_deflated;
 } buffer;
 
 struct bz_plan_writer {
@@ -105,6 +108,9 @@ static void keep_alive(bz_plan_writer *writer, const bz_value *value, bool is_wr
 void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body) {
     for (int i = 0; i < node->in_count; i++) keep_alive(writer, node->in[i].value, false);
     for (int i = 0; i < node->out_count; i++) keep_alive(writer, node->out[i].value, true);
+    for (int i = node->main_count, index; i < node->in_count; i++)
+        if ((index = bz_value_buffer(writer, node->in[i].value)) >= 0)
+            writer->buffers.items[index].is_table = true;
     const double flops = bz_node_flops(node);
     writer->flops += flops;
     json_t *step = json_pack("{ss so sf sf so}", "tactic", tactic, "modules", modules_json(node),
@@ -114,6 +120,22 @@ void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic
 
 // ---- Finishing ----
 
+// A table that depends on the shapes is stored for each plan, and often repeats itself: a bias that
+// differs only at an image's border, or a mask. Where its start shrinks little, the rest is not
+// tried.
+static bool deflate_table(bz_arena *arena, buffer *table) {
+    enum { SMALLEST_BYTES = 1 << 18, LEAST_RATIO = 8 };
+    const bz_bytes whole = table->blob_bytes;
+    if (!table->is_table || whole.size < SMALLEST_BYTES) return true;
+    uint8_t *room = bz_alloc(arena, whole.size / LEAST_RATIO, 1);
+    uLongf size = SMALLEST_BYTES / LEAST_RATIO;
+    if (!room || compress(room, &size, whole.data, SMALLEST_BYTES) != Z_OK) return room;
+    size = whole.size / LEAST_RATIO;
+    table->is_deflated = compress(room, &size, whole.data, whole.size) == Z_OK;
+    if (table->is_deflated) table->blob_bytes = (bz_bytes){room, size};
+    return true;
+}
+
 static brazen_status write_constants(bz_plan_writer *writer, brazen_error *err) {
     const int capacity = writer->buffers.count;
     bz_bytes *blobs = BZ_NEW(&writer->arena, bz_bytes, capacity);
@@ -121,8 +143,10 @@ static brazen_status write_constants(bz_plan_writer *writer, brazen_error *err) 
     if (!blobs || !names) return bz_out_of_memory(err);
     buffer *buffers = writer->buffers.items;
     int count = 0;
-    for (int i = 0; i < capacity; i++)
+    for (int i = 0; i < capacity; i++) {
+        if (!deflate_table(&writer->arena, &buffers[i])) return bz_out_of_memory(err);
         if (buffers[i].blob_bytes.data) blobs[count++] = buffers[i].blob_bytes;
+    }
     BZ_TRY(bz_write_blobs(writer->engine, blobs, count, false, names, err));
     for (int i = 0; i < capacity; i++)
         if (buffers[i].blob_bytes.data) buffers[i].blob = *names++;
@@ -141,6 +165,8 @@ static brazen_status place_in_arena(bz_plan_writer *writer, int64_t *arena_bytes
 }
 
 static json_t *buffer_json(const buffer *b) {
+    if (b->is_deflated)
+        return json_pack("{ss sI}", "blob", b->blob, "inflated_bytes", (json_int_t)b->life.bytes);
     if (b->home == BZ_IN_BLOB) return json_pack("{ss}", "blob", b->blob);
     if (b->home != BZ_IN_ARENA)
         return json_pack("{si}", b->home == BZ_IN_INPUT ? "input" : "output", b->port);

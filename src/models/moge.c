@@ -220,10 +220,11 @@ static brazen_value *centres(brazen_graph *g, brazen_value *count) {
 static brazen_value *uv_planes(brazen_graph *g, brazen_value *sizes, brazen_value *spans) {
     brazen_value *across = centres(g, bz_cut(g, sizes, 0, 1, 2));
     brazen_value *down = BZ_RESHAPE(g, centres(g, bz_cut(g, sizes, 0, 0, 1)), -1, 1);
-    brazen_value *shape = BZ_JOIN(g, 0, BRAZEN_INT_LIST(g, 1, 1), sizes);
-    brazen_value *planes =
-        BZ_JOIN(g, 1, BRAZEN_OP(g, "Expand", across, shape), BRAZEN_OP(g, "Expand", down, shape));
-    return BRAZEN_OP(g, "Mul", planes, spans);
+    // Scaled before they are spread, so that a plan for photos stores a row and a column, not
+    // planes.
+    brazen_value *is_across = BZ_RESHAPE(g, bz_as(g, BRAZEN_INT_LIST(g, 1, 0), "bool"), 1, 2, 1, 1);
+    return BRAZEN_OP(g, "Where", is_across, BRAZEN_OP(g, "Mul", across, spans),
+                     BRAZEN_OP(g, "Mul", down, spans));
 }
 
 // Only the aspect ratio comes from the image, so that photos of one grid share a plan.

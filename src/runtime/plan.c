@@ -3,6 +3,7 @@
 #include "runtime/engine.h"
 
 #include <string.h>
+#include <zlib.h>
 
 brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
                                  brazen_error *err) {
@@ -40,7 +41,22 @@ static bool place_in_arena(const json_t *json, int64_t arena_bytes, bz_buffer *b
            bytes >= 0 && bytes <= arena_bytes - offset;
 }
 
-static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *plan,
+static brazen_status inflate_buffer(json_int_t bytes, bz_arena *arena, bz_buffer *buffer,
+                                    brazen_error *err) {
+    enum { GREATEST_RATIO = 1032 }; // of the deflate format
+    if (bytes < 1 || bytes / GREATEST_RATIO > buffer->bytes)
+        return bz_damaged(err, "a table has an impossible size");
+    uint8_t *data = bz_alloc(arena, (size_t)bytes, 1);
+    if (!data) return bz_out_of_memory(err);
+    uLongf size = (uLongf)bytes;
+    if (uncompress(data, &size, buffer->data, (uLong)buffer->bytes) != Z_OK ||
+        size != (uLongf)bytes)
+        return bz_damaged(err, "a table does not inflate to its size");
+    *buffer = (bz_buffer){BZ_IN_BLOB, buffer->index, bytes, data};
+    return BRAZEN_OK;
+}
+
+static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *plan, bz_arena *arena,
                                  const json_t *json, bz_buffer *buffer, brazen_error *err) {
     const json_t *name = json_object_get(json, "blob"), *input = json_object_get(json, "input"),
                  *output = json_object_get(json, "output");
@@ -49,7 +65,9 @@ static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *pla
         BZ_TRY(bz_read_blob(engine, name, &blob, err));
         *buffer = (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data,
                               blob->is_mapped};
-        return BRAZEN_OK;
+        const json_t *inflated = json_object_get(json, "inflated_bytes");
+        return inflated ? inflate_buffer(json_integer_value(inflated), arena, buffer, err)
+                        : BRAZEN_OK;
     }
     buffer->home = input ? BZ_IN_INPUT : BZ_IN_OUTPUT;
     const bool placed = input    ? place_in_port(input, plan->inputs, plan->input_count, buffer)
@@ -113,7 +131,8 @@ static brazen_status read_lists(const brazen_engine *engine, bz_whole_plan *whol
     plan->steps = steps;
     plan->marks = marks;
     for (int i = 0; i < plan->buffer_count; i++)
-        BZ_TRY(read_buffer(engine, plan, json_array_get(buffer_list, i), &buffers[i], err));
+        BZ_TRY(read_buffer(engine, plan, &whole->arena, json_array_get(buffer_list, i), &buffers[i],
+                           err));
     for (int i = 0; i < plan->step_count; i++)
         if (!read_step(json_array_get(step_list, i), &steps[i]))
             return bz_damaged(err, "step %d is malformed", i);

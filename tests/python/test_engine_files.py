@@ -11,6 +11,7 @@ import pytest
 import torch
 from harness import BUILD, ROOT, brazen, error, run_tensors
 from hazards import export
+from small_models import CASES
 from torch import nn
 
 DYNAMIC = {"x": {0: "batch", 2: "height", 3: "width"}}
@@ -94,6 +95,29 @@ def test_a_further_plan_adds_under_2_mb(target, tmp_path):
     before = engine.stat().st_size
     brazen("build", engine, "--size", "924x518", *options)
     assert len(plans(engine)) == 2 and engine.stat().st_size - before < 2e6
+
+
+@pytest.mark.parametrize(("name", "side"), [("depth-anything", 924), ("moge", 700)])
+def test_a_further_plan_of_a_dense_model_adds_little_too(name, side, tmp_path):
+    model, _ = CASES[name].write(tmp_path)
+    options = ["-o", engine := tmp_path / "engine.brz", "--device", "cpu"]
+    brazen("build", model, "--size", 518, *options, *["--num-tokens", 3600] * (name == "moge"))
+    before = engine.stat().st_size
+    brazen("build", engine, "--size", f"{side}x518", *options)
+    assert engine.stat().st_size - before < 2e6
+
+
+def test_a_table_that_repeats_itself_is_stored_small(tmp_path):
+    class AddTable(nn.Module):
+        table = torch.randn(8, 1, 300).repeat(1, 200, 1)
+
+        def forward(self, x):
+            return x + self.table
+
+    path = export(AddTable(), torch.zeros(1, 8, 200, 300), tmp_path / "table.onnx")
+    brazen("build", path, "--strip", "-o", engine := tmp_path / "e.brz", "--device", "cpu")
+    assert engine.stat().st_size < path.stat().st_size / 20
+    assert error_at((1, 8, 200, 300), AddTable(), engine, tmp_path) == 0
 
 
 def test_a_further_plan_gives_what_a_first_one_does(device, tmp_path):
