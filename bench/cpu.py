@@ -54,7 +54,7 @@ def prepare(name: str, folder: Path) -> Case:
         checkpoint = workload.write_checkpoint(folder)
         module, image = workload.load_peer(checkpoint).eval(), workload.make_input().float()
         expected = dict(zip(workload.outputs, (y.numpy() for y in module(image)), strict=True))
-        exported = export(module, image, Request(name, folder, None, 17, "none"))
+        exported = export(module, image, Request(name, folder, None, 17, "none", False))
     np.save(folder / "input.npy", image.numpy())
     model: list[object] = [exported] if workload.opset else [checkpoint, *workload.build_flags()]
     return Case(workload.title, folder, model, expected)

@@ -61,8 +61,8 @@ static bz_view narrow_map(bz_graph *graph, const bz_node *map, const bz_layout *
 static bz_view narrow_rows(bz_graph *graph, const bz_node *node, const bz_layout *kept) {
     bz_layout rows;
     if (!bz_whole_rows(kept, node->shape.dims[1], &rows)) return (bz_view){0};
-    bz_view in[3];
-    for (int i = 0; i < node->main_count; i++) in[i] = node->in[i];
+    bz_view in[3] = {node->in[0]};
+    for (int i = 1; i < node->main_count; i++) in[i] = node->in[i];
     const int64_t depth = in[0].shape.dims[1];
     const bz_layout elements = bz_elements_of_rows(&rows, depth);
     if (!bz_reindex(node->in[0], &elements, BZ_SHAPE(bz_layout_elements(&rows), depth), &in[0]))
@@ -145,7 +145,7 @@ static bool find_in_part(const bz_node *concat, bz_view view, bz_view *in_part) 
 bool bz_read_concat_parts(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
     (void)options;
     const bz_value *value = concat->out[0].value;
-    bz_view view;
+    bz_view view = {0};
     if (!bz_is_plain(concat) || bz_is_output(graph, value)) return false;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
         if (!find_in_part(concat, use.node->in[use.operand], &view) || bz_is_constant(view))

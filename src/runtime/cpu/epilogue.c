@@ -19,6 +19,7 @@ typedef struct {
 #define AT(type, value)                                                                            \
     (((const type *)(value).data)[row * (value).stride + ((value).is_uniform ? 0 : column)])
 
+// NOLINTBEGIN(bugprone-branch-clone): functions that a kind of number lacks have equal cases
 // The two below run functions that have no vector form. `to` is dense.
 static void call_on_floats(const bz_term *term, void *to, const term_value in[3], int64_t rows,
                            int64_t columns) {
@@ -63,6 +64,8 @@ static void call_on_integers(const bz_term *term, void *to, const term_value in[
         }
     }
 }
+
+// NOLINTEND(bugprone-branch-clone)
 
 // A mask that is the same along each row chooses whole rows.
 static void select_rows(const bz_cpu_kernels *kernels, float *to, const term_value in[3],
