@@ -17,7 +17,8 @@ brazen_dtype bz_folded_dtype(brazen_dtype dtype, const bz_view *in, int count) {
 }
 
 static bz_view fold(bz_graph *graph, bz_node node, brazen_dtype dtype) {
-    double work = node.op->flops ? node.op->flops(&node) : 0;
+    const double taps = (double)node.params.window.size[0] * node.params.window.size[1];
+    double work = node.op->flops ? node.op->flops(&node) : taps * (double)bz_elements(node.shape);
     for (int i = 0; i < node.main_count; i++) work += (double)bz_elements(node.in[i].shape);
     if (!bz_afford_work(graph, work)) return (bz_view){0};
     void *data;

@@ -104,10 +104,3 @@ void bz_give_checkpoint(bz_checkpoint *checkpoint, brazen_graph *graph) {
     }
     brazen_graph_keep(graph, release, checkpoint);
 }
-
-const bz_stored_tensor *bz_checkpoint_find(const bz_checkpoint *checkpoint, const char *name) {
-    for (int i = 0; i < checkpoint->tensors.count; i++)
-        if (strcmp(checkpoint->tensors.items[i].name, name) == 0)
-            return &checkpoint->tensors.items[i];
-    return NULL;
-}

@@ -38,8 +38,6 @@ void bz_checkpoint_close(bz_checkpoint *checkpoint); // does nothing to NULL
 // Hands it to a graph that will borrow its tensors, as brazen_graph_keep does.
 void bz_give_checkpoint(bz_checkpoint *checkpoint, brazen_graph *graph);
 
-const bz_stored_tensor *bz_checkpoint_find(const bz_checkpoint *checkpoint, const char *name);
-
 // A dense, aligned, read-only tensor that lives as long as the checkpoint. It is a copy only where
 // the stored one is strided, misaligned or big-endian.
 brazen_status bz_checkpoint_read(bz_checkpoint *checkpoint, const bz_stored_tensor *stored,

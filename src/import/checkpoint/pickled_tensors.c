@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Objects may be shared, so a small file can describe a vast tree.
-enum { MAX_DEPTH = 64, MAX_VISITS = 1 << 23, MAX_TENSORS = 1 << 18, MAX_NAME = 1024 };
+enum { MAX_DEPTH = 64, MAX_VISITS = 1 << 22, MAX_TENSORS = 1 << 18, MAX_NAME = 1024 };
 
 typedef struct {
     bz_checkpoint *checkpoint;
