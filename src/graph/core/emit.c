@@ -19,7 +19,8 @@ brazen_dtype bz_folded_dtype(brazen_dtype dtype, const bz_view *in, int count) {
 static bz_view fold(bz_graph *graph, bz_node node, brazen_dtype dtype) {
     const double taps = (double)node.params.window.size[0] * node.params.window.size[1];
     double work = node.op->flops ? node.op->flops(&node) : taps * (double)bz_elements(node.shape);
-    for (int i = 0; i < node.main_count; i++) work += (double)bz_elements(node.in[i].shape);
+    for (int i = 0; i < node.main_count; i++) // Top compares each element with all that it keeps
+        work += (double)bz_elements(node.in[i].shape) * (double)bz_max(node.params.count, 1);
     if (!bz_afford_work(graph, work)) return (bz_view){0};
     void *data;
     node.out[0] = bz_new_constant(graph, dtype, node.shape, &data);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FREE_WORK = 1 << 27, WORK_PER_WEIGHT = 256, WORK_PER_INPUT = 16, MOST_INPUT_WORK = 1 << 29 };
+enum { FREE_WORK = 1 << 26, WORK_PER_WEIGHT = 256, WORK_PER_INPUT = 16, MOST_INPUT_WORK = 1 << 29 };
 
 bz_graph *bz_graph_create(void) { return calloc(1, sizeof(bz_graph)); }
 

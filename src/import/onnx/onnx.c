@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define DEEPEST_NESTING 1000 // of calls, branches and nodes that come before their inputs
-#define MOST_NODES (1 << 18) // functions that call functions can multiply without end
+#define MOST_NODES (1 << 17) // functions that call functions can multiply without end
 
 typedef struct {
     bz_bytes message;
