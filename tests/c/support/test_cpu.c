@@ -174,7 +174,8 @@ void test_cpu_op(test_op op) {
     for (arrangement how = DENSE; how <= STRADDLING; how++) {
         bz_graph *graph = bz_graph_create();
         REQUIRE(graph);
-        brazen_tensor inputs[TEST_MAX_TENSORS];
+        test_tensors given;
+        brazen_tensor *const inputs = given.items;
         bz_view in[BZ_COUNT(op.in)];
         int count = 0;
         for (; count < BZ_COUNT(in) && op.in[count].shape.rank; count++) {
