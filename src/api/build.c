@@ -18,6 +18,7 @@ typedef struct {
     const brazen_graph *source;
     const brazen_engine *old; // may be NULL
     const brazen_build_options *options;
+    bool is_for_cache; // then only the plans that the options ask for are wanted
     bz_arena arena;
     bz_settings settings, old_settings;
     bz_interface model;
@@ -115,7 +116,7 @@ static brazen_status want_for_target(build *b, const char *name, brazen_error *e
     bz_target target;
     BZ_TRY(find_target(b, name, &target, err));
     bz_plan_request request;
-    const bool repeats_old = !options->shapes_count && b->model.usual;
+    const bool repeats_old = !options->shapes_count && b->old && b->model.usual;
     for (int i = 0; repeats_old && i < b->old->plan_count; i++) {
         BZ_TRY(request_of(b, &b->old->plans[i], &request, err));
         BZ_TRY(want(b, (wanted_plan){target, request}, err));
@@ -136,11 +137,11 @@ static brazen_status choose_plans(build *b, brazen_error *err) {
         (options->target_count && !options->targets) ||
         (options->sample_count && !options->samples))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "a list is NULL or its count negative");
-    if (b->old) BZ_TRY(want_old_plans(b, err));
+    if (b->old && !b->is_for_cache) BZ_TRY(want_old_plans(b, err));
     const bool only_strips = options->strip && b->plans.count && !options->device &&
                              !options->target_count && !options->shapes_count;
-    const bool waits =
-        options->on_demand && !options->strip && !options->shapes_count && !options->sample_count;
+    const bool waits = options->on_demand && !b->model.usual && !options->strip &&
+                       !options->shapes_count && !options->sample_count;
     if (only_strips || waits) return BRAZEN_OK;
     for (int i = 0; i < options->target_count; i++)
         BZ_TRY(want_for_target(b, options->targets[i], err));
@@ -204,7 +205,8 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     BZ_TRY(describe_model(b, err));
     BZ_TRY(bz_progress(&options->reporter, "storing the weights", 0, 0, err));
     if (!options->strip) BZ_TRY(bz_store_source(&b->writer, b->source, err));
-    const bz_planner planner = {b->source, b->settings, options, &b->writer};
+    const bz_planner planner = {b->source, b->settings, options, &b->writer,
+                                b->old ? json_object_get(b->old->manifest, "checks") : NULL};
     for (int i = 0; i < b->plans.count; i++) {
         const wanted_plan *plan = &b->plans.items[i];
         json_t *copy;
@@ -222,7 +224,8 @@ brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *o
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the engine's path is NULL");
     brazen_graph *stored = NULL;
     if (!source) BZ_TRY(bz_load_source(old, NULL, &stored, err));
-    build b = {source ? source : stored, old, options ? options : &(brazen_build_options){0}};
+    build b = {source ? source : stored, old, options ? options : &(brazen_build_options){0},
+               out != NULL};
     const brazen_status status = run_build(&b, path, out, err);
     bz_discard_engine(&b.writer);
     bz_arena_free(&b.arena);

@@ -90,6 +90,10 @@ static brazen_status run_check(draft *d, json_t *checks, brazen_error *err) {
         .tolerance = tolerance > 0 ? tolerance : bz_default_tolerance(d->passes.precision),
         .samples = planner->options->samples,
         .sample_count = planner->options->sample_count};
+    // The samples of an earlier check are gone, so what they showed has to be kept.
+    const json_t *old =
+        json_object_get(planner->old_checks, bz_precision_name(d->passes.precision));
+    bz_widen_as_recorded(&d->table, json_object_get(old, "widened"));
     json_t *record = NULL;
     BZ_TRY(bz_check_precision(&d->table, &options, &record, &d->checked, err));
     if (options.emulates || !json_is_true(json_object_get(record, "met")))

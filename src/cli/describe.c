@@ -93,7 +93,8 @@ bz_error_string bz_error_text(const json_t *error) {
     return string;
 }
 
-static void print_check(const char *precision, const json_t *check) {
+static void print_check(const char *precision, const json_t *check, bool layers) {
+    enum { USUALLY_LISTED = 12 };
     bz_print_text(stdout, precision);
     printf(" check %s ", json_is_true(json_object_get(check, "emulated")) ? "emulated on" : "on");
     bz_print_text(stdout, bz_text_in(check, "device"));
@@ -113,6 +114,10 @@ static void print_check(const char *precision, const json_t *check) {
         puts(bz_error_text(json_object_get(entry, "error")).text);
     }
     json_array_foreach(widened, index, entry) {
+        if (index == USUALLY_LISTED && !layers) {
+            printf("  and %zu more, which `brazen inspect --layers` lists\n", count - index);
+            break;
+        }
         fputs("  ", stdout);
         bz_print_column(bz_text_in(entry, "precision"), 8);
         bz_print_text(stdout, bz_text_in(entry, "name"));
@@ -124,12 +129,15 @@ static void print_check(const char *precision, const json_t *check) {
     }
 }
 
-static void print_precision(const json_t *engine) {
+static void print_precision(const json_t *engine, bool layers) {
     const json_t *options = json_object_get(engine, "options"), *entry;
     const char *precision;
     size_t index;
     json_object_foreach(json_object_get(engine, "checks"), precision, entry) {
-        print_check(precision, entry);
+        print_check(precision, entry, layers);
+        if (json_is_true(json_object_get(entry, "built_in_samples")) &&
+            !json_object_get(json_object_get(engine, "annotations"), "recipe"))
+            puts("  these built-in samples assume normalised inputs; --samples checks on your own");
     }
     json_array_foreach(json_object_get(options, "keep_fp32"), index, entry) {
         fputs("kept in FP32: ", stdout);
@@ -151,7 +159,7 @@ void bz_print_engine(const json_t *engine, bool layers) {
     const json_t *plans = json_object_get(engine, "plans");
     for (size_t i = 0; i < json_array_size(plans); i++)
         print_plan(json_array_get(plans, i), i, layers);
-    print_precision(engine);
+    print_precision(engine, layers);
 }
 
 brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err) {

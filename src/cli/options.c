@@ -19,7 +19,7 @@ typedef enum {
 typedef struct {
     const char *name, *value; // `value` is what help calls it
     option_kind kind;
-    size_t offset; // in bz_cli
+    unsigned offset; // in bz_cli
     int commands;
     const char *help;
 } option;

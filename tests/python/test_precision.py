@@ -189,6 +189,14 @@ def test_the_users_samples_find_what_the_built_in_ones_cannot(exported, form, tm
     assert np.isfinite(run_tensors(engine, {"x": 1000 * x}, tmp_path, "--device", "cpu")["y"]).all()
 
 
+def test_what_samples_showed_outlives_a_change_of_options(exported, tmp_path):
+    model, x, _ = exported("conditional")
+    np.save(tmp_path / "large.npy", 1000 * x)
+    engine, _, _ = build(model, tmp_path, "--device", "cpu", "--samples", tmp_path / "large.npy")
+    options = ["--device", "cpu", "--tolerance", 0.02]
+    assert np.isfinite(run_tensors(engine, {"x": 1000 * x}, tmp_path, *options)["y"]).all()
+
+
 def test_a_sample_of_the_wrong_shape_is_named(exported, tmp_path):
     np.save(tmp_path / "odd.npy", np.zeros((1, TOKENS, 5), np.float32))
     options = ["--precision", "fp16", "--samples", "odd.npy"]

@@ -9,6 +9,7 @@
 #include <math.h>
 #include <string.h>
 
+#define SLOW_EMULATION_FLOPS 2e11
 enum { MOST_ROUNDS = 20, MOST_PRUNING_TRIALS = 24 };
 
 // A plan with one state of the table, and how it did.
@@ -212,6 +213,11 @@ static brazen_status widen_more(checker *c, bool has_failed, bool *widened, braz
         BZ_TRY(trace_sample(c, i, &repair, err));
         *widened |= bz_widen_large_values(&repair);
     }
+    // An extreme sample's allowance is for the model's own rounding, not for what BF16 adds to it.
+    for (int i = 0; i < c->samples.count && !*widened; i++)
+        if (c->samples.items[i].is_extreme && isfinite(t->errors[i]) &&
+            t->errors[i] > c->options->tolerance)
+            *widened = bz_widen_bf16_values(c->table);
     if (*widened || t->share <= (has_failed ? 0.5 : 1)) return BRAZEN_OK;
     BZ_TRY(trace_sample(c, t->worst, &repair, err));
     *widened = bz_widen_before_jumps(&repair) || (t->share > 1 && bz_widen_against_drift(&repair));
@@ -287,9 +293,18 @@ static json_t *make_record(const checker *c, double first_error) {
                      is_met ? bz_widened_json(c->table) : json_array());
 }
 
+static double count_flops(const bz_plan *plan) {
+    double flops = 0;
+    for (int i = 0; i < plan->step_count; i++) flops += plan->steps[i].flops;
+    return flops;
+}
+
 static brazen_status run_check(checker *c, json_t **record, brazen_error *err) {
     BZ_TRY(compile_trial(c, &c->best, err));
     BZ_TRY(make_samples(c, err));
+    if (c->options->emulates && count_flops(c->best.probe.plan) > SLOW_EMULATION_FLOPS)
+        bz_note(c->reporter, "the GPU is absent, so the precision is checked on the CPU, which is "
+                             "slow at this size; --no-check skips that");
     // On the CPU each plan holds a copy of the weights in host memory, and compiling one is quick.
     const bool take_turns = c->options->device->ordinal < 0;
     if (take_turns) bz_close_probe(&c->best.probe);

@@ -85,7 +85,7 @@ typedef struct {
 
 static float pattern_at(bz_pattern pattern, pixel at) {
     if (pattern == BZ_CHECKERBOARD) return (float)((at.x / 4 + at.y / 4) % 2);
-    if (pattern != BZ_PHOTO_LIKE) return pattern == BZ_WHITE;
+    if (pattern != BZ_PHOTO_LIKE) return pattern == BZ_WHITE ? 1 : 0;
     const float x = ((float)at.x + 0.5F) / (float)at.width + 0.03F * (float)at.frame;
     const float shade = photo_like(x, ((float)at.y + 0.5F) / (float)at.height, at.channel);
     const float grain = 0.04F * (noise(at.x, at.y + at.height * at.frame, 99 + at.channel) - 0.5F);

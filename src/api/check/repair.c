@@ -196,13 +196,6 @@ bool bz_widen_before_jumps(const bz_repair *r) {
     return widened;
 }
 
-static bool widen_bf16_values(const bz_repair *r) {
-    bool widened = false;
-    for (int i = 0; i < r->table->values.count; i++)
-        widened |= bz_widen(r->table, r->table->values.items[i].value, BRAZEN_F32, BZ_AMPLIFIED);
-    return widened;
-}
-
 // Roundings add up along residual sums, which are cheap to keep wide.
 static bool widen_sums(const bz_repair *r) {
     bool widened = false;
@@ -218,7 +211,7 @@ static bool widen_sums(const bz_repair *r) {
 
 // With no jump to blame, this ends by widening ever more before the first large error.
 bool bz_widen_against_drift(const bz_repair *r) {
-    if (widen_bf16_values(r) || widen_sums(r)) return true;
+    if (bz_widen_bf16_values(r->table) || widen_sums(r)) return true;
     for (int i = 0; i < count_places(r); i++) {
         const place p = place_at(r, i);
         if (!p.value || p.error <= r->tolerance / 2) continue;

@@ -20,6 +20,15 @@ bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype
     return slot;
 }
 
+bool bz_widen_bf16_values(bz_precision_table *table) {
+    bool widened = false;
+    for (int i = 0; i < table->values.count; i++) {
+        widened |= table->values.items[i].dtype == BRAZEN_BF16;
+        table->values.items[i].dtype = BRAZEN_F32;
+    }
+    return widened;
+}
+
 static bool pin_nodes(bz_precision_table *table, const brazen_graph *graph, const char *pattern,
                       const char *inside) {
     bool found = false;
@@ -55,7 +64,8 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
 }
 
 json_t *bz_widened_json(const bz_precision_table *table) {
-    static const char *const reasons[] = {[BZ_TOO_LARGE] = "too large",
+    static const char *const reasons[] = {[BZ_RECORDED] = "found by an earlier check",
+                                          [BZ_TOO_LARGE] = "too large",
                                           [BZ_LARGE_LOGITS] = "attention logits are too large",
                                           [BZ_TOO_SMALL] = "too small",
                                           [BZ_AMPLIFIED] = "rounding is amplified"};
@@ -77,10 +87,10 @@ static void widen_by_recorded_name(bz_precision_table *table, const json_t *name
                                    brazen_dtype dtype) {
     const brazen_graph *source = table->source;
     const char *text = json_string_value(name);
-    bz_widen(table, bz_table_get(&source->names, text), dtype, BZ_AMPLIFIED);
+    bz_widen(table, bz_table_get(&source->names, text), dtype, BZ_RECORDED);
     for (int i = 0; strchr(text, '?') && i < source->values.count; i++) {
         json_t *own = bz_json_text(source->values.items[i]->name);
-        if (json_equal(own, name)) bz_widen(table, source->values.items[i], dtype, BZ_AMPLIFIED);
+        if (json_equal(own, name)) bz_widen(table, source->values.items[i], dtype, BZ_RECORDED);
         json_decref(own);
     }
 }

@@ -6,7 +6,8 @@
 #include "passes/pass.h"
 
 typedef enum {
-    BZ_PINNED,    // by --keep-fp32
+    BZ_PINNED, // by --keep-fp32
+    BZ_RECORDED,
     BZ_TOO_LARGE, // for FP16, or nearly
     BZ_LARGE_LOGITS,
     // The rest are guesses, which may be taken back.
@@ -32,6 +33,8 @@ typedef struct {
 // Returns whether the value was narrower before.
 bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype dtype,
               bz_reason reason);
+// Makes them FP32, and returns whether there were any.
+bool bz_widen_bf16_values(bz_precision_table *table);
 // Widens what the modules, nodes or values that match compute, and what they read.
 brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen_error *err);
 

@@ -45,9 +45,9 @@ void bz_pair_layer(bz_layers *layers, const char *name, const bz_plan_mark *part
     layer->partner = partner;
 }
 
-static brazen_status advance_reference(bz_probe *reference, const bz_layer *wanted,
-                                       bz_layers *layers, brazen_error *err) {
-    while (reference->steps_done <= wanted->partner->step) {
+static brazen_status advance_reference(bz_probe *reference, int last_step, bz_layers *layers,
+                                       brazen_error *err) {
+    while (reference->steps_done <= last_step) {
         const int step = reference->steps_done;
         BZ_TRY(bz_step_probe(reference, err));
         for (bz_layer *layer = layers->items; layer < layers->items + layers->count; layer++)
@@ -80,7 +80,7 @@ static brazen_status walk(bz_probe *subject, bz_probe *reference, bz_layers *lay
     for (int i = 0; i < layers->count; i++) {
         bz_layer *layer = &layers->items[i];
         BZ_TRY(bz_progress(reporter, "comparing layers", i, layers->count, err));
-        if (layer->partner) BZ_TRY(advance_reference(reference, layer, layers, err));
+        if (layer->partner) BZ_TRY(advance_reference(reference, layer->partner->step, layers, err));
         BZ_TRY(measure_layer(subject, layer, excuses_reference, err));
     }
     BZ_TRY(bz_finish_probe(subject, err));
