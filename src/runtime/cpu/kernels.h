@@ -45,8 +45,9 @@ typedef struct {
     int height, width, stride, dilation;
 } bz_cpu_depthwise_row;
 
-// A step of a running softmax down each column of factor * scores[keys][width]. The scores become
-// weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to match.
+// A step of a running softmax, in base 2, down each column of factor * scores[keys][width]. The
+// scores become weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to
+// match.
 typedef struct {
     float *scores, *highest, *total, *sums;
     int64_t keys, width, sum_rows; // `width` is in whole vectors

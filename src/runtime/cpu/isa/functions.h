@@ -25,28 +25,33 @@ INLINE vec exp2_near_zero(vec x) {
     return polynomial(x, fit, BZ_COUNT(fit));
 }
 
-// The same to 1e-4, for results that go to BF16.
-INLINE vec rough_exp2_near_zero(vec x) {
-    static const float fit[] = {0.0550089F, 0.2422110F, 0.6932829F, 1};
-    return polynomial(x, fit, BZ_COUNT(fit));
-}
-
 // For -127 <= x <= 0.
-INLINE vec exp2_in_range(vec x, const bool is_rough) {
+INLINE vec exp2_in_range(vec x) {
     const vec n = nearest_integer(x);
-    const vec fraction = is_rough ? rough_exp2_near_zero(x - n) : exp2_near_zero(x - n);
 #ifdef TIMES_POWER_OF_TWO
-    return TIMES_POWER_OF_TWO(fraction, n);
+    return TIMES_POWER_OF_TWO(exp2_near_zero(x - n), n);
 #else
-    return fraction * power_of_two(n);
+    return exp2_near_zero(x - n) * power_of_two(n);
 #endif
 }
 
-// A softmax's weight, for x <= 0. What is too small to count is zero, since subnormal numbers
-// would slow whatever multiplies by it a hundredfold.
+// A softmax's weight, for x <= 0, to within 2e-7 or, when rough, 1e-4. What is too small to count
+// is zero, since subnormal numbers would slow whatever multiplies by it a hundredfold.
+#ifdef PART_ABOVE_FLOOR
 INLINE vec exp2_weight(vec x, const bool is_rough) {
-    return (vec)(~(x < -100) & (vec_mask)exp2_in_range(at_least(x, splat(-100)), is_rough));
+    static const float fine[] = {0.0018775767F, 0.0089893405F, 0.0558263172F,
+                                 0.240153618F,  0.693153073F,  0.999999925F};
+    static const float rough[] = {0.0780245245F, 0.226067182F, 0.695833515F, 0.999925223F};
+    const vec part = PART_ABOVE_FLOOR(x);
+    const vec fraction = is_rough ? polynomial(part, rough, BZ_COUNT(rough))
+                                  : polynomial(part, fine, BZ_COUNT(fine));
+    return times_power_or_zero(fraction, x, -100);
 }
+#else
+INLINE vec exp2_weight(vec x, const bool is_rough __attribute__((unused))) {
+    return (vec)(~(x < -100) & (vec_mask)exp2_in_range(at_least(x, splat(-100))));
+}
+#endif
 
 INLINE vec exponential(vec x) {
     x = at_most(at_least(x, splat(-104)), splat(89));
@@ -68,7 +73,7 @@ INLINE vec normal_tail(vec x) {
     static const float log2_fit[] = {-2.33446539e-6F,  3.37317902e-5F, -0.000161264315F,
                                      -0.000191776213F, 0.00712696041F, -0.0525336779F,
                                      -0.459198261F,    -1.15110604F,   -1};
-    return exp2_in_range(polynomial(x, log2_fit, BZ_COUNT(log2_fit)), false);
+    return exp2_in_range(polynomial(x, log2_fit, BZ_COUNT(log2_fit)));
 }
 
 INLINE vec gelu(vec x) {

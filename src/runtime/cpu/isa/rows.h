@@ -95,12 +95,14 @@ INLINE vec weigh_column(const bz_cpu_softmax_step *step, float *scores, vec high
 
 static void weigh_scores(const bz_cpu_softmax_step *given) {
     const bz_cpu_softmax_step step = *given;
-    const float factor = step.factor * LOG2_E;
+    const float factor = step.factor;
     for (int64_t j = 0; j < step.width; j += LANES) {
         const vec old = load(step.highest + j);
         const vec high = highest_in_column(step.scores + j, step.keys, step.width, old);
         store(step.highest + j, high);
-        const vec sum = weigh_column(&step, step.scores + j, high, factor);
+        // A factor that is known to be 1 costs nothing.
+        const vec sum = factor == 1 ? weigh_column(&step, step.scores + j, high, 1)
+                                    : weigh_column(&step, step.scores + j, high, factor);
         const vec shrink = exp2_weight((old - high) * factor, false);
         store(step.total + j, multiply_add(load(step.total + j), shrink, sum));
         for (int64_t row = 0; row < step.sum_rows; row++) {

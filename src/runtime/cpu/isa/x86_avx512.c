@@ -21,6 +21,11 @@ INLINE vec_halves to_f16(vec x) {
 }
 
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
+#define PART_ABOVE_FLOOR(x) _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
+// x times two to the floor of `power`, or zero where that is below `least`.
+INLINE vec times_power_or_zero(vec x, vec power, float least) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, splat(least), _CMP_NLT_UQ), x, power);
+}
 
 // As assembly, so that the compiler cannot use the extension anywhere else in this file.
 INLINE vec add_pair_products(vec a, vec b, vec sum) {

@@ -12,7 +12,8 @@
 
 typedef struct {
     int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks, key_block;
-    bool in_pairs; // then `depth` counts pairs
+    bool in_pairs;                     // then `depth` counts pairs
+    double query_factor, score_factor; // the scale and the change to base 2, wherever is cheapest
     // Places in a thread's scratch. It keeps a dense copy of one head's k and v.
     int64_t k_at, v_at, q_at, scores_at, sums_at, highest_at, total_at;
 } attention;
@@ -33,6 +34,10 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
         step->main_count == 3 && step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
     for (int i = 0; i < 3; i++) self->in_pairs &= bz_cpu_takes_pairs(step, i, q[3]);
     self->depth >>= self->in_pairs;
+    self->score_factor = self->in_pairs          ? step->params.scale * M_LOG2E
+                         : step->main_count == 4 ? M_LOG2E
+                                                 : 1;
+    self->query_factor = step->params.scale * (step->main_count == 4 ? 1 : M_LOG2E);
     self->key_block = bz_cpu_even_part(
         self->keys, bz_min(MOST_KEYS, step->cache_floats / 8 / block), BZ_TILE_ROWS);
     step->width = self->heads * self->value_depth;
@@ -80,7 +85,7 @@ static void read_queries(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_
         bz_cpu_read_pairs(call, thread, &call->step->in[0], queries, q, width);
     } else {
         read_transposed(call, 0, queries, q, width);
-        scale(call->step->kernels, q, self->depth * width, call->step->params.scale);
+        scale(call->step->kernels, q, self->depth * width, self->query_factor);
     }
 }
 
@@ -110,8 +115,7 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                          k, self->depth, keys);
     kernels->weigh_scores(&(bz_cpu_softmax_step){
         scores, scratch + self->highest_at, scratch + self->total_at, sums, keys, width,
-        key ? self->value_depth : 0, self->in_pairs ? (float)call->step->params.scale : 1,
-        self->in_pairs});
+        key ? self->value_depth : 0, (float)self->score_factor, self->in_pairs});
     bz_cpu_multiply_rows(kernels,
                          (bz_cpu_tile){.depth = (keys + self->in_pairs) >> self->in_pairs,
                                        .in_pairs = self->in_pairs,

@@ -21,13 +21,13 @@ typedef struct {
 } winograd;
 
 // Roughly the time of one way to run the step, in multiplications for each pair of channels. The
-// weights stream from memory, which takes about as long as using each of them 32 times.
+// weights stream from memory, which takes about as long as using each of them 20 times.
 static double cost(const bz_cpu_step *step, int side) {
     const int64_t *out = step->shape.dims;
     const int points = (side + 2) * (side + 2);
     const double tiles = (double)(out[0] * bz_ceil_div(out[1], side) * bz_ceil_div(out[2], side));
     const double transforms = side == 1 ? 0 : 12 / (double)step->in[0].width + 12 / (double)out[3];
-    return points * (tiles * transforms + (tiles > 32 ? tiles : 32));
+    return points * (tiles * transforms + (tiles > 20 ? tiles : 20));
 }
 
 // A side of 1 is the direct way.
