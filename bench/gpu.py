@@ -52,8 +52,7 @@ def worst_error(results: Any, folder: Path) -> float:
 def build(request: Request, ready: Ready, engine: Path, flags: list[str]) -> Row:
     """Builds the engine. With `ready.refit`, that is from an empty cache and in timed stages."""
     if not ready.refit:
-        build_seconds(ready.model, "-o", engine, *flags)
-        return {}
+        return {"build_s": build_seconds(ready.model, "-o", engine, *flags)}
     os.environ["XDG_CACHE_HOME"] = str(request.folder / "cache")
     unchecked = ["-o", engine, *flags, "--no-check"]
     row: Row = {"cold_s": build_seconds(ready.refit, *unchecked)}
@@ -183,7 +182,7 @@ def await_ready(request: Request, peer: Connection) -> Ready | None:
 
 def main() -> int:
     options = parse_options()
-    processes, rows = multiprocessing.get_context("fork"), []
+    processes, rows = multiprocessing.get_context("spawn"), []
     with tempfile.TemporaryDirectory() as scratch:
         peers = []
         for number, word in enumerate(options.workloads):

@@ -57,7 +57,6 @@ def export(module: nn.Module, image: Tensor, request: Request) -> Path:
         dynamo=new_exporter,
         optimize=False,  # the new exporter's optimiser folds ResNet's BatchNorm wrongly
     )
-    torch.backends.mha.set_fastpath_enabled(True)
     peers.spell_out_attention(module, False)
     return path
 
@@ -101,6 +100,7 @@ def save(path: Path, names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> Non
 @torch.no_grad()
 def serve(request: Request, parent: Connection) -> None:
     """Sends Ready once compiled, then answers each count of runs with their time."""
+    torch.set_num_threads(2)  # the other peers are being prepared too
     workload = WORKLOADS[request.name]
     checkpoint = request.checkpoint or workload.write_checkpoint(request.folder)
     module = workload.load_peer(checkpoint).eval().requires_grad_(False)
@@ -134,6 +134,8 @@ def serve(request: Request, parent: Connection) -> None:
         wait_for_turn()
         return compiled
 
+    # That path is one opaque op, which keeps Inductor from fusing and from using SDPA.
+    torch.backends.mha.set_fastpath_enabled(request.peer != "best")
     torch.backends.cudnn.benchmark = inductor_config.freezing = True
     for layer in module.half().modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
