@@ -53,3 +53,12 @@ endforeach()
 
 add_executable(bench_launch bench/launch.c src/runtime/runtime_only.c)
 target_link_libraries(bench_launch PRIVATE base_part runtime_part)
+
+file(GLOB files CONFIGURE_DEPENDS examples/plugin/*.c tests/plugins/*.c)
+foreach(file IN LISTS files)
+  get_filename_component(name ${file} NAME_WE)
+  add_library(plugin_${name} MODULE ${file})
+  target_include_directories(plugin_${name} PRIVATE include)
+  set_target_properties(plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+                                                  LIBRARY_OUTPUT_DIRECTORY plugins)
+endforeach()

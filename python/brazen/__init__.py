@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arrays import Outputs
-from ._engine import Engine, Port, build, load
+from ._engine import Engine, Port, build, load, load_plugin
 from ._errors import Error, InputError, MismatchError, UnsupportedError
 from ._predictor import Class, Classes
 
@@ -34,6 +34,7 @@ __all__ = [
     "compare",
     "compile",
     "load",
+    "load_plugin",
 ]
 
 _NEED_TORCH = {

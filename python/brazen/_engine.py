@@ -173,6 +173,11 @@ def load(engine: Path | bytes, device: Any = "auto", threads: int = 0) -> Engine
     return Engine(_native.open_engine(os.fsencode(engine)), device, threads)
 
 
+def load_plugin(path: Path) -> None:
+    """Makes a shared library's custom ops available to every model and engine in this process."""
+    _native.load_plugin(os.fsencode(path))
+
+
 def build(
     model: Path,
     *,

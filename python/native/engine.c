@@ -1,6 +1,8 @@
 // Engines: making, loading and writing them.
 #include "options.h"
 
+#include <brazen/plugin.h>
+
 static void destroy_engine(void *engine) { brazen_engine_destroy(engine); }
 
 static PyObject *engine_or_error(brazen_engine *engine, PyObject *owner, brazen_status status,
@@ -30,6 +32,15 @@ static PyObject *load_engine(PyObject *self, PyObject *bytes) {
     brazen_status status;
     WITHOUT_GIL(status = brazen_engine_load(data, (size_t)size, &engine, &err));
     return engine_or_error(engine, bytes, status, &err);
+}
+
+static PyObject *load_plugin(PyObject *self, PyObject *args) {
+    (void)self;
+    const char *path = NULL;
+    brazen_error err;
+    if (!PyArg_ParseTuple(args, "y", &path) || !bz_py_check(brazen_plugin_load(path, &err), &err))
+        return NULL;
+    Py_RETURN_NONE;
 }
 
 static PyObject *open_model(PyObject *self, PyObject *args) {
@@ -93,8 +104,12 @@ static PyObject *engine_inputs(PyObject *self, PyObject *capsule) {
     return bz_py_from_tensors(brazen_engine_input(engine, 0), brazen_engine_input_count(engine));
 }
 
-PyMethodDef bz_py_engine_functions[] = {
-    {"open_engine", open_engine, METH_VARARGS}, {"load_engine", load_engine, METH_O},
-    {"open_model", open_model, METH_VARARGS},   {"build_graph", build_graph, METH_VARARGS},
-    {"save_engine", save_engine, METH_VARARGS}, {"describe_engine", describe_engine, METH_O},
-    {"engine_inputs", engine_inputs, METH_O},   {0}};
+PyMethodDef bz_py_engine_functions[] = {{"open_engine", open_engine, METH_VARARGS},
+                                        {"load_engine", load_engine, METH_O},
+                                        {"open_model", open_model, METH_VARARGS},
+                                        {"build_graph", build_graph, METH_VARARGS},
+                                        {"save_engine", save_engine, METH_VARARGS},
+                                        {"describe_engine", describe_engine, METH_O},
+                                        {"engine_inputs", engine_inputs, METH_O},
+                                        {"load_plugin", load_plugin, METH_VARARGS},
+                                        {0}};

@@ -1,5 +1,6 @@
 #include "api/cache.h"
 
+#include "base/custom_ops.h"
 #include "base/size.h"
 
 #include <dlfcn.h>
@@ -29,7 +30,14 @@ bz_hash bz_library_key(void) {
     static const char version[] = BRAZEN_VERSION;
     Dl_info library = {0};
     dladdr(version, &library);
-    return bz_hash_file_status(bz_hash_bytes(version, sizeof version), library.dli_fname);
+    bz_hash key = bz_hash_file_status(bz_hash_bytes(version, sizeof version), library.dli_fname);
+    // A plan holds a plugin's kernels, and what its ops made of constants.
+    const brazen_custom_op *op;
+    for (int i = 0; (op = bz_custom_op_at(i)); i++) {
+        key = bz_hash_text_more(bz_hash_text_more(key, op->name), op->cuda);
+        if (dladdr(op->run, &library)) key = bz_hash_file_status(key, library.dli_fname);
+    }
+    return key;
 }
 
 brazen_status bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent,

@@ -16,6 +16,7 @@ typedef struct {
     bz_words paths;     // the arguments after the model
     const char *output; // -o
     bool json, quiet, layers;
+    bz_words plugins;
     bz_words input_files; // "[NAME=]FILE.npy"
 
     // These hold all that the options say, reporters included.

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/trtexec/flags.h"
 
+#include <brazen/plugin.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -77,6 +78,8 @@ static brazen_status dispatch(char **words, bz_cli *cli, brazen_error *err) {
         return BRAZEN_OK;
     }
     BZ_TRY(bz_parse_arguments(command, words, cli, err));
+    for (int i = 0; i < cli->plugins.count; i++)
+        BZ_TRY(brazen_plugin_load(cli->plugins.items[i], err));
     cli->build.reporter = cli->model_options.reporter = bz_start_console(cli->quiet);
     return command->run(cli, err);
 }

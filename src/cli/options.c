@@ -52,6 +52,7 @@ static const option options[] = {
     {"--duration", "SECONDS", NUMBER, AT(duration), BZ_BENCH, "time for at least this long (default 1)"},
     {"--warm-up", "SECONDS", NUMBER, AT(warm_up), BZ_BENCH, "run for this long first (default 0.2)"},
     {"--with-copies", NULL, FLAG, AT(with_copies), BZ_BENCH, "count the copies to and from the GPU"},
+    {"--plugin", "FILE", WORDS, AT(plugins), OPENS, "load a library of custom ops; repeatable"},
     {"--json", NULL, FLAG, AT(json), OPENS | BZ_CACHE, "print results as JSON, one object a line"},
     {"--quiet", NULL, FLAG, AT(quiet), OPENS, "no progress or notes; warnings still show"},
 

@@ -1,22 +1,22 @@
 """The node tests that come with onnx: each gives the right answer or is refused by name."""
 
-import json
 import os
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import brazen
 import numpy as np
 import onnx
 import pytest
-from harness import BUILD, run_tensors
+from harness import run_tensors
 from onnx import TensorProto, helper, numpy_helper
 
-FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+INSTALLED = Path(onnx.__file__).parent / "backend/test/data/node"
+FOLDER = Path(os.environ.get("ONNX_NODE_TESTS", INSTALLED))  # for another onnx than the pinned one
 # Their stored answers wrap around where the specification, and ONNX Runtime, saturate.
 MISTAKEN = sorted(FOLDER.glob("test_qlinearmatmul_?D_int8_float*"))
-CASES = sorted(set(FOLDER.iterdir()) - set(MISTAKEN))
+CASES = sorted(set(FOLDER.glob("test_*")) - set(MISTAKEN))
 REFUSAL = re.compile(
     r"unsupported ops|(input|output|tensor) '.*' (has the element type|is a sequence)"
     r"|node '.*' .*\(\w+"
@@ -44,7 +44,7 @@ def feed(model, tensors, as_weights):
             tensor.name = port.name
             graph.initializer.append(tensor)
             graph.input.remove(port)
-        elif tensor.data_type == TensorProto.BFLOAT16:  # which .npy cannot hold
+        elif tensor.data_type == TensorProto.BFLOAT16:  # which NumPy lacks
             cast = helper.make_node("Cast", [f"{port.name}_f32"], [port.name], to=tensor.data_type)
             graph.node.insert(0, cast)
             port.name, port.type.tensor_type.elem_type = cast.input[0], TensorProto.FLOAT
@@ -52,6 +52,14 @@ def feed(model, tensors, as_weights):
         elif array.dtype.isbuiltin == 1 and array.dtype != object:
             arrays[port.name] = array
     return arrays
+
+
+def return_bf16_as_f32(graph):
+    for port in graph.output:
+        if port.type.tensor_type.elem_type == TensorProto.BFLOAT16:
+            cast = helper.make_node("Cast", [port.name], [f"{port.name}_f32"], to=TensorProto.FLOAT)
+            graph.node.append(cast)
+            port.name = cast.output[0]
 
 
 def difference(result, tensor):
@@ -69,38 +77,27 @@ def difference(result, tensor):
 
 
 def outcome(case, folder, device, as_weights):
-    """("passed" | "refused" | "wrong", what happened)"""
-    folder.mkdir()
+    """The case's name; "passed", "refused" or "wrong"; and what happened."""
     model = onnx.load(case / "model.onnx")
     arrays = feed(model, read_tensors(case, "input", model.graph.input), as_weights)
-    command = [BUILD / "brazen", "run", folder / "model.onnx", "-o", folder / "out", "--json"]
-    command += ["--device", device, "--precision", "fp32", "--threads", "1", "--quiet"]
-    if not arrays:  # `run` needs an input, even for a model that reads none
-        model.graph.input.append(helper.make_tensor_value_info("spare", TensorProto.FLOAT, []))
-        arrays["spare"] = np.float32(0)
-    onnx.save(model, folder / "model.onnx")
-    for number, (name, array) in enumerate(arrays.items()):
-        np.save(path := folder / f"{number}.npy", array)
-        command += ["--input", f"{name}={path}"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0:
-        is_named = done.returncode == 2 and REFUSAL.search(done.stderr)
-        return "refused" if is_named else "wrong", f"status {done.returncode}: {done.stderr}"
-    files = json.loads(done.stdout)["files"]
+    return_bf16_as_f32(model.graph)
+    onnx.save(model, path := folder / f"{case.name}.onnx")
+    try:
+        engine = brazen.build(path, device=device, precision="fp32", threads=1, shapes=arrays)
+        results = engine(**arrays)
+    except brazen.Error as refusal:
+        return case.name, "refused" if REFUSAL.search(str(refusal)) else "wrong", str(refusal)
     expected = read_tensors(case, "output", model.graph.output)
-    assert files.keys() == expected.keys(), case.name
-    for name, tensor in expected.items():
-        if fault := difference(np.load(files[name]), tensor):
-            return "wrong", f"{name}: {fault}"
-    return "passed", ""
+    results = results if len(expected) > 1 else [results]
+    for result, (name, tensor) in zip(results, expected.items(), strict=True):
+        if fault := difference(result, tensor):
+            return case.name, "wrong", f"{name}: {fault}"
+    return case.name, "passed", ""
 
 
 def run_cases(cases, folder, device, as_weights=False):
-    def run(case):
-        return case.name, *outcome(case, folder / case.name, device, as_weights)
-
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(run, cases))
+        return list(pool.map(lambda case: outcome(case, folder, device, as_weights), cases))
 
 
 def assert_none_wrong(results):

@@ -7,35 +7,16 @@
 
 // In the order in which they are asked, so that one may hold back behind a better.
 static const bz_tactic *const tactics[] = {
-    &bz_hopper_linear,
-    &bz_hopper_conv,
-    &bz_hopper_attention,
-    &bz_portable_linear,
-    &bz_portable_matmul,
-    &bz_portable_conv,
-    &bz_portable_attention,
-    &bz_depthwise_conv,
-    &bz_excite_tactic,
-    &bz_thin_linear,
-    &bz_thin_matmul,
-    &bz_thin_conv,
-    &bz_general_linear,
-    &bz_general_matmul,
-    &bz_general_conv,
-    &bz_general_attention,
-    &bz_general_map,
-    &bz_general_concat,
-    &bz_general_pad,
-    &bz_general_pool,
-    &bz_general_resize,
-    &bz_general_gather,
-    &bz_general_norm,
-    &bz_general_softmax,
-    &bz_general_reduce,
-    &bz_general_scan,
-    &bz_general_top,
-    &bz_general_scatter,
-    NULL,
+    &bz_hopper_linear,      &bz_hopper_conv,     &bz_hopper_attention,
+    &bz_portable_linear,    &bz_portable_matmul, &bz_portable_conv,
+    &bz_portable_attention, &bz_depthwise_conv,  &bz_excite_tactic,
+    &bz_thin_linear,        &bz_thin_matmul,     &bz_thin_conv,
+    &bz_general_linear,     &bz_general_matmul,  &bz_general_conv,
+    &bz_general_attention,  &bz_general_map,     &bz_general_concat,
+    &bz_general_pad,        &bz_general_pool,    &bz_general_resize,
+    &bz_general_gather,     &bz_general_norm,    &bz_general_softmax,
+    &bz_general_reduce,     &bz_general_scan,    &bz_general_top,
+    &bz_general_scatter,    &bz_general_custom,  NULL,
 };
 
 FILE *bz_begin_candidate(bz_candidates *candidates) {
@@ -79,6 +60,11 @@ brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bo
     if (with_fallbacks || candidates->list.count == 0) ask_tactics(node, gpu, true, candidates);
     if (candidates->out_of_memory) return bz_out_of_memory(err);
     if (candidates->list.count > 0) return BRAZEN_OK;
+    if (node->op == &bz_op_custom)
+        return bz_fail(
+            err, BRAZEN_UNSUPPORTED,
+            "the custom op '%s' has no CUDA source, so the model runs only with --device cpu",
+            ((const bz_custom_node *)node->in[0].value->data)->name);
     return bz_fail(err, BRAZEN_UNSUPPORTED, "no GPU kernel can run a %s of shape %s",
                    node->op->name, bz_shape_text(node->shape).text);
 }

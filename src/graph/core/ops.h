@@ -3,6 +3,7 @@
 // An index that is negative counts from the end, and one still out of range is clamped.
 #pragma once
 
+#include "base/custom_ops.h"
 #include "graph/core/graph.h"
 
 // What reference functions work on: dense, and widened to the 64 bits of its kind. Operands are
@@ -55,6 +56,9 @@ extern const bz_op bz_op_scatter;
 extern const bz_op bz_op_concat;
 // x of any rank -> that rank. pad_before, pad_after (none negative), pad_mode, fill.
 extern const bz_op bz_op_pad;
+// A constant bz_custom_node as U8, then the inputs -> [N] (F32): a plugin's outputs, joined.
+extern const bz_op bz_op_custom;
+brazen_status bz_custom_call_of(const bz_view *in, int count, bz_custom_call *c, brazen_error *err);
 
 // ---- Shorthands that take any rank, and keep the operands' order in memory ----
 

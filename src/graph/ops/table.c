@@ -54,7 +54,9 @@ static void find_missing(const brazen_graph *source, const bool *needed, int dep
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
         if (needed && !bz_node_is_needed(node, needed)) continue;
-        if (strcmp(node->op, "If") != 0 && !bz_find_source_op(node->op)) add_missing(missing, node);
+        if (strcmp(node->op, "If") != 0 && !bz_find_source_op(node->op) &&
+            !bz_find_custom_op(node->op))
+            add_missing(missing, node);
         for (int i = 0; !needed && depth < BZ_MAX_BRANCH_DEPTH && i < node->attr_count; i++)
             if (node->attrs[i].kind == BRAZEN_ATTR_GRAPH)
                 find_missing(node->attrs[i].graph, NULL, depth + 1, missing);
@@ -82,8 +84,8 @@ brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed
         describe_missing(text, &missing.ops[i], missing.count > 5 ? 1 : NODES_NAMED);
     fclose(text);
     return bz_fail(err, BRAZEN_UNSUPPORTED,
-                   "the model has unsupported ops; docs/ops.md lists the supported ones, and "
-                   "--outputs can end the model before these:%s",
+                   "the model has unsupported ops; docs/ops.md lists the supported ones. "
+                   "--outputs can end the model before these, or --plugin add them:%s",
                    list);
 }
 
@@ -112,6 +114,11 @@ static void check_against_row(bz_lowering *op, const bz_source_op *row) {
 
 void bz_lower_node(bz_lowering *op) {
     const bz_source_op *row = bz_find_source_op(op->node->op);
+    const brazen_custom_op *custom = bz_find_custom_op(op->node->op);
+    const bz_source_op custom_row = custom ? bz_custom_row(custom) : (bz_source_op){0};
+    if (custom && row)
+        bz_invalid(op, "a plugin has the name of this built-in op; give its own a domain");
+    if (custom) row = &custom_row;
     if (!row) {
         bz_unsupported(op, "the op is not supported; docs/ops.md lists those that are");
         return;

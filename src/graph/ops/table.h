@@ -13,6 +13,7 @@ extern const bz_op_group *const bz_op_groups[];
 extern const int bz_op_group_count;
 
 const bz_source_op *bz_find_source_op(const char *name); // NULL when there is none; If has no row
+bz_source_op bz_custom_row(const brazen_custom_op *op);
 
 // Whether a value that the node makes is marked in `needed`, which is indexed by id.
 bool bz_node_is_needed(const bz_source_node *node, const bool *needed);

@@ -113,6 +113,7 @@ static brazen_status prepare_step(cpu_program *program, int index, brazen_error 
     step->width = step->shape.rank ? step->shape.dims[step->shape.rank - 1] : 1;
     step->short_epilogue = bz_cpu_match_short_epilogue(step);
     step->details = bz_alloc(&program->arena, 1, step->op->details_size);
+    if (step->details && step->op->link) BZ_TRY(step->op->link(step, err));
     if (!step->details || (step->op->prepare && !step->op->prepare(step, &program->arena)) ||
         step->packed_floats > BZ_MAX_ELEMENTS)
         return bz_out_of_memory(err);

@@ -92,6 +92,8 @@ struct bz_cpu_op {
     bool (*check)(const bz_cpu_step *step);
     // For a faster way to run the op of this name in the next row: whether it suits the step.
     bool (*suits)(const bz_cpu_step *step);
+    // Finds what the step needs from outside the plan.
+    brazen_status (*link)(bz_cpu_step *step, brazen_error *err);
     bool (*prepare)(bz_cpu_step *step, bz_arena *arena); // false when memory runs out
     void (*pack)(const bz_cpu_call *call); // fills `packed` from all operands but the first
     void (*run)(const bz_cpu_call *call);
