@@ -62,3 +62,6 @@ foreach(file IN LISTS files)
   set_target_properties(plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
                                                   LIBRARY_OUTPUT_DIRECTORY plugins)
 endforeach()
+
+add_executable(ops_page tests/ops_page.c)
+target_link_libraries(ops_page PRIVATE base_part runtime_part builder_part)

@@ -26,6 +26,7 @@ class BuildOptions(TypedDict, total=False):
     tolerance: float
     check: bool
     strip: bool
+    on_demand: bool  # make each plan when its inputs first arrive
     threads: int
     workspace: int  # bytes
     timing_cache: Path

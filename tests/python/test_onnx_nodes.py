@@ -24,6 +24,13 @@ REFUSAL = re.compile(
 )
 
 
+@pytest.fixture(autouse=True)
+def small_cache(monkeypatch, tmp_path):
+    """Each build looks through the cache, which thousands of cases would fill."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("BRAZEN_CACHE_SIZE", "256K")
+
+
 def read_tensors(case, kind, ports):
     return {
         port.name: onnx.load_tensor(case / f"test_data_set_0/{kind}_{number}.pb")
@@ -83,7 +90,7 @@ def outcome(case, folder, device, as_weights):
     return_bf16_as_f32(model.graph)
     onnx.save(model, path := folder / f"{case.name}.onnx")
     try:
-        engine = brazen.build(path, device=device, precision="fp32", threads=1, shapes=arrays)
+        engine = brazen.build(path, device=device, precision="fp32", threads=1, on_demand=True)
         results = engine(**arrays)
     except brazen.Error as refusal:
         return case.name, "refused" if REFUSAL.search(str(refusal)) else "wrong", str(refusal)

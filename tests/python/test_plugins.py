@@ -73,7 +73,7 @@ def test_python_loads_plugins(flow):
         import brazen, numpy
         brazen.load_plugin(sys.argv[2])
         x = numpy.ones((1, 3, 9, 9), "f")
-        print(brazen.build(sys.argv[3], device="cpu", shapes={"a": x, "b": x})(x, x).sum())"""
+        print(brazen.build(sys.argv[3], device="cpu", on_demand=True)(x, x).sum())"""
     command = [sys.executable, "-c", script, BUILD / "python", EXAMPLE, flow[1]]
     total = reference(flow[0], *[torch.ones(1, 3, 9, 9)] * 2)["y0"].sum()
     assert float(subprocess.check_output(command)) == pytest.approx(total, rel=1e-4)
