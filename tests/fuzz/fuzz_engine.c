@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_BLOBS = 64, MOST_RUN_BYTES = 1 << 16, MOST_PORTS = 8 };
+enum { MOST_BLOBS = 64, MOST_RUN_BYTES = 1 << 16 };
 
 static bz_bytes with_names(bz_arena *arena, bz_bytes part, const char **names, int count) {
     uint8_t *text = bz_alloc(arena, part.size + 1, 8);
@@ -47,22 +47,22 @@ static brazen_status seal(bz_engine_writer *writer, bz_bytes rest, brazen_engine
     return BRAZEN_BAD_FILE;
 }
 
-static bool give_memory(bz_arena *arena, const brazen_tensor *port, brazen_tensor *out) {
-    *out = *port;
-    if (!out->data && brazen_tensor_bytes(port) < MOST_RUN_BYTES)
-        out->data = bz_alloc(arena, brazen_tensor_bytes(port), 1);
-    return out->data;
+// NULL where any of them is large.
+static brazen_tensor *with_memory(bz_arena *arena, const brazen_tensor *ports, int count) {
+    brazen_tensor *tensors = bz_copy(arena, ports, (size_t)count * sizeof *ports);
+    for (int i = 0; tensors && i < count; i++) {
+        const size_t bytes = brazen_tensor_bytes(&ports[i]);
+        if (!ports[i].data && bytes < MOST_RUN_BYTES) tensors[i].data = bz_alloc(arena, bytes, 1);
+        if (!tensors[i].data) return NULL;
+    }
+    return tensors;
 }
 
 static void run_on_cpu(brazen_engine *engine, const bz_plan *plan) {
     bz_arena arena = {0};
-    brazen_tensor inputs[MOST_PORTS], outputs[MOST_PORTS];
-    bool small = plan->arena_bytes < MOST_RUN_BYTES && plan->input_count <= MOST_PORTS &&
-                 plan->output_count <= MOST_PORTS;
-    for (int i = 0; small && i < plan->input_count; i++)
-        small = give_memory(&arena, &plan->inputs[i], &inputs[i]);
-    for (int i = 0; small && i < plan->output_count; i++)
-        small = give_memory(&arena, &plan->outputs[i], &outputs[i]);
+    const brazen_tensor *inputs = with_memory(&arena, plan->inputs, plan->input_count);
+    const brazen_tensor *outputs = with_memory(&arena, plan->outputs, plan->output_count);
+    const bool small = inputs && outputs && plan->arena_bytes < MOST_RUN_BYTES;
     brazen_context *context = NULL;
     const brazen_context_options options = {.device = "cpu", .threads = 1};
     if (small && brazen_context_create(engine, &options, &context, NULL) == BRAZEN_OK)

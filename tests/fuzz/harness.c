@@ -95,8 +95,7 @@ bz_bytes fuzz_next_part(bz_bytes *rest) {
 }
 
 void fuzz_touch(const void *data, size_t size) {
-    static volatile uint8_t sum;
-    for (size_t i = 0; i < size; i++) sum += ((const uint8_t *)data)[i];
+    for (size_t i = 0; i < size; i++) (void)((const volatile uint8_t *)data)[i];
 }
 
 static void check_text(const brazen_graph *graph) {
