@@ -94,6 +94,10 @@ set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
 add_custom_command(TARGET brazen-cli POST_BUILD BYPRODUCTS brazen.1 VERBATIM
                    COMMAND ${PROJECT_SOURCE_DIR}/cmake/man-page $<TARGET_FILE:brazen-cli> brazen.1)
 
+list_sources(files integrations/triton)
+add_library(triton_brazen MODULE ${files})
+target_link_libraries(triton_brazen PRIVATE brazen base_part)
+
 # The command needs no Python, so the package is built only where Python's headers are.
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 if(Python_FOUND)
