@@ -104,6 +104,7 @@ if(Python_FOUND)
   add_subdirectory(python)
 endif()
 
+include(cmake/install.cmake)
 if(BRAZEN_TESTS)
   include(cmake/tests.cmake)
 endif()

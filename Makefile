@@ -13,7 +13,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 
 all: build-packages
 	cmake --preset release
-	cmake --build build --target brazen-cli brazen-runtime brazen-media
+	cmake --build build --target brazen-cli brazen-runtime brazen-media triton_brazen
 
 demo: all $(if $(wildcard /dev/nvidiactl),$(VENV)/nvrtc)
 	cmake/install-packages python-matplotlib-data
@@ -73,6 +73,8 @@ $(PYTHON):
 
 $(VENV)/tests: tests/requirements.txt | $(PYTHON)
 	$(PYTHON) -m pip install --quiet --no-compile -r $<
+	@# Only for the Triton server that it carries: its Python part would bring NumPy 1.
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps nvidia-pytriton==0.7.0
 	touch $@
 
 $(VENV)/nvrtc: | $(PYTHON)

@@ -138,6 +138,32 @@ class Engine:
     def save(self, path: Path) -> None:
         _native.save_engine(self._handle, os.fsencode(path))
 
+    def export(
+        self,
+        path: Path,
+        *,
+        opset: int | None = None,
+        ios: int | None = None,
+        quantize: str | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> dict[str, Any]:
+        """Writes an .onnx file or an .mlpackage, and gives what `brazen export --json` prints.
+
+        The shapes and the outputs are those of the engine's first plan, unless others are given.
+        """
+        description = self.describe()
+        first = description["plans"][:1]
+        usual: BuildOptions = {"outputs": description["options"].get("outputs") or ()}
+        if first and not options.keys() & {"size", "batch"}:
+            usual["shapes"] = {port["name"]: port["shape"] for port in first[0]["inputs"]}
+        owners: list[object] = []
+        settings = (for_native(usual | options, owners), opset or 0, ios or 0, quantize)
+        with temporary_engine_file() as source:
+            self.save(source)
+            text = _native.export_model(os.fsencode(source), *settings, os.fsencode(path))
+        report: dict[str, Any] = json.loads(text)
+        return report
+
     def to_bytes(self) -> bytes:
         """The contents of the engine's file, which `load` also takes."""
         with temporary_engine_file() as path:

@@ -81,9 +81,7 @@ static PyObject *compare(PyObject *self, PyObject *args) {
     brazen_status status = BRAZEN_OK;
     if (options.expected) WITHOUT_GIL(status = brazen_compare(context, &options, &json, &err));
     bz_arena_free(&arena);
-    PyObject *report = bz_py_check(status, &err) ? bz_py_from_text(json) : NULL;
-    free(json);
-    return report;
+    return bz_py_report_or_error(json, status, &err);
 }
 
 PyMethodDef bz_py_context_functions[] = {{"create_context", create_context, METH_VARARGS},

@@ -77,6 +77,29 @@ static PyObject *build_graph(PyObject *self, PyObject *args) {
     return bz_py_none_or_error(status, &err);
 }
 
+// Gives the report as JSON.
+static PyObject *export_model(PyObject *self, PyObject *args) {
+    (void)self;
+    const char *model = NULL, *path = NULL;
+    PyObject *dict = NULL;
+    brazen_export_options exporting = {0};
+    if (!PyArg_ParseTuple(args, "yOiizy", &model, &dict, &exporting.opset, &exporting.ios,
+                          &exporting.quantize, &path))
+        return NULL;
+    bz_arena arena = {0};
+    brazen_build_options building;
+    brazen_graph *graph = NULL;
+    char *json = NULL;
+    brazen_error err;
+    brazen_status status = BRAZEN_OK;
+    if (bz_py_build_options(dict, &arena, &building))
+        WITHOUT_GIL(status = brazen_model_open(model, NULL, &graph, &err));
+    if (graph) WITHOUT_GIL(status = brazen_export(graph, &building, &exporting, path, &json, &err));
+    brazen_graph_destroy(graph);
+    bz_arena_free(&arena);
+    return bz_py_report_or_error(json, status, &err);
+}
+
 static PyObject *save_engine(PyObject *self, PyObject *args) {
     (void)self;
     brazen_engine *engine = NULL;
@@ -104,12 +127,9 @@ static PyObject *engine_inputs(PyObject *self, PyObject *capsule) {
     return bz_py_from_tensors(brazen_engine_input(engine, 0), brazen_engine_input_count(engine));
 }
 
-PyMethodDef bz_py_engine_functions[] = {{"open_engine", open_engine, METH_VARARGS},
-                                        {"load_engine", load_engine, METH_O},
-                                        {"open_model", open_model, METH_VARARGS},
-                                        {"build_graph", build_graph, METH_VARARGS},
-                                        {"save_engine", save_engine, METH_VARARGS},
-                                        {"describe_engine", describe_engine, METH_O},
-                                        {"engine_inputs", engine_inputs, METH_O},
-                                        {"load_plugin", load_plugin, METH_VARARGS},
-                                        {0}};
+PyMethodDef bz_py_engine_functions[] = {
+    {"open_engine", open_engine, METH_VARARGS},   {"load_engine", load_engine, METH_O},
+    {"open_model", open_model, METH_VARARGS},     {"build_graph", build_graph, METH_VARARGS},
+    {"export_model", export_model, METH_VARARGS}, {"save_engine", save_engine, METH_VARARGS},
+    {"describe_engine", describe_engine, METH_O}, {"engine_inputs", engine_inputs, METH_O},
+    {"load_plugin", load_plugin, METH_VARARGS},   {0}};

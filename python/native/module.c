@@ -42,6 +42,12 @@ PyObject *bz_py_none_or_error(brazen_status status, const brazen_error *err) {
     return bz_py_check(status, err) ? Py_NewRef(Py_None) : NULL;
 }
 
+PyObject *bz_py_report_or_error(char *json, brazen_status status, const brazen_error *err) {
+    PyObject *report = bz_py_check(status, err) ? bz_py_from_text(json) : NULL;
+    free(json);
+    return report;
+}
+
 // ---- Capsules ----
 
 typedef struct {

@@ -28,6 +28,7 @@ extern const brazen_reporter bz_py_reporter;
 // False with an exception set, if the call failed or a callback raised during it.
 bool bz_py_check(brazen_status status, const brazen_error *err);
 PyObject *bz_py_none_or_error(brazen_status status, const brazen_error *err);
+PyObject *bz_py_report_or_error(char *json, brazen_status status, const brazen_error *err); // frees
 // A capsule that keeps `owner` alive, and calls `destroy` at the end, or at once on failure,
 // which an exception that is already set counts as.
 PyObject *bz_py_wrap(void *pointer, const char *kind, void (*destroy)(void *), PyObject *owner);

@@ -6,7 +6,7 @@
 
 const char *bz_library_path(void) {
     Dl_info library = {.dli_fname = ""};
-    dladdr(brazen_version(), &library);
+    dladdr((void *)brazen_engine_open, &library); // any function that only the library has
     return library.dli_fname;
 }
 

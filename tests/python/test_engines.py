@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import brazen
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from harness import BUILD
@@ -106,6 +107,14 @@ def test_an_engine_survives_saving_and_pickling(engine, device, tmp_path):
     for copy in (brazen.load(tmp_path / "é m.brz", device), pickle.loads(pickle.dumps(engine))):
         outputs = pickle.loads(pickle.dumps(copy(A, B)))
         np.testing.assert_array_equal(outputs.sum, A + B)
+
+
+def test_an_engine_exports_its_plan_s_shapes_and_outputs(tmp_path):
+    (tmp_path / "m.txt").write_text(GRAPH)
+    engine = brazen.build(tmp_path / "m.txt", shapes={"a": (2, 3), "b": (2, 1)}, outputs=["sum"])
+    assert engine.export(tmp_path / "m.onnx", opset=14)["opset"] == 14
+    (total,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"a": A, "b": B})
+    np.testing.assert_array_equal(total, A + B)
 
 
 def test_threads_share_an_engine(engine):

@@ -37,6 +37,11 @@ MODELS = {
 }
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def serving(command, log, env):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -48,7 +53,7 @@ def serving(command, log, env):
         )
     try:
         deadline = time.monotonic() + 120
-        while "Started HTTPService" not in log.read_text():
+        while not is_listening(port):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         with http.InferenceServerClient(f"127.0.0.1:{port}", concurrency=8) as client:

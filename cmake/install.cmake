@@ -1,0 +1,35 @@
+# A wheel keeps the command and the libraries together, as a build folder does.
+if(SKBUILD)
+  if(NOT Python_FOUND)
+    message(FATAL_ERROR "The Python package needs Python's headers (Debian: python3-dev)")
+  endif()
+  set_target_properties(brazen-cli triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(brazen-python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  install(TARGETS brazen brazen-cli brazen-media triton_brazen
+          RUNTIME DESTINATION brazen/lib LIBRARY DESTINATION brazen/lib NAMELINK_SKIP)
+  install(TARGETS brazen-python DESTINATION brazen)
+  return()
+endif()
+
+# Nothing installed names its prefix, so `cmake --install --prefix` may choose any.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set_target_properties(brazen-cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(brazen-runtime PROPERTIES EXPORT_NAME runtime)
+
+install(DIRECTORY include/brazen TYPE INCLUDE)
+install(TARGETS brazen-cli brazen-media triton_brazen)
+install(TARGETS brazen brazen-runtime EXPORT brazen INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/brazen)
+install(EXPORT brazen NAMESPACE brazen:: FILE brazen-config.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(brazen-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/brazen-config-version.cmake DESTINATION ${package_folder})
+
+foreach(library brazen brazen-runtime)
+  configure_file(cmake/library.pc.in ${library}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()

@@ -1,0 +1,77 @@
+"""Folders through Ray Data, on clusters that are kept to loopback."""
+
+import json
+import os
+import subprocess
+import sys
+
+import brazen
+import numpy as np
+import photos
+import pytest
+from harness import BUILD
+from PIL import Image
+from small_models import CASES
+
+# In a process of its own, since Ray must not be imported before on_loopback.
+LOSING_A_NODE = """
+import json, sys, brazen, brazen.ray
+with brazen.ray.on_loopback():
+    import ray, ray.cluster_utils
+    patience = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+    node = {"num_cpus": 1, "object_store_memory": 80 << 20}
+    cluster = ray.cluster_utils.Cluster()
+    cluster.add_node(**node, include_dashboard=False, _system_config=patience)
+    doomed = cluster.add_node(**node)
+ray.init(cluster.address)
+reports, lost_after = [], None
+for report in brazen.ray.predict(brazen.build(sys.argv[1], size=(224, 224)), "in", "out"):
+    reports.append(report)
+    if not lost_after and report["node"] == doomed.node_id:
+        cluster.remove_node(doomed, allow_graceful=False)
+        lost_after = len(reports)
+json.dump({"reports": reports, "lost_after": lost_after}, open("log.json", "w"))
+ray.shutdown()
+cluster.shutdown()
+"""
+
+
+def python(*arguments, cwd, status=0):
+    environment = {**os.environ, "PYTHONPATH": str(BUILD / "python")}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == status, done.stderr[-4000:]
+    return done
+
+
+def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
+    model, _ = CASES["depth-anything"].write(tmp_path / "model")
+    (tmp_path / "in").mkdir()
+    frames = photos.clip(160, 24, 24)
+    for number, frame in enumerate(frames):
+        np.save(tmp_path / f"in/{number}.npy", frame)
+    python("-c", LOSING_A_NODE, model, cwd=tmp_path)
+
+    log = json.loads((tmp_path / "log.json").read_text())
+    assert log["lost_after"] < len(frames) - 16
+    assert len({report["node"] for report in log["reports"]}) == 2
+    done = sorted(os.path.basename(report["input"]) for report in log["reports"])
+    assert done == sorted(os.listdir(tmp_path / "in"))
+    engine = brazen.build(model, size=(224, 224))
+    for number, frame in enumerate(frames):
+        result = np.load(tmp_path / f"out/{number}.npy.npy")
+        np.testing.assert_array_equal(result, engine.predict(frame))
+
+
+def test_one_command_runs_a_folder_and_reports_a_bad_file(tmp_path):
+    model, _ = CASES["resnet"].write(tmp_path / "model")
+    (tmp_path / "in/é").mkdir(parents=True)
+    Image.fromarray(photos.photo()).save(tmp_path / "in/é/a b.PNG")
+    (tmp_path / "in/bad.jpg").write_text("no photo")
+    done = python("-m", "brazen.ray", model, "in", cwd=tmp_path, status=2)
+    bad, good = sorted(map(json.loads, done.stdout.splitlines()), key=lambda r: r["input"])
+    assert "not a photo" in bad["error"]
+    expected = brazen.build(model).predict(photos.photo()).top[0]
+    assert good["top"][0] == pytest.approx(expected._asdict())
