@@ -21,7 +21,8 @@ set_target_properties(triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(brazen-runtime PROPERTIES EXPORT_NAME runtime)
 
 install(DIRECTORY include/brazen TYPE INCLUDE)
-install(TARGETS brazen-cli brazen-media triton_brazen)
+install(FILES ${PROJECT_BINARY_DIR}/brazen.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(TARGETS brazen-cli brazen-media triton_brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS brazen brazen-runtime EXPORT brazen INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/brazen)
