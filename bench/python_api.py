@@ -25,7 +25,7 @@ BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build")
 sys.path.insert(0, str(BUILD / "python"))
 import brazen  # noqa: E402
 
-ROUNDS = 3
+ROUNDS, SECONDS = 2, 0.3
 Source = tuple[torch.nn.Module, Path]
 
 
@@ -82,7 +82,7 @@ def print_call_costs(device: str) -> None:
 
 def timed(engine: Path, device: str) -> Any:
     command = [str(BUILD / "brazen"), "bench", str(engine), "--device", device, "--json", "--quiet"]
-    return json.loads(subprocess.check_output(command))
+    return json.loads(subprocess.check_output([*command, "--duration", str(SECONDS)]))
 
 
 def print_model(name: str, device: str, folder: Path) -> None:

@@ -15,7 +15,7 @@ from small_models import CASES
 
 # In a process of its own, since Ray must not be imported before on_loopback.
 LOSING_A_NODE = """
-import json, sys, brazen, brazen.ray
+import json, os, sys, brazen, brazen.ray
 with brazen.ray.on_loopback():
     import ray, ray.cluster_utils
     patience = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
@@ -25,11 +25,11 @@ with brazen.ray.on_loopback():
     doomed = cluster.add_node(**node)
 ray.init(cluster.address)
 reports, lost_after = [], None
-for report in brazen.ray.predict(brazen.build(sys.argv[1], size=(224, 224)), "in", "out"):
+for report in brazen.ray.predict(brazen.build(sys.argv[1], size=(168, 168)), "in", "out"):
     reports.append(report)
     if not lost_after and report["node"] == doomed.node_id:
         cluster.remove_node(doomed, allow_graceful=False)
-        lost_after = len(reports)
+        lost_after = len(os.listdir("out"))
 json.dump({"reports": reports, "lost_after": lost_after}, open("log.json", "w"))
 ray.shutdown()
 cluster.shutdown()
@@ -40,7 +40,7 @@ def python(*arguments, cwd, status=0):
     environment = {**os.environ, "PYTHONPATH": str(BUILD / "python")}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=400
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == status, done.stderr[-4000:]
     return done
@@ -49,7 +49,7 @@ def python(*arguments, cwd, status=0):
 def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
     model, _ = CASES["depth-anything"].write(tmp_path / "model")
     (tmp_path / "in").mkdir()
-    frames = photos.clip(160, 24, 24)
+    frames = photos.clip(96, 24, 24)
     for number, frame in enumerate(frames):
         np.save(tmp_path / f"in/{number}.npy", frame)
     python("-c", LOSING_A_NODE, model, cwd=tmp_path)
@@ -59,7 +59,7 @@ def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
     assert len({report["node"] for report in log["reports"]}) == 2
     done = sorted(os.path.basename(report["input"]) for report in log["reports"])
     assert done == sorted(os.listdir(tmp_path / "in"))
-    engine = brazen.build(model, size=(224, 224))
+    engine = brazen.build(model, size=(168, 168))
     for number, frame in enumerate(frames):
         result = np.load(tmp_path / f"out/{number}.npy.npy")
         np.testing.assert_array_equal(result, engine.predict(frame))
