@@ -25,7 +25,8 @@ static int64_t default_max_batch(const brazen_engine *engine) {
     const json_t *plans = json_object_get(description, "plans");
     int64_t most = json_is_true(json_object_get(description, "stripped")) ? 0 : USUAL_MAX_BATCH;
     for (size_t i = 0; i < json_array_size(plans); i++) {
-        const json_t *input = json_array_get(json_object_get(json_array_get(plans, i), "inputs"), 0);
+        const json_t *input =
+            json_array_get(json_object_get(json_array_get(plans, i), "inputs"), 0);
         most = bz_max(most, json_integer_value(json_array_get(json_object_get(input, "shape"), 0)));
     }
     json_decref(description);
@@ -136,7 +137,8 @@ static brazen_status complete(survey *s, json_t *config, bool may_change, brazen
     BZ_TRY(brazen_context_create(s->engine, &options, &s->context, err));
     BZ_TRY(bz_first_inputs(s->context, &s->arena, &s->inputs, &s->input_count, err));
     BZ_TRY(settle_batching(s, config, may_change, err));
-    return list_tensors(s, json_object_get(config, "input"), json_object_get(config, "output"), err);
+    return list_tensors(s, json_object_get(config, "input"), json_object_get(config, "output"),
+                        err);
 }
 
 brazen_status bz_complete_config(brazen_engine *engine, json_t *config, bool may_change,

@@ -165,7 +165,8 @@ static brazen_status add_output(const batch *b, int request, const char *name,
     BZ_TRY(bz_from_triton(TRITONBACKEND_ResponseOutput(response, &handle, name, type, shape.dims,
                                                        (uint32_t)shape.rank),
                           err));
-    BZ_TRY(bz_from_triton(TRITONBACKEND_OutputBuffer(handle, &data, bytes, &memory, &ordinal), err));
+    BZ_TRY(
+        bz_from_triton(TRITONBACKEND_OutputBuffer(handle, &data, bytes, &memory, &ordinal), err));
     if (memory == TRITON_GPU_MEMORY) return refuse_gpu_memory(name, err);
     if (bytes) memcpy(data, (const char *)output->data + start, bytes);
     return BRAZEN_OK;
@@ -177,7 +178,8 @@ static brazen_status add_outputs(const batch *b, int request, triton_response *r
     BZ_TRY(bz_from_triton(TRITONBACKEND_RequestOutputCount(b->requests[request], &count), err));
     for (uint32_t i = 0; i < count; i++) {
         const char *name = NULL;
-        BZ_TRY(bz_from_triton(TRITONBACKEND_RequestOutputName(b->requests[request], i, &name), err));
+        BZ_TRY(
+            bz_from_triton(TRITONBACKEND_RequestOutputName(b->requests[request], i, &name), err));
         BZ_TRY(add_output(b, request, name, response, err));
     }
     return BRAZEN_OK;
@@ -196,9 +198,9 @@ static void respond(const batch *b, int request, brazen_status status, brazen_er
     triton_response *response = NULL;
     if (succeeds(TRITONBACKEND_ResponseNew(&response, handle))) {
         if (status == BRAZEN_OK) status = add_outputs(b, request, response, err);
-        succeeds(TRITONBACKEND_ModelInstanceReportStatistics(b->instance, handle,
-                                                             status == BRAZEN_OK, b->start,
-                                                             b->compute_start, b->compute_end, now()));
+        succeeds(TRITONBACKEND_ModelInstanceReportStatistics(
+            b->instance, handle, status == BRAZEN_OK, b->start, b->compute_start, b->compute_end,
+            now()));
         triton_error *error = bz_to_triton(status, err);
         succeeds(TRITONBACKEND_ResponseSend(response, TRITON_FINAL_RESPONSE, error));
         if (error) TRITONSERVER_ErrorDelete(error);
@@ -216,7 +218,8 @@ static bool answer(batch b) {
         succeeds(TRITONBACKEND_ModelInstanceReportBatchStatistics(
             b.instance, (uint64_t)b.first_rows[b.count], b.start, b.compute_start, b.compute_end,
             now()));
-    for (int request = 0; answers && request < b.count; request++) respond(&b, request, status, &err);
+    for (int request = 0; answers && request < b.count; request++)
+        respond(&b, request, status, &err);
     bz_arena_free(&b.arena);
     return answers;
 }

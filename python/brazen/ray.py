@@ -21,7 +21,9 @@ from ._engine import Engine, build, load
 from ._errors import Error, InputError
 from ._predictor import Classes
 
-_EXTENSIONS = ".jpg .jpeg .jpe .jfif .png .webp .heic .heif .avif .tif .tiff .gif .bmp .ppm .pgm .npy"
+_EXTENSIONS = (
+    ".jpg .jpeg .jpe .jfif .png .webp .heic .heif .avif .tif .tiff .gif .bmp .ppm .pgm .npy"
+)
 _PHOTOS_IN_A_TASK = 8
 _MOST_FRUITLESS_TRIES = 3
 
@@ -122,7 +124,9 @@ def predict(
         except ray.exceptions.RayError as error:
             fruitless_tries = fruitless_tries + 1 if len(left) == count_before else 0
             if fruitless_tries == _MOST_FRUITLESS_TRIES:
-                raise Error(f"{len(left)} photos are left, and Ray keeps failing: {error}") from error
+                raise Error(
+                    f"{len(left)} photos are left, and Ray keeps failing: {error}"
+                ) from error
 
 
 @contextmanager

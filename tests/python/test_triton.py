@@ -93,7 +93,11 @@ def request(**arrays):
 def test_configuration_comes_from_the_engine(client):
     config = client.get_model_config("double")
     tensors = [(t["name"], t["data_type"], t["dims"]) for t in config["input"] + config["output"]]
-    assert tensors == [("x", "TYPE_FP32", [2]), ("y", "TYPE_FP32", [2]), ("total", "TYPE_FP32", [1])]
+    assert tensors == [
+        ("x", "TYPE_FP32", [2]),
+        ("y", "TYPE_FP32", [2]),
+        ("total", "TYPE_FP32", [1]),
+    ]
     assert config["max_batch_size"] == 8
     assert config["instance_group"][0]["count"] == 2
 
