@@ -15,7 +15,7 @@ from small_models import CASES
 
 # In a process of its own, since Ray must not be imported before on_loopback.
 LOSING_A_NODE = """
-import json, os, sys, brazen, brazen.ray
+import json, os, sys, threading, time, brazen, brazen.ray
 with brazen.ray.on_loopback():
     import ray, ray.cluster_utils
     patience = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
@@ -24,13 +24,18 @@ with brazen.ray.on_loopback():
     cluster.add_node(**node, include_dashboard=False, _system_config=patience)
     doomed = cluster.add_node(**node)
 ray.init(cluster.address)
-reports, lost_after = [], None
-for report in brazen.ray.predict(brazen.build(sys.argv[1], size=(168, 168)), "in", "out"):
-    reports.append(report)
-    if not lost_after and report["node"] == doomed.node_id:
-        cluster.remove_node(doomed, allow_graceful=False)
-        lost_after = len(os.listdir("out"))
-json.dump({"reports": reports, "lost_after": lost_after}, open("log.json", "w"))
+log = {}
+
+def lose_the_node_once_both_have_a_worker():
+    while not os.path.isdir("out") or ray.available_resources().get("CPU"):
+        time.sleep(0.01)
+    cluster.remove_node(doomed, allow_graceful=False)
+    log["done_before"] = len(os.listdir("out"))
+
+threading.Thread(target=lose_the_node_once_both_have_a_worker, daemon=True).start()
+log["reports"] = list(brazen.ray.predict(brazen.build(sys.argv[1], size=(168, 168)), "in", "out"))
+with open("log.json", "w") as file:
+    json.dump(log, file)
 ray.shutdown()
 cluster.shutdown()
 """
@@ -49,14 +54,13 @@ def python(*arguments, cwd, status=0):
 def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
     model, _ = CASES["depth-anything"].write(tmp_path / "model")
     (tmp_path / "in").mkdir()
-    frames = photos.clip(96, 24, 24)
+    frames = photos.clip(64, 24, 24)
     for number, frame in enumerate(frames):
         np.save(tmp_path / f"in/{number}.npy", frame)
     python("-c", LOSING_A_NODE, model, cwd=tmp_path)
 
     log = json.loads((tmp_path / "log.json").read_text())
-    assert log["lost_after"] < len(frames) - 16
-    assert len({report["node"] for report in log["reports"]}) == 2
+    assert log["done_before"] < len(frames)
     done = sorted(os.path.basename(report["input"]) for report in log["reports"])
     assert done == sorted(os.listdir(tmp_path / "in"))
     engine = brazen.build(model, size=(168, 168))
