@@ -8,6 +8,8 @@ DEMO_PHOTO := /usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg
 # Building for a GPU needs NVRTC. Without a CUDA toolkit it comes from NVIDIA's Python package,
 # which Brazen finds in the active environment.
 export VIRTUAL_ENV := $(abspath $(VENV))
+# Packages are installed uncompiled, so without its cache every import of PyTorch takes many seconds.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: all demo test test-gpu fuzz lint bench-cpu bench-gpu clean build-packages test-packages
 
