@@ -95,7 +95,8 @@ INDICES = (
         (13, "c = Constant<value_int = 1>() y = Gather<axis = 1>(x, c)"),
         (
             10,
-            "r = Constant<value = float[1,4] {0.5, 0.5, 4, 3}>() b = Constant<value = int64[1] {1}>()"
+            "r = Constant<value = float[1,4] {0.5, 0.5, 4, 3}>()"
+            "b = Constant<value = int64[1] {1}>()"
             "y = RoiAlign<output_height = 2, output_width = 3, sampling_ratio = 2>(x, r, b)",
         ),
     ],
@@ -161,7 +162,7 @@ def test_nodes_out_of_order_and_weights_among_the_inputs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"], ids=lambda code: np.dtype(code).name
+    "dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool"]
 )
 def test_elements_in_typed_lists(dtype, tmp_path):
     values = np.array([0, 1, -2, 100, -(2**15), 0.75 if "f" in dtype else 2**31 + 5]).astype(dtype)

@@ -130,6 +130,21 @@ def test_one_and_three_dimensional_layers_match_pytorch(device, tmp_path):
     assert_matches(path, model, inputs, tmp_path, device)
 
 
+def test_recurrent_layers_and_determinants_match_pytorch(device, tmp_path):
+    def forward(x, lengths, lstm, gru, rnn):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths)
+        y, (hidden, cell) = lstm(packed)
+        y, _ = nn.utils.rnn.pad_packed_sequence(y)
+        return y, hidden, cell, *gru(y), *rnn(x), torch.linalg.det(x[:4].transpose(0, 1))
+
+    torch.manual_seed(0)
+    lstm = nn.LSTM(4, 6, num_layers=2, bidirectional=True)
+    model = Function(forward, lstm, nn.GRU(12, 5, batch_first=True), nn.RNN(4, 3)).eval()
+    inputs = {"x": draw(5, 3, 4), "lengths": torch.tensor([5, 3, 1])}
+    path = export(model, inputs, tmp_path / "model.onnx", "legacy", 17)
+    assert_matches(path, model, inputs, tmp_path, device)
+
+
 def test_modules_exported_as_functions_are_inlined(device, tmp_path):
     layers = [nn.Linear(8, 8), nn.LayerNorm(8, 0.1), nn.GELU(), nn.Linear(8, 8), nn.LayerNorm(8, 1)]
     model, x = nn.Sequential(*layers).eval(), draw(2, 5, 8)

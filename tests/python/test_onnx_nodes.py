@@ -9,14 +9,16 @@ import brazen
 import numpy as np
 import onnx
 import pytest
-from harness import run_tensors
+from harness import error, run_tensors
 from onnx import TensorProto, helper, numpy_helper
 
 INSTALLED = Path(onnx.__file__).parent / "backend/test/data/node"
 FOLDER = Path(os.environ.get("ONNX_NODE_TESTS", INSTALLED))  # for another onnx than the pinned one
 # Their stored answers wrap around where the specification, and ONNX Runtime, saturate.
 MISTAKEN = sorted(FOLDER.glob("test_qlinearmatmul_?D_int8_float*"))
-CASES = sorted(set(FOLDER.glob("test_*")) - set(MISTAKEN))
+# Where the exact answer is 0, theirs hold more rounding noise than the runner allows.
+NOISY = [FOLDER / "test_dft_inverse", FOLDER / "test_dft_inverse_opset19"]
+CASES = sorted(set(FOLDER.glob("test_*")) - {*MISTAKEN, *NOISY})
 REFUSAL = re.compile(
     r"unsupported ops|(input|output|tensor) '.*' (has the element type|is a sequence)"
     r"|node '.*' .*\(\w+"
@@ -114,7 +116,7 @@ def assert_none_wrong(results):
 
 
 def test_every_case_passes_or_is_refused_by_name(device, tmp_path):
-    assert assert_none_wrong(run_cases(CASES, tmp_path, device)) >= 1340
+    assert assert_none_wrong(run_cases(CASES, tmp_path, device)) >= 1367
 
 
 def test_cases_pass_with_their_later_inputs_as_weights(device, tmp_path):
@@ -136,3 +138,12 @@ def test_quantised_products_saturate_as_in_onnx_runtime(case, tmp_path):
     peer = onnxruntime.InferenceSession(FOLDER / case.name.replace("16", "32") / "model.onnx")
     result = run_tensors(case / "model.onnx", arrays, tmp_path, "--device", "cpu")["y"]
     assert np.array_equal(result, peer.run(None, wide)[0])
+
+
+@pytest.mark.parametrize("case", NOISY, ids=lambda case: case.name)
+def test_inverse_transforms_match_numpy_in_double_precision(case, tmp_path):
+    model = onnx.load(case / "model.onnx")
+    arrays = feed(model, read_tensors(case, "input", model.graph.input), as_weights=False)
+    exact = np.fft.ifft(arrays["x"].astype(np.float64) @ [1, 1j], axis=1)
+    result = run_tensors(case / "model.onnx", arrays, tmp_path, "--device", "cpu")["y"]
+    assert error(result, np.stack([exact.real, exact.imag], axis=-1)) < 1e-6

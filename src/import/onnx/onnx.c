@@ -127,6 +127,17 @@ static void read_numbers(bz_onnx_reader *r, bz_bytes message, int64_t kind, braz
                           floats ? NULL : bits, wide};
 }
 
+// A list of strings becomes one, with commas between.
+static const char *comma_list(bz_onnx_reader *r, bz_bytes attribute) {
+    char *text = BZ_ONNX_NEW(r, char, attribute.size + 1), *end = text;
+    if (!text) return "";
+    BZ_EACH_FIELD (r, field, attribute, ATTRIBUTE_STRINGS) {
+        if (end > text) *end++ = ',';
+        end = mempcpy(end, field.bytes.data, field.bytes.size);
+    }
+    return text;
+}
+
 static brazen_graph *import_branch(importer *im, scope *s, bz_bytes message) {
     scope branch = {s, brazen_subgraph(s->graph), {0}, s->prefix, s->opset, s->call};
     if (branch.graph) import_graph(im, &branch, message);
@@ -142,6 +153,8 @@ static brazen_attr read_attribute(importer *im, scope *s, const bz_onnx_node *no
     brazen_attr attr = BRAZEN_STRING(name, bz_text_field(r, message, ATTRIBUTE_STRING));
     if (kind == KIND_FLOAT || kind == KIND_FLOATS || kind == KIND_INT || kind == KIND_INTS) {
         read_numbers(r, message, kind, &attr);
+    } else if (kind == KIND_STRINGS) {
+        attr.string = comma_list(r, message);
     } else if (kind == KIND_TENSOR) {
         const brazen_tensor tensor =
             bz_onnx_tensor(r, bz_bytes_field(r, message, ATTRIBUTE_TENSOR), node->name);

@@ -54,6 +54,7 @@ static const struct {
 } moved[] = {
     {"Clip", "min", 1, true},
     {"Clip", "max", 2, true},
+    {"DFT", "axis", 2, true},
     {"Dropout", "ratio", 1, true},
     {"Pad", "pads", 1},
     {"Pad", "value", 2, true},
@@ -157,6 +158,9 @@ static void upgrade_batch_norm(bz_onnx_node *node) {
 
 void bz_add_upgraded(bz_onnx_node *node) {
     const int opset = node->opset;
+    static const int64_t one = 1;
+    if (opset < 20 && is_one_of(node, "DFT"))
+        set_default(node, (brazen_attr){"axis", BRAZEN_ATTR_INTS, 1, &one});
     move_attrs_to_inputs(node);
     name_types(node);
     if (is_one_of(node, "Upsample") || (opset < 11 && is_one_of(node, "Resize")))
