@@ -112,5 +112,7 @@ brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_M
              has_cache ? "" : "/.cache", kind);
     if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
         return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the cache path is too long: set XDG_CACHE_HOME");
-    return bz_make_folders(folder, err);
+    if (bz_make_folders(folder, err) == BRAZEN_OK) return BRAZEN_OK;
+    return bz_prefix(err, BRAZEN_SYSTEM_ERROR,
+                     "set XDG_CACHE_HOME to a folder that can be written");
 }

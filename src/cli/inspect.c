@@ -2,10 +2,20 @@
 #include "cli/describe.h"
 #include "cli/run_tensors.h"
 
+// A model with no shapes of its own has no plan to show, but its inputs are what one needs to know.
+static brazen_status open_model(bz_cli *cli, brazen_engine **out, brazen_error *err) {
+    const brazen_status status =
+        brazen_open(cli->model, &cli->model_options, &cli->build, out, err);
+    if (cli->build.shapes_count || !bz_lacks_shapes(status, err)) return status;
+    bz_note(&cli->build.reporter, "there is no plan: %s", err->message);
+    cli->build.on_demand = true;
+    return brazen_open(cli->model, &cli->model_options, &cli->build, out, err);
+}
+
 brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err) {
     BZ_TRY(bz_read_build_files(cli, NULL, err));
     brazen_engine *engine;
-    BZ_TRY(brazen_open(cli->model, &cli->model_options, &cli->build, &engine, err));
+    BZ_TRY(open_model(cli, &engine, err));
     json_t *json = NULL;
     const brazen_status status = bz_describe_engine(engine, &json, err);
     brazen_engine_destroy(engine);

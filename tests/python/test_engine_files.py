@@ -147,6 +147,7 @@ def test_resized_weights_work_in_a_further_plan(tmp_path):
 def test_a_dynamic_input_needs_a_shape(network):
     message = brazen("build", network[1], status=2).stderr
     assert "input 'x'" in message and "--shapes x:?x3x?x?" in message
+    assert "f32 ?x3x?x?" in brazen("inspect", network[1]).stdout
 
 
 def test_a_size_that_the_export_baked_in_is_named(tmp_path):
@@ -223,6 +224,11 @@ def test_the_cache_is_bounded_and_can_be_emptied(network, engine, cache, tmp_pat
     assert 1 < listed["plans"]["files"] < 12 and listed["plans"]["bytes"] <= 16 << 10
     brazen("cache", "clear")
     assert not entries(cache, "plans")
+
+
+def test_a_cache_that_cannot_be_made_is_named(engine):
+    done = brazen("bench", engine, "--size", 9, env={"XDG_CACHE_HOME": str(engine)}, status=3)
+    assert "set XDG_CACHE_HOME" in done.stderr
 
 
 def test_processes_may_fill_the_cache_at_once(network, cache):

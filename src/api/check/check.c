@@ -276,14 +276,16 @@ static brazen_status prune(checker *c, brazen_error *err) {
 
 // ---- The whole ----
 
+// Engines travel, so samples are recorded without their folders.
 static json_t *make_record(const checker *c, double first_error) {
     const bz_check_options *options = c->options;
     json_t *samples = json_array();
     for (int i = 0; i < c->samples.count; i++)
-        samples = bz_json_append(samples, json_pack("{so so sf}", "name",
-                                                    bz_json_text(c->samples.items[i].name), "error",
-                                                    bz_json_number(c->best.errors[i]), "tolerance",
-                                                    tolerance_for(c, i)));
+        samples =
+            bz_json_append(samples, json_pack("{so so sf}", "name",
+                                              bz_json_text(basename(c->samples.items[i].name)),
+                                              "error", bz_json_number(c->best.errors[i]),
+                                              "tolerance", tolerance_for(c, i)));
     const bool is_met = c->best.share <= 1;
     return json_pack("{sb sf so so so sb sb so so}", "met", is_met, "tolerance", options->tolerance,
                      "error", bz_json_number(c->best.errors[c->best.worst]), "error_before",

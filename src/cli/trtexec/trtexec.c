@@ -133,8 +133,7 @@ static brazen_status build(job *j, brazen_error *err) {
     BZ_TRY(choose_timing_cache(j, err));
     const double start = omp_get_wtime();
     const brazen_status status = build_once(j, err);
-    if (status == BRAZEN_BAD_ARGUMENT && !options->shapes_count &&
-        strstr(err->message, "--shapes")) {
+    if (!options->shapes_count && bz_lacks_shapes(status, err)) {
         options->shapes = &batch_of_one;
         options->shapes_count = 1;
         BZ_TRY(build_once(j, err));
