@@ -36,10 +36,10 @@ static bz_out_op *find_equal(const bz_out_model *m, const bz_out_op *draft, cons
 
 bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, int count) {
     bz_arena *arena = &m->graph->arena;
-    const bool may_repeat = bz_out_moves_only(&draft) && draft.kind != BZ_OUT_IDENTITY;
+    const bool may_repeat = count && bz_out_moves_only(&draft) && draft.kind != BZ_OUT_IDENTITY;
     bz_out_op *op = may_repeat ? find_equal(m, &draft, in[0]) : NULL;
     if (op) return op;
-    if (!draft.dtype)
+    if (count && !draft.dtype)
         draft.dtype =
             bz_is_float(in[0]->dtype) && !bz_out_moves_only(&draft) ? BRAZEN_F32 : in[0]->dtype;
     draft.in = bz_out_checked(m, bz_copy(arena, in, (size_t)count * sizeof(bz_out_op *)));

@@ -3,8 +3,7 @@
 
 #include "base/number.h"
 
-static bz_out_op *plain(bz_out_model *m, bz_scalar function, bz_out_op *const *in) {
-    const int arity = bz_scalars[function].arity;
+static bz_out_op *plain(bz_out_model *m, bz_scalar function, bz_out_op *const *in, int arity) {
     bz_out_op draft = {BZ_OUT_MAP, in[0]->shape, .function = function};
     for (int i = 1; i < arity; i++) bz_broadcast_shapes(draft.shape, in[i]->shape, &draft.shape);
     if (bz_scalars[function].yields == BZ_YIELDS_TRUTH) draft.dtype = BRAZEN_BOOL;
@@ -43,7 +42,7 @@ static bz_out_op *on_integers(bz_out_model *m, bz_scalar function, bz_out_op *a,
     }
     default: break;
     }
-    return plain(m, function, (bz_out_op *[]){a, b});
+    return plain(m, function, (bz_out_op *[]){a, b}, b ? 2 : 1);
 }
 
 static bz_out_op *selection(bz_out_model *m, bz_out_op *a, bz_out_op *b, bz_out_op *condition) {
@@ -52,7 +51,7 @@ static bz_out_op *selection(bz_out_model *m, bz_out_op *a, bz_out_op *b, bz_out_
     bz_broadcast_shapes(choices, condition->shape, &all);
     if (!m->format->broadcasts_choices && !bz_same_shape(choices, all))
         a = bz_out_broadcast(m, a, all);
-    return plain(m, BZ_SELECT, (bz_out_op *[]){a, b, condition});
+    return plain(m, BZ_SELECT, BZ_OUT_OPERANDS(a, b, condition));
 }
 
 bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_op *b,
@@ -60,7 +59,7 @@ bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_
     switch (function) {
     case BZ_TO_FLOAT: return bz_out_cast(m, a, BRAZEN_F32);
     case BZ_TO_INTEGER: return bz_out_cast(m, a, BRAZEN_I64);
-    case BZ_EXPM1: return bz_out_with_number(m, BZ_SUB, plain(m, BZ_EXP, &a), 1);
+    case BZ_EXPM1: return bz_out_with_number(m, BZ_SUB, plain(m, BZ_EXP, &a, 1), 1);
     case BZ_LOG1P: return bz_out_map(m, BZ_LOG, bz_out_with_number(m, BZ_ADD, a, 1), NULL, NULL);
     case BZ_EQUAL:
         if (a->dtype == BRAZEN_BOOL && is_number(b, 0)) return negation(m, a);
@@ -70,14 +69,14 @@ bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_
     case BZ_XOR:
         if (!is_truth(a) || !is_truth(b)) break;
         a = bz_out_cast(m, a, BRAZEN_BOOL);
-        return plain(m, function, (bz_out_op *[]){a, bz_out_cast(m, b, BRAZEN_BOOL)});
+        return plain(m, function, BZ_OUT_OPERANDS(a, bz_out_cast(m, b, BRAZEN_BOOL)));
     default: break;
     }
     a = as_number(m, a);
     b = as_number(m, b);
     if (function == BZ_SELECT) return selection(m, a, b, bz_out_cast(m, c, BRAZEN_BOOL));
     if (!bz_is_float(a->dtype)) return on_integers(m, function, a, b);
-    return plain(m, function, (bz_out_op *[]){a, b});
+    return plain(m, function, (bz_out_op *[]){a, b}, b ? 2 : 1);
 }
 
 bz_out_op *bz_out_with_number(bz_out_model *m, bz_scalar function, bz_out_op *x, double number) {

@@ -230,6 +230,16 @@ def test_a_size_that_tracing_baked_in_is_named(tmp_path):
     assert "node '/Add'" in message and "size 35" in message and "baked" in message
 
 
+def test_a_traced_size_is_named_where_the_turned_one_would_run(tmp_path):
+    """Depth Anything's export: both sizes have as many patches, and ONNX Runtime runs it."""
+    model, _ = make(zoo.depth_anything)
+    inputs = {"x": draw(1, 3, 56, 84)}
+    path = export(model, inputs, tmp_path / "m.onnx", "legacy", 17, dynamic_axes=FREE)
+    assert_matches(path, model, {"x": draw(2, 3, 56, 84)}, tmp_path, "cpu")
+    message = brazen("inspect", path, "--shapes", "x:1x3x84x56", status=2).stderr
+    assert "/head/Resize'" in message and "size 56x84" in message and "baked" in message
+
+
 # ---- Files that ONNX Runtime's tools have rewritten ----
 
 

@@ -129,9 +129,10 @@ static const char *cast(bz_mil_writer *w, const bz_out_op *op) {
 
 static const char *map(bz_mil_writer *w, const bz_out_op *op) {
     const bz_scalar function = op->function;
-    static const char *const parameters[][3] = {{"x", "y"}, {"a", "b", "cond"}};
-    for (int i = 0; i < op->in_count; i++)
-        bz_mil_operands(w, parameters[function == BZ_SELECT][i], op->in + i, 1);
+    const bool selects = function == BZ_SELECT;
+    bz_mil_operands(w, selects ? "a" : "x", op->in, 1);
+    if (op->in_count > 1) bz_mil_operands(w, selects ? "b" : "y", op->in + 1, 1);
+    if (selects) bz_mil_operands(w, "cond", op->in + 2, 1);
     if (function == BZ_NEG) bz_mil_number(w, "y", op->dtype, -1);
     if (function == BZ_LOG) bz_mil_number(w, "epsilon", op->dtype, 0);
     if (function == BZ_GELU) bz_mil_text(w, "mode", "EXACT");

@@ -119,7 +119,7 @@ static bz_view resize_plane(bz_graph *g, bz_view x, int last, const bz_resize_ta
 static bz_view resize_floats(bz_graph *g, bz_view x, const bz_resize_table *tables) {
     const int rank = x.shape.rank;
     int order[BRAZEN_MAX_RANK] = {0}, back[BRAZEN_MAX_RANK] = {0};
-    bz_resize_table in_order[BRAZEN_MAX_RANK];
+    bz_resize_table in_order[BRAZEN_MAX_RANK] = {0};
     const bool channels_last = rank > 2 && bz_is_channels_last(x);
     for (int i = 0; i < rank; i++) {
         order[i] = !channels_last || i == 0 ? i : i == rank - 1 ? 1 : i + 1;
@@ -160,6 +160,23 @@ static bz_view blank_outside(bz_lowering *op, bz_view y, const resizing *r) {
     return y;
 }
 
+// A graph that was traced at W x H and is given H x W has the same number of patches, so nothing
+// fails. It shows where an inner map is resized to the traced size, which turns it on its side.
+static void refuse_traced_size(bz_lowering *op, const resizing *r) {
+    if (!op->sizes_may_vary || op->in[0].shape.rank != 4 || bz_is_constant(op->in[0])) return;
+    const bz_resized_axis *down = &r->axes[2], *across = &r->axes[3];
+    if ((double)(down->in - across->in) * (double)(down->out - across->out) >= 0) return;
+    for (int i = 0; i < op->graph->inputs.count; i++) {
+        const brazen_shape given = op->graph->inputs.items[i].view.shape;
+        if (given.rank == 4 && given.dims[2] == across->out && given.dims[3] == down->out &&
+            given.dims[2] > down->in)
+            bz_invalid(op,
+                       "it resizes to the size %" PRId64 "x%" PRId64
+                       ", which is the input's with height and width swapped%s",
+                       down->out, across->out, bz_baked_size_advice(op));
+    }
+}
+
 static bz_view resize(bz_lowering *op) {
     const bz_view x = op->in[0];
     resizing r = {0};
@@ -172,9 +189,10 @@ static bz_view resize(bz_lowering *op) {
     if (crops) read_crop(op, &r);
     if (has_sizes) read_sizes(op, &r);
     else read_scales(op, &r);
+    refuse_traced_size(op, &r);
     BZ_STOP_IF_FAILED(op);
 
-    bz_resize_table tables[BRAZEN_MAX_RANK];
+    bz_resize_table tables[BRAZEN_MAX_RANK] = {0};
     for (int i = 0; i < x.shape.rank; i++) {
         const bz_resized_axis *axis = &r.axes[i];
         const bool unchanged = axis->scale == 1 && axis->crop_start == 0 && axis->crop_end == 1;

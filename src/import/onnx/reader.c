@@ -31,8 +31,8 @@ bool bz_step_field(bz_field *field) {
     field->integer = 0;
     if (field->type == PB_WT_32BIT) size = 4;
     else if (field->type == PB_WT_64BIT) size = 8;
-    else if (field->type != PB_WT_VARINT && field->type != PB_WT_STRING) return false;
-    else if (!take_varint(&rest, field->type == PB_WT_VARINT ? &field->integer : &size))
+    else if ((field->type != PB_WT_VARINT && field->type != PB_WT_STRING) ||
+             !take_varint(&rest, field->type == PB_WT_VARINT ? &field->integer : &size))
         return false;
     if (size > rest.size) return false;
     field->bytes = take(&rest, size);
