@@ -9,6 +9,7 @@ enum { LEVELS = 5, MAX_TAPS = 64, MAX_LEVEL = 9, MAX_TOKENS = 1 << 20, GROUP_WID
 typedef struct {
     brazen_value *value;
     int64_t channels;
+    brazen_value *column; // if set, `value` is one row, and the features are their sum
 } features;
 
 // ---- The stack of convolutions that the neck and each head are ----
@@ -102,13 +103,20 @@ static void conv_stack(bz_net *net, const json_t *model, const char *name, const
     for (int level = 0; level < LEVELS; level++) {
         const int64_t width = bz_config_count_at(net, config, "dim_res_blocks", level, 1);
         features added = in[level];
-        if (bz_config_count_at(net, config, "dim_in", level, 0))
-            added = conv(net, added, bz_key(net, "%s.input_blocks.%d", name, level), width, 1);
+        const char *input_block = bz_key(net, "%s.input_blocks.%d", name, level);
+        brazen_value *column = added.column;
+        if (bz_config_count_at(net, config, "dim_in", level, 0)) {
+            if (column)
+                column = bz_conv_layer(net, column, input_block,
+                                       (bz_conv_shape){added.channels, width, .no_bias = true});
+            added = conv(net, added, input_block, width, 1);
+        }
         if (level) {
             x = upsample(net, x, bz_key(net, "%s.resamplers.%d", name, level - 1),
                          bz_config_text_at(net, config, "resamplers", level - 1, ""), width);
             bz_enter(net, name);
             added.value = BRAZEN_OP(net->graph, "Add", x.value, added.value);
+            if (column) added.value = BRAZEN_OP(net->graph, "Add", added.value, column);
         }
         x = (features){added.value, width};
         const int blocks = bz_config_count_at(net, config, "num_res_blocks", level, 1);
@@ -216,15 +224,15 @@ static brazen_value *centres(brazen_graph *g, brazen_value *count) {
                      count);
 }
 
-// [1,2,rows,columns]: each pixel's place, across and down, with `spans` at the picture's edges.
-static brazen_value *uv_planes(brazen_graph *g, brazen_value *sizes, brazen_value *spans) {
+// Each pixel's place, across and down, with `spans` at the picture's edges. As a row and a column
+// they stay small through the 1x1 convolution that reads them.
+static features uv_planes(brazen_graph *g, brazen_value *sizes, brazen_value *spans) {
     brazen_value *across = centres(g, bz_cut(g, sizes, 0, 1, 2));
     brazen_value *down = BZ_RESHAPE(g, centres(g, bz_cut(g, sizes, 0, 0, 1)), -1, 1);
-    // Scaled before they are spread, so that a plan for photos stores a row and a column, not
-    // planes.
-    brazen_value *is_across = BZ_RESHAPE(g, bz_as(g, BRAZEN_INT_LIST(g, 1, 0), "bool"), 1, 2, 1, 1);
-    return BRAZEN_OP(g, "Where", is_across, BRAZEN_OP(g, "Mul", across, spans),
-                     BRAZEN_OP(g, "Mul", down, spans));
+    brazen_value *u = bz_as(g, BZ_RESHAPE(g, BRAZEN_INT_LIST(g, 1, 0), 2, 1, 1), "f32");
+    brazen_value *v = bz_as(g, BZ_RESHAPE(g, BRAZEN_INT_LIST(g, 0, 1), 2, 1, 1), "f32");
+    return (features){BRAZEN_OP(g, "Mul", BRAZEN_OP(g, "Mul", across, u), spans), 2,
+                      BRAZEN_OP(g, "Mul", BRAZEN_OP(g, "Mul", down, v), spans)};
 }
 
 // Only the aspect ratio comes from the image, so that photos of one grid share a plan.
@@ -241,9 +249,10 @@ static void neck_inputs(bz_net *net, brazen_value *image, features x, features *
         BZ_RESHAPE(g, BRAZEN_OP(g, "Div", BZ_JOIN(g, 0, ratio, one), diagonal), 1, 2, 1, 1);
     brazen_value *grid = bz_sizes_of(g, x.value, 2, 4);
     for (int level = 0; level < LEVELS; level++)
-        levels[level] = (features){
-            uv_planes(g, BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, 1 << level)), spans), 2};
+        levels[level] =
+            uv_planes(g, BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, 1 << level)), spans);
     brazen_value *batch = BZ_JOIN(g, 0, bz_sizes_of(g, x.value, 0, 1), BRAZEN_INT_LIST(g, 1, 1, 1));
+    levels[0].value = BRAZEN_OP(g, "Add", levels[0].value, levels[0].column);
     levels[0] = (features){BZ_JOIN(g, 1, x.value, BRAZEN_OP(g, "Expand", levels[0].value, batch)),
                            x.channels + 2};
 }
