@@ -22,6 +22,8 @@ set_target_properties(brazen-runtime PROPERTIES EXPORT_NAME runtime)
 
 install(DIRECTORY include/brazen TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/brazen.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES src/cli/brazen.bash RENAME brazen
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(TARGETS brazen-cli brazen-media triton_brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS brazen brazen-runtime EXPORT brazen INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

@@ -43,6 +43,9 @@ class Conditional(nn.Module):
 
 OTHERS = {
     "healthy": lambda: hazard(Block(), Block()),
+    "offset-stream": lambda: nn.Sequential(
+        linear(1, 3000), *(Block(3) for _ in range(8)), nn.LayerNorm(WIDTH)
+    ),
     "conditional": Conditional,
     "huge-output": lambda: nn.Sequential(linear(), Function(lambda x: x * 1e5)),
 }
@@ -108,6 +111,14 @@ def test_large_logits_widen_q_and_k_even_if_no_sample_has_a_near_tie(exported, t
     _, check, _ = build(exported("large-logits")[0], tmp_path, "--device", "cpu")
     widened = {entry["module"] for entry in check["widened"]}
     assert {"hazard.0.q", "hazard.0.k"} <= widened and "hazard.0.fc1" not in widened
+
+
+def test_a_residual_stream_with_a_large_mean_is_all_that_is_widened(exported, tmp_path):
+    model, x, expected = exported("offset-stream")
+    engine, _, _ = build(model, tmp_path, "--device", "cpu")
+    assert error(run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"], expected) < 1e-2
+    wide = [layer for layer in layers_of(engine, "--device", "cpu") if layer["dtype"] != "f16"]
+    assert len(wide) > 12 and all(layer["rms"] > 2000 for layer in wide[:-1])
 
 
 def test_timesformer_with_a_growing_residual_stream(device, tmp_path):

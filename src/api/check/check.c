@@ -197,14 +197,20 @@ static brazen_status trace_sample(checker *c, int sample, bz_repair *out, brazen
     bz_start_probe(probe, c->samples.items[sample].inputs);
     bz_start_probe(&c->reference, c->samples.items[sample].inputs);
     BZ_TRY(bz_trace(probe, &c->reference, layers, true, c->reporter, err));
-    *out = (bz_repair){c->table, probe, layers, outputs, tolerance_for(c, sample), c->attempts};
+    *out = (bz_repair){c->table,
+                       probe,
+                       layers,
+                       outputs,
+                       tolerance_for(c, sample),
+                       c->attempts,
+                       c->table->values.count};
     double worst;
     return measure_outputs(c, probe, sample, outputs, &worst, err);
 }
 
 // A plan that has needed repair is taken to half the tolerance where that is easy, since other
 // inputs will do worse than the samples.
-static brazen_status widen_more(checker *c, bool has_failed, bool *widened, brazen_error *err) {
+static brazen_status widen_more(checker *c, bool wants_margin, bool *widened, brazen_error *err) {
     const trial *t = &c->best;
     bz_repair repair;
     *widened = false;
@@ -218,20 +224,22 @@ static brazen_status widen_more(checker *c, bool has_failed, bool *widened, braz
         if (c->samples.items[i].is_extreme && isfinite(t->errors[i]) &&
             t->errors[i] > c->options->tolerance)
             *widened = bz_widen_bf16_values(c->table);
-    if (*widened || t->share <= (has_failed ? 0.5 : 1)) return BRAZEN_OK;
+    if (*widened || t->share <= (wants_margin ? 0.5 : 1)) return BRAZEN_OK;
     BZ_TRY(trace_sample(c, t->worst, &repair, err));
     *widened = bz_widen_before_jumps(&repair) || (t->share > 1 && bz_widen_against_drift(&repair));
     return BRAZEN_OK;
 }
 
 static brazen_status repair(checker *c, brazen_error *err) {
-    bool has_failed = false, widened;
+    bool wants_margin = false, widened;
     for (int round = 0; round < MOST_ROUNDS; round++) {
-        has_failed |= c->best.share > 1;
-        BZ_TRY(widen_more(c, has_failed, &widened, err));
+        wants_margin |= c->best.share > 1;
+        BZ_TRY(widen_more(c, wants_margin, &widened, err));
         if (!widened) break;
+        const double before = c->best.share;
         bz_close_probe(&c->best.probe);
         BZ_TRY(run_trial(c, &c->best, "checking the repair", err));
+        if (before <= 1 && c->best.share > 0.75 * before) wants_margin = false;
     }
     return BRAZEN_OK;
 }
@@ -259,7 +267,8 @@ static brazen_status prune(checker *c, brazen_error *err) {
     for (int i = 0; i < table->values.count; i++)
         if (table->values.items[i].reason >= BZ_TOO_SMALL)
             values[count++] = &table->values.items[i];
-    const double allowed = fmin(1, fmax(0.25, 1.25 * c->best.share));
+    // A little of the margin may go, but never the last quarter.
+    const double allowed = fmax(c->best.share, fmin(0.75, fmax(0.25, 1.25 * c->best.share)));
     for (int size = count; size > 1 && count > 1;) {
         size = (int)bz_ceil_div(bz_min(size, count), 2);
         for (int at = 0; at < count && trials < MOST_PRUNING_TRIALS; trials++) {

@@ -66,6 +66,7 @@ bool bz_measure_floats(const float *result, const float *reference, brazen_shape
             if (fabs(wanted) > out->peak) out->peak = fabs(wanted);
             if (wanted < least) least = wanted;
             sum.reference += wanted * wanted;
+            out->mean += wanted / (double)count;
         }
         if (!isfinite(difference)) {
             out->non_finite += got != wanted && (isfinite(wanted) || !excuses_reference);

@@ -10,8 +10,8 @@ typedef struct {
     // The same without the few channels that dwarf the rest and would hide its error, or 0.
     double hidden_error;
     double max_abs, mse, cosine;
-    int64_t non_finite; // NaN, or an infinity that only one side has
-    double peak, rms;   // of the reference's finite elements
+    int64_t non_finite;     // NaN, or an infinity that only one side has
+    double peak, rms, mean; // of the reference's finite elements
 } bz_measure;
 
 // With `excuses_reference`, elements at which the reference itself is not finite do not count.

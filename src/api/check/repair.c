@@ -26,6 +26,15 @@ static const brazen_value *value_of(const bz_repair *r, const bz_layer *layer) {
     return bz_table_get(&r->table->source->names, layer->mark->name);
 }
 
+// A large mean makes any error look small, until a norm takes the mean away. Once such a value is
+// FP32, what counts is its error beside its spread, which is then not its own rounding's.
+static double error_of(const bz_layer *layer) {
+    const bz_measure *m = &layer->measure;
+    const double spread = sqrt(fmax(m->rms * m->rms - m->mean * m->mean, 0));
+    const bool is_offset = layer->mark->dtype == BRAZEN_F32 && spread > 0 && m->rms > 8 * spread;
+    return bz_worst_error(m) * (is_offset ? m->rms / spread : 1);
+}
+
 // BF16 keeps a product on the tensor cores. Anywhere else FP32 costs only its bytes.
 static brazen_dtype type_with_range(const bz_repair *r, const bz_layer *layer) {
     const brazen_graph *source = r->table->source;
@@ -52,6 +61,14 @@ typedef struct {
     bool widened;
 } walk;
 
+// What another jump has widened in this round has not been tried yet, so it counts for this one
+// too.
+static bool is_untried(const bz_repair *r, const brazen_value *value) {
+    for (int i = r->known_count; i < r->table->values.count; i++)
+        if (r->table->values.items[i].value == value) return true;
+    return false;
+}
+
 static void walk_to(walk *w, const brazen_value *value, int stages);
 
 static void walk_operands(walk *w, const brazen_value *value, int stages) {
@@ -71,9 +88,10 @@ static void walk_to(walk *w, const brazen_value *value, int stages) {
     const bz_layer *layer = layer_of(w->repair, value);
     const bool is_input = bz_find_port(plan->inputs, plan->input_count, value->name);
     if (layer || is_input ? w->widens_stored : w->widens_between)
-        w->widened |= bz_widen(w->repair->table, value, BRAZEN_F32, w->reason);
+        w->widened |= bz_widen(w->repair->table, value, BRAZEN_F32, w->reason) ||
+                      is_untried(w->repair, value);
     const bool is_measured = layer && layer->partner;
-    if (is_measured) w->inherited = fmax(w->inherited, bz_worst_error(&layer->measure));
+    if (is_measured) w->inherited = fmax(w->inherited, error_of(layer));
     if (!is_input && stages > is_measured) walk_operands(w, value, stages - is_measured);
 }
 
@@ -165,7 +183,7 @@ static place place_at(const bz_repair *r, int index) {
     if (index < r->layers->count) {
         p.layer = &r->layers->items[index];
         p.value = p.layer->partner ? value_of(r, p.layer) : NULL;
-        p.error = bz_worst_error(&p.layer->measure);
+        p.error = error_of(p.layer);
     } else {
         index -= r->layers->count;
         p.value = output_value(r->table->source, r->subject->outputs[index].name);

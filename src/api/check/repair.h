@@ -13,7 +13,8 @@ typedef struct {
     const bz_layers *layers;
     const bz_measure *outputs; // in the plan's order
     double tolerance;
-    int *attempts; // by value id: how often the error has jumped there
+    int *attempts;   // by value id: how often the error has jumped there
+    int known_count; // of the table's values, when the plan was compiled
 } bz_repair;
 
 // Each returns whether it widened anything, and is worth trying only if those before did not.
