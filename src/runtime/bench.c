@@ -129,13 +129,13 @@ static json_t *describe_setting(const bench *b) {
     for (int i = 0; i < plan->step_count; i++) flops += plan->steps[i].flops;
     for (int i = 0; i < plan->buffer_count; i++)
         if (plan->buffers[i].home == BZ_IN_BLOB) weight_bytes += plan->buffers[i].bytes;
-    json_t *report = json_pack(
-        "{ss so ss so sb sb si sf sI sI}", "device", context->device.id, "device_name",
-        bz_json_text(context->device.name), "precision", plan->precision, "shapes", shapes, "copies",
-        b->options.with_copies && !on_cpu, "tuned",
-        json_object_get(context->ready[0].program->stored->json, "tuned_on") != NULL, "kernels",
-        plan->step_count, "flops", flops, "arena_bytes", (json_int_t)plan->arena_bytes,
-        "weight_bytes", weight_bytes);
+    json_t *report =
+        json_pack("{ss so ss so sb sb si sf sI sI}", "device", context->device.id, "device_name",
+                  bz_json_text(context->device.name), "precision", plan->precision, "shapes",
+                  shapes, "copies", b->options.with_copies && !on_cpu, "tuned",
+                  json_object_get(context->ready[0].program->stored->json, "tuned_on") != NULL,
+                  "kernels", plan->step_count, "flops", flops, "arena_bytes",
+                  (json_int_t)plan->arena_bytes, "weight_bytes", weight_bytes);
     const int threads = context->threads ? context->threads : omp_get_max_threads();
     return on_cpu ? bz_json_set(report, "threads", json_integer(threads)) : report;
 }

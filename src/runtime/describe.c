@@ -15,7 +15,8 @@ static json_t *describe_plan(const brazen_engine *engine, const bz_stored_plan *
     const json_t *stored = json_object_get(details, "steps");
     json_t *steps = json_array();
     for (size_t i = 0; i < json_array_size(stored); i++)
-        steps = bz_json_append(steps, without(json_array_get(stored, i), (const char *[]){"body"}, 1));
+        steps =
+            bz_json_append(steps, without(json_array_get(stored, i), (const char *[]){"body"}, 1));
     json_decref(details);
     return bz_json_set(without(plan->json, (const char *[]){"details", "vision_code"}, 2), "steps",
                        steps);

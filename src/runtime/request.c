@@ -114,8 +114,8 @@ const brazen_tensor *bz_find_port(const brazen_tensor *ports, int count, const c
 
 brazen_status bz_fail_unknown_port(const char *kind, const brazen_tensor *ports, int count,
                                    const char *name, brazen_error *err) {
-    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model has no %s '%s'; its %ss are: %s", kind, name,
-                   kind, list_ports(ports, count).text);
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model has no %s '%s'; its %ss are: %s", kind,
+                   name, kind, list_ports(ports, count).text);
 }
 
 brazen_status bz_check_tensors(const char *kind, const brazen_tensor *ports, int port_count,
