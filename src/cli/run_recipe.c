@@ -12,12 +12,16 @@ static brazen_status set_channels(json_t *recipe, const char *member, const char
     if (!text) return BRAZEN_OK;
     double numbers[3];
     int count = 0;
-    char *end = NULL;
-    for (const char *at = text; count < 3 && (!end || *end == ','); at = end + 1) {
+    bool is_whole = false;
+    for (const char *at = text; count < 3; at++) {
+        char *end = (char *)at;
         numbers[count] = strtod(at, &end);
-        if (end == at || !isfinite(numbers[count++])) end = "?";
+        if (end == at || !isfinite(numbers[count++])) break;
+        at = end;
+        is_whole = !*at;
+        if (*at != ',') break;
     }
-    if (*end || count == 2)
+    if (!is_whole || count == 2)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "--%s is '%s', expected one number or three, such as 0.5,0.5,0.5", member,
                        text);

@@ -79,8 +79,8 @@ static float select_rank(float *numbers, int64_t count, int64_t rank) {
         const float pivot = numbers[low + (high - low) / 2];
         int64_t left = low, right = high;
         while (left <= right) {
-            while (numbers[left] < pivot) left++;
-            while (numbers[right] > pivot) right--;
+            while (left < high && numbers[left] < pivot) left++;
+            while (right > low && numbers[right] > pivot) right--;
             if (left > right) break;
             const float swapped = numbers[left];
             numbers[left++] = numbers[right];
@@ -103,7 +103,7 @@ static float quantile(float *numbers, int64_t count, double share) {
 
 static bool colour_by_quantile(const float *depth, int64_t count, uint8_t palette[256][3],
                                uint8_t *rgb) {
-    float *nearness = malloc((size_t)count * sizeof *nearness);
+    float *nearness = calloc((size_t)count, sizeof *nearness);
     if (!nearness) return false;
     int64_t known = 0;
     for (int64_t i = 0; i < count; i++)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 from fractions import Fraction
 
 import numpy as np
@@ -107,3 +109,14 @@ def test_memory_does_not_grow_with_a_video_s_length(tmp_path):
         done = subprocess.run(timed, cwd=tmp_path, capture_output=True, text=True, check=True)
         peaks.append(int(done.stderr.split()[-1]))
     assert peaks[1] - peaks[0] < 20_000  # kB
+
+
+def test_ctrl_c_leaves_no_partial_video(tmp_path):
+    source = write_video(tmp_path / "a.avi", [*photos.clip(100)] * 30, "mpeg4")
+    arguments = [BUILD / "brazen", "run", *photos.brightness_model(tmp_path, 512, 512), source]
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not list(tmp_path.glob("out/*")):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode != 0
+    assert not os.listdir(tmp_path / "out")

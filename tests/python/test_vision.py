@@ -187,3 +187,27 @@ def test_a_model_without_a_recipe_gets_imagenet_s_and_a_note(tmp_path):
     expected = torchvision_way(tmp_path)(Image.fromarray(pixels))
     np.testing.assert_allclose(logits, expected.flatten(), atol=1e-6)
     assert "centre crop 224x224" in brazen("run", "model.txt", "photo.npy", cwd=tmp_path).stderr
+
+
+def test_options_change_the_recipe(tmp_path):
+    model, pixels = photos.echo_model(tmp_path, 61, 83), photos.photo()
+    options = ["--bgr", "--mean", "0.1,0.2,0.3", "--std", "0.5"]
+    given = predict(tmp_path, pixels, "cpu", *model, *options)["pixels"][0].transpose(1, 2, 0)
+    np.testing.assert_allclose(given, (pixels[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / 0.5, atol=1e-6)
+    for mean in ("0.1,0.2", "0.1,0.2,0.3,", "0.1;", "nan", "123.7,116.3,103.5"):
+        done = brazen("run", *model, "photo.npy", "--mean", mean, status=2, cwd=tmp_path)
+        assert f"--mean is '{mean}'" in done.stderr
+
+
+def test_stripped_and_encoder_only_engines_take_photos(tmp_path):
+    path, _ = CASES["moge"].write(tmp_path)
+    pixels = photos.photo(30, 41)
+    brazen("build", path, "--size", "41x30", "--strip", "--device=cpu", "-o", tmp_path / "all.brz")
+    check_geometry(predict(tmp_path, pixels, "cpu", tmp_path / "all.brz"), recorded("moge"), 1e-2)
+
+    options = ["--size", "41x30", "--outputs", "features,cls_token", "--device=cpu"]
+    brazen("build", path, *options, "-o", tmp_path / "encoder.brz")
+    results = predict(tmp_path, pixels, "cpu", tmp_path / "encoder.brz")
+    image = (pixels / np.float32(255)).transpose(2, 0, 1)[None]
+    for name, expected in package.load(tmp_path / "encoder.brz", "cpu")(image).items():
+        assert error(results[name], expected) < 1e-4
