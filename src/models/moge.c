@@ -362,8 +362,7 @@ static void build(bz_net *net) {
     const brazen_status status =
         bz_checkpoint_setting(net->checkpoint, "model_config", &model, &error);
     if (status != BRAZEN_OK) brazen_graph_fail(net->graph, status, "%s", error.message);
-    else if (model || bz_config_member(net->config, "neck"))
-        build_from(net, model ? model : net->config);
+    else if (model) build_from(net, model);
     else
         bz_refuse(net, "it has MoGe-2's weights but no 'model_config'; save both, as "
                        "{'model_config': ..., 'model': ...}");
