@@ -104,7 +104,7 @@ MODELS = {
     ),
     "a vast window": (
         text(
-            "y = MaxPool(f32[1,1,1,1] {1}, kernel_shape=[99999,99999], pads=[50000,50000,50000,50000])",
+            "y = MaxPool(f32[1,1,1,1] {1}, kernel_shape=[19999,19999], pads=[9999,9999,9999,9999])",
             "output y",
         ),
         "operations",
