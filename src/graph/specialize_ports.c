@@ -129,7 +129,8 @@ static brazen_status find_all_given(chooser *c, bool *any_inner) {
     for (int i = 0; i < c->request->input_count; i++) {
         const brazen_tensor *tensor = &c->request->inputs[i];
         const brazen_value *value = find_given(c->source, tensor->name, i);
-        if (!value) return refuse_input(c, tensor->name);
+        if (tensor->name ? !value : i >= c->source->inputs.count)
+            return refuse_input(c, tensor->name);
         if (c->given[value->id])
             return bz_fail(c->err, BRAZEN_BAD_ARGUMENT, "input '%s' is given twice", value->name);
         c->given[value->id] = tensor;
