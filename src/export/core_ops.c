@@ -126,7 +126,9 @@ static bz_out_op *scan(bz_out_translation *t, const bz_node *node) {
     if (node->params.combine != BZ_COMBINE_SUM)
         bz_out_refuse(t->m, t->m->node, "there is no running product");
     const along x = read_along(t, node->in[0], 1);
-    return add_along(t->m, (bz_out_op){BZ_OUT_CUMSUM}, x, node->shape.dims[1], &x.op, 1);
+    // A long sum stalls in FP16, which opsets before 14 do not even allow.
+    return add_along(t->m, (bz_out_op){BZ_OUT_CUMSUM, .runs_wide = true}, x, node->shape.dims[1],
+                     &x.op, 1);
 }
 
 static bz_out_op *top(bz_out_translation *t, const bz_node *node) {

@@ -168,7 +168,7 @@ def test_onnx_matches_pytorch_and_imports_back(subjects, name, precision, tmp_pa
 
 @pytest.mark.parametrize("opset", range(11, 24))
 def test_every_opset(subjects, opset, tmp_path):
-    for name, precision in [("moge-normed", "fp16"), ("odds-and-ends", "fp32")]:
+    for name, precision in [("moge-normed", "fp32"), ("odds-and-ends", "fp16")]:
         (folder := tmp_path / name).mkdir()
         model = check_onnx(subjects(name), folder, precision, "--opset", opset, "--no-check")
         assert model.opset_import[0].version == opset
