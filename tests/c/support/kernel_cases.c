@@ -104,6 +104,8 @@ const kernel_case kernel_cases[] = {
     {"softmax", "general.softmax", ONE("7,1000", "Softmax(Mul(x, 9.0))"), BRAZEN_F32},
     {"reduce_along", "general.reduce", ONE("3,30001", "ReduceMax(x, [1])")},
     {"reduce_across", "general.reduce", ONE("2,3000,24", "ReduceMean(Abs(x), [1])")},
+    {"reduce_few_across", "general.reduce", ONE("2,8,1100", "ReduceMean(Abs(x), [1])")},
+    {"reduce_few_along", "general.reduce", ONE("500,7", "ReduceSum(Abs(x), [1])")},
     {"argmax", "general.reduce", ONE("5,300,6", "ArgMax(x, axis=1)"), BRAZEN_F32},
     {"scan", "general.scan", ONE("3,100,5", "CumSum(x, 1)"), BRAZEN_F32},
     {"top", "general.top", "x = input f32[4,200]\n y, at = TopK(x, [7])\n output y\n output at", BRAZEN_F32},

@@ -41,9 +41,11 @@ template <class T> INLINE Placed<T> from_partner(Placed<T> x, int distance) {
 template <int how, int stride, int count, class T, int n>
 INLINE void combine_lanes(T (&values)[n]) {
     UNROLL
-    for (int distance = stride; distance < stride * count; distance *= 2) UNROLL
-    for (int i = 0; i < n; i++)
-        values[i] = combine<how>(values[i], from_partner(values[i], distance));
+    for (int distance = stride; distance < stride * count; distance *= 2) {
+        UNROLL
+        for (int i = 0; i < n; i++)
+            values[i] = combine<how>(values[i], from_partner(values[i], distance));
+    }
 }
 
 // Each warp combines `count` partial results in shared memory.
@@ -65,7 +67,8 @@ INLINE void combine_partials(const T (*partials)[n][stride], T (&values)[n]) {
 // and leaves the result with them all. All three are powers of two, and every thread must call it.
 template <int how, int stride, int count, int blocks, class T, int n>
 INLINE void combine_threads(T (&values)[n]) {
-    constexpr int warps = stride * count / 32;
+    static_assert(count == 1 || stride <= 32, "partners are first sought within a warp");
+    constexpr int warps = count > 1 ? stride * count / 32 : 1;
     combine_lanes<how, stride, (warps > 1 ? 32 / stride : count)>(values);
     if constexpr (warps > 1) {
         __shared__ T partials[THREADS / 32][n][stride];
