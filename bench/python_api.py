@@ -36,7 +36,7 @@ def resnet(folder: Path) -> Source:
 
 
 def timesformer(folder: Path) -> Path:
-    config = transformers.TimesformerConfig(num_labels=400)
+    config = transformers.TimesformerConfig(id2label={index: str(index) for index in range(400)})
     kind = transformers.TimesformerForVideoClassification
     return checkpoints.save_pretrained(kind, config, folder)
 
@@ -75,7 +75,7 @@ def print_call_costs(device: str) -> None:
     module, x = torch.nn.ReLU(), torch.randn(64, device=device)
     fast = brazen.compile(module, x)
     print("| One ReLU, called through | Host time, µs |\n|---|---:|")
-    calls = {"PyTorch": module, "an engine": fast.engine, "a compiled module": fast}
+    calls: dict[str, Any] = {"PyTorch": module, "an engine": fast.engine, "a compiled module": fast}
     for name, call in calls.items():
         print(f"| {name} | {host_microseconds(partial(call, x), device):.1f} |", flush=True)
 
