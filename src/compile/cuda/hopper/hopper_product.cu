@@ -150,14 +150,16 @@ struct Share {
 
     __device__ __forceinline__ void load_half(int half, const u32 (&addresses)[BLOCKS]) {
         UNROLL
-        for (int b = 0; b < BLOCKS; b++) UNROLL
-        for (int k = 0; k < HALF_STEP; k++) {
-            u32(&operand)[4] = operands[half][b][k];
-            load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
+        for (int b = 0; b < BLOCKS; b++) {
             UNROLL
-            for (int i = 0; i < 4; i++) {
-                if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
-                if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
+            for (int k = 0; k < HALF_STEP; k++) {
+                u32(&operand)[4] = operands[half][b][k];
+                load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
+                    if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
+                }
             }
         }
         pin(operands[half]);
@@ -172,20 +174,24 @@ struct Share {
             load_half(half, addresses);
             mma_begin();
             UNROLL
-            for (int k = 0; k < HALF_STEP; k++) UNROLL
-            for (int b = 0; b < BLOCKS; b++)
-                mma(sums[b], operands[half][b][k], weights + 2 * (half * HALF_STEP + k),
-                    add || half || k);
+            for (int k = 0; k < HALF_STEP; k++) {
+                UNROLL
+                for (int b = 0; b < BLOCKS; b++)
+                    mma(sums[b], operands[half][b][k], weights + 2 * (half * HALF_STEP + k),
+                        add || half || k);
+            }
             mma_commit();
         }
     }
     __device__ __forceinline__ void step_from_shared(u32 x, u64 weights, bool add) {
         mma_begin();
         UNROLL
-        for (int k = 0; k < 2 * HALF_STEP; k++) UNROLL
-        for (int b = 0; b < BLOCKS; b++)
-            mma(sums[b], tile_descriptor(x + 128 * block_row(b)) + 2 * k, weights + 2 * k,
-                add || k);
+        for (int k = 0; k < 2 * HALF_STEP; k++) {
+            UNROLL
+            for (int b = 0; b < BLOCKS; b++)
+                mma(sums[b], tile_descriptor(x + 128 * block_row(b)) + 2 * k, weights + 2 * k,
+                    add || k);
+        }
         mma_commit();
         mma_wait<1>();
     }
@@ -262,11 +268,14 @@ struct Share {
     }
     __device__ __forceinline__ void add_partials(int v, float (&to)[WIDTH]) const {
         UNROLL
-        for (int rank = 0; rank < SPLITS; rank++) UNROLL
-        for (int i = 0; i < WIDTH / 4; i++) {
-            const float4 four = *(const float4 *)(shared_memory + partial_of(v, rank) + 512 * i);
-            to[4 * i] += four.x, to[4 * i + 1] += four.y;
-            to[4 * i + 2] += four.z, to[4 * i + 3] += four.w;
+        for (int rank = 0; rank < SPLITS; rank++) {
+            UNROLL
+            for (int i = 0; i < WIDTH / 4; i++) {
+                const float4 four =
+                    *(const float4 *)(shared_memory + partial_of(v, rank) + 512 * i);
+                to[4 * i] += four.x, to[4 * i + 1] += four.y;
+                to[4 * i + 2] += four.z, to[4 * i + 3] += four.w;
+            }
         }
     }
 };

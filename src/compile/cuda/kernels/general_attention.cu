@@ -93,8 +93,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         for (int key = 0; key < 32; key++) {
             const Eight weight = weights[warp][key];
             UNROLL
-            for (int i = 0; i < 8; i++) UNROLL
-            for (int j = 0; j < RUNS; j++) sums[i][j] += weight.at[i] * v_tile[key][lane + 32 * j];
+            for (int i = 0; i < 8; i++) {
+                UNROLL
+                for (int j = 0; j < RUNS; j++)
+                    sums[i][j] += weight.at[i] * v_tile[key][lane + 32 * j];
+            }
         }
     }
 

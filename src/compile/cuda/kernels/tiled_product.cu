@@ -13,8 +13,10 @@ template <int rows> struct Loader {
     __device__ void store(Number (*tile)[rows + 4]) {
         if (threadIdx.x >= rows * per_row) return;
         UNROLL
-        for (int i = 0; i < count; i++) UNROLL
-        for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
+        for (int i = 0; i < count; i++) {
+            UNROLL
+            for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
+        }
     }
 };
 
@@ -91,8 +93,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             for (int j = 0; j < TN / 4; j++)
                 b[j] = ((Four *)right_tiles[side][d])[across + j * ACROSS];
             UNROLL
-            for (int i = 0; i < TM; i++) UNROLL
-            for (int j = 0; j < TN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
+            for (int i = 0; i < TM; i++) {
+                UNROLL
+                for (int j = 0; j < TN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
+            }
         }
     }
 
