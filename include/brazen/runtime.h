@@ -121,6 +121,7 @@ typedef struct {
     const char *device; // "auto" (the default), "cpu", "cuda" or "cuda:N"
     int threads;        // CPU threads; the default is all that the process may use
     brazen_reporter reporter;
+    size_t workspace; // refuse a plan that needs more working memory; 0 is no limit
     void *reserved[8];
 } brazen_context_options;
 
@@ -148,9 +149,11 @@ BRAZEN_API const brazen_tensor *brazen_context_input(const brazen_context *conte
 BRAZEN_API int brazen_context_output_count(const brazen_context *context);
 BRAZEN_API const brazen_tensor *brazen_context_output(const brazen_context *context, int index);
 
-// Prepares for `inputs` if need be, and runs. The caller provides every output's memory.
+// Prepares for `inputs` if need be, and runs. The caller provides every output's memory, which
+// overlaps no other tensor.
 // `stream` is a CUstream, or NULL for the default stream. When all tensors are in GPU memory the
-// work is only queued; otherwise it has finished on return.
+// work is only queued; otherwise it has finished on return. A CUDA graph that captures the run may
+// be launched for as long as the context lives.
 BRAZEN_API brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *inputs,
                                             int input_count, const brazen_tensor *outputs,
                                             int output_count, void *stream, brazen_error *err);

@@ -33,17 +33,18 @@ static int64_t default_max_batch(const brazen_engine *engine) {
     return most;
 }
 
-static void fill_rows(const brazen_tensor *tensor, int64_t first_row, uint32_t seed) {
-    const int64_t count = bz_elements(tensor->shape);
-    for (int64_t i = first_row * (count / tensor->shape.dims[0]); i < count; i++) {
+static void fill_rows(const brazen_tensor *tensor, int64_t first, int64_t end, uint32_t seed) {
+    const int64_t length = bz_elements(tensor->shape) / tensor->shape.dims[0];
+    for (int64_t i = first * length; i < end * length; i++) {
         seed = seed * 1664525 + 1013904223;
         bz_store_float(tensor->dtype, tensor->data, i,
                        bz_is_float(tensor->dtype) ? (seed >> 8) * 0x1p-24 : seed >> 31);
     }
 }
 
-// Runs a batch twice, with its first row alone kept. One plan gives the same bits for that row,
-// unless the model looks across the batch. BRAZEN_UNSUPPORTED means that it must not be batched.
+// Runs a batch, then with its later rows changed, and then with its first row changed. One plan
+// gives the same bits for what was kept, unless the model looks across the batch.
+// BRAZEN_UNSUPPORTED means that it must not be batched.
 static brazen_status check_rows_are_apart(survey *s, int64_t most, brazen_error *err) {
     for (int i = 0; i < s->input_count; i++) {
         const brazen_tensor *declared = brazen_engine_input(s->engine, i);
@@ -57,18 +58,22 @@ static brazen_status check_rows_are_apart(survey *s, int64_t most, brazen_error 
         return BRAZEN_UNSUPPORTED;
     BZ_TRY(bz_allocate_tensors(inputs, s->input_count, &s->arena, err));
     const int count = brazen_context_output_count(s->context);
-    brazen_tensor *outputs[2];
-    for (int turn = 0; turn < 2; turn++) {
-        for (int i = 0; i < s->input_count; i++) fill_rows(&inputs[i], turn, 2 * i + turn + 1);
+    const int64_t batch = inputs->shape.dims[0];
+    brazen_tensor *outputs[3];
+    for (int turn = 0; turn < 3; turn++) {
+        for (int i = 0; i < s->input_count; i++)
+            fill_rows(&inputs[i], turn == 1, turn == 2 ? 1 : batch, 3 * i + turn + 1);
         BZ_TRY(bz_new_outputs(s->context, &s->arena, &outputs[turn], err));
         BZ_TRY(brazen_context_run(s->context, inputs, s->input_count, outputs[turn], count, NULL,
                                   err));
     }
-    const int64_t batch = inputs->shape.dims[0];
     for (int i = 0; i < count; i++) {
         const brazen_tensor *output = &outputs[0][i];
+        const size_t bytes = brazen_tensor_bytes(output), row = bytes / (size_t)batch;
+        const char *second = outputs[1][i].data, *third = outputs[2][i].data;
         if (output->shape.rank < 1 || output->shape.dims[0] != batch ||
-            memcmp(output->data, outputs[1][i].data, brazen_tensor_bytes(output) / batch) != 0)
+            memcmp(output->data, second, row) != 0 ||
+            memcmp(second + row, third + row, bytes - row) != 0)
             return bz_fail(err, BRAZEN_UNSUPPORTED, "the output '%s' mixes the rows of a batch",
                            output->name);
     }

@@ -1,5 +1,6 @@
 // Loading and unloading. A model is an engine, and each of its instances a context.
 #include "backend.h"
+#include "base/json.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -28,7 +29,7 @@ static brazen_status read_config(triton_model *model, json_t **out, brazen_error
 }
 
 static brazen_status write_config(triton_model *model, const json_t *config, brazen_error *err) {
-    char *text = json_dumps(config, 0);
+    char *text = bz_json_dump(config, 0);
     if (!text) return bz_out_of_memory(err);
     triton_message *message = NULL;
     triton_error *error = TRITONSERVER_MessageNewFromSerializedJson(&message, text, strlen(text));

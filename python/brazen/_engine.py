@@ -151,9 +151,8 @@ class Engine:
 
         The shapes and the outputs are those of the engine's first plan, unless others are given.
         """
-        description = self.describe()
-        first = description["plans"][:1]
-        usual: BuildOptions = {"outputs": description["options"].get("outputs") or ()}
+        first = self.describe()["plans"][:1]
+        usual: BuildOptions = {}
         if first and not options.keys() & {"size", "batch"}:
             usual["shapes"] = {port["name"]: port["shape"] for port in first[0]["inputs"]}
         owners: list[object] = []

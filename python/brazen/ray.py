@@ -141,7 +141,7 @@ def on_loopback() -> Iterator[None]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    engine = build(options.model)
+    engine = build(options.model, on_demand=True)
     if options.address:
         import ray
 

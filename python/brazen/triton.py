@@ -43,13 +43,20 @@ def _write_model(engine: Engine, folder: Path, options: argparse.Namespace) -> N
     )
 
 
+def _build(options: argparse.Namespace) -> Engine:
+    try:
+        return build(options.model, device=options.device)
+    except InputError:  # the batch may be all that the model leaves open
+        return build(options.model, device=options.device, batch=1)
+
+
 def _serve(options: argparse.Namespace, others: list[str], folder: Path) -> int:
     if options.instances < 1 or options.max_batch < 0:
         raise InputError("--instances must be 1 or more, and --max-batch not negative")
     if options.name in ("", ".", "..") or "/" in options.name:
         raise InputError(f"--name is '{options.name}', expected a word that can name a folder")
     server = find_server()
-    engine = build(options.model, device=options.device)
+    engine = _build(options)
     _write_model(engine, folder / "models" / options.name, options)
     # Triton looks for a back end beside the model too, where it is far from libbrazen.
     backend = folder / "models" / options.name / BACKEND.name

@@ -148,6 +148,17 @@ static brazen_status choose_plans(build *b, brazen_error *err) {
     return options->target_count ? BRAZEN_OK : want_for_target(b, NULL, err);
 }
 
+static void warn_of_unused_samples(const build *b) {
+    bool is_used = !b->options->sample_count;
+    for (int i = 0; i < b->plans.count && !b->settings.no_check; i++)
+        is_used |= bz_precision_on(&b->settings, b->plans.items[i].target.name) != BRAZEN_F32;
+    if (!is_used)
+        bz_note(
+            &b->options->reporter,
+            "warning: no plan is checked, so the samples are not used, now or for a later plan; "
+            "they are for FP16 and BF16 plans, such as that of --target sm_90");
+}
+
 // ---- Writing ----
 
 // An old check holds for as long as its plans do.
@@ -168,6 +179,7 @@ static brazen_status describe_model(build *b, brazen_error *err) {
     for (int i = 0; i < b->model.input_count; i++)
         inputs = bz_json_append(inputs, bz_json_port(&b->model.inputs[i]));
     json_object_del(annotations, "files"); // paths on the machine that built it
+    json_object_del(annotations, "engine_options");
     json_t *members =
         json_pack("{so so so so}", "inputs", inputs, "annotations", annotations, "options",
                   bz_settings_json(&b->settings), "checks", lasting_checks(b));
@@ -200,13 +212,13 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     // Before any word about shapes: no choice of those would help.
     if (!b->settings.outputs.count) BZ_TRY(bz_check_ops(b->source, err));
     BZ_TRY(choose_plans(b, err));
+    warn_of_unused_samples(b);
 
     BZ_TRY(bz_begin_engine(&b->writer, path, NULL, err));
     BZ_TRY(describe_model(b, err));
     BZ_TRY(bz_progress(&options->reporter, "storing the weights", 0, 0, err));
     if (!options->strip) BZ_TRY(bz_store_source(&b->writer, b->source, err));
-    const bz_planner planner = {b->source, b->settings, options, &b->writer,
-                                b->old ? json_object_get(b->old->manifest, "checks") : NULL};
+    const bz_planner planner = {b->source, b->settings, options, &b->writer};
     for (int i = 0; i < b->plans.count; i++) {
         const wanted_plan *plan = &b->plans.items[i];
         json_t *copy;
@@ -220,7 +232,7 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
 brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *old,
                               const brazen_build_options *options, const char *path,
                               brazen_engine **out, brazen_error *err) {
-    if (!path || (!source && !old))
+    if ((!path && !out) || (!source && !old))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the engine's path is NULL");
     brazen_graph *stored = NULL;
     if (!source) BZ_TRY(bz_load_source(old, NULL, &stored, err));

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -40,17 +41,23 @@ bz_hash bz_library_key(void) {
     return key;
 }
 
-brazen_status bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent,
-                             char path[PATH_MAX], brazen_engine **out, brazen_error *err) {
-    *out = NULL;
+void bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent, bz_cached *entry) {
+    entry->engine = NULL;
     char name[48];
     snprintf(name, sizeof name, "%s.brz", bz_hash_hex(key).text);
-    BZ_TRY(bz_cache_path(kind, name, path, err));
+    if (bz_cache_path(kind, name, entry->path, NULL) != BRAZEN_OK) *entry->path = 0;
     bz_bytes file;
-    if (bz_map_file(path, &file, NULL) == BRAZEN_OK &&
-        bz_engine_adopt(file, path, parent, out, NULL) == BRAZEN_OK)
-        utimensat(AT_FDCWD, path, NULL, 0);
-    return BRAZEN_OK;
+    if (bz_map_file(entry->path, &file, NULL) == BRAZEN_OK &&
+        bz_engine_adopt(file, entry->path, parent, &entry->engine, NULL) == BRAZEN_OK)
+        utimensat(AT_FDCWD, entry->path, NULL, 0);
+}
+
+const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter) {
+    bz_cached folder = *entry;
+    if (*entry->path && access(dirname(folder.path), W_OK) == 0) return entry->path;
+    bz_note(reporter, "the cache cannot be written, so what is built now will not be kept: set "
+                      "XDG_CACHE_HOME to a folder that can be");
+    return NULL;
 }
 
 typedef struct {
@@ -93,6 +100,7 @@ static void add_entries(const char *kind, glob_t *found) {
 }
 
 void bz_trim_cache(const char *newest) {
+    if (!newest) return;
     glob_t found = {0};
     add_entries("engines", &found);
     add_entries("plans", &found);

@@ -6,6 +6,7 @@
 #include "api/check/report.h"
 #include "api/check/samples.h"
 #include "api/shapes.h"
+#include "base/json.h"
 #include "import/onnx/onnx.h"
 
 #include <errno.h>
@@ -84,6 +85,10 @@ static brazen_status add_depth_output(job *j, brazen_error *err) {
 static brazen_status choose_shapes(job *j, brazen_error *err) {
     const brazen_build_options *build = j->build;
     const brazen_graph *source = j->request.source;
+    bz_settings inherited;
+    BZ_TRY(bz_parse_settings(json_object_get(source->annotations, "engine_options"), &j->arena,
+                             &inherited, err));
+    j->settings = (bz_settings){.outputs = inherited.outputs, .keep_fp32 = inherited.keep_fp32};
     BZ_TRY(bz_apply_options(&j->settings, build, err));
     BZ_TRY(add_depth_output(j, err));
     if (build->shapes_count < 0 || build->shapes_count > 1 ||
@@ -135,6 +140,7 @@ static brazen_status check_precision(job *j, brazen_error *err) {
 
 static brazen_status choose_precision(job *j, brazen_error *err) {
     BZ_TRY(bz_pin_layers(&j->table, j->settings.keep_fp32, err));
+    bz_widen_as_before(&j->table, j->request.precision);
     if (j->request.precision == BRAZEN_F16 && !j->settings.no_check)
         BZ_TRY(check_precision(j, err));
     bz_pass_options passes = {0};
@@ -250,7 +256,7 @@ brazen_status brazen_export(const brazen_graph *graph, const brazen_build_option
     brazen_status status =
         j.report ? run_job(&j, path, options ? options : &(brazen_export_options){0}, err)
                  : bz_out_of_memory(err);
-    if (status == BRAZEN_OK && report && !(*report = json_dumps(j.report, JSON_COMPACT)))
+    if (status == BRAZEN_OK && report && !(*report = bz_json_dump(j.report, JSON_COMPACT)))
         status = bz_out_of_memory(err);
     bz_close_probe(&j.exact);
     bz_close_probe(&j.rounded);

@@ -32,8 +32,9 @@ static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **o
     return bz_finish_engine(planner->writer, out, err);
 }
 
-static brazen_status make(maker *m, brazen_engine *parent, const char *path, brazen_engine **out,
-                          brazen_error *err) {
+static brazen_status make(maker *m, brazen_engine *parent, const bz_cached *entry,
+                          brazen_engine **out, brazen_error *err) {
+    const char *path = bz_cache_destination(entry, &m->options.reporter);
     bz_engine_writer writer;
     brazen_graph *source = NULL;
     brazen_status status = bz_begin_engine(&writer, path, parent, err);
@@ -77,13 +78,15 @@ static brazen_status later_key(maker *m, const brazen_engine *first, bz_hash *ke
 static brazen_status find_later(maker *m, brazen_engine *first, brazen_engine **out,
                                 brazen_error *err) {
     bz_hash key;
-    char path[PATH_MAX];
     BZ_TRY(later_key(m, first, &key, err));
-    BZ_TRY(bz_find_cached("plans", key, first, path, out, err));
-    if (answers(m, *out)) return BRAZEN_OK;
-    brazen_engine_destroy(*out);
-    *out = NULL;
-    return make(m, first, path, out, err);
+    bz_cached entry;
+    bz_find_cached("plans", key, first, &entry);
+    if (answers(m, entry.engine)) {
+        *out = entry.engine;
+        return BRAZEN_OK;
+    }
+    brazen_engine_destroy(entry.engine);
+    return make(m, first, &entry, out, err);
 }
 
 static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *err) {
@@ -93,10 +96,10 @@ static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *e
         BZ_TRY(bz_resolve_shapes(&model, &(brazen_shapes){0}, NULL, &m->arena, &m->request, err));
         m->request.outputs = outputs;
     }
-    char path[PATH_MAX];
-    brazen_engine *first;
-    BZ_TRY(bz_find_cached("plans", first_key(m), m->engine, path, &first, err));
-    if (!first) return make(m, m->engine, path, out, err);
+    bz_cached entry;
+    bz_find_cached("plans", first_key(m), m->engine, &entry);
+    brazen_engine *first = entry.engine;
+    if (!first) return make(m, m->engine, &entry, out, err);
     if (answers(m, first)) {
         *out = first;
         return BRAZEN_OK;

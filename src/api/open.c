@@ -76,7 +76,8 @@ static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
     BZ_TRY(bz_engine_settings(o->engine, &o->arena, &own, err));
     bz_settings wanted = own;
     BZ_TRY(bz_apply_options(&wanted, &o->options, err));
-    *out = bz_same_settings(&own, &wanted, o->device.target) && !o->options.sample_count;
+    *out = bz_same_settings(&own, &wanted, o->device.target) && !o->options.sample_count &&
+           !o->options.target_count && !(o->options.strip && bz_engine_has_source(o->engine));
     return BRAZEN_OK;
 }
 
@@ -101,21 +102,24 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
             return BRAZEN_OK;
         }
         if (!bz_engine_has_source(o->engine))
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                           "'%s' was built with --strip, so its precision, I/O type and outputs "
-                           "cannot change: leave those options out, or give the model itself",
-                           o->file.path);
+            return bz_fail(
+                err, BRAZEN_BAD_ARGUMENT,
+                "'%s' was built with --strip, so its precision, I/O type, outputs and "
+                "targets cannot change: leave those options out, or give the model itself",
+                o->file.path);
     }
     bz_hash model;
     BZ_TRY(hash_model(o, &model, err));
     const bz_hash key = hash_options(bz_hash_more(bz_library_key(), &model, sizeof model), o);
-    char path[PATH_MAX];
-    BZ_TRY(bz_find_cached("engines", key, NULL, path, out, err));
-    if (*out) {
+    bz_cached entry;
+    bz_find_cached("engines", key, NULL, &entry);
+    if (entry.engine) {
+        *out = entry.engine;
         repeat_warnings(*out, &o->model_options.reporter);
         return BRAZEN_OK;
     }
     if (!o->graph && !o->engine) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
+    const char *path = bz_cache_destination(&entry, &o->options.reporter);
     BZ_TRY(bz_build_engine(o->graph, o->engine, &o->options, path, out, err));
     bz_trim_cache(path);
     return BRAZEN_OK;

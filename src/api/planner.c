@@ -5,6 +5,7 @@
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/request.h"
 
 #include <string.h>
 
@@ -32,16 +33,6 @@ static brazen_status add_vision_code(const bz_planner *planner, const bz_target 
     BZ_TRY(status);
     return json_object_set_new(plan, "vision_code", json_string(name)) == 0 ? BRAZEN_OK
                                                                             : bz_out_of_memory(err);
-}
-
-static brazen_status check_workspace(const json_t *plan, size_t limit, brazen_error *err) {
-    const json_int_t needed = json_integer_value(json_object_get(plan, "arena_bytes"));
-    if (!limit || (size_t)needed <= limit) return BRAZEN_OK;
-    return bz_fail(
-        err, BRAZEN_BAD_ARGUMENT,
-        "the plan needs %.4g MiB of working memory, and the workspace is %.4g MiB: raise "
-        "--workspace, or lower the size or the batch",
-        (double)needed / (1 << 20), (double)limit / (1 << 20));
 }
 
 // One plan in the making.
@@ -90,10 +81,7 @@ static brazen_status run_check(draft *d, json_t *checks, brazen_error *err) {
         .tolerance = tolerance > 0 ? tolerance : bz_default_tolerance(d->passes.precision),
         .samples = planner->options->samples,
         .sample_count = planner->options->sample_count};
-    // The samples of an earlier check are gone, so what they showed has to be kept.
-    const json_t *old =
-        json_object_get(planner->old_checks, bz_precision_name(d->passes.precision));
-    bz_widen_as_recorded(&d->table, json_object_get(old, "widened"));
+    bz_widen_as_before(&d->table, d->passes.precision);
     json_t *record = NULL;
     BZ_TRY(bz_check_precision(&d->table, &options, &record, &d->checked, err));
     if (options.emulates || !json_is_true(json_object_get(record, "met")))
@@ -128,7 +116,8 @@ static brazen_status write_plan(draft *d, brazen_error *err) {
     BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &plan, err)
                    : bz_compile_plan(planner->writer, planner->source, &d->request, &d->backend,
                                      &plan, err));
-    BZ_TRY(check_workspace(plan, planner->options->workspace, err));
+    BZ_TRY(bz_check_workspace(json_integer_value(json_object_get(plan, "arena_bytes")),
+                              planner->options->workspace, err));
     if (strcmp(d->target->name, "cpu") == 0 || !may_take_photos(planner)) return BRAZEN_OK;
     return add_vision_code(planner, d->target, plan, err);
 }

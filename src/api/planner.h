@@ -16,7 +16,6 @@ typedef struct {
     bz_settings settings;
     const brazen_build_options *options; // for what the settings leave out
     bz_engine_writer *writer;            // its manifest's "checks" has the precision checks so far
-    const json_t *old_checks;            // of the engine that is being built again, or NULL
 } bz_planner;
 
 // `request` names every input. Its outputs default to the settings'.

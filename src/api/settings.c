@@ -6,16 +6,20 @@
 #include <math.h>
 #include <string.h>
 
-brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
-                                 brazen_error *err) {
-    const json_t *json = json_object_get(engine->manifest, "options");
+brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings *out,
+                                brazen_error *err) {
     *out = (bz_settings){
         .precision = bz_precision_named(json_string_value(json_object_get(json, "precision"))),
         .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
-        .outputs = engine->selection,
         .tolerance = json_number_value(json_object_get(json, "tolerance")),
         .no_check = json_is_true(json_object_get(json, "no_check"))};
+    BZ_TRY(bz_parse_names(json_object_get(json, "outputs"), arena, &out->outputs, err));
     return bz_parse_names(json_object_get(json, "keep_fp32"), arena, &out->keep_fp32, err);
+}
+
+brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
+                                 brazen_error *err) {
+    return bz_parse_settings(json_object_get(engine->manifest, "options"), arena, out, err);
 }
 
 static brazen_status apply_type(brazen_dtype *dtype, const char *what, const char *word,

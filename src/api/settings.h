@@ -12,7 +12,9 @@ typedef struct {
     bool no_check;
 } bz_settings;
 
-// Its names live in `arena` and the engine.
+// The names live in `arena`, and in the JSON or the engine.
+brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings *out,
+                                brazen_error *err);
 brazen_status bz_engine_settings(const brazen_engine *engine, bz_arena *arena, bz_settings *out,
                                  brazen_error *err);
 // Only the graph can tell which that is, so bz_apply_options leaves it to the caller.

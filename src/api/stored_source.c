@@ -58,6 +58,26 @@ static brazen_status read_weights(const brazen_engine *engine, const json_t *nam
     return BRAZEN_OK;
 }
 
+// The graph takes along what was found and chosen for it, for later builds and for exports.
+static bool annotate(brazen_graph *graph, const json_t *manifest) {
+    const json_t *own = json_object_get(manifest, "annotations");
+    const json_t *options = json_object_get(manifest, "options"), *check;
+    json_t *all = graph->annotations;
+    if ((own && json_object_update_new(all, json_deep_copy(own)) != 0) ||
+        (options && json_object_set_new(all, "engine_options", json_deep_copy(options)) != 0))
+        return false;
+    const char *precision;
+    json_object_foreach(json_object_get(manifest, "checks"), precision, check) {
+        const json_t *list = json_object_get(check, "widened");
+        if (!json_array_size(list)) continue;
+        json_t *found = json_pack("{s{so}}", "widened", precision, json_deep_copy(list));
+        const bool failed = json_object_update_recursive(all, found) != 0;
+        json_decref(found);
+        if (failed) return false;
+    }
+    return true;
+}
+
 brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writer,
                              brazen_graph **out, brazen_error *err) {
     *out = NULL;
@@ -77,8 +97,7 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
                                  (int)json_array_size(names), out, err);
     free(weights);
     BZ_TRY(status);
-    json_t *annotations = json_deep_copy(json_object_get(engine->manifest, "annotations"));
-    if (annotations && json_object_update_new((*out)->annotations, annotations) != 0)
+    if (!annotate(*out, engine->manifest))
         brazen_graph_fail(*out, BRAZEN_OUT_OF_MEMORY, "out of memory");
     return BRAZEN_OK;
 }

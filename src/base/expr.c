@@ -83,6 +83,7 @@ typedef uint64_t u64;
 #define NONE 0
 
 static real call_on_floats(bz_scalar function, real a, real b, i64 c) {
+    // NOLINTBEGIN(bugprone-branch-clone): a table
     switch (function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     case BZ_##id:                                                                                  \
@@ -91,10 +92,12 @@ static real call_on_floats(bz_scalar function, real a, real b, i64 c) {
 #undef SCALAR
     default: return 0;
     }
+    // NOLINTEND(bugprone-branch-clone)
 }
 
 static i64 call_on_integers(bz_scalar function, i64 a, i64 b, i64 c) {
     if (function == BZ_TO_FLOAT) return a; // the caller converts it
+    // NOLINTBEGIN(bugprone-branch-clone): a table
     switch (function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     case BZ_##id:                                                                                  \
@@ -103,6 +106,7 @@ static i64 call_on_integers(bz_scalar function, i64 a, i64 b, i64 c) {
 #undef SCALAR
     default: return 0;
     }
+    // NOLINTEND(bugprone-branch-clone)
 }
 
 static bz_scalar_value call(const bz_expr *expr, const bz_term *term,
@@ -136,4 +140,10 @@ void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scal
         default: terms[i] = call(expr, term, terms);
         }
     }
+}
+
+bool bz_uses_function(const bz_expr *expr, bz_scalar function) {
+    for (int i = 0; i < expr->count; i++)
+        if (expr->terms[i].function == function) return true;
+    return false;
 }

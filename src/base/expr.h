@@ -51,6 +51,7 @@ int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c);
 // Copies `term` of `from` with all it needs. Its BZ_RESULT becomes the term `result`, and its
 // operand i the term `operands[i]`.
 int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, const int *operands);
+bool bz_uses_function(const bz_expr *expr, bz_scalar function);
 
 typedef union {
     double number;

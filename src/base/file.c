@@ -12,6 +12,8 @@
 // A wrong path is the user's to mend; anything else is the machine's.
 static brazen_status fail_with_errno(brazen_error *err, const char *action, const char *path) {
     const int cause = errno;
+    if (cause == ENOMEM)
+        return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "cannot %s '%s': out of memory", action, path);
     const bool wrong_path = cause == ENOENT || cause == ENOTDIR || cause == EISDIR ||
                             cause == EACCES || cause == ENAMETOOLONG || cause == ELOOP;
     return bz_fail(err, wrong_path ? BRAZEN_BAD_FILE : BRAZEN_SYSTEM_ERROR, "cannot %s '%s': %s",

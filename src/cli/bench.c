@@ -55,6 +55,9 @@ static brazen_status bench_plan(const bz_cli *cli, brazen_context *context,
         !cli->batches.count) {
         options.inputs = inputs;
         options.input_count = cli->input_files.count;
+    } else if (cli->input_files.count) {
+        bz_note(&cli->build.reporter, "timing random inputs: --input is used for its values only "
+                                      "when it gives every input, with no --size or --batch");
     }
     char *text;
     BZ_TRY(brazen_context_bench(context, &options, &text, err));

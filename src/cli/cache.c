@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "cli/cli.h"
-#include "cli/run_tensors.h"
 
 #include <dirent.h>
 #include <errno.h>

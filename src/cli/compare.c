@@ -1,7 +1,6 @@
 // brazen compare: a model against its own FP32 graph, another model or stored tensors.
 #include "cli/describe.h"
 #include "cli/run_files.h"
-#include "cli/run_tensors.h"
 
 #include <stdlib.h>
 
@@ -120,6 +119,8 @@ static brazen_status compare(bz_cli *cli, brazen_context *context,
 static brazen_status check_usage(bz_cli *cli, brazen_error *err) {
     if (cli->build.shapes_count > 1)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "compare takes one size and batch at a time");
+    if (cli->input_files.count && cli->samples.count)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "compare takes --input or --samples, not both");
     bz_file_set read = {0};
     const char *const paths[] = {cli->model, cli->reference,
                                  cli->paths.count ? *cli->paths.items : NULL};

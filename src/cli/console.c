@@ -1,5 +1,7 @@
 #include "cli/cli.h"
 
+#include "base/json.h"
+
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -154,7 +156,7 @@ void bz_print_column(const char *text, int width) {
 }
 
 brazen_status bz_print_json(json_t *json, brazen_error *err) {
-    char *text = json_dumps(json, JSON_REAL_PRECISION(9));
+    char *text = bz_json_dump(json, JSON_REAL_PRECISION(9));
     json_decref(json);
     if (!text) return bz_out_of_memory(err);
     bz_end_progress();
@@ -162,4 +164,16 @@ brazen_status bz_print_json(json_t *json, brazen_error *err) {
     fflush(stdout);
     free(text);
     return BRAZEN_OK;
+}
+
+void bz_print_shell_word(FILE *stream, const char *word) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@";
+    const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
+    fputs(quote, stream);
+    for (; *word; word++) {
+        if (*word == '\'') fputs("'\\''", stream);
+        else fputc(*word, stream);
+    }
+    fputs(quote, stream);
 }

@@ -147,7 +147,7 @@ static void print_precision(const json_t *engine, bool layers) {
     if (json_is_true(json_object_get(options, "no_check"))) puts("the precision was not checked");
 }
 
-void bz_print_engine(const json_t *engine, bool layers) {
+static void print_engine(const json_t *engine, bool layers) {
     bz_print_text(stdout, bz_text_in(engine, "path"));
     printf(": %s, built by Brazen ", bz_size_text(bz_number_in(engine, "file_bytes")).text);
     bz_print_text(stdout, bz_text_in(engine, "brazen"));
@@ -168,7 +168,7 @@ brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *
         json_object_del(json_array_get(plans, i), "steps");
     if (cli->json) return bz_print_json(engine, err);
     bz_end_progress();
-    bz_print_engine(engine, cli->layers);
+    print_engine(engine, cli->layers);
     json_decref(engine);
     return BRAZEN_OK;
 }

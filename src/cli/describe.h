@@ -14,8 +14,6 @@ bz_error_string bz_error_text(const json_t *error); // null stands for one that 
 
 // The caller owns `*out`.
 brazen_status bz_describe_engine(const brazen_engine *engine, json_t **out, brazen_error *err);
-// With `layers`, each plan's kernels too.
-void bz_print_engine(const json_t *engine, bool layers);
 // Prints JSON or text as the options say, and takes over `engine`.
 brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err);
 // A table of kernels, with times if they have them.

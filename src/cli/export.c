@@ -4,26 +4,18 @@
 #include "cli/describe.h"
 #include "cli/run_files.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-// `start` and then `ending` as one word of a shell command.
-static void print_word(const char *start, size_t length, const char *ending) {
-    const char *plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
-    const char *quote = strspn(start, plain) >= length ? "" : "'";
-    fputs(quote, stdout);
-    for (size_t i = 0; i < length; i++)
-        if (start[i] == '\'') fputs("'\\''", stdout);
-        else putchar(start[i]);
-    printf("%s%s", ending, quote);
-}
-
 // TensorRT 11 always follows the file's types. Earlier ones do so with --stronglyTyped.
 static void print_trtexec_line(const char *path) {
+    char plan[PATH_MAX + 1];
+    snprintf(plan, sizeof plan, "%.*s.plan", (int)(strlen(path) - strlen(".onnx")), path);
     fputs("To make a TensorRT plan with NVIDIA's trtexec:\n  trtexec --onnx=", stdout);
-    print_word(path, strlen(path), "");
+    bz_print_shell_word(stdout, path);
     fputs(" --saveEngine=", stdout);
-    print_word(path, strlen(path) - strlen(".onnx"), ".plan");
+    bz_print_shell_word(stdout, plan);
     puts(" --stronglyTyped");
 }
 

@@ -1,6 +1,5 @@
 // brazen inspect: what an engine holds.
 #include "cli/describe.h"
-#include "cli/run_tensors.h"
 
 // A model with no shapes of its own has no plan to show, but its inputs are what one needs to know.
 static brazen_status open_model(bz_cli *cli, brazen_engine **out, brazen_error *err) {

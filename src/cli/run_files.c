@@ -1,4 +1,5 @@
 #include "cli/run_files.h"
+#include "media/frames.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -68,18 +69,6 @@ bool bz_has_file(const bz_file_set *set, const char *path) {
 
 // ---- Listing ----
 
-// Only a folder's files are picked by name. What a file holds is told by its content.
-static bool has_media_extension(const char *name) {
-    static const char *const known[] = {
-        "jpg",  "jpeg", "jpe", "jfif", "png", "webp", "heic", "heif", "avif", "tif",
-        "tiff", "gif",  "bmp", "ppm",  "pgm", "npy",  "mp4",  "m4v",  "mov",  "mkv",
-        "webm", "avi",  "mpg", "mpeg", "mts", "m2ts", "3gp",  "wmv",  "flv",  "ogv"};
-    const char *dot = strrchr(name, '.');
-    for (int i = 0; dot && i < BZ_COUNT(known); i++)
-        if (strcasecmp(dot + 1, known[i]) == 0) return true;
-    return false;
-}
-
 // `relative` is the input's place under the folder that was named, which its results mirror.
 static bool add_input(bz_arena *arena, bz_run_inputs *list, const char *path,
                       const char *relative) {
@@ -113,7 +102,8 @@ static brazen_status add_folder(bz_cli *cli, const char *folder, const bz_file_s
         if (entry->fts_name[0] == '.' || bz_has_file(excluded, entry->fts_path))
             fts_set(walk, entry, FTS_SKIP);
         else if (kind == FTS_D) continue;
-        else if (kind == FTS_DNR || has_media_extension(entry->fts_name)) // the first is reported
+        else if (kind == FTS_DNR ||
+                 bz_has_media_extension(entry->fts_name)) // the first is reported
             has_memory = add_input(&cli->arena, list, entry->fts_path, relative);
         else others++;
     }

@@ -20,17 +20,9 @@ int64_t bz_count_non_finite(const brazen_tensor *tensor, const brazen_tensor *ma
     return bad;
 }
 
-// Quoted for a shell, where it needs to be.
 static void add_word(FILE *command, const char *word) {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@";
-    const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
-    fprintf(command, " %s", quote);
-    for (; *word; word++) {
-        if (*word == '\'') fputs("'\\''", command);
-        else fputc(*word, command);
-    }
-    fputs(quote, command);
+    fputc(' ', command);
+    bz_print_shell_word(command, word);
 }
 
 static void add_option(FILE *command, const char *option, const char *value) {
@@ -45,6 +37,9 @@ static void add_options(FILE *command, const char *option, bz_words values) {
 
 void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *finding,
                         const char *photo) {
+    // `compare` scales a photo in the usual way, so it would run on another input.
+    const bool is_scaled = photo && (cli->mean || cli->std || cli->recipe);
+    if (is_scaled) photo = "SCALED.npy";
     char *text = NULL;
     size_t size = 0;
     FILE *command = open_memstream(&text, &size);
@@ -59,6 +54,8 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
     add_options(command, "--keep-fp32", cli->keep_fp32);
     if (cli->build.no_check) add_word(command, "--no-check");
     add_options(command, "--size", cli->sizes);
+    add_options(command, "--shapes", cli->shapes);
+    add_options(command, "--plugin", cli->plugins);
     add_options(command, "--outputs", cli->outputs);
     add_option(command, "--family", cli->model_options.family);
     add_option(command, "--resolution-level", cli->resolution_level);
@@ -66,8 +63,8 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
         fprintf(command, " --num-tokens %d", cli->model_options.num_tokens);
     if (cli->model_options.onnx_compatible) add_word(command, "--onnx-compatible");
     if (fclose(command) == 0)
-        bz_note(&cli->build.reporter, "warning: %s. To find the layer, run: brazen%s", finding,
-                text);
+        bz_note(&cli->build.reporter, "warning: %s. To find the layer, %srun: brazen%s", finding,
+                is_scaled ? "save the input, scaled as you ask, as SCALED.npy and " : "", text);
     free(text);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/run_recipe.h"
 
+#include "base/json.h"
 #include "base/number.h"
 #include "cli/run_text.h"
 
@@ -42,7 +43,7 @@ static brazen_status fill_recipe(bz_cli *cli, json_t *recipe, const char **out, 
     BZ_TRY(set_channels(recipe, "std", cli->std, err));
     if (cli->bgr && json_object_set_new(recipe, "channels", json_string("bgr")))
         return bz_out_of_memory(err);
-    char *text = json_dumps(recipe, 0);
+    char *text = bz_json_dump(recipe, 0);
     *out = text ? bz_strdup(&cli->arena, text) : NULL;
     free(text);
     return *out ? BRAZEN_OK : bz_out_of_memory(err);

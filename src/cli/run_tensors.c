@@ -8,19 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-json_t *bz_json_text(const char *text) {
-    json_t *json = json_string(text);
-    char *utf8 = json ? NULL : malloc(2 * strlen(text) + 1), *end = utf8;
-    if (!utf8) return json;
-    for (const uint8_t *byte = (const uint8_t *)text; *byte; byte++) {
-        if (*byte >= 0x80) *end++ = (char)(0xC0 | *byte >> 6);
-        *end++ = (char)(*byte >= 0x80 ? *byte & 0xBF : *byte);
-    }
-    json = json_stringn(utf8, (size_t)(end - utf8));
-    free(utf8);
-    return json;
-}
-
 const char **bz_tensor_file_names(bz_arena *arena, const brazen_tensor *tensors, int count) {
     const char **names = BZ_NEW(arena, const char *, count);
     bz_table taken = {0};

@@ -7,5 +7,3 @@ brazen_status bz_run_tensors(bz_cli *cli, const char *folder, brazen_error *err)
 
 // A distinct, harmless file name (without extension) for each tensor. NULL when out of memory.
 const char **bz_tensor_file_names(bz_arena *arena, const brazen_tensor *tensors, int count);
-// Bytes that are not UTF-8, as old file names have, are read as Latin-1.
-json_t *bz_json_text(const char *text);

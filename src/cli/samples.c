@@ -23,9 +23,7 @@ static bool names_tensors(const char *path) {
 
 static int is_sample(const struct dirent *entry) {
     return *entry->d_name != '.' &&
-           (names_tensors(entry->d_name) ||
-            ends_in(entry->d_name, ".jpg .jpeg .png .webp .bmp .tif .tiff .heic .heif .avif .gif "
-                                   ".ppm .mp4 .mov .mkv .avi .webm "));
+           (names_tensors(entry->d_name) || bz_has_media_extension(entry->d_name));
 }
 
 // A video gives its first frame.

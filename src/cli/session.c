@@ -47,7 +47,8 @@ brazen_status bz_open_session(bz_cli *cli, bz_session *out, brazen_error *err) {
     *out = (bz_session){0};
     const brazen_build_options *build = &cli->build;
     BZ_TRY(brazen_open(cli->model, &cli->model_options, build, &out->engine, err));
-    const brazen_context_options options = {build->device, build->threads, build->reporter};
+    const brazen_context_options options = {build->device, build->threads, build->reporter,
+                                            build->workspace};
     BZ_TRY(brazen_context_create(out->engine, &options, &out->context, err));
     if (!build->device || strcmp(build->device, "auto") == 0)
         bz_note(&build->reporter, "using %s (%s)", brazen_context_device(out->context),

@@ -1,5 +1,6 @@
 #include "compile/engine_writer.h"
 
+#include "base/json.h"
 #include "base/number.h"
 
 #include <errno.h>
@@ -150,7 +151,7 @@ brazen_status bz_copy_blob(bz_engine_writer *writer, const bz_blob *blob, brazen
 
 brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, const char **name,
                                  brazen_error *err) {
-    char *text = json_dumps(json, JSON_COMPACT);
+    char *text = bz_json_dump(json, JSON_COMPACT);
     if (!text) return bz_out_of_memory(err);
     const brazen_status status = bz_write_blob(writer, text, strlen(text), name, err);
     free(text);
@@ -160,7 +161,7 @@ brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, c
 // ---- The end ----
 
 static brazen_status write_manifest(bz_engine_writer *writer, brazen_error *err) {
-    char *text = json_dumps(writer->manifest, JSON_COMPACT);
+    char *text = bz_json_dump(writer->manifest, JSON_COMPACT);
     if (!text) return bz_out_of_memory(err);
     const bz_bytes manifest = {(const uint8_t *)text, strlen(text)};
     bz_engine_header header = {.format = BZ_ENGINE_FORMAT,

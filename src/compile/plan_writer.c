@@ -174,12 +174,6 @@ static json_t *buffer_json(const buffer *b) {
                      (json_int_t)b->life.bytes);
 }
 
-static json_t *integers_json(const int64_t *integers, int count) {
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) list = bz_json_append(list, json_integer(integers[i]));
-    return list;
-}
-
 // The buffer in which a step stores the view's value, or -1.
 static int stored_buffer(const bz_plan_writer *writer, bz_view view) {
     const bz_value *value = view.value;
@@ -195,8 +189,8 @@ static json_t *with_mark(json_t *list, const bz_plan_writer *writer, const bz_ma
         list, json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
                         writer->buffers.items[index].life.first_step, index,
                         brazen_dtype_name(mark->view.value->dtype), bz_json_shape(mark->view.shape),
-                        (json_int_t)layout->offset, integers_json(layout->sizes, layout->digits),
-                        integers_json(layout->strides, layout->digits)));
+                        (json_int_t)layout->offset, bz_json_integers(layout->sizes, layout->digits),
+                        bz_json_integers(layout->strides, layout->digits)));
 }
 
 // A kernel that widens its result as it writes an output stores no marked value, so the output

@@ -47,7 +47,7 @@ bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, in
     draft.node = m->node;
     op = draft.in ? bz_out_checked(m, bz_copy(arena, &draft, sizeof draft)) : NULL;
     if (!op) {
-        m->spare = (bz_out_op){BZ_OUT_INPUT, draft.shape, draft.dtype};
+        m->spare = (bz_out_op){BZ_OUT_INPUT, draft.shape, draft.dtype, .name = ""};
         return &m->spare;
     }
     if (op->kind != BZ_OUT_CONSTANT) append(m, op);
@@ -136,6 +136,7 @@ bz_out_op *bz_out_cast(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
 }
 
 bz_out_op *bz_out_matmul(bz_out_model *m, bz_out_op *a, bz_out_op *b) {
+    if (a->shape.rank < 2 || b->shape.rank < 2) return a; // stand-ins, once the model has failed
     bz_out_op draft = {BZ_OUT_MATMUL};
     bz_broadcast_shapes(bz_sub_shape(a->shape, 0, a->shape.rank - 2),
                         bz_sub_shape(b->shape, 0, b->shape.rank - 2), &draft.shape);

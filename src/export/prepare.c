@@ -25,7 +25,8 @@ static void find_obstacles(bz_out_model *m) {
         const bz_out_op *op = m->ops.items[i];
         const char *why = m->format->obstacle(m, op);
         if (op->shape.rank > m->format->max_rank) why = "its rank is too high";
-        if (why && !op->node) why = bz_format(&m->graph->arena, "'%s': %s", op->name, why);
+        if (why && !op->node)
+            why = bz_out_checked(m, bz_format(&m->graph->arena, "'%s': %s", op->name, why));
         if (why) bz_out_refuse(m, op->node, why);
     }
 }

@@ -1,9 +1,11 @@
 // The builder API.
 #include "graph/source.h"
 
+#include "base/json.h"
 #include "base/number.h"
 #include "base/shape.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -118,11 +120,19 @@ void brazen_module(brazen_graph *graph, const char *format, ...) {
 
 void brazen_graph_annotate(brazen_graph *graph, const char *key, const char *json) {
     if (failed(graph)) return;
-    json_error_t error;
-    json_t *value = json_loads(json, JSON_DECODE_ANY, &error);
-    if (!value) misuse(graph, "the annotation '%s' is not JSON: %s", key ? key : "", error.text);
+    if (!key || !json) {
+        misuse(graph, "an annotation's key or value is NULL");
+        return;
+    }
+    brazen_error error;
+    json_t *value;
+    const brazen_status status =
+        bz_json_parse(json, strlen(json), JSON_DECODE_ANY, BRAZEN_BAD_ARGUMENT, &value, &error);
+    if (status != BRAZEN_OK)
+        brazen_graph_fail(graph, status, "the annotation '%s': %s", key, error.message);
     else if (json_object_set_new(graph->root->annotations, key, value) != 0)
-        misuse(graph, "an annotation needs a key in UTF-8");
+        errno == ENOMEM ? brazen_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory")
+                        : misuse(graph, "an annotation needs a key in UTF-8");
 }
 
 // ---- Names ----

@@ -27,7 +27,6 @@ static brazen_status open_npy(bz_frames *frames, brazen_error *err) {
                        brazen_dtype_name(array.dtype), bz_shape_text(shape).text);
     if (bz_elements_between(shape, shape.rank - 3, shape.rank - 1) > BZ_MAX_PHOTO_PIXELS)
         return bz_fail(err, BRAZEN_BAD_FILE, "it has too many pixels");
-    frames->is_npy = true;
     take_pixels(frames, &array);
     return BRAZEN_OK;
 }
@@ -115,4 +114,15 @@ brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
         BZ_TRY(bz_copy_frame(frames, &clip[i], err));
     }
     return BRAZEN_OK;
+}
+
+bool bz_has_media_extension(const char *name) {
+    static const char *const known[] = {
+        "jpg", "jpeg", "jpe", "jfif", "png",  "webp", "heic", "heif", "avif", "tif",  "tiff",
+        "gif", "bmp",  "ppm", "pgm",  "npy",  "mp4",  "m4v",  "mov",  "mkv",  "webm", "avi",
+        "mpg", "mpeg", "ts",  "mts",  "m2ts", "3gp",  "wmv",  "flv",  "ogv"};
+    const char *dot = strrchr(name, '.');
+    for (int i = 0; dot && i < BZ_COUNT(known); i++)
+        if (strcasecmp(dot + 1, known[i]) == 0) return true;
+    return false;
 }

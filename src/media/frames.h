@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *path;
-    bool is_video, is_npy;
+    bool is_video;
     bz_video_info info;
     double seconds; // when the current frame is shown
 
@@ -33,3 +33,6 @@ brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_e
 // `frames` is closed.
 brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
                            const brazen_reporter *reporter, brazen_tensor **out, brazen_error *err);
+
+// For picking a folder's files. What a file holds is told by its content.
+bool bz_has_media_extension(const char *name);

@@ -1,4 +1,5 @@
 // PLY and binary glTF. Both are little-endian, like the machines that Brazen runs on.
+#include "base/json.h"
 #include "base/number.h"
 #include "media/mesh.h"
 
@@ -94,7 +95,7 @@ brazen_status bz_write_glb(const char *path, const bz_mesh *mesh, bz_bytes jpeg_
     const int64_t triangles = mesh->triangle_count * (int64_t)sizeof *mesh->triangles;
     const int64_t texture = (int64_t)jpeg_texture.size, padding = bz_round_up(texture, 4) - texture;
     json_t *json = describe(mesh, vertices, triangles, texture);
-    char *text = json_dumps(json, JSON_COMPACT);
+    char *text = bz_json_dump(json, JSON_COMPACT);
     json_decref(json);
     if (!text) return bz_out_of_memory(err);
     const int64_t text_bytes = bz_round_up((int64_t)strlen(text), 4);

@@ -63,7 +63,8 @@ static float share_of(bz_range range, float number) {
     return (number - range.least) / (range.most - range.least);
 }
 
-bz_range bz_finite_range(const float *numbers, int64_t count) {
+// 0 to 0 if none is finite.
+static bz_range finite_range(const float *numbers, int64_t count) {
     bz_range range = {INFINITY, -INFINITY};
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(numbers[i])) continue;
@@ -122,7 +123,7 @@ bool bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, ui
     uint8_t palette[256][3];
     make_palette(style.is_inferno, palette);
     if (style.by_quantile) return colour_by_quantile(depth, count, palette, rgb);
-    const bz_range range = bz_finite_range(depth, count);
+    const bz_range range = finite_range(depth, count);
     for (int64_t i = 0; i < count; i++) {
         const int level = to_byte(share_of(range, depth[i]) * 255);
         memcpy(rgb + 3 * i, palette[style.is_metric ? 255 - level : level], 3);
@@ -137,7 +138,7 @@ void bz_colour_normals(const float *normals, int64_t count, uint8_t *rgb) {
 }
 
 int64_t bz_depth_to_16_bits(const float *depth, int64_t count, bool is_metric, uint16_t *out) {
-    const bz_range range = bz_finite_range(depth, count);
+    const bz_range range = finite_range(depth, count);
     int64_t too_far = 0;
     for (int64_t i = 0; i < count; i++) {
         const float level = rintf(is_metric ? depth[i] * 1000 : share_of(range, depth[i]) * 65535);
@@ -148,7 +149,7 @@ int64_t bz_depth_to_16_bits(const float *depth, int64_t count, bool is_metric, u
 }
 
 void bz_colour_planes(const float *planes, int channels, int64_t count, uint8_t *rgb) {
-    bz_range range = bz_finite_range(planes, channels * count);
+    bz_range range = finite_range(planes, channels * count);
     if (range.least > -0.25F && range.most < 1.25F)
         range = (bz_range){0, 1}; // allows for overshoot
     for (int64_t i = 0; i < count; i++)

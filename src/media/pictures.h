@@ -6,7 +6,6 @@
 typedef struct {
     float least, most;
 } bz_range;
-bz_range bz_finite_range(const float *numbers, int64_t count); // 0 to 0 if none is finite
 
 typedef struct {
     bool is_metric;   // else larger is nearer

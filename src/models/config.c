@@ -1,5 +1,7 @@
 #include "models/config.h"
 
+#include "base/json.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,7 +85,7 @@ void bz_config_require(bz_net *net, const json_t *config, const char *key, const
     const json_t *member = bz_config_member(config, key);
     json_t *known = member ? bz_net_checked(net, json_loads(json, JSON_DECODE_ANY, NULL)) : NULL;
     if (known && !same_setting(member, known)) {
-        char *text = json_dumps(member, JSON_ENCODE_ANY);
+        char *text = bz_json_dump(member, JSON_ENCODE_ANY);
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
                           "its config sets '%s' to %.60s, and the built-in model has only %s; "
                           "export it to ONNX instead",

@@ -1,5 +1,6 @@
 #include "models/describe.h"
 
+#include "base/json.h"
 #include "models/config.h"
 
 #include <inttypes.h>
@@ -118,7 +119,7 @@ void bz_read_preprocessing(bz_net *net, bz_preprocessing *way) {
 // ---- Writing ----
 
 static void annotate(bz_net *net, const char *key, const json_t *value) {
-    char *text = bz_net_checked(net, json_dumps(value, JSON_ENCODE_ANY));
+    char *text = bz_net_checked(net, bz_json_dump(value, JSON_ENCODE_ANY));
     if (text) brazen_graph_annotate(net->graph, key, text);
     free(text);
 }

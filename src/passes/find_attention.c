@@ -87,21 +87,24 @@ static int64_t count_heads(bz_view q, int64_t queries, int64_t width) {
     return batches.sizes[batches.digits - 1];
 }
 
+// From the product outwards, since a mask also hides what was added before it.
 static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape shape) {
     bz_view sum = {0};
-    for (int i = 0; i < found->count; i++) {
+    for (int i = found->count - 1; i >= 0; i--) {
         const addend *extra = &found->addends[i];
         const bz_view factor = bz_float_constant(graph, extra->factor);
-        const bz_view zero = bz_float_constant(graph, 0);
         bz_view term = bz_reshape(graph, extra->view, shape);
         // Axes that only repeat are left out, so that the sum stays small.
         for (int axis = 0; axis < shape.rank; axis++)
             if (bz_repeats_along(term, axis)) term = bz_slice(graph, term, axis, 0, 1, 1);
-        if (extra->is_mask)
-            term = extra->hides_when ? bz_select(graph, term, factor, zero)
-                                     : bz_select(graph, term, zero, factor);
-        else if (extra->factor != 1) term = bz_binary(graph, BZ_MUL, term, factor);
-        sum = i ? bz_binary(graph, BZ_ADD, sum, term) : term;
+        if (extra->is_mask) {
+            const bz_view shown = sum.value ? sum : bz_float_constant(graph, 0);
+            sum = extra->hides_when ? bz_select(graph, term, factor, shown)
+                                    : bz_select(graph, term, shown, factor);
+            continue;
+        }
+        if (extra->factor != 1) term = bz_binary(graph, BZ_MUL, term, factor);
+        sum = sum.value ? bz_binary(graph, BZ_ADD, term, sum) : term;
     }
     return bz_broadcast(graph, sum, shape);
 }

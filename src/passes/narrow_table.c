@@ -18,13 +18,16 @@ static bool is_only_added(const bz_expr *expr, int operand) {
 }
 
 // A large constant that an epilogue adds, such as a position table, takes the outputs' 16-bit
-// type: the sum is rounded to that anyway.
+// type, where what it is added to has been rounded as much. Beside an FP32 operand it may be what
+// cancels a large mean.
 bool bz_narrow_table(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     (void)options;
     const brazen_dtype dtype = node->out[0].value->dtype;
     if (dtype != BRAZEN_F16 && dtype != BRAZEN_BF16) return false;
     for (int i = 1; i < node->out_count; i++)
         if (node->out[i].value->dtype != dtype) return false;
+    for (int i = 0; i < node->in_count; i++)
+        if (!bz_is_constant(node->in[i]) && node->in[i].value->dtype == BRAZEN_F32) return false;
     for (int i = node->main_count; i < node->in_count; i++) {
         const bz_view table = node->in[i];
         const int64_t count = table.value->elements;

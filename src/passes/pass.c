@@ -16,6 +16,8 @@ static bool apply_first_rule(bz_graph *graph, bz_node *node, const bz_pass *pass
         graph->cursor = node;
         const bool changed = rule->apply(graph, node, options);
         graph->cursor = NULL;
+        if (graph->status != BRAZEN_OK)
+            bz_write_error_prefix(&graph->error, "rule '%s'", rule->name);
         if (changed || graph->status != BRAZEN_OK) return true;
     }
     return false;

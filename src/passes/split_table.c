@@ -8,8 +8,10 @@
 
 #define MIN_TABLE_ELEMENTS 65536
 #define MIN_SIDE 8
-#define TOLERANCE                                                                                  \
-    2e-6F // of the channel's numbers at three corners: their own rounding, and no more
+// The error may be a share of the channel's numbers at three corners, which is their own rounding.
+// It is capped, so that a mask's huge number in a corner excuses nothing elsewhere.
+#define TOLERANCE 2e-6F
+#define LARGEST_ERROR 2e-5F
 
 // A table [height,width,channels] that repeats `copies` times.
 typedef struct {
@@ -25,9 +27,10 @@ static float number_at(const grid *table, int64_t y, int64_t x, int64_t channel)
 }
 
 static float allowance(const grid *table, int64_t channel) {
-    return TOLERANCE * (fabsf(number_at(table, 0, 0, channel)) +
-                        fabsf(number_at(table, table->height - 1, 0, channel)) +
-                        fabsf(number_at(table, 0, table->width - 1, channel)));
+    const float corners = fabsf(number_at(table, 0, 0, channel)) +
+                          fabsf(number_at(table, table->height - 1, 0, channel)) +
+                          fabsf(number_at(table, 0, table->width - 1, channel));
+    return fminf(TOLERANCE * corners, LARGEST_ERROR);
 }
 
 // A quick test on the diagonal, which nearly every wrong width fails.
@@ -59,8 +62,8 @@ static bool split(bz_graph *graph, const grid *table, bz_matrix by_row, bz_matri
             step[channel] = numbers[channel] - by_column.data[channel];
         for (int64_t first = 0; first < length; first += channels)
             for (int64_t channel = 0; channel < channels; channel++)
-                if (!(fabsf(numbers[first + channel] - by_column.data[first + channel] -
-                            step[channel]) <= allowed.data[channel]))
+                if (!(fabsf(numbers[first + channel] - (by_column.data[first + channel] +
+                                                        step[channel])) <= allowed.data[channel]))
                     return false;
     }
     return true;

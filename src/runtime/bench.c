@@ -1,4 +1,5 @@
 // Timing a context's plan on the device's own clock.
+#include "base/json.h"
 #include "base/number.h"
 #include "runtime/context.h"
 
@@ -136,8 +137,7 @@ static json_t *describe_setting(const bench *b) {
                   json_object_get(context->ready[0].program->stored->json, "tuned_on") != NULL,
                   "kernels", plan->step_count, "flops", flops, "arena_bytes",
                   (json_int_t)plan->arena_bytes, "weight_bytes", weight_bytes);
-    const int threads = context->threads ? context->threads : omp_get_max_threads();
-    return on_cpu ? bz_json_set(report, "threads", json_integer(threads)) : report;
+    return on_cpu ? bz_json_set(report, "threads", json_integer(context->device.threads)) : report;
 }
 
 static brazen_status add_steps(bench *b, json_t **report, brazen_error *err) {
@@ -180,7 +180,7 @@ brazen_status brazen_context_bench(brazen_context *context, const brazen_bench_o
     if (options) b.options = *options;
     json_t *json = NULL;
     brazen_status status = run_bench(&b, &json, err);
-    if (status == BRAZEN_OK && !(*report = json_dumps(json, JSON_REAL_PRECISION(9))))
+    if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(9))))
         status = bz_out_of_memory(err);
     json_decref(json);
     free(b.times);

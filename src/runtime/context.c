@@ -1,5 +1,7 @@
 #include "runtime/context.h"
 
+#include "runtime/cpu/machine.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,13 +36,14 @@ brazen_status brazen_context_create(brazen_engine *engine, const brazen_context_
                        chosen.threads, MAX_THREADS);
     bz_device device;
     BZ_TRY(choose_device(engine, chosen.device, &device, err));
+    device.threads = chosen.threads ? chosen.threads : bz_cpu_default_threads();
     *out = malloc(sizeof **out);
     if (!*out) return bz_out_of_memory(err);
     **out = (brazen_context){.engine = engine,
                              .device = device,
                              .executor = bz_executor_for(&device),
-                             .threads = chosen.threads,
-                             .reporter = chosen.reporter};
+                             .reporter = chosen.reporter,
+                             .workspace = chosen.workspace};
     return BRAZEN_OK;
 }
 
@@ -54,6 +57,9 @@ static void forget_plan(brazen_context *context, bz_ready_plan *ready) {
 void brazen_context_destroy(brazen_context *context) {
     if (!context) return;
     for (int i = BZ_CONTEXT_STATES - 1; i >= 0; i--) forget_plan(context, &context->ready[i]);
+    for (int i = 0; i < context->captured.count; i++)
+        forget_plan(context, &context->captured.items[i]);
+    bz_arena_free(&context->arena);
     free(context);
 }
 
@@ -83,17 +89,30 @@ static bool choose_ready_plan(brazen_context *context, const bz_plan_request *re
 
 static brazen_status add_state(brazen_context *context, bz_ready_plan *ready, brazen_error *err) {
     const bz_plan *plan = &ready->program->whole.plan;
+    BZ_TRY(bz_check_workspace(plan->arena_bytes, context->workspace, err));
     ready->ordered =
         calloc((size_t)plan->input_count + (size_t)plan->output_count + 1, sizeof *ready->ordered);
     if (!ready->ordered) return bz_out_of_memory(err);
     void *state = NULL;
-    BZ_TRY(context->executor->create(ready->program->loaded, context->threads, &state, err));
+    BZ_TRY(context->executor->create(ready->program->loaded, context->device.threads, &state, err));
     ready->state = state;
     return BRAZEN_OK;
 }
 
-static brazen_status add_ready_plan(brazen_context *context, const bz_plan_request *request,
-                                    brazen_error *err) {
+// A caller's CUDA graph may point into a plan's memory, which then lasts as long as the context.
+static bool vacate(brazen_context *context, bz_ready_plan *ready) {
+    if (ready->was_captured) {
+        bz_ready_plan *kept = BZ_PUSH(&context->arena, &context->captured);
+        if (!kept) return false;
+        *kept = *ready;
+        *ready = (bz_ready_plan){0};
+    }
+    forget_plan(context, ready);
+    return true;
+}
+
+static brazen_status try_to_add_plan(brazen_context *context, const bz_plan_request *request,
+                                     brazen_error *err) {
     bz_ready_plan ready = {0};
     BZ_TRY(bz_acquire_program(context->engine, &context->device, request, &context->reporter,
                               &ready.program, err));
@@ -101,13 +120,30 @@ static brazen_status add_ready_plan(brazen_context *context, const bz_plan_reque
     while (place < BZ_CONTEXT_STATES - 1 && context->ready[place].program &&
            context->ready[place].program != ready.program)
         place++;
-    forget_plan(context, &context->ready[place]);
+    if (!vacate(context, &context->ready[place])) {
+        forget_plan(context, &ready);
+        return bz_out_of_memory(err);
+    }
     move_to_front(context, place, ready);
     const brazen_status status = add_state(context, &context->ready[0], err);
     if (status == BRAZEN_OK) return BRAZEN_OK;
     forget_plan(context, &context->ready[0]);
     memmove(&context->ready[0], &context->ready[1], (BZ_CONTEXT_STATES - 1) * sizeof ready);
     context->ready[BZ_CONTEXT_STATES - 1] = (bz_ready_plan){0};
+    return status;
+}
+
+// The plans that are kept for later give way to the one that is needed now. The chosen one stays,
+// since `request` may point into it.
+static brazen_status add_ready_plan(brazen_context *context, const bz_plan_request *request,
+                                    brazen_error *err) {
+    brazen_status status = try_to_add_plan(context, request, err);
+    if (status != BRAZEN_OUT_OF_MEMORY) return status;
+    int place = BZ_CONTEXT_STATES - 1;
+    while (place > 0 && vacate(context, &context->ready[place])) place--;
+    bz_drop_idle_programs(context->engine);
+    status = try_to_add_plan(context, request, err);
+    if (status != BRAZEN_OK) bz_drop_idle_programs(context->engine);
     return status;
 }
 
@@ -228,6 +264,7 @@ brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *i
     bz_run run;
     BZ_TRY(bz_context_bind(context, inputs, input_count, outputs, output_count, &run, err));
     run.stream = stream;
+    run.was_captured = &context->ready[0].was_captured;
     return context->executor->run(context->ready[0].state, &run, err);
 }
 

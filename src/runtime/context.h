@@ -9,15 +9,18 @@ typedef struct {
     bz_program *program;
     void *state;
     brazen_tensor *ordered; // room for one run's inputs and then its outputs
+    bool was_captured;
 } bz_ready_plan;
 
 struct brazen_context {
     brazen_engine *engine;
     bz_device device;
     const bz_executor *executor;
-    int threads; // as asked for: 0 means all
     brazen_reporter reporter;
+    size_t workspace;
     bz_ready_plan ready[BZ_CONTEXT_STATES]; // the chosen plan first, then by last use
+    bz_arena arena;
+    BZ_LIST(bz_ready_plan) captured; // no longer ready, but in a CUDA graph of the caller
 };
 
 // Like brazen_context_prepare, but the request may name inner values. brazen_context_run then runs

@@ -1,4 +1,5 @@
 // The JSON description of an engine: its manifest, less what only locates things in the file.
+#include "base/json.h"
 #include "runtime/engine.h"
 
 #include <stdlib.h>
@@ -30,7 +31,7 @@ static char *describe(const brazen_engine *engine) {
     json = bz_json_set(json, "plans", plans);
     json = bz_json_set(json, "stripped", json_boolean(!bz_engine_has_source(engine)));
     json = bz_json_set(json, "file_bytes", json_integer((json_int_t)engine->file.size));
-    char *text = json_dumps(json, JSON_COMPACT);
+    char *text = bz_json_dump(json, JSON_COMPACT);
     json_decref(json);
     return text;
 }

@@ -82,7 +82,6 @@ static brazen_status read_blobs(brazen_engine *engine, int64_t manifest_offset, 
         BZ_TRY(check_padding(engine->file, end, offset, err));
         end = offset + size;
         blob->is_mapped = engine->is_mapped;
-        blob->number = engine->blob_count++;
         blob->bytes = (bz_bytes){engine->file.data + offset, (size_t)size};
         if (engine->file.size <= CHECKED_WHOLE_BYTES) BZ_TRY(check_blob(blob, err));
         if (blob->checked && blob->is_mapped) bz_drop_pages(blob->bytes); // a run needs few of them
@@ -106,14 +105,11 @@ static brazen_status read_plans(brazen_engine *engine, brazen_error *err) {
 static brazen_status read_engine(brazen_engine *engine, brazen_error *err) {
     bz_engine_header header;
     BZ_TRY(read_header(engine->file, &header, err));
-    const char *text = (const char *)engine->file.data + header.manifest_offset;
-    engine->identity = bz_hash_bytes(text, header.manifest_size);
+    const bz_bytes text = {engine->file.data + header.manifest_offset, header.manifest_size};
+    engine->identity = bz_hash_bytes(text.data, text.size);
     if (!same_hash(engine->identity, header.manifest_hash))
         return bz_damaged(err, "its manifest fails its checksum");
-    json_error_t problem;
-    engine->manifest = json_loadb(text, header.manifest_size, JSON_REJECT_DUPLICATES, &problem);
-    if (!engine->manifest) return bz_damaged(err, "its manifest is not JSON: %s", problem.text);
-    engine->blob_count = engine->parent ? engine->parent->blob_count : 0;
+    BZ_TRY(bz_parse_stored_json(text, "its manifest", &engine->manifest, err));
     BZ_TRY(read_blobs(engine, (int64_t)header.manifest_offset, err));
     BZ_TRY(bz_parse_ports(json_object_get(engine->manifest, "inputs"), true, &engine->arena,
                           &engine->inputs, &engine->input_count, err));
@@ -181,7 +177,7 @@ brazen_status brazen_engine_save(const brazen_engine *engine, const char *path, 
 void brazen_engine_destroy(brazen_engine *engine) {
     while (engine) {
         brazen_engine *parent = engine->owns_parent ? engine->parent : NULL;
-        bz_drop_programs(engine);
+        bz_drop_idle_programs(engine);
         free(engine->description);
         json_decref(engine->manifest);
         if (engine->is_mapped) bz_unmap_file(&engine->file);

@@ -21,8 +21,7 @@ typedef struct {
 
 typedef struct {
     const char *name; // its hash, as text
-    int number;
-    bz_bytes bytes; // aligned to 16 at least
+    bz_bytes bytes;   // aligned to 16 at least
     bool is_mapped;
     atomic_bool checked;
 } bz_blob;
@@ -43,7 +42,6 @@ struct brazen_engine {
     bz_hash identity; // of the manifest, and so of everything
     json_t *manifest;
     bz_table blobs; // by name, to bz_blob
-    int blob_count; // with those of its parents
     // A cached plan is a small engine that finds the blobs it lacks in another.
     brazen_engine *parent;
     bool owns_parent;

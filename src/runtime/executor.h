@@ -8,6 +8,7 @@ typedef struct {
     char id[16];     // "cpu" or "cuda:N"
     char target[16]; // "cpu" or "sm_NN"
     char name[128];  // the maker's
+    int threads;     // of the host, for work on this device; 0 means all
 } bz_device;
 
 // `request` is as in brazen_context_options.
@@ -17,6 +18,7 @@ brazen_status bz_find_device(const char *request, bz_device *out, brazen_error *
 typedef struct {
     const brazen_tensor *inputs, *outputs;
     void *stream;
+    bool *was_captured; // set if the run went into a CUDA graph of the caller; may be NULL
 } bz_run;
 
 // A program is a plan made ready for a device (packed or uploaded weights, loaded code). It never

@@ -1,5 +1,6 @@
 #include "runtime/manifest.h"
 
+#include "base/json.h"
 #include "base/number.h"
 #include "base/shape.h"
 
@@ -7,35 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-json_t *bz_json_append(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) return list;
-    json_decref(list);
-    return NULL;
+brazen_status bz_parse_stored_json(bz_bytes text, const char *part, json_t **out,
+                                   brazen_error *err) {
+    const brazen_status status =
+        bz_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, BRAZEN_BAD_FILE, out, err);
+    return status == BRAZEN_BAD_FILE ? bz_prefix(err, status, "the engine is damaged: %s", part)
+                                     : status;
 }
 
-json_t *bz_json_set(json_t *object, const char *key, json_t *item) {
-    if (json_object_set_new(object, key, item) == 0) return object;
-    json_decref(object);
-    return NULL;
-}
-
-json_t *bz_json_text(const char *text) {
-    json_t *json = json_string(text ? text : "");
-    char *copy = json || !text ? NULL : strdup(text);
-    if (!copy) return json;
-    for (char *c = copy; *c; c++)
-        if (*c & 0x80) *c = '?';
-    json = json_string(copy);
-    free(copy);
-    return json;
-}
-
-json_t *bz_json_shape(brazen_shape shape) {
-    json_t *list = json_array();
-    for (int axis = 0; axis < shape.rank; axis++)
-        list = bz_json_append(list, json_integer(shape.dims[axis]));
-    return list;
-}
+json_t *bz_json_shape(brazen_shape shape) { return bz_json_integers(shape.dims, shape.rank); }
 
 json_t *bz_json_names(bz_names names) {
     json_t *list = json_array();

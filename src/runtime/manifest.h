@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/arena.h"
-
-#include <jansson.h>
+#include "base/file.h"
+#include "base/json.h"
 
 #define bz_damaged(err, ...)                                                                       \
     (bz_write_error(err, __VA_ARGS__), bz_prefix(err, BRAZEN_BAD_FILE, "the engine is damaged"))
@@ -14,15 +14,13 @@ typedef struct {
     int count;
 } bz_names;
 
-// Names from a model need not be UTF-8, which JSON demands: other bytes become '?'.
-json_t *bz_json_text(const char *text);
 json_t *bz_json_shape(brazen_shape shape);
 json_t *bz_json_names(bz_names names);
 // A manifest's form of a tensor, with its elements if it has data.
 json_t *bz_json_port(const brazen_tensor *tensor);
-// These take over `item`. When anything is NULL or fails, they free the container and give NULL.
-json_t *bz_json_append(json_t *list, json_t *item);
-json_t *bz_json_set(json_t *object, const char *key, json_t *item);
+// Parses text of an engine, which `part` names for the message.
+brazen_status bz_parse_stored_json(bz_bytes text, const char *part, json_t **out,
+                                   brazen_error *err);
 // Reads a list of at most `capacity` integers. Returns their count, or -1.
 int bz_parse_integers(const json_t *list, int64_t *out, int capacity);
 

@@ -52,7 +52,7 @@ static brazen_status inflate_buffer(json_int_t bytes, bz_arena *arena, bz_buffer
     if (uncompress(data, &size, buffer->data, (uLong)buffer->bytes) != Z_OK ||
         size != (uLongf)bytes)
         return bz_damaged(err, "a table does not inflate to its size");
-    *buffer = (bz_buffer){BZ_IN_BLOB, buffer->index, bytes, data};
+    *buffer = (bz_buffer){BZ_IN_BLOB, 0, bytes, data};
     return BRAZEN_OK;
 }
 
@@ -63,7 +63,7 @@ static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *pla
     if (name) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(engine, name, &blob, err));
-        *buffer = (bz_buffer){BZ_IN_BLOB, blob->number, (int64_t)blob->bytes.size, blob->bytes.data,
+        *buffer = (bz_buffer){BZ_IN_BLOB, 0, (int64_t)blob->bytes.size, blob->bytes.data,
                               blob->is_mapped};
         const json_t *inflated = json_object_get(json, "inflated_bytes");
         return inflated ? inflate_buffer(json_integer_value(inflated), arena, buffer, err)
@@ -107,9 +107,7 @@ brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_
     const bz_blob *blob;
     BZ_TRY(bz_read_blob(engine, json_object_get(stored->json, "details"), &blob, err));
     if (blob->bytes.size > INT_MAX) return bz_damaged(err, "a plan is too long");
-    json_error_t problem;
-    *out = json_loadb((const char *)blob->bytes.data, blob->bytes.size, 0, &problem);
-    return *out ? BRAZEN_OK : bz_damaged(err, "a plan is not JSON: %s", problem.text);
+    return bz_parse_stored_json(blob->bytes, "a plan", out, err);
 }
 
 static brazen_status read_lists(const brazen_engine *engine, bz_whole_plan *whole,

@@ -14,7 +14,7 @@ typedef enum { BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_ARENA, BZ_IN_BLOB } bz_home;
 
 typedef struct {
     bz_home home;
-    int64_t index; // of the input or output, or the byte offset in the arena, or the blob's number
+    int64_t index; // of the input or output, or the byte offset in the arena
     int64_t bytes;
     const void *data; // of a blob
     bool is_mapped;   // from a file, so that its pages can be dropped and read again

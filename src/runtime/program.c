@@ -106,7 +106,18 @@ void bz_release_program(brazen_engine *engine, bz_program *program) {
     destroy_programs(dropped);
 }
 
-void bz_drop_programs(brazen_engine *engine) {
-    destroy_programs(engine->programs);
-    engine->programs = NULL;
+void bz_drop_idle_programs(brazen_engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    bz_program *dropped = NULL;
+    for (bz_program **link = &engine->programs, *program; (program = *link);) {
+        if (program->users) {
+            link = &program->next;
+            continue;
+        }
+        *link = program->next;
+        program->next = dropped;
+        dropped = program;
+    }
+    pthread_mutex_unlock(&engine->lock);
+    destroy_programs(dropped);
 }

@@ -18,7 +18,7 @@ brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const brazen_reporter *reporter,
                                  bz_program **out, brazen_error *err);
 void bz_release_program(brazen_engine *engine, bz_program *program);
-void bz_drop_programs(brazen_engine *engine);
+void bz_drop_idle_programs(brazen_engine *engine);
 
 // The one seam between the runtime and the compiler. libbrazen gives a small engine that holds the
 // plan and borrows from `engine`; libbrazen-runtime (runtime_only.c) says how to add the plan.

@@ -107,7 +107,7 @@ static brazen_status check_tensor(const char *kind, const brazen_tensor *port,
 }
 
 const brazen_tensor *bz_find_port(const brazen_tensor *ports, int count, const char *name) {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; name && i < count; i++)
         if (strcmp(ports[i].name, name) == 0) return &ports[i];
     return NULL;
 }
@@ -211,4 +211,13 @@ brazen_status bz_fail_without_plan(const brazen_engine *engine, const bz_device 
                        ? "libbrazen-runtime cannot make one. Add it with"
                        : "it is stripped, so none can be made. Build one from the model with",
                    build_command(engine, device, request).text);
+}
+
+brazen_status bz_check_workspace(int64_t needed, size_t limit, brazen_error *err) {
+    if (!limit || (size_t)needed <= limit) return BRAZEN_OK;
+    return bz_fail(
+        err, BRAZEN_BAD_ARGUMENT,
+        "the plan needs %.4g MiB of working memory, and the workspace is %.4g MiB: raise "
+        "--workspace, or lower the size or the batch",
+        (double)needed / (1 << 20), (double)limit / (1 << 20));
 }

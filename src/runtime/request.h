@@ -34,3 +34,6 @@ brazen_status bz_fail_unknown_port(const char *kind, const brazen_tensor *ports,
 // BRAZEN_NO_PLAN, with the command that adds the plan.
 brazen_status bz_fail_without_plan(const brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, brazen_error *err);
+
+// Refuses a plan that needs more working memory than `limit` bytes, unless that is 0.
+brazen_status bz_check_workspace(int64_t needed, size_t limit, brazen_error *err);

@@ -4,12 +4,6 @@
 
 #include <string.h>
 
-const brazen_tensor *bz_tensor_named(const brazen_tensor *tensors, int count, const char *name) {
-    for (int i = 0; name && i < count; i++)
-        if (strcmp(tensors[i].name, name) == 0) return &tensors[i];
-    return NULL;
-}
-
 bz_size bz_size_of(brazen_shape shape) {
     return (bz_size){(int)shape.dims[shape.rank - 1], (int)shape.dims[shape.rank - 2]};
 }
@@ -36,7 +30,7 @@ static const brazen_tensor *nearest_stored(const brazen_predictor *predictor, bz
     for (int i = 0; i < engine->plan_count; i++) {
         const bz_plan *plan = &engine->plans[i].head;
         const brazen_tensor *input =
-            bz_tensor_named(plan->inputs, plan->input_count, predictor->recipe.input);
+            bz_find_port(plan->inputs, plan->input_count, predictor->recipe.input);
         if (!input || !can_fill(&predictor->recipe, input->shape)) continue;
         if (device && !bz_plan_runs_on(plan, device)) continue;
         const bz_size stored = bz_size_of(input->shape);
@@ -73,7 +67,7 @@ static brazen_status wanted_shape(const brazen_predictor *predictor, bz_size pho
     bz_ports_for_size(recipe, size, 1, &ports);
     *out = ports.inputs[0].shape;
     const brazen_tensor *declared =
-        bz_tensor_named(engine->inputs, engine->input_count, recipe->input);
+        bz_find_port(engine->inputs, engine->input_count, recipe->input);
     if (declared && declared->shape.rank == out->rank && declared->shape.dims[0] > 1 &&
         recipe->layout != BZ_TCHW_IN)
         out->dims[0] = declared->shape.dims[0];
@@ -86,7 +80,7 @@ static brazen_status choose_shape(brazen_predictor *predictor, brazen_shape shap
     bz_photo_ports ports;
     bz_ports_for_size(&predictor->recipe, bz_size_of(shape), shape.dims[0], &ports);
     // Leaving a type open lets an engine with FP16 ports answer.
-    if (bz_tensor_named(engine->inputs, engine->input_count, ports.inputs[0].name))
+    if (bz_find_port(engine->inputs, engine->input_count, ports.inputs[0].name))
         ports.inputs[0].dtype = 0;
     const bz_plan_request request = {
         ports.inputs, ports.input_count, {ports.outputs, ports.output_count}};
@@ -96,9 +90,9 @@ static brazen_status choose_shape(brazen_predictor *predictor, brazen_shape shap
 static brazen_status check_ports(const brazen_predictor *predictor, brazen_error *err) {
     const bz_recipe *recipe = &predictor->recipe;
     const bz_plan *plan = bz_context_plan(predictor->context);
-    const brazen_tensor *pixels = bz_tensor_named(plan->inputs, plan->input_count, recipe->input);
+    const brazen_tensor *pixels = bz_find_port(plan->inputs, plan->input_count, recipe->input);
     const brazen_tensor *ratio =
-        bz_tensor_named(plan->inputs, plan->input_count, recipe->aspect_ratio);
+        bz_find_port(plan->inputs, plan->input_count, recipe->aspect_ratio);
     if (!pixels || plan->input_count != 1 + (ratio != NULL) ||
         (ratio && bz_elements(ratio->shape) != 1))
         return bz_fail(err, BRAZEN_UNSUPPORTED,

@@ -40,7 +40,7 @@ typedef struct {
 
 static brazen_status find_output(const job *j, const char *name, const brazen_tensor **out,
                                  brazen_error *err) {
-    *out = bz_tensor_named(j->outputs, j->output_count, name);
+    *out = bz_find_port(j->outputs, j->output_count, name);
     if (*out && bz_is_float((*out)->dtype) && bz_elements((*out)->shape) > 0) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_MODEL,
                    "the recipe reads '%s', but the model has no floating-point output of that name",
@@ -61,7 +61,7 @@ static brazen_status finish_tensors(const job *j, brazen_error *err) {
     const bz_recipe *recipe = &j->predictor->recipe;
     const bz_plan *plan = bz_context_plan(j->predictor->context);
     const int64_t batch =
-        bz_tensor_named(plan->inputs, plan->input_count, recipe->input)->shape.dims[0];
+        bz_find_port(plan->inputs, plan->input_count, recipe->input)->shape.dims[0];
     for (int i = 0; i < j->output_count; i++) {
         brazen_tensor result = j->outputs[i];
         result.name = bz_strdup(&j->predictor->arena, result.name); // outlives the choice of plan

@@ -1,5 +1,6 @@
 #include "vision/predictor.h"
 
+#include "base/json.h"
 #include "base/shape.h"
 
 #include <stdlib.h>
@@ -8,6 +9,21 @@
 #define MAX_PIXELS ((int64_t)1 << 28)
 
 // ---- Settling on a recipe ----
+
+// A recipe's mean and std are in its channel order, and follow when that alone is changed.
+static bool follow_channel_order(json_t *recipe, const json_t *changes) {
+    const char *old = json_string_value(json_object_get(recipe, "channels"));
+    const char *new = json_string_value(json_object_get(changes, "channels"));
+    if (!new || strcmp(new, old ? old : "rgb") == 0) return true;
+    json_t *lists[] = {json_object_get(recipe, "mean"), json_object_get(recipe, "std")};
+    for (int i = 0; i < BZ_COUNT(lists); i++) {
+        if (json_array_size(lists[i]) != 3) continue;
+        json_t *first = json_incref(json_array_get(lists[i], 0));
+        json_array_set(lists[i], 0, json_array_get(lists[i], 2));
+        if (json_array_set_new(lists[i], 2, first) != 0) return false;
+    }
+    return true;
+}
 
 static brazen_status load_json(brazen_predictor *predictor, const brazen_predictor_options *options,
                                json_t *changes, brazen_error *err) {
@@ -21,7 +37,8 @@ static brazen_status load_json(brazen_predictor *predictor, const brazen_predict
     else BZ_TRY(bz_guess_recipe(predictor->context, options, &predictor->json, err));
     if (!predictor->json) return bz_out_of_memory(err);
     if (changes && json_is_object(predictor->json) &&
-        json_object_update_recursive(predictor->json, changes))
+        (!follow_channel_order(predictor->json, changes) ||
+         json_object_update_recursive(predictor->json, changes)))
         return bz_out_of_memory(err);
     return BRAZEN_OK;
 }
@@ -50,11 +67,12 @@ static brazen_status follow_selection(brazen_predictor *predictor, brazen_error 
 
 static brazen_status settle_recipe(brazen_predictor *predictor,
                                    const brazen_predictor_options *options, brazen_error *err) {
-    json_error_t problem;
-    json_t *changes = options->recipe ? json_loads(options->recipe, 0, &problem) : NULL;
-    if (options->recipe && !changes)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the recipe, line %d: %s", problem.line,
-                       problem.text);
+    json_t *changes = NULL;
+    if (options->recipe) {
+        const brazen_status parsed = bz_json_parse(options->recipe, strlen(options->recipe), 0,
+                                                   BRAZEN_BAD_ARGUMENT, &changes, err);
+        if (parsed != BRAZEN_OK) return bz_prefix(err, parsed, "the recipe");
+    }
     const brazen_status status =
         changes && !json_is_object(changes)
             ? bz_fail(err, BRAZEN_BAD_ARGUMENT, "the recipe is not a JSON object")
@@ -64,7 +82,7 @@ static brazen_status settle_recipe(brazen_predictor *predictor,
     BZ_TRY(bz_parse_recipe(predictor->json, &predictor->recipe, err));
     if (options->stretch && predictor->recipe.crop.width) BZ_TRY(stretch(predictor, err));
     BZ_TRY(follow_selection(predictor, err));
-    predictor->text = json_dumps(predictor->json, JSON_REAL_PRECISION(15));
+    predictor->text = bz_json_dump(predictor->json, JSON_REAL_PRECISION(15));
     return predictor->text ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -255,5 +273,5 @@ const brazen_tensor *brazen_predictor_result(const brazen_predictor *predictor, 
 }
 
 const brazen_tensor *brazen_predictor_find(const brazen_predictor *predictor, const char *name) {
-    return bz_tensor_named(predictor->results.items, predictor->results.count, name);
+    return bz_find_port(predictor->results.items, predictor->results.count, name);
 }

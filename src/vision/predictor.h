@@ -47,7 +47,6 @@ brazen_status bz_guess_recipe(brazen_context *context, const brazen_predictor_op
 
 // ---- choose.c ----
 
-const brazen_tensor *bz_tensor_named(const brazen_tensor *tensors, int count, const char *name);
 // Width and height are the last two axes in every layout.
 bz_size bz_size_of(brazen_shape shape);
 // Chooses the context's plan for photos of this size.

@@ -2,7 +2,6 @@
 
 #include "runtime/cuda/driver.h"
 
-#include <omp.h>
 #include <stdlib.h>
 
 enum { BLOCK_THREADS = 256, PIXELS_WORTH_THREADS = 8192 };
@@ -30,13 +29,9 @@ static const struct {
     void (*row)(const void *arguments, int y);
 } kernels[] = {BZ_VISION_KERNELS(KERNEL)};
 
-const char *bz_vision_symbol(bz_vision_kernel kernel) { return kernels[kernel].symbol; }
-
 static void run_on_host(const bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent) {
-#pragma omp parallel for num_threads(                                                              \
-    worker->threads > 0 ? worker->threads                                                          \
-                        : omp_get_max_threads()) if ((int64_t)extent->width * extent->height >=    \
-                                                     PIXELS_WORTH_THREADS)
+    const bool is_large = (int64_t)extent->width * extent->height >= PIXELS_WORTH_THREADS;
+#pragma omp parallel for num_threads(worker->threads) if (is_large)
     for (int y = 0; y < extent->height; y++) kernels[kernel].row(extent, y);
 }
 
@@ -48,7 +43,7 @@ static brazen_status leave(brazen_status status) {
 }
 
 brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, brazen_error *err) {
-    *out = (bz_worker){.threads = context->threads};
+    *out = (bz_worker){.threads = context->device.threads};
     const bz_bytes code = bz_context_plan(context)->vision_code;
     if (context->device.ordinal < 0 || !code.size) return BRAZEN_OK;
     const bz_cuda_gpu *device = NULL;

@@ -7,8 +7,6 @@
 #define BZ_KERNEL_ID(name) BZ_KERNEL_##name,
 typedef enum { BZ_VISION_KERNELS(BZ_KERNEL_ID) BZ_KERNEL_COUNT } bz_vision_kernel;
 
-const char *bz_vision_symbol(bz_vision_kernel kernel); // its name in the compiled vision.cu
-
 // A zeroed one works on the host.
 typedef struct {
     int threads;

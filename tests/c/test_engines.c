@@ -2,32 +2,15 @@
 #include "compile/memory.h"
 #include "runtime/engine.h"
 #include "support/test.h"
+#include "support/test_folder.h"
 
 #include <brazen/builder.h>
-#include <ftw.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { WIDTH = 8, MOST_ROWS = 16 };
-
-static char folder[] = "/tmp/brazen-test-XXXXXX";
-
-static int enter_folder(void **state) {
-    (void)state;
-    return !mkdtemp(folder) || chdir(folder) || setenv("XDG_CACHE_HOME", folder, 1);
-}
-
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
-    (void)info, (void)kind, (void)place;
-    return remove(path);
-}
-
-static int remove_folder(void **state) {
-    (void)state;
-    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
 
 static brazen_value *scaled_identity(brazen_graph *graph, float scale) {
     float weights[WIDTH][WIDTH] = {0};
@@ -202,5 +185,5 @@ int main(void) {
         cmocka_unit_test(a_build_stopped_at_any_point_leaves_the_old_file),
         cmocka_unit_test(buffers_share_memory_only_when_their_lives_do_not_meet),
     };
-    return cmocka_run_group_tests(tests, enter_folder, remove_folder);
+    return cmocka_run_group_tests(tests, test_enter_folder, test_remove_folder);
 }

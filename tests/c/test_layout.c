@@ -6,7 +6,7 @@ static bz_layout random_view(uint64_t *seed, int64_t elements) {
     int64_t sizes[5], strides[5], offset = 0, stride = 1;
     for (int axis = 4; axis >= 0; axis--) {
         int64_t size = axis ? test_random(seed) % 6 + 1 : elements / stride;
-        while (elements / stride % size) size--;
+        while (size > 1 && elements / stride % size) size--;
         sizes[axis] = size, strides[axis] = stride;
         stride *= size;
         const uint32_t change = test_random(seed) % 12;

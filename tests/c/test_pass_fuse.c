@@ -68,9 +68,12 @@ TEST(squares_on_their_way_to_a_sum_stay_wide) {
 
 #define TABLE "x = input f32[512,16]\n t = random f32[512,16]\n"
 
-TEST(only_a_table_that_is_added_is_narrowed) {
-    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Add(x, t))\n output y", "Map :f16[512x16])", "Softmax");
-    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Mul(x, t))\n output y", "Map :f32[512x16])", "Softmax");
+TEST(only_a_table_that_is_added_to_narrow_values_is_narrowed) {
+    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Add(Softmax(x), t))\n output y",
+                "Softmax :f16[512x16])", "Softmax");
+    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Mul(Softmax(x), t))\n output y",
+                "Softmax :f32[512x16])", "Softmax");
+    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Sub(x, t))\n output y", "Map :f32[512x16])", "Softmax");
 }
 
 TEST(an_unfused_plan_keeps_its_nodes) {
@@ -98,7 +101,7 @@ int main(void) {
         cmocka_unit_test(inner_values_are_narrow_and_ports_are_not),
         cmocka_unit_test(the_table_widens_single_values),
         cmocka_unit_test(squares_on_their_way_to_a_sum_stay_wide),
-        cmocka_unit_test(only_a_table_that_is_added_is_narrowed),
+        cmocka_unit_test(only_a_table_that_is_added_to_narrow_values_is_narrowed),
         cmocka_unit_test(an_unfused_plan_keeps_its_nodes),
         cmocka_unit_test(a_three_vector_is_normalised_in_one_node),
     };

@@ -78,7 +78,7 @@ static void check_candidate(session *s, const bz_node *node, const bz_candidate 
 }
 
 static void check_node(session *s, const bz_node *node) {
-    bz_address buffers[MOST_BUFFERS];
+    bz_address buffers[MOST_BUFFERS] = {0};
     REQUIRE(node->in_count + node->out_count <= MOST_BUFFERS);
     for (int i = 0; i < node->in_count; i++) {
         const bz_value *value = node->in[i].value;

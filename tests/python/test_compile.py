@@ -165,6 +165,22 @@ def test_compare_never_passes_nan():
     assert comparison.outputs["output"].non_finite == 1
 
 
+def test_compare_is_not_fooled_by_one_huge_channel():
+    first, second, x = nn.Linear(16, 16).eval(), nn.Linear(16, 16).eval(), torch.randn(8, 16)
+    first.bias.data[3] = second.bias.data[3] = 3e4
+    assert not brazen.compare(second, brazen.compile(first, x), x).passed
+
+
+def test_a_blank_example_does_not_blind_the_precision_check(device):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(16, 16, False), nn.ReLU(), nn.Linear(16, 16, False)).eval()
+    module[0].weight.data *= 2e5
+    module[2].weight.data *= 1e-3
+    module, x = module.to(device), torch.randn(8, 16, device=device)
+    fast = brazen.compile(module, torch.zeros_like(x), precision="fp16")
+    assert error(fast(x).cpu(), module(x).detach().cpu()) < 1e-2
+
+
 def test_reports_escape_names_in_a_notebook():
     module = Calling(lambda x: {"<b>": x + 1})
     fast = brazen.compile(module, torch.ones(2))
@@ -193,6 +209,25 @@ def test_torch_compile_follows_weights_and_sizes(device):
     second[8].weight *= 2
     check(photo())
     check(photo(2, 3, 12, 12))
+
+
+def test_torch_compile_takes_floats_that_change():
+    module, x = network(), photo(2, 3, 12, 12)
+    assert error(torch.compile(module, backend="brazen", dynamic=True)(x), module(x)) < 1e-5
+    scale = torch.compile(lambda x, gain: x * gain, backend="brazen")
+    for gain in 2.0, 3.0, 4.0:
+        assert torch.equal(scale(x, gain), x * gain)
+
+
+def test_torch_compile_refuses_to_lose_gradients():
+    y = torch.compile(nn.Linear(4, 4).eval(), backend="brazen")(torch.randn(2, 4))
+    with pytest.raises(brazen.UnsupportedError, match="no gradients"):
+        y.relu_().sum().backward()
+
+
+def test_torch_compile_warns_of_weights_that_it_cannot_watch():
+    with torch.inference_mode(), pytest.warns(UserWarning, match="inference_mode"):
+        torch.compile(nn.Conv1d(4, 4, 1).eval(), backend="brazen")(torch.randn(2, 4, 3))
 
 
 def test_torch_compile_refuses_to_lose_a_write():

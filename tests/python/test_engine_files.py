@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 
 import checkpoints
@@ -226,9 +227,17 @@ def test_the_cache_is_bounded_and_can_be_emptied(network, engine, cache, tmp_pat
     assert not entries(cache, "plans")
 
 
-def test_a_cache_that_cannot_be_made_is_named(engine):
-    done = brazen("bench", engine, "--size", 9, env={"XDG_CACHE_HOME": str(engine)}, status=3)
+@pytest.mark.parametrize("kind", ["model", "engine"])
+def test_a_home_that_cannot_be_written_works(network, engine, kind, tmp_path, monkeypatch):
+    """Root may write anywhere, so a file stands in for such a home."""
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(engine))
+    x = torch.randn(1, 3, 9, 11)
+    np.save(tmp_path / "x.npy", x)
+    model = engine if kind == "engine" else network[1]
+    done = brazen("run", model, "--input", "x.npy", "--device", "cpu", cwd=tmp_path)
     assert "set XDG_CACHE_HOME" in done.stderr
+    assert error(np.load(tmp_path / "out/y.npy"), network[0](x).detach()) < 1e-5
 
 
 def test_processes_may_fill_the_cache_at_once(network, cache):
@@ -292,6 +301,17 @@ def test_a_full_disk_is_the_machines_fault_and_loses_nothing(network, engine):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 3 and "cannot write" in done.stderr
     assert engine.read_bytes() == good and list(engine.parent.iterdir()) == [engine]
+
+
+@pytest.mark.parametrize("command", ["build", "export"])
+def test_a_kill_in_the_middle_of_a_write_loses_nothing(network, engine, command):
+    """The kernel kills a process at the write that passes its limit on a file's size."""
+    old = engine if command == "build" else engine.with_suffix(".onnx")
+    old.write_bytes(b"precious")
+    for blocks in 1, 8, 60:
+        limited = ["sh", "-c", f'ulimit -c 0; ulimit -f {blocks}; exec "$@"', "sh", BUILD / "brazen"]
+        done = subprocess.run([*limited, command, network[1], "--size", "9", "-o", old])
+        assert done.returncode == -signal.SIGXFSZ and old.read_bytes() == b"precious"
 
 
 def test_an_engine_of_format_1_still_runs(tmp_path):

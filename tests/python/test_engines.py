@@ -126,6 +126,23 @@ def test_threads_share_an_engine(engine):
         assert all(pool.map(run, range(200)))
 
 
+def test_a_forked_child_can_run_an_engine(tmp_path):
+    code = """if True:
+        import os, signal, sys, brazen, numpy as np
+        engine, x = brazen.build(sys.argv[1], device="cpu", threads=2), np.eye(768, dtype="f4")
+        expected = engine(x)
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int((engine(x) != expected).any()))
+        sys.exit(os.wait()[1] != 0)"""
+    assert python(code, slow_graph(tmp_path / "slow.txt", 1)).returncode == 0
+
+
+def test_building_an_engine_again_can_strip_it(engine, tmp_path):
+    engine.save(path := tmp_path / "engine.brz")
+    assert brazen.build(path, device="cpu", strip=True).describe()["stripped"]
+
+
 def test_other_threads_run_during_a_call(tmp_path):
     engine = brazen.build(slow_graph(tmp_path / "slow.txt", 10), device="cpu", threads=1)
     x, result = np.eye(768, dtype=np.float32), np.full((768, 768), np.nan, np.float32)

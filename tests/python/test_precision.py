@@ -11,6 +11,7 @@ import pytest
 import torch
 from harness import brazen, error, run_tensors
 from hazards import HAZARDS, TOKENS, WIDTH, Block, Function, export, hazard, healthy, linear
+from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 ORDINARY_CHANNELS = [channel for channel in range(WIDTH) if channel != 7]
@@ -206,6 +207,40 @@ def test_what_samples_showed_outlives_a_change_of_options(exported, tmp_path):
     engine, _, _ = build(model, tmp_path, "--device", "cpu", "--samples", tmp_path / "large.npy")
     options = ["--device", "cpu", "--tolerance", 0.02]
     assert np.isfinite(run_tensors(engine, {"x": 1000 * x}, tmp_path, *options)["y"]).all()
+
+
+@pytest.mark.parametrize(
+    "detour", [["--precision", "bf16"], ["--tolerance", 1e-7]], ids=["bf16", "unmet"]
+)
+def test_what_samples_showed_outlives_a_detour(exported, detour, tmp_path):
+    model, x, _ = exported("conditional")
+    np.save(tmp_path / "large.npy", 1000 * x)
+    engine, _, _ = build(model, tmp_path, "--device", "cpu", "--samples", tmp_path / "large.npy")
+    brazen("build", engine, "--device", "cpu", *detour)
+    assert build(engine, tmp_path, "--device", "cpu", "--tolerance", 0.01)[1]["met"]
+    assert np.isfinite(run_tensors(engine, {"x": 1000 * x}, tmp_path, "--device", "cpu")["y"]).all()
+
+
+def test_an_engine_is_exported_with_what_its_samples_showed(exported, tmp_path):
+    model, x, _ = exported("conditional")
+    np.save(tmp_path / "large.npy", 1000 * x)
+    engine, _, _ = build(model, tmp_path, "--device", "cpu", "--samples", tmp_path / "large.npy")
+    brazen("export", engine, "--precision", "fp16", "-o", path := tmp_path / "half.onnx")
+    (y,) = ReferenceEvaluator(str(path)).run(None, {"x": 1000 * x})
+    assert error(y, ReferenceEvaluator(str(model)).run(None, {"x": 1000 * x})[0]) < 1e-2
+
+
+def test_a_sample_that_checks_nothing_is_said_so(tmp_path):
+    text = "brazen-graph 1\nx = input f32[4,16]\ny = Softmax(Sqrt(x))\noutput y\n"
+    (model := tmp_path / "model.txt").write_text(text)
+    _, check, messages = build(model, tmp_path, "--device", "cpu")
+    assert "even in FP32" in messages and check["samples"][0]["error"] is None
+
+
+def test_samples_that_no_plan_needs_are_said_so(exported, tmp_path):
+    model, x, _ = exported("conditional")
+    np.save(path := tmp_path / "x.npy", x)
+    assert "not used" in build(model, tmp_path, "--samples", path, precision="fp32")[2]
 
 
 def test_a_sample_of_the_wrong_shape_is_named(exported, tmp_path):

@@ -59,6 +59,12 @@ def wide(pixels):
     return write
 
 
+def twelve_bits(path):
+    levels = np.rint(PIXELS[..., 1] * (4095 / 255)).astype(">u2")
+    path.write_bytes(b"P5 %d %d 4095\n" % SIZE[::-1] + levels.tobytes())
+    return PIXELS[..., [1, 1, 1]]
+
+
 def with_alpha(mode):
     image = CLEAN.convert(mode)
     image.putalpha(Image.fromarray(PIXELS[::-1, :, 0]))
@@ -92,6 +98,7 @@ KINDS = {
     "lossy.webp": (saved(CLEAN), 0),
     "bitmap.bmp": (saved(CLEAN), 0),
     "netpbm.ppm": (saved(CLEAN), 0),
+    "twelve bits.pgm": (twelve_bits, 0.5),
     "phone.HEIC": (saved(CLEAN, quality=95), 2),
     "upright phone.heic": (turned(6, quality=-1, chroma=444), 1),
     "upright.jpg": (turned(6, quality=100, subsampling=0), 1),
@@ -130,6 +137,20 @@ def test_a_photo_that_is_cut_short_is_refused(name, tmp_path):
     done = brazen("run", *photos.colour_model(tmp_path), name, status=2, cwd=tmp_path)
     assert name in done.stderr and "cut short" in done.stderr
     assert not done.stdout
+
+
+def test_floating_point_pixels_are_refused(tmp_path):
+    Image.fromarray(PIXELS[..., 0] / np.float32(255)).save(tmp_path / "float.tif")
+    done = brazen("run", *photos.echo_model(tmp_path, *SIZE), "float.tif", status=2, cwd=tmp_path)
+    assert "floating-point" in done.stderr
+
+
+def test_the_workspace_limits_a_plan_that_is_made_for_a_photo(tmp_path):
+    text = "brazen-graph 1\nx = input f32[1,3,?,?]\ny = Softmax(Softmax(x), axis=2)\noutput y\n"
+    (tmp_path / "model.txt").write_text(text)
+    np.save(tmp_path / "photo.npy", PIXELS)
+    done = brazen("run", "model.txt", "photo.npy", "--workspace", "1K", status=2, cwd=tmp_path)
+    assert "raise --workspace" in done.stderr
 
 
 def test_a_bad_file_in_a_folder_is_reported_and_the_rest_are_finished(tmp_path):

@@ -33,6 +33,7 @@ MODELS = {
     "stripped": (DOUBLE, "--shapes x:3x2 --strip", ""),
     "mixing": (MIXING, "--shapes x:2x2", ""),
     "mixing-batched": (MIXING, "--shapes x:2x2", "max_batch_size: 4"),
+    "running": ("x = input f32[?,2]\ny = CumSum(x, 0)\noutput y", "--shapes x:2x2", ""),
     "scalars": (SCALARS, "", ""),
 }
 
@@ -129,6 +130,7 @@ def test_a_stripped_engine_pads_to_the_batch_that_it_has(client):
 
 def test_a_model_that_mixes_rows_is_never_batched(client):
     assert client.get_model_config("mixing")["max_batch_size"] == 0
+    assert client.get_model_config("running")["max_batch_size"] == 0
     assert client.infer("mixing", request(x=[[1, 2]])).as_numpy("y").tolist() == [[1, 1]]
     states = {model["name"]: model for model in client.get_model_repository_index()}
     assert "'y' mixes the rows of a batch" in states["mixing-batched"]["reason"]

@@ -189,6 +189,15 @@ def test_a_model_without_a_recipe_gets_imagenet_s_and_a_note(tmp_path):
     assert "centre crop 224x224" in brazen("run", "model.txt", "photo.npy", cwd=tmp_path).stderr
 
 
+def test_with_blue_first_each_colour_keeps_its_own_mean(tmp_path):
+    (tmp_path / "model.txt").write_text("brazen-graph 1\nx = input f32[1,3,8,8]\noutput x\n")
+    plain, turned = (
+        predict(tmp_path, photos.photo(), "cpu", tmp_path / "model.txt", *options)["x"]
+        for options in ([], ["--bgr"])
+    )
+    np.testing.assert_array_equal(turned, plain[:, ::-1])
+
+
 def test_options_change_the_recipe(tmp_path):
     model, pixels = photos.echo_model(tmp_path, 61, 83), photos.photo()
     options = ["--bgr", "--mean", "0.1,0.2,0.3", "--std", "0.5"]

@@ -23,7 +23,10 @@ _PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 class Difference(NamedTuple):
-    """For integers and booleans, `error` is the share of the elements that differ."""
+    """`error` leaves out a few channels that dwarf the rest, if that makes it larger.
+
+    For integers and booleans it is the share of the elements that differ.
+    """
 
     name: str
     error: float
@@ -72,25 +75,12 @@ def _cells(row: Difference) -> list[str]:
     return [row.name, *sizes, f"{row.cosine:.6f}", str(row.non_finite)]
 
 
-def _difference(name: str, result: torch.Tensor, expected: torch.Tensor) -> Difference:
+def _check_shape(name: str, result: torch.Tensor, expected: torch.Tensor) -> None:
     if result.shape != expected.shape:
         raise InputError(
             f"'{name}' has the shape {list(result.shape)}, but the module's is "
             f"{list(expected.shape)}"
         )
-    a, b = (x.detach().cpu().double().flatten() for x in (result, expected))
-    non_finite = int((~a.isfinite()).sum())
-    kept = ~(a.isinf() & (a == b))  # an infinity that the module also gives is right
-    a, b = a[kept], b[kept]
-    if not len(a):
-        return Difference(name, 0, 0, 0, 1, non_finite)
-    gap = a - b
-    error = gap.norm() / b.norm() if b.any() else gap.abs().max()
-    if not expected.is_floating_point():
-        error = (gap != 0).double().mean()
-    cosine = a @ b / (a.norm() * b.norm()) if gap.any() else 1
-    figures = (error, gap.abs().max(), gap.square().mean(), cosine)
-    return Difference(name, *(float(figure) for figure in figures), non_finite)  # type: ignore[call-arg,arg-type]
 
 
 @contextmanager
@@ -169,17 +159,19 @@ def compare(
         outputs = tensors_among(named_outputs(module(*copies(args), **copies(keywords))))
     results = dict(zip(*engine._run(tensors), strict=True))
     expected = _pair(results, outputs)
-    rows = {name: _difference(name, results[name], expected[name]) for name in results}
-    if not layers:
-        return Comparison(rows, tolerance, {}, None)
+    for name, result in results.items():
+        _check_shape(name, result, expected[name])
 
     owners: list[object] = []
     sample = ("the inputs", on_host(tensors, owners))
     reference = on_host(inner | expected, owners)
     report = json.loads(
-        _native.compare(engine._new_context(), (sample,), reference, True, tolerance)
+        _native.compare(engine._new_context(), (sample,), reference, layers, tolerance)
     )
-    by_layer = {row["name"]: _from_json(row) for row in report["layers"]}
+    rows, by_layer = (
+        {row["name"]: _from_json(row) for row in report.get(kind, ())}
+        for kind in ("outputs", "layers")
+    )
     jump = report.get("first_jump")
     name = None if jump is None else report["layers"][jump]["name"]
     return Comparison(rows, tolerance, by_layer, name)
@@ -189,4 +181,5 @@ def _from_json(row: Mapping[str, Any]) -> Difference:
     error, max_abs, mse, cosine = (
         math.nan if row[key] is None else float(row[key]) for key in Difference._fields[1:5]
     )
+    error = max(error, row["hidden_error"] or 0)
     return Difference(row["name"], error, max_abs, mse, cosine, row["non_finite"])

@@ -92,11 +92,14 @@ def with_defaults(options: BuildOptions, tensors: Mapping[str, torch.Tensor]) ->
     on_gpu = [x.device for x in tensors.values() if x.is_cuda]
     given = options.get("shapes", ())
     own = {name: tuple(x.shape) for name, x in tensors.items()}
+    # Zeros or ones, as scripts often pass, say less than the built-in samples.
+    floats = [x for x in tensors.values() if x.is_floating_point() and x.numel() > 1]
+    is_blank = bool(floats) and all(x.min() == x.max() for x in floats)
     return {
         "device": on_gpu[0] if on_gpu else "cpu",
         **options,
         "shapes": [own, *([given] if isinstance(given, Mapping) else given)],
-        "samples": [tensors, *options.get("samples", ())],
+        "samples": [*([] if is_blank else [tensors]), *options.get("samples", ())],
     }
 
 

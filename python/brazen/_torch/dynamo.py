@@ -1,5 +1,7 @@
 """torch.compile(module, backend="brazen", options={"precision": "fp16"})."""
 
+import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +28,33 @@ class _WithConstants(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> Any:
         given = dict(zip(self.free, inputs, strict=True))
         return self.graph(*(given.get(place, x) for place, x in enumerate(self.arguments)))
+
+
+class _WithoutGradients(torch.autograd.Function):
+    """Stands in the autograd graph where eager code would, so that training cannot go on unaware."""
+
+    @staticmethod
+    def forward(_: Any, run: Callable[[], Sequence[Any]], *__: torch.Tensor) -> tuple[Any, ...]:
+        return tuple(run())
+
+    @staticmethod
+    def backward(*_: Any) -> None:
+        raise UnsupportedError('torch.compile(backend="brazen") is for inference: it has no gradients')
+
+
+def _unwrap_floats(graph: torch.fx.GraphModule) -> list[int]:
+    """A float that may change comes as a tensor, read by .item(). Gives the places of those."""
+    places = []
+    for place, node in enumerate(graph.graph.find_nodes(op="placeholder")):
+        argument = node.meta.get("grapharg")
+        is_float = argument is not None and argument.pass_arg_as_tensor
+        if is_float and all(user.target == "item" for user in node.users):
+            places.append(place)
+            for user in list(node.users):
+                user.replace_all_uses_with(node)
+                graph.graph.erase_node(user)
+    graph.recompile()
+    return places
 
 
 def _is_weight(node: torch.fx.Node, example: object) -> bool:
@@ -58,6 +87,12 @@ def backend(
 
     So an engine is for certain weights and sizes, and another is built when either changes.
     """
+    floats = _unwrap_floats(graph)
+
+    def unwrap(arguments: Sequence[Any]) -> list[Any]:
+        return [x.item() if place in floats else x for place, x in enumerate(arguments)]
+
+    examples = unwrap(examples)
     placeholders = graph.graph.find_nodes(op="placeholder")
     free = [
         place
@@ -66,9 +101,16 @@ def backend(
     ]
     weights = [p for p, x in enumerate(examples) if isinstance(x, torch.Tensor) and p not in free]
     numbers = [place for place in range(len(examples)) if place not in free + weights]
+    if any(examples[place].is_inference() for place in weights):
+        warnings.warn(
+            "weights that were made under torch.inference_mode() do not show when they change, so "
+            "Brazen keeps using their present values; make the module outside that mode",
+            stacklevel=2,
+        )
     engines: dict[object, tuple[torch.nn.Module, object]] = {}
 
-    def run(*arguments: Any) -> Any:
+    def run(*wrapped: Any) -> Any:
+        arguments = unwrap(wrapped)
         inputs = tuple(arguments[place] for place in free)
         key = (
             *(x.shape for x in inputs),
@@ -83,6 +125,10 @@ def backend(
             # It is kept for its weights, whose addresses must not come to mean others.
             source = _WithConstants(graph, arguments, free)
             engines[key] = compile(source, inputs, **(options or {})), source
-        return engines[key][0](*inputs)
+        call = functools.partial(engines[key][0], *inputs)
+        learning = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
+        if learning and torch.is_grad_enabled():
+            return _WithoutGradients.apply(call, *learning)  # type: ignore[no-untyped-call]
+        return call()
 
     return run

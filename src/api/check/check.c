@@ -166,6 +166,19 @@ static brazen_status make_samples(checker *c, brazen_error *err) {
                            options->sample_count, &c->arena, &c->samples, err);
 }
 
+// Where the reference is NaN, nothing is compared.
+static bool is_mostly_nan(const brazen_tensor *outputs, int count) {
+    for (const brazen_tensor *output = outputs; output < outputs + count; output++) {
+        const int64_t elements = bz_is_float(output->dtype) ? bz_elements(output->shape) : 0;
+        const int64_t step = 1 + elements / 4096;
+        int64_t found = 0;
+        for (int64_t i = 0; i < elements; i += step)
+            found += isnan(bz_load_float(output->dtype, output->data, i)) ? step : 0;
+        if (2 * found > elements) return true;
+    }
+    return false;
+}
+
 static brazen_status run_reference(checker *c, brazen_error *err) {
     BZ_TRY(open_reference(c, err));
     c->expected = BZ_NEW(&c->arena, brazen_tensor *, c->samples.count);
@@ -177,6 +190,12 @@ static brazen_status run_reference(checker *c, brazen_error *err) {
         c->expected[i] =
             bz_copy_tensors(&c->arena, c->reference.outputs, c->reference.plan->output_count);
         if (!c->expected[i]) return bz_out_of_memory(err);
+        if (!c->samples.items[i].is_extreme &&
+            is_mostly_nan(c->expected[i], c->reference.plan->output_count))
+            bz_note(c->reporter,
+                    "warning: the model gives NaN on the sample '%s' even in FP32, so that checks "
+                    "nothing; give real inputs with --samples",
+                    c->samples.items[i].name);
     }
     return BRAZEN_OK;
 }
@@ -289,19 +308,20 @@ static brazen_status prune(checker *c, brazen_error *err) {
 static json_t *make_record(const checker *c, double first_error) {
     const bz_check_options *options = c->options;
     json_t *samples = json_array();
-    for (int i = 0; i < c->samples.count; i++)
-        samples =
-            bz_json_append(samples, json_pack("{so so sf}", "name",
-                                              bz_json_text(basename(c->samples.items[i].name)),
-                                              "error", bz_json_number(c->best.errors[i]),
-                                              "tolerance", tolerance_for(c, i)));
+    for (int i = 0; i < c->samples.count; i++) {
+        const bool is_void = is_mostly_nan(c->expected[i], c->best.probe.plan->output_count);
+        samples = bz_json_append(
+            samples,
+            json_pack("{so so sf}", "name", bz_json_text(basename(c->samples.items[i].name)),
+                      "error", bz_json_number(is_void ? NAN : c->best.errors[i]), "tolerance",
+                      tolerance_for(c, i)));
+    }
     const bool is_met = c->best.share <= 1;
     return json_pack("{sb sf so so so sb sb so so}", "met", is_met, "tolerance", options->tolerance,
                      "error", bz_json_number(c->best.errors[c->best.worst]), "error_before",
                      bz_json_number(first_error), "device", bz_json_text(options->device->name),
                      "emulated", options->emulates, "built_in_samples", !options->sample_count,
-                     "samples", samples, "widened",
-                     is_met ? bz_widened_json(c->table) : json_array());
+                     "samples", samples, "widened", bz_widened_json(c->table, is_met));
 }
 
 static double count_flops(const bz_plan *plan) {

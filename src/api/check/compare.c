@@ -2,6 +2,7 @@
 #include "api/check/comparison.h"
 #include "api/check/pairing.h"
 #include "api/check/report.h"
+#include "base/json.h"
 #include "base/number.h"
 
 #include <math.h>
@@ -167,7 +168,7 @@ brazen_status brazen_compare(brazen_context *context, const brazen_compare_optio
     c.options.layers |= c.options.page != NULL;
     json_t *json = NULL;
     brazen_status status = compare(&c, &json, err);
-    if (status == BRAZEN_OK && !(*report = json_dumps(json, JSON_REAL_PRECISION(9))))
+    if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(9))))
         status = bz_out_of_memory(err);
     json_decref(json);
     bz_close_probe(&c.subject);

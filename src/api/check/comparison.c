@@ -136,7 +136,7 @@ brazen_status bz_compile_reference(bz_comparison *c, const brazen_graph *graph, 
     if (request.output_count < plan->output_count) request.output_count = 0;
     const brazen_context *context = c->context;
     const brazen_status status =
-        bz_probe_reference(graph, &request, true, &context->device, context->threads,
+        bz_probe_reference(graph, &request, true, &context->device, context->device.threads,
                            &context->reporter, &c->reference, err);
     return status == BRAZEN_OK ? status : bz_prefix(err, status, "the reference");
 }

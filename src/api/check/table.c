@@ -63,7 +63,7 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
     return BRAZEN_OK;
 }
 
-json_t *bz_widened_json(const bz_precision_table *table) {
+json_t *bz_widened_json(const bz_precision_table *table, bool with_guesses) {
     static const char *const reasons[] = {[BZ_RECORDED] = "found by an earlier check",
                                           [BZ_TOO_LARGE] = "too large",
                                           [BZ_LARGE_LOGITS] = "attention logits are too large",
@@ -72,7 +72,9 @@ json_t *bz_widened_json(const bz_precision_table *table) {
     json_t *list = json_array();
     for (int i = 0; i < table->values.count; i++) {
         const bz_wide_value *wide = &table->values.items[i];
-        if (wide->is_dropped || wide->reason == BZ_PINNED) continue;
+        if (wide->is_dropped || wide->reason == BZ_PINNED ||
+            (wide->reason >= BZ_TOO_SMALL && !with_guesses))
+            continue;
         const bz_source_node *node = wide->value->producer;
         list = bz_json_append(
             list, json_pack("{so so ss ss}", "name", bz_json_text(wide->value->name), "module",
@@ -82,14 +84,15 @@ json_t *bz_widened_json(const bz_precision_table *table) {
     return list;
 }
 
-// Names that are not UTF-8 were recorded with '?' for their other bytes.
+// A name that is not UTF-8 was recorded in other bytes.
 static void widen_by_recorded_name(bz_precision_table *table, const json_t *name,
                                    brazen_dtype dtype) {
     const brazen_graph *source = table->source;
-    const char *text = json_string_value(name);
-    bz_widen(table, bz_table_get(&source->names, text), dtype, BZ_RECORDED);
-    for (int i = 0; strchr(text, '?') && i < source->values.count; i++) {
+    const brazen_value *same = bz_table_get(&source->names, json_string_value(name));
+    bz_widen(table, same, dtype, BZ_RECORDED);
+    for (int i = 0; !same && i < source->values.count; i++) {
         json_t *own = bz_json_text(source->values.items[i]->name);
+        table->is_out_of_memory |= !own;
         if (json_equal(own, name)) bz_widen(table, source->values.items[i], dtype, BZ_RECORDED);
         json_decref(own);
     }
@@ -102,6 +105,11 @@ void bz_widen_as_recorded(bz_precision_table *table, const json_t *list) {
             bz_precision_named(json_string_value(json_object_get(entry, "precision")));
         if (json_is_string(name) && dtype) widen_by_recorded_name(table, name, dtype);
     }
+}
+
+void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision) {
+    const json_t *known = json_object_get(table->source->annotations, "widened");
+    bz_widen_as_recorded(table, json_object_get(known, bz_precision_name(precision)));
 }
 
 brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, brazen_error *err) {

@@ -39,8 +39,10 @@ bool bz_widen_bf16_values(bz_precision_table *table);
 brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen_error *err);
 
 // Lists what the check widened, for its record, and reads that back.
-json_t *bz_widened_json(const bz_precision_table *table);
+json_t *bz_widened_json(const bz_precision_table *table, bool with_guesses);
 void bz_widen_as_recorded(bz_precision_table *table, const json_t *list);
+// Keeps what the checks of an engine found, if the source comes from one. Their samples are gone.
+void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision);
 
 // Fills in `passes->widened`, which lives as long as the table.
 brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, brazen_error *err);

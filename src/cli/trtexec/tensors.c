@@ -4,7 +4,6 @@
 #include "base/number.h"
 #include "base/shape.h"
 #include "cli/run_finite.h"
-#include "cli/run_tensors.h"
 #include "cli/trtexec/log.h"
 
 #include <math.h>

@@ -1,6 +1,7 @@
 #include "cli/trtexec/timing.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "cli/describe.h"
 #include "cli/trtexec/log.h"
 
@@ -32,7 +33,7 @@ brazen_status bz_read_trtexec_timing(const bz_trtexec_flags *flags, bz_arena *ar
 }
 
 brazen_status bz_export_json(const char *path, json_t *json, brazen_error *err) {
-    char *text = json_dumps(json, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
+    char *text = bz_json_dump(json, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
     json_decref(json);
     const brazen_status status =
         text ? bz_write_file(path, text, strlen(text), err) : bz_out_of_memory(err);

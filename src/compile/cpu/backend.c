@@ -2,30 +2,12 @@
 // is loaded, since only then is the processor known.
 #include "compile/backend.h"
 
+#include "base/json.h"
 #include "runtime/cpu/format.h"
 #include "runtime/cpu/step.h"
 
 #include <math.h>
 #include <string.h>
-
-// These take over `item`. On failure they free both and give NULL, which they also accept.
-static json_t *with_item(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *with_member(json_t *object, const char *key, json_t *item) {
-    if (json_object_set_new(object, key, item) == 0) return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *write_list(const int64_t *integers, int count) {
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) list = with_item(list, json_integer(integers[i]));
-    return list;
-}
 
 static json_t *write_number(double number) {
     if (isfinite(number)) return json_real(number);
@@ -52,8 +34,8 @@ static json_t *write_params(const bz_op_params *params) {
         if (memcmp(member, zeros, field->size) == 0) continue;
         json_t *value = field->length ? json_array() : write_field(field->type, member, 0);
         for (int i = 0; i < field->length; i++)
-            value = with_item(value, write_field(field->type, member, i));
-        object = with_member(object, field->name, value);
+            value = bz_json_append(value, write_field(field->type, member, i));
+        object = bz_json_set(object, field->name, value);
     }
     return object;
 }
@@ -62,34 +44,38 @@ static json_t *write_view(bz_plan_writer *writer, bz_view view) {
     const bz_layout *layout = &view.layout;
     return json_pack(
         "{s:i, s:s, s:o, s:I, s:o, s:o}", "buffer", bz_value_buffer(writer, view.value), "type",
-        brazen_dtype_name(view.value->dtype), "shape", write_list(view.shape.dims, view.shape.rank),
-        "offset", (json_int_t)layout->offset, "sizes", write_list(layout->sizes, layout->digits),
-        "strides", write_list(layout->strides, layout->digits));
+        brazen_dtype_name(view.value->dtype), "shape",
+        bz_json_integers(view.shape.dims, view.shape.rank), "offset", (json_int_t)layout->offset,
+        "sizes", bz_json_integers(layout->sizes, layout->digits), "strides",
+        bz_json_integers(layout->strides, layout->digits));
 }
 
 static json_t *write_term(const bz_term *term) {
     const bz_scalar_info *info = &bz_scalars[term->function];
-    json_t *list = with_item(json_array(), json_string(info->name));
-    for (int i = 0; i < info->arity; i++) list = with_item(list, json_integer(term->arguments[i]));
+    json_t *list = bz_json_append(json_array(), json_string(info->name));
+    for (int i = 0; i < info->arity; i++)
+        list = bz_json_append(list, json_integer(term->arguments[i]));
     if (info->arity || term->function == BZ_INDEX) return list;
-    list = with_item(list, json_string(term->is_float ? "float" : "integer"));
+    list = bz_json_append(list, json_string(term->is_float ? "float" : "integer"));
     if (term->function == BZ_RESULT) return list;
     const bool is_number = term->function == BZ_LITERAL && term->is_float;
-    return with_item(list, is_number ? write_number(term->number) : json_integer(term->integer));
+    return bz_json_append(list,
+                          is_number ? write_number(term->number) : json_integer(term->integer));
 }
 
 static json_t *write_body(bz_plan_writer *writer, const bz_node *node) {
     json_t *in = json_array(), *out = json_array(), *epilogue = json_array();
-    for (int i = 0; i < node->in_count; i++) in = with_item(in, write_view(writer, node->in[i]));
+    for (int i = 0; i < node->in_count; i++)
+        in = bz_json_append(in, write_view(writer, node->in[i]));
     for (int i = 0; i < node->out_count; i++)
-        out = with_item(out, with_member(write_view(writer, node->out[i]), "term",
-                                         json_integer(node->epilogue.outputs[i])));
+        out = bz_json_append(out, bz_json_set(write_view(writer, node->out[i]), "term",
+                                              json_integer(node->epilogue.outputs[i])));
     for (int i = 0; i < node->epilogue.count; i++)
-        epilogue = with_item(epilogue, write_term(&node->epilogue.terms[i]));
+        epilogue = bz_json_append(epilogue, write_term(&node->epilogue.terms[i]));
     return json_pack("{s:s, s:o, s:o, s:i, s:o, s:o, s:o}", "op", node->op->name, "params",
                      write_params(&node->params), "shape",
-                     write_list(node->shape.dims, node->shape.rank), "main", node->main_count, "in",
-                     in, "epilogue", epilogue, "out", out);
+                     bz_json_integers(node->shape.dims, node->shape.rank), "main", node->main_count,
+                     "in", in, "epilogue", epilogue, "out", out);
 }
 
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,

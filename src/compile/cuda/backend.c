@@ -1,4 +1,5 @@
 // The GPU back end: lists each node's candidates, chooses among them and writes the steps.
+#include "base/json.h"
 #include "compile/cuda/selection.h"
 #include "runtime/cuda/program.h"
 
@@ -16,62 +17,45 @@ bz_gpu bz_cuda_target(int sm, const bz_cuda_gpu *present) {
 
 // ---- Steps as JSON ----
 
-static json_t *append(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *wide_list(const int64_t *numbers, int count) {
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) list = append(list, json_integer(numbers[i]));
-    return list;
-}
-
 static json_t *list_of(const int *numbers, int count) {
     json_t *list = json_array();
-    for (int i = 0; i < count; i++) list = append(list, json_integer(numbers[i]));
+    for (int i = 0; i < count; i++) list = bz_json_append(list, json_integer(numbers[i]));
     return list;
-}
-
-static json_t *with(json_t *object, const char *key, json_t *member) {
-    if (json_object_set_new(object, key, member) == 0) return object;
-    json_decref(object);
-    return NULL;
 }
 
 static json_t *map_json(int operand, const bz_tensor_map *recipe) {
     json_t *map = json_pack("{s:i, s:I}", "operand", operand, "offset", (json_int_t)recipe->offset);
-    map = with(map, "sizes", wide_list(recipe->sizes, recipe->rank));
-    map = with(map, "strides", wide_list(recipe->strides, recipe->rank));
-    map = with(map, "box", list_of(recipe->box, recipe->rank));
-    map = with(map, "steps", list_of(recipe->steps, recipe->rank));
+    map = bz_json_set(map, "sizes", bz_json_integers(recipe->sizes, recipe->rank));
+    map = bz_json_set(map, "strides", bz_json_integers(recipe->strides, recipe->rank));
+    map = bz_json_set(map, "box", list_of(recipe->box, recipe->rank));
+    map = bz_json_set(map, "steps", list_of(recipe->steps, recipe->rank));
     if (!recipe->im2col) return map;
-    map = with(map, "lower", list_of(recipe->lower_corner, 2));
-    return with(map, "upper", list_of(recipe->upper_corner, 2));
+    map = bz_json_set(map, "lower", list_of(recipe->lower_corner, 2));
+    return bz_json_set(map, "upper", list_of(recipe->upper_corner, 2));
 }
 
 static json_t *launch_json(const bz_candidate *c) {
     json_t *body =
         json_pack("{s:[iii], s:i, s:i}", "grid", (int)c->grid[0], (int)c->grid[1], (int)c->grid[2],
                   "threads", (int)c->threads, "shared", (int)c->shared_bytes);
-    if (c->cluster > 1) body = with(body, "cluster", json_integer(c->cluster));
+    if (c->cluster > 1) body = bz_json_set(body, "cluster", json_integer(c->cluster));
     if (c->map_count == 0) return body;
     json_t *maps = json_array();
     for (int i = 0; i < c->map_count; i++)
-        maps = append(maps, map_json(c->maps[i].operand, &c->maps[i].recipe));
-    return with(body, "maps", maps);
+        maps = bz_json_append(maps, map_json(c->maps[i].operand, &c->maps[i].recipe));
+    return bz_json_set(body, "maps", maps);
 }
 
 static void write_step(bz_plan_writer *writer, const bz_node *node, const bz_candidate *candidate,
                        int code) {
     json_t *buffers = json_array();
     for (int i = 0; i < node->in_count; i++)
-        buffers = append(buffers, json_integer(bz_value_buffer(writer, node->in[i].value)));
+        buffers = bz_json_append(buffers, json_integer(bz_value_buffer(writer, node->in[i].value)));
     for (int i = 0; i < node->out_count; i++)
-        buffers = append(buffers, json_integer(bz_value_buffer(writer, node->out[i].value)));
-    json_t *body = with(launch_json(candidate), "code", json_integer(code));
-    bz_add_step(writer, node, candidate->name, with(body, "buffers", buffers));
+        buffers =
+            bz_json_append(buffers, json_integer(bz_value_buffer(writer, node->out[i].value)));
+    json_t *body = bz_json_set(launch_json(candidate), "code", json_integer(code));
+    bz_add_step(writer, node, candidate->name, bz_json_set(body, "buffers", buffers));
 }
 
 // ---- Classes ----

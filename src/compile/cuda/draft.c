@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-bool bz_begin_draft(bz_draft *draft, bz_candidates *list, const bz_node *node, int64_t blocks,
-                    int threads, int cluster, const char *name_format, ...) {
-    *draft = (bz_draft){.list = list,
-                        .candidate = {.grid = {(unsigned)blocks, 1, (unsigned)cluster},
-                                      .threads = (unsigned)threads,
-                                      .cluster = cluster > 1 ? (unsigned)cluster : 0}};
+bool bz_begin_draft(bz_kernel_draft *draft, bz_candidates *list, const bz_node *node,
+                    int64_t blocks, int threads, int cluster, const char *name_format, ...) {
+    *draft = (bz_kernel_draft){.list = list,
+                               .candidate = {.grid = {(unsigned)blocks, 1, (unsigned)cluster},
+                                             .threads = (unsigned)threads,
+                                             .cluster = cluster > 1 ? (unsigned)cluster : 0}};
     va_list arguments;
     va_start(arguments, name_format);
     vsnprintf(draft->candidate.name, sizeof draft->candidate.name, name_format, arguments);
@@ -24,7 +24,7 @@ bool bz_begin_draft(bz_draft *draft, bz_candidates *list, const bz_node *node, i
     return true;
 }
 
-void bz_end_draft(bz_draft *draft, const char *files, double estimate) {
+void bz_end_draft(bz_kernel_draft *draft, const char *files, double estimate) {
     for (; *files; files += *files == ' ') {
         char name[64];
         const size_t length = strcspn(files, " ");

@@ -9,15 +9,16 @@ typedef struct {
     bz_candidates *list;
     FILE *source;
     bz_candidate candidate;
-} bz_draft;
+} bz_kernel_draft;
 
 // Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has the node's Buffers,
 // THREADS, BLOCKS (the cluster's size), and Number, the kind of the first operand. False means
 // that there is nothing to write: memory ran out, or the list already has that name.
-bool bz_begin_draft(bz_draft *draft, bz_candidates *list, const bz_node *node, int64_t blocks,
-                    int threads, int cluster, const char *name_format, ...) BZ_PRINTF(7);
+bool bz_begin_draft(bz_kernel_draft *draft, bz_candidates *list, const bz_node *node,
+                    int64_t blocks, int threads, int cluster, const char *name_format, ...)
+    BZ_PRINTF(7);
 // Adds the embedded files, whose names are separated by spaces, and offers the candidate.
-void bz_end_draft(bz_draft *draft, const char *files, double estimate);
+void bz_end_draft(bz_kernel_draft *draft, const char *files, double estimate);
 
 // constexpr index NAME = value;  for each {"NAME", value}.
 typedef struct {

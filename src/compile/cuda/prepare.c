@@ -156,8 +156,10 @@ brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         graph->cursor = node;
         if (node->op == &bz_op_linear || node->op == &bz_op_conv) {
+            bz_value *old_weights = node->in[1].value;
             prepare_product(graph, node, gpu);
-            bz_remove_dead(graph); // so that only one layer's weights are held twice
+            bz_drop_if_unused(graph, old_weights); // so that only one layer's are held twice
+            bz_remove_dead_near(graph, node);
         } else if (node->op == &bz_op_map) {
             bz_fuse_excitation(graph, node, gpu);
         } else if (node->op == &bz_op_matmul) {

@@ -46,7 +46,6 @@ void bz_offer_candidate(bz_candidates *candidates, FILE *source, const bz_candid
 void bz_free_candidates(bz_candidates *candidates);
 
 typedef struct {
-    const char *name;
     const bz_op *op;
     bool is_fallback; // asked only when no other tactic offered anything
     // Offers nothing for a node that it cannot run.

@@ -120,9 +120,14 @@ static const char *inside(bz_out_model *m, const char *folder, const char *name)
 static brazen_status fill_folder(bz_mil_writer *w, const char *folder, json_t *report,
                                  brazen_error *err) {
     bz_out_model *m = w->m;
+    const char *weights_folder = inside(m, folder, "Data/" AUTHOR "/weights");
+    const char *weights_path = inside(m, weights_folder, "weight.bin");
+    const char *model_path = inside(m, folder, "Data/" AUTHOR "/model.mlmodel");
+    const char *manifest_path = inside(m, folder, "Manifest.json");
+    BZ_TRY(bz_graph_status(m->graph, err));
     bz_new_file weights;
-    BZ_TRY(bz_make_folders(inside(m, folder, "Data/" AUTHOR "/weights"), err));
-    BZ_TRY(bz_create_file(inside(m, folder, "Data/" AUTHOR "/weights/weight.bin"), &weights, err));
+    BZ_TRY(bz_make_folders(weights_folder, err));
+    BZ_TRY(bz_create_file(weights_path, &weights, err));
     w->weights = weights.stream;
     bz_mil_write_header(w);
     bz_write_mil_operations(w);
@@ -131,10 +136,10 @@ static brazen_status fill_folder(bz_mil_writer *w, const char *folder, json_t *r
     BZ_TRY(bz_commit_file(&weights, err));
     const bz_message model = specification(m, w->operations);
     BZ_TRY(bz_graph_status(m->graph, err));
-    json_object_set_new(report, "bytes", json_integer(weight_bytes + (json_int_t)model.size));
-    BZ_TRY(bz_write_file(inside(m, folder, "Data/" AUTHOR "/model.mlmodel"), model.data, model.size,
-                         err));
-    return bz_write_file(inside(m, folder, "Manifest.json"), manifest, strlen(manifest), err);
+    if (json_object_set_new(report, "bytes", json_integer(weight_bytes + (json_int_t)model.size)))
+        return bz_out_of_memory(err);
+    BZ_TRY(bz_write_file(model_path, model.data, model.size, err));
+    return bz_write_file(manifest_path, manifest, strlen(manifest), err);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
@@ -167,8 +172,7 @@ static brazen_status write_package(bz_mil_writer *w, const char *path, json_t *r
     if (!work) return bz_out_of_memory(err);
     if (!mkdtemp(work)) return cannot_write(path, err);
     const char *new = inside(m, work, "new"), *aside = inside(m, work, "old");
-    brazen_status status = bz_graph_status(m->graph, err);
-    if (status == BRAZEN_OK) status = fill_folder(w, new, report, err);
+    brazen_status status = fill_folder(w, new, report, err);
     if (status == BRAZEN_OK && !replace(new, path, aside)) status = cannot_write(path, err);
     nftw(work, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return status;

@@ -181,5 +181,7 @@ void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement);
 void bz_remove_dead(bz_graph *graph);
 // The same after a rewrite of `node`, in a time that depends on the rewrite and not on the graph.
 void bz_remove_dead_near(bz_graph *graph, bz_node *node);
+// Frees at once the elements of a constant that has lost its last reader.
+void bz_drop_if_unused(bz_graph *graph, bz_value *value);
 // Whether the node has one dense output, which stores its result unchanged.
 bool bz_is_plain(const bz_node *node);

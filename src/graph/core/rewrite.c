@@ -166,7 +166,7 @@ static bool is_input_port(const bz_graph *graph, const bz_value *value) {
     return false;
 }
 
-static void drop_if_unused(bz_graph *graph, bz_value *value) {
+void bz_drop_if_unused(bz_graph *graph, bz_value *value) {
     if (value->uses) return;
     doubt(graph, value->producer);
     if (!value->owns_data || is_input_port(graph, value)) return;
@@ -177,7 +177,7 @@ static void drop_if_unused(bz_graph *graph, bz_value *value) {
 
 static void release(bz_graph *graph, bz_value *value) {
     value->uses--;
-    drop_if_unused(graph, value);
+    bz_drop_if_unused(graph, value);
 }
 
 // Drops the terms and the epilogue operands that no output needs.
@@ -236,7 +236,7 @@ void bz_remove_dead_near(bz_graph *graph, bz_node *node) {
     if (graph->status != BRAZEN_OK) return;
     doubt(graph, node);
     for (; graph->checked_values < graph->values.count; graph->checked_values++)
-        drop_if_unused(graph, graph->values.items[graph->checked_values]);
+        bz_drop_if_unused(graph, graph->values.items[graph->checked_values]);
     while ((node = graph->doubted)) {
         graph->doubted = node->next_doubted;
         drop_dead_outputs(graph, node);

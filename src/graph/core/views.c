@@ -26,7 +26,8 @@ bool bz_is_dense(bz_view view) {
 }
 
 bz_view bz_restride(bz_graph *graph, bz_view view, brazen_shape shape, const bz_layout *layout) {
-    if (bz_cannot_use(graph, &view, 1) || !bz_graph_check_shape(graph, shape)) return (bz_view){0};
+    if (bz_cannot_use(graph, &view, 1) || !view.value || !bz_graph_check_shape(graph, shape))
+        return (bz_view){0};
     if (bz_elements(shape) == 0) return bz_empty_constant(graph, view.value->dtype, shape);
     if (!bz_layout_fits(layout, bz_elements(view.shape)) ||
         bz_layout_elements(layout) != bz_elements(shape))

@@ -23,8 +23,9 @@ double bz_source_position(const bz_resize_method *method, const bz_resized_axis 
 
 static double nearest(const bz_resize_method *method, const bz_resized_axis *axis, int64_t out) {
     // PyTorch's "nearest" multiplies in FP32, which now and then picks another pixel.
-    if (method->mapping == BZ_ASYMMETRIC && method->rounding == BZ_ROUND_DOWN)
-        return floorf((float)out * (float)(1 / axis->scale));
+    const bool is_centred = method->mapping == BZ_TF_HALF_PIXEL; // its "nearest-exact"
+    if ((is_centred || method->mapping == BZ_ASYMMETRIC) && method->rounding == BZ_ROUND_DOWN)
+        return floorf(((float)out + (is_centred ? 0.5F : 0)) * (float)(1 / axis->scale));
     const double x = bz_source_position(method, axis, out);
     switch (method->rounding) {
     case BZ_HALF_DOWN: return ceil(x - 0.5);

@@ -200,7 +200,7 @@ brazen_status bz_source_print(const brazen_graph *graph, FILE *stream, bz_store_
     uselocale(callers);
     freelocale(plain);
     free(used);
-    if (p.store_failed || ferror(stream))
-        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the graph could not be written");
+    if (p.store_failed) return bz_out_of_memory(err);
+    if (ferror(stream)) return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the graph could not be written");
     return BRAZEN_OK;
 }

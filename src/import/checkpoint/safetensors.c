@@ -1,4 +1,5 @@
 // The safetensors format: the header's length, a JSON header, and the tensors back to back.
+#include "base/json.h"
 #include "base/shape.h"
 #include "import/checkpoint/formats.h"
 
@@ -87,10 +88,11 @@ brazen_status bz_read_safetensors(bz_checkpoint *checkpoint, bz_bytes file, braz
     BZ_TRY(bz_take_number(&file, 8, &length, err));
     if (length > BZ_MAX_JSON_BYTES) return bz_fail(err, BRAZEN_BAD_FILE, "its header is too large");
     BZ_TRY(bz_take_bytes(&file, length, &text, err));
-    json_error_t fault;
-    json_t *header = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &fault);
-    if (!header) return bz_fail(err, BRAZEN_BAD_FILE, "its header is damaged: %s", fault.text);
-    const brazen_status status = read_entries(checkpoint, header, file, err);
+    json_t *header;
+    brazen_status status =
+        bz_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, BRAZEN_BAD_FILE, &header, err);
+    if (status != BRAZEN_OK) return bz_prefix(err, status, "its header");
+    status = read_entries(checkpoint, header, file, err);
     json_decref(header);
     return status;
 }

@@ -1,4 +1,5 @@
 // The plain data that comes with weights: pickled beside them, or in JSON files.
+#include "base/json.h"
 #include "import/checkpoint/formats.h"
 
 #include <math.h>
@@ -72,11 +73,10 @@ static brazen_status parse_json(const char *path, bz_bytes text, json_t **out, b
         return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is in UTF-16; save it as UTF-8", path);
     if (text.size > BZ_MAX_JSON_BYTES)
         return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is too large for a config or an index", path);
-    json_error_t fault;
-    json_t *json = json_loadb((const char *)text.data, text.size, 0, &fault);
-    if (!json)
-        return bz_fail(err, BRAZEN_BAD_FILE, "'%s' is not valid JSON: line %d: %s", path,
-                       fault.line, fault.text);
+    json_t *json;
+    const brazen_status status =
+        bz_json_parse(text.data, text.size, 0, BRAZEN_BAD_FILE, &json, err);
+    if (status != BRAZEN_OK) return bz_prefix(err, status, "'%s'", path);
     if (!json_is_object(json)) {
         json_decref(json);
         return bz_fail(err, BRAZEN_BAD_FILE, "'%s' holds a list, expected a JSON object", path);

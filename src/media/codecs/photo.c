@@ -47,6 +47,19 @@ static int plain_cmyk_to_rgb(VipsObject *scope, VipsImage *in, VipsImage **out) 
            vips_linear1(step[3], out, 255, 0.5, "uchar", TRUE, NULL);
 }
 
+// libvips leaves a PNM file's numbers as they are, although the file says which of them is white.
+static int to_full_range(VipsImage *in, VipsImage **out, VipsObject *scope) {
+    double white = 0;
+    const double full = in->BandFmt == VIPS_FORMAT_USHORT ? 65535 : 255;
+    if (!vips_image_get_typeof(in, "ppm-max-value") ||
+        vips_image_get_double(in, "ppm-max-value", &white) || white < 1 || white == full ||
+        vips_image_get_typeof(in, "ppm-one-bit"))
+        return vips_copy(in, out, NULL);
+    VipsImage **step = (VipsImage **)vips_object_local_array(scope, 1);
+    return vips_linear1(in, &step[0], full / white, 0.5, NULL) ||
+           vips_cast(step[0], out, in->BandFmt, NULL);
+}
+
 static int to_rgb(VipsObject *scope, VipsImage *in, VipsImage **out) {
     if (vips_image_guess_interpretation(in) != VIPS_INTERPRETATION_CMYK)
         return vips_colourspace(in, out, VIPS_INTERPRETATION_sRGB, NULL);
@@ -57,7 +70,7 @@ static int to_rgb(VipsObject *scope, VipsImage *in, VipsImage **out) {
 static brazen_status decode(VipsSource *source, bz_arena *arena, brazen_tensor *out,
                             VipsObject *scope, brazen_error *err) {
     static const char damaged[] = "the photo is damaged or cut short";
-    VipsImage **step = (VipsImage **)vips_object_local_array(scope, 6);
+    VipsImage **step = (VipsImage **)vips_object_local_array(scope, 7);
     step[0] =
         vips_image_new_from_source(source, "", "fail_on", VIPS_FAIL_ON_ERROR, "memory", TRUE, NULL);
     if (!step[0]) return fail_with_vips(BRAZEN_BAD_FILE, damaged, err);
@@ -65,8 +78,13 @@ static brazen_status decode(VipsSource *source, bz_arena *arena, brazen_tensor *
         return bz_fail(err, BRAZEN_BAD_FILE,
                        "the photo is %dx%d, and the limit is %d million pixels", step[0]->Xsize,
                        step[0]->Ysize, (int)(BZ_MAX_PHOTO_PIXELS / 1000000));
-    if (vips_autorot(step[0], &step[1], NULL) || to_rgb(scope, step[1], &step[2]) ||
-        vips_extract_band(step[2], &step[3], 0, "n", 3, NULL) ||
+    if (step[0]->BandFmt != VIPS_FORMAT_UCHAR && step[0]->BandFmt != VIPS_FORMAT_USHORT)
+        return bz_fail(
+            err, BRAZEN_BAD_FILE,
+            "the photo's pixels are floating-point, signed or 32 bits wide, so nothing "
+            "says which is white: save it with 8 or 16 bits, or give a tensor with --input");
+    if (to_full_range(step[0], &step[6], scope) || vips_autorot(step[6], &step[1], NULL) ||
+        to_rgb(scope, step[1], &step[2]) || vips_extract_band(step[2], &step[3], 0, "n", 3, NULL) ||
         vips_cast_uchar(step[3], &step[4], NULL))
         return fail_with_vips(BRAZEN_BAD_FILE, "cannot convert the photo to RGB", err);
     *out =

@@ -138,9 +138,3 @@ bool bz_stores_unchanged(const bz_node *node, int output) {
     return term->function == BZ_OPERAND &&
            node->in[node->main_count + term->integer].value->dtype == dtype;
 }
-
-bool bz_uses_function(const bz_expr *expr, bz_scalar function) {
-    for (int i = 0; i < expr->count; i++)
-        if (expr->terms[i].function == function) return true;
-    return false;
-}

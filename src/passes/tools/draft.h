@@ -36,4 +36,3 @@ bz_view bz_add_copy(bz_graph *graph, bz_view view, brazen_dtype dtype);
 
 // Whether reading the output back gives its term, but for the rounding of floats.
 bool bz_stores_unchanged(const bz_node *node, int output);
-bool bz_uses_function(const bz_expr *expr, bz_scalar function);

@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define MAX_THREADS 1024
 #define FEW_WEIGHTS (1 << 18) // one thread packs fewer than this
 
 typedef struct {
@@ -60,8 +59,7 @@ static cpu_state *new_state(const cpu_program *program, int threads, bool for_ru
     if (!state) return NULL;
     const int64_t own = BZ_CPU_TILE_FLOATS + BZ_CPU_TERM_FLOATS + program->thread_floats;
     state->program = program;
-    state->thread_count =
-        threads > 0 ? (int)bz_min(threads, MAX_THREADS) : bz_cpu_default_threads();
+    state->thread_count = threads > 0 ? threads : bz_cpu_default_threads();
     state->arena = allocate(for_runs ? plan->arena_bytes : 0, 1);
     state->shared = allocate(for_runs ? program->shared_floats : 0, sizeof(float));
     state->buffers = allocate(plan->buffer_count, sizeof(void *));
@@ -147,20 +145,20 @@ static void pack_steps(bz_cpu_team *team, void *argument) {
     }
 }
 
-static brazen_status pack_weights(cpu_program *program, brazen_error *err) {
+static brazen_status pack_weights(cpu_program *program, int threads, brazen_error *err) {
     int64_t floats = 0;
     for (int i = 0; i < program->plan->step_count && floats <= BZ_MAX_ELEMENTS; i++)
         if (packs_once(&program->steps[i])) floats += program->steps[i].packed_floats;
     program->packed = allocate(floats, sizeof(float));
     cpu_state *state =
-        program->packed ? new_state(program, floats < FEW_WEIGHTS ? 1 : 0, false) : NULL;
+        program->packed ? new_state(program, floats < FEW_WEIGHTS ? 1 : threads, false) : NULL;
     if (!state) return bz_out_of_memory(err);
     bz_cpu_lead_team(state->thread_count, pack_steps, state);
     destroy(state);
     return BRAZEN_OK;
 }
 
-static brazen_status build_program(cpu_program *program, const bz_cpu_kernels *kernels,
+static brazen_status build_program(cpu_program *program, const bz_cpu_kernels *kernels, int threads,
                                    brazen_error *err) {
     const int64_t cache_floats = bz_cpu_cache_floats();
     program->steps = BZ_NEW(&program->arena, bz_cpu_step, program->plan->step_count);
@@ -173,16 +171,16 @@ static brazen_status build_program(cpu_program *program, const bz_cpu_kernels *k
             return bz_prefix(err, status, "step %d of the CPU plan is damaged", i);
         BZ_TRY(status);
     }
-    return pack_weights(program, err);
+    return pack_weights(program, threads, err);
 }
 
-brazen_status bz_cpu_load(const bz_plan *plan, const bz_cpu_kernels *kernels, void **out,
-                          brazen_error *err) {
+brazen_status bz_cpu_load(const bz_plan *plan, const bz_cpu_kernels *kernels, int threads,
+                          void **out, brazen_error *err) {
     *out = NULL;
     cpu_program *program = calloc(1, sizeof *program);
     if (!program) return bz_out_of_memory(err);
     program->plan = plan;
-    const brazen_status status = build_program(program, kernels, err);
+    const brazen_status status = build_program(program, kernels, threads, err);
     if (status == BRAZEN_OK) *out = program;
     else unload(program);
     return status;
@@ -195,8 +193,7 @@ static bool accepts(const bz_plan *plan, const bz_device *device) {
 
 static brazen_status load(const bz_plan *plan, const bz_device *device, void **program,
                           brazen_error *err) {
-    (void)device;
-    return bz_cpu_load(plan, bz_cpu_supported_kernels(0), program, err);
+    return bz_cpu_load(plan, bz_cpu_supported_kernels(0), device->threads, program, err);
 }
 
 static brazen_status create(void *program, int threads, void **state, brazen_error *err) {

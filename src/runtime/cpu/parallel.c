@@ -6,6 +6,7 @@
 #include "runtime/cpu/step.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #define DISMISSED (-2)
@@ -17,6 +18,13 @@ struct bz_cpu_team {
     const void *job;
     _Alignas(64) atomic_int busy; // how many of the others are in the round
 };
+
+static void end_idle_threads(void) { omp_pause_resource_all(omp_pause_soft); }
+
+// A forked child lacks OpenMP's idle threads, and would wait for them for ever.
+__attribute__((constructor)) static void prepare_for_forks(void) {
+    pthread_atfork(end_idle_threads, NULL, NULL);
+}
 
 // Waits are mostly a few microseconds. A longer one gives way to any thread that needs the core.
 static void wait_a_little(int *spins) {

@@ -111,18 +111,6 @@ static brazen_status check_pointer(bz_cuda_state *state, int index, const brazen
     return BRAZEN_OK;
 }
 
-// An output that shares memory with an input may be written while the input is still needed.
-static bool overlaps_an_input(const bz_cuda_state *state, const bz_run *run,
-                              const brazen_tensor *output) {
-    for (int i = 0; i < state->program->plan->input_count; i++) {
-        const brazen_tensor *input = &run->inputs[i];
-        if (address_of(input) < address_of(output) + brazen_tensor_bytes(output) &&
-            address_of(output) < address_of(input) + brazen_tensor_bytes(input))
-            return true;
-    }
-    return false;
-}
-
 static brazen_status place_port(bz_cuda_state *state, const bz_run *run, int index,
                                 brazen_error *err) {
     const brazen_tensor *tensor = tensor_of(state, run, index);
@@ -131,9 +119,7 @@ static brazen_status place_port(bz_cuda_state *state, const bz_run *run, int ind
     if (tensor->memory == BRAZEN_CUDA) {
         BZ_TRY(check_pointer(state, index, tensor, err));
         port->address = address_of(tensor);
-        if (port->address % KERNEL_ALIGNMENT == 0 &&
-            (index < state->program->plan->input_count || !overlaps_an_input(state, run, tensor)))
-            return BRAZEN_OK;
+        if (port->address % KERNEL_ALIGNMENT == 0) return BRAZEN_OK;
     } else if (!port->pinned) {
         BZ_TRY(BZ_CUDA(err, cuMemAllocHost, &port->pinned, bytes));
     }
@@ -231,6 +217,7 @@ static brazen_status run_in_capture(bz_cuda_state *state, const bz_run *run, bra
     if (uses_host_memory(state, run))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the stream is being captured, so every tensor must be in GPU memory");
+    if (run->was_captured) *run->was_captured = true;
     BZ_TRY(bz_cuda_bind(state, run, err));
     BZ_TRY(bz_queue_launches(state->launches, state->program->plan->step_count, run->stream, err));
     return bz_cuda_deliver(state, run, err);

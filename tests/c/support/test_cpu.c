@@ -24,7 +24,7 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
                           const brazen_tensor *inputs, const test_tensors *expected,
                           double tolerance) {
     void *program;
-    EXPECT_OK(bz_cpu_load(plan, kernels, &program, err));
+    EXPECT_OK(bz_cpu_load(plan, kernels, 0, &program, err));
     test_tensors alone = run_program(graph, program, 1, inputs);
     test_tensors together = run_program(graph, program, 3, inputs);
     for (int i = 0; i < alone.count; i++) {

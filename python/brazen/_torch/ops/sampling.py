@@ -90,6 +90,10 @@ def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes:
     if factors is None or all(factor == int(factor) for factor in factors):
         return g.op("Resize", x, None, None, g.ints(g.shape[2:]), axes=axes, **attributes)
     scales = g.constant(torch.tensor(factors, dtype=torch.float32))
+    if attributes["mode"] != "cubic" and not attributes.get("antialias"):
+        # Its CPU kernels copy an axis whose size stays the same.
+        is_kept = g.op("Equal", g.ints(x.shape[2:]), g.ints(g.shape[2:]))
+        scales = g.op("Where", is_kept, g.constant(torch.ones(1)), scales)
     resized = g.op("Resize", x, None, scales, axes=axes, **attributes)
     # This refuses the rare size that FP32 rounds another way.
     return g.reshape(resized, g.shape)

@@ -57,7 +57,7 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     (void)gpu;
     const int64_t *x = node->shape.dims, hidden = node->in[1].shape.dims[0];
     const int64_t runs = bz_ceil_div(x[2] / 8, BZ_EXCITE_BLOCKS);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, x[0], 512, (int)bz_ceil_div(x[2] / 8, runs),
                         "general.excite"))
         return;
@@ -75,4 +75,4 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     bz_end_draft(&draft, "cluster.cuh excite.cu", 2 + bz_memory_estimate(node));
 }
 
-const bz_tactic bz_excite_tactic = {"general.excite", &bz_op_excite, false, offer};
+const bz_tactic bz_excite_tactic = {&bz_op_excite, false, offer};

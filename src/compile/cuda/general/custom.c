@@ -47,7 +47,7 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     (void)gpu;
     enum { THREADS = 128 };
     bz_custom_call c;
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (bz_custom_call_of(node->in, node->main_count, &c, NULL) != BRAZEN_OK || !c.op->cuda ||
         !bz_begin_draft(&draft, candidates, node, bz_ceil_div(c.elements, THREADS), THREADS, 1,
                         "general.custom"))
@@ -67,4 +67,4 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     bz_end_draft(&draft, "custom.cu", bz_memory_estimate(node));
 }
 
-const bz_tactic bz_general_custom = {"general.custom", &bz_op_custom, true, offer};
+const bz_tactic bz_general_custom = {&bz_op_custom, true, offer};

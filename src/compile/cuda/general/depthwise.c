@@ -25,7 +25,7 @@ static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channel
     in[1] = node->in[1];
     const bz_layout order =
         bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
         !bz_begin_draft(&draft, candidates, node, bz_ceil_div(workers, threads), threads, 1,
                         "general.depthwise %dx%d", pixels, width))
@@ -51,4 +51,4 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
             offer_share(node, gpu, shares[i][0], shares[i][1], candidates);
 }
 
-const bz_tactic bz_depthwise_conv = {"general.depthwise", &bz_op_conv, false, offer};
+const bz_tactic bz_depthwise_conv = {&bz_op_conv, false, offer};

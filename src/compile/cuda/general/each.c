@@ -20,7 +20,7 @@ static void offer_each(const bz_node *node, const bz_gpu *gpu, const each_op *op
     const int threads = per_multiprocessor < 1024 ? 128 : 256;
     for (int pieces = 1; pieces <= op->most_pieces; pieces *= 2) {
         if (pieces > 1 && per_multiprocessor < 256 * pieces) break;
-        bz_draft draft;
+        bz_kernel_draft draft;
         if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(groups, threads * pieces),
                             threads, 1, "%s %dx%d", op->name, pieces, width))
             return;
@@ -216,9 +216,9 @@ static void offer_gather(const bz_node *node, const bz_gpu *gpu, bz_candidates *
     offer_each(node, gpu, &op, candidates);
 }
 
-const bz_tactic bz_general_map = {"general.map", &bz_op_map, true, offer_map};
-const bz_tactic bz_general_concat = {"general.concat", &bz_op_concat, true, offer_concat};
-const bz_tactic bz_general_pad = {"general.pad", &bz_op_pad, true, offer_pad};
-const bz_tactic bz_general_pool = {"general.pool", &bz_op_pool, true, offer_pool};
-const bz_tactic bz_general_resize = {"general.resize", &bz_op_resize, true, offer_resize};
-const bz_tactic bz_general_gather = {"general.gather", &bz_op_gather, true, offer_gather};
+const bz_tactic bz_general_map = {&bz_op_map, true, offer_map};
+const bz_tactic bz_general_concat = {&bz_op_concat, true, offer_concat};
+const bz_tactic bz_general_pad = {&bz_op_pad, true, offer_pad};
+const bz_tactic bz_general_pool = {&bz_op_pool, true, offer_pool};
+const bz_tactic bz_general_resize = {&bz_op_resize, true, offer_resize};
+const bz_tactic bz_general_gather = {&bz_op_gather, true, offer_gather};

@@ -27,7 +27,7 @@ static void offer_rows_with(const bz_node *node, const bz_gpu *gpu, int most_pie
     const int cluster = group == 512 ? cluster_for(gpu, rows, runs / 1024) : 1;
     const int64_t pieces = bz_ceil_div(runs, group * cluster);
     const bool is_softmax = node->op == &bz_op_softmax;
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(rows, threads / group), threads,
                         cluster, "general.%s %dx%dx%d", is_softmax ? "softmax" : "norm",
                         group * cluster, (int)pieces, width))
@@ -61,7 +61,7 @@ static void offer_reduce_with(const bz_node *node, const bz_gpu *gpu, int most_l
     const int lanes = (int)bz_max(fewest_lanes, along || slices == 1 ? 128 / slices : 32 / slices);
     const int64_t blocks = bz_ceil_div(runs, lanes);
     const int cluster = lanes * slices == 512 ? cluster_for(gpu, blocks, length / slices / 4) : 1;
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, blocks, lanes * slices, cluster,
                         "general.reduce %dx%d by %d", lanes, width, slices * cluster))
         return;
@@ -86,7 +86,7 @@ static void offer_scan(const bz_node *node, const bz_gpu *gpu, bz_candidates *ca
     const int64_t *x = node->shape.dims;
     const bool fills_gpu = x[2] >= 8 && x[0] * x[2] >= 128 * gpu->multiprocessors;
     const int lanes = x[1] < 16 || fills_gpu ? 1 : 32, threads = 128;
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(x[0] * x[2] * lanes, threads),
                         threads, 1, "general.scan by %d", lanes))
         return;
@@ -101,7 +101,7 @@ static void offer_top(const bz_node *node, const bz_gpu *gpu, bz_candidates *can
     (void)gpu;
     const int64_t *x = node->in[0].shape.dims;
     const int threads = 128;
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(x[0] * x[1], threads), threads, 1,
                         "general.top"))
         return;
@@ -117,7 +117,7 @@ static void offer_scatter(const bz_node *node, const bz_gpu *gpu, bz_candidates 
     const int64_t *x = node->shape.dims;
     const int64_t channels = bz_min(x[2], 16), length = bz_min(x[1], 3072 / channels);
     const int64_t blocks = x[0] * bz_ceil_div(x[1], length) * bz_ceil_div(x[2], channels);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, blocks, 512, 1, "general.scatter")) return;
     BZ_DEFINE(draft.source, {"LENGTH", x[1]}, {"CHANNELS", x[2]},
               {"UPDATES", node->in[1].shape.dims[1]}, {"TILE_LENGTH", length},
@@ -127,9 +127,9 @@ static void offer_scatter(const bz_node *node, const bz_gpu *gpu, bz_candidates 
     bz_end_draft(&draft, COMBINING "scatter.cu", 4 * bz_memory_estimate(node));
 }
 
-const bz_tactic bz_general_norm = {"general.norm", &bz_op_norm, true, offer_rows};
-const bz_tactic bz_general_softmax = {"general.softmax", &bz_op_softmax, true, offer_rows};
-const bz_tactic bz_general_reduce = {"general.reduce", &bz_op_reduce, true, offer_reduce};
-const bz_tactic bz_general_scan = {"general.scan", &bz_op_scan, true, offer_scan};
-const bz_tactic bz_general_top = {"general.top", &bz_op_top, true, offer_top};
-const bz_tactic bz_general_scatter = {"general.scatter", &bz_op_scatter, true, offer_scatter};
+const bz_tactic bz_general_norm = {&bz_op_norm, true, offer_rows};
+const bz_tactic bz_general_softmax = {&bz_op_softmax, true, offer_rows};
+const bz_tactic bz_general_reduce = {&bz_op_reduce, true, offer_reduce};
+const bz_tactic bz_general_scan = {&bz_op_scan, true, offer_scan};
+const bz_tactic bz_general_top = {&bz_op_top, true, offer_top};
+const bz_tactic bz_general_scatter = {&bz_op_scatter, true, offer_scatter};

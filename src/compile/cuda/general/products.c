@@ -52,7 +52,7 @@ static void offer_thin_with(const bz_node *node, const bz_gpu *gpu, int tm, int 
     const int threads = group > 128 ? group : 128;
     const int64_t pieces = bz_ceil_div(runs, group);
     const int64_t tiles = sizes.batches * bz_ceil_div(sizes.m, tm) * bz_ceil_div(sizes.n, tn);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(tiles, threads / group), threads, 1,
                         "thin.product %dx%d by %d", tm, tn, group))
         return;
@@ -95,7 +95,7 @@ static void offer_tile(const bz_node *node, const bz_gpu *gpu, tile t, bz_candid
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t blocks = sizes.batches * bz_ceil_div(sizes.m, t.bm) * bz_ceil_div(sizes.n, t.bn);
     const int threads = t.bm / t.tm * (t.bn / t.tn);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.product %dx%d", t.bm,
                         t.bn))
         return;
@@ -137,7 +137,7 @@ static void offer_attention(const bz_node *node, const bz_gpu *gpu, bz_candidate
     const int threads = q[2] <= 8 ? 32 : 128, runs = (int)bz_min(bz_ceil_div(columns, 32), 4);
     const int64_t blocks =
         q[0] * q[1] * bz_ceil_div(q[2], threads / 4) * bz_ceil_div(columns, 32 * runs);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.attention")) return;
     bz_define_attention(draft.source, node);
     BZ_DEFINE(draft.source, {"RUNS", runs});
@@ -148,11 +148,10 @@ static void offer_attention(const bz_node *node, const bz_gpu *gpu, bz_candidate
                  5 + bz_node_flops(node) / (1e5 * gpu->multiprocessors));
 }
 
-const bz_tactic bz_thin_linear = {"thin.product", &bz_op_linear, false, offer_thin};
-const bz_tactic bz_thin_matmul = {"thin.product", &bz_op_matmul, false, offer_thin};
-const bz_tactic bz_thin_conv = {"thin.product", &bz_op_conv, false, offer_thin};
-const bz_tactic bz_general_linear = {"general.product", &bz_op_linear, true, offer_tiled};
-const bz_tactic bz_general_matmul = {"general.product", &bz_op_matmul, true, offer_tiled};
-const bz_tactic bz_general_conv = {"general.product", &bz_op_conv, true, offer_tiled};
-const bz_tactic bz_general_attention = {"general.attention", &bz_op_attention, true,
-                                        offer_attention};
+const bz_tactic bz_thin_linear = {&bz_op_linear, false, offer_thin};
+const bz_tactic bz_thin_matmul = {&bz_op_matmul, false, offer_thin};
+const bz_tactic bz_thin_conv = {&bz_op_conv, false, offer_thin};
+const bz_tactic bz_general_linear = {&bz_op_linear, true, offer_tiled};
+const bz_tactic bz_general_matmul = {&bz_op_matmul, true, offer_tiled};
+const bz_tactic bz_general_conv = {&bz_op_conv, true, offer_tiled};
+const bz_tactic bz_general_attention = {&bz_op_attention, true, offer_attention};

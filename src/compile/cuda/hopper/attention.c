@@ -70,7 +70,7 @@ static double estimate(const bz_gpu *gpu, const schedule *plan) {
 static void write_kernel(FILE *source, const bz_node *node, const schedule *plan) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     // clang-format off
-    const bz_kernel_constant constants[] = {
+    const bz_definition constants[] = {
         {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]}, {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]},
         {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
         {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
@@ -124,5 +124,4 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     }
 }
 
-const bz_tactic bz_hopper_attention = {
-    .name = "hopper.attention", .op = &bz_op_attention, .offer = offer};
+const bz_tactic bz_hopper_attention = {.op = &bz_op_attention, .offer = offer};

@@ -113,7 +113,7 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
                          const bz_tiling *tiling) {
     const bz_window *window = &product->window;
     // clang-format off
-    const bz_kernel_constant constants[] = {
+    const bz_definition constants[] = {
         {"ROWS", product->rows}, {"COLUMNS", product->columns}, {"CHANNELS", product->channels},
         {"IN_H", product->in_h}, {"IN_W", product->in_w},
         {"OUT_H", product->out_h}, {"OUT_W", product->out_w},
@@ -180,5 +180,5 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     }
 }
 
-const bz_tactic bz_hopper_linear = {.name = "hopper.product", .op = &bz_op_linear, .offer = offer};
-const bz_tactic bz_hopper_conv = {.name = "hopper.product", .op = &bz_op_conv, .offer = offer};
+const bz_tactic bz_hopper_linear = {.op = &bz_op_linear, .offer = offer};
+const bz_tactic bz_hopper_conv = {.op = &bz_op_conv, .offer = offer};

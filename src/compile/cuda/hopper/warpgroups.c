@@ -50,7 +50,7 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
 }
 
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_kernel_constant *constants, int count) {
+                             int columns, const bz_definition *constants, int count) {
     const char *type = brazen_dtype_name(node->in[0].value->dtype);
     fprintf(source,
             "enum { THREADS = %d, OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",

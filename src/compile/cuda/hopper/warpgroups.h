@@ -2,6 +2,7 @@
 // source.
 #pragma once
 
+#include "compile/cuda/draft.h"
 #include "compile/cuda/hopper/hopper.h"
 
 // A block is some warpgroups that compute, and two warps that load.
@@ -15,15 +16,10 @@ typedef struct {
 bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *out);
 int bz_shared_bytes_at(const bz_gpu *gpu, int occupancy); // the most for each block
 
-typedef struct {
-    const char *name;
-    int64_t value;
-} bz_kernel_constant;
-
 // Writes the constants, hopper.cuh, and mma() for 64 x `columns` sums of the node's first type.
 // mma_transposed() is for 64 columns, of an operand that is stored with the summed axis slowest.
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_kernel_constant *constants, int count);
+                             int columns, const bz_definition *constants, int count);
 
 // The tiled map of a view of rank 4, whose axes it lists in reverse. False when there is none.
 bool bz_map_of_view(bz_view view, bz_tensor_map *map);

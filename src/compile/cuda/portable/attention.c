@@ -23,7 +23,7 @@ static void offer_shape(const bz_node *node, const bz_gpu *gpu, block_shape shap
     const int bn = (int)bz_round_up(bz_ceil_div(v[2], steps), 16);
     const int64_t tiles = bz_ceil_div(q[2], 16 * shape.blocks);
     const int64_t warps = q[0] * q[1] * (shape.staged ? bz_round_up(tiles, shape.warps) : tiles);
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(warps, shape.warps), 32 * shape.warps,
                         1, "portable.attention %dx%dx%d%s", shape.warps, 16 * shape.blocks, bn,
                         shape.staged ? " staged" : ""))
@@ -68,4 +68,4 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     }
 }
 
-const bz_tactic bz_portable_attention = {"portable.attention", &bz_op_attention, false, offer};
+const bz_tactic bz_portable_attention = {&bz_op_attention, false, offer};

@@ -41,7 +41,7 @@ static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candid
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int stages = (int)bz_min(t->most_stages, bz_ceil_div(sizes.k, 64));
     const bz_view *x = &node->in[0];
-    bz_draft draft;
+    bz_kernel_draft draft;
     if (!bz_begin_draft(&draft, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
                         "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
         return;
@@ -75,6 +75,6 @@ static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candida
     for (int i = 0; i < (has_rival ? 2 : 5); i++) offer_tile(node, &tiles[i], candidates);
 }
 
-const bz_tactic bz_portable_linear = {"portable.product", &bz_op_linear, false, offer};
-const bz_tactic bz_portable_matmul = {"portable.product", &bz_op_matmul, false, offer};
-const bz_tactic bz_portable_conv = {"portable.product", &bz_op_conv, false, offer};
+const bz_tactic bz_portable_linear = {&bz_op_linear, false, offer};
+const bz_tactic bz_portable_matmul = {&bz_op_matmul, false, offer};
+const bz_tactic bz_portable_conv = {&bz_op_conv, false, offer};

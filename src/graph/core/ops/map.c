@@ -86,12 +86,6 @@ static void drop_repeats(bz_node *map) {
     }
 }
 
-static bool reads_index(const bz_expr *expr) {
-    for (int i = 0; i < expr->count; i++)
-        if (expr->terms[i].function == BZ_INDEX) return true;
-    return false;
-}
-
 static bool is_whole(const bz_expr *expr, const bz_view *in, int count) {
     for (const bz_term *term = expr->terms; term < expr->terms + expr->count; term++) {
         if (term->function == BZ_RESULT) return false;
@@ -114,7 +108,7 @@ static bz_view map_to_shape(bz_graph *graph, const bz_expr *expr, const bz_view 
 
     bz_node map = {
         .op = &bz_op_map, .shape = shape, .in = operands, .in_count = count, .epilogue = *expr};
-    const bool may_reorder = !reads_index(expr);
+    const bool may_reorder = !bz_uses_function(expr, BZ_INDEX);
     if (may_reorder) drop_repeats(&map);
     bz_view result = bz_dense_view(NULL, map.shape);
     const bz_view *leader = may_reorder ? find_leader(&map) : NULL;
