@@ -52,7 +52,7 @@ lint: test-packages
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy $(PYTHON_SOURCE)
 	cmake --preset release
-	run-clang-tidy -quiet -p build '^$(CURDIR)/(src|tests|examples|python|integrations)/' > build/clang-tidy.log 2>&1 \
+	run-clang-tidy -quiet -p build '^$(CURDIR)/(src|tests|examples|python|integrations|bench)/' > build/clang-tidy.log 2>&1 \
 		|| { grep -A3 -E 'error|warning:' build/clang-tidy.log; exit 1; }
 
 bench-gpu: all test-packages

@@ -55,6 +55,15 @@ foreach(file IN LISTS files)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
 
+# Programs written against earlier releases.
+file(GLOB files CONFIGURE_DEPENDS tests/releases/*.c)
+foreach(file IN LISTS files)
+  get_filename_component(name ${file} NAME_WE)
+  add_executable(${name} ${file})
+  target_link_libraries(${name} PRIVATE brazen m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests/releases)
+endforeach()
+
 add_executable(bench_launch bench/launch.c src/runtime/runtime_only.c)
 target_link_libraries(bench_launch PRIVATE base_part runtime_part)
 

@@ -148,17 +148,6 @@ static brazen_status choose_plans(build *b, brazen_error *err) {
     return options->target_count ? BRAZEN_OK : want_for_target(b, NULL, err);
 }
 
-static void warn_of_unused_samples(const build *b) {
-    bool is_used = !b->options->sample_count;
-    for (int i = 0; i < b->plans.count && !b->settings.no_check; i++)
-        is_used |= bz_precision_on(&b->settings, b->plans.items[i].target.name) != BRAZEN_F32;
-    if (!is_used)
-        bz_note(
-            &b->options->reporter,
-            "warning: no plan is checked, so the samples are not used, now or for a later plan; "
-            "they are for FP16 and BF16 plans, such as that of --target sm_90");
-}
-
 // ---- Writing ----
 
 // An old check holds for as long as its plans do.
@@ -212,7 +201,6 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     // Before any word about shapes: no choice of those would help.
     if (!b->settings.outputs.count) BZ_TRY(bz_check_ops(b->source, err));
     BZ_TRY(choose_plans(b, err));
-    warn_of_unused_samples(b);
 
     BZ_TRY(bz_begin_engine(&b->writer, path, NULL, err));
     BZ_TRY(describe_model(b, err));

@@ -55,6 +55,10 @@ static brazen_status report(bz_cli *cli, const char *path, bool needs_name, braz
     brazen_status status = bz_describe_engine(engine, &json, err);
     brazen_engine_destroy(engine);
     BZ_TRY(status);
+    if (cli->samples.count && !json_object_size(json_object_get(json, "checks")))
+        bz_note(&cli->build.reporter,
+                "warning: no plan was checked, so --samples is not used, now or for a later plan; "
+                "it is for FP16 and BF16 plans, such as that of --target sm_90");
     const char *name = needs_name ? usual_name(cli, json) : path;
     if (!name || json_object_set_new(json, "path", bz_json_text(name)) != 0)
         status = bz_out_of_memory(err);

@@ -1,6 +1,8 @@
 // Core ops, said in exported ones.
 #include "export/translate.h"
 
+#include <math.h>
+
 #include "passes/tools/views.h"
 
 static const int channels_first[] = {0, 3, 1, 2};
@@ -226,18 +228,24 @@ static bz_out_op *pool(bz_out_translation *t, const bz_node *node) {
     bz_out_op draft = {BZ_OUT_POOL, as_channels_first(node->shape), .params = node->params};
     bz_window *window = &draft.params.window;
     const int64_t *further = node->params.pad_after;
-    if (draft.params.counts_padding && (further[0] || further[1])) {
-        bz_out_op zeros = {BZ_OUT_PAD, x->shape};
+    // ONNX Runtime also refuses padding as wide as the window's size, which dilation allows.
+    bool is_too_wide = false;
+    for (int i = 0; i < 2 && draft.params.combine == BZ_COMBINE_MAX && bz_is_float(x->dtype); i++)
+        is_too_wide |=
+            bz_max(window->pad_before[i], window->pad_after[i] + further[i]) >= window->size[i];
+    if (is_too_wide || (draft.params.counts_padding && (further[0] || further[1]))) {
+        bz_out_op border = {BZ_OUT_PAD, x->shape, .params.fill = is_too_wide ? -INFINITY : 0};
         for (int i = 0; i < 2; i++) {
-            zeros.params.pad_before[2 + i] = window->pad_before[i];
-            zeros.params.pad_after[2 + i] = window->pad_after[i];
-            zeros.shape.dims[2 + i] += window->pad_before[i] + window->pad_after[i];
+            const int64_t after = window->pad_after[i] + (is_too_wide ? further[i] : 0);
+            border.params.pad_before[2 + i] = window->pad_before[i];
+            border.params.pad_after[2 + i] = after;
+            border.shape.dims[2 + i] += window->pad_before[i] + after;
             window->pad_before[i] = window->pad_after[i] = 0;
         }
-        if (!bz_same_shape(zeros.shape, x->shape)) x = bz_out_add(t->m, zeros, &x, 1);
+        if (!bz_same_shape(border.shape, x->shape)) x = bz_out_add(t->m, border, &x, 1);
         draft.params.counts_padding = false;
     }
-    for (int i = 0; i < 2; i++) window->pad_after[i] += (int)further[i];
+    for (int i = 0; i < 2 && !is_too_wide; i++) window->pad_after[i] += (int)further[i];
     return bz_out_add(t->m, draft, &x, 1);
 }
 

@@ -36,6 +36,7 @@ bz_out_op *bz_out_images(bz_out_translation *t, const bz_port *port) {
     }
     const bz_out_op all = {BZ_OUT_CONCAT, BZ_SHAPE(count, 3, height, width)};
     bz_out_op *x = count == 1 ? images[0] : bz_out_add(m, all, images, count);
+    if (normalizes && recipe.bgr) x = bz_out_slice(m, x, 1, 2, 3, -1);
     float scales[3], shifts[3];
     for (int i = 0; i < 3; i++) {
         scales[i] = 1 / (255 * (normalizes ? recipe.std[i] : 1));

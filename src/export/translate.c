@@ -108,13 +108,24 @@ static void prepare_operands(bz_out_translation *t, bz_lowering *op, bool is_vie
         op->in[0] = stand_in(t, bz_out_read(t, op->in[0]), op->in[0]);
 }
 
+// Reading a result recurses through what makes it, which for an unrolled layer is too deep.
+static void translate_in_order(bz_out_translation *t, const bz_node *before,
+                               const bz_lowering *op) {
+    for (const bz_node *node = before, *last = op->graph->last; node != last && !bz_failed(op);) {
+        node = node ? node->next : op->graph->first;
+        bind(t, node->out[0].value, bz_out_core_op(t, node));
+    }
+}
+
 static void lower(bz_translator *hooks, bz_lowering *op) {
     bz_out_translation *t = (bz_out_translation *)hooks;
     t->m->node = op->node;
     const bool is_view = bz_word_position(VIEW_OPS, op->node->op) >= 0;
     prepare_operands(t, op, is_view);
+    const bz_node *before = op->graph->last;
     bz_lower_node(op);
     const int first = t->m->ops.count;
+    if (bz_word_position("GRU LSTM RNN", op->node->op) >= 0) translate_in_order(t, before, op);
     for (int i = 0; i < op->out_count && !bz_failed(op); i++) {
         if (!op->wanted[i]) continue;
         const brazen_value *source = op->node->out[i];

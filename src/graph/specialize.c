@@ -31,7 +31,12 @@ typedef struct {
 } specializer;
 
 brazen_status bz_check_ops(const brazen_graph *source, brazen_error *err) {
-    return bz_check_needed_ops(source, NULL, err);
+    bz_arena arena = {0};
+    const bool *needed = bz_needed_by_outputs(source, &arena);
+    const brazen_status status =
+        needed ? bz_check_needed_ops(source, needed, true, err) : bz_out_of_memory(err);
+    bz_arena_free(&arena);
+    return status;
 }
 
 static bool failed(const specializer *s) { return s->graph->status != BRAZEN_OK; }
@@ -261,7 +266,7 @@ static void attempt(specializer *s) {
 static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *err) {
     BZ_TRY(brazen_graph_status(s->source, err));
     BZ_TRY(bz_choose_ports(s->source, s->request, arena, &s->ports, err));
-    BZ_TRY(bz_check_needed_ops(s->source, s->ports.needed, err));
+    BZ_TRY(bz_check_needed_ops(s->source, s->ports.needed, false, err));
     s->values = BZ_NEW(arena, lowered_value, s->source->values.count + 1);
     if (!s->values) return bz_out_of_memory(err);
     do {

@@ -239,3 +239,13 @@ brazen_status bz_choose_ports(const brazen_graph *source, const bz_specializatio
     spread_need(&c, source, 0);
     return choose_inputs(&c, any_inner);
 }
+
+bool *bz_needed_by_outputs(const brazen_graph *source, bz_arena *arena) {
+    const int values = source->values.count + 1;
+    bz_chosen_ports ports = {.needed = BZ_NEW(arena, bool, values)};
+    chooser c = {.ports = &ports, .given = BZ_NEW(arena, const brazen_tensor *, values)};
+    if (!ports.needed || !c.given) return NULL;
+    for (int i = 0; i < source->outputs.count; i++) need(&c, source->outputs.items[i].value);
+    spread_need(&c, source, 0);
+    return ports.needed;
+}

@@ -19,3 +19,5 @@ typedef struct {
 
 brazen_status bz_choose_ports(const brazen_graph *source, const bz_specialization *request,
                               bz_arena *arena, bz_chosen_ports *ports, brazen_error *err);
+// By value id, whether the model's own outputs need it. NULL when memory runs out.
+bool *bz_needed_by_outputs(const brazen_graph *source, bz_arena *arena);

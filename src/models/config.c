@@ -1,6 +1,7 @@
 #include "models/config.h"
 
 #include "base/json.h"
+#include "models/family.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -93,4 +94,18 @@ void bz_config_require(bz_net *net, const json_t *config, const char *key, const
         free(text);
     }
     json_decref(known);
+}
+
+void bz_check_timm_arguments(bz_net *net) {
+    static const char harmless[] = "num_classes, in_chans, img_size, dynamic_img_size, drop_rate, "
+                                   "drop_path_rate, zero_init_last, pretrained";
+    const char *key;
+    const json_t *value;
+    json_object_foreach(bz_config_member(net->config, "model_args"), key, value) {
+        if (!bz_list_has(harmless, key))
+            brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                              "its config has the model argument '%.60s', which the built-in model "
+                              "lacks; export it to ONNX instead",
+                              key);
+    }
 }

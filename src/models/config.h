@@ -20,3 +20,5 @@ const char *bz_config_text_at(bz_net *net, const json_t *config, const char *key
 
 // Refuses a member that is there and is not `json`, the only setting that the family implements.
 void bz_config_require(bz_net *net, const json_t *config, const char *key, const char *json);
+// Refuses a model that timm made with arguments which change its maths but not its tensors.
+void bz_check_timm_arguments(bz_net *net);

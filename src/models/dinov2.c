@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 
+#include <fnmatch.h>
 #include <math.h>
 
 enum { HEAD_WIDTH = 64, PATCH = 14 };
@@ -211,13 +212,28 @@ static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value 
     brazen_output(g, "logits", bz_classifier_layer(net, x, "classifier", 2 * d->width));
 }
 
+// timm resizes the position table in another way. Its other ViTs have the same keys, and other
+// numbers of heads.
+static bool is_from_timm(bz_net *net) {
+    if (net->transformers) return false;
+    const char *name = bz_config_text(net, net->config, "architecture", NULL);
+    if (name && fnmatch("vit_*_dinov2", name, 0))
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "it is timm's '%.60s', which is no DINOv2; export it to ONNX", name);
+    bz_check_timm_arguments(net);
+    if (bz_config_member(net->config, "pretrained_cfg")) return true;
+    if (bz_has_weight(net, "mask_token")) return false;
+    bz_warn(net, "'%s' has no mask_token, so it is taken to be timm's DINOv2", net->title);
+    return true;
+}
+
 static void build(bz_net *net) {
     const char *prefix = "";
     if (bz_count_modules(net, "dinov2.encoder.layer")) prefix = "dinov2.";
     if (bz_count_modules(net, "dinov2_with_registers.encoder.layer"))
         prefix = "dinov2_with_registers.";
     bz_dinov2_design design = bz_read_dinov2(net, prefix, net->transformers ? net->config : NULL);
-    if (bz_config_member(net->config, "pretrained_cfg")) design.form = BZ_TABLE_ANTIALIASED; // timm
+    if (is_from_timm(net)) design.form = BZ_TABLE_ANTIALIASED;
     bz_preprocessing way = bz_imagenet_preprocessing(256, 224, true);
     bz_read_preprocessing(net, &way);
     brazen_value *tokens, *image = bz_image_input(net, "input", bz_photo_shape(&way));

@@ -144,7 +144,7 @@ brazen_value *bz_interpolate(brazen_graph *g, brazen_value *x, brazen_value *sca
     return BRAZEN_OP_WITH(g, "Resize", (x, NULL, scales, sizes), BRAZEN_INTS("axes", 2, 3),
                           BRAZEN_STRING("mode", modes[mode].filter),
                           BRAZEN_STRING("coordinate_transformation_mode", modes[mode].mapping),
-                          BRAZEN_STRING("nearest_mode", "floor"),
+                          BRAZEN_STRING("nearest_mode", "pytorch_floor"),
                           BRAZEN_INTS("antialias", antialias),
                           BRAZEN_INTS("exclude_outside", antialias),
                           BRAZEN_FLOATS("cubic_coeff_a", antialias ? -0.5 : -0.75));

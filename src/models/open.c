@@ -176,6 +176,12 @@ static void build(bz_net *net, const char *path) {
                           "--num-tokens, --resolution-level and --onnx-compatible are for MoGe-2, "
                           "and this is %s",
                           family->name);
+    if (net->checkpoint->holds_module)
+        bz_warn(
+            net,
+            "'%s' is a whole pickled module, of which only the tensors are read. If its strides, "
+            "pooling or activations are not those of the usual %s, use brazen.compile",
+            net->title, family->name);
     read_configs(net, path, family);
     bz_annotate_family(net, family->name);
     if (!bz_net_failed(net)) family->build(net);

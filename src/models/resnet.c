@@ -87,6 +87,8 @@ static features block(const resnet *r, features x, const char *name, int64_t str
 // timm has many variants with these keys and other maths, such as resnetblur50.
 static void check_config(bz_net *net) {
     bz_config_require(net, net->config, "hidden_act", "\"relu\"");
+    bz_config_require(net, net->config, "global_pool", "\"avg\"");
+    bz_check_timm_arguments(net);
     const char *name = bz_config_text(net, net->config, "architecture", NULL);
     if (name && fnmatch("?(wide_)resne?(x)t+([0-9])?(_2|_+([0-9])x+([0-9])d)", name, FNM_EXTMATCH))
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
@@ -110,7 +112,9 @@ static resnet read_design(bz_net *net) {
 
 // torchvision's V2 weights were evaluated with less margin, and only their names tell them apart.
 static bz_preprocessing preprocessing(bz_net *net) {
-    static const char *const second_weights[] = {"-11ad3fa6", "-cd907fc2", "-f82ba261"};
+    static const char *const second_weights[] = {"-11ad3fa6", "-cd907fc2", "-f82ba261",
+                                                 "-1a0047aa", "-110c445d", "-173b62eb",
+                                                 "-9ba9bcbe", "-d733dc28"};
     int short_side = 256;
     for (int i = 0; i < BZ_COUNT(second_weights); i++)
         if (strstr(net->title, second_weights[i])) short_side = 232;

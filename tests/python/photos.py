@@ -2,6 +2,7 @@
 
 import json
 
+import av
 import numpy as np
 import skimage.data
 
@@ -16,6 +17,19 @@ def clip(length, height=40, width=62):
     """A pan, so that no two frames are alike."""
     whole = skimage.data.astronaut()
     return np.stack([whole[i % 400 :, i // 2 % 400 :][:height, :width] for i in range(length)])
+
+
+def write_video(path, frames, codec="libx264", rate=30, rotation=0):
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec, rate=rate)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        file.mux(stream.encode())
+    return path
 
 
 def tensor_text(array):

@@ -65,6 +65,12 @@ def test_every_format_gives_the_models_result(form, weights, expected, tmp_path)
 
 def test_a_whole_pickled_module_gives_its_result(expected, tmp_path):
     assert error(logits(saved(small_resnet(), tmp_path / "whole.pt"), tmp_path), expected) < 1e-5
+    assert "only the tensors are read" in inspect(tmp_path / "whole.pt").stderr
+
+
+def test_a_long_tuple_may_lie_beside_the_weights(weights, expected, tmp_path):
+    content = {"state_dict": weights, "classes": tuple(map(str, range(21841)))}
+    assert error(logits(saved(content, tmp_path / "weights.pt"), tmp_path), expected) < 1e-5
 
 
 @pytest.mark.parametrize("form", ["zip", "sequence", "safetensors"])
@@ -281,6 +287,8 @@ def edit_config(folder, **changes):
         ("resnet", "hidden_act", "silu"),
         ("resnet", "depths", "deep"),
         ("resnet-timm", "architecture", "resnetblur50"),
+        ("resnet-timm", "global_pool", "max"),
+        ("dinov2-timm", "architecture", "vit_tiny_patch16_224"),
         ("dinov2", "hidden_act", "gelu_new"),
         ("dinov2", "model_type", "dinov3_vit"),
         ("depth-anything", "reassemble_factors", [4, 2, 1, 1]),
@@ -292,6 +300,21 @@ def test_a_setting_that_changes_the_maths_is_refused(name, key, value, tmp_path)
     edit_config(tmp_path, **{key: value})
     message = refusal(tmp_path)
     assert key in message or value in message
+
+
+def test_timms_arguments_that_change_the_maths_are_refused(tmp_path):
+    CASES["resnet-timm"].write(tmp_path)
+    edit_config(tmp_path, model_args={"drop_rate": 0.1, "output_stride": 8})
+    assert "output_stride" in refusal(tmp_path)
+
+
+def test_timms_dinov2_is_told_without_its_config(tmp_path):
+    case = CASES["dinov2-timm"]
+    model, x = case.write(tmp_path)[1], case.make_input((1, 3, 56, 56))
+    (tmp_path / "config.json").unlink()
+    result = run_tensors(tmp_path, {"input": x}, tmp_path / "run", "--device", "cpu")
+    for name, tensor in model(torch.from_numpy(x)).items():
+        assert error(result[name], tensor.detach()) < 1e-4
 
 
 def test_a_config_saved_on_windows_keeps_its_labels(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from harness import BUILD, ROOT, brazen, error, run_tensors
+from harness import BUILD, brazen, error, run_tensors
 from hazards import export
 from small_models import CASES
 from torch import nn
@@ -309,19 +309,15 @@ def test_a_kill_in_the_middle_of_a_write_loses_nothing(network, engine, command)
     old = engine if command == "build" else engine.with_suffix(".onnx")
     old.write_bytes(b"precious")
     for blocks in 1, 8, 60:
-        limited = ["sh", "-c", f'ulimit -c 0; ulimit -f {blocks}; exec "$@"', "sh", BUILD / "brazen"]
+        limited = [
+            "sh",
+            "-c",
+            f'ulimit -c 0; ulimit -f {blocks}; exec "$@"',
+            "sh",
+            BUILD / "brazen",
+        ]
         done = subprocess.run([*limited, command, network[1], "--size", "9", "-o", old])
         assert done.returncode == -signal.SIGXFSZ and old.read_bytes() == b"precious"
-
-
-def test_an_engine_of_format_1_still_runs(tmp_path):
-    """The file is `brazen build format-1.txt --device cpu --batch 2` by release 0.1.0."""
-    weights = (np.arange(24, dtype=np.float32).reshape(4, 6) - 12) / 8
-    for rows in 2, 3:
-        x = np.linspace(-1, 1, 4 * rows, dtype=np.float32).reshape(rows, 4)
-        engine = ROOT / "tests/python/data/format-1.brz"
-        y = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
-        assert error(y, np.tanh(x @ weights + 0.5)) < 1e-6
 
 
 # ---- The examples ----

@@ -181,6 +181,7 @@ def test_a_call_is_queued_on_the_current_stream(tmp_path):
 def test_ctrl_c_stops_a_build(tmp_path):
     code = """
 import os, signal, sys, threading, brazen
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     brazen.build(sys.argv[1], device="cpu", precision="fp16", threads=1)

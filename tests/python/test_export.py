@@ -7,6 +7,7 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
+import checkpoints
 import numpy as np
 import onnx
 import pytest
@@ -209,6 +210,25 @@ def test_the_trtexec_line_survives_the_shell(subjects, tmp_path):
     assert shlex.split(line)[:3] == ["trtexec", f"--onnx={path}", f"--saveEngine={plan}"]
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.LSTM(4, 4, bidirectional=True), (400, 1, 4)),
+        (lambda: nn.MaxPool2d(2, 3, 1, 3, ceil_mode=True), (1, 2, 9, 9)),
+    ],
+    ids=["long-lstm", "dilated-pool"],
+)
+def test_an_awkward_layer_runs_in_onnx_runtime(layer, shape, tmp_path):
+    torch.manual_seed(0)
+    model = Function(lambda x, part: part(x)[0], layer()).eval()
+    subject = from_module(model, draw(*shape), tmp_path)
+    export(subject, path := tmp_path / "m.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (y,) = onnxruntime.InferenceSession(path, options).run(None, subject.inputs)
+    assert error(y, *subject.expected.values()) < 1e-5
+
+
 # ---- Core ML ----
 
 
@@ -252,6 +272,18 @@ def test_package_matches_pytorch(subjects, name, tmp_path):
     if name == "moge":
         names = [port.name for port in spec.description.output]
         assert names == ["points", "depth", "normal", "mask", "metric_scale"]
+
+
+def test_a_package_takes_rgb_for_a_model_that_takes_blue_first(tmp_path):
+    weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=174)
+    torch.save({"model_state": weights}, model := tmp_path / "something-something.pyth")
+    export(Subject(model, {}, {}, []), path := tmp_path / "m.mlpackage")
+    spec, function = mil.load(path)
+    rgb = np.random.default_rng(0).uniform(0, 255, (2, 3, 32, 32)) * [[[[1]], [[0.5]], [[0.1]]]]
+    frames = {port.name: x[None] for port, x in zip(spec.description.input, rgb, strict=True)}
+    bgr = (rgb[:, ::-1] / 255 - 0.45) / 0.225
+    expected = run_tensors(model, {"input": np.float32(bgr)}, tmp_path, "--device", "cpu")
+    assert_close(mil.run(function, frames), expected, 1e-2)
 
 
 @pytest.mark.parametrize(

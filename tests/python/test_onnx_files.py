@@ -324,3 +324,37 @@ def test_a_wrong_input_is_explained(array, cause, tmp_path):
     done = brazen("run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "out", status=2)
     assert "'x'" in done.stderr and cause in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+# ---- Corners that onnx's own cases leave out ----
+
+WIDE = "sizes = Constant<value = int64[4] {2, 3, 4, 14}>() r = Resize(x, , , sizes)"
+CORNERS = {
+    "nearest": (
+        17,
+        f"""{WIDE} wider = Constant<value = int64[4] {{2, 3, 4, 46}}>()
+        y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+            (r, , , wider)""",
+    ),
+    "shrinking": (10, "s = Constant<value = float[4] {1, 1, 2, 0.6}>() y = Resize(x, s)"),
+    "softcap": (23, "y = Attention<softcap = 2.0, is_causal = 1>(x, x, x)"),
+    "unused": (17, "unused = NonZero(x) y = Relu(x)"),
+    "power": (
+        17,
+        """base = Constant<value = int64 {3000}>() two = Constant<value = float {2}>()
+        square = Constant<value = int64 {9000000}>() p = Pow(base, two) d = Sub(p, square)
+        f = Cast<to = 1>(d) y = Add(x, f)""",
+    ),
+    "double": (
+        17,
+        """a = Constant<value = int64 {7}>() b = Constant<value = int64 {10}>()
+        k = Constant<value = double {320}>() c = Cast<to = 11>(a) d = Cast<to = 11>(b)
+        r = Div(c, d) m = Mul(r, k) w = Floor(m) f = Cast<to = 1>(w) y = Add(x, f)""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_matches_onnx_runtime(name, tmp_path):
+    opset, body = CORNERS[name]
+    assert_matches_onnx_runtime(parse(body, opset), tmp_path)

@@ -17,19 +17,6 @@ from small_models import CASES
 av = pytest.importorskip("av", reason="it writes and reads the videos")
 
 
-def write_video(path, frames, codec="libx264", rate=30, rotation=0):
-    with av.open(path, "w") as file:
-        stream = file.add_stream(codec, rate=rate)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for frame in frames:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-        file.mux(stream.encode())
-    return path
-
-
 def read_video(path):
     with av.open(path) as file:
         frames = list(file.decode(video=0))
@@ -41,7 +28,9 @@ def read_video(path):
     [("a.mp4", "libx264", (40, 62)), ("a: b.MKV", "ffv1", (41, 63)), ("a.avi", "mpeg4", (40, 62))],
 )
 def test_a_video_gives_a_depth_video_frame_for_frame(name, codec, size, tmp_path):
-    source = write_video(tmp_path / name, photos.clip(13, *size), codec, Fraction(24000, 1001))
+    source = photos.write_video(
+        tmp_path / name, photos.clip(13, *size), codec, Fraction(24000, 1001)
+    )
     model = photos.brightness_model(tmp_path, *size, gain=255.0)
     done = brazen("run", *model, name, "--save", "picture,npy,png16", "--json", cwd=tmp_path)
     report, (frames, times) = json.loads(done.stdout), read_video(source)
@@ -59,7 +48,7 @@ def test_a_video_gives_a_depth_video_frame_for_frame(name, codec, size, tmp_path
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_a_phone_s_video_is_turned_upright(turns, tmp_path):
-    source = write_video(tmp_path / "a.mov", photos.clip(3), rotation=90 * turns)
+    source = photos.write_video(tmp_path / "a.mov", photos.clip(3), rotation=90 * turns)
     upright = np.rot90(read_video(source)[0], turns, (1, 2))
     model = photos.brightness_model(tmp_path, *upright.shape[1:3], gain=255.0)
     brazen("run", *model, source, "--save", "npy", cwd=tmp_path)
@@ -69,7 +58,7 @@ def test_a_phone_s_video_is_turned_upright(turns, tmp_path):
 def test_a_video_model_picks_its_frames_by_the_video_s_rate(tmp_path):
     model, _ = CASES["timesformer"].write(tmp_path)
     frames = photos.clip(80)
-    write_video(tmp_path / "slow.mkv", frames, "ffv1", rate=15)
+    photos.write_video(tmp_path / "slow.mkv", frames, "ffv1", rate=15)
     # 4 frames 32 apart at 30 a second span 64 of these, and 128 of an array's.
     picked = np.zeros((128, *frames.shape[1:]), np.uint8)
     picked[[0, 42, 84, 127]] = frames[[0, 21, 42, 63]]
@@ -83,7 +72,7 @@ def test_a_video_model_picks_its_frames_by_the_video_s_rate(tmp_path):
 
 def test_a_classifier_reports_each_frame(tmp_path):
     frames = np.eye(3, dtype=np.uint8)[[2, 0, 1], None, None] * np.full((16, 16, 1), 255, np.uint8)
-    write_video(tmp_path / "a.mkv", frames, "ffv1", rate=10)
+    photos.write_video(tmp_path / "a.mkv", frames, "ffv1", rate=10)
     done = brazen("run", *photos.colour_model(tmp_path), tmp_path / "a.mkv", "--json")
     reports = [json.loads(line) for line in done.stdout.splitlines()]
     assert [(r["seconds"], r["top"][0]["index"]) for r in reports] == [(0, 2), (0.1, 0), (0.2, 1)]
@@ -91,7 +80,7 @@ def test_a_classifier_reports_each_frame(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_a_video_that_is_cut_short_leaves_no_result(name, tmp_path):
-    source = write_video(tmp_path / name, photos.clip(60, 128, 128), "mpeg4")
+    source = photos.write_video(tmp_path / name, photos.clip(60, 128, 128), "mpeg4")
     os.truncate(source, source.stat().st_size * 2 // 3)
     done = brazen("run", *photos.brightness_model(tmp_path, 8, 8), name, status=2, cwd=tmp_path)
     assert "cut short" in done.stderr
@@ -102,7 +91,7 @@ def test_memory_does_not_grow_with_a_video_s_length(tmp_path):
     """The longer one's pixels and depths would be 200 MB more."""
     model, frames, peaks = photos.brightness_model(tmp_path, 8, 8), photos.clip(100, 240, 240), []
     for repeats in (1, 6):
-        source = write_video(tmp_path / "a.avi", [*frames] * repeats, "mpeg4")
+        source = photos.write_video(tmp_path / "a.avi", [*frames] * repeats, "mpeg4")
         arguments = [BUILD / "brazen", "run", *model, source]
         # A child of this process would start out with its peak.
         timed = ["/usr/bin/time", "--format=%M", *arguments]
@@ -112,7 +101,7 @@ def test_memory_does_not_grow_with_a_video_s_length(tmp_path):
 
 
 def test_ctrl_c_leaves_no_partial_video(tmp_path):
-    source = write_video(tmp_path / "a.avi", [*photos.clip(100)] * 30, "mpeg4")
+    source = photos.write_video(tmp_path / "a.avi", [*photos.clip(100)] * 30, "mpeg4")
     arguments = [BUILD / "brazen", "run", *photos.brightness_model(tmp_path, 512, 512), source]
     with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not list(tmp_path.glob("out/*")):

@@ -31,7 +31,7 @@ class _WithConstants(torch.nn.Module):
 
 
 class _WithoutGradients(torch.autograd.Function):
-    """Stands in the autograd graph where eager code would, so that training cannot go on unaware."""
+    """Takes eager code's place in the autograd graph, so that training cannot go on unaware."""
 
     @staticmethod
     def forward(_: Any, run: Callable[[], Sequence[Any]], *__: torch.Tensor) -> tuple[Any, ...]:
@@ -39,7 +39,9 @@ class _WithoutGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(*_: Any) -> None:
-        raise UnsupportedError('torch.compile(backend="brazen") is for inference: it has no gradients')
+        raise UnsupportedError(
+            'torch.compile(backend="brazen") is for inference: it has no gradients'
+        )
 
 
 def _unwrap_floats(graph: torch.fx.GraphModule) -> list[int]:

@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define LARGEST_MESSAGE INT32_MAX // that protobuf's readers take
 #define SMALLEST_EXTERNAL 1024    // bytes; shape inference reads only tensors that are inline
@@ -121,12 +122,31 @@ static brazen_status write_streams(onnx_file *f, const bz_export_request *reques
     return bz_graph_status(f->model.graph, err);
 }
 
+// The weights never take the name of a file that the old model may need, so that renaming the model
+// is the one step that replaces an export.
+enum { DATA_NAMES = 8 };
+
+static const char *data_path_of(onnx_file *f, const char *path, int number) {
+    bz_arena *arena = &f->model.graph->arena;
+    return number ? bz_format(arena, "%s.data%d", path, number) : bz_format(arena, "%s.data", path);
+}
+
+static void remove_old_data(onnx_file *f, const char *path, const char *kept) {
+    for (int number = 0; number < DATA_NAMES; number++) {
+        const char *old = data_path_of(f, path, number);
+        if (old && strcmp(old, kept) != 0) unlink(old);
+    }
+}
+
 static brazen_status write_files(onnx_file *f, const bz_export_request *request, const char *path,
                                  brazen_error *err) {
     const char *data_path = NULL;
     if (lay_out(f) > LARGEST_MESSAGE) {
-        data_path = bz_format(&f->model.graph->arena, "%s.data", path);
-        if (!data_path) return bz_out_of_memory(err);
+        for (int number = 0; number < DATA_NAMES; number++) {
+            data_path = data_path_of(f, path, number);
+            if (!data_path) return bz_out_of_memory(err);
+            if (access(data_path, F_OK) != 0) break;
+        }
         f->data_name = strrchr(data_path, '/') ? strrchr(data_path, '/') + 1 : data_path;
         lay_out(f);
     }
@@ -134,10 +154,9 @@ static brazen_status write_files(onnx_file *f, const bz_export_request *request,
     brazen_status status = bz_create_file(path, &model, err);
     if (status == BRAZEN_OK && data_path) status = bz_create_file(data_path, &data, err);
     if (status == BRAZEN_OK) status = write_streams(f, request, model.stream, data.stream, err);
-    // The old model must not be left with new weights, so the new one is on disk first.
-    if (status == BRAZEN_OK && data_path && fflush(model.stream) == 0 && !ferror(model.stream))
-        status = bz_commit_file(&data, err);
+    if (status == BRAZEN_OK && data_path) status = bz_commit_file(&data, err);
     if (status == BRAZEN_OK) status = bz_commit_file(&model, err);
+    if (status == BRAZEN_OK && data_path) remove_old_data(f, path, data_path);
     bz_abandon_file(&data);
     bz_abandon_file(&model);
     return status;

@@ -14,8 +14,6 @@ static inline bz_view bz_dense_view(bz_value *value, brazen_shape shape) {
     return (bz_view){value, shape, bz_layout_dense(bz_elements(shape))};
 }
 
-static inline bool bz_holds_floats(bz_view view) { return bz_is_float(view.value->dtype); }
-
 // The type of a result that is of the same kind as `view`.
 static inline brazen_dtype bz_result_dtype(bz_view view) {
     return bz_holds_floats(view) ? BRAZEN_F32 : view.value->dtype;

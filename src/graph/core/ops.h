@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/custom_ops.h"
+#include "base/number.h"
 #include "graph/core/graph.h"
 
 // What reference functions work on: dense, and widened to the 64 bits of its kind. Operands are
@@ -79,3 +80,7 @@ brazen_status bz_interpret_node(const bz_node *node, void *const *buffers, braze
 // Runs a graph on dense host tensors, given in the order of its ports.
 brazen_status bz_interpret(const bz_graph *graph, const brazen_tensor *inputs,
                            const brazen_tensor *outputs, brazen_error *err);
+
+// These accept the null view.
+static inline brazen_dtype bz_type_of(bz_view x) { return x.value ? x.value->dtype : BRAZEN_F32; }
+static inline bool bz_holds_floats(bz_view x) { return bz_is_float(bz_type_of(x)); }

@@ -3,9 +3,6 @@
 
 #include "graph/ops/lowering.h"
 
-static inline brazen_dtype bz_type_of(bz_view x) { return x.value ? x.value->dtype : BRAZEN_F32; }
-static inline bool bz_holds_floats(bz_view x) { return bz_is_float(bz_type_of(x)); }
-
 // ---- Elementwise ----
 
 // A scalar of the same type as `like`.

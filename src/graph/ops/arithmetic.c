@@ -109,8 +109,10 @@ static bz_view power(bz_lowering *op) {
     bz_graph *g = op->graph;
     const bz_view base = op->in[0], exponent = op->in[1];
     bz_common_shape(op, base, exponent);
-    if (!bz_holds_floats(base) && !bz_holds_floats(exponent))
-        return integer_power(g, base, exponent);
+    double uniform;
+    const bool is_whole = !bz_holds_floats(exponent) ||
+                          (bz_is_uniform(exponent, &uniform) && uniform == rint(uniform));
+    if (!bz_holds_floats(base) && is_whole) return integer_power(g, base, exponent);
     const bz_view number = bz_cast(g, base, BRAZEN_F32);
     bz_view result = bz_binary(g, BZ_POW, number, bz_cast(g, exponent, BRAZEN_F32));
     // A GPU's pow may fall a last bit short of a whole number, which truncation would make a unit.
@@ -171,6 +173,9 @@ static bz_view where(bz_lowering *op) {
 static bz_view cast(bz_lowering *op) {
     const brazen_dtype to = op->variant ? op->in_types[1] : bz_type_attr(op, "to", 0);
     op->out_types[0] = to;
+    // Sizes that a model works out in double precision are folded in it.
+    if (to == BRAZEN_F64 && bz_is_constant(op->in[0]) && bz_type_of(op->in[0]) != BRAZEN_U64)
+        return bz_materialize(op->graph, op->in[0], to);
     return bz_cast(op->graph, op->in[0], to);
 }
 

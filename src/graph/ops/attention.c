@@ -77,6 +77,10 @@ static bz_view attend_in_steps(bz_lowering *op, const bz_view *in, double scale,
     if (cap > 0) {
         const bz_view squashed = bz_unary(g, BZ_TANH, bz_with_number(g, BZ_DIV, steps[1], cap));
         steps[2] = bz_with_number(g, BZ_MUL, squashed, cap);
+        // The cap must not bring back the keys that the mask hides.
+        if (in[MASK].value)
+            steps[2] = bz_keep_where(g, bz_with_number(g, BZ_NOT_EQUAL, in[MASK], -INFINITY),
+                                     steps[2], -INFINITY);
     }
     steps[3] = bz_softmax(g, steps[2], 1U << 3);
     op->out[SCORES] = steps[shown];

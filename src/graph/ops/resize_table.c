@@ -22,16 +22,16 @@ double bz_source_position(const bz_resize_method *method, const bz_resized_axis 
 }
 
 static double nearest(const bz_resize_method *method, const bz_resized_axis *axis, int64_t out) {
-    // PyTorch's "nearest" multiplies in FP32, which now and then picks another pixel.
-    const bool is_centred = method->mapping == BZ_TF_HALF_PIXEL; // its "nearest-exact"
-    if ((is_centred || method->mapping == BZ_ASYMMETRIC) && method->rounding == BZ_ROUND_DOWN)
+    const bool is_centred = method->mapping == BZ_TF_HALF_PIXEL; // PyTorch's "nearest-exact"
+    if ((is_centred || method->mapping == BZ_ASYMMETRIC) && method->rounding == BZ_PYTORCH_FLOOR)
         return floorf(((float)out + (is_centred ? 0.5F : 0)) * (float)(1 / axis->scale));
     const double x = bz_source_position(method, axis, out);
     switch (method->rounding) {
     case BZ_HALF_DOWN: return ceil(x - 0.5);
     case BZ_HALF_UP: return floor(x + 0.5);
-    case BZ_ROUND_DOWN: return floor(x);
-    default: return ceil(x);
+    case BZ_ROUND_UP: return ceil(x);
+    case BZ_OPSET_10: return axis->scale < 1 ? ceil(x) : floor(x);
+    default: return floor(x);
     }
 }
 

@@ -20,8 +20,17 @@ typedef enum {
     BZ_CROP_AND_RESIZE,
 } bz_mapping;
 
-#define BZ_ROUNDING_WORDS "round_prefer_floor round_prefer_ceil floor ceil"
-typedef enum { BZ_HALF_DOWN, BZ_HALF_UP, BZ_ROUND_DOWN, BZ_ROUND_UP } bz_rounding;
+// The last two are not ONNX's. PyTorch multiplies in FP32, which now and then picks another pixel.
+// For opset 10, ONNX Runtime rounds up on an axis that shrinks, and down on any other.
+#define BZ_ROUNDING_WORDS "round_prefer_floor round_prefer_ceil floor ceil pytorch_floor opset_10"
+typedef enum {
+    BZ_HALF_DOWN,
+    BZ_HALF_UP,
+    BZ_ROUND_DOWN,
+    BZ_ROUND_UP,
+    BZ_PYTORCH_FLOOR,
+    BZ_OPSET_10
+} bz_rounding;
 
 typedef struct {
     bz_filter filter;

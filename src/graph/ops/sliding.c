@@ -64,6 +64,9 @@ void bz_fit_sliding(bz_lowering *op, bz_sliding *sliding) {
         if (room < 0 || slide->in == 0)
             bz_invalid(op, "its window of %" PRId64 " does not fit in a size of %" PRId64,
                        bz_reach(slide), slide->in);
+        // The specification and ONNX Runtime disagree on this size.
+        if (mode == BZ_PADS_VALID && bz_flag_attr(op, "ceil_mode", false) && room % slide->stride)
+            bz_unsupported(op, "ceil_mode with auto_pad=VALID is ambiguous; give it `pads`");
         slide->out = room / slide->stride + 1;
         if (rounds_up && (slide->out - 1) * slide->stride >= slide->in + slide->before)
             slide->out--;

@@ -49,17 +49,17 @@ static void add_missing(missing_ops *missing, const bz_source_node *node) {
     entry->count++;
 }
 
-static void find_missing(const brazen_graph *source, const bool *needed, int depth,
+static void find_missing(const brazen_graph *source, const bool *needed, int depth_left,
                          missing_ops *missing) {
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
-        if (needed && !bz_node_is_needed(node, needed)) continue;
+        if (!bz_node_is_needed(node, needed)) continue;
         if (strcmp(node->op, "If") != 0 && !bz_find_source_op(node->op) &&
             !bz_find_custom_op(node->op))
             add_missing(missing, node);
-        for (int i = 0; !needed && depth < BZ_MAX_BRANCH_DEPTH && i < node->attr_count; i++)
+        for (int i = 0; depth_left && i < node->attr_count; i++)
             if (node->attrs[i].kind == BRAZEN_ATTR_GRAPH)
-                find_missing(node->attrs[i].graph, NULL, depth + 1, missing);
+                find_missing(node->attrs[i].graph, needed, depth_left - 1, missing);
     }
 }
 
@@ -72,10 +72,10 @@ static void describe_missing(FILE *text, const missing_op *entry, int names) {
         fputs(" (the shape of its result depends on data)", text);
 }
 
-brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed,
+brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed, bool in_branches,
                                   brazen_error *err) {
     missing_ops missing = {0};
-    find_missing(source, needed, 0, &missing);
+    find_missing(source, needed, in_branches ? BZ_MAX_BRANCH_DEPTH : 0, &missing);
     if (missing.count == 0) return BRAZEN_OK;
     char list[sizeof err->message] = "";
     FILE *text = fmemopen(list, sizeof list - 1, "w");

@@ -17,9 +17,8 @@ bz_source_op bz_custom_row(const brazen_custom_op *op);
 
 // Whether a value that the node makes is marked in `needed`, which is indexed by id.
 bool bz_node_is_needed(const bz_source_node *node, const bool *needed);
-// Names every op that has no row: among the needed nodes of `source` itself or, with `needed` NULL,
-// among all nodes, those of branches too.
-brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed,
+// Names every op that has no row, among the needed nodes.
+brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed, bool in_branches,
                                   brazen_error *err);
 // Checks the node against its row and lowers it, filling `op->out`.
 void bz_lower_node(bz_lowering *op);

@@ -80,7 +80,8 @@ static bz_view roi_align(bz_lowering *op) {
         !bz_choice_attr(op, "coordinate_transformation_mode", "half_pixel output_half_pixel");
     bz_choice_attr(op, "mode", "avg");
     if (ratio <= 0)
-        return bz_unsupported(op, "with sampling_ratio=0 the number of samples depends on data");
+        return bz_unsupported(op, "with sampling_ratio=0 the number of samples depends on data; "
+                                  "export with sampling_ratio=2");
     const brazen_shape points = BZ_SHAPE(1, count, bins[0], ratio, bins[1], ratio);
     bz_valid_shape(op, points);
     BZ_REQUIRE(op,

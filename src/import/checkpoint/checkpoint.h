@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     BZ_LIST(bz_stored_tensor) tensors; // in the file's order
+    bool holds_module;                 // a pickled nn.Module, of which only the tensors are read
 
     bz_arena arena;
     BZ_LIST(bz_bytes) files;

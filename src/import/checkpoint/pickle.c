@@ -4,7 +4,7 @@
 #include <string.h>
 
 // Far above any checkpoint's needs. These bound the memory that a small file can claim.
-enum { MAX_STEPS = 1 << 22, MAX_STACK = 1 << 14, MAX_GLOBAL_LENGTH = 512 };
+enum { MAX_STEPS = 1 << 22, MAX_MARKS = 1 << 14, MAX_GLOBAL_LENGTH = 512 };
 
 enum {
     MARK = 0x28,
@@ -66,7 +66,7 @@ typedef struct {
     brazen_error *err;
     bz_arena scratch; // holds the three below
     bz_pickled_list memo;
-    bz_pickled_list stack; // this and `marks` have room for MAX_STACK items from the start
+    bz_pickled_list stack; // has room for one item a step, and `marks` for MAX_MARKS
     BZ_LIST(int) marks;
 } machine;
 
@@ -98,7 +98,6 @@ static brazen_status append(machine *m, bz_arena *arena, bz_pickled_list *list, 
 }
 
 static brazen_status push_shared(machine *m, bz_pickled *object) {
-    if (m->stack.count == MAX_STACK) return damaged(m, "it is nested too deeply");
     m->stack.items[m->stack.count++] = object;
     return BRAZEN_OK;
 }
@@ -125,7 +124,7 @@ static brazen_status top(machine *m, bz_pickled **object) {
 }
 
 static brazen_status push_mark(machine *m) {
-    if (m->marks.count == MAX_STACK) return damaged(m, "it is nested too deeply");
+    if (m->marks.count == MAX_MARKS) return damaged(m, "it is nested too deeply");
     m->marks.items[m->marks.count++] = m->stack.count;
     return BRAZEN_OK;
 }
@@ -335,8 +334,9 @@ static brazen_status step(machine *m, int opcode) {
 }
 
 static brazen_status run(machine *m, bz_pickled **out) {
-    m->stack.items = BZ_NEW(&m->scratch, bz_pickled *, MAX_STACK);
-    m->marks.items = BZ_NEW(&m->scratch, int, MAX_STACK);
+    const size_t most = m->rest->size < MAX_STEPS ? m->rest->size : MAX_STEPS;
+    m->stack.items = BZ_NEW(&m->scratch, bz_pickled *, most + 1);
+    m->marks.items = BZ_NEW(&m->scratch, int, MAX_MARKS);
     if (!m->stack.items || !m->marks.items) return bz_out_of_memory(m->err);
     for (int steps = 0; steps < MAX_STEPS; steps++) {
         uint64_t opcode;

@@ -274,6 +274,7 @@ static brazen_status visit_entries(walk *w, const bz_pickled *dict, place at) {
 
 // A whole pickled nn.Module gives what its state dict would: its children stay in its group.
 static brazen_status visit_module(walk *w, const bz_pickled *module, place at) {
+    w->checkpoint->holds_module = true;
     BZ_TRY(visit_entries(w, bz_pickled_get(module->state, "_parameters"), at));
     BZ_TRY(visit_entries(w, bz_pickled_get(module->state, "_buffers"), at));
     return visit_entries(w, bz_pickled_get(module->state, "_modules"), at);

@@ -130,7 +130,8 @@ static void upgrade_upsampling(bz_onnx_node *node) {
     set_input(node, 1, NULL);
     respell(node, "mode", "bilinear", "linear");
     set_default(node, (brazen_attr)BRAZEN_STRING("coordinate_transformation_mode", "asymmetric"));
-    set_default(node, (brazen_attr)BRAZEN_STRING("nearest_mode", "floor"));
+    const char *rounding = node->is_from_pytorch ? "floor" : "opset_10";
+    set_default(node, (brazen_attr)BRAZEN_STRING("nearest_mode", rounding));
 }
 
 // With a scale that gives a fractional size, ONNX aligns the corners to that fraction. PyTorch
@@ -165,7 +166,10 @@ void bz_add_upgraded(bz_onnx_node *node) {
     name_types(node);
     if (is_one_of(node, "Upsample") || (opset < 11 && is_one_of(node, "Resize")))
         upgrade_upsampling(node);
-    if (node->is_from_pytorch && is_one_of(node, "Resize")) align_to_whole_pixels(node);
+    if (node->is_from_pytorch && is_one_of(node, "Resize")) {
+        align_to_whole_pixels(node);
+        respell(node, "nearest_mode", "floor", "pytorch_floor");
+    }
     if (is_one_of(node, "Scatter")) node->op = "ScatterElements";
     if (opset < 14 && is_one_of(node, "BatchNormalization")) upgrade_batch_norm(node);
     if (opset < 16 && is_one_of(node, "RoiAlign"))

@@ -90,7 +90,7 @@ def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes:
     if factors is None or all(factor == int(factor) for factor in factors):
         return g.op("Resize", x, None, None, g.ints(g.shape[2:]), axes=axes, **attributes)
     scales = g.constant(torch.tensor(factors, dtype=torch.float32))
-    if attributes["mode"] != "cubic" and not attributes.get("antialias"):
+    if attributes["mode"] != "cubic" or attributes["antialias"]:
         # Its CPU kernels copy an axis whose size stays the same.
         is_kept = g.op("Equal", g.ints(x.shape[2:]), g.ints(g.shape[2:]))
         scales = g.op("Where", is_kept, g.constant(torch.ones(1)), scales)
@@ -101,7 +101,12 @@ def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes:
 
 def nearest(mapping: str, g: Builder, x: Value, _: object, factors: Sequence[float]) -> Value:
     return _resize(
-        g, x, factors, mode="nearest", nearest_mode="floor", coordinate_transformation_mode=mapping
+        g,
+        x,
+        factors,
+        mode="nearest",
+        nearest_mode="pytorch_floor",
+        coordinate_transformation_mode=mapping,
     )
 
 

@@ -46,15 +46,6 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
 
 const bz_op bz_op_reduce = {.name = "Reduce", .infer = infer, .reference = reference};
 
-// The maximum of nothing is the lowest number of the type, which Reduce's 64 bits do not know.
-static bz_view integer_extreme(bz_graph *graph, brazen_dtype dtype, bool is_lowest) {
-    const bool is_signed = dtype >= BRAZEN_I8 && dtype <= BRAZEN_I64;
-    const uint64_t highest = UINT64_MAX >> (64 - 8 * brazen_dtype_size(dtype) + is_signed);
-    const uint64_t lowest = is_signed ? ~highest : 0;
-    return bz_materialize(graph, bz_int_constant(graph, (int64_t)(is_lowest ? lowest : highest)),
-                          dtype);
-}
-
 bz_view bz_reduce(bz_graph *graph, bz_view x, unsigned axes, bz_combine combine) {
     if (bz_cannot_use(graph, &x, 1)) return (bz_view){0};
     bz_arrangement order = bz_arrange(x, axes, false);
@@ -68,10 +59,6 @@ bz_view bz_reduce(bz_graph *graph, bz_view x, unsigned axes, bz_combine combine)
         order.shape.dims[place++] = 1;
     }
     bz_view result = bz_reshape(graph, bz_transpose(graph, x, order.axes), shape);
-    if (shape.dims[1] == 0 && !bz_holds_floats(x) &&
-        (combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN))
-        result = bz_broadcast(
-            graph, integer_extreme(graph, x.value->dtype, combine == BZ_COMBINE_MAX), order.shape);
-    else result = bz_emit(graph, &bz_op_reduce, &(bz_op_params){.combine = combine}, &result, 1);
+    result = bz_emit(graph, &bz_op_reduce, &(bz_op_params){.combine = combine}, &result, 1);
     return bz_restore_axes(graph, result, &order);
 }
