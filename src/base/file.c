@@ -48,6 +48,12 @@ void bz_drop_pages(bz_bytes part) {
         madvise((void *)(part.data + skip), (part.size - skip) / page * page, MADV_DONTNEED);
 }
 
+void bz_ask_for_huge_pages(void *data, size_t size) {
+    const size_t huge = (size_t)2 << 20, skip = -(uintptr_t)data % huge;
+    if (size >= skip + huge)
+        madvise((char *)data + skip, (size - skip) / huge * huge, MADV_HUGEPAGE);
+}
+
 void bz_unmap_file(bz_bytes *file) {
     if (file->size) munmap((void *)file->data, file->size);
     *file = (bz_bytes){0};

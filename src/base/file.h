@@ -14,6 +14,8 @@ typedef struct {
 brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err);
 // For part of a mapped file: takes its pages out of this process until they are next read.
 void bz_drop_pages(bz_bytes part);
+// For memory that is about to be filled: it then takes far fewer page faults.
+void bz_ask_for_huge_pages(void *data, size_t size);
 void bz_unmap_file(bz_bytes *file); // does nothing to a zeroed one
 
 // A file that takes its name only once it is whole. Write to `stream` without checking each call,

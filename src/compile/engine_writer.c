@@ -5,12 +5,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define PARALLEL_BYTES ((size_t)4 << 20) // less is not worth waking threads for
+#define LARGE_BYTES ((size_t)1 << 20)
 
 static brazen_status fail_to_write(const bz_engine_writer *writer, int cause, brazen_error *err) {
     if (writer->in_memory)
@@ -51,7 +53,56 @@ brazen_status bz_begin_engine(bz_engine_writer *writer, const char *path, brazen
     return bz_out_of_memory(err);
 }
 
+// ---- Writing a list of blobs, now or beside other work ----
+
+typedef struct {
+    bz_hash hash;
+    uint64_t offset; // 0 when the engine has the blob already
+    bz_bytes bytes;
+} placement;
+
+struct bz_write_job {
+    const bz_engine_writer *writer;
+    placement *places;
+    int count, cause; // 0 or an errno
+    pthread_t thread;
+};
+
+// One at a time, since the kernel lets only one thread write to a file.
+static void *do_job(void *argument) {
+    struct bz_write_job *job = argument;
+    for (const placement *at = job->places; at < job->places + job->count && !job->cause; at++) {
+        if (!at->offset) continue;
+        job->cause = write_at(job->writer, at->bytes, at->offset);
+        // The disk can work while the build goes on, which shortens the wait for it at the end.
+        if (at->bytes.size > LARGE_BYTES)
+            sync_file_range(fileno(job->writer->file.stream), (off_t)at->offset,
+                            (off_t)at->bytes.size, SYNC_FILE_RANGE_WRITE);
+    }
+    return NULL;
+}
+
+static brazen_status finish_background_job(bz_engine_writer *writer, brazen_error *err) {
+    struct bz_write_job *job = writer->background;
+    if (!job) return BRAZEN_OK;
+    pthread_join(job->thread, NULL);
+    writer->background = NULL;
+    return job->cause ? fail_to_write(writer, job->cause, err) : BRAZEN_OK;
+}
+
+static brazen_status start_background_job(bz_engine_writer *writer, struct bz_write_job job,
+                                          brazen_error *err) {
+    BZ_TRY(finish_background_job(writer, err));
+    job.places = bz_copy(&writer->arena, job.places, (size_t)job.count * sizeof *job.places);
+    struct bz_write_job *copy = job.places ? bz_copy(&writer->arena, &job, sizeof job) : NULL;
+    if (!copy || pthread_create(&copy->thread, NULL, do_job, copy) != 0)
+        return bz_out_of_memory(err);
+    writer->background = copy;
+    return BRAZEN_OK;
+}
+
 void bz_discard_engine(bz_engine_writer *writer) {
+    finish_background_job(writer, NULL);
     bz_abandon_file(&writer->file);
     json_decref(writer->manifest);
     bz_arena_free(&writer->arena);
@@ -79,11 +130,6 @@ brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, br
     return remember(writer, blob->bytes, blob->name) ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
-typedef struct {
-    bz_hash hash;
-    uint64_t offset; // 0 when the engine has the blob already
-} placement;
-
 static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placement *at,
                   const char **name) {
     if (!*name) {
@@ -92,6 +138,7 @@ static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placem
     }
     if (bz_table_get(&writer->written, *name) || bz_find_blob(writer->parent, *name)) return true;
     at->offset = next_offset(writer);
+    at->bytes = bytes;
     writer->size = at->offset + bytes.size;
     return bz_table_set(&writer->arena, &writer->written, *name, writer) &&
            json_array_append_new(
@@ -114,17 +161,11 @@ static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs
     const uint64_t start = writer->size;
     for (int i = 0; i < count; i++)
         if (!place(writer, blobs[i], lasting, &places[i], &names[i])) return bz_out_of_memory(err);
-    const uint64_t added = writer->size - start;
-    int cause = 0;
-#pragma omp parallel for schedule(dynamic) reduction(max : cause) if (added > PARALLEL_BYTES)
-    for (int i = 0; i < count; i++)
-        if (places[i].offset && cause <= 0) cause = write_at(writer, blobs[i], places[i].offset);
-    if (cause) return fail_to_write(writer, cause, err);
-    // The disk can work while the build goes on, which shortens the wait for it at the end.
-    if (added > PARALLEL_BYTES)
-        sync_file_range(fileno(writer->file.stream), (off_t)start, (off_t)added,
-                        SYNC_FILE_RANGE_WRITE);
-    return BRAZEN_OK;
+    struct bz_write_job job = {writer, places, count};
+    if (lasting && writer->size - start > PARALLEL_BYTES)
+        return start_background_job(writer, job, err);
+    do_job(&job);
+    return job.cause ? fail_to_write(writer, job.cause, err) : BRAZEN_OK;
 }
 
 brazen_status bz_write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
@@ -180,6 +221,7 @@ static brazen_status write_manifest(bz_engine_writer *writer, brazen_error *err)
 
 brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, brazen_error *err) {
     if (out) *out = NULL;
+    BZ_TRY(finish_background_job(writer, err));
     BZ_TRY(write_manifest(writer, err));
     if (!out) return writer->in_memory ? BRAZEN_OK : bz_commit_file(&writer->file, err);
     // Mapped before it has its name, since another process may then replace or remove it.

@@ -12,6 +12,7 @@ typedef struct {
     bz_arena arena;
     bz_table written; // the names of the blobs so far
     bz_table lasting; // from the address and size of memory that outlives the writer, to its name
+    struct bz_write_job *background; // lasting blobs that another thread is writing, or NULL
 } bz_engine_writer;
 
 // With `path` NULL the engine is kept in memory. Discard the writer afterwards, whatever happens.
@@ -22,8 +23,8 @@ brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, br
 void bz_discard_engine(bz_engine_writer *writer);
 
 // These give each blob's name, which lives as long as the writer. Equal blobs are written once.
-// A list is hashed and written on all threads. `lasting` promises that the memory does not change
-// while the writer lives, so that it is never hashed again.
+// A list is hashed on all threads. `lasting` promises that the memory does not change while the
+// writer lives, so that it is never hashed again, and can be written while the build goes on.
 brazen_status bz_write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
                              bool lasting, const char **names, brazen_error *err);
 brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t size,

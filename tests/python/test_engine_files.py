@@ -303,6 +303,15 @@ def test_a_full_disk_is_the_machines_fault_and_loses_nothing(network, engine):
     assert engine.read_bytes() == good and list(engine.parent.iterdir()) == [engine]
 
 
+def test_a_disk_that_fills_while_large_weights_are_written_loses_nothing(engine, tmp_path):
+    good = engine.read_bytes()
+    model = export(nn.Linear(2048, 1024), torch.zeros(1, 2048), tmp_path / "large.onnx")
+    script = 'trap "" XFSZ; ulimit -f 2000; exec "$@"'
+    command = ["sh", "-c", script, "sh", BUILD / "brazen", "build", model, "-o", engine]
+    done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode == 3 and "cannot write" in done.stderr and engine.read_bytes() == good
+
+
 @pytest.mark.parametrize("command", ["build", "export"])
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(network, engine, command):
     """The kernel kills a process at the write that passes its limit on a file's size."""

@@ -1,6 +1,8 @@
 // A graph's life, its ports, marks and constants.
 #include "graph/core/internal.h"
 
+#include "base/file.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -136,6 +138,7 @@ bz_view bz_new_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shape,
     if (!*data)
         return bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory for a constant of %s %s",
                              bz_shape_text(shape).text, brazen_dtype_name(dtype));
+    bz_ask_for_huge_pages(*data, (size_t)view.value->elements * brazen_dtype_size(dtype));
     view.value->data = *data;
     view.value->owns_data = true;
     return view;

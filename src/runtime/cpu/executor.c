@@ -8,7 +8,6 @@
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define FEW_WEIGHTS (1 << 18) // one thread packs fewer than this
 
@@ -37,7 +36,7 @@ static void *allocate(int64_t count, size_t size) {
     if (__builtin_mul_overflow(bz_max(count, 1), size, &bytes) || bytes > (size_t)BZ_MAX_ELEMENTS ||
         posix_memalign(&memory, bytes < HUGE_PAGE ? BZ_BUFFER_ALIGNMENT : HUGE_PAGE, bytes) != 0)
         return NULL;
-    if (bytes >= HUGE_PAGE) madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    bz_ask_for_huge_pages(memory, bytes);
     return memory;
 }
 
