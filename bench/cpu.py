@@ -31,6 +31,12 @@ HEADER = (
     "| Over one thread | Error (peers') | Memory, MB (ONNX Runtime's) | Build, s "
     "| First answer, s |"
 )
+# A child's peak memory starts from its parent's, so a small process starts the command.
+LAUNCHER = """import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - started, usage.ru_maxrss)
+sys.exit(status != 0)"""
 PROCESSES = multiprocessing.get_context("spawn")
 
 
@@ -43,7 +49,7 @@ class Case:
 
 
 def prepare(name: str, folder: Path) -> Case:
-    """Runs in a process of its own, since a child's peak memory starts from its parent's."""
+    """Runs in a process of its own, so that PyTorch's threads and memory stay out of the way."""
     import torch
     from torch_peer import Request, export
     from workloads import WORKLOADS
@@ -63,13 +69,11 @@ def prepare(name: str, folder: Path) -> Case:
 def brazen(threads: int, *arguments: object) -> tuple[str, float, int]:
     """Gives its output, its seconds and its peak bytes."""
     command = [BRAZEN, *arguments, "--quiet", "--device", "cpu", "--threads", threads]
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
-    return output, time.perf_counter() - started, 1024 * usage.ru_maxrss
+    launch = [sys.executable, "-ISc", LAUNCHER, *map(str, command)]
+    done = subprocess.run(launch, stdout=subprocess.PIPE, text=True, check=True)
+    *output, figures = done.stdout.splitlines()
+    seconds, kilobytes = figures.split()
+    return "\n".join(output), float(seconds), 1024 * int(kilobytes)
 
 
 def bench(case: Case, engine: Path, threads: int) -> Any:
@@ -110,7 +114,7 @@ def measure(case: Case, options: argparse.Namespace) -> dict[str, Any]:
         time.sleep(0.2)  # idle threads spin for a while
         row["bench"] = bench(case, engine, options.threads)
         times["brazen"] = min(times["brazen"], row["bench"]["min_ms"])
-        if turn == 0 or times["alone"] < 1000:
+        if turn < 3 or times["alone"] < 2000:
             times["alone"] = min(times["alone"], bench(case, engine, 1)["min_ms"])
         for peer, pipe in pipes.items():
             time.sleep(0.2)
@@ -161,7 +165,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", default=NAMES, help="names from workloads.py")
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=6)
     return parser.parse_args()
 
 

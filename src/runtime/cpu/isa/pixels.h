@@ -4,6 +4,7 @@
 #include "runtime/cpu/isa/vector.h"
 
 #define RUN_PIXELS 7
+#define POOL_VECTORS 4
 #define EACH_PIXEL UNROLLED(int p = 0; p < pixels; p++)
 
 // One vector of channels of a few pixels side by side.
@@ -86,19 +87,35 @@ static void blend(float *to, const float *from, int64_t stride, const int32_t *i
     else blend_taps(to, from, stride, indices, weights, taps, pixels, channels);
 }
 
+// Several whole vectors of channels, which hides the latency of a sum, or one of `channels`.
+INLINE void pool_vectors(float *to, const float *from, const int64_t counts[2],
+                         const int64_t steps[2], int64_t channels, const bool is_max, float divisor,
+                         const int vectors) {
+    const vec nothing = splat(is_max ? -INFINITY : 0);
+    vec all[POOL_VECTORS], row[POOL_VECTORS];
+    UNROLLED(int v = 0; v < vectors; v++) all[v] = nothing;
+    for (int64_t i = 0; i < counts[0]; i++) {
+        UNROLLED(int v = 0; v < vectors; v++) row[v] = nothing;
+        for (int64_t j = 0; j < counts[1]; j++) {
+            UNROLLED(int v = 0; v < vectors; v++) {
+                const vec x = load_up_to(from + i * steps[0] + j * steps[1] + v * LANES, channels);
+                row[v] = is_max ? maximum(row[v], x) : row[v] + x;
+            }
+        }
+        UNROLLED(int v = 0; v < vectors; v++)
+        all[v] = is_max ? maximum(all[v], row[v]) : all[v] + row[v];
+    }
+    UNROLLED(int v = 0; v < vectors; v++)
+    store_up_to(to + v * LANES, is_max ? all[v] : all[v] / divisor, channels);
+}
+
 static void pool(float *to, const float *from, const int64_t counts[2], const int64_t steps[2],
                  int64_t channels, bool is_max, float divisor) {
-    for (int64_t c = 0; c < channels; c += LANES) {
-        const vec nothing = splat(is_max ? -INFINITY : 0);
-        vec all = nothing;
-        for (int64_t i = 0; i < counts[0]; i++) {
-            vec row = nothing;
-            for (int64_t j = 0; j < counts[1]; j++) {
-                const vec x = load_up_to(from + i * steps[0] + j * steps[1] + c, channels - c);
-                row = is_max ? maximum(row, x) : row + x;
-            }
-            all = is_max ? maximum(all, row) : all + row;
-        }
-        store_up_to(to + c, is_max ? all : all / divisor, channels - c);
+    int64_t c = 0;
+    for (; c + POOL_VECTORS * LANES <= channels; c += POOL_VECTORS * LANES) {
+        if (is_max) pool_vectors(to + c, from + c, counts, steps, LANES, true, 1, POOL_VECTORS);
+        else pool_vectors(to + c, from + c, counts, steps, LANES, false, divisor, POOL_VECTORS);
     }
+    for (; c < channels; c += LANES)
+        pool_vectors(to + c, from + c, counts, steps, channels - c, is_max, divisor, 1);
 }
