@@ -19,6 +19,7 @@ typedef struct {
     const float *start, *addend; // either may be NULL
     float *c;
     int64_t start_stride, addend_stride, c_stride;
+    int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
     bool rectify;
     bool c_is_cold; // it is worth fetching while the sums are made
     bool in_pairs;  // each float of `a` and `b` is two BF16 numbers, of neighbours in depth

@@ -17,24 +17,28 @@ INLINE vec accumulate(vec a, vec b, vec sum, const bool in_pairs __attribute__((
 }
 
 // All but `tile` are constants wherever this is inlined.
-INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vectors,
-                          const bool in_pairs) {
+INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int rows,
+                           const int vectors, const bool in_pairs) {
+    const int64_t left = panel * vectors * LANES;
     vec sums[BZ_TILE_ROWS][TILE_VECTORS];
     if (tile->addend)
-        EACH_ROW EACH_LINE __builtin_prefetch(tile->addend + i * tile->addend_stride + j * LANES);
+        EACH_ROW EACH_LINE __builtin_prefetch(tile->addend + i * tile->addend_stride + left +
+                                              j * LANES);
     if (tile->c_is_cold)
-        EACH_ROW EACH_LINE __builtin_prefetch(tile->c + i * tile->c_stride + j * LANES);
+        EACH_ROW EACH_LINE __builtin_prefetch(tile->c + i * tile->c_stride + left + j * LANES);
     if (tile->start) {
-        EACH_ROW EACH_VECTOR sums[i][j] = load(tile->start + i * tile->start_stride + j * LANES);
+        EACH_ROW EACH_VECTOR sums[i][j] =
+            load(tile->start + i * tile->start_stride + left + j * LANES);
     } else {
         EACH_ROW EACH_VECTOR sums[i][j] = splat(0);
     }
 
     const loose_float *a[BZ_TILE_ROWS];
-    const float *b = tile->b;
+    const float *b = tile->b + panel * tile->b_step;
     EACH_ROW a[i] = tile->a[i];
     const int64_t a_step = tile->a_step, prefetch_step = tile->prefetch_step;
-    uintptr_t prefetch = tile->prefetch;
+    uintptr_t prefetch =
+        tile->prefetch + (uintptr_t)(panel * prefetch_step * tile->segments * tile->depth);
     for (int64_t segment = 0; segment < tile->segments; segment++) {
         const float *const end = b + tile->depth * vectors * LANES;
         for (int64_t k = tile->offsets[segment]; b != end; k += a_step, b += vectors * LANES) {
@@ -53,11 +57,18 @@ INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vec
     }
 
     if (tile->addend)
-        EACH_ROW EACH_VECTOR sums[i][j] += load(tile->addend + i * tile->addend_stride + j * LANES);
+        EACH_ROW EACH_VECTOR sums[i][j] +=
+            load(tile->addend + i * tile->addend_stride + left + j * LANES);
     if (tile->rectify) EACH_ROW EACH_VECTOR sums[i][j] = at_least(sums[i][j], splat(0));
-    float *const c = tile->c;
+    float *const c = tile->c + left;
     const int64_t c_stride = tile->c_stride;
     EACH_ROW EACH_VECTOR store(c + i * c_stride + j * LANES, sums[i][j]);
+}
+
+INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vectors,
+                          const bool in_pairs) {
+    for (int64_t panel = 0; panel <= tile->more_panels; panel++)
+        multiply_panel(tile, panel, rows, vectors, in_pairs);
 }
 
 INLINE void multiply_rows(const bz_cpu_tile *tile, int64_t rows, const int vectors,

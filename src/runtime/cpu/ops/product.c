@@ -146,12 +146,15 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
     tile->start_stride = task->done ? partial.row_stride : 0;
     tile->addend_stride = addend.row_stride;
     tile->c_stride = sums.row_stride;
+    tile->b_step = panel * depth;
+    const int64_t whole_panels = task->width / panel, whole = whole_panels * panel;
     for (int64_t index = first; index < end; index++) {
         const int64_t row = bz_cpu_tile_start(task->tiling, index), i = row - top;
         const int64_t rows = bz_cpu_tile_start(task->tiling, index + 1) - row;
         tile->a = task->a + row;
-        for (int64_t j = 0; j < task->width; j += panel) {
+        for (int64_t j = 0; j < task->width; j += j < whole ? whole : panel) {
             const int64_t width = bz_min(panel, task->width - j);
+            tile->more_panels = j < whole ? whole_panels - 1 : 0;
             tile->b = task->bias + product->padded_columns + (task->column + j) * depth +
                       task->done * width;
             tile->start = task->done ? (float *)partial.data + i * partial.row_stride + j
@@ -159,7 +162,8 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
             tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
             tile->c = (float *)sums.data + i * sums.row_stride + j;
             kernels->multiply(tile, rows, width >> lane_bits);
-            tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->depth);
+            tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->depth *
+                                          (1 + tile->more_panels));
         }
     }
 }
