@@ -5,6 +5,7 @@
 static bz_layout random_view(uint64_t *seed, int64_t elements) {
     int64_t sizes[5], strides[5], offset = 0, stride = 1;
     for (int axis = 4; axis >= 0; axis--) {
+        REQUIRE(stride > 0);
         int64_t size = axis ? test_random(seed) % 6 + 1 : elements / stride;
         while (size > 1 && elements / stride % size) size--;
         sizes[axis] = size, strides[axis] = stride;

@@ -173,8 +173,8 @@ def compare(
         for kind in ("outputs", "layers")
     )
     jump = report.get("first_jump")
-    name = None if jump is None else report["layers"][jump]["name"]
-    return Comparison(rows, tolerance, by_layer, name)
+    first_jump = None if jump is None else report["layers"][jump]["name"]
+    return Comparison(rows, tolerance, by_layer, first_jump)
 
 
 def _from_json(row: Mapping[str, Any]) -> Difference:
