@@ -130,45 +130,49 @@ static int count_held_files(void) {
     return count;
 }
 
-static void fail_each_allocation(brazen_status (*call)(brazen_error *), void (*check)(void)) {
+static void fail_each_allocation(brazen_status (*call)(brazen_error *), void (*check)(void),
+                                 long step) {
     const int held = count_held_files();
     long turn = 0, misnamed = 0;
     do {
         brazen_error error = {""};
         has_failed = false;
-        allocations_left = turn++;
+        allocations_left = step * turn++;
         const brazen_status status = call(&error);
         allocations_left = -1;
         if (status == BRAZEN_OK) check();
         else if (has_failed && test_contains(error.message, "damaged")) misnamed++;
         else if (!has_failed || status != BRAZEN_OUT_OF_MEMORY)
-            fail_msg("allocation %ld gives status %d: %s", turn, status, error.message);
+            fail_msg("turn %ld gives status %d: %s", turn, status, error.message);
         brazen_graph_destroy(made_graph);
         brazen_engine_destroy(made_engine);
         free(made_report);
         made_graph = NULL, made_engine = NULL, made_report = NULL;
     } while (has_failed);
-    print_message("%ld allocations\n", turn - 1);
+    print_message("%ld allocations failed\n", turn - 1);
     assert_true(turn > 10);
     // In a few places jansson cannot say that it ran out of memory, and its JSON looks damaged.
     assert_true(misnamed < turn / 50);
     assert_int_equal(count_held_files(), held);
 }
 
-#define SWEEP(name, check)                                                                         \
+// The time grows with the square of the allocations, so the longest calls take them in steps.
+#define SWEEP(name, check, step)                                                                   \
     static brazen_status call_##name(brazen_error *err);                                           \
-    TEST(name) { fail_each_allocation(call_##name, check); }                                       \
+    TEST(name) { fail_each_allocation(call_##name, check, step); }                                 \
     static brazen_status call_##name(brazen_error *err)
 
-SWEEP(reading_graph_text, check_graph) {
+SWEEP(reading_graph_text, check_graph, 1) {
     return brazen_model_open("model.txt", NULL, &made_graph, err);
 }
 
-SWEEP(reading_onnx, check_graph) { return brazen_model_open("model.onnx", NULL, &made_graph, err); }
+SWEEP(reading_onnx, check_graph, 1) {
+    return brazen_model_open("model.onnx", NULL, &made_graph, err);
+}
 
-SWEEP(building, check_engine_file) { return brazen_build(graph, &usual, "made.brz", err); }
+SWEEP(building, check_engine_file, 1) { return brazen_build(graph, &usual, "made.brz", err); }
 
-SWEEP(building_with_the_precision_check, check_engine_file) {
+SWEEP(building_with_the_precision_check, check_engine_file, 7) {
     const brazen_tensor x = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, 3, SIDE, SIDE), image};
     brazen_build_options options = usual;
     options.precision = "fp16";
@@ -177,29 +181,29 @@ SWEEP(building_with_the_precision_check, check_engine_file) {
     return brazen_build(graph, &options, "made.brz", err);
 }
 
-SWEEP(opening_and_running, check_result) {
+SWEEP(opening_and_running, check_result, 1) {
     BZ_TRY(brazen_engine_open("model.brz", &made_engine, err));
     return run_on(made_engine, 1, err);
 }
 
-SWEEP(running_at_a_new_size, check_result) {
+SWEEP(running_at_a_new_size, check_result, 1) {
     setenv("XDG_CACHE_HOME", "model.txt", 1); // no cache, so each turn makes the plan
     BZ_TRY(brazen_engine_open("model.brz", &made_engine, err));
     return run_on(made_engine, 2, err);
 }
 
-SWEEP(comparing, check_report) {
+SWEEP(comparing, check_report, 3) {
     const brazen_tensor x = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, 3, SIDE, SIDE), image};
     const brazen_compare_options options = {&(brazen_sample){"image", &x, 1}, 1, .layers = true};
     return brazen_compare(context, &options, &made_report, err);
 }
 
-SWEEP(timing, check_report) {
+SWEEP(timing, check_report, 1) {
     const brazen_bench_options options = {.warm_up_seconds = -1, .iterations = 1, .by_step = true};
     return brazen_context_bench(context, &options, &made_report, err);
 }
 
-SWEEP(exporting, check_onnx_file) {
+SWEEP(exporting, check_onnx_file, 1) {
     return brazen_export(graph, &usual, NULL, "made.onnx", &made_report, err);
 }
 

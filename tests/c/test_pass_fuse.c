@@ -69,9 +69,9 @@ TEST(squares_on_their_way_to_a_sum_stay_wide) {
 #define TABLE "x = input f32[512,16]\n t = random f32[512,16]\n"
 
 TEST(only_a_table_that_is_added_to_narrow_values_is_narrowed) {
-    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Add(Softmax(x), t))\n output y",
+    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Add(Softmax(Softmax(x)), t))\n output y", "Softmax",
                 "Softmax :f16[512x16])", "Softmax");
-    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Mul(Softmax(x), t))\n output y",
+    EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Mul(Softmax(Softmax(x)), t))\n output y", "Softmax",
                 "Softmax :f32[512x16])", "Softmax");
     EXPECT_PLAN(for_gpu, TABLE "y = Softmax(Sub(x, t))\n output y", "Map :f32[512x16])", "Softmax");
 }

@@ -178,6 +178,40 @@ def test_a_call_is_queued_on_the_current_stream(tmp_path):
     np.testing.assert_array_equal(total.cpu(), np.ones((2, 3)) + B)
 
 
+SOFTMAXES = "brazen-graph 1\nx = input f32[?,1024]\ny = Softmax(Softmax(x, axis=0))\noutput y\n"
+
+
+@pytest.mark.gpu
+def test_running_out_of_gpu_memory_is_an_error_that_passes(tmp_path):
+    (tmp_path / "m.txt").write_text(SOFTMAXES)
+    engine = brazen.build(tmp_path / "m.txt", device="cuda", precision="fp32", batch=2)
+    x = torch.randn(1 << 19, 1024, device="cuda")  # 2 GiB, as is the value between the two
+    y = torch.empty_like(x)
+    rest = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device="cuda")
+    with pytest.raises(brazen.Error, match="GPU is out of memory"):
+        engine(x, out=y)
+    del rest
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(engine(x, out=y), x.softmax(0).softmax(1))
+
+
+@pytest.mark.gpu
+def test_a_captured_call_outlives_many_other_shapes(tmp_path):
+    (tmp_path / "m.txt").write_text(SOFTMAXES)
+    engine = brazen.build(tmp_path / "m.txt", device="cuda", precision="fp32", batch=2)
+    x, graph = torch.randn(4096, 1024, device="cuda"), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        engine(x)
+        with torch.cuda.graph(graph, stream=stream):
+            y = engine(x)
+        for rows in range(3, 12):
+            engine(x[:rows])
+        x.normal_()
+        graph.replay()
+        torch.testing.assert_close(y, x.softmax(0).softmax(1))
+
+
 def test_ctrl_c_stops_a_build(tmp_path):
     code = """
 import os, signal, sys, threading, brazen
