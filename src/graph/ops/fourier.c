@@ -16,6 +16,7 @@ typedef struct {
 // What is missing of `length` counts as zeros.
 static bz_view apply(bz_lowering *op, bz_view x, transform t) {
     bz_graph *g = op->graph;
+    BZ_STOP_IF_FAILED(op);
     const int rank = x.shape.rank;
     const int64_t given = x.shape.dims[rank - 2], parts = x.shape.dims[rank - 1];
     BZ_REQUIRE(op, (parts == 1 || parts == 2) && t.length > 0,
@@ -77,7 +78,6 @@ static bz_view short_time_dft(bz_lowering *op) {
     bz_loop(&walk, length * size[2], 1);
     const bz_view frames = bz_scale_and_shift(g, bz_walk_view(g, x, &walk, shape),
                                               bz_along_axis(g, window, 2, 4), (bz_view){0});
-    BZ_STOP_IF_FAILED(op);
     return apply(op, frames, (transform){length, false, bz_flag_attr(op, "onesided", true)});
 }
 
