@@ -45,7 +45,7 @@ static brazen_graph *random_graph(const bz_source_op *op) {
     brazen_node node = {op->name, "odd", inputs, 0, attrs, 0, below(6) ? 1 : 2 + below(2)};
     node.input_count =
         op->min_inputs + below((int)bz_min(op->max_inputs, MOST_OPERANDS) - op->min_inputs + 1);
-    brazen_shape shape;
+    brazen_shape shape = {0};
     for (int i = 0; i < node.input_count; i++)
         inputs[i] = i < op->min_inputs || below(5) ? random_operand(graph, i, &shape) : NULL;
     char names[512], *rest = names;
