@@ -46,22 +46,15 @@ foreach(file IN LISTS files)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests/fuzz)
 endforeach()
 
-# run_engine links the runtime alone, which shows that the runtime needs nothing else.
-file(GLOB files CONFIGURE_DEPENDS examples/*.c)
+# The examples, and programs written against earlier releases. run_engine links the runtime alone,
+# which shows that the runtime needs nothing else.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} examples/*.c tests/releases/*.c)
 foreach(file IN LISTS files)
   get_filename_component(name ${file} NAME_WE)
   add_executable(${name} ${file})
   target_link_libraries(${name} PRIVATE $<IF:$<STREQUAL:${name},run_engine>,brazen-runtime,brazen> m)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
-endforeach()
-
-# Programs written against earlier releases.
-file(GLOB files CONFIGURE_DEPENDS tests/releases/*.c)
-foreach(file IN LISTS files)
-  get_filename_component(name ${file} NAME_WE)
-  add_executable(${name} ${file})
-  target_link_libraries(${name} PRIVATE brazen m)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests/releases)
+  get_filename_component(folder ${file} DIRECTORY)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
 endforeach()
 
 add_executable(bench_launch bench/launch.c src/runtime/runtime_only.c)

@@ -1,9 +1,9 @@
 // Core ops, said in exported ones.
 #include "export/translate.h"
 
-#include <math.h>
-
 #include "passes/tools/views.h"
+
+#include <math.h>
 
 static const int channels_first[] = {0, 3, 1, 2};
 

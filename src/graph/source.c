@@ -130,9 +130,9 @@ void brazen_graph_annotate(brazen_graph *graph, const char *key, const char *jso
         bz_json_parse(json, strlen(json), JSON_DECODE_ANY, BRAZEN_BAD_ARGUMENT, &value, &error);
     if (status != BRAZEN_OK)
         brazen_graph_fail(graph, status, "the annotation '%s': %s", key, error.message);
-    else if (json_object_set_new(graph->root->annotations, key, value) != 0)
-        errno == ENOMEM ? brazen_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory")
-                        : misuse(graph, "an annotation needs a key in UTF-8");
+    else if (json_object_set_new(graph->root->annotations, key, value) == 0) return;
+    else if (errno == ENOMEM) brazen_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
+    else misuse(graph, "an annotation needs a key in UTF-8");
 }
 
 // ---- Names ----

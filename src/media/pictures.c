@@ -59,19 +59,23 @@ static void make_palette(bool is_inferno, uint8_t palette[256][3]) {
 // Truncates, and takes NaN to 0.
 static uint8_t to_byte(float level) { return level >= 255 ? 255 : level > 0 ? (uint8_t)level : 0; }
 
-static float share_of(bz_range range, float number) {
+typedef struct {
+    float least, most;
+} number_range;
+
+static float share_of(number_range range, float number) {
     return (number - range.least) / (range.most - range.least);
 }
 
 // 0 to 0 if none is finite.
-static bz_range finite_range(const float *numbers, int64_t count) {
-    bz_range range = {INFINITY, -INFINITY};
+static number_range finite_range(const float *numbers, int64_t count) {
+    number_range range = {INFINITY, -INFINITY};
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(numbers[i])) continue;
         if (numbers[i] < range.least) range.least = numbers[i];
         if (numbers[i] > range.most) range.most = numbers[i];
     }
-    return range.least <= range.most ? range : (bz_range){0, 0};
+    return range.least <= range.most ? range : (number_range){0, 0};
 }
 
 // The number that sorting would put at `rank`, by Hoare's selection. Reorders `numbers`.
@@ -109,7 +113,7 @@ static bool colour_by_quantile(const float *depth, int64_t count, uint8_t palett
     int64_t known = 0;
     for (int64_t i = 0; i < count; i++)
         if (depth[i] > 0) nearness[known++] = 1 / depth[i];
-    bz_range range = {quantile(nearness, known, 0.001)};
+    number_range range = {quantile(nearness, known, 0.001)};
     range.most = quantile(nearness, known, 0.99);
     free(nearness);
     for (int64_t i = 0; i < count; i++) {
@@ -123,7 +127,7 @@ bool bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, ui
     uint8_t palette[256][3];
     make_palette(style.is_inferno, palette);
     if (style.by_quantile) return colour_by_quantile(depth, count, palette, rgb);
-    const bz_range range = finite_range(depth, count);
+    const number_range range = finite_range(depth, count);
     for (int64_t i = 0; i < count; i++) {
         const int level = to_byte(share_of(range, depth[i]) * 255);
         memcpy(rgb + 3 * i, palette[style.is_metric ? 255 - level : level], 3);
@@ -138,7 +142,7 @@ void bz_colour_normals(const float *normals, int64_t count, uint8_t *rgb) {
 }
 
 int64_t bz_depth_to_16_bits(const float *depth, int64_t count, bool is_metric, uint16_t *out) {
-    const bz_range range = finite_range(depth, count);
+    const number_range range = finite_range(depth, count);
     int64_t too_far = 0;
     for (int64_t i = 0; i < count; i++) {
         const float level = rintf(is_metric ? depth[i] * 1000 : share_of(range, depth[i]) * 65535);
@@ -149,9 +153,9 @@ int64_t bz_depth_to_16_bits(const float *depth, int64_t count, bool is_metric, u
 }
 
 void bz_colour_planes(const float *planes, int channels, int64_t count, uint8_t *rgb) {
-    bz_range range = finite_range(planes, channels * count);
+    number_range range = finite_range(planes, channels * count);
     if (range.least > -0.25F && range.most < 1.25F)
-        range = (bz_range){0, 1}; // allows for overshoot
+        range = (number_range){0, 1}; // allows for overshoot
     for (int64_t i = 0; i < count; i++)
         for (int channel = 0; channel < 3; channel++)
             rgb[3 * i + channel] =

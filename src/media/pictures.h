@@ -4,10 +4,6 @@
 #include <brazen/runtime.h>
 
 typedef struct {
-    float least, most;
-} bz_range;
-
-typedef struct {
     bool is_metric;   // else larger is nearer
     bool is_inferno;  // else Spectral; near is bright or red
     bool by_quantile; // MoGe's way: by inverse depth, ignoring outliers

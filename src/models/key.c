@@ -19,7 +19,7 @@ static brazen_status hash_files(const char *path, bz_arena *arena, bz_hash *key,
     const char *title = bz_model_title(arena, path); // it may decide the variant
     if (!title) return bz_out_of_memory(err);
     *key = bz_hash_bytes(title, strlen(title));
-    static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
+    static const char *const configs[] = {BZ_CONFIG_FILES};
     bool is_index;
     BZ_TRY(hash_file(path, key, &is_index, err));
     bz_file_names shards = {0};

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const char *const configs[] = {BZ_CONFIG_FILE, BZ_PROCESSOR_FILE};
+static const char *const configs[] = {BZ_CONFIG_FILES};
 
 // In order of preference.
 static const char *const usual_names[] = {"model.safetensors", "model.safetensors.index.json",

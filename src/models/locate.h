@@ -5,6 +5,8 @@
 
 #define BZ_CONFIG_FILE "config.json"
 #define BZ_PROCESSOR_FILE "preprocessor_config.json"
+// Those that are fetched with a model, and that its cached engine depends on.
+#define BZ_CONFIG_FILES BZ_CONFIG_FILE, BZ_PROCESSOR_FILE
 
 bool bz_exists(const char *path);
 // Whether the file has a name that libraries give to any model's weights, as model.safetensors.

@@ -7,7 +7,6 @@
 #define BZ_KERNEL_ID(name) BZ_KERNEL_##name,
 typedef enum { BZ_VISION_KERNELS(BZ_KERNEL_ID) BZ_KERNEL_COUNT } bz_vision_kernel;
 
-// A zeroed one works on the host.
 typedef struct {
     int threads;
     struct bz_vision_gpu *gpu; // NULL on the host

@@ -2,7 +2,6 @@
 
 import json
 
-import av
 import numpy as np
 import skimage.data
 
@@ -20,6 +19,8 @@ def clip(length, height=40, width=62):
 
 
 def write_video(path, frames, codec="libx264", rate=30, rotation=0):
+    import av  # here, since the GPU tests use this module and need no FFmpeg
+
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, rate=rate)
         stream.height, stream.width = frames[0].shape[:2]

@@ -294,11 +294,17 @@ def test_a_model_is_never_overwritten_by_its_engine(network, tmp_path):
     assert onnx.load(model).graph.node
 
 
+def with_files_limited(blocks, *arguments, is_killed=False):
+    """The write that passes the limit fails as on a full disk, or the kernel kills the process."""
+    start = "ulimit -c 0" if is_killed else 'trap "" XFSZ'
+    script = f'{start}; ulimit -f {blocks}; exec "$@"'
+    command = ["sh", "-c", script, "sh", BUILD / "brazen", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 def test_a_full_disk_is_the_machines_fault_and_loses_nothing(network, engine):
     good = engine.read_bytes()
-    script = 'trap "" XFSZ; ulimit -f 20; exec "$@"'
-    command = ["sh", "-c", script, "sh", BUILD / "brazen", "build", engine, "--size", "9x9"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = with_files_limited(20, "build", engine, "--size", "9x9")
     assert done.returncode == 3 and "cannot write" in done.stderr
     assert engine.read_bytes() == good and list(engine.parent.iterdir()) == [engine]
 
@@ -306,26 +312,17 @@ def test_a_full_disk_is_the_machines_fault_and_loses_nothing(network, engine):
 def test_a_disk_that_fills_while_large_weights_are_written_loses_nothing(engine, tmp_path):
     good = engine.read_bytes()
     model = export(nn.Linear(2048, 1024), torch.zeros(1, 2048), tmp_path / "large.onnx")
-    script = 'trap "" XFSZ; ulimit -f 2000; exec "$@"'
-    command = ["sh", "-c", script, "sh", BUILD / "brazen", "build", model, "-o", engine]
-    done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
+    done = with_files_limited(2000, "build", model, "-o", engine, "--device", "cpu")
     assert done.returncode == 3 and "cannot write" in done.stderr and engine.read_bytes() == good
 
 
 @pytest.mark.parametrize("command", ["build", "export"])
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(network, engine, command):
-    """The kernel kills a process at the write that passes its limit on a file's size."""
     old = engine if command == "build" else engine.with_suffix(".onnx")
     old.write_bytes(b"precious")
+    arguments = command, network[1], "--size", "9", "-o", old
     for blocks in 1, 8, 60:
-        limited = [
-            "sh",
-            "-c",
-            f'ulimit -c 0; ulimit -f {blocks}; exec "$@"',
-            "sh",
-            BUILD / "brazen",
-        ]
-        done = subprocess.run([*limited, command, network[1], "--size", "9", "-o", old])
+        done = with_files_limited(blocks, *arguments, is_killed=True)
         assert done.returncode == -signal.SIGXFSZ and old.read_bytes() == b"precious"
 
 

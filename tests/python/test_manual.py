@@ -11,7 +11,6 @@ import warnings
 
 import numpy as np
 import photos
-import pillow_heif
 import pytest
 import torch
 from harness import BUILD, ROOT, brazen, error
@@ -106,6 +105,8 @@ def network():
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
+    import pillow_heif  # here, since a run of the GPU tests collects this module too
+
     folder = tmp_path_factory.mktemp("files")
     with warnings.catch_warnings(action="ignore"):
         write_models(folder)

@@ -1,6 +1,5 @@
 """torch.compile(module, backend="brazen", options={"precision": "fp16"})."""
 
-import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,14 +43,14 @@ class _WithoutGradients(torch.autograd.Function):
         )
 
 
-def _unwrap_floats(graph: torch.fx.GraphModule) -> list[int]:
+def _unwrap_floats(graph: torch.fx.GraphModule) -> set[int]:
     """A float that may change comes as a tensor, read by .item(). Gives the places of those."""
-    places = []
+    places = set()
     for place, node in enumerate(graph.graph.find_nodes(op="placeholder")):
         argument = node.meta.get("grapharg")
         is_float = argument is not None and argument.pass_arg_as_tensor
         if is_float and all(user.target == "item" for user in node.users):
-            places.append(place)
+            places.add(place)
             for user in list(node.users):
                 user.replace_all_uses_with(node)
                 graph.graph.erase_node(user)
@@ -127,10 +126,11 @@ def backend(
             # It is kept for its weights, whose addresses must not come to mean others.
             source = _WithConstants(graph, arguments, free)
             engines[key] = compile(source, inputs, **(options or {})), source
-        call = functools.partial(engines[key][0], *inputs)
-        learning = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
-        if learning and torch.is_grad_enabled():
-            return _WithoutGradients.apply(call, *learning)  # type: ignore[no-untyped-call]
-        return call()
+        fast = engines[key][0]
+        if torch.is_grad_enabled():
+            learning = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
+            if learning:
+                return _WithoutGradients.apply(lambda: fast(*inputs), *learning)  # type: ignore[no-untyped-call]
+        return fast(*inputs)
 
     return run

@@ -43,7 +43,8 @@ brazen_status bz_probe_source(const brazen_graph *source, const bz_specializatio
                               bz_probe *out, brazen_error *err) {
     *out = (bz_probe){0};
     BZ_TRY(bz_engine_from_source(source, request, options, &out->engine, err));
-    malloc_trim(0); // or the weights that passes replaced stay resident beside the loaded plan
+    // Or the weights that passes replaced stay resident beside a CPU plan's packed ones.
+    if (device->ordinal < 0) malloc_trim(0);
     const brazen_context_options where = {device->id, options->threads};
     BZ_TRY(brazen_context_create(out->engine, &where, &out->context, err));
     const bz_plan *plan = &out->engine->plans->head;

@@ -41,12 +41,6 @@ brazen_status bz_export_json(const char *path, json_t *json, brazen_error *err) 
     return status;
 }
 
-static json_t *append(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) return list;
-    json_decref(list);
-    return NULL;
-}
-
 // ---- The summary ----
 
 static int ascending(const void *a, const void *b) {
@@ -112,12 +106,13 @@ static json_t *times_json(const trace *t) {
     for (int i = 0; i < t->count; start += t->ms[LATENCY][i++]) {
         const double copied = start + t->ms[H2D][i], computed = copied + t->ms[COMPUTE][i];
         const double end = start + t->ms[LATENCY][i];
-        list = append(list, json_pack("{sf sf sf sf sf sf sf sf sf sf sf sf}", "startEnqMs", start,
-                                      "endEnqMs", end, "startH2dMs", start, "endH2dMs", copied,
-                                      "startComputeMs", copied, "endComputeMs", computed,
-                                      "startD2hMs", computed, "endD2hMs", end, "h2dMs",
-                                      t->ms[H2D][i], "computeMs", t->ms[COMPUTE][i], "d2hMs",
-                                      t->ms[D2H][i], "latencyMs", t->ms[LATENCY][i]));
+        list =
+            bz_json_append(list, json_pack("{sf sf sf sf sf sf sf sf sf sf sf sf}", "startEnqMs",
+                                           start, "endEnqMs", end, "startH2dMs", start, "endH2dMs",
+                                           copied, "startComputeMs", copied, "endComputeMs",
+                                           computed, "startD2hMs", computed, "endD2hMs", end,
+                                           "h2dMs", t->ms[H2D][i], "computeMs", t->ms[COMPUTE][i],
+                                           "d2hMs", t->ms[D2H][i], "latencyMs", t->ms[LATENCY][i]));
     }
     return list;
 }
@@ -140,8 +135,9 @@ static brazen_status report_profile(const bz_trtexec_flags *flags, const json_t 
         const double ms = bz_number_in(json_array_get(steps, i), "ms");
         const double share = total > 0 ? 100 * ms / total : 0;
         if (flags->dump_profile) bz_log('I', row, ms, ms, ms, share, name);
-        list = append(list, json_pack("{ss sf sf sf sf}", "name", name, "timeMs", ms, "averageMs",
-                                      ms, "medianMs", ms, "percentage", share));
+        list =
+            bz_json_append(list, json_pack("{ss sf sf sf sf}", "name", name, "timeMs", ms,
+                                           "averageMs", ms, "medianMs", ms, "percentage", share));
     }
     if (flags->dump_profile) bz_log('I', row, total, total, total, 100.0, "Total");
     if (flags->export_profile) return bz_export_json(flags->export_profile, list, err);

@@ -52,8 +52,7 @@ static int to_full_range(VipsImage *in, VipsImage **out, VipsObject *scope) {
     double white = 0;
     const double full = in->BandFmt == VIPS_FORMAT_USHORT ? 65535 : 255;
     if (!vips_image_get_typeof(in, "ppm-max-value") ||
-        vips_image_get_double(in, "ppm-max-value", &white) || white < 1 || white == full ||
-        vips_image_get_typeof(in, "ppm-one-bit"))
+        vips_image_get_double(in, "ppm-max-value", &white) || white < 1 || white == full)
         return vips_copy(in, out, NULL);
     VipsImage **step = (VipsImage **)vips_object_local_array(scope, 1);
     return vips_linear1(in, &step[0], full / white, 0.5, NULL) ||
