@@ -16,8 +16,11 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set_target_properties(brazen-cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(brazen-cli PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}")
 set_target_properties(triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
+# CMake would pad a separate path for the build tree with empty entries, and the loader takes those
+# for the current folder.
+set_target_properties(brazen-cli triton_brazen PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 set_target_properties(brazen-runtime PROPERTIES EXPORT_NAME runtime)
 
 install(DIRECTORY include/brazen TYPE INCLUDE)

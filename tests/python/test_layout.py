@@ -24,3 +24,12 @@ def test_only_public_names_are_exported(library):
     names = [line.split()[-1] for line in table.splitlines()]
     assert "brazen_engine_open" in names
     assert [name for name in names if not name.startswith("brazen_")] == []
+
+
+@pytest.mark.parametrize("binary", ["brazen", "libtriton_brazen.so"])
+def test_no_library_is_loaded_from_the_current_folder(binary, tmp_path):
+    """It may be a downloaded model's."""
+    (tmp_path / "libc.so.6").write_text("not a library")
+    done = subprocess.run(["ldd", BUILD / binary], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "libc.so.6 => /" in done.stdout
