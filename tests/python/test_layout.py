@@ -28,8 +28,9 @@ def test_only_public_names_are_exported(library):
 
 @pytest.mark.parametrize("binary", ["brazen", "libtriton_brazen.so"])
 def test_no_library_is_loaded_from_the_current_folder(binary, tmp_path):
-    """It may be a downloaded model's."""
+    """It may be a downloaded model's. Importing OpenCV puts it on LD_LIBRARY_PATH."""
     (tmp_path / "libc.so.6").write_text("not a library")
-    done = subprocess.run(["ldd", BUILD / binary], cwd=tmp_path, capture_output=True, text=True)
+    command = ["env", "-u", "LD_LIBRARY_PATH", f"--chdir={tmp_path}", "ldd", BUILD / binary]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "libc.so.6 => /" in done.stdout
