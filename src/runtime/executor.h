@@ -1,6 +1,7 @@
 // What the runtime asks of a back end.
 #pragma once
 
+#include "runtime/fault.h"
 #include "runtime/plan.h"
 
 typedef struct {
@@ -19,6 +20,9 @@ typedef struct {
     const brazen_tensor *inputs, *outputs;
     void *stream;
     bool *was_captured; // set if the run went into a CUDA graph of the caller; may be NULL
+    // After a fault, the device itself fills the outputs with NaN, or 0 where they are no floats.
+    // This is for runs that are only queued: after any other, the context does it.
+    bool poisons_outputs;
 } bz_run;
 
 // A program is a plan made ready for a device (packed or uploaded weights, loaded code). It never
@@ -32,6 +36,10 @@ typedef struct {
     brazen_status (*create)(void *program, int threads, void **state, brazen_error *err);
     void (*destroy)(void *state);
     brazen_status (*run)(void *state, const bz_run *run, brazen_error *err);
+
+    // Gives and forgets the first fault of the state's finished runs, or BZ_NO_FAULT. It never
+    // waits, and costs no more than a read of host memory.
+    bz_fault (*take_fault)(void *state);
 
     // For looking inside. `run_step` takes host tensors and the steps in order, and waits for each;
     // the outputs are complete after the last. `read` then copies a whole buffer to the host.

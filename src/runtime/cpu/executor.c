@@ -26,6 +26,8 @@ typedef struct {
     float *shared, *private;
     bz_cpu_thread *threads;
     int thread_count;
+    atomic_int step_fault; // of the step that is running
+    bz_fault first_fault;
 } cpu_state;
 
 // Large blocks ask for huge pages, which save page faults at load and TLB misses in every run.
@@ -82,11 +84,23 @@ static cpu_state *new_state(const cpu_program *program, int threads, bool for_ru
     return state;
 }
 
-static bz_cpu_call call_of(const cpu_state *state, bz_cpu_team *team, int index) {
+static bz_cpu_call call_of(cpu_state *state, bz_cpu_team *team, int index) {
     const bz_cpu_step *step = &state->program->steps[index];
     float *packed = step->packed ? step->packed : state->shared + step->shared_floats;
-    return (bz_cpu_call){step,           state->buffers,      packed, state->shared,
-                         state->threads, state->thread_count, team};
+    return (bz_cpu_call){.step = step,
+                         .buffers = state->buffers,
+                         .packed = packed,
+                         .shared = state->shared,
+                         .threads = state->threads,
+                         .thread_count = state->thread_count,
+                         .team = team,
+                         .fault = &state->step_fault};
+}
+
+void bz_cpu_note_fault(const bz_cpu_call *call, bz_fault_kind kind) {
+    int noted = atomic_load(call->fault);
+    while (noted < (int)kind && !atomic_compare_exchange_weak(call->fault, &noted, (int)kind))
+        continue;
 }
 
 static void unload(void *opaque) {
@@ -128,7 +142,7 @@ static void drop_pages(const bz_buffer *buffer) {
 }
 
 static void pack_steps(bz_cpu_team *team, void *argument) {
-    const cpu_state *state = argument;
+    cpu_state *state = argument;
     const cpu_program *program = state->program;
     const bz_buffer *buffers = program->plan->buffers;
     for (int i = 0; i < program->plan->buffer_count; i++) drop_pages(&buffers[i]);
@@ -216,7 +230,7 @@ static brazen_status bind_tensors(cpu_state *state, const bz_run *run, brazen_er
 }
 
 typedef struct {
-    const cpu_state *state;
+    cpu_state *state;
     int first, end;
     double *least_ms; // each step's least time so far, or NULL
 } stretch;
@@ -229,6 +243,9 @@ static void lead_steps(bz_cpu_team *team, void *argument) {
         if (call.step->op->pack && !call.step->packed) call.step->op->pack(&call);
         bz_cpu_stage_arrays(&call);
         call.step->op->run(&call);
+        const bz_fault_kind kind = (bz_fault_kind)atomic_exchange(call.fault, BZ_NO_FAULT);
+        if (kind && !steps->state->first_fault.kind)
+            steps->state->first_fault = (bz_fault){kind, i};
         if (steps->least_ms)
             steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (omp_get_wtime() - start));
     }
@@ -244,6 +261,13 @@ static brazen_status run_steps(cpu_state *state, const bz_run *run, int first, i
 static brazen_status run_all(void *opaque, const bz_run *run, brazen_error *err) {
     cpu_state *state = opaque;
     return run_steps(state, run, 0, state->program->plan->step_count, NULL, err);
+}
+
+static bz_fault take_fault(void *opaque) {
+    cpu_state *state = opaque;
+    const bz_fault fault = state->first_fault;
+    state->first_fault = (bz_fault){BZ_NO_FAULT};
+    return fault;
 }
 
 static brazen_status run_step(void *state, const bz_run *run, int step, brazen_error *err) {
@@ -291,6 +315,7 @@ const bz_executor bz_cpu_executor = {
     .create = create,
     .destroy = destroy,
     .run = run_all,
+    .take_fault = take_fault,
     .run_step = run_step,
     .read = read_buffer,
     .time = time_runs,

@@ -8,6 +8,7 @@
 #include "base/number.h"
 #include "base/op_params.h"
 #include "runtime/cpu/kernels.h"
+#include "runtime/fault.h"
 #include "runtime/plan.h"
 
 #include <stdatomic.h>
@@ -82,7 +83,12 @@ typedef struct {
     bz_cpu_thread *threads;
     int thread_count;
     bz_cpu_team *team;
+    atomic_int *fault; // the step's bz_fault_kind in this run
 } bz_cpu_call;
+
+// Any thread may call this. The step then goes on, within its buffers. Of several kinds the highest
+// is kept, so that the result does not depend on the threads.
+void bz_cpu_note_fault(const bz_cpu_call *call, bz_fault_kind kind);
 
 struct bz_cpu_op {
     const char *name;

@@ -48,6 +48,11 @@ static brazen_status run_all(void *state, const bz_run *run, brazen_error *err) 
     return leave(bz_cuda_run(state, run, err));
 }
 
+static bz_fault take_fault(void *state) {
+    (void)state;
+    return (bz_fault){BZ_NO_FAULT};
+}
+
 static bz_run on_own_stream(const bz_cuda_state *state, const bz_run *run) {
     return (bz_run){run->inputs, run->outputs, state->stream};
 }
@@ -112,6 +117,7 @@ const bz_executor bz_cuda_executor = {.accepts = accepts,
                                       .create = create,
                                       .destroy = destroy,
                                       .run = run_all,
+                                      .take_fault = take_fault,
                                       .run_step = run_step,
                                       .read = read_buffer,
                                       .time = time_runs,
