@@ -65,7 +65,8 @@ add_custom_command(
   OUTPUT embedded.c DEPENDS ${cuda_sources} cmake/embed.cmake VERBATIM
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded.c "-DFILES=${cuda_source_list}"
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
-list_sources(files src/graph src/import src/models src/passes src/compile src/export src/api)
+list_sources(files src/graph src/import src/models src/passes src/compile src/export
+             src/measure src/precision src/api src/compare)
 add_part(builder_part ${files} embedded.c)
 target_link_libraries(builder_part PUBLIC PkgConfig::builder_needs ${nanopb})
 

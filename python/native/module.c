@@ -1,6 +1,7 @@
 // The module, and what its functions share.
 #include "native.h"
 
+#include "base/option_names.h"
 #include "media/codecs.h"
 
 #include <string.h>
@@ -8,6 +9,10 @@
 static PyObject *logger, *make_error;
 
 // ---- Errors and notes ----
+
+static PyObject *from_message(const char *message) {
+    return bz_py_from_text(bz_respell_options(message, BZ_FOR_PYTHON).message);
+}
 
 static bool show_progress(void *user, const char *stage, int64_t done, int64_t total) {
     (void)user, (void)stage, (void)done, (void)total;
@@ -21,8 +26,7 @@ static void show_note(void *user, const char *text) {
     (void)user;
     const PyGILState_STATE state = PyGILState_Ensure();
     if (!PyErr_Occurred())
-        Py_XDECREF(
-            PyObject_CallMethod(logger, "warning", "sN", "brazen: %s", bz_py_from_text(text)));
+        Py_XDECREF(PyObject_CallMethod(logger, "warning", "sN", "brazen: %s", from_message(text)));
     PyGILState_Release(state);
 }
 
@@ -31,8 +35,7 @@ const brazen_reporter bz_py_reporter = {show_progress, show_note};
 bool bz_py_check(brazen_status status, const brazen_error *err) {
     if (PyErr_Occurred()) return false;
     if (status == BRAZEN_OK) return true;
-    PyObject *error =
-        PyObject_CallFunction(make_error, "iN", status, bz_py_from_text(err->message));
+    PyObject *error = PyObject_CallFunction(make_error, "iN", status, from_message(err->message));
     if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
     return false;

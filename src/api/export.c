@@ -1,13 +1,13 @@
 // brazen_export: the shapes and the precision are chosen as for a build, and then a format writes.
 #include "export/export.h"
 
-#include "api/check/check.h"
-#include "api/check/measure.h"
-#include "api/check/report.h"
-#include "api/check/samples.h"
+#include "api/settings.h"
 #include "api/shapes.h"
 #include "base/json.h"
 #include "import/onnx/onnx.h"
+#include "measure/measure.h"
+#include "measure/samples.h"
+#include "precision/check.h"
 
 #include <errno.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "api/planner.h"
 
-#include "api/check/check.h"
 #include "base/number.h"
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
+#include "precision/check.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/request.h"
 

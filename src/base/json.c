@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,3 +57,5 @@ json_t *bz_json_set(json_t *object, const char *key, json_t *item) {
     json_decref(object);
     return NULL;
 }
+
+json_t *bz_json_number(double number) { return isfinite(number) ? json_real(number) : json_null(); }

@@ -17,3 +17,5 @@ json_t *bz_json_integers(const int64_t *integers, int count);
 // These take over `item`. When anything is NULL or fails, they free the container and give NULL.
 json_t *bz_json_append(json_t *list, json_t *item);
 json_t *bz_json_set(json_t *object, const char *key, json_t *item);
+// Infinity and NaN become null, as JSON has neither.
+json_t *bz_json_number(double number);

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/json.h"
+#include "base/option_names.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -80,10 +81,11 @@ static bool report_progress(void *user, const char *stage, int64_t done, int64_t
 
 // Line breaks stay, as messages may hold lists.
 static void print_message(const char *prefix, const char *text) {
+    const brazen_error respelt = bz_respell_options(text, BZ_FOR_COMMAND);
     pthread_mutex_lock(&console.lock);
     clear_line();
     fputs(prefix, stderr);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+    for (const unsigned char *c = (const unsigned char *)respelt.message; *c; c++)
         fprintf(stderr, (*c < ' ' && *c != '\n') || *c == 0x7F ? "\\x%02x" : "%c", *c);
     fputc('\n', stderr);
     fflush(stderr);

@@ -1,4 +1,5 @@
 // brazen run: a model on photos, videos or raw tensors.
+#include "base/option_names.h"
 #include "cli/run_finite.h"
 #include "cli/run_recipe.h"
 #include "cli/run_report.h"
@@ -158,10 +159,11 @@ static brazen_status run_inputs(runner *run, brazen_error *err) {
         if (status == BRAZEN_OK) continue;
         if (run->is_hopeless || status == BRAZEN_CANCELLED) return status;
         if (run->cli->json)
-            BZ_TRY(bz_print_report(run->cli,
-                                   json_pack("{s:o, s:o}", "input", bz_json_text(input->path),
-                                             "error", bz_json_text(err->message)),
-                                   err));
+            BZ_TRY(bz_print_report(
+                run->cli,
+                json_pack("{s:o, s:o}", "input", bz_json_text(input->path), "error",
+                          bz_json_text(bz_respell_options(err->message, BZ_FOR_COMMAND).message)),
+                err));
         bz_write_error_prefix(err, "'%s'", input->path);
         if (count == 1 || bz_exit_status(status) != 2 || status == BRAZEN_UNSUPPORTED)
             return status;

@@ -1,9 +1,9 @@
-#include "api/check/comparison.h"
+#include "compare/comparison.h"
 
-#include "api/check/pairing.h"
 #include "api/settings.h"
 #include "api/stored_source.h"
 #include "base/number.h"
+#include "compare/pairing.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,9 +1,7 @@
-#include "api/check/report.h"
+#include "compare/report.h"
 
 #include <math.h>
 #include <string.h>
-
-json_t *bz_json_number(double number) { return isfinite(number) ? json_real(number) : json_null(); }
 
 json_t *bz_add_measure(json_t *object, const bz_measure *measure) {
     const struct {

@@ -1,4 +1,4 @@
-#include "api/check/logits.h"
+#include "precision/logits.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 // The precision table: which source values are stored in a wider type than the plan's, and why.
 #pragma once
 
-#include "api/settings.h"
 #include "graph/source.h"
 #include "passes/pass.h"
+#include "runtime/manifest.h"
 
 typedef enum {
     BZ_PINNED, // by --keep-fp32

@@ -1,7 +1,7 @@
 // The inputs that a plan is checked or compared on.
 #pragma once
 
-#include "api/check/tensor_file.h"
+#include "measure/tensor_file.h"
 #include "runtime/plan.h"
 
 #include <brazen/builder.h>

@@ -1,8 +1,8 @@
 // From a trace of a plan against FP32 to the values that should be wider.
 #pragma once
 
-#include "api/check/table.h"
-#include "api/check/trace.h"
+#include "measure/trace.h"
+#include "precision/table.h"
 
 // A quarter of FP16's range is left free, for inputs that the samples do not foresee.
 #define BZ_FP16_SAFE_PEAK 16376.0

@@ -1,4 +1,4 @@
-#include "api/check/tensor_file.h"
+#include "measure/tensor_file.h"
 
 #include "base/npy.h"
 #include "import/checkpoint/checkpoint.h"

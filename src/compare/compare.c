@@ -1,9 +1,9 @@
 // brazen_compare: runs both sides of a comparison, and measures outputs and layers.
-#include "api/check/comparison.h"
-#include "api/check/pairing.h"
-#include "api/check/report.h"
 #include "base/json.h"
 #include "base/number.h"
+#include "compare/comparison.h"
+#include "compare/pairing.h"
+#include "compare/report.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 // The two sides of a comparison: a context's plan, and an FP32 graph or stored tensors.
 #pragma once
 
-#include "api/check/measure.h"
-#include "api/check/probe.h"
-#include "api/check/samples.h"
+#include "measure/measure.h"
+#include "measure/probe.h"
+#include "measure/samples.h"
 
 // One of the plan's outputs.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "api/check/trace.h"
+#include "measure/trace.h"
 
 #include <stdlib.h>
 

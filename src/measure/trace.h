@@ -1,8 +1,8 @@
 // Comparing two plans value by value.
 #pragma once
 
-#include "api/check/measure.h"
-#include "api/check/probe.h"
+#include "measure/measure.h"
+#include "measure/probe.h"
 
 // A value that the plan under test stores. Reshaping and transposing give it several names.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "api/check/pairing.h"
+#include "compare/pairing.h"
 
 #include <string.h>
 

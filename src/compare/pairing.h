@@ -1,8 +1,8 @@
 // Which value of one model, or of a file, stands for which of another.
 #pragma once
 
-#include "api/check/tensor_file.h"
-#include "api/check/trace.h"
+#include "measure/tensor_file.h"
+#include "measure/trace.h"
 
 // Values pair by name, or else as the results of modules of one name. `source` may be NULL. These
 // are false when memory runs out.

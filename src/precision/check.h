@@ -1,8 +1,8 @@
 // The precision check: runs an FP16 or BF16 plan against FP32, and repairs it (docs/precision.md).
 #pragma once
 
-#include "api/check/probe.h"
-#include "api/check/table.h"
+#include "measure/probe.h"
+#include "precision/table.h"
 
 typedef struct {
     const bz_specialization *request;

@@ -1,4 +1,4 @@
-#include "api/check/pictures.h"
+#include "measure/pictures.h"
 
 #include "base/number.h"
 #include "vision/recipe.h"

@@ -1,6 +1,6 @@
 // A comparison as one HTML page, with no scripts and nothing to fetch.
-#include "api/check/page_pictures.h"
-#include "api/check/report.h"
+#include "compare/page_pictures.h"
+#include "compare/report.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "api/check/probe.h"
+#include "measure/probe.h"
 
 #include "base/number.h"
 

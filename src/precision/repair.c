@@ -1,7 +1,7 @@
-#include "api/check/repair.h"
+#include "precision/repair.h"
 
-#include "api/check/logits.h"
 #include "base/number.h"
+#include "precision/logits.h"
 
 #include <math.h>
 #include <stdlib.h>

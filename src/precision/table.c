@@ -1,4 +1,4 @@
-#include "api/check/table.h"
+#include "precision/table.h"
 
 #include "compile/compile.h"
 

@@ -1,4 +1,4 @@
-#include "api/check/measure.h"
+#include "measure/measure.h"
 
 #include "base/number.h"
 

@@ -1,8 +1,8 @@
-#include "api/check/samples.h"
+#include "measure/samples.h"
 
-#include "api/check/pictures.h"
-#include "api/check/probe.h"
 #include "base/number.h"
+#include "measure/pictures.h"
+#include "measure/probe.h"
 
 #include <string.h>
 

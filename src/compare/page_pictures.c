@@ -1,4 +1,4 @@
-#include "api/check/page_pictures.h"
+#include "compare/page_pictures.h"
 
 #include "base/number.h"
 

@@ -1,10 +1,8 @@
 // A comparison's findings as JSON (docs/precision.md), and as a page.
 #pragma once
 
-#include "api/check/trace.h"
+#include "measure/trace.h"
 
-// Infinity and NaN become null, as JSON has neither.
-json_t *bz_json_number(double number);
 // Adds the measure's members to `object`, and gives that or NULL, as bz_json_set does.
 json_t *bz_add_measure(json_t *object, const bz_measure *measure);
 // Adds "layers", the paired ones, and "first_jump", the place in that list or null.

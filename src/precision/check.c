@@ -1,10 +1,9 @@
-#include "api/check/check.h"
+#include "precision/check.h"
 
-#include "api/check/logits.h"
-#include "api/check/repair.h"
-#include "api/check/report.h"
-#include "api/check/samples.h"
 #include "base/number.h"
+#include "measure/samples.h"
+#include "precision/logits.h"
+#include "precision/repair.h"
 
 #include <math.h>
 #include <string.h>
