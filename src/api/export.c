@@ -51,16 +51,16 @@ static brazen_status choose_format(job *j, const char *path, const brazen_export
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "'%s' must end in .onnx or .mlpackage, which chooses the format", path);
     if (options->quantize && strcmp(options->quantize, "int8") != 0)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--quantize is '%s', expected int8",
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "`quantize` is '%s', expected int8",
                        options->quantize);
     if (j->is_coreml ? options->opset : options->ios || options->quantize)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "--opset is for ONNX files, and --ios and --quantize for Core ML packages");
+                       "`opset` is for ONNX files, and `ios` and `quantize` for Core ML packages");
     if (j->is_coreml && (version < OLDEST_IOS || version > NEWEST_IOS))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "--ios is %d, expected 17 or 18; later releases run those too", version);
+                       "`ios` is %d, expected 17 or 18; later releases run those too", version);
     if (!j->is_coreml && (version < BZ_OLDEST_EXPORTED_OPSET || version > BZ_NEWEST_EXPORTED_OPSET))
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--opset is %d, expected %d to %d", version,
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "`opset` is %d, expected %d to %d", version,
                        BZ_OLDEST_EXPORTED_OPSET, BZ_NEWEST_EXPORTED_OPSET);
     return BRAZEN_OK;
 }
@@ -132,7 +132,7 @@ static brazen_status check_precision(job *j, brazen_error *err) {
         j->request.precision = BRAZEN_F32;
         bz_note(reporter,
                 "warning: the tolerance of %g cannot be met short of FP32, so the export is FP32; "
-                "--tolerance and --samples change the check, and --no-check skips it",
+                "`tolerance` and `samples` change the check, and `no_check` skips it",
                 tolerance);
     }
     return json_object_set_new(j->report, "check", record) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
@@ -229,7 +229,7 @@ static brazen_status run_job(job *j, const char *path, const brazen_export_optio
                            : j->is_coreml        ? BRAZEN_F16
                                                  : BRAZEN_F32;
     if (j->request.precision == BRAZEN_BF16)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export's --precision is fp32 or fp16");
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export's `precision` is fp32 or fp16");
     if (!j->settings.no_check && (j->request.precision == BRAZEN_F16 || j->request.quantizes)) {
         BZ_TRY(write_model(j, NULL, err)); // a refusal should not wait for the checks
         BZ_TRY(bz_find_device(j->build->device, &j->device, err));

@@ -105,7 +105,7 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
         if (!bz_engine_has_source(o->engine))
             return bz_fail(
                 err, BRAZEN_BAD_ARGUMENT,
-                "'%s' was built with --strip, so its precision, I/O type, outputs and "
+                "'%s' was built with `strip`, so its precision, I/O type, outputs and "
                 "targets cannot change: leave those options out, or give the model itself",
                 o->file.path);
     }

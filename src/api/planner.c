@@ -57,7 +57,7 @@ static void report_check(const draft *d, const json_t *record) {
     if (!json_is_true(json_object_get(record, "met")))
         bz_note(reporter,
                 "warning: %s gives %s, and the tolerance of %g cannot be met short of FP32, so the "
-                "plan is FP32; --tolerance and --samples change the check, and --no-check skips it",
+                "plan is FP32; `tolerance` and `samples` change the check, and `no_check` skips it",
                 precision, was, json_real_value(json_object_get(record, "tolerance")));
     else if (count)
         bz_note(reporter, "plain %s gives %s; with %zu value%s widened, the error is %.2g",

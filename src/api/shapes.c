@@ -108,9 +108,10 @@ static brazen_status set_size(const bz_interface *model, const brazen_shapes *sh
                               const brazen_reporter *reporter, brazen_tensor *image,
                               brazen_error *err) {
     if (!image)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "--size needs a model with one image input; give each input's sizes with "
-                       "--shapes NAME:1x3x224x224");
+        return bz_fail(
+            err, BRAZEN_BAD_ARGUMENT,
+            "`width, height` needs a model with one image input; give each input's sizes with "
+            "`shapes=NAME:1x3x224x224`");
     int64_t *dims = image->shape.dims;
     const int rank = image->shape.rank;
     const int64_t multiple =
@@ -152,10 +153,10 @@ static brazen_status check_known(const brazen_tensor *input, brazen_error *err) 
     const bz_shape_string shape = bz_shape_text(input->shape);
     if (!strchr(shape.text, '?')) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                   "input '%s' has the dynamic shape %s; give its sizes with --shapes %s:%s, "
+                   "input '%s' has the dynamic shape %s; give its sizes with `shapes=%s:%s`, "
                    "putting a number for each ?%s",
                    input->name, shape.text, input->name, shape.text,
-                   input->shape.rank >= 4 ? ", or with --size WxH and --batch N" : "");
+                   input->shape.rank >= 4 ? ", or with `width, height` and `batch=N`" : "");
 }
 
 brazen_status bz_resolve_shapes(const bz_interface *model, const brazen_shapes *shapes,

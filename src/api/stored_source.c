@@ -83,7 +83,7 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
     *out = NULL;
     if (!bz_engine_has_source(engine))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "the engine was built with --strip, so it lacks the model's graph, which "
+                       "the engine was built with `strip`, so it lacks the model's graph, which "
                        "this needs: give the model itself");
     const json_t *source = json_object_get(engine->manifest, "source");
     const json_t *names = json_object_get(source, "weights");

@@ -65,10 +65,10 @@ brazen_status bz_prepare_custom_call(bz_custom_call *c, int count, brazen_error 
         return bz_fail(err, BRAZEN_BAD_FILE, "its description of a custom op is not valid");
     c->op = bz_find_custom_op(node->name);
     if (!c->op)
-        return bz_fail(err, BRAZEN_UNSUPPORTED,
-                       "the plan needs the custom op '%s'; load its library with --plugin FILE or "
-                       "brazen_plugin_load",
-                       node->name);
+        return bz_fail(
+            err, BRAZEN_UNSUPPORTED,
+            "the plan needs the custom op '%s'; load its library with `brazen_plugin_load`",
+            node->name);
     for (int i = 0; i < count; i++)
         c->inputs[i] = (brazen_tensor){
             NULL, bz_is_float(c->inputs[i].dtype) ? BRAZEN_F32 : BRAZEN_I64, c->inputs[i].shape};

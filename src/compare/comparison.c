@@ -50,7 +50,7 @@ static brazen_status prepare_for_stored(bz_comparison *c, brazen_error *err) {
                           &c->arena, sample, err) != BRAZEN_OK)
         return bz_prefix(err, BRAZEN_BAD_FILE,
                          "'%s' should hold inputs and results (a checkpoint goes after the model, "
-                         "without --reference)",
+                         "without `reference`)",
                          sample->path ? sample->path : options->reference);
     sample->path = NULL;
     options->samples = sample;

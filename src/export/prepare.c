@@ -53,7 +53,7 @@ static brazen_status refuse(const bz_out_model *m, brazen_error *err) {
     }
     fclose(text);
     return bz_fail(err, BRAZEN_UNSUPPORTED,
-                   "%s cannot express this model; --outputs can end it before these:%s",
+                   "%s cannot express this model; `outputs` can end it before these:%s",
                    m->format->name, list);
 }
 

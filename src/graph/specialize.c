@@ -127,7 +127,7 @@ static void fold_inputs_behind(specializer *s, bz_view view) {
     if (!without_data) return;
     graph->status = bz_fail(&graph->error, BRAZEN_BAD_ARGUMENT,
                             "the value of input '%s' decides shapes, so a plan needs that value, "
-                            "in host memory; give it with --input %s=FILE.npy",
+                            "in host memory; give it with `inputs=%s`",
                             without_data, without_data);
 }
 

@@ -172,7 +172,7 @@ static brazen_status default_shape(chooser *c, const brazen_value *input, brazen
     *shape = input->tensor.shape;
     if (!is_dynamic(*shape) || annotated_shape(c, "default_shapes", input, shape)) return BRAZEN_OK;
     return bz_fail(c->err, BRAZEN_BAD_ARGUMENT,
-                   "input '%s' has the dynamic shape %s; give its sizes with --shapes %s:%s, "
+                   "input '%s' has the dynamic shape %s; give its sizes with `shapes=%s:%s`, "
                    "putting a number for each ?",
                    input->name, bz_shape_text(*shape).text, input->name,
                    bz_shape_text(*shape).text);

@@ -23,7 +23,7 @@ static brazen_status open_npy(bz_frames *frames, brazen_error *err) {
         shape.dims[shape.rank - 1] != 3 || !bz_elements(shape))
         return bz_fail(err, BRAZEN_BAD_FILE,
                        "it holds %s %s, but a photo is u8 HxWx3 and a clip is u8 TxHxWx3; give "
-                       "a raw tensor with --input",
+                       "a raw tensor with `inputs`",
                        brazen_dtype_name(array.dtype), bz_shape_text(shape).text);
     if (bz_elements_between(shape, shape.rank - 3, shape.rank - 1) > BZ_MAX_PHOTO_PIXELS)
         return bz_fail(err, BRAZEN_BAD_FILE, "it has too many pixels");

@@ -53,7 +53,7 @@ static const struct variant *named_variant(bz_net *net) {
             return &variants[i];
     brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
                       "it is Depth Anything, whose versions have the same tensors, and neither its "
-                      "name nor a config tells which; give --family with one of " VARIANT_NAMES);
+                      "name nor a config tells which; give `family` with one of " VARIANT_NAMES);
     return &variants[0];
 }
 
@@ -80,7 +80,7 @@ static design configured_design(bz_net *net, const json_t *backbone, int depth) 
     if (memcmp(named.taps, d.taps, sizeof d.taps) != 0 || named.scale != d.scale ||
         named.metric != d.metric)
         brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
-                          "its config describes another model than %s; leave out --family",
+                          "its config describes another model than %s; leave out `family`",
                           net->options->family);
     return d;
 }

@@ -136,7 +136,7 @@ static int token_count(bz_net *net, const json_t *model) {
     if (level < 0 || level > MAX_LEVEL || options->num_tokens < 0 ||
         options->num_tokens > MAX_TOKENS) {
         brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
-                          "--resolution-level takes 0 to %d, and --num-tokens 1 to %d", MAX_LEVEL,
+                          "`resolution_level` takes 0 to %d, and `num_tokens` 1 to %d", MAX_LEVEL,
                           MAX_TOKENS);
         return 1;
     }

@@ -103,7 +103,7 @@ static void refuse_unknown(bz_net *net, const bz_family *asked, const sighting *
     else if (inner->family)
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
                           "it is no built-in model, but has %s weights under '%.80s'. Export the "
-                          "whole model to ONNX, or take that part alone with --family (%s)",
+                          "whole model to ONNX, or take that part alone with `family` (%s)",
                           inner->family->name, place_of(net, inner), inner->family->names);
     else
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
@@ -173,7 +173,7 @@ static void build(bz_net *net, const char *path) {
     if (family != &bz_moge &&
         (options->num_tokens || options->resolution_level || options->onnx_compatible))
         brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
-                          "--num-tokens, --resolution-level and --onnx-compatible are for MoGe-2, "
+                          "`num_tokens`, `resolution_level` and `onnx_compatible` are for MoGe-2, "
                           "and this is %s",
                           family->name);
     if (net->checkpoint->holds_module)

@@ -90,7 +90,7 @@ static brazen_status measure_outputs(checker *c, const bz_probe *probe, int samp
             c->cannot_hold[i] = true;
             bz_note(c->reporter,
                     "warning: output '%s' reaches %.3g on the sample '%s', which its type FP16 "
-                    "cannot hold; build with --io-type fp32",
+                    "cannot hold; build with `io_type=fp32`",
                     output->name, measures[i].peak, c->samples.items[sample].name);
         }
         *worst = fmax(*worst, bz_worst_error(&measures[i]));
@@ -193,7 +193,7 @@ static brazen_status run_reference(checker *c, brazen_error *err) {
             is_mostly_nan(c->expected[i], c->reference.plan->output_count))
             bz_note(c->reporter,
                     "warning: the model gives NaN on the sample '%s' even in FP32, so that checks "
-                    "nothing; give real inputs with --samples",
+                    "nothing; give real inputs with `samples`",
                     c->samples.items[i].name);
     }
     return BRAZEN_OK;
@@ -334,7 +334,7 @@ static brazen_status run_check(checker *c, json_t **record, brazen_error *err) {
     BZ_TRY(make_samples(c, err));
     if (c->options->emulates && count_flops(c->best.probe.plan) > SLOW_EMULATION_FLOPS)
         bz_note(c->reporter, "the GPU is absent, so the precision is checked on the CPU, which is "
-                             "slow at this size; --no-check skips that");
+                             "slow at this size; `no_check` skips that");
     // On the CPU each plan holds a copy of the weights in host memory, and compiling one is quick.
     const bool take_turns = c->options->device->ordinal < 0;
     if (take_turns) bz_close_probe(&c->best.probe);

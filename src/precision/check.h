@@ -4,6 +4,8 @@
 #include "measure/probe.h"
 #include "precision/table.h"
 
+#include <brazen/builder.h>
+
 typedef struct {
     const bz_specialization *request;
     const bz_backend_options *backend; // for a plan that `device` runs; its table is left out

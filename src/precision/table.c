@@ -56,7 +56,7 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
         if (!inside) return bz_out_of_memory(err);
         if (!pin_nodes(table, table->source, patterns.items[i], inside))
             return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                           "--keep-fp32 '%s' matches no module, node or value; `brazen inspect "
+                           "`keep_fp32` '%s' matches no module, node or value; `brazen inspect "
                            "MODEL --layers` lists the modules, and * stands for any text",
                            patterns.items[i]);
     }

@@ -49,7 +49,7 @@ const char *bz_foreign_file_kind(bz_bytes file) {
         return "an HTML page, not a model: download the file that the page links to";
     if (has_at(file, 0, "\xff\xd8\xff") || has_at(file, 0, "\x89PNG"))
         return "a photo, not a model: the model comes first";
-    if (has_at(file, 0, "\x93NUMPY")) return "a NumPy array, not a model: pass it with --input";
+    if (has_at(file, 0, "\x93NUMPY")) return "a NumPy array, not a model: pass it with `inputs`";
     if (has_at(file, 0, "\x1f\x8b\x08")) return "compressed with gzip: unpack it first";
     if (has_at(file, 4, "TFL3") || has_at(file, 0, "\x89HDF"))
         return "a TensorFlow or Keras model: export it to ONNX first";

@@ -218,6 +218,6 @@ brazen_status bz_check_workspace(int64_t needed, size_t limit, brazen_error *err
     return bz_fail(
         err, BRAZEN_BAD_ARGUMENT,
         "the plan needs %.4g MiB of working memory, and the workspace is %.4g MiB: raise "
-        "--workspace, or lower the size or the batch",
+        "`workspace`, or lower the size or the batch",
         (double)needed / (1 << 20), (double)limit / (1 << 20));
 }

@@ -63,7 +63,7 @@ static brazen_status recover(const bz_sample *samples, int count, bz_size photo,
         if (!s->is_valid) continue;
         if (!isfinite(s->x + s->y + s->z))
             return bz_fail(err, BRAZEN_BAD_MODEL,
-                           "the model's points are not finite; try --precision fp32");
+                           "the model's points are not finite; try `precision=fp32`");
         p.points[p.count++] =
             (sighting){s->x, s->y, s->z, (2.0 * s->column + 1 - photo.width) / diagonal,
                        (2.0 * s->row + 1 - photo.height) / diagonal};
@@ -77,7 +77,7 @@ static brazen_status recover(const bz_sample *samples, int count, bz_size photo,
     out->fx = (float)(focal * diagonal / 2 / photo.width);
     out->fy = (float)(focal * diagonal / 2 / photo.height);
     if (isfinite(out->shift) && isfinite(out->fx) && out->fx != 0) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_MODEL, "no camera fits the model's points; try --fov-x");
+    return bz_fail(err, BRAZEN_BAD_MODEL, "no camera fits the model's points; try `fov_x`");
 }
 
 brazen_status bz_recover_camera(const bz_sample *samples, int count, bz_size photo, double fov_x,

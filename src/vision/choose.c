@@ -96,7 +96,7 @@ static brazen_status check_ports(const brazen_predictor *predictor, brazen_error
     if (!pixels || plan->input_count != 1 + (ratio != NULL) ||
         (ratio && bz_elements(ratio->shape) != 1))
         return bz_fail(err, BRAZEN_UNSUPPORTED,
-                       "these outputs need more than a photo; give tensors (--input FILE.npy)");
+                       "these outputs need more than a photo; give tensors (`inputs`)");
     if (!can_fill(recipe, pixels->shape) ||
         (pixels->dtype != BRAZEN_F32 && pixels->dtype != BRAZEN_F16))
         return bz_fail(err, BRAZEN_UNSUPPORTED, "a photo cannot become the %s %s input '%s'",

@@ -203,7 +203,7 @@ static brazen_status find_heads(const job *j, bz_heads *heads, float *scale, bra
     if (output->memory == BRAZEN_HOST)
         *scale = (float)bz_load_float(output->dtype, output->data, 0);
     if (output->memory == BRAZEN_HOST && isfinite(*scale)) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_MODEL, "the model's scale is not finite; try --precision fp32");
+    return bz_fail(err, BRAZEN_BAD_MODEL, "the model's scale is not finite; try `precision=fp32`");
 }
 
 static brazen_status find_camera(const job *j, const bz_heads *heads, bz_camera *out,

@@ -8,7 +8,7 @@ static brazen_status check_image_input(const brazen_engine *engine, brazen_error
     if (engine->input_count != 1)
         return bz_fail(err, BRAZEN_UNSUPPORTED,
                        "the model has %d inputs, so a photo alone cannot run it; give each as a "
-                       "tensor (--input NAME=FILE.npy)",
+                       "tensor (`inputs`)",
                        engine->input_count);
     const brazen_tensor *input = engine->inputs;
     const brazen_shape shape = input->shape;
@@ -17,7 +17,7 @@ static brazen_status check_image_input(const brazen_engine *engine, brazen_error
         return BRAZEN_OK;
     return bz_fail(err, BRAZEN_UNSUPPORTED,
                    "photos need a float input of shape Nx3xHxW, and '%s' is %s %s; give it as a "
-                   "tensor (--input FILE.npy)",
+                   "tensor (`inputs`)",
                    input->name, brazen_dtype_name(input->dtype), bz_shape_text(shape).text);
 }
 

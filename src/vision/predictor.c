@@ -54,7 +54,7 @@ static brazen_status stretch(brazen_predictor *predictor, brazen_error *err) {
                   : bz_parse_recipe(predictor->json, &predictor->recipe, err);
 }
 
-// An engine built with `--outputs` gives those, unless they are just what the recipe reads.
+// An engine built with ``outputs`` gives those, unless they are just what the recipe reads.
 static brazen_status follow_selection(brazen_predictor *predictor, brazen_error *err) {
     const bz_names selection = predictor->context->engine->selection;
     const char *output = predictor->recipe.output;
@@ -99,8 +99,8 @@ static void explain_guess(const brazen_predictor *predictor) {
     else snprintf(sizing, sizeof sizing, "the size rule given");
     bz_note(&predictor->context->reporter,
             "the model does not say how to prepare photos, so they get: %s, %s from 0 to 1, mean "
-            "%g,%g,%g, std %g,%g,%g%s (change this with --size, --stretch, --bgr, --mean, --std or "
-            "--recipe)",
+            "%g,%g,%g, std %g,%g,%g%s (change this with `width, height`, `stretch` or "
+            "`recipe`)",
             sizing, recipe->bgr ? "BGR" : "RGB", mean[0], mean[1], mean[2], std[0], std[1], std[2],
             recipe->kind == BRAZEN_RESULT_DEPTH ? "; its output is shown as depth" : "");
 }

@@ -54,7 +54,7 @@ brazen_status bz_input_size(const bz_recipe *recipe, bz_size photo, bz_size *out
     if (size.width > BZ_MAX_SIDE || size.height > BZ_MAX_SIDE)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "a %dx%d photo would enter the model at %.0fx%.0f, and a side may be %d at "
-                       "most; crop it, or choose a size with --size",
+                       "most; crop it, or choose a size with `width, height`",
                        photo.width, photo.height, size.width, size.height, BZ_MAX_SIDE);
     *out = (bz_size){(int)size.width, (int)size.height};
     return BRAZEN_OK;

@@ -34,3 +34,22 @@ def test_no_library_is_loaded_from_the_current_folder(binary, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "libc.so.6 => /" in done.stdout
+
+
+def test_library_messages_name_options_so_that_every_interface_can_respell_them():
+    table = ROOT / "src" / "base" / "option_names.c"
+    known = set(re.findall(r'^    \{"([^"]+)"', table.read_text(), re.MULTILINE))
+    # These hold a whole shell command, a compiler's flags and CSS.
+    with_flags = {table.name, "request.c", "nvrtc.c", "page.c"}
+    named = set()
+    for path in (ROOT / "src").rglob("*.c"):
+        if path.is_relative_to(ROOT / "src" / "cli") or path.name in with_flags:
+            continue
+        literals = re.findall(
+            r'^\s*//.*|\'(?:\\.|.)\'|"((?:\\.|[^"\\\n])*)"', path.read_text(), re.M
+        )
+        text = re.sub(r"`(brazen|pip|git) [^`]*`", "", "".join(literals))
+        assert not re.search(r"(?<![\w-])--[a-z]", text), path
+        if not path.is_relative_to(ROOT / "src" / "graph" / "ops"):  # these name ONNX's attributes
+            named |= set(re.findall(r"`([a-z][^`=]*)[^`]*`", text))
+    assert len(named) > 20 and named <= known

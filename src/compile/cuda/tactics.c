@@ -63,7 +63,7 @@ brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bo
     if (node->op == &bz_op_custom)
         return bz_fail(
             err, BRAZEN_UNSUPPORTED,
-            "the custom op '%s' has no CUDA source, so the model runs only with --device cpu",
+            "the custom op '%s' has no CUDA source, so the model runs only with `device=cpu`",
             ((const bz_custom_node *)node->in[0].value->data)->name);
     return bz_fail(err, BRAZEN_UNSUPPORTED, "no GPU kernel can run a %s of shape %s",
                    node->op->name, bz_shape_text(node->shape).text);

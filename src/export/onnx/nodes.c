@@ -56,12 +56,12 @@ const char *bz_onnx_obstacle(const bz_out_model *m, const bz_out_op *op) {
         return "it works on the bits of integers, which TensorRT does not";
     if (op->kind == BZ_OUT_POOL && combine == BZ_COMBINE_MEAN && opset < 19 &&
         op->params.window.dilation[0] * op->params.window.dilation[1] > 1)
-        return "a dilated mean needs --opset 19";
+        return "a dilated mean needs `opset=19`";
     const bool takes_extreme = combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN;
     if (op->kind == BZ_OUT_SCATTER && combine != BZ_COMBINE_REPLACE &&
         opset < (takes_extreme ? 18 : 16))
-        return takes_extreme ? "this reduction needs --opset 18" : "a reduction needs --opset 16";
-    if (op->dtype == BRAZEN_BF16 && opset < 13) return "BF16 needs --opset 13";
+        return takes_extreme ? "this reduction needs `opset=18`" : "a reduction needs `opset=16`";
+    if (op->dtype == BRAZEN_BF16 && opset < 13) return "BF16 needs `opset=13`";
     return NULL;
 }
 

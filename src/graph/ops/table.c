@@ -85,7 +85,7 @@ brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed
     fclose(text);
     return bz_fail(err, BRAZEN_UNSUPPORTED,
                    "the model has unsupported ops; docs/ops.md lists the supported ones. "
-                   "--outputs can end the model before these, or --plugin add them:%s",
+                   "`outputs` can end the model before these, or `brazen_plugin_load` add them:%s",
                    list);
 }
 

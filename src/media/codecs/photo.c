@@ -81,7 +81,7 @@ static brazen_status decode(VipsSource *source, bz_arena *arena, brazen_tensor *
         return bz_fail(
             err, BRAZEN_BAD_FILE,
             "the photo's pixels are floating-point, signed or 32 bits wide, so nothing "
-            "says which is white: save it with 8 or 16 bits, or give a tensor with --input");
+            "says which is white: save it with 8 or 16 bits, or give a tensor with `inputs`");
     if (to_full_range(step[0], &step[6], scope) || vips_autorot(step[6], &step[1], NULL) ||
         to_rgb(scope, step[1], &step[2]) || vips_extract_band(step[2], &step[3], 0, "n", 3, NULL) ||
         vips_cast_uchar(step[3], &step[4], NULL))
