@@ -68,3 +68,38 @@ def test_a_stripped_engine_of_format_1_still_runs(tmp_path):
     x = torch.cos(torch.arange(2 * 3 * 8 * 8)).view(2, 3, 8, 8)
     y = run_tensors(RELEASES / "format-1-stripped.brz", {"x": x}, tmp_path, "--device", "cpu")["y"]
     assert error(y, Sampler().eval()(x).detach()) < 1e-5
+
+
+class WideSampler(nn.Module):
+    """Wide enough for every kind of tensor map and every tensor-core kernel."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(3, 32, 3, stride=2, padding=1)
+        self.conv = nn.Conv2d(32, 32, 3, padding=1)
+        self.norm, self.qkv = nn.LayerNorm(32), nn.Linear(32, 96)
+        for number, weights in enumerate(self.parameters()):
+            angles = number + torch.arange(weights.numel(), dtype=torch.float64) ** 2
+            weights.data = torch.sin(angles).float().view_as(weights) / 4
+
+    def forward(self, x):
+        tokens = self.conv(self.stem(x).relu()).flatten(2).transpose(1, 2)
+        q, k, v = self.qkv(self.norm(tokens)).unsqueeze(1).chunk(3, -1)
+        return nn.functional.scaled_dot_product_attention(q, k, v).squeeze(1) * 0.3 + tokens
+
+
+@pytest.mark.parametrize(
+    ("target", "device"),
+    [
+        ("cpu", "cpu"),
+        pytest.param("sm_80", "cuda", marks=pytest.mark.gpu),
+        pytest.param("sm_90", "cuda", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_stripped_plan_of_version_1_still_runs(target, device, tmp_path):
+    """Each file is WideSampler's export, built by release 0.1.0 with --precision fp16 --strip."""
+    if target == "sm_90" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("code for sm_90 runs only on Hopper")
+    x = torch.cos(torch.arange(3 * 36 * 36, dtype=torch.float64) ** 2).float().view(1, 3, 36, 36)
+    y = run_tensors(RELEASES / f"plan-1-{target}.brz", {"x": x}, tmp_path, "--device", device)["y"]
+    assert error(y, WideSampler()(x).detach()) < 2e-3
