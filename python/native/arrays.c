@@ -1,18 +1,20 @@
 // Arrays of other libraries, through DLPack.
 #include "native.h"
 
+#include "base/number.h"
+
 #include <dlpack/dlpack.h>
 
 enum { DLPACK_BOOL = 6 }; // newer than some distributions' header
 
 static brazen_dtype dtype_of(DLDataType type) {
-    static const uint8_t codes[] = {
+    static const uint8_t codes[BZ_DTYPE_END] = {
         [BRAZEN_F32] = kDLFloat,    [BRAZEN_F16] = kDLFloat, [BRAZEN_BF16] = kDLBfloat,
         [BRAZEN_F64] = kDLFloat,    [BRAZEN_I8] = kDLInt,    [BRAZEN_I16] = kDLInt,
         [BRAZEN_I32] = kDLInt,      [BRAZEN_I64] = kDLInt,   [BRAZEN_U8] = kDLUInt,
         [BRAZEN_U16] = kDLUInt,     [BRAZEN_U32] = kDLUInt,  [BRAZEN_U64] = kDLUInt,
         [BRAZEN_BOOL] = DLPACK_BOOL};
-    for (brazen_dtype dtype = BRAZEN_F32; dtype <= BRAZEN_BOOL && type.lanes == 1; dtype++)
+    for (brazen_dtype dtype = 1; (int)dtype < BZ_DTYPE_END && type.lanes == 1; dtype++)
         if (codes[dtype] == type.code && 8 * brazen_dtype_size(dtype) == type.bits) return dtype;
     return 0;
 }

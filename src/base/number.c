@@ -1,31 +1,42 @@
 #include "base/number.h"
 
-#include "base/error.h"
-
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    size_t size;
-} dtypes[] = {
-    [0] = {"unknown", 0},        [BRAZEN_F32] = {"f32", 4},   [BRAZEN_F16] = {"f16", 2},
-    [BRAZEN_BF16] = {"bf16", 2}, [BRAZEN_F64] = {"f64", 8},   [BRAZEN_I8] = {"i8", 1},
-    [BRAZEN_I16] = {"i16", 2},   [BRAZEN_I32] = {"i32", 4},   [BRAZEN_I64] = {"i64", 8},
-    [BRAZEN_U8] = {"u8", 1},     [BRAZEN_U16] = {"u16", 2},   [BRAZEN_U32] = {"u32", 4},
-    [BRAZEN_U64] = {"u64", 8},   [BRAZEN_BOOL] = {"bool", 1},
+const bz_number_type bz_number_types[BZ_DTYPE_END] = {
+    [0] = {.name = "unknown"},
+#define FLOAT_TYPE(id, name, stored, digits, least_normal, largest, widen, narrow, precision,      \
+                   cuda)                                                                           \
+    [BRAZEN_##id] = {name,    cuda,   sizeof(stored), BZ_KIND_FLOAT,                               \
+                     largest, digits, least_normal,   precision},
+#define INTEGER_TYPE(id, name, stored, kind, largest)                                              \
+    [BRAZEN_##id] = {name, name, sizeof(stored), BZ_KIND_##kind, (double)(largest)},
+#include "base/number_types.def"
+#undef FLOAT_TYPE
+#undef INTEGER_TYPE
 };
 
-static int dtype_row(brazen_dtype dtype) {
-    return (unsigned)dtype < (unsigned)BZ_COUNT(dtypes) ? (int)dtype : 0;
-}
-const char *brazen_dtype_name(brazen_dtype dtype) { return dtypes[dtype_row(dtype)].name; }
-size_t brazen_dtype_size(brazen_dtype dtype) { return dtypes[dtype_row(dtype)].size; }
+const char *brazen_dtype_name(brazen_dtype dtype) { return bz_type_row(dtype)->name; }
+size_t brazen_dtype_size(brazen_dtype dtype) { return bz_type_row(dtype)->size; }
 
 brazen_dtype bz_dtype_named(const char *name) {
-    for (int row = 1; row < BZ_COUNT(dtypes); row++)
-        if (strcmp(dtypes[row].name, name) == 0) return (brazen_dtype)row;
+    for (brazen_dtype dtype = 1; (int)dtype < BZ_DTYPE_END; dtype++)
+        if (strcmp(bz_number_types[dtype].name, name) == 0) return dtype;
     return 0;
+}
+
+brazen_dtype bz_precision_named(const char *name) {
+    for (brazen_dtype dtype = 1; name && (int)dtype < BZ_DTYPE_END; dtype++) {
+        const char *own = bz_number_types[dtype].precision;
+        if (own && strcmp(own, name) == 0) return dtype;
+    }
+    return 0;
+}
+
+const char *bz_precision_name(brazen_dtype precision) {
+    const char *name = bz_type_row(precision)->precision;
+    return name ? name : bz_number_types[BRAZEN_F32].precision;
 }
 
 typedef union {
@@ -66,6 +77,9 @@ uint16_t bz_float_to_bf16(float number) {
     return isnan(number) ? 0x7FC0 : (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
 }
 
+static uint16_t double_to_f16(double number) { return bz_float_to_f16((float)number); }
+static uint16_t double_to_bf16(double number) { return bz_float_to_bf16((float)number); }
+
 #define LOAD(type)                                                                                 \
     (*(type *)memcpy(&(type){0}, (const char *)data + index * (int64_t)sizeof(type), sizeof(type)))
 #define STORE(type, number)                                                                        \
@@ -76,53 +90,63 @@ static int64_t truncate_to_int(double number) {
     return number >= 0x1p63 ? INT64_MAX : number < -0x1p63 ? INT64_MIN : (int64_t)number;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-branch-clone): tables, whose rows name types
+#define FLOAT_TYPE(...)
 static int64_t load_integer(brazen_dtype dtype, const void *data, int64_t index) {
     switch (dtype) {
-    case BRAZEN_I8: return LOAD(int8_t);
-    case BRAZEN_I16: return LOAD(int16_t);
-    case BRAZEN_I32: return LOAD(int32_t);
-    case BRAZEN_U8: return LOAD(uint8_t);
-    case BRAZEN_U16: return LOAD(uint16_t);
-    case BRAZEN_U32: return LOAD(uint32_t);
-    case BRAZEN_BOOL: return LOAD(uint8_t) != 0;
-    default: return LOAD(int64_t);
+#define INTEGER_TYPE(id, name, stored, kind, largest)                                              \
+    case BRAZEN_##id:                                                                              \
+        return BZ_KIND_##kind == BZ_KIND_TRUTH ? LOAD(stored) != 0 : (int64_t)LOAD(stored);
+#include "base/number_types.def"
+#undef INTEGER_TYPE
+    default: return 0;
     }
 }
 
+static void store_integer(brazen_dtype dtype, void *data, int64_t index, int64_t number) {
+    switch (dtype) {
+#define INTEGER_TYPE(id, name, stored, kind, largest)                                              \
+    case BRAZEN_##id:                                                                              \
+        STORE(stored, BZ_KIND_##kind == BZ_KIND_TRUTH ? number != 0 : number);                     \
+        break;
+#include "base/number_types.def"
+#undef INTEGER_TYPE
+    default: break;
+    }
+}
+#undef FLOAT_TYPE
+
+#define INTEGER_TYPE(...)
 double bz_load_float(brazen_dtype dtype, const void *data, int64_t index) {
     switch (dtype) {
-    case BRAZEN_F32: return LOAD(float);
-    case BRAZEN_F16: return bz_f16_to_float(LOAD(uint16_t));
-    case BRAZEN_BF16: return bz_bf16_to_float(LOAD(uint16_t));
-    case BRAZEN_F64: return LOAD(double);
+#define FLOAT_TYPE(id, name, stored, digits, least_normal, largest, widen, ...)                    \
+    case BRAZEN_##id:                                                                              \
+        return widen(LOAD(stored));
+#include "base/number_types.def"
+#undef FLOAT_TYPE
     case BRAZEN_U64: return (double)LOAD(uint64_t);
     default: return (double)load_integer(dtype, data, index);
     }
 }
 
-int64_t bz_load_int(brazen_dtype dtype, const void *data, int64_t index) {
-    return bz_is_float(dtype) ? truncate_to_int(bz_load_float(dtype, data, index))
-                              : load_integer(dtype, data, index);
-}
-
-static void store_integer(brazen_dtype dtype, void *data, int64_t index, int64_t number) {
-    switch (brazen_dtype_size(dtype)) {
-    case 1: STORE(uint8_t, dtype == BRAZEN_BOOL ? number != 0 : number); break;
-    case 2: STORE(uint16_t, number); break;
-    case 4: STORE(uint32_t, number); break;
-    default: STORE(int64_t, number);
-    }
-}
-
 void bz_store_float(brazen_dtype dtype, void *data, int64_t index, double number) {
     switch (dtype) {
-    case BRAZEN_F32: STORE(float, number); break;
-    case BRAZEN_F16: STORE(uint16_t, bz_float_to_f16((float)number)); break;
-    case BRAZEN_BF16: STORE(uint16_t, bz_float_to_bf16((float)number)); break;
-    case BRAZEN_F64: STORE(double, number); break;
+#define FLOAT_TYPE(id, name, stored, digits, least_normal, largest, widen, narrow, ...)            \
+    case BRAZEN_##id:                                                                              \
+        STORE(stored, narrow(number));                                                             \
+        break;
+#include "base/number_types.def"
+#undef FLOAT_TYPE
     case BRAZEN_BOOL: STORE(uint8_t, number != 0); break;
     default: store_integer(dtype, data, index, truncate_to_int(number));
     }
+}
+#undef INTEGER_TYPE
+// NOLINTEND(bugprone-macro-parentheses, bugprone-branch-clone)
+
+int64_t bz_load_int(brazen_dtype dtype, const void *data, int64_t index) {
+    return bz_is_float(dtype) ? truncate_to_int(bz_load_float(dtype, data, index))
+                              : load_integer(dtype, data, index);
 }
 
 void bz_store_int(brazen_dtype dtype, void *data, int64_t index, int64_t number) {

@@ -9,10 +9,59 @@ static inline int64_t bz_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b
 static inline int64_t bz_round_up(int64_t a, int64_t b) { return bz_ceil_div(a, b) * b; }
 static inline int64_t bz_gcd(int64_t a, int64_t b) { return b ? bz_gcd(b, a % b) : a; }
 
-static inline bool bz_is_float(brazen_dtype dtype) {
-    return dtype >= BRAZEN_F32 && dtype <= BRAZEN_F64;
+typedef enum {
+    BZ_KIND_NONE,
+    BZ_KIND_FLOAT,
+    BZ_KIND_SIGNED,
+    BZ_KIND_UNSIGNED,
+    BZ_KIND_TRUTH
+} bz_number_kind;
+
+// A row of number_types.def.
+typedef struct {
+    const char *name, *in_cuda;
+    size_t size;
+    bz_number_kind kind;
+    double largest;
+    // For floats alone.
+    int digits;
+    double least_normal;
+    const char *precision;
+} bz_number_type;
+
+// Types count from 1. This is one more than the last, and sizes arrays by type.
+enum {
+    BZ_NO_DTYPE,
+#define FLOAT_TYPE(id, ...) BZ_ROW_OF_##id,
+#define INTEGER_TYPE FLOAT_TYPE
+#include "base/number_types.def"
+#undef FLOAT_TYPE
+#undef INTEGER_TYPE
+    BZ_DTYPE_END
+};
+extern const bz_number_type bz_number_types[BZ_DTYPE_END];
+
+// Whatever is no type has the row named "unknown".
+static inline const bz_number_type *bz_type_row(brazen_dtype dtype) {
+    return &bz_number_types[(unsigned)dtype < BZ_DTYPE_END ? dtype : 0];
 }
-brazen_dtype bz_dtype_named(const char *name); // 0 when there is none
+static inline bool bz_is_float(brazen_dtype dtype) {
+    return bz_type_row(dtype)->kind == BZ_KIND_FLOAT;
+}
+// A float with fewer digits than the FP32 in which kernels compute, so that storing it rounds.
+static inline bool bz_is_narrow_float(brazen_dtype dtype) {
+    return bz_is_float(dtype) && bz_type_row(dtype)->digits < bz_type_row(BRAZEN_F32)->digits;
+}
+// A float that lacks much of FP32's range, so that ordinary numbers can overflow it.
+static inline bool bz_has_short_range(brazen_dtype dtype) {
+    return bz_is_float(dtype) && bz_type_row(dtype)->largest < bz_type_row(BRAZEN_F32)->largest / 2;
+}
+
+// Both give 0 for a word that names nothing.
+brazen_dtype bz_dtype_named(const char *name);
+brazen_dtype bz_precision_named(const char *name);
+// "fp16" and the like. A type that is no plan's precision gives "fp32".
+const char *bz_precision_name(brazen_dtype precision);
 
 // Narrowing rounds to nearest even, and overflows to infinity.
 float bz_f16_to_float(uint16_t bits);

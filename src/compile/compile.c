@@ -3,20 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const precision_names[] = {
-    [BRAZEN_F32] = "fp32", [BRAZEN_F16] = "fp16", [BRAZEN_BF16] = "bf16"};
-
-const char *bz_precision_name(brazen_dtype precision) {
-    return precision_names[precision == BRAZEN_F16 || precision == BRAZEN_BF16 ? precision
-                                                                               : BRAZEN_F32];
-}
-
-brazen_dtype bz_precision_named(const char *name) {
-    for (int dtype = BRAZEN_F32; name && dtype <= BRAZEN_BF16; dtype++)
-        if (strcmp(name, precision_names[dtype]) == 0) return (brazen_dtype)dtype;
-    return 0;
-}
-
 bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, int count) {
     for (int i = 0; i < count; i++) {
         const char *name = inputs[i].name;

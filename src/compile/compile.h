@@ -27,7 +27,3 @@ brazen_status bz_engine_from_source(const brazen_graph *source, const bz_special
                                     brazen_error *err);
 brazen_status bz_engine_from_graph(bz_graph *graph, const bz_backend_options *options,
                                    brazen_engine **out, brazen_error *err);
-
-// "fp32", "fp16" or "bf16". The second gives 0 for any other word.
-const char *bz_precision_name(brazen_dtype precision);
-brazen_dtype bz_precision_named(const char *name);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-#define FP16_LARGEST 65504.0F
+#define FP16_LARGEST (bz_type_row(BRAZEN_F16)->largest)
 #define FP16_SMALLEST_PRECISE 6e-6F // below this, rounding costs more than half a percent
 
 static bool is_constant(const bz_out_op *op) { return op->kind == BZ_OUT_CONSTANT; }

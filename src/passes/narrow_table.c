@@ -23,7 +23,7 @@ static bool is_only_added(const bz_expr *expr, int operand) {
 bool bz_narrow_table(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     (void)options;
     const brazen_dtype dtype = node->out[0].value->dtype;
-    if (dtype != BRAZEN_F16 && dtype != BRAZEN_BF16) return false;
+    if (!bz_is_narrow_float(dtype)) return false;
     for (int i = 1; i < node->out_count; i++)
         if (node->out[i].value->dtype != dtype) return false;
     for (int i = 0; i < node->in_count; i++)

@@ -105,7 +105,7 @@ TEST(pad_fills_in_every_mode) {
 }
 
 TEST(map_transposes_broadcasts_and_converts) {
-    for (brazen_dtype dtype = BRAZEN_F32; dtype <= BRAZEN_BOOL; dtype++) {
+    for (brazen_dtype dtype = 1; (int)dtype < BZ_DTYPE_END; dtype++) {
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[2];
         const bz_view x = test_cpu_operand(

@@ -33,7 +33,8 @@ static brazen_value *random_operand(brazen_graph *graph, int place, brazen_shape
     if (below(place ? 4 : 1) == 0)
         return brazen_input(graph, (char[]){(char)('a' + place), 0}, tensor.dtype, *shape);
     for (int64_t i = 0; i < bz_elements(*shape); i++)
-        bz_store_int(tensor.dtype, room, i, tensor.dtype >= BRAZEN_U8 ? below(2) : below(6) - 2);
+        bz_store_int(tensor.dtype, room, i,
+                     bz_type_row(tensor.dtype)->kind >= BZ_KIND_UNSIGNED ? below(2) : below(6) - 2);
     return brazen_constant(graph, &tensor);
 }
 

@@ -67,7 +67,7 @@ static brazen_status fill(bz_address to, size_t bytes, const void *from, size_t 
 
 static brazen_status fill_places(const scratch_plan *plan, bz_address memory, void *stream,
                                  bz_arena *arena, brazen_error *err) {
-    const void *noise[BRAZEN_BOOL + 1] = {0};
+    const void *noise[BZ_DTYPE_END] = {0};
     for (int i = 0; i < plan->count; i++) {
         const bz_value *value = plan->places[i].first;
         const void *from = value->data;

@@ -28,7 +28,7 @@ static const char *const scalar_ops[BZ_SCALAR_COUNT] = {
     [BZ_AND] = "logical_and", [BZ_OR] = "logical_or",
     [BZ_XOR] = "logical_xor", [BZ_SELECT] = "select"};
 
-static const char *const type_names[BRAZEN_BOOL + 1] = {
+static const char *const type_names[BZ_DTYPE_END] = {
     [BRAZEN_F32] = "fp32", [BRAZEN_F16] = "fp16", [BRAZEN_I32] = "int32", [BRAZEN_BOOL] = "bool"};
 
 static bool fits_in_32_bits(const bz_out_op *op) {

@@ -23,11 +23,11 @@ enum { LIST_VALUES = 1, STRING_CODE = 2 };
 
 static const struct {
     int code, list, blob_code;
-} types[BRAZEN_BOOL + 1] = {[BRAZEN_F32] = {11, LIST_FLOATS, 2},
-                            [BRAZEN_F16] = {10, LIST_BYTES, 1},
-                            [BRAZEN_I8] = {21, LIST_BYTES, 4},
-                            [BRAZEN_I32] = {23, LIST_INTS},
-                            [BRAZEN_BOOL] = {1, LIST_BOOLS}};
+} types[BZ_DTYPE_END] = {[BRAZEN_F32] = {11, LIST_FLOATS, 2},
+                         [BRAZEN_F16] = {10, LIST_BYTES, 1},
+                         [BRAZEN_I8] = {21, LIST_BYTES, 4},
+                         [BRAZEN_I32] = {23, LIST_INTS},
+                         [BRAZEN_BOOL] = {1, LIST_BOOLS}};
 
 static bz_message type_of(bz_out_model *m, int code, brazen_shape shape) {
     bz_message tensor = bz_holding_int(m, TENSOR_ELEMENT, code);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 static bz_view integer_limit(bz_graph *g, brazen_dtype dtype, bool highest) {
-    const bool is_signed = dtype >= BRAZEN_I8 && dtype <= BRAZEN_I64;
+    const bool is_signed = bz_type_row(dtype)->kind == BZ_KIND_SIGNED;
     const uint64_t most = UINT64_MAX >> (64 - 8 * brazen_dtype_size(dtype) + is_signed);
     const uint64_t least = is_signed ? ~most : 0;
     return bz_cast(g, bz_int_constant(g, (int64_t)(highest ? most : least)), dtype);

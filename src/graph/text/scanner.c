@@ -160,7 +160,7 @@ bz_text_numbers bz_scan_list(bz_scanner *s) {
 // ---- Tensors ----
 
 static brazen_dtype scan_dtype(bz_scanner *s) {
-    for (brazen_dtype dtype = BRAZEN_F32; dtype <= BRAZEN_BOOL; dtype++)
+    for (brazen_dtype dtype = 1; (int)dtype < BZ_DTYPE_END; dtype++)
         if (bz_scan_word(s, brazen_dtype_name(dtype))) return dtype;
     return 0;
 }

@@ -1,5 +1,6 @@
 // The safetensors format: the header's length, a JSON header, and the tensors back to back.
 #include "base/json.h"
+#include "base/number.h"
 #include "base/shape.h"
 #include "import/checkpoint/formats.h"
 
@@ -21,7 +22,7 @@ static brazen_status read_type_and_shape(json_t *entry, bz_arena *arena, bz_stor
         return bz_fail(err, BRAZEN_UNSUPPORTED, "it has more than %d axes", BRAZEN_MAX_RANK);
     tensor->type_name = bz_strdup(arena, type);
     if (!tensor->type_name) return bz_out_of_memory(err);
-    for (brazen_dtype dtype = BRAZEN_F32; dtype <= BRAZEN_BOOL; dtype++)
+    for (brazen_dtype dtype = 1; (int)dtype < BZ_DTYPE_END; dtype++)
         if (strcasecmp(type, brazen_dtype_name(dtype)) == 0) tensor->dtype = dtype;
     tensor->shape.rank = (int)json_array_size(shape);
     for (int i = 0; i < tensor->shape.rank; i++) {

@@ -117,8 +117,8 @@ void bz_add_row_products(bz_view matrix, const float *vector, float *sums) {
 
 bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
     if (!matrix->data) return false;
-    const float limit = dtype == BRAZEN_F16 ? 65504.0F : 3e38F;
-    const float full_accuracy = dtype == BRAZEN_F16 ? 0x1p-11F : 0x1p-100F;
+    const float limit = (float)bz_type_row(dtype)->largest;
+    const float full_accuracy = 8 * (float)bz_type_row(dtype)->least_normal;
     const int64_t count = matrix->rows * matrix->columns;
     // Sizes order as their bits do, with NaN above all.
     int32_t largest_bits = 0;
