@@ -1,8 +1,8 @@
 // What an engine costs the host: loading it, and each launch. Prints one JSON object.
 //     launch ENGINE
+#include "base/clock.h"
 #include "runtime/cuda/driver.h"
 
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -53,9 +53,9 @@ static int by_size(const void *a, const void *b) {
 static double launch_microseconds(brazen_context *context, const ports *sets, int set_count) {
     double times[BATCHES];
     for (int batch = 0; batch < BATCHES; batch++) {
-        const double start = omp_get_wtime();
+        const double start = bz_seconds();
         for (int i = 0; i < BATCH; i++) run(context, &sets[i % set_count]);
-        times[batch] = (omp_get_wtime() - start) * 1e6 / BATCH;
+        times[batch] = (bz_seconds() - start) * 1e6 / BATCH;
         synchronize();
     }
     qsort(times, BATCHES, sizeof *times, by_size);
@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
     check(bz_cuda_find(0, &gpu, &error));
     check(bz_cuda_enter(gpu, &error));
 
-    const double start = omp_get_wtime();
+    const double start = bz_seconds();
     brazen_engine *engine;
     brazen_context *context;
     check(brazen_engine_open(argv[1], &engine, &error));
@@ -77,7 +77,7 @@ int main(int argc, char **argv) {
     ports sets[SETS] = {allocate_ports(context)};
     run(context, sets);
     synchronize();
-    const double load = omp_get_wtime() - start;
+    const double load = bz_seconds() - start;
 
     for (int i = 1; i < SETS; i++) sets[i] = allocate_ports(context);
     const double same = launch_microseconds(context, sets, 1);

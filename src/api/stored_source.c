@@ -1,4 +1,5 @@
 #include "api/stored_source.h"
+#include "base/threads.h"
 
 #include <stdlib.h>
 
@@ -43,13 +44,24 @@ brazen_status bz_store_source(bz_engine_writer *writer, const brazen_graph *grap
     return status;
 }
 
+typedef struct {
+    const brazen_engine *engine;
+    const json_t *names;
+} blob_list;
+
+static void check_blob(void *job, int64_t index) {
+    const blob_list *list = job;
+    const bz_blob *blob;
+    bz_read_blob(list->engine, json_array_get(list->names, (size_t)index), &blob, NULL);
+}
+
 static brazen_status read_weights(const brazen_engine *engine, const json_t *names,
                                   bz_engine_writer *writer, bz_bytes *weights, brazen_error *err) {
     const int count = (int)json_array_size(names);
     const bz_blob *blob;
     // Checksums are remembered, so this pass spreads their work over the threads.
-#pragma omp parallel for schedule(dynamic) private(blob) if (engine->file.size > 64 << 20)
-    for (int i = 0; i < count; i++) bz_read_blob(engine, json_array_get(names, i), &blob, NULL);
+    bz_parallel_for(bz_threads_if(engine->file.size > 64 << 20), count, check_blob,
+                    &(blob_list){engine, names});
     for (int i = 0; i < count; i++) {
         BZ_TRY(bz_read_blob(engine, json_array_get(names, i), &blob, err));
         if (writer) BZ_TRY(bz_remember_blob(writer, blob, err));

@@ -46,9 +46,11 @@ static brazen_status bench_plan(const bz_cli *cli, brazen_context *context,
                                 const brazen_shapes *shapes, const brazen_tensor *inputs,
                                 brazen_error *err) {
     BZ_TRY(brazen_context_prepare_shapes(context, shapes, err));
+    const bool is_by_count = cli->duration < 0; // --duration 0
     brazen_bench_options options = {.warm_up_seconds = cli->warm_up,
-                                    .seconds = cli->duration,
-                                    .iterations = cli->iterations,
+                                    .seconds = is_by_count ? 0 : cli->duration,
+                                    .iterations =
+                                        is_by_count && !cli->iterations ? 1 : cli->iterations,
                                     .with_copies = cli->with_copies,
                                     .by_step = cli->layers};
     if (cli->input_files.count == brazen_context_input_count(context) && !cli->sizes.count &&

@@ -10,10 +10,11 @@
 typedef enum {
     FLAG,
     TEXT,
-    WORDS,  // may be repeated
-    LIST,   // may be repeated, and is split at commas
-    COUNT,  // a positive int
-    NUMBER, // a positive double
+    WORDS,   // may be repeated
+    LIST,    // may be repeated, and is split at commas
+    COUNT,   // a positive int
+    NUMBER,  // a positive double
+    SECONDS, // a double, in which -1 stands for a given 0
 } option_kind;
 
 typedef struct {
@@ -49,8 +50,8 @@ static const option options[] = {
     {"--reference", "FILE", TEXT, AT(reference), BZ_COMPARE, "stored inputs and results: safetensors, .npz, .pt or a pickle"},
     {"--report", "FILE.html", TEXT, AT(report), BZ_COMPARE, "write a page that shows the errors by layer"},
     {"--iterations", "N", COUNT, AT(iterations), BZ_BENCH, "time at least this many runs"},
-    {"--duration", "SECONDS", NUMBER, AT(duration), BZ_BENCH, "time for at least this long (default 1)"},
-    {"--warm-up", "SECONDS", NUMBER, AT(warm_up), BZ_BENCH, "run for this long first (default 0.2)"},
+    {"--duration", "SECONDS", SECONDS, AT(duration), BZ_BENCH, "time for at least this long (default 1)"},
+    {"--warm-up", "SECONDS", SECONDS, AT(warm_up), BZ_BENCH, "run for this long first (default 0.2)"},
     {"--with-copies", NULL, FLAG, AT(with_copies), BZ_BENCH, "count the copies to and from the GPU"},
     {"--plugin", "FILE", WORDS, AT(plugins), OPENS, "load a library of custom ops; repeatable"},
     {"--json", NULL, FLAG, AT(json), OPENS | BZ_CACHE, "print results as JSON, one object a line"},
@@ -158,6 +159,10 @@ static brazen_status set_number(const option *o, const char *value, void *member
     char *end;
     const double number = strtod(value, &end);
     const bool is_count = o->kind == COUNT;
+    if (o->kind == SECONDS && !*end && number == 0) {
+        *(double *)member = -1;
+        return BRAZEN_OK;
+    }
     if (*end || !isfinite(number) || number <= 0 ||
         (is_count && (number > INT_MAX || number != floor(number))))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "%s is '%s', expected a positive %snumber",

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/number.h"
+#include "base/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -95,10 +96,13 @@ static brazen_status start_background_job(bz_engine_writer *writer, struct bz_wr
     BZ_TRY(finish_background_job(writer, err));
     job.places = bz_copy(&writer->arena, job.places, (size_t)job.count * sizeof *job.places);
     struct bz_write_job *copy = job.places ? bz_copy(&writer->arena, &job, sizeof job) : NULL;
-    if (!copy || pthread_create(&copy->thread, NULL, do_job, copy) != 0)
-        return bz_out_of_memory(err);
-    writer->background = copy;
-    return BRAZEN_OK;
+    if (!copy) return bz_out_of_memory(err);
+    if (pthread_create(&copy->thread, NULL, do_job, copy) == 0) {
+        writer->background = copy;
+        return BRAZEN_OK;
+    }
+    do_job(copy);
+    return copy->cause ? fail_to_write(writer, copy->cause, err) : BRAZEN_OK;
 }
 
 void bz_discard_engine(bz_engine_writer *writer) {
@@ -146,6 +150,17 @@ static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placem
                json_pack("[sII]", *name, (json_int_t)at->offset, (json_int_t)bytes.size)) == 0;
 }
 
+typedef struct {
+    const bz_bytes *blobs;
+    const char *const *names; // NULL for a blob whose hash is not yet known
+    placement *places;
+} hashing;
+
+static void hash_blob(void *job, int64_t i) {
+    const hashing *h = job;
+    if (!h->names[i]) h->places[i].hash = bz_hash_bytes(h->blobs[i].data, h->blobs[i].size);
+}
+
 static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
                                  bool lasting, placement *places, const char **names,
                                  brazen_error *err) {
@@ -154,9 +169,8 @@ static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs
         names[i] = bz_table_get(&writer->lasting, key_of(blobs[i]).text);
         total += blobs[i].size;
     }
-#pragma omp parallel for schedule(dynamic) if (total > PARALLEL_BYTES)
-    for (int i = 0; i < count; i++)
-        if (!names[i]) places[i].hash = bz_hash_bytes(blobs[i].data, blobs[i].size);
+    bz_parallel_for(bz_threads_if(total > PARALLEL_BYTES), count, hash_blob,
+                    &(hashing){blobs, names, places});
 
     const uint64_t start = writer->size;
     for (int i = 0; i < count; i++)

@@ -1,6 +1,7 @@
 #include "measure/pictures.h"
 
 #include "base/number.h"
+#include "base/threads.h"
 #include "vision/recipe.h"
 
 #include <math.h>
@@ -105,26 +106,37 @@ static float photo_at(const brazen_tensor *photo, pixel at) {
     return (float)sum / (float)(255 * (right - left) * (bottom - top));
 }
 
+typedef struct {
+    bz_pattern pattern;
+    const brazen_tensor *photo, *input;
+    canvas canvas;
+} drawing;
+
+static void draw_element(void *job, int64_t i) {
+    const drawing *d = job;
+    const canvas *c = &d->canvas;
+    const brazen_tensor *input = d->input;
+    const int64_t *dims = input->shape.dims;
+    pixel at = {.width = dims[c->row_axis + 1], .height = dims[c->row_axis]};
+    int64_t rest = i, frames = 1;
+    int channel = 0;
+    for (int axis = input->shape.rank - 1; axis >= 0; rest /= dims[axis--]) {
+        const int64_t index = rest % dims[axis];
+        if (axis == c->channel_axis) channel = (int)(index % 3);
+        else if (axis == c->row_axis) at.y = index;
+        else if (axis == c->row_axis + 1) at.x = index;
+        else at.frame += index * frames, frames *= dims[axis];
+    }
+    at.channel = c->bgr ? 2 - channel : channel;
+    const float shade = d->photo ? photo_at(d->photo, at) : pattern_at(d->pattern, at);
+    bz_store_float(input->dtype, input->data, i, (shade - c->mean[channel]) / c->std[channel]);
+}
+
 static void draw(bz_pattern pattern, const brazen_tensor *photo, const json_t *recipe,
                  const brazen_tensor *input) {
-    const canvas c = canvas_for(recipe, input);
-    const int64_t *dims = input->shape.dims, count = bz_elements(input->shape);
-#pragma omp parallel for if (count > 1 << 18)
-    for (int64_t i = 0; i < count; i++) {
-        pixel at = {.width = dims[c.row_axis + 1], .height = dims[c.row_axis]};
-        int64_t rest = i, frames = 1;
-        int channel = 0;
-        for (int axis = input->shape.rank - 1; axis >= 0; rest /= dims[axis--]) {
-            const int64_t index = rest % dims[axis];
-            if (axis == c.channel_axis) channel = (int)(index % 3);
-            else if (axis == c.row_axis) at.y = index;
-            else if (axis == c.row_axis + 1) at.x = index;
-            else at.frame += index * frames, frames *= dims[axis];
-        }
-        at.channel = c.bgr ? 2 - channel : channel;
-        const float shade = photo ? photo_at(photo, at) : pattern_at(pattern, at);
-        bz_store_float(input->dtype, input->data, i, (shade - c.mean[channel]) / c.std[channel]);
-    }
+    const int64_t count = bz_elements(input->shape);
+    bz_parallel_for(bz_threads_if(count > 1 << 18), count, draw_element,
+                    &(drawing){pattern, photo, input, canvas_for(recipe, input)});
 }
 
 void bz_draw_photo(const brazen_tensor *photo, const json_t *recipe, const brazen_tensor *input) {

@@ -1,7 +1,7 @@
 #include "media/codecs.h"
+#include "base/lock.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
 
 const char *bz_library_path(void) {
@@ -32,12 +32,12 @@ static brazen_status open_module(const bz_codecs **out, brazen_error *err) {
 }
 
 brazen_status bz_load_codecs(const bz_codecs **out, brazen_error *err) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bz_lock lock;
     static const bz_codecs *loaded;
-    pthread_mutex_lock(&lock);
+    bz_lock_for_work(&lock);
     const brazen_status status = loaded ? BRAZEN_OK : open_module(&loaded, err);
     *out = loaded;
-    pthread_mutex_unlock(&lock);
+    bz_unlock(&lock);
     return status;
 }
 

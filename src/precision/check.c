@@ -45,7 +45,7 @@ static double tolerance_for(const checker *c, int sample) {
 static bool passes_limit(const uint16_t *numbers, int64_t count, double limit) {
     const uint16_t limit_bits = bz_float_to_f16((float)limit);
     int found = 0;
-#pragma omp parallel for simd reduction(| : found) if (parallel : count > 1 << 20)
+#pragma omp simd reduction(| : found)
     for (int64_t i = 0; i < count; i++) found |= (numbers[i] & 0x7FFF) > limit_bits;
     return found;
 }

@@ -1,23 +1,31 @@
 // Timing a context's plan on the device's own clock.
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/number.h"
 #include "runtime/context.h"
 
 #include <math.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_RUNS 1000000
+#define MOST_KEPT 1000000
 #define BATCH_SECONDS 0.2 // between reports of progress
+
+// Times in milliseconds. Past MOST_KEPT, an evenly spaced sample is kept.
+typedef struct {
+    int64_t runs, stride;
+    double sum, least, most;
+    double *kept; // those of runs 0, stride, 2 * stride and so on
+    int kept_count;
+} series;
 
 typedef struct {
     brazen_context *context;
     brazen_bench_options options;
     bz_arena arena;
     bz_run run;
-    double *times; // milliseconds
-    int count;
+    series timed;
+    double *batch;          // the times of the latest runs
     double seconds_per_run; // on the host's clock
 } bench;
 
@@ -64,24 +72,43 @@ static brazen_status bind_tensors(bench *b, brazen_error *err) {
     return bz_context_bind(b->context, inputs, count, outputs, plan->output_count, &b->run, err);
 }
 
+static void add_time(series *s, double ms) {
+    s->sum += ms;
+    s->least = fmin(s->least, ms);
+    s->most = fmax(s->most, ms);
+    if (s->runs++ % s->stride) return;
+    if (s->kept_count == MOST_KEPT) {
+        s->kept_count /= 2;
+        s->stride *= 2;
+        for (int i = 0; i < s->kept_count; i++) s->kept[i] = s->kept[2 * i];
+    }
+    s->kept[s->kept_count++] = ms;
+}
+
+static bool resize(double **times, int64_t count) {
+    double *resized = realloc(*times, (size_t)count * sizeof **times);
+    if (resized) *times = resized;
+    return resized != NULL;
+}
+
 // Replaces the times with those of at least `runs` runs that last at least `seconds`.
 static brazen_status time_runs(bench *b, const char *stage, double seconds, int runs,
                                brazen_error *err) {
-    const double start = omp_get_wtime();
-    b->count = 0;
-    for (double elapsed = 0; b->count < MAX_RUNS && (b->count < runs || elapsed < seconds);) {
-        const double share = fmin(seconds > 0 ? elapsed / seconds : 1, (double)b->count / runs);
+    const double start = bz_seconds();
+    series *s = &b->timed;
+    *s = (series){.stride = 1, .least = INFINITY, .kept = s->kept};
+    for (double elapsed = 0; s->runs < runs || elapsed < seconds;) {
+        const double share = fmin(seconds > 0 ? elapsed / seconds : 1, (double)s->runs / runs);
         BZ_TRY(bz_progress(&b->context->reporter, stage, (int64_t)(100 * share), 100, err));
-        const double wanted = fmax(runs - b->count, (seconds - elapsed) / b->seconds_per_run);
-        const int batch = (int)fmax(
-            1, fmin(fmin(ceil(wanted), BATCH_SECONDS / b->seconds_per_run), MAX_RUNS - b->count));
-        double *times = realloc(b->times, (size_t)(b->count + batch) * sizeof *times);
-        if (!times) return bz_out_of_memory(err);
-        b->times = times;
+        const double wanted =
+            fmax((double)(runs - s->runs), (seconds - elapsed) / b->seconds_per_run);
+        const int batch = (int)fmax(1, fmin(ceil(wanted), BATCH_SECONDS / b->seconds_per_run));
+        if (!resize(&b->batch, batch) || !resize(&s->kept, bz_min(s->runs + batch, MOST_KEPT)))
+            return bz_out_of_memory(err);
         BZ_TRY(b->context->executor->time(b->context->ready[0].state, &b->run,
-                                          b->options.with_copies, batch, times + b->count, err));
-        b->count += batch;
-        const double now = omp_get_wtime() - start;
+                                          b->options.with_copies, batch, b->batch, err));
+        for (int i = 0; i < batch; i++) add_time(s, b->batch[i]);
+        const double now = bz_seconds() - start;
         b->seconds_per_run = fmax((now - elapsed) / batch, 1e-7);
         elapsed = now;
     }
@@ -94,27 +121,23 @@ static int compare_times(const void *a, const void *b) {
 }
 
 // Sorts the times.
-static json_t *add_statistics(json_t *report, bench *b) {
-    const int count = b->count;
+static json_t *add_statistics(json_t *report, const series *s) {
+    const int count = s->kept_count;
     json_t *list = json_array();
-    double sum = 0;
-    for (int i = 0; i < count; i++) {
-        list = bz_json_append(list, json_real(b->times[i]));
-        sum += b->times[i];
-    }
-    qsort(b->times, (size_t)count, sizeof *b->times, compare_times);
+    for (int i = 0; i < count; i++) list = bz_json_append(list, json_real(s->kept[i]));
+    qsort(s->kept, (size_t)count, sizeof *s->kept, compare_times);
     const struct {
         const char *key;
         double value;
-    } figures[] = {{"median_ms", (b->times[(count - 1) / 2] + b->times[count / 2]) / 2},
-                   {"mean_ms", sum / count},
-                   {"min_ms", b->times[0]},
-                   {"p90_ms", b->times[bz_ceil_div(count * 90LL, 100) - 1]},
-                   {"p99_ms", b->times[bz_ceil_div(count * 99LL, 100) - 1]},
-                   {"max_ms", b->times[count - 1]}};
+    } figures[] = {{"median_ms", (s->kept[(count - 1) / 2] + s->kept[count / 2]) / 2},
+                   {"mean_ms", s->sum / (double)s->runs},
+                   {"min_ms", s->least},
+                   {"p90_ms", s->kept[bz_ceil_div(count * 90LL, 100) - 1]},
+                   {"p99_ms", s->kept[bz_ceil_div(count * 99LL, 100) - 1]},
+                   {"max_ms", s->most}};
     for (int i = 0; i < BZ_COUNT(figures); i++)
         report = bz_json_set(report, figures[i].key, json_real(figures[i].value));
-    report = bz_json_set(report, "iterations", json_integer(count));
+    report = bz_json_set(report, "iterations", json_integer(s->runs));
     return bz_json_set(report, "times_ms", list);
 }
 
@@ -159,17 +182,16 @@ static brazen_status add_steps(bench *b, json_t **report, brazen_error *err) {
 
 static brazen_status run_bench(bench *b, json_t **report, brazen_error *err) {
     const brazen_bench_options *options = &b->options;
-    if (!(options->seconds >= 0) || isnan(options->warm_up_seconds) || options->iterations < 0 ||
-        options->iterations > MAX_RUNS)
+    if (!(options->seconds >= 0) || isnan(options->warm_up_seconds) || options->iterations < 0)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "the duration must not be negative, nor the iterations past %d", MAX_RUNS);
+                       "the duration and the iterations must not be negative");
     BZ_TRY(bind_tensors(b, err));
     const bool is_default = options->seconds == 0 && options->iterations == 0;
     BZ_TRY(time_runs(b, "warming up", options->warm_up_seconds ? options->warm_up_seconds : 0.2, 1,
                      err));
     BZ_TRY(time_runs(b, "timing", is_default ? 1 : options->seconds,
                      is_default ? 10 : (int)bz_max(options->iterations, 1), err));
-    *report = add_statistics(describe_setting(b), b);
+    *report = add_statistics(describe_setting(b), &b->timed);
     return options->by_step ? add_steps(b, report, err) : BRAZEN_OK;
 }
 
@@ -183,7 +205,8 @@ brazen_status brazen_context_bench(brazen_context *context, const brazen_bench_o
     if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(9))))
         status = bz_out_of_memory(err);
     json_decref(json);
-    free(b.times);
+    free(b.timed.kept);
+    free(b.batch);
     bz_arena_free(&b.arena);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "runtime/context.h"
 
-#include "runtime/cpu/machine.h"
+#include "base/processors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +36,7 @@ brazen_status brazen_context_create(brazen_engine *engine, const brazen_context_
                        chosen.threads, MAX_THREADS);
     bz_device device;
     BZ_TRY(choose_device(engine, chosen.device, &device, err));
-    device.threads = chosen.threads ? chosen.threads : bz_cpu_default_threads();
+    device.threads = chosen.threads ? chosen.threads : bz_default_threads();
     *out = malloc(sizeof **out);
     if (!*out) return bz_out_of_memory(err);
     **out = (brazen_context){.engine = engine,

@@ -38,9 +38,9 @@ static char *describe(const brazen_engine *engine) {
 
 const char *brazen_engine_describe(const brazen_engine *engine) {
     brazen_engine *cache = (brazen_engine *)engine;
-    pthread_mutex_lock(&cache->lock);
+    bz_lock_briefly(&cache->lock);
     if (!cache->description) cache->description = describe(engine);
     const char *description = cache->description;
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
     return description;
 }

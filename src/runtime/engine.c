@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include "base/number.h"
+#include "base/threads.h"
 #include "runtime/program.h"
 
 #include <inttypes.h>
@@ -119,14 +120,6 @@ static brazen_status read_engine(brazen_engine *engine, brazen_error *err) {
     return read_plans(engine, err);
 }
 
-static brazen_engine *new_engine(void) {
-    brazen_engine *engine = calloc(1, sizeof *engine);
-    if (!engine) return NULL;
-    pthread_mutex_init(&engine->loading, NULL);
-    pthread_mutex_init(&engine->lock, NULL);
-    return engine;
-}
-
 static brazen_status hand_over(brazen_engine *engine, brazen_status status, brazen_engine **out) {
     if (status == BRAZEN_OK) *out = engine;
     else brazen_engine_destroy(engine);
@@ -136,7 +129,7 @@ static brazen_status hand_over(brazen_engine *engine, brazen_status status, braz
 brazen_status bz_engine_adopt(bz_bytes mapping, const char *path, brazen_engine *parent,
                               brazen_engine **out, brazen_error *err) {
     *out = NULL;
-    brazen_engine *engine = new_engine();
+    brazen_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         bz_unmap_file(&mapping);
         return bz_out_of_memory(err);
@@ -163,26 +156,34 @@ brazen_status brazen_engine_load(const void *bytes, size_t size, brazen_engine *
                                  brazen_error *err) {
     *out = NULL;
     if (!bytes && size) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the engine's bytes are NULL");
-    brazen_engine *engine = new_engine();
+    brazen_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return bz_out_of_memory(err);
     if (!bytes || (uintptr_t)bytes % 16) bytes = bz_copy(&engine->arena, bytes, size);
     engine->file = (bz_bytes){bytes, size};
     return hand_over(engine, bytes ? read_engine(engine, err) : bz_out_of_memory(err), out);
 }
 
+typedef struct {
+    const bz_bytes *memory;
+    bz_blob *blobs;
+    bz_hash_text *names;
+} naming;
+
+static void name_blob(void *job, int64_t i) {
+    const naming *n = job;
+    n->names[i] = bz_hash_hex(bz_hash_bytes(n->memory[i].data, n->memory[i].size));
+    n->blobs[i] = (bz_blob){n->names[i].text, n->memory[i], .checked = true};
+}
+
 brazen_status bz_engine_of_blobs(const bz_bytes *memory, int count, brazen_engine **out,
                                  brazen_error *err) {
     *out = NULL;
-    brazen_engine *engine = new_engine();
+    brazen_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return bz_out_of_memory(err);
     bz_blob *blobs = BZ_NEW(&engine->arena, bz_blob, count);
     bz_hash_text *names = BZ_NEW(&engine->arena, bz_hash_text, count);
     if (!blobs || !names) return hand_over(engine, bz_out_of_memory(err), out);
-#pragma omp parallel for schedule(dynamic) if (count > 16)
-    for (int i = 0; i < count; i++) {
-        names[i] = bz_hash_hex(bz_hash_bytes(memory[i].data, memory[i].size));
-        blobs[i] = (bz_blob){names[i].text, memory[i], .checked = true};
-    }
+    bz_parallel_for(bz_threads_if(count > 16), count, name_blob, &(naming){memory, blobs, names});
     for (int i = 0; i < count; i++)
         if (!bz_table_set(&engine->arena, &engine->blobs, blobs[i].name, &blobs[i]))
             return hand_over(engine, bz_out_of_memory(err), out);
@@ -201,8 +202,6 @@ void brazen_engine_destroy(brazen_engine *engine) {
         json_decref(engine->manifest);
         if (engine->is_mapped) bz_unmap_file(&engine->file);
         bz_arena_free(&engine->arena);
-        pthread_mutex_destroy(&engine->loading);
-        pthread_mutex_destroy(&engine->lock);
         free(engine);
         engine = parent;
     }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/hash.h"
+#include "base/lock.h"
 #include "runtime/executor.h"
 #include "runtime/manifest.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #define BZ_ENGINE_MAGIC "\211BRAZEN\n"
@@ -52,8 +52,8 @@ struct brazen_engine {
     const bz_stored_plan *plans;
     int plan_count;
 
-    pthread_mutex_t loading; // held while a program is made, so that each is made once
-    pthread_mutex_t lock;    // guards the members below, and is never held for long
+    bz_lock loading; // held while a program is made, so that each is made once
+    bz_lock lock;    // guards the members below, and is never held for long
     char *description;
     struct bz_program *programs; // the most recently used first
 };

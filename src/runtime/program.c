@@ -22,7 +22,7 @@ static void destroy_programs(bz_program *first) {
 // The engine's own plan, where it has one, is the only answer.
 static bz_program *reuse_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const bz_stored_plan *own) {
-    pthread_mutex_lock(&engine->lock);
+    bz_lock_briefly(&engine->lock);
     bz_program *program = engine->programs;
     while (program && !(program->device.ordinal == device->ordinal &&
                         (own ? program->stored == own
@@ -30,7 +30,7 @@ static bz_program *reuse_program(brazen_engine *engine, const bz_device *device,
                                    bz_plan_answers(program->stored, request, engine))))
         program = program->next;
     if (program) program->users++;
-    pthread_mutex_unlock(&engine->lock);
+    bz_unlock(&engine->lock);
     return program;
 }
 
@@ -64,10 +64,10 @@ static brazen_status add_program(brazen_engine *engine, const bz_device *device,
         destroy_program(program);
         return status;
     }
-    pthread_mutex_lock(&engine->lock);
+    bz_lock_briefly(&engine->lock);
     program->next = engine->programs;
     engine->programs = program;
-    pthread_mutex_unlock(&engine->lock);
+    bz_unlock(&engine->lock);
     *out = program;
     return BRAZEN_OK;
 }
@@ -78,16 +78,16 @@ brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
     const bz_stored_plan *own = bz_find_plan(engine, engine, device, request);
     *out = reuse_program(engine, device, request, own);
     if (*out) return BRAZEN_OK;
-    pthread_mutex_lock(&engine->loading);
+    bz_lock_for_work(&engine->loading);
     *out = reuse_program(engine, device, request, own); // another thread may have been first
     const brazen_status status =
         *out ? BRAZEN_OK : add_program(engine, device, request, own, reporter, out, err);
-    pthread_mutex_unlock(&engine->loading);
+    bz_unlock(&engine->loading);
     return status;
 }
 
 void bz_release_program(brazen_engine *engine, bz_program *program) {
-    pthread_mutex_lock(&engine->lock);
+    bz_lock_briefly(&engine->lock);
     program->users--;
     bz_program *dropped = NULL;
     int idle = program->users == 0;
@@ -102,12 +102,12 @@ void bz_release_program(brazen_engine *engine, bz_program *program) {
     }
     program->next = engine->programs;
     engine->programs = program;
-    pthread_mutex_unlock(&engine->lock);
+    bz_unlock(&engine->lock);
     destroy_programs(dropped);
 }
 
 void bz_drop_idle_programs(brazen_engine *engine) {
-    pthread_mutex_lock(&engine->lock);
+    bz_lock_briefly(&engine->lock);
     bz_program *dropped = NULL;
     for (bz_program **link = &engine->programs, *program; (program = *link);) {
         if (program->users) {
@@ -118,6 +118,6 @@ void bz_drop_idle_programs(brazen_engine *engine) {
         program->next = dropped;
         dropped = program;
     }
-    pthread_mutex_unlock(&engine->lock);
+    bz_unlock(&engine->lock);
     destroy_programs(dropped);
 }

@@ -1,5 +1,6 @@
 #include "vision/worker.h"
 
+#include "base/threads.h"
 #include "runtime/cuda/driver.h"
 
 #include <stdlib.h>
@@ -29,10 +30,20 @@ static const struct {
     void (*row)(const void *arguments, int y);
 } kernels[] = {BZ_VISION_KERNELS(KERNEL)};
 
+typedef struct {
+    bz_vision_kernel kernel;
+    const bz_extent *extent;
+} host_job;
+
+static void run_row(void *job, int64_t y) {
+    const host_job *host = job;
+    kernels[host->kernel].row(host->extent, (int)y);
+}
+
 static void run_on_host(const bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent) {
     const bool is_large = (int64_t)extent->width * extent->height >= PIXELS_WORTH_THREADS;
-#pragma omp parallel for num_threads(worker->threads) if (is_large)
-    for (int y = 0; y < extent->height; y++) kernels[kernel].row(extent, y);
+    bz_parallel_for(is_large ? worker->threads : 1, extent->height, run_row,
+                    &(host_job){kernel, extent});
 }
 
 // ---- Either ----

@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <jansson.h>
 #include <math.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -209,7 +208,7 @@ SWEEP(exporting, check_onnx_file, 1) {
 
 static int set_up(void **state) {
     if (test_enter_folder(state)) return 1;
-    omp_set_num_threads(1);
+    setenv("OMP_NUM_THREADS", "1", true);
     json_set_alloc_funcs(__wrap_malloc, free);
     uint64_t seed = 1;
     for (int i = 0; i < BZ_COUNT(image); i++) image[i] = test_random_float(&seed);

@@ -1,5 +1,5 @@
 // Reading a cgroup's quota, from a made-up tree of its files.
-#include "runtime/cpu/machine.h"
+#include "base/processors.h"
 #include "support/test.h"
 
 #include <limits.h>

@@ -4,7 +4,6 @@
 #include "passes/pass.h"
 
 #include <ftw.h>
-#include <omp.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +19,7 @@ static int compare_addresses(const void *a, const void *b) {
 
 __attribute__((constructor)) static void begin(void) {
     if (!mkdtemp(folder)) abort();
-    omp_set_num_threads(1);
+    setenv("OMP_NUM_THREADS", "1", true);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {

@@ -135,6 +135,17 @@ def test_auto_says_which_device_it_took_unless_quiet(model):
     assert brazen("bench", model, *options, "--quiet").stderr == ""
 
 
+def test_bench_goes_past_a_million_runs_and_takes_zero_seconds(tmp_path):
+    (model := tmp_path / "relu.txt").write_text(
+        "brazen-graph 1\nx = input f32[1]\ny = Relu(x)\noutput y\n"
+    )
+    options = "--device", "cpu", "--threads", 1, "--json", "--warm-up", 0, "--duration", 0
+    assert json.loads(brazen("bench", model, *options).stdout)["iterations"] == 1
+    report = json.loads(brazen("bench", model, *options, "--iterations", 1_000_003).stdout)
+    assert report["iterations"] == 1_000_003
+    assert report["min_ms"] <= report["median_ms"] <= report["p99_ms"] <= report["max_ms"]
+
+
 def test_a_models_names_cannot_steer_the_terminal(model):
     text = brazen("inspect", model, "--size", 8, "--layers").stdout
     assert "stem.\\x1b[31mconv" in text and "\x1b" not in text

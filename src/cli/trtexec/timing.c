@@ -13,6 +13,7 @@ enum { LATENCY, H2D, COMPUTE, D2H, SERIES_COUNT };
 
 typedef struct {
     int count;
+    double runs; // more than `count` where the series are a sample of a long timing
     double *ms[SERIES_COUNT];
 } trace;
 
@@ -86,18 +87,19 @@ static void log_averages(const trace *t, int runs) {
 
 // Each run is waited for, so the call that starts it lasts as long as it does.
 static void log_summary(const trace *t, const bz_trtexec_timing *timing) {
-    const double seconds = sum_of(t->ms[LATENCY], t->count) / 1e3;
-    bz_log('I', "Timing trace has %d queries over %g s", t->count, seconds);
+    const double seconds = sum_of(t->ms[LATENCY], t->count) / t->count * t->runs / 1e3;
+    bz_log('I', "Timing trace has %.0f queries over %g s", t->runs, seconds);
     log_averages(t, (int)timing->average_runs);
     bz_log('I', "=== Performance summary ===");
-    bz_log('I', "Throughput: %g qps", t->count / seconds);
+    bz_log('I', "Throughput: %g qps", t->runs / seconds);
     log_series("Latency", t->ms[LATENCY], t->count, timing);
     log_series("Enqueue Time", t->ms[LATENCY], t->count, timing);
     log_series("H2D Latency", t->ms[H2D], t->count, timing);
     log_series("GPU Compute Time", t->ms[COMPUTE], t->count, timing);
     log_series("D2H Latency", t->ms[D2H], t->count, timing);
     bz_log('I', "Total Host Walltime: %g s", seconds);
-    bz_log('I', "Total GPU Compute Time: %g s", sum_of(t->ms[COMPUTE], t->count) / 1e3);
+    bz_log('I', "Total GPU Compute Time: %g s",
+           sum_of(t->ms[COMPUTE], t->count) / t->count * t->runs / 1e3);
 }
 
 static json_t *times_json(const trace *t) {
@@ -204,6 +206,7 @@ brazen_status bz_time_as_trtexec(const bz_trtexec_flags *flags, const bz_trtexec
     if (status == BRAZEN_OK)
         status = make_trace(times, compute ? json_object_get(compute, "times_ms") : times,
                             share_of_inputs(context), arena, &t, err);
+    t.runs = bz_number_in(whole, "iterations");
     if (status == BRAZEN_OK && flags->export_times)
         status = bz_export_json(flags->export_times, times_json(&t), err);
     if (status == BRAZEN_OK) log_summary(&t, timing);

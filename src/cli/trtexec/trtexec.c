@@ -1,4 +1,5 @@
 // brazen trtexec: builds and times a model from a command line written for TensorRT's tool.
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/shape.h"
 #include "cli/describe.h"
@@ -7,7 +8,6 @@
 #include "cli/trtexec/tensors.h"
 #include "cli/trtexec/timing.h"
 
-#include <omp.h>
 #include <string.h>
 
 typedef struct {
@@ -131,7 +131,7 @@ static brazen_status build(job *j, brazen_error *err) {
     BZ_TRY(pin_layers(j, "layerPrecisions", flags->layer_precisions, err));
     BZ_TRY(pin_layers(j, "layerOutputTypes", flags->layer_output_types, err));
     BZ_TRY(choose_timing_cache(j, err));
-    const double start = omp_get_wtime();
+    const double start = bz_seconds();
     const brazen_status status = build_once(j, err);
     if (!options->shapes_count && bz_lacks_shapes(status, err)) {
         options->shapes = &batch_of_one;
@@ -139,7 +139,7 @@ static brazen_status build(job *j, brazen_error *err) {
         BZ_TRY(build_once(j, err));
         bz_log('W', "No shapes were given for the dynamic batch, so it is 1");
     } else BZ_TRY(status);
-    bz_log('I', "Engine built in %g sec.", omp_get_wtime() - start);
+    bz_log('I', "Engine built in %g sec.", bz_seconds() - start);
     return BRAZEN_OK;
 }
 

@@ -1,12 +1,13 @@
 #include "compile/cuda/nvrtc.h"
 
 #include "base/arena.h"
+#include "base/processors.h"
+#include "base/threads.h"
 #include "runtime/cuda/driver.h"
 
 #include <dlfcn.h>
 #include <glob.h>
 #include <libgen.h>
-#include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -256,26 +257,41 @@ static int slowest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_options *options,
-                                 brazen_error *err) {
-    _Atomic brazen_status status = BRAZEN_OK;
-    atomic_int done = 0;
-#pragma omp parallel for schedule(dynamic) if (count > 1)                                          \
-    num_threads(options->threads > 0 ? options->threads : omp_get_num_procs())
-    for (int i = 0; i < count; i++) {
-        if (status != BRAZEN_OK) continue;
+typedef struct {
+    job *const *jobs;
+    int count;
+    const bz_nvrtc_options *options;
+    atomic_int next, done;
+    _Atomic brazen_status status; // the first failure
+    brazen_error *err;
+} batch;
+
+// Only the caller's own thread, member 0, reports progress.
+static void compile_some(void *argument, int member) {
+    batch *b = argument;
+    for (int i; b->status == BRAZEN_OK && (i = b->next++) < b->count;) {
         brazen_error error;
         char path[PATH_MAX];
-        brazen_status outcome = compile(missing[i]->unit, options->sm, &error), fine = BRAZEN_OK;
-        if (outcome == BRAZEN_OK && entry_path(missing[i], options, path))
-            write_entry(path, missing[i]->unit->code);
-        done++;
-        if (outcome == BRAZEN_OK && omp_get_thread_num() == 0)
-            outcome = bz_progress(options->reporter, "compiling kernels", done, count, &error);
-        if (outcome != BRAZEN_OK && atomic_compare_exchange_strong(&status, &fine, outcome) && err)
-            *err = error;
+        brazen_status outcome = compile(b->jobs[i]->unit, b->options->sm, &error), fine = BRAZEN_OK;
+        if (outcome == BRAZEN_OK && entry_path(b->jobs[i], b->options, path))
+            write_entry(path, b->jobs[i]->unit->code);
+        b->done++;
+        if (outcome == BRAZEN_OK && member == 0)
+            outcome =
+                bz_progress(b->options->reporter, "compiling kernels", b->done, b->count, &error);
+        if (outcome != BRAZEN_OK && atomic_compare_exchange_strong(&b->status, &fine, outcome) &&
+            b->err)
+            *b->err = error;
     }
-    if (status != BRAZEN_OK || count == 0) return status;
+}
+
+static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_options *options,
+                                 brazen_error *err) {
+    if (count == 0) return BRAZEN_OK;
+    batch b = {missing, count, options, .err = err};
+    const int threads = options->threads > 0 ? options->threads : bz_default_threads();
+    bz_work_as_team(threads < count ? threads : count, compile_some, &b);
+    BZ_TRY(b.status);
     return bz_progress(options->reporter, "compiling kernels", count, count, err);
 }
 

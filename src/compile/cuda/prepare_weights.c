@@ -1,6 +1,7 @@
 #include "compile/cuda/prepare_weights.h"
 
 #include "base/number.h"
+#include "base/threads.h"
 #include "compile/cuda/hopper/hopper.h"
 
 #include <stdatomic.h>
@@ -45,6 +46,27 @@ static void store_output(const bz_node *node, int64_t output, const bz_weight_or
     }
 }
 
+typedef struct {
+    const bz_node *node;
+    const bz_weight_order *order;
+    bz_view to;
+    char *data;
+    atomic_bool out_of_memory;
+} reordering;
+
+static void reorder_output(void *job, int64_t output) {
+    reordering *r = job;
+    const brazen_dtype dtype = r->to.value->dtype;
+    const int64_t depth = bz_elements(r->order->shape) / r->order->shape.dims[0];
+    const int64_t at = bz_layout_at(&r->to.layout, output * depth);
+    float *scratch = malloc((size_t)depth * sizeof *scratch);
+    if (!scratch) r->out_of_memory = true;
+    else
+        store_output(r->node, output, r->order, scratch, dtype,
+                     r->data + at * (int64_t)brazen_dtype_size(dtype));
+    free(scratch);
+}
+
 static bz_view reordered(bz_graph *graph, const bz_node *node, brazen_dtype dtype,
                          const bz_weight_order *order) {
     const int64_t outputs = order->shape.dims[0], depth = bz_elements(order->shape) / outputs;
@@ -52,21 +74,9 @@ static bz_view reordered(bz_graph *graph, const bz_node *node, brazen_dtype dtyp
     bz_view w = bz_new_constant(graph, dtype, order->shape, &data);
     if (!data) return w;
     if (order->for_hopper) w.layout = bz_hopper_weight_layout(outputs, depth);
-    atomic_bool out_of_memory = false;
-#pragma omp parallel if (outputs * depth > 1 << 16)
-    {
-        float *scratch = malloc((size_t)depth * sizeof *scratch);
-        if (!scratch) out_of_memory = true;
-#pragma omp for
-        for (int64_t output = 0; output < outputs; output++) {
-            const int64_t at = bz_layout_at(&w.layout, output * depth);
-            if (scratch)
-                store_output(node, output, order, scratch, dtype,
-                             (char *)data + at * (int64_t)brazen_dtype_size(dtype));
-        }
-        free(scratch);
-    }
-    return out_of_memory ? bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory") : w;
+    reordering job = {node, order, w, data};
+    bz_parallel_for(bz_threads_if(outputs * depth > 1 << 16), outputs, reorder_output, &job);
+    return job.out_of_memory ? bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory") : w;
 }
 
 static bz_view dense_as(bz_graph *graph, bz_view view, brazen_dtype dtype) {

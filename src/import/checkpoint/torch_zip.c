@@ -1,8 +1,10 @@
 // What torch.save has written since PyTorch 1.6: a zip archive of a pickle and its storages.
 #include "base/number.h"
+#include "base/threads.h"
 #include "import/checkpoint/formats.h"
 
 #include <minizip/unzip.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -22,6 +24,7 @@ typedef struct {
     bz_torch_records records;
     BZ_LIST(stored_entry) unchecked;
     uint64_t inflated, unchecked_bytes;
+    atomic_bool is_damaged;
 } archive;
 
 static brazen_status damaged(archive *a) {
@@ -67,13 +70,15 @@ static bool is_whole(const stored_entry *entry) {
     return checksum == entry->checksum;
 }
 
+static void check_entry(void *job, int64_t index) {
+    archive *a = job;
+    if (!a->is_damaged && !is_whole(&a->unchecked.items[index])) a->is_damaged = true;
+}
+
 static brazen_status check_entries(archive *a) {
-    bool all_whole = true;
-#pragma omp parallel for schedule(dynamic) reduction(&& : all_whole) if (a->unchecked_bytes > CHUNK)
-    for (int i = 0; i < a->unchecked.count; i++)
-        all_whole = all_whole && is_whole(&a->unchecked.items[i]);
+    bz_parallel_for(bz_threads_if(a->unchecked_bytes > CHUNK), a->unchecked.count, check_entry, a);
     bz_drop_pages(a->file);
-    return all_whole ? BRAZEN_OK : damaged(a);
+    return a->is_damaged ? damaged(a) : BRAZEN_OK;
 }
 
 static brazen_status read_entry(archive *a, const unz_file_info64 *info, bz_bytes *out) {

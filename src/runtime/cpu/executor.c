@@ -1,11 +1,12 @@
 // Loads CPU plans and runs their steps.
 #include "runtime/cpu/executor.h"
 
+#include "base/clock.h"
+#include "base/processors.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/step.h"
 
 #include <math.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,7 +61,7 @@ static cpu_state *new_state(const cpu_program *program, int threads, bool for_ru
     if (!state) return NULL;
     const int64_t own = BZ_CPU_TILE_FLOATS + BZ_CPU_TERM_FLOATS + program->thread_floats;
     state->program = program;
-    state->thread_count = threads > 0 ? threads : bz_cpu_default_threads();
+    state->thread_count = threads > 0 ? threads : bz_default_threads();
     state->arena = allocate(for_runs ? plan->arena_bytes : 0, 1);
     state->shared = allocate(for_runs ? program->shared_floats : 0, sizeof(float));
     state->buffers = allocate(plan->buffer_count, sizeof(void *));
@@ -238,7 +239,7 @@ typedef struct {
 static void lead_steps(bz_cpu_team *team, void *argument) {
     const stretch *steps = argument;
     for (int i = steps->first; i < steps->end; i++) {
-        const double start = steps->least_ms ? omp_get_wtime() : 0;
+        const double start = steps->least_ms ? bz_seconds() : 0;
         const bz_cpu_call call = call_of(steps->state, team, i);
         if (call.step->op->pack && !call.step->packed) call.step->op->pack(&call);
         bz_cpu_stage_arrays(&call);
@@ -247,7 +248,7 @@ static void lead_steps(bz_cpu_team *team, void *argument) {
         if (kind && !steps->state->first_fault.kind)
             steps->state->first_fault = (bz_fault){kind, i};
         if (steps->least_ms)
-            steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (omp_get_wtime() - start));
+            steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (bz_seconds() - start));
     }
 }
 
@@ -287,9 +288,9 @@ static brazen_status time_runs(void *state, const bz_run *run, bool with_copies,
                                double *milliseconds, brazen_error *err) {
     (void)with_copies;
     for (int i = 0; i < count; i++) {
-        const double start = omp_get_wtime();
+        const double start = bz_seconds();
         BZ_TRY(run_all(state, run, err));
-        milliseconds[i] = 1e3 * (omp_get_wtime() - start);
+        milliseconds[i] = 1e3 * (bz_seconds() - start);
     }
     return BRAZEN_OK;
 }
@@ -301,9 +302,8 @@ static brazen_status time_steps(void *opaque, const bz_run *run, double *millise
     cpu_state *state = opaque;
     const int count = state->program->plan->step_count;
     for (int i = 0; i < count; i++) milliseconds[i] = INFINITY;
-    const double deadline = omp_get_wtime() + 2;
-    for (int runs = 0; runs < FEWEST_RUNS || (runs < MOST_RUNS && omp_get_wtime() < deadline);
-         runs++)
+    const double deadline = bz_seconds() + 2;
+    for (int runs = 0; runs < FEWEST_RUNS || (runs < MOST_RUNS && bz_seconds() < deadline); runs++)
         BZ_TRY(run_steps(state, run, 0, count, milliseconds, err));
     return BRAZEN_OK;
 }

@@ -1,13 +1,10 @@
 // Dividing a step's work between threads.
 //
-// One OpenMP region lasts a whole run. Its first thread goes through the steps and opens a round
+// One team lasts a whole run. Its first thread goes through the steps and opens a round
 // for each piece of work, and the others join the rounds that they are in time for. So a thread
 // that another process has displaced holds nobody up between tasks, as it would at a barrier.
+#include "base/threads.h"
 #include "runtime/cpu/step.h"
-
-#include <omp.h>
-#include <pthread.h>
-#include <sched.h>
 
 #define DISMISSED (-2)
 
@@ -16,21 +13,10 @@ struct bz_cpu_team {
     const bz_cpu_call *call;
     bz_cpu_task *task;
     const void *job;
+    void (*lead)(bz_cpu_team *, void *);
+    void *argument;
     _Alignas(64) atomic_int busy; // how many of the others are in the round
 };
-
-static void end_idle_threads(void) { omp_pause_resource_all(omp_pause_soft); }
-
-// A forked child lacks OpenMP's idle threads, and would wait for them for ever.
-__attribute__((constructor)) static void prepare_for_forks(void) {
-    pthread_atfork(end_idle_threads, NULL, NULL);
-}
-
-// Waits are mostly a few microseconds. A longer one gives way to any thread that needs the core.
-static void wait_a_little(int *spins) {
-    if (*spins < 20000) ++*spins;
-    else sched_yield();
-}
 
 static void take_tasks(const bz_cpu_team *team, int self) {
     const bz_cpu_call *call = team->call;
@@ -48,7 +34,7 @@ static void follow(bz_cpu_team *team, int self) {
     int spins = 0;
     for (int64_t last = 0, round; (round = team->round) != DISMISSED;) {
         if (round == last || round % 2 == 0) {
-            wait_a_little(&spins);
+            bz_wait_a_little(&spins);
             continue;
         }
         team->busy++;
@@ -60,15 +46,18 @@ static void follow(bz_cpu_team *team, int self) {
     }
 }
 
-void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument) {
-    bz_cpu_team team = {0};
-#pragma omp parallel num_threads(threads)
-    if (omp_get_thread_num() == 0) {
-        lead(&team, argument);
-        team.round = DISMISSED;
+static void take_part(void *job, int member) {
+    bz_cpu_team *team = job;
+    if (member == 0) {
+        team->lead(team, team->argument);
+        team->round = DISMISSED;
     } else {
-        follow(&team, omp_get_thread_num());
+        follow(team, member);
     }
+}
+
+void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument) {
+    bz_work_as_team(threads, take_part, &(bz_cpu_team){.lead = lead, .argument = argument});
 }
 
 void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job) {
@@ -89,7 +78,7 @@ void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, 
     team->round++;
     take_tasks(team, 0);
     team->round++;
-    for (int spins = 0; team->busy;) wait_a_little(&spins);
+    for (int spins = 0; team->busy;) bz_wait_a_little(&spins);
 }
 
 typedef struct {

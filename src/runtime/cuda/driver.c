@@ -1,9 +1,9 @@
 #include "runtime/cuda/driver.h"
 
+#include "base/lock.h"
 #include "runtime/executor.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +12,7 @@ enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 }; // dev
 
 struct bz_cuda_functions bz_cuda;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bz_lock lock;
 static bool is_open;
 static bz_cuda_gpu gpus[MAX_GPUS];
 static _Thread_local int depth, callers_capture_mode;
@@ -82,9 +82,9 @@ static brazen_status find_locked(int ordinal, brazen_error *err) {
 }
 
 brazen_status bz_cuda_find(int ordinal, const bz_cuda_gpu **out, brazen_error *err) {
-    pthread_mutex_lock(&lock);
+    bz_lock_for_work(&lock);
     const brazen_status status = find_locked(ordinal, err);
-    pthread_mutex_unlock(&lock);
+    bz_unlock(&lock);
     *out = status == BRAZEN_OK ? &gpus[ordinal] : NULL;
     return status;
 }

@@ -1,5 +1,6 @@
 #include "support/test_load.h"
 
+#include "base/threads.h"
 #include "support/test.h"
 #include "support/test_graph.h"
 
@@ -8,6 +9,7 @@
 #include <ftw.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -139,25 +141,34 @@ static int64_t held_bytes(const host *self) {
     return bytes;
 }
 
+typedef struct {
+    const host *host;
+    atomic_int failures;
+} cache_filling;
+
+static void run_in_own_engine(void *job, int64_t index) {
+    cache_filling *filling = job;
+    const host *self = filling->host;
+    char path[64];
+    snprintf(path, sizeof path, "%s/model.brz", self->folder);
+    float result[MOST_ROWS * ROW_FLOATS];
+    const brazen_context_options options = {.device = self->device};
+    brazen_engine *engine = NULL;
+    brazen_context *context = NULL;
+    filling->failures += brazen_engine_open(path, &engine, NULL) != BRAZEN_OK ||
+                         brazen_context_create(engine, &options, &context, NULL) != BRAZEN_OK ||
+                         run(self, context, (int)index + 1, 0, result, NULL) != BRAZEN_OK;
+    brazen_context_destroy(context);
+    brazen_engine_destroy(engine);
+}
+
 // NVRTC's own heap grows over its first hundreds of kernels, in each thread. So other engines
 // compile them first, and leave nothing else in the cache. An engine makes one plan at a time.
 static void fill_kernel_cache(const host *self, int most_rows) {
+    cache_filling filling = {self};
+    bz_parallel_for(THREADS, most_rows, run_in_own_engine, &filling);
+    assert_int_equal(filling.failures, 0);
     char path[64];
-    snprintf(path, sizeof path, "%s/model.brz", self->folder);
-    int failures = 0;
-#pragma omp parallel for schedule(dynamic) num_threads(THREADS) reduction(+ : failures)
-    for (int rows = 1; rows <= most_rows; rows++) {
-        float result[MOST_ROWS * ROW_FLOATS];
-        const brazen_context_options options = {.device = self->device};
-        brazen_engine *engine = NULL;
-        brazen_context *context = NULL;
-        failures += brazen_engine_open(path, &engine, NULL) != BRAZEN_OK ||
-                    brazen_context_create(engine, &options, &context, NULL) != BRAZEN_OK ||
-                    run(self, context, rows, 0, result, NULL) != BRAZEN_OK;
-        brazen_context_destroy(context);
-        brazen_engine_destroy(engine);
-    }
-    assert_int_equal(failures, 0);
     snprintf(path, sizeof path, "%s/brazen/plans", self->folder);
     assert_int_equal(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }

@@ -33,17 +33,21 @@ static void attend(const bz_array *in, const bz_scalar_value *bias, double scale
     for (int64_t e = 0; total != 0 && e < width; e++) to[e].number /= total;
 }
 
+static void reference_row(void *job, int64_t row) {
+    const bz_reference_call *call = job;
+    const bz_array *in = call->in;
+    const int64_t heads = in[0].shape.dims[1], queries = in[0].shape.dims[2];
+    const int64_t keys = in[1].shape.dims[2], width = call->result->shape.dims[3];
+    const int64_t query = row % queries, head = row / queries % heads,
+                  image = row / queries / heads;
+    attend(in, call->count == 4 ? in[3].elements + row * keys : NULL, call->params->scale, row,
+           call->result->elements + ((image * queries + query) * heads + head) * width);
+}
+
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
-    const int64_t heads = in[0].shape.dims[1], queries = in[0].shape.dims[2],
-                  width = result->shape.dims[3];
-    const int64_t rows = bz_elements_between(in[0].shape, 0, 3), keys = in[1].shape.dims[2];
-#pragma omp parallel for if ((double)bz_elements(in[0].shape) * (double)keys > BZ_WORTH_THREADS)
-    for (int64_t row = 0; row < rows; row++) {
-        const int64_t query = row % queries, head = row / queries % heads,
-                      image = row / queries / heads;
-        attend(in, count == 4 ? in[3].elements + row * keys : NULL, params->scale, row,
-               result->elements + ((image * queries + query) * heads + head) * width);
-    }
+    const double work = (double)bz_elements(in[0].shape) * (double)in[1].shape.dims[2];
+    bz_parallel_for(bz_threads_if(work > BZ_WORTH_THREADS), bz_elements_between(in[0].shape, 0, 3),
+                    reference_row, &(bz_reference_call){params, in, count, result});
 }
 
 static double flops(const bz_node *node) {

@@ -1,12 +1,21 @@
 // What the core ops' shape rules and reference functions share.
 #pragma once
 
+#include "base/threads.h"
 #include "graph/core/internal.h"
 
 #include <math.h>
 
 // Below this many multiplications, threads cost a reference function more than they save.
 #define BZ_WORTH_THREADS 2e8
+
+// A reference function's arguments, for the threads that share its rows.
+typedef struct {
+    const bz_op_params *params;
+    const bz_array *in;
+    int count;
+    bz_array *result;
+} bz_reference_call;
 
 // Checks the main operands against a signature such as "f:MK f:NK f:N". Before each colon is the
 // kind: f for floats, i for integers, or s for the same as the first operand. After it is a letter

@@ -43,27 +43,32 @@ static void add_tap(const bz_scalar_value *pixel, const bz_array *weights, int i
             to[o].number += bz_dot(pixel + group * channels, tap + o * filter_size, channels);
 }
 
-static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
-    (void)count;
-    const int64_t *x = in[0].shape.dims, *out = result->shape.dims;
-    for (int64_t i = 0, end = bz_elements(in[0].shape); params->rectify_input && i < end; i++)
-        if (in[0].elements[i].number < 0) in[0].elements[i].number = 0;
-    const int64_t pixels = out[0] * out[1] * out[2];
-#pragma omp parallel for if ((double)pixels * (double)bz_elements(in[1].shape) > BZ_WORTH_THREADS)
-    for (int64_t pixel = 0; pixel < pixels; pixel++) {
-        const int64_t image = pixel / out[2] / out[1];
-        bz_scalar_value *to = result->elements + pixel * out[3];
-        memcpy(to, in[2].elements, (size_t)out[3] * sizeof *to);
-        for (int i = 0; i < params->window.size[0]; i++) {
-            const int64_t row = source(params, 0, pixel / out[2] % out[1], i, x[1]);
-            for (int j = 0; row >= 0 && j < params->window.size[1]; j++) {
-                const int64_t column = source(params, 1, pixel % out[2], j, x[2]);
-                if (column >= 0)
-                    add_tap(in[0].elements + ((image * x[1] + row) * x[2] + column) * x[3], &in[1],
-                            i, j, params->groups, to);
-            }
+static void reference_pixel(void *job, int64_t pixel) {
+    const bz_reference_call *call = job;
+    const bz_op_params *params = call->params;
+    const bz_array *in = call->in;
+    const int64_t *x = in[0].shape.dims, *out = call->result->shape.dims;
+    const int64_t image = pixel / out[2] / out[1];
+    bz_scalar_value *to = call->result->elements + pixel * out[3];
+    memcpy(to, in[2].elements, (size_t)out[3] * sizeof *to);
+    for (int i = 0; i < params->window.size[0]; i++) {
+        const int64_t row = source(params, 0, pixel / out[2] % out[1], i, x[1]);
+        for (int j = 0; row >= 0 && j < params->window.size[1]; j++) {
+            const int64_t column = source(params, 1, pixel % out[2], j, x[2]);
+            if (column >= 0)
+                add_tap(in[0].elements + ((image * x[1] + row) * x[2] + column) * x[3], &in[1], i,
+                        j, params->groups, to);
         }
     }
+}
+
+static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
+    for (int64_t i = 0, end = bz_elements(in[0].shape); params->rectify_input && i < end; i++)
+        if (in[0].elements[i].number < 0) in[0].elements[i].number = 0;
+    const int64_t pixels = bz_elements_between(result->shape, 0, 3);
+    const double work = (double)pixels * (double)bz_elements(in[1].shape);
+    bz_parallel_for(bz_threads_if(work > BZ_WORTH_THREADS), pixels, reference_pixel,
+                    &(bz_reference_call){params, in, count, result});
 }
 
 static double flops(const bz_node *node) {

@@ -11,18 +11,22 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
     return BRAZEN_OK;
 }
 
+static void reference_row(void *job, int64_t m) {
+    const bz_reference_call *call = job;
+    const bz_array *in = call->in;
+    const int64_t depth = in[0].shape.dims[1], columns = in[1].shape.dims[0];
+    bz_scalar_value *row = in[0].elements + m * depth;
+    if (call->params->normalize_input)
+        bz_normalize_row(row, depth, true, call->params->epsilon, row);
+    for (int64_t n = 0; n < columns; n++)
+        call->result->elements[m * columns + n].number =
+            bz_dot(row, in[1].elements + n * depth, depth) + in[2].elements[n].number;
+}
+
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
-    (void)count;
-    const int64_t rows = in[0].shape.dims[0], depth = in[0].shape.dims[1],
-                  columns = in[1].shape.dims[0];
-#pragma omp parallel for if ((double)(rows * depth) * (double)columns > BZ_WORTH_THREADS)
-    for (int64_t m = 0; m < rows; m++) {
-        bz_scalar_value *row = in[0].elements + m * depth;
-        if (params->normalize_input) bz_normalize_row(row, depth, true, params->epsilon, row);
-        for (int64_t n = 0; n < columns; n++)
-            result->elements[m * columns + n].number =
-                bz_dot(row, in[1].elements + n * depth, depth) + in[2].elements[n].number;
-    }
+    const double work = (double)bz_elements(in[0].shape) * (double)in[1].shape.dims[0];
+    bz_parallel_for(bz_threads_if(work > BZ_WORTH_THREADS), in[0].shape.dims[0], reference_row,
+                    &(bz_reference_call){params, in, count, result});
 }
 
 static double flops(const bz_node *node) {

@@ -15,20 +15,25 @@ static int64_t integer_dot(const bz_scalar_value *a, const bz_scalar_value *b, i
     return (int64_t)sum;
 }
 
-static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
-    (void)params, (void)count;
-    const int64_t rows = result->shape.dims[1], columns = result->shape.dims[2],
-                  depth = in[0].shape.dims[2];
-#pragma omp parallel for if ((double)bz_elements(result->shape) * (double)depth > BZ_WORTH_THREADS)
-    for (int64_t row = 0; row < result->shape.dims[0] * rows; row++) {
-        const bz_scalar_value *a = in[0].elements + row * depth;
-        for (int64_t n = 0; n < columns; n++) {
-            const bz_scalar_value *b = in[1].elements + (row / rows * columns + n) * depth;
-            bz_scalar_value *to = &result->elements[row * columns + n];
-            if (result->is_float) to->number = bz_dot(a, b, depth);
-            else to->integer = integer_dot(a, b, depth);
-        }
+static void reference_row(void *job, int64_t row) {
+    const bz_reference_call *call = job;
+    const bz_array *in = call->in, *result = call->result;
+    const int64_t rows = result->shape.dims[1], columns = result->shape.dims[2];
+    const int64_t depth = in[0].shape.dims[2];
+    const bz_scalar_value *a = in[0].elements + row * depth;
+    for (int64_t n = 0; n < columns; n++) {
+        const bz_scalar_value *b = in[1].elements + (row / rows * columns + n) * depth;
+        bz_scalar_value *to = &result->elements[row * columns + n];
+        if (result->is_float) to->number = bz_dot(a, b, depth);
+        else to->integer = integer_dot(a, b, depth);
     }
+}
+
+static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
+    const double work = (double)bz_elements(result->shape) * (double)in[0].shape.dims[2];
+    bz_parallel_for(bz_threads_if(work > BZ_WORTH_THREADS),
+                    bz_elements_between(result->shape, 0, 2), reference_row,
+                    &(bz_reference_call){params, in, count, result});
 }
 
 static double flops(const bz_node *node) {
