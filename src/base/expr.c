@@ -81,6 +81,7 @@ typedef double real;
 typedef int64_t i64;
 typedef uint64_t u64;
 #define NONE 0
+#define FAULT(kind) 0
 
 static real call_on_floats(bz_scalar function, real a, real b, i64 c) {
     // NOLINTBEGIN(bugprone-branch-clone): a table

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/fault_kind.h"
+#include "base/number.h"
 
 #define BZ_MAX_TERMS 48
 #define BZ_MAX_OUTPUTS 3
@@ -58,6 +60,18 @@ typedef union {
     int64_t integer;
 } bz_scalar_value;
 
-// Defines the meaning, in double precision: fills `terms` with the value of every term.
+// For scalars.def.
+static inline float bz_round_to_f16(double x) { return bz_f16_to_float(bz_float_to_f16((float)x)); }
+static inline float bz_round_to_bf16(double x) {
+    return bz_bf16_to_float(bz_float_to_bf16((float)x));
+}
+// The fault that BZ_GUARD's last operand names. A plan from a file may hold any number there.
+static inline bz_fault_kind bz_guarded_fault(int64_t kind) {
+    const bool is_known = kind == BZ_FAULT_BAD_INDEX || kind == BZ_FAULT_DIVISION_BY_ZERO;
+    return is_known ? (bz_fault_kind)kind : BZ_FAULT_ASSERTION;
+}
+
+// Defines the meaning, in double precision: fills `terms` with the value of every term. A term
+// that would raise a fault is 0.
 void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scalar_value *operands,
                       int64_t index, bz_scalar_value *terms);

@@ -153,6 +153,7 @@ bz_out_op *bz_out_input(bz_out_model *m, const char *name, brazen_dtype dtype, b
 static void begin(bz_translator *hooks, bz_graph *graph) {
     bz_out_translation *t = (bz_out_translation *)hooks;
     bz_out_model *m = t->m;
+    graph->omits_guards = true;
     *m = (bz_out_model){m->format, graph};
     *t = (bz_out_translation){t->hooks, m, t->request};
     for (int i = 0; i < t->request->widened_count; i++)

@@ -1,5 +1,6 @@
 #include "graph/specialize.h"
 
+#include "graph/arithmetic_operands.h"
 #include "graph/ops/algebra.h"
 #include "graph/ops/table.h"
 #include "graph/specialize_ports.h"
@@ -21,7 +22,8 @@ typedef struct {
     const bz_specialization *request;
     bz_chosen_ports ports;
     bz_graph *graph;
-    lowered_value *values; // by id
+    lowered_value *values;        // by id
+    const bool *feeds_arithmetic; // by id
     // The operands of the node at hand, with room for `capacity`.
     bz_view *in, *out;
     brazen_dtype *in_types, *out_types;
@@ -185,6 +187,7 @@ static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
     op.in_types = s->in_types;
     op.out_types = s->out_types;
     op.wanted = s->wanted;
+    op.feeds_arithmetic = s->wanted[0] && s->feeds_arithmetic[node->out[0]->id];
     return op;
 }
 
@@ -239,7 +242,7 @@ static void lower_nodes(specializer *s, const brazen_graph *graph, int depth) {
         if (!failed(s) && strcmp(node->op, "If") == 0) lower_if(s, &op, depth);
         else if (!failed(s)) lower_op(s, &op);
         if (op.needed_constant.value) fold_inputs_behind(s, op.needed_constant);
-        if (failed(s)) say_where(s, node);
+        if (failed(s) && !op.has_own_message) say_where(s, node);
     }
 }
 
@@ -268,7 +271,8 @@ static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *e
     BZ_TRY(bz_choose_ports(s->source, s->request, arena, &s->ports, err));
     BZ_TRY(bz_check_needed_ops(s->source, s->ports.needed, false, err));
     s->values = BZ_NEW(arena, lowered_value, s->source->values.count + 1);
-    if (!s->values) return bz_out_of_memory(err);
+    s->feeds_arithmetic = bz_find_arithmetic_operands(s->source, arena);
+    if (!s->values || !s->feeds_arithmetic) return bz_out_of_memory(err);
     do {
         bz_graph_destroy(s->graph);
         s->graph = bz_graph_create();

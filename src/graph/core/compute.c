@@ -28,6 +28,7 @@ static void read_wide(bz_view view, void *const *buffers, int64_t first, int64_t
 }
 
 #define NONE 0
+#define FAULT(kind) (*fault = bz_guarded_fault(kind), 0)
 #define STORE_SAME(kind, type, expression) to[i].kind = (type)(expression)
 #define STORE_TRUTH(kind, type, expression) to[i].integer = (i64)(expression)
 #define STORE_INTEGER(kind, type, expression) to[i].integer = (i64)(expression)
@@ -53,7 +54,7 @@ static void call_on_floats(bz_scalar function, const bz_scalar_value *const *in,
 }
 
 static void call_on_integers(bz_scalar function, const bz_scalar_value *const *in, int64_t count,
-                             bz_scalar_value *restrict to) {
+                             bz_scalar_value *restrict to, bz_fault_kind *fault) {
     switch (function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     CASE(id, result, integer, i64, on_integers)
@@ -69,6 +70,7 @@ typedef struct {
     const bz_scalar_value *result;
     chunk *storage;                             // one for each term
     const bz_scalar_value *terms[BZ_MAX_TERMS]; // where each term's elements are
+    bz_fault_kind fault;
 } epilogue_run;
 
 static void evaluate_call(epilogue_run *run, int index, int64_t count) {
@@ -77,8 +79,9 @@ static void evaluate_call(epilogue_run *run, int index, int64_t count) {
     const bz_scalar_value *in[3];
     for (int k = 0; k < 3; k++)
         in[k] = run->terms[term->arguments[k < bz_scalars[term->function].arity ? k : 0]];
-    (expr->terms[term->arguments[0]].is_float ? call_on_floats : call_on_integers)(
-        term->function, in, count, run->storage[index]);
+    if (expr->terms[term->arguments[0]].is_float)
+        call_on_floats(term->function, in, count, run->storage[index]);
+    else call_on_integers(term->function, in, count, run->storage[index], &run->fault);
 }
 
 static void evaluate_term(epilogue_run *run, int index, int64_t first, int64_t count) {
@@ -104,6 +107,14 @@ static void evaluate_term(epilogue_run *run, int index, int64_t first, int64_t c
     }
 }
 
+static brazen_status report_fault(bz_fault_kind fault, brazen_error *err) {
+    if (fault == BZ_NO_FAULT) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_MODEL, "%s",
+                   fault == BZ_FAULT_BAD_INDEX          ? "an index is out of range"
+                   : fault == BZ_FAULT_DIVISION_BY_ZERO ? "an integer is divided by zero"
+                                                        : "an assertion of the model fails");
+}
+
 static brazen_status run_epilogue(const bz_node *node, void *const *buffers,
                                   const bz_scalar_value *result, void *const *outputs,
                                   brazen_error *err) {
@@ -120,7 +131,7 @@ static brazen_status run_epilogue(const bz_node *node, void *const *buffers,
         }
     }
     free(run.storage);
-    return BRAZEN_OK;
+    return report_fault(run.fault, err);
 }
 
 static bool new_array(bz_arena *arena, brazen_shape shape, bool is_float, bz_array *array) {

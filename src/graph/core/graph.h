@@ -81,6 +81,7 @@ typedef struct {
     bz_node *cursor;           // new nodes go before this one, or last when it is NULL
     const char *module;        // what new nodes cover when `cursor` is NULL; else they inherit its
     bool keeps_resized_tables; // a Resize of constants with a large result stays a node
+    bool omits_guards;         // bz_guard adds no node: another runtime will run the graph
     brazen_status status;
     brazen_error error;
     BZ_LIST(bz_value *) values; // by id
@@ -159,6 +160,9 @@ bz_view bz_map(bz_graph *graph, const bz_expr *expr, const bz_view *in, int coun
 bz_view bz_unary(bz_graph *graph, bz_scalar function, bz_view a);
 bz_view bz_binary(bz_graph *graph, bz_scalar function, bz_view a, bz_view b);
 bz_view bz_select(bz_graph *graph, bz_view condition, bz_view when_true, bz_view when_false);
+// The integers `x`, through a Map that fails the run with `fault` unless `condition` holds at every
+// element. It gives 0 where that is false. On constants it fails the graph at once.
+bz_view bz_guard(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault);
 // Always a new dense value, in the view's row-major order.
 bz_view bz_materialize(bz_graph *graph, bz_view view, brazen_dtype dtype);
 bz_view bz_iota(bz_graph *graph, int64_t count); // I64: 0, 1, 2, ...

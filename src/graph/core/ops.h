@@ -1,6 +1,7 @@
 // The core ops. Each line gives the main operands, the result and the parameters that are used.
 // Float results are F32; other results have the first operand's type unless one is named.
-// An index that is negative counts from the end, and one still out of range is clamped.
+// An index that is negative counts from the end, and one still out of range is clamped: source ops
+// put bz_guard before the indices that a model gives them.
 #pragma once
 
 #include "base/custom_ops.h"

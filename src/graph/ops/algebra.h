@@ -61,9 +61,12 @@ static inline int64_t bz_axis_step(brazen_shape shape, int axis) {
 
 // NumPy's matmul.
 bz_view bz_matmul(bz_lowering *op, bz_view a, bz_view b);
-// NumPy's take: the axes of `indices` replace `axis`.
+// Indices that a model gives for an axis of `size`, once they are known to lie in [-size, size).
+// Constants are checked now, and others fail the run.
+bz_view bz_checked_indices(bz_lowering *op, bz_view indices, int64_t size);
+// NumPy's take: the axes of `indices`, which it checks, replace `axis`.
 bz_view bz_take(bz_lowering *op, bz_view x, bz_view indices, int axis);
-// NumPy's take_along_axis, for indices that have the other sizes of `x`.
+// NumPy's take_along_axis, for indices that have the other sizes of `x` and are in range.
 bz_view bz_take_along(bz_lowering *op, bz_view x, bz_view indices, int axis);
 // bz_reduce, also for no axes, no elements and every integer type.
 bz_view bz_reduce_any(bz_lowering *op, bz_view x, unsigned axes, bz_combine combine);

@@ -68,14 +68,20 @@ static bz_view divide_u64(bz_lowering *op, bz_view a, bz_view b) {
     return bz_binary(g, BZ_ADD, near, ordered(op, BZ_LESS_EQUAL, b, left));
 }
 
+static bz_view checked_divisor(bz_graph *g, bz_view divisor) {
+    if (bz_holds_floats(divisor)) return divisor;
+    const bz_view is_nonzero = bz_with_number(g, BZ_NOT_EQUAL, divisor, 0);
+    return bz_guard(g, divisor, is_nonzero, BZ_FAULT_DIVISION_BY_ZERO);
+}
+
 static bz_view divide(bz_lowering *op) {
-    if (bz_type_of(op->in[0]) == BRAZEN_U64) return divide_u64(op, op->in[0], op->in[1]);
-    return checked_binary(op, BZ_DIV, op->in[0], op->in[1]);
+    const bz_view a = op->in[0], b = checked_divisor(op->graph, op->in[1]);
+    return bz_type_of(a) == BRAZEN_U64 ? divide_u64(op, a, b) : checked_binary(op, BZ_DIV, a, b);
 }
 
 static bz_view modulo(bz_lowering *op) {
     bz_graph *g = op->graph;
-    const bz_view a = op->in[0], b = op->in[1];
+    const bz_view a = op->in[0], b = checked_divisor(g, op->in[1]);
     const bool truncates = bz_flag_attr(op, "fmod", false);
     if (bz_type_of(a) == BRAZEN_U64)
         return bz_binary(g, BZ_SUB, a, bz_binary(g, BZ_MUL, divide_u64(op, a, b), b));
@@ -176,7 +182,37 @@ static bz_view cast(bz_lowering *op) {
     // Sizes that a model works out in double precision are folded in it.
     if (to == BRAZEN_F64 && bz_is_constant(op->in[0]) && bz_type_of(op->in[0]) != BRAZEN_U64)
         return bz_materialize(op->graph, op->in[0], to);
-    return bz_cast(op->graph, op->in[0], to);
+    const bz_view y = bz_cast(op->graph, op->in[0], to);
+    // Before arithmetic in 16 bits a cast only says how numbers are stored, which a plan decides.
+    const bool narrows = (to == BRAZEN_F16 || to == BRAZEN_BF16) && to != op->in_types[0];
+    if (!narrows || op->feeds_arithmetic) return y;
+    return bz_unary(op->graph, to == BRAZEN_F16 ? BZ_ROUND_F16 : BZ_ROUND_BF16, y);
+}
+
+// Not ONNX's. Its result stands for `x`, so that whatever needs that keeps the check alive.
+static bz_view assertion(bz_lowering *op) {
+    bz_graph *g = op->graph;
+    const bz_view x = op->in[0];
+    const char *message = bz_string_attr(op, "message", NULL);
+    const bz_fault_kind fault =
+        bz_choice_attr(op, "fault", "assertion index") ? BZ_FAULT_BAD_INDEX : BZ_FAULT_ASSERTION;
+    bz_view holds = bz_cast(g, op->in[1], BRAZEN_BOOL);
+    if (bz_is_constant(holds) || !bz_same_shape(holds.shape, x.shape)) {
+        holds = bz_reduce_any(op, holds, bz_axes_from(0, holds.shape.rank), BZ_COMBINE_MIN);
+        holds = bz_reshape(g, holds, (brazen_shape){0});
+    }
+    double is_true;
+    if (bz_is_uniform(holds, &is_true)) {
+        if (is_true) return x;
+        op->has_own_message = message != NULL;
+        return bz_invalid(op, "%s", message ? message : "its condition is false");
+    }
+    if (g->omits_guards) return x;
+    // A fault is reported by the modules of its step.
+    const char *described = message ? bz_format(&g->arena, "%s (%s)", g->module, message) : NULL;
+    if (described) g->module = described;
+    if (!bz_holds_floats(x)) return bz_guard(g, x, holds, fault);
+    return bz_keep_where(g, bz_guard(g, holds, holds, fault), x, 0);
 }
 
 #define OF_FLOATS(name, function)                                                                  \
@@ -192,6 +228,8 @@ static const bz_source_op ops[] = {
     OF_BITS("And", BZ_AND),
     OF_FLOATS("Asin", BZ_ASIN),
     OF_FLOATS("Asinh", BZ_ASINH),
+    {"Assert", 2, 2, BZ_TAKES_ANY, "fault message", assertion, 0,
+     "Not ONNX's. Gives its first input, and fails the run unless all of its second is true"},
     OF_FLOATS("Atan", BZ_ATAN),
     OF_FLOATS("Atanh", BZ_ATANH),
     {"BitShift", 2, 2, BZ_TAKES_INTEGERS, "direction", shift},
@@ -200,13 +238,13 @@ static const bz_source_op ops[] = {
     OF_BITS("BitwiseOr", BZ_OR),
     OF_BITS("BitwiseXor", BZ_XOR),
     {"Cast", 1, 1, BZ_TAKES_ANY, "to saturate round_mode", cast, 0,
-     "Between float types it rounds only at an output"},
+     "To FP16 or BF16 it rounds unless its result feeds arithmetic in that type"},
     {"CastLike", 2, 2, BZ_TAKES_ANY, "saturate round_mode", cast, 1, "As Cast"},
     {"Ceil", 1, 1, BZ_TAKES_ANY, "", unary, BZ_CEIL},
     {"Clip", 1, 3, BZ_TAKES_ANY, "", clip},
     OF_FLOATS("Cos", BZ_COS),
     OF_FLOATS("Cosh", BZ_COSH),
-    {"Div", 2, 2, BZ_TAKES_ANY, "", divide},
+    {"Div", 2, 2, BZ_TAKES_ANY, "", divide, 0, "An integer division by zero fails the run"},
     {"Equal", 2, 2, BZ_TAKES_ANY, "", binary, BZ_EQUAL},
     {"Erf", 1, 1, BZ_TAKES_ANY, "", error_function},
     OF_FLOATS("Exp", BZ_EXP),
@@ -221,7 +259,7 @@ static const bz_source_op ops[] = {
     {"Max", 1, BZ_MANY, BZ_TAKES_ANY, "", extreme, BZ_MAX},
     {"Mean", 1, BZ_MANY, BZ_TAKES_FLOATS, "", mean},
     {"Min", 1, BZ_MANY, BZ_TAKES_ANY, "", extreme, BZ_MIN},
-    {"Mod", 2, 2, BZ_TAKES_ANY, "fmod", modulo},
+    {"Mod", 2, 2, BZ_TAKES_ANY, "fmod", modulo, 0, "As Div"},
     {"Mul", 2, 2, BZ_TAKES_ANY, "", binary, BZ_MUL},
     {"Neg", 1, 1, BZ_TAKES_ANY, "", unary, BZ_NEG},
     {"Not", 1, 1, BZ_TAKES_INTEGERS, "", logical_not},

@@ -8,8 +8,17 @@ static int64_t index_at(bz_view indices, int64_t i) {
     return bz_load_int(indices.value->dtype, indices.value->data, bz_layout_at(&indices.layout, i));
 }
 
-// Constant indices can be checked. Others are clamped when the engine runs.
-static void check_indices(bz_lowering *op, bz_view indices, int64_t size) {
+// Places that Top or ArgMax found along an axis no longer than this one need no check.
+static bool are_places_within(bz_view indices, int64_t size) {
+    const bz_node *node = indices.value ? indices.value->producer : NULL;
+    if (!node) return false;
+    const bool finds_places = node->op == &bz_op_top || (node->op == &bz_op_reduce &&
+                                                         node->params.combine >= BZ_COMBINE_ARGMAX);
+    return finds_places && node->in[0].shape.dims[1] <= size;
+}
+
+bz_view bz_checked_indices(bz_lowering *op, bz_view indices, int64_t size) {
+    bz_graph *g = op->graph;
     const int64_t count = bz_elements(indices.shape);
     if (bz_holds_floats(indices)) bz_invalid(op, "its indices must be integers");
     if (size == 0 && count) bz_invalid(op, "it indexes an empty axis");
@@ -17,6 +26,11 @@ static void check_indices(bz_lowering *op, bz_view indices, int64_t size) {
         if (index_at(indices, i) < -size || index_at(indices, i) >= size)
             bz_invalid(op, "the index %" PRId64 " is out of range for a size of %" PRId64 "%s",
                        index_at(indices, i), size, bz_baked_size_advice(op));
+    if (bz_is_constant(indices) || are_places_within(indices, size)) return indices;
+    const int64_t lowest = bz_type_of(indices) == BRAZEN_U64 ? 0 : -size;
+    const bz_view not_below = bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, lowest), indices);
+    const bz_view not_above = bz_with_number(g, BZ_LESS, indices, (double)size);
+    return bz_guard(g, indices, bz_binary(g, BZ_AND, not_below, not_above), BZ_FAULT_BAD_INDEX);
 }
 
 // Whether checked indices are start, start + step, start + 2 * step, ...
@@ -53,7 +67,7 @@ bz_view bz_take(bz_lowering *op, bz_view x, bz_view indices, int axis) {
     BZ_REQUIRE(op, axis < x.shape.rank, "it cannot index a scalar");
     const brazen_shape shape = bz_splice_shape(op, x.shape, axis, axis + 1, indices.shape);
     const int64_t size = x.shape.dims[axis], count = bz_elements(indices.shape);
-    check_indices(op, indices, size);
+    indices = bz_checked_indices(op, indices, size);
     BZ_STOP_IF_FAILED(op);
     if (bz_elements(shape) == 0) return bz_filled(g, bz_type_of(x), shape, 0);
     int64_t start, step;
@@ -77,7 +91,7 @@ static bz_view gather_slices(bz_lowering *op) {
     return bz_take(op, op->in[0], op->in[1], bz_axis_attr(op, "axis", 0, op->in[0].shape.rank));
 }
 
-// The axis of GatherElements or ScatterElements, once the indices are known to fit.
+// The axis of GatherElements or ScatterElements, once the indices' shape is known to fit.
 static int elementwise_axis(bz_lowering *op) {
     const brazen_shape x = op->in[0].shape, indices = op->in[1].shape;
     const int axis = bz_axis_attr(op, "axis", 0, x.rank);
@@ -86,7 +100,6 @@ static int elementwise_axis(bz_lowering *op) {
         if (i != axis && indices.dims[i] > x.dims[i])
             bz_invalid(op, "the indices are larger than the data on axis %d%s", i,
                        bz_baked_size_advice(op));
-    check_indices(op, op->in[1], x.dims[axis]);
     return axis;
 }
 
@@ -95,7 +108,7 @@ static bz_view gather_elements(bz_lowering *op) {
     const int axis = elementwise_axis(op);
     for (int i = 0; i < x.shape.rank; i++)
         if (i != axis) x = bz_slice(op->graph, x, i, 0, op->in[1].shape.dims[i], 1);
-    return bz_take_along(op, x, op->in[1], axis);
+    return bz_take_along(op, x, bz_checked_indices(op, op->in[1], x.shape.dims[axis]), axis);
 }
 
 // GatherND's and ScatterND's data as [A,N,C], the indices into it as [A,M,C], and the shape of the
@@ -121,8 +134,7 @@ static addressed address_by_tuples(bz_lowering *op, int64_t batch_axes) {
     bz_view flat = bz_filled(g, BRAZEN_I64, places, 0);
     for (int axis = first; axis < end; axis++) {
         const int64_t size = x.shape.dims[axis];
-        const bz_view given = bz_pick(g, tuples, last, axis - first);
-        check_indices(op, given, size);
+        const bz_view given = bz_checked_indices(op, bz_pick(g, tuples, last, axis - first), size);
         const bz_view index = bz_wrap_indices(g, given, size);
         flat = axis == first
                    ? index
@@ -153,7 +165,8 @@ static bz_view reverse_sequence(bz_lowering *op) {
     const bz_view steps = bz_positions(g, x.shape.dims[time], time, rank);
     const bz_view mirrored = bz_binary(g, BZ_SUB, bz_with_number(g, BZ_SUB, lengths, 1), steps);
     const bz_view source = bz_select(g, bz_binary(g, BZ_LESS, steps, lengths), mirrored, steps);
-    return bz_take_along(op, x, bz_broadcast(g, source, x.shape), time);
+    const bz_view checked = bz_checked_indices(op, source, x.shape.dims[time]);
+    return bz_take_along(op, x, bz_broadcast(g, checked, x.shape), time);
 }
 
 // ---- Scatters ----
@@ -178,8 +191,9 @@ static bz_view scatter_along(bz_lowering *op, bz_view indices, bz_view updates, 
 
 static bz_view scatter_elements(bz_lowering *op) {
     bz_graph *g = op->graph;
-    const bz_view x = op->in[0], indices = op->in[1];
+    const bz_view x = op->in[0];
     const int axis = elementwise_axis(op), rank = x.shape.rank;
+    const bz_view indices = bz_checked_indices(op, op->in[1], x.shape.dims[axis]);
     BZ_REQUIRE(op, bz_same_shape(indices.shape, op->in[2].shape), "each update needs one index");
     if (bz_same_shape(bz_without_axes(x.shape, 1U << axis),
                       bz_without_axes(indices.shape, 1U << axis)))
@@ -213,13 +227,12 @@ static bz_view scatter_into_cache(bz_lowering *op) {
     if (op->in[2].value)
         places = bz_binary(g, BZ_ADD, places, bz_along_axis(g, op->in[2], 0, rank));
     if (circular) places = bz_with_number(g, BZ_REM, places, (double)cache.shape.dims[axis]);
+    places = bz_checked_indices(op, places, cache.shape.dims[axis]);
     return scatter_along(op, bz_broadcast(g, places, update.shape), update, axis);
 }
 
-#define CLAMPS "An index that is out of range and not constant is clamped"
-
 static const bz_source_op ops[] = {
-    {"Gather", 2, 2, BZ_TAKES_ANY, "axis", gather_slices, 0, CLAMPS},
+    {"Gather", 2, 2, BZ_TAKES_ANY, "axis", gather_slices, 0, "An index out of range fails the run"},
     {"GatherElements", 2, 2, BZ_TAKES_ANY, "axis", gather_elements, 0, "As Gather"},
     {"GatherND", 2, 2, BZ_TAKES_ANY, "batch_dims", gather_tuples, 0, "As Gather"},
     {"ReverseSequence", 2, 2, BZ_TAKES_ANY, "batch_axis time_axis", reverse_sequence},

@@ -24,6 +24,7 @@ static bz_view loss_of(bz_lowering *op, bz_view log_probabilities) {
                            bz_int_constant(g, bz_int_attr(op, "ignore_index", 0)));
         labels = bz_keep_where(g, counts, labels, 0);
     }
+    labels = bz_checked_indices(op, labels, shape.dims[1]);
     const bz_view weights =
         op->in[2].value ? bz_take(op, op->in[2], labels, 0) : bz_float_constant(g, 1);
     const bz_view places = bz_reshape(g, labels, bz_splice_shape(op, shape, 1, 2, BZ_SHAPE(1)));

@@ -33,6 +33,8 @@ typedef struct bz_lowering {
     // Where the first input or output is a sequence, its view is only a stand-in for one of these.
     const bz_sequence *in_sequence, *out_sequence;
     bool sizes_may_vary;     // the model has an input with a dynamic size
+    bool feeds_arithmetic;   // something does more with the first output than move or cast it
+    bool has_own_message;    // set with an error that is the model's own text, and needs no place
     bz_view needed_constant; // set with the error, when an input had to be constant and was not
 } bz_lowering;
 

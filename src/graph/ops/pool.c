@@ -124,7 +124,7 @@ static bz_view max_unpool(bz_lowering *op) {
     if (!bz_valid_shape(op, shape)) return (bz_view){0};
     bz_view in[3];
     in[0] = bz_filled(g, BRAZEN_F32, BZ_SHAPE(1, bz_elements(shape), 1), 0);
-    in[1] = bz_along_axis(g, op->in[1], 1, 3);
+    in[1] = bz_along_axis(g, bz_checked_indices(op, op->in[1], bz_elements(shape)), 1, 3);
     in[2] = bz_along_axis(g, x, 1, 3);
     return bz_reshape(g, bz_emit(g, &bz_op_scatter, &(bz_op_params){0}, in, 3), shape);
 }

@@ -54,6 +54,17 @@ static void set_size(bz_lowering *op, bz_resized_axis *axis, double scale, doubl
     }
 }
 
+// PyTorch computes with a scale in double precision, but its exporters write it in FP32. People
+// give short decimals and ratios of sizes, so the simplest fraction that rounds to it is taken.
+static double fraction_behind(float scale) {
+    enum { LARGEST_DENOMINATOR = 2000 };
+    for (int denominator = 1; denominator <= LARGEST_DENOMINATOR; denominator++) {
+        const double fraction = rint((double)scale * denominator) / denominator;
+        if ((float)fraction == scale) return fraction;
+    }
+    return scale;
+}
+
 static void read_scales(bz_lowering *op, resizing *r) {
     int count;
     const double *scales = bz_floats_input(op, SCALES, &count);
@@ -64,9 +75,14 @@ static void read_scales(bz_lowering *op, resizing *r) {
                            "runtimes disagree on the result's shape");
     for (int i = 0; i < count && !bz_failed(op); i++) {
         bz_resized_axis *axis = &r->axes[r->named[i]];
-        const float size = (float)scales[i] * (float)axis->in; // so that 0.7 of 10 is 7
-        set_size(op, axis, scales[i], floorf(size));
-        if (r->method.mapping == BZ_ALIGN_CORNERS && size != floorf(size))
+        const bool is_double = op->in_types[SCALES] == BRAZEN_F64;
+        const bool was_double = !is_double && r->method.rounding == BZ_PYTORCH_FLOOR;
+        const double scale = was_double ? fraction_behind((float)scales[i]) : scales[i];
+        // ONNX multiplies in FP32, so that 0.7 of 10 is 7 although its 0.7 is a little less.
+        const double size =
+            is_double || was_double ? scale * (double)axis->in : (float)scale * (float)axis->in;
+        set_size(op, axis, scale, floor(size));
+        if (r->method.mapping == BZ_ALIGN_CORNERS && size != floor(size))
             bz_unsupported(op,
                            "align_corners with a scale that gives the size %g is ambiguous: ONNX "
                            "aligns to that fraction and PyTorch to the whole pixels; export "
@@ -210,6 +226,7 @@ static const bz_source_op ops[] = {
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
      resize, 0,
      "Integers by `nearest` only. `tf_crop_and_resize` needs `sizes`, as does `align_corners` "
-     "where `scales` would give a fractional size"},
+     "where `scales` would give a fractional size. Beyond ONNX: `mode=area` is adaptive average "
+     "pooling, and FP64 `scales` give PyTorch's sizes"},
 };
 const bz_op_group bz_resize_ops = {"Resizing and sampling", ops, BZ_COUNT(ops)};

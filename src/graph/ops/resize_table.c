@@ -50,6 +50,10 @@ typedef struct {
 
 static footprint footprint_of(const bz_resize_method *method, const bz_resized_axis *axis,
                               int64_t out) {
+    if (method->filter == BZ_FILTER_AREA) {
+        const int64_t first = out * axis->in / axis->out;
+        return (footprint){first, bz_ceil_div((out + 1) * axis->in, axis->out) - first};
+    }
     const double far = 2 * (double)axis->in + 2;
     const bool is_nearest = method->filter == BZ_FILTER_NEAREST;
     const double position =
@@ -67,7 +71,7 @@ static double weight_of(const bz_resize_method *method, const bz_resized_axis *a
                         const footprint *print, int64_t tap) {
     const int64_t index = print->first + tap;
     if (tap >= print->count) return 0;
-    if (print->count == 1) return 1;
+    if (print->count == 1 || method->filter == BZ_FILTER_AREA) return 1;
     if (method->exclude_outside && (index < 0 || index >= axis->in)) return 0;
     return filter_at(method, ((double)index - print->centre) * print->squeeze);
 }

@@ -4,8 +4,9 @@
 #include "graph/ops/algebra.h"
 
 // Each enum is in the order of the words that name its members.
-#define BZ_FILTER_WORDS "nearest linear cubic"
-typedef enum { BZ_FILTER_NEAREST, BZ_FILTER_LINEAR, BZ_FILTER_CUBIC } bz_filter;
+// The last filter is not ONNX's: it averages the bins of PyTorch's adaptive pooling.
+#define BZ_FILTER_WORDS "nearest linear cubic area"
+typedef enum { BZ_FILTER_NEAREST, BZ_FILTER_LINEAR, BZ_FILTER_CUBIC, BZ_FILTER_AREA } bz_filter;
 
 #define BZ_MAPPING_WORDS                                                                           \
     "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "                 \

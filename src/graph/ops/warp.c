@@ -90,8 +90,9 @@ static bz_view roi_align(bz_lowering *op) {
                "it takes images, boxes [R,4] and R image numbers");
     bz_view boxes = bz_with_number(g, BZ_MUL, op->in[1], bz_float_attr(op, "spatial_scale", 1));
     if (half_pixel) boxes = bz_with_number(g, BZ_SUB, boxes, 0.5);
+    const bz_view images = bz_checked_indices(op, op->in[2], x.shape.dims[0]);
     bz_sampler sampler = {BZ_SAMPLE_LINEAR, BZ_OUTSIDE_BORDER, .rank = 2,
-                          .image = bz_along_axis(g, op->in[2], 1, 4)};
+                          .image = bz_along_axis(g, images, 1, 4)};
     for (int i = 0; i < 2; i++) {
         bz_sampled_axis *axis = &sampler.axes[i];
         axis->size = x.shape.dims[2 + i];

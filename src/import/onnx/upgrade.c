@@ -78,7 +78,10 @@ static void move_attrs_to_inputs(bz_onnx_node *node) {
                                 {1, {attr->count}},
                                 attr->ints ? (void *)attr->ints : (void *)attr->floats};
         if (moved[i].is_scalar && attr->count == 1) tensor.shape = (brazen_shape){0};
-        set_input(node, moved[i].position, brazen_constant(node->graph, &tensor));
+        brazen_value *input = brazen_constant(node->graph, &tensor);
+        if (is_one_of(node, "Upsample")) // scales in FP64 would ask for PyTorch's arithmetic
+            input = BRAZEN_OP_WITH(node->graph, "Cast", (input), BRAZEN_STRING("to", "f32"));
+        set_input(node, moved[i].position, input);
         drop(node, moved[i].attr);
     }
 }

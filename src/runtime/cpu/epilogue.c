@@ -8,6 +8,7 @@ typedef float real;
 typedef int64_t i64;
 typedef uint64_t u64;
 #define NONE 0
+#define FAULT(kind) (bz_cpu_note_fault(call, bz_guarded_fault(kind)), 0)
 
 // A term's value on a chunk.
 typedef struct {
@@ -43,8 +44,8 @@ static void call_on_floats(const bz_term *term, void *to, const term_value in[3]
     }
 }
 
-static void call_on_integers(const bz_term *term, void *to, const term_value in[3], int64_t rows,
-                             int64_t columns) {
+static void call_on_integers(const bz_cpu_call *call, const bz_term *term, void *to,
+                             const term_value in[3], int64_t rows, int64_t columns) {
     for (int64_t row = 0, i = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns; column++, i++) {
             const i64 a = AT(i64, in[0]), b = AT(i64, in[1]), c = AT(i64, in[2]);
@@ -164,7 +165,8 @@ static term_value call_function(chunk *at, int index, const term_value *values,
                (bz_cpu_floats){in[1].data, in[1].stride, in[1].is_uniform}, rows, columns);
     else if (on_floats && term->function == BZ_SELECT && in[2].is_uniform)
         select_rows(step->kernels, to.data, in, rows, columns);
-    else (on_floats ? call_on_floats : call_on_integers)(term, to.data, in, rows, columns);
+    else if (on_floats) call_on_floats(term, to.data, in, rows, columns);
+    else call_on_integers(at->call, term, to.data, in, rows, columns);
     return (term_value){to.data, to.row_stride};
 }
 

@@ -117,6 +117,11 @@ template <class T> INLINE float2 unpack(u32 pair) {
     return both;
 }
 
+// For base/scalars.def.
+INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x; }
+INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
+#define FAULT(kind) (i64)0
+
 // `n` neighbours as they are stored: at most 16 bytes, which move in one aligned access.
 template <class T, int n> struct Run { u32 word[(sizeof(T) * n + 3) / 4]; };
 

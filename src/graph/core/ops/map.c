@@ -189,6 +189,14 @@ bz_view bz_select(bz_graph *graph, bz_view condition, bz_view when_true, bz_view
     return map_function(graph, BZ_SELECT, (bz_view[]){when_true, when_false, condition}, 3);
 }
 
+bz_view bz_guard(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault) {
+    double holds;
+    if (bz_is_constant(condition) ? bz_is_uniform(condition, &holds) && holds : graph->omits_guards)
+        return x;
+    const bz_view in[] = {x, condition, bz_int_constant(graph, fault)};
+    return map_function(graph, BZ_GUARD, in, BZ_COUNT(in));
+}
+
 bz_view bz_materialize(bz_graph *graph, bz_view view, brazen_dtype dtype) {
     if (bz_cannot_use(graph, &view, 1)) return (bz_view){0};
     bz_node map = {.op = &bz_op_map, .shape = view.shape, .in = &view, .in_count = 1};

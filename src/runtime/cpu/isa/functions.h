@@ -143,6 +143,7 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
     F(SIGMOID, sigmoid(a))                                                                         \
     F(GELU, gelu(a))                                                                               \
     F(GELU_TANH, gelu_tanh(a))                                                                     \
+    F(ROUND_F16, from_f16(to_f16(a)))                                                              \
     F(TO_FLOAT, a)
 
 #define DEFINE_FUNCTION(id, formula)                                                               \
