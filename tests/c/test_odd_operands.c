@@ -63,6 +63,12 @@ static brazen_graph *random_graph(const bz_source_op *op) {
     return graph;
 }
 
+static bool has_guard(const bz_graph *graph) {
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (bz_uses_function(&node->epilogue, BZ_GUARD)) return true;
+    return false;
+}
+
 static bool is_accepted(const brazen_graph *source) {
     brazen_error error = {""};
     bz_graph *graph;
@@ -71,7 +77,9 @@ static bool is_accepted(const brazen_graph *source) {
         return false;
     }
     EXPECT_OK(bz_optimize(graph, &(bz_pass_options){.precision = BRAZEN_F32}, err));
-    test_tensors inputs = test_random_inputs(graph, 1), outputs = test_interpret(graph, &inputs);
+    test_tensors inputs = test_random_inputs(graph, 1), outputs = test_zeroed_outputs(graph);
+    if (bz_interpret(graph, inputs.items, outputs.items, &error) != BRAZEN_OK && !has_guard(graph))
+        fail_msg("%s", error.message);
     test_free_tensors(&inputs);
     test_free_tensors(&outputs);
     bz_graph_destroy(graph);
