@@ -17,6 +17,9 @@ typedef enum {
     BZ_COMBINE_ARGMIN,
 } bz_combine;
 
+// FP32 absorbs any finite score into a bias this low, so adding it is the same as replacing.
+#define BZ_MASKING_BIAS (-1e30F)
+
 // A sliding window. Index 0 is the height and 1 the width.
 typedef struct {
     int size[2], stride[2], dilation[2], pad_before[2], pad_after[2];
@@ -33,6 +36,8 @@ typedef struct {
     bool normalize_input; // the op reads each row of x as a centred Norm with `epsilon` gives it
     bool centred;
     bool counts_padding;
+    bool skips_zero_weights; // a weight of 0 stands for no product, so no NaN comes through it
+    bool bias_masks;         // a bias of BZ_MASKING_BIAS or less replaces its score, even a NaN
     int64_t count;
     int64_t pad_before[BRAZEN_MAX_RANK], pad_after[BRAZEN_MAX_RANK];
     double epsilon, scale, fill;

@@ -5,6 +5,15 @@
 #include "passes/tools/cost.h"
 #include "passes/tools/resampling.h"
 
+// Entries that stand for padding have no weight, but a NaN in the pixel that they name would still
+// come through. So they name a pixel that the output reads anyway.
+static void redirect_unweighted(int32_t *indices, const float *weights, int64_t count) {
+    int64_t weighted = 0;
+    while (weighted < count - 1 && weights[weighted] == 0) weighted++;
+    for (int64_t i = 0; i < count; i++)
+        if (weights[i] == 0) indices[i] = indices[weighted];
+}
+
 // Writes the index and weight tables of a Resize whose input has a pixel for each tap.
 static void write_tables(bz_graph *graph, const bz_resampling *along, int64_t outputs,
                          bz_view *tables) {
@@ -21,6 +30,8 @@ static void write_tables(bz_graph *graph, const bz_resampling *along, int64_t ou
         weights.data[i] = bz_source_of_tap(along, i / sources / taps, tap, i % sources, &index);
         ((int32_t *)data)[i] = (int32_t)(index * taps + tap);
     }
+    for (int64_t i = 0; data && weights.data && i < bz_elements(shape); i += weights.columns)
+        redirect_unweighted((int32_t *)data + i, weights.data + i, weights.columns);
 }
 
 // `weights` are [O,kh,kw,C], and the result has the shape `output`.
@@ -54,6 +65,14 @@ static bool swapping_pays(const bz_node *node, const bz_node *resize, int64_t ta
            bz_is_cheaper(after, bz_node_cost(options, node) + bz_node_cost(options, resize));
 }
 
+static bool has_window_in_padding(const bz_window *window) {
+    for (int axis = 0; axis < 2; axis++)
+        if (bz_max(window->pad_before[axis], window->pad_after[axis]) >
+            (int64_t)(window->size[axis] - 1) * window->dilation[axis])
+            return true;
+    return false;
+}
+
 bool bz_multiply_before_resizing(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     static const bz_op_params pointwise = {.window = {{1, 1}, {1, 1}, {1, 1}}};
     const bool is_conv = node->op == &bz_op_conv;
@@ -62,7 +81,8 @@ bool bz_multiply_before_resizing(bz_graph *graph, bz_node *node, const bz_pass_o
     const bz_node *resize = bz_plain_producer(x, &bz_op_resize);
     const int64_t depth = bz_channels(x.shape), channels = bz_channels(node->shape);
     bz_layout rows;
-    if (!resize || x.value->uses != 1 || params->groups > 1 || resize->shape.dims[3] != depth ||
+    if (!resize || x.value->uses != 1 || params->groups > 1 || params->skips_zero_weights ||
+        has_window_in_padding(&params->window) || resize->shape.dims[3] != depth ||
         !bz_is_float(x.value->dtype) || !bz_whole_rows(&x.layout, depth, &rows) ||
         (is_conv && !(bz_is_dense(x) && bz_same_shape(x.shape, resize->shape))) ||
         bz_widened_type(graph, x.value, options))

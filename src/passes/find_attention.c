@@ -6,8 +6,6 @@
 
 #define MAX_ADDENDS 4
 #define MAX_STEPS 8
-// FP32 absorbs any score into a number this low, so replacing a score by it is the same as adding.
-#define MASKING_FILL (-1e30)
 
 // Adds `factor` times `view` or, for a mask, `factor` itself where `view` equals `hides_when`.
 typedef struct {
@@ -47,7 +45,8 @@ static bool match_scores(const bz_site *site, double factor, int steps, scores *
         const bz_site inner = bz_argument(site, side), other = bz_argument(site, 1 - side);
         addend extra = {other.view, function == BZ_SUB ? -factor : factor};
         double fill;
-        if (function == BZ_SELECT && bz_is_literal(&other, &fill) && fill * factor <= MASKING_FILL)
+        if (function == BZ_SELECT && bz_is_literal(&other, &fill) &&
+            (float)(fill * factor) <= BZ_MASKING_BIAS)
             extra = (addend){bz_argument(site, 2).view, fill * factor, true, side == 1};
         else if (function != BZ_ADD && (function != BZ_SUB || side == 1)) continue;
         if (match_beside(&inner, factor, steps, extra, found)) return true;
@@ -126,6 +125,7 @@ bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *opt
         return false;
 
     bz_op_params params = {.scale = found.scale};
+    for (int i = 0; i < found.count; i++) params.bias_masks |= found.addends[i].is_mask;
     const int64_t width = found.product->in[0].shape.dims[2];
     const bz_view q = take_scale(found.product->in[0], &params.scale);
     const bz_view k = take_scale(found.product->in[1], &params.scale);

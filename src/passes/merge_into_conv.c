@@ -178,7 +178,9 @@ bool bz_merge_transposed_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
     merge_phases(graph, linear, conv, stride, merged, tap_biases);
     if (!bz_survives_rounding(&merged, options->precision)) return false;
     const bz_view biases = bz_broadcast(graph, conv->in[2], BZ_SHAPE(phases, channels / phases));
-    const bz_op_params params = {.window = {{2, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1};
+    const bz_op_params params = {.window = {{2, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+                                 .groups = 1,
+                                 .skips_zero_weights = true};
     bz_view result = emit_merged(
         graph, &params, bz_reshape(graph, linear->in[0], input),
         bz_transpose(graph, merged.view, (int[]){2, 0, 1, 3}),

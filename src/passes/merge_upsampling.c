@@ -94,7 +94,8 @@ bool bz_merge_upsampling_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
 
     const bz_op_params params = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
                                  .groups = 1,
-                                 .pad_mode = conv->params.pad_mode};
+                                 .pad_mode = conv->params.pad_mode,
+                                 .skips_zero_weights = true};
     const bz_view biases = bz_broadcast(graph, conv->in[2], BZ_SHAPE(phases, channels));
     const bz_view in[] = {
         resize->in[0], merge_weights(graph, conv, &rows, &columns),

@@ -93,3 +93,101 @@ def test_faults_among_constants_fail_the_build(build):
         build("y = Div(x, zero)", x, constants)
     with pytest.raises(brazen.Error, match=r"^the height must be even$"):
         build('y = Assert<message = "the height must be even">(x, no)', x, constants)
+
+
+# ---- NaN ----
+
+
+def with_holes(x):
+    """A NaN inside, one in a corner and an infinity, each in one channel."""
+    x[0, 1, 9, 6], x[-1, 0, 0, -1], x[0, 2, -3, -4] = np.nan, np.nan, np.inf
+    return x
+
+
+def assert_same_holes(y, expected, tolerance=1e-4):
+    is_finite = np.isfinite(expected := expected.numpy())
+    assert 0.5 < is_finite.mean() < 1
+    np.testing.assert_array_equal(np.isfinite(y), is_finite)
+    np.testing.assert_allclose(y[is_finite], expected[is_finite], atol=tolerance)
+
+
+PADDED_CONV = "y = Conv<pads = [1, 1, 1, 1]>(u, w, b)"
+UPSAMPLINGS = {  # nodes that make `u`, what PyTorch does, and the channels of the Conv after it
+    "nearest_to_few": (
+        'u = Resize<mode = "nearest">(x, "", twice)',
+        *(lambda x, _: F.interpolate(x, scale_factor=2), 1),
+    ),
+    "transposed": (
+        "u = ConvTranspose<strides = [2, 2]>(x, up)",
+        *(lambda x, up: F.conv_transpose2d(x, up, stride=2), 32),
+    ),
+}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-2)])
+@pytest.mark.parametrize("case", UPSAMPLINGS)
+def test_a_nan_spreads_no_further_than_a_convolutions_window(build, case, precision, tolerance):
+    nodes, upsample, channels = UPSAMPLINGS[case]
+    x = with_holes(normal(2, 32, 30, 33))
+    weights = {"w": normal(channels, 32, 3, 3) / 17, "b": normal(channels)}
+    weights |= {"up": normal(32, 32, 2, 2) / 6, "twice": np.float32([1, 1, 2, 2])}
+    engine = build(f"{nodes} {PADDED_CONV}", {"x": x}, weights, precision=precision, check=False)
+    w, b, up, _ = map(torch.from_numpy, weights.values())
+    expected = F.conv2d(upsample(torch.from_numpy(x), up).double(), w.double(), b.double(), 1, 1)
+    assert_same_holes(engine(x), expected, tolerance)
+
+
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(3, 2, 1), (1, 2, 1), (2, 1, 3)])
+def test_a_nan_skips_the_gaps_of_a_transposed_convolution(build, size, stride, dilation):
+    x, w = with_holes(normal(1, 8, 16, 16)), normal(8, 4, size, size)
+    body = f"y = ConvTranspose<strides = {[stride] * 2}, dilations = {[dilation] * 2}>(x, w)"
+    operands = (torch.from_numpy(each).double() for each in (x, w))
+    expected = F.conv_transpose2d(*operands, stride=stride, dilation=dilation)
+    assert_same_holes(build(body, {"x": x}, {"w": w}, precision="fp32")(x), expected)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+def test_a_nan_in_a_key_reaches_only_the_queries_that_see_it(build, fill, precision, tolerance):
+    q, k, v = normal(1, 2, 40, 16) / 2, normal(1, 2, 16, 40) / 2, normal(1, 2, 40, 16)
+    k[0, 0, 3, 30] = np.nan
+    inputs, earlier = {"q": q, "k": k, "v": v}, np.tri(40, dtype=bool)
+    body = "s = MatMul(q, k) m = Where(earlier, s, fill) p = Softmax(m) y = MatMul(p, v)"
+    constants = {"earlier": earlier, "fill": np.float32(fill)}
+    y = build(body, inputs, constants, precision=precision, check=False)(q, k, v)
+    scores = torch.from_numpy(np.where(earlier, q @ k, np.float32(fill)))
+    assert_same_holes(y, scores.softmax(-1) @ torch.from_numpy(v), tolerance)
+
+
+def test_sampling_outside_an_image_reads_no_nan_from_its_edge(build):
+    x, grid = with_holes(normal(1, 3, 12, 12)), normal(1, 30, 30, 2)
+    y = build("y = GridSample(x, grid)", {"x": x, "grid": grid}, precision="fp32")(x, grid)
+    assert_same_holes(y, F.grid_sample(*map(torch.from_numpy, (x, grid)), align_corners=False))
+
+
+@pytest.mark.parametrize(
+    ("body", "function"),
+    [
+        ("y = Relu(x)", F.relu),
+        ("y = Max(x, zero)", F.relu),
+        ("y = Clip(x, zero, six)", F.relu6),
+        ("y = HardSwish(x)", F.hardswish),
+        ("y = LeakyRelu(x)", F.leaky_relu),
+        ("y = MaxPool<kernel_shape = [3, 3]>(x)", lambda x: F.max_pool2d(x, 3, 1)),
+        ("y = AveragePool<kernel_shape = [3, 3]>(x)", lambda x: F.avg_pool2d(x, 3, 1)),
+        ("y = ReduceMax<keepdims = 0>(x, one)", lambda x: x.amax(1)),
+    ],
+    ids=lambda each: each[4:].split("(")[0].split("<")[0] if isinstance(each, str) else "",
+)
+def test_a_nan_is_not_lost(build, body, function):
+    x, constants = with_holes(normal(1, 3, 12, 12)), {"zero": np.float32(0), "six": np.float32(6)}
+    y = build(body, {"x": x}, constants | {"one": [1]}, precision="fp32")(x)
+    assert_same_holes(y, function(torch.from_numpy(x)))
+
+
+@pytest.mark.parametrize("width", [64, 77, 1000])
+def test_layer_norm_gives_zeros_for_constant_rows(build, width):
+    x = np.float32([200.3, -1e-3, 31234.56, 0])[:, None].repeat(width, 1)
+    ones = {"ones": np.ones(width, np.float32)}
+    y = build("y = LayerNormalization(x, ones)", {"x": x}, ones, precision="fp32")(x)
+    np.testing.assert_array_equal(y, 0)

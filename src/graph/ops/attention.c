@@ -105,7 +105,10 @@ static bz_view attention(bz_lowering *op) {
     in[VALUE] = bz_repeat_each(g, v, 1, size[1] / key_heads);
     in[MASK] = score_bias(op, BZ_SHAPE(size[0], size[1], size[2], k.shape.dims[2]));
 
-    const bz_op_params params = {.scale = bz_float_attr(op, "scale", 1 / sqrt((double)size[3]))};
+    // A mask is added, as in PyTorch, but keys that are later or not counted are never read.
+    const bool hides_keys = bz_flag_attr(op, "is_causal", false) || op->in[KEY_COUNTS].value;
+    const bz_op_params params = {.scale = bz_float_attr(op, "scale", 1 / sqrt((double)size[3])),
+                                 .bias_masks = hides_keys && in[MASK].value};
     const double cap = bz_float_attr(op, "softcap", 0);
     const bz_view y =
         cap > 0 || op->wanted[SCORES]

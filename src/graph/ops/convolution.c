@@ -59,7 +59,9 @@ static bz_view as_planes(bz_graph *g, bz_view x, int spatial_rank) {
 
 static bz_view convolve_planes(bz_graph *g, bz_view x, bz_view w, bz_view bias,
                                const bz_sliding *sliding, int64_t groups) {
-    const bz_op_params params = {.window = bz_plane_window(sliding), .groups = (int)groups};
+    const bz_op_params params = {.window = bz_plane_window(sliding),
+                                 .groups = (int)groups,
+                                 .skips_zero_weights = sliding->has_gaps};
     bz_view in[3];
     in[0] = as_planes(g, channels_last(g, x), sliding->rank);
     in[1] = as_planes(g, channels_last(g, w), sliding->rank);
@@ -106,7 +108,8 @@ bz_view bz_convolve(bz_lowering *op, bz_view x, bz_view w, bz_view bias, const b
                         bias);
     const bz_view none = {0}, fused = bz_is_constant(bias) ? bias : none;
     bz_view y;
-    if (groups == 1 && tiles_the_input(sliding)) y = convolve_patches(g, x, w, fused, sliding);
+    if (groups == 1 && tiles_the_input(sliding) && !sliding->has_gaps)
+        y = convolve_patches(g, x, w, fused, sliding);
     else if (sliding->rank == 3) y = convolve_volumes(g, x, w, fused, sliding, groups);
     else y = convolve_planes(g, x, w, fused, sliding, groups);
     return add_bias(g, channels_first(g, y, shape), fused.value ? none : bias);
@@ -250,6 +253,7 @@ static bz_view conv_transpose(bz_lowering *op) {
         BZ_REQUIRE(op, end <= 2 * BZ_LARGEST_WINDOW_NUMBER, "the output's size is out of range");
         phases.axes[i] = (bz_slide){
             taps, 1, 1, taps - 1 - first, end - slide->in, .in = slide->in, .out = end - first};
+        phases.has_gaps |= taps * slide->stride > slide->size;
         slide->before -= first * slide->stride;
     }
     const bz_view weights = phase_weights(g, w, &sliding, groups);

@@ -95,10 +95,14 @@ bz_view bz_sample(bz_lowering *op, bz_view x, const bz_sampler *sampler, brazen_
             index = bz_scale_and_shift(g, next->index, (bz_view){0}, index);
             weight = bz_scale_and_shift(g, next->weight, weight, (bz_view){0});
         }
-        const bz_view pixels =
-            bz_take_along(op, x, for_each_channel(g, index, points, x.shape.dims[2]), 1);
-        sum = bz_scale_and_shift(g, pixels, for_each_channel(g, weight, points, x.shape.dims[2]),
-                                 sum);
+        const int64_t channels = x.shape.dims[2];
+        bz_view pixels = bz_take_along(op, x, for_each_channel(g, index, points, channels), 1);
+        // A tap outside reads the edge, where a NaN would come through its weight of zero.
+        if (sampler->outside == BZ_OUTSIDE_ZEROS) {
+            const bz_view counts = bz_with_number(g, BZ_NOT_EQUAL, weight, 0);
+            pixels = bz_keep_where(g, for_each_channel(g, counts, points, channels), pixels, 0);
+        }
+        sum = bz_scale_and_shift(g, pixels, for_each_channel(g, weight, points, channels), sum);
     }
     return sum;
 }

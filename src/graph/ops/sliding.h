@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     int rank;
     bz_slide axes[BZ_MAX_SPATIAL_RANK];
+    bool has_gaps; // some taps of a convolution's window only fill it up, with weights of zero
 } bz_sliding;
 
 typedef enum { BZ_PADS_GIVEN, BZ_PADS_VALID, BZ_PADS_SAME_UPPER, BZ_PADS_SAME_LOWER } bz_auto_pad;

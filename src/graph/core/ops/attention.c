@@ -11,8 +11,8 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
 }
 
 // One row of q[B*H*Q,D]. The sum so far is rescaled whenever a higher score turns up.
-static void attend(const bz_array *in, const bz_scalar_value *bias, double scale, int64_t row,
-                   bz_scalar_value *to) {
+static void attend(const bz_array *in, const bz_scalar_value *bias, const bz_op_params *params,
+                   int64_t row, bz_scalar_value *to) {
     const int64_t depth = in[0].shape.dims[3], keys = in[1].shape.dims[2],
                   width = in[2].shape.dims[3];
     const int64_t first_key = row / in[0].shape.dims[2] * keys;
@@ -20,12 +20,14 @@ static void attend(const bz_array *in, const bz_scalar_value *bias, double scale
     for (int64_t k = 0; k < keys; k++) {
         const bz_scalar_value *key = in[1].elements + (first_key + k) * depth;
         const bz_scalar_value *value = in[2].elements + (first_key + k) * width;
+        const double addend = bias ? bias[k].number : 0;
+        const bool is_masked = params->bias_masks && addend <= BZ_MASKING_BIAS;
         const double score =
-            scale * bz_dot(in[0].elements + row * depth, key, depth) + (bias ? bias[k].number : 0);
-        if (score == -HUGE_VAL) continue;
+            is_masked ? addend
+                      : params->scale * bz_dot(in[0].elements + row * depth, key, depth) + addend;
         const double fade = score > highest ? exp(highest - score) : 1;
         highest = fmax(highest, score);
-        const double weight = exp(score - highest);
+        const double weight = score == -HUGE_VAL ? 0 : exp(score - highest);
         total = total * fade + weight;
         for (int64_t e = 0; e < width; e++)
             to[e].number = to[e].number * fade + weight * value[e].number;
@@ -40,7 +42,7 @@ static void reference_row(void *job, int64_t row) {
     const int64_t keys = in[1].shape.dims[2], width = call->result->shape.dims[3];
     const int64_t query = row % queries, head = row / queries % heads,
                   image = row / queries / heads;
-    attend(in, call->count == 4 ? in[3].elements + row * keys : NULL, call->params->scale, row,
+    attend(in, call->count == 4 ? in[3].elements + row * keys : NULL, call->params, row,
            call->result->elements + ((image * queries + query) * heads + head) * width);
 }
 

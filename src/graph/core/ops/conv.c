@@ -33,14 +33,24 @@ static int64_t source(const bz_op_params *params, int axis, int64_t output, int 
     return position >= 0 && position < size ? position : -1;
 }
 
-static void add_tap(const bz_scalar_value *pixel, const bz_array *weights, int i, int j, int groups,
-                    bz_scalar_value *to) {
+static double dot_skipping_zeros(const bz_scalar_value *x, const bz_scalar_value *weights,
+                                 int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (weights[i].number != 0) sum += x[i].number * weights[i].number;
+    return sum;
+}
+
+static void add_tap(const bz_op_params *params, const bz_scalar_value *pixel,
+                    const bz_array *weights, int i, int j, bz_scalar_value *to) {
+    const int groups = params->groups;
     const int64_t *w = weights->shape.dims;
     const int64_t filters = w[0] / groups, channels = w[3], filter_size = w[1] * w[2] * w[3];
     const bz_scalar_value *tap = weights->elements + (i * w[2] + j) * channels;
     for (int group = 0; group < groups; group++)
         for (int64_t o = group * filters; o < (group + 1) * filters; o++)
-            to[o].number += bz_dot(pixel + group * channels, tap + o * filter_size, channels);
+            to[o].number += (params->skips_zero_weights ? dot_skipping_zeros : bz_dot)(
+                pixel + group * channels, tap + o * filter_size, channels);
 }
 
 static void reference_pixel(void *job, int64_t pixel) {
@@ -56,8 +66,8 @@ static void reference_pixel(void *job, int64_t pixel) {
         for (int j = 0; row >= 0 && j < params->window.size[1]; j++) {
             const int64_t column = source(params, 1, pixel % out[2], j, x[2]);
             if (column >= 0)
-                add_tap(in[0].elements + ((image * x[1] + row) * x[2] + column) * x[3], &in[1], i,
-                        j, params->groups, to);
+                add_tap(params, in[0].elements + ((image * x[1] + row) * x[2] + column) * x[3],
+                        &in[1], i, j, to);
         }
     }
 }

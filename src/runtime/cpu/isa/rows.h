@@ -29,7 +29,9 @@ INLINE double sum_about(const float *x, int64_t count, float centre, const bool 
 }
 
 static void norm(float *to, const float *from, int64_t count, bool centred, float epsilon) {
-    const float mean = centred ? (float)(sum_about(from, count, 0, false) / (double)count) : 0;
+    // Summed about its first number, a constant row has exactly that mean, and so gives zeros.
+    const float mean =
+        centred ? (float)(from[0] + sum_about(from, count, from[0], false) / (double)count) : 0;
     const float variance = (float)(sum_about(from, count, mean, true) / (double)count);
     const float scale = 1 / sqrtf(variance + epsilon);
     for (int64_t i = 0; i < count; i += LANES)

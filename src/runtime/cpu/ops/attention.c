@@ -16,10 +16,12 @@ typedef struct {
     double query_factor, score_factor; // the scale and the change to base 2, wherever is cheapest
     // Places in a thread's scratch. It keeps one head's k, and its v in transposed blocks of keys.
     int64_t v_pitch, k_at, v_at, staged_at, q_at, scores_at, sums_at, highest_at, total_at;
+    int64_t bias_at; // with `bias_masks`
 } attention;
 
 static bool check(const bz_cpu_step *step) {
-    if (step->main_count == 3) return bz_cpu_shapes_match(step, "BHQD BHKD BHKE -> BQHE");
+    if (step->main_count == 3)
+        return !step->params.bias_masks && bz_cpu_shapes_match(step, "BHQD BHKD BHKE -> BQHE");
     return step->main_count == 4 && bz_cpu_shapes_match(step, "BHQD BHKD BHKE BHQK -> BQHE");
 }
 
@@ -53,6 +55,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->sums_at = bz_cpu_reserve(floats, self->value_depth * block);
     self->highest_at = bz_cpu_reserve(floats, block);
     self->total_at = bz_cpu_reserve(floats, block);
+    if (step->params.bias_masks) self->bias_at = bz_cpu_reserve(floats, self->key_block * block);
     return true;
 }
 
@@ -99,9 +102,18 @@ static void read_queries(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_
     }
 }
 
+static void replace_masked_scores(const bz_cpu_call *call, float *scratch, bz_cpu_block block,
+                                  int64_t width) {
+    const attention *self = call->step->details;
+    float *const bias = scratch + self->bias_at, *const scores = scratch + self->scores_at;
+    read_transposed(call, 3, block, bias, width);
+    for (int64_t i = 0; i < block.columns * width; i++)
+        if (bias[i] <= BZ_MASKING_BIAS) scores[i] = bias[i];
+}
+
 // Adds a block of keys to the sums of `queries`, whose rows count through all heads.
 static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries, int64_t key,
-                   int64_t width) {
+                   int64_t width, bool replaces_masked) {
     const attention *self = call->step->details;
     const bz_cpu_kernels *kernels = call->step->kernels;
     const int64_t keys = bz_min(self->key_block, self->keys - key);
@@ -109,9 +121,8 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     const float *const v = scratch + self->v_at + (key >> self->in_pairs) * self->value_depth;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
     const bool has_bias = call->step->main_count == 4;
-    if (has_bias)
-        read_transposed(call, 3, (bz_cpu_block){queries.row, queries.rows, key, keys}, scores,
-                        width);
+    const bz_cpu_block bias = {queries.row, queries.rows, key, keys};
+    if (has_bias) read_transposed(call, 3, bias, scores, width);
     bz_cpu_multiply_rows(kernels,
                          (bz_cpu_tile){.depth = self->depth,
                                        .b = scratch + self->q_at,
@@ -122,6 +133,7 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                                        .prefetch = (uintptr_t)v,
                                        .prefetch_step = 24},
                          k, self->depth, keys);
+    if (replaces_masked) replace_masked_scores(call, scratch, bias, width);
     kernels->weigh_scores(&(bz_cpu_softmax_step){
         scores, scratch + self->highest_at, scratch + self->total_at, sums, keys, width,
         key ? self->value_depth : 0, (float)self->score_factor, self->in_pairs});
@@ -135,6 +147,22 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                                        .prefetch = (uintptr_t)(k + keys * self->depth),
                                        .prefetch_step = 24},
                          v, self->v_pitch, self->value_depth);
+}
+
+// Returns false if a query met a score of NaN.
+static bool attend_to_all(const bz_cpu_call *call, float *scratch, bz_cpu_block queries,
+                          int64_t width, bool replaces_masked) {
+    const attention *self = call->step->details;
+    memset(scratch + self->sums_at, 0, (size_t)(self->value_depth * width) * sizeof(float));
+    for (int64_t i = 0; i < width; i++) {
+        scratch[self->highest_at + i] = -FLT_MAX;
+        scratch[self->total_at + i] = 0;
+    }
+    for (int64_t key = 0; key < self->keys; key += self->key_block)
+        attend(call, scratch, queries, key, width, replaces_masked);
+    for (int64_t i = 0; i < queries.rows; i++)
+        if (isnan(scratch[self->total_at + i])) return false;
+    return true;
 }
 
 static void finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
@@ -171,13 +199,9 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     if (thread->holds != head) read_head(call, scratch, head);
     thread->holds = head;
     read_queries(call, thread, queries, width);
-    memset(scratch + self->sums_at, 0, (size_t)(self->value_depth * width) * sizeof(float));
-    for (int64_t i = 0; i < width; i++) {
-        scratch[self->highest_at + i] = -FLT_MAX;
-        scratch[self->total_at + i] = 0;
-    }
-    for (int64_t key = 0; key < self->keys; key += self->key_block)
-        attend(call, scratch, queries, key, width);
+    // Adding a mask is quicker than replacing by it, and differs only where it leaves a NaN.
+    if (!attend_to_all(call, scratch, queries, width, false) && step->params.bias_masks)
+        attend_to_all(call, scratch, queries, width, true);
     finish(call, thread,
            (bz_cpu_block){head / self->heads * self->queries + first, queries.rows,
                           head % self->heads * self->value_depth, self->value_depth},

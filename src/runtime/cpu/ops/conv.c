@@ -1,12 +1,14 @@
 // Any convolution, as a product whose rows are windows read where they lie in the image. An image
 // that needs padding, rectifying or converting is first copied once.
 #include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
 
 typedef struct {
     bz_cpu_product product;
     bool copies;
     int64_t copy_at, copy_rows, copy_columns;
+    int64_t marks_at; // with `skips_zero_weights`
 } conv;
 
 static void lay_out_input(bz_cpu_step *step, conv *self, int64_t strides[3]) {
@@ -54,6 +56,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                      .depth = window->size[1] / runs * channels,
                                      .offsets = offsets};
     bz_cpu_prepare_product(step, &self->product);
+    if (step->params.skips_zero_weights) self->marks_at = bz_cpu_prepare_redo(step);
     return true;
 }
 
@@ -78,6 +81,7 @@ static void run(const bz_cpu_call *call) {
         bz_cpu_parallel(call, call->step->shape.dims[0] * self->copy_rows, copy_row, self);
     bz_cpu_run_product(call, &self->product,
                        self->copies ? call->shared + self->copy_at : bz_cpu_array(call, 0));
+    if (call->step->params.skips_zero_weights) bz_cpu_redo_near_non_finite(call, self->marks_at, 0);
 }
 
 const bz_cpu_op bz_cpu_conv = {.name = "Conv",

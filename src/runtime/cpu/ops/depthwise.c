@@ -14,7 +14,8 @@ typedef struct {
 
 static bool suits(const bz_cpu_step *step) {
     const int64_t channels = step->in[0].width;
-    return channels > 1 && step->params.groups == channels && step->shape.dims[3] == channels;
+    return channels > 1 && step->params.groups == channels && step->shape.dims[3] == channels &&
+           !step->params.skips_zero_weights;
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
