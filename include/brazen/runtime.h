@@ -27,6 +27,7 @@ typedef enum {
     BRAZEN_OUT_OF_MEMORY, // on the host or the GPU
     BRAZEN_SYSTEM_ERROR,  // disk, driver, compiler or network
     BRAZEN_CANCELLED,     // a progress callback returned false
+    BRAZEN_RUN_FAULT,     // a run met an overflow, a bad index, a division by zero or an assertion
 } brazen_status;
 
 // The caller's, written only on failure. Every function accepts NULL for it.
@@ -122,7 +123,10 @@ typedef struct {
     int threads;        // CPU threads; the default is all that the process may use
     brazen_reporter reporter;
     size_t workspace; // refuse a plan that needs more working memory; 0 is no limit
-    void *reserved[8];
+    // How many bytes the plans that were used earlier may keep beside the weights that they share.
+    // The default is 256 MiB, or the size of the weights if that is more.
+    size_t idle_plan_bytes;
+    void *reserved[7];
 } brazen_context_options;
 
 // `options` may be NULL. The caller owns `*out`, which is NULL on failure.
@@ -154,9 +158,17 @@ BRAZEN_API const brazen_tensor *brazen_context_output(const brazen_context *cont
 // `stream` is a CUstream, or NULL for the default stream. When all tensors are in GPU memory the
 // work is only queued; otherwise it has finished on return. A CUDA graph that captures the run may
 // be launched for as long as the context lives.
+//
+// A run that has finished on return, and that overflows FP16 or BF16, is repeated in FP32. Where
+// that cannot be (a stripped engine, libbrazen-runtime), and after any other fault, it returns
+// BRAZEN_RUN_FAULT. A queued run's fault is returned by the first call that follows its end, which
+// then runs nothing. Either way the failed run's float outputs are NaN, and the others 0.
 BRAZEN_API brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *inputs,
                                             int input_count, const brazen_tensor *outputs,
                                             int output_count, void *stream, brazen_error *err);
+// Waits for the queued runs, and returns BRAZEN_RUN_FAULT for the first of them that had a fault.
+// A fault is reported once. It does not wait for CUDA graphs that the caller launches.
+BRAZEN_API brazen_status brazen_context_status(brazen_context *context, brazen_error *err);
 
 // ---- Timing ----
 

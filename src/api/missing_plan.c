@@ -27,14 +27,16 @@ static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **o
         if (known) json_object_update_missing_new(checks, known);
     }
     BZ_TRY(bz_engine_settings(m->engine, &m->arena, &planner->settings, err));
+    if (m->request.in_fp32) planner->settings.precision = BRAZEN_F32;
     const bz_target target = {m->device->target, m->device->ordinal < 0 ? NULL : m->device};
     BZ_TRY(bz_add_plan(planner, &target, &m->request, err));
     return bz_finish_engine(planner->writer, out, err);
 }
 
+// Without an `entry` the plan stays in memory.
 static brazen_status make(maker *m, brazen_engine *parent, const bz_cached *entry,
                           brazen_engine **out, brazen_error *err) {
-    const char *path = bz_cache_destination(entry, &m->options.reporter);
+    const char *path = entry ? bz_cache_destination(entry, &m->options.reporter) : NULL;
     bz_engine_writer writer;
     brazen_graph *source = NULL;
     brazen_status status = bz_begin_engine(&writer, path, parent, err);
@@ -96,6 +98,7 @@ static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *e
         BZ_TRY(bz_resolve_shapes(&model, &(brazen_shapes){0}, NULL, &m->arena, &m->request, err));
         m->request.outputs = outputs;
     }
+    if (m->request.in_fp32) return make(m, m->engine, NULL, out, err);
     bz_cached entry;
     bz_find_cached("plans", first_key(m), m->engine, &entry);
     brazen_engine *first = entry.engine;

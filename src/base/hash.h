@@ -1,6 +1,7 @@
 // Content hashes (XXH3, 128 bits). They find damage and duplicates; they do not resist forgery.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,8 @@ typedef struct {
 typedef struct {
     char text[33];
 } bz_hash_text;
+
+static inline bool bz_same_hash(bz_hash a, bz_hash b) { return a.low == b.low && a.high == b.high; }
 
 bz_hash bz_hash_bytes(const void *data, size_t size);
 bz_hash bz_hash_more(bz_hash so_far, const void *data, size_t size); // for keys of several parts

@@ -112,14 +112,14 @@ void bz_start_probe(bz_probe *probe, const brazen_tensor *inputs) {
 
 brazen_status bz_step_probe(bz_probe *probe, brazen_error *err) {
     const brazen_context *context = probe->context;
-    return context->executor->run_step(context->ready[0].state, &probe->run, probe->steps_done++,
+    return context->executor->run_step(context->chosen->state, &probe->run, probe->steps_done++,
                                        err);
 }
 
 brazen_status bz_finish_probe(bz_probe *probe, brazen_error *err) {
     if (probe->steps_done == 0) {
         probe->steps_done = probe->plan->step_count;
-        return probe->context->executor->run(probe->context->ready[0].state, &probe->run, err);
+        return probe->context->executor->run(probe->context->chosen->state, &probe->run, err);
     }
     while (probe->steps_done < probe->plan->step_count) BZ_TRY(bz_step_probe(probe, err));
     return BRAZEN_OK;
@@ -133,7 +133,7 @@ brazen_status bz_read_marked_buffer(bz_probe *probe, const bz_plan_mark *mark, c
         return BRAZEN_OK;
     probe->copied_after = probe->steps_done;
     probe->copied_buffer = mark->buffer;
-    return context->executor->read(context->ready[0].state, &probe->run, mark->buffer, probe->copy,
+    return context->executor->read(context->chosen->state, &probe->run, mark->buffer, probe->copy,
                                    err);
 }
 

@@ -105,7 +105,7 @@ static brazen_status time_runs(bench *b, const char *stage, double seconds, int 
         const int batch = (int)fmax(1, fmin(ceil(wanted), BATCH_SECONDS / b->seconds_per_run));
         if (!resize(&b->batch, batch) || !resize(&s->kept, bz_min(s->runs + batch, MOST_KEPT)))
             return bz_out_of_memory(err);
-        BZ_TRY(b->context->executor->time(b->context->ready[0].state, &b->run,
+        BZ_TRY(b->context->executor->time(b->context->chosen->state, &b->run,
                                           b->options.with_copies, batch, b->batch, err));
         for (int i = 0; i < batch; i++) add_time(s, b->batch[i]);
         const double now = bz_seconds() - start;
@@ -157,7 +157,7 @@ static json_t *describe_setting(const bench *b) {
         json_pack("{ss so ss so sb sb si sf sI sI}", "device", context->device.id, "device_name",
                   bz_json_text(context->device.name), "precision", plan->precision, "shapes",
                   shapes, "copies", b->options.with_copies && !on_cpu, "tuned",
-                  json_object_get(context->ready[0].program->stored->json, "tuned_on") != NULL,
+                  json_object_get(context->chosen->program->stored->json, "tuned_on") != NULL,
                   "kernels", plan->step_count, "flops", flops, "arena_bytes",
                   (json_int_t)plan->arena_bytes, "weight_bytes", weight_bytes);
     return on_cpu ? bz_json_set(report, "threads", json_integer(context->device.threads)) : report;
@@ -168,7 +168,7 @@ static brazen_status add_steps(bench *b, json_t **report, brazen_error *err) {
     double *times = BZ_NEW(&b->arena, double, plan->step_count);
     if (!times) return bz_out_of_memory(err);
     BZ_TRY(bz_progress(&b->context->reporter, "timing each step", 0, 0, err));
-    BZ_TRY(b->context->executor->time_steps(b->context->ready[0].state, &b->run, times, err));
+    BZ_TRY(b->context->executor->time_steps(b->context->chosen->state, &b->run, times, err));
     json_t *list = json_array();
     for (int i = 0; i < plan->step_count; i++) {
         const bz_step *step = &plan->steps[i];

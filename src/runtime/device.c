@@ -1,6 +1,7 @@
-#include "runtime/engine.h"
+#include "runtime/device.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,12 +35,4 @@ brazen_status brazen_device_find(const char *request, brazen_device *out, brazen
     snprintf(out->target, sizeof out->target, "%s", device.target);
     snprintf(out->name, sizeof out->name, "%s", device.name);
     return BRAZEN_OK;
-}
-
-const bz_executor *bz_executor_for(const bz_device *device) {
-    return device->ordinal < 0 ? &bz_cpu_executor : &bz_cuda_executor;
-}
-
-bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device) {
-    return bz_executor_for(device)->accepts(plan, device);
 }

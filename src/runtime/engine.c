@@ -15,8 +15,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "engine files are litt
 // weights or another device's.
 #define CHECKED_WHOLE_BYTES ((size_t)512 << 20)
 
-static bool same_hash(bz_hash a, bz_hash b) { return a.low == b.low && a.high == b.high; }
-
 static brazen_status read_header(bz_bytes file, bz_engine_header *header, brazen_error *err) {
     if (!bz_is_engine(file)) {
         const char *kind = bz_foreign_file_kind(file);
@@ -108,7 +106,7 @@ static brazen_status read_engine(brazen_engine *engine, brazen_error *err) {
     BZ_TRY(read_header(engine->file, &header, err));
     const bz_bytes text = {engine->file.data + header.manifest_offset, header.manifest_size};
     engine->identity = bz_hash_bytes(text.data, text.size);
-    if (!same_hash(engine->identity, header.manifest_hash))
+    if (!bz_same_hash(engine->identity, header.manifest_hash))
         return bz_damaged(err, "its manifest fails its checksum");
     BZ_TRY(bz_parse_stored_json(text, "its manifest", &engine->manifest, err));
     BZ_TRY(read_blobs(engine, (int64_t)header.manifest_offset, err));

@@ -52,10 +52,11 @@ struct brazen_engine {
     const bz_stored_plan *plans;
     int plan_count;
 
+    bz_weight_store weights;
     bz_lock loading; // held while a program is made, so that each is made once
     bz_lock lock;    // guards the members below, and is never held for long
     char *description;
-    struct bz_program *programs; // the most recently used first
+    struct bz_program *programs;
 };
 
 bool bz_is_engine(bz_bytes file);
@@ -81,9 +82,6 @@ bool bz_engine_has_source(const brazen_engine *engine);
 
 // ---- Plans ----
 
-const bz_executor *bz_executor_for(const bz_device *device);
-bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device);
-
 brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
                                  brazen_error *err);
 
@@ -91,12 +89,6 @@ brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_
 brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_plan *stored,
                                    json_t **out, brazen_error *err);
 
-// A whole plan. It borrows from its engine. A zeroed one may be freed.
-typedef struct {
-    bz_plan plan;
-    bz_arena arena;
-    json_t *details;
-} bz_whole_plan;
-brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored,
-                           bz_whole_plan *out, brazen_error *err);
-void bz_free_plan(bz_whole_plan *plan);
+// The plan borrows from its engine. Free it with bz_free_plan.
+brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored, bz_plan *out,
+                           brazen_error *err);

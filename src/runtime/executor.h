@@ -2,18 +2,7 @@
 #pragma once
 
 #include "runtime/fault.h"
-#include "runtime/plan.h"
-
-typedef struct {
-    int ordinal;     // of the GPU, or -1 for the CPU
-    char id[16];     // "cpu" or "cuda:N"
-    char target[16]; // "cpu" or "sm_NN"
-    char name[128];  // the maker's
-    int threads;     // of the host, for work on this device; 0 means all
-} bz_device;
-
-// `request` is as in brazen_context_options.
-brazen_status bz_find_device(const char *request, bz_device *out, brazen_error *err);
+#include "runtime/weights.h"
 
 // One run's tensors, in the plan's order, already checked against it.
 typedef struct {
@@ -21,20 +10,39 @@ typedef struct {
     void *stream;
     bool *was_captured; // set if the run went into a CUDA graph of the caller; may be NULL
     // After a fault, the device itself fills the outputs with NaN, or 0 where they are no floats.
-    // This is for runs that are only queued: after any other, the context does it.
+    // The context asks for this where an output is in GPU memory, and fills the others itself.
     bool poisons_outputs;
+    bool waits; // for the results, even if no tensor is in host memory
 } bz_run;
 
-// A program is a plan made ready for a device (packed or uploaded weights, loaded code). It never
-// changes, and contexts share it. A state is one context's working memory for a program.
+// Empty tensors and inputs that decide shapes are never read. `port` counts on through the outputs.
+bool bz_run_uses_port(const bz_plan *plan, const bz_run *run, int port);
+const brazen_tensor *bz_run_tensor(const bz_plan *plan, const bz_run *run, int port);
+bool bz_uses_host_memory(const bz_plan *plan, const bz_run *run);
+
+// A program is a plan made ready for a device. It never changes, and contexts share it. A workspace
+// is one context's working memory, and a state is what it takes to run one program there.
 typedef struct {
     // Whether this build can run the plan's target and version on the device.
     bool (*accepts)(const bz_plan *plan, const bz_device *device);
-    brazen_status (*load)(const bz_plan *plan, const bz_device *device, void **program,
+
+    // For runtime/weights.c.
+    brazen_status (*allocate_weights)(const bz_device *device, size_t bytes, uint64_t *address,
+                                      brazen_error *err);
+    void (*free_weights)(const bz_device *device, uint64_t address);
+
+    // Loads for the lease's device, and packs or uploads the weights that are new to its store.
+    // The program needs no step's body afterwards.
+    brazen_status (*load)(const bz_plan *plan, bz_weight_lease *weights, void **program,
                           brazen_error *err);
     void (*unload)(void *program);
-    brazen_status (*create)(void *program, int threads, void **state, brazen_error *err);
-    void (*destroy)(void *state);
+
+    brazen_status (*create_workspace)(const bz_device *device, void **workspace, brazen_error *err);
+    void (*destroy_workspace)(void *workspace);                // after its states
+    brazen_status (*wait)(void *workspace, brazen_error *err); // for its queued runs
+
+    brazen_status (*create)(void *program, void *workspace, void **state, brazen_error *err);
+    void (*destroy)(void *state); // waits for its runs
     brazen_status (*run)(void *state, const bz_run *run, brazen_error *err);
 
     // Gives and forgets the first fault of the state's finished runs, or BZ_NO_FAULT. It never
@@ -56,7 +64,5 @@ typedef struct {
 } bz_executor;
 
 extern const bz_executor bz_cpu_executor, bz_cuda_executor;
-
-// Each fills in a device of its kind. The second fails with the reason when there is no such GPU.
-void bz_cpu_describe(bz_device *out);
-brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err);
+const bz_executor *bz_executor_for(const bz_device *device);
+bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device);

@@ -41,32 +41,37 @@ static bool place_in_arena(const json_t *json, int64_t arena_bytes, bz_buffer *b
            bytes >= 0 && bytes <= arena_bytes - offset;
 }
 
-static brazen_status inflate_buffer(json_int_t bytes, bz_arena *arena, bz_buffer *buffer,
+static brazen_status inflate_buffer(json_int_t bytes, bz_plan *plan, bz_buffer *buffer,
                                     brazen_error *err) {
     enum { GREATEST_RATIO = 1032 }; // of the deflate format
     if (bytes < 1 || bytes / GREATEST_RATIO > buffer->bytes)
         return bz_damaged(err, "a table has an impossible size");
-    uint8_t *data = bz_alloc(arena, (size_t)bytes, 1);
+    uint8_t *data = bz_alloc(&plan->arena, (size_t)bytes, 1);
     if (!data) return bz_out_of_memory(err);
     uLongf size = (uLongf)bytes;
     if (uncompress(data, &size, buffer->data, (uLong)buffer->bytes) != Z_OK ||
         size != (uLongf)bytes)
         return bz_damaged(err, "a table does not inflate to its size");
-    *buffer = (bz_buffer){BZ_IN_BLOB, 0, bytes, data};
+    const bz_hash content = bz_hash_more(buffer->content, &bytes, sizeof bytes);
+    *buffer = (bz_buffer){.home = BZ_IN_BLOB, .bytes = bytes, .data = data, .content = content};
+    plan->inflated_bytes += bytes;
     return BRAZEN_OK;
 }
 
-static brazen_status read_buffer(const brazen_engine *engine, const bz_plan *plan, bz_arena *arena,
-                                 const json_t *json, bz_buffer *buffer, brazen_error *err) {
+static brazen_status read_buffer(const brazen_engine *engine, bz_plan *plan, const json_t *json,
+                                 bz_buffer *buffer, brazen_error *err) {
     const json_t *name = json_object_get(json, "blob"), *input = json_object_get(json, "input"),
                  *output = json_object_get(json, "output");
     if (name) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(engine, name, &blob, err));
-        *buffer = (bz_buffer){BZ_IN_BLOB, 0, (int64_t)blob->bytes.size, blob->bytes.data,
-                              blob->is_mapped};
+        *buffer = (bz_buffer){.home = BZ_IN_BLOB,
+                              .bytes = (int64_t)blob->bytes.size,
+                              .data = blob->bytes.data,
+                              .is_mapped = blob->is_mapped,
+                              .content = bz_hash_bytes(blob->name, strlen(blob->name))};
         const json_t *inflated = json_object_get(json, "inflated_bytes");
-        return inflated ? inflate_buffer(json_integer_value(inflated), arena, buffer, err)
+        return inflated ? inflate_buffer(json_integer_value(inflated), plan, buffer, err)
                         : BRAZEN_OK;
     }
     buffer->home = input ? BZ_IN_INPUT : BZ_IN_OUTPUT;
@@ -110,44 +115,53 @@ brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_
     return bz_parse_stored_json(blob->bytes, "a plan", out, err);
 }
 
-static brazen_status read_lists(const brazen_engine *engine, bz_whole_plan *whole,
+// Makes both texts outlive the JSON.
+static brazen_status keep_texts(bz_arena *arena, const char **first, const char **second,
                                 brazen_error *err) {
-    bz_plan *plan = &whole->plan;
-    const json_t *buffer_list = json_object_get(whole->details, "buffers"),
-                 *step_list = json_object_get(whole->details, "steps"),
-                 *mark_list = json_object_get(whole->details, "marks");
+    *first = bz_strdup(arena, *first);
+    *second = bz_strdup(arena, *second);
+    return *first && *second ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status read_lists(const brazen_engine *engine, bz_plan *plan, brazen_error *err) {
+    const json_t *buffer_list = json_object_get(plan->details, "buffers"),
+                 *step_list = json_object_get(plan->details, "steps"),
+                 *mark_list = json_object_get(plan->details, "marks");
     if (!json_is_array(buffer_list) || !json_is_array(step_list))
         return bz_damaged(err, "a plan lacks its buffers or steps");
     plan->buffer_count = (int)json_array_size(buffer_list);
     plan->step_count = (int)json_array_size(step_list);
     plan->mark_count = (int)json_array_size(mark_list);
-    bz_buffer *buffers = BZ_NEW(&whole->arena, bz_buffer, plan->buffer_count);
-    bz_step *steps = BZ_NEW(&whole->arena, bz_step, plan->step_count);
-    bz_plan_mark *marks = BZ_NEW(&whole->arena, bz_plan_mark, plan->mark_count);
+    bz_buffer *buffers = BZ_NEW(&plan->arena, bz_buffer, plan->buffer_count);
+    bz_step *steps = BZ_NEW(&plan->arena, bz_step, plan->step_count);
+    bz_plan_mark *marks = BZ_NEW(&plan->arena, bz_plan_mark, plan->mark_count);
     if (!buffers || !steps || !marks) return bz_out_of_memory(err);
     plan->buffers = buffers;
     plan->steps = steps;
     plan->marks = marks;
     for (int i = 0; i < plan->buffer_count; i++)
-        BZ_TRY(read_buffer(engine, plan, &whole->arena, json_array_get(buffer_list, i), &buffers[i],
-                           err));
-    for (int i = 0; i < plan->step_count; i++)
+        BZ_TRY(read_buffer(engine, plan, json_array_get(buffer_list, i), &buffers[i], err));
+    for (int i = 0; i < plan->step_count; i++) {
         if (!read_step(json_array_get(step_list, i), &steps[i]))
             return bz_damaged(err, "step %d is malformed", i);
-    for (int i = 0; i < plan->mark_count; i++)
+        BZ_TRY(keep_texts(&plan->arena, &steps[i].tactic, &steps[i].modules, err));
+    }
+    for (int i = 0; i < plan->mark_count; i++) {
         if (!read_mark(json_array_get(mark_list, i), plan, &marks[i]))
             return bz_damaged(err, "mark %d is malformed or lies outside its buffer", i);
+        BZ_TRY(keep_texts(&plan->arena, &marks[i].name, &marks[i].module, err));
+    }
     return BRAZEN_OK;
 }
 
-brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored,
-                           bz_whole_plan *out, brazen_error *err) {
-    *out = (bz_whole_plan){.plan = stored->head};
+brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored, bz_plan *out,
+                           brazen_error *err) {
+    *out = stored->head;
     const json_t *vision_code = json_object_get(stored->json, "vision_code");
     if (vision_code) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(engine, vision_code, &blob, err));
-        out->plan.vision_code = blob->bytes;
+        out->vision_code = blob->bytes;
     }
     BZ_TRY(bz_read_plan_details(engine, stored, &out->details, err));
     const brazen_status status = read_lists(engine, out, err);
@@ -155,8 +169,18 @@ brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *st
     return status;
 }
 
-void bz_free_plan(bz_whole_plan *plan) {
+void bz_free_plan(bz_plan *plan) {
     bz_arena_free(&plan->arena);
     json_decref(plan->details);
-    *plan = (bz_whole_plan){0};
+    *plan = (bz_plan){0};
+}
+
+void bz_drop_step_bodies(bz_plan *plan) {
+    for (int i = 0; i < plan->step_count; i++) ((bz_step *)plan->steps)[i].body = NULL;
+    json_decref(plan->details);
+    plan->details = NULL;
+}
+
+void bz_drop_buffer_pages(const bz_buffer *buffer) {
+    if (buffer->is_mapped) bz_drop_pages((bz_bytes){buffer->data, (size_t)buffer->bytes});
 }

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/layout.h"
 
 #include <jansson.h>
@@ -18,6 +19,7 @@ typedef struct {
     int64_t bytes;
     const void *data; // of a blob
     bool is_mapped;   // from a file, so that its pages can be dropped and read again
+    bz_hash content;  // equal for blobs of equal bytes
 } bz_buffer;
 
 typedef struct {
@@ -51,4 +53,14 @@ typedef struct {
     const bz_plan_mark *marks;
     int mark_count;
     bz_bytes vision_code; // the GPU's pre- and post-processing kernels, or empty
+
+    bz_arena arena;         // holds the lists
+    int64_t inflated_bytes; // of the tables in it
+    json_t *details;        // holds the steps' bodies
 } bz_plan;
+
+void bz_free_plan(bz_plan *plan); // does nothing to a zeroed one
+// They take more memory than the rest of a plan, and only loading reads them.
+void bz_drop_step_bodies(bz_plan *plan);
+// Takes a mapped blob's pages out of this process, once it has been packed or uploaded.
+void bz_drop_buffer_pages(const bz_buffer *buffer);

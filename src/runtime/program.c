@@ -2,32 +2,36 @@
 
 #include <stdlib.h>
 
-// How many programs that no context uses stay loaded, in case one is wanted again.
-#define IDLE_PROGRAMS 2
+bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
+                        const bz_stored_plan *own, const brazen_engine *engine) {
+    if (own) return program->stored == own;
+    return program->in_fp32 == request->in_fp32 &&
+           request->input_count == program->plan.input_count &&
+           bz_plan_answers(program->stored, request, engine);
+}
+
+size_t bz_program_own_bytes(const bz_program *program) {
+    enum { STEP_BYTES = 32 << 10 }; // a step's records and marks, its code and its graph node
+    const brazen_engine *file = program->plan_file;
+    return bz_unshared_bytes(&program->weights) + (size_t)program->plan.inflated_bytes +
+           ((size_t)program->plan.step_count + 1) * STEP_BYTES +
+           (file && !file->path ? file->file.size : 0);
+}
 
 static void destroy_program(bz_program *program) {
     if (program->loaded) bz_executor_for(&program->device)->unload(program->loaded);
-    bz_free_plan(&program->whole);
-    brazen_engine_destroy(program->holder);
+    bz_end_lease(&program->weights);
+    bz_free_plan(&program->plan);
+    brazen_engine_destroy(program->plan_file);
     free(program);
 }
 
-static void destroy_programs(bz_program *first) {
-    for (bz_program *next; first; first = next) {
-        next = first->next;
-        destroy_program(first);
-    }
-}
-
-// The engine's own plan, where it has one, is the only answer.
 static bz_program *reuse_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const bz_stored_plan *own) {
     bz_lock_briefly(&engine->lock);
     bz_program *program = engine->programs;
     while (program && !(program->device.ordinal == device->ordinal &&
-                        (own ? program->stored == own
-                             : request->input_count == program->stored->head.input_count &&
-                                   bz_plan_answers(program->stored, request, engine))))
+                        bz_program_answers(program, request, own, engine)))
         program = program->next;
     if (program) program->users++;
     bz_unlock(&engine->lock);
@@ -38,17 +42,17 @@ static brazen_status load_program(brazen_engine *engine, const bz_plan_request *
                                   const brazen_reporter *reporter, bz_program *program,
                                   brazen_error *err) {
     if (!program->stored) {
-        BZ_TRY(bz_make_missing_plan(engine, &program->device, request, reporter, &program->holder,
-                                    err));
-        program->stored = &program->holder->plans[0];
+        BZ_TRY(bz_make_missing_plan(engine, &program->device, request, reporter,
+                                    &program->plan_file, err));
+        program->stored = &program->plan_file->plans[0];
     }
     BZ_TRY(bz_progress(reporter, "loading the plan", 0, 0, err));
-    BZ_TRY(bz_read_plan(program->holder ? program->holder : engine, program->stored,
-                        &program->whole, err));
-    void *loaded = NULL;
+    BZ_TRY(bz_read_plan(program->plan_file ? program->plan_file : engine, program->stored,
+                        &program->plan, err));
     BZ_TRY(bz_executor_for(&program->device)
-               ->load(&program->whole.plan, &program->device, &loaded, err));
-    program->loaded = loaded;
+               ->load(&program->plan, &program->weights, &program->loaded, err));
+    bz_publish_weights(&program->weights);
+    bz_drop_step_bodies(&program->plan);
     return BRAZEN_OK;
 }
 
@@ -56,9 +60,13 @@ static brazen_status add_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const bz_stored_plan *own,
                                  const brazen_reporter *reporter, bz_program **out,
                                  brazen_error *err) {
-    bz_program *program = calloc(1, sizeof *program);
+    bz_program *program = malloc(sizeof *program);
     if (!program) return bz_out_of_memory(err);
-    *program = (bz_program){.stored = own, .device = *device, .users = 1};
+    *program = (bz_program){.users = 1,
+                            .stored = own,
+                            .in_fp32 = request->in_fp32,
+                            .device = *device,
+                            .weights = {&engine->weights, &program->device}};
     const brazen_status status = load_program(engine, request, reporter, program, err);
     if (status != BRAZEN_OK) {
         destroy_program(program);
@@ -75,7 +83,8 @@ static brazen_status add_program(brazen_engine *engine, const bz_device *device,
 brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const brazen_reporter *reporter,
                                  bz_program **out, brazen_error *err) {
-    const bz_stored_plan *own = bz_find_plan(engine, engine, device, request);
+    const bz_stored_plan *own =
+        request->in_fp32 ? NULL : bz_find_plan(engine, engine, device, request);
     *out = reuse_program(engine, device, request, own);
     if (*out) return BRAZEN_OK;
     bz_lock_for_work(&engine->loading);
@@ -88,36 +97,31 @@ brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
 
 void bz_release_program(brazen_engine *engine, bz_program *program) {
     bz_lock_briefly(&engine->lock);
-    program->users--;
-    bz_program *dropped = NULL;
-    int idle = program->users == 0;
-    for (bz_program **link = &engine->programs, *other; (other = *link);) {
-        const bool is_surplus = other != program && other->users == 0 && ++idle > IDLE_PROGRAMS;
-        if (other == program || is_surplus) *link = other->next;
-        else link = &other->next;
-        if (is_surplus) {
-            other->next = dropped;
-            dropped = other;
-        }
-    }
-    program->next = engine->programs;
-    engine->programs = program;
+    const bool was_last = --program->users == 0;
+    bz_program **link = &engine->programs;
+    while (*link != program) link = &(*link)->next;
+    if (was_last) *link = program->next;
     bz_unlock(&engine->lock);
-    destroy_programs(dropped);
+    if (was_last) destroy_program(program);
+}
+
+void bz_leave_program_idle(brazen_engine *engine, bz_program *program) {
+    bz_lock_briefly(&engine->lock);
+    program->users--;
+    bz_unlock(&engine->lock);
+}
+
+// Takes it off the engine's list. NULL when there is none.
+static bz_program *take_idle_program(brazen_engine *engine) {
+    bz_lock_briefly(&engine->lock);
+    bz_program **link = &engine->programs;
+    while (*link && (*link)->users) link = &(*link)->next;
+    bz_program *idle = *link;
+    if (idle) *link = idle->next;
+    bz_unlock(&engine->lock);
+    return idle;
 }
 
 void bz_drop_idle_programs(brazen_engine *engine) {
-    bz_lock_briefly(&engine->lock);
-    bz_program *dropped = NULL;
-    for (bz_program **link = &engine->programs, *program; (program = *link);) {
-        if (program->users) {
-            link = &program->next;
-            continue;
-        }
-        *link = program->next;
-        program->next = dropped;
-        dropped = program;
-    }
-    bz_unlock(&engine->lock);
-    destroy_programs(dropped);
+    for (bz_program *idle; (idle = take_idle_program(engine));) destroy_program(idle);
 }

@@ -4,20 +4,31 @@
 #include "runtime/request.h"
 
 typedef struct bz_program {
-    const bz_stored_plan *stored;
-    bz_whole_plan whole;
-    brazen_engine *holder; // of a plan that the engine itself lacks; else NULL
-    bz_device device;
-    void *loaded; // the executor's
-    int users;
     struct bz_program *next;
+    int users; // contexts; guarded by the engine's lock
+    const bz_stored_plan *stored;
+    bz_plan plan;
+    brazen_engine *plan_file; // where the engine itself lacks the plan; else NULL
+    bool in_fp32;             // as in its request
+    bz_device device;
+    bz_weight_lease weights;
+    void *loaded; // the executor's
 } bz_program;
+
+// `own` is the engine's own plan for the request, which is then the only answer, or NULL.
+bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
+                        const bz_stored_plan *own, const brazen_engine *engine);
+// Roughly the memory that destroying it would free, on the host and the device together.
+size_t bz_program_own_bytes(const bz_program *program);
 
 // Finds, loads or makes the program that answers a request. Every input in it has a name.
 brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const brazen_reporter *reporter,
                                  bz_program **out, brazen_error *err);
+// Both end a use, whose runs have finished. After the last use, the first destroys the program, and
+// the second keeps it until bz_drop_idle_programs.
 void bz_release_program(brazen_engine *engine, bz_program *program);
+void bz_leave_program_idle(brazen_engine *engine, bz_program *program);
 void bz_drop_idle_programs(brazen_engine *engine);
 
 // The one seam between the runtime and the compiler. libbrazen gives a small engine that holds the
@@ -26,3 +37,6 @@ extern const bool bz_has_compiler;
 brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, const brazen_reporter *reporter,
                                    brazen_engine **out, brazen_error *err);
+static inline bool bz_can_make_plans(const brazen_engine *engine) {
+    return bz_has_compiler && bz_engine_has_source(engine);
+}

@@ -118,6 +118,12 @@ brazen_status bz_fail_unknown_port(const char *kind, const brazen_tensor *ports,
                    name, kind, list_ports(ports, count).text);
 }
 
+brazen_status bz_check_tensor_list(const char *kind, const brazen_tensor *tensors, int count,
+                                   brazen_error *err) {
+    if (count >= 0 && (tensors || count == 0)) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the list of %ss is NULL or its count negative", kind);
+}
+
 brazen_status bz_check_tensors(const char *kind, const brazen_tensor *ports, int port_count,
                                const brazen_tensor *tensors, int count, brazen_error *err) {
     for (int i = 0; i < count; i++)

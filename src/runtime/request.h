@@ -7,6 +7,7 @@ typedef struct {
     const brazen_tensor *inputs; // by name, or by position; none means any plan
     int input_count;
     bz_names outputs; // none means the engine's own
+    bool in_fp32;     // whatever the engine's precision, for inputs that overflow it
 } bz_plan_request;
 
 bool bz_same_names(bz_names a, bz_names b);
@@ -24,6 +25,8 @@ bool bz_plan_answers(const bz_stored_plan *plan, const bz_plan_request *request,
 const bz_stored_plan *bz_find_plan(const brazen_engine *holder, const brazen_engine *engine,
                                    const bz_device *device, const bz_plan_request *request);
 
+brazen_status bz_check_tensor_list(const char *kind, const brazen_tensor *tensors, int count,
+                                   brazen_error *err);
 // Says how `tensors` differ from `ports` in number, names, types or shapes. A size of -1 in a port
 // allows any, as does a type of 0 in a tensor. `kind` is "input" or "output".
 brazen_status bz_check_tensors(const char *kind, const brazen_tensor *ports, int port_count,

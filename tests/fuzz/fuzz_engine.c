@@ -82,13 +82,13 @@ static void use_engine(brazen_engine *engine) {
     brazen_graph_destroy(graph);
     json_object_del(engine->manifest, "source"); // or a run could make a plan, and cache it
     for (int i = 0; i < engine->plan_count; i++) {
-        bz_whole_plan whole;
-        if (bz_read_plan(engine, &engine->plans[i], &whole, &error) != BRAZEN_OK) continue;
-        bz_cuda_program program = {.plan = &whole.plan};
-        if (strcmp(whole.plan.target, "cpu") == 0) run_on_cpu(engine, &whole.plan);
+        bz_plan plan;
+        if (bz_read_plan(engine, &engine->plans[i], &plan, &error) != BRAZEN_OK) continue;
+        bz_cuda_program program = {.plan = &plan};
+        if (strcmp(plan.target, "cpu") == 0) run_on_cpu(engine, &plan);
         else bz_cuda_read_steps(&program, &error);
         bz_arena_free(&program.arena);
-        bz_free_plan(&whole);
+        bz_free_plan(&plan);
     }
 }
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import shutil
 
 import checkpoints
 import numpy as np
@@ -95,7 +94,9 @@ def test_without_the_check_the_hazard_is_real_and_compare_finds_it(exported, nam
     engine, check, _ = build(model, tmp_path, "--device", "cpu", "--no-check")
     assert check is None and "not checked" in brazen("inspect", engine).stdout
     result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
-    assert not error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS]) < 0.1
+    missed_by = error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS])
+    # The guard mends an overflow as it happens. Only the check finds the other hazards.
+    assert missed_by < 1e-3 if name == "exp-of-12" else not missed_by < 0.1
     lines = brazen("compare", engine, "--layers", "--device", "cpu", status=1).stdout.splitlines()
     assert lines[-1].startswith("the error first jumps at") and "hazard" in lines[-1]
 
@@ -300,17 +301,6 @@ def test_keep_fp32_repairs_by_hand(exported, tmp_path):
     model, x, expected = exported("large-activation")
     options = ["--device", "cpu", "--precision", "fp16", "--no-check", "--keep-fp32", "haz*"]
     assert error(run_tensors(model, {"x": x}, tmp_path, *options)["y"], expected) < 2e-3
-
-
-def test_run_warns_of_nan_with_a_command_that_finds_the_layer(exported, tmp_path):
-    model, x, _ = exported("exp-of-12")
-    np.save(tmp_path / "x.npy", x)
-    shutil.copy(model, tmp_path)
-    options = ["--input", "x.npy", "--precision", "fp16", "--no-check"]
-    notes = brazen("run", "model.onnx", *options, cwd=tmp_path).stderr
-    assert "not finite" in notes
-    command = notes.split("run: brazen ")[1].split()
-    assert "hazard.1" in brazen(*command, status=1, cwd=tmp_path).stdout.splitlines()[-1]
 
 
 def test_integer_outputs_are_checked(tmp_path):

@@ -1,6 +1,7 @@
 // Moving blocks between views, of any layout and type, and plain matrices.
 #include "runtime/cpu/step.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
@@ -46,11 +47,24 @@ static void copy_strided_floats(bz_cpu_matrix to, bz_cpu_matrix from, int64_t ro
 
 static bool is_half(brazen_dtype dtype) { return dtype == BRAZEN_F16 || dtype == BRAZEN_BF16; }
 
-static inline void convert_run(const bz_cpu_kernels *kernels, brazen_dtype to_type, void *to,
+static bool convert_to_half(brazen_dtype to_type, void *to, brazen_dtype from_type,
+                            const void *from, int64_t count) {
+    bz_convert(to_type, to, from_type, from, count);
+    for (int64_t i = 0; i < count; i++)
+        if (isinf(bz_load_float(to_type, to, i)) && isfinite(bz_load_float(from_type, from, i)))
+            return true;
+    return false;
+}
+
+// This and the copies below return whether a finite number became infinite in a 16-bit type.
+static inline bool convert_run(const bz_cpu_kernels *kernels, brazen_dtype to_type, void *to,
                                brazen_dtype from_type, const void *from, int64_t count) {
+    if (is_half(to_type) && from_type != to_type)
+        return from_type == BRAZEN_F32 ? kernels->narrow(to_type, to, from, count)
+                                       : convert_to_half(to_type, to, from_type, from, count);
     if (to_type == BRAZEN_F32 && is_half(from_type)) kernels->widen(to, from_type, from, count);
-    else if (from_type == BRAZEN_F32 && is_half(to_type)) kernels->narrow(to_type, to, from, count);
     else bz_convert(to_type, to, from_type, from, count);
+    return false;
 }
 
 static void move_elements(char *to, int64_t to_stride, const char *from, int64_t from_stride,
@@ -66,36 +80,39 @@ static void move_elements(char *to, int64_t to_stride, const char *from, int64_t
 }
 
 // Gathers, converts and scatters a stretch at a time, so that converting is still vectorised.
-static void convert_strided_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+static bool convert_strided_run(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
                                 int64_t count) {
     enum { STRETCH = 128 };
     _Alignas(64) char gathered[8 * STRETCH], converted[8 * STRETCH];
+    bool overflowed = false;
     for (int64_t done = 0; done < count; done += STRETCH) {
         const int64_t run = bz_min(STRETCH, count - done);
         move_elements(gathered, 1, bz_cpu_shifted(from, 0, done).data, from.column_stride,
                       (int64_t)brazen_dtype_size(from.dtype), run);
-        convert_run(kernels, to.dtype, converted, from.dtype, gathered, run);
+        overflowed |= convert_run(kernels, to.dtype, converted, from.dtype, gathered, run);
         move_elements(bz_cpu_shifted(to, 0, done).data, to.column_stride, converted, 1,
                       (int64_t)brazen_dtype_size(to.dtype), run);
     }
+    return overflowed;
 }
 
-static void copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+static bool copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
                       int64_t rows, int64_t columns) {
     const bool in_runs = to.column_stride == 1 && from.column_stride == 1;
+    bool overflowed = false;
     if (in_runs && to.row_stride == columns && from.row_stride == columns) {
-        convert_run(kernels, to.dtype, to.data, from.dtype, from.data, rows * columns);
+        overflowed = convert_run(kernels, to.dtype, to.data, from.dtype, from.data, rows * columns);
     } else if (to.dtype != BRAZEN_F32 || from.dtype != BRAZEN_F32) {
         const int64_t to_step = to.row_stride * (int64_t)brazen_dtype_size(to.dtype);
         const int64_t from_step = from.row_stride * (int64_t)brazen_dtype_size(from.dtype);
         char *const y = to.data, *const x = from.data;
         for (int64_t row = 0; row < rows; row++) {
             if (in_runs)
-                convert_run(kernels, to.dtype, y + row * to_step, from.dtype, x + row * from_step,
-                            columns);
+                overflowed |= convert_run(kernels, to.dtype, y + row * to_step, from.dtype,
+                                          x + row * from_step, columns);
             else
-                convert_strided_run(kernels, bz_cpu_shifted(to, row, 0),
-                                    bz_cpu_shifted(from, row, 0), columns);
+                overflowed |= convert_strided_run(kernels, bz_cpu_shifted(to, row, 0),
+                                                  bz_cpu_shifted(from, row, 0), columns);
         }
     } else if (in_runs && (uintptr_t)from.data % sizeof(float) == 0) {
         const bz_cpu_floats floats = {from.data, from.row_stride};
@@ -103,15 +120,16 @@ static void copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_ma
     } else {
         copy_strided_floats(to, from, rows, columns);
     }
+    return overflowed;
 }
 
-void bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
+bool bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
                  int64_t columns) {
     const bool in_runs = to.column_stride == 1 && from.column_stride == 1 && columns > 1;
     if (!in_runs && columns < 8 && rows > columns)
         // NOLINTNEXTLINE(readability-suspicious-call-argument): the long side becomes the rows
-        copy_rows(kernels, transposed(to), transposed(from), columns, rows);
-    else copy_rows(kernels, to, from, rows, columns);
+        return copy_rows(kernels, transposed(to), transposed(from), columns, rows);
+    return copy_rows(kernels, to, from, rows, columns);
 }
 
 void bz_cpu_set_width(bz_cpu_view *view, int64_t width) {
@@ -167,7 +185,9 @@ static void transfer(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_bl
                 down.stride, across.stride};
             const bz_cpu_matrix here = bz_cpu_shifted(matrix, i, j);
             if (reads) read_ahead(call->step->kernels, here, there, down.count, across.count);
-            else bz_cpu_copy(call->step->kernels, there, here, down.count, across.count);
+            else if (bz_cpu_copy(call->step->kernels, there, here, down.count, across.count) &&
+                     call->notes_overflow)
+                bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
             j += across.count;
         }
         i += down.count;

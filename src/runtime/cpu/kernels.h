@@ -78,7 +78,8 @@ typedef struct {
     bz_cpu_function *copy, *silu, *hard_swish, *relu6;
     bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form
     void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits
-    void (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
+    // Returns whether a finite number became infinite.
+    bool (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
 
     void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
     void (*softmax)(float *to, const float *from, int64_t count);

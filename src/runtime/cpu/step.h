@@ -17,7 +17,7 @@
 
 typedef struct {
     int buffer;
-    const void *constant; // the buffer's data, if it is a blob
+    const void *constant; // the buffer's data, if it is a blob; only for loading
     brazen_dtype dtype;
     brazen_shape shape;
     bz_layout layout;
@@ -56,6 +56,7 @@ typedef struct {
     // The memory that the step needs, in floats: for good, during a run, and for each thread.
     int64_t packed_floats, shared_floats, thread_floats;
     float *packed; // NULL when the weights are not constants, and so are packed in every run
+    int packing;   // tells apart the op's ways to pack the same weights
     void *details; // the op's own
 } bz_cpu_step;
 
@@ -83,7 +84,8 @@ typedef struct {
     bz_cpu_thread *threads;
     int thread_count;
     bz_cpu_team *team;
-    atomic_int *fault; // the step's bz_fault_kind in this run
+    atomic_int *fault;   // the step's bz_fault_kind in this run
+    bool notes_overflow; // as it writes a view
 } bz_cpu_call;
 
 // Any thread may call this. The step then goes on, within its buffers. Of several kinds the highest
@@ -101,7 +103,9 @@ struct bz_cpu_op {
     // Finds what the step needs from outside the plan.
     brazen_status (*link)(bz_cpu_step *step, brazen_error *err);
     bool (*prepare)(bz_cpu_step *step, bz_arena *arena); // false when memory runs out
-    void (*pack)(const bz_cpu_call *call); // fills `packed` from all operands but the first
+    // Fills `packed` from all operands but the first. Plans share the result, so it may depend on
+    // nothing else but the kernels, the first operand's type, `params.groups` and `packing`.
+    void (*pack)(const bz_cpu_call *call);
     void (*run)(const bz_cpu_call *call);
 };
 #define BZ_CPU_ANY (-1)
@@ -162,7 +166,8 @@ static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, i
     return matrix;
 }
 
-void bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
+// Returns whether a finite number became infinite in a 16-bit type.
+bool bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
                  int64_t columns);
 void bz_cpu_set_width(bz_cpu_view *view, int64_t width); // at first it is the last axis
 void bz_cpu_read(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,

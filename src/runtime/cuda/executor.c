@@ -19,6 +19,56 @@ static brazen_status leave(brazen_status status) {
     return status;
 }
 
+static brazen_status enter_device(const bz_device *device, const bz_cuda_gpu **gpu,
+                                  brazen_error *err) {
+    BZ_TRY(bz_cuda_find(device->ordinal, gpu, err));
+    return bz_cuda_enter(*gpu, err);
+}
+
+static brazen_status allocate_weights(const bz_device *device, size_t bytes, uint64_t *address,
+                                      brazen_error *err) {
+    const bz_cuda_gpu *gpu;
+    BZ_TRY(enter_device(device, &gpu, err));
+    return leave(bz_cuda_allocate(bytes, "the weights", address, err));
+}
+
+// Entering fails once the driver has shut down at exit, having freed everything itself.
+static void free_weights(const bz_device *device, uint64_t address) {
+    const bz_cuda_gpu *gpu;
+    if (enter_device(device, &gpu, NULL) != BRAZEN_OK) return;
+    bz_cuda_free(address);
+    bz_cuda_leave();
+}
+
+static void destroy_workspace(void *opaque) {
+    bz_cuda_workspace *workspace = opaque;
+    if (bz_cuda_enter(workspace->gpu, NULL) == BRAZEN_OK) {
+        bz_cuda_close_workspace(workspace);
+        bz_cuda_leave();
+    }
+    free(workspace);
+}
+
+static brazen_status create_workspace(const bz_device *device, void **out, brazen_error *err) {
+    const bz_cuda_gpu *gpu;
+    *out = NULL;
+    BZ_TRY(enter_device(device, &gpu, err));
+    bz_cuda_workspace *workspace = malloc(sizeof *workspace);
+    if (!workspace) return leave(bz_out_of_memory(err));
+    *workspace = (bz_cuda_workspace){.gpu = gpu};
+    const brazen_status status = leave(bz_cuda_open_workspace(workspace, err));
+    if (status == BRAZEN_OK) *out = workspace;
+    else destroy_workspace(workspace);
+    return status;
+}
+
+static brazen_status wait_for_runs(void *opaque, brazen_error *err) {
+    bz_cuda_workspace *workspace = opaque;
+    if (!workspace->has_queued_runs) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_enter(workspace->gpu, err));
+    return leave(bz_cuda_wait(workspace, err));
+}
+
 static void destroy(void *opaque) {
     bz_cuda_state *state = opaque;
     if (!state) return;
@@ -30,12 +80,11 @@ static void destroy(void *opaque) {
     free(state);
 }
 
-static brazen_status create(void *program, int threads, void **out, brazen_error *err) {
-    (void)threads;
+static brazen_status create(void *program, void *workspace, void **out, brazen_error *err) {
     *out = NULL;
     bz_cuda_state *state = malloc(sizeof *state);
     if (!state) return bz_out_of_memory(err);
-    *state = (bz_cuda_state){.program = program};
+    *state = (bz_cuda_state){.program = program, .workspace = workspace};
     brazen_status status = enter(state, err);
     if (status == BRAZEN_OK) status = leave(bz_cuda_open_state(state, err));
     if (status == BRAZEN_OK) *out = state;
@@ -54,7 +103,7 @@ static bz_fault take_fault(void *state) {
 }
 
 static bz_run on_own_stream(const bz_cuda_state *state, const bz_run *run) {
-    return (bz_run){run->inputs, run->outputs, state->stream};
+    return (bz_run){run->inputs, run->outputs, state->workspace->stream};
 }
 
 static brazen_status launch_step(bz_cuda_state *state, const bz_run *run, int step,
@@ -78,8 +127,8 @@ static brazen_status run_step(void *state, const bz_run *run, int step, brazen_e
 static brazen_status download(const bz_cuda_state *state, int buffer, size_t bytes, void *to,
                               brazen_error *err) {
     BZ_TRY(BZ_CUDA(err, cuMemcpyDtoHAsync, to, bz_cuda_buffer_address(state, buffer), bytes,
-                   state->stream));
-    return BZ_CUDA(err, cuStreamSynchronize, state->stream);
+                   state->workspace->stream));
+    return BZ_CUDA(err, cuStreamSynchronize, state->workspace->stream);
 }
 
 static brazen_status read_buffer(void *opaque, const bz_run *run, int index, void *to,
@@ -112,8 +161,13 @@ static brazen_status time_steps(void *state, const bz_run *run, double *millisec
 }
 
 const bz_executor bz_cuda_executor = {.accepts = accepts,
+                                      .allocate_weights = allocate_weights,
+                                      .free_weights = free_weights,
                                       .load = bz_cuda_load_program,
                                       .unload = bz_cuda_unload_program,
+                                      .create_workspace = create_workspace,
+                                      .destroy_workspace = destroy_workspace,
+                                      .wait = wait_for_runs,
                                       .create = create,
                                       .destroy = destroy,
                                       .run = run_all,

@@ -114,53 +114,73 @@ static brazen_status load_kernels(bz_cuda_program *program, brazen_error *err) {
     return BRAZEN_OK;
 }
 
-// Lays out the blobs that steps read, in the order in which they do. Until the memory is
-// allocated, `blobs` holds each one's offset plus one.
-static size_t place_blobs(bz_cuda_program *program) {
-    size_t bytes = 0;
-    for (int i = 0; i < program->plan->step_count; i++)
-        for (int k = 0; k < program->steps[i].buffer_count; k++) {
-            const int index = program->steps[i].buffers[k];
-            const bz_buffer *buffer = &program->plan->buffers[index];
-            if (buffer->home != BZ_IN_BLOB || program->blobs[index]) continue;
-            program->blobs[index] = bytes + 1;
-            bytes += (size_t)bz_round_up(buffer->bytes, BZ_BUFFER_ALIGNMENT);
+// The blobs that steps read, in the order in which they first do.
+typedef struct {
+    bz_arena arena;
+    bz_weight *weights;
+    int *buffers, count;
+} blob_list;
+
+static brazen_status list_blobs(const bz_cuda_program *program, blob_list *list,
+                                brazen_error *err) {
+    const bz_plan *plan = program->plan;
+    bool *is_listed = BZ_NEW(&list->arena, bool, plan->buffer_count);
+    list->weights = BZ_NEW(&list->arena, bz_weight, plan->buffer_count);
+    list->buffers = BZ_NEW(&list->arena, int, plan->buffer_count);
+    if (!is_listed || !list->weights || !list->buffers) return bz_out_of_memory(err);
+    for (const bz_cuda_step *step = program->steps; step < program->steps + plan->step_count;
+         step++) {
+        for (int i = 0; i < step->buffer_count; i++) {
+            const int index = step->buffers[i];
+            const bz_buffer *buffer = &plan->buffers[index];
+            if (buffer->home != BZ_IN_BLOB || is_listed[index]) continue;
+            is_listed[index] = true;
+            list->buffers[list->count] = index;
+            list->weights[list->count++] = (bz_weight){buffer->content, (size_t)buffer->bytes};
         }
-    return bytes;
+    }
+    return BRAZEN_OK;
 }
 
-static brazen_status upload_weights(bz_cuda_program *program, void *stream, brazen_error *err) {
-    BZ_TRY(bz_cuda_allocate(place_blobs(program), "the weights", &program->weights, err));
-    for (int i = 0; i < program->plan->buffer_count; i++) {
-        const bz_buffer *buffer = &program->plan->buffers[i];
-        if (!program->blobs[i]) continue;
-        program->blobs[i] += program->weights - 1;
-        if (buffer->bytes)
-            BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, program->blobs[i], buffer->data,
-                           (size_t)buffer->bytes, stream));
+static brazen_status upload_weights(bz_cuda_program *program, bz_weight_lease *lease,
+                                    blob_list *list, void *stream, brazen_error *err) {
+    BZ_TRY(list_blobs(program, list, err));
+    BZ_TRY(bz_lease_weights(lease, list->weights, list->count, err));
+    for (int i = 0; i < list->count; i++) {
+        const bz_weight *weight = &list->weights[i];
+        program->blobs[list->buffers[i]] = weight->address;
+        if (weight->is_new && weight->bytes)
+            BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, weight->address,
+                           program->plan->buffers[list->buffers[i]].data, weight->bytes, stream));
     }
     return BZ_CUDA(err, cuStreamSynchronize, stream);
 }
 
-static brazen_status load(bz_cuda_program *program, brazen_error *err) {
+static brazen_status load(bz_cuda_program *program, bz_weight_lease *lease, brazen_error *err) {
     void *stream;
     BZ_TRY(bz_cuda_read_steps(program, err));
     BZ_TRY(load_kernels(program, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &stream, BZ_STREAM_NON_BLOCKING));
-    const brazen_status status = upload_weights(program, stream, err);
+    blob_list list = {0};
+    const brazen_status status = upload_weights(program, lease, &list, stream, err);
+    // The lease ends next, and no copy may then be under way.
+    if (status != BRAZEN_OK) bz_cuda.cuStreamSynchronize(stream);
+    bz_arena_free(&list.arena);
     bz_cuda.cuStreamDestroy(stream);
+    for (int i = 0; i < program->plan->buffer_count; i++)
+        bz_drop_buffer_pages(&program->plan->buffers[i]);
     return status;
 }
 
-brazen_status bz_cuda_load_program(const bz_plan *plan, const bz_device *device, void **out,
+brazen_status bz_cuda_load_program(const bz_plan *plan, bz_weight_lease *weights, void **out,
                                    brazen_error *err) {
     const bz_cuda_gpu *gpu;
     *out = NULL;
-    BZ_TRY(bz_cuda_find(device->ordinal, &gpu, err));
+    BZ_TRY(bz_cuda_find(weights->device->ordinal, &gpu, err));
     BZ_TRY(bz_cuda_enter(gpu, err));
     bz_cuda_program *program = malloc(sizeof *program);
     if (program) *program = (bz_cuda_program){.plan = plan, .gpu = gpu};
-    const brazen_status status = program ? load(program, err) : bz_out_of_memory(err);
+    const brazen_status status = program ? load(program, weights, err) : bz_out_of_memory(err);
     if (status == BRAZEN_OK) *out = program;
     else bz_cuda_unload_program(program);
     bz_cuda_leave();
@@ -172,7 +192,6 @@ void bz_cuda_unload_program(void *opaque) {
     if (!program) return;
     // Entering fails once the driver has shut down at exit, having freed all of this itself.
     if (bz_cuda_enter(program->gpu, NULL) == BRAZEN_OK) {
-        bz_cuda_free(program->weights);
         for (int i = 0; program->kernels && i < program->plan->buffer_count; i++)
             bz_unload_kernel(&program->kernels[i]);
         bz_cuda_leave();

@@ -23,12 +23,11 @@ typedef struct {
     const bz_cuda_gpu *gpu;
     bz_cuda_step *steps;
     bz_kernel *kernels; // by buffer
-    bz_address *blobs;  // by buffer, within `weights`
-    bz_address weights;
+    bz_address *blobs;  // by buffer; 0 for one that no step reads
 } bz_cuda_program;
 
 // The part of loading that needs no GPU: reads and checks the steps of `program->plan`.
 brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err);
-brazen_status bz_cuda_load_program(const bz_plan *plan, const bz_device *device, void **out,
+brazen_status bz_cuda_load_program(const bz_plan *plan, bz_weight_lease *weights, void **out,
                                    brazen_error *err);
 void bz_cuda_unload_program(void *program);

@@ -1,32 +1,33 @@
-// One context's memory and graph for a GPU program. All of these go between bz_cuda_enter and
+// One context's launches and graph for a GPU program. All of these go between bz_cuda_enter and
 // bz_cuda_leave.
 #pragma once
 
 #include "runtime/cuda/program.h"
+#include "runtime/cuda/workspace.h"
 
-// An input or an output. Kernels use the caller's own memory where they can, and else `copy`.
+// An input or an output. Kernels use the caller's own memory where they can, and else a copy.
 typedef struct {
     bz_address address; // what the kernels use in this run
     bz_address checked; // the caller's last pointer that was found to be on this GPU
-    bz_address copy;
-    void *pinned; // on the way to and from host memory
+    bool is_copied;
 } bz_cuda_port;
 
 typedef struct {
     bz_arena arena;
     const bz_cuda_program *program;
-    bz_address memory;
-    bz_cuda_port *ports; // the inputs, then the outputs
-    bz_launch *launches; // by step, as are the next two
-    bool *is_stale;      // the graph's node has other buffers than the launch
+    bz_cuda_workspace *workspace;
+    // The workspace's, until a run is captured. The caller's graph may then run at any time, so the
+    // state takes that memory for its own.
+    bz_cuda_memory *memory, own_memory;
+    bz_address placed_at; // the arena that the launches point into
+    bz_cuda_port *ports;  // the inputs, then the outputs
+    bz_launch *launches;  // by step, as are the next two
+    bool *is_stale;       // the graph's node has other buffers than the launch
     void **nodes;
     bz_replay replay;
-    void *stream;      // our own, for recording, timing and looking inside
-    void *copies_done; // an event after the last queued run that used a port's `copy`
-    bool copies_pending;
 } bz_cuda_state;
 
-// `state` starts zeroed but for its program. Close it even if opening fails.
+// `state` starts zeroed but for its program and workspace. Close it even if opening fails.
 brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err);
 void bz_cuda_close_state(bz_cuda_state *state);
 
@@ -38,7 +39,7 @@ brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err);
 brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 
-// These take host tensors, on the state's own stream.
+// These take host tensors, on the workspace's own stream.
 brazen_status bz_cuda_time_runs(bz_cuda_state *state, const bz_run *run, bool with_copies,
                                 int count, double *milliseconds, brazen_error *err);
 brazen_status bz_cuda_time_steps(bz_cuda_state *state, const bz_run *run, double *milliseconds,

@@ -40,10 +40,10 @@ static brazen_status time_share(bz_cuda_state *state, int first, int step, doubl
     const int count = first < step ? 2 : 1;
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < count && status == BRAZEN_OK; i++)
-        status = bz_record_replay(state->launches + first, step - first + 1 - i, state->stream,
-                                  &replays[i], NULL, err);
+        status = bz_record_replay(state->launches + first, step - first + 1 - i,
+                                  state->workspace->stream, &replays[i], NULL, err);
     if (status == BRAZEN_OK)
-        status = bz_time_replays(replays, count, ROUNDS, state->stream, times, err);
+        status = bz_time_replays(replays, count, ROUNDS, state->workspace->stream, times, err);
     for (int i = 0; i < count; i++) bz_destroy_replay(&replays[i]);
     *share = fmax(bz_typical(times, ROUNDS) - bz_typical(times + ROUNDS, ROUNDS), 1e-4);
     return status;

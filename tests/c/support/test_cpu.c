@@ -1,8 +1,8 @@
 #include "support/test_cpu.h"
 
 #include "base/number.h"
-#include "runtime/cpu/executor.h"
 #include "runtime/cpu/machine.h"
+#include "runtime/cpu/program.h"
 #include "runtime/engine.h"
 #include "support/test.h"
 #include "support/test_device.h"
@@ -13,10 +13,12 @@
 static test_tensors run_program(const bz_graph *graph, void *program, int threads,
                                 const brazen_tensor *inputs) {
     const test_tensors outputs = test_zeroed_outputs(graph);
-    void *state;
-    EXPECT_OK(bz_cpu_executor.create(program, threads, &state, err));
+    void *workspace, *state;
+    EXPECT_OK(bz_cpu_executor.create_workspace(&(bz_device){.threads = threads}, &workspace, err));
+    EXPECT_OK(bz_cpu_executor.create(program, workspace, &state, err));
     EXPECT_OK(bz_cpu_executor.run(state, &(bz_run){inputs, outputs.items}, err));
     bz_cpu_executor.destroy(state);
+    bz_cpu_executor.destroy_workspace(workspace);
     return outputs;
 }
 
@@ -24,7 +26,8 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
                           const brazen_tensor *inputs, const test_tensors *expected,
                           double tolerance) {
     void *program;
-    EXPECT_OK(bz_cpu_load(plan, kernels, 0, &program, err));
+    bz_weight_lease weights = {&(bz_weight_store){0}, &(bz_device){.ordinal = -1}};
+    EXPECT_OK(bz_cpu_load(plan, kernels, &weights, &program, err));
     test_tensors alone = run_program(graph, program, 1, inputs);
     test_tensors together = run_program(graph, program, 3, inputs);
     for (int i = 0; i < alone.count; i++) {
@@ -43,6 +46,7 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
     test_free_tensors(&alone);
     test_free_tensors(&together);
     bz_cpu_executor.unload(program);
+    bz_end_lease(&weights);
 }
 
 void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double tolerance) {
@@ -51,12 +55,11 @@ void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double toleran
     test_tensors expected = test_zeroed_outputs(graph);
     EXPECT_OK(bz_interpret(graph, inputs, expected.items, err));
     brazen_engine *engine = test_engine_from_graph(graph, "cpu");
-    bz_whole_plan whole;
-    EXPECT_OK(bz_read_plan(engine, &engine->plans[0], &whole, err));
+    bz_plan plan;
+    EXPECT_OK(bz_read_plan(engine, &engine->plans[0], &plan, err));
     for (int i = 0; bz_cpu_supported_kernels(i); i++)
-        check_kernels(graph, &whole.plan, bz_cpu_supported_kernels(i), inputs, &expected,
-                      tolerance);
-    bz_free_plan(&whole);
+        check_kernels(graph, &plan, bz_cpu_supported_kernels(i), inputs, &expected, tolerance);
+    bz_free_plan(&plan);
     brazen_engine_destroy(engine);
     test_free_tensors(&expected);
 }

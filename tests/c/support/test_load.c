@@ -15,6 +15,7 @@
 
 enum { CHANNELS = 16, WIDTH = 8, MOST_ROWS = 256, ROW_FLOATS = CHANNELS * WIDTH };
 enum { THREADS = 8, SHAPES = 3, TURNS = 30, SETTLING_SHAPES = 16 };
+enum { FEW_PLANS_BYTES = 1 << 20 };
 
 static const char model[] =
     "x = input f32[1,16,?,8]\n w = random f32[16,16,3,3]\n p = random f32[16,16]\n"
@@ -61,7 +62,8 @@ static void close_host(host *self) {
 
 static brazen_status new_context(const host *self, int threads, brazen_context **out,
                                  brazen_error *err) {
-    const brazen_context_options options = {.device = self->device, .threads = threads};
+    const brazen_context_options options = {
+        .device = self->device, .threads = threads, .idle_plan_bytes = FEW_PLANS_BYTES};
     return brazen_context_create(self->engine, &options, out, err);
 }
 
@@ -181,6 +183,8 @@ static int64_t growth(const char *device, int count, bool changes_shape) {
         fill_kernel_cache(self, SETTLING_SHAPES + count);
     brazen_context *context = NULL;
     EXPECT_OK(new_context(self, 1, &context, err));
+    // The working memory stays as large as the largest plan needed.
+    if (changes_shape) EXPECT_OK(run(self, context, SETTLING_SHAPES + count, 0, result, err));
     int64_t held[2];
     for (int reading = 0; reading < 2; reading++) {
         for (int i = 0; reading && i < count; i++)

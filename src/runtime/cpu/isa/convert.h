@@ -26,15 +26,31 @@ static void widen(float *to, brazen_dtype from_type, const void *from, int64_t c
     store_first(to, widened(from_type, last), count);
 }
 
-static void narrow(brazen_dtype to_type, void *to, const float *from, int64_t count) {
+// The lanes that are finite, and that `type` rounds to infinity.
+INLINE vec_mask overflows(brazen_dtype type, vec x) {
+    const float least = type == BRAZEN_F16 ? 0x1.FFEp15F : 0x1.FFp127F;
+    return (magnitude(x) >= least) & (magnitude(x) < INFINITY);
+}
+
+static bool narrow(brazen_dtype to_type, void *to, const float *from, int64_t count) {
     char *bytes = to;
+    vec_mask overflowed = {0};
     for (; count >= LANES; count -= LANES, from += LANES, bytes += sizeof(vec_halves)) {
-        const vec_halves x = narrowed(to_type, load(from));
+        const vec wide = load(from);
+        const vec_halves x = narrowed(to_type, wide);
         memcpy(bytes, &x, sizeof x);
+        overflowed |= overflows(to_type, wide);
     }
-    if (count == 0) return;
-    const vec_halves last = narrowed(to_type, load_first(from, count));
-    memcpy(bytes, &last, 2 * (size_t)count);
+    if (count) {
+        const vec wide = load_first(from, count);
+        const vec_halves last = narrowed(to_type, wide);
+        memcpy(bytes, &last, 2 * (size_t)count);
+        overflowed |= overflows(to_type, wide);
+    }
+    uint64_t words[LANES / 2], any = 0;
+    memcpy(words, &overflowed, sizeof words);
+    UNROLLED(int i = 0; i < LANES / 2; i++) any |= words[i];
+    return any != 0;
 }
 
 // Of two numbers whose low halves are zero.

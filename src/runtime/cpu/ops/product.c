@@ -40,6 +40,7 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
     product->group_floats = product->padded_columns * (depth + 1);
     choose_blocks(step, product);
+    step->packing = product->in_pairs;
     bz_cpu_set_width(&step->in[1], depth << product->in_pairs);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);

@@ -61,7 +61,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     winograd *self = step->details;
     const int64_t *out = step->shape.dims, lanes = step->kernels->lanes;
     bz_cpu_want_array(step, 0, BRAZEN_F32);
-    self->side = best_side(step);
+    self->side = step->packing = best_side(step);
     self->points = (self->side + 2) * (self->side + 2);
     self->channels = step->in[0].width;
     self->padded_channels = bz_round_up(self->channels, lanes);

@@ -1,0 +1,19 @@
+// The devices that plans run on.
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+    int ordinal;     // of the GPU, or -1 for the CPU
+    char id[16];     // "cpu" or "cuda:N"
+    char target[16]; // "cpu" or "sm_NN"
+    char name[128];  // the maker's
+    int threads;     // of the host, for work on this device; 0 means all
+} bz_device;
+
+// `request` is as in brazen_context_options.
+brazen_status bz_find_device(const char *request, bz_device *out, brazen_error *err);
+
+// Each fills in a device of its kind. The second fails with the reason when there is no such GPU.
+void bz_cpu_describe(bz_device *out);
+brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err);

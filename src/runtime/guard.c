@@ -1,0 +1,110 @@
+// What a context does about a run's faults. A run that is waited for is repeated in FP32 after an
+// overflow. A queued run poisons its outputs, and a later call reports its fault.
+#include "runtime/context.h"
+
+#define POISONED "its float outputs are NaN and the others 0"
+
+static void collect_queued_faults(brazen_context *context) {
+    for (bz_instance *instance = context->instances; instance; instance = instance->next) {
+        if (!instance->has_queued_runs) continue;
+        const bz_fault fault = context->executor->take_fault(instance->state);
+        if (!fault.kind || *context->queued_fault.message) continue;
+        bz_write_error(&context->queued_fault,
+                       "in an earlier run, which was only queued, %s, so " POISONED ": %s",
+                       bz_describe_fault(&instance->program->plan, fault).text,
+                       bz_fault_cure(fault.kind));
+    }
+}
+
+brazen_status bz_finish_queued_runs(brazen_context *context, brazen_error *err) {
+    if (context->workspace) BZ_TRY(context->executor->wait(context->workspace, err));
+    collect_queued_faults(context);
+    // The caller may launch a captured run at any time.
+    for (bz_instance *instance = context->instances; instance; instance = instance->next)
+        instance->has_queued_runs = instance->was_captured;
+    return BRAZEN_OK;
+}
+
+static brazen_status report_queued_fault(brazen_context *context, brazen_error *err) {
+    if (!*context->queued_fault.message) return BRAZEN_OK;
+    bz_write_error(err, "%s", context->queued_fault.message);
+    *context->queued_fault.message = 0;
+    return BRAZEN_RUN_FAULT;
+}
+
+brazen_status brazen_context_status(brazen_context *context, brazen_error *err) {
+    BZ_TRY(bz_finish_queued_runs(context, err));
+    return report_queued_fault(context, err);
+}
+
+// `fault` is the run's own if it waits, and else BZ_NO_FAULT.
+static brazen_status run_instance(brazen_context *context, bz_instance *instance, bz_run run,
+                                  bz_fault *fault, brazen_error *err) {
+    const bz_executor *executor = context->executor;
+    // Timing and comparing go around the guard, and leave their faults behind.
+    if (!instance->has_queued_runs) executor->take_fault(instance->state);
+    instance->has_queued_runs |= !run.waits;
+    run.was_captured = &instance->was_captured;
+    *fault = (bz_fault){BZ_NO_FAULT};
+    BZ_TRY(executor->run(instance->state, &run, err));
+    if (run.waits) *fault = executor->take_fault(instance->state);
+    return BRAZEN_OK;
+}
+
+static brazen_status fail_with_fault(const bz_plan *plan, bz_fault fault, brazen_error *err) {
+    return bz_fail(err, BRAZEN_RUN_FAULT, "%s: %s", bz_describe_fault(plan, fault).text,
+                   bz_fault_cure(fault.kind));
+}
+
+static brazen_status run_in_fp32(brazen_context *context, bz_run run, bz_fault overflow,
+                                 brazen_error *err) {
+    bz_instance *narrow = context->chosen, *wide;
+    const bz_plan *plan = &narrow->program->plan;
+    const bz_fault_text layer = bz_describe_fault(plan, overflow);
+    const char *cure = bz_fault_cure(BZ_FAULT_OVERFLOW);
+    if (!bz_can_make_plans(context->engine))
+        return bz_fail(
+            err, BRAZEN_RUN_FAULT, "%s on this input, and %s cannot run it wider: %s", layer.text,
+            bz_engine_has_source(context->engine) ? "libbrazen-runtime" : "a stripped engine",
+            cure);
+    const bz_plan_request request = {.inputs = plan->inputs,
+                                     .input_count = plan->input_count,
+                                     .outputs = narrow->program->stored->selection,
+                                     .in_fp32 = true};
+    brazen_status status = bz_context_instance(context, &request, &wide, err);
+    if (status == BRAZEN_OK)
+        status = bz_check_tensors("output", wide->program->plan.outputs,
+                                  wide->program->plan.output_count, run.outputs, plan->output_count,
+                                  err);
+    if (status != BRAZEN_OK)
+        return bz_prefix(err, status, "%s on this input, which needs an FP32 plan", layer.text);
+    if (!narrow->has_noted_overflow)
+        bz_note(&context->reporter,
+                "%s on this input, so such inputs are run again in FP32. To save that time, build "
+                "the engine with one of them among its `samples`",
+                layer.text);
+    narrow->has_noted_overflow = true;
+    bz_fault fault;
+    BZ_TRY(run_instance(context, wide, run, &fault, err));
+    return fault.kind ? fail_with_fault(&wide->program->plan, fault, err) : BRAZEN_OK;
+}
+
+brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *err) {
+    const bz_plan *plan = bz_context_plan(context);
+    run.waits |= context->device.ordinal < 0 || bz_uses_host_memory(plan, &run);
+    for (int i = 0; i < plan->output_count; i++)
+        run.poisons_outputs |= run.outputs[i].memory != BRAZEN_HOST;
+    // Earlier runs finish first, or their fault could be taken for this run's.
+    if (run.waits) BZ_TRY(bz_finish_queued_runs(context, err));
+    else collect_queued_faults(context);
+    BZ_TRY(report_queued_fault(context, err));
+
+    bz_fault fault;
+    BZ_TRY(run_instance(context, context->chosen, run, &fault, err));
+    if (!fault.kind) return BRAZEN_OK;
+    const brazen_status status = fault.kind == BZ_FAULT_OVERFLOW
+                                     ? run_in_fp32(context, run, fault, err)
+                                     : fail_with_fault(plan, fault, err);
+    if (status != BRAZEN_OK) bz_poison_host_tensors(run.outputs, plan->output_count);
+    return status;
+}
