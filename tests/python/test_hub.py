@@ -138,6 +138,16 @@ def test_the_token_goes_to_the_hub_and_not_to_the_host_it_redirects_to(hub, sour
     assert tokens == {("hub", f"Bearer from-{source}"), ("storage", None)}
 
 
+@pytest.mark.parametrize("variables", [{}, {"HF_TOKEN": "from-variable"}], ids=["file", "variable"])
+def test_no_token_is_sent_against_the_users_word(hub, variables):
+    hub.cache.parent.mkdir()
+    (hub.cache.parent / "token").write_text("from-file")
+    inspect(HF_HUB_DISABLE_IMPLICIT_TOKEN="True", **variables)
+    assert {request.token for request in hub.log} == {None}
+    inspect(HF_HUB_DISABLE_IMPLICIT_TOKEN="0", **variables)
+    assert hub.log[-1].token
+
+
 @pytest.mark.parametrize("kind", ["listing", "file", "content"])
 @pytest.mark.parametrize(
     ("code", "cause", "words"),

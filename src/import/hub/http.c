@@ -88,7 +88,8 @@ static brazen_status explain_reply(const transfer *t) {
     const long code = reply_code(t);
     const char *kind = header(t, "X-Error-Code");
     const char *cure = t->request->token ? "check that the token in HF_TOKEN may read it"
-                                         : "set HF_TOKEN to a token that may read it";
+                                         : "set HF_TOKEN to a token that may read it, with "
+                                           "HF_HUB_DISABLE_IMPLICIT_TOKEN unset";
     if (strcmp(kind, "GatedRepo") == 0)
         return bz_fail(t->err, BRAZEN_BAD_FILE,
                        "it is gated (HTTP %ld): accept its terms on its page, and %s", code, cure);

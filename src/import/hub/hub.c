@@ -107,10 +107,12 @@ static int timeout_variable(const char *name) {
                                          : (int)seconds;
 }
 
-static bool is_offline(void) {
-    const char *value = variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
+static bool flag_variable(const char *name, const char *older_name) {
+    const char *value = variable(name, older_name);
     return value && fnmatch("@(1|on|yes|true)", value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
+
+static bool is_offline(void) { return flag_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"); }
 
 // NULL for none. It ends at the first space or line break.
 static const char *first_word(bz_arena *arena, const char *text) {
@@ -126,6 +128,14 @@ static const char *read_word(bz_arena *arena, const char *path) {
     return text ? first_word(arena, after(text, "\xEF\xBB\xBF")) : NULL;
 }
 
+// As in huggingface_hub, a token in the environment is as implicit as a stored one.
+static const char *find_token(bz_arena *arena, const char *home) {
+    if (flag_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", NULL)) return NULL;
+    const char *token = variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
+    return token ? first_word(arena, token)
+                 : read_word(arena, path_variable(arena, "HF_TOKEN_PATH", NULL, home, "token"));
+}
+
 static brazen_status read_environment(bz_repository *r, brazen_error *err) {
     bz_arena *arena = r->arena;
     const char *caches = path_variable(arena, "XDG_CACHE_HOME", NULL, getenv("HOME"), ".cache");
@@ -133,9 +143,7 @@ static brazen_status read_environment(bz_repository *r, brazen_error *err) {
     r->cache = path_variable(arena, "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", home, "hub");
     if (!r->cache)
         return bz_fail(err, BRAZEN_SYSTEM_ERROR, "there is no cache folder: set HF_HOME");
-    const char *token = variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    r->token = token ? first_word(arena, token)
-                     : read_word(arena, path_variable(arena, "HF_TOKEN_PATH", NULL, home, "token"));
+    r->token = find_token(arena, home);
     const char *endpoint = variable("HF_ENDPOINT", NULL);
     if (!endpoint) endpoint = "https://huggingface.co";
     size_t length = strlen(endpoint);
