@@ -190,7 +190,7 @@ static brazen_dtype own_precision(const brazen_graph *graph) {
 
 static brazen_status run_build(build *b, const char *path, brazen_engine **out, brazen_error *err) {
     const brazen_build_options *options = b->options;
-    BZ_TRY(brazen_graph_status(b->source, err));
+    BZ_TRY(bz_unless_source_changed(b->source, brazen_graph_status(b->source, err), err));
     if (b->old) BZ_TRY(bz_engine_settings(b->old, &b->arena, &b->old_settings, err));
     b->settings = b->old_settings;
     BZ_TRY(bz_apply_options(&b->settings, options, err));
@@ -203,6 +203,7 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     BZ_TRY(choose_plans(b, err));
 
     BZ_TRY(bz_begin_engine(&b->writer, path, NULL, err));
+    b->writer.source = b->source;
     BZ_TRY(describe_model(b, err));
     BZ_TRY(bz_progress(&options->reporter, "storing the weights", 0, 0, err));
     if (!options->strip) BZ_TRY(bz_store_source(&b->writer, b->source, err));
@@ -226,7 +227,8 @@ brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *o
     if (!source) BZ_TRY(bz_load_source(old, NULL, &stored, err));
     build b = {source ? source : stored, old, options ? options : &(brazen_build_options){0},
                out != NULL};
-    const brazen_status status = run_build(&b, path, out, err);
+    brazen_status status = run_build(&b, path, out, err);
+    if (status != BRAZEN_OK) status = bz_unless_source_changed(b.source, status, err);
     bz_discard_engine(&b.writer);
     bz_arena_free(&b.arena);
     brazen_graph_destroy(stored);

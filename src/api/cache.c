@@ -47,39 +47,33 @@ void bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent, bz_cac
     char name[48];
     snprintf(name, sizeof name, "%s.brz", bz_hash_hex(key).text);
     if (bz_cache_path(kind, name, entry->path, NULL) != BRAZEN_OK) *entry->path = 0;
+    // The time of access marks its use, since a new time of change would alarm its other readers.
+    utimensat(AT_FDCWD, entry->path,
+              (struct timespec[]){{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}, 0);
     bz_bytes file;
-    if (bz_map_file(entry->path, &file, NULL) == BRAZEN_OK &&
-        bz_engine_adopt(file, entry->path, parent, &entry->engine, NULL) == BRAZEN_OK)
-        utimensat(AT_FDCWD, entry->path, NULL, 0);
-}
-
-const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter) {
-    bz_cached folder = *entry;
-    if (*entry->path && access(dirname(folder.path), W_OK) == 0) return entry->path;
-    bz_note(reporter, "the cache cannot be written, so what is built now will not be kept: set "
-                      "XDG_CACHE_HOME to a folder that can be");
-    return NULL;
+    if (bz_map_file(entry->path, &file, NULL) == BRAZEN_OK)
+        bz_engine_adopt(file, entry->path, parent, &entry->engine, NULL);
 }
 
 typedef struct {
     const char *path;
     struct stat info;
-} entry;
+} listed_file;
 
 static int latest_first(const void *a, const void *b) {
-    const struct timespec left = ((const entry *)a)->info.st_mtim;
-    const struct timespec right = ((const entry *)b)->info.st_mtim;
+    const struct timespec left = ((const listed_file *)a)->info.st_atim;
+    const struct timespec right = ((const listed_file *)b)->info.st_atim;
     if (left.tv_sec != right.tv_sec) return left.tv_sec > right.tv_sec ? -1 : 1;
     return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
 }
 
-static void trim(entry *entries, size_t count, const char *newest) {
+static void trim(listed_file *entries, size_t count, const char *newest) {
     const char *setting = getenv("BRAZEN_CACHE_SIZE");
     size_t limit, used = 0;
     if (!setting || !bz_parse_size(setting, 1, &limit)) limit = USUAL_CACHE_BYTES;
     qsort(entries, count, sizeof *entries, latest_first);
     for (size_t i = 0; i < count; i++) {
-        const entry *file = &entries[i];
+        const listed_file *file = &entries[i];
         const bool is_whole = strcmp(strrchr(file->path, '.'), ".brz") == 0;
         if (is_whole) used += (size_t)file->info.st_size;
         if (is_whole ? used > limit && strcmp(strrchr(file->path, '/'), strrchr(newest, '/')) != 0
@@ -100,12 +94,13 @@ static void add_entries(const char *kind, glob_t *found) {
     glob(pattern, found->gl_pathv ? GLOB_APPEND : 0, NULL, found);
 }
 
+// Removes the entries that were used longest ago, down to the cache's size, but never `newest`.
 void bz_trim_cache(const char *newest) {
     if (!newest) return;
     glob_t found = {0};
     add_entries("engines", &found);
     add_entries("plans", &found);
-    entry *entries = calloc(found.gl_pathc + 1, sizeof *entries);
+    listed_file *entries = calloc(found.gl_pathc + 1, sizeof *entries);
     size_t count = 0;
     for (size_t i = 0; entries && i < found.gl_pathc; i++) {
         entries[count].path = found.gl_pathv[i];
@@ -114,4 +109,33 @@ void bz_trim_cache(const char *newest) {
     if (entries) trim(entries, count, newest);
     free(entries);
     globfree(&found);
+}
+
+static bool can_write_beside(const bz_cached *entry) {
+    bz_cached folder = *entry;
+    return *entry->path && access(dirname(folder.path), W_OK) == 0;
+}
+
+brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
+                             const brazen_reporter *reporter, brazen_error *err) {
+    brazen_error cause = {"its folder is missing or read-only"};
+    if (can_write_beside(entry)) {
+        const brazen_status status = make(user, entry->path, &entry->engine, &cause);
+        if (status == BRAZEN_OK) bz_trim_cache(entry->path);
+        else if (err) *err = cause;
+        if (status != BRAZEN_SYSTEM_ERROR) return status;
+    }
+    // A failure that was not the disk's comes again.
+    BZ_TRY(make(user, NULL, &entry->engine, err));
+    bz_note(reporter,
+            "the cache cannot be written, so what was built will not be kept (%s): make room, or "
+            "set XDG_CACHE_HOME to another folder",
+            cause.message);
+    return BRAZEN_OK;
+}
+
+const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter) {
+    if (can_write_beside(entry)) return entry->path;
+    bz_note(reporter, "the cache cannot be written, so what is built now will not be kept");
+    return NULL;
 }

@@ -16,8 +16,12 @@ typedef struct {
 
 // `kind` is "engines" or "plans". The caller owns the engine.
 void bz_find_cached(const char *kind, bz_hash key, brazen_engine *parent, bz_cached *entry);
-// Where to write a missing entry. Where the cache is read-only this is NULL, for memory.
+
+// Builds an engine at `path`, or in memory where that is NULL.
+typedef brazen_status bz_entry_maker(void *user, const char *path, brazen_engine **out,
+                                     brazen_error *err);
+// Makes a missing entry's engine: in the cache, or in memory where that is read-only or full.
+brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
+                             const brazen_reporter *reporter, brazen_error *err);
 const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter);
-// Removes the entries that were used longest ago, down to the cache's size, but never `newest`.
-// NULL does nothing.
 void bz_trim_cache(const char *newest);

@@ -48,8 +48,8 @@ static brazen_status read_text(const char *path, brazen_graph **out, brazen_erro
     BZ_TRY(bz_map_file(path, &text, err));
     const brazen_status status =
         bz_source_parse((const char *)text.data, text.size, NULL, 0, out, err);
-    bz_unmap_file(&text);
-    return status == BRAZEN_OK ? status : bz_prefix(err, status, "'%s'", path);
+    if (status != BRAZEN_OK) bz_write_error_prefix(err, "'%s'", path);
+    return bz_finish_reading(&text, status, err);
 }
 
 // MoGe-2's own export takes its token count as an input.
@@ -62,17 +62,29 @@ static bool give_token_count(brazen_graph *graph, int count) {
     return true;
 }
 
+static brazen_status read_by_kind(const bz_model_file *file, const brazen_model_options *options,
+                                  brazen_graph **out, brazen_error *err) {
+    switch (file->kind) {
+    case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->path, options, out, err);
+    case BZ_ENGINE_FILE: return read_engine(file->path, out, err);
+    case BZ_GRAPH_TEXT: return read_text(file->path, out, err);
+    default: return bz_import_onnx(file->path, &options->reporter, out, err);
+    }
+}
+
 brazen_status bz_read_model(const bz_model_file *file, const brazen_model_options *options,
                             brazen_graph **out, brazen_error *err) {
     *out = NULL;
     BZ_TRY(bz_progress(&options->reporter, "reading the model", 0, 0, err));
-    switch (file->kind) {
-    case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->path, options, out, err);
-    case BZ_ENGINE_FILE: BZ_TRY(read_engine(file->path, out, err)); break;
-    case BZ_GRAPH_TEXT: BZ_TRY(read_text(file->path, out, err)); break;
-    case BZ_ONNX_FILE: BZ_TRY(bz_import_onnx(file->path, &options->reporter, out, err)); break;
+    brazen_status status = read_by_kind(file, options, out, err);
+    if (*out) status = bz_unless_source_changed(*out, status, err);
+    if (status != BRAZEN_OK) {
+        brazen_graph_destroy(*out);
+        *out = NULL;
+        return status;
     }
-    if (!give_token_count(*out, options->num_tokens)) bz_note_unused_options(file->name, options);
+    if (file->kind != BZ_CHECKPOINT && !give_token_count(*out, options->num_tokens))
+        bz_note_unused_options(file->name, options);
     return BRAZEN_OK;
 }
 

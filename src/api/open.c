@@ -65,7 +65,7 @@ static brazen_status hash_model(opener *o, bz_hash *key, brazen_error *err) {
     }
     if (o->file.kind == BZ_CHECKPOINT) return bz_checkpoint_model_key(o->file.path, key, err);
     *key = bz_hash_file_status((bz_hash){0}, o->file.path);
-    BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
+    if (!o->graph) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
     const json_t *files = json_object_get(o->graph->annotations, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
         *key = bz_hash_file_status(*key, json_string_value(json_array_get(files, i)));
@@ -87,6 +87,29 @@ static void repeat_warnings(const brazen_engine *engine, const brazen_reporter *
     const json_t *warnings = bz_engine_annotation(engine, "warnings");
     for (size_t i = 0; json_is_string(json_array_get(warnings, i)); i++)
         bz_note(reporter, "warning: %s", json_string_value(json_array_get(warnings, i)));
+}
+
+// A file that was replaced between taking the key and reading it would be cached under the other's
+// name. So every file is read between two takings of the key, which must agree.
+static brazen_status read_as_keyed(opener *o, bz_hash key, brazen_error *err) {
+    brazen_model_options options = o->model_options;
+    if (o->graph && json_array_size(json_object_get(o->graph->annotations, "files"))) {
+        brazen_graph_destroy(o->graph);
+        o->graph = NULL;
+        options.reporter.note = NULL; // they have been shown
+    }
+    if (!o->graph) BZ_TRY(bz_read_model(&o->file, &options, &o->graph, err));
+    bz_hash again;
+    BZ_TRY(hash_model(o, &again, err));
+    if (again.low == key.low && again.high == key.high) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_FILE, "'%s' changed while it was being read: open it again",
+                   o->file.name);
+}
+
+static brazen_status build_entry(void *user, const char *path, brazen_engine **out,
+                                 brazen_error *err) {
+    const opener *o = user;
+    return bz_build_engine(o->graph, o->engine, &o->options, path, out, err);
 }
 
 static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *err) {
@@ -119,10 +142,9 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
         repeat_warnings(*out, &o->model_options.reporter);
         return BRAZEN_OK;
     }
-    if (!o->graph && !o->engine) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
-    const char *path = bz_cache_destination(&entry, &o->options.reporter);
-    BZ_TRY(bz_build_engine(o->graph, o->engine, &o->options, path, out, err));
-    bz_trim_cache(path);
+    if (!o->engine) BZ_TRY(read_as_keyed(o, model, err));
+    BZ_TRY(bz_make_cached(&entry, build_entry, o, &o->options.reporter, err));
+    *out = entry.engine;
     return BRAZEN_OK;
 }
 

@@ -97,6 +97,7 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the engine was built with `strip`, so it lacks the model's graph, which "
                        "this needs: give the model itself");
+    BZ_TRY(bz_unless_changed(engine->file, BRAZEN_OK, err));
     const json_t *source = json_object_get(engine->manifest, "source");
     const json_t *names = json_object_get(source, "weights");
     const bz_blob *text;
@@ -108,7 +109,8 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
         status = bz_source_parse((const char *)text->bytes.data, text->bytes.size, weights,
                                  (int)json_array_size(names), out, err);
     free(weights);
-    BZ_TRY(status);
+    if (status != BRAZEN_OK) return bz_unless_changed(engine->file, status, err);
+    bz_add_source_file(*out, engine->file);
     if (!annotate(*out, engine->manifest))
         brazen_graph_fail(*out, BRAZEN_OUT_OF_MEMORY, "out of memory");
     return BRAZEN_OK;

@@ -5,12 +5,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 // A wrong path is the user's to mend; anything else is the machine's.
-static brazen_status fail_with_errno(brazen_error *err, const char *action, const char *path) {
+brazen_status bz_fail_on_file(brazen_error *err, const char *action, const char *path) {
     const int cause = errno;
     if (cause == ENOMEM)
         return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "cannot %s '%s': out of memory", action, path);
@@ -18,45 +17,6 @@ static brazen_status fail_with_errno(brazen_error *err, const char *action, cons
                             cause == EACCES || cause == ENAMETOOLONG || cause == ELOOP;
     return bz_fail(err, wrong_path ? BRAZEN_BAD_FILE : BRAZEN_SYSTEM_ERROR, "cannot %s '%s': %s",
                    action, path, strerror(cause));
-}
-
-brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err) {
-    *out = (bz_bytes){0};
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return fail_with_errno(err, "read", path);
-    brazen_status status = BRAZEN_OK;
-    struct stat info;
-    if (fstat(descriptor, &info) != 0) {
-        status = fail_with_errno(err, "read", path);
-    } else if (!S_ISREG(info.st_mode)) {
-        status = bz_fail(err, BRAZEN_BAD_FILE, "'%s' is %s, expected a file", path,
-                         S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
-    } else if (info.st_size == 0) {
-        out->data = (const uint8_t *)"";
-    } else {
-        void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-        if (data == MAP_FAILED) status = fail_with_errno(err, "map", path);
-        else *out = (bz_bytes){data, (size_t)info.st_size};
-    }
-    close(descriptor);
-    return status;
-}
-
-void bz_drop_pages(bz_bytes part) {
-    const size_t page = (size_t)getpagesize(), skip = -(uintptr_t)part.data % page;
-    if (part.size > skip)
-        madvise((void *)(part.data + skip), (part.size - skip) / page * page, MADV_DONTNEED);
-}
-
-void bz_ask_for_huge_pages(void *data, size_t size) {
-    const size_t huge = (size_t)2 << 20, skip = -(uintptr_t)data % huge;
-    if (size >= skip + huge)
-        madvise((char *)data + skip, (size - skip) / huge * huge, MADV_HUGEPAGE);
-}
-
-void bz_unmap_file(bz_bytes *file) {
-    if (file->size) munmap((void *)file->data, file->size);
-    *file = (bz_bytes){0};
 }
 
 brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *err) {
@@ -71,14 +31,14 @@ brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *
     snprintf(file->temporary, sizeof file->temporary, "%s.%d-%u.part", path, (int)getpid(),
              atomic_fetch_add(&serial, 1));
     file->stream = fopen(file->temporary, "w+be");
-    return file->stream ? BRAZEN_OK : fail_with_errno(err, "write", path);
+    return file->stream ? BRAZEN_OK : bz_fail_on_file(err, "write", path);
 }
 
 brazen_status bz_commit_file(bz_new_file *file, brazen_error *err) {
     const bool whole = fflush(file->stream) == 0 && !ferror(file->stream) &&
                        (file->is_disposable || fsync(fileno(file->stream)) == 0) &&
                        rename(file->temporary, file->path) == 0;
-    const brazen_status status = whole ? BRAZEN_OK : fail_with_errno(err, "write", file->path);
+    const brazen_status status = whole ? BRAZEN_OK : bz_fail_on_file(err, "write", file->path);
     bz_abandon_file(file);
     return status;
 }
@@ -104,11 +64,11 @@ brazen_status bz_make_folders(const char *path, brazen_error *err) {
     for (char *slash = strchr(folder + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
         if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return fail_with_errno(err, "create the folder", folder);
+            return bz_fail_on_file(err, "create the folder", folder);
         *slash = '/';
     }
     struct stat info; // the trailing slash makes this fail for a file of that name
-    return stat(folder, &info) == 0 ? BRAZEN_OK : fail_with_errno(err, "create the folder", path);
+    return stat(folder, &info) == 0 ? BRAZEN_OK : bz_fail_on_file(err, "create the folder", path);
 }
 
 brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_MAX],

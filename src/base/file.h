@@ -1,22 +1,13 @@
-// Files: read by mapping, written atomically.
+// Files, written atomically. base/mapping.h reads them.
 #pragma once
 
-#include "base/error.h"
+#include "base/mapping.h"
 
 #include <limits.h>
 #include <stdio.h>
 
-typedef struct {
-    const uint8_t *data;
-    size_t size;
-} bz_bytes;
-
-brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err);
-// For part of a mapped file: takes its pages out of this process until they are next read.
-void bz_drop_pages(bz_bytes part);
-// For memory that is about to be filled: it then takes far fewer page faults.
-void bz_ask_for_huge_pages(void *data, size_t size);
-void bz_unmap_file(bz_bytes *file); // does nothing to a zeroed one
+// "cannot ACTION 'PATH'", with the cause that errno gives.
+brazen_status bz_fail_on_file(brazen_error *err, const char *action, const char *path);
 
 // A file that takes its name only once it is whole. Write to `stream` without checking each call,
 // then commit or abandon it; either one closes it.

@@ -146,8 +146,8 @@ brazen_status bz_read_npy(const char *path, bz_arena *arena, brazen_tensor *out,
         out->data = bz_copy(arena, out->data, brazen_tensor_bytes(out));
         if (!out->data) status = bz_out_of_memory(err);
     }
-    bz_unmap_file(&file);
-    return status == BRAZEN_OK ? status : bz_prefix(err, status, "'%s'", path);
+    if (status != BRAZEN_OK) bz_write_error_prefix(err, "'%s'", path);
+    return bz_finish_reading(&file, status, err);
 }
 
 void bz_write_npy_header(FILE *stream, brazen_dtype dtype, brazen_shape shape) {

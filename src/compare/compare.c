@@ -168,6 +168,8 @@ brazen_status brazen_compare(brazen_context *context, const brazen_compare_optio
     c.options.layers |= c.options.page != NULL;
     json_t *json = NULL;
     brazen_status status = compare(&c, &json, err);
+    status = bz_unless_source_changed(c.source, status, err);
+    status = bz_unless_source_changed(c.options.other, status, err);
     if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(9))))
         status = bz_out_of_memory(err);
     json_decref(json);

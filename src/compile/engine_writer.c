@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/number.h"
 #include "base/threads.h"
+#include "graph/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,8 +24,26 @@ static brazen_status fail_to_write(const bz_engine_writer *writer, int cause, br
                    strerror(cause));
 }
 
+// Not a memfd, which a limit on the size of files would refuse as it does the disk.
+static int write_to_memory(bz_engine_writer *writer, bz_bytes bytes, uint64_t offset) {
+    if (offset + bytes.size > writer->capacity) {
+        const size_t capacity =
+            (size_t)bz_max((int64_t)writer->size, (int64_t)(offset + bytes.size));
+        void *memory =
+            writer->memory
+                ? mremap(writer->memory, writer->capacity, capacity, MREMAP_MAYMOVE)
+                : mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (memory == MAP_FAILED) return errno;
+        writer->memory = memory;
+        writer->capacity = capacity;
+    }
+    if (bytes.size) memcpy(writer->memory + offset, bytes.data, bytes.size);
+    return 0;
+}
+
 // Returns 0 or an errno.
-static int write_at(const bz_engine_writer *writer, bz_bytes bytes, uint64_t offset) {
+static int write_at(bz_engine_writer *writer, bz_bytes bytes, uint64_t offset) {
+    if (writer->in_memory) return write_to_memory(writer, bytes, offset);
     for (size_t done = 0; done < bytes.size;) {
         const ssize_t written = pwrite(fileno(writer->file.stream), bytes.data + done,
                                        bytes.size - done, (off_t)(offset + done));
@@ -45,13 +64,7 @@ brazen_status bz_begin_engine(bz_engine_writer *writer, const char *path, brazen
     writer->manifest =
         json_pack("{ss s[] s[] s[]}", "brazen", BRAZEN_VERSION, "inputs", "plans", "blobs");
     if (!writer->manifest) return bz_out_of_memory(err);
-    if (path) return bz_create_file(path, &writer->file, err);
-    const int descriptor = memfd_create("brazen-engine", MFD_CLOEXEC);
-    if (descriptor < 0) return fail_to_write(writer, errno, err);
-    writer->file.stream = fdopen(descriptor, "w+b");
-    if (writer->file.stream) return BRAZEN_OK;
-    close(descriptor);
-    return bz_out_of_memory(err);
+    return path ? bz_create_file(path, &writer->file, err) : BRAZEN_OK;
 }
 
 // ---- Writing a list of blobs, now or beside other work ----
@@ -63,7 +76,7 @@ typedef struct {
 } placement;
 
 struct bz_write_job {
-    const bz_engine_writer *writer;
+    bz_engine_writer *writer;
     placement *places;
     int count, cause; // 0 or an errno
     pthread_t thread;
@@ -76,7 +89,7 @@ static void *do_job(void *argument) {
         if (!at->offset) continue;
         job->cause = write_at(job->writer, at->bytes, at->offset);
         // The disk can work while the build goes on, which shortens the wait for it at the end.
-        if (at->bytes.size > LARGE_BYTES)
+        if (at->bytes.size > LARGE_BYTES && !job->writer->in_memory)
             sync_file_range(fileno(job->writer->file.stream), (off_t)at->offset,
                             (off_t)at->bytes.size, SYNC_FILE_RANGE_WRITE);
     }
@@ -108,6 +121,7 @@ static brazen_status start_background_job(bz_engine_writer *writer, struct bz_wr
 void bz_discard_engine(bz_engine_writer *writer) {
     finish_background_job(writer, NULL);
     bz_abandon_file(&writer->file);
+    bz_unmap_file(&(bz_bytes){writer->memory, writer->capacity});
     json_decref(writer->manifest);
     bz_arena_free(&writer->arena);
     *writer = (bz_engine_writer){0};
@@ -176,7 +190,7 @@ static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs
     for (int i = 0; i < count; i++)
         if (!place(writer, blobs[i], lasting, &places[i], &names[i])) return bz_out_of_memory(err);
     struct bz_write_job job = {writer, places, count};
-    if (lasting && writer->size - start > PARALLEL_BYTES)
+    if (lasting && !writer->in_memory && writer->size - start > PARALLEL_BYTES)
         return start_background_job(writer, job, err);
     do_job(&job);
     return job.cause ? fail_to_write(writer, job.cause, err) : BRAZEN_OK;
@@ -233,19 +247,32 @@ static brazen_status write_manifest(bz_engine_writer *writer, brazen_error *err)
     return cause ? fail_to_write(writer, cause, err) : BRAZEN_OK;
 }
 
+static brazen_status check_origins(const bz_engine_writer *writer, brazen_status status,
+                                   brazen_error *err) {
+    for (const brazen_engine *parent = writer->parent; parent; parent = parent->parent)
+        status = bz_unless_changed(parent->file, status, err);
+    return writer->source ? bz_unless_source_changed(writer->source, status, err) : status;
+}
+
+// It is held open while it gets its name, since another process may then replace or remove it.
+static brazen_status commit_and_map(bz_engine_writer *writer, bz_bytes *out, brazen_error *err) {
+    const int descriptor = fcntl(fileno(writer->file.stream), F_DUPFD_CLOEXEC, 0);
+    if (descriptor < 0) return fail_to_write(writer, errno, err);
+    const brazen_status status = bz_commit_file(&writer->file, err);
+    if (status == BRAZEN_OK) return bz_map_descriptor(descriptor, writer->file.path, out, err);
+    close(descriptor);
+    return status;
+}
+
 brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, brazen_error *err) {
     if (out) *out = NULL;
-    BZ_TRY(finish_background_job(writer, err));
+    BZ_TRY(check_origins(writer, finish_background_job(writer, err), err));
     BZ_TRY(write_manifest(writer, err));
     if (!out) return writer->in_memory ? BRAZEN_OK : bz_commit_file(&writer->file, err);
-    // Mapped before it has its name, since another process may then replace or remove it.
-    void *data = mmap(NULL, writer->size, PROT_READ, MAP_PRIVATE, fileno(writer->file.stream), 0);
-    if (data == MAP_FAILED) return bz_out_of_memory(err);
-    bz_bytes mapping = {data, writer->size};
-    const brazen_status status = writer->in_memory ? BRAZEN_OK : bz_commit_file(&writer->file, err);
-    if (status == BRAZEN_OK)
-        return bz_engine_adopt(mapping, writer->in_memory ? NULL : writer->file.path,
-                               writer->parent, out, err);
-    bz_unmap_file(&mapping);
-    return status;
+    bz_bytes file = {writer->memory, writer->capacity};
+    writer->memory = NULL;
+    writer->capacity = 0;
+    if (!writer->in_memory) BZ_TRY(commit_and_map(writer, &file, err));
+    return bz_engine_adopt(file, writer->in_memory ? NULL : writer->file.path, writer->parent, out,
+                           err);
 }

@@ -2,10 +2,15 @@
 #pragma once
 
 #include "runtime/engine.h"
+#include <brazen/graph.h>
 
 typedef struct {
     bz_new_file file;
     bool in_memory;
+    uint8_t *memory; // an anonymous mapping, for an engine that is kept in memory
+    size_t capacity;
+    // The model that is being compiled, or NULL. If its files change, the engine is never finished.
+    const brazen_graph *source;
     uint64_t size;
     json_t *manifest;      // the caller adds to it; "blobs" and "plans" are there from the start
     brazen_engine *parent; // blobs that it has are not written again; may be NULL

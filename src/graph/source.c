@@ -92,6 +92,18 @@ void brazen_graph_keep(brazen_graph *graph, void (*release)(void *), void *user)
     graph->root->keepers = keeper;
 }
 
+void bz_add_source_file(brazen_graph *graph, bz_bytes file) {
+    bz_bytes *slot = checked(graph, BZ_PUSH(arena_of(graph), &graph->root->mappings));
+    if (slot) *slot = file;
+}
+
+brazen_status bz_unless_source_changed(const brazen_graph *graph, brazen_status status,
+                                       brazen_error *err) {
+    for (int i = 0; graph && i < graph->root->mappings.count; i++)
+        status = bz_unless_changed(graph->root->mappings.items[i], status, err);
+    return status;
+}
+
 brazen_graph *brazen_subgraph(brazen_graph *parent) {
     if (!can_change(parent)) return NULL;
     int depth = 0;

@@ -55,6 +55,11 @@ struct brazen_graph {
 };
 
 static inline bool bz_is_source_constant(const brazen_value *value) { return value->tensor.data; }
+// Says that the graph reads this mapped file for as long as it lives.
+void bz_add_source_file(brazen_graph *graph, bz_bytes file);
+// bz_unless_changed, for all of those files.
+brazen_status bz_unless_source_changed(const brazen_graph *graph, brazen_status status,
+                                       brazen_error *err);
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name); // NULL when absent
 
 // ---- The text form (docs/graph-text.md) ----

@@ -80,6 +80,8 @@ static brazen_status read_checkpoint(const char *path, bz_arena *arena, bz_tenso
         tensor.data = bz_copy(arena, bytes ? tensor.data : "", bytes);
         status = add_tensor(arena, file, tensor, stored->name, err);
     }
+    for (int i = 0; i < checkpoint->files.count; i++)
+        status = bz_unless_changed(checkpoint->files.items[i], status, err);
     bz_checkpoint_close(checkpoint);
     return status;
 }

@@ -10,8 +10,7 @@ static brazen_status hash_file(const char *path, bz_hash *key, bool *is_index, b
     BZ_TRY(bz_map_file(path, &file, err));
     *key = bz_hash_more(*key, file.data, file.size);
     if (is_index) *is_index = bz_is_shard_index(file);
-    bz_unmap_file(&file);
-    return BRAZEN_OK;
+    return bz_finish_reading(&file, BRAZEN_OK, err);
 }
 
 static brazen_status hash_files(const char *path, bz_arena *arena, bz_hash *key,

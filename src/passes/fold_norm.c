@@ -65,12 +65,7 @@ bool bz_fold_norm_affine(bz_graph *graph, bz_node *linear, const bz_pass_options
     if (!weights.data || !bias.data || !scales.data || !shifts.data) return false;
     combine_chain(&found, scales, shifts);
     bz_add_row_products(weights.view, shifts.data, bias.data);
-#pragma omp parallel for if (weights.rows * weights.columns > BZ_PARALLEL_WORK)
-    for (int64_t row = 0; row < weights.rows; row++) {
-#pragma omp simd
-        for (int64_t i = 0; i < weights.columns; i++)
-            weights.data[row * weights.columns + i] *= scales.data[i];
-    }
+    bz_scale_columns(&weights, scales.data);
     if (!bz_survives_rounding(&weights, options->precision) ||
         !bz_survives_rounding(&bias, BRAZEN_F32))
         return false;

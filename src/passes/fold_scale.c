@@ -5,13 +5,7 @@
 
 static bz_matrix scale_rows(bz_graph *graph, bz_view weights, const float *scales) {
     const bz_matrix scaled = bz_load_matrix(graph, weights);
-    const int64_t rows = weights.shape.dims[0], columns = bz_elements(weights.shape) / rows;
-    if (!scaled.data) return scaled;
-#pragma omp parallel for if (rows * columns > BZ_PARALLEL_WORK)
-    for (int64_t row = 0; row < rows; row++) {
-#pragma omp simd
-        for (int64_t i = 0; i < columns; i++) scaled.data[row * columns + i] *= scales[row];
-    }
+    bz_scale_outputs(&scaled, scales);
     return scaled;
 }
 

@@ -65,12 +65,6 @@ void __wrap_bz_unmap_file(bz_bytes *file) {
     *file = (bz_bytes){0};
 }
 
-// Dropping a file's pages would now zero the heap.
-int __wrap_madvise(void *start, size_t size, int advice) {
-    (void)start, (void)size, (void)advice;
-    return 0;
-}
-
 int __wrap_fsync(int descriptor) {
     (void)descriptor;
     return 0;

@@ -39,8 +39,8 @@ static brazen_status load_input(const char *name, const char *path, brazen_tenso
     bz_bytes file;
     BZ_TRY(bz_map_file(path, &file, err));
     const brazen_status status = take_data(file, arena, input, err);
-    bz_unmap_file(&file);
-    return status == BRAZEN_OK ? status : bz_prefix(err, status, "'%s'", path);
+    if (status != BRAZEN_OK) bz_write_error_prefix(err, "'%s'", path);
+    return bz_finish_reading(&file, status, err);
 }
 
 // Integers are 1, which is valid as a mask, an index or a count.

@@ -1,6 +1,7 @@
 #include "compile/cuda/nvrtc.h"
 
 #include "base/arena.h"
+#include "base/lock.h"
 #include "base/processors.h"
 #include "base/threads.h"
 #include "runtime/cuda/driver.h"
@@ -288,9 +289,19 @@ static void compile_some(void *argument, int member) {
 static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_options *options,
                                  brazen_error *err) {
     if (count == 0) return BRAZEN_OK;
+    // NVRTC has locks of its own, which stay taken in a child that was forked while it worked.
+    static atomic_int batches, batches_generation;
+    if (batches > 0 && batches_generation != bz_fork_generation())
+        return bz_fail(
+            err, BRAZEN_SYSTEM_ERROR,
+            "this process was forked while its parent compiled GPU kernels, so it cannot compile "
+            "any: start it afresh (in Python, with the \"spawn\" method)");
+    batches_generation = bz_fork_generation();
+    batches++;
     batch b = {missing, count, options, .err = err};
     const int threads = options->threads > 0 ? options->threads : bz_default_threads();
     bz_work_as_team(threads < count ? threads : count, compile_some, &b);
+    batches--;
     BZ_TRY(b.status);
     return bz_progress(options->reporter, "compiling kernels", count, count, err);
 }

@@ -2,6 +2,7 @@
 #include "export/coreml/program.h"
 #include "export/prepare.h"
 #include "graph/ops/lowering.h"
+#include "graph/source.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -165,14 +166,14 @@ static bool replace(const char *new, const char *path, const char *aside) {
 }
 
 // The package is made in a folder beside its place, where the old one ends up and is removed.
-static brazen_status write_package(bz_mil_writer *w, const char *path, json_t *report,
-                                   brazen_error *err) {
+static brazen_status write_package(bz_mil_writer *w, const brazen_graph *source, const char *path,
+                                   json_t *report, brazen_error *err) {
     bz_out_model *m = w->m;
     char *work = bz_format(&m->graph->arena, "%s.part-XXXXXX", path);
     if (!work) return bz_out_of_memory(err);
     if (!mkdtemp(work)) return cannot_write(path, err);
     const char *new = inside(m, work, "new"), *aside = inside(m, work, "old");
-    brazen_status status = fill_folder(w, new, report, err);
+    brazen_status status = bz_unless_source_changed(source, fill_folder(w, new, report, err), err);
     if (status == BRAZEN_OK && !replace(new, path, aside)) status = cannot_write(path, err);
     nftw(work, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return status;
@@ -207,7 +208,8 @@ brazen_status bz_export_coreml(const bz_export_request *request, const char *pat
     bz_out_model model;
     bz_mil_writer writer = {&model, request->shapes.reporter};
     brazen_status status = bz_out_prepare(request, &format, &model, report, err);
-    if (status == BRAZEN_OK && path) status = write_package(&writer, path, report, err);
+    if (status == BRAZEN_OK && path)
+        status = write_package(&writer, request->source, path, report, err);
     bz_graph_destroy(model.graph);
     return status;
 }

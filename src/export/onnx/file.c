@@ -4,6 +4,7 @@
 #include "import/onnx/schema.h"
 
 #include "base/number.h"
+#include "graph/source.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -154,6 +155,7 @@ static brazen_status write_files(onnx_file *f, const bz_export_request *request,
     brazen_status status = bz_create_file(path, &model, err);
     if (status == BRAZEN_OK && data_path) status = bz_create_file(data_path, &data, err);
     if (status == BRAZEN_OK) status = write_streams(f, request, model.stream, data.stream, err);
+    status = bz_unless_source_changed(request->source, status, err);
     if (status == BRAZEN_OK && data_path) status = bz_commit_file(&data, err);
     if (status == BRAZEN_OK) status = bz_commit_file(&model, err);
     if (status == BRAZEN_OK && data_path) remove_old_data(f, path, data_path);

@@ -98,9 +98,7 @@ void bz_checkpoint_close(bz_checkpoint *checkpoint) {
 static void release(void *checkpoint) { bz_checkpoint_close(checkpoint); }
 
 void bz_give_checkpoint(bz_checkpoint *checkpoint, brazen_graph *graph) {
-    if (graph) {
-        graph->mappings.items = checkpoint->files.items;
-        graph->mappings.count = checkpoint->files.count;
-    }
+    for (int i = 0; graph && i < checkpoint->files.count; i++)
+        bz_add_source_file(graph, checkpoint->files.items[i]);
     brazen_graph_keep(graph, release, checkpoint);
 }

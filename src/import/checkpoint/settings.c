@@ -90,8 +90,7 @@ brazen_status bz_read_json(const char *path, json_t **out, brazen_error *err) {
     bz_bytes file;
     BZ_TRY(bz_map_file(path, &file, err));
     const brazen_status status = parse_json(path, without_byte_order_mark(file), out, err);
-    bz_unmap_file(&file);
-    return status;
+    return bz_finish_reading(&file, status, err);
 }
 
 bool bz_is_shard_index(bz_bytes file) {

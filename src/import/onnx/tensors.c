@@ -16,6 +16,7 @@ const bz_bytes *bz_onnx_map(bz_onnx_reader *r, const char *path) {
     const brazen_status status = bz_map_file(path, file, &error);
     if (status == BRAZEN_OK) brazen_graph_keep(r->graph, unmap, file);
     else brazen_graph_fail(r->graph, status, "%s", error.message);
+    bz_add_source_file(r->graph, *file);
     return bz_onnx_failed(r) ? NULL : file;
 }
 

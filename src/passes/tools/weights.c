@@ -1,5 +1,7 @@
 #include "passes/tools/weights.h"
+#include "base/threads.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #define TILE 64
@@ -11,44 +13,89 @@ bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape) {
     return (bz_matrix){view, data, columns ? bz_elements(shape) / columns : 0, columns};
 }
 
+// `work` counts elements or products. With few, threads cost more than they save.
+static int threads_for(double work) { return bz_threads_if(work > 1 << 18); }
+
+enum { CHUNK = 1 << 14 }; // elements in one thread's task
+
+typedef struct {
+    bz_view constant;
+    float *to;
+} reading;
+
 // Exporters store products' weights transposed. Going by tiles uses all of each cache line.
-static void read_transposed(bz_view constant, float *to) {
-    const bz_layout *layout = &constant.layout;
-    const int64_t rows = layout->sizes[0], columns = layout->sizes[1];
-#pragma omp parallel for if (rows * columns > BZ_PARALLEL_WORK)
-    for (int64_t top = 0; top < rows; top += TILE) {
-        for (int64_t left = 0; left < columns; left += TILE) {
-            const int64_t height = bz_min(TILE, rows - top), width = bz_min(TILE, columns - left);
-            const bz_layout tile =
-                bz_layout_strided(2, (int64_t[]){width, height}, (int64_t[]){layout->strides[1], 1},
-                                  layout->offset + top + left * layout->strides[1]);
-            float numbers[TILE * TILE];
-            bz_layout_read(BRAZEN_F32, numbers, constant.value->dtype, constant.value->data, &tile,
-                           0, width * height);
-            for (int64_t row = 0; row < height; row++)
-                for (int64_t column = 0; column < width; column++)
-                    to[(top + row) * columns + left + column] = numbers[column * height + row];
-        }
+static void read_transposed_strip(void *job, int64_t strip) {
+    const reading *r = job;
+    const bz_layout *layout = &r->constant.layout;
+    const int64_t rows = layout->sizes[0], columns = layout->sizes[1], top = strip * TILE;
+    for (int64_t left = 0; left < columns; left += TILE) {
+        const int64_t height = bz_min(TILE, rows - top), width = bz_min(TILE, columns - left);
+        const bz_layout tile =
+            bz_layout_strided(2, (int64_t[]){width, height}, (int64_t[]){layout->strides[1], 1},
+                              layout->offset + top + left * layout->strides[1]);
+        float numbers[TILE * TILE];
+        bz_layout_read(BRAZEN_F32, numbers, r->constant.value->dtype, r->constant.value->data,
+                       &tile, 0, width * height);
+        for (int64_t row = 0; row < height; row++)
+            for (int64_t column = 0; column < width; column++)
+                r->to[(top + row) * columns + left + column] = numbers[column * height + row];
     }
+}
+
+static void read_chunk(void *job, int64_t chunk) {
+    const reading *r = job;
+    const int64_t first = chunk * CHUNK, left = bz_elements(r->constant.shape) - first;
+    bz_layout_read(BRAZEN_F32, r->to + first, r->constant.value->dtype, r->constant.value->data,
+                   &r->constant.layout, first, bz_min(CHUNK, left));
 }
 
 void bz_read_floats(bz_view constant, float *to) {
     if (!constant.value || !to) return;
-    if (constant.layout.digits == 2 && constant.layout.strides[0] == 1) {
-        read_transposed(constant, to);
-        return;
-    }
-    const int64_t count = bz_elements(constant.shape), chunk = 1 << 14;
-#pragma omp parallel for if (count > BZ_PARALLEL_WORK)
-    for (int64_t first = 0; first < count; first += chunk)
-        bz_layout_read(BRAZEN_F32, to + first, constant.value->dtype, constant.value->data,
-                       &constant.layout, first, bz_min(chunk, count - first));
+    const int64_t count = bz_elements(constant.shape);
+    const int threads = threads_for((double)count);
+    reading job = {constant, to};
+    if (constant.layout.digits == 2 && constant.layout.strides[0] == 1)
+        bz_parallel_for(threads, bz_ceil_div(constant.layout.sizes[0], TILE), read_transposed_strip,
+                        &job);
+    else bz_parallel_for(threads, bz_ceil_div(count, CHUNK), read_chunk, &job);
 }
 
 bz_matrix bz_load_matrix(bz_graph *graph, bz_view constant) {
     const bz_matrix matrix = bz_new_matrix(graph, constant.shape);
     bz_read_floats(constant, matrix.data);
     return matrix;
+}
+
+typedef struct {
+    float *data;
+    int64_t width;
+    const float *factors;
+} scaling;
+
+static void scale_row_by_columns(void *job, int64_t row) {
+    const scaling s = *(const scaling *)job;
+#pragma omp simd
+    for (int64_t i = 0; i < s.width; i++) s.data[row * s.width + i] *= s.factors[i];
+}
+
+static void scale_whole_row(void *job, int64_t row) {
+    const scaling s = *(const scaling *)job;
+    const float factor = s.factors[row];
+#pragma omp simd
+    for (int64_t i = 0; i < s.width; i++) s.data[row * s.width + i] *= factor;
+}
+
+void bz_scale_columns(const bz_matrix *matrix, const float *factors) {
+    if (!matrix->data) return;
+    bz_parallel_for(threads_for((double)(matrix->rows * matrix->columns)), matrix->rows,
+                    scale_row_by_columns, &(scaling){matrix->data, matrix->columns, factors});
+}
+
+void bz_scale_outputs(const bz_matrix *matrix, const float *factors) {
+    if (!matrix->data) return;
+    const int64_t count = matrix->rows * matrix->columns, outputs = matrix->view.shape.dims[0];
+    bz_parallel_for(threads_for((double)count), outputs, scale_whole_row,
+                    &(scaling){matrix->data, count / outputs, factors});
 }
 
 enum { BLOCK_ROWS = 4, BLOCK_COLUMNS = 8, BLOCK_DEPTH = 256, STRIP_ROWS = 128 };
@@ -85,34 +132,79 @@ static void multiply_panel(int64_t m, int64_t depth, int64_t width, int64_t k, i
     }
 }
 
+typedef struct {
+    int64_t m, k, n;
+    const float *a, *b;
+    float *c;
+} product;
+
+static void multiply_tile(void *job, int64_t tile) {
+    const product *p = job;
+    const int64_t k = p->k, n = p->n, across = bz_ceil_div(n, TILE);
+    const int64_t top = tile / across * STRIP_ROWS, first = tile % across * TILE;
+    for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
+        for (int64_t left = first; left < bz_min(first + TILE, n); left += BLOCK_COLUMNS)
+            multiply_panel(bz_min(STRIP_ROWS, p->m - top), bz_min(BLOCK_DEPTH, k - inner),
+                           bz_min(BLOCK_COLUMNS, n - left), k, n, p->a + top * k + inner,
+                           p->b + inner * n + left, p->c + top * n + left);
+}
+
 void bz_multiply_add(int64_t m, int64_t k, int64_t n, const float *a, const float *b, float *c) {
     if (!a || !b || !c) return;
-#pragma omp parallel for collapse(2) if ((double)m * (double)k * (double)n > BZ_PARALLEL_WORK)
-    for (int64_t top = 0; top < m; top += STRIP_ROWS)
-        for (int64_t first = 0; first < n; first += TILE)
-            for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
-                for (int64_t left = first; left < bz_min(first + TILE, n); left += BLOCK_COLUMNS)
-                    multiply_panel(bz_min(STRIP_ROWS, m - top), bz_min(BLOCK_DEPTH, k - inner),
-                                   bz_min(BLOCK_COLUMNS, n - left), k, n, a + top * k + inner,
-                                   b + inner * n + left, c + top * n + left);
+    bz_parallel_for(threads_for((double)m * (double)k * (double)n),
+                    bz_ceil_div(m, STRIP_ROWS) * bz_ceil_div(n, TILE), multiply_tile,
+                    &(product){m, k, n, a, b, c});
+}
+
+typedef struct {
+    bz_view matrix;
+    int64_t columns;
+    const float *vector;
+    float *sums;
+} row_products;
+
+static void add_row_product(void *job, int64_t row) {
+    const row_products *p = job;
+    const bz_value *value = p->matrix.value;
+    double sum = p->sums[row];
+    float numbers[256];
+    for (int64_t left = 0; left < p->columns; left += BZ_COUNT(numbers)) {
+        const int64_t width = bz_min(BZ_COUNT(numbers), p->columns - left);
+        bz_layout_read(BRAZEN_F32, numbers, value->dtype, value->data, &p->matrix.layout,
+                       row * p->columns + left, width);
+#pragma omp simd reduction(+ : sum)
+        for (int64_t i = 0; i < width; i++) sum += (double)numbers[i] * p->vector[left + i];
+    }
+    p->sums[row] = (float)sum;
 }
 
 void bz_add_row_products(bz_view matrix, const float *vector, float *sums) {
     if (!matrix.value || !vector || !sums) return;
-    const int64_t rows = matrix.shape.dims[0], columns = bz_elements(matrix.shape) / rows;
-#pragma omp parallel for if (rows * columns > BZ_PARALLEL_WORK)
-    for (int64_t row = 0; row < rows; row++) {
-        double sum = sums[row];
-        float numbers[256];
-        for (int64_t left = 0; left < columns; left += BZ_COUNT(numbers)) {
-            const int64_t width = bz_min(BZ_COUNT(numbers), columns - left);
-            bz_layout_read(BRAZEN_F32, numbers, matrix.value->dtype, matrix.value->data,
-                           &matrix.layout, row * columns + left, width);
-#pragma omp simd reduction(+ : sum)
-            for (int64_t i = 0; i < width; i++) sum += (double)numbers[i] * vector[left + i];
-        }
-        sums[row] = (float)sum;
+    const int64_t rows = matrix.shape.dims[0], count = bz_elements(matrix.shape);
+    bz_parallel_for(threads_for((double)count), rows, add_row_product,
+                    &(row_products){matrix, count / rows, vector, sums});
+}
+
+typedef struct {
+    const float *data;
+    int64_t count;
+    _Atomic int32_t bits; // magnitudes order as their bits do, with NaN above all
+} maximum;
+
+static void raise_maximum(void *job, int64_t chunk) {
+    maximum *all = job;
+    const float *data = all->data + chunk * CHUNK;
+    const int64_t count = bz_min(CHUNK, all->count - chunk * CHUNK);
+    int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &data[i], sizeof bits);
+        bits &= INT32_MAX;
+        largest = bits > largest ? bits : largest;
     }
+    for (int32_t seen = all->bits; seen < largest;)
+        if (atomic_compare_exchange_weak(&all->bits, &seen, largest)) break;
 }
 
 bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
@@ -120,15 +212,9 @@ bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
     const float limit = (float)bz_type_row(dtype)->largest;
     const float full_accuracy = 8 * (float)bz_type_row(dtype)->least_normal;
     const int64_t count = matrix->rows * matrix->columns;
-    // Sizes order as their bits do, with NaN above all.
-    int32_t largest_bits = 0;
-#pragma omp parallel for simd reduction(max : largest_bits) if (parallel : count > BZ_PARALLEL_WORK)
-    for (int64_t i = 0; i < count; i++) {
-        int32_t bits;
-        memcpy(&bits, &matrix->data[i], sizeof bits);
-        bits &= INT32_MAX;
-        largest_bits = bits > largest_bits ? bits : largest_bits;
-    }
+    maximum found = {matrix->data, count};
+    bz_parallel_for(threads_for((double)count), bz_ceil_div(count, CHUNK), raise_maximum, &found);
+    const int32_t largest_bits = found.bits;
     float largest;
     memcpy(&largest, &largest_bits, sizeof largest);
     return largest <= limit && (largest >= full_accuracy || largest == 0);

@@ -7,9 +7,6 @@
 #include "passes/pass.h"
 #include "passes/tools/views.h"
 
-// Below this many elements or products, threads cost more than they save.
-#define BZ_PARALLEL_WORK (1 << 18)
-
 typedef struct {
     bz_view view;
     float *data;
@@ -19,6 +16,9 @@ typedef struct {
 bz_matrix bz_new_matrix(bz_graph *graph, brazen_shape shape); // zeroed
 bz_matrix bz_load_matrix(bz_graph *graph, bz_view constant);
 void bz_read_floats(bz_view constant, float *to);
+// In place, by one factor for each column, or for each index of the first axis.
+void bz_scale_columns(const bz_matrix *matrix, const float *factors);
+void bz_scale_outputs(const bz_matrix *matrix, const float *factors);
 // c[m,n] += a[m,k] b[k,n], all dense.
 void bz_multiply_add(int64_t m, int64_t k, int64_t n, const float *a, const float *b, float *c);
 // sums[i] += row i of `matrix`, times `vector`.

@@ -7,13 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_GPUS = 64, OLDEST_SM = 80, OUT_OF_MEMORY = 2, UNSUPPORTED_PTX = 222 };
+enum {
+    MAX_GPUS = 64,
+    OLDEST_SM = 80,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    UNSUPPORTED_PTX = 222
+};
 enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 }; // device attributes
 
 struct bz_cuda_functions bz_cuda;
 
 static bz_lock lock;
-static bool is_open;
+static atomic_int opened_in; // the fork generation that started the driver, or 0
 static bz_cuda_gpu gpus[MAX_GPUS];
 static _Thread_local int depth, callers_capture_mode;
 
@@ -26,6 +32,17 @@ brazen_status bz_cuda_check(int result, const char *call, brazen_error *err) {
     return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the CUDA driver failed in %s: %s (error %d)%s", call,
                    text ? text : "unknown error", result,
                    result == UNSUPPORTED_PTX ? "; update the NVIDIA driver" : "");
+}
+
+static brazen_status fail_after_fork(brazen_error *err) {
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                   "CUDA cannot be used in a process that was forked after its parent had started "
+                   "it: start workers afresh (in Python, with the \"spawn\" method), or fork "
+                   "before the first use of a GPU");
+}
+
+brazen_status bz_cuda_check_process(brazen_error *err) {
+    return opened_in && opened_in != bz_fork_generation() ? fail_after_fork(err) : BRAZEN_OK;
 }
 
 static brazen_status open_driver(brazen_error *err) {
@@ -49,8 +66,10 @@ static brazen_status open_driver(brazen_error *err) {
                            functions[i].symbol);
         memcpy((char *)&bz_cuda + functions[i].offset, &function, sizeof function);
     }
-    BZ_TRY(BZ_CUDA(err, cuInit, 0));
-    is_open = true;
+    const int result = bz_cuda.cuInit(0);
+    if (result == NOT_INITIALIZED) return fail_after_fork(err); // another library started it
+    BZ_TRY(bz_cuda_check(result, "cuInit", err));
+    opened_in = bz_fork_generation();
     return BRAZEN_OK;
 }
 
@@ -72,7 +91,8 @@ static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) 
 }
 
 static brazen_status find_locked(int ordinal, brazen_error *err) {
-    if (!is_open) BZ_TRY(open_driver(err));
+    if (!opened_in) BZ_TRY(open_driver(err));
+    BZ_TRY(bz_cuda_check_process(err));
     int count;
     BZ_TRY(BZ_CUDA(err, cuDeviceGetCount, &count));
     if (ordinal < 0 || ordinal >= count || ordinal >= MAX_GPUS)
@@ -100,6 +120,7 @@ brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err) {
 }
 
 brazen_status bz_cuda_enter(const bz_cuda_gpu *gpu, brazen_error *err) {
+    BZ_TRY(bz_cuda_check_process(err));
     BZ_TRY(BZ_CUDA(err, cuCtxPushCurrent, gpu->context));
     if (depth++ == 0) {
         callers_capture_mode = BZ_CAPTURE_RELAXED;

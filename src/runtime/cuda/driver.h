@@ -90,6 +90,9 @@ extern struct bz_cuda_functions {
 
 // Calls the driver and yields a status:  BZ_TRY(BZ_CUDA(err, cuStreamSynchronize, stream));
 #define BZ_CUDA(err, name, ...) bz_cuda_check(bz_cuda.name(__VA_ARGS__), #name, err)
+// Fails in a forked child of the process that started the driver. Such a child has neither the
+// driver's state nor its page-locked memory.
+brazen_status bz_cuda_check_process(brazen_error *err);
 brazen_status bz_cuda_check(int result, const char *call, brazen_error *err);
 
 // One GPU, whose primary context stays alive as long as the process, as in NVIDIA's own runtime.
