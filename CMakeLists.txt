@@ -24,7 +24,9 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson libxxhash zlib cminpack)
 pkg_check_modules(builder_needs REQUIRED IMPORTED_TARGET minizip libcurl libcrypto)
-pkg_check_modules(media_needs REQUIRED IMPORTED_TARGET vips libavformat libavcodec libavutil libswscale)
+pkg_check_modules(photo_needs REQUIRED IMPORTED_TARGET vips>=8.12 libjpeg libtiff-4)
+pkg_check_modules(video_needs REQUIRED IMPORTED_TARGET libavformat>=58.76 libavcodec libavdevice
+                  libavfilter libavutil libswscale) # FFmpeg 4.4
 find_library(nanopb protobuf-nanopb REQUIRED)
 
 # Every C file in a part's folders belongs to it. A file's suffix may name an instruction set.
@@ -82,12 +84,14 @@ foreach(library brazen brazen-runtime)
   set_target_properties(${library} PROPERTIES SOVERSION 0)
 endforeach()
 
-# libvips and FFmpeg are slow to load, so the command opens this module on first use.
-list_sources(files src/media/codecs)
-if(files)
-  add_library(brazen-media MODULE ${files})
-  target_link_libraries(brazen-media PRIVATE base_part PkgConfig::media_needs)
-endif()
+# libvips and FFmpeg are slow to load, so each is in a module that is opened on first use.
+list_sources(files src/media/codecs/photo)
+add_library(brazen-media MODULE ${files} src/media/codecs/upright.c)
+target_link_libraries(brazen-media PRIVATE base_part PkgConfig::photo_needs)
+list_sources(files src/media/codecs/video)
+add_library(brazen-video MODULE ${files} src/media/codecs/upright.c)
+target_link_libraries(brazen-video PRIVATE base_part PkgConfig::video_needs)
+add_dependencies(brazen-media brazen-video)
 
 list_sources(files src/cli src/media)
 list(FILTER files EXCLUDE REGEX "/src/media/codecs/")

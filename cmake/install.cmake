@@ -5,7 +5,7 @@ if(SKBUILD)
   endif()
   set_target_properties(brazen-cli triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
   set_target_properties(brazen-python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-  install(TARGETS brazen brazen-cli brazen-media triton_brazen
+  install(TARGETS brazen brazen-cli brazen-media brazen-video triton_brazen
           RUNTIME DESTINATION brazen/lib LIBRARY DESTINATION brazen/lib NAMELINK_SKIP)
   install(TARGETS brazen-python DESTINATION brazen)
   return()
@@ -27,7 +27,7 @@ install(DIRECTORY include/brazen TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/brazen.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES src/cli/brazen.bash RENAME brazen
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(TARGETS brazen-cli brazen-media triton_brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS brazen-cli brazen-media brazen-video triton_brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS brazen brazen-runtime EXPORT brazen INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/brazen)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import Outputs, describe, is_torch, numpy_type
 from ._errors import InputError
+from ._pil import shown_pixels
 
 _CLASSES = 2  # a brazen_result_kind
 _TOP = 5
@@ -37,21 +38,6 @@ class Classes:
         )
 
 
-def _pixels(photo: Any) -> Any:
-    """A PIL image becomes what its file would: upright 8-bit RGB."""
-    pil = sys.modules.get("PIL.Image")
-    if pil is None or not isinstance(photo, pil.Image):
-        return photo
-    from PIL import ImageOps
-
-    photo = ImageOps.exif_transpose(photo)
-    if photo.mode.startswith("I;16"):  # PIL's conversion would clip it
-        return np.repeat((np.asarray(photo) >> 8).astype(np.uint8)[..., None], 3, axis=2)
-    if photo.mode in ("I", "F"):
-        raise InputError(f"the range of a PIL image in mode {photo.mode} is unknown; convert it")
-    return np.asarray(photo.convert("RGB"))
-
-
 class Predictor:
     """For one thread, like its context."""
 
@@ -63,7 +49,7 @@ class Predictor:
         if isinstance(photo, str | os.PathLike):
             results = _native.predict_file(self._handle, os.fsencode(photo))
         else:
-            frames = [describe("photo", _pixels(f), self._device) for f in self._pick(photo)]
+            frames = [describe("photo", shown_pixels(f), self._device) for f in self._pick(photo)]
             if is_torch(frame := frames[-1][1]) and frame.is_cuda:
                 # A predictor works on the default stream, and PyTorch's may be another.
                 sys.modules["torch"].cuda.current_stream(frame.device).synchronize()

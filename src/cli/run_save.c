@@ -72,7 +72,7 @@ static brazen_status show(bz_saver *saver, const char *name, const brazen_tensor
                           double seconds, brazen_error *err) {
     if (!saver->video) return save_image(saver, name, rgb, err);
     bz_saved *file = NULL;
-    BZ_TRY(bz_load_codecs(&saver->codecs, err));
+    BZ_TRY(bz_load_video_codecs(&saver->codecs, err));
     BZ_TRY(find_file(saver, name, "mp4", &file, err));
     bz_video_info info = *saver->video;
     info.height = (int)rgb->shape.dims[0];
@@ -221,8 +221,9 @@ static brazen_status save_glb(bz_saver *saver, const bz_prediction *p, brazen_er
     const char *path = NULL;
     BZ_TRY(make_mesh(saver, p, &mesh, err));
     if (!mesh.triangle_count) return BRAZEN_OK;
-    BZ_TRY(bz_load_codecs(&saver->codecs, err));
-    BZ_TRY(saver->codecs->encode_photo(p->photo, ".jpg", &saver->scratch, &texture, err));
+    const bz_photo_codecs *photos = NULL;
+    BZ_TRY(bz_load_photo_codecs(&photos, err));
+    BZ_TRY(photos->encode(p->photo, ".jpg", &saver->scratch, &texture, err));
     BZ_TRY(path_for(saver, "mesh", "glb", &path, err));
     return bz_write_glb(path, &mesh, texture, err);
 }

@@ -47,7 +47,7 @@ typedef struct {
 
     bz_arena arena, scratch; // the second lasts for one prediction
     BZ_LIST(bz_saved) files;
-    const bz_codecs *codecs;
+    const bz_video_codecs *codecs;
     int64_t frame_count;
     int64_t too_far; // pixels that a 16-bit picture could not hold
     int64_t empty_meshes;

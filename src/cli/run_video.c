@@ -30,6 +30,8 @@ typedef struct {
 static brazen_status decode(ring *r, slot *s, bool *found, brazen_error *err) {
     BZ_TRY(bz_next_frame(r->frames, found, err));
     if (!*found) return BRAZEN_OK;
+    if (r->frames->info.sizes_differ)
+        return bz_fail(err, BRAZEN_BAD_FILE, "its pages differ in size; give them as files");
     if (!s->photo.data) s->photo = bz_new_frame(r->frames, &s->arena);
     if (!s->photo.data) return bz_out_of_memory(err);
     s->prediction = (bz_prediction){.photo = &s->photo, .seconds = r->frames->seconds};

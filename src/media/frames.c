@@ -5,16 +5,6 @@
 
 #include <string.h>
 
-static void take_pixels(bz_frames *frames, const brazen_tensor *array) {
-    const brazen_shape shape = array->shape;
-    frames->is_video = shape.rank == 4;
-    frames->pixels = array->data;
-    frames->info = (bz_video_info){.width = (int)shape.dims[shape.rank - 2],
-                                   .height = (int)shape.dims[shape.rank - 3],
-                                   .frames_per_second = 30,
-                                   .length = frames->is_video ? shape.dims[0] : 1};
-}
-
 static brazen_status open_npy(bz_frames *frames, brazen_error *err) {
     brazen_tensor array;
     BZ_TRY(bz_parse_npy(frames->file, &frames->arena, &array, err));
@@ -27,53 +17,90 @@ static brazen_status open_npy(bz_frames *frames, brazen_error *err) {
                        brazen_dtype_name(array.dtype), bz_shape_text(shape).text);
     if (bz_elements_between(shape, shape.rank - 3, shape.rank - 1) > BZ_MAX_PHOTO_PIXELS)
         return bz_fail(err, BRAZEN_BAD_FILE, "it has too many pixels");
-    take_pixels(frames, &array);
+    frames->is_video = shape.rank == 4;
+    frames->array = array.data;
+    frames->info = (bz_video_info){.width = (int)shape.dims[shape.rank - 2],
+                                   .height = (int)shape.dims[shape.rank - 3],
+                                   .frames_per_second = 30,
+                                   .length = frames->is_video ? shape.dims[0] : 1};
     return BRAZEN_OK;
 }
 
-brazen_status bz_open_frames(const char *path, bz_frames *out, brazen_error *err) {
-    *out = (bz_frames){.path = path};
-    BZ_TRY(bz_map_file(path, &out->file, err));
-    if (!out->file.size) return bz_fail(err, BRAZEN_BAD_FILE, "the file is empty");
-    if (bz_is_npy(out->file)) return open_npy(out, err);
-    BZ_TRY(bz_load_codecs(&out->codecs, err));
-    if (out->codecs->is_photo(out->file)) {
-        brazen_tensor photo;
-        BZ_TRY(out->codecs->decode_photo(out->file, &out->arena, &photo, err));
-        take_pixels(out, &photo);
-        return BRAZEN_OK;
+static brazen_status open_video(bz_frames *frames, brazen_error *err) {
+    BZ_TRY(bz_load_video_codecs(&frames->video_codecs, err));
+    return frames->video_codecs->open(frames->source, &frames->video, &frames->info, err);
+}
+
+static brazen_status open_file(bz_frames *frames, brazen_error *err) {
+    if (strcmp(frames->source.path, "-") == 0) frames->source.path = "/dev/stdin";
+    BZ_TRY(bz_map_file(frames->source.path, &frames->file, err));
+    if (!frames->file.size) return bz_fail(err, BRAZEN_BAD_FILE, "the file is empty");
+    if (bz_is_npy(frames->file)) return open_npy(frames, err);
+    bz_content content = BZ_HOLDS_OTHER;
+    bz_photo_format format = BZ_JPEG;
+    BZ_TRY(bz_tell_content(frames->file, &content, &format, err));
+    if (content != BZ_HOLDS_PHOTO || bz_names_motion_jpeg(frames->source.path)) {
+        frames->is_video = content != BZ_HOLDS_BITMAP;
+        bz_unmap_file(&frames->file);
+        return open_video(frames, err);
     }
-    // libvips has no BMP reader of its own, so FFmpeg reads that as a video of one frame.
-    out->is_video = out->file.size < 2 || memcmp(out->file.data, "BM", 2) != 0;
-    return out->codecs->open_video(path, &out->video, &out->info, err);
+    BZ_TRY(bz_load_photo_codecs(&frames->photo_codecs, err));
+    BZ_TRY(frames->photo_codecs->open(frames->file, format, &frames->photo, &frames->info, err));
+    frames->is_video = frames->info.length > 1;
+    return BRAZEN_OK;
+}
+
+brazen_status bz_open_source(bz_source source, bz_frames *out, brazen_error *err) {
+    *out = (bz_frames){source, .is_video = source.kind != BZ_FILE};
+    return source.kind == BZ_FILE ? open_file(out, err) : open_video(out, err);
+}
+
+brazen_status bz_open_frames(const char *path, bz_frames *out, brazen_error *err) {
+    return bz_open_source((bz_source){path, BZ_FILE}, out, err);
 }
 
 void bz_close_frames(bz_frames *frames) {
-    if (frames->video) frames->codecs->close_video(frames->video);
+    if (frames->photo) frames->photo_codecs->close(frames->photo);
+    if (frames->video) frames->video_codecs->close(frames->video);
     bz_unmap_file(&frames->file);
     bz_arena_free(&frames->arena);
     *frames = (bz_frames){0};
 }
 
-// The true length, which for a video takes a pass over the file.
-static brazen_status count_frames(const bz_frames *frames, int64_t *count, brazen_error *err) {
-    *count = frames->info.length;
-    if (!frames->video) return BRAZEN_OK;
-    bz_video *video = NULL;
+// A photo from a pipe is read as its file would be, with its orientation and its profile.
+static brazen_status open_piped_photo(bz_frames *frames, bz_bytes file, brazen_error *err) {
+    bz_content content = BZ_HOLDS_OTHER;
+    bz_photo_format format = BZ_JPEG;
     bz_video_info info;
-    brazen_status status = frames->codecs->open_video(frames->path, &video, &info, err);
-    if (status == BRAZEN_OK) status = frames->codecs->count_frames(video, count, err);
-    frames->codecs->close_video(video);
-    return status;
+    double seconds = 0;
+    BZ_TRY(bz_tell_content(file, &content, &format, err));
+    BZ_TRY(bz_load_photo_codecs(&frames->photo_codecs, err));
+    BZ_TRY(frames->photo_codecs->open(file, format, &frames->photo, &info, err));
+    if (info.length > 1 || content != BZ_HOLDS_PHOTO)
+        return bz_fail(err, BRAZEN_BAD_FILE,
+                       "this animation cannot be read from a pipe; name its file");
+    frames->info.width = info.width;
+    frames->info.height = info.height;
+    return frames->photo_codecs->next_frame(frames->photo, &info, &seconds, err);
+}
+
+static brazen_status next_video_frame(bz_frames *frames, bool *found, brazen_error *err) {
+    if (frames->photo) frames->photo_codecs->close(frames->photo);
+    frames->photo = NULL;
+    bz_video_frame frame;
+    BZ_TRY(frames->video_codecs->next_frame(frames->video, &frame, err));
+    *found = frame.found;
+    frames->seconds = frame.seconds;
+    return frame.photo.size ? open_piped_photo(frames, frame.photo, err) : BRAZEN_OK;
 }
 
 brazen_status bz_next_frame(bz_frames *frames, bool *found, brazen_error *err) {
-    if (frames->video) {
-        BZ_TRY(frames->codecs->next_frame(frames->video, found, &frames->seconds, err));
-    } else {
-        *found = frames->position < frames->info.length;
-        frames->seconds = (double)frames->position / frames->info.frames_per_second;
-    }
+    *found = frames->position < frames->info.length;
+    if (frames->video) BZ_TRY(next_video_frame(frames, found, err));
+    else if (*found && frames->photo)
+        BZ_TRY(
+            frames->photo_codecs->next_frame(frames->photo, &frames->info, &frames->seconds, err));
+    else if (*found) frames->seconds = (double)frames->position / frames->info.frames_per_second;
     frames->position += *found;
     return frames->position ? BRAZEN_OK : bz_fail(err, BRAZEN_BAD_FILE, "it has no frames");
 }
@@ -85,11 +112,37 @@ brazen_tensor bz_new_frame(const bz_frames *frames, bz_arena *arena) {
     return frame;
 }
 
+static brazen_status map_colours(const brazen_tensor *wide, bz_colour_space space, uint8_t *out,
+                                 brazen_error *err) {
+    const bz_video_codecs *codecs = NULL;
+    BZ_TRY(bz_load_video_codecs(&codecs, err));
+    return codecs->map_colours(wide, space, out, err);
+}
+
 brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_error *err) {
-    if (frames->video) return frames->codecs->frame_pixels(frames->video, to->data, err);
+    if (frames->photo)
+        return frames->photo_codecs->pixels(frames->photo, map_colours, to->data, err);
+    if (frames->video) return frames->video_codecs->pixels(frames->video, to->data, err);
     const size_t bytes = brazen_tensor_bytes(to);
-    memcpy(to->data, frames->pixels + (size_t)(frames->position - 1) * bytes, bytes);
+    memcpy(to->data, frames->array + (size_t)(frames->position - 1) * bytes, bytes);
     return BRAZEN_OK;
+}
+
+// The true length, which for a video takes a pass over the file.
+static brazen_status count_frames(const bz_frames *frames, int64_t *count, brazen_error *err) {
+    *count = frames->info.length;
+    if (!frames->is_video)
+        return bz_fail(err, BRAZEN_BAD_FILE, "it is a photo, but the model takes a video");
+    if (frames->source.kind != BZ_FILE)
+        return bz_fail(err, BRAZEN_BAD_FILE,
+                       "the model picks its frames from a whole clip, so it needs a file");
+    if (!frames->video) return BRAZEN_OK;
+    bz_video *video = NULL;
+    bz_video_info info;
+    brazen_status status = frames->video_codecs->open(frames->source, &video, &info, err);
+    if (status == BRAZEN_OK) status = frames->video_codecs->count_frames(video, count, err);
+    frames->video_codecs->close(video);
+    return status;
 }
 
 brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
@@ -99,30 +152,22 @@ brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,
     brazen_tensor *clip = *out = BZ_NEW(&frames->arena, brazen_tensor, count);
     if (!clip) return bz_out_of_memory(err);
     int64_t length = 1;
-    if (count > 1 && !frames->is_video)
-        return bz_fail(err, BRAZEN_BAD_FILE, "it is a photo, but the model takes a video");
     if (count > 1) BZ_TRY(count_frames(frames, &length, err));
     for (int i = 0; i < count; i++) {
         const int64_t wanted =
             brazen_predictor_pick_frame(predictor, i, length, frames->info.frames_per_second);
+        const int64_t position = frames->position;
         for (bool found = true; found && frames->position <= wanted;) {
             BZ_TRY(bz_next_frame(frames, &found, err));
             if (count > 1) BZ_TRY(bz_progress(reporter, "reading frames", i, count, err));
+        }
+        if (i && frames->position == position) {
+            clip[i] = clip[i - 1];
+            continue;
         }
         clip[i] = bz_new_frame(frames, &frames->arena);
         if (!clip[i].data) return bz_out_of_memory(err);
         BZ_TRY(bz_copy_frame(frames, &clip[i], err));
     }
     return BRAZEN_OK;
-}
-
-bool bz_has_media_extension(const char *name) {
-    static const char *const known[] = {
-        "jpg", "jpeg", "jpe", "jfif", "png",  "webp", "heic", "heif", "avif", "tif",  "tiff",
-        "gif", "bmp",  "ppm", "pgm",  "npy",  "mp4",  "m4v",  "mov",  "mkv",  "webm", "avi",
-        "mpg", "mpeg", "ts",  "mts",  "m2ts", "3gp",  "wmv",  "flv",  "ogv"};
-    const char *dot = strrchr(name, '.');
-    for (int i = 0; dot && i < BZ_COUNT(known); i++)
-        if (strcasecmp(dot + 1, known[i]) == 0) return true;
-    return false;
 }

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import skimage.data
+from PIL import Image
 
 
 def photo(height=61, width=83):
@@ -18,7 +19,36 @@ def clip(length, height=40, width=62):
     return np.stack([whole[i % 400 :, i // 2 % 400 :][:height, :width] for i in range(length)])
 
 
-def write_video(path, frames, codec="libx264", rate=30, rotation=0):
+def on_white(image):
+    paper = Image.new("RGBA", image.size, "white")
+    return np.asarray(Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB"))
+
+
+def to_light(pixels):
+    """By sRGB's curve, from 0 to 1."""
+    level = pixels / 255
+    return np.where(level <= 0.04045, level / 12.92, ((level + 0.055) / 1.055) ** 2.4)
+
+
+def from_light(light):
+    level = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+    return np.rint(level * 255).astype(np.uint8)
+
+
+def to_hdr(pixels, curve):
+    """sRGB as BT.2100's signal from 0 to 1, with white at 203 cd/m2 as BT.2408 has it."""
+    to_bt2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * to_light(pixels) @ np.transpose(to_bt2020)
+    if curve == "pq":
+        power = (nits / 10000) ** (2610 / 16384)
+        return ((3424 / 4096 + 2413 / 128 * power) / (1 + 2392 / 128 * power)) ** (2523 / 32)
+    luminance = np.maximum(nits @ [0.2627, 0.6780, 0.0593], 1e-6)[..., None] / 1000
+    scene = nits / 1000 * luminance ** (-0.2 / 1.2)
+    high = 0.17883277 * np.log(np.maximum(12 * scene, 1) - 0.28466892) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), high)
+
+
+def write_video(path, frames, codec="libx264", rate=30, rotation=0, pixel_ratio=None):
     import av  # here, since the GPU tests use this module and need no FFmpeg
 
     with av.open(path, "w") as file:
@@ -27,6 +57,8 @@ def write_video(path, frames, codec="libx264", rate=30, rotation=0):
         stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)
+        if pixel_ratio:
+            stream.codec_context.sample_aspect_ratio = pixel_ratio
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         file.mux(stream.encode())

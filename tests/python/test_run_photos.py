@@ -3,20 +3,23 @@
 import json
 import os
 import shlex
+import struct
 
+import brazen as library
 import cv2
 import numpy as np
 import photos
+import pillow_heif
 import pytest
 from harness import brazen
-from PIL import Image
+from PIL import Image, ImageCms, PngImagePlugin
 
-pillow_heif = pytest.importorskip("pillow_heif", reason="it writes the HEIC photos")
 pillow_heif.register_heif_opener()
 
 SIZE = (60, 84)
 PIXELS = photos.photo(*SIZE)
 CLEAN = Image.fromarray(PIXELS)
+DIM = (PIXELS * 0.8).astype(np.uint8)  # tone mapping leaves all but highlights as they are
 ORIENTATION = 0x0112
 # What a camera held each way stores.
 STORED = {
@@ -31,11 +34,11 @@ STORED = {
 
 
 def saved(image, **options):
-    """The twin is what PIL reads back."""
+    """The twin is what PIL reads back, on white paper."""
 
     def write(path):
         image.save(path, **options)
-        return np.asarray(Image.open(path).convert("RGB"))
+        return photos.on_white(Image.open(path))
 
     return write
 
@@ -71,6 +74,68 @@ def with_alpha(mode):
     return image
 
 
+def swapped_profile():
+    """sRGB with the red and blue primaries changed round, so that BGR pixels show as RGB."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+
+
+def linear_grey_profile():
+    """An ICC header, then a white point and a curve with no points, which is a straight line."""
+    white = struct.pack(">3i", 63190, 65536, 54061)
+    header = struct.pack(">I4xI12s12x4s28x", 188, 2 << 24, b"mntrGRAYXYZ ", b"acsp") + white
+    tags = struct.pack(">I4sII4sII", 2, b"wtpt", 156, 20, b"kTRC", 176, 12)
+    return header.ljust(128, b"\0") + tags + b"XYZ \0\0\0\0" + white + b"curv" + bytes(8)
+
+
+def showing(twin, image, **options):
+    return lambda path: (image.save(path, **options), twin)[1]
+
+
+def with_profile(image=CLEAN, **options):
+    red, green, blue, *alpha = image.split()
+    stored = Image.merge(image.mode, [blue, green, red, *alpha])
+    return showing(photos.on_white(image), stored, icc_profile=swapped_profile(), **options)
+
+
+def wide_with_alpha(path):
+    image = with_alpha("RGBA")
+    cv2.imwrite(str(path), np.asarray(image)[..., [2, 1, 0, 3]].astype(np.uint16) * 257)
+    return photos.on_white(image)
+
+
+def hdr_photo(path):
+    pixels = np.rint(photos.to_hdr(DIM, "pq") * 65535).astype(np.uint16)
+    colours = {"color_primaries": 9, "transfer_characteristics": 16, "matrix_coefficients": 9}
+    heif = pillow_heif.from_bytes("RGB;16", SIZE[::-1], pixels.tobytes())
+    heif.save(path, quality=-1, chroma=444, **colours)
+    return DIM
+
+
+def display_p3(path):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"cICP", bytes([12, 13, 0, 1]))
+    to_p3 = [[0.8225, 0.1775, 0], [0.0332, 0.9668, 0], [0.0171, 0.0724, 0.9105]]
+    stored = photos.from_light(photos.to_light(PIXELS) @ np.transpose(to_p3))
+    Image.fromarray(stored).save(path, pnginfo=chunks)
+    return PIXELS
+
+
+def odd_jpeg(path):
+    """With padding between its tables, and the scan header that some phones write."""
+    twin, data = saved(CLEAN)(path), bytearray(path.read_bytes())
+    data[data.index(b"\xff\xda") + 12] = 0
+    path.write_bytes(data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1))
+    return twin
+
+
+def pyramid(path):
+    half = CLEAN.reduce(2)
+    half.encoderinfo = {"tiffinfo": {254: 1}}  # a reduced copy
+    CLEAN.save(path, save_all=True, append_images=[half])
+    return PIXELS
+
+
 def array(pixels):
     return lambda path: (np.save(path, pixels), PIXELS)[1]
 
@@ -89,6 +154,31 @@ KINDS = {
     "still.gif": (saved(CLEAN.quantize()), 0),
     "alpha.png": (saved(with_alpha("RGBA")), 0),
     "grey alpha.png": (saved(with_alpha("LA")), 0),
+    "alpha.webp": (saved(with_alpha("RGBA"), lossless=True), 0),
+    "alpha.tif": (saved(with_alpha("RGBA")), 0),
+    "alpha phone.heic": (saved(with_alpha("RGBA"), quality=-1, chroma=444), 1),
+    "sticker.gif": (saved(CLEAN.quantize(8), transparency=3), 0),
+    "colour key.png": (saved(CLEAN.convert("L"), transparency=0), 0),
+    "wide alpha.png": (wide_with_alpha, 0),
+    "infrared.tif": (showing(PIXELS, Image.merge("RGBX", with_alpha("RGBA").split())), 0),
+    "profile.png": (with_profile(), 0.5),
+    "profile.jpg": (with_profile(quality=100, subsampling=0), 1),
+    "profile.webp": (with_profile(lossless=True), 0.5),
+    "profile.tif": (with_profile(), 0.5),
+    "profile and alpha.png": (with_profile(with_alpha("RGBA")), 0.5),
+    "broken profile.png": (saved(CLEAN, icc_profile=b"not a profile" * 20), 0),
+    "grey profile.png": (
+        showing(
+            photos.from_light(PIXELS[..., [1, 1, 1]] / 255),
+            Image.fromarray(PIXELS[..., 1]),
+            icc_profile=linear_grey_profile(),
+        ),
+        0.5,
+    ),
+    "display p3.png": (display_p3, 0.5),
+    "hdr.heic": (hdr_photo, 1),
+    "odd.jpg": (odd_jpeg, 0),
+    "pyramid.tif": (pyramid, 0),
     "wide.png": (wide(PIXELS), 0),
     "wide grey.png": (wide(PIXELS[..., 1]), 0),
     "wide scan.tif": (wide(PIXELS), 0),
@@ -128,6 +218,58 @@ def test_photo_gives_the_result_of_its_clean_twin(seen, name):
     given, twin = seen[name]
     levels = np.rint(given[0].transpose(1, 2, 0) * 255)
     assert np.abs(levels - twin).mean() <= KINDS[name][1]
+
+
+# PIL does not open the first, or keep what the others say of their colours.
+NOT_THROUGH_PIL = {"columns first.npy", "twelve bits.pgm", "display p3.png", "hdr.heic"}
+
+
+def test_python_sees_a_path_and_its_pil_image_as_the_command_does(tmp_path):
+    model, _, recipe = photos.echo_model(tmp_path, *SIZE)
+    engine, recipe = library.build(model, size=SIZE[::-1], device="cpu"), recipe.read_text()
+    for name, (write, allowed) in KINDS.items():
+        twin = write(path := tmp_path / name)
+        for photo in [path] if name in NOT_THROUGH_PIL else [path, Image.open(path)]:
+            given = engine.predict(photo, recipe=json.loads(recipe))
+            levels = np.rint(given[0].transpose(1, 2, 0) * 255)
+            assert np.abs(levels - twin).mean() <= allowed, (name, photo)
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.png", "a.tif"])
+def test_every_frame_or_page_gives_a_result(name, tmp_path):
+    frames = [with_alpha("RGBA").rotate(angle) for angle in (0, 90, 180)]
+    options = {"append_images": frames[1:], "duration": [50, 200, 50], "lossless": True}
+    frames[0].save(tmp_path / name, save_all=True, disposal=1 + (name == "a.gif"), **options)
+    with Image.open(tmp_path / name) as file:
+        twins = [(file.seek(index), photos.on_white(file))[1] for index in range(3)]
+    brazen("run", *photos.echo_model(tmp_path, *SIZE), name, cwd=tmp_path)
+    given = np.load(tmp_path / "out/a/pixels.npy")[:, 0].transpose(0, 2, 3, 1)
+    np.testing.assert_array_equal(np.rint(given * 255), twins)
+    done = brazen("run", *photos.colour_model(tmp_path), name, "--json", cwd=tmp_path)
+    times = [report["seconds"] for report in reports(done)]
+    assert times == pytest.approx([0, 1, 2] if name == "a.tif" else [0, 0.05, 0.25])
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_with_a_hole_is_refused(progressive, tmp_path):
+    Image.fromarray(photos.photo(256, 256)).save(tmp_path / "a.jpg", progressive=progressive)
+    data = (tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "a.jpg").write_bytes(data[:4096] + bytes(1024) + data[5120:])
+    done = brazen("run", *photos.colour_model(tmp_path), "a.jpg", status=2, cwd=tmp_path)
+    assert "damaged" in done.stderr and not done.stdout
+
+
+def test_a_sound_file_of_another_format_is_not_called_damaged(tmp_path):
+    names = {"a.jp2": "JPEG 2000", "a.pdf": "PDF", "a.ico": "ico", "a.qoi": "qoi", "a.tga": "kind"}
+    for name in names:
+        CLEAN.save(tmp_path / name)
+    (tmp_path / "a.svg").write_text('<?xml version="1.0"?>\n<svg width="8" height="8"></svg>')
+    (tmp_path / "a.m3u8").write_text("#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.ts\n")
+    names |= {"a.svg": "svg", "a.m3u8": ""}
+    done = brazen("run", *photos.colour_model(tmp_path), *names, "--json", status=2, cwd=tmp_path)
+    for report, word in zip(reports(done), names.values(), strict=True):
+        assert word in report["error"], report
+        assert "damaged" not in report["error"] and "cut short" not in report["error"], report
 
 
 @pytest.mark.parametrize("name", ["cut.jpg", "cut.png", "cut.webp", "cut.heic", "cut.bmp"])

@@ -7,14 +7,13 @@ import subprocess
 import time
 from fractions import Fraction
 
+import av
 import numpy as np
 import photos
 import pytest
 from harness import BUILD, brazen, error
 from PIL import Image
 from small_models import CASES
-
-av = pytest.importorskip("av", reason="it writes and reads the videos")
 
 
 def read_video(path):
@@ -53,6 +52,61 @@ def test_a_phone_s_video_is_turned_upright(turns, tmp_path):
     model = photos.brightness_model(tmp_path, *upright.shape[1:3], gain=255.0)
     brazen("run", *model, source, "--save", "npy", cwd=tmp_path)
     assert np.abs(np.load(tmp_path / "out/a_depth.npy") - upright[..., 1]).mean() < 1
+
+
+def pixels_seen(folder, source, height, width):
+    brazen("run", *photos.echo_model(folder, height, width), source, cwd=folder)
+    return np.load(folder / "out/a/pixels.npy")[:, 0].transpose(0, 2, 3, 1) * 255
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_an_anamorphic_video_is_seen_at_its_display_shape(turns, tmp_path):
+    source = photos.write_video(
+        tmp_path / "a.mp4", photos.clip(2, 40, 48), rotation=90 * turns, pixel_ratio=Fraction(4, 3)
+    )
+    wide = [Image.fromarray(frame).resize((64, 40)) for frame in read_video(source)[0]]
+    shown = np.rot90(wide, turns, (1, 2))
+    model = photos.brightness_model(tmp_path, *shown.shape[1:3], gain=255.0)
+    brazen("run", *model, source, "--save", "npy,picture", cwd=tmp_path)
+    assert np.abs(np.load(tmp_path / "out/a_depth.npy") - shown[..., 1]).mean() < 2
+    assert read_video(tmp_path / "out/a_depth.mp4")[0].shape == shown.shape
+
+
+@pytest.mark.parametrize(("curve", "number"), [("pq", 16), ("hlg", 18)])
+def test_hdr_video_is_tone_mapped(curve, number, tmp_path):
+    """Mid-tones stay as they are, and highlights far above white stay apart."""
+    pixels = photos.photo(40, 64) * 0.8
+    pixels[:8] = np.repeat([255, 300, 400, 500], 16)[:, None]
+    red, green, blue = photos.to_hdr(pixels, curve).transpose(2, 0, 1)
+    luma = 0.2627 * red + 0.6780 * green + 0.0593 * blue
+    planes = [
+        64 + 876 * luma,
+        512 + 896 * (blue - luma) / 1.8814,
+        512 + 896 * (red - luma) / 1.4746,
+    ]
+    with av.open(tmp_path / "a.mkv", "w") as file:
+        stream = file.add_stream("ffv1", rate=30, width=64, height=40, pix_fmt="yuv444p10le")
+        frame = av.VideoFrame(64, 40, "yuv444p10le")
+        for plane, levels in zip(frame.planes, planes, strict=True):
+            plane.update(np.rint(levels).astype("<u2").tobytes())
+        for tagged in (stream.codec_context, frame):
+            tagged.color_primaries, tagged.color_trc, tagged.colorspace = 9, number, 9
+        file.mux([*stream.encode(frame), *stream.encode()])
+    (seen,) = pixels_seen(tmp_path, "a.mkv", 40, 64)
+    assert np.abs(seen - pixels)[8:].mean() < (1 if curve == "pq" else 3)
+    assert seen[4, 8, 1] > 230 and (np.diff(seen[4, 8::16, 1]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"), [("a.mov", "qtrle", "argb"), ("a.webm", "libvpx-vp9", "yuva420p")]
+)
+def test_a_transparent_video_is_seen_over_white(name, codec, layout, tmp_path):
+    ink = np.zeros((32, 32, 4), np.uint8)
+    ink[:, 16:, 3] = 255
+    with av.open(tmp_path / name, "w") as file:
+        stream = file.add_stream(codec, rate=30, width=32, height=32, pix_fmt=layout)
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(ink, "rgba")), *stream.encode()])
+    assert np.abs(pixels_seen(tmp_path, name, 32, 32) - (255 - ink[..., 3:])).mean() < 2
 
 
 def test_a_video_model_picks_its_frames_by_the_video_s_rate(tmp_path):

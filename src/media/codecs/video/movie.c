@@ -1,5 +1,5 @@
 // Writing videos, through FFmpeg.
-#include "media/codecs/module.h"
+#include "media/codecs/video/module.h"
 
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
@@ -37,7 +37,6 @@ static brazen_status open_encoder(bz_movie *movie, const bz_video_info *info, br
     encoder->color_range = AVCOL_RANGE_MPEG;
     encoder->time_base = (AVRational){1, TICKS_PER_SECOND};
     encoder->framerate = av_d2q(info->frames_per_second, 100000);
-    if (info->pixel_ratio > 0) encoder->sample_aspect_ratio = av_d2q(info->pixel_ratio, 10000);
     encoder->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
     encoder->thread_count = 0;
     movie->frame_ticks = llround(TICKS_PER_SECOND / info->frames_per_second);
@@ -53,7 +52,6 @@ static brazen_status open_container(bz_movie *movie, brazen_error *err) {
     AVStream *stream = avformat_new_stream(movie->container, NULL);
     if (!stream) return bz_out_of_memory(err);
     stream->time_base = movie->encoder->time_base;
-    stream->sample_aspect_ratio = movie->encoder->sample_aspect_ratio;
     BZ_TRY(check(avcodec_parameters_from_context(stream->codecpar, movie->encoder), err));
     BZ_TRY(check(avio_open(&movie->container->pb, url, AVIO_FLAG_WRITE), err));
     return check(avformat_write_header(movie->container, NULL), err);

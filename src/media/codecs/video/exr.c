@@ -1,13 +1,18 @@
 // OpenEXR files, through FFmpeg.
-#include "media/codecs/module.h"
+#include "media/codecs/video/module.h"
 
 #include <libavcodec/avcodec.h>
 #include <libavutil/opt.h>
 
+// Before FFmpeg 5.1 the encoder takes only colour, so grey is written as three equal channels.
+static bool is_written_as_grey(const brazen_tensor *image) {
+    return image->shape.rank == 2 && LIBAVCODEC_VERSION_INT >= AV_VERSION_INT(59, 37, 100);
+}
+
 static void split_into_planes(const brazen_tensor *image, AVFrame *frame) {
     static const int channel_of_plane[] = {1, 2, 0}; // FFmpeg's order is G, B, R
     const int channels = image->shape.rank == 2 ? 1 : 3;
-    for (int plane = 0; plane < channels; plane++) {
+    for (int plane = 0; plane < (is_written_as_grey(image) ? 1 : 3); plane++) {
         const float *from = (const float *)image->data + channel_of_plane[plane] % channels;
         for (int64_t y = 0; y < frame->height; y++) {
             float *to = (float *)(frame->data[plane] + y * frame->linesize[plane]);
@@ -22,7 +27,7 @@ static int encode(const brazen_tensor *image, AVCodecContext *encoder, AVFrame *
     encoder->height = frame->height = (int)image->shape.dims[0];
     encoder->width = frame->width = (int)image->shape.dims[1];
     frame->format = encoder->pix_fmt =
-        image->shape.rank == 2 ? AV_PIX_FMT_GRAYF32 : AV_PIX_FMT_GBRPF32;
+        is_written_as_grey(image) ? AV_PIX_FMT_GRAYF32 : AV_PIX_FMT_GBRPF32;
     encoder->time_base = (AVRational){1, 1};
     int result = av_opt_set(encoder->priv_data, "compression", "zip16", 0);
     if (result >= 0) result = avcodec_open2(encoder, NULL, NULL);
