@@ -126,20 +126,22 @@ static bz_scalar_value call(const bz_expr *expr, const bz_term *term,
                           : (bz_scalar_value){.integer = integer};
 }
 
+bz_scalar_value bz_evaluate_term(const bz_expr *expr, int term, int64_t index,
+                                 const bz_scalar_value *earlier) {
+    const bz_term *own = &expr->terms[term];
+    if (own->function == BZ_INDEX) return (bz_scalar_value){.integer = index};
+    if (own->function != BZ_LITERAL) return call(expr, own, earlier);
+    return own->is_float ? (bz_scalar_value){.number = own->number}
+                         : (bz_scalar_value){.integer = own->integer};
+}
+
 void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scalar_value *operands,
                       int64_t index, bz_scalar_value *terms) {
     for (int i = 0; i < expr->count; i++) {
         const bz_term *term = &expr->terms[i];
-        switch (term->function) {
-        case BZ_RESULT: terms[i] = result; break;
-        case BZ_OPERAND: terms[i] = operands[term->integer]; break;
-        case BZ_INDEX: terms[i].integer = index; break;
-        case BZ_LITERAL:
-            if (term->is_float) terms[i].number = term->number;
-            else terms[i].integer = term->integer;
-            break;
-        default: terms[i] = call(expr, term, terms);
-        }
+        if (term->function == BZ_RESULT) terms[i] = result;
+        else if (term->function == BZ_OPERAND) terms[i] = operands[term->integer];
+        else terms[i] = bz_evaluate_term(expr, i, index, terms);
     }
 }
 

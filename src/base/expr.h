@@ -71,6 +71,9 @@ static inline bz_fault_kind bz_guarded_fault(int64_t kind) {
     return is_known ? (bz_fault_kind)kind : BZ_FAULT_ASSERTION;
 }
 
+// A term that is not BZ_RESULT or BZ_OPERAND, from the values of the earlier ones.
+bz_scalar_value bz_evaluate_term(const bz_expr *expr, int term, int64_t index,
+                                 const bz_scalar_value *earlier);
 // Defines the meaning, in double precision: fills `terms` with the value of every term. A term
 // that would raise a fault is 0.
 void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scalar_value *operands,

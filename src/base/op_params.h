@@ -36,6 +36,7 @@ typedef struct {
     bool normalize_input; // the op reads each row of x as a centred Norm with `epsilon` gives it
     bool centred;
     bool counts_padding;
+    bool in_double;          // the op and its epilogue compute floats in FP64
     bool skips_zero_weights; // a weight of 0 stands for no product, so no NaN comes through it
     bool bias_masks;         // a bias of BZ_MASKING_BIAS or less replaces its score, even a NaN
     int64_t count;

@@ -176,6 +176,7 @@ brazen_status bz_out_translate(const bz_export_request *request, bz_out_model *m
     bz_out_translation t = {{begin, lower}, m, request};
     bz_specialization shapes = request->shapes;
     shapes.translator = &t.hooks;
+    shapes.narrows_doubles = true; // an export is in FP32 or FP16
     bz_graph *graph;
     const brazen_status status = bz_specialize(request->source, &shapes, &graph, err);
     m->graph = graph;

@@ -160,6 +160,14 @@ static bool make_room(specializer *s, int count) {
     return s->in && s->out && s->in_types && s->out_types && s->wanted;
 }
 
+// The first float decides, since later ones may be scales or bounds. A computed one comes first.
+static bool computes_on_doubles(const specializer *s, int count) {
+    for (int i = 0; i < count; i++)
+        if (bz_is_float(s->in_types[i]) && !bz_is_constant(s->in[i]))
+            return s->in_types[i] == BRAZEN_F64 && s->out_types[0] == BRAZEN_F64;
+    return s->out_types[0] == BRAZEN_F64;
+}
+
 static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
     bz_lowering op = {.graph = s->graph, .node = node, .sizes_may_vary = s->ports.sizes_may_vary};
     const int count = (int)bz_max(BZ_MAX_NAMED_OPERANDS, bz_max(node->in_count, node->out_count));
@@ -180,6 +188,7 @@ static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
         if (!float_type && bz_is_float(input.declared)) float_type = input.declared;
     }
     for (int i = 0; i < count; i++) s->out_types[i] = float_type ? float_type : BRAZEN_F32;
+    s->graph->in_double = s->graph->keeps_doubles && computes_on_doubles(s, count);
     op.in = s->in;
     op.out = s->out;
     op.in_count = node->in_count;
@@ -255,6 +264,7 @@ static void attempt(specializer *s) {
     if (translator && !failed(s)) translator->begin(translator, s->graph);
     lower_nodes(s, s->source, 0);
     s->graph->module = NULL;
+    s->graph->in_double = false;
     for (int i = 0; i < s->ports.outputs.count && !failed(s); i++) {
         const bz_source_output *output = &s->ports.outputs.items[i];
         const lowered_value value = look_up(s, output->value);
@@ -278,6 +288,7 @@ static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *e
         s->graph = bz_graph_create();
         if (!s->graph) return bz_out_of_memory(err);
         s->graph->keeps_resized_tables = s->request->keeps_resized_tables;
+        s->graph->keeps_doubles = !s->request->narrows_doubles;
         attempt(s);
     } while (s->start_again);
     return bz_graph_status(s->graph, err);

@@ -28,6 +28,7 @@ typedef struct {
     // Large position tables are resized in each run, in place of being stored for these shapes.
     bool keeps_resized_tables;
     bz_translator *translator; // or NULL
+    bool narrows_doubles;      // F64 values are computed as all other floats are
 } bz_specialization;
 
 // `*` in the pattern stands for any text.

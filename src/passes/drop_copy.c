@@ -8,7 +8,8 @@ bool bz_drop_copy(bz_graph *graph, bz_node *map, const bz_pass_options *options)
     if (map->out_count != 1 || term->function != BZ_OPERAND) return false;
     const bz_view source = map->in[term->integer];
     bz_value *copy = map->out[0].value;
-    const bool widens = bz_is_float(source.value->dtype) && copy->dtype == BRAZEN_F32;
+    const bool widens = bz_is_float(source.value->dtype) && source.value->dtype != BRAZEN_F64 &&
+                        copy->dtype == BRAZEN_F32;
     if (source.value->dtype != copy->dtype && !widens) return false;
 
     bz_layout to_map;

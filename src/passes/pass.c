@@ -11,6 +11,7 @@ static bool is_alive(const bz_node *node) {
 
 static bool apply_first_rule(bz_graph *graph, bz_node *node, const bz_pass *pass,
                              const bz_pass_options *options) {
+    if (node->params.in_double) return false;
     for (const bz_rule *rule = pass->rules; rule < pass->rules + pass->rule_count; rule++) {
         if (rule->root && rule->root != node->op) continue;
         graph->cursor = node;

@@ -52,11 +52,13 @@ static bool adds_to_product(const bz_node *node) {
 }
 
 // Values that are FP32 at any precision: the steps inside one source op (such as a sampler's
-// coordinates), squares on their way to a sum, and attention's bias, whose masks need the range.
+// coordinates), squares on their way to a sum, what is widened to FP64, and attention's bias, whose
+// masks need the range.
 static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_marked) {
     bool is_inner = !is_marked && is_simple(value->producer) && !adds_to_product(value->producer) &&
                     !bz_is_output(graph, value);
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        if (use.node->params.in_double) return true;
         if (use.node->op == &bz_op_attention && use.operand == 3) return true;
         if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))
             return true;
@@ -89,7 +91,7 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
         for (int i = 0; i < node->out_count; i++) {
             bz_value *value = node->out[i].value;
             const value_facts known = facts[value->id];
-            if (!bz_is_float(value->dtype)) continue;
+            if (!bz_is_float(value->dtype) || node->params.in_double) continue;
             if (known.widened) widen_unmarked_operands(node, known.widened, facts);
             value->dtype = needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
                            : known.widened                           ? known.widened
@@ -106,7 +108,7 @@ static int count_factors(const bz_node *node) {
 
 static void make_factors_agree(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     const int count = count_factors(node);
-    if (count == 0 || !bz_is_float(node->in[0].value->dtype)) return;
+    if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
     brazen_dtype dtype = 0;
     for (int i = 0; i < count; i++) {
         const bz_value *value = node->in[i].value;

@@ -85,6 +85,34 @@ def test_area_resizing_is_adaptive_pooling(build, sizes):
 
 # ---- Faults ----
 
+TABLE = {"table": np.arange(12, dtype=np.float32).reshape(3, 4), "update": np.float32([[-1, -1]])}
+FAULTS = {  # the nodes, an input and its result, inputs that fail, and a word of the message
+    "gather": ("y = Gather<axis = 1>(table, x)", [-4], [[0], [4], [8]], [[4], [-5]], "index"),
+    "elements": ("y = GatherElements(table, x)", [[2, -1]], [[8, 9]], [[[0, 3]]], "index"),
+    # Taken as a place in the flat table, [0, 4] would be in range.
+    "tuples": ("y = GatherND(table, x)", [[1, -1]], [7], [[[0, 4]], [[1, -5]]], "index"),
+    "scatter": (
+        "s = ScatterElements<axis = 1>(table, x, update) y = ReduceSum<keepdims = 0>(s)",
+        *([[1, -1]], 60, [[[0, 4]]], "index"),
+    ),
+    "quotient": ("y = Div(x, x)", [3, -2], [1, 1], [[1, 0]], "zero"),
+    "remainder": ("y = Mod(x, x)", [3, -2], [0, 0], [[0, 1]], "zero"),
+    "assertion": (
+        'c = Cast<to = 9>(x) y = Assert<message = "x is never 0">(update, c)',
+        *([1, 2, 3], [[-1, -1]], [[1, 0, 3]], "x is never 0"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_what_pytorch_raises_for_fails_the_run(build, case):
+    body, good, expected, bad_inputs, word = FAULTS[case]
+    engine = build(body, {"x": np.int64(good)}, TABLE, precision="fp32")
+    for bad in bad_inputs:
+        with pytest.raises(brazen.Error, match=word):
+            engine(np.int64(bad))
+        np.testing.assert_array_equal(engine(np.int64(good)), expected)
+
 
 def test_faults_among_constants_fail_the_build(build):
     constants = {"zero": np.int64([1, 0]), "no": [True, False]}
@@ -113,6 +141,11 @@ def assert_same_holes(y, expected, tolerance=1e-4):
 
 PADDED_CONV = "y = Conv<pads = [1, 1, 1, 1]>(u, w, b)"
 UPSAMPLINGS = {  # nodes that make `u`, what PyTorch does, and the channels of the Conv after it
+    "none": ("u = Identity(x)", lambda x, _: x, 32),
+    "nearest": (
+        'u = Resize<mode = "nearest">(x, "", twice)',
+        *(lambda x, _: F.interpolate(x, scale_factor=2), 16),
+    ),
     "nearest_to_few": (
         'u = Resize<mode = "nearest">(x, "", twice)',
         *(lambda x, _: F.interpolate(x, scale_factor=2), 1),
@@ -191,3 +224,67 @@ def test_layer_norm_gives_zeros_for_constant_rows(build, width):
     ones = {"ones": np.ones(width, np.float32)}
     y = build("y = LayerNormalization(x, ones)", {"x": x}, ones, precision="fp32")(x)
     np.testing.assert_array_equal(y, 0)
+
+
+# ---- FP64 ----
+
+IN_DOUBLE = {  # nodes on x[2,4,6,6], and PyTorch's function of x and w[4,2,3,3]
+    "centring": ("m = ReduceMean(x) y = Sub(x, m)", lambda x, _: x - x.mean()),
+    "range": (
+        "s = Mul(x, large) e = Exp(s) y = Log(e)",
+        lambda x, _: (x * 123.456789).exp().log(),
+    ),
+    "activations": ("g = Gelu(x) y = Softplus(g)", lambda x, _: F.softplus(F.gelu(x))),
+    "conv": (
+        "y = Conv<pads = [1, 0, 1, 0], strides = [1, 2], group = 2>(x, w)",
+        lambda x, w: F.conv2d(x, w, None, (1, 2), (1, 0), groups=2),
+    ),
+    "transposed": (
+        "y = ConvTranspose<strides = [2, 2]>(x, w)",
+        lambda x, w: F.conv_transpose2d(x, w, stride=2),
+    ),
+    "linear": (
+        "f = Flatten(x) v = Flatten(w) t = Concat<axis = 1>(v, v, v, v, v, v, v, v)"
+        "y = Gemm<transB = 1>(f, t)",
+        lambda x, w: F.linear(x.flatten(1), w.flatten(1).repeat(1, 8)),
+    ),
+    "pools": (
+        "m = MaxPool<kernel_shape = [2, 2], pads = [1, 1, 1, 1]>(x) y = AveragePool<kernel_shape"
+        "= [3, 3], strides = [2, 3], pads = [1, 0, 1, 0], ceil_mode = 1>(m)",
+        lambda x, _: F.avg_pool2d(F.max_pool2d(x, 2, 1, 1), 3, (2, 3), (1, 0), True, False),
+    ),
+    "resize": (
+        'y = Resize<mode = "cubic", axes = [2, 3]>(x, "", "", sizes)',
+        lambda x, _: F.interpolate(x, (7, 11), mode="bicubic"),
+    ),
+    "norm": (
+        "n = LayerNormalization<epsilon = 0.25>(x, large) y = Softmax<axis = 1>(n)",
+        lambda x, _: (F.layer_norm(x, [6], eps=0.25) * 123.456789).softmax(1),
+    ),
+    "attention": (
+        "y = Attention<is_causal = 1>(x, x, x)",
+        lambda x, _: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+    ),
+    "lines": (
+        "c = CumSum(x, two) t, i = TopK(c, k) p = Pad(t, pads, large) y = ScatterElements"
+        '<axis = 3, reduction = "add">(p, i, t)',
+        lambda x, _: F.pad(
+            (top := x.cumsum(2).topk(3)).values, (1, 2), value=123.456789
+        ).scatter_add(3, top.indices, top.values),
+    ),
+    "order": (
+        "n = Mul(x, tiny) o = Add(n, large) i = ArgMax<axis = 3>(o) g = Greater(o, large)"
+        "c = Cast<to = 7>(g) y = Add(i, c)",
+        lambda x, _: x.argmax(3, True) + (x > 0),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", IN_DOUBLE)
+def test_fp64_is_computed_in_fp64(build, case):
+    body, function = IN_DOUBLE[case]
+    x, w = RANDOM.standard_normal((2, 4, 6, 6)), RANDOM.standard_normal((4, 2, 3, 3))
+    constants = {"w": w, "large": 123.456789, "tiny": 1e-8, "sizes": [7, 11], "two": 2, "k": [3]}
+    engine = build(body, {"x": x}, constants | {"pads": [0, 0, 0, 1, 0, 0, 0, 2]})
+    expected = function(torch.from_numpy(x), torch.from_numpy(w))
+    np.testing.assert_allclose(engine(x), expected, rtol=1e-10, atol=1e-12)

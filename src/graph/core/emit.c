@@ -29,7 +29,14 @@ static bz_view fold(bz_graph *graph, bz_node node, brazen_dtype dtype) {
     return graph->status == BRAZEN_OK ? node.out[0] : (bz_view){0};
 }
 
+static bool touches_floats(const bz_node *node) {
+    for (int i = 0; i < node->epilogue.count; i++)
+        if (node->epilogue.terms[i].is_float) return true;
+    return node->main_count && bz_holds_floats(node->in[0]);
+}
+
 bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype) {
+    if (dtype == BRAZEN_F32) dtype = bz_float_type(graph);
     if (!bz_graph_check_shape(graph, draft->shape)) return (bz_view){0};
     const int64_t elements = bz_elements(draft->shape);
     if (elements == 0) return bz_empty_constant(graph, dtype, draft->shape);
@@ -40,6 +47,7 @@ bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype
     bz_node *node = bz_new_node(graph, draft->op);
     if (!node) return (bz_view){0};
     node->params = draft->params;
+    node->params.in_double = graph->in_double && touches_floats(draft);
     node->shape = draft->shape;
     node->main_count = draft->main_count;
     node->epilogue = draft->epilogue;
@@ -57,6 +65,9 @@ bz_view bz_emit(bz_graph *graph, const bz_op *op, const bz_op_params *params, co
     brazen_dtype dtype = 0;
     graph->status = op->infer(&draft, &draft.shape, &dtype, &graph->error);
     if (graph->status != BRAZEN_OK) return (bz_view){0};
+    bz_decomposition *const decompose = graph->in_double ? bz_decomposition_of(op) : NULL;
+    if (decompose && bz_is_float(dtype) && bz_elements(draft.shape))
+        return bz_reshape(graph, decompose(graph, &draft), draft.shape);
     draft.epilogue.outputs[0] = bz_expr_leaf(&draft.epilogue, BZ_RESULT, bz_is_float(dtype), 0);
     return bz_add_or_fold(graph, &draft, bz_folded_dtype(dtype, in, count));
 }

@@ -146,8 +146,8 @@ bz_view bz_new_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shape,
 
 bz_view bz_float_constant(bz_graph *graph, double number) {
     void *data;
-    const bz_view view = bz_new_constant(graph, BRAZEN_F32, (brazen_shape){0}, &data);
-    if (data) bz_store_float(BRAZEN_F32, data, 0, number);
+    const bz_view view = bz_new_constant(graph, bz_float_type(graph), (brazen_shape){0}, &data);
+    if (data) bz_store_float(bz_float_type(graph), data, 0, number);
     return view;
 }
 

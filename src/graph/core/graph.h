@@ -82,6 +82,8 @@ typedef struct {
     const char *module;        // what new nodes cover when `cursor` is NULL; else they inherit its
     bool keeps_resized_tables; // a Resize of constants with a large result stays a node
     bool omits_guards;         // bz_guard adds no node: another runtime will run the graph
+    bool keeps_doubles;        // what the source declares as F64 is computed so
+    bool in_double;            // new nodes compute in FP64, and floats that would be F32 are F64
     brazen_status status;
     brazen_error error;
     BZ_LIST(bz_value *) values; // by id
@@ -113,6 +115,10 @@ void bz_graph_print(const bz_graph *graph, FILE *stream);
 double bz_node_flops(const bz_node *node);
 double bz_node_bytes(const bz_node *node); // the fewest that it must read and write
 
+static inline brazen_dtype bz_float_type(const bz_graph *graph) {
+    return graph->in_double ? BRAZEN_F64 : BRAZEN_F32;
+}
+
 // ---- Inputs, outputs and constants ----
 
 // An input with no elements gives an empty constant, as does every other empty view.
@@ -125,7 +131,7 @@ bz_view bz_borrow_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape sha
                            const void *data);
 // A zeroed constant for the caller to fill through `*data`, which is NULL on failure.
 bz_view bz_new_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shape, void **data);
-bz_view bz_float_constant(bz_graph *graph, double number); // rank 0, F32
+bz_view bz_float_constant(bz_graph *graph, double number); // rank 0, of bz_float_type
 bz_view bz_int_constant(bz_graph *graph, int64_t integer); // rank 0, I64
 static inline bool bz_is_constant(bz_view view) { return view.value && view.value->data; }
 // Reads all of a constant view, in row-major order, as `dtype`.

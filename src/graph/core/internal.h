@@ -36,6 +36,10 @@ bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype
 brazen_status bz_compute_node(const bz_node *node, void *const *buffers, void *const *outputs,
                               brazen_error *err);
 
+// Gives the elements of a checked node's result, in order, through ops that take FP64.
+typedef bz_view bz_decomposition(bz_graph *graph, const bz_node *node);
+bz_decomposition *bz_decomposition_of(const bz_op *op); // NULL for an op that takes FP64 itself
+
 // A tensor's axes, put in the order in which an op is to see them.
 typedef struct {
     int axes[BRAZEN_MAX_RANK]; // as for bz_transpose

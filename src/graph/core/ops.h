@@ -1,5 +1,7 @@
 // The core ops. Each line gives the main operands, the result and the parameters that are used.
 // Float results are F32; other results have the first operand's type unless one is named.
+// Map, MatMul and the ops from Reduce to Pad may be `in_double`, and their floats are then F64. No
+// pass rewrites such a node. The others are written in terms of those (decompose.c).
 // An index that is negative counts from the end, and one still out of range is clamped: source ops
 // put bz_guard before the indices that a model gives them.
 #pragma once

@@ -43,6 +43,7 @@ static void print_params(FILE *stream, const bz_op_params *params) {
     if (params->counts_padding) fputs(" counts_padding", stream);
     if (params->skips_zero_weights) fputs(" skips_zero_weights", stream);
     if (params->bias_masks) fputs(" bias_masks", stream);
+    if (params->in_double) fputs(" in_double", stream);
     if (params->count) fprintf(stream, " count=%" PRId64, params->count);
     for (int axis = 0; axis < BRAZEN_MAX_RANK; axis++)
         if (params->pad_before[axis] || params->pad_after[axis])

@@ -175,18 +175,28 @@ static bz_view where(bz_lowering *op) {
     return bz_select(op->graph, op->in[0], op->in[1], op->in[2]);
 }
 
+// Whether the cast is from FP64 to a narrower float or back, and so is a node of its own.
+static bool crosses_doubles(const bz_lowering *op, brazen_dtype to) {
+    const bool from_double = op->in_types[0] == BRAZEN_F64;
+    // Sizes that a model works out in double precision are folded in it at any precision.
+    return (op->graph->keeps_doubles || bz_is_constant(op->in[0])) && bz_holds_floats(op->in[0]) &&
+           bz_is_float(to) && from_double != (to == BRAZEN_F64);
+}
+
 // `saturate` and `round_mode` concern only the 8-bit floats, which are refused as types.
 static bz_view cast(bz_lowering *op) {
+    bz_graph *g = op->graph;
+    const bz_view x = op->in[0];
     const brazen_dtype to = op->variant ? op->in_types[1] : bz_type_attr(op, "to", 0);
     op->out_types[0] = to;
-    // Sizes that a model works out in double precision are folded in it.
-    if (to == BRAZEN_F64 && bz_is_constant(op->in[0]) && bz_type_of(op->in[0]) != BRAZEN_U64)
-        return bz_materialize(op->graph, op->in[0], to);
-    const bz_view y = bz_cast(op->graph, op->in[0], to);
+    g->in_double = (g->keeps_doubles || bz_is_constant(x)) &&
+                   (bz_is_float(to) ? to : op->in_types[0]) == BRAZEN_F64;
+    const bz_view y =
+        crosses_doubles(op, to) ? bz_materialize(g, x, bz_float_type(g)) : bz_cast(g, x, to);
     // Before arithmetic in 16 bits a cast only says how numbers are stored, which a plan decides.
     const bool narrows = (to == BRAZEN_F16 || to == BRAZEN_BF16) && to != op->in_types[0];
     if (!narrows || op->feeds_arithmetic) return y;
-    return bz_unary(op->graph, to == BRAZEN_F16 ? BZ_ROUND_F16 : BZ_ROUND_BF16, y);
+    return bz_unary(g, to == BRAZEN_F16 ? BZ_ROUND_F16 : BZ_ROUND_BF16, y);
 }
 
 // Not ONNX's. Its result stands for `x`, so that whatever needs that keeps the check alive.

@@ -38,6 +38,7 @@ static bz_view describe(bz_lowering *op) {
 
 static bz_view lower(bz_lowering *op) {
     bz_graph *g = op->graph;
+    g->in_double = false; // a plugin's floats are FP32
     bz_view in[1 + BZ_CUSTOM_MOST] = {describe(op)};
     int count = op->in_count;
     while (count && !op->in[count - 1].value) count--;

@@ -29,9 +29,8 @@ static bz_view apply(bz_lowering *op, bz_view x, transform t) {
         BZ_SHAPE(t.is_one_sided && !t.is_inverse ? half : t.length, gives_reals ? 1 : 2);
     void *data;
     const bz_view matrix =
-        bz_new_constant(g, BRAZEN_F32, BZ_SHAPE(bz_elements(result), taken * parts), &data);
-    float *to = data;
-    for (int64_t row = 0; to && row < bz_elements(result); row++) {
+        bz_new_constant(g, bz_float_type(g), BZ_SHAPE(bz_elements(result), taken * parts), &data);
+    for (int64_t row = 0; data && row < bz_elements(result); row++) {
         for (int64_t column = 0; column < taken * parts; column++) {
             const int64_t n = column / parts, turns = row / result.dims[1] * n % t.length;
             // A quarter turn back gives an imaginary part, and one forward takes one.
@@ -40,8 +39,8 @@ static bz_view apply(bz_lowering *op, bz_view x, transform t) {
             const bool is_zero = quarters % t.length == 0 && quarters / t.length % 2;
             const bool has_mirror = gives_reals && n > 0 && 2 * n != t.length;
             const double scale = t.is_inverse ? (1.0 + has_mirror) / (double)t.length : 1;
-            *to++ =
-                is_zero ? 0 : (float)(scale * cos(M_PI_2 * (double)quarters / (double)t.length));
+            const double cosine = is_zero ? 0 : cos(M_PI_2 * (double)quarters / (double)t.length);
+            bz_store_float(bz_float_type(g), data, row * taken * parts + column, scale * cosine);
         }
     }
     const brazen_shape rows = bz_splice_shape(op, x.shape, rank - 2, rank, BZ_SHAPE(taken * parts));

@@ -45,7 +45,7 @@ static bz_view range(bz_lowering *op) {
     BZ_REQUIRE(op, bounds[2] != 0 && count <= (double)BZ_MAX_ELEMENTS, "the range has no end");
     if (!floats && fmax(fabs(bounds[0]), fabs(bounds[1])) >= 0x1p53)
         return bz_unsupported(op, "integer bounds from 2^53 on are not supported");
-    const brazen_dtype dtype = floats ? BRAZEN_F32 : bz_type_of(op->in[0]);
+    const brazen_dtype dtype = floats ? bz_float_type(op->graph) : bz_type_of(op->in[0]);
     void *data;
     const bz_view y = bz_new_constant(op->graph, dtype, BZ_SHAPE((int64_t)count), &data);
     for (int64_t i = 0; data && i < (int64_t)count; i++)
@@ -105,11 +105,11 @@ static bz_view cosine_window(bz_lowering *op) {
     op->out_types[0] = bz_type_attr(op, "output_datatype", BRAZEN_F32);
     if (!bz_valid_shape(op, shape)) return (bz_view){0};
     void *data;
-    const bz_view y = bz_new_constant(op->graph, BRAZEN_F32, shape, &data);
+    const brazen_dtype dtype = op->out_types[0] == BRAZEN_F64 ? BRAZEN_F64 : BRAZEN_F32;
+    const bz_view y = bz_new_constant(op->graph, dtype, shape, &data);
     for (int64_t i = 0; data && i < shape.dims[0]; i++) {
         const double angle = 2 * M_PI * (double)i / period;
-        bz_store_float(BRAZEN_F32, data, i,
-                       term[0] - term[1] * cos(angle) + term[2] * cos(2 * angle));
+        bz_store_float(dtype, data, i, term[0] - term[1] * cos(angle) + term[2] * cos(2 * angle));
     }
     return bz_cast(op->graph, y, op->out_types[0]);
 }

@@ -77,14 +77,15 @@ static double weight_of(const bz_resize_method *method, const bz_resized_axis *a
 }
 
 static void fill_row(const bz_resize_method *method, const bz_resized_axis *axis, int64_t out,
-                     int64_t taps, int32_t *indices, float *weights) {
+                     int64_t taps, int32_t *indices, brazen_dtype weight_type, void *weights) {
     const footprint print = footprint_of(method, axis, out);
     double total = 0;
     for (int64_t tap = 0; tap < taps; tap++) total += weight_of(method, axis, &print, tap);
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t index = print.first + bz_min(tap, print.count - 1);
-        indices[tap] = (int32_t)bz_min(bz_max(index, 0), axis->in - 1);
-        weights[tap] = total ? (float)(weight_of(method, axis, &print, tap) / total) : 0;
+        indices[out * taps + tap] = (int32_t)bz_min(bz_max(index, 0), axis->in - 1);
+        bz_store_float(weight_type, weights, out * taps + tap,
+                       total ? weight_of(method, axis, &print, tap) / total : 0);
     }
 }
 
@@ -93,14 +94,14 @@ bz_resize_table bz_make_resize_table(bz_graph *graph, const bz_resize_method *me
     int64_t taps = 1;
     for (int64_t out = 0; out < axis->out; out++)
         taps = bz_max(taps, footprint_of(method, axis, out).count);
-    void *index_data, *weight_data;
+    void *index_data, *weights;
     bz_resize_table table = {.is_identity = taps == 1 && axis->in == axis->out};
     table.indices = bz_new_constant(graph, BRAZEN_I32, BZ_SHAPE(axis->out, taps), &index_data);
-    table.weights = bz_new_constant(graph, BRAZEN_F32, BZ_SHAPE(axis->out, taps), &weight_data);
+    table.weights =
+        bz_new_constant(graph, bz_float_type(graph), BZ_SHAPE(axis->out, taps), &weights);
     int32_t *indices = index_data;
-    float *weights = weight_data;
     for (int64_t out = 0; indices && weights && out < axis->out; out++) {
-        fill_row(method, axis, out, taps, indices + out * taps, weights + out * taps);
+        fill_row(method, axis, out, taps, indices, bz_float_type(graph), weights);
         table.is_identity &= indices[out * taps] == out;
     }
     return table;

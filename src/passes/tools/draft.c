@@ -106,7 +106,8 @@ bz_view bz_add_copy(bz_graph *graph, bz_view view, brazen_dtype dtype) {
                           bz_layout_dense(elements)};
     bz_draft draft = {0};
     bz_draft_output(&draft, copy, bz_draft_operand(&draft, view));
-    const bz_node model = {.op = &bz_op_map, .shape = view.shape};
+    const bool in_double = dtype == BRAZEN_F64 && bz_type_of(view) == BRAZEN_F64;
+    const bz_node model = {.op = &bz_op_map, .params.in_double = in_double, .shape = view.shape};
     return !draft.failed && bz_commit_draft(graph, &model, &draft) ? copy : (bz_view){0};
 }
 

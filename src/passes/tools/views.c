@@ -87,8 +87,14 @@ void bz_layout_range(const bz_layout *layout, int64_t *lowest, int64_t *highest)
             (layout->sizes[digit] - 1) * layout->strides[digit];
 }
 
-bool bz_find_origin(bz_view view, bz_origin *origin) {
+// Rules take FP32's liberties, so they do not see what is computed in FP64.
+static bz_node *visible_producer(bz_view view) {
     bz_node *node = view.value ? view.value->producer : NULL;
+    return node && !node->params.in_double ? node : NULL;
+}
+
+bool bz_find_origin(bz_view view, bz_origin *origin) {
+    bz_node *node = visible_producer(view);
     if (!node) return false;
     int output = 0;
     while (node->out[output].value != view.value) output++;
@@ -99,7 +105,7 @@ bool bz_find_origin(bz_view view, bz_origin *origin) {
 }
 
 bz_node *bz_plain_producer(bz_view view, const bz_op *op) {
-    bz_node *node = view.value ? view.value->producer : NULL;
+    bz_node *node = visible_producer(view);
     return node && node->op == op && bz_is_plain(node) ? node : NULL;
 }
 

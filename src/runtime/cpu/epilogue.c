@@ -226,7 +226,9 @@ void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block 
                         {block.row + i, bz_min(rows, block.rows - i), block.column + j,
                          bz_min(columns, block.columns - j)},
                         result.data ? bz_cpu_shifted(result, i, j) : result};
-            finish_chunk(&at, thread->terms);
+            if (call->step->params.in_double)
+                bz_cpu_finish_in_double(call, thread, at.block, at.result);
+            else finish_chunk(&at, thread->terms);
         }
     }
 }

@@ -48,6 +48,7 @@ static const bz_cpu_field bz_cpu_fields[] = {
     BZ_FIELD(counts_padding, BZ_FIELD_BOOL, 0),
     BZ_FIELD(skips_zero_weights, BZ_FIELD_BOOL, 0),
     BZ_FIELD(bias_masks, BZ_FIELD_BOOL, 0),
+    BZ_FIELD(in_double, BZ_FIELD_BOOL, 0),
     BZ_FIELD(count, BZ_FIELD_INT64, 0),
     BZ_FIELD(pad_before, BZ_FIELD_INT64, BRAZEN_MAX_RANK),
     BZ_FIELD(pad_after, BZ_FIELD_INT64, BRAZEN_MAX_RANK),

@@ -226,6 +226,7 @@ brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_aren
         if ((op->operands != BZ_CPU_ANY && op->operands != step->main_count) ||
             (op->check && !op->check(step)))
             return bz_fail(err, BRAZEN_BAD_FILE, "its operands do not suit the op %s", op->name);
+        if (step->params.in_double && !op->takes_doubles) continue;
         if (!op->suits || op->suits(step)) return BRAZEN_OK;
     }
     return bz_fail(err, BRAZEN_BAD_FILE, "its op is unknown");

@@ -96,6 +96,7 @@ struct bz_cpu_op {
     const char *name;
     int operands; // the main ones; BZ_CPU_ANY where `check` decides
     size_t details_size;
+    bool takes_doubles; // it can run a step that is `in_double`
     // Whether the shapes and parameters agree, so that nothing is read out of bounds.
     bool (*check)(const bz_cpu_step *step);
     // For a faster way to run the op of this name in the next row: whether it suits the step.
@@ -155,9 +156,9 @@ typedef struct {
 static inline bz_cpu_matrix bz_cpu_float_rows(const float *data, int64_t stride) {
     return (bz_cpu_matrix){BRAZEN_F32, (float *)data, stride, 1};
 }
-// What the numbers of a type are computed as.
-static inline brazen_dtype bz_cpu_kind(brazen_dtype dtype) {
-    return bz_is_float(dtype) ? BRAZEN_F32 : BRAZEN_I64;
+// What the step computes the numbers of a type as.
+static inline brazen_dtype bz_cpu_kind(const bz_cpu_step *step, brazen_dtype dtype) {
+    return !bz_is_float(dtype) ? BRAZEN_I64 : step->params.in_double ? BRAZEN_F64 : BRAZEN_F32;
 }
 static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, int64_t columns) {
     const int64_t size = matrix.dtype == BRAZEN_F32 ? 4 : (int64_t)brazen_dtype_size(matrix.dtype);
@@ -180,25 +181,29 @@ bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view, 
 bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,
                                  bz_cpu_block block, float *room);
 
-// Asks for a main operand as an array of `kind` (F32, I64 or BF16) with `strides`, of which the
-// last is 1, and for BF16 the others even. Unless it already is one, it is copied to shared memory
-// before each run.
+// Asks for a main operand as an array of `kind` (F32, F64, I64 or BF16) with `strides`, of which
+// the last is 1, and for BF16 the others even. Unless it already is one, it is copied to shared
+// memory before each run.
 void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind);
 void bz_cpu_stage_arrays(const bz_cpu_call *call);
 const void *bz_cpu_array(const bz_cpu_call *call, int operand);
 
 // ---- Epilogues ----
 
-// The thread's tile, as dense rows for a block of the numbers that `dtype` is computed as.
-static inline bz_cpu_matrix bz_cpu_tile_for(const bz_cpu_thread *thread, brazen_dtype dtype,
+// The thread's tile, as dense rows for a block of `kind`.
+static inline bz_cpu_matrix bz_cpu_tile_for(const bz_cpu_thread *thread, brazen_dtype kind,
                                             bz_cpu_block block) {
-    return (bz_cpu_matrix){bz_cpu_kind(dtype), thread->tile, block.columns, 1};
+    return (bz_cpu_matrix){kind, thread->tile, block.columns, 1};
 }
 // Runs `task` on blocks that cover the result.
 void bz_cpu_each_result_block(const bz_cpu_call *call, bz_cpu_block_task *task);
 
-// `result` holds the block in rows of F32 or I64. A Map passes a zeroed one.
+// `result` holds the block in rows of F32, F64 or I64. A Map passes a zeroed one.
 void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                    bz_cpu_matrix result);
+
+// The same for a step that is `in_double`, on at most BZ_CPU_CHUNK elements.
+void bz_cpu_finish_in_double(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                             bz_cpu_matrix result);
 
 bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step);

@@ -6,6 +6,7 @@
 
 typedef struct {
     int64_t a, column, columns;
+    brazen_dtype kind;
     bool is_float;
     void *x; // [N][columns]
 } slab;
@@ -18,7 +19,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     if (step->main_count == 3) {
         bz_cpu_want_array(step, 1, BRAZEN_I64);
-        bz_cpu_want_array(step, 2, bz_cpu_kind(step->in[0].dtype));
+        bz_cpu_want_array(step, 2, bz_cpu_kind(step, step->in[0].dtype));
     }
     bz_cpu_reserve(&step->thread_floats, 2 * step->shape.dims[1] * bz_min(step->width, COLUMNS));
     return true;
@@ -30,10 +31,11 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t across = bz_ceil_div(step->width, COLUMNS), length = step->shape.dims[1];
     const int64_t a = index / across, column = index % across * COLUMNS;
     const bz_cpu_block block = {a * length, length, column, bz_min(COLUMNS, step->width - column)};
-    const bz_cpu_matrix x = {bz_cpu_kind(step->in[0].dtype), thread->scratch, block.columns, 1};
+    const bz_cpu_matrix x = {bz_cpu_kind(step, step->in[0].dtype), thread->scratch, block.columns,
+                             1};
     bz_cpu_read(call, &step->in[0], block, x);
     ((const change_job *)job)
-        ->change(call, (slab){a, column, block.columns, x.dtype == BRAZEN_F32, x.data});
+        ->change(call, (slab){a, column, block.columns, x.dtype, x.dtype != BRAZEN_I64, x.data});
     bz_cpu_finish(call, thread, block, x);
 }
 
@@ -54,16 +56,20 @@ static void scan(const bz_cpu_call *call, slab part) {
     for (int64_t n = 0, i = 0; n < call->step->shape.dims[1]; n++) {
         for (int64_t c = 0; c < part.columns; c++, i++) {
             totals[c] = bz_cpu_combined(combine, part.is_float, totals[c],
-                                        bz_cpu_load_number(part.is_float, part.x, i));
-            bz_cpu_store_number(part.is_float, part.x, i, totals[c]);
+                                        bz_cpu_load_number(part.kind, part.x, i));
+            bz_cpu_store_number(part.kind, part.x, i, totals[c]);
         }
     }
 }
 
 static void run_scan(const bz_cpu_call *call) { run(call, (change_job){scan}); }
 
-const bz_cpu_op bz_cpu_scan = {
-    .name = "Scan", .operands = 1, .check = check_scan, .prepare = prepare, .run = run_scan};
+const bz_cpu_op bz_cpu_scan = {.name = "Scan",
+                               .operands = 1,
+                               .check = check_scan,
+                               .takes_doubles = true,
+                               .prepare = prepare,
+                               .run = run_scan};
 
 static bool check_scatter(const bz_cpu_step *step) {
     return bz_cpu_shapes_match(step, "ANC AMC AMC -> ANC") &&
@@ -82,10 +88,10 @@ static void scatter(const bz_cpu_call *call, slab part) {
             const int64_t i =
                 bz_cpu_clamp_index(indices[index_at + c], step->shape.dims[1]) * part.columns + c;
             bz_cpu_store_number(
-                part.is_float, part.x, i,
+                part.kind, part.x, i,
                 bz_cpu_combined(step->params.combine, part.is_float,
-                                bz_cpu_load_number(part.is_float, part.x, i),
-                                bz_cpu_load_number(part.is_float, updates, update_at + c)));
+                                bz_cpu_load_number(part.kind, part.x, i),
+                                bz_cpu_load_number(part.kind, updates, update_at + c)));
         }
     }
 }
@@ -95,5 +101,6 @@ static void run_scatter(const bz_cpu_call *call) { run(call, (change_job){scatte
 const bz_cpu_op bz_cpu_scatter = {.name = "Scatter",
                                   .operands = 3,
                                   .check = check_scatter,
+                                  .takes_doubles = true,
                                   .prepare = prepare,
                                   .run = run_scatter};

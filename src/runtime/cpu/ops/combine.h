@@ -5,16 +5,17 @@
 
 #include <math.h>
 
-// Floats are combined in double, so that long sums stay accurate.
-static inline bz_scalar_value bz_cpu_load_number(bool is_float, const void *array, int64_t index) {
-    return is_float ? (bz_scalar_value){.number = ((const float *)array)[index]}
-                    : (bz_scalar_value){.integer = ((const int64_t *)array)[index]};
+// Floats are combined in double, so that long sums stay accurate. `kind` is F32, F64 or I64.
+static inline bz_scalar_value bz_cpu_load_number(brazen_dtype kind, const void *array,
+                                                 int64_t index) {
+    return kind == BRAZEN_F32 ? (bz_scalar_value){.number = ((const float *)array)[index]}
+                              : ((const bz_scalar_value *)array)[index];
 }
 
-static inline void bz_cpu_store_number(bool is_float, void *array, int64_t index,
+static inline void bz_cpu_store_number(brazen_dtype kind, void *array, int64_t index,
                                        bz_scalar_value x) {
-    if (is_float) ((float *)array)[index] = (float)x.number;
-    else ((int64_t *)array)[index] = x.integer;
+    if (kind == BRAZEN_F32) ((float *)array)[index] = (float)x.number;
+    else ((bz_scalar_value *)array)[index] = x;
 }
 
 static inline bz_scalar_value bz_cpu_identity(bz_combine combine, bool is_float) {

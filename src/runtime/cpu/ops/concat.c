@@ -26,7 +26,8 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
                       bz_cpu_block block) {
     (void)job;
     const bz_cpu_step *step = call->step;
-    const bz_cpu_matrix result = bz_cpu_tile_for(thread, step->in[0].dtype, block);
+    const bz_cpu_matrix result =
+        bz_cpu_tile_for(thread, bz_cpu_kind(step, step->in[0].dtype), block);
     const int64_t end = block.column + block.columns;
     int64_t start = 0;
     for (const bz_cpu_view *part = step->in; start < end; start += part++->width) {
@@ -41,5 +42,9 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
 
 static void run(const bz_cpu_call *call) { bz_cpu_each_result_block(call, run_block); }
 
-const bz_cpu_op bz_cpu_concat = {
-    .name = "Concat", .operands = BZ_CPU_ANY, .check = check, .prepare = prepare, .run = run};
+const bz_cpu_op bz_cpu_concat = {.name = "Concat",
+                                 .operands = BZ_CPU_ANY,
+                                 .check = check,
+                                 .takes_doubles = true,
+                                 .prepare = prepare,
+                                 .run = run};

@@ -45,7 +45,7 @@ static void run(const bz_cpu_call *call) {
     for (int i = 0; i < call->step->main_count - 1; i++) {
         const bz_cpu_view *view = &call->step->in[1 + i];
         inputs[i] = call->shared + self->inputs[i];
-        bz_layout_read(bz_cpu_kind(view->dtype), inputs[i], view->dtype,
+        bz_layout_read(bz_cpu_kind(call->step, view->dtype), inputs[i], view->dtype,
                        call->buffers[view->buffer], &view->layout, 0, bz_elements(view->shape));
     }
     bz_run_custom_call(&self->call, inputs, call->shared + self->result);

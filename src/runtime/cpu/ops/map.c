@@ -36,5 +36,8 @@ static void run(const bz_cpu_call *call) {
                       ((const map *)step->details)->widest_block, run_block, NULL);
 }
 
-const bz_cpu_op bz_cpu_map = {
-    .name = "Map", .details_size = sizeof(map), .prepare = prepare, .run = run};
+const bz_cpu_op bz_cpu_map = {.name = "Map",
+                              .details_size = sizeof(map),
+                              .takes_doubles = true,
+                              .prepare = prepare,
+                              .run = run};

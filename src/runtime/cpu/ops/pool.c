@@ -9,7 +9,7 @@ static bool check(const bz_cpu_step *step) {
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, bz_cpu_kind(step->in[0].dtype));
+    bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
     return true;
 }
 
@@ -45,7 +45,7 @@ static void pool_integers(int64_t *to, const int64_t *from, const int64_t counts
             for (int64_t j = 0; j < counts[1]; j++)
                 all = bz_cpu_combined(
                     combine, false, all,
-                    bz_cpu_load_number(false, from, i * steps[0] + j * steps[1] + c));
+                    bz_cpu_load_number(BRAZEN_I64, from, i * steps[0] + j * steps[1] + c));
         to[c] = combine == BZ_COMBINE_MEAN ? all.integer / divisor : all.integer;
     }
 }
@@ -56,7 +56,8 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     const bz_cpu_step *step = call->step;
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
     const int *dilation = step->params.window.dilation;
-    const bz_cpu_matrix result = bz_cpu_tile_for(thread, step->in[0].dtype, block);
+    const bz_cpu_matrix result =
+        bz_cpu_tile_for(thread, bz_cpu_kind(step, step->in[0].dtype), block);
     const bz_cpu_matrix x = {result.dtype, (void *)bz_cpu_array(call, 0), 0, 1};
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];

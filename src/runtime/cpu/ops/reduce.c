@@ -13,7 +13,7 @@ static bool gives_index(bz_combine combine) {
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, bz_cpu_kind(step->in[0].dtype));
+    bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
     return true;
 }
 
@@ -21,6 +21,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
 typedef struct {
     const void *x;
     int64_t length, stride, columns;
+    brazen_dtype kind;
     bool is_float;
 } slab;
 
@@ -46,17 +47,16 @@ static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     const bz_combine combine = step->params.combine;
     bz_scalar_value totals[COLUMNS];
     for (int64_t c = 0; c < in.columns; c++) totals[c] = bz_cpu_identity(combine, in.is_float);
-    if (in.is_float && (combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN)) {
+    if (in.kind == BRAZEN_F32 && (combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN)) {
         sum_floats(step->kernels, in, totals);
     } else {
         for (int64_t n = 0; n < in.length; n++)
             for (int64_t c = 0; c < in.columns; c++)
-                totals[c] =
-                    bz_cpu_combined(combine, in.is_float, totals[c],
-                                    bz_cpu_load_number(in.is_float, in.x, n * in.stride + c));
+                totals[c] = bz_cpu_combined(combine, in.is_float, totals[c],
+                                            bz_cpu_load_number(in.kind, in.x, n * in.stride + c));
     }
     for (int64_t c = 0; c < in.columns; c++)
-        bz_cpu_store_number(in.is_float, to, c,
+        bz_cpu_store_number(in.kind, to, c,
                             combine == BZ_COMBINE_MEAN
                                 ? bz_cpu_mean(in.is_float, totals[c], in.length)
                                 : totals[c]);
@@ -67,8 +67,8 @@ static void find_best(bool wants_larger, slab in, int64_t *best) {
     for (int64_t n = 1; n < in.length; n++)
         for (int64_t c = 0; c < in.columns; c++)
             if (bz_cpu_beats(wants_larger, in.is_float,
-                             bz_cpu_load_number(in.is_float, in.x, n * in.stride + c),
-                             bz_cpu_load_number(in.is_float, in.x, best[c] * in.stride + c)))
+                             bz_cpu_load_number(in.kind, in.x, n * in.stride + c),
+                             bz_cpu_load_number(in.kind, in.x, best[c] * in.stride + c)))
                 best[c] = n;
 }
 
@@ -87,13 +87,17 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t row = index / across * rows, column = index % across * COLUMNS;
     const bz_cpu_block block = {row, bz_min(rows, step->shape.dims[0] - row), column,
                                 bz_min(COLUMNS, step->width - column)};
-    const bz_cpu_matrix x = {bz_cpu_kind(view->dtype), (void *)bz_cpu_array(call, 0),
+    const bz_cpu_matrix x = {bz_cpu_kind(step, view->dtype), (void *)bz_cpu_array(call, 0),
                              view->strides[0], 1};
     const bz_cpu_matrix result =
         bz_cpu_tile_for(thread, gives_index(combine) ? BRAZEN_I64 : x.dtype, block);
     for (int64_t i = 0; i < block.rows; i++) {
-        const slab in = {bz_cpu_shifted(x, row + i, column).data, view->shape.dims[1],
-                         view->strides[1], block.columns, x.dtype == BRAZEN_F32};
+        const slab in = {bz_cpu_shifted(x, row + i, column).data,
+                         view->shape.dims[1],
+                         view->strides[1],
+                         block.columns,
+                         x.dtype,
+                         x.dtype != BRAZEN_I64};
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
         else combine_slab(step, in, to);
@@ -109,5 +113,9 @@ static void run(const bz_cpu_call *call) {
                     run_task, NULL);
 }
 
-const bz_cpu_op bz_cpu_reduce = {
-    .name = "Reduce", .operands = 1, .check = check, .prepare = prepare, .run = run};
+const bz_cpu_op bz_cpu_reduce = {.name = "Reduce",
+                                 .operands = 1,
+                                 .check = check,
+                                 .takes_doubles = true,
+                                 .prepare = prepare,
+                                 .run = run};

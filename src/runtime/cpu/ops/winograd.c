@@ -3,8 +3,10 @@
 //
 // The packed weights are the bias and then panels, each of them [points][channels][width].
 #include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
 
+#include <math.h>
 #include <string.h>
 
 #define MOST_TILES 54   // in a task
@@ -18,6 +20,7 @@ typedef struct {
     int64_t zeros_at;                 // in `packed`: a pixel of padding
     int64_t inputs_at, sums_at;       // in a thread's scratch: [points][tiles][channels or width]
     int64_t input_stride, sum_stride; // between points
+    int64_t marks_at;                 // in shared memory, for bz_cpu_redo_near_non_finite
 } winograd;
 
 // Roughly the time of one way to run the step, in multiplications for each pair of channels. The
@@ -85,6 +88,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->sums_at = bz_cpu_reserve(&step->thread_floats, self->points * self->sum_stride);
     step->thread_floats =
         bz_max(step->thread_floats, bz_round_up(9 * self->channels * width, BZ_MAX_LANES));
+    self->marks_at = bz_cpu_prepare_redo(step);
     return true;
 }
 
@@ -199,6 +203,15 @@ static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t til
     }
 }
 
+// A NaN or an infinity among a tile's inputs reaches every filter, so one filter shows it.
+static bool has_finite_points(const winograd *self, const float *sums, int64_t tiles,
+                              int64_t width) {
+    for (int point = 0; point < self->points; point++)
+        for (int64_t tile = 0; tile < tiles; tile++)
+            if (!isfinite(sums[point * self->sum_stride + tile * width])) return false;
+    return true;
+}
+
 static void transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, corner at,
                               int64_t tiles, int64_t filter, int64_t width) {
     const bz_cpu_step *step = call->step;
@@ -225,7 +238,8 @@ static void transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, co
 // A task is one panel for a block of tiles. A thread keeps the block's transformed inputs.
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                      int64_t index) {
-    const winograd *self = job;
+    const winograd *self = call->step->details;
+    atomic_bool *const met_non_finite = *(atomic_bool *const *)job;
     const int64_t first = index / self->panels * self->task_tiles;
     const int64_t tiles = bz_min(self->task_tiles, self->tiles - first);
     const int64_t filter = index % self->panels * self->panel;
@@ -235,13 +249,17 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         transform_inputs(call, thread->scratch + self->inputs_at, at, tiles);
     thread->holds = first;
     multiply_points(call, thread->scratch, tiles, filter, width);
+    if (filter == 0 && !has_finite_points(self, thread->scratch + self->sums_at, tiles, width))
+        *met_non_finite = true;
     transform_outputs(call, thread, at, tiles, filter, width);
 }
 
 static void run(const bz_cpu_call *call) {
     const winograd *self = call->step->details;
+    atomic_bool met_non_finite = false;
     bz_cpu_parallel(call, bz_ceil_div(self->tiles, self->task_tiles) * self->panels, run_task,
-                    self);
+                    &(atomic_bool *){&met_non_finite});
+    if (met_non_finite) bz_cpu_redo_near_non_finite(call, self->marks_at, self->side - 1);
 }
 
 const bz_cpu_op bz_cpu_winograd = {.name = "Conv",
