@@ -21,6 +21,7 @@ endforeach()
 foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_memstream fmemopen mmap)
   target_link_options(c_test_allocation_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
+target_link_options(c_test_threads PRIVATE LINKER:--wrap=pthread_create)
 target_link_options(c_test_cuda_resources PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 # Each tests/fuzz/fuzz_NAME.c is a libFuzzer target. Without libFuzzer, mutate.c drives it.

@@ -1,10 +1,10 @@
 #include "base/mapping.h"
 
 #include "base/file.h"
+#include "base/lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -52,35 +52,39 @@ static mapping *take_record(void) {
 
 // ---- Reading past a file's new end raises SIGBUS ----
 
-static struct sigaction hosts_action;
-
-static void pass_to_host(int number, siginfo_t *info, void *context) {
-    const bool was_sent = info->si_code <= 0;
-    if (hosts_action.sa_handler == SIG_IGN && was_sent) return;
-    if (hosts_action.sa_handler == SIG_DFL || hosts_action.sa_handler == SIG_IGN) {
-        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-        raise(number);
-    } else if (hosts_action.sa_flags & SA_SIGINFO) {
-        hosts_action.sa_sigaction(number, info, context);
-    } else {
-        hosts_action.sa_handler(number);
-    }
-}
+// The latest handler that ours displaced, and the first. The latest may hand a signal back to ours.
+static struct sigaction latest_action, first_action;
 
 static void on_bus_error(int number, siginfo_t *info, void *context) {
+    (void)context;
     const int saved = errno;
-    mapping *m = info->si_code > 0 ? mapping_at(info->si_addr) : NULL;
+    const bool was_sent = info->si_code <= 0;
+    mapping *m = was_sent ? NULL : mapping_at(info->si_addr);
     if (m) m->has_changed = true;
     if (!m || mmap((void *)m->data, m->size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-                   0) == MAP_FAILED)
-        pass_to_host(number, info, context);
+                   0) == MAP_FAILED) {
+        // It is the host's. We step aside, and the faulting instruction raises it again.
+        sigaction(number, &latest_action, NULL);
+        latest_action = first_action;
+        if (was_sent) raise(number);
+    }
     errno = saved;
 }
 
+// Before each use of a mapping, since hosts install crash handlers at any time.
 static void catch_bus_errors(void) {
+    static bz_lock lock;
+    static bool has_first;
     const struct sigaction ours = {.sa_sigaction = on_bus_error,
-                                   .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART};
-    sigaction(SIGBUS, &ours, &hosts_action);
+                                   .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
+    struct sigaction displaced;
+    bz_lock_briefly(&lock);
+    if (sigaction(SIGBUS, &ours, &displaced) == 0 && displaced.sa_sigaction != on_bus_error) {
+        latest_action = displaced;
+        if (!has_first) first_action = displaced;
+        has_first = true;
+    }
+    bz_unlock(&lock);
 }
 
 // ---- Opening ----
@@ -128,8 +132,7 @@ static brazen_status copy_file(int descriptor, const char *path, const struct st
 
 static brazen_status map_and_watch(int descriptor, const char *path, const struct stat *info,
                                    bz_bytes *out, brazen_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, catch_bus_errors);
+    catch_bus_errors();
     mapping *m = take_record();
     if (!m) return bz_out_of_memory(err);
     void *data = mmap(NULL, (size_t)info->st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
@@ -215,6 +218,7 @@ static bool has_changed(mapping *m) {
 brazen_status bz_unless_changed(bz_bytes file, brazen_status status, brazen_error *err) {
     mapping *m = mapping_at(file.data);
     if (!m) return status;
+    catch_bus_errors();
     if (!m->has_changed && has_changed(m)) m->has_changed = true;
     return m->has_changed ? fail_as_changed(m->path, err) : status;
 }

@@ -249,8 +249,7 @@ static brazen_status write_manifest(bz_engine_writer *writer, brazen_error *err)
 
 static brazen_status check_origins(const bz_engine_writer *writer, brazen_status status,
                                    brazen_error *err) {
-    for (const brazen_engine *parent = writer->parent; parent; parent = parent->parent)
-        status = bz_unless_changed(parent->file, status, err);
+    status = bz_unless_engine_changed(writer->parent, status, err);
     return writer->source ? bz_unless_source_changed(writer->source, status, err) : status;
 }
 

@@ -27,6 +27,10 @@ static char *describe(const brazen_engine *engine) {
     json_t *plans = json_array();
     for (int i = 0; i < engine->plan_count; i++)
         plans = bz_json_append(plans, describe_plan(engine, &engine->plans[i]));
+    if (bz_unless_changed(engine->file, BRAZEN_OK, NULL) != BRAZEN_OK) {
+        json_decref(plans);
+        return NULL;
+    }
     json_t *json = without(engine->manifest, (const char *[]){"blobs", "source"}, 2);
     json = bz_json_set(json, "plans", plans);
     json = bz_json_set(json, "stripped", json_boolean(!bz_engine_has_source(engine)));

@@ -45,10 +45,14 @@ static brazen_status read_header(bz_bytes file, bz_engine_header *header, brazen
     return BRAZEN_OK;
 }
 
+static bool matches_its_name(const bz_blob *blob) {
+    const bz_hash hash = bz_hash_bytes(blob->bytes.data, blob->bytes.size);
+    return strcmp(bz_hash_hex(hash).text, blob->name) == 0;
+}
+
 static brazen_status check_blob(bz_blob *blob, brazen_error *err) {
     if (blob->checked) return BRAZEN_OK;
-    const bz_hash hash = bz_hash_bytes(blob->bytes.data, blob->bytes.size);
-    if (strcmp(bz_hash_hex(hash).text, blob->name) != 0)
+    if (!matches_its_name(blob))
         return bz_damaged(err,
                           "%zu bytes of weights or code fail their checksum; copy or build it "
                           "again",
@@ -118,6 +122,29 @@ static brazen_status read_engine(brazen_engine *engine, brazen_error *err) {
     return read_plans(engine, err);
 }
 
+// Whether all that has been checked would pass again.
+static bool is_intact(const void *user) {
+    const brazen_engine *engine = user;
+    bz_engine_header header;
+    if (read_header(engine->file, &header, NULL) != BRAZEN_OK ||
+        !bz_same_hash(header.manifest_hash, engine->identity))
+        return false;
+    const json_t *list = json_object_get(engine->manifest, "blobs");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const bz_blob *blob =
+            bz_find_blob(engine, json_string_value(json_array_get(json_array_get(list, i), 0)));
+        if (blob->checked && !matches_its_name(blob)) return false;
+        bz_drop_pages(blob->bytes);
+    }
+    return true;
+}
+
+brazen_status bz_unless_engine_changed(const brazen_engine *engine, brazen_status status,
+                                       brazen_error *err) {
+    for (; engine; engine = engine->parent) status = bz_unless_changed(engine->file, status, err);
+    return status;
+}
+
 static brazen_status hand_over(brazen_engine *engine, brazen_status status, brazen_engine **out) {
     if (status == BRAZEN_OK) *out = engine;
     else brazen_engine_destroy(engine);
@@ -139,7 +166,8 @@ brazen_status bz_engine_adopt(bz_bytes mapping, const char *path, brazen_engine 
     const brazen_status status =
         path && !engine->path ? bz_out_of_memory(err) : read_engine(engine, err);
     if (status != BRAZEN_OK && path) bz_write_error_prefix(err, "'%s'", path);
-    return hand_over(engine, status, out);
+    if (status == BRAZEN_OK) bz_settle_doubts_with(mapping, is_intact, engine);
+    return hand_over(engine, bz_unless_changed(mapping, status, err), out);
 }
 
 brazen_status brazen_engine_open(const char *path, brazen_engine **out, brazen_error *err) {
@@ -189,7 +217,13 @@ brazen_status bz_engine_of_blobs(const bz_bytes *memory, int count, brazen_engin
 }
 
 brazen_status brazen_engine_save(const brazen_engine *engine, const char *path, brazen_error *err) {
-    return bz_write_file(path, engine->file.data, engine->file.size, err);
+    bz_new_file file;
+    BZ_TRY(bz_create_file(path, &file, err));
+    fwrite(engine->file.data, 1, engine->file.size, file.stream);
+    brazen_status status = bz_unless_changed(engine->file, BRAZEN_OK, err);
+    if (status == BRAZEN_OK) status = bz_commit_file(&file, err);
+    bz_abandon_file(&file);
+    return status;
 }
 
 void brazen_engine_destroy(brazen_engine *engine) {

@@ -71,6 +71,9 @@ brazen_status bz_engine_adopt(bz_bytes mapping, const char *path, brazen_engine 
 brazen_status bz_engine_of_blobs(const bz_bytes *memory, int count, brazen_engine **out,
                                  brazen_error *err);
 
+// bz_unless_changed, for the engine and those that it borrows from.
+brazen_status bz_unless_engine_changed(const brazen_engine *engine, brazen_status status,
+                                       brazen_error *err);
 bz_blob *bz_find_blob(const brazen_engine *engine, const char *name); // NULL when absent
 // The blob that the JSON string `name` names, once its checksum is known to hold.
 brazen_status bz_read_blob(const brazen_engine *engine, const json_t *name, const bz_blob **out,

@@ -38,6 +38,20 @@ static bz_program *reuse_program(brazen_engine *engine, const bz_device *device,
     return program;
 }
 
+// Afterwards the program needs nothing of the file, which may change.
+static brazen_status read_and_load(const brazen_engine *file, bz_program *program,
+                                   brazen_error *err) {
+    BZ_TRY(bz_unless_engine_changed(file, BRAZEN_OK, err));
+    bz_plan *plan = &program->plan;
+    BZ_TRY(bz_read_plan(file, program->stored, plan, err));
+    if (plan->vision_code.size) {
+        plan->vision_code.data =
+            bz_copy(&plan->arena, plan->vision_code.data, plan->vision_code.size);
+        if (!plan->vision_code.data) return bz_out_of_memory(err);
+    }
+    return bz_executor_for(&program->device)->load(plan, &program->weights, &program->loaded, err);
+}
+
 static brazen_status load_program(brazen_engine *engine, const bz_plan_request *request,
                                   const brazen_reporter *reporter, bz_program *program,
                                   brazen_error *err) {
@@ -47,10 +61,8 @@ static brazen_status load_program(brazen_engine *engine, const bz_plan_request *
         program->stored = &program->plan_file->plans[0];
     }
     BZ_TRY(bz_progress(reporter, "loading the plan", 0, 0, err));
-    BZ_TRY(bz_read_plan(program->plan_file ? program->plan_file : engine, program->stored,
-                        &program->plan, err));
-    BZ_TRY(bz_executor_for(&program->device)
-               ->load(&program->plan, &program->weights, &program->loaded, err));
+    const brazen_engine *file = program->plan_file ? program->plan_file : engine;
+    BZ_TRY(bz_unless_engine_changed(file, read_and_load(file, program, err), err));
     bz_publish_weights(&program->weights);
     bz_drop_step_bodies(&program->plan);
     return BRAZEN_OK;

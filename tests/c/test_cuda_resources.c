@@ -3,6 +3,7 @@
 #include "support/mock_cuda.h"
 #include "support/test.h"
 #include "support/test_folder.h"
+#include "support/test_fork.h"
 #include "support/test_graph.h"
 #include "support/test_load.h"
 
@@ -83,11 +84,33 @@ static void fail_each_driver_call(brazen_status (*call)(brazen_error *), long st
 TEST(a_build_reports_a_failed_call) { fail_each_driver_call(build, 11); }
 TEST(a_context_reports_a_failed_call) { fail_each_driver_call(use, 1); }
 
+static bool is_refused_as_forked(void *context) {
+    brazen_error running = {""}, opening = {""};
+    run_and_time(context, &running);
+    use(&opening);
+    brazen_context_destroy(context);
+    return test_contains(running.message, "forked") && test_contains(opening.message, "forked");
+}
+
+TEST(a_forked_child_is_told_that_it_cannot_use_the_gpu) {
+    brazen_engine *engine;
+    brazen_context *context;
+    EXPECT_OK(build(err));
+    EXPECT_OK(brazen_engine_open("model.brz", &engine, err));
+    EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
+    EXPECT_OK(run_and_time(context, err));
+    assert_int_equal(test_in_child(is_refused_as_forked, context), 0);
+    EXPECT_OK(run_and_time(context, err));
+    brazen_context_destroy(context);
+    brazen_engine_destroy(engine);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) shapes = (int)strtol(argv[1], NULL, 10);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_build_reports_a_failed_call),
         cmocka_unit_test(a_context_reports_a_failed_call),
+        cmocka_unit_test(a_forked_child_is_told_that_it_cannot_use_the_gpu),
         cmocka_unit_test(memory_is_flat_over_runs),
         cmocka_unit_test(memory_is_flat_over_shapes),
     };
