@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -96,6 +96,23 @@ class Engine:
         finally:
             self._idle[stream].append(context)
         return names, results
+
+    def raise_for_status(self) -> None:
+        """Waits for the calls that were only queued on a GPU, and raises the fault of any.
+
+        Such a call's float results are NaN and the others 0. Unless this is called first, the next
+        call on the same stream raises its fault.
+        """
+        for contexts in list(self._idle.values()):
+            borrowed = []
+            try:
+                with suppress(IndexError):  # another thread may take the last one
+                    while True:
+                        borrowed.append(contexts.pop())
+                for context in borrowed:
+                    _native.raise_for_status(context)
+            finally:
+                contexts.extend(reversed(borrowed))
 
     def _new_context(self) -> object:
         return _native.create_context(self._handle, self.device, self._threads)[0]

@@ -61,6 +61,16 @@ static PyObject *run(PyObject *self, PyObject *args) {
     return bz_py_none_or_error(status, &err);
 }
 
+static PyObject *raise_for_status(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_context *context = NULL;
+    if (!PyArg_ParseTuple(args, "O&", bz_py_context, &context)) return NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_context_status(context, &err));
+    return bz_py_none_or_error(status, &err);
+}
+
 // Gives the report as JSON.
 static PyObject *compare(PyObject *self, PyObject *args) {
     (void)self;
@@ -87,5 +97,6 @@ static PyObject *compare(PyObject *self, PyObject *args) {
 PyMethodDef bz_py_context_functions[] = {{"create_context", create_context, METH_VARARGS},
                                          {"prepare", prepare, METH_VARARGS},
                                          {"run", run, METH_VARARGS},
+                                         {"raise_for_status", raise_for_status, METH_VARARGS},
                                          {"compare", compare, METH_VARARGS},
                                          {0}};

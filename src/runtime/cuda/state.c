@@ -253,7 +253,10 @@ brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error 
         bz_cuda.cuStreamSynchronize(run->stream); // for whatever part of it was queued
         return status;
     }
-    if (waits(state, run)) return BRAZEN_OK;
+    if (waits(state, run)) {
+        workspace->has_queued_runs = false; // they came before this one
+        return BRAZEN_OK;
+    }
     bool has_copies = false;
     for (int i = 0; i < port_count(state); i++) has_copies |= state->ports[i].is_copied;
     return bz_cuda_end_queued_run(workspace, has_copies ? NULL : state->replay.executable,

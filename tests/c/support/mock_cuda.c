@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/driver.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,7 +48,7 @@ static int give_time(float *milliseconds) {
 
 static int is_capturing(void *stream, int *out) {
     (void)stream;
-    *out = 0;
+    *out = mock_cuda.is_capturing;
     return outcome();
 }
 
@@ -80,6 +81,41 @@ static int release(void *handle) {
     return 0;
 }
 
+static int allocate_on_device(void **out, size_t bytes) {
+    const int result = allocate(out, bytes);
+    if (result == 0) mock_cuda.memory_bytes += (long)malloc_usable_size(*out);
+    return result;
+}
+
+// For what a kernel may be using. The driver does not promise to wait for it.
+static int release_in_use(void *handle) {
+    mock_cuda.freed_while_busy += mock_cuda.is_busy;
+    return release(handle);
+}
+
+static int free_on_device(void *memory) {
+    mock_cuda.memory_bytes -= (long)malloc_usable_size(memory);
+    return release_in_use(memory);
+}
+
+static int launch_graph(void *graph, void *stream) {
+    (void)graph;
+    if (!stream) mock_cuda.is_busy = true; // Brazen waits for its own streams at once
+    return outcome();
+}
+
+static int synchronize(void) {
+    mock_cuda.is_busy = false;
+    return outcome();
+}
+
+static int synchronize_stream(void *stream) { return stream ? outcome() : synchronize(); }
+
+static int make_stream_wait(void) {
+    mock_cuda.stream_waits++;
+    return outcome();
+}
+
 // Never failing, since a driver that refuses its context has freed everything itself.
 static int enter(void) {
     mock_cuda.held++;
@@ -108,8 +144,8 @@ static const struct {
     {"cuCtxPushCurrent_v2", enter},
     {"cuCtxPopCurrent_v2", leave},
     {"cuThreadExchangeStreamCaptureMode", succeed},
-    {"cuMemAlloc_v2", allocate},
-    {"cuMemFree_v2", release},
+    {"cuMemAlloc_v2", allocate_on_device},
+    {"cuMemFree_v2", free_on_device},
     {"cuMemAllocHost_v2", allocate},
     {"cuMemFreeHost", release},
     {"cuMemcpyHtoDAsync_v2", copy},
@@ -117,11 +153,16 @@ static const struct {
     {"cuMemcpyDtoDAsync_v2", copy},
     {"cuPointerGetAttribute", give_zero},
     {"cuModuleLoadData", create},
-    {"cuModuleUnload", release},
+    {"cuModuleUnload", release_in_use},
     {"cuModuleGetFunction", give_lasting_handle},
     {"cuFuncGetAttribute", give_zero},
     {"cuStreamCreate", create},
     {"cuStreamDestroy_v2", release},
+    {"cuCtxSynchronize", synchronize},
+    {"cuEventSynchronize", synchronize},
+    {"cuStreamSynchronize", synchronize_stream},
+    {"cuStreamWaitEvent", make_stream_wait},
+    {"cuGraphLaunch", launch_graph},
     {"cuStreamIsCapturing", is_capturing},
     {"cuStreamGetCaptureInfo_v2", give_last_node},
     {"cuStreamEndCapture", end_capture},

@@ -9,6 +9,10 @@ typedef struct {
     atomic_long held;       // allocations, handles and entered contexts
     atomic_long calls_left; // before the one that fails; negative when none is to
     atomic_bool has_failed;
+    atomic_long memory_bytes; // on the device
+    atomic_bool is_busy;      // a graph was launched, and nothing has been waited for since
+    atomic_long freed_while_busy, stream_waits;
+    bool is_capturing; // every stream; the test sets it
 } mock_cuda_state;
 
 extern mock_cuda_state mock_cuda;

@@ -1,0 +1,173 @@
+"""The guard on each run: an overflow is run wider or reported, and never passes for a result."""
+
+import json
+import logging
+import os
+from pathlib import Path
+
+import brazen
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from harness import brazen as command
+from harness import error, run_tensors
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+
+WIDTH = 64
+RANDOM = np.random.default_rng(0)
+ORDINARY = RANDOM.random((2, 3, 8, WIDTH), np.float32)
+HUGE = ORDINARY * 30_000  # FP16 holds these, but not their sums
+FP16 = {"precision": "fp16", "shapes": {"x": ORDINARY.shape}}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Divides by what overflows, which leaves finite, plausible zeros."""
+    weights = {
+        "a": RANDOM.random((WIDTH, WIDTH), np.float32),
+        "b": RANDOM.random((WIDTH, WIDTH), np.float32) / WIDTH,
+        "one": np.float32(1),
+    }
+    nodes = [
+        helper.make_node("MatMul", ["x", "a"], ["sums"], "/up/MatMul"),
+        helper.make_node("Relu", ["sums"], ["positive"], "/up/Relu"),
+        helper.make_node("MatMul", ["positive", "b"], ["mixed"], "/down/MatMul"),
+        helper.make_node("Add", ["mixed", "one"], ["divisor"], "/down/Add"),
+        helper.make_node("Div", ["x", "divisor"], ["y"], "/down/Div"),
+        helper.make_node("ArgMax", ["y"], ["best"], "/down/ArgMax", axis=-1),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "divides",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3, 8, WIDTH])],
+        [
+            helper.make_tensor_value_info("y", TensorProto.FLOAT, None),
+            helper.make_tensor_value_info("best", TensorProto.INT64, None),
+        ],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
+    )
+    path = tmp_path_factory.mktemp("guard") / "divides.onnx"
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
+    return path
+
+
+def expected(model, x):
+    return onnxruntime.InferenceSession(model).run(None, {"x": x})
+
+
+def stored_files():
+    cache = Path(os.environ["XDG_CACHE_HOME"])
+    return {path: path.read_bytes() for path in cache.rglob("*.brz")}
+
+
+def test_a_call_that_waits_runs_wider_and_changes_nothing_else(model, device, caplog):
+    engine = brazen.build(model, device=device, **FP16)
+    before, files = engine(ORDINARY)["y"], stored_files()
+    assert 1e-5 < error(before, expected(model, ORDINARY)[0]) < 1e-2  # so it is FP16
+    with caplog.at_level(logging.INFO, "brazen"):
+        for x in (HUGE, HUGE[::-1]):
+            (y, best), (true_y, true_best) = engine(x), expected(model, x)
+            assert error(y, true_y) < 1e-5 and (best == true_best).all()
+    (note,) = [record.getMessage() for record in caplog.records]
+    assert "'up'" in note and "overflows fp16" in note
+    assert (engine(ORDINARY)["y"] == before).all()
+    assert stored_files() == files
+    engine.raise_for_status()
+
+
+def test_each_size_has_its_wider_plan(model, device):
+    engine = brazen.build(model, device=device, **FP16)
+    for x in (HUGE[:1], HUGE, HUGE[:1]):
+        assert error(engine(x)["y"], expected(model, x)[0]) < 1e-5
+
+
+def test_the_command_runs_wider(model, device, tmp_path):
+    results = run_tensors(model, {"x": HUGE}, tmp_path, "--precision", "fp16", "--device", device)
+    assert error(results["y"], expected(model, HUGE)[0]) < 1e-5
+
+
+def test_predict_runs_wider(model, device):
+    pixels = RANDOM.integers(0, 256, (8, WIDTH, 3), np.uint8)
+    recipe = {
+        "input": "x",
+        "resize": {"rule": "exact", "width": WIDTH, "height": 8},
+        "mean": [0, 0, 0],
+        "std": [1 / 30_000] * 3,
+    }
+    engine = brazen.build(model, device=device, precision="fp16", batch=1)
+    x = np.float32(pixels.transpose(2, 0, 1)[None] / 255 * 30_000)
+    y = engine.predict(Image.fromarray(pixels), recipe=recipe)["y"]
+    assert error(y, expected(model, x)[0]) < 1e-4
+
+
+def test_a_stripped_engine_fails_and_leaves_no_plausible_number(model, device):
+    engine = brazen.build(model, device=device, strip=True, **FP16)
+    y, best = np.ones_like(HUGE), np.ones((*HUGE.shape[:-1], 1), np.int64)
+    with pytest.raises(brazen.Error, match=r"'up'.* overflows fp16.*stripped.*samples"):
+        engine(HUGE, out=[y, best])
+    assert np.isnan(y).all() and not best.any()
+    assert error(engine(ORDINARY)["y"], expected(model, ORDINARY)[0]) < 1e-2
+
+
+def test_compare_sees_the_plan_itself(model, device, tmp_path):
+    np.save(tmp_path / "x.npy", HUGE)
+    options = ["--precision", "fp16", "--device", device, "--input", tmp_path / "x.npy", "--json"]
+    report = json.loads(command("compare", model, *options, status=1).stdout)
+    assert not report["passed"]
+
+
+def test_an_output_type_that_cannot_hold_the_answer_gives_infinity(device, tmp_path):
+    (tmp_path / "m.txt").write_text("brazen-graph 1\nx = input f32[4]\ny = Mul(x, x)\noutput y\n")
+    engine = brazen.build(tmp_path / "m.txt", device=device, precision="fp16", io_type="fp16")
+    x = torch.tensor([2, 300, -np.inf, 0.5], dtype=torch.float16)
+    assert (engine(x) == x * x).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("asks", ["by a call", "by the status"])
+def test_a_queued_call_is_poisoned_and_reported_once(model, asks):
+    engine = brazen.build(model, device="cuda", **FP16)
+    ordinary, huge = (torch.tensor(x, device="cuda") for x in (ORDINARY, HUGE))
+    before = engine(ordinary)["y"]
+    y, best = engine(huge)
+    assert y.isnan().all() and not best.any()
+    with pytest.raises(brazen.Error, match=r"queued.*'up'.* overflows fp16.*samples"):
+        engine(ordinary) if asks == "by a call" else engine.raise_for_status()
+    assert torch.equal(engine(ordinary)["y"], before)
+    engine.raise_for_status()
+
+
+@pytest.mark.gpu
+def test_a_queued_fault_spoils_no_later_run_and_is_not_lost_to_one_that_waits(model):
+    engine = brazen.build(model, device="cuda", **FP16)
+    ordinary, huge = (torch.tensor(x, device="cuda") for x in (ORDINARY, HUGE))
+    before = engine(ordinary)["y"]
+    torch.cuda._sleep(200_000_000)  # so that all three calls are made before the fault
+    spoilt, later = engine(huge)["y"], engine(ordinary)["y"]
+    with pytest.raises(brazen.Error, match="queued"):
+        engine(ORDINARY)
+    assert spoilt.isnan().all() and torch.equal(later, before)
+
+
+@pytest.mark.gpu
+def test_a_captured_run_is_guarded(model):
+    engine = brazen.build(model, device="cuda", **FP16)
+    x, graph = torch.tensor(ORDINARY, device="cuda"), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        before = engine(x)["y"]
+        with torch.cuda.graph(graph, stream=stream):
+            y = engine(x)["y"]
+        x.copy_(torch.tensor(HUGE))
+        graph.replay()
+        assert y.isnan().all()
+        with pytest.raises(brazen.Error, match="overflows fp16"):
+            engine.raise_for_status()
+        x.copy_(torch.tensor(ORDINARY))
+        graph.replay()
+        assert torch.equal(y, before)
