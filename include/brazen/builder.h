@@ -107,7 +107,7 @@ typedef struct {
     const char *reference;         // a file of inputs and results, or a model
     const brazen_tensor *expected; // outputs and inner values by name, for the one sample
     int expected_count;
-    double tolerance; // default 1e-2; for BF16, 8e-2
+    double tolerance; // default 1e-3 for FP32, 1e-2 for FP16 and 8e-2 for BF16
     bool layers;      // also every value that the plan's kernels store
     const char *page; // where to write the findings as HTML; implies `layers`
     void *reserved[8];

@@ -79,7 +79,7 @@ static const option options[] = {
     HEADING("Precision"),
     {"--precision", "fp32|fp16|bf16", TEXT, AT(build.precision), BUILDS, "default fp16 on a GPU, fp32 on a CPU"},
     {"--precision", "fp32|fp16", TEXT, AT(build.precision), BZ_EXPORT, "default fp32 for ONNX, fp16 for Core ML"},
-    {"--tolerance", "X", NUMBER, AT(build.tolerance), OPENS, "the relative error allowed (default 1e-2; bf16 8e-2)"},
+    {"--tolerance", "X", NUMBER, AT(build.tolerance), OPENS, "the relative error allowed (fp32 1e-3, fp16 1e-2, bf16 8e-2)"},
     {"--samples", "PATH", WORDS, AT(samples), OPENS, "photos or tensors to check on: a file or a folder"},
     {"--keep-fp32", "PATTERN", LIST, AT(keep_fp32), OPENS, "modules or values to keep in FP32; * is allowed"},
     {"--no-check", NULL, FLAG, AT(build.no_check), OPENS, "do not check FP16 or BF16 against FP32, nor repair it"},

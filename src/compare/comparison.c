@@ -1,8 +1,8 @@
 #include "compare/comparison.h"
 
-#include "api/settings.h"
 #include "api/stored_source.h"
 #include "base/number.h"
+#include "base/tolerance.h"
 #include "compare/pairing.h"
 
 #include <math.h>
@@ -107,45 +107,74 @@ static bool has_value(const brazen_graph *graph, const char *name) {
     return value && value->producer;
 }
 
-// The subject's inputs under the graph's names for them: the same ones, or else by position.
-static brazen_tensor *inputs_for(bz_comparison *c, const brazen_graph *graph,
-                                 const brazen_tensor *inputs) {
+// The subject's inputs under the other model's names for them: the same ones, or else by position.
+static brazen_tensor *inputs_for_other(bz_comparison *c, const brazen_tensor *inputs) {
+    const brazen_graph *graph = c->options.other;
     const int count = c->subject.plan->input_count;
     brazen_tensor *renamed = bz_copy(&c->arena, inputs, (size_t)count * sizeof *inputs);
     bool has_all = true;
     for (int i = 0; i < count; i++) {
         const brazen_value *value = bz_table_get(&graph->names, inputs[i].name);
-        has_all &= value && (graph == c->source || !value->producer);
+        has_all &= value && !value->producer;
     }
     for (int i = 0; renamed && !has_all && i < count && i < graph->inputs.count; i++)
         renamed[i].name = graph->inputs.items[i]->name;
     return renamed;
 }
 
-brazen_status bz_compile_reference(bz_comparison *c, const brazen_graph *graph, brazen_error *err) {
+// Asks for the subject's outputs, or for the graph's own if it lacks any of those.
+static brazen_status request_like_subject(bz_comparison *c, const brazen_graph *graph,
+                                          const brazen_tensor *inputs, bz_specialization *out,
+                                          brazen_error *err) {
     const bz_plan *plan = c->subject.plan;
-    if (graph != c->source && graph->inputs.count != plan->input_count)
+    const char **outputs = BZ_NEW(&c->arena, const char *, plan->output_count);
+    if (!outputs || !inputs) return bz_out_of_memory(err);
+    *out = (bz_specialization){inputs, plan->input_count, outputs, plan->output_count,
+                               .reporter = &c->context->reporter};
+    for (int i = 0; i < plan->output_count; i++) {
+        outputs[i] = plan->outputs[i].name;
+        if (!has_value(graph, outputs[i])) out->output_count = 0;
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status open_other(bz_comparison *c, brazen_error *err) {
+    const brazen_graph *graph = c->options.other;
+    const bz_plan *plan = c->subject.plan;
+    if (graph->inputs.count != plan->input_count)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the models take %d and %d inputs",
                        plan->input_count, graph->inputs.count);
-    const char **outputs = BZ_NEW(&c->arena, const char *, plan->output_count);
-    bz_specialization request = {inputs_for(c, graph, plan->inputs), plan->input_count, outputs};
-    if (!outputs || !request.inputs) return bz_out_of_memory(err);
-    for (int i = 0; i < plan->output_count; i++)
-        if (has_value(graph, plan->outputs[i].name))
-            outputs[request.output_count++] = plan->outputs[i].name;
-    if (request.output_count < plan->output_count) request.output_count = 0;
-    const brazen_context *context = c->context;
-    const brazen_status status =
-        bz_probe_reference(graph, &request, true, &context->device, context->device.threads,
-                           &context->reporter, &c->reference, err);
+    bz_specialization request;
+    BZ_TRY(request_like_subject(c, graph, inputs_for_other(c, plan->inputs), &request, err));
+    const bz_device *device = &c->context->device;
+    const brazen_status status = bz_probe_reference(graph, &request, true, device, device->threads,
+                                                    request.reporter, &c->other, err);
     return status == BRAZEN_OK ? status : bz_prefix(err, status, "the reference");
+}
+
+brazen_status bz_open_own_graph(bz_comparison *c, brazen_error *err) {
+    if (c->own.probe.plan) return BRAZEN_OK;
+    if (!c->source) BZ_TRY(bz_load_source(c->context->engine, NULL, &c->source, err));
+    bz_specialization request;
+    BZ_TRY(request_like_subject(c, c->source, c->subject.plan->inputs, &request, err));
+    const bz_device *device = &c->context->device;
+    const brazen_status status =
+        bz_open_reference(c->source, &request, true, device, device->threads, &c->own, err);
+    if (status != BRAZEN_OK) return bz_prefix(err, status, "the reference");
+    c->choice_outcomes = BZ_NEW(&c->arena, bz_outcome, c->own.choices.count);
+    if (!c->choice_outcomes) return bz_out_of_memory(err);
+    for (int i = 0; i < c->own.choices.count; i++)
+        c->choice_outcomes[i].name = c->own.choices.items[i].scores.name;
+    return BRAZEN_OK;
 }
 
 // Outputs pair by name. One whose name the other model lacks takes the next of its shape.
 static brazen_status expect_computed(bz_comparison *c, brazen_error *err) {
+    BZ_TRY(c->options.other ? open_other(c, err) : bz_open_own_graph(c, err));
+    const bz_probe *reference = c->options.other ? &c->other : &c->own.probe;
     const bz_plan *plan = c->subject.plan;
-    const brazen_tensor *others = c->reference.outputs;
-    const int other_count = c->reference.plan->output_count;
+    const brazen_tensor *others = reference->outputs;
+    const int other_count = reference->plan->output_count;
     for (int i = 0, next = 0; i < plan->output_count; i++) {
         const brazen_tensor *other = bz_find_port(others, other_count, plan->outputs[i].name);
         for (int k = next; !other && k < other_count; k++) {
@@ -187,7 +216,7 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
     BZ_TRY(read_reference(c, err));
     const bool is_stored = c->file.tensors.count, holds_inputs = !options->sample_count;
     if (is_stored) BZ_TRY(prepare_for_stored(c, err));
-    if ((!is_stored && !options->other) || (options->layers && bz_engine_has_source(engine)))
+    if (bz_compares_with_own_graph(c) || (options->layers && bz_engine_has_source(engine)))
         BZ_TRY(bz_load_source(engine, NULL, &c->source, err));
     BZ_TRY(bz_probe_context(c->context, &c->subject, err));
     const bz_plan *plan = c->subject.plan;
@@ -197,18 +226,16 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
                            options->sample_count, &c->arena, &c->samples, err));
     c->outcomes = BZ_NEW(&c->arena, bz_outcome, plan->output_count);
     if (!c->outcomes) return bz_out_of_memory(err);
-    if (!is_stored)
-        BZ_TRY(bz_compile_reference(c, options->other ? options->other : c->source, err));
+    for (int i = 0; i < plan->output_count; i++) c->outcomes[i].name = plan->outputs[i].name;
     BZ_TRY(is_stored ? expect_stored(c, holds_inputs, err) : expect_computed(c, err));
     return check_pairs(c, err);
 }
 
 brazen_status bz_start_comparison(bz_comparison *c, const bz_sample *sample, brazen_error *err) {
     bz_start_probe(&c->subject, sample->inputs);
-    if (!c->reference.plan) return BRAZEN_OK;
-    const brazen_tensor *inputs =
-        inputs_for(c, c->options.other ? c->options.other : c->source, sample->inputs);
+    if (!c->other.plan) return BRAZEN_OK;
+    const brazen_tensor *inputs = inputs_for_other(c, sample->inputs);
     if (!inputs) return bz_out_of_memory(err);
-    bz_start_probe(&c->reference, inputs);
+    bz_start_probe(&c->other, inputs);
     return BRAZEN_OK;
 }

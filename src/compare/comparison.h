@@ -1,12 +1,12 @@
 // The two sides of a comparison: a context's plan, and an FP32 graph or stored tensors.
 #pragma once
 
-#include "measure/measure.h"
-#include "measure/probe.h"
+#include "measure/reference.h"
 #include "measure/samples.h"
 
-// One of the plan's outputs.
+// One of the plan's outputs, or of its choices.
 typedef struct {
+    const char *name;
     brazen_tensor expected; // has no data if there is nothing to compare it with
     bz_measure measure;     // on `sample`
     const bz_sample *sample;
@@ -20,15 +20,22 @@ typedef struct {
     brazen_graph *source, *opened; // the engine's own graph, and the model that `reference` names
     bz_tensor_file file;           // the stored tensors, if those are the reference
     bool *is_used;                 // by stored tensor
-    bz_probe subject, reference;
+    bz_probe subject;
+    bz_probe other;   // the other model, if that is the reference
+    bz_reference own; // the engine's own graph: the reference, or a go-between for choices
     bz_samples samples;
-    bz_outcome *outcomes;
+    bz_outcome *outcomes, *choice_outcomes;
     const bz_sample *worst;
     double worst_share; // of its tolerance
 } bz_comparison;
 
 // Reads the reference and the samples, and pairs the outputs. Takes `context` and `options` as set.
 brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err);
-brazen_status bz_compile_reference(bz_comparison *c, const brazen_graph *graph, brazen_error *err);
-// Starts the subject, and the reference if that is a plan.
+// Does nothing if it is open. The engine must have its source.
+brazen_status bz_open_own_graph(bz_comparison *c, brazen_error *err);
+// Starts the subject, and the other model if there is one.
 brazen_status bz_start_comparison(bz_comparison *c, const bz_sample *sample, brazen_error *err);
+
+static inline bool bz_compares_with_own_graph(const bz_comparison *c) {
+    return !c->options.other && !c->file.tensors.count;
+}

@@ -7,7 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-const char *const bz_pattern_names[] = {"photo-like", "black", "white", "checkerboard", "zeros"};
+const char *const bz_pattern_names[] = {"photo-like", "black", "white",      "checkerboard",
+                                        "zeros",      "pale",  "nearly flat"};
 
 typedef struct {
     int channel_axis, row_axis; // columns follow rows; the channel axis is -1 where there is none
@@ -86,11 +87,13 @@ typedef struct {
 
 static float pattern_at(bz_pattern pattern, pixel at) {
     if (pattern == BZ_CHECKERBOARD) return (float)((at.x / 4 + at.y / 4) % 2);
-    if (pattern != BZ_PHOTO_LIKE) return pattern == BZ_WHITE ? 1 : 0;
+    if (pattern == BZ_BLACK || pattern == BZ_WHITE) return pattern == BZ_WHITE ? 1 : 0;
     const float x = ((float)at.x + 0.5F) / (float)at.width + 0.03F * (float)at.frame;
     const float shade = photo_like(x, ((float)at.y + 0.5F) / (float)at.height, at.channel);
-    const float grain = 0.04F * (noise(at.x, at.y + at.height * at.frame, 99 + at.channel) - 0.5F);
-    return fminf(fmaxf(shade + grain, 0), 1);
+    const float grain = noise(at.x, at.y + at.height * at.frame, 99 + at.channel) - 0.5F;
+    if (pattern == BZ_PALE) return roundf(225 + 10 * shade + 3.5F * grain) / 255;
+    if (pattern == BZ_NEARLY_FLAT) return roundf(230 + 1.05F * grain) / 255;
+    return fminf(fmaxf(shade + 0.04F * grain, 0), 1);
 }
 
 // The mean of the photo's pixels that this one covers.
@@ -145,7 +148,7 @@ void bz_draw_photo(const brazen_tensor *photo, const json_t *recipe, const braze
 
 static double number_at(bz_pattern pattern, int64_t i) {
     if (pattern == BZ_CHECKERBOARD) return i % 2 ? 1 : -1;
-    if (pattern != BZ_PHOTO_LIKE) return pattern == BZ_WHITE;
+    if (pattern != BZ_PHOTO_LIKE) return pattern != BZ_BLACK && pattern != BZ_ZEROS;
     return 2 * (noise(i, 0, 0) + noise(i, 0, 1) + noise(i, 0, 2)) - 3; // nearly a standard normal
 }
 

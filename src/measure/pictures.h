@@ -5,8 +5,16 @@
 
 #include <jansson.h>
 
-typedef enum { BZ_PHOTO_LIKE, BZ_BLACK, BZ_WHITE, BZ_CHECKERBOARD, BZ_ZEROS } bz_pattern;
-#define BZ_PATTERN_COUNT 5
+typedef enum {
+    BZ_PHOTO_LIKE,
+    BZ_BLACK,
+    BZ_WHITE,
+    BZ_CHECKERBOARD,
+    BZ_ZEROS,
+    BZ_PALE,
+    BZ_NEARLY_FLAT
+} bz_pattern;
+#define BZ_PATTERN_COUNT 7
 extern const char *const bz_pattern_names[BZ_PATTERN_COUNT];
 
 // Whether it has a width, a height, and one, three or four channels.

@@ -21,6 +21,7 @@ static bz_sample *add_pattern(const sampler *s, bz_pattern pattern) {
     bz_sample *sample = inputs ? BZ_PUSH(s->arena, s->samples) : NULL;
     if (!sample) return NULL;
     *sample = (bz_sample){bz_pattern_names[pattern], inputs, pattern != BZ_PHOTO_LIKE};
+    sample->suspect_above = pattern == BZ_PALE ? 1 : pattern == BZ_NEARLY_FLAT ? 3 : 0;
     for (int i = 0; i < s->plan->input_count; i++)
         if (!s->plan->inputs[i].data) bz_draw_pattern(pattern, s->recipe, &inputs[i]);
     return sample;

@@ -6,16 +6,18 @@
 
 #include <brazen/builder.h>
 
-// The extreme samples are there to find overflow. A flat picture leaves a sound model with little
-// but rounding to respond to, so its error may be this many times the tolerance.
-#define BZ_EXTREME_ALLOWANCE 10.0
-
 typedef struct {
     const char *name;
     brazen_tensor *inputs; // the plan's, filled in
-    bool is_extreme;       // a built-in one that is unlike any photo
+    bool is_extreme;       // a built-in one that is unlike an ordinary photo
+    // Of a low-contrast one, the multiple of the tolerance that sound models seldom pass; else 0.
+    double suspect_above;
 } bz_sample;
 typedef BZ_LIST(bz_sample) bz_samples;
+
+// The multiple of the tolerance that the sample's error may be. A flat picture leaves a sound model
+// with little but rounding to respond to.
+static inline double bz_allowance(const bz_sample *sample) { return sample->is_extreme ? 10 : 1; }
 
 // Fits the user's samples to the plan, or with `count` 0 makes the built-in ones. A tensor with a
 // larger batch than the plan's gives several samples. `recipe` may be NULL.

@@ -16,7 +16,8 @@ typedef struct {
     int sample_count;
 } bz_check_options;
 
-// Adds to `table` what must be wider. `*record` says what was found; unless its "met" is false,
-// `plan` runs the plan with that table. The caller closes `plan`, whatever happens.
+// Adds to `table` what must be wider. `record` says what was found, and lives as long as the
+// table. If the tolerance is met, `plan` runs the plan with that table. The caller closes `plan`,
+// whatever happens.
 brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,
                                  json_t **record, bz_probe *plan, brazen_error *err);

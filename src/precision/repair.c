@@ -1,124 +1,163 @@
 #include "precision/repair.h"
 
-#include "base/number.h"
+#include "base/words.h"
 #include "precision/logits.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define JUMP_RATIO 3.0
-#define FP16_SMALL_RMS 2e-4 // below this, most elements are subnormal and have lost bits
+// The scratch memory of one round's repairs.
+typedef struct {
+    const bz_repair *repair;
+    bz_precision_table *table;
+    bz_arena arena;
+    // By value id: the last walk that passed it, and the most stages that were then left.
+    int *last_walk, *stages_left;
+    int walk_count;
+    unsigned char *uses; // by layer: how the source graph uses it
+} repairer;
+enum { IS_ADDEND = 1, IS_FACTOR = 2 };
 
-static bool is_one_of(const char *op, const char *const *ops, int count) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(op, ops[i]) == 0) return true;
-    return false;
+static const bz_layer *layer_of(const repairer *r, const brazen_value *value) {
+    return value ? bz_table_get(&r->repair->layers->by_name, value->name) : NULL;
 }
-#define IS_ONE_OF(op, ...)                                                                         \
-    is_one_of(op, BRAZEN_LIST(const char *, __VA_ARGS__), BRAZEN_LENGTH(char *, __VA_ARGS__))
 
-static const bz_layer *layer_of(const bz_repair *r, const brazen_value *value) {
-    return value ? bz_table_get(&r->layers->by_name, value->name) : NULL;
-}
-
-static const brazen_value *value_of(const bz_repair *r, const bz_layer *layer) {
+static const brazen_value *value_of(const repairer *r, const bz_layer *layer) {
     return bz_table_get(&r->table->source->names, layer->mark->name);
 }
 
-// A large mean makes any error look small, until a norm takes the mean away. Once such a value is
-// FP32, what counts is its error beside its spread, which is then not its own rounding's.
-static double error_of(const bz_layer *layer) {
-    const bz_measure *m = &layer->measure;
-    const double spread = sqrt(fmax(m->rms * m->rms - m->mean * m->mean, 0));
-    const bool is_offset = layer->mark->dtype == BRAZEN_F32 && spread > 0 && m->rms > 8 * spread;
-    return bz_worst_error(m) * (is_offset ? m->rms / spread : 1);
-}
-
-// BF16 keeps a product on the tensor cores. Anywhere else FP32 costs only its bytes.
-static brazen_dtype type_with_range(const bz_repair *r, const bz_layer *layer) {
+static bool begin(const bz_repair *repair, repairer *r) {
+    *r = (repairer){repair, repair->table};
     const brazen_graph *source = r->table->source;
-    bool is_factor = false;
+    r->last_walk = BZ_NEW(&r->arena, int, source->values.count);
+    r->stages_left = BZ_NEW(&r->arena, int, source->values.count);
+    r->uses = BZ_NEW(&r->arena, unsigned char, repair->layers->count);
+    if (!r->last_walk || !r->stages_left || !r->uses) {
+        r->table->is_out_of_memory = true;
+        return false;
+    }
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
-        for (int i = 0; i < node->in_count; i++) {
-            if (layer_of(r, node->in[i]) != layer) continue;
-            if (IS_ONE_OF(node->op, "Add", "Sub")) return BRAZEN_F32;
-            is_factor |= IS_ONE_OF(node->op, "MatMul", "Gemm", "Conv", "ConvTranspose");
+        const int use = bz_has_word("Add Sub", node->op)                          ? IS_ADDEND
+                        : bz_has_word("MatMul Gemm Conv ConvTranspose", node->op) ? IS_FACTOR
+                                                                                  : 0;
+        for (int i = 0; use && i < node->in_count; i++) {
+            const bz_layer *layer = layer_of(r, node->in[i]);
+            if (layer) r->uses[layer - repair->layers->items] |= use;
         }
     }
-    return is_factor ? BRAZEN_BF16 : BRAZEN_F32;
+    return true;
+}
+
+static bool end(repairer *r, bool widened) {
+    bz_arena_free(&r->arena);
+    return widened;
+}
+
+// A large mean makes any error look small, until a norm takes the mean away. Once such a value is
+// FP32, what counts is its error beside its standard deviation, which is then not its own
+// rounding's.
+static double error_of(const bz_layer *layer) {
+    const bz_measure *m = &layer->measure;
+    const double deviation = sqrt(fmax(m->rms * m->rms - m->mean * m->mean, 0));
+    const bool is_offset =
+        !bz_is_narrow_float(layer->mark->dtype) && deviation > 0 && m->rms > 8 * deviation;
+    return bz_worst_error(m) * (is_offset ? m->rms / deviation : 1);
+}
+
+// Giving up digits for range keeps a product on the tensor cores. Anywhere else, more of both costs
+// only bytes.
+static bool give_range(const repairer *r, const bz_layer *layer, bz_reason reason) {
+    const bool is_factor = r->uses[layer - r->repair->layers->items] == IS_FACTOR;
+    const bz_need need = is_factor ? BZ_MORE_RANGE : BZ_MORE_RANGE | BZ_MORE_DIGITS;
+    return bz_widen(r->table, value_of(r, layer), bz_rung_above(layer->mark->dtype, need), reason);
 }
 
 // ---- Walking back from a value ----
 
+// What a walk widens. A stage ends at a stored value that was measured, or at an input of the plan.
+typedef enum { NOTHING, STORED_VALUES, ALL_VALUES } reach;
+
 typedef struct {
-    const bz_repair *repair;
-    int *stages_left; // by value id: the most with which the walk has passed it
+    repairer *repairer;
+    reach reach;
     bz_reason reason;
-    bool widens_stored, widens_between;
-    double inherited; // the worst error among the measured values at which it stopped
+    double inherited; // the worst error among the measured values that it met
     bool widened;
+    struct visit {
+        const brazen_value *value;
+        int stages;
+    } * visits; // a queue, as a graph may be too deep for recursion
+    int visit_count;
 } walk;
 
 // What another jump has widened in this round has not been tried yet, so it counts for this one
 // too.
-static bool is_untried(const bz_repair *r, const brazen_value *value) {
-    for (int i = r->known_count; i < r->table->values.count; i++)
-        if (r->table->values.items[i].value == value) return true;
-    return false;
+static bool is_untried(const repairer *r, const brazen_value *value) {
+    const bz_wide_value *entry = bz_find_widened(r->table, value);
+    return entry && entry - r->table->values.items >= r->repair->tried_count;
 }
 
-static void walk_to(walk *w, const brazen_value *value, int stages);
+static void plan_visit(walk *w, const brazen_value *value, int stages) {
+    repairer *r = w->repairer;
+    if (!value || bz_is_source_constant(value)) return;
+    if (r->last_walk[value->id] == r->walk_count && r->stages_left[value->id] >= stages) return;
+    r->last_walk[value->id] = r->walk_count;
+    r->stages_left[value->id] = stages;
+    struct visit *slot = bz_push(&r->arena, &w->visits, &w->visit_count, sizeof *slot);
+    if (slot) *slot = (struct visit){value, stages};
+    else r->table->is_out_of_memory = true;
+}
 
-static void walk_operands(walk *w, const brazen_value *value, int stages) {
+static void plan_operand_visits(walk *w, const brazen_value *value, int stages) {
     const bz_source_node *node = value->producer;
-    if (!node || IS_ONE_OF(node->op, "Shape", "Size")) return;
-    for (int i = 0; i < node->in_count; i++) walk_to(w, node->in[i], stages);
+    if (!node || bz_has_word("Shape Size", node->op)) return;
+    for (int i = 0; i < node->in_count; i++) plan_visit(w, node->in[i], stages);
     for (int i = 0; i < node->attr_count; i++)
         for (int k = 0; node->attrs[i].graph && k < node->attrs[i].graph->outputs.count; k++)
-            walk_to(w, node->attrs[i].graph->outputs.items[k].value, stages);
+            plan_visit(w, node->attrs[i].graph->outputs.items[k].value, stages);
 }
 
-// A stage ends at a stored value that was measured, or at an input of the plan.
-static void walk_to(walk *w, const brazen_value *value, int stages) {
-    if (!value || bz_is_source_constant(value) || w->stages_left[value->id] >= stages) return;
-    w->stages_left[value->id] = stages;
-    const bz_plan *plan = w->repair->subject->plan;
-    const bz_layer *layer = layer_of(w->repair, value);
+static void visit(walk *w, const brazen_value *value, int stages) {
+    const repairer *r = w->repairer;
+    const bz_plan *plan = r->repair->plan;
+    const bz_layer *layer = layer_of(r, value);
     const bool is_input = bz_find_port(plan->inputs, plan->input_count, value->name);
-    if (layer || is_input ? w->widens_stored : w->widens_between)
-        w->widened |= bz_widen(w->repair->table, value, BRAZEN_F32, w->reason) ||
-                      is_untried(w->repair, value);
+    if (w->reach >= (layer || is_input ? STORED_VALUES : ALL_VALUES))
+        w->widened |= is_untried(r, value) || bz_climb(r->table, value, BZ_MORE_DIGITS, w->reason);
     const bool is_measured = layer && layer->partner;
     if (is_measured) w->inherited = fmax(w->inherited, error_of(layer));
-    if (!is_input && stages > is_measured) walk_operands(w, value, stages - is_measured);
+    if (!is_input && stages > is_measured) plan_operand_visits(w, value, stages - is_measured);
 }
 
-// Starts where the value is computed, which is before any view or slice of it.
-static walk walk_back(const bz_repair *r, const brazen_value *value, int stages, bz_reason reason,
-                      bool widens_stored, bool widens_between) {
-    walk w = {r, calloc((size_t)r->table->source->values.count, sizeof(int)), reason, widens_stored,
-              widens_between};
+// Where the value is computed, which is before any view or slice of it.
+static const brazen_value *origin_of(const repairer *r, const brazen_value *value) {
     const bz_layer *own = layer_of(r, value);
     while (own && value->producer->in_count) {
         const bz_layer *whole = layer_of(r, value->producer->in[0]);
         if (!whole || whole->mark->buffer != own->mark->buffer) break;
         value = value->producer->in[0];
     }
-    if (w.stages_left) walk_operands(&w, value, stages);
-    else r->table->is_out_of_memory = true;
-    free(w.stages_left);
+    return value;
+}
+
+static walk walk_back(repairer *r, const brazen_value *value, int stages, reach what,
+                      bz_reason reason) {
+    walk w = {r, what, reason};
+    r->walk_count++;
+    plan_operand_visits(&w, origin_of(r, value), stages);
+    for (int i = 0; i < w.visit_count; i++) visit(&w, w.visits[i].value, w.visits[i].stages);
     return w;
 }
 
 // Each attempt reaches further: the stored operands, then all that the kernel computes from them,
 // then the same for twice as many kernels back.
-static bool widen_before(const bz_repair *r, const brazen_value *value) {
+static bool widen_before(repairer *r, const brazen_value *value) {
     enum { LAST_ATTEMPT = 12 };
-    for (int *attempt = &r->attempts[value->id]; *attempt <= LAST_ATTEMPT;) {
-        const int now = (*attempt)++;
-        if (walk_back(r, value, now ? 1 << (now - 1) : 1, BZ_AMPLIFIED, true, now > 0).widened)
+    for (int *next = &r->repair->attempts[value->id]; *next <= LAST_ATTEMPT;) {
+        const int attempt = (*next)++;
+        const int stages = attempt ? 1 << (attempt - 1) : 1;
+        if (walk_back(r, value, stages, attempt ? ALL_VALUES : STORED_VALUES, BZ_AMPLIFIED).widened)
             return true;
     }
     return false;
@@ -126,19 +165,19 @@ static bool widen_before(const bz_repair *r, const brazen_value *value) {
 
 // ---- Range ----
 
-// q and k must be computed in FP32 as well as stored in it.
-static bool widen_logit_factors(const bz_repair *r) {
+// q and k must be computed with more digits as well as stored with them.
+static bool widen_logit_factors(repairer *r) {
     const brazen_graph *source = r->table->source;
     bool widened = false;
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_layer *stored[2];
-        if (!bz_find_logit_factors(source->nodes.items[n], r->layers, stored) ||
-            stored[0]->measure.peak * stored[1]->measure.peak <= BZ_FP16_SAFE_PEAK)
-            continue;
+        if (!bz_find_logit_factors(source->nodes.items[n], r->repair->layers, stored)) continue;
+        const double logit = stored[0]->measure.peak * stored[1]->measure.peak;
+        if (logit <= bz_safe_peak(r->table->precision)) continue;
         for (int i = 0; i < 2; i++) {
             const brazen_value *value = value_of(r, stored[i]);
-            if (!bz_widen(r->table, value, BRAZEN_F32, BZ_LARGE_LOGITS)) continue;
-            walk_back(r, value, 1, BZ_LARGE_LOGITS, true, true);
+            if (!bz_climb(r->table, value, BZ_MORE_DIGITS, BZ_LARGE_LOGITS)) continue;
+            walk_back(r, value, 1, ALL_VALUES, BZ_LARGE_LOGITS);
             widened = true;
         }
     }
@@ -146,96 +185,110 @@ static bool widen_logit_factors(const bz_repair *r) {
 }
 
 // A value with no partner shows only its own range, which says nothing once others have overflowed.
-bool bz_widen_large_values(const bz_repair *r) {
-    bool widened = false, is_flooded = false;
-    for (int i = 0; i < r->layers->count; i++) {
-        const bz_layer *layer = &r->layers->items[i];
-        const bool is_output = r->subject->plan->buffers[layer->mark->buffer].home == BZ_IN_OUTPUT;
-        if (layer->mark->dtype == BRAZEN_F16 && !is_output &&
-            layer->measure.peak > BZ_FP16_SAFE_PEAK && (layer->partner || !is_flooded))
-            widened |=
-                bz_widen(r->table, value_of(r, layer), type_with_range(r, layer), BZ_TOO_LARGE);
-        is_flooded |= layer->measure.non_finite > 0;
+static bool widen_large_values(repairer *r) {
+    const bz_layers *layers = r->repair->layers;
+    bool widened = false, has_overflowed = false;
+    for (const bz_layer *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        const bz_plan_mark *mark = layer->mark;
+        const bool is_output = r->repair->plan->buffers[mark->buffer].home == BZ_IN_OUTPUT;
+        const bool is_large =
+            bz_has_short_range(mark->dtype) && layer->measure.peak > bz_safe_peak(mark->dtype);
+        if (is_large && !is_output && (layer->partner || !has_overflowed))
+            widened |= give_range(r, layer, BZ_TOO_LARGE);
+        has_overflowed |= layer->measure.non_finite > 0;
     }
-    return widened || widen_logit_factors(r);
+    return widened;
 }
 
-// ---- Places: the measured layers, and then the outputs ----
+bool bz_widen_large_values(const bz_repair *repair) {
+    repairer r;
+    return end(&r, begin(repair, &r) && (widen_large_values(&r) || widen_logit_factors(&r)));
+}
+
+// ---- Places: the measured layers, and then the results ----
 
 typedef struct {
     const brazen_value *value; // NULL where there is nothing to judge
-    const bz_layer *layer;     // NULL for an output
-    double error, inherited;
+    const bz_layer *layer;     // NULL for a result
+    double error;
 } place;
 
-static int count_places(const bz_repair *r) {
-    return r->layers->count + r->subject->plan->output_count;
+static int count_places(const repairer *r) {
+    return r->repair->layers->count + r->repair->result_count;
 }
 
-static const brazen_value *output_value(const brazen_graph *source, const char *name) {
+static const brazen_value *result_value(const brazen_graph *source, const char *name) {
     for (int i = 0; i < source->outputs.count; i++)
         if (strcmp(source->outputs.items[i].name, name) == 0) return source->outputs.items[i].value;
     return bz_table_get(&source->names, name);
 }
 
-static place place_at(const bz_repair *r, int index) {
-    place p = {0};
-    if (index < r->layers->count) {
-        p.layer = &r->layers->items[index];
-        p.value = p.layer->partner ? value_of(r, p.layer) : NULL;
-        p.error = error_of(p.layer);
-    } else {
-        index -= r->layers->count;
-        p.value = output_value(r->table->source, r->subject->outputs[index].name);
-        p.error = bz_worst_error(&r->outputs[index]);
-        const bz_layer *layer = layer_of(r, p.value);
-        if (layer && layer->partner) p.value = NULL;
+static place place_at(const repairer *r, int index) {
+    const bz_layers *layers = r->repair->layers;
+    if (index < layers->count) {
+        const bz_layer *layer = &layers->items[index];
+        return (place){layer->partner ? value_of(r, layer) : NULL, layer, error_of(layer)};
     }
-    if (p.value) p.inherited = walk_back(r, p.value, 1, BZ_AMPLIFIED, false, false).inherited;
-    return p;
+    const bz_result *result = &r->repair->results[index - layers->count];
+    const brazen_value *value = result_value(r->table->source, result->name);
+    const bz_layer *layer = layer_of(r, value);
+    return (place){layer && layer->partner ? NULL : value, NULL, result->error};
 }
 
-static bool widen_at(const bz_repair *r, place p) {
-    const bool vanishes =
-        p.layer && p.layer->mark->dtype == BRAZEN_F16 && p.layer->measure.rms < FP16_SMALL_RMS;
-    return (vanishes && bz_widen(r->table, p.value, type_with_range(r, p.layer), BZ_TOO_SMALL)) ||
-           widen_before(r, p.value);
+static bool widen_at(repairer *r, place p) {
+    const bool vanishes = p.layer && bz_has_short_range(p.layer->mark->dtype) &&
+                          p.layer->measure.rms < bz_least_safe_rms(p.layer->mark->dtype);
+    return (vanishes && give_range(r, p.layer, BZ_TOO_SMALL)) || widen_before(r, p.value);
 }
 
 // What only passes on an error that is already too large is not at fault.
-bool bz_widen_before_jumps(const bz_repair *r) {
+static bool widen_before_jumps(repairer *r, double ratio) {
+    const double tolerance = r->repair->tolerance;
     bool widened = false;
     for (int i = 0; i < count_places(r); i++) {
         const place p = place_at(r, i);
-        if (p.value && p.error > r->tolerance / 4 && p.error > JUMP_RATIO * p.inherited &&
-            p.inherited < r->tolerance)
-            widened |= widen_at(r, p);
+        if (!p.value || p.error <= tolerance / 4) continue;
+        const double inherited = walk_back(r, p.value, 1, NOTHING, BZ_AMPLIFIED).inherited;
+        if (p.error > ratio * inherited && inherited < tolerance) widened |= widen_at(r, p);
     }
     return widened;
 }
+
+bool bz_widen_before_jumps(const bz_repair *repair, double ratio) {
+    repairer r;
+    return end(&r, begin(repair, &r) && widen_before_jumps(&r, ratio));
+}
+
+// ---- Drift ----
 
 // Roundings add up along residual sums, which are cheap to keep wide.
-static bool widen_sums(const bz_repair *r) {
+static bool widen_sums(const repairer *r) {
+    const bz_layers *layers = r->repair->layers;
     bool widened = false;
-    for (int i = 0; i < r->layers->count; i++) {
-        const brazen_value *value = value_of(r, &r->layers->items[i]);
+    for (int i = 0; i < layers->count; i++) {
+        const brazen_value *value = value_of(r, &layers->items[i]);
         const bz_source_node *node = value ? value->producer : NULL;
-        if (node && IS_ONE_OF(node->op, "Add") && node->in[0]->producer && node->in[1]->producer &&
-            (layer_of(r, node->in[0]) || layer_of(r, node->in[1])))
-            widened |= bz_widen(r->table, value, BRAZEN_F32, BZ_AMPLIFIED);
+        if (!node || strcmp(node->op, "Add") != 0) continue;
+        const bool adds_computed = node->in[0]->producer && node->in[1]->producer;
+        if (adds_computed && (layer_of(r, node->in[0]) || layer_of(r, node->in[1])))
+            widened |= bz_climb(r->table, value, BZ_MORE_DIGITS, BZ_AMPLIFIED);
     }
     return widened;
 }
 
-// With no jump to blame, this ends by widening ever more before the first large error.
-bool bz_widen_against_drift(const bz_repair *r) {
-    if (bz_widen_bf16_values(r->table) || widen_sums(r)) return true;
+static bool widen_before_first_large_error(repairer *r) {
     for (int i = 0; i < count_places(r); i++) {
         const place p = place_at(r, i);
-        if (!p.value || p.error <= r->tolerance / 2) continue;
-        const bool widened = p.layer && bz_widen(r->table, p.value, BRAZEN_F32, BZ_AMPLIFIED);
-        if (walk_back(r, p.value, INT_MAX, BZ_AMPLIFIED, true, true).widened || widened)
+        if (!p.value || p.error <= r->repair->tolerance / 2) continue;
+        const bool widened = p.layer && bz_climb(r->table, p.value, BZ_MORE_DIGITS, BZ_AMPLIFIED);
+        if (walk_back(r, p.value, INT_MAX, ALL_VALUES, BZ_AMPLIFIED).widened || widened)
             return true;
     }
     return false;
+}
+
+bool bz_widen_against_drift(const bz_repair *repair) {
+    if (bz_restore_digits(repair->table)) return true;
+    repairer r;
+    return end(&r, begin(repair, &r) && (widen_sums(&r) || widen_before_first_large_error(&r)));
 }

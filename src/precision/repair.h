@@ -4,20 +4,29 @@
 #include "measure/trace.h"
 #include "precision/table.h"
 
-// A quarter of FP16's range is left free, for inputs that the samples do not foresee.
-#define BZ_FP16_SAFE_PEAK 16376.0
+// How many times the error of a kernel's result must be that of its operands: for it to be blamed
+// in a plan that fails, and for it to be at fault though the plan passes.
+#define BZ_JUMP_RATIO 3.0
+#define BZ_CANCELLATION_RATIO 10.0
+
+// An output, or the places of a choice.
+typedef struct {
+    const char *name;
+    double error;
+} bz_result;
 
 typedef struct {
     bz_precision_table *table;
-    const bz_probe *subject;
+    const bz_plan *plan;
     const bz_layers *layers;
-    const bz_measure *outputs; // in the plan's order
+    const bz_result *results;
+    int result_count;
     double tolerance;
     int *attempts;   // by value id: how often the error has jumped there
-    int known_count; // of the table's values, when the plan was compiled
+    int tried_count; // of the table's values, when the plan was compiled
 } bz_repair;
 
 // Each returns whether it widened anything, and is worth trying only if those before did not.
 bool bz_widen_large_values(const bz_repair *repair);
-bool bz_widen_before_jumps(const bz_repair *repair);
+bool bz_widen_before_jumps(const bz_repair *repair, double ratio);
 bool bz_widen_against_drift(const bz_repair *repair);

@@ -1,30 +1,46 @@
 #include "precision/table.h"
 
-#include "compile/compile.h"
+#include "graph/specialize.h"
 
 #include <string.h>
+
+bz_wide_value *bz_find_widened(const bz_precision_table *table, const brazen_value *value) {
+    const int position = table->positions && value ? table->positions[value->id] : 0;
+    return position ? &table->values.items[position - 1] : NULL;
+}
 
 bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype dtype,
               bz_reason reason) {
     if (!value || bz_is_source_constant(value)) return false;
-    for (int i = 0; i < table->values.count; i++) {
-        bz_wide_value *known = &table->values.items[i];
-        if (known->value != value) continue;
-        if (known->dtype == BRAZEN_F32 || known->dtype == dtype) return false;
-        known->dtype = dtype;
-        return true;
+    bz_wide_value *entry = bz_find_widened(table, value);
+    if (entry) {
+        const bool climbs = bz_is_higher_rung(dtype, entry->dtype);
+        if (climbs) entry->dtype = dtype;
+        return climbs;
     }
-    bz_wide_value *slot = BZ_PUSH(&table->arena, &table->values);
-    if (slot) *slot = (bz_wide_value){value, dtype, reason};
-    else table->is_out_of_memory = true;
-    return slot;
+    if (!table->positions)
+        table->positions = BZ_NEW(&table->arena, int, table->source->values.count);
+    entry = table->positions ? BZ_PUSH(&table->arena, &table->values) : NULL;
+    table->is_out_of_memory |= !entry;
+    if (!entry) return false;
+    *entry = (bz_wide_value){value, dtype, reason};
+    table->positions[value->id] = table->values.count;
+    return true;
 }
 
-bool bz_widen_bf16_values(bz_precision_table *table) {
+bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_need need,
+              bz_reason reason) {
+    const bz_wide_value *entry = bz_find_widened(table, value);
+    const brazen_dtype now = entry ? entry->dtype : table->precision;
+    return bz_widen(table, value, bz_rung_above(now, need), reason);
+}
+
+bool bz_restore_digits(bz_precision_table *table) {
     bool widened = false;
     for (int i = 0; i < table->values.count; i++) {
-        widened |= table->values.items[i].dtype == BRAZEN_BF16;
-        table->values.items[i].dtype = BRAZEN_F32;
+        const bz_wide_value entry = table->values.items[i];
+        if (bz_type_row(entry.dtype)->digits < bz_type_row(table->precision)->digits)
+            widened |= bz_climb(table, entry.value, BZ_MORE_DIGITS, entry.reason);
     }
     return widened;
 }
@@ -63,52 +79,64 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
     return BRAZEN_OK;
 }
 
-json_t *bz_widened_json(const bz_precision_table *table, bool with_guesses) {
+// A name that is not UTF-8 is recorded in other bytes.
+static const char *recorded_name(bz_precision_table *table, const char *name) {
+    json_t *text = bz_json_text(name);
+    const char *copy = text ? bz_strdup(&table->arena, json_string_value(text)) : NULL;
+    json_decref(text);
+    table->is_out_of_memory |= !copy;
+    return copy ? copy : "";
+}
+
+bool bz_list_widened(bz_precision_table *table, bool with_guesses, bz_recorded_values *out) {
     static const char *const reasons[] = {[BZ_RECORDED] = "found by an earlier check",
                                           [BZ_TOO_LARGE] = "too large",
                                           [BZ_LARGE_LOGITS] = "attention logits are too large",
                                           [BZ_TOO_SMALL] = "too small",
                                           [BZ_AMPLIFIED] = "rounding is amplified"};
-    json_t *list = json_array();
     for (int i = 0; i < table->values.count; i++) {
         const bz_wide_value *wide = &table->values.items[i];
         if (wide->is_dropped || wide->reason == BZ_PINNED ||
-            (wide->reason >= BZ_TOO_SMALL && !with_guesses))
+            (bz_is_guess(wide->reason) && !with_guesses))
             continue;
         const bz_source_node *node = wide->value->producer;
-        list = bz_json_append(
-            list, json_pack("{so so ss ss}", "name", bz_json_text(wide->value->name), "module",
-                            bz_json_text(node ? node->module : NULL), "precision",
-                            bz_precision_name(wide->dtype), "reason", reasons[wide->reason]));
+        bz_recorded_value *slot = BZ_PUSH(&table->arena, out);
+        if (!slot) return false;
+        *slot = (bz_recorded_value){recorded_name(table, wide->value->name),
+                                    node && node->module ? node->module : "", reasons[wide->reason],
+                                    wide->dtype};
     }
-    return list;
+    return !table->is_out_of_memory;
 }
 
-// A name that is not UTF-8 was recorded in other bytes.
-static void widen_by_recorded_name(bz_precision_table *table, const json_t *name,
-                                   brazen_dtype dtype) {
-    const brazen_graph *source = table->source;
-    const brazen_value *same = bz_table_get(&source->names, json_string_value(name));
-    bz_widen(table, same, dtype, BZ_RECORDED);
-    for (int i = 0; !same && i < source->values.count; i++) {
-        json_t *own = bz_json_text(source->values.items[i]->name);
-        table->is_out_of_memory |= !own;
-        if (json_equal(own, name)) bz_widen(table, source->values.items[i], dtype, BZ_RECORDED);
-        json_decref(own);
+static void index_recorded_names(bz_precision_table *table, bz_table *out) {
+    for (int i = 0; i < table->source->values.count; i++) {
+        brazen_value *value = table->source->values.items[i];
+        table->is_out_of_memory |=
+            !bz_table_set(&table->arena, out, recorded_name(table, value->name), value);
+    }
+}
+
+static void widen_values(bz_precision_table *table, const bz_recorded_values *values) {
+    bz_table by_recorded_name = {0};
+    for (int i = 0; i < values->count; i++) {
+        const char *name = values->items[i].name;
+        const brazen_value *value = bz_table_get(&table->source->names, name);
+        if (!value && !by_recorded_name.count) index_recorded_names(table, &by_recorded_name);
+        if (!value) value = bz_table_get(&by_recorded_name, name);
+        bz_widen(table, value, values->items[i].dtype, BZ_RECORDED);
     }
 }
 
 void bz_widen_as_recorded(bz_precision_table *table, const json_t *list) {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *entry = json_array_get(list, i), *name = json_object_get(entry, "name");
-        const brazen_dtype dtype =
-            bz_precision_named(json_string_value(json_object_get(entry, "precision")));
-        if (json_is_string(name) && dtype) widen_by_recorded_name(table, name, dtype);
-    }
+    bz_recorded_values values = {0};
+    if (bz_parse_recorded_values(list, &table->arena, &values)) widen_values(table, &values);
+    else table->is_out_of_memory = true;
 }
 
 void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision) {
     const json_t *known = json_object_get(table->source->annotations, "widened");
+    table->precision = precision;
     bz_widen_as_recorded(table, json_object_get(known, bz_precision_name(precision)));
 }
 

@@ -3,17 +3,20 @@
 
 #include "graph/source.h"
 #include "passes/pass.h"
+#include "precision/ladder.h"
+#include "precision/record.h"
 #include "runtime/manifest.h"
 
 typedef enum {
-    BZ_PINNED, // by --keep-fp32
+    BZ_PINNED, // by `keep_fp32`
     BZ_RECORDED,
-    BZ_TOO_LARGE, // for FP16, or nearly
+    BZ_TOO_LARGE, // for its type, or nearly
     BZ_LARGE_LOGITS,
     // The rest are guesses, which may be taken back.
     BZ_TOO_SMALL,
     BZ_AMPLIFIED, // rounding it makes a later value's error jump
 } bz_reason;
+static inline bool bz_is_guess(bz_reason reason) { return reason >= BZ_TOO_SMALL; }
 
 typedef struct {
     const brazen_value *value;
@@ -22,24 +25,29 @@ typedef struct {
     bool is_dropped; // for a trial, or for good
 } bz_wide_value;
 
-// Zeroed but for `source`, it is empty. Running out of memory is sticky.
+// Zeroed but for `source` and `precision`, it is empty. Running out of memory is sticky.
 typedef struct {
     const brazen_graph *source;
+    brazen_dtype precision; // of the values that it does not list
     bz_arena arena;
     BZ_LIST(bz_wide_value) values;
+    int *positions; // by value id: its place in `values`, counted from 1, or 0
     bool is_out_of_memory;
 } bz_precision_table;
 
-// Returns whether the value was narrower before.
+// Its entry, or NULL.
+bz_wide_value *bz_find_widened(const bz_precision_table *table, const brazen_value *value);
+// These return whether the value was on a lower rung before.
 bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype dtype,
               bz_reason reason);
-// Makes them FP32, and returns whether there were any.
-bool bz_widen_bf16_values(bz_precision_table *table);
+bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_need need, bz_reason reason);
+// Values that gave up digits for range climb on. Returns whether there were any.
+bool bz_restore_digits(bz_precision_table *table);
 // Widens what the modules, nodes or values that match compute, and what they read.
 brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen_error *err);
 
-// Lists what the check widened, for its record, and reads that back.
-json_t *bz_widened_json(const bz_precision_table *table, bool with_guesses);
+// Lists what the check widened, in the table's arena. False when memory has run out.
+bool bz_list_widened(bz_precision_table *table, bool with_guesses, bz_recorded_values *out);
 void bz_widen_as_recorded(bz_precision_table *table, const json_t *list);
 // Keeps what the checks of an engine found, if the source comes from one. Their samples are gone.
 void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision);

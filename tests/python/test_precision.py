@@ -152,6 +152,25 @@ def test_a_healthy_model_has_nothing_widened(exported, device, tmp_path):
     assert "nothing widened" in text and "photo-like" in text and "checkerboard" in text
 
 
+def pale_photo(noise):
+    grey = (230 + noise * torch.randn(1, 3, 32, 32)).round() / 255
+    return (grey - 0.45) / 0.225
+
+
+@pytest.mark.parametrize("norm", [nn.InstanceNorm2d(16), nn.GroupNorm(16, 16, eps=1e-4)], ids=str)
+def test_pale_photos_meet_the_tolerance(norm, device, tmp_path):
+    torch.manual_seed(0)
+    first = nn.Conv2d(3, 16, 3, padding=1, padding_mode="reflect")
+    model = nn.Sequential(first, norm, nn.ReLU(), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 3, 3))
+    path = export(model, pale_photo(1), tmp_path / "model.onnx")
+    engine, check, _ = build(path, tmp_path, "--device", device)
+    assert check["met"] and 0 < len(check["widened"]) <= 4
+    for noise in 2.5, 0.75, 0.25:
+        x = pale_photo(noise)
+        result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
+        assert error(result, model(x).detach()) < 1e-2
+
+
 def test_bf16_has_the_range_without_widening(exported, device, tmp_path):
     model, x, expected = exported("large-activation")
     engine, check, _ = build(model, tmp_path, "--device", device, precision="bf16")

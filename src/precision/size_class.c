@@ -1,0 +1,86 @@
+#include "precision/size_class.h"
+
+#include "graph/core/ops.h"
+
+#include <math.h>
+
+enum {
+    LONGEST_SAFE_SOFTMAX = 1 << 14, // the mean weight of a longer one is subnormal in FP16
+    SHORTEST_SAFE_NORM = 16,        // fewer numbers may well be nearly equal
+    LARGEST_PLAIN_CONSTANT = 16,    // position tables stay below it, and coordinates do not
+    MOST_ELEMENTS_READ = 4096,      // of a constant
+    MOST_MAPS_AFTER_SOFTMAX = 4,
+};
+
+static void add_magnitude(bz_hash *hash, double number) {
+    int exponent = 0;
+    if (isfinite(number)) frexp(number, &exponent);
+    *hash = bz_hash_more(*hash, &exponent, sizeof exponent);
+}
+
+static double estimate_peak(const bz_value *constant) {
+    const int64_t step = 1 + constant->elements / MOST_ELEMENTS_READ;
+    double peak = 0;
+    for (int64_t i = constant->elements - 1; i >= 0; i -= step)
+        peak = fmax(peak, fabs(bz_load_float(constant->dtype, constant->data, i)));
+    return peak;
+}
+
+static void add_constants(bz_hash *hash, const bz_node *node) {
+    for (int i = 0; i < node->epilogue.count; i++) {
+        const bz_term *term = &node->epilogue.terms[i];
+        if (term->function == BZ_LITERAL && term->is_float) add_magnitude(hash, term->number);
+    }
+    for (int i = node->main_count; i < node->in_count; i++) {
+        if (!bz_is_constant(node->in[i]) || !bz_holds_floats(node->in[i])) continue;
+        const double peak = estimate_peak(node->in[i].value);
+        if (peak > LARGEST_PLAIN_CONSTANT || node->in[i].value->elements == 1)
+            add_magnitude(hash, peak);
+    }
+}
+
+// A product with these is a weighted mean. Guards against NaN and copies may lie between.
+static bool holds_probabilities(const bz_value *value, int maps) {
+    const bz_node *node = value->producer;
+    if (!node || node->op == &bz_op_softmax) return node;
+    for (int i = 0; node->op == &bz_op_map && maps > 0 && i < node->in_count; i++)
+        if (holds_probabilities(node->in[i].value, maps - 1)) return true;
+    return false;
+}
+
+// How many terms it adds or multiplies without normalising them, or 0.
+static int64_t count_terms(const bz_node *node) {
+    if (node->op == &bz_op_reduce || node->op == &bz_op_scan) {
+        const bz_combine combine = node->params.combine;
+        const bool grows = combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_PRODUCT;
+        return grows ? node->in[0].shape.dims[1] : 0;
+    }
+    if (node->op == &bz_op_scatter)
+        return node->params.combine == BZ_COMBINE_SUM ? node->in[1].shape.dims[1] : 0;
+    if (node->op != &bz_op_linear && node->op != &bz_op_matmul) return 0;
+    for (int i = 0; i < 2; i++)
+        if (holds_probabilities(node->in[i].value, MOST_MAPS_AFTER_SOFTMAX)) return 0;
+    return node->in[0].shape.dims[node->in[0].shape.rank - 1];
+}
+
+static void add_node(bz_hash *hash, const bz_node *node) {
+    const int64_t terms = count_terms(node);
+    if (terms) add_magnitude(hash, (double)terms);
+    if (node->op == &bz_op_softmax)
+        add_magnitude(hash, (double)bz_max(node->shape.dims[1], LONGEST_SAFE_SOFTMAX));
+    if (node->op == &bz_op_norm)
+        add_magnitude(hash, (double)bz_min(node->shape.dims[1], SHORTEST_SAFE_NORM));
+    add_constants(hash, node);
+}
+
+// The graph is read before any pass, as passes fold numbers into weights and decide by size.
+brazen_status bz_find_size_class(const brazen_graph *source, const bz_specialization *request,
+                                 bz_hash *out, brazen_error *err) {
+    bz_graph *graph;
+    BZ_TRY(bz_specialize(source, request, &graph, err));
+    *out = (bz_hash){0};
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (bz_holds_floats(node->out[0])) add_node(out, node);
+    bz_graph_destroy(graph);
+    return BRAZEN_OK;
+}

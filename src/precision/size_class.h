@@ -1,0 +1,13 @@
+// Which shapes one check speaks for.
+//
+// Most kernels give numbers of the same size at any shape: a convolution, a mean or attention has
+// no larger or finer results for more pixels. What does change them is the length of a plain sum,
+// and a number worked out from the shape, such as a grid of coordinates. Shapes are in one size
+// class when all of those agree to within a factor of two, which the check's margins cover.
+#pragma once
+
+#include "base/hash.h"
+#include "graph/specialize.h"
+
+brazen_status bz_find_size_class(const brazen_graph *source, const bz_specialization *request,
+                                 bz_hash *out, brazen_error *err);
