@@ -3,13 +3,12 @@
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "api/stored_source.h"
-#include "runtime/cuda/driver.h"
 #include "vision/recipe.h"
 
 #include <string.h>
 
 typedef struct {
-    bz_target target;
+    bz_destination destination;
     bz_plan_request request;
     const bz_stored_plan *kept; // a plan of the old engine that will do as it is, or NULL
 } wanted_plan;
@@ -29,17 +28,18 @@ typedef struct {
 
 // ---- Which plans ----
 
-static brazen_status find_target(build *b, const char *name, bz_target *out, brazen_error *err) {
-    const bool for_cpu = name && strcmp(name, "cpu") == 0;
-    if (name && !for_cpu && bz_cuda_target_sm(name) < 80)
+// `name` is NULL for the device's own target.
+static brazen_status find_destination(build *b, const char *name, bz_destination *out,
+                                      brazen_error *err) {
+    *out = (bz_destination){name ? bz_target_named(name) : bz_cpu_target};
+    if (out->target.kind == BZ_UNKNOWN_TARGET)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "unknown target '%s': expected cpu, or sm_80 or later, such as sm_90", name);
-    if (!for_cpu && !*b->device.id) BZ_TRY(bz_find_device(b->options->device, &b->device, err));
-    *out = (bz_target){.name = name ? name : b->device.target};
-    out->tunes =
-        !for_cpu && b->device.ordinal >= 0 &&
-        bz_cuda_code_runs_on(bz_cuda_target_sm(out->name), bz_cuda_target_sm(b->device.target));
-    if (out->tunes) out->device = &b->device;
+    if (name && !bz_is_gpu(&out->target)) return BRAZEN_OK;
+    if (!*b->device.id) BZ_TRY(bz_find_device(b->options->device, &b->device, err));
+    const bz_target *present = &b->device.target, *wanted = name ? &out->target : present;
+    if (bz_is_gpu(wanted) && bz_code_runs_on(wanted, present))
+        *out = (bz_destination){bz_target_on(wanted, present), &b->device, true};
     return BRAZEN_OK;
 }
 
@@ -52,10 +52,10 @@ static bool same_request(const bz_plan_request *a, const bz_plan_request *b) {
 static brazen_status want(build *b, wanted_plan plan, brazen_error *err) {
     for (int i = 0; i < b->plans.count; i++) {
         wanted_plan *known = &b->plans.items[i];
-        if (strcmp(known->target.name, plan.target.name) != 0 ||
+        if (!bz_same_target(&known->destination.target, &plan.destination.target) ||
             !same_request(&known->request, &plan.request))
             continue;
-        if (plan.target.tunes) *known = plan;
+        if (plan.destination.tunes) *known = plan;
         return BRAZEN_OK;
     }
     wanted_plan *slot = BZ_PUSH(&b->arena, &b->plans);
@@ -65,9 +65,9 @@ static brazen_status want(build *b, wanted_plan plan, brazen_error *err) {
 }
 
 // Some models run photos through a plan that starts and ends inside them.
-static brazen_status want_with_photo_plan(build *b, bz_target target, bz_plan_request request,
-                                          brazen_error *err) {
-    BZ_TRY(want(b, (wanted_plan){target, request}, err));
+static brazen_status want_with_photo_plan(build *b, bz_destination destination,
+                                          bz_plan_request request, brazen_error *err) {
+    BZ_TRY(want(b, (wanted_plan){destination, request}, err));
     bz_photo_ports *ports = BZ_NEW(&b->arena, bz_photo_ports, 1);
     if (!ports) return bz_out_of_memory(err);
     if (request.input_count != 1 || b->settings.outputs.count ||
@@ -76,7 +76,7 @@ static brazen_status want_with_photo_plan(build *b, bz_target target, bz_plan_re
         return BRAZEN_OK;
     request =
         (bz_plan_request){ports->inputs, ports->input_count, {ports->outputs, ports->output_count}};
-    return want(b, (wanted_plan){target, request}, err);
+    return want(b, (wanted_plan){destination, request}, err);
 }
 
 static brazen_status request_of(build *b, const bz_stored_plan *stored, bz_plan_request *out,
@@ -98,14 +98,13 @@ static brazen_status request_of(build *b, const bz_stored_plan *stored, bz_plan_
 static brazen_status want_old_plans(build *b, brazen_error *err) {
     for (int i = 0; i < b->old->plan_count; i++) {
         const bz_stored_plan *stored = &b->old->plans[i];
-        const char *target = stored->head.target;
-        const bz_backend *backend = strcmp(target, "cpu") ? &bz_cuda_backend : &bz_cpu_backend;
-        wanted_plan plan = {.target.name = target};
+        const bz_target *target = &stored->head.target;
+        wanted_plan plan = {.destination.target = *target};
         BZ_TRY(request_of(b, stored, &plan.request, err));
         if (bz_same_settings(&b->settings, &b->old_settings, target) && !b->options->sample_count &&
-            stored->head.version == backend->plan_version)
+            stored->head.version == bz_backend_for(target)->plan_version)
             plan.kept = stored;
-        else BZ_TRY(find_target(b, target, &plan.target, err));
+        else BZ_TRY(find_destination(b, target->name, &plan.destination, err));
         BZ_TRY(want(b, plan, err));
     }
     return BRAZEN_OK;
@@ -113,19 +112,19 @@ static brazen_status want_old_plans(build *b, brazen_error *err) {
 
 static brazen_status want_for_target(build *b, const char *name, brazen_error *err) {
     const brazen_build_options *options = b->options;
-    bz_target target;
-    BZ_TRY(find_target(b, name, &target, err));
+    bz_destination destination;
+    BZ_TRY(find_destination(b, name, &destination, err));
     bz_plan_request request;
     const bool repeats_old = !options->shapes_count && b->old && b->model.usual;
     for (int i = 0; repeats_old && i < b->old->plan_count; i++) {
         BZ_TRY(request_of(b, &b->old->plans[i], &request, err));
-        BZ_TRY(want(b, (wanted_plan){target, request}, err));
+        BZ_TRY(want(b, (wanted_plan){destination, request}, err));
     }
     for (int i = 0; !repeats_old && i < (options->shapes_count ? options->shapes_count : 1); i++) {
         const brazen_shapes shapes =
             options->shapes_count ? options->shapes[i] : (brazen_shapes){0};
         BZ_TRY(bz_resolve_shapes(&b->model, &shapes, &options->reporter, &b->arena, &request, err));
-        BZ_TRY(want_with_photo_plan(b, target, request, err));
+        BZ_TRY(want_with_photo_plan(b, destination, request, err));
     }
     return BRAZEN_OK;
 }
@@ -156,7 +155,7 @@ static json_t *lasting_checks(const build *b) {
     for (int i = 0; checks && i < b->plans.count; i++) {
         if (!b->plans.items[i].kept) continue;
         const char *key =
-            bz_precision_name(bz_precision_on(&b->settings, b->plans.items[i].target.name));
+            bz_precision_name(bz_precision_on(&b->settings, &b->plans.items[i].destination.target));
         const json_t *check = json_object_get(json_object_get(b->old->manifest, "checks"), key);
         if (check) checks = bz_json_set(checks, key, json_deep_copy(check));
     }
@@ -178,10 +177,10 @@ static brazen_status describe_model(build *b, brazen_error *err) {
 
 // The type that most of the weights have, or with no weights, the inputs.
 static brazen_dtype own_precision(const brazen_graph *graph) {
-    double weight[BRAZEN_BF16 + 1] = {0};
+    double weight[BZ_DTYPE_END] = {0};
     for (int i = 0; i < graph->values.count; i++) {
         const brazen_tensor *tensor = &graph->values.items[i]->tensor;
-        if (tensor->dtype <= BRAZEN_BF16)
+        if (bz_type_row(tensor->dtype)->precision)
             weight[tensor->dtype] += tensor->data ? (double)bz_elements(tensor->shape) : 0.5;
     }
     const brazen_dtype narrow = weight[BRAZEN_BF16] > weight[BRAZEN_F16] ? BRAZEN_BF16 : BRAZEN_F16;
@@ -212,7 +211,7 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
         const wanted_plan *plan = &b->plans.items[i];
         json_t *copy;
         BZ_TRY(plan->kept ? bz_copy_plan(&b->writer, b->old, plan->kept, &copy, err)
-                          : bz_add_plan(&planner, &plan->target, &plan->request, err));
+                          : bz_add_plan(&planner, &plan->destination, &plan->request, err));
     }
     BZ_TRY(bz_progress(&options->reporter, "writing the engine", 0, 0, err));
     return bz_finish_engine(&b->writer, out, err);

@@ -109,8 +109,9 @@ static brazen_status choose_shapes(job *j, brazen_error *err) {
 
 static brazen_status check_precision(job *j, brazen_error *err) {
     const brazen_reporter *reporter = &j->build->reporter;
-    const bz_pass_options passes = {.precision = BRAZEN_F16, .for_gpu = true, .reporter = reporter};
-    const bz_backend_options backend = {.target = j->device.target,
+    const bz_pass_options passes = {
+        .precision = BRAZEN_F16, .target = &bz_common_gpu_target, .reporter = reporter};
+    const bz_backend_options backend = {.target = &j->device.target,
                                         .threads = j->build->threads,
                                         .passes = &passes,
                                         .reporter = reporter};

@@ -28,8 +28,9 @@ static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **o
     }
     BZ_TRY(bz_engine_settings(m->engine, &m->arena, &planner->settings, err));
     if (m->request.in_fp32) planner->settings.precision = BRAZEN_F32;
-    const bz_target target = {m->device->target, m->device->ordinal < 0 ? NULL : m->device};
-    BZ_TRY(bz_add_plan(planner, &target, &m->request, err));
+    const bz_target *own = &m->device->target;
+    const bz_destination destination = {bz_target_on(own, own), bz_is_gpu(own) ? m->device : NULL};
+    BZ_TRY(bz_add_plan(planner, &destination, &m->request, err));
     return bz_finish_engine(planner->writer, out, err);
 }
 
@@ -55,7 +56,7 @@ static bool answers(const maker *m, const brazen_engine *holder) {
 
 static bz_hash first_key(const maker *m) {
     bz_hash key = bz_hash_more(bz_library_key(), &m->engine->identity, sizeof(bz_hash));
-    key = bz_hash_text_more(key, m->device->target);
+    key = bz_hash_text_more(key, m->device->target.name);
     for (int i = 0; i < m->request.outputs.count; i++)
         key = bz_hash_text_more(key, m->request.outputs.items[i]);
     return key;

@@ -39,8 +39,8 @@ static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
 static bz_hash hash_options(bz_hash key, const opener *o) {
     const brazen_build_options *options = &o->options;
     const brazen_model_options *model = &o->model_options;
-    const char *const texts[] = {model->family,  options->precision, options->io_type,
-                                 o->device.name, o->device.target,   options->timing_cache};
+    const char *const texts[] = {model->family,  options->precision,    options->io_type,
+                                 o->device.name, o->device.target.name, options->timing_cache};
     const double numbers[] = {model->num_tokens,  model->resolution_level,   model->onnx_compatible,
                               options->strip,     options->on_demand,        options->no_check,
                               options->tolerance, (double)options->workspace};
@@ -77,7 +77,7 @@ static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
     BZ_TRY(bz_engine_settings(o->engine, &o->arena, &own, err));
     bz_settings wanted = own;
     BZ_TRY(bz_apply_options(&wanted, &o->options, err));
-    *out = bz_same_settings(&own, &wanted, o->device.target) && !o->options.sample_count &&
+    *out = bz_same_settings(&own, &wanted, &o->device.target) && !o->options.sample_count &&
            !o->options.target_count && !(o->options.strip && bz_engine_has_source(o->engine));
     return BRAZEN_OK;
 }

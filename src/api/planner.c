@@ -4,7 +4,6 @@
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
 #include "precision/check.h"
-#include "runtime/cuda/driver.h"
 #include "runtime/request.h"
 
 #include <string.h>
@@ -23,8 +22,7 @@ static brazen_status add_vision_code(const bz_planner *planner, const bz_target 
                                              bz_cuda_source("vision_kernels.cuh"),
                                              bz_cuda_source("vision.cu"))};
     if (!unit.source) return bz_out_of_memory(err);
-    const bz_nvrtc_options options = {.sm = bz_cuda_target_sm(target->name),
-                                      .reporter = &planner->options->reporter};
+    const bz_nvrtc_options options = {.target = target, .reporter = &planner->options->reporter};
     const char *name = NULL;
     brazen_status status = bz_cuda_compile(&unit, 1, &options, err);
     if (status == BRAZEN_OK)
@@ -38,7 +36,7 @@ static brazen_status add_vision_code(const bz_planner *planner, const bz_target 
 // One plan in the making.
 typedef struct {
     const bz_planner *planner;
-    const bz_target *target;
+    const bz_destination *destination;
     bz_specialization request;
     bz_pass_options passes;
     bz_backend_options backend;
@@ -69,15 +67,15 @@ static brazen_status run_check(draft *d, json_t *checks, brazen_error *err) {
     const bz_planner *planner = d->planner;
     bz_device cpu;
     bz_cpu_describe(&cpu);
-    const bz_device *device = d->target->device ? d->target->device : &cpu;
+    const bz_device *device = d->destination->gpu ? d->destination->gpu : &cpu;
     bz_backend_options backend = d->backend;
-    if (device == &cpu) backend.target = cpu.target;
+    if (device == &cpu) backend.target = &cpu.target;
     const double tolerance = planner->settings.tolerance;
     const bz_check_options options = {
         .request = &d->request,
         .backend = &backend,
         .device = device,
-        .emulates = strcmp(backend.target, d->target->name) != 0,
+        .emulates = !bz_same_target(backend.target, d->backend.target),
         .tolerance = tolerance > 0 ? tolerance : bz_default_tolerance(d->passes.precision),
         .samples = planner->options->samples,
         .sample_count = planner->options->sample_count};
@@ -118,8 +116,8 @@ static brazen_status write_plan(draft *d, brazen_error *err) {
                                      &plan, err));
     BZ_TRY(bz_check_workspace(json_integer_value(json_object_get(plan, "arena_bytes")),
                               planner->options->workspace, err));
-    if (strcmp(d->target->name, "cpu") == 0 || !may_take_photos(planner)) return BRAZEN_OK;
-    return add_vision_code(planner, d->target, plan, err);
+    if (!bz_is_gpu(d->backend.target) || !may_take_photos(planner)) return BRAZEN_OK;
+    return add_vision_code(planner, d->backend.target, plan, err);
 }
 
 static bool has_plan_for(const json_t *manifest, const char *target) {
@@ -139,24 +137,27 @@ static bool is_further_plan(const bz_engine_writer *writer, const char *target) 
     return found;
 }
 
-brazen_status bz_add_plan(const bz_planner *planner, const bz_target *target,
+brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *destination,
                           const bz_plan_request *request, brazen_error *err) {
     const brazen_build_options *options = planner->options;
     const bz_settings *settings = &planner->settings;
     const bz_names outputs = request->outputs.count ? request->outputs : settings->outputs;
     // A plan that starts inside the model is fed by Brazen's own code, not by the caller.
     const bool is_cut = bz_starts_inside(planner->source, request->inputs, request->input_count);
-    const brazen_dtype precision = bz_precision_on(settings, target->name);
+    const bz_target *target = &destination->target;
+    const brazen_dtype precision = bz_precision_on(settings, target);
+    // No CPU multiplies FP16 quickly, so such a plan is there to show how a GPU would round.
+    const bool imitates_gpu = !bz_is_gpu(target) && precision == BRAZEN_F16;
     draft d = {.planner = planner,
-               .target = target,
+               .destination = destination,
                .request = {request->inputs, request->input_count, outputs.items, outputs.count,
                            is_cut ? 0 : settings->io_type, &options->reporter,
                            is_further_plan(planner->writer, target->name)},
                .passes = {.precision = precision,
-                          .for_gpu = strcmp(target->name, "cpu") != 0 || precision == BRAZEN_F16,
+                          .target = imitates_gpu ? &bz_common_gpu_target : target,
                           .reporter = &options->reporter},
-               .backend = {.target = target->name,
-                           .device = target->tunes ? target->device : NULL,
+               .backend = {.target = target,
+                           .device = destination->tunes ? destination->gpu : NULL,
                            .timing_cache = options->timing_cache,
                            .threads = options->threads,
                            .passes = &d.passes,

@@ -5,11 +5,12 @@
 #include "compile/compile.h"
 #include "runtime/request.h"
 
+// What a plan is made for.
 typedef struct {
-    const char *name;        // "cpu" or "sm_NN"
-    const bz_device *device; // a GPU that runs its code, or NULL
-    bool tunes;              // on that GPU
-} bz_target;
+    bz_target target;
+    const bz_device *gpu; // one at hand that runs the target's code, or NULL
+    bool tunes;           // on that GPU
+} bz_destination;
 
 typedef struct {
     const brazen_graph *source;
@@ -19,5 +20,5 @@ typedef struct {
 } bz_planner;
 
 // `request` names every input. Its outputs default to the settings'.
-brazen_status bz_add_plan(const bz_planner *planner, const bz_target *target,
+brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *destination,
                           const bz_plan_request *request, brazen_error *err);

@@ -76,9 +76,9 @@ json_t *bz_settings_json(const bz_settings *settings) {
     return settings->no_check ? bz_json_set(json, "no_check", json_true()) : json;
 }
 
-brazen_dtype bz_precision_on(const bz_settings *settings, const char *target) {
+brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *target) {
     if (settings->precision) return settings->precision;
-    return strcmp(target, "cpu") == 0 ? BRAZEN_F32 : BRAZEN_F16;
+    return target->has_tensor_cores ? BRAZEN_F16 : BRAZEN_F32;
 }
 
 // BF16 has three bits fewer than FP16.
@@ -86,7 +86,7 @@ double bz_default_tolerance(brazen_dtype precision) {
     return precision == BRAZEN_BF16 ? 8e-2 : 1e-2;
 }
 
-bool bz_same_settings(const bz_settings *a, const bz_settings *b, const char *target) {
+bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target) {
     const brazen_dtype precision = bz_precision_on(a, target);
     if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||
         !bz_same_names(a->outputs, b->outputs))

@@ -1,6 +1,7 @@
 // The build options that hold for all of an engine's plans, and that its manifest keeps.
 #pragma once
 
+#include "base/target.h"
 #include "runtime/engine.h"
 
 #include <brazen/builder.h>
@@ -24,7 +25,7 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
                                brazen_error *err);
 json_t *bz_settings_json(const bz_settings *settings);
 
-brazen_dtype bz_precision_on(const bz_settings *settings, const char *target);
+brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *target);
 double bz_default_tolerance(brazen_dtype precision);
 // Whether both give the same plans for `target`.
-bool bz_same_settings(const bz_settings *a, const bz_settings *b, const char *target);
+bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target);

@@ -5,7 +5,7 @@
 #include "runtime/executor.h"
 
 typedef struct {
-    const char *target;       // "cpu" or "sm_NN"
+    const bz_target *target;
     const bz_device *device;  // to time candidates on; NULL means choosing by heuristics
     const char *timing_cache; // NULL for the user's cache
     int threads;              // for compiling; 0 is all
@@ -23,6 +23,8 @@ int bz_value_buffer(bz_plan_writer *writer, const bz_value *value);
 int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size);
 // Adds the node's step, taking over `body` (NULL counts as out of memory). Nodes come in order.
 void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body);
+// The CUDA version of the compiler that made the steps' code.
+void bz_record_cuda_version(bz_plan_writer *writer, int version);
 
 typedef struct {
     int plan_version;
@@ -32,3 +34,7 @@ typedef struct {
 } bz_backend;
 
 extern const bz_backend bz_cpu_backend, bz_cuda_backend;
+
+static inline const bz_backend *bz_backend_for(const bz_target *target) {
+    return bz_is_gpu(target) ? &bz_cuda_backend : &bz_cpu_backend;
+}

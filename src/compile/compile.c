@@ -100,7 +100,7 @@ brazen_status bz_engine_from_source(const brazen_graph *source, const bz_special
     *out = NULL;
     // Only an upload reads a GPU's weights, and that takes them at any alignment.
     brazen_engine *lender = NULL;
-    if (options->passes->keeps_weights && strcmp(options->target, "cpu") != 0)
+    if (options->passes->keeps_weights && bz_is_gpu(options->target))
         BZ_TRY(lend_weights(source, &lender, err));
     bz_engine_writer writer;
     json_t *plan = NULL;

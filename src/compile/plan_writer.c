@@ -26,6 +26,7 @@ struct bz_plan_writer {
     bz_table buffer_by_blob;      // to an int
     json_t *steps;
     double flops;
+    int cuda_version;
     brazen_status status;
     brazen_error error;
 };
@@ -117,6 +118,8 @@ void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic
                              "flops", flops, "bytes", bz_node_bytes(node), "body", body);
     if (json_array_append_new(writer->steps, step) != 0) run_out_of_memory(writer);
 }
+
+void bz_record_cuda_version(bz_plan_writer *writer, int version) { writer->cuda_version = version; }
 
 // ---- Finishing ----
 
@@ -242,11 +245,20 @@ static json_t *ports_json(const bz_port *ports, int count) {
     return list;
 }
 
+static json_t *with_assumptions(json_t *plan, const bz_plan_writer *writer,
+                                const bz_backend_options *options) {
+    plan = bz_json_set(plan, "multiprocessors", json_integer(options->target->multiprocessors));
+    plan = bz_json_set(plan, "shared_bytes", json_integer(options->target->shared_bytes));
+    plan = bz_json_set(plan, "cuda_version", json_integer(writer->cuda_version));
+    if (!options->device) return plan;
+    return bz_json_set(plan, "tuned_on", bz_json_text(options->device->name));
+}
+
 static brazen_status write_plan(bz_plan_writer *writer, bz_graph *graph,
                                 const bz_backend_options *options, json_t **plan,
                                 brazen_error *err) {
-    const bool for_cpu = strcmp(options->target, "cpu") == 0;
-    const bz_backend *backend = for_cpu ? &bz_cpu_backend : &bz_cuda_backend;
+    const bz_target *target = options->target;
+    const bz_backend *backend = bz_backend_for(target);
     if (!writer->steps) return bz_out_of_memory(err);
     BZ_TRY(backend->write_plan(graph, options, writer, err));
     if (writer->status != BRAZEN_OK)
@@ -258,15 +270,14 @@ static brazen_status write_plan(bz_plan_writer *writer, bz_graph *graph,
     BZ_TRY(place_in_arena(writer, &arena_bytes, err));
     BZ_TRY(write_constants(writer, err));
     BZ_TRY(write_details(writer, &details, err));
-    *plan = json_pack("{ss ss si so so sI si sf ss}", "target", options->target, "precision",
+    *plan = json_pack("{ss ss si so so sI si sf ss}", "target", target->name, "precision",
                       bz_precision_name(options->passes ? options->passes->precision : BRAZEN_F32),
                       "version", backend->plan_version, "inputs",
                       ports_json(graph->inputs.items, graph->inputs.count), "outputs",
                       ports_json(graph->outputs.items, graph->outputs.count), "arena_bytes",
                       (json_int_t)arena_bytes, "kernels", (int)json_array_size(writer->steps),
                       "flops", writer->flops, "details", details);
-    if (options->device && !for_cpu)
-        *plan = bz_json_set(*plan, "tuned_on", bz_json_text(options->device->name));
+    if (bz_is_gpu(target)) *plan = with_assumptions(*plan, writer, options);
     if (json_array_append_new(json_object_get(writer->engine->manifest, "plans"), *plan) == 0)
         return BRAZEN_OK;
     *plan = NULL;

@@ -79,12 +79,12 @@ brazen_status bz_probe_reference(const brazen_graph *source, const bz_specializa
     wide.inputs = widen_inputs(&arena, request);
     wide.io_type = BRAZEN_F32;
     const bz_pass_options passes = {.precision = BRAZEN_F32,
-                                    .for_gpu = true,
+                                    .target = &bz_common_gpu_target,
                                     .unfused = unfused,
                                     .keeps_weights = true,
                                     .reporter = reporter};
     const bz_backend_options options = {
-        .target = device->target, .threads = threads, .passes = &passes, .reporter = reporter};
+        .target = &device->target, .threads = threads, .passes = &passes, .reporter = reporter};
     const brazen_status status = wide.inputs
                                      ? bz_probe_source(source, &wide, &options, device, out, err)
                                      : bz_out_of_memory(err);

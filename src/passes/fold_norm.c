@@ -79,9 +79,9 @@ bool bz_normalize_in_linear(bz_graph *graph, bz_node *linear, const bz_pass_opti
     bz_view x = linear->in[0];
     const bz_node *norm = bz_plain_producer(x, &bz_op_norm);
     bz_layout rows;
-    if (!options->for_gpu || !norm || !norm->params.centred || linear->params.normalize_input ||
-        !bz_is_narrow_float(x.value->dtype) || norm->in[0].value->dtype != x.value->dtype ||
-        norm->shape.dims[1] != x.shape.dims[1] ||
+    if (!bz_target_of(options)->normalizes_in_products || !norm || !norm->params.centred ||
+        linear->params.normalize_input || !bz_is_narrow_float(x.value->dtype) ||
+        norm->in[0].value->dtype != x.value->dtype || norm->shape.dims[1] != x.shape.dims[1] ||
         !bz_whole_rows(&x.layout, x.shape.dims[1], &rows) ||
         !is_mostly_for_linears(graph, x.value) || !bz_reindex(norm->in[0], &x.layout, x.shape, &x))
         return false;

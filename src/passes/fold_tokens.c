@@ -51,7 +51,7 @@ bool bz_fold_tokens(bz_graph *graph, bz_node *concat, const bz_pass_options *opt
     const brazen_shape shape = concat->in[1].shape;
     const int64_t depth = linear->in[0].shape.dims[1], tokens = concat->in[0].shape.dims[1];
     // Tensor cores load rows of whole 16-byte pieces.
-    const int64_t more_depth = options->for_gpu ? bz_round_up(depth, 8) - depth : 0;
+    const int64_t more_depth = bz_round_up(depth, bz_target_of(options)->depth_multiple) - depth;
     if (bz_layout_is_contiguous(&linear->in[0].layout) || 8 * tokens > shape.dims[1]) return false;
 
     const bz_op_params rows = {.pad_before = {0, tokens}, .pad_after = {0, 0, more_depth}};

@@ -100,7 +100,8 @@ bool bz_inline_map(bz_graph *graph, bz_node *map, const bz_pass_options *options
     bz_node *reader = bz_first_use(graph, value).node;
     if (map->out_count != 1 || !reader || bz_count_reads(reader, value) != value->uses ||
         !bz_stores_unchanged(map, 0) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
-        (!options->for_gpu && bz_elements(reader->shape) * value->uses > value->elements))
+        (!bz_target_of(options)->has_costly_steps &&
+         bz_elements(reader->shape) * value->uses > value->elements))
         return false;
     for (int i = 0; i < reader->main_count; i++)
         if (reader->in[i].value == value) return false;

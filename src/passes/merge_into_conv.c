@@ -70,7 +70,7 @@ static bool merging_pays(const bz_node *linear, const bz_node *conv, double merg
     const bz_view x = linear->in[0];
     if (pads_with_zeros(&conv->params)) merged += bz_traffic_cost(options, outputs);
     // A Linear takes a Norm in, but a Conv leaves it a node of its own.
-    if (options->for_gpu && bz_plain_producer(x, &bz_op_norm))
+    if (bz_target_of(options)->normalizes_in_products && bz_plain_producer(x, &bz_op_norm))
         merged += bz_step_cost(options, 2 * bz_elements(x.shape));
     return bz_is_cheaper(merged, bz_node_cost(options, linear) + bz_node_cost(options, conv));
 }

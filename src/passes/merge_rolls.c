@@ -114,7 +114,8 @@ static bz_view gather_rows(bz_graph *graph, bz_view x, bz_view indices, bool bef
 // A CPU copies a Concat's runs quickly, and has no launches to save.
 bool bz_merge_rolls(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
     moves found = {0};
-    if (!options->for_gpu || !find_moves(graph, concat, &found)) return false;
+    if (!bz_target_of(options)->has_costly_steps || !find_moves(graph, concat, &found))
+        return false;
     const int64_t elements = bz_elements(concat->shape), length = find_row_length(&found, elements);
     if (length < MIN_RUN) return false;
     void *data;

@@ -1,6 +1,7 @@
 // Passes: rewrites of the core graph that keep its meaning. A pass is a list of small rules.
 #pragma once
 
+#include "base/target.h"
 #include "graph/core/ops.h"
 
 // One entry of the precision table: the source value `name` is stored as `dtype`.
@@ -13,11 +14,16 @@ typedef struct {
     brazen_dtype precision; // F32, F16 or BF16: the type of computed floats that are not widened
     const bz_widening *widened;
     int widened_count;
-    bool for_gpu; // weigh rewrites by a GPU's costs, also when the CPU will emulate the result
-    bool unfused; // only what a back end cannot do without: the baseline for comparisons
+    // What to plan for, also when a CPU will emulate the result. NULL is the CPU.
+    const bz_target *target;
+    bool unfused;       // only what a back end cannot do without: the baseline for comparisons
     bool keeps_weights; // no scale is folded into a Linear, which spares a copy of most weights
     const brazen_reporter *reporter;
 } bz_pass_options;
+
+static inline const bz_target *bz_target_of(const bz_pass_options *options) {
+    return options->target ? options->target : &bz_cpu_target;
+}
 
 typedef struct {
     const char *name;

@@ -32,7 +32,7 @@ brazen_status brazen_device_find(const char *request, brazen_device *out, brazen
     bz_device device;
     BZ_TRY(bz_find_device(request, &device, err));
     snprintf(out->id, sizeof out->id, "%s", device.id);
-    snprintf(out->target, sizeof out->target, "%s", device.target);
+    snprintf(out->target, sizeof out->target, "%s", device.target.name);
     snprintf(out->name, sizeof out->name, "%s", device.name);
     return BRAZEN_OK;
 }

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/target.h"
 
 typedef struct {
-    int ordinal;     // of the GPU, or -1 for the CPU
-    char id[16];     // "cpu" or "cuda:N"
-    char target[16]; // "cpu" or "sm_NN"
-    char name[128];  // the maker's
-    int threads;     // of the host, for work on this device; 0 means all
+    int ordinal; // of the GPU, or -1 for the CPU
+    char id[16]; // "cpu" or "cuda:N"
+    bz_target target;
+    char name[128]; // the maker's
+    int threads;    // of the host, for work on this device; 0 means all
 } bz_device;
 
 // `request` is as in brazen_context_options.

@@ -9,12 +9,20 @@ brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_
                                  brazen_error *err) {
     bz_plan *head = &out->head;
     json_int_t arena_bytes;
-    if (json_unpack((json_t *)json, "{ss ss si sI}", "target", &head->target, "precision",
+    const char *target;
+    if (json_unpack((json_t *)json, "{ss ss si sI}", "target", &target, "precision",
                     &head->precision, "version", &head->version, "arena_bytes",
                     &arena_bytes) != 0 ||
         arena_bytes < 0 || arena_bytes > BZ_MAX_ARENA_BYTES)
         return bz_damaged(err, "a plan lacks a valid target, precision, version or arena size");
     head->arena_bytes = arena_bytes;
+    bz_target *assumed = &head->target;
+    *assumed = bz_target_named(target);
+    // A plan of version 1 does not say, and is taken to be for a typical device.
+    if (json_unpack((json_t *)json, "{s?i s?i s?i}", "multiprocessors", &assumed->multiprocessors,
+                    "shared_bytes", &assumed->shared_bytes, "cuda_version",
+                    &assumed->cuda_version) != 0)
+        return bz_damaged(err, "what a plan assumed of its device is malformed");
     out->is_cut = json_is_true(json_object_get(json, "cut"));
     out->json = json;
     BZ_TRY(bz_parse_ports(json_object_get(json, "inputs"), false, arena, &head->inputs,

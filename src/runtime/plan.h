@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/layout.h"
+#include "base/target.h"
 
 #include <jansson.h>
 
@@ -39,7 +40,7 @@ typedef struct {
 } bz_plan_mark;
 
 typedef struct {
-    const char *target;    // "cpu" or "sm_NN"
+    bz_target target;
     const char *precision; // "fp32", "fp16" or "bf16"
     int version;           // of the back end's step bodies
     // An input with `data` decides shapes: the plan holds only for that value.

@@ -73,7 +73,7 @@ const bz_stored_plan *bz_find_plan(const brazen_engine *holder, const brazen_eng
         const bz_stored_plan *plan = &holder->plans[i];
         if (!bz_plan_answers(plan, request, engine) || !bz_plan_runs_on(&plan->head, device))
             continue;
-        if (strcmp(plan->head.target, device->target) == 0) return plan;
+        if (bz_same_target(&plan->head.target, &device->target)) return plan;
         if (!found) found = plan;
     }
     return found;
@@ -162,7 +162,7 @@ static phrase list_plans(const brazen_engine *engine) {
     for (int i = 0; i < engine->plan_count; i++) {
         const bz_plan *plan = &engine->plans[i].head;
         if (engine->plans[i].is_cut) continue;
-        extend(&list, "%s%s ", *list.text ? "; " : "", plan->target);
+        extend(&list, "%s%s ", *list.text ? "; " : "", plan->target.name);
         list_shapes(&list, plan->inputs, plan->input_count);
     }
     return *list.text ? list : (phrase){"none"};
@@ -186,7 +186,7 @@ static phrase build_command(const brazen_engine *engine, const bz_device *device
     add_argument(&command, !bz_engine_has_source(engine) ? "MODEL"
                            : engine->path                ? engine->path
                                                          : "ENGINE");
-    extend(&command, " --target %s", device->target);
+    extend(&command, " --target %s", device->target.name);
     for (int i = 0; i < request->input_count; i++) {
         const brazen_tensor *input = &request->inputs[i];
         if (!bz_find_port(engine->inputs, engine->input_count, input->name)) {
@@ -212,7 +212,7 @@ brazen_status bz_fail_without_plan(const brazen_engine *engine, const bz_device 
     list_shapes(&wanted, request->inputs, request->input_count);
     return bz_fail(err, BRAZEN_NO_PLAN,
                    "the engine has no plan that Brazen %s can run on %s%s (it has: %s), and %s: %s",
-                   BRAZEN_VERSION, device->target, wanted.text, list_plans(engine).text,
+                   BRAZEN_VERSION, device->target.name, wanted.text, list_plans(engine).text,
                    bz_engine_has_source(engine)
                        ? "libbrazen-runtime cannot make one. Add it with"
                        : "it is stripped, so none can be made. Build one from the model with",

@@ -28,7 +28,7 @@ static void keeps_its_meaning_and_compiles(void **state) {
             const bz_candidate *candidate = &candidates.list.items[i];
             if (!is_of(candidate, given->tactic)) continue;
             bz_cuda_unit unit = {candidate->name, candidate->source};
-            EXPECT_OK(bz_cuda_compile(&unit, 1, &(bz_nvrtc_options){.sm = prepared.gpu.sm}, err));
+            EXPECT_OK(bz_cuda_compile(&unit, 1, &(bz_nvrtc_options){&prepared.gpu}, err));
             compiled = unit.code.size > 0;
             bz_cuda_free_code(&unit, 1);
         }

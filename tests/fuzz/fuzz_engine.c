@@ -85,7 +85,7 @@ static void use_engine(brazen_engine *engine) {
         bz_plan plan;
         if (bz_read_plan(engine, &engine->plans[i], &plan, &error) != BRAZEN_OK) continue;
         bz_cuda_program program = {.plan = &plan};
-        if (strcmp(plan.target, "cpu") == 0) run_on_cpu(engine, &plan);
+        if (plan.target.kind == BZ_CPU) run_on_cpu(engine, &plan);
         else bz_cuda_read_steps(&program, &error);
         bz_arena_free(&program.arena);
         bz_free_plan(&plan);

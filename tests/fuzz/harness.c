@@ -120,6 +120,7 @@ void fuzz_use_graph(const brazen_graph *graph) {
     brazen_error error;
     bz_graph *core;
     if (bz_specialize(graph, &(bz_specialization){0}, &core, &error) != BRAZEN_OK) return;
-    bz_optimize(core, &(bz_pass_options){.precision = BRAZEN_F16, .for_gpu = true}, &error);
+    bz_optimize(core, &(bz_pass_options){.precision = BRAZEN_F16, .target = &bz_common_gpu_target},
+                &error);
     bz_graph_destroy(core);
 }

@@ -102,7 +102,7 @@ static void check_node(session *s, const bz_node *node) {
     REQUIRE(units);
     for (int i = 0; i < count; i++)
         units[i] = (bz_cuda_unit){candidates.list.items[i].name, candidates.list.items[i].source};
-    EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){.sm = s->device->sm}, err));
+    EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){&s->prepared.gpu}, err));
     for (int i = 0; i < count; i++)
         check_candidate(s, node, &candidates.list.items[i], units[i].code, buffers);
     bz_cuda_free_code(units, count);
@@ -116,7 +116,7 @@ static void every_candidate_matches_the_reference(void **state) {
     session s = {0};
     EXPECT_OK(bz_cuda_find(0, &s.device, err));
     EXPECT_OK(bz_cuda_enter(s.device, err));
-    if (s.device->sm != 90) given.sm = 80;
+    if (!s.device->target.has_warpgroups) given.sm = 80;
     s.prepared = prepare_kernel_case(&given);
     const bz_graph *graph = s.prepared.graph;
     REQUIRE(s.values = calloc((size_t)graph->value_count, sizeof *s.values));

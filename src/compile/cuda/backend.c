@@ -6,16 +6,6 @@
 
 #include <string.h>
 
-bz_gpu bz_cuda_target(int sm, const bz_cuda_gpu *present) {
-    // Portable code may meet any later GPU, so it keeps to the least shared memory that one has.
-    enum { HOPPER_SHARED = 227 << 10, LEAST_SHARED = 99 << 10 };
-    const int typical = sm == 80 ? 108 : sm == 86 ? 82 : sm == 87 ? 16 : sm == 89 ? 128 : 132;
-    return (bz_gpu){.sm = sm,
-                    .multiprocessors = present ? present->multiprocessors : typical,
-                    .shared_bytes = sm == 90 ? HOPPER_SHARED : LEAST_SHARED,
-                    .hopper = sm == 90};
-}
-
 // ---- Steps as JSON ----
 
 static json_t *list_of(const int *numbers, int count) {
@@ -119,7 +109,7 @@ static brazen_status classify(bz_selection *selection, bz_table *known, const bz
 static brazen_status choose(bz_selection *selection, brazen_error *err) {
     bz_table known = {0};
     bz_hash machine;
-    BZ_TRY(bz_nvrtc_identity(selection->target.sm, &machine, err));
+    BZ_TRY(bz_nvrtc_identity(&selection->target, &machine, err));
     if (selection->gpu)
         machine = bz_hash_more(machine, selection->gpu->name, strlen(selection->gpu->name));
     for (const bz_node *node = selection->graph->first; node; node = node->next)
@@ -150,7 +140,7 @@ static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer
         units[i] =
             (bz_cuda_unit){candidate->name, candidate->source, .estimate = candidate->estimate};
     }
-    const bz_nvrtc_options options = {.sm = selection->target.sm,
+    const bz_nvrtc_options options = {.target = &selection->target,
                                       .threads = selection->options->threads,
                                       .reporter = selection->options->reporter};
     const brazen_status status = bz_cuda_compile(units, count, &options, err);
@@ -168,14 +158,13 @@ static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer
 
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
-    const int sm = bz_cuda_target_sm(options->target);
-    bz_selection selection = {.graph = graph, .options = options};
-    if (options->device && bz_cuda_code_runs_on(sm, bz_cuda_target_sm(options->device->target)))
+    bz_selection selection = {.graph = graph, .options = options, .target = *options->target};
+    if (options->device && bz_code_runs_on(options->target, &options->device->target))
         BZ_TRY(bz_cuda_find(options->device->ordinal, &selection.gpu, err));
-    selection.target = bz_cuda_target(sm, selection.gpu);
     BZ_TRY(bz_cuda_prepare(graph, &selection.target, err));
     brazen_status status = choose(&selection, err);
     if (status == BRAZEN_OK) status = write_steps(&selection, writer, err);
+    bz_record_cuda_version(writer, bz_nvrtc_version());
     for (int i = 0; i < selection.classes.count; i++)
         bz_free_candidates(&selection.classes.items[i]->candidates);
     bz_arena_free(&selection.arena);

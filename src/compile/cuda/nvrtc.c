@@ -116,15 +116,18 @@ typedef struct {
     char text[32];
 } option;
 
-static option architecture(int sm) {
+static option architecture(const bz_target *target) {
     option arch = {0};
-    snprintf(arch.text, sizeof arch.text, "-arch=sm_%d%s", sm, sm == 90 ? "a" : "");
+    snprintf(arch.text, sizeof arch.text, "-arch=sm_%d%s", target->sm,
+             target->is_exclusive ? "a" : "");
     return arch;
 }
 
 #define LANGUAGE "-std=c++17"
 
-brazen_status bz_nvrtc_identity(int sm, bz_hash *out, brazen_error *err) {
+int bz_nvrtc_version(void) { return 1000 * nvrtc.version[0] + 10 * nvrtc.version[1]; }
+
+brazen_status bz_nvrtc_identity(const bz_target *target, bz_hash *out, brazen_error *err) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_nvrtc);
     if (!nvrtc.is_open)
@@ -132,14 +135,12 @@ brazen_status bz_nvrtc_identity(int sm, bz_hash *out, brazen_error *err) {
                        "building for a GPU needs NVIDIA's compiler library NVRTC, which was not "
                        "found. Run `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 with a "
                        "driver older than 580), or set CUDA_HOME to a CUDA toolkit");
-    if (sm < 80)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the target must be sm_80 (Ampere) or later");
-    if (!knows_target(sm))
+    if (!knows_target(target->sm))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "NVRTC %d.%d does not know sm_%d. Use a newer one, or the target sm_80, "
                        "which runs on every later GPU",
-                       nvrtc.version[0], nvrtc.version[1], sm);
-    const option arch = architecture(sm);
+                       nvrtc.version[0], nvrtc.version[1], target->sm);
+    const option arch = architecture(target);
     *out = bz_hash_more(bz_hash_bytes(LANGUAGE, sizeof LANGUAGE), &arch, sizeof arch);
     *out = bz_hash_more(*out, nvrtc.version, sizeof nvrtc.version);
     return BRAZEN_OK;
@@ -170,10 +171,11 @@ static size_t shorten_ptx(char *ptx) {
     return (size_t)(to - ptx) + 1;
 }
 
-static brazen_status take_code(void *program, int sm, bz_bytes *out, brazen_error *err) {
+static brazen_status take_code(void *program, const bz_target *target, bz_bytes *out,
+                               brazen_error *err) {
     size_t cubin_bytes = 0, ptx_bytes = 0;
     nvrtc.nvrtcGetCUBINSize(program, &cubin_bytes);
-    if (bz_cuda_code_runs_on(sm, sm + 10)) nvrtc.nvrtcGetPTXSize(program, &ptx_bytes);
+    if (!target->is_exclusive) nvrtc.nvrtcGetPTXSize(program, &ptx_bytes);
     char *code = calloc(sizeof(bz_code_header) + cubin_bytes + ptx_bytes, 1);
     if (!code) return bz_out_of_memory(err);
     char *cubin = code + sizeof(bz_code_header), *ptx = cubin + cubin_bytes;
@@ -183,24 +185,25 @@ static brazen_status take_code(void *program, int sm, bz_bytes *out, brazen_erro
         return bz_fail(err, BRAZEN_SYSTEM_ERROR, "NVRTC gave no code");
     }
     if (ptx_bytes) ptx_bytes = shorten_ptx(ptx);
-    const bz_code_header header = {(uint32_t)sm, (uint32_t)cubin_bytes, (uint32_t)ptx_bytes};
+    const bz_code_header header = {(uint32_t)target->sm, (uint32_t)cubin_bytes,
+                                   (uint32_t)ptx_bytes};
     memcpy(code, &header, sizeof header);
     *out = (bz_bytes){(uint8_t *)code, sizeof header + cubin_bytes + ptx_bytes};
     return BRAZEN_OK;
 }
 
-static brazen_status compile(bz_cuda_unit *unit, int sm, brazen_error *err) {
-    const option arch = architecture(sm);
+static brazen_status compile(bz_cuda_unit *unit, const bz_target *target, brazen_error *err) {
+    const option arch = architecture(target);
     const char *const options[] = {arch.text, LANGUAGE,   "-default-device",
                                    "-w",      "-minimal", "--no-cache"};
     // The last two are for 12.9 on. Threads take turns in NVRTC's parser, so the built-ins that
     // it is spared shorten every build. Its cache would keep each kernel a second time.
-    const int count = BZ_COUNT(options) - 2 * (100 * nvrtc.version[0] + nvrtc.version[1] < 1209);
+    const int count = BZ_COUNT(options) - 2 * (bz_nvrtc_version() < 12090);
     void *program;
     if (nvrtc.nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
         return bz_out_of_memory(err);
     const brazen_status status = nvrtc.nvrtcCompileProgram(program, count, options) == 0
-                                     ? take_code(program, sm, &unit->code, err)
+                                     ? take_code(program, target, &unit->code, err)
                                      : report_log(program, unit->name, err);
     nvrtc.nvrtcDestroyProgram(&program);
     return status;
@@ -273,7 +276,8 @@ static void compile_some(void *argument, int member) {
     for (int i; b->status == BRAZEN_OK && (i = b->next++) < b->count;) {
         brazen_error error;
         char path[PATH_MAX];
-        brazen_status outcome = compile(b->jobs[i]->unit, b->options->sm, &error), fine = BRAZEN_OK;
+        brazen_status outcome = compile(b->jobs[i]->unit, b->options->target, &error),
+                      fine = BRAZEN_OK;
         if (outcome == BRAZEN_OK && entry_path(b->jobs[i], b->options, path))
             write_entry(path, b->jobs[i]->unit->code);
         b->done++;
@@ -309,7 +313,7 @@ static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_
 static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
                                 const bz_nvrtc_options *options, brazen_error *err) {
     bz_hash identity;
-    BZ_TRY(bz_nvrtc_identity(options->sm, &identity, err));
+    BZ_TRY(bz_nvrtc_identity(options->target, &identity, err));
     job *jobs = BZ_NEW(arena, job, count), **missing = BZ_NEW(arena, job *, count);
     if (!jobs || !missing) return bz_out_of_memory(err);
     bz_table seen = {0};

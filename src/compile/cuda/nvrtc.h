@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/target.h"
 
 typedef struct {
     const char *name; // for errors
@@ -12,7 +13,7 @@ typedef struct {
 } bz_cuda_unit;
 
 typedef struct {
-    int sm;
+    const bz_target *target;
     int threads;                     // 0 is all
     bool uncached;                   // neither reads nor writes the cache
     const brazen_reporter *reporter; // may be NULL
@@ -23,5 +24,8 @@ brazen_status bz_cuda_compile(bz_cuda_unit *units, int count, const bz_nvrtc_opt
                               brazen_error *err);
 void bz_cuda_free_code(bz_cuda_unit *units, int count);
 
-// Stands for the compiler's version and options. Fails if it is missing or does not know `sm`.
-brazen_status bz_nvrtc_identity(int sm, bz_hash *out, brazen_error *err);
+// Stands for the compiler's version and options. Fails if it is missing or does not know the
+// target.
+brazen_status bz_nvrtc_identity(const bz_target *target, bz_hash *out, brazen_error *err);
+// As bz_target has it; 0 until the compiler has been opened.
+int bz_nvrtc_version(void);

@@ -116,7 +116,7 @@ static void make_mappable(bz_graph *graph, bz_node *node, int operand) {
                        bz_materialize(graph, before_copying(view), view.value->dtype));
 }
 
-static void prepare_product(bz_graph *graph, bz_node *node, const bz_gpu *gpu) {
+static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {
     const bz_view x = node->in[0];
     const bool on_hopper = bz_hopper_wants_product(node, gpu);
     bz_weight_order order = bz_plain_weight_order(node->in[1].shape);
@@ -153,7 +153,7 @@ static void prepare_matmul(bz_graph *graph, bz_node *node) {
     }
 }
 
-brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *err) {
+brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err) {
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         graph->cursor = node;
         if (node->op == &bz_op_linear || node->op == &bz_op_conv) {

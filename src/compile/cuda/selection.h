@@ -22,20 +22,17 @@ typedef struct {
     bz_arena arena;
     const bz_graph *graph;
     const bz_backend_options *options;
-    bz_gpu target;
+    bz_target target;
     const bz_cuda_gpu *gpu; // to time on, or NULL
     BZ_LIST(bz_kernel_class *) classes, steps;
 } bz_selection;
-
-// What tactics may assume of the target `sm`. `present` is a GPU that runs its code, or NULL.
-bz_gpu bz_cuda_target(int sm, const bz_cuda_gpu *present);
 
 // Times the classes that are not settled, and makes their choices.
 brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err);
 
 // `buffers` holds the address of each operand and output, and must outlive the launch.
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_gpu *target, bz_address *buffers, bz_launch *out,
+                                  const bz_target *target, bz_address *buffers, bz_launch *out,
                                   brazen_error *err);
 // The time of one launch in a chain of its like. Stops early once it clearly exceeds `to_beat`.
 brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to_beat, void *stream,

@@ -2,15 +2,9 @@
 // whose source has the node's shapes, layouts, types and epilogue written into it.
 #pragma once
 
+#include "base/target.h"
 #include "graph/core/ops.h"
 #include "runtime/cuda/tensor_map.h"
-
-typedef struct {
-    int sm;              // 90 for an H100
-    int multiprocessors; // of the GPU, or of a typical one when building for an absent target
-    int shared_bytes;    // the most that a block may ask for
-    bool hopper;         // TMA and wgmma may be used
-} bz_gpu;
 
 // The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints)`. Its tensor maps come
 // first, as __grid_constant__ parameters, and it may leave the last parameter out. `Buffers`
@@ -49,15 +43,16 @@ typedef struct {
     const bz_op *op;
     bool is_fallback; // asked only when no other tactic offered anything
     // Offers nothing for a node that it cannot run.
-    void (*offer)(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates);
+    void (*offer)(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
 } bz_tactic;
 
 // Asks the tactics of the node's op, and its fallbacks if nothing else offers or `with_fallbacks`.
 // Fails when the list stays empty. The caller frees the list in either case.
-brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bool with_fallbacks,
-                                      bz_candidates *candidates, brazen_error *err);
+brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_target *gpu,
+                                      bool with_fallbacks, bz_candidates *candidates,
+                                      brazen_error *err);
 
 // Rewrites the optimised graph for the GPU's kernels: narrows and lays out weights, and adds the
 // copies that tensor maps need. Afterwards the weights of every Linear and Conv are of the type of
 // its first operand, their bias is F32, and every constant that a node reads is aligned.
-brazen_status bz_cuda_prepare(bz_graph *graph, const bz_gpu *gpu, brazen_error *err);
+brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err);

@@ -47,15 +47,16 @@ void bz_free_candidates(bz_candidates *candidates) {
     *candidates = (bz_candidates){0};
 }
 
-static void ask_tactics(const bz_node *node, const bz_gpu *gpu, bool fallbacks,
+static void ask_tactics(const bz_node *node, const bz_target *gpu, bool fallbacks,
                         bz_candidates *candidates) {
     for (const bz_tactic *const *tactic = tactics; *tactic; tactic++)
         if ((*tactic)->op == node->op && (*tactic)->is_fallback == fallbacks)
             (*tactic)->offer(node, gpu, candidates);
 }
 
-brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_gpu *gpu, bool with_fallbacks,
-                                      bz_candidates *candidates, brazen_error *err) {
+brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_target *gpu,
+                                      bool with_fallbacks, bz_candidates *candidates,
+                                      brazen_error *err) {
     ask_tactics(node, gpu, false, candidates);
     if (with_fallbacks || candidates->list.count == 0) ask_tactics(node, gpu, true, candidates);
     if (candidates->out_of_memory) return bz_out_of_memory(err);

@@ -10,14 +10,14 @@
 enum { MOST_REPEATS = 16, MOST_FINALISTS = 5, MOST_ROUNDS = 16 };
 
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_gpu *target, bz_address *buffers, bz_launch *out,
+                                  const bz_target *target, bz_address *buffers, bz_launch *out,
                                   brazen_error *err) {
     *out = (bz_launch){.function = kernel->function,
                        .grid = {candidate->grid[0], candidate->grid[1], candidate->grid[2]},
                        .threads = candidate->threads,
                        .shared_bytes = candidate->shared_bytes,
                        .cluster = candidate->cluster,
-                       .overlaps = target->sm >= 90,
+                       .overlaps = target->overlaps_kernels,
                        .map_count = candidate->map_count,
                        .buffers = buffers};
     for (int i = 0; i < candidate->map_count; i++)
@@ -111,8 +111,9 @@ static brazen_status load_kernels(tuner *t, brazen_error *err) {
         }
     }
     bz_hash identity;
-    const bool is_known = bz_nvrtc_identity(selection->gpu->sm, &identity, NULL) == BRAZEN_OK;
-    const bz_nvrtc_options options = {.sm = is_known ? selection->gpu->sm : selection->target.sm,
+    const bool is_known = bz_nvrtc_identity(&selection->gpu->target, &identity, NULL) == BRAZEN_OK;
+    const bz_nvrtc_options options = {.target =
+                                          is_known ? &selection->gpu->target : &selection->target,
                                       .threads = selection->options->threads,
                                       .reporter = selection->options->reporter};
     brazen_status status = bz_cuda_compile(units.items, units.count, &options, err);

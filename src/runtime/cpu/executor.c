@@ -17,8 +17,7 @@ typedef struct {
 } cpu_state;
 
 static bool accepts(const bz_plan *plan, const bz_device *device) {
-    return device->ordinal < 0 && strcmp(plan->target, "cpu") == 0 &&
-           plan->version == BZ_CPU_PLAN_VERSION;
+    return bz_code_runs_on(&plan->target, &device->target) && plan->version == BZ_CPU_PLAN_VERSION;
 }
 
 static brazen_status allocate_weights(const bz_device *device, size_t bytes, uint64_t *address,

@@ -44,7 +44,7 @@ int64_t bz_cpu_cache_floats(void) {
 }
 
 void bz_cpu_describe(bz_device *out) {
-    *out = (bz_device){.ordinal = -1, .id = "cpu", .target = "cpu"};
+    *out = (bz_device){.ordinal = -1, .id = "cpu", .target = bz_cpu_target};
     char model[96] = "CPU", line[256];
     FILE *file = fopen("/proc/cpuinfo", "re");
     while (file && fgets(line, sizeof line, file))

@@ -9,7 +9,7 @@
 
 enum {
     MAX_GPUS = 64,
-    OLDEST_SM = 80,
+
     OUT_OF_MEMORY = 2,
     NOT_INITIALIZED = 3,
     UNSUPPORTED_PTX = 222
@@ -79,14 +79,16 @@ static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) 
     BZ_TRY(BZ_CUDA(err, cuDeviceGetName, gpu->name, sizeof gpu->name - 1, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &major, MAJOR, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &minor, MINOR, device));
-    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &gpu->multiprocessors, MULTIPROCESSORS, device));
-    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &gpu->shared_bytes, SHARED_BYTES, device));
-    gpu->ordinal = ordinal;
-    gpu->sm = 10 * major + minor;
-    if (gpu->sm < OLDEST_SM)
+    bz_target *target = &gpu->target;
+    *target = bz_cuda_target(10 * major + minor);
+    if (!bz_is_gpu(target))
         return bz_fail(err, BRAZEN_UNSUPPORTED,
-                       "GPU %d (%s) is sm_%d, and Brazen needs sm_%d (Ampere) or later", ordinal,
-                       gpu->name, gpu->sm, OLDEST_SM);
+                       "GPU %d (%s) is %s, and Brazen needs sm_80 (Ampere) or later", ordinal,
+                       gpu->name, target->name);
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->multiprocessors, MULTIPROCESSORS, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->shared_bytes, SHARED_BYTES, device));
+    BZ_TRY(BZ_CUDA(err, cuDriverGetVersion, &target->cuda_version));
+    gpu->ordinal = ordinal;
     return BZ_CUDA(err, cuDevicePrimaryCtxRetain, &gpu->context, device);
 }
 
@@ -112,9 +114,8 @@ brazen_status bz_cuda_find(int ordinal, const bz_cuda_gpu **out, brazen_error *e
 brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err) {
     const bz_cuda_gpu *gpu;
     BZ_TRY(bz_cuda_find(ordinal, &gpu, err));
-    *out = (bz_device){.ordinal = ordinal};
+    *out = (bz_device){.ordinal = ordinal, .target = gpu->target};
     snprintf(out->id, sizeof out->id, "cuda:%d", ordinal);
-    snprintf(out->target, sizeof out->target, "sm_%d", gpu->sm);
     snprintf(out->name, sizeof out->name, "%s", gpu->name);
     return BRAZEN_OK;
 }
@@ -150,24 +151,19 @@ void bz_cuda_free(bz_address address) {
     if (address) bz_cuda.cuMemFree(address);
 }
 
-int bz_cuda_target_sm(const char *target) {
-    if (strncmp(target, "sm_", 3) != 0) return 0;
-    const size_t digits = strspn(target + 3, "0123456789");
-    return digits <= 3 && !target[3 + digits] ? (int)strtol(target + 3, NULL, 10) : 0;
-}
-
 brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **module,
                                   brazen_error *err) {
     bz_code_header header = {0};
     *module = NULL;
     if (code.size >= sizeof header) memcpy(&header, code.data, sizeof header);
-    const int sm = (int)header.sm;
+    const bz_target target = bz_cuda_target((int)header.sm);
     if (code.size != sizeof header + header.cubin_bytes + header.ptx_bytes ||
         header.cubin_bytes < 64 || (header.ptx_bytes && code.data[code.size - 1]))
         return bz_fail(err, BRAZEN_BAD_FILE, "a kernel's code is damaged");
-    const bool native = sm <= gpu->sm && sm / 10 == gpu->sm / 10;
-    if (!bz_cuda_code_runs_on(sm, gpu->sm) || (!native && !header.ptx_bytes))
-        return bz_fail(err, BRAZEN_BAD_FILE, "code for sm_%d cannot run on sm_%d", sm, gpu->sm);
+    const bool native = target.sm / 10 == gpu->target.sm / 10;
+    if (!bz_code_runs_on(&target, &gpu->target) || (!native && !header.ptx_bytes))
+        return bz_fail(err, BRAZEN_BAD_FILE, "code for %s cannot run on %s", target.name,
+                       gpu->target.name);
     return BZ_CUDA(err, cuModuleLoadData, module,
                    code.data + sizeof header + (native ? 0 : header.cubin_bytes));
 }

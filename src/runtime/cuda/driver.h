@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "base/target.h"
 
 typedef uint64_t bz_address; // in a GPU's memory
 
@@ -97,8 +98,8 @@ brazen_status bz_cuda_check(int result, const char *call, brazen_error *err);
 
 // One GPU, whose primary context stays alive as long as the process, as in NVIDIA's own runtime.
 typedef struct {
-    int ordinal, sm, multiprocessors;
-    int shared_bytes; // the most that a block may ask for
+    int ordinal;
+    bz_target target;
     char name[128];
     void *context;
 } bz_cuda_gpu;
@@ -119,11 +120,5 @@ typedef struct {
     uint32_t sm, cubin_bytes, ptx_bytes, unused;
 } bz_code_header;
 
-// Code for sm_90 uses Hopper's own instructions. Any other runs on later GPUs too, as PTX.
-static inline bool bz_cuda_code_runs_on(int code_sm, int gpu_sm) {
-    return code_sm == gpu_sm || (code_sm < gpu_sm && code_sm != 90);
-}
-// The number in "sm_NN", or 0.
-int bz_cuda_target_sm(const char *target);
 brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **module,
                                   brazen_error *err);

@@ -5,9 +5,7 @@
 #include <string.h>
 
 static bool accepts(const bz_plan *plan, const bz_device *device) {
-    const int sm = bz_cuda_target_sm(plan->target);
-    return plan->version == BZ_CUDA_PLAN_VERSION && sm > 0 &&
-           bz_cuda_code_runs_on(sm, bz_cuda_target_sm(device->target));
+    return plan->version == BZ_CUDA_PLAN_VERSION && bz_code_runs_on(&plan->target, &device->target);
 }
 
 static brazen_status enter(const bz_cuda_state *state, brazen_error *err) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // The driver's numbers for attributes of functions and of launches.
-enum { STATIC_SHARED = 1, DYNAMIC_SHARED_LIMIT = 8, CARVE_OUT = 9, LARGE_CLUSTERS = 14 };
+enum { STATIC_SHARED = 1, DYNAMIC_SHARED_LIMIT = 8, CARVE_OUT = 9 };
 enum { CLUSTER_DIMENSION = 4, PROGRAMMATIC_SERIALIZATION = 6 };
 
 static brazen_status set_up_function(const bz_cuda_gpu *gpu, bz_kernel *kernel, brazen_error *err) {
@@ -14,9 +14,7 @@ static brazen_status set_up_function(const bz_cuda_gpu *gpu, bz_kernel *kernel, 
     BZ_TRY(BZ_CUDA(err, cuModuleGetFunction, &kernel->function, kernel->module, "kernel"));
     BZ_TRY(BZ_CUDA(err, cuFuncGetAttribute, &fixed, STATIC_SHARED, kernel->function));
     BZ_TRY(BZ_CUDA(err, cuFuncSetAttribute, kernel->function, DYNAMIC_SHARED_LIMIT,
-                   gpu->shared_bytes - fixed));
-    if (gpu->sm == 90)
-        BZ_TRY(BZ_CUDA(err, cuFuncSetAttribute, kernel->function, LARGE_CLUSTERS, 1));
+                   gpu->target.shared_bytes - fixed));
     // Kernels can share a multiprocessor only if they split its L1 and shared memory alike.
     return BZ_CUDA(err, cuFuncSetAttribute, kernel->function, CARVE_OUT, 100);
 }

@@ -132,11 +132,11 @@ const int kernel_case_count = BZ_COUNT(kernel_cases);
 
 prepared_case prepare_kernel_case(const kernel_case *given) {
     prepared_case prepared = {.source = test_parse("%s\n", given->text),
-                              .gpu = bz_cuda_target(given->sm ? given->sm : 90, NULL)};
+                              .gpu = bz_cuda_target(given->sm ? given->sm : 90)};
     if (given->multiprocessors) prepared.gpu.multiprocessors = given->multiprocessors;
     prepared.graph = test_specialize(prepared.source);
     const bz_pass_options options = {.precision = given->precision ? given->precision : BRAZEN_F16,
-                                     .for_gpu = true};
+                                     .target = &prepared.gpu};
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
     return prepared;

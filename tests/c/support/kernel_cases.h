@@ -19,7 +19,7 @@ extern const int kernel_case_count;
 typedef struct {
     brazen_graph *source;
     bz_graph *graph; // as the GPU back end leaves it
-    bz_gpu gpu;
+    bz_target gpu;
 } prepared_case;
 
 prepared_case prepare_kernel_case(const kernel_case *given);

@@ -12,7 +12,7 @@ brazen_engine *test_engine_from_graph(bz_graph *graph, const char *device) {
     EXPECT_OK(bz_find_device(device, &found, err));
     brazen_engine *engine = NULL;
     EXPECT_OK(
-        bz_engine_from_graph(graph, &(bz_backend_options){.target = found.target}, &engine, err));
+        bz_engine_from_graph(graph, &(bz_backend_options){.target = &found.target}, &engine, err));
     return engine;
 }
 

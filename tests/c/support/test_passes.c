@@ -4,8 +4,8 @@
 #include <string.h>
 
 const bz_pass_options for_cpu = {.precision = BRAZEN_F32};
-const bz_pass_options for_gpu = {.precision = BRAZEN_F16, .for_gpu = true};
-const bz_pass_options for_gpu_fp32 = {.precision = BRAZEN_F32, .for_gpu = true};
+const bz_pass_options for_gpu = {.precision = BRAZEN_F16, .target = &bz_common_gpu_target};
+const bz_pass_options for_gpu_fp32 = {.precision = BRAZEN_F32, .target = &bz_common_gpu_target};
 
 static bool matches(const char *line, const char *description) {
     const size_t line_length = strcspn(line, "\n");

@@ -17,4 +17,4 @@ typedef struct {
 extern const bz_curve bz_curves[BZ_CURVE_COUNT];
 
 // If `map` applies such gates and one cluster can make them quickly, it becomes that op.
-void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_gpu *gpu);
+void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_target *gpu);

@@ -76,8 +76,8 @@ static void rebuild(bz_graph *graph, bz_node *map, int gate, const bz_node *cons
     for (int i = 0; i < 3; i++) bz_cover_modules(graph, node, chain[i]);
 }
 
-void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_gpu *gpu) {
-    for (int gate = 0; gpu->hopper && gate < map->in_count && map->in_count <= BZ_MAX_TERMS;
+void bz_fuse_excitation(bz_graph *graph, bz_node *map, const bz_target *gpu) {
+    for (int gate = 0; gpu->has_warpgroups && gate < map->in_count && map->in_count <= BZ_MAX_TERMS;
          gate++) {
         const bz_node *outer = sole_source(map->in[gate], &bz_op_linear);
         const bz_node *inner = outer ? sole_source(outer->in[0], &bz_op_linear) : NULL;

@@ -53,7 +53,7 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
 
 const bz_op bz_op_excite = {.name = "Excite", .infer = infer, .reference = reference};
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     (void)gpu;
     const int64_t *x = node->shape.dims, hidden = node->in[1].shape.dims[0];
     const int64_t runs = bz_ceil_div(x[2] / 8, BZ_EXCITE_BLOCKS);

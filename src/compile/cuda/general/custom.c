@@ -43,7 +43,7 @@ static void write_inputs(FILE *source, const bz_node *node) {
     fputs("};\n", source);
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     (void)gpu;
     enum { THREADS = 128 };
     bz_custom_call c;

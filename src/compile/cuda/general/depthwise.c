@@ -11,8 +11,8 @@ bool bz_is_depthwise(const bz_node *node) {
            window->size[1] * window->dilation[1] <= 40 && window->stride[1] <= 8;
 }
 
-static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channels, int most_pixels,
-                        bz_candidates *candidates) {
+static void offer_share(const bz_node *node, const bz_target *gpu, int most_channels,
+                        int most_pixels, bz_candidates *candidates) {
     const int64_t *out = node->shape.dims;
     const bz_window *window = &node->params.window;
     const int width = bz_width_dividing(out[3], (int)bz_min(most_channels, bz_full_width(node)));
@@ -44,7 +44,7 @@ static void offer_share(const bz_node *node, const bz_gpu *gpu, int most_channel
     bz_end_draft(&draft, "depthwise.cu", bz_memory_estimate(node) + turns * per_thread / 1700);
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     static const int shares[][2] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
     for (int i = 0; i < BZ_COUNT(shares) && bz_is_depthwise(node); i++)
         if (shares[i][0] * node->params.window.size[1] <= 64)

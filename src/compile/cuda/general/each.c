@@ -11,7 +11,7 @@ typedef struct {
     void (*write)(FILE *source, const bz_node *node, int part);
 } each_op;
 
-static void offer_each(const bz_node *node, const bz_gpu *gpu, const each_op *op,
+static void offer_each(const bz_node *node, const bz_target *gpu, const each_op *op,
                        bz_candidates *candidates) {
     const int64_t elements = bz_elements(node->shape);
     const int widest = (int)bz_min(bz_full_width(node), op->part * op->most_parts);
@@ -77,7 +77,7 @@ static bool order_for_transposing(const bz_node *node, const bz_layout *operand,
     return kept >= 4 && below > kept;
 }
 
-static void offer_map(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_map(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     each_op op = {"general.map", "map.cuh each.cu", 1, 8, 4};
     reordered_map as_stored, transposing;
     bz_layout order;
@@ -118,7 +118,7 @@ static void write_concat(FILE *source, const bz_node *node, int part) {
     BZ_DEFINE(source, {"COLUMNS", start});
 }
 
-static void offer_concat(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_concat(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     int64_t all = 0;
     for (int i = 0; i < node->main_count; i++) all |= bz_elements_between(node->in[i].shape, 1, 3);
     const each_op op = {"general.concat",
@@ -154,7 +154,7 @@ static void write_pad(FILE *source, const bz_node *node, int part) {
     else fprintf(source, "#define FILL (i64)%#" PRIx64 "ull\n", whole);
 }
 
-static void offer_pad(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_pad(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t inner =
         bz_elements_between(node->shape, last_padded_axis(node) + 1, node->shape.rank);
     const int part = part_of(node, inner);
@@ -173,7 +173,7 @@ static void write_pool(FILE *source, const bz_node *node, int part) {
               {"PADDED_W", in[2] + params->window.pad_after[1]});
 }
 
-static void offer_pool(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_pool(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const each_op op = {"general.pool",
                         "cluster.cuh combine.cuh pool.cuh each.cu",
                         part_of(node, node->shape.dims[3]),
@@ -190,7 +190,7 @@ static void write_resize(FILE *source, const bz_node *node, int part) {
               {"COLUMN_TAPS", node->in[3].shape.dims[1]});
 }
 
-static void offer_resize(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_resize(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int part = part_of(node, node->shape.dims[3]);
     const bool is_light = node->in[1].shape.dims[1] * node->in[3].shape.dims[1] <= 4;
     const each_op op = {"general.resize", "resize.cuh each.cu", part, 1,
@@ -206,7 +206,7 @@ static void write_gather(FILE *source, const bz_node *node, int part) {
               {"CONSTANT_INDICES", bz_is_constant(node->in[1])});
 }
 
-static void offer_gather(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_gather(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_layout *indices = &node->in[1].layout;
     const int last = indices->digits - 1;
     const int64_t sharing = last >= 0 && indices->strides[last] == 0 ? indices->sizes[last] : 1;

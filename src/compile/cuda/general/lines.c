@@ -7,9 +7,9 @@
 
 // How many blocks of a cluster should share the work of each of `blocks`, if it can be cut in
 // `most`.
-static int cluster_for(const bz_gpu *gpu, int64_t blocks, int64_t most) {
+static int cluster_for(const bz_target *gpu, int64_t blocks, int64_t most) {
     int cluster = 1;
-    while (gpu->sm >= 90 && cluster < 8 && 2 * cluster <= most &&
+    while (gpu->has_clusters && cluster < 8 && 2 * cluster <= most &&
            blocks * cluster < gpu->multiprocessors)
         cluster *= 2;
     return cluster;
@@ -17,7 +17,7 @@ static int cluster_for(const bz_gpu *gpu, int64_t blocks, int64_t most) {
 
 // ---- Norm and Softmax ----
 
-static void offer_rows_with(const bz_node *node, const bz_gpu *gpu, int most_pieces,
+static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_pieces,
                             bz_candidates *candidates) {
     const int64_t rows = node->shape.dims[0], columns = node->shape.dims[1];
     const int width = bz_width_dividing(columns, bz_full_width(node));
@@ -42,14 +42,14 @@ static void offer_rows_with(const bz_node *node, const bz_gpu *gpu, int most_pie
                  bz_memory_estimate(node) + 0.01 * fabs((double)pieces - 3));
 }
 
-static void offer_rows(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int pieces[] = {4, 2, 1};
     for (int i = 0; i < BZ_COUNT(pieces); i++) offer_rows_with(node, gpu, pieces[i], candidates);
 }
 
 // ---- Reduce ----
 
-static void offer_reduce_with(const bz_node *node, const bz_gpu *gpu, int most_lanes, int steps,
+static void offer_reduce_with(const bz_node *node, const bz_target *gpu, int most_lanes, int steps,
                               bz_candidates *candidates) {
     const int64_t *x = node->in[0].shape.dims;
     const bool along = x[2] == 1;
@@ -74,7 +74,7 @@ static void offer_reduce_with(const bz_node *node, const bz_gpu *gpu, int most_l
     bz_end_draft(&draft, COMBINING "reduce.cu", 1.5 + (bz_memory_estimate(node) - 1.5) / busy);
 }
 
-static void offer_reduce(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     offer_reduce_with(node, gpu, 8, 8, candidates);
     offer_reduce_with(node, gpu, 4, 4, candidates);
     offer_reduce_with(node, gpu, 2, 4, candidates);
@@ -82,7 +82,7 @@ static void offer_reduce(const bz_node *node, const bz_gpu *gpu, bz_candidates *
 
 // ---- Scan, Top and Scatter ----
 
-static void offer_scan(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_scan(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *x = node->shape.dims;
     const bool fills_gpu = x[2] >= 8 && x[0] * x[2] >= 128 * gpu->multiprocessors;
     const int lanes = x[1] < 16 || fills_gpu ? 1 : 32, threads = 128;
@@ -97,7 +97,7 @@ static void offer_scan(const bz_node *node, const bz_gpu *gpu, bz_candidates *ca
     bz_end_draft(&draft, COMBINING "scan.cu", bz_memory_estimate(node));
 }
 
-static void offer_top(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_top(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     (void)gpu;
     const int64_t *x = node->in[0].shape.dims;
     const int threads = 128;
@@ -112,7 +112,7 @@ static void offer_top(const bz_node *node, const bz_gpu *gpu, bz_candidates *can
     bz_end_draft(&draft, COMBINING "top.cu", bz_memory_estimate(node) + 0.01 * (double)x[1]);
 }
 
-static void offer_scatter(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     (void)gpu;
     const int64_t *x = node->shape.dims;
     const int64_t channels = bz_min(x[2], 16), length = bz_min(x[1], 3072 / channels);

@@ -42,8 +42,8 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
 
 // ---- Few rows or columns ----
 
-static void offer_thin_with(const bz_node *node, const bz_gpu *gpu, int tm, int tn, int most_pieces,
-                            bz_candidates *candidates) {
+static void offer_thin_with(const bz_node *node, const bz_target *gpu, int tm, int tn,
+                            int most_pieces, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int read =
         bz_width_dividing(sizes.depth, brazen_dtype_size(node->in[0].value->dtype) == 2 ? 8 : 4);
@@ -65,7 +65,7 @@ static void offer_thin_with(const bz_node *node, const bz_gpu *gpu, int tm, int 
                  bz_memory_estimate(node) + instructions / 1.5e5 + per_thread / 1000);
 }
 
-static void offer_few_rows(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_few_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int tm = (int)bz_min(sizes.m, 4), tn = (int)bz_min(sizes.n, tm > 1 ? 4 : 2);
     offer_thin_with(node, gpu, tm, 1, 4, candidates);
@@ -73,7 +73,7 @@ static void offer_few_rows(const bz_node *node, const bz_gpu *gpu, bz_candidates
     offer_thin_with(node, gpu, tm, 1, 1, candidates);
 }
 
-static void offer_thin(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_thin(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     if (!bz_is_float(node->in[0].value->dtype)) return;
     if (sizes.m <= 8) {
@@ -91,7 +91,8 @@ typedef struct {
     int bm, bn, tm, tn, teams;
 } tile;
 
-static void offer_tile(const bz_node *node, const bz_gpu *gpu, tile t, bz_candidates *candidates) {
+static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
+                       bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t blocks = sizes.batches * bz_ceil_div(sizes.m, t.bm) * bz_ceil_div(sizes.n, t.bn);
     const int threads = t.bm / t.tm * (t.bn / t.tn) * t.teams;
@@ -110,7 +111,7 @@ static void offer_tile(const bz_node *node, const bz_gpu *gpu, tile t, bz_candid
     bz_end_draft(&draft, PRODUCT "tiled_product.cu", 3 + steps * cycles_per_step / 1700);
 }
 
-static void offer_tiled(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_tiled(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t results = bz_elements(node->shape) / gpu->multiprocessors;
     if (!bz_is_float(node->in[0].value->dtype)) {
@@ -140,7 +141,7 @@ void bz_define_attention(FILE *source, const bz_node *node) {
     if (node->main_count == 4) fputs("#define HAS_BIAS\n", source);
 }
 
-static void offer_attention(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer_attention(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, columns = node->shape.dims[3];
     const int threads = q[2] <= 8 ? 32 : 128, runs = (int)bz_min(bz_ceil_div(columns, 32), 4);
     const int64_t blocks =

@@ -30,7 +30,7 @@ typedef struct {
     bz_warpgroups warpgroups;
 } schedule;
 
-static bool make_schedule(const bz_node *node, const bz_gpu *gpu, block_shape shape,
+static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape shape,
                           schedule *out) {
     const int64_t *q = node->in[0].shape.dims, keys = node->in[1].shape.dims[2];
     const int groups = shape.query_groups * shape.key_splits;
@@ -55,7 +55,7 @@ static bool make_schedule(const bz_node *node, const bz_gpu *gpu, block_shape sh
 
 // The tensor cores and the exponentials each need 4 cycles for a key and 64 queries. They overlap
 // better the more warpgroups share a multiprocessor.
-static double estimate(const bz_gpu *gpu, const schedule *plan) {
+static double estimate(const bz_target *gpu, const schedule *plan) {
     // Blocks that can share a multiprocessor often do, even while others are idle.
     const double turns = fmax((double)bz_ceil_div(plan->blocks, gpu->multiprocessors),
                               plan->shape.occupancy > 1 ? 1.4 : 1);
@@ -91,9 +91,9 @@ static bool is_offered(const bz_candidates *candidates, const char *name) {
     return false;
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     // The top score is found before scaling, which a negative scale would turn around.
-    if (!gpu->hopper || node->main_count > 3 || node->in[1].shape.dims[2] <= 32 ||
+    if (!gpu->has_warpgroups || node->main_count > 3 || node->in[1].shape.dims[2] <= 32 ||
         !(node->params.scale > 0))
         return;
     bz_candidate candidate = {.map_count = 3};

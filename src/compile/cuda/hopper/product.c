@@ -15,11 +15,11 @@ bool bz_suits_tensor_cores(const bz_node *node) {
     return has_tensor_core_operands(node) && rows > 4;
 }
 
-bool bz_hopper_orders_weights(const bz_node *node, const bz_gpu *gpu) {
-    return gpu->hopper && has_tensor_core_operands(node) && bz_is_constant(node->in[2]);
+bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu) {
+    return gpu->has_warpgroups && has_tensor_core_operands(node) && bz_is_constant(node->in[2]);
 }
 
-bool bz_hopper_wants_product(const bz_node *node, const bz_gpu *gpu) {
+bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu) {
     return bz_hopper_orders_weights(node, gpu) && bz_suits_tensor_cores(node) &&
            bz_elements(node->shape) <= INT32_MAX;
 }
@@ -158,7 +158,7 @@ static void name_candidate(bz_candidate *candidate, const bz_tiling *tiling) {
              tiling->stages, tiling->warpgroups.occupancy, patch, split);
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_product product;
     bz_tensor_map x_map;
     if (!bz_hopper_wants_product(node, gpu) || !describe(node, &product, &x_map)) return;

@@ -40,4 +40,4 @@ static inline int bz_cluster_size(const bz_tiling *tiling) {
 
 bool bz_window_allows_patches(const bz_window *window);
 // The most promising tilings, best first. Returns how many.
-int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *out);
+int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling *out);

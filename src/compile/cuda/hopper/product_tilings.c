@@ -72,7 +72,7 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
 }
 
 // Takes as many stages as there is room and use for. hopper_product.cu checks the sum.
-static bool fit_stages(const bz_product *product, const bz_gpu *gpu, bz_tiling *tiling) {
+static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tiling *tiling) {
     const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid);
     const int64_t steps = steps_per_tile(product, tiling);
     const int x_pitch = (int)bz_round_up(activation_bytes(product, tiling), 1024);
@@ -124,7 +124,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     return blend(fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0), fmax(from_l2, latency), 6);
 }
 
-static double estimate(const bz_product *product, const bz_gpu *gpu, const bz_tiling *tiling) {
+static double estimate(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling) {
     // Large clusters do not reach every multiprocessor.
     const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
     const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
@@ -148,7 +148,7 @@ static double estimate(const bz_product *product, const bz_gpu *gpu, const bz_ti
     return blend(cycles / 1700, product->bytes > 40e6 ? product->bytes / 3.5e6 : 0, 3);
 }
 
-static bool complete(const bz_product *product, const bz_gpu *gpu, int occupancy,
+static bool complete(const bz_product *product, const bz_target *gpu, int occupancy,
                      bz_tiling *tiling) {
     if (!fit_registers(product, tiling, occupancy)) return false;
     const int64_t slots = gpu->multiprocessors * occupancy;
@@ -187,7 +187,7 @@ static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling
     return count + (displaced == count);
 }
 
-static int try_schedules(const bz_product *product, const bz_gpu *gpu, bz_tiling tile,
+static int try_schedules(const bz_product *product, const bz_target *gpu, bz_tiling tile,
                          bz_tiling *list, int count) {
     static const struct {
         int teams, splits;
@@ -206,7 +206,7 @@ static int try_schedules(const bz_product *product, const bz_gpu *gpu, bz_tiling
     return count;
 }
 
-int bz_choose_tilings(const bz_product *product, const bz_gpu *gpu, bz_tiling *out) {
+int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling *out) {
     static const struct {
         int groups, blocks;
     } heights[] = {{1, 1}, {2, 1}, {1, 2}, {3, 1}, {2, 2}};

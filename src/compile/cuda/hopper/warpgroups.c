@@ -24,7 +24,7 @@ bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *ou
     return needed <= out->registers;
 }
 
-int bz_shared_bytes_at(const bz_gpu *gpu, int occupancy) {
+int bz_shared_bytes_at(const bz_target *gpu, int occupancy) {
     const int reserved = 1024; // by the driver, for each block
     return (gpu->shared_bytes + reserved) / occupancy - reserved;
 }

@@ -14,7 +14,7 @@ typedef struct {
 
 // False when `groups` warpgroups cannot have `needed` registers a thread at this occupancy.
 bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *out);
-int bz_shared_bytes_at(const bz_gpu *gpu, int occupancy); // the most for each block
+int bz_shared_bytes_at(const bz_target *gpu, int occupancy); // the most for each block
 
 // Writes the constants, hopper.cuh, and mma() for 64 x `columns` sums of the node's first type.
 // mma_transposed() is for 64 columns, of an operand that is stored with the summed axis slowest.

@@ -16,7 +16,7 @@ static int staged_bytes(int64_t depth, int64_t value_depth, int keys, int64_t st
     return (int)(bz_min(steps, 2) * keys * pitches);
 }
 
-static void offer_shape(const bz_node *node, const bz_gpu *gpu, block_shape shape,
+static void offer_shape(const bz_node *node, const bz_target *gpu, block_shape shape,
                         bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     const int64_t steps = bz_ceil_div(v[2], shape.most_keys);
@@ -47,7 +47,7 @@ static void offer_shape(const bz_node *node, const bz_gpu *gpu, block_shape shap
                  bz_memory_estimate(node) + turns * (double)(steps * bn) * cycles_per_key / 1700);
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     for (int i = 0; i < 3; i++)
         if (!bz_lies_in_pieces(&node->in[i]) || node->in[i].shape.dims[3] > 128 ||

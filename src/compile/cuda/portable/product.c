@@ -22,7 +22,7 @@ static int64_t block_count(bz_product_sizes sizes, const tile *t) {
 static int warp_count(const tile *t) { return t->bm / t->wm * (t->bn / t->wn); }
 
 // A step is bound by the tensor cores or by shared memory, and a lone block hides no latency.
-static double estimate(const bz_node *node, const bz_gpu *gpu, const tile *t) {
+static double estimate(const bz_node *node, const bz_target *gpu, const tile *t) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const double turns = (double)bz_ceil_div(block_count(sizes, t), gpu->multiprocessors);
     const double products = t->bm * t->bn / 20.0 * fmax(1, 4 / (turns * warp_count(t)));
@@ -57,7 +57,7 @@ static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candid
         t->estimate);
 }
 
-static void offer(const bz_node *node, const bz_gpu *gpu, bz_candidates *candidates) {
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     if (!bz_lies_in_pieces(&node->in[0]) || !bz_lies_in_pieces(&node->in[1]) || sizes.m <= 4 ||
         node->in[0].value->dtype != node->in[1].value->dtype)
