@@ -2,26 +2,6 @@
 #include "base/hash.h"
 #include "media/codecs/photo/module.h"
 
-#include <string.h>
-
-// The first `tag` that comes before the pixels, if `size` bytes follow it.
-static const uint8_t *find_tag(bz_bytes file, const char *tag, const char *end, size_t size) {
-    const uint8_t *pixels = memmem(file.data, file.size, end, strlen(end));
-    const size_t header_size = pixels ? (size_t)(pixels - file.data) : file.size;
-    const uint8_t *found = memmem(file.data, header_size, tag, strlen(tag));
-    if (!found || found + strlen(tag) + size > file.data + header_size) return NULL;
-    return found + strlen(tag);
-}
-
-// libvips reads neither PNG's cICP chunk nor HEIF's nclx box.
-bz_colour_space bz_named_colour_space(bz_bytes file, bz_photo_format format) {
-    const uint8_t *chunk = format == BZ_PNG ? find_tag(file, "\4cICP", "IDAT", 2) : NULL;
-    if (chunk) return (bz_colour_space){chunk[0], chunk[1]};
-    const uint8_t *box = format == BZ_HEIF ? find_tag(file, "colr", "mdat", 8) : NULL;
-    if (box && memcmp(box, "nclx", 4) == 0) return (bz_colour_space){box[5], box[7]};
-    return (bz_colour_space){0};
-}
-
 static int apply_profile(VipsObject *scope, VipsImage *in, bz_bytes profile, VipsImage **out) {
     VipsImage **tagged = (VipsImage **)vips_object_local_array(scope, 1);
     if (vips_copy(in, tagged, NULL)) return -1;

@@ -43,10 +43,15 @@ typedef BZ_LIST(bz_tiff_page) bz_tiff_pages;
 brazen_status bz_list_tiff_pages(bz_bytes file, bz_arena *arena, bz_tiff_pages *out,
                                  brazen_error *err);
 
-// ---- colours.c ----
+// ---- tags.c ----
 
+// EXIF's number for it, from 1 to 8.
+int bz_read_orientation(bz_bytes file, bz_photo_format format, VipsImage *header);
 // The colour space that a PNG or HEIF file names by number. Zeroes where it names none.
 bz_colour_space bz_named_colour_space(bz_bytes file, bz_photo_format format);
+
+// ---- colours.c ----
+
 // The ICC profile that `header`'s pixels need. Empty where it has none, or one for sRGB.
 bz_bytes bz_profile_to_apply(VipsImage *header);
 

@@ -70,7 +70,7 @@ static brazen_status load_page(bz_photo *photo, bz_video_info *info, brazen_erro
                        "the photo's pixels are floating-point, signed or 32 bits wide, so nothing "
                        "says which is white: save it with 8 or 16 bits, or give a tensor with "
                        "`inputs`");
-    photo->turn = orientations[vips_image_get_orientation(image)];
+    photo->turn = orientations[bz_read_orientation(photo->file, photo->format, image)];
     info->width = photo->turn.transposed ? photo->height : image->Xsize;
     info->height = photo->turn.transposed ? image->Xsize : photo->height;
     return BRAZEN_OK;
