@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,22 +18,61 @@ brazen_status bz_fail_on_file(brazen_error *err, const char *action, const char 
                    action, path, strerror(cause));
 }
 
+// Where `path` leads, whether or not a file is there yet. Sets errno on failure.
+static bool follow_links(const char *path, char out[PATH_MAX]) {
+    enum { MAX_LINKS = 40 }; // as Linux has it
+    char target[PATH_MAX];
+    size_t start = 0; // of the part of `out` that `path` replaces
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        errno = ENAMETOOLONG;
+        if (start + strlen(path) >= PATH_MAX) return false;
+        memcpy(out + start, path, strlen(path) + 1);
+        const ssize_t length = readlink(out, target, sizeof target - 1);
+        if (length < 0) return true;
+        target[length] = 0;
+        path = target;
+        const char *slash = strrchr(out, '/');
+        start = slash && *target != '/' ? (size_t)(slash + 1 - out) : 0;
+    }
+    errno = ELOOP;
+    return false;
+}
+
+// Only root may give a file away, but anyone may keep a group of theirs. Where the group is lost,
+// its rights do not pass to ours.
+static void copy_permissions(int descriptor, const struct stat *old) {
+    const bool keeps_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
+                             fchown(descriptor, (uid_t)-1, old->st_gid) == 0;
+    const mode_t beyond_others = S_IRWXG & ~((old->st_mode & S_IRWXO) << 3);
+    fchmod(descriptor, old->st_mode & ACCESSPERMS & ~(keeps_group ? 0 : beyond_others));
+}
+
 brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *err) {
-    static atomic_uint serial;
     file->stream = NULL;
     file->is_disposable = false;
-    if (snprintf(file->path, sizeof file->path, "%s", path) >= (int)sizeof file->path)
+    if (strlen(path) >= PATH_MAX)
         return bz_fail(err, BRAZEN_BAD_FILE, "the path '%.80s...' is too long", path);
-    struct stat existing;
-    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+    struct stat old;
+    const bool replaces = stat(path, &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode))
         return bz_fail(err, BRAZEN_BAD_FILE, "cannot write '%s': it is not a plain file", path);
-    snprintf(file->temporary, sizeof file->temporary, "%s.%d-%u.part", path, (int)getpid(),
-             atomic_fetch_add(&serial, 1));
-    file->stream = fopen(file->temporary, "w+be");
-    return file->stream ? BRAZEN_OK : bz_fail_on_file(err, "write", path);
+    if (!follow_links(path, file->path)) return bz_fail_on_file(err, "write", path);
+    bz_name_partial(file->path, file->temporary);
+    const int descriptor =
+        open(file->temporary, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
+             replaces ? 0600 : 0666);
+    if (descriptor < 0) return bz_fail_on_file(err, "write", path);
+    bz_hold_partial(descriptor);
+    file->stream = fdopen(descriptor, "w+b");
+    if (file->stream) return BRAZEN_OK;
+    close(descriptor);
+    unlink(file->temporary);
+    return bz_out_of_memory(err);
 }
 
 brazen_status bz_commit_file(bz_new_file *file, brazen_error *err) {
+    struct stat old;
+    if (stat(file->path, &old) == 0) copy_permissions(fileno(file->stream), &old);
     const bool whole = fflush(file->stream) == 0 && !ferror(file->stream) &&
                        (file->is_disposable || fsync(fileno(file->stream)) == 0) &&
                        rename(file->temporary, file->path) == 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/mapping.h"
+#include "base/partial.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -10,11 +11,12 @@
 brazen_status bz_fail_on_file(brazen_error *err, const char *action, const char *path);
 
 // A file that takes its name only once it is whole. Write to `stream` without checking each call,
-// then commit or abandon it; either one closes it.
+// then commit or abandon it; either one closes it. It replaces the file that a link leads to,
+// and keeps that file's permissions.
 typedef struct {
     FILE *stream;
     bool is_disposable; // it need not outlive a power cut, so committing does not wait for the disk
-    char path[PATH_MAX], temporary[PATH_MAX + 32];
+    char path[PATH_MAX], temporary[BZ_PARTIAL_PATH_SIZE];
 } bz_new_file;
 brazen_status bz_create_file(const char *path, bz_new_file *file, brazen_error *err);
 brazen_status bz_commit_file(bz_new_file *file, brazen_error *err);
