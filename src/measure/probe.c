@@ -38,11 +38,8 @@ brazen_status bz_probe_context(brazen_context *context, bz_probe *out, brazen_er
     return attach(out, err);
 }
 
-brazen_status bz_probe_source(const brazen_graph *source, const bz_specialization *request,
-                              const bz_backend_options *options, const bz_device *device,
-                              bz_probe *out, brazen_error *err) {
-    *out = (bz_probe){0};
-    BZ_TRY(bz_engine_from_source(source, request, options, &out->engine, err));
+static brazen_status open_own_engine(const bz_backend_options *options, const bz_device *device,
+                                     bz_probe *out, brazen_error *err) {
     // Or the weights that passes replaced stay resident beside a CPU plan's packed ones.
     if (device->ordinal < 0) malloc_trim(0);
     const brazen_context_options where = {device->id, options->threads};
@@ -51,6 +48,21 @@ brazen_status bz_probe_source(const brazen_graph *source, const bz_specializatio
     BZ_TRY(
         bz_context_choose(out->context, &(bz_plan_request){plan->inputs, plan->input_count}, err));
     return attach(out, err);
+}
+
+brazen_status bz_probe_source(const brazen_graph *source, const bz_specialization *request,
+                              const bz_backend_options *options, const bz_device *device,
+                              bz_probe *out, brazen_error *err) {
+    *out = (bz_probe){0};
+    BZ_TRY(bz_engine_from_source(source, request, options, &out->engine, err));
+    return open_own_engine(options, device, out, err);
+}
+
+brazen_status bz_probe_graph(bz_graph *graph, const bz_backend_options *options,
+                             const bz_device *device, bz_probe *out, brazen_error *err) {
+    *out = (bz_probe){0};
+    BZ_TRY(bz_engine_from_graph(graph, options, &out->engine, err));
+    return open_own_engine(options, device, out, err);
 }
 
 static brazen_tensor *widen_inputs(bz_arena *arena, const bz_specialization *request) {

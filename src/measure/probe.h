@@ -24,8 +24,11 @@ brazen_status bz_probe_context(brazen_context *context, bz_probe *out, brazen_er
 brazen_status bz_probe_source(const brazen_graph *source, const bz_specialization *request,
                               const bz_backend_options *options, const bz_device *device,
                               bz_probe *out, brazen_error *err);
-// The same in FP32 throughout, with FP32 inputs and outputs, whatever the types in `request`.
-// It borrows from `source`.
+// The same for a graph that is ready for a back end.
+brazen_status bz_probe_graph(bz_graph *graph, const bz_backend_options *options,
+                             const bz_device *device, bz_probe *out, brazen_error *err);
+// As bz_probe_source in FP32 throughout, with FP32 inputs and outputs, whatever the types in
+// `request`. It borrows from `source`.
 brazen_status bz_probe_reference(const brazen_graph *source, const bz_specialization *request,
                                  bool unfused, const bz_device *device, int threads,
                                  const brazen_reporter *reporter, bz_probe *out, brazen_error *err);

@@ -98,8 +98,9 @@ static bool draft_with_map_inlined(bz_draft *draft, const bz_node *node, const b
 bool bz_inline_map(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     const bz_value *value = map->out[0].value;
     bz_node *reader = bz_first_use(graph, value).node;
-    if (map->out_count != 1 || !reader || bz_count_reads(reader, value) != value->uses ||
-        !bz_stores_unchanged(map, 0) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
+    if (map->out_count != 1 || !reader || reader->params.in_double ||
+        bz_count_reads(reader, value) != value->uses || !bz_stores_unchanged(map, 0) ||
+        bz_uses_function(&map->epilogue, BZ_INDEX) ||
         (!bz_target_of(options)->has_costly_steps &&
          bz_elements(reader->shape) * value->uses > value->elements))
         return false;

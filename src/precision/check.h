@@ -14,6 +14,11 @@ typedef struct {
     double tolerance;
     const brazen_sample *samples;
     int sample_count;
+    // Where something else than the source's own plan is judged, this makes it, with the table that
+    // is in `backend`. Its marks must have the source's names.
+    brazen_status (*make_subject)(void *user, const bz_backend_options *backend, bz_probe *out,
+                                  brazen_error *err);
+    void *user;
 } bz_check_options;
 
 // Adds to `table` what must be wider. `record` says what was found, and lives as long as the

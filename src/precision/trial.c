@@ -147,6 +147,8 @@ static brazen_status compile_trial(bz_judge *judge, bz_trial *trial, brazen_erro
     backend.passes = &passes;
     *trial = (bz_trial){0};
     BZ_TRY(bz_use_table(judge->table, &passes, err));
+    if (options->make_subject)
+        return options->make_subject(options->user, &backend, &trial->probe, err);
     return bz_probe_source(judge->table->source, options->request, &backend, options->device,
                            &trial->probe, err);
 }

@@ -277,6 +277,10 @@ IN_DOUBLE = {  # nodes on x[2,4,6,6], and PyTorch's function of x and w[4,2,3,3]
         "c = Cast<to = 7>(g) y = Add(i, c)",
         lambda x, _: x.argmax(3, True) + (x > 0),
     ),
+    "round_trip": (
+        "n = Mul(x, large) f = Cast<to = 1>(n) d = Cast<to = 11>(f) y = Sub(d, n)",
+        lambda x, _: (x * 123.456789).float().double() - x * 123.456789,
+    ),
 }
 
 
@@ -288,3 +292,10 @@ def test_fp64_is_computed_in_fp64(build, case):
     engine = build(body, {"x": x}, constants | {"pads": [0, 0, 0, 1, 0, 0, 0, 2]})
     expected = function(torch.from_numpy(x), torch.from_numpy(w))
     np.testing.assert_allclose(engine(x), expected, rtol=1e-10, atol=1e-12)
+
+
+def test_a_named_precision_holds_for_fp64_too(build):
+    x = 1 + RANDOM.standard_normal(8) * 1e-10
+    y = build("y = Neg(x)", {"x": x}, precision="fp32")(x)
+    assert y.dtype == np.float64
+    np.testing.assert_array_equal(y, -1)

@@ -412,6 +412,22 @@ bool bz_looks_like_onnx(bz_bytes file) {
            type == (number == MODEL_VERSION ? PB_WT_VARINT : PB_WT_STRING);
 }
 
+static brazen_status finish_import(bz_onnx_reader *r, brazen_graph **out, brazen_error *err) {
+    bz_arena_free(&r->arena);
+    const brazen_status status = brazen_graph_status(r->graph, err);
+    if (status == BRAZEN_OK) *out = r->graph;
+    else brazen_graph_destroy(r->graph);
+    return status;
+}
+
+brazen_status bz_import_onnx_bytes(bz_bytes model, brazen_graph **out, brazen_error *err) {
+    *out = NULL;
+    bz_onnx_reader r = {brazen_graph_create(), ""};
+    if (!r.graph) return bz_out_of_memory(err);
+    import_model(&r, model);
+    return finish_import(&r, out, err);
+}
+
 brazen_status bz_import_onnx(const char *path, const brazen_reporter *reporter, brazen_graph **out,
                              brazen_error *err) {
     *out = NULL;
@@ -420,10 +436,7 @@ brazen_status bz_import_onnx(const char *path, const brazen_reporter *reporter, 
     if (!r.graph) return bz_out_of_memory(err);
     const bz_bytes *file = bz_onnx_map(&r, path);
     if (file) import_model(&r, *file);
-    bz_arena_free(&r.arena);
-    const brazen_status status = brazen_graph_status(r.graph, err);
-    if (status == BRAZEN_OK) *out = r.graph;
-    else brazen_graph_destroy(r.graph);
+    const brazen_status status = finish_import(&r, out, err);
     if (status == BRAZEN_OK || !file) return status;
     // The builder blames its caller for what here is the file's fault.
     return bz_prefix(err, status == BRAZEN_BAD_ARGUMENT ? BRAZEN_BAD_MODEL : status, "'%s'", path);

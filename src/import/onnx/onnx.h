@@ -12,3 +12,5 @@ bool bz_looks_like_onnx(bz_bytes file);
 // of any external data files. The caller owns `*out`, which is NULL on failure.
 brazen_status bz_import_onnx(const char *path, const brazen_reporter *reporter, brazen_graph **out,
                              brazen_error *err);
+// The same for a model in memory, which the graph borrows.
+brazen_status bz_import_onnx_bytes(bz_bytes model, brazen_graph **out, brazen_error *err);

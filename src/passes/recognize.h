@@ -1,0 +1,7 @@
+// What the passes know of how exporters spell things, for others who write models.
+#pragma once
+
+#include "passes/pass.h"
+
+// Makes one term that is a spelled-out GELU a call of that function. Returns the term, or -1.
+int bz_respell_gelu(bz_expr *expr);
