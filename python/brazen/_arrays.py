@@ -78,8 +78,12 @@ def describe(name: str, array: Any, device: str, written: bool = False) -> tuple
     An array that is not dense in row-major order is copied, unless it is to be `written`.
     """
     if is_torch(array):
-        code, is_dense = torch_codes().get(array.dtype), array.is_contiguous()
-        dense = array if is_dense else array.contiguous()
+        # The memory of a view such as z.conj().imag holds the negatives of its elements.
+        code, is_dense = (
+            torch_codes().get(array.dtype),
+            array.is_contiguous() and not array.is_neg(),
+        )
+        dense = array if is_dense else array.resolve_neg().contiguous()
         if array.is_cuda:
             _check_gpu(name, array.get_device(), device)
         elif not array.is_cpu:

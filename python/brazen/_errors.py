@@ -9,6 +9,10 @@ class InputError(Error, ValueError):
     """An argument, a tensor, a file or a model is wrong."""
 
 
+class ModelError(InputError):
+    """A model contradicts itself or the shapes given."""
+
+
 class UnsupportedError(Error):
     """The model is valid, but Brazen or this engine cannot run it."""
 
@@ -20,5 +24,5 @@ class MismatchError(Error):
 def make_error(status: int, message: str) -> Error:
     """`status` is a brazen_status."""
     if status <= 3:
-        return InputError(message)
+        return ModelError(message) if status == 3 else InputError(message)
     return UnsupportedError(message) if status <= 5 else Error(message)

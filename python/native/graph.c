@@ -8,6 +8,15 @@ static PyObject *create_graph(PyObject *self, PyObject *unused) {
     return bz_py_wrap(brazen_graph_create(), "graph", destroy_graph, NULL);
 }
 
+static void leave_to_parent(void *graph) { (void)graph; }
+
+static PyObject *create_subgraph(PyObject *self, PyObject *owner) {
+    (void)self;
+    brazen_graph *parent = NULL;
+    if (!bz_py_graph(owner, &parent)) return NULL;
+    return bz_py_wrap(brazen_subgraph(parent), "graph", leave_to_parent, owner);
+}
+
 static PyObject *value_or_error(const brazen_graph *graph, brazen_value *value) {
     brazen_error err;
     return bz_py_check(brazen_graph_status(graph, &err), &err) ? PyLong_FromVoidPtr(value) : NULL;
@@ -51,10 +60,12 @@ static PyObject *add_constant(PyObject *self, PyObject *args) {
     return value_or_error(graph, brazen_constant_borrowed(graph, &tensor));
 }
 
-// (name, a string) or (name, a tuple of ints or of floats).
+// A name with a string, a subgraph, or a tuple of ints or of floats.
 static bool read_attribute(PyObject *pair, bz_arena *arena, brazen_attr *attr) {
     PyObject *value = NULL;
     if (!PyArg_ParseTuple(pair, "sO", &attr->name, &value)) return false;
+    attr->kind = BRAZEN_ATTR_GRAPH;
+    if (PyCapsule_CheckExact(value)) return bz_py_graph(value, &attr->graph);
     attr->kind = BRAZEN_ATTR_STRING;
     if (PyUnicode_Check(value)) return PyArg_Parse(value, "s", &attr->string);
     int64_t *ints = bz_py_room_for(value, sizeof *ints, arena, &attr->count);
@@ -127,8 +138,12 @@ static PyObject *annotate(PyObject *self, PyObject *args) {
     return value_or_error(graph, NULL);
 }
 
-PyMethodDef bz_py_graph_functions[] = {
-    {"create_graph", create_graph, METH_NOARGS}, {"add_input", add_input, METH_VARARGS},
-    {"add_output", add_output, METH_VARARGS},    {"add_constant", add_constant, METH_VARARGS},
-    {"add_node", add_node, METH_VARARGS},        {"name_value", name_value, METH_VARARGS},
-    {"annotate", annotate, METH_VARARGS},        {0}};
+PyMethodDef bz_py_graph_functions[] = {{"create_graph", create_graph, METH_NOARGS},
+                                       {"add_input", add_input, METH_VARARGS},
+                                       {"add_output", add_output, METH_VARARGS},
+                                       {"add_constant", add_constant, METH_VARARGS},
+                                       {"add_node", add_node, METH_VARARGS},
+                                       {"name_value", name_value, METH_VARARGS},
+                                       {"annotate", annotate, METH_VARARGS},
+                                       {"create_subgraph", create_subgraph, METH_O},
+                                       {0}};

@@ -1,4 +1,4 @@
-"""brazen.compile, compare and bench, torch.compile's back end and torch2trt, as users call them."""
+"""brazen.compile, compare and bench and torch2trt, as users call them."""
 
 import copy
 import io
@@ -99,10 +99,65 @@ def test_sizes_derived_from_one_another_are_checked():
         fast(torch.ones(43))
 
 
-def test_a_dynamic_size_that_fp32_could_round_wrongly_is_refused():
-    module = Calling(lambda x: x[: torch.sym_int(x.shape[0] * 0.7)])
-    with pytest.raises(brazen.UnsupportedError, match=r"0\.7"):
-        brazen.compile(module, torch.randn(10), dynamic_shapes=[[torch.export.Dim.AUTO]])
+def test_dynamic_sizes_round_as_pythons_floats_do():
+    module = Calling(lambda x: x.new_ones(torch.sym_int(x.shape[0] * 0.7)))
+    fast = brazen.compile(module, torch.randn(10), dynamic_shapes=[[torch.export.Dim.AUTO]])
+    for size in 10, 90, 170:  # FP32 gives 63 and 119 for the last two
+        assert len(fast(torch.ones(size))) == int(size * 0.7)
+
+
+AT_BATCH_ONE = {
+    "branch": lambda x: x * 2 if x.shape[0] == 1 else x,
+    "greater": lambda x: x - x.mean(0) if x.shape[0] > 1 else x,
+    "squeeze": lambda x: x.mean(2).squeeze(),
+    "slice": lambda x: x[:2] / x[:2].shape[0],
+    "constant": lambda x: x * torch.tensor([2.0 if x.shape[0] == 1 else 3.0]),
+    "nested": lambda x: -x if x.shape[0] == 1 and x.shape[2] > 5 else x + 1,
+}
+
+
+@pytest.mark.parametrize("name", AT_BATCH_ONE)
+def test_a_batch_of_one_takes_its_own_branches(name):
+    module, free = Calling(AT_BATCH_ONE[name]), torch.export.Dim.AUTO
+    example = torch.randn(1 if name in ("branch", "squeeze") else 3, 3, 4)
+    fast = brazen.compile(module, example, dynamic_shapes=[{0: free, 2: free}])
+    for batch in 1, 3:
+        x = torch.randn(batch, 3, 5)
+        torch.testing.assert_close(fast(x), module(x))
+    if name == "nested":
+        with pytest.raises(brazen.InputError, match=r"x\.shape\[2\] <= 5"):
+            fast(torch.ones(1, 3, 6))
+
+
+def test_a_size_of_one_is_refused_where_no_trace_covers_it():
+    module = Calling(lambda x: (x, x) if x.shape[0] == 1 else x.squeeze(2))
+    sizes = dict.fromkeys((0, 2), torch.export.Dim.AUTO)
+    fast = brazen.compile(module, torch.randn(2, 3, 4, 4), dynamic_shapes=[sizes])
+    for shape, axis in ((1, 3, 4, 4), 0), ((2, 3, 1, 4), 2):
+        with pytest.raises(brazen.InputError) as caught:
+            fast(torch.ones(shape))
+        assert str(caught.value).endswith(f"only for sizes where x.shape[{axis}] >= 2")
+        assert "node" not in str(caught.value)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_dynamic_sizes_find_their_tensors_among_varargs(by_name):
+    class Varargs(nn.Module):
+        def forward(self, first, *rest):
+            return first.sum() + rest[1].relu()
+
+    x, axes = torch.randn(1, 3, 1), (None, {2: torch.export.Dim.DYNAMIC})
+    sizes = {"first": None, "rest": axes} if by_name else (None, axes)
+    fast = brazen.compile(Varargs(), (x, x, x), dynamic_shapes=sizes)
+    assert [port.shape for port in fast.engine.inputs] == [(1, 3, 1), (1, 3, 1), (1, 3, None)]
+    arguments = (x, x, torch.randn(1, 3, 5))
+    torch.testing.assert_close(fast(*arguments), Varargs()(*arguments))
+
+
+def test_a_failure_to_trace_names_its_cause_and_the_other_routes():
+    module = Calling(lambda x: x if x.sum() > 0 else -x)
+    with pytest.raises(brazen.UnsupportedError, match=r"(?s)data-dependent.*torch\.compile.*ONNX"):
+        brazen.compile(module, torch.ones(2))
 
 
 def test_unsupported_ops_are_listed_together_with_their_modules():
@@ -193,46 +248,6 @@ def test_bench_times_both(device):
     timed = brazen.bench(module, brazen.compile(module, x), (x,), seconds=0.02)
     assert min(timed.eager.runs, timed.brazen.runs) >= 8
     assert f"speed-up: {timed.eager.median_ms / timed.brazen.median_ms:.2f}x" in str(timed)
-
-
-def test_torch_compile_follows_weights_and_sizes(device):
-    first, second = network(1).to(device), network(2).to(device)
-    tolerance = 1e-5 if device == "cpu" else 1e-2
-    compiled = [torch.compile(module, backend="brazen") for module in (first, second)]
-
-    def check(x):
-        for module, fast in zip((first, second), compiled, strict=True):
-            assert error(fast(x.to(device)).cpu(), module(x.to(device)).cpu()) < tolerance
-
-    check(photo())
-    first[1].running_mean += 1
-    second[8].weight *= 2
-    check(photo())
-    check(photo(2, 3, 12, 12))
-
-
-def test_torch_compile_takes_floats_that_change():
-    module, x = network(), photo(2, 3, 12, 12)
-    assert error(torch.compile(module, backend="brazen", dynamic=True)(x), module(x)) < 1e-5
-    scale = torch.compile(lambda x, gain: x * gain, backend="brazen")
-    for gain in 2.0, 3.0, 4.0:
-        assert torch.equal(scale(x, gain), x * gain)
-
-
-def test_torch_compile_refuses_to_lose_gradients():
-    y = torch.compile(nn.Linear(4, 4).eval(), backend="brazen")(torch.randn(2, 4))
-    with pytest.raises(brazen.UnsupportedError, match="no gradients"):
-        y.relu_().sum().backward()
-
-
-def test_torch_compile_warns_of_weights_that_it_cannot_watch():
-    with torch.inference_mode(), pytest.warns(UserWarning, match="inference_mode"):
-        torch.compile(nn.Conv1d(4, 4, 1).eval(), backend="brazen")(torch.randn(2, 4, 3))
-
-
-def test_torch_compile_refuses_to_lose_a_write():
-    with pytest.raises(brazen.UnsupportedError, match="in place"):
-        torch.compile(lambda x: x.add_(1) * 2, backend="brazen")(torch.ones(3))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

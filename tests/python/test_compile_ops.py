@@ -134,6 +134,38 @@ def sampling(x):
     ]
 
 
+def spectra(x):
+    spectrum = torch.fft.rfft2(x, norm="ortho")
+    turns = torch.polar(torch.ones(2), torch.tensor([0.3, 2.0]))
+    pairs = torch.view_as_complex(x.movedim(1, -1).unflatten(-1, (2, 2)).contiguous())
+    line = torch.fft.fft(x, n=9, dim=2)
+    return [
+        *(spectrum.real, spectrum.abs(), torch.view_as_real(pairs * turns + 1j), line.conj().imag),
+        torch.fft.irfft2(spectrum * x[:, :, :1, :1], s=x.shape[2:], norm="ortho"),
+        torch.fft.ifftn(torch.complex(x, -x) / 2 - x, dim=(1, 3), norm="forward").imag,
+        torch.fft.irfft(torch.cat([line, line.flip(2)], 1), n=6, dim=2),
+    ]
+
+
+def geometry(x):
+    matrices = x[:, :, :3, :3] + 4 * torch.eye(3).roll(1, 0)  # which need rows swapped
+    regions = torch.tensor([[0, 1.0, 1, 6, 7], [1, -2, 3, 17, 5.5]])
+    return [
+        *(torch.linalg.inv(matrices), torch.linalg.det(matrices), torch.atan2(x, x.flip(1))),
+        torch.linalg.solve(matrices, x[:1, :1, :3, 3:5]),
+        torch.linalg.solve(matrices, x[0, 0, 0, :3]),
+        *(torchvision.ops.roi_align(x, regions, (2, 3), 0.7, 2, flag) for flag in (False, True)),
+    ]
+
+
+def fake_quantisation(x):
+    scales, zeros = torch.tensor([0.1, 0.02, 0.3, 0.05]), torch.tensor([0, 3, -2, 1]).int()
+    return [
+        torch.fake_quantize_per_tensor_affine(x, 0.03, 5, -64, 63),
+        torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, -16, 15),
+    ]
+
+
 class Layers(nn.Module):
     def __init__(self):
         super().__init__()
@@ -207,7 +239,7 @@ def assert_same(results, expected):
         )
 
 
-GROUPS = [arithmetic, layout, indexing, reductions, sampling, Layers]
+GROUPS = [arithmetic, layout, indexing, reductions, sampling, Layers, spectra, geometry]
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__.lower())
@@ -223,7 +255,8 @@ def test_ops_match_pytorch_at_the_example_size_and_at_another(group):
         assert_same(fast(other), module(other))
 
 
-def test_sampling_matches_pytorch_at_a_fixed_size(device):
+@pytest.mark.parametrize("group", [sampling, fake_quantisation], ids=lambda group: group.__name__)
+def test_ops_match_pytorch_at_a_fixed_size(group, device):
     x = torch.randn(2, 4, 10, 12, generator=torch.Generator().manual_seed(0))
-    fast = brazen.compile(Calling(sampling), x, device=device, precision="fp32")
-    assert_same(fast(x), sampling(x))
+    fast = brazen.compile(Calling(group), x, device=device, precision="fp32")
+    assert_same(fast(x), group(x))

@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .. import _native
 from .._engine import Engine, load, temporary_engine_file
 from .._errors import InputError, MismatchError, UnsupportedError
 from .._options import BuildOptions, for_native
 from .compare import compare
-from .convert import Converter
+from .convert import Converter, declare_inputs
 from .graph import Graph, Value
 from .module import CompiledModule
+from .ops import Builder
 from .signature import (
     ANNOTATION,
     Signature,
@@ -24,7 +26,8 @@ from .signature import (
     parameter_names,
     tensors_among,
 )
-from .trace import trace
+from .size_one import Traces, trace_all_sizes
+from .trace import Example
 
 
 def compile(
@@ -47,12 +50,24 @@ def compile(
     if "outputs" in options:
         raise InputError("a compiled module has the module's own outputs, so `outputs` is no use")
     args, keywords = as_arguments(inputs, kwargs)
-    program = trace(module, args, keywords, dynamic_shapes)
-    graph, tensors = _convert(program, parameter_names(module, len(args)), args, keywords)
-    for key, value in (("recipe", recipe), ("labels", labels), ("name", type(module).__name__)):
+    shapes = [getattr(leaf, "shape", ()) for leaf in tree_leaves((args, keywords))]
+    traces = trace_all_sizes(Example.of(module, args, keywords, dynamic_shapes), shapes)
+    return compile_traced(module, traces, args, keywords, options, recipe=recipe, labels=labels)
+
+
+def compile_traced(
+    module: torch.nn.Module,
+    traces: Traces,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    options: BuildOptions,
+    **annotations: Any,
+) -> CompiledModule:
+    graph, tensors = _convert(traces, parameter_names(module, len(args)), args, keywords)
+    for key, value in {**annotations, "name": type(module).__name__}.items():
         if value is not None:
             graph.annotate(key, value)
-    fast = CompiledModule(build_graph(graph, tensors, options), program.call_spec.out_spec)
+    fast = CompiledModule(build_graph(graph, tensors, options), traces.general.call_spec.out_spec)
     if options.get("check", True):
         comparison = compare(module, fast, args, keywords, tolerance=options.get("tolerance"))
         if not comparison.passed:
@@ -63,17 +78,40 @@ def compile(
     return fast
 
 
+def _convert_branches(graph: Builder, traces: Traces, leaves: Mapping[str, Any]) -> list[Any]:
+    """Gives each leaf of the results. A plan has only the trace that its sizes select."""
+    if not traces.special:
+        return Converter(traces.general, graph).convert(leaves, traces.conditions)
+    (selects, program), *others = traces.special
+    for name, leaf in leaves.items():
+        if isinstance(leaf, Value):
+            graph.bind(name, leaf)
+    graph.require([])
+    chosen, rest = Builder(graph), Builder(graph)
+    own = Converter(program, chosen).convert(leaves)
+    results = _convert_branches(rest, traces._replace(special=others), leaves)
+    places = [place for place, result in enumerate(results) if isinstance(result, Value)]
+    for place in places:
+        chosen.output(f"result_{place}", own[place])
+        rest.output(f"result_{place}", results[place])
+    picked = graph.ops(
+        "If", len(places), graph.integer(selects), then_branch=chosen, else_branch=rest
+    )
+    for place, value in zip(places, picked, strict=True):
+        results[place] = Value(value.handle, results[place].dtype, results[place].shape)
+    return graph.checked(results)
+
+
 def _convert(
-    program: Any, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+    traces: Traces, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Graph, dict[str, torch.Tensor]]:
     signature = Signature(parameters, {}, None, [])
     arguments = signature.bind(args, kwargs)
     tensors = tensors_among(arguments)
     signature.fixed = {name: repr(leaf) for name, leaf in arguments.items() if name not in tensors}
 
-    converter = Converter(program)
-    results = converter.convert(list(arguments))
-    graph, spec = converter.graph, program.call_spec.out_spec
+    graph, spec = Builder(), traces.general.call_spec.out_spec
+    results = _convert_branches(graph, traces, declare_inputs(graph, traces.general, [*arguments]))
     names = named_outputs(spec.unflatten(range(len(results))))
     for name, result in zip(names, results, strict=True):
         if isinstance(result, Value):

@@ -1,32 +1,30 @@
-"""torch.compile(module, backend="brazen", options={"precision": "fp16"})."""
+"""torch.compile(module, backend="brazen", options={"precision": "fp16"}).
 
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+TorchDynamo passes weights as arguments, and uses one graph for all modules of a class. An engine
+is for certain weights and sizes, so this file keeps engines by those, and sees when they change.
+"""
+
+import logging
+import re
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 
 from .._errors import UnsupportedError
 from .._options import BuildOptions
-from .compile import compile
+from .fingerprint import Fingerprint
+from .fragment import Fragment, rehearse
 
-_KEPT_ENGINES = 16
+_KEPT_CASES = 16
+# Sizes or weights that are new in every call would cost a build in every call. So after a graph's
+# first few builds, a case runs in PyTorch until it has come up often enough.
+_BUILDS_AT_FIRST_SIGHT = 4
+_CALLS_BEFORE_A_BUILD = 2
 
-
-class _WithConstants(torch.nn.Module):
-    """A captured graph, with all but the arguments at the places `free` filled in."""
-
-    def __init__(self, graph: torch.fx.GraphModule, arguments: Sequence[Any], free: list[int]):
-        super().__init__()
-        self.graph, self.free = graph, free
-        self.arguments = [
-            None if place in free else x.detach() if isinstance(x, torch.Tensor) else x
-            for place, x in enumerate(arguments)
-        ]
-
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        given = dict(zip(self.free, inputs, strict=True))
-        return self.graph(*(given.get(place, x) for place, x in enumerate(self.arguments)))
+_notes_given: set[tuple[str | None, str]] = set()
 
 
 class _WithoutGradients(torch.autograd.Function):
@@ -43,14 +41,35 @@ class _WithoutGradients(torch.autograd.Function):
         )
 
 
-def _unwrap_floats(graph: torch.fx.GraphModule) -> set[int]:
+class _Recent(OrderedDict[Hashable, Any]):
+    def keep(self, key: Hashable, value: Any) -> None:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > _KEPT_CASES:
+            self.popitem(last=False)
+
+
+class _Instance:
+    """What has been built from one module's weights. It is forgotten when one of them goes."""
+
+    def __init__(self, weights: Sequence[torch.Tensor], forget: Callable[[Any], Any]) -> None:
+        self.references = [weakref.ref(weight, forget) for weight in weights]
+        self.fingerprint, self.last_fingerprint = Fingerprint(), cast(Hashable, None)
+        self.fragments, self.calls = _Recent(), _Recent()  # by the inputs' sizes and the numbers
+
+    def drop_if_stale(self, weights: Sequence[torch.Tensor]) -> None:
+        if (now := self.fingerprint(weights)) != self.last_fingerprint:
+            self.fragments, self.calls, self.last_fingerprint = _Recent(), _Recent(), now
+
+
+def _unwrap_floats(graph: torch.fx.GraphModule) -> list[int]:
     """A float that may change comes as a tensor, read by .item(). Gives the places of those."""
-    places = set()
+    places = []
     for place, node in enumerate(graph.graph.find_nodes(op="placeholder")):
         argument = node.meta.get("grapharg")
         is_float = argument is not None and argument.pass_arg_as_tensor
         if is_float and all(user.target == "item" for user in node.users):
-            places.add(place)
+            places.append(place)
             for user in list(node.users):
                 user.replace_all_uses_with(node)
                 graph.graph.erase_node(user)
@@ -63,74 +82,98 @@ def _is_weight(node: torch.fx.Node, example: object) -> bool:
     return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in marks
 
 
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+class _CompiledGraph:
+    def __init__(
+        self, graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
+        building = dict(options)
+        self.is_frozen = building.pop("freeze_weights", False)
+        self.graph, self.options = graph, cast(BuildOptions, building)
+        # The places of the arguments of each kind.
+        self.floats = _unwrap_floats(graph)
+        nodes = graph.graph.find_nodes(op="placeholder")
+        tensors = [p for p, x in enumerate(examples) if torch.is_tensor(x) and p not in self.floats]
+        self.numbers = [place for place in range(len(examples)) if place not in tensors]
+        self.weights = [place for place in tensors if _is_weight(nodes[place], examples[place])]
+        self.inputs = [place for place in tensors if place not in self.weights]
+        self.written: list[int] | None = None  # known after the first call
 
+        self.own_weights = [*graph.parameters(), *graph.buffers()]
+        self.instances: dict[tuple[int, ...], _Instance] = {}
+        self.builds = 0
 
-def _refuse_writes(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> None:
-    """The caller would expect to see them, and an engine never writes to its inputs."""
-    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        fakes = [mode.from_tensor(x) if isinstance(x, torch.Tensor) else x for x in arguments]
-        tensors = [x for x in fakes if isinstance(x, torch.Tensor)]
-        before = list(map(_version, tensors))
-        graph(*fakes)
-    if before != list(map(_version, tensors)):
-        raise UnsupportedError(
-            "the compiled code changes an input or a buffer in place; call .eval() on the module "
-            "first, or use brazen.compile, which leaves inputs as they are"
+    def __call__(self, *given: Any) -> Any:
+        arguments = list(given)
+        for place in self.floats:
+            arguments[place] = arguments[place].item()
+        if self.written is None:
+            self._find_writes(arguments)
+        learning = []
+        if torch.is_grad_enabled():
+            learning = [x for x in arguments if torch.is_tensor(x) and x.requires_grad]
+        # Autograd has to see a write for itself.
+        fragment = None if learning and self.written else self._fragment(arguments)
+        if fragment is None or not fragment.takes(arguments):
+            return self.graph(*arguments)
+        if learning:
+            return _WithoutGradients.apply(lambda: fragment(arguments), *learning)  # type: ignore[no-untyped-call]
+        return fragment(arguments)
+
+    def _find_writes(self, arguments: Sequence[Any]) -> None:
+        """A buffer that the graph itself changes is an input like any other."""
+        rehearsal = rehearse(self.graph, arguments)
+        self.written = rehearsal.written if rehearsal else []
+        self.weights = [place for place in self.weights if place not in self.written]
+        self.inputs = sorted({*self.inputs, *self.written})
+
+    def _instance(self, arguments: Sequence[Any]) -> _Instance:
+        weights = [arguments[place] for place in self.weights] + self.own_weights
+        identity, instances = tuple(map(id, weights)), self.instances
+        if (instance := instances.get(identity)) is None:
+            instance = _Instance(weights, lambda _: instances.pop(identity, None))
+            instances[identity] = instance
+        if not self.is_frozen:
+            instance.drop_if_stale(weights)
+        return instance
+
+    def _fragment(self, arguments: Sequence[Any]) -> Fragment | None:
+        instance = self._instance(arguments)
+        fragments, calls = instance.fragments, instance.calls
+        case = (
+            *[(arguments[place].shape, arguments[place].stride()) for place in self.inputs],
+            *[arguments[place] for place in self.numbers],
         )
+        if (fragment := fragments.get(case)) is None:
+            calls.keep(case, calls.get(case, 0) + 1)
+            if self.builds >= _BUILDS_AT_FIRST_SIGHT and calls[case] <= _CALLS_BEFORE_A_BUILD:
+                return None
+            self.builds += 1
+            calls.pop(case)
+            fragment = Fragment(self.graph, arguments, self.inputs, self.options, self._note)
+        fragments.keep(case, fragment)
+        return cast(Fragment, fragment)
+
+    def _note(self, cause: str) -> None:
+        nodes = self.graph.graph.nodes
+        _note(cause, next(filter(None, (node.stack_trace for node in nodes)), None))
+
+
+def _note(cause: str, place: str | None = None) -> None:
+    """Once for each place in the user's code, however many graphs are captured there."""
+    if (place, cause) not in _notes_given:
+        _notes_given.add((place, cause))
+        logging.getLogger("brazen").warning("brazen: this runs in PyTorch: %s", cause)
 
 
 def backend(
-    graph: torch.fx.GraphModule, examples: Sequence[Any], options: BuildOptions | None = None
+    graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
-    """TorchDynamo passes weights as arguments, and uses one graph for all modules of a class.
+    """`options` are those of building, and `freeze_weights`."""
+    # TorchDynamo ends a graph before an op whose result's size depends on the data.
+    ending = getattr(getattr(graph, "compile_subgraph_reason", None), "reason", "")
+    if op := re.search(r"Operator `([\w.]+)`", ending):
+        _note(op[1])
+    return _CompiledGraph(graph, examples, options or {}).__call__
 
-    So an engine is for certain weights and sizes, and another is built when either changes.
-    """
-    floats = _unwrap_floats(graph)
 
-    def unwrap(arguments: Sequence[Any]) -> list[Any]:
-        return [x.item() if place in floats else x for place, x in enumerate(arguments)]
-
-    examples = unwrap(examples)
-    placeholders = graph.graph.find_nodes(op="placeholder")
-    free = [
-        place
-        for place, (node, example) in enumerate(zip(placeholders, examples, strict=True))
-        if isinstance(example, torch.Tensor) and not _is_weight(node, example)
-    ]
-    weights = [p for p, x in enumerate(examples) if isinstance(x, torch.Tensor) and p not in free]
-    numbers = [place for place in range(len(examples)) if place not in free + weights]
-    if any(examples[place].is_inference() for place in weights):
-        warnings.warn(
-            "weights that were made under torch.inference_mode() do not show when they change, so "
-            "Brazen keeps using their present values; make the module outside that mode",
-            stacklevel=2,
-        )
-    engines: dict[object, tuple[torch.nn.Module, object]] = {}
-
-    def run(*wrapped: Any) -> Any:
-        arguments = unwrap(wrapped)
-        inputs = tuple(arguments[place] for place in free)
-        key = (
-            *(x.shape for x in inputs),
-            *(arguments[place] for place in numbers),
-            *((arguments[place].data_ptr(), _version(arguments[place])) for place in weights),
-        )
-        if key not in engines:
-            if len(engines) == _KEPT_ENGINES:
-                del engines[next(iter(engines))]
-            with torch.no_grad():
-                _refuse_writes(graph, arguments)
-            # It is kept for its weights, whose addresses must not come to mean others.
-            source = _WithConstants(graph, arguments, free)
-            engines[key] = compile(source, inputs, **(options or {})), source
-        fast = engines[key][0]
-        if torch.is_grad_enabled():
-            learning = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
-            if learning:
-                return _WithoutGradients.apply(lambda: fast(*inputs), *learning)  # type: ignore[no-untyped-call]
-        return fast(*inputs)
-
-    return run
+backend.reset = _notes_given.clear  # type: ignore[attr-defined]  # torch.compiler.reset calls it

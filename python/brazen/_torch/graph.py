@@ -39,8 +39,11 @@ def type_code(dtype: torch.dtype) -> int:
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.handle = _native.create_graph()
+    def __init__(self, parent: "Graph | None" = None) -> None:
+        """With a `parent`, whose values it may use, this is a branch for one If of that graph."""
+        self.handle: object = (
+            _native.create_subgraph(parent.handle) if parent else _native.create_graph()
+        )
         self.module = ""  # that the next nodes come from
 
     def input(self, name: str, dtype: torch.dtype, shape: Sequence[Size]) -> Value:
@@ -81,6 +84,8 @@ class Graph:
 def _attribute(name: str, value: Any) -> object:
     if isinstance(value, str):
         return value
+    if isinstance(value, Graph):
+        return value.handle
     numbers = tuple(value) if isinstance(value, Sequence) else (value,)
     if not all(isinstance(number, int | float) for number in numbers):
         raise Refusal(f"'{name}' depends on a dynamic size")

@@ -1,9 +1,7 @@
 """Dynamic sizes: SymPy expressions as nodes, which fold to constants in each plan."""
 
 import functools
-import math
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -14,16 +12,20 @@ from .graph import Graph, Refusal, Size, Value
 # By the name of the expression's class.
 _CHAINED = {
     **{"Add": "Add", "Mul": "Mul", "Max": "Max", "Min": "Min", "And": "And", "Or": "Or"},
-    **{"Mod": "Mod", "PythonMod": "Mod", "Pow": "Pow", "PowByNatural": "Pow", "Equality": "Equal"},
-    **{"StrictLessThan": "Less", "LessThan": "LessOrEqual"},
-    **{"StrictGreaterThan": "Greater", "GreaterThan": "GreaterOrEqual"},
+    **{"Mod": "Mod", "PythonMod": "Mod", "Pow": "Pow", "PowByNatural": "Pow"},
 }
-_ROUNDINGS = ("TruncToInt", "FloorToInt", "floor", "CeilToInt", "ceiling")
+_COMPARISONS = {
+    **{"==": "Equal", "!=": "Equal", "<": "Less", "<=": "LessOrEqual"},
+    **{">": "Greater", ">=": "GreaterOrEqual"},
+}
+_ROUNDINGS = {
+    **{"FloorToInt": "Floor", "floor": "Floor", "CeilToInt": "Ceil", "ceiling": "Ceil"},
+    **{"RoundToInt": "Round", "TruncToInt": "Identity"},  # casting truncates
+}
 _OF_FLOATS = {
-    **{"Add": "Add", "Mul": "Mul", "Pow": "Pow", "FloatPow": "Pow"},
+    **{"Add": "Add", "Mul": "Mul", "Pow": "Pow", "FloatPow": "Pow", "Max": "Max", "Min": "Min"},
     **{"FloatTrueDiv": "Div", "IntTrueDiv": "Div", "OpaqueUnaryFn_sqrt": "Sqrt"},
 }
-_EXACT_DENOMINATOR = 1 << 16
 
 
 def plain(number: Any) -> Any:
@@ -39,12 +41,21 @@ def is_fixed(*sizes: Size) -> bool:
     return all(isinstance(plain(size), int) for size in sizes)
 
 
+def is_whole(number: Any) -> bool:
+    """Whether a Python number or an expression is an integer or a truth value."""
+    if not isinstance(number, sympy.Basic):
+        return isinstance(number, int)
+    return bool(number.is_integer or number.is_Relational or number.is_Boolean)
+
+
 class SizedGraph(Graph):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, parent: Graph | None = None) -> None:
+        super().__init__(parent)
         self._integers: dict[Any, Value] = {}
         self._spellings: dict[Any, Any] = {}  # of symbols, for messages
         self._conditions: list[Any] = []
+        self._sizes_hold: Value | None = None
+        self._assertions: list[tuple[Value, str]] = []
 
     def bind(self, name: str, value: Value) -> None:
         """Gives the symbols in an input's shape their values. Each size is a * symbol + b."""
@@ -64,21 +75,45 @@ class SizedGraph(Graph):
             if size.xreplace(self._spellings) != actual or not size.is_Symbol:
                 self._conditions.append(sympy.Eq(actual, size, evaluate=False))
 
-    def guard(self, conditions: Iterable[Any]) -> Value | None:
-        """A list [1], which no plan can be made for unless the sizes meet the conditions.
+    def require(self, conditions: Iterable[Any]) -> None:
+        """No plan can be made unless the sizes meet the conditions, once results are `checked`.
 
         A trace holds only where the module would have taken the same branches.
         """
-        one = None
         for condition in dict.fromkeys([*self._conditions, *conditions]):
             if condition is sympy.true or not condition.free_symbols <= self._integers.keys():
                 continue
-            count = self.op("Where", self.integer(condition), self.ints([1]), self.ints([-1]))
-            one = self.op("Tile", one or self.ints([1]), count)
-            with sympy.evaluate(False):
-                spelled = condition.xreplace(self._spellings)
-            self.name(one, f"the module was traced only for sizes where {spelled}")
-        return one
+            message = f"the module was traced only for sizes where {self._spell(condition)}"
+            so_far = self._sizes_hold or self.integer(sympy.true)
+            self._sizes_hold = self.op("Assert", so_far, self.integer(condition), message=message)
+        self._conditions.clear()
+
+    def assert_all(self, condition: Value, message: str) -> None:
+        """A run fails unless every element is true, once results are `checked`."""
+        self._assertions.append((condition, message))
+
+    def checked(self, results: Sequence[Any]) -> list[Any]:
+        """Makes the results depend on the checks, since a node that nothing needs is dropped."""
+        results = list(results)
+        places = [place for place, result in enumerate(results) if isinstance(result, Value)]
+        checks = [(place, self._sizes_hold, "") for place in places if self._sizes_hold]
+        for place in [place for place in places if 0 not in results[place].shape][:1]:
+            checks += [(place, *assertion) for assertion in self._assertions]
+        for place, condition, message in checks:
+            x = results[place]
+            passed = self.op("Assert", x, condition, message=message or None)
+            results[place] = Value(passed.handle, x.dtype, x.shape)
+        return results
+
+    def _spell(self, condition: Any) -> str:
+        """As Python would, with the inputs' own sizes."""
+        if isinstance(condition, sympy.And | sympy.Or):
+            word = " and " if isinstance(condition, sympy.And) else " or "
+            return f"({word.join(map(self._spell, condition.args))})"
+        sides = condition.args if condition.is_Relational else [condition]
+        with sympy.evaluate(False):
+            spelled = [str(side.xreplace(self._spellings)) for side in sides]
+        return f" {getattr(condition, 'rel_op', '')} ".join(spelled)
 
     def ints(self, sizes: Sequence[Size]) -> Value:
         if is_fixed(*sizes):
@@ -86,14 +121,13 @@ class SizedGraph(Graph):
         return self.op("Concat", *(self._listed(self.integer(size)) for size in sizes), axis=0)
 
     def number(self, number: Any, dtype: torch.dtype = torch.float32) -> Value:
-        """Floats of any type are FP32, as arithmetic on them is."""
+        """A 16-bit float is FP32, as arithmetic on it is."""
         number = plain(number)
-        dtype = torch.float32 if dtype.is_floating_point else dtype
+        dtype = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
         if not isinstance(number, sympy.Basic):
             exact = torch.float64 if isinstance(number, float) else None
             return self.constant(torch.tensor(number, dtype=exact).to(dtype))
-        is_whole = number.is_integer or number.is_Relational
-        return self.cast(self.integer(number) if is_whole else self._real(number), dtype)
+        return self.cast(self.integer(number) if is_whole(number) else self._real(number), dtype)
 
     def integer(self, size: Size) -> Value:
         size = sympy.sympify(size)
@@ -119,70 +153,31 @@ class SizedGraph(Graph):
             return self.constant(torch.tensor(bool(size)))
         if kind in ("FloorDiv", "CleanDiv"):
             return self._floor_divide(*parts)
-        if kind == "Unequality":
-            return self.op("Not", self._chain("Equal", map(self.integer, parts)))
+        if size.is_Relational:
+            sides = map(self.integer if all(map(is_whole, parts)) else self._real, parts)
+            answer = self.op(_COMPARISONS[size.rel_op], *sides)
+            return self.op("Not", answer) if size.rel_op == "!=" else answer
         if kind in ("Not", "Abs"):
             return self.op(kind, self.integer(parts[0]))
         if kind in _ROUNDINGS:
-            return self._round(kind, parts[0])
+            return self.cast(self.op(_ROUNDINGS[kind], self._real(parts[0])), torch.int64)
         if kind in _CHAINED and not (kind == "Pow" and not parts[1].is_nonnegative):
             return self._chain(_CHAINED[kind], map(self.integer, parts))
         if size.is_Symbol:
             raise Refusal("a size that depends on the data")
         raise Refusal(f"the dynamic size {size}; make the sizes in it fixed")
 
-    def _round(self, kind: str, number: Any) -> Value:
-        """In integers, since FP32 would now and then round another way than Python's doubles."""
-        rounds_up = kind in ("CeilToInt", "ceiling")
-        if type(number).__name__ == "OpaqueUnaryFn_sqrt" and not rounds_up:
-            square = self.integer(_whole(number.args[0]))
-            root = self.op("Sqrt", self.cast(square, torch.float32))
-            near = self.cast(self.op("Round", root), torch.int64)
-            is_over = self.op("Greater", self.op("Mul", near, near), square)
-            return self.op("Sub", near, self.cast(is_over, torch.int64))
-        above, below = _as_fraction(number)
-        if kind == "TruncToInt":
-            return self.op("Div", self.integer(above), self.integer(below))
-        if rounds_up:
-            return self.op("Neg", self._floor_divide(-above, below))
-        return self._floor_divide(above, below)
-
     def _real(self, number: Any) -> Value:
+        """In FP64, so that it rounds as Python's floats do."""
         kind = type(number).__name__
         if number.is_Number:
-            return self.number(float(number))
-        if number.is_integer or kind == "ToFloat":
-            return self.cast(self.integer(_whole(number)), torch.float32)
+            return self.number(float(number), torch.float64)
+        if number.is_integer:
+            return self.cast(self.integer(number), torch.float64)
+        if kind == "ToFloat":
+            return self._real(number.args[0])
         if kind not in _OF_FLOATS:
             raise Refusal(f"the dynamic number {number}; make the sizes in it fixed")
         parts = [self._real(part) for part in number.args]
         op = _OF_FLOATS[kind]
         return self.op(op, *parts) if len(parts) == 1 else self._chain(op, parts)
-
-
-def _whole(number: Any) -> Any:
-    number = number.args[0] if type(number).__name__ == "ToFloat" else number
-    if not number.is_integer:
-        raise Refusal(f"the dynamic size made from {number}; make the sizes in it fixed")
-    return number
-
-
-def _exact_fraction(number: Any) -> tuple[Any, Any]:
-    """For sums and products that a double holds without rounding."""
-    if number.is_Float and Fraction(float(number)).denominator <= _EXACT_DENOMINATOR:
-        return float(number).as_integer_ratio()
-    if not (number.is_Add or number.is_Mul):
-        return _whole(number), 1
-    parts = [_exact_fraction(part) for part in number.args]
-    below = math.prod(part[1] for part in parts)
-    if number.is_Mul:
-        return math.prod(part[0] for part in parts), below
-    return sum(top * (below // bottom) for top, bottom in parts), below
-
-
-def _as_fraction(number: Any) -> tuple[Any, Any]:
-    """One division at the end cannot round a quotient across a whole number."""
-    if type(number).__name__ not in ("IntTrueDiv", "FloatTrueDiv"):
-        return _exact_fraction(number)
-    (a, b), (c, d) = map(_exact_fraction, number.args)
-    return a * d, b * c

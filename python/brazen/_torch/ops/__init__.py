@@ -1,6 +1,6 @@
 """How each ATen op is said in source ops. Importing a file here fills the table."""
 
-from . import arithmetic, indexing, layers, layout, reductions, sampling
+from . import arithmetic, indexing, layers, layout, matrices, quantization, reductions, sampling
 from .table import LOWERINGS, Builder
 
 __all__ = [
@@ -10,6 +10,8 @@ __all__ = [
     "indexing",
     "layers",
     "layout",
+    "matrices",
+    "quantization",
     "reductions",
     "sampling",
 ]

@@ -6,6 +6,7 @@ import math
 import torch
 
 from ..graph import Refusal, Value
+from ..sizes import is_whole
 from .table import Builder, Operand, lowers
 
 _SAME_MEANING = {
@@ -34,14 +35,13 @@ _SAME_MEANING = {
     "Mish": "mish",
     "Mod": "remainder.Tensor remainder.Scalar",
     "Mul": "mul.Tensor mul.Scalar",
-    "Neg": "neg",
+    "Neg": "neg _neg_view",
     "Not": "logical_not",
     "Pow": "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar",
     "Reciprocal": "reciprocal",
     "Relu": "relu",
     "Round": "round",
     "Sigmoid": "sigmoid",
-    "Sign": "sign",
     "Sin": "sin",
     "Sinh": "sinh",
     "Sqrt": "sqrt",
@@ -63,15 +63,25 @@ def same_meaning(op: str, g: Builder, *operands: Operand) -> Value:
     return g.apply(op, *operands)
 
 
-def is_float(x: Operand) -> bool:
-    if isinstance(x, Value):
-        return bool(x.dtype.is_floating_point)
-    return isinstance(x, float) or not (isinstance(x, int) or x.is_integer)
+def common_type(*operands: Operand) -> torch.dtype:
+    """PyTorch's promotion, in which numbers and tensors of no axes count for less."""
+    a, b = (
+        torch.empty((1,) * min(x.rank, 1), dtype=x.dtype)
+        if isinstance(x, Value)
+        else (x if isinstance(x, bool) else 1 if is_whole(x) else 1.0)
+        for x in operands
+    )
+    return torch.result_type(a, b)
 
 
-def compare(name: str, g: Builder, a: Operand, b: Operand) -> Value:
-    dtype = torch.float32 if is_float(a) or is_float(b) else torch.int64
-    answer = g.op(_COMPARISONS[name], g.operand(a, dtype), g.operand(b, dtype))
+def compare(name: str, g: Builder, a: Value, b: Operand) -> Value:
+    dtype = common_type(a, b)
+    if isinstance(b, float):
+        b = torch.tensor(b, dtype=dtype).item()  # so that a half of 0.1 equals 0.1
+    a, b = g.operand(a, dtype), g.operand(b, dtype)
+    if dtype in (torch.float16, torch.bfloat16):  # a cast rounds where it is widened again
+        a, b = g.cast(a, torch.float32), g.cast(b, torch.float32)
+    answer = g.op(_COMPARISONS[name], a, b)
     return g.op("Not", answer) if name == "ne" else answer
 
 
@@ -98,11 +108,39 @@ def subtract(g: Builder, a: Operand, b: Operand, alpha: Operand) -> Value:
 @lowers("div.Tensor_mode", "div.Scalar_mode")
 def divide(g: Builder, a: Operand, b: Operand, rounding: str | None) -> Value:
     a, b = g.operand(a), g.operand(b)
-    if rounding == "floor":
-        whole = g.op("Div", g.op("Sub", a, g.op("Mod", a, b)), b)
-        return g.op("Round", whole) if g.dtype.is_floating_point else whole
     quotient = g.op("Div", a, b)
-    return truncate(g, quotient) if rounding else quotient
+    if rounding != "floor":
+        return truncate(g, quotient) if rounding else quotient
+    # As Python does it, from the remainder, which is exact where the quotient is rounded.
+    rest, zero = g.op("Mod", a, b, fmod=1), g.operand(0)
+    signs_differ = g.op("Xor", g.op("Less", rest, zero), g.op("Less", b, zero))
+    is_over = g.op("And", signs_differ, g.op("Not", g.op("Equal", rest, zero)))
+    if not g.dtype.is_floating_point:
+        return g.op("Sub", quotient, g.operand(is_over))
+    whole = g.op("Round", g.op("Div", g.op("Sub", a, rest), b))
+    return g.op("Where", g.op("Equal", b, zero), quotient, g.op("Sub", whole, g.operand(is_over)))
+
+
+@lowers("sign")
+def sign(g: Builder, x: Value) -> Value:
+    """Of NaN it is 0."""
+    above, below = (g.op(side, x, g.operand(0)) for side in ("Greater", "Less"))
+    return g.op("Sub", g.operand(above), g.operand(below))
+
+
+@lowers("atan2")
+def angle(g: Builder, y: Value, x: Value) -> Value:
+    y, x, zero = g.operand(y), g.operand(x), g.number(0)
+
+    def is_negative(z: Value) -> Value:  # -0 is
+        return g.op("Or", g.op("Less", z, zero), g.op("Less", g.op("Reciprocal", z), zero))
+
+    rise, run = g.op("Abs", y), g.op("Abs", x)
+    on_diagonal = g.op("Sign", rise)  # where dividing would give NaN for zeros and infinities
+    slope = g.op("Where", g.op("Equal", rise, run), on_diagonal, g.op("Div", rise, run))
+    turn = g.op("Atan", slope)
+    turn = g.op("Where", is_negative(x), g.op("Sub", g.number(math.pi), turn), turn)
+    return g.op("Where", is_negative(y), g.op("Neg", turn), turn)
 
 
 @lowers("trunc")
@@ -154,12 +192,12 @@ def expm1(g: Builder, x: Value) -> Value:
 
 @lowers("isnan")
 def is_nan(g: Builder, x: Value) -> Value:
-    return g.op("IsNaN", g.operand(x, torch.float32))
+    return g.op("IsNaN", x if x.dtype.is_floating_point else g.cast(x, torch.float32))
 
 
 @lowers("isinf")
 def is_infinite(g: Builder, x: Value) -> Value:
-    return g.op("IsInf", g.operand(x, torch.float32))
+    return g.op("IsInf", x if x.dtype.is_floating_point else g.cast(x, torch.float32))
 
 
 @lowers("clamp", "clamp.Tensor")
@@ -195,9 +233,10 @@ def leaky_relu(g: Builder, x: Value, slope: float) -> Value:
 
 @lowers("elu")
 def elu(g: Builder, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    below = g.op("Elu", scaled(g, x, input_scale), alpha=float(alpha))
-    y = below if input_scale == 1 else g.op("Where", g.op("Greater", x, g.number(0)), x, below)
-    return scaled(g, y, scale)
+    if input_scale == 1:
+        return scaled(g, g.op("Elu", x, alpha=float(alpha)), scale)
+    below = scaled(g, expm1(g, scaled(g, x, input_scale)), alpha)
+    return scaled(g, g.op("Where", g.op("Greater", x, g.number(0)), x, below), scale)
 
 
 @lowers("softplus")
@@ -205,6 +244,11 @@ def softplus(g: Builder, x: Value, beta: float, threshold: float) -> Value:
     stretched = scaled(g, x, beta)
     smooth = scaled(g, g.op("Softplus", stretched), 1 / beta)
     return g.op("Where", g.op("Greater", stretched, g.number(threshold)), x, smooth)
+
+
+@lowers("_assert_async", "_assert_async.msg")
+def assert_true(g: Builder, x: Value, message: str = "torch._assert_async failed") -> None:
+    g.assert_all(g.operand(x, torch.bool), message)
 
 
 @lowers("native_dropout")

@@ -6,23 +6,44 @@ from collections.abc import Sequence
 import torch
 
 from ..graph import Refusal, Size, Value
+from .arithmetic import scaled
 from .layout import cut
 from .table import Builder, Operand, lowers
 
 
+def within(g: Builder, indices: Value, least: Size, end: Size) -> Value:
+    """The indices, which fail the run unless they are in [least, end).
+
+    ONNX's ops fail outside [-size, size), but most of PyTorch's take no negative index.
+    """
+    indices = g.operand(indices, torch.int64)
+    above = g.op("GreaterOrEqual", indices, g.integer(least))
+    inside = g.op("And", above, g.op("Less", indices, g.integer(end)))
+    return g.op("Assert", indices, inside, fault="index", message="an index is out of range")
+
+
 @lowers("embedding")
 def embedding(g: Builder, table: Value, indices: Value, *_: object) -> Value:
-    return g.op("Gather", table, indices, axis=0)
+    return g.op("Gather", table, within(g, indices, 0, table.shape[0]), axis=0)
+
+
+@lowers("one_hot")
+def one_hot(g: Builder, indices: Value, count: Size) -> Value:
+    if count == -1:
+        raise Refusal("without num_classes, so that its size depends on the data")
+    column = g.op("Unsqueeze", within(g, indices, 0, count), g.ints([-1]))
+    return g.operand(g.op("Equal", column, g.count_to(count)))
 
 
 @lowers("index_select")
 def index_select(g: Builder, x: Value, axis: int, indices: Value) -> Value:
-    return g.op("Gather", x, g.reshape(indices, [-1]), axis=axis)
+    listed = g.reshape(within(g, indices, 0, x.shape[axis]), [-1])
+    return g.op("Gather", x, listed, axis=axis)
 
 
 @lowers("gather")
 def gather(g: Builder, x: Value, axis: int, indices: Value, *_: object) -> Value:
-    return g.op("GatherElements", x, indices, axis=axis)
+    return g.op("GatherElements", x, within(g, indices, 0, x.shape[axis]), axis=axis)
 
 
 @lowers("index.Tensor", "_unsafe_index.Tensor")
@@ -42,7 +63,7 @@ def index(g: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
     offset = g.integer(0)
     for axis, each in given.items():
         size = g.integer(x.shape[axis])
-        wrapped = g.op("Mod", g.operand(each, torch.int64), size)
+        wrapped = g.op("Mod", within(g, each, -x.shape[axis], x.shape[axis]), size)
         offset = g.op("Add", g.op("Mul", offset, size), wrapped)
     return g.op("Gather", g.reshape(moved, shape), offset, axis=place)
 
@@ -90,6 +111,19 @@ def index_put(
     return _write(g, x, positions, values, "add" if accumulates else "none")
 
 
+@lowers("index_add")
+def index_add(
+    g: Builder, x: Value, axis: int, indices: Value, values: Value, alpha: Operand
+) -> Value:
+    positions = index_select(g, _positions(g, x), axis, indices)
+    return _write(g, x, positions, scaled(g, values, alpha), "add")
+
+
+@lowers("index_copy")
+def index_copy(g: Builder, x: Value, axis: int, indices: Value, values: Value) -> Value:
+    return _write(g, x, index_select(g, _positions(g, x), axis, indices), values, "none")
+
+
 @lowers("slice_scatter")
 def write_slice(
     g: Builder, x: Value, part: Value, axis: int, start: Size, end: Size, step: Size
@@ -119,7 +153,8 @@ def scatter(
         values = g.op("Slice", values, corner, g.ints(indices.shape))
     else:
         values = g.filled(values, indices.shape)
-    return g.op("ScatterElements", x, indices, values, axis=axis, reduction=reduction)
+    places = within(g, indices, 0, x.shape[axis])
+    return g.op("ScatterElements", x, places, values, axis=axis, reduction=reduction)
 
 
 @lowers("scatter_add")

@@ -100,6 +100,11 @@ def attention(
 
     operands = [batched(query, False), batched(key, groups_heads), batched(value, groups_heads)]
     if mask:
+        # ONNX pads a mask that is shorter than the keys, where PyTorch broadcasts it.
+        shape = (*mask.shape[:-1], key.shape[-2])
+        mask = (
+            mask if mask.shape == shape else Value(g.expand(mask, shape).handle, mask.dtype, shape)
+        )
         operands.append(mask if mask.rank <= 3 or len(batch) == 1 else batched(mask, True))
     y = g.op("Attention", *operands, is_causal=int(is_causal), scale=scale)
     return y if len(g.shape) == 4 else g.reshape(y, g.shape)

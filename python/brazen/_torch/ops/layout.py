@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from ..graph import Size, Value
+from ..graph import Refusal, Size, Value
+from ..sizes import is_whole
 from .table import Builder, Operand, lowers
 
 _END = 2**62
@@ -72,6 +73,8 @@ def flip(g: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 @lowers("roll")
 def roll(g: Builder, x: Value, shifts: Sequence[Size], axes: Sequence[int]) -> Value:
+    if 0 in x.shape:
+        return x
     y = x if axes else g.reshape(x, [-1])
     for shift, axis in zip(shifts, axes or [0], strict=True):
         size = g.op("Gather", g.op("Shape", y), g.ints([axis]))
@@ -111,14 +114,26 @@ def scalar(g: Builder, number: Operand, *_: object) -> Value:
 
 @lowers("arange.start_step")
 def count(g: Builder, start: Operand, end: Operand, step: Operand, *_: object) -> Value:
-    """The length is PyTorch's, which it works out in doubles."""
-    steps = g.cast(g.count_to(g.shape[0]), g.dtype)
-    return g.op("Add", g.apply("Mul", steps, step), g.operand(start))
+    """The length is PyTorch's. So is the arithmetic, which it does in doubles or in integers."""
+    wide = torch.float64 if g.dtype.is_floating_point else torch.int64
+    steps = g.op("Mul", g.cast(g.count_to(g.shape[0]), wide), g.number(step, wide))
+    return g.cast(g.op("Add", steps, g.number(start, wide)), g.dtype)
 
 
 @lowers("linspace")
 def linspace(g: Builder, start: Operand, end: Operand, steps: Size, *_: object) -> Value:
-    gaps = g.op("Max", g.number(steps - 1), g.number(1))
-    shares = g.op("Div", g.cast(g.count_to(steps), torch.float32), gaps)
-    numbers = g.op("Add", g.op("Mul", shares, g.number(end - start)), g.number(start))
-    return g.cast(numbers, g.dtype)
+    """PyTorch counts from both ends, and its roundings decide which frames a cast picks."""
+    if not g.dtype.is_floating_point and not (is_whole(start) and is_whole(end)):
+        raise Refusal("of integers, between ends that are not")
+    dtype = (
+        torch.float32 if g.dtype.is_floating_point and g.dtype != torch.float64 else torch.float64
+    )
+    first, last, gaps = (g.number(number, dtype) for number in (start, end, steps - 1))
+    step = g.op("Div", g.op("Sub", last, first), g.op("Max", gaps, g.number(1, dtype)))
+    # It multiplies and adds with one rounding.
+    first, last, gaps, step = (g.cast(x, torch.float64) for x in (first, last, gaps, step))
+    places = g.cast(g.count_to(steps), torch.float64)
+    rising = g.op("Add", first, g.op("Mul", step, places))
+    falling = g.op("Sub", last, g.op("Mul", step, g.op("Sub", gaps, places)))
+    half = g.op("Max", g.integer(steps // 2), g.integer(1))
+    return g.cast(g.op("Where", g.op("Less", g.count_to(steps), half), rising, falling), g.dtype)

@@ -43,7 +43,7 @@ for _op, _along, _whole in [
     ("ReduceSum", "sum.dim_IntList", "sum"),
     ("ReduceMean", "mean.dim", "mean"),
     ("ReduceProd", "prod.dim_int", "prod"),
-    ("ReduceMax", "amax any.dim any.dims", "max any"),
+    ("ReduceMax", "amax", "max"),
     ("ReduceMin", "amin", "min"),
     ("ReduceLogSumExp", "logsumexp", ""),
 ]:
@@ -52,6 +52,15 @@ for _op, _along, _whole in [
 for _kind in ("Max", "Min"):
     lowers(f"arg{_kind.lower()}")(functools.partial(place_of_best, f"Arg{_kind}"))
     lowers(f"{_kind.lower()}.dim")(functools.partial(best_and_place, _kind))
+
+
+@lowers("any", "any.dim", "any.dims")
+def any_true(g: Builder, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
+    """Here alone an empty list means no axes. Of uint8, the answer is a uint8."""
+    truths = g.operand(x, torch.bool)
+    return g.operand(
+        truths if axes == [] else _reduce(g, "ReduceMax", truths, _listed(x, axes), keeps)
+    )
 
 
 @lowers("var_mean.correction")
@@ -74,13 +83,13 @@ def variance(g: Builder, x: Value, axes: Axes, correction: float | None, keeps: 
 
 @lowers("linalg_vector_norm")
 def norm(g: Builder, x: Value, order: float, axes: Axes, keeps: bool, *_: object) -> Value:
-    along = _listed(x, axes)
+    x, along = g.operand(x), _listed(x, axes)
     if order in (1, 2):
         return _reduce(g, f"ReduceL{int(order)}", x, along, keeps)
     sizes = g.op("Abs", x)
     if math.isinf(order):
         return _reduce(g, "ReduceMax" if order > 0 else "ReduceMin", sizes, along, keeps)
-    powers = g.apply("Pow", sizes, order) if order else g.op("Sign", sizes)
+    powers = g.apply("Pow", sizes, order) if order else g.operand(g.cast(x, torch.bool))
     total = _reduce(g, "ReduceSum", powers, along, keeps)
     return g.apply("Pow", total, 1 / order) if order else total
 
@@ -112,9 +121,9 @@ def stable_sort(g: Builder, x: Value, stable: bool, axis: int, descending: bool)
 
 @lowers("_softmax")
 def softmax(g: Builder, x: Value, axis: int, *_: object) -> Value:
-    return g.op("Softmax", g.operand(x, torch.float32), axis=axis)
+    return g.op("Softmax", g.operand(x), axis=axis)
 
 
 @lowers("_log_softmax")
 def log_softmax(g: Builder, x: Value, axis: int, *_: object) -> Value:
-    return g.op("LogSoftmax", g.operand(x, torch.float32), axis=axis)
+    return g.op("LogSoftmax", g.operand(x), axis=axis)

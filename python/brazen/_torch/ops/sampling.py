@@ -5,7 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
+from torch._prims_common import suggest_memory_format
 
 from ..graph import Refusal, Size, Value
 from ..sizes import is_fixed
@@ -46,19 +48,6 @@ def average_pool(count: int, g: Builder, x: Value, *arguments: Any) -> Value:
     return g.apply("Mul", y, math.prod(per_axis(window[0], count)) / divisor) if divisor else y
 
 
-def _bins(g: Builder, size: Size, count: Size) -> Value:
-    """A matrix [size, count] that averages over PyTorch's adaptive bins."""
-    bins, places = g.count_to(count), g.reshape(g.count_to(size), [-1, 1])
-    starts, spots = g.op("Mul", bins, g.integer(size)), g.op("Mul", places, g.integer(count))
-    inside = g.op(
-        "And",
-        g.op("Less", starts, g.op("Add", spots, g.integer(count))),
-        g.op("Less", spots, g.op("Add", starts, g.integer(size))),
-    )
-    weights = g.cast(inside, torch.float32)
-    return g.op("Div", weights, g.op("ReduceSum", weights, g.ints([0])))
-
-
 def adaptive_average_pool(count: int, g: Builder, x: Value, *_: object) -> Value:
     sizes, wanted = x.shape[-count:], g.shape[-count:]
     if all(size == 1 for size in wanted):
@@ -67,10 +56,8 @@ def adaptive_average_pool(count: int, g: Builder, x: Value, *_: object) -> Value
     if is_fixed(*sizes, *wanted) and all(size % bins == 0 for size, bins in pairs):
         window = [size // bins for size, bins in pairs]
         return _pool(g, "AveragePool", x, count, (window, window, 0))[0]
-    y = x
-    for size, bins in pairs:  # each axis in turn goes to the end
-        y = g.op("MatMul", g.move_axis(y, x.rank, -count, -1), _bins(g, size, bins))
-    return y
+    axes = range(x.rank - count, x.rank)
+    return g.op("Resize", x, None, None, g.ints(wanted), axes=axes, mode="area")
 
 
 @lowers("adaptive_max_pool2d")
@@ -84,19 +71,41 @@ def adaptive_max_pool(g: Builder, x: Value, wanted: Sequence[int]) -> list[Value
     return [*max_pool(2, g, x, window, window, 0, 1, False)]
 
 
-def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes: Any) -> Value:
+def _factor_in_use(g: Builder, x: Value, axis: int, factor: float, method: dict[str, Any]) -> Value:
+    """PyTorch's kernels ignore the factor on some axes whose size stays the same, or doubles."""
+    size, new_size = x.shape[axis], g.shape[axis]
+    is_kept, is_doubled = sympy.Eq(size, new_size), sympy.false
+    if not g.example.is_cpu:
+        is_kept = sympy.And(*map(sympy.Eq, x.shape, g.shape))
+    elif method["mode"] == "nearest":
+        # Only the kernel for channels-last tensors does, which also takes small images.
+        layout = torch.channels_last if x.rank == 4 else torch.channels_last_3d
+        by_channels = x.rank > 3 and suggest_memory_format(g.example) == layout
+        has_shortcuts = sympy.And(
+            method["coordinate_transformation_mode"] == "asymmetric",
+            sympy.Or(
+                sympy.And(by_channels, sympy.Gt(x.shape[1], 3)),
+                sympy.And(x.rank == 4, sympy.Le(sum(g.shape[2:]), 128)),
+            ),
+        )
+        is_kept, is_doubled = is_kept & has_shortcuts, sympy.Eq(2 * size, new_size) & has_shortcuts
+    elif method["mode"] == "cubic" and not method["antialias"]:
+        is_kept = sympy.false
+    given, one, two = (
+        g.constant(torch.tensor([number], dtype=torch.float64)) for number in (factor, 1, 2)
+    )
+    return g.op("Where", g.integer(is_kept), one, g.op("Where", g.integer(is_doubled), two, given))
+
+
+def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **method: Any) -> Value:
     """Given factors, PyTorch places pixels by them and not by the sizes that they round to."""
     axes = range(2, x.rank)
+    if factors is not None and not all(isinstance(factor, int | float) for factor in factors):
+        raise Refusal("with a scale_factor that depends on a dynamic size; give it a size")
     if factors is None or all(factor == int(factor) for factor in factors):
-        return g.op("Resize", x, None, None, g.ints(g.shape[2:]), axes=axes, **attributes)
-    scales = g.constant(torch.tensor(factors, dtype=torch.float32))
-    if attributes["mode"] != "cubic" or attributes["antialias"]:
-        # Its CPU kernels copy an axis whose size stays the same.
-        is_kept = g.op("Equal", g.ints(x.shape[2:]), g.ints(g.shape[2:]))
-        scales = g.op("Where", is_kept, g.constant(torch.ones(1)), scales)
-    resized = g.op("Resize", x, None, scales, axes=axes, **attributes)
-    # This refuses the rare size that FP32 rounds another way.
-    return g.reshape(resized, g.shape)
+        return g.op("Resize", x, None, None, g.ints(g.shape[2:]), axes=axes, **method)
+    scales = (_factor_in_use(g, x, *pair, method) for pair in zip(axes, factors, strict=True))
+    return g.op("Resize", x, None, g.op("Concat", *scales, axis=0), axes=axes, **method)
 
 
 def nearest(mapping: str, g: Builder, x: Value, _: object, factors: Sequence[float]) -> Value:
@@ -157,6 +166,29 @@ def grid_sample(g: Builder, x: Value, grid: Value, mode: int, padding: int, alig
         mode=("linear", "nearest", "cubic")[mode],
         padding_mode=("zeros", "border", "reflection")[padding],
         align_corners=int(aligns),
+    )
+
+
+@lowers("torchvision.roi_align.default")
+def roi_align(
+    g: Builder,
+    x: Value,
+    regions: Value,
+    scale: float,
+    height: int,
+    width: int,
+    ratio: int,
+    aligned: bool,
+) -> Value:
+    """A region is an image's number and a box."""
+    images = g.cast(g.op("Gather", regions, g.integer(0), axis=1), torch.int64)
+    return g.op(
+        *("RoiAlign", x, g.slice(regions, 1, 1, 5), images),
+        spatial_scale=float(scale),
+        output_height=height,
+        output_width=width,
+        sampling_ratio=max(ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
     )
 
 
