@@ -23,8 +23,8 @@ typedef enum {
 } brazen_result_kind;
 
 typedef struct {
-    // JSON (docs/recipes.md). One with an "input" member replaces the engine's recipe; any other
-    // changes the members that it names.
+    // A name such as "imagenet", or JSON (docs/recipes.md). A name, or JSON with a "base" or an
+    // "input", replaces the engine's recipe; other JSON changes the members that it names.
     const char *recipe;
     int width, height; // the size to run the model at, in place of the one that the recipe picks
     bool stretch;      // resize the whole photo to that size, where the recipe would crop it
@@ -42,6 +42,9 @@ BRAZEN_API void brazen_predictor_destroy(brazen_predictor *predictor); // NULL d
 BRAZEN_API brazen_result_kind brazen_predictor_kind(const brazen_predictor *predictor);
 // The recipe in use, as JSON. It lives as long as the predictor.
 BRAZEN_API const char *brazen_predictor_recipe(const brazen_predictor *predictor);
+// For depth: whether it is in metres, and its authors' colours, "spectral" or "inferno".
+BRAZEN_API bool brazen_predictor_is_metric(const brazen_predictor *predictor);
+BRAZEN_API const char *brazen_predictor_colours(const brazen_predictor *predictor);
 // The name of a class, or NULL if the engine has none for it. It lives as long as the engine.
 BRAZEN_API const char *brazen_predictor_label(const brazen_predictor *predictor, int64_t index);
 
@@ -63,6 +66,10 @@ BRAZEN_API const brazen_tensor *brazen_predictor_result(const brazen_predictor *
 // NULL when there is no result of that name.
 BRAZEN_API const brazen_tensor *brazen_predictor_find(const brazen_predictor *predictor,
                                                       const char *name);
+
+// Fills `top` with the indices of the highest logits, best first: equal ones in their own order,
+// and NaN last. Returns how many, which is the smaller of the two counts.
+BRAZEN_API int brazen_top_classes(const float *logits, int class_count, int *top, int top_count);
 
 #ifdef __cplusplus
 }

@@ -130,13 +130,13 @@ class Engine:
         size: tuple[int, int] | None = None,
         stretch: bool = False,
         fov_x: float | None = None,
-        recipe: Mapping[str, Any] | None = None,
+        recipe: str | Mapping[str, Any] | None = None,
     ) -> Any:
         """Prepares a photo or a clip as the model's authors do, runs it and finishes the result.
 
         `photo` is a path, a PIL image or a uint8 RGB array [H,W,3]; a video model takes a path
         or frames [T,H,W,3]. A classifier gives `Classes`, a depth model an array [H,W], and any
-        other its one result or `Outputs`.
+        other its one result or `Outputs`. `recipe` is a name, such as "imagenet", or a recipe.
         """
         settings = (json.dumps(recipe) if recipe else None, *(size or (0, 0)), stretch, fov_x or 0)
         mine = self._this_thread

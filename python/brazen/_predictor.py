@@ -14,7 +14,6 @@ from ._errors import InputError
 from ._pil import shown_pixels
 
 _CLASSES = 2  # a brazen_result_kind
-_TOP = 5
 
 
 class Class(NamedTuple):
@@ -74,6 +73,6 @@ class Predictor:
         return [photo[_native.pick_frame(self._handle, place, len(photo))] for place in places]
 
     def _classes(self, logits: NDArray[np.float32], shares: NDArray[np.float32]) -> Classes:
-        order = np.argsort(-logits, kind="stable")[:_TOP].tolist()
+        order = _native.top_classes(self._handle)
         top = (Class(i, _native.label(self._handle, i), float(shares[i])) for i in order)
         return Classes(tuple(top), logits, shares)

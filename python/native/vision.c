@@ -109,9 +109,28 @@ static PyObject *label(PyObject *self, PyObject *args) {
     return bz_py_from_text(brazen_predictor_label(predictor, index));
 }
 
+// The indices of the last prediction's likeliest classes.
+static PyObject *top_classes(PyObject *self, PyObject *capsule) {
+    (void)self;
+    enum { TOP = 5 };
+    brazen_predictor *predictor = NULL;
+    if (!read_predictor(capsule, &predictor)) return NULL;
+    const brazen_tensor *logits = brazen_predictor_find(predictor, "logits");
+    int top[TOP];
+    const int count =
+        logits ? brazen_top_classes(logits->data, (int)logits->shape.dims[0], top, TOP) : 0;
+    PyObject *indices = PyTuple_New(count);
+    for (int i = 0; indices && i < count; i++) {
+        PyObject *index = PyLong_FromLong(top[i]);
+        if (!index || PyTuple_SetItem(indices, i, index)) Py_CLEAR(indices);
+    }
+    return indices;
+}
+
 PyMethodDef bz_py_vision_functions[] = {{"create_predictor", create_predictor, METH_VARARGS},
                                         {"predict", predict, METH_VARARGS},
                                         {"predict_file", predict_file, METH_VARARGS},
                                         {"pick_frame", pick_frame, METH_VARARGS},
                                         {"label", label, METH_VARARGS},
+                                        {"top_classes", top_classes, METH_O},
                                         {0}};

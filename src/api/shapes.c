@@ -1,5 +1,6 @@
 #include "api/shapes.h"
 
+#include "base/image_layout.h"
 #include "base/number.h"
 #include "runtime/context.h"
 
@@ -123,10 +124,9 @@ static brazen_status set_size(const bz_interface *model, const brazen_shapes *sh
                 (int)multiple, shapes->width, shapes->height, (long long)width, (long long)height);
     const brazen_shape declared =
         bz_find_port(model->inputs, model->input_count, image->name)->shape;
-    const int channels_last = declared.rank == rank && declared.dims[rank - 1] > 0 &&
-                              declared.dims[rank - 1] <= 4 && declared.dims[1] != 3;
-    if (width) dims[rank - 1 - channels_last] = width;
-    if (height) dims[rank - 2 - channels_last] = height;
+    const char *layout = bz_image_layout(declared.rank == rank ? declared : image->shape);
+    if (width) dims[layout ? bz_image_axis(layout, 'w') : rank - 1] = width;
+    if (height) dims[layout ? bz_image_axis(layout, 'h') : rank - 2] = height;
     if (dims[0] < 0) dims[0] = 1;
     image->data = NULL;
     return BRAZEN_OK;

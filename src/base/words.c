@@ -14,3 +14,11 @@ int bz_word_index(const char *words, const char *word) {
 }
 
 bool bz_has_word(const char *words, const char *word) { return bz_word_index(words, word) >= 0; }
+
+const char *bz_word_at(const char *words, int index, size_t *length) {
+    for (*length = strcspn(words, SEPARATORS); index > 0; index--) {
+        words += *length + strspn(words + *length, SEPARATORS);
+        *length = strcspn(words, SEPARATORS);
+    }
+    return words;
+}

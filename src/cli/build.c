@@ -1,4 +1,5 @@
 // brazen build: a model becomes an engine file, or an engine gains plans.
+#include "base/image_layout.h"
 #include "base/model_options.h"
 #include "cli/describe.h"
 #include "cli/run_files.h"
@@ -41,10 +42,11 @@ static const char *usual_name(bz_cli *cli, const json_t *engine) {
     for (size_t i = 0; i < json_array_size(inputs); i++) {
         const brazen_shape shape =
             bz_shape_from_json(json_object_get(json_array_get(inputs, i), "shape"));
-        if (shape.rank >= 4)
+        const char *layout = shape.rank >= 4 ? bz_image_layout(shape) : NULL;
+        if (layout)
             return bz_format(&cli->arena, "%s_%lldx%lld.brz", name,
-                             (long long)shape.dims[shape.rank - 1],
-                             (long long)shape.dims[shape.rank - 2]);
+                             (long long)bz_image_size(layout, shape, 'w'),
+                             (long long)bz_image_size(layout, shape, 'h'));
     }
     return bz_format(&cli->arena, "%s.brz", name);
 }

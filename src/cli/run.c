@@ -175,18 +175,11 @@ static brazen_status run_inputs(runner *run, brazen_error *err) {
     return bz_fail(err, BRAZEN_BAD_FILE, "%d of %d files failed", failures, count);
 }
 
-static brazen_status choose_style(runner *run, brazen_error *err) {
-    json_t *recipe = json_loads(brazen_predictor_recipe(run->predictor), 0, NULL);
-    if (!recipe) return bz_out_of_memory(err);
-    const json_t *result = json_object_get(recipe, "result");
-    const char *colours = json_string_value(json_object_get(result, "colours"));
-    run->saving.style =
-        (bz_depth_style){.is_metric = json_is_true(json_object_get(result, "metric")) ||
-                                      json_object_get(result, "metric_scale"),
-                         .is_inferno = colours && strcmp(colours, "inferno") == 0,
-                         .by_quantile = run->saving.kind == BRAZEN_RESULT_GEOMETRY};
-    json_decref(recipe);
-    return BRAZEN_OK;
+static bz_depth_style depth_style(const brazen_predictor *predictor) {
+    return (bz_depth_style){
+        .is_metric = brazen_predictor_is_metric(predictor),
+        .is_inferno = strcmp(brazen_predictor_colours(predictor), "inferno") == 0,
+        .by_quantile = brazen_predictor_kind(predictor) == BRAZEN_RESULT_GEOMETRY};
 }
 
 static brazen_status run_photos(runner *run, brazen_error *err) {
@@ -206,7 +199,7 @@ static brazen_status run_photos(runner *run, brazen_error *err) {
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--labels is for a classifier, which this is not");
     if (classifies && !cli->labels && !brazen_predictor_label(run->predictor, 0))
         bz_note(&cli->build.reporter, "the model has no class names; give them with --labels FILE");
-    BZ_TRY(choose_style(run, err));
+    run->saving.style = depth_style(run->predictor);
     BZ_TRY(bz_choose_formats(cli->save, cli->output, &run->saving, err));
     if (run->saving.formats) BZ_TRY(bz_make_folders(run->saving.folder, err));
     return run_inputs(run, err);

@@ -1,11 +1,14 @@
 #include "cli/run_recipe.h"
 
+#include "base/image_layout.h"
 #include "base/json.h"
 #include "base/number.h"
 #include "cli/run_text.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 // One number, or one for each channel.
 static brazen_status set_channels(json_t *recipe, const char *member, const char *text,
@@ -49,15 +52,23 @@ static brazen_status fill_recipe(bz_cli *cli, json_t *recipe, const char **out, 
     return *out ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
+static brazen_status load_recipe(bz_cli *cli, json_t **out, brazen_error *err) {
+    const char *given = cli->recipe;
+    struct stat info;
+    // A folder may well be called "imagenet" or "yolo".
+    if (!given || (!strpbrk(given, "./") && (stat(given, &info) != 0 || S_ISDIR(info.st_mode)))) {
+        *out = given ? json_pack("{s:o}", "base", bz_json_text(given)) : json_object();
+        return *out ? BRAZEN_OK : bz_out_of_memory(err);
+    }
+    char *text = NULL;
+    BZ_TRY(bz_read_text(given, &cli->arena, &text, err));
+    const brazen_status status = bz_json_parse(text, strlen(text), 0, BRAZEN_BAD_FILE, out, err);
+    return status == BRAZEN_OK ? status : bz_prefix(err, status, "the recipe '%s'", given);
+}
+
 static brazen_status read_recipe(bz_cli *cli, const char **out, brazen_error *err) {
-    char *text = "{}";
-    if (cli->recipe) BZ_TRY(bz_read_text(cli->recipe, &cli->arena, &text, err));
-    json_error_t problem;
-    json_t *recipe = json_loads(text, 0, &problem);
-    if (!recipe && !cli->recipe) return bz_out_of_memory(err);
-    if (!recipe)
-        return bz_fail(err, BRAZEN_BAD_FILE, "the recipe '%s', line %d: %s", cli->recipe,
-                       problem.line, problem.text);
+    json_t *recipe = NULL;
+    BZ_TRY(load_recipe(cli, &recipe, err));
     const brazen_status status = fill_recipe(cli, recipe, out, err);
     json_decref(recipe);
     return status;
@@ -71,10 +82,12 @@ brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *o
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "photos run one at a time at one size: give --size once, and no --batch");
     if (cli->build.shapes_count) out->width = shapes->width, out->height = shapes->height;
-    if (cli->build.shapes_count && shapes->input_count && shapes->inputs->shape.rank >= 2) {
-        const brazen_shape shape = shapes->inputs->shape;
-        out->width = (int)bz_min(shape.dims[shape.rank - 1], INT32_MAX);
-        out->height = (int)bz_min(shape.dims[shape.rank - 2], INT32_MAX);
+    const char *layout = cli->build.shapes_count && shapes->input_count
+                             ? bz_image_layout(shapes->inputs->shape)
+                             : NULL;
+    if (layout) {
+        out->width = (int)bz_min(bz_image_size(layout, shapes->inputs->shape, 'w'), INT32_MAX);
+        out->height = (int)bz_min(bz_image_size(layout, shapes->inputs->shape, 'h'), INT32_MAX);
     }
     cli->build.shapes_count = 0;
     cli->build.on_demand = true;

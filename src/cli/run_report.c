@@ -3,24 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-// By logit, since small probabilities round to equal ones. NaN comes last.
-static int by_score(const void *left, const void *right, void *scores) {
-    const int a = *(const int *)left, b = *(const int *)right;
-    const float first = fmaxf(((const float *)scores)[a], -INFINITY);
-    const float second = fmaxf(((const float *)scores)[b], -INFINITY);
-    return first > second ? -1 : first < second ? 1 : a - b;
-}
-
 json_t *bz_top_classes(const brazen_predictor *predictor, bz_words labels, int count) {
     const brazen_tensor *logits = brazen_predictor_find(predictor, "logits");
     const float *shares = brazen_predictor_find(predictor, "probabilities")->data;
     const int class_count = (int)logits->shape.dims[0];
     int *order = calloc((size_t)class_count, sizeof *order);
     if (!order) return NULL;
-    for (int i = 0; i < class_count; i++) order[i] = i;
-    qsort_r(order, (size_t)class_count, sizeof *order, by_score, logits->data);
+    count = brazen_top_classes(logits->data, class_count, order, count);
     json_t *top = json_array();
-    for (int i = 0; top && i < count && i < class_count; i++) {
+    for (int i = 0; top && i < count; i++) {
         const int index = order[i];
         const char *label =
             labels.count ? labels.items[index] : brazen_predictor_label(predictor, index);

@@ -1,22 +1,83 @@
 // Which plan a photo runs on.
+#include "base/image_layout.h"
 #include "base/shape.h"
 #include "vision/predictor.h"
 
 #include <string.h>
 
-bz_size bz_size_of(brazen_shape shape) {
-    return (bz_size){(int)shape.dims[shape.rank - 1], (int)shape.dims[shape.rank - 2]};
+static bool same_size(bz_size a, bz_size b) { return a.width == b.width && a.height == b.height; }
+
+// ---- Before there is a recipe ----
+
+static brazen_status find_image_input(const brazen_engine *engine, const char *name,
+                                      const brazen_tensor **out, brazen_error *err) {
+    if (engine->input_count != 1)
+        return bz_fail(err, BRAZEN_UNSUPPORTED,
+                       "the model has %d inputs, so a photo alone cannot run it; give each as a "
+                       "tensor (`inputs`)",
+                       engine->input_count);
+    const brazen_tensor *input = *out = engine->inputs;
+    if (name && strcmp(name, input->name) != 0)
+        return bz_fail_unknown_port("input", engine->inputs, engine->input_count, name, err);
+    if (bz_takes_photos(input)) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_UNSUPPORTED,
+                   "photos need a float or uint8 input such as Nx3xHxW or NxHxWx3, and '%s' is %s "
+                   "%s; give it as a tensor (`inputs`)",
+                   input->name, brazen_dtype_name(input->dtype), bz_shape_text(input->shape).text);
 }
 
-static bool same_size(bz_size a, bz_size b) { return a.width == b.width && a.height == b.height; }
+// The size asked for, else the model's own, else one that the engine was built for, else `usual`.
+static brazen_shape shape_to_try(const brazen_predictor *predictor, bz_size usual) {
+    const brazen_engine *engine = predictor->context->engine;
+    brazen_shape shape = engine->inputs->shape;
+    const bz_recipe plain = {.layout = bz_image_layout(shape), .frame_count = 1};
+    bz_photo_ports ports;
+    bz_ports_for_size(&plain, usual, 1, &ports);
+    brazen_shape known = ports.inputs[0].shape;
+    for (int i = engine->plan_count - 1; i >= 0; i--) {
+        const bz_plan *plan = &engine->plans[i].head;
+        if (plan->input_count != 1 || plan->inputs->shape.rank != shape.rank) continue;
+        known = plan->inputs->shape;
+        if (same_size(bz_size_in(&plain, known), predictor->forced)) break;
+    }
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] < 0) shape.dims[axis] = known.dims[axis];
+    if (!predictor->forced.width) return shape;
+    shape.dims[bz_image_axis(plain.layout, 'w')] = predictor->forced.width;
+    shape.dims[bz_image_axis(plain.layout, 'h')] = predictor->forced.height;
+    return shape;
+}
+
+brazen_status bz_find_model_ports(void *user, const char *input, bz_size usual, bz_model_ports *out,
+                                  brazen_error *err) {
+    const brazen_predictor *predictor = user;
+    const brazen_tensor *declared = NULL;
+    BZ_TRY(find_image_input(predictor->context->engine, input, &declared, err));
+    if (!out) return BRAZEN_OK;
+    const brazen_tensor wanted = {declared->name, .shape = shape_to_try(predictor, usual)};
+    BZ_TRY(bz_context_choose(predictor->context, &(bz_plan_request){&wanted, 1}, err));
+    const bz_plan *plan = bz_context_plan(predictor->context);
+    const char *layout = bz_image_layout(declared->shape);
+    const bool is_open = bz_image_size(layout, declared->shape, 'w') < 0 &&
+                         bz_image_size(layout, declared->shape, 'h') < 0;
+    *out = (bz_model_ports){*plan->inputs, layout, is_open && !predictor->forced.width,
+                            plan->outputs, plan->output_count};
+    return BRAZEN_OK;
+}
+
+// ---- With one ----
+
+static int64_t batch_in(const bz_recipe *recipe, brazen_shape shape) {
+    return bz_image_size(recipe->layout, shape, 'n');
+}
 
 // Whether the recipe can fill a tensor of this shape, at some size and batch.
 static bool can_fill(const bz_recipe *recipe, brazen_shape shape) {
-    if (shape.rank < 4) return false;
+    if (shape.rank != (int)strlen(recipe->layout)) return false;
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.dims[axis] < 1 || shape.dims[axis] > BZ_MAX_SIDE) return false;
     bz_photo_ports ports;
-    bz_ports_for_size(recipe, bz_size_of(shape), shape.dims[0], &ports);
+    bz_ports_for_size(recipe, bz_size_in(recipe, shape), batch_in(recipe, shape), &ports);
     return bz_same_shape(ports.inputs[0].shape, shape);
 }
 
@@ -33,7 +94,7 @@ static const brazen_tensor *nearest_stored(const brazen_predictor *predictor, bz
             bz_find_port(plan->inputs, plan->input_count, predictor->recipe.input);
         if (!input || !can_fill(&predictor->recipe, input->shape)) continue;
         if (device && !bz_plan_runs_on(plan, device)) continue;
-        const bz_size stored = bz_size_of(input->shape);
+        const bz_size stored = bz_size_in(&predictor->recipe, input->shape);
         const double across = log((double)stored.width / size.width);
         const double down = log((double)stored.height / size.height);
         const double cost =
@@ -46,45 +107,56 @@ static const brazen_tensor *nearest_stored(const brazen_predictor *predictor, bz
 // An engine that was built only for sizes other than its family's default was meant to run at them.
 // A token count, though, is a choice of its own.
 static bool keeps_to_stored_sizes(const brazen_predictor *predictor) {
-    if (predictor->forced.width || predictor->recipe.rule == BZ_TOKENS) return false;
+    const bz_recipe *recipe = &predictor->recipe;
+    if (predictor->forced.width || recipe->rule == BZ_TOKENS) return false;
     const json_t *shapes = bz_engine_annotation(predictor->context->engine, "default_shapes");
-    const json_t *dims = json_object_get(shapes, predictor->recipe.input);
-    const size_t rank = json_array_size(dims);
-    if (rank < 2) return true;
-    const bz_size usual = {(int)json_integer_value(json_array_get(dims, rank - 1)),
-                           (int)json_integer_value(json_array_get(dims, rank - 2))};
+    const json_t *dims = json_object_get(shapes, recipe->input);
+    brazen_shape shape;
+    shape.rank = bz_parse_integers(dims, shape.dims, BRAZEN_MAX_RANK);
+    // A model that takes photos at their own size has no size that is meant.
+    if (shape.rank != (int)strlen(recipe->layout)) return recipe->rule != BZ_NATIVE;
+    const bz_size usual = bz_size_in(recipe, shape);
     const brazen_tensor *nearest = nearest_stored(predictor, usual, NULL);
-    return nearest && !same_size(bz_size_of(nearest->shape), usual);
+    return nearest && !same_size(bz_size_in(recipe, nearest->shape), usual);
 }
 
-static brazen_status wanted_shape(const brazen_predictor *predictor, bz_size photo,
-                                  brazen_shape *out, brazen_error *err) {
+// What the model has baked in: its batch, and its size where the recipe's would follow the photo.
+static brazen_shape shape_for(const brazen_predictor *predictor, bz_size size) {
     const bz_recipe *recipe = &predictor->recipe;
     const brazen_engine *engine = predictor->context->engine;
-    bz_size size = predictor->forced;
-    if (!size.width) BZ_TRY(bz_input_size(recipe, photo, &size, err));
-    bz_photo_ports ports;
-    bz_ports_for_size(recipe, size, 1, &ports);
-    *out = ports.inputs[0].shape;
     const brazen_tensor *declared =
         bz_find_port(engine->inputs, engine->input_count, recipe->input);
-    if (declared && declared->shape.rank == out->rank && declared->shape.dims[0] > 1 &&
-        recipe->layout != BZ_TCHW_IN)
-        out->dims[0] = declared->shape.dims[0];
-    return BRAZEN_OK;
+    int64_t batch = 1;
+    if (declared && declared->shape.rank == (int)strlen(recipe->layout)) {
+        batch = bz_max(batch_in(recipe, declared->shape), 1);
+        const bz_size fixed = bz_size_in(recipe, declared->shape);
+        const bool follows_photo =
+            !predictor->forced.width && !recipe->crop.width && recipe->rule != BZ_EXACT;
+        if (follows_photo && fixed.width > 0 && fixed.height > 0) size = fixed;
+    }
+    bz_photo_ports ports;
+    bz_ports_for_size(recipe, size, batch, &ports);
+    return ports.inputs[0].shape;
 }
 
 static brazen_status choose_shape(brazen_predictor *predictor, brazen_shape shape,
                                   brazen_error *err) {
+    const bz_recipe *recipe = &predictor->recipe;
     const brazen_engine *engine = predictor->context->engine;
     bz_photo_ports ports;
-    bz_ports_for_size(&predictor->recipe, bz_size_of(shape), shape.dims[0], &ports);
-    // Leaving a type open lets an engine with FP16 ports answer.
+    bz_ports_for_size(recipe, bz_size_in(recipe, shape), batch_in(recipe, shape), &ports);
+    // Leaving the type open lets a model with ports of any type answer.
     if (bz_find_port(engine->inputs, engine->input_count, ports.inputs[0].name))
         ports.inputs[0].dtype = 0;
     const bz_plan_request request = {
         ports.inputs, ports.input_count, {ports.outputs, ports.output_count}};
     return bz_context_choose(predictor->context, &request, err);
+}
+
+static bool scales_pixels(const bz_recipe *recipe) {
+    for (int i = 0; i < 3; i++)
+        if (recipe->mean[i] != 0 || recipe->std[i] != 1) return true;
+    return false;
 }
 
 static brazen_status check_ports(const brazen_predictor *predictor, brazen_error *err) {
@@ -97,29 +169,38 @@ static brazen_status check_ports(const brazen_predictor *predictor, brazen_error
         (ratio && bz_elements(ratio->shape) != 1))
         return bz_fail(err, BRAZEN_UNSUPPORTED,
                        "these outputs need more than a photo; give tensors (`inputs`)");
-    if (!can_fill(recipe, pixels->shape) ||
-        (pixels->dtype != BRAZEN_F32 && pixels->dtype != BRAZEN_F16))
+    if (!can_fill(recipe, pixels->shape) || bz_pixel_type(pixels->dtype) < 0)
         return bz_fail(err, BRAZEN_UNSUPPORTED, "a photo cannot become the %s %s input '%s'",
                        brazen_dtype_name(pixels->dtype), bz_shape_text(pixels->shape).text,
+                       pixels->name);
+    if (!bz_is_float(pixels->dtype) && scales_pixels(recipe))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "the input '%s' holds integers, so it takes pixels from 0 to 255 as they "
+                       "are; leave out the mean and the std",
                        pixels->name);
     return BRAZEN_OK;
 }
 
 brazen_status bz_choose_photo_plan(brazen_predictor *predictor, bz_size photo, brazen_error *err) {
     brazen_context *context = predictor->context;
-    brazen_shape shape;
-    BZ_TRY(wanted_shape(predictor, photo, &shape, err));
-    const bz_size wanted = bz_size_of(shape);
+    const bz_recipe *recipe = &predictor->recipe;
+    bz_size wanted = predictor->forced;
+    if (!wanted.width) BZ_TRY(bz_input_size(recipe, photo, &wanted, err));
+    brazen_shape shape = shape_for(predictor, wanted);
     const brazen_tensor *stored =
         keeps_to_stored_sizes(predictor) ? nearest_stored(predictor, wanted, NULL) : NULL;
-    brazen_status status = choose_shape(predictor, stored ? stored->shape : shape, err);
+    if (stored) shape = stored->shape;
+    brazen_status status = choose_shape(predictor, shape, err);
     if (status == BRAZEN_NO_PLAN) {
         stored = nearest_stored(predictor, wanted, &context->device);
-        if (stored && (!predictor->forced.width || same_size(bz_size_of(stored->shape), wanted)))
-            status = choose_shape(predictor, stored->shape, err);
+        if (stored &&
+            (!predictor->forced.width || same_size(bz_size_in(recipe, stored->shape), wanted))) {
+            shape = stored->shape;
+            status = choose_shape(predictor, shape, err);
+        }
     }
     BZ_TRY(status);
-    const bz_size used = stored ? bz_size_of(stored->shape) : wanted;
+    const bz_size used = bz_size_in(recipe, shape);
     if (!same_size(used, wanted) && !same_size(used, predictor->noted)) {
         bz_note(&context->reporter,
                 "running at %dx%d, which the engine was built for; the model's authors would use "

@@ -1,50 +1,119 @@
-// Pre-processing. As in PIL, rows are resized first and columns second.
+// Pre-processing. As in PIL, rows are resized first and columns second. That gives a plain input
+// (planes of FP32 or FP16, with no padding) at once; any other takes a third kernel.
+#include "base/image_layout.h"
 #include "base/shape.h"
 #include "vision/predictor.h"
 #include "vision/taps.h"
 
+// The kernels' arguments that all frames share.
+typedef struct {
+    bz_resize_rows_args rows;
+    bz_resize_columns_args columns;
+    bz_arrange_args arrange;
+    bool is_plain;
+} kernel_arguments;
+
+static int64_t stride_of(const bz_recipe *recipe, brazen_shape shape, char letter) {
+    const int axis = bz_image_axis(recipe->layout, letter);
+    return bz_elements_between(shape, axis + 1, shape.rank); // the whole, if there is no such axis
+}
+
+// The part of an axis of `input` samples that the photo covers, and where that part starts.
+static bz_axis visible_part(int64_t photo, int64_t resized, int64_t first, int input, int *start) {
+    *start = (int)bz_max(-first, 0);
+    first = bz_max(first, 0);
+    return (bz_axis){photo, resized, first, (int)bz_min(input - *start, resized - first)};
+}
+
 // Makes both filters, and finds the photo's rows that the crop needs.
-static brazen_status set_up(brazen_predictor *predictor, bz_size photo, bz_size input,
-                            int crop_index, bz_resize_rows_args *rows,
-                            bz_resize_columns_args *columns, brazen_error *err) {
-    const bz_recipe *recipe = &predictor->recipe;
-    bz_worker *worker = &predictor->worker;
-    bz_mirror *memory = predictor->memory;
+static brazen_status set_up_resizing(const bz_feeder *feeder, bz_size photo, bz_size input,
+                                     int crop_index, kernel_arguments *args, brazen_error *err) {
+    const bz_recipe *recipe = feeder->recipe;
+    bz_worker *worker = feeder->worker;
+    bz_mirror *memory = feeder->memory;
+    bz_resize_rows_args *rows = &args->rows;
+    bz_resize_columns_args *columns = &args->columns;
     const bz_placement place = bz_place_photo(recipe, photo, input, crop_index);
-    const bz_axis across = {photo.width, place.resized_width, place.left, input.width};
-    const bz_axis down = {photo.height, place.resized_height, place.top, input.height};
+    const bz_axis across = visible_part(photo.width, place.resized_width, place.left, input.width,
+                                        &args->arrange.left);
+    const bz_axis down = visible_part(photo.height, place.resized_height, place.top, input.height,
+                                      &args->arrange.top);
     BZ_TRY(
         bz_make_taps(worker, recipe->filter, across, &memory[BZ_ACROSS_MEMORY], &rows->taps, err));
     BZ_TRY(
         bz_make_taps(worker, recipe->filter, down, &memory[BZ_DOWN_MEMORY], &columns->taps, err));
 
     const bz_word *first = memory[BZ_DOWN_MEMORY].host;
-    const bz_word *last = first + (input.height - 1) * columns->taps.stride;
+    const bz_word *last = first + (down.count - 1) * columns->taps.stride;
     columns->first_row = first[0].whole;
-    columns->extent = (bz_extent){input.width, input.height};
-    rows->extent = (bz_extent){input.width, last[0].whole + last[1].whole - first[0].whole};
+    columns->extent = (bz_extent){across.count, down.count};
+    rows->extent = (bz_extent){across.count, last[0].whole + last[1].whole - first[0].whole};
     rows->photo_stride = photo.width * 3LL;
     rows->is_uint8 = columns->is_uint8 = recipe->filter.uint8;
     columns->bgr = recipe->bgr;
-    for (int channel = 0; channel < 3; channel++) {
-        columns->mean[channel] = recipe->mean[channel];
-        columns->std[channel] = recipe->std[channel];
-    }
-    const size_t bytes = (size_t)input.width * (size_t)rows->extent.height * 3 * sizeof(bz_word);
+    const size_t bytes = (size_t)across.count * (size_t)rows->extent.height * 3 * sizeof(bz_word);
     BZ_TRY(bz_reserve(worker, &memory[BZ_ROWS_MEMORY], bytes, err));
     columns->rows = rows->rows = memory[BZ_ROWS_MEMORY].device;
     return BRAZEN_OK;
 }
 
-static brazen_status resize_rows(brazen_predictor *predictor, const brazen_tensor *frame,
-                                 int first_row, bz_resize_rows_args *rows, brazen_error *err) {
-    bz_worker *worker = &predictor->worker;
+int bz_pixel_type(brazen_dtype dtype) {
+    switch (dtype) {
+    case BRAZEN_F32: return BZ_PIXEL_F32;
+    case BRAZEN_F16: return BZ_PIXEL_F16;
+    case BRAZEN_BF16: return BZ_PIXEL_BF16;
+    case BRAZEN_F64: return BZ_PIXEL_F64;
+    case BRAZEN_U8: return BZ_PIXEL_U8;
+    case BRAZEN_I32: return BZ_PIXEL_I32;
+    default: return -1;
+    }
+}
+
+// Says where and how the resized pixels are stored.
+static brazen_status set_up_storing(const bz_feeder *feeder, const brazen_tensor *port,
+                                    kernel_arguments *args, brazen_error *err) {
+    const bz_recipe *recipe = feeder->recipe;
+    const bz_size size = bz_size_in(recipe, port->shape);
+    bz_resize_columns_args *columns = &args->columns;
+    bz_arrange_args *arrange = &args->arrange;
+    arrange->extent = (bz_extent){size.width, size.height};
+    arrange->photo = columns->extent;
+    arrange->pad = (float)recipe->pad / 255;
+    arrange->is_grey = recipe->grey;
+    arrange->type = bz_pixel_type(port->dtype);
+    arrange->channel_stride = stride_of(recipe, port->shape, 'c');
+    arrange->pixel_stride = stride_of(recipe, port->shape, 'w');
+    args->is_plain = arrange->pixel_stride == 1 && !arrange->is_grey &&
+                     (port->dtype == BRAZEN_F32 || port->dtype == BRAZEN_F16) &&
+                     arrange->photo.width == size.width && arrange->photo.height == size.height;
+    for (int channel = 0; channel < 3; channel++) {
+        arrange->mean[channel] = (float)recipe->mean[channel];
+        arrange->std[channel] = (float)recipe->std[channel];
+        columns->mean[channel] = args->is_plain ? arrange->mean[channel] : 0;
+        columns->std[channel] = args->is_plain ? arrange->std[channel] : 1;
+    }
+    if (args->is_plain) {
+        columns->is_f16 = port->dtype == BRAZEN_F16;
+        columns->channel_stride = arrange->channel_stride;
+        return BRAZEN_OK;
+    }
+    bz_mirror *planes = &feeder->memory[BZ_PLANES_MEMORY];
+    columns->channel_stride = (int64_t)arrange->photo.width * arrange->photo.height;
+    BZ_TRY(bz_reserve(feeder->worker, planes, (size_t)columns->channel_stride * 3 * sizeof(float),
+                      err));
+    arrange->planes = columns->input = planes->device;
+    return BRAZEN_OK;
+}
+
+static brazen_status resize_rows(const bz_feeder *feeder, const brazen_tensor *frame, int first_row,
+                                 bz_resize_rows_args *rows, brazen_error *err) {
+    bz_worker *worker = feeder->worker;
     rows->photo = (const uint8_t *)frame->data + first_row * rows->photo_stride;
     if (frame->memory != bz_worker_memory(worker)) {
         if (frame->memory != BRAZEN_HOST)
             return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                            "the frames are in GPU memory, but this predictor reads the host's");
-        bz_mirror *copy = &predictor->memory[BZ_PHOTO_MEMORY];
+        bz_mirror *copy = &feeder->memory[BZ_PHOTO_MEMORY];
         const size_t bytes = (size_t)(rows->extent.height * rows->photo_stride);
         BZ_TRY(bz_reserve(worker, copy, bytes, err));
         BZ_TRY(bz_send(worker, copy, rows->photo, bytes, err));
@@ -53,28 +122,33 @@ static brazen_status resize_rows(brazen_predictor *predictor, const brazen_tenso
     return bz_launch_pixels(worker, BZ_KERNEL_resize_rows, &rows->extent, err);
 }
 
-brazen_status bz_feed_frames(brazen_predictor *predictor, const brazen_tensor *port,
-                             const brazen_tensor *frames, int crop_index, brazen_error *err) {
-    const bz_recipe *recipe = &predictor->recipe;
-    bz_mirror *input = &predictor->memory[BZ_INPUT_MEMORY];
-    const bz_size size = bz_size_of(port->shape);
-    const bz_size photo = {(int)frames->shape.dims[1], (int)frames->shape.dims[0]};
-    bz_resize_rows_args rows = {0};
-    bz_resize_columns_args columns = {.is_f16 = port->dtype == BRAZEN_F16};
-    BZ_TRY(bz_reserve(&predictor->worker, input, brazen_tensor_bytes(port), err));
-    BZ_TRY(set_up(predictor, photo, size, crop_index, &rows, &columns, err));
+static brazen_status store_frame(bz_worker *worker, kernel_arguments *args, void *place,
+                                 brazen_error *err) {
+    if (args->is_plain) args->columns.input = place;
+    BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_resize_columns, &args->columns.extent, err));
+    if (args->is_plain) return BRAZEN_OK;
+    args->arrange.input = place;
+    return bz_launch_pixels(worker, BZ_KERNEL_arrange, &args->arrange.extent, err);
+}
 
-    const int64_t plane = (int64_t)size.width * size.height, clip = plane * 3 * recipe->frame_count;
-    const bool channels_first = recipe->layout == BZ_NCTHW_IN;
-    columns.channel_stride = channels_first ? plane * recipe->frame_count : plane;
+brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
+                             const brazen_tensor *frames, int crop_index, brazen_error *err) {
+    const bz_recipe *recipe = feeder->recipe;
+    bz_mirror *input = &feeder->memory[BZ_INPUT_MEMORY];
+    const bz_size photo = {(int)frames->shape.dims[1], (int)frames->shape.dims[0]};
+    kernel_arguments args = {0};
+    BZ_TRY(bz_reserve(feeder->worker, input, brazen_tensor_bytes(port), err));
+    BZ_TRY(set_up_resizing(feeder, photo, bz_size_in(recipe, port->shape), crop_index, &args, err));
+    BZ_TRY(set_up_storing(feeder, port, &args, err));
+
+    const int64_t item_stride = stride_of(recipe, port->shape, 'n');
+    const int64_t frame_stride = stride_of(recipe, port->shape, 't');
     for (int frame = 0; frame < recipe->frame_count; frame++) {
-        BZ_TRY(resize_rows(predictor, &frames[frame], columns.first_row, &rows, err));
+        BZ_TRY(resize_rows(feeder, &frames[frame], args.columns.first_row, &args.rows, err));
         // A plan for a larger batch gets the same pixels in every place.
-        for (int64_t at = frame * (channels_first ? plane : plane * 3);
-             at < bz_elements(port->shape); at += clip) {
-            columns.input = (char *)input->device + (size_t)at * brazen_dtype_size(port->dtype);
-            BZ_TRY(bz_launch_pixels(&predictor->worker, BZ_KERNEL_resize_columns, &columns.extent,
-                                    err));
+        for (int64_t at = frame * frame_stride; at < bz_elements(port->shape); at += item_stride) {
+            void *place = (char *)input->device + (size_t)at * brazen_dtype_size(port->dtype);
+            BZ_TRY(store_frame(feeder->worker, &args, place, err));
         }
     }
     return BRAZEN_OK;

@@ -2,6 +2,8 @@
 
 #include "base/json.h"
 #include "base/shape.h"
+#include "vision/results/results.h"
+#include "vision/settle.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,99 +12,56 @@
 
 // ---- Settling on a recipe ----
 
-// A recipe's mean and std are in its channel order, and follow when that alone is changed.
-static bool follow_channel_order(json_t *recipe, const json_t *changes) {
-    const char *old = json_string_value(json_object_get(recipe, "channels"));
-    const char *new = json_string_value(json_object_get(changes, "channels"));
-    if (!new || strcmp(new, old ? old : "rgb") == 0) return true;
-    json_t *lists[] = {json_object_get(recipe, "mean"), json_object_get(recipe, "std")};
-    for (int i = 0; i < BZ_COUNT(lists); i++) {
-        if (json_array_size(lists[i]) != 3) continue;
-        json_t *first = json_incref(json_array_get(lists[i], 0));
-        json_array_set(lists[i], 0, json_array_get(lists[i], 2));
-        if (json_array_set_new(lists[i], 2, first) != 0) return false;
-    }
-    return true;
-}
-
-static brazen_status load_json(brazen_predictor *predictor, const brazen_predictor_options *options,
-                               json_t *changes, brazen_error *err) {
-    const json_t *own = bz_engine_annotation(predictor->context->engine, "recipe");
-    if (json_object_get(changes, "input")) {
-        predictor->json = json_incref(changes);
-        return BRAZEN_OK;
-    }
-    predictor->is_guess = !own;
-    if (own) predictor->json = json_deep_copy(own);
-    else BZ_TRY(bz_guess_recipe(predictor->context, options, &predictor->json, err));
-    if (!predictor->json) return bz_out_of_memory(err);
-    if (changes && json_is_object(predictor->json) &&
-        (!follow_channel_order(predictor->json, changes) ||
-         json_object_update_recursive(predictor->json, changes)))
-        return bz_out_of_memory(err);
-    return BRAZEN_OK;
-}
-
-// These change the JSON rather than what was read from it, so that it stays a true record.
-static brazen_status stretch(brazen_predictor *predictor, brazen_error *err) {
-    const bz_size crop = predictor->recipe.crop;
-    json_t *changes = json_pack("{s:n, s:{s:s, s:i, s:i}}", "crop", "resize", "rule", "exact",
-                                "width", crop.width, "height", crop.height);
-    const bool failed = !changes || json_object_update_recursive(predictor->json, changes);
-    json_decref(changes);
-    return failed ? bz_out_of_memory(err)
-                  : bz_parse_recipe(predictor->json, &predictor->recipe, err);
-}
-
-// An engine built with ``outputs`` gives those, unless they are just what the recipe reads.
+// An engine that was built for chosen outputs gives those, unless they are just what the recipe
+// reads.
 static brazen_status follow_selection(brazen_predictor *predictor, brazen_error *err) {
     const bz_names selection = predictor->context->engine->selection;
-    const char *output = predictor->recipe.output;
-    if (!selection.count || predictor->is_guess ||
-        (selection.count == 1 && output && strcmp(selection.items[0], output) == 0))
+    const bz_result_recipe *result = &predictor->recipe.result;
+    if (!selection.count ||
+        (selection.count == 1 && !result->kind->ends_plan && result->outputs[0] &&
+         strcmp(selection.items[0], result->outputs[0]) == 0))
         return BRAZEN_OK;
     json_object_del(predictor->json, "result");
     return bz_parse_recipe(predictor->json, &predictor->recipe, err);
 }
 
-static brazen_status settle_recipe(brazen_predictor *predictor,
-                                   const brazen_predictor_options *options, brazen_error *err) {
-    json_t *changes = NULL;
-    if (options->recipe) {
-        const brazen_status parsed = bz_json_parse(options->recipe, strlen(options->recipe), 0,
-                                                   BRAZEN_BAD_ARGUMENT, &changes, err);
-        if (parsed != BRAZEN_OK) return bz_prefix(err, parsed, "the recipe");
-    }
-    const brazen_status status =
-        changes && !json_is_object(changes)
-            ? bz_fail(err, BRAZEN_BAD_ARGUMENT, "the recipe is not a JSON object")
-            : load_json(predictor, options, changes, err);
-    json_decref(changes);
-    BZ_TRY(status);
-    BZ_TRY(bz_parse_recipe(predictor->json, &predictor->recipe, err));
-    if (options->stretch && predictor->recipe.crop.width) BZ_TRY(stretch(predictor, err));
-    BZ_TRY(follow_selection(predictor, err));
-    predictor->text = bz_json_dump(predictor->json, JSON_REAL_PRECISION(15));
-    return predictor->text ? BRAZEN_OK : bz_out_of_memory(err);
-}
-
-static void explain_guess(const brazen_predictor *predictor) {
+// A named recipe adapts itself to the model, so the user is told what came of it.
+static void explain_named_recipe(const brazen_predictor *predictor, const char *name) {
     const bz_recipe *recipe = &predictor->recipe;
     const bz_size size = recipe->crop.width ? recipe->crop : recipe->size;
-    const float *mean = recipe->mean, *std = recipe->std;
-    char sizing[80];
+    const double *mean = recipe->mean, *std = recipe->std;
+    char sizing[80] = "the size rule given";
     if (recipe->rule == BZ_SHORT_SIDE && recipe->crop.width)
         snprintf(sizing, sizeof sizing, "short side to %d, centre crop %dx%d", recipe->short_side,
                  size.width, size.height);
-    else if (recipe->rule == BZ_EXACT)
-        snprintf(sizing, sizeof sizing, "stretched to %dx%d", size.width, size.height);
-    else snprintf(sizing, sizeof sizing, "the size rule given");
+    if (recipe->rule == BZ_EXACT || recipe->rule == BZ_LETTERBOX)
+        snprintf(sizing, sizeof sizing, "%s to %dx%d",
+                 recipe->rule == BZ_EXACT ? "stretched" : "letterboxed", size.width, size.height);
+    if (recipe->rule == BZ_NATIVE) snprintf(sizing, sizeof sizing, "the photo's own size");
     bz_note(&predictor->context->reporter,
-            "the model does not say how to prepare photos, so they get: %s, %s from 0 to 1, mean "
-            "%g,%g,%g, std %g,%g,%g%s (change this with `width, height`, `stretch` or "
-            "`recipe`)",
-            sizing, recipe->bgr ? "BGR" : "RGB", mean[0], mean[1], mean[2], std[0], std[1], std[2],
-            recipe->kind == BRAZEN_RESULT_DEPTH ? "; its output is shown as depth" : "");
+            "from the recipe %s: %s, mean %g,%g,%g, std %g,%g,%g; the result is %s", name, sizing,
+            mean[0], mean[1], mean[2], std[0], std[1], std[2], recipe->result.kind->name);
+}
+
+static brazen_status settle_recipe(brazen_predictor *predictor,
+                                   const brazen_predictor_options *options, brazen_error *err) {
+    const brazen_engine *engine = predictor->context->engine;
+    const bz_recipe_sources sources = {
+        .own = bz_engine_annotation(engine, "recipe"),
+        .refusal = json_string_value(bz_engine_annotation(engine, "recipe_refusal")),
+        .changes = options->recipe,
+        .stretch = options->stretch,
+        .find_ports = bz_find_model_ports,
+        .user = predictor};
+    bz_settled_recipe settled;
+    const brazen_status status = bz_settle_recipe(&sources, &settled, err);
+    predictor->json = settled.json;
+    predictor->recipe = settled.recipe;
+    BZ_TRY(status);
+    if (settled.has_stated_result) BZ_TRY(follow_selection(predictor, err));
+    if (settled.base) explain_named_recipe(predictor, settled.base->name);
+    predictor->text = bz_json_dump(predictor->json, JSON_REAL_PRECISION(15));
+    return predictor->text ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
 static brazen_status force_size(brazen_predictor *predictor, bz_size size, brazen_error *err) {
@@ -110,8 +69,8 @@ static brazen_status force_size(brazen_predictor *predictor, bz_size size, braze
     if (recipe->rule == BZ_TOKENS) return bz_input_size(recipe, size, &predictor->forced, err);
     const json_t *axes = bz_engine_annotation(predictor->context->engine, "image_axes");
     const int64_t multiple =
-        bz_min(BZ_MAX_SIDE,
-               bz_max(json_integer_value(json_object_get(axes, "multiple")), recipe->multiple));
+        bz_min(BZ_MAX_SIDE, bz_max(json_integer_value(json_object_get(axes, "multiple")),
+                                   bz_max(recipe->multiple, 1)));
     predictor->forced =
         (bz_size){(int)bz_round_up(size.width, multiple), (int)bz_round_up(size.height, multiple)};
     if (size.width % multiple || size.height % multiple)
@@ -132,13 +91,13 @@ static brazen_status set_up(brazen_predictor *predictor, const brazen_predictor_
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the field of view is %g, expected between 0 and 180 degrees",
                        options->fov_x);
+    predictor->forced = size;
     BZ_TRY(settle_recipe(predictor, options, err));
-    if (options->fov_x != 0 && predictor->recipe.kind != BRAZEN_RESULT_GEOMETRY)
+    if (options->fov_x != 0 && brazen_predictor_kind(predictor) != BRAZEN_RESULT_GEOMETRY)
         return bz_fail(
             err, BRAZEN_BAD_ARGUMENT,
             "a field of view is only for a model that recovers geometry, such as MoGe-2");
     predictor->fov_x = options->fov_x;
-    if (predictor->is_guess) explain_guess(predictor);
     return size.width ? force_size(predictor, size, err) : BRAZEN_OK;
 }
 
@@ -194,12 +153,16 @@ static brazen_status check_frames(const bz_recipe *recipe, const brazen_tensor *
 static brazen_status run_crop(brazen_predictor *predictor, const brazen_tensor *frames,
                               bz_size photo, int crop_index, brazen_error *err) {
     const bz_plan *plan = bz_context_plan(predictor->context);
+    const bz_recipe *recipe = &predictor->recipe;
+    const bz_feeder feeder = {recipe, &predictor->worker, predictor->memory};
+    bz_finishing job = {predictor, &recipe->result, .photo = photo};
     brazen_tensor inputs[2]; // as many as a chosen plan has
     double ratio = 0;        // room for any type
     for (int i = 0; i < plan->input_count; i++) {
         inputs[i] = plan->inputs[i];
-        if (strcmp(inputs[i].name, predictor->recipe.input) == 0) {
-            BZ_TRY(bz_feed_frames(predictor, &inputs[i], frames, crop_index, err));
+        if (strcmp(inputs[i].name, recipe->input) == 0) {
+            job.input = bz_size_in(recipe, inputs[i].shape);
+            BZ_TRY(bz_feed_frames(&feeder, &inputs[i], frames, crop_index, err));
             inputs[i].data = predictor->memory[BZ_INPUT_MEMORY].device;
             inputs[i].memory = bz_worker_memory(&predictor->worker);
         } else {
@@ -214,7 +177,11 @@ static brazen_status run_crop(brazen_predictor *predictor, const brazen_tensor *
     BZ_TRY(bz_place_outputs(predictor, outputs, count, err));
     BZ_TRY(bz_context_run_and_wait(predictor->context, inputs, plan->input_count, outputs, count,
                                    NULL, err));
-    return bz_finish(predictor, outputs, count, photo, err);
+    job.outputs = outputs;
+    job.output_count = count;
+    job.placement = bz_place_photo(recipe, photo, job.input, crop_index);
+    job.crop_index = recipe->result.kind->reads_every_crop ? crop_index : 0;
+    return recipe->result.kind->finish(&job, err);
 }
 
 static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *frames,
@@ -226,8 +193,8 @@ static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *f
     if (!predictor->has_worker)
         BZ_TRY(bz_start_worker(predictor->context, &predictor->worker, err));
     predictor->has_worker = true;
-    // Only logits can be summed over crops; anything else comes from the middle one.
-    if (recipe->kind != BRAZEN_RESULT_CLASSES) return run_crop(predictor, frames, photo, 1, err);
+    if (!recipe->result.kind->reads_every_crop)
+        return run_crop(predictor, frames, photo, BZ_MIDDLE_CROP, err);
     for (int crop = 0; crop < recipe->crop_count; crop++)
         BZ_TRY(run_crop(predictor, frames, photo, crop, err));
     return BRAZEN_OK;
@@ -245,7 +212,16 @@ brazen_status brazen_predict(brazen_predictor *predictor, const brazen_tensor *f
 // ---- Asking ----
 
 brazen_result_kind brazen_predictor_kind(const brazen_predictor *predictor) {
-    return predictor->recipe.kind;
+    return predictor->recipe.result.kind->id;
+}
+
+bool brazen_predictor_is_metric(const brazen_predictor *predictor) {
+    return predictor->recipe.result.is_metric;
+}
+
+const char *brazen_predictor_colours(const brazen_predictor *predictor) {
+    const char *colours = predictor->recipe.result.colours;
+    return colours ? colours : "spectral";
 }
 
 const char *brazen_predictor_recipe(const brazen_predictor *predictor) { return predictor->text; }

@@ -1,8 +1,10 @@
 // A predictor from the inside.
 #pragma once
 
-#include "vision/recipe.h"
+#include "vision/named_recipes.h"
 #include "vision/worker.h"
+
+enum { BZ_MAX_MAPS = 4, BZ_MIDDLE_CROP = 1 };
 
 // Its memory, which only ever grows.
 enum {
@@ -10,14 +12,12 @@ enum {
     BZ_ROWS_MEMORY,
     BZ_ACROSS_MEMORY, // filters
     BZ_DOWN_MEMORY,
+    BZ_PLANES_MEMORY, // the resized photo, where it is not yet the input
     BZ_INPUT_MEMORY,
-    BZ_SAMPLES_MEMORY,
-    BZ_DEPTH_MEMORY,
-    BZ_POINTS_MEMORY,
-    BZ_NORMAL_MEMORY,
-    BZ_MASK_MEMORY,
-    BZ_HEAD_MEMORY, // one for each of the plan's outputs that a kernel reads
-    BZ_MEMORY_COUNT = BZ_HEAD_MEMORY + BZ_METRIC_SCALE,
+    BZ_SCRATCH_MEMORY,                              // the result kind's own
+    BZ_MAP_MEMORY,                                  // one for each result that a kernel writes
+    BZ_OUTPUT_MEMORY = BZ_MAP_MEMORY + BZ_MAX_MAPS, // one for each output that a kernel reads
+    BZ_MEMORY_COUNT = BZ_OUTPUT_MEMORY + BZ_MAX_RESULT_OUTPUTS,
 };
 
 struct brazen_predictor {
@@ -25,7 +25,6 @@ struct brazen_predictor {
     json_t *json;
     char *text;
     bz_recipe recipe;
-    bool is_guess;  // the model came with no recipe
     bz_size forced; // zero where the photo decides
     bz_size noted;  // the last size that a note said was standing in for another
     double fov_x;
@@ -38,31 +37,24 @@ struct brazen_predictor {
     BZ_LIST(brazen_tensor) results;
 };
 
-// ---- guess.c ----
-
-// The usual ImageNet treatment for a model with one image input, and what its outputs look like.
-// Chooses a plan to see them. The caller owns `*out`.
-brazen_status bz_guess_recipe(brazen_context *context, const brazen_predictor_options *options,
-                              json_t **out, brazen_error *err);
-
 // ---- choose.c ----
 
-// Width and height are the last two axes in every layout.
-bz_size bz_size_of(brazen_shape shape);
+// For bz_recipe_sources, with a predictor as `user`. It chooses a plan, to see its outputs.
+brazen_status bz_find_model_ports(void *user, const char *input, bz_size usual, bz_model_ports *out,
+                                  brazen_error *err);
 // Chooses the context's plan for photos of this size.
 brazen_status bz_choose_photo_plan(brazen_predictor *predictor, bz_size photo, brazen_error *err);
 
 // ---- feed.c ----
 
+typedef struct {
+    const bz_recipe *recipe;
+    bz_worker *worker;
+    bz_mirror *memory; // BZ_MEMORY_COUNT of them
+} bz_feeder;
+
+// The kernels' name for a type, or -1 for one that pixels cannot have.
+int bz_pixel_type(brazen_dtype dtype);
 // Fills the input memory, as `port` lays it out, with one crop of the frames.
-brazen_status bz_feed_frames(brazen_predictor *predictor, const brazen_tensor *port,
+brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
                              const brazen_tensor *frames, int crop_index, brazen_error *err);
-
-// ---- finish.c ----
-
-// Gives each of the plan's outputs memory: on the device if a kernel will read it.
-brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
-                               brazen_error *err);
-// Turns one crop's outputs into results. Classes add to those of the earlier crops.
-brazen_status bz_finish(brazen_predictor *predictor, const brazen_tensor *outputs, int count,
-                        bz_size photo, brazen_error *err);

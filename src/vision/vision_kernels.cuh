@@ -1,10 +1,11 @@
 // The work of pre- and post-processing for one pixel, in what C and CUDA have in common. Sizes are
-// arguments, so one compiled copy serves every photo. Engines store that copy: a change to an
-// argument struct or to a kernel's meaning needs a new BZ_VISION_VERSION.
+// arguments, so one compiled copy serves every photo. Engines store that copy and must keep
+// running, so a kernel's arguments and meaning never change: new work takes a new kernel.
 #pragma once
 
 #define BZ_VISION_VERSION(name) bz_vision1_##name
-#define BZ_VISION_KERNELS(X) X(resize_rows) X(resize_columns) X(depth) X(samples) X(geometry)
+#define BZ_VISION_KERNELS(X)                                                                       \
+    X(resize_rows) X(resize_columns) X(arrange) X(depth) X(samples) X(geometry)
 
 #ifdef __CUDACC__
 #define BZ_PIXEL_FUNCTION static __device__ __forceinline__
@@ -76,6 +77,19 @@ typedef struct {
     long long channel_stride;
 } bz_resize_columns_args;
 
+enum { BZ_PIXEL_F32, BZ_PIXEL_F16, BZ_PIXEL_BF16, BZ_PIXEL_F64, BZ_PIXEL_U8, BZ_PIXEL_I32 };
+
+// Puts a resized photo into an input of any layout and type, with padding around it.
+typedef struct {
+    bz_extent extent, photo;
+    const float *planes; // [3][photo.height][photo.width], from 0 to 1
+    int left, top;       // of the photo in the input
+    int is_grey, type;
+    float pad, mean[3], std[3]; // integers take levels from 0 to 255, with no mean or std
+    void *input;                // this frame's first element
+    long long channel_stride, pixel_stride;
+} bz_arrange_args;
+
 BZ_PIXEL_FUNCTION int bz_round_to_byte(int fixed) {
     const int rounded = (fixed + (1 << (BZ_FIXED_BITS - 1))) >> BZ_FIXED_BITS;
     return rounded < 0 ? 0 : rounded > 255 ? 255 : rounded;
@@ -128,6 +142,40 @@ BZ_PIXEL_FUNCTION void bz_resize_columns_pixel(const bz_resize_columns_args *a, 
         if (a->is_f16) ((unsigned short *)a->input)[at] = bz_float_to_f16(level);
         else ((float *)a->input)[at] = level;
     }
+}
+
+BZ_PIXEL_FUNCTION void bz_store_level(const bz_arrange_args *a, int channel, long long at,
+                                      float level) {
+    const int whole = level <= 0 ? 0 : level >= 1 ? 255 : (int)(level * 255 + 0.5F);
+    bz_word scaled;
+    scaled.real = (level - a->mean[channel]) / a->std[channel];
+    const unsigned bits = (unsigned)scaled.whole;
+    switch (a->type) {
+    case BZ_PIXEL_F32: ((float *)a->input)[at] = scaled.real; break;
+    case BZ_PIXEL_F16: ((unsigned short *)a->input)[at] = bz_float_to_f16(scaled.real); break;
+    case BZ_PIXEL_BF16: // to nearest even
+        ((unsigned short *)a->input)[at] =
+            (unsigned short)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+        break;
+    case BZ_PIXEL_F64: ((double *)a->input)[at] = scaled.real; break;
+    case BZ_PIXEL_U8: ((unsigned char *)a->input)[at] = (unsigned char)whole; break;
+    default: ((int *)a->input)[at] = whole; break;
+    }
+}
+
+BZ_PIXEL_FUNCTION void bz_arrange_pixel(const bz_arrange_args *a, int x, int y) {
+    const int column = x - a->left, row = y - a->top;
+    const int is_inside =
+        column >= 0 && column < a->photo.width && row >= 0 && row < a->photo.height;
+    float levels[3];
+    for (long long channel = 0; channel < 3; channel++)
+        levels[channel] =
+            is_inside ? a->planes[(channel * a->photo.height + row) * a->photo.width + column]
+                      : a->pad;
+    if (a->is_grey) levels[0] = 0.299F * levels[0] + 0.587F * levels[1] + 0.114F * levels[2];
+    const long long at = ((long long)y * a->extent.width + x) * a->pixel_stride;
+    for (int channel = 0; channel < (a->is_grey ? 1 : 3); channel++)
+        bz_store_level(a, channel, at + channel * a->channel_stride, levels[channel]);
 }
 
 // ---- After the model ----

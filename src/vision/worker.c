@@ -10,7 +10,7 @@ enum { BLOCK_THREADS = 256, PIXELS_WORTH_THREADS = 8192 };
 // All its work goes to the default stream, as the model's does.
 struct bz_vision_gpu {
     const bz_cuda_gpu *gpu;
-    void *module, *functions[BZ_KERNEL_COUNT];
+    void *module, *functions[BZ_KERNEL_COUNT]; // each is looked up when it is first needed
 };
 
 // ---- The host ----
@@ -63,19 +63,9 @@ brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, bra
     if (!out->gpu) return bz_out_of_memory(err);
     out->gpu->gpu = device;
     brazen_status status = bz_cuda_enter(device, err);
-    bool is_usable = false;
-    if (status == BRAZEN_OK) {
-        status = bz_cuda_load_module(device, code, &out->gpu->module, err);
-        is_usable = status == BRAZEN_OK;
-        for (int i = 0; is_usable && i < BZ_KERNEL_COUNT; i++)
-            is_usable = !bz_cuda.cuModuleGetFunction(&out->gpu->functions[i], out->gpu->module,
-                                                     kernels[i].symbol);
-        bz_cuda_leave();
-    }
-    if (!is_usable) bz_stop_worker(out);
-    if (!is_usable && status == BRAZEN_OK)
-        bz_note(&context->reporter, "this engine is from another release, so photos are prepared "
-                                    "on the CPU; build it again to prepare them on the GPU");
+    if (status == BRAZEN_OK)
+        status = leave(bz_cuda_load_module(device, code, &out->gpu->module, err));
+    if (status != BRAZEN_OK) bz_stop_worker(out);
     return status;
 }
 
@@ -133,6 +123,15 @@ brazen_status bz_fetch(bz_worker *worker, bz_mirror *memory, size_t bytes, braze
     return leave(status == BRAZEN_OK ? BZ_CUDA(err, cuStreamSynchronize, NULL) : status);
 }
 
+static brazen_status launch(struct bz_vision_gpu *gpu, bz_vision_kernel kernel,
+                            const bz_cuda_config *config, void **parameters, brazen_error *err) {
+    void **function = &gpu->functions[kernel];
+    if (!*function && bz_cuda.cuModuleGetFunction(function, gpu->module, kernels[kernel].symbol))
+        return bz_fail(err, BRAZEN_UNSUPPORTED,
+                       "this recipe needs a kernel that is newer than the engine; build it again");
+    return BZ_CUDA(err, cuLaunchKernelEx, config, *function, parameters, NULL);
+}
+
 brazen_status bz_launch_pixels(bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent,
                                brazen_error *err) {
     const int64_t pixels = (int64_t)extent->width * extent->height;
@@ -146,6 +145,5 @@ brazen_status bz_launch_pixels(bz_worker *worker, bz_vision_kernel kernel, const
                                    .block = {BLOCK_THREADS, 1, 1}};
     void *parameters[] = {(void *)extent};
     BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
-    return leave(
-        BZ_CUDA(err, cuLaunchKernelEx, &config, worker->gpu->functions[kernel], parameters, NULL));
+    return leave(launch(worker->gpu, kernel, &config, parameters, err));
 }

@@ -18,7 +18,7 @@ typedef struct {
     size_t capacity;
 } bz_mirror;
 
-// Works on the context's GPU if its chosen plan holds this release's kernels, else on the host.
+// Works on the context's GPU if its chosen plan holds the kernels, else on the host.
 brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, brazen_error *err);
 void bz_stop_worker(bz_worker *worker);
 static inline brazen_memory bz_worker_memory(const bz_worker *worker) {

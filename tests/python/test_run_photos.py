@@ -291,7 +291,15 @@ def test_the_workspace_limits_a_plan_that_is_made_for_a_photo(tmp_path):
     text = "brazen-graph 1\nx = input f32[1,3,?,?]\ny = Softmax(Softmax(x), axis=2)\noutput y\n"
     (tmp_path / "model.txt").write_text(text)
     np.save(tmp_path / "photo.npy", PIXELS)
-    done = brazen("run", "model.txt", "photo.npy", "--workspace", "1K", status=2, cwd=tmp_path)
+    done = brazen(
+        "run",
+        "model.txt",
+        "photo.npy",
+        "--recipe=imagenet",
+        "--workspace=1K",
+        status=2,
+        cwd=tmp_path,
+    )
     assert "raise --workspace" in done.stderr
 
 
@@ -339,7 +347,7 @@ def test_a_result_that_is_not_finite_comes_with_the_command_that_finds_the_layer
     (tmp_path / "my model.txt").write_text(text)
     CLEAN.save(tmp_path / "it's.png")
     np.save(tmp_path / "x.npy", np.zeros((1, 3, 8, 8), np.float32))
-    for inputs in (["it's.png"], ["--input", "x.npy"]):
+    for inputs in (["it's.png", "--recipe", "imagenet"], ["--input", "x.npy"]):
         notes = brazen("run", "my model.txt", *inputs, "--quiet", cwd=tmp_path).stderr
         assert "'y'" in notes and "is not finite" in notes
         _, *arguments = shlex.split(notes.partition("run: ")[2].splitlines()[0])

@@ -179,21 +179,11 @@ def test_fp16_engine_gives_nearly_the_same_depth(io_type, device, tmp_path):
     assert error(np.load(tmp_path / "out/photo_depth.npy"), photos.photo()[..., 1] / 255) < 1e-3
 
 
-def test_a_model_without_a_recipe_gets_imagenet_s_and_a_note(tmp_path):
-    graph = "brazen-graph 1\nx = input f32[1,3,224,224]\ny = Reshape(x, [1,-1])\noutput y\n"
-    (tmp_path / "model.txt").write_text(graph)
-    pixels = photos.photo(301, 509)
-    logits = predict(tmp_path, pixels, "cpu", tmp_path / "model.txt")["logits"]
-    expected = torchvision_way(tmp_path)(Image.fromarray(pixels))
-    np.testing.assert_allclose(logits, expected.flatten(), atol=1e-6)
-    assert "centre crop 224x224" in brazen("run", "model.txt", "photo.npy", cwd=tmp_path).stderr
-
-
 def test_with_blue_first_each_colour_keeps_its_own_mean(tmp_path):
     (tmp_path / "model.txt").write_text("brazen-graph 1\nx = input f32[1,3,8,8]\noutput x\n")
     plain, turned = (
         predict(tmp_path, photos.photo(), "cpu", tmp_path / "model.txt", *options)["x"]
-        for options in ([], ["--bgr"])
+        for options in (["--recipe=imagenet"], ["--recipe=imagenet", "--bgr"])
     )
     np.testing.assert_array_equal(turned, plain[:, ::-1])
 

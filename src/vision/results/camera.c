@@ -1,4 +1,4 @@
-#include "vision/camera.h"
+#include "vision/results/camera.h"
 
 #include "base/arena.h"
 
@@ -7,10 +7,10 @@
 // A point, and where it was seen in units of half the photo's diagonal, from its centre.
 typedef struct {
     double x, y, z, u, v;
-} sighting;
+} observation;
 
 typedef struct {
-    sighting *points;
+    observation *points;
     int count;
     double focal; // in the same units; 0 when it is to be found
 } problem;
@@ -18,7 +18,7 @@ typedef struct {
 static double focal_for(const problem *p, double shift) {
     if (p->focal != 0) return p->focal;
     double along = 0, square = 0;
-    for (const sighting *point = p->points; point < p->points + p->count; point++) {
+    for (const observation *point = p->points; point < p->points + p->count; point++) {
         const double x = point->x / (point->z + shift), y = point->y / (point->z + shift);
         along += x * point->u + y * point->v;
         square += x * x + y * y;
@@ -31,7 +31,7 @@ static int residuals(void *user, int count, int unknowns, const double *shift, d
     (void)count, (void)unknowns, (void)purpose;
     const problem *p = user;
     const double focal = focal_for(p, *shift);
-    for (const sighting *point = p->points; point < p->points + p->count; point++) {
+    for (const observation *point = p->points; point < p->points + p->count; point++) {
         *errors++ = focal * point->x / (point->z + *shift) - point->u;
         *errors++ = focal * point->y / (point->z + *shift) - point->v;
     }
@@ -56,7 +56,7 @@ static brazen_status solve(problem *p, bz_arena *arena, float *out, brazen_error
 static brazen_status recover(const bz_sample *samples, int count, bz_size photo, double fov_x,
                              bz_arena *arena, bz_camera *out, brazen_error *err) {
     const double diagonal = hypot(photo.width, photo.height);
-    problem p = {.points = BZ_NEW(arena, sighting, count)};
+    problem p = {.points = BZ_NEW(arena, observation, count)};
     if (!p.points) return bz_out_of_memory(err);
     if (fov_x != 0) p.focal = photo.width / diagonal / tan(fov_x * M_PI / 360);
     for (const bz_sample *s = samples; s < samples + count; s++) {
@@ -65,8 +65,8 @@ static brazen_status recover(const bz_sample *samples, int count, bz_size photo,
             return bz_fail(err, BRAZEN_BAD_MODEL,
                            "the model's points are not finite; try `precision=fp32`");
         p.points[p.count++] =
-            (sighting){s->x, s->y, s->z, (2.0 * s->column + 1 - photo.width) / diagonal,
-                       (2.0 * s->row + 1 - photo.height) / diagonal};
+            (observation){s->x, s->y, s->z, (2.0 * s->column + 1 - photo.width) / diagonal,
+                          (2.0 * s->row + 1 - photo.height) / diagonal};
     }
     double focal = p.focal != 0 ? p.focal : 1;
     out->shift = 0;

@@ -1,0 +1,8 @@
+// Which of a model's outputs are probabilities already, and so need no softmax.
+#pragma once
+
+#include "graph/source.h"
+
+// The names of the outputs that a softmax or a sigmoid keeps between 0 and 1, as a JSON list. NULL
+// when out of memory.
+json_t *bz_probability_outputs(const brazen_graph *graph);

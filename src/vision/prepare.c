@@ -1,0 +1,65 @@
+#include "vision/prepare.h"
+
+#include "base/image_layout.h"
+#include "vision/predictor.h"
+#include "vision/settle.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const brazen_tensor *input;
+    bool has_no_recipe;
+} sample_model;
+
+static brazen_status find_ports(void *user, const char *name, bz_size usual, bz_model_ports *out,
+                                brazen_error *err) {
+    (void)name, (void)usual, (void)err;
+    sample_model *model = user;
+    model->has_no_recipe = !out;
+    if (out) *out = (bz_model_ports){*model->input, bz_image_layout(model->input->shape)};
+    return BRAZEN_OK;
+}
+
+static brazen_status settle(const json_t *own, const char *changes, const brazen_tensor *input,
+                            bz_settled_recipe *out, brazen_error *err) {
+    sample_model model = {input};
+    bz_recipe_sources sources = {own, .changes = changes, .find_ports = find_ports, .user = &model};
+    const brazen_status status = bz_settle_recipe(&sources, out, err);
+    if (!model.has_no_recipe) return status;
+    sources.changes = "imagenet";
+    return bz_settle_recipe(&sources, out, err);
+}
+
+static brazen_status feed(const bz_recipe *recipe, const brazen_tensor *photo,
+                          const brazen_tensor *input, brazen_error *err) {
+    brazen_tensor *frames = calloc((size_t)recipe->frame_count, sizeof *frames);
+    if (!frames) return bz_out_of_memory(err);
+    for (int i = 0; i < recipe->frame_count; i++) frames[i] = *photo;
+    bz_worker worker = {.threads = 1};
+    bz_mirror memory[BZ_MEMORY_COUNT] = {0};
+    const bz_feeder feeder = {recipe, &worker, memory};
+    const brazen_status status = bz_feed_frames(&feeder, input, frames, BZ_MIDDLE_CROP, err);
+    if (status == BRAZEN_OK)
+        memcpy(input->data, memory[BZ_INPUT_MEMORY].host, brazen_tensor_bytes(input));
+    for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&worker, &memory[i]);
+    free(frames);
+    return status;
+}
+
+brazen_status bz_prepare_photo(const json_t *own, const char *changes, const brazen_tensor *photo,
+                               const brazen_tensor *input, brazen_error *err) {
+    brazen_tensor named = *input;
+    if (!named.name) named.name = "input";
+    bz_settled_recipe settled;
+    brazen_status status = settle(own, changes, &named, &settled, err);
+    if (status == BRAZEN_OK) {
+        bz_recipe recipe = settled.recipe;
+        if (strcmp(recipe.input, named.name) != 0)
+            recipe = (bz_recipe){.std = {1, 1, 1}, .filter.antialias = true};
+        bz_fit_recipe_to_input(&recipe, &named, bz_image_layout(named.shape));
+        status = feed(&recipe, photo, input, err);
+    }
+    json_decref(settled.json);
+    return status;
+}

@@ -1,0 +1,86 @@
+// Kinds of result. A new one is a file here with a bz_result_kind, and a row in results.c.
+#pragma once
+
+#include "vision/named_recipes.h"
+#include "vision/vision_kernels.cuh"
+
+// One run of the model, whose outputs are to become results. Where the plan's batch is larger than
+// one, only the first item is read.
+typedef struct {
+    brazen_predictor *predictor;
+    const bz_result_recipe *recipe;
+    const brazen_tensor *outputs; // of the plan
+    int output_count;
+    bz_size photo, input;
+    bz_placement placement; // of the photo in the input
+    int crop_index;         // counts the runs of one photo, where the kind reads every crop
+} bz_finishing;
+
+typedef struct bz_result_kind {
+    const char *name; // in recipes
+    brazen_result_kind id;
+    int device_outputs;     // so many of the recipe's first outputs stay there, for kernels to read
+    bool ends_plan;         // the recipe's outputs are inner values, where a photo's plan ends
+    bool reads_every_crop;  // any other kind gets the middle one
+    bool needs_whole_photo; // so that a recipe cannot crop
+
+    // Reads a recipe's "result", whose member "kind" it must also accept.
+    brazen_status (*parse)(const json_t *json, bz_result_recipe *out, brazen_error *err);
+    // Optional. Whether a model's outputs have this kind's shapes. If so it sets `*members` to
+    // those of the result but for "kind", or to NULL when memory runs out.
+    bool (*recognise)(const bz_recipe *recipe, const bz_model_ports *ports, json_t **members);
+    brazen_status (*finish)(const bz_finishing *job, brazen_error *err);
+} bz_result_kind;
+
+extern const bz_result_kind bz_tensors_result, bz_classes_result, bz_depth_result,
+    bz_geometry_result;
+
+// Those that the kind "auto" may turn out to be.
+#define BZ_AUTO_RESULT_KINDS "classes depth"
+
+// Fills `recipe->result`, once the rest of the recipe is there.
+brazen_status bz_parse_result(const json_t *json, bz_recipe *recipe, brazen_error *err);
+// The "result" of the first of `kinds` (base/words.h) that the outputs fit, or else of tensors.
+// NULL when out of memory.
+json_t *bz_recognise_result(const char *kinds, const bz_recipe *recipe,
+                            const bz_model_ports *ports);
+
+// Gives each of the plan's outputs memory: on the device if a kernel will read it.
+brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
+                               brazen_error *err);
+
+// ---- For the kinds ----
+
+#define BZ_DEPTH_COLOURS "spectral, inferno"
+
+brazen_status bz_require_member(const char *value, const char *member, brazen_error *err);
+// The model's only output, if that holds floats and has the input's batch first; else NULL.
+const brazen_tensor *bz_only_output(const bz_recipe *recipe, const bz_model_ports *ports);
+// A floating-point output that is not empty.
+brazen_status bz_find_output(const bz_finishing *job, const char *name, const brazen_tensor **out,
+                             brazen_error *err);
+// A NULL name or data means that memory ran out.
+brazen_status bz_add_result(const bz_finishing *job, brazen_tensor tensor, brazen_error *err);
+
+// ---- Maps: outputs that are pictures of the input, and results of the photo's size (maps.c) ----
+
+// Whether two of its last axes have the input's proportions, at a scale of 1/32 to 8.
+bool bz_is_map_of(brazen_shape shape, bz_size input);
+
+// An output's planes, with the filters that take them to the photo's size. With `like`, the output
+// must be of its size, and shares its filters.
+brazen_status bz_find_planes(const bz_finishing *job, const char *name, int channels,
+                             const bz_planes *like, bz_planes *out, brazen_error *err);
+
+// A result [H,W], or [H,W,channels] for more than one, that a kernel writes.
+typedef struct {
+    const char *name;
+    int channels;
+    brazen_dtype dtype;
+} bz_map;
+// At most BZ_MAX_MAPS. Sets `on_device[i]` to the memory of `maps[i]`.
+brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
+                              void **on_device, brazen_error *err);
+// Brings the same maps to the host, as results.
+brazen_status bz_fetch_maps(const bz_finishing *job, const bz_map *maps, int count,
+                            brazen_error *err);
