@@ -3,6 +3,7 @@
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "api/stored_source.h"
+#include "graph/probabilities.h"
 #include "vision/recipe.h"
 
 #include <string.h>
@@ -168,6 +169,7 @@ static brazen_status describe_model(build *b, brazen_error *err) {
         inputs = bz_json_append(inputs, bz_json_port(&b->model.inputs[i]));
     json_object_del(annotations, "files"); // paths on the machine that built it
     json_object_del(annotations, "engine_options");
+    annotations = bz_json_set(annotations, "probabilities", bz_probability_outputs(b->source));
     json_t *members =
         json_pack("{so so so so}", "inputs", inputs, "annotations", annotations, "options",
                   bz_settings_json(&b->settings), "checks", lasting_checks(b));

@@ -65,7 +65,7 @@ static const option options[] = {
     {"--std", "A,B,C", TEXT, AT(std), BZ_RUN, "what they are then divided by"},
     {"--bgr", NULL, FLAG, AT(bgr), BZ_RUN, "the model takes blue first"},
     {"--stretch", NULL, FLAG, AT(stretch), BZ_RUN, "resize the whole photo where it would be cropped"},
-    {"--recipe", "FILE.json", TEXT, AT(recipe), BZ_RUN, "how to prepare photos and read results"},
+    {"--recipe", "NAME|FILE.json", TEXT, AT(recipe), BZ_RUN, "how to prepare photos and read results"},
     {"--fov-x", "DEGREES", NUMBER, AT(fov_x), BZ_RUN, "MoGe-2: the horizontal field of view, if known"},
 
     HEADING("Inputs and outputs"),

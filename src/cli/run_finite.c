@@ -38,7 +38,8 @@ static void add_options(FILE *command, const char *option, bz_words values) {
 void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *finding,
                         const char *photo) {
     // `compare` scales a photo in the usual way, so it would run on another input.
-    const bool is_scaled = photo && (cli->mean || cli->std || cli->recipe);
+    const bool is_usual = !cli->recipe || strcmp(cli->recipe, "imagenet") == 0;
+    const bool is_scaled = photo && (cli->mean || cli->std || !is_usual);
     if (is_scaled) photo = "SCALED.npy";
     char *text = NULL;
     size_t size = 0;

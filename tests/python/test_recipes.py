@@ -1,5 +1,7 @@
 """Which recipe a model gets, and the pixels that it then sees."""
 
+import json
+
 import brazen as package
 import cv2
 import numpy as np
@@ -106,3 +108,29 @@ def test_without_a_recipe_the_named_ones_are_listed(tmp_path):
     )
     brazen("build", path, "--size", "40x30", "--device", "cpu", cwd=tmp_path)
     assert (tmp_path / "model_40x30.brz").exists()
+
+
+SCORES = np.array([4, 3, -5, 0.5], np.float32)
+SIGMOID, SOFTMAX = 1 / (1 + np.exp(-SCORES)), np.exp(SCORES) / np.exp(SCORES).sum()
+ENDINGS = {
+    "y = Identity(s)": SOFTMAX,
+    "y = LogSoftmax(s)": SOFTMAX,
+    "y = Softmax(s)": SOFTMAX,
+    "y = Reshape(Sigmoid(s), [1,4,1,1])": SIGMOID,
+    "e = Exp(s)\ny = Div(e, ReduceSum(e))": SOFTMAX,
+    "y = Div(1.0, Add(1.0, Exp(Neg(s))))": SIGMOID,
+    "y = Div(Add(Sigmoid(s), Softmax(s)), 2.0)": (SIGMOID + SOFTMAX) / 2,
+    # These only look like probabilities.
+    "y = Div(Abs(s), 12.5)": np.exp(abs(SCORES) / 12.5) / np.exp(abs(SCORES) / 12.5).sum(),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_only_scores_that_are_not_probabilities_get_a_softmax(ending, tmp_path):
+    scores = f"s = Add(Mul(Flatten(ReduceMean(x)), 0.0), {photos.tensor_text(SCORES[None])})"
+    path = model(tmp_path, "f32[1,3,8,8]", scores, ending)
+    np.save(tmp_path / "photo.npy", PIXELS)
+    done = brazen("run", path, "photo.npy", "--recipe", "imagenet", "--json", cwd=tmp_path)
+    top = {each["index"]: each["probability"] for each in json.loads(done.stdout)["top"]}
+    assert list(top) == np.argsort(-ENDINGS[ending]).tolist()
+    np.testing.assert_allclose([top[i] for i in range(4)], ENDINGS[ending], 1e-5)
