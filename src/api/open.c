@@ -2,8 +2,8 @@
 #include "api/build.h"
 #include "api/cache.h"
 #include "api/model.h"
+#include "api/options_key.h"
 #include "api/settings.h"
-#include "api/shapes.h"
 #include "base/model_options.h"
 #include "models/models.h"
 
@@ -16,46 +16,6 @@ typedef struct {
     brazen_engine *engine; // or the model, if it is an engine
     bz_arena arena;
 } opener;
-
-static bz_hash hash_texts(bz_hash key, const char *const *texts, int count) {
-    for (int i = 0; texts && i < count; i++) key = bz_hash_text_more(key, texts[i]);
-    return bz_hash_more(key, &count, sizeof count);
-}
-
-static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
-    for (int i = 0; options->samples && i < options->sample_count; i++) {
-        const brazen_sample *sample = &options->samples[i];
-        key = bz_hash_file_status(bz_hash_text_more(key, sample->name), sample->path);
-        for (int k = 0; sample->inputs && k < sample->input_count; k++) {
-            const brazen_tensor *input = &sample->inputs[k];
-            if (!input->data || input->memory != BRAZEN_HOST) continue;
-            key = bz_hash_inputs(key, input, 1);
-            key = bz_hash_more(key, input->data, brazen_tensor_bytes(input));
-        }
-    }
-    return key;
-}
-
-static bz_hash hash_options(bz_hash key, const opener *o) {
-    const brazen_build_options *options = &o->options;
-    const brazen_model_options *model = &o->model_options;
-    const char *const texts[] = {model->family,  options->precision,    options->io_type,
-                                 o->device.name, o->device.target.name, options->timing_cache};
-    const double numbers[] = {model->num_tokens,  model->resolution_level,   model->onnx_compatible,
-                              options->strip,     options->on_demand,        options->no_check,
-                              options->tolerance, (double)options->workspace};
-    key = bz_hash_more(hash_texts(key, texts, BZ_COUNT(texts)), numbers, sizeof numbers);
-    key = hash_texts(key, options->targets, options->target_count);
-    key = hash_texts(key, options->outputs, options->output_count);
-    key = hash_texts(key, options->keep_fp32, options->keep_fp32_count);
-    for (int i = 0; options->shapes && i < options->shapes_count; i++) {
-        const brazen_shapes *shapes = &options->shapes[i];
-        const int sizes[] = {shapes->width, shapes->height, shapes->batch};
-        key = bz_hash_more(key, sizes, sizeof sizes);
-        if (shapes->inputs) key = bz_hash_inputs(key, shapes->inputs, shapes->input_count);
-    }
-    return hash_samples(key, options);
-}
 
 // Only an ONNX file's content tells which other files it has, and reading it is quick.
 static brazen_status hash_model(opener *o, bz_hash *key, brazen_error *err) {
@@ -134,7 +94,8 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
     }
     bz_hash model;
     BZ_TRY(hash_model(o, &model, err));
-    const bz_hash key = hash_options(bz_hash_more(bz_library_key(), &model, sizeof model), o);
+    bz_hash key = bz_hash_more(bz_library_key(), &model, sizeof model);
+    BZ_TRY(bz_hash_options(&o->model_options, &o->options, &o->device, &key, err));
     bz_cached entry;
     bz_find_cached("engines", key, NULL, &entry);
     if (entry.engine) {

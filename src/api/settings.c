@@ -81,11 +81,6 @@ brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *targe
     return target->has_tensor_cores ? BRAZEN_F16 : BRAZEN_F32;
 }
 
-// BF16 has three bits fewer than FP16.
-double bz_default_tolerance(brazen_dtype precision) {
-    return precision == BRAZEN_BF16 ? 8e-2 : 1e-2;
-}
-
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target) {
     const brazen_dtype precision = bz_precision_on(a, target);
     if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/target.h"
+#include "base/tolerance.h"
 #include "runtime/engine.h"
 
 #include <brazen/builder.h>
@@ -26,6 +27,5 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
 json_t *bz_settings_json(const bz_settings *settings);
 
 brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *target);
-double bz_default_tolerance(brazen_dtype precision);
 // Whether both give the same plans for `target`.
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target);

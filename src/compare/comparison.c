@@ -16,8 +16,7 @@ static brazen_status read_reference(bz_comparison *c, brazen_error *err) {
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "give one thing to compare with, not two");
     for (int i = 0; i < options->expected_count; i++) {
         const brazen_tensor *tensor = options->expected ? &options->expected[i] : NULL;
-        if (!tensor || !tensor->name || !tensor->data || tensor->memory != BRAZEN_HOST ||
-            !brazen_dtype_size(tensor->dtype) || bz_check_shape(tensor->shape, NULL) != BRAZEN_OK)
+        if (!tensor || !tensor->name || !bz_is_host_tensor(tensor))
             return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                            "expected tensor %d needs a name, a type and data in host memory", i);
     }
@@ -73,6 +72,7 @@ static brazen_status expect(bz_comparison *c, int output, const brazen_tensor *e
                        "output '%s' has shape %s, but its reference has %s", own->name,
                        bz_shape_text(own->shape).text, bz_shape_text(expected->shape).text);
     c->outcomes[output].expected = *expected;
+    if (!expected->data) c->outcomes[output].expected.data = own->data; // it has no elements
     return BRAZEN_OK;
 }
 

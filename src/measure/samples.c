@@ -82,10 +82,14 @@ static void resample(const brazen_tensor *tensor, brazen_shape shape, int64_t pa
     }
 }
 
+bool bz_is_host_tensor(const brazen_tensor *tensor) {
+    return brazen_dtype_size(tensor->dtype) && bz_check_shape(tensor->shape, NULL) == BRAZEN_OK &&
+           tensor->memory == BRAZEN_HOST && (tensor->data || bz_elements(tensor->shape) == 0);
+}
+
 static brazen_status fit_tensor(const sampler *s, const brazen_tensor *tensor, int64_t part,
                                 const brazen_tensor *input, int64_t *parts, brazen_error *err) {
-    if (!brazen_dtype_size(tensor->dtype) || bz_check_shape(tensor->shape, NULL) != BRAZEN_OK ||
-        !tensor->data || tensor->memory != BRAZEN_HOST)
+    if (!bz_is_host_tensor(tensor))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' is not a whole tensor in host memory",
                        input->name);
     if (is_photo_for(tensor, input)) {

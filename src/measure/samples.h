@@ -24,6 +24,9 @@ static inline double bz_allowance(const bz_sample *sample) { return sample->is_e
 brazen_status bz_make_samples(const bz_plan *plan, const json_t *recipe, const brazen_sample *given,
                               int count, bz_arena *arena, bz_samples *out, brazen_error *err);
 
+// Whether a user's tensor has a type, a valid shape, and any elements in host memory.
+bool bz_is_host_tensor(const brazen_tensor *tensor);
+
 // The file's tensors for these inputs, named after them. The list is in `arena`.
 brazen_status bz_inputs_in_file(const bz_tensor_file *file, const brazen_tensor *ports, int count,
                                 bz_arena *arena, brazen_sample *out, brazen_error *err);
