@@ -22,7 +22,9 @@ foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_mems
   target_link_options(c_test_allocation_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 target_link_options(c_test_threads PRIVATE LINKER:--wrap=pthread_create)
-target_link_options(c_test_cuda_resources PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
+foreach(mocked cuda_plans cuda_resources)
+  target_link_options(c_test_${mocked} PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
+endforeach()
 
 # Each tests/fuzz/fuzz_NAME.c is a libFuzzer target. Without libFuzzer, mutate.c drives it.
 if(BRAZEN_LIBFUZZER) # clang takes many minutes to optimise the vector kernels once they are traced

@@ -165,6 +165,10 @@ static void print_engine(const json_t *engine, bool layers) {
     for (size_t i = 0; i < json_array_size(plans); i++)
         print_plan(json_array_get(plans, i), i, layers);
     print_precision(engine, layers);
+    const double source_bytes = bz_number_in(engine, "source_bytes");
+    if (source_bytes > 0 && json_array_size(plans))
+        printf("--strip would save %s, and leave an engine that runs only these plans\n",
+               bz_size_text(source_bytes).text);
 }
 
 brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err) {

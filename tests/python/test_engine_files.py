@@ -120,6 +120,19 @@ def test_a_further_plan_of_a_dense_model_adds_little_too(name, side, tmp_path):
     assert engine.stat().st_size - before < 2e6
 
 
+@pytest.mark.parametrize("target", ["cpu", "sm_90"])
+def test_an_fp16_model_stays_fp16_and_build_says_what_stripping_saves(target, tmp_path):
+    model, x = nn.Linear(1024, 512).half(), torch.zeros(8, 1024).half()
+    path = export(nn.Sequential(model, nn.BatchNorm1d(512).half()), x, tmp_path / "m.onnx")
+    options = ["--target", target, "--precision", "fp16", "--no-check"]
+    printed = brazen("build", path, "-o", whole := tmp_path / "whole.brz", *options).stdout
+    brazen("build", whole, "--strip", "-o", stripped := tmp_path / "stripped.brz")
+    assert whole.stat().st_size < 2.1 * path.stat().st_size
+    saved = json.loads(brazen("inspect", whole, "--json").stdout)["source_bytes"]
+    assert saved == pytest.approx(whole.stat().st_size - stripped.stat().st_size, abs=1000)
+    assert "--strip would save" in printed
+
+
 def test_a_table_that_repeats_itself_is_stored_small(tmp_path):
     class AddTable(nn.Module):
         table = torch.randn(8, 1, 300).repeat(1, 200, 1)

@@ -3,6 +3,7 @@
 #include "compile/backend.h"
 
 #include "base/json.h"
+#include "passes/tools/weights.h"
 #include "runtime/cpu/format.h"
 #include "runtime/cpu/step.h"
 
@@ -78,10 +79,26 @@ static json_t *write_body(bz_plan_writer *writer, const bz_node *node) {
                      "in", in, "epilogue", epilogue, "out", out);
 }
 
+// Loading would round them to the first operand's type anyway.
+static void narrow_weights(bz_graph *graph, bz_node *node) {
+    const bz_view weights = node->in[1];
+    const brazen_dtype dtype = node->in[0].value->dtype;
+    if (!bz_is_constant(weights) || weights.value->dtype != BRAZEN_F32 ||
+        !bz_is_narrow_float(dtype))
+        return;
+    const int64_t count = weights.value->elements;
+    void *data;
+    const bz_view narrow = bz_new_constant(graph, dtype, BZ_SHAPE(count), &data);
+    if (!data) return;
+    bz_convert(dtype, data, BRAZEN_F32, weights.value->data, count);
+    bz_set_operand(graph, node, 1, (bz_view){narrow.value, weights.shape, weights.layout});
+}
+
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
     (void)options;
-    for (const bz_node *node = graph->first; node; node = node->next) {
+    for (bz_node *node = graph->first; node; node = node->next) {
+        if (bz_has_weights(node)) narrow_weights(graph, node);
         char tactic[32];
         snprintf(tactic, sizeof tactic, "cpu.%s", node->op->name);
         bz_add_step(writer, node, tactic, write_body(writer, node));

@@ -24,7 +24,7 @@ static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_err
     step->details = bz_alloc(&program->arena, 1, step->op->details_size);
     if (step->details && step->op->link) BZ_TRY(step->op->link(step, err));
     if (!step->details || (step->op->prepare && !step->op->prepare(step, &program->arena)) ||
-        step->packed_floats > BZ_MAX_ELEMENTS)
+        bz_max(step->packed_floats, step->extension_floats) > BZ_MAX_ELEMENTS)
         return bz_out_of_memory(err);
     for (int i = step->main_count; i < step->in_count + step->out_count; i++)
         bz_cpu_set_width(&step->in[i], step->width);
@@ -67,12 +67,13 @@ static bz_hash hash_constant(bz_hash key, const bz_plan *plan, const bz_cpu_view
 }
 
 // All that bz_cpu_op's `pack` may depend on.
-static bz_weight packed_weight(const bz_plan *plan, const bz_cpu_step *step) {
-    const int64_t facts[] = {(intptr_t)step->op, (intptr_t)step->kernels, step->in[0].dtype,
-                             step->params.groups, step->packing};
+static bz_weight packed_weight(const bz_plan *plan, const bz_cpu_step *step, bool is_extension) {
+    const int64_t facts[] = {(intptr_t)step->op,  (intptr_t)step->kernels, step->in[0].dtype,
+                             step->params.groups, step->packing,           is_extension};
     bz_hash key = bz_hash_bytes(facts, sizeof facts);
     for (int i = 1; i < step->main_count; i++) key = hash_constant(key, plan, &step->in[i]);
-    return (bz_weight){.key = key, .bytes = (size_t)step->packed_floats * sizeof(float)};
+    const int64_t floats = is_extension ? step->extension_floats : step->packed_floats;
+    return (bz_weight){.key = key, .bytes = (size_t)floats * sizeof(float)};
 }
 
 // The weights that a plan needs from the store: first what its steps pack, then the constants that
@@ -91,7 +92,8 @@ static void list_weights(packer *job) {
     for (int i = 0; i < plan->step_count; i++) {
         const bz_cpu_step *step = &job->program->steps[i];
         const bool packs = packs_once(step);
-        if (packs) job->weights[job->count++] = packed_weight(plan, step);
+        if (packs) job->weights[job->count++] = packed_weight(plan, step, false);
+        if (step->extension_floats) job->weights[job->count++] = packed_weight(plan, step, true);
         for (int operand = 0; operand < step->in_count; operand++) {
             const int buffer = step->in[operand].buffer;
             const bool is_packed = packs && operand > 0 && operand < step->main_count;
@@ -127,9 +129,12 @@ static void pack_steps(bz_cpu_team *team, void *argument) {
         bz_cpu_step *step = &program->steps[i];
         if (!packs_once(step)) continue;
         step->packed = bz_cpu_pointer(weight->address);
-        if (!weight++->is_new) continue;
         const bz_cpu_call call = bz_cpu_call_in(&job->workspace, step, program->constants, team);
-        step->op->pack(&call);
+        if (weight++->is_new) step->op->pack(&call);
+        if (step->extension_floats) {
+            step->extension = bz_cpu_pointer(weight->address);
+            if (weight++->is_new) step->op->pack_extension(&call);
+        }
         bz_drop_buffer_pages(&program->plan->buffers[step->in[1].buffer]);
     }
 }
@@ -138,7 +143,7 @@ static brazen_status pack_weights(packer *job, bz_weight_lease *lease, brazen_er
     bz_cpu_program *program = job->program;
     const bz_plan *plan = program->plan;
     program->constants = BZ_NEW(&program->arena, void *, plan->buffer_count);
-    job->weights = BZ_NEW(&job->arena, bz_weight, plan->step_count + plan->buffer_count);
+    job->weights = BZ_NEW(&job->arena, bz_weight, 2 * plan->step_count + plan->buffer_count);
     job->is_copied = BZ_NEW(&job->arena, bool, plan->buffer_count);
     if (!program->constants || !job->weights || !job->is_copied) return bz_out_of_memory(err);
     list_weights(job);

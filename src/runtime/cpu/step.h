@@ -57,6 +57,10 @@ typedef struct {
     int64_t packed_floats, shared_floats, thread_floats;
     float *packed; // NULL when the weights are not constants, and so are packed in every run
     int packing;   // tells apart the op's ways to pack the same weights
+    // Further packed weights that only some sizes need, so that all sizes can share `packed`. An op
+    // asks for them only if its weights are constants.
+    int64_t extension_floats;
+    float *extension;
     void *details; // the op's own
 } bz_cpu_step;
 
@@ -107,6 +111,7 @@ struct bz_cpu_op {
     // Fills `packed` from all operands but the first. Plans share the result, so it may depend on
     // nothing else but the kernels, the first operand's type, `params.groups` and `packing`.
     void (*pack)(const bz_cpu_call *call);
+    void (*pack_extension)(const bz_cpu_call *call); // likewise
     void (*run)(const bz_cpu_call *call);
 };
 #define BZ_CPU_ANY (-1)

@@ -1,5 +1,6 @@
 // The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), at the points 0, 1, -1, (2, -2,) and
-// infinity (Lavin and Gray, 2015). `side` is a tile's side in outputs.
+// infinity (Lavin and Gray, 2015). `side` is a tile's side in outputs. The smaller form takes its
+// weights as the larger one scales them, and undoes that scale as it gathers.
 #pragma once
 
 #include "runtime/cpu/isa/vector.h"
@@ -22,7 +23,8 @@ INLINE void spread_line(const vec d[6], vec v[6], const int side) {
 INLINE void gather_line(const vec m[6], vec y[4], const int side) {
     const vec sum_one = m[1] + m[2], difference_one = m[1] - m[2];
     if (side == 2) {
-        y[0] = m[0] + sum_one, y[1] = difference_one - m[3];
+        y[0] = multiply_add(m[0], splat(4), sum_one * splat(-3));
+        y[1] = multiply_add(difference_one, splat(-3), -m[3]);
         return;
     }
     const vec sum_two = m[3] + m[4], difference_two = m[3] - m[4];

@@ -1,7 +1,9 @@
 // 3x3 convolutions with fewer multiplications. A tile of side x side outputs is transformed to
 // (side + 2)^2 points, each of which is a product over the channels, and then transformed back.
 //
-// The packed weights are the bias and then panels, each of them [points][channels][width].
+// The packed weights are the bias and then panels, each of them [points][channels][width]. They
+// have the 16 points of F(2x2), which are among the 36 of F(4x4). The other 20 are in the
+// extension, so that plans for small and large images share what they can.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
@@ -11,6 +13,13 @@
 
 #define MOST_TILES 54   // in a task
 #define STRIP_PIXELS 16 // across the tiles that go to the epilogue together
+
+enum { COMMON_POINTS = 16, MOST_POINTS = 36 };
+
+// The points in the order of their weights, as 6 * row + column in the transform of F(4x4).
+static const int stored_points[MOST_POINTS] = {0,  1,  2,  5,  6,  7,  8,  11, 12, 13, 14, 17,
+                                               30, 31, 32, 35, 3,  4,  9,  10, 15, 16, 18, 19,
+                                               20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 33, 34};
 
 typedef struct {
     int side, points;
@@ -45,7 +54,7 @@ static bool suits(const bz_cpu_step *step) {
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
             return false;
     return step->params.groups == 1 && step->in[0].width >= 16 && step->shape.dims[3] >= 8 &&
-           step->in[1].constant && best_side(step) > 1;
+           step->in[1].constant && step->in[2].constant && best_side(step) > 1;
 }
 
 // Small weights stay in the level 2 cache beside a few tiles. Larger ones stream through it, and
@@ -64,7 +73,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     winograd *self = step->details;
     const int64_t *out = step->shape.dims, lanes = step->kernels->lanes;
     bz_cpu_want_array(step, 0, BRAZEN_F32);
-    self->side = step->packing = best_side(step);
+    self->side = best_side(step);
     self->points = (self->side + 2) * (self->side + 2);
     self->channels = step->in[0].width;
     self->padded_channels = bz_round_up(self->channels, lanes);
@@ -78,7 +87,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     bz_cpu_set_width(&step->in[1], 9 * self->channels);
 
     bz_cpu_reserve(&step->packed_floats,
-                   self->padded_filters * (1 + self->points * self->channels));
+                   self->padded_filters * (1 + COMMON_POINTS * self->channels));
+    step->extension_floats = self->padded_filters * (self->points - COMMON_POINTS) * self->channels;
     self->zeros_at = bz_cpu_reserve(&step->packed_floats, self->channels);
     // An odd number of cache lines between points keeps them from sharing cache sets.
     const int64_t width = bz_min(self->panel, self->padded_filters);
@@ -92,41 +102,57 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     return true;
 }
 
-static float *panel_weights(const bz_cpu_call *call, int64_t filter) {
+// The weights of the `index`th stored point, in the panel of `width` that starts at `filter`.
+static float *point_weights(const bz_cpu_call *call, int64_t filter, int64_t width, int index) {
     const winograd *self = call->step->details;
-    return call->packed + self->padded_filters + filter * self->points * self->channels;
+    if (index < COMMON_POINTS)
+        return call->packed + self->padded_filters +
+               (filter * COMMON_POINTS + index * width) * self->channels;
+    return call->step->extension +
+           (filter * (MOST_POINTS - COMMON_POINTS) + (index - COMMON_POINTS) * width) *
+               self->channels;
 }
+
+typedef struct {
+    int first, end;
+} point_range;
 
 static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                        int64_t index) {
-    static const double for_two[4][3] = {{1, 0, 0}, {.5, .5, .5}, {.5, -.5, .5}, {0, 0, 1}};
-    static const double for_four[6][3] = {{1. / 4, 0, 0},
-                                          {-1. / 6, -1. / 6, -1. / 6},
-                                          {-1. / 6, 1. / 6, -1. / 6},
-                                          {1. / 24, 1. / 12, 1. / 6},
-                                          {1. / 24, -1. / 12, 1. / 6},
-                                          {0, 0, 1}};
+    static const double line[6][3] = {{1. / 4, 0, 0},
+                                      {-1. / 6, -1. / 6, -1. / 6},
+                                      {-1. / 6, 1. / 6, -1. / 6},
+                                      {1. / 24, 1. / 12, 1. / 6},
+                                      {1. / 24, -1. / 12, 1. / 6},
+                                      {0, 0, 1}};
     static const int32_t taps[9] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
-    const winograd *self = job;
-    const double(*line)[3] = self->side == 2 ? for_two : for_four;
+    const winograd *self = call->step->details;
+    const point_range *points = job;
     const int64_t filter = index * self->panel,
                   width = bz_min(self->panel, self->padded_filters - filter);
-    bz_cpu_pack_panel(call, thread, filter, bz_min(width, call->step->width - filter),
-                      call->packed + filter, thread->scratch, false);
     const int64_t floats = self->channels * width;
-    for (int point = 0, span = self->side + 2; point < self->points; point++) {
+    // Other plans may be reading the packed bias while the extension is made.
+    float *bias = points->first ? thread->terms : call->packed + filter;
+    bz_cpu_pack_panel(call, thread, filter, bz_min(width, call->step->width - filter), bias,
+                      thread->scratch, false);
+    for (int i = points->first; i < points->end; i++) {
+        const double *down = line[stored_points[i] / 6], *across = line[stored_points[i] % 6];
         float factors[9];
-        for (int tap = 0; tap < 9; tap++)
-            factors[tap] = (float)(line[point / span][tap / 3] * line[point % span][tap % 3]);
-        call->step->kernels->blend(panel_weights(call, filter) + point * floats, thread->scratch,
-                                   floats, taps, factors, 9, 1, floats);
+        for (int tap = 0; tap < 9; tap++) factors[tap] = (float)(down[tap / 3] * across[tap % 3]);
+        call->step->kernels->blend(point_weights(call, filter, width, i), thread->scratch, floats,
+                                   taps, factors, 9, 1, floats);
     }
 }
 
 static void pack(const bz_cpu_call *call) {
     const winograd *self = call->step->details;
     memset(call->packed + self->zeros_at, 0, (size_t)self->channels * sizeof(float));
-    bz_cpu_parallel(call, self->panels, pack_panel, self);
+    bz_cpu_parallel(call, self->panels, pack_panel, &(point_range){0, COMMON_POINTS});
+}
+
+static void pack_extension(const bz_cpu_call *call) {
+    const winograd *self = call->step->details;
+    bz_cpu_parallel(call, self->panels, pack_panel, &(point_range){COMMON_POINTS, MOST_POINTS});
 }
 
 // Where a tile's first output is.
@@ -189,15 +215,19 @@ static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t til
     const winograd *self = call->step->details;
     const int64_t floats = self->channels * width,
                   row_tiles = bz_cpu_tile_rows(tiles, BZ_TILE_ROWS).count;
-    for (int point = 0; point < self->points; point++) {
-        const float *weights = panel_weights(call, filter) + point * floats;
+    for (int i = 0; i < self->points; i++) {
+        const int point = self->side == 2 ? i : stored_points[i];
+        const float *weights = point_weights(call, filter, width, i);
+        const float *next = i + 1 < self->points
+                                ? point_weights(call, filter, width, i + 1)
+                                : point_weights(call, filter, width, 0) + COMMON_POINTS * floats;
         bz_cpu_multiply_rows(
             call->step->kernels,
             (bz_cpu_tile){.depth = self->channels,
                           .b = weights,
                           .c = scratch + self->sums_at + point * self->sum_stride,
                           .c_stride = width,
-                          .prefetch = (uintptr_t)(weights + floats),
+                          .prefetch = (uintptr_t)next,
                           .prefetch_step = bz_min(64, bz_ceil_div(4 * width, row_tiles))},
             scratch + self->inputs_at + point * self->input_stride, self->padded_channels, tiles);
     }
@@ -269,4 +299,5 @@ const bz_cpu_op bz_cpu_winograd = {.name = "Conv",
                                    .suits = suits,
                                    .prepare = prepare,
                                    .pack = pack,
+                                   .pack_extension = pack_extension,
                                    .run = run};
