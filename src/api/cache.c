@@ -95,8 +95,7 @@ static void add_entries(const char *kind, glob_t *found) {
 }
 
 // Removes the entries that were used longest ago, down to the cache's size, but never `newest`.
-void bz_trim_cache(const char *newest) {
-    if (!newest) return;
+static void trim_cache(const char *newest) {
     glob_t found = {0};
     add_entries("engines", &found);
     add_entries("plans", &found);
@@ -121,7 +120,7 @@ brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
     brazen_error cause = {"its folder is missing or read-only"};
     if (can_write_beside(entry)) {
         const brazen_status status = make(user, entry->path, &entry->engine, &cause);
-        if (status == BRAZEN_OK) bz_trim_cache(entry->path);
+        if (status == BRAZEN_OK) trim_cache(entry->path);
         else if (err) *err = cause;
         if (status != BRAZEN_SYSTEM_ERROR) return status;
     }
@@ -132,10 +131,4 @@ brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
             "set XDG_CACHE_HOME to another folder",
             cause.message);
     return BRAZEN_OK;
-}
-
-const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter) {
-    if (can_write_beside(entry)) return entry->path;
-    bz_note(reporter, "the cache cannot be written, so what is built now will not be kept");
-    return NULL;
 }

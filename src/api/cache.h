@@ -23,5 +23,3 @@ typedef brazen_status bz_entry_maker(void *user, const char *path, brazen_engine
 // Makes a missing entry's engine: in the cache, or in memory where that is read-only or full.
 brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
                              const brazen_reporter *reporter, brazen_error *err);
-const char *bz_cache_destination(const bz_cached *entry, const brazen_reporter *reporter);
-void bz_trim_cache(const char *newest);

@@ -15,6 +15,7 @@ typedef struct {
     bz_plan_request request;
     brazen_build_options options;
     bz_arena arena;
+    brazen_engine *parent; // which the plan that is being made borrows from
 } maker;
 
 static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **out,
@@ -35,19 +36,28 @@ static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **o
 }
 
 // Without an `entry` the plan stays in memory.
-static brazen_status make(maker *m, brazen_engine *parent, const bz_cached *entry,
-                          brazen_engine **out, brazen_error *err) {
-    const char *path = entry ? bz_cache_destination(entry, &m->options.reporter) : NULL;
+static brazen_status write_plan_file(void *user, const char *path, brazen_engine **out,
+                                     brazen_error *err) {
+    maker *m = user;
     bz_engine_writer writer;
     brazen_graph *source = NULL;
-    brazen_status status = bz_begin_engine(&writer, path, parent, err);
+    brazen_status status = bz_begin_engine(&writer, path, m->parent, err);
     if (status == BRAZEN_OK) status = bz_load_source(m->engine, &writer, &source, err);
     bz_planner planner = {.source = source, .options = &m->options, .writer = &writer};
     if (status == BRAZEN_OK) status = write_plan(m, &planner, out, err);
     bz_discard_engine(&writer);
     brazen_graph_destroy(source);
-    if (status == BRAZEN_OK) bz_trim_cache(path);
-    return status;
+    return status == BRAZEN_OK ? status : bz_unless_engine_changed(m->parent, status, err);
+}
+
+// With no `entry` the plan stays in memory.
+static brazen_status make(maker *m, brazen_engine *parent, bz_cached *entry, brazen_engine **out,
+                          brazen_error *err) {
+    m->parent = parent;
+    if (!entry) return write_plan_file(m, NULL, out, err);
+    BZ_TRY(bz_make_cached(entry, write_plan_file, m, &m->options.reporter, err));
+    *out = entry->engine;
+    return BRAZEN_OK;
 }
 
 static bool answers(const maker *m, const brazen_engine *holder) {

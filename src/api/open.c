@@ -61,7 +61,7 @@ static brazen_status read_as_keyed(opener *o, bz_hash key, brazen_error *err) {
     if (!o->graph) BZ_TRY(bz_read_model(&o->file, &options, &o->graph, err));
     bz_hash again;
     BZ_TRY(hash_model(o, &again, err));
-    if (again.low == key.low && again.high == key.high) return BRAZEN_OK;
+    if (bz_same_hash(again, key)) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_FILE, "'%s' changed while it was being read: open it again",
                    o->file.name);
 }
