@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/json.h"
+#include "base/shell.h"
 
 #include <brazen/builder.h>
 #include <jansson.h>
@@ -71,7 +72,6 @@ int bz_exit_status(brazen_status status);
 int bz_print_text(FILE *stream, const char *text);
 // The same, followed by spaces up to `width` columns.
 void bz_print_column(const char *text, int width);
-void bz_print_shell_word(FILE *stream, const char *word); // quoted where it needs to be
 // Prints one line to standard output, and takes over `json` (NULL counts as out of memory).
 brazen_status bz_print_json(json_t *json, brazen_error *err);
 

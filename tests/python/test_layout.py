@@ -40,7 +40,7 @@ def test_library_messages_name_options_so_that_every_interface_can_respell_them(
     table = ROOT / "src" / "base" / "option_names.c"
     known = set(re.findall(r'^    \{"([^"]+)"', table.read_text(), re.MULTILINE))
     # These hold a whole shell command, a compiler's flags and CSS.
-    with_flags = {table.name, "request.c", "nvrtc.c", "page.c"}
+    with_flags = {table.name, "no_plan.c", "nvrtc.c", "page.c"}
     named = set()
     for path in (ROOT / "src").rglob("*.c"):
         if path.is_relative_to(ROOT / "src" / "cli") or path.name in with_flags:
