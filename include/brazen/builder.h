@@ -70,7 +70,9 @@ typedef struct {
     int keep_fp32_count;
 
     brazen_reporter reporter;
-    void *reserved[8];
+    // As in brazen_predictor_options. It tells the check how photos will be prepared, and no more.
+    const char *recipe;
+    void *reserved[7];
 } brazen_build_options;
 
 // Writes an engine file. An existing file is replaced whole or not at all.

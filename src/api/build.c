@@ -25,6 +25,7 @@ typedef struct {
     bz_device device; // has no id until it is needed
     BZ_LIST(wanted_plan) plans;
     bz_engine_writer writer;
+    bz_check_records checks;
 } build;
 
 // ---- Which plans ----
@@ -151,16 +152,29 @@ static brazen_status choose_plans(build *b, brazen_error *err) {
 // ---- Writing ----
 
 // An old check holds for as long as its plans do.
-static json_t *lasting_checks(const build *b) {
-    json_t *checks = json_object();
-    for (int i = 0; checks && i < b->plans.count; i++) {
-        if (!b->plans.items[i].kept) continue;
-        const char *key =
-            bz_precision_name(bz_precision_on(&b->settings, &b->plans.items[i].destination.target));
-        const json_t *check = json_object_get(json_object_get(b->old->manifest, "checks"), key);
-        if (check) checks = bz_json_set(checks, key, json_deep_copy(check));
+static brazen_status keep_old_checks(build *b, brazen_error *err) {
+    for (const wanted_plan *plan = b->plans.items; plan < b->plans.items + b->plans.count; plan++) {
+        const brazen_dtype precision = bz_precision_on(&b->settings, &plan->destination.target);
+        if (plan->kept && !bz_read_check_record(b->old->manifest, precision, &b->checks))
+            return bz_out_of_memory(err);
     }
-    return checks;
+    return BRAZEN_OK;
+}
+
+static brazen_status write_plans(build *b, brazen_error *err) {
+    BZ_TRY(keep_old_checks(b, err));
+    const bz_planner planner = {b->source,  b->settings, b->options,
+                                &b->writer, &b->checks,  BZ_ALWAYS_CHECK};
+    for (wanted_plan *plan = b->plans.items; plan < b->plans.items + b->plans.count; plan++) {
+        bz_destination *to = &plan->destination;
+        for (const wanted_plan *earlier = b->plans.items; earlier < plan; earlier++)
+            to->has_earlier_plan |= bz_same_target(&earlier->destination.target, &to->target);
+        json_t *copy;
+        BZ_TRY(plan->kept ? bz_copy_plan(&b->writer, b->old, plan->kept, &copy, err)
+                          : bz_add_plan(&planner, to, &plan->request, err));
+    }
+    return bz_write_check_records(&b->checks, b->writer.manifest) ? BRAZEN_OK
+                                                                  : bz_out_of_memory(err);
 }
 
 static brazen_status describe_model(build *b, brazen_error *err) {
@@ -170,9 +184,8 @@ static brazen_status describe_model(build *b, brazen_error *err) {
     json_object_del(annotations, "files"); // paths on the machine that built it
     json_object_del(annotations, "engine_options");
     annotations = bz_json_set(annotations, "probabilities", bz_probability_outputs(b->source));
-    json_t *members =
-        json_pack("{so so so so}", "inputs", inputs, "annotations", annotations, "options",
-                  bz_settings_json(&b->settings), "checks", lasting_checks(b));
+    json_t *members = json_pack("{so so so}", "inputs", inputs, "annotations", annotations,
+                                "options", bz_settings_json(&b->settings));
     return json_object_update_new(b->writer.manifest, members) == 0 ? BRAZEN_OK
                                                                     : bz_out_of_memory(err);
 }
@@ -208,13 +221,7 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     BZ_TRY(describe_model(b, err));
     BZ_TRY(bz_progress(&options->reporter, "storing the weights", 0, 0, err));
     if (!options->strip) BZ_TRY(bz_store_source(&b->writer, b->source, err));
-    const bz_planner planner = {b->source, b->settings, options, &b->writer};
-    for (int i = 0; i < b->plans.count; i++) {
-        const wanted_plan *plan = &b->plans.items[i];
-        json_t *copy;
-        BZ_TRY(plan->kept ? bz_copy_plan(&b->writer, b->old, plan->kept, &copy, err)
-                          : bz_add_plan(&planner, &plan->destination, &plan->request, err));
-    }
+    BZ_TRY(write_plans(b, err));
     BZ_TRY(bz_progress(&options->reporter, "writing the engine", 0, 0, err));
     return bz_finish_engine(&b->writer, out, err);
 }
@@ -231,6 +238,7 @@ brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *o
     brazen_status status = run_build(&b, path, out, err);
     if (status != BRAZEN_OK) status = bz_unless_source_changed(b.source, status, err);
     bz_discard_engine(&b.writer);
+    bz_arena_free(&b.checks.arena);
     bz_arena_free(&b.arena);
     brazen_graph_destroy(stored);
     return status;

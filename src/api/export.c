@@ -1,7 +1,7 @@
 // brazen_export: the shapes and the precision are chosen as for a build, and then a format writes.
 #include "export/export.h"
 
-#include "api/settings.h"
+#include "api/planner.h"
 #include "api/shapes.h"
 #include "base/json.h"
 #include "import/onnx/onnx.h"
@@ -117,31 +117,34 @@ static brazen_status check_precision(job *j, brazen_error *err) {
                                         .reporter = reporter};
     const double tolerance =
         j->settings.tolerance > 0 ? j->settings.tolerance : bz_default_tolerance(BRAZEN_F16);
-    const bz_check_options options = {.request = &j->request.shapes,
-                                      .backend = &backend,
-                                      .device = &j->device,
-                                      .emulates = true,
-                                      .tolerance = tolerance,
-                                      .samples = j->build->samples,
-                                      .sample_count = j->build->sample_count};
-    json_t *record = NULL;
+    const bz_check_options options = {
+        .request = &j->request.shapes,
+        .backend = &backend,
+        .device = &j->device,
+        .emulates = true,
+        .tolerance = tolerance,
+        .samples = bz_samples_for(j->request.source, &j->settings, j->build)};
+    bz_check_record record;
     bz_probe plan = {0};
     const brazen_status status = bz_check_precision(&j->table, &options, &record, &plan, err);
     bz_close_probe(&plan);
     BZ_TRY(status);
-    if (!json_is_true(json_object_get(record, "met"))) {
+    if (!record.is_met) {
         j->request.precision = BRAZEN_F32;
         bz_note(reporter,
                 "warning: the tolerance of %g cannot be met short of FP32, so the export is FP32; "
                 "`tolerance` and `samples` change the check, and `no_check` skips it",
                 tolerance);
     }
-    return json_object_set_new(j->report, "check", record) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
+    return json_object_set_new(j->report, "check", bz_check_record_json(&record)) == 0
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
 }
 
 static brazen_status choose_precision(job *j, brazen_error *err) {
     BZ_TRY(bz_pin_layers(&j->table, j->settings.keep_fp32, err));
-    bz_widen_as_before(&j->table, j->request.precision);
+    j->table.precision = j->request.precision;
+    bz_widen_as_before(&j->table);
     if (j->request.precision == BRAZEN_F16 && !j->settings.no_check)
         BZ_TRY(check_precision(j, err));
     bz_pass_options passes = {0};
@@ -190,8 +193,8 @@ static brazen_status measure_quantization(job *j, brazen_error *err) {
                               build->threads, &build->reporter, &j->rounded, err));
     const bz_plan *plan = j->exact.plan;
     bz_samples samples;
-    BZ_TRY(bz_make_samples(plan, json_object_get(source->annotations, "recipe"), build->samples,
-                           build->sample_count, &j->arena, &samples, err));
+    const bz_sample_sources sources = bz_samples_for(source, &j->settings, build);
+    BZ_TRY(bz_make_samples(plan, &sources, &j->arena, &samples, err));
     double *worst = BZ_NEW(&j->arena, double, plan->output_count);
     if (!worst) return bz_out_of_memory(err);
     for (int i = 0; i < samples.count; i++) {

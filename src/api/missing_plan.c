@@ -16,43 +16,50 @@ typedef struct {
     brazen_build_options options;
     bz_arena arena;
     brazen_engine *parent; // which the plan that is being made borrows from
-} maker;
+} plan_search;
 
-static brazen_status write_plan(maker *m, bz_planner *planner, brazen_engine **out,
+static brazen_status write_plan(plan_search *m, bz_planner *planner, brazen_engine **out,
                                 brazen_error *err) {
-    json_t *checks = json_object();
-    if (json_object_set_new(planner->writer->manifest, "checks", checks) != 0)
-        return bz_out_of_memory(err);
-    for (const brazen_engine *from = planner->writer->parent; from; from = from->parent) {
-        json_t *known = json_deep_copy(json_object_get(from->manifest, "checks"));
-        if (known) json_object_update_missing_new(checks, known);
-    }
     BZ_TRY(bz_engine_settings(m->engine, &m->arena, &planner->settings, err));
     if (m->request.in_fp32) planner->settings.precision = BRAZEN_F32;
     const bz_target *own = &m->device->target;
-    const bz_destination destination = {bz_target_on(own, own), bz_is_gpu(own) ? m->device : NULL};
+    bz_destination destination = {bz_target_on(own, own), bz_is_gpu(own) ? m->device : NULL};
+    const brazen_dtype precision = bz_precision_on(&planner->settings, own);
+    for (const brazen_engine *from = m->parent; from; from = from->parent) {
+        if (!bz_read_check_record(from->manifest, precision, planner->checks))
+            return bz_out_of_memory(err);
+        for (int i = 0; i < from->plan_count; i++)
+            destination.has_earlier_plan |= bz_same_target(&from->plans[i].head.target, own);
+    }
     BZ_TRY(bz_add_plan(planner, &destination, &m->request, err));
+    if (!bz_write_check_records(planner->checks, planner->writer->manifest))
+        return bz_out_of_memory(err);
     return bz_finish_engine(planner->writer, out, err);
 }
 
-// Without an `entry` the plan stays in memory.
 static brazen_status write_plan_file(void *user, const char *path, brazen_engine **out,
                                      brazen_error *err) {
-    maker *m = user;
+    plan_search *m = user;
     bz_engine_writer writer;
     brazen_graph *source = NULL;
     brazen_status status = bz_begin_engine(&writer, path, m->parent, err);
     if (status == BRAZEN_OK) status = bz_load_source(m->engine, &writer, &source, err);
-    bz_planner planner = {.source = source, .options = &m->options, .writer = &writer};
+    bz_check_records checks = {0};
+    bz_planner planner = {.source = source,
+                          .options = &m->options,
+                          .writer = &writer,
+                          .checks = &checks,
+                          .check_rule = BZ_CHECK_NEW_SIZE_CLASSES};
     if (status == BRAZEN_OK) status = write_plan(m, &planner, out, err);
     bz_discard_engine(&writer);
+    bz_arena_free(&checks.arena);
     brazen_graph_destroy(source);
     return status == BRAZEN_OK ? status : bz_unless_engine_changed(m->parent, status, err);
 }
 
 // With no `entry` the plan stays in memory.
-static brazen_status make(maker *m, brazen_engine *parent, bz_cached *entry, brazen_engine **out,
-                          brazen_error *err) {
+static brazen_status make(plan_search *m, brazen_engine *parent, bz_cached *entry,
+                          brazen_engine **out, brazen_error *err) {
     m->parent = parent;
     if (!entry) return write_plan_file(m, NULL, out, err);
     BZ_TRY(bz_make_cached(entry, write_plan_file, m, &m->options.reporter, err));
@@ -60,11 +67,11 @@ static brazen_status make(maker *m, brazen_engine *parent, bz_cached *entry, bra
     return BRAZEN_OK;
 }
 
-static bool answers(const maker *m, const brazen_engine *holder) {
+static bool answers(const plan_search *m, const brazen_engine *holder) {
     return holder && bz_find_plan(holder, m->engine, m->device, &m->request);
 }
 
-static bz_hash first_key(const maker *m) {
+static bz_hash first_key(const plan_search *m) {
     bz_hash key = bz_hash_more(bz_library_key(), &m->engine->identity, sizeof(bz_hash));
     key = bz_hash_text_more(key, m->device->target.name);
     for (int i = 0; i < m->request.outputs.count; i++)
@@ -73,7 +80,7 @@ static bz_hash first_key(const maker *m) {
 }
 
 // Only values that decide shapes belong in the key, and the first plan shows which do.
-static brazen_status later_key(maker *m, const brazen_engine *first, bz_hash *key,
+static brazen_status later_key(plan_search *m, const brazen_engine *first, bz_hash *key,
                                brazen_error *err) {
     const int count = m->request.input_count;
     brazen_tensor *inputs = BZ_NEW(&m->arena, brazen_tensor, count);
@@ -88,7 +95,7 @@ static brazen_status later_key(maker *m, const brazen_engine *first, bz_hash *ke
     return BRAZEN_OK;
 }
 
-static brazen_status find_later(maker *m, brazen_engine *first, brazen_engine **out,
+static brazen_status find_later(plan_search *m, brazen_engine *first, brazen_engine **out,
                                 brazen_error *err) {
     bz_hash key;
     BZ_TRY(later_key(m, first, &key, err));
@@ -96,13 +103,14 @@ static brazen_status find_later(maker *m, brazen_engine *first, brazen_engine **
     bz_find_cached("plans", key, first, &entry);
     if (answers(m, entry.engine)) {
         *out = entry.engine;
+        bz_warn_if_mostly_fp32((*out)->plans, &m->options.reporter);
         return BRAZEN_OK;
     }
     brazen_engine_destroy(entry.engine);
     return make(m, first, &entry, out, err);
 }
 
-static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *err) {
+static brazen_status find_or_make(plan_search *m, brazen_engine **out, brazen_error *err) {
     if (m->request.input_count == 0) {
         const bz_interface model = bz_engine_interface(m->engine);
         const bz_names outputs = m->request.outputs;
@@ -116,6 +124,7 @@ static brazen_status find_or_make(maker *m, brazen_engine **out, brazen_error *e
     if (!first) return make(m, m->engine, &entry, out, err);
     if (answers(m, first)) {
         *out = first;
+        bz_warn_if_mostly_fp32(first->plans, &m->options.reporter);
         return BRAZEN_OK;
     }
     const brazen_status status = find_later(m, first, out, err);
@@ -129,7 +138,7 @@ brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *devic
                                    brazen_engine **out, brazen_error *err) {
     *out = NULL;
     if (!bz_engine_has_source(engine)) return bz_fail_without_plan(engine, device, request, err);
-    maker m = {engine, device, *request};
+    plan_search m = {engine, device, *request};
     if (reporter) m.options.reporter = *reporter;
     const brazen_status status = find_or_make(&m, out, err);
     bz_arena_free(&m.arena);

@@ -3,7 +3,7 @@
 #include "api/cache.h"
 #include "api/model.h"
 #include "api/options_key.h"
-#include "api/settings.h"
+#include "api/planner.h"
 #include "base/model_options.h"
 #include "models/models.h"
 
@@ -32,11 +32,28 @@ static brazen_status hash_model(opener *o, bz_hash *key, brazen_error *err) {
     return BRAZEN_OK;
 }
 
+// A recipe is worth another build only where it changes the numbers that a check has seen.
+static bool recipe_matters(const opener *o, const bz_settings *own) {
+    const brazen_engine *engine = o->engine;
+    if (!bz_engine_has_source(engine) || own->no_check) return false;
+    const json_t *recipe = bz_engine_annotation(engine, "recipe");
+    bool alike = true;
+    for (int i = 0; i < engine->plan_count; i++) {
+        const bz_plan *plan = &engine->plans[i].head;
+        for (int k = 0; k < plan->input_count; k++)
+            alike &= bz_scale_pixels_alike((bz_recipe_in_use){recipe, own->recipe},
+                                           (bz_recipe_in_use){recipe, o->options.recipe},
+                                           plan->inputs[k].name);
+    }
+    return !alike || !engine->plan_count;
+}
+
 static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
     bz_settings own;
     BZ_TRY(bz_engine_settings(o->engine, &o->arena, &own, err));
     bz_settings wanted = own;
     BZ_TRY(bz_apply_options(&wanted, &o->options, err));
+    if (o->options.recipe && !recipe_matters(o, &own)) wanted.recipe = own.recipe;
     *out = bz_same_settings(&own, &wanted, &o->device.target) && !o->options.sample_count &&
            !o->options.target_count && !(o->options.strip && bz_engine_has_source(o->engine));
     return BRAZEN_OK;
@@ -47,6 +64,8 @@ static void repeat_warnings(const brazen_engine *engine, const brazen_reporter *
     const json_t *warnings = bz_engine_annotation(engine, "warnings");
     for (size_t i = 0; json_is_string(json_array_get(warnings, i)); i++)
         bz_note(reporter, "warning: %s", json_string_value(json_array_get(warnings, i)));
+    for (int i = 0; i < engine->plan_count; i++)
+        bz_warn_if_mostly_fp32(&engine->plans[i], reporter);
 }
 
 // A file that was replaced between taking the key and reading it would be cached under the other's

@@ -9,13 +9,17 @@
 
 // A new option takes a reserved place, and stops the build here. One that is among the settings is
 // in the key already; add any other below, or it would find engines that were built without it.
-_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 8, "is the option in the key?");
+_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 7, "is the option in the key?");
 _Static_assert(BZ_COUNT(((brazen_model_options *)0)->reserved) == 8, "is the option in the key?");
 
-static brazen_status hash_settings(const brazen_build_options *options, bz_hash *key,
-                                   brazen_error *err) {
+static brazen_status hash_settings(const brazen_build_options *options, const bz_device *device,
+                                   bz_hash *key, brazen_error *err) {
     bz_settings settings = {0};
     BZ_TRY(bz_apply_options(&settings, options, err));
+    // Nothing is checked in an FP32 engine, so one serves every recipe.
+    const bool is_fp32 = bz_precision_on(&settings, &device->target) == BRAZEN_F32;
+    if (is_fp32 && !options->target_count && !bz_asks_for_own_precision(options))
+        settings.recipe = NULL;
     json_t *json = bz_settings_json(&settings);
     char *text = bz_json_dump(json, JSON_COMPACT);
     json_decref(json);
@@ -64,7 +68,7 @@ static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
 
 brazen_status bz_hash_options(const brazen_model_options *model, const brazen_build_options *build,
                               const bz_device *device, bz_hash *key, brazen_error *err) {
-    BZ_TRY(hash_settings(build, key, err));
+    BZ_TRY(hash_settings(build, device, key, err));
     *key = hash_samples(hash_plans(hash_reading(*key, model), build, device), build);
     return BRAZEN_OK;
 }

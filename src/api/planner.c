@@ -1,37 +1,7 @@
 #include "api/planner.h"
 
-#include "base/number.h"
-#include "compile/cuda/codegen.h"
-#include "compile/cuda/nvrtc.h"
-#include "precision/check.h"
-#include "runtime/request.h"
-
-#include <string.h>
-
-static bool may_take_photos(const bz_planner *planner) {
-    const brazen_graph *source = planner->source;
-    if (json_object_get(source->annotations, "recipe")) return true;
-    return source->inputs.count == 1 && bz_is_float(source->inputs.items[0]->tensor.dtype) &&
-           source->inputs.items[0]->tensor.shape.rank >= 4;
-}
-
-// The kernels that prepare photos and finish results, so that running needs no compiler.
-static brazen_status add_vision_code(const bz_planner *planner, const bz_target *target,
-                                     json_t *plan, brazen_error *err) {
-    bz_cuda_unit unit = {"vision", bz_format(&planner->writer->arena, "%s%s",
-                                             bz_cuda_source("vision_kernels.cuh"),
-                                             bz_cuda_source("vision.cu"))};
-    if (!unit.source) return bz_out_of_memory(err);
-    const bz_nvrtc_options options = {.target = target, .reporter = &planner->options->reporter};
-    const char *name = NULL;
-    brazen_status status = bz_cuda_compile(&unit, 1, &options, err);
-    if (status == BRAZEN_OK)
-        status = bz_write_blob(planner->writer, unit.code.data, unit.code.size, &name, err);
-    bz_cuda_free_code(&unit, 1);
-    BZ_TRY(status);
-    return json_object_set_new(plan, "vision_code", json_string(name)) == 0 ? BRAZEN_OK
-                                                                            : bz_out_of_memory(err);
-}
+#include "compile/cuda/vision_code.h"
+#include "vision/recipe.h"
 
 // One plan in the making.
 typedef struct {
@@ -42,99 +12,82 @@ typedef struct {
     bz_backend_options backend;
     bz_precision_table table;
     bz_probe checked; // the plan itself, where the check has compiled it
-} draft;
+} plan_job;
 
-static void report_check(const draft *d, const json_t *record) {
-    const brazen_reporter *reporter = d->backend.reporter;
-    const char *precision = bz_precision_name(d->passes.precision);
-    const json_t *before = json_object_get(record, "error_before");
-    const size_t count = json_array_size(json_object_get(record, "widened"));
-    char was[32] = "NaN or infinity";
-    if (json_is_number(before))
-        snprintf(was, sizeof was, "an error of %.2g", json_real_value(before));
-    if (!json_is_true(json_object_get(record, "met")))
-        bz_note(reporter,
-                "warning: %s gives %s, and the tolerance of %g cannot be met short of FP32, so the "
-                "plan is FP32; `tolerance` and `samples` change the check, and `no_check` skips it",
-                precision, was, json_real_value(json_object_get(record, "tolerance")));
-    else if (count)
-        bz_note(reporter, "plain %s gives %s; with %zu value%s widened, the error is %.2g",
-                precision, was, count, count == 1 ? "" : "s",
-                json_real_value(json_object_get(record, "error")));
+bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *settings,
+                                 const brazen_build_options *options) {
+    const bz_recipe_in_use recipe = {json_object_get(source->annotations, "recipe"),
+                                     settings->recipe};
+    return (bz_sample_sources){recipe, options->samples, options->sample_count, source};
 }
 
-static brazen_status run_check(draft *d, json_t *checks, brazen_error *err) {
-    const bz_planner *planner = d->planner;
+static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err) {
+    const bz_planner *planner = job->planner;
+    const bz_settings *settings = &planner->settings;
     bz_device cpu;
     bz_cpu_describe(&cpu);
-    const bz_device *device = d->destination->gpu ? d->destination->gpu : &cpu;
-    bz_backend_options backend = d->backend;
+    const bz_device *device = job->destination->gpu ? job->destination->gpu : &cpu;
+    bz_backend_options backend = job->backend;
     if (device == &cpu) backend.target = &cpu.target;
-    const double tolerance = planner->settings.tolerance;
     const bz_check_options options = {
-        .request = &d->request,
+        .request = &job->request,
         .backend = &backend,
         .device = device,
-        .emulates = !bz_same_target(backend.target, d->backend.target),
-        .tolerance = tolerance > 0 ? tolerance : bz_default_tolerance(d->passes.precision),
-        .samples = planner->options->samples,
-        .sample_count = planner->options->sample_count};
-    bz_widen_as_before(&d->table, d->passes.precision);
-    json_t *record = NULL;
-    BZ_TRY(bz_check_precision(&d->table, &options, &record, &d->checked, err));
-    if (options.emulates || !json_is_true(json_object_get(record, "met")))
-        bz_close_probe(&d->checked);
-    report_check(d, record);
-    return json_object_set_new(checks, bz_precision_name(d->passes.precision), record) == 0
-               ? BRAZEN_OK
-               : bz_out_of_memory(err);
-}
-
-// The first plan at a precision is checked, and the rest follow its record.
-static brazen_status choose_precision(draft *d, brazen_error *err) {
-    const bz_settings *settings = &d->planner->settings;
-    BZ_TRY(bz_pin_layers(&d->table, settings->keep_fp32, err));
-    if (d->passes.precision == BRAZEN_F32) return BRAZEN_OK;
-    json_t *checks = json_object_get(d->planner->writer->manifest, "checks");
-    const char *key = bz_precision_name(d->passes.precision);
-    if (json_object_get(checks, key))
-        bz_widen_as_recorded(&d->table, json_object_get(json_object_get(checks, key), "widened"));
-    else if (!settings->no_check) BZ_TRY(run_check(d, checks, err));
-    if (!json_is_false(json_object_get(json_object_get(checks, key), "met")))
-        return bz_use_table(&d->table, &d->passes, err);
-    d->passes.precision = BRAZEN_F32;
+        .emulates = !bz_same_target(backend.target, job->backend.target),
+        .tolerance = settings->tolerance > 0 ? settings->tolerance
+                                             : bz_default_tolerance(job->passes.precision),
+        .samples = bz_samples_for(planner->source, settings, planner->options)};
+    const bz_check_rule rule = settings->no_check ? BZ_NEVER_CHECK : planner->check_rule;
+    BZ_TRY(
+        bz_decide_types(&job->table, &options, rule, planner->checks, is_met, &job->checked, err));
+    if (options.emulates || !*is_met) bz_close_probe(&job->checked);
     return BRAZEN_OK;
 }
 
-static brazen_status write_plan(draft *d, brazen_error *err) {
-    const bz_planner *planner = d->planner;
-    BZ_TRY(choose_precision(d, err));
-    const brazen_engine *checked = d->checked.engine;
-    json_t *plan = NULL;
-    BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &plan, err)
-                   : bz_compile_plan(planner->writer, planner->source, &d->request, &d->backend,
-                                     &plan, err));
-    BZ_TRY(bz_check_workspace(json_integer_value(json_object_get(plan, "arena_bytes")),
-                              planner->options->workspace, err));
-    if (!bz_is_gpu(d->backend.target) || !may_take_photos(planner)) return BRAZEN_OK;
-    return add_vision_code(planner, d->backend.target, plan, err);
+static brazen_status choose_precision(plan_job *job, brazen_error *err) {
+    BZ_TRY(bz_pin_layers(&job->table, job->planner->settings.keep_fp32, err));
+    if (job->passes.precision == BRAZEN_F32) return BRAZEN_OK;
+    bool is_met;
+    BZ_TRY(decide_types(job, &is_met, err));
+    if (is_met) return bz_use_table(&job->table, &job->passes, err);
+    job->passes.precision = BRAZEN_F32;
+    return BRAZEN_OK;
 }
 
-static bool has_plan_for(const json_t *manifest, const char *target) {
-    const json_t *plans = json_object_get(manifest, "plans");
-    for (size_t i = 0; i < json_array_size(plans); i++) {
-        const char *own = json_string_value(json_object_get(json_array_get(plans, i), "target"));
-        if (own && strcmp(own, target) == 0) return true;
-    }
-    return false;
+void bz_warn_if_mostly_fp32(const bz_stored_plan *plan, const brazen_reporter *reporter) {
+    if (plan->fp32_share <= 0.5) return;
+    bz_note(reporter,
+            "warning: %.0f%% of the plan's work is in FP32, so it is little faster than an FP32 "
+            "plan; `keep_fp32`, `tolerance` and `samples` decide what is widened",
+            100 * plan->fp32_share);
 }
 
-// Only a target's first plan may store large tables of its own, so that further plans are small.
-static bool is_further_plan(const bz_engine_writer *writer, const char *target) {
-    bool found = has_plan_for(writer->manifest, target);
-    for (const brazen_engine *parent = writer->parent; parent; parent = parent->parent)
-        found |= has_plan_for(parent->manifest, target);
+static bool may_take_photos(const brazen_graph *source, const bz_plan *plan) {
+    bool found = json_object_get(source->annotations, "recipe");
+    for (int i = 0; i < plan->input_count; i++) found |= bz_takes_photos(&plan->inputs[i]);
     return found;
+}
+
+// A plan that the check has compiled is copied, so that what ships is what was checked.
+static brazen_status write_plan(plan_job *job, brazen_error *err) {
+    const bz_planner *planner = job->planner;
+    BZ_TRY(choose_precision(job, err));
+    const brazen_engine *checked = job->checked.engine;
+    json_t *entry = NULL;
+    BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &entry, err)
+                   : bz_compile_plan(planner->writer, planner->source, &job->request, &job->backend,
+                                     &entry, err));
+    const bool fell_back = job->passes.precision != job->table.precision;
+    if (fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
+        return bz_out_of_memory(err);
+    bz_stored_plan plan = {0};
+    BZ_TRY(bz_parse_plan_head(entry, &job->table.arena, &plan, err));
+    BZ_TRY(bz_check_workspace(plan.head.arena_bytes, planner->options->workspace, err));
+    bz_warn_if_mostly_fp32(&plan, job->backend.reporter);
+    if (!bz_is_gpu(job->backend.target) || !may_take_photos(planner->source, &plan.head))
+        return BRAZEN_OK;
+    return bz_add_vision_code(planner->writer, job->backend.target, job->backend.reporter, entry,
+                              err);
 }
 
 brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *destination,
@@ -148,24 +101,24 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
     const brazen_dtype precision = bz_precision_on(settings, target);
     // No CPU multiplies FP16 quickly, so such a plan is there to show how a GPU would round.
     const bool imitates_gpu = !bz_is_gpu(target) && precision == BRAZEN_F16;
-    draft d = {.planner = planner,
-               .destination = destination,
-               .request = {request->inputs, request->input_count, outputs.items, outputs.count,
-                           is_cut ? 0 : settings->io_type, &options->reporter,
-                           is_further_plan(planner->writer, target->name),
-                           .narrows_doubles = settings->precision != 0},
-               .passes = {.precision = precision,
-                          .target = imitates_gpu ? &bz_common_gpu_target : target,
-                          .reporter = &options->reporter},
-               .backend = {.target = target,
-                           .device = destination->tunes ? destination->gpu : NULL,
-                           .timing_cache = options->timing_cache,
-                           .threads = options->threads,
-                           .passes = &d.passes,
-                           .reporter = &options->reporter},
-               .table.source = planner->source};
-    const brazen_status status = write_plan(&d, err);
-    bz_close_probe(&d.checked);
-    bz_arena_free(&d.table.arena);
+    plan_job job = {.planner = planner,
+                    .destination = destination,
+                    .request = {request->inputs, request->input_count, outputs.items, outputs.count,
+                                is_cut ? 0 : settings->io_type, &options->reporter,
+                                destination->has_earlier_plan,
+                                .narrows_doubles = settings->precision != 0},
+                    .passes = {.precision = precision,
+                               .target = imitates_gpu ? &bz_common_gpu_target : target,
+                               .reporter = &options->reporter},
+                    .backend = {.target = target,
+                                .device = destination->tunes ? destination->gpu : NULL,
+                                .timing_cache = options->timing_cache,
+                                .threads = options->threads,
+                                .passes = &job.passes,
+                                .reporter = &options->reporter},
+                    .table = {planner->source, precision}};
+    const brazen_status status = write_plan(&job, err);
+    bz_close_probe(&job.checked);
+    bz_arena_free(&job.table.arena);
     return status;
 }

@@ -12,7 +12,8 @@ brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings
         .precision = bz_precision_named(json_string_value(json_object_get(json, "precision"))),
         .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
         .tolerance = json_number_value(json_object_get(json, "tolerance")),
-        .no_check = json_is_true(json_object_get(json, "no_check"))};
+        .no_check = json_is_true(json_object_get(json, "no_check")),
+        .recipe = json_string_value(json_object_get(json, "recipe"))};
     BZ_TRY(bz_parse_names(json_object_get(json, "outputs"), arena, &out->outputs, err));
     return bz_parse_names(json_object_get(json, "keep_fp32"), arena, &out->keep_fp32, err);
 }
@@ -58,6 +59,7 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
     if (options->tolerance > 0) settings->tolerance = options->tolerance;
     if (options->tolerance > 0 || options->sample_count) settings->no_check = false;
     settings->no_check |= options->no_check;
+    if (options->recipe) settings->recipe = options->recipe;
     return BRAZEN_OK;
 }
 
@@ -73,6 +75,7 @@ json_t *bz_settings_json(const bz_settings *settings) {
         json = bz_json_set(json, "keep_fp32", bz_json_names(settings->keep_fp32));
     if (settings->tolerance > 0)
         json = bz_json_set(json, "tolerance", json_real(settings->tolerance));
+    if (settings->recipe) json = bz_json_set(json, "recipe", bz_json_text(settings->recipe));
     return settings->no_check ? bz_json_set(json, "no_check", json_true()) : json;
 }
 
@@ -86,6 +89,8 @@ bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_targe
     if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||
         !bz_same_names(a->outputs, b->outputs))
         return false;
-    return precision == BRAZEN_F32 || (bz_same_names(a->keep_fp32, b->keep_fp32) &&
-                                       a->tolerance == b->tolerance && a->no_check == b->no_check);
+    if (precision == BRAZEN_F32) return true;
+    return bz_same_names(a->keep_fp32, b->keep_fp32) && a->tolerance == b->tolerance &&
+           a->no_check == b->no_check &&
+           strcmp(a->recipe ? a->recipe : "", b->recipe ? b->recipe : "") == 0;
 }

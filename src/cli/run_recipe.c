@@ -91,5 +91,7 @@ brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *o
     }
     cli->build.shapes_count = 0;
     cli->build.on_demand = true;
-    return read_recipe(cli, &out->recipe, err);
+    BZ_TRY(read_recipe(cli, &out->recipe, err));
+    if (cli->recipe || cli->mean || cli->std || cli->bgr) cli->build.recipe = out->recipe;
+    return BRAZEN_OK;
 }

@@ -1,5 +1,6 @@
 #include "compare/comparison.h"
 
+#include "api/settings.h"
 #include "api/stored_source.h"
 #include "base/number.h"
 #include "base/tolerance.h"
@@ -222,8 +223,12 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
     const bz_plan *plan = c->subject.plan;
     if (options->tolerance == 0)
         options->tolerance = bz_default_tolerance(bz_precision_named(plan->precision));
-    BZ_TRY(bz_make_samples(plan, bz_engine_annotation(engine, "recipe"), options->samples,
-                           options->sample_count, &c->arena, &c->samples, err));
+    bz_settings settings;
+    BZ_TRY(bz_engine_settings(engine, &c->arena, &settings, err));
+    const bz_sample_sources sources = {{bz_engine_annotation(engine, "recipe"), settings.recipe},
+                                       options->samples,
+                                       options->sample_count};
+    BZ_TRY(bz_make_samples(plan, &sources, &c->arena, &c->samples, err));
     c->outcomes = BZ_NEW(&c->arena, bz_outcome, plan->output_count);
     if (!c->outcomes) return bz_out_of_memory(err);
     for (int i = 0; i < plan->output_count; i++) c->outcomes[i].name = plan->outputs[i].name;

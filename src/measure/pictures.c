@@ -1,56 +1,40 @@
 #include "measure/pictures.h"
 
+#include "base/image_layout.h"
 #include "base/number.h"
 #include "base/threads.h"
-#include "vision/recipe.h"
+#include "vision/prepare.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum { MOST_DIFFERENT_FRAMES = 8 }; // in a batch or a clip; the rest repeat them
 
 const char *const bz_pattern_names[] = {"photo-like", "black", "white",      "checkerboard",
                                         "zeros",      "pale",  "nearly flat"};
 
-typedef struct {
-    int channel_axis, row_axis; // columns follow rows; the channel axis is -1 where there is none
-    float mean[3], std[3];
-    bool bgr;
-} canvas;
-
-static bool counts_channels(int64_t size) { return size == 1 || size == 3 || size == 4; }
-
-static canvas find_axes(brazen_shape shape) {
-    const int rank = shape.rank;
-    canvas found = {-1, rank - 2};
-    if (rank < 4) return found;
-    for (int axis = rank - 3; axis >= 0; axis--)
-        if (shape.dims[axis] == 3 && (axis || found.channel_axis < 0)) found.channel_axis = axis;
-    if (found.channel_axis > 0) return found;
-    if (counts_channels(shape.dims[rank - 1]) && shape.dims[rank - 3] > 4)
-        return (canvas){rank - 1, rank - 3};
-    return (canvas){counts_channels(shape.dims[1]) ? 1 : -1, rank - 2};
+// Without a recipe, three axes are more often a set of points than a picture.
+bool bz_takes_pictures(bz_recipe_in_use recipe, const brazen_tensor *input) {
+    return bz_takes_photos(input) && (input->shape.rank > 3 || recipe.own || recipe.changes);
 }
 
-bool bz_takes_pictures(const brazen_tensor *input) {
-    return find_axes(input->shape).channel_axis >= 0 &&
-           (bz_is_float(input->dtype) || input->dtype == BRAZEN_U8);
-}
-
-// A recipe that starts at an inner value leaves the model's own input with pixels from 0 to 1.
-static canvas canvas_for(const json_t *json, const brazen_tensor *input) {
-    static const float usual_mean[] = {0.485F, 0.456F, 0.406F},
-                       usual_std[] = {0.229F, 0.224F, 0.225F};
-    canvas c = find_axes(input->shape);
-    bz_recipe recipe;
-    const bool has_recipe = json && bz_parse_recipe(json, &recipe, NULL) == BRAZEN_OK;
-    const bool applies = has_recipe && strcmp(recipe.input, input->name) == 0;
-    for (int i = 0; i < 3; i++) {
-        c.mean[i] = applies ? recipe.mean[i] : has_recipe ? 0 : usual_mean[i];
-        c.std[i] = applies ? recipe.std[i] : has_recipe ? 1 : usual_std[i];
-        if (input->dtype == BRAZEN_U8) c.mean[i] = 0, c.std[i] = 1 / 255.4F;
+bool bz_scale_pixels_alike(bz_recipe_in_use a, bz_recipe_in_use b, const char *input_name) {
+    uint8_t colours[2][3] = {{0, 0, 0}, {255, 128, 64}};
+    for (int i = 0; i < 2; i++) {
+        const brazen_tensor photo = {NULL, BRAZEN_U8, BZ_SHAPE(1, 1, 3), colours[i]};
+        float by_a[3], by_b[3];
+        brazen_tensor input = {input_name, BRAZEN_F32, BZ_SHAPE(1, 3, 1, 1), by_a};
+        if (bz_prepare_photo(a.own, a.changes, &photo, &input, NULL) != BRAZEN_OK) return false;
+        input.data = by_b;
+        if (bz_prepare_photo(b.own, b.changes, &photo, &input, NULL) != BRAZEN_OK) return false;
+        for (int channel = 0; channel < 3; channel++)
+            if (fabsf(by_a[channel] - by_b[channel]) > 1e-3F) return false;
     }
-    c.bgr = applies && recipe.bgr;
-    return c;
+    return true;
 }
+
+// ---- Drawing ----
 
 // From 0 to 1.
 static float noise(int64_t x, int64_t y, int layer) {
@@ -81,86 +65,107 @@ static float photo_like(float x, float y, int channel) {
 }
 
 typedef struct {
-    int64_t x, y, width, height, frame; // frames count every picture in the tensor
-    int channel;
-} pixel;
-
-static float pattern_at(bz_pattern pattern, pixel at) {
-    if (pattern == BZ_CHECKERBOARD) return (float)((at.x / 4 + at.y / 4) % 2);
-    if (pattern == BZ_BLACK || pattern == BZ_WHITE) return pattern == BZ_WHITE ? 1 : 0;
-    const float x = ((float)at.x + 0.5F) / (float)at.width + 0.03F * (float)at.frame;
-    const float shade = photo_like(x, ((float)at.y + 0.5F) / (float)at.height, at.channel);
-    const float grain = noise(at.x, at.y + at.height * at.frame, 99 + at.channel) - 0.5F;
-    if (pattern == BZ_PALE) return roundf(225 + 10 * shade + 3.5F * grain) / 255;
-    if (pattern == BZ_NEARLY_FLAT) return roundf(230 + 1.05F * grain) / 255;
-    return fminf(fmaxf(shade + 0.04F * grain, 0), 1);
-}
-
-// The mean of the photo's pixels that this one covers.
-static float photo_at(const brazen_tensor *photo, pixel at) {
-    const int64_t height = photo->shape.dims[0], width = photo->shape.dims[1];
-    const int64_t left = at.x * width / at.width, top = at.y * height / at.height;
-    const int64_t right = bz_max((at.x + 1) * width / at.width, left + 1);
-    const int64_t bottom = bz_max((at.y + 1) * height / at.height, top + 1);
-    int64_t sum = 0;
-    for (int64_t y = top; y < bottom; y++)
-        for (int64_t x = left; x < right; x++)
-            sum += ((const uint8_t *)photo->data)[(y * width + x) * 3 + at.channel];
-    return (float)sum / (float)(255 * (right - left) * (bottom - top));
-}
-
-typedef struct {
     bz_pattern pattern;
-    const brazen_tensor *photo, *input;
-    canvas canvas;
+    int64_t width, height, frame; // the scene moves from one frame to the next
+    uint8_t *pixels;
 } drawing;
 
-static void draw_element(void *job, int64_t i) {
+// From 0 to 255.
+static float level_at(const drawing *d, int64_t x, int64_t y, int channel) {
+    if (d->pattern == BZ_CHECKERBOARD) return (x / 4 + y / 4) % 2 ? 255 : 0;
+    if (d->pattern == BZ_BLACK || d->pattern == BZ_WHITE) return d->pattern == BZ_WHITE ? 255 : 0;
+    const float grain = noise(x, y + d->height * d->frame, 99 + channel) - 0.5F;
+    if (d->pattern == BZ_NEARLY_FLAT) return 230 + 1.05F * grain;
+    const float across = ((float)x + 0.5F) / (float)d->width + 0.03F * (float)d->frame;
+    const float shade = photo_like(across, ((float)y + 0.5F) / (float)d->height, channel);
+    if (d->pattern == BZ_PALE) return 225 + 10 * shade + 3.5F * grain;
+    return fminf(fmaxf(255 * shade + 10 * grain, 0), 255);
+}
+
+static void draw_row(void *job, int64_t y) {
     const drawing *d = job;
-    const canvas *c = &d->canvas;
-    const brazen_tensor *input = d->input;
-    const int64_t *dims = input->shape.dims;
-    pixel at = {.width = dims[c->row_axis + 1], .height = dims[c->row_axis]};
-    int64_t rest = i, frames = 1;
-    int channel = 0;
-    for (int axis = input->shape.rank - 1; axis >= 0; rest /= dims[axis--]) {
-        const int64_t index = rest % dims[axis];
-        if (axis == c->channel_axis) channel = (int)(index % 3);
-        else if (axis == c->row_axis) at.y = index;
-        else if (axis == c->row_axis + 1) at.x = index;
-        else at.frame += index * frames, frames *= dims[axis];
+    uint8_t *row = d->pixels + y * d->width * 3;
+    for (int64_t i = 0; i < d->width * 3; i++)
+        row[i] = (uint8_t)lrintf(level_at(d, i / 3, y, (int)(i % 3)));
+}
+
+// ---- Laying out ----
+
+// A model whose recipe cannot be followed still runs on tensors, and is checked as if it had none.
+static brazen_status prepare(bz_recipe_in_use recipe, const brazen_tensor *photo,
+                             const brazen_tensor *frame, brazen_error *err) {
+    const brazen_status status = bz_prepare_photo(recipe.own, recipe.changes, photo, frame, err);
+    if (status == BRAZEN_OK || status == BRAZEN_OUT_OF_MEMORY) return status;
+    return bz_prepare_photo(NULL, NULL, photo, frame, err);
+}
+
+// `index` counts the frames of the whole batch.
+static void place_frame(const brazen_tensor *frame, int64_t index, const char *layout,
+                        const brazen_tensor *input) {
+    const bool is_split = bz_image_axis(layout, 'c') < bz_image_axis(layout, 't');
+    const int64_t parts = is_split ? bz_image_size(layout, input->shape, 'c') : 1;
+    const int64_t length = bz_image_size(layout, input->shape, 't');
+    const size_t bytes = brazen_tensor_bytes(frame) / (size_t)parts;
+    for (int64_t part = 0; part < parts; part++) {
+        const int64_t place = (index / length * parts + part) * length + index % length;
+        memcpy((char *)input->data + (size_t)place * bytes,
+               (const char *)frame->data + (size_t)part * bytes, bytes);
     }
-    at.channel = c->bgr ? 2 - channel : channel;
-    const float shade = d->photo ? photo_at(d->photo, at) : pattern_at(d->pattern, at);
-    bz_store_float(input->dtype, input->data, i, (shade - c->mean[channel]) / c->std[channel]);
 }
 
-static void draw(bz_pattern pattern, const brazen_tensor *photo, const json_t *recipe,
-                 const brazen_tensor *input) {
-    const int64_t count = bz_elements(input->shape);
-    bz_parallel_for(bz_threads_if(count > 1 << 18), count, draw_element,
-                    &(drawing){pattern, photo, input, canvas_for(recipe, input)});
+static brazen_status draw_frames(drawing *d, bz_recipe_in_use recipe, const brazen_tensor *frame,
+                                 const brazen_tensor *input, brazen_error *err) {
+    const char *layout = bz_image_layout(input->shape);
+    const int64_t count = bz_elements(input->shape) / bz_elements(frame->shape);
+    const bool moves = d->pattern == BZ_PHOTO_LIKE || d->pattern >= BZ_PALE;
+    const int64_t different = moves ? bz_min(count, MOST_DIFFERENT_FRAMES) : 1;
+    const brazen_tensor photo = {NULL, BRAZEN_U8, BZ_SHAPE(d->height, d->width, 3), d->pixels};
+    for (d->frame = 0; d->frame < different; d->frame++) {
+        bz_parallel_for(bz_threads_if(d->width * d->height > 1 << 16), d->height, draw_row, d);
+        BZ_TRY(prepare(recipe, &photo, frame, err));
+        for (int64_t index = d->frame; index < count; index += different)
+            place_frame(frame, index, layout, input);
+    }
+    return BRAZEN_OK;
 }
 
-void bz_draw_photo(const brazen_tensor *photo, const json_t *recipe, const brazen_tensor *input) {
-    draw(BZ_PHOTO_LIKE, photo, recipe, input);
+static brazen_status draw_picture(bz_pattern pattern, bz_recipe_in_use recipe,
+                                  const brazen_tensor *input, brazen_error *err) {
+    const char *layout = bz_image_layout(input->shape);
+    const int64_t width = bz_image_size(layout, input->shape, 'w');
+    const int64_t height = bz_image_size(layout, input->shape, 'h');
+    const int64_t channels = bz_image_size(layout, input->shape, 'c');
+    const bool channels_last = bz_image_axis(layout, 'c') == input->shape.rank - 1;
+    brazen_tensor frame = {input->name, input->dtype,
+                           channels_last ? BZ_SHAPE(1, height, width, channels)
+                                         : BZ_SHAPE(1, channels, height, width)};
+    frame.data = malloc(brazen_tensor_bytes(&frame));
+    drawing d = {pattern, width, height, .pixels = malloc((size_t)(width * height * 3))};
+    const brazen_status status = frame.data && d.pixels
+                                     ? draw_frames(&d, recipe, &frame, input, err)
+                                     : bz_out_of_memory(err);
+    free(frame.data);
+    free(d.pixels);
+    return status;
 }
+
+// ---- Other inputs ----
 
 static double number_at(bz_pattern pattern, int64_t i) {
     if (pattern == BZ_CHECKERBOARD) return i % 2 ? 1 : -1;
-    if (pattern != BZ_PHOTO_LIKE) return pattern != BZ_BLACK && pattern != BZ_ZEROS;
+    if (pattern == BZ_BLACK || pattern == BZ_ZEROS) return 0;
+    if (pattern != BZ_PHOTO_LIKE) return 1;
     return 2 * (noise(i, 0, 0) + noise(i, 0, 1) + noise(i, 0, 2)) - 3; // nearly a standard normal
 }
 
 // Integers and lone numbers are 1, which is valid as a mask, an index, a count or a ratio.
-void bz_draw_pattern(bz_pattern pattern, const json_t *recipe, const brazen_tensor *input) {
+brazen_status bz_draw_pattern(bz_pattern pattern, bz_recipe_in_use recipe,
+                              const brazen_tensor *input, brazen_error *err) {
     const int64_t count = bz_elements(input->shape);
-    const bool is_picture = bz_takes_pictures(input);
-    if (is_picture && pattern != BZ_ZEROS) {
-        draw(pattern, NULL, recipe, input);
-        return;
-    }
+    const bool is_picture = bz_takes_pictures(recipe, input);
+    if (is_picture && pattern != BZ_ZEROS) return draw_picture(pattern, recipe, input, err);
     const bool varies = is_picture || (bz_is_float(input->dtype) && count > 1);
     for (int64_t i = 0; i < count; i++)
         bz_store_float(input->dtype, input->data, i, varies ? number_at(pattern, i) : 1);
+    return BRAZEN_OK;
 }

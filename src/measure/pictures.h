@@ -1,4 +1,4 @@
-// Filling an input with a picture: a built-in one, or the user's photo.
+// Filling an input with a built-in pattern.
 #pragma once
 
 #include "base/shape.h"
@@ -11,16 +11,23 @@ typedef enum {
     BZ_WHITE,
     BZ_CHECKERBOARD,
     BZ_ZEROS,
-    BZ_PALE,
-    BZ_NEARLY_FLAT
+    BZ_PALE,        // a scene within a few levels of light grey
+    BZ_NEARLY_FLAT, // light grey, with one pixel in twenty a level off
+    BZ_PATTERN_COUNT
 } bz_pattern;
-#define BZ_PATTERN_COUNT 7
 extern const char *const bz_pattern_names[BZ_PATTERN_COUNT];
 
-// Whether it has a width, a height, and one, three or four channels.
-bool bz_takes_pictures(const brazen_tensor *input);
+// How photos will be prepared, as bz_prepare_photo takes it.
+typedef struct {
+    const json_t *own;
+    const char *changes;
+} bz_recipe_in_use;
 
-// These scale pixels as the model's `recipe` says. With none, they assume ImageNet's mean and std.
-// Any other kind of input gets numbers in the pattern's spirit.
-void bz_draw_pattern(bz_pattern pattern, const json_t *recipe, const brazen_tensor *input);
-void bz_draw_photo(const brazen_tensor *photo, const json_t *recipe, const brazen_tensor *input);
+bool bz_takes_pictures(bz_recipe_in_use recipe, const brazen_tensor *input);
+// Whether both give the same numbers for a colour, in the input of that name.
+bool bz_scale_pixels_alike(bz_recipe_in_use a, bz_recipe_in_use b, const char *input_name);
+
+// A picture is drawn in 8 bits and prepared as a photo would be. Any other kind of input gets
+// numbers in the pattern's spirit.
+brazen_status bz_draw_pattern(bz_pattern pattern, bz_recipe_in_use recipe,
+                              const brazen_tensor *input, brazen_error *err);

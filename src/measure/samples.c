@@ -1,30 +1,49 @@
 #include "measure/samples.h"
 
 #include "base/number.h"
-#include "measure/pictures.h"
 #include "measure/probe.h"
+#include "vision/prepare.h"
 
+#include <math.h>
 #include <string.h>
 
 #define MOST_SAMPLES_FROM_ONE_TENSOR 16
 
 typedef struct {
     const bz_plan *plan;
-    const json_t *recipe;
+    bz_sample_sources sources;
     bz_arena *arena;
     bz_samples *samples;
 } sampler;
 
-// Inputs that decide shapes keep the plan's values.
-static bz_sample *add_pattern(const sampler *s, bz_pattern pattern) {
-    brazen_tensor *inputs = bz_copy_tensors(s->arena, s->plan->inputs, s->plan->input_count);
-    bz_sample *sample = inputs ? BZ_PUSH(s->arena, s->samples) : NULL;
+// ---- Built-in samples ----
+
+// It starts as a copy of `inputs`. NULL when memory runs out.
+static bz_sample *add_sample(const sampler *s, bz_pattern pattern, const brazen_tensor *inputs) {
+    brazen_tensor *copies = bz_copy_tensors(s->arena, inputs, s->plan->input_count);
+    bz_sample *sample = copies ? BZ_PUSH(s->arena, s->samples) : NULL;
     if (!sample) return NULL;
-    *sample = (bz_sample){bz_pattern_names[pattern], inputs, pattern != BZ_PHOTO_LIKE};
-    sample->suspect_above = pattern == BZ_PALE ? 1 : pattern == BZ_NEARLY_FLAT ? 3 : 0;
-    for (int i = 0; i < s->plan->input_count; i++)
-        if (!s->plan->inputs[i].data) bz_draw_pattern(pattern, s->recipe, &inputs[i]);
+    *sample = (bz_sample){bz_pattern_names[pattern], copies, pattern != BZ_PHOTO_LIKE};
+    if (pattern == BZ_PALE) sample->suspect_above = 1;
+    if (pattern == BZ_NEARLY_FLAT) sample->suspect_above = 3;
     return sample;
+}
+
+// Inputs that decide shapes keep the plan's values. Beside a low-contrast picture, other inputs are
+// ordinary.
+static brazen_status add_pattern(const sampler *s, bz_pattern pattern, bz_sample **out,
+                                 brazen_error *err) {
+    const bz_sample *sample = *out = add_sample(s, pattern, s->plan->inputs);
+    if (!sample) return bz_out_of_memory(err);
+    for (int i = 0; i < s->plan->input_count; i++) {
+        const brazen_tensor *input = &sample->inputs[i];
+        const bool is_ordinary =
+            sample->suspect_above > 0 && !bz_takes_pictures(s->sources.recipe, input);
+        if (!s->plan->inputs[i].data)
+            BZ_TRY(bz_draw_pattern(is_ordinary ? BZ_PHOTO_LIKE : pattern, s->sources.recipe, input,
+                                   err));
+    }
+    return BRAZEN_OK;
 }
 
 static bool same_inputs(const brazen_tensor *a, const brazen_tensor *b, int count) {
@@ -33,33 +52,87 @@ static bool same_inputs(const brazen_tensor *a, const brazen_tensor *b, int coun
     return true;
 }
 
+static void drop_last_if_repeated(const sampler *s) {
+    const bz_sample *last = &s->samples->items[s->samples->count - 1];
+    bool repeats = false;
+    for (const bz_sample *other = s->samples->items; other < last; other++)
+        repeats |= same_inputs(other->inputs, last->inputs, s->plan->input_count);
+    s->samples->count -= repeats;
+}
+
 static brazen_status add_built_in(const sampler *s, brazen_error *err) {
     for (int pattern = 0; pattern < BZ_PATTERN_COUNT; pattern++) {
-        const bz_sample *sample = add_pattern(s, (bz_pattern)pattern);
-        if (!sample) return bz_out_of_memory(err);
-        bool repeats = false;
-        for (const bz_sample *other = s->samples->items; other < sample; other++)
-            repeats |= same_inputs(other->inputs, sample->inputs, s->plan->input_count);
-        s->samples->count -= repeats;
+        bz_sample *sample;
+        BZ_TRY(add_pattern(s, (bz_pattern)pattern, &sample, err));
+        drop_last_if_repeated(s);
     }
     return BRAZEN_OK;
 }
 
-static bool is_photo_for(const brazen_tensor *tensor, const brazen_tensor *input) {
-    return tensor->dtype == BRAZEN_U8 && tensor->shape.rank == 3 && tensor->shape.dims[2] == 3 &&
-           bz_elements(tensor->shape) && bz_takes_pictures(input);
+// Black and white become the least and the greatest of the numbers that `input` holds.
+static brazen_status draw_in_own_range(bz_pattern pattern, const brazen_tensor *input,
+                                       brazen_error *err) {
+    const int64_t count = bz_elements(input->shape);
+    double least = INFINITY, greatest = -INFINITY;
+    for (int64_t i = 0; i < count; i++) {
+        const double number = bz_load_float(input->dtype, input->data, i);
+        least = fmin(least, number);
+        greatest = fmax(greatest, number);
+    }
+    const bz_recipe_in_use from_0_to_1 = {.changes = "{\"mean\": [0, 0, 0], \"std\": [1, 1, 1]}"};
+    BZ_TRY(bz_draw_pattern(pattern, from_0_to_1, input, err));
+    for (int64_t i = 0; bz_is_float(input->dtype) && i < count; i++) {
+        const double shade = bz_load_float(input->dtype, input->data, i);
+        bz_store_float(input->dtype, input->data, i, least + shade * (greatest - least));
+    }
+    return BRAZEN_OK;
 }
 
-// The tensor's shape at the input's rank. The batch may differ, and so may an image's size.
-static brazen_status align_shape(const brazen_tensor *tensor, const brazen_tensor *input,
-                                 brazen_shape *out, brazen_error *err) {
+brazen_status bz_add_low_contrast_samples(const bz_plan *plan, bz_recipe_in_use recipe,
+                                          bz_arena *arena, bz_samples *samples, brazen_error *err) {
+    const sampler s = {plan, {recipe}, arena, samples};
+    for (bz_pattern pattern = BZ_PALE; pattern <= BZ_NEARLY_FLAT; pattern++) {
+        const bz_sample *sample = add_sample(&s, pattern, samples->items[0].inputs);
+        if (!sample) return bz_out_of_memory(err);
+        for (int i = 0; i < plan->input_count; i++)
+            if (!plan->inputs[i].data && bz_takes_pictures(recipe, &sample->inputs[i]))
+                BZ_TRY(draw_in_own_range(pattern, &sample->inputs[i], err));
+        drop_last_if_repeated(&s);
+    }
+    return BRAZEN_OK;
+}
+
+// ---- The user's samples ----
+
+static bool is_photo(const brazen_tensor *tensor) {
+    return tensor->dtype == BRAZEN_U8 && tensor->shape.rank == 3 && tensor->shape.dims[2] == 3 &&
+           bz_elements(tensor->shape);
+}
+
+static bool is_photo_for(const sampler *s, const brazen_tensor *tensor,
+                         const brazen_tensor *input) {
+    return is_photo(tensor) && bz_takes_pictures(s->sources.recipe, input);
+}
+
+// The batch may differ from the plan's, and so may an image's size and what the model leaves open.
+static bool may_differ(const sampler *s, const brazen_tensor *input, int axis) {
+    const int rank = input->shape.rank;
+    if (axis == 0 ? rank > 1 : rank >= 4 && axis >= rank - 2) return true;
+    const brazen_graph *source = s->sources.source;
+    const brazen_value *declared = source ? bz_table_get(&source->names, input->name) : NULL;
+    return declared && (declared->tensor.shape.rank < 0 || declared->tensor.shape.dims[axis] < 0);
+}
+
+// The tensor's shape at the input's rank.
+static brazen_status align_shape(const sampler *s, const brazen_tensor *tensor,
+                                 const brazen_tensor *input, brazen_shape *out, brazen_error *err) {
     const int rank = input->shape.rank, missing = rank - tensor->shape.rank;
     *out = input->shape;
     bool fits = missing == 0 || missing == 1;
     for (int axis = 0; fits && axis < rank; axis++) {
-        out->dims[axis] = axis < missing ? 1 : tensor->shape.dims[axis - missing];
-        const bool may_differ = axis == 0 ? rank > 1 : rank >= 4 && axis >= rank - 2;
-        fits = out->dims[axis] == input->shape.dims[axis] || (may_differ && out->dims[axis] > 0);
+        const int64_t size = axis < missing ? 1 : tensor->shape.dims[axis - missing];
+        fits = size == input->shape.dims[axis] || (size > 0 && may_differ(s, input, axis));
+        out->dims[axis] = size;
     }
     if (fits) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' has shape %s, expected %s", input->name,
@@ -70,13 +143,16 @@ static brazen_status align_shape(const brazen_tensor *tensor, const brazen_tenso
 static void resample(const brazen_tensor *tensor, brazen_shape shape, int64_t part,
                      const brazen_tensor *input) {
     const int64_t *dims = input->shape.dims;
-    const size_t from_size = brazen_dtype_size(tensor->dtype),
-                 to_size = brazen_dtype_size(input->dtype);
+    const size_t from_size = brazen_dtype_size(tensor->dtype);
+    const size_t to_size = brazen_dtype_size(input->dtype);
     for (int64_t i = 0, count = bz_elements(input->shape); i < count; i++) {
         int64_t from = 0, stride = 1, rest = i;
-        for (int axis = shape.rank - 1; axis >= 0; rest /= dims[axis], stride *= shape.dims[axis--])
-            from += stride * (axis ? rest % dims[axis] * shape.dims[axis] / dims[axis]
-                                   : (rest + part * dims[0]) % shape.dims[0]);
+        for (int axis = shape.rank - 1; axis > 0; axis--) {
+            from += stride * (rest % dims[axis] * shape.dims[axis] / dims[axis]);
+            rest /= dims[axis];
+            stride *= shape.dims[axis];
+        }
+        from += stride * ((rest + part * dims[0]) % shape.dims[0]);
         bz_convert(input->dtype, (char *)input->data + i * to_size, tensor->dtype,
                    (const char *)tensor->data + from * from_size, 1);
     }
@@ -92,15 +168,14 @@ static brazen_status fit_tensor(const sampler *s, const brazen_tensor *tensor, i
     if (!bz_is_host_tensor(tensor))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' is not a whole tensor in host memory",
                        input->name);
-    if (is_photo_for(tensor, input)) {
-        bz_draw_photo(tensor, s->recipe, input);
-        return BRAZEN_OK;
-    }
+    const bz_recipe_in_use recipe = s->sources.recipe;
+    if (is_photo_for(s, tensor, input))
+        return bz_prepare_photo(recipe.own, recipe.changes, tensor, input, err);
     if (bz_is_float(tensor->dtype) != bz_is_float(input->dtype))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "input '%s' has type %s, expected %s", input->name,
                        brazen_dtype_name(tensor->dtype), brazen_dtype_name(input->dtype));
     brazen_shape shape;
-    BZ_TRY(align_shape(tensor, input, &shape, err));
+    BZ_TRY(align_shape(s, tensor, input, &shape, err));
     if (bz_same_shape(shape, input->shape)) {
         bz_convert(input->dtype, input->data, tensor->dtype, tensor->data, bz_elements(shape));
     } else if (bz_elements(input->shape)) {
@@ -117,7 +192,7 @@ static brazen_status find_input(const sampler *s, const brazen_sample *given, in
     *index = position;
     if (!tensor->name && given->input_count == 1)
         for (int i = plan->input_count - 1; i >= 0; i--)
-            if (is_photo_for(tensor, &plan->inputs[i])) *index = i;
+            if (is_photo_for(s, tensor, &plan->inputs[i])) *index = i;
     if (!tensor->name && position < plan->input_count) return BRAZEN_OK;
     const char *name = tensor->name ? tensor->name : "";
     const brazen_tensor *port = bz_find_port(plan->inputs, plan->input_count, name);
@@ -131,8 +206,8 @@ static brazen_status add_given(const sampler *s, const brazen_sample *given, con
     if (given->input_count < 1 || !given->inputs)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "it has no inputs");
     for (int64_t part = 0, parts = 1; part < bz_min(parts, MOST_SAMPLES_FROM_ONE_TENSOR); part++) {
-        bz_sample *sample = add_pattern(s, BZ_PHOTO_LIKE);
-        if (!sample) return bz_out_of_memory(err);
+        bz_sample *sample;
+        BZ_TRY(add_pattern(s, BZ_PHOTO_LIKE, &sample, err));
         for (int i = 0, index; i < given->input_count; i++) {
             BZ_TRY(find_input(s, given, i, &index, err));
             if (!s->plan->inputs[index].data)
@@ -172,24 +247,36 @@ brazen_status bz_inputs_in_file(const bz_tensor_file *file, const brazen_tensor 
     return BRAZEN_OK;
 }
 
-brazen_status bz_make_samples(const bz_plan *plan, const json_t *recipe, const brazen_sample *given,
-                              int count, bz_arena *arena, bz_samples *out, brazen_error *err) {
-    const sampler s = {plan, recipe, arena, out};
+static brazen_status add_named(const sampler *s, brazen_sample sample, const char *name,
+                               brazen_error *err) {
+    const bz_plan *plan = s->plan;
+    bz_tensor_file file;
+    if (sample.path) BZ_TRY(bz_read_tensor_file(sample.path, s->arena, &file, err));
+    brazen_status status = BRAZEN_OK;
+    if (sample.path)
+        status = bz_inputs_in_file(&file, plan->inputs, plan->input_count, s->arena, &sample, err);
+    if (status == BRAZEN_OK) status = add_given(s, &sample, name, err);
+    return status == BRAZEN_OK ? status : bz_prefix(err, status, "the sample '%s'", name);
+}
+
+// Tensors are for the model's own inputs, so a plan that starts inside it can use only photos.
+static bool suits_plan(const sampler *s, const brazen_sample *sample) {
+    const brazen_graph *source = s->sources.source;
+    if (!source || !bz_starts_inside(source, s->plan->inputs, s->plan->input_count)) return true;
+    return !sample->path && sample->input_count == 1 && sample->inputs && !sample->inputs->name &&
+           is_photo(sample->inputs);
+}
+
+brazen_status bz_make_samples(const bz_plan *plan, const bz_sample_sources *sources,
+                              bz_arena *arena, bz_samples *out, brazen_error *err) {
+    const sampler s = {plan, *sources, arena, out};
     *out = (bz_samples){0};
-    for (int i = 0; i < count; i++) {
-        brazen_sample sample = given[i];
-        const char *name = sample.name   ? sample.name
-                           : sample.path ? sample.path
-                                         : bz_format(arena, "sample %d", i + 1);
+    for (int i = 0; i < sources->given_count; i++) {
+        const brazen_sample *sample = &sources->given[i];
+        const char *name = sample->name ? sample->name : sample->path;
+        if (!name) name = bz_format(arena, "sample %d", i + 1);
         if (!name) return bz_out_of_memory(err);
-        bz_tensor_file file;
-        if (sample.path) BZ_TRY(bz_read_tensor_file(sample.path, arena, &file, err));
-        brazen_status status =
-            sample.path
-                ? bz_inputs_in_file(&file, plan->inputs, plan->input_count, arena, &sample, err)
-                : BRAZEN_OK;
-        if (status == BRAZEN_OK) status = add_given(&s, &sample, name, err);
-        if (status != BRAZEN_OK) return bz_prefix(err, status, "the sample '%s'", name);
+        if (suits_plan(&s, sample)) BZ_TRY(add_named(&s, *sample, name, err));
     }
-    return count ? BRAZEN_OK : add_built_in(&s, err);
+    return out->count ? BRAZEN_OK : add_built_in(&s, err);
 }

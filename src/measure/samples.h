@@ -1,6 +1,8 @@
 // The inputs that a plan is checked or compared on.
 #pragma once
 
+#include "graph/source.h"
+#include "measure/pictures.h"
 #include "measure/tensor_file.h"
 #include "runtime/plan.h"
 
@@ -19,10 +21,21 @@ typedef BZ_LIST(bz_sample) bz_samples;
 // with little but rounding to respond to.
 static inline double bz_allowance(const bz_sample *sample) { return sample->is_extreme ? 10 : 1; }
 
-// Fits the user's samples to the plan, or with `count` 0 makes the built-in ones. A tensor with a
-// larger batch than the plan's gives several samples. `recipe` may be NULL.
-brazen_status bz_make_samples(const bz_plan *plan, const json_t *recipe, const brazen_sample *given,
-                              int count, bz_arena *arena, bz_samples *out, brazen_error *err);
+typedef struct {
+    bz_recipe_in_use recipe;
+    const brazen_sample *given;
+    int given_count;
+    const brazen_graph
+        *source; // if given, tensors are resampled along any axis that it leaves open
+} bz_sample_sources;
+
+// Fits the user's samples to the plan, or with none makes the built-in ones. A tensor with a larger
+// batch than the plan's gives several samples.
+brazen_status bz_make_samples(const bz_plan *plan, const bz_sample_sources *sources,
+                              bz_arena *arena, bz_samples *out, brazen_error *err);
+// For the user's samples: adds low-contrast pictures in the range of the first.
+brazen_status bz_add_low_contrast_samples(const bz_plan *plan, bz_recipe_in_use recipe,
+                                          bz_arena *arena, bz_samples *samples, brazen_error *err);
 
 // Whether a user's tensor has a type, a valid shape, and any elements in host memory.
 bool bz_is_host_tensor(const brazen_tensor *tensor);

@@ -167,7 +167,7 @@ static bool make_record(const checker *c, const bz_trial *first, bz_check_record
     *out = (bz_check_record){.device = bz_strdup(arena, options->device->name),
                              .is_met = c->best.share <= 1,
                              .is_emulated = options->emulates,
-                             .has_built_in_samples = !options->sample_count,
+                             .has_built_in_samples = !options->samples.given_count,
                              .tolerance = options->tolerance,
                              .error = headline_error(c),
                              .error_before = error_before(c, first)};
@@ -194,12 +194,9 @@ static brazen_status run_check(checker *c, bz_check_record *record, brazen_error
 }
 
 brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,
-                                 json_t **json, bz_probe *plan, brazen_error *err) {
-    bz_check_record record;
+                                 bz_check_record *record, bz_probe *plan, brazen_error *err) {
     checker c = {.judge = {table, options}};
-    brazen_status status = run_check(&c, &record, err);
-    if (status == BRAZEN_OK && !(*json = bz_check_record_json(&record)))
-        status = bz_out_of_memory(err);
+    const brazen_status status = run_check(&c, record, err);
     *plan = c.best.probe;
     bz_close_judge(&c.judge);
     return status;

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "measure/probe.h"
+#include "measure/samples.h"
 #include "precision/table.h"
-
-#include <brazen/builder.h>
 
 typedef struct {
     const bz_specialization *request;
@@ -12,8 +11,7 @@ typedef struct {
     const bz_device *device;
     bool emulates; // the CPU stands in for the GPU that the plan is for
     double tolerance;
-    const brazen_sample *samples;
-    int sample_count;
+    bz_sample_sources samples;
     // Where something else than the source's own plan is judged, this makes it, with the table that
     // is in `backend`. Its marks must have the source's names.
     brazen_status (*make_subject)(void *user, const bz_backend_options *backend, bz_probe *out,
@@ -25,4 +23,4 @@ typedef struct {
 // table. If the tolerance is met, `plan` runs the plan with that table. The caller closes `plan`,
 // whatever happens.
 brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,
-                                 json_t **record, bz_probe *plan, brazen_error *err);
+                                 bz_check_record *record, bz_probe *plan, brazen_error *err);

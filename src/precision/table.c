@@ -117,7 +117,7 @@ static void index_recorded_names(bz_precision_table *table, bz_table *out) {
     }
 }
 
-static void widen_values(bz_precision_table *table, const bz_recorded_values *values) {
+void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *values) {
     bz_table by_recorded_name = {0};
     for (int i = 0; i < values->count; i++) {
         const char *name = values->items[i].name;
@@ -128,16 +128,12 @@ static void widen_values(bz_precision_table *table, const bz_recorded_values *va
     }
 }
 
-void bz_widen_as_recorded(bz_precision_table *table, const json_t *list) {
-    bz_recorded_values values = {0};
-    if (bz_parse_recorded_values(list, &table->arena, &values)) widen_values(table, &values);
-    else table->is_out_of_memory = true;
-}
-
-void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision) {
+void bz_widen_as_before(bz_precision_table *table) {
     const json_t *known = json_object_get(table->source->annotations, "widened");
-    table->precision = precision;
-    bz_widen_as_recorded(table, json_object_get(known, bz_precision_name(precision)));
+    const json_t *list = json_object_get(known, bz_precision_name(table->precision));
+    bz_recorded_values values = {0};
+    table->is_out_of_memory |= !bz_parse_recorded_values(list, &table->arena, &values);
+    bz_widen_as_recorded(table, &values);
 }
 
 brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, brazen_error *err) {

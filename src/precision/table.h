@@ -48,9 +48,9 @@ brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen
 
 // Lists what the check widened, in the table's arena. False when memory has run out.
 bool bz_list_widened(bz_precision_table *table, bool with_guesses, bz_recorded_values *out);
-void bz_widen_as_recorded(bz_precision_table *table, const json_t *list);
+void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *values);
 // Keeps what the checks of an engine found, if the source comes from one. Their samples are gone.
-void bz_widen_as_before(bz_precision_table *table, brazen_dtype precision);
+void bz_widen_as_before(bz_precision_table *table);
 
 // Fills in `passes->widened`, which lives as long as the table.
 brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, brazen_error *err);

@@ -241,8 +241,10 @@ static brazen_status make_samples(bz_judge *judge, const bz_plan *plan, brazen_e
     judge->request = *options->request;
     judge->request.inputs = inputs;
     judge->request.input_count = plan->input_count;
-    BZ_TRY(bz_make_samples(plan, json_object_get(source->annotations, "recipe"), options->samples,
-                           options->sample_count, arena, &judge->samples, err));
+    BZ_TRY(bz_make_samples(plan, &options->samples, arena, &judge->samples, err));
+    if (!judge->samples.items[judge->samples.count - 1].is_extreme)
+        BZ_TRY(bz_add_low_contrast_samples(plan, options->samples.recipe, arena, &judge->samples,
+                                           err));
     const int count = judge->samples.count;
     judge->limits = BZ_NEW(arena, double, count);
     judge->expected = BZ_NEW(arena, brazen_tensor *, count);

@@ -31,6 +31,7 @@ typedef struct {
     bz_plan head;
     bz_names selection; // the outputs that it was asked for; none means the model's own
     bool is_cut;        // whether an inner value is among its inputs
+    double fp32_share;  // of its work, where it was meant to be narrower and has been widened
     const json_t *json;
 } bz_stored_plan;
 

@@ -24,6 +24,7 @@ brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_
                     &assumed->cuda_version) != 0)
         return bz_damaged(err, "what a plan assumed of its device is malformed");
     out->is_cut = json_is_true(json_object_get(json, "cut"));
+    out->fp32_share = json_number_value(json_object_get(json, "fp32_share"));
     out->json = json;
     BZ_TRY(bz_parse_ports(json_object_get(json, "inputs"), false, arena, &head->inputs,
                           &head->input_count, err));

@@ -157,13 +157,17 @@ def pale_photo(noise):
     return (grey - 0.45) / 0.225
 
 
-@pytest.mark.parametrize("norm", [nn.InstanceNorm2d(16), nn.GroupNorm(16, 16, eps=1e-4)], ids=str)
-def test_pale_photos_meet_the_tolerance(norm, device, tmp_path):
+@pytest.mark.parametrize("eps", [1e-5, 1e-4])
+@pytest.mark.parametrize("own_samples", [False, True], ids=["built-in", "own"])
+def test_pale_photos_meet_the_tolerance(eps, own_samples, device, tmp_path):
+    norm = nn.InstanceNorm2d(16, eps=eps)
+    np.save(tmp_path / "x.npy", np.linspace(-2, 2.4, 3072, dtype="f4").reshape(1, 3, 32, 32))
+    samples = ["--samples", tmp_path / "x.npy"] if own_samples else []
     torch.manual_seed(0)
     first = nn.Conv2d(3, 16, 3, padding=1, padding_mode="reflect")
     model = nn.Sequential(first, norm, nn.ReLU(), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 3, 3))
     path = export(model, pale_photo(1), tmp_path / "model.onnx")
-    engine, check, _ = build(path, tmp_path, "--device", device)
+    engine, check, _ = build(path, tmp_path, "--device", device, *samples)
     assert check["met"] and 0 < len(check["widened"]) <= 4
     for noise in 2.5, 0.75, 0.25:
         x = pale_photo(noise)
@@ -202,6 +206,120 @@ def test_later_shapes_follow_the_record(device, tmp_path):
     engine, _, _ = build(path, tmp_path, "--batch", 1, "--device", device)
     result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
     assert error(result, model(x).detach()) < 1e-2
+
+
+class WeightedMean(nn.Module):
+    """Its sums overflow on many pixels, or on pixels from 0 to 255."""
+
+    def __init__(self):
+        super().__init__()
+        self.features, self.head = nn.Conv2d(3, 8, 1), nn.Linear(8, 10)
+
+    def forward(self, x):
+        features = self.features(x).relu()
+        weights = 1 + features.mean(1, keepdim=True)
+        return self.head((features * weights).sum((2, 3)) / weights.sum((2, 3)))
+
+
+class Shares(WeightedMean):
+    """Each of many pixels' shares is too small for FP16, which no overflow gives away."""
+
+    def forward(self, x):
+        features = self.features(x).flatten(2)
+        shares = features.softmax(-1) / 256
+        return self.head((shares @ features.transpose(1, 2)).mean(1) * 256)
+
+
+def of_any_size(kind, folder):
+    torch.manual_seed(0)
+    model, axes = kind(), {"x": {0: "n", 2: "h", 3: "w"}}
+    return model, export(model, torch.zeros(1, 3, 16, 16), folder / "m.onnx", dynamic_axes=axes)
+
+
+@pytest.mark.parametrize("kind", [WeightedMean, Shares])
+@pytest.mark.parametrize("when", ["built", "added", "first run"])
+def test_each_size_is_checked_at_its_own_shapes(kind, when, device, tmp_path):
+    model, path = of_any_size(kind, tmp_path)
+    options = ["--device", device, "--size", "8x8"]
+    engine, check, _ = build(path, tmp_path, *options)
+    assert check["widened"] == []
+    if when == "built":
+        check = build(path, tmp_path, *options, "--size", "384x384", "--strip")[1]
+    elif when == "added":
+        check = build(engine, tmp_path, "--device", device, "--size", "384x384")[1]
+    assert check["met"] and bool(check["widened"]) == (when != "first run")
+    np.save(tmp_path / "x.npy", x := torch.randn(1, 3, 384, 384))
+    done = brazen("run", engine, "--input", "x.npy", "--device", device, cwd=tmp_path)
+    assert "overflow" not in done.stderr
+    assert ("at these shapes" in done.stderr or "plain fp16" in done.stderr) == (
+        when == "first run"
+    )
+    assert error(np.load(tmp_path / "out" / "y.npy"), model(x).detach()) < 1e-2
+
+
+def test_sizes_that_change_no_magnitude_share_a_check(tmp_path):
+    weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=7)
+    torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+    shapes = [f"--shapes=input:{sizes}" for sizes in ("1x3x2x32x32", "3x3x2x96x64")]
+    assert len(build(model, tmp_path, "--device", "cpu", *shapes)[1]["size_classes"]) == 1
+    _, path = of_any_size(WeightedMean, tmp_path)
+    for sizes, classes in (("--batch=1,9", "--size=8x8"), 1), (("--size=8x8", "--size=32x32"), 2):
+        assert len(build(path, tmp_path, "--device", "cpu", *sizes)[1]["size_classes"]) == classes
+
+
+def test_samples_serve_plans_of_other_lengths(tmp_path):
+    torch.manual_seed(0)
+    x = 1000 * torch.randn(1, TOKENS, WIDTH)
+    path = export(Conditional(), x, tmp_path / "model.onnx", dynamic_axes={"x": [1]})
+    np.save(tmp_path / "x.npy", x)
+    shapes = ["--shapes", f"x:1x7x{WIDTH}", "--shapes", f"x:1x50x{WIDTH}"]
+    check = build(path, tmp_path, "--device", "cpu", *shapes, "--samples", tmp_path / "x.npy")[1]
+    assert check["met"] and check["widened"]
+
+
+@pytest.mark.parametrize("given", ["model", "engine"])
+def test_the_check_scales_its_samples_as_run_is_told_to(given, tmp_path):
+    model, path = of_any_size(WeightedMean, tmp_path)
+    options = ["--device", "cpu", "--precision", "fp16", "--size", "32x32"]
+    if given == "engine":
+        path, check, _ = build(path, tmp_path, *options)
+        assert check["widened"] == []
+        np.save(tmp_path / "photo.npy", np.zeros((32, 32, 3), np.uint8))
+        brazen(
+            "run",
+            path,
+            "photo.npy",
+            "--recipe",
+            "imagenet",
+            *options,
+            cwd=tmp_path,
+            env={"XDG_CACHE_HOME": str(tmp_path / "cache")},
+        )
+        assert not list(tmp_path.glob("cache/**/*.brz"))
+    np.save(tmp_path / "photo.npy", np.full((32, 32, 3), 200, np.uint8))
+    scaling = ["--mean", 0, "--std", 1 / 255, "--stretch", "-o", "out"]
+    notes = brazen("run", path, "photo.npy", *scaling, *options, cwd=tmp_path).stderr
+    assert "widened" in notes and "overflow" not in notes
+    expected = model(torch.full((1, 3, 32, 32), 200.0)).detach()[0]
+    assert error(np.load(tmp_path / "out" / "photo_logits.npy"), expected) < 1e-2
+
+
+def test_a_plan_that_is_mostly_fp32_says_so_each_time(exported, tmp_path):
+    model, x, _ = exported("healthy")
+    np.save(tmp_path / "x.npy", x)
+    run = ["run", model, "--input", "x.npy", "--precision", "fp16", "--device", "cpu", "--quiet"]
+    for _ in range(2):
+        assert "work is in FP32" in brazen(*run, "--keep-fp32", "hazard", cwd=tmp_path).stderr
+    assert brazen(*run, "--keep-fp32", "after.1.2", cwd=tmp_path).stderr == ""
+
+
+def test_a_passing_check_leads_with_an_error_within_its_tolerance(exported, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(linear(1), Function(lambda x: x - x.mean(1, keepdim=True) * 0.98))
+    path = export(model, torch.zeros(1, TOKENS, WIDTH), tmp_path / "model.onnx")
+    engine, check, _ = build(path, tmp_path, "--device", "cpu", "--tolerance", 2e-3)
+    assert check["met"] and check["error"] < 2e-3 < max(s["error"] for s in check["samples"])
+    assert "ten times the tolerance" in brazen("inspect", engine).stdout
 
 
 @pytest.mark.parametrize("form", ["file", "folder", "batch", "npz"])
