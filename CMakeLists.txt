@@ -1,10 +1,20 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(brazen VERSION 0.1.0 LANGUAGES C)
 
-option(BRAZEN_TESTS "Build the tests and the examples" ON)
-option(BRAZEN_SANITIZE "Build with ASan and UBSan" OFF)
+include(CMakeDependentOption)
+option(BRAZEN_BUILDER "Build libbrazen, the command and the rest, not the runtime alone" ON)
+cmake_dependent_option(BRAZEN_HUB "Download models, with libcurl" ON BRAZEN_BUILDER OFF)
+cmake_dependent_option(BRAZEN_MEDIA "Read and write photos, with libvips" ON BRAZEN_BUILDER OFF)
+cmake_dependent_option(BRAZEN_VIDEO "Read and write videos, with FFmpeg" ON BRAZEN_MEDIA OFF)
+cmake_dependent_option(BRAZEN_TESTS "Build the tests and the examples" ON BRAZEN_BUILDER OFF)
+set(BRAZEN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 option(BRAZEN_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
 
+# The minimum versions here and below are Ubuntu 22.04's.
+if(NOT (CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 11 OR
+        CMAKE_C_COMPILER_ID STREQUAL Clang AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 14))
+  message(FATAL_ERROR "Brazen needs GCC 11 or Clang 14, or later")
+endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -16,18 +26,14 @@ add_compile_options(-Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-fie
 # Threads and signal handlers run a library's code for as long as the process lives.
 add_link_options(LINKER:-z,nodelete)
 if(BRAZEN_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-fsanitize=${BRAZEN_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${BRAZEN_SANITIZE})
 endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson libxxhash zlib cminpack)
-pkg_check_modules(builder_needs REQUIRED IMPORTED_TARGET minizip libcurl libcrypto)
-pkg_check_modules(photo_needs REQUIRED IMPORTED_TARGET vips>=8.12 libjpeg libtiff-4)
-pkg_check_modules(video_needs REQUIRED IMPORTED_TARGET libavformat>=58.76 libavcodec libavdevice
-                  libavfilter libavutil libswscale) # FFmpeg 4.4
-find_library(nanopb protobuf-nanopb REQUIRED)
+pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson>=2.13 libxxhash>=0.8 zlib>=1.2.11
+                  cminpack>=1.3)
 
 # Every C file in a part's folders belongs to it. A file's suffix may name an instruction set.
 function(list_sources result)
@@ -61,7 +67,21 @@ add_part(base_part ${files})
 list_sources(files src/runtime src/vision)
 list(FILTER files EXCLUDE REGEX "/runtime_only\\.c$")
 add_part(runtime_part ${files})
-file(GLOB runtime_only CONFIGURE_DEPENDS src/runtime/runtime_only.c)
+
+function(add_public_library name)
+  add_library(${name} SHARED ${ARGN})
+  target_link_libraries(${name} PRIVATE base_part runtime_part)
+  target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${name} PROPERTIES SOVERSION 0)
+endfunction()
+
+add_public_library(brazen-runtime src/runtime/runtime_only.c)
+set(libraries brazen-runtime)
+if(NOT BRAZEN_BUILDER)
+  include(cmake/install.cmake)
+  return()
+endif()
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/*.cu src/*.cuh)
 list(JOIN cuda_sources "|" cuda_source_list)
@@ -71,35 +91,48 @@ add_custom_command(
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 list_sources(files src/graph src/import src/models src/passes src/compile src/export
              src/measure src/precision src/api src/compare)
+if(BRAZEN_HUB)
+  list(FILTER files EXCLUDE REGEX "/hub/no_http\\.c$")
+  set(curl libcurl>=7.81)
+else()
+  list(FILTER files EXCLUDE REGEX "/hub/http\\.c$")
+endif()
+pkg_check_modules(builder_needs REQUIRED IMPORTED_TARGET minizip libcrypto>=1.1 ${curl})
+find_library(nanopb protobuf-nanopb REQUIRED)
 add_part(builder_part ${files} embedded.c)
 target_link_libraries(builder_part PUBLIC PkgConfig::builder_needs ${nanopb})
 
-add_library(brazen-runtime SHARED ${runtime_only})
-target_link_libraries(brazen-runtime PRIVATE base_part runtime_part)
-add_library(brazen SHARED)
-target_link_libraries(brazen PRIVATE base_part runtime_part builder_part)
-foreach(library brazen brazen-runtime)
-  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_options(${library} PRIVATE LINKER:--exclude-libs,ALL)
-  set_target_properties(${library} PROPERTIES SOVERSION 0)
-endforeach()
+add_public_library(brazen)
+target_link_libraries(brazen PRIVATE builder_part)
+list(APPEND libraries brazen)
 
 # libvips and FFmpeg are slow to load, so each is in a module that is opened on first use.
-list_sources(files src/media/codecs/photo)
-add_library(brazen-media MODULE ${files} src/media/codecs/upright.c)
-target_link_libraries(brazen-media PRIVATE base_part PkgConfig::photo_needs)
-list_sources(files src/media/codecs/video)
-add_library(brazen-video MODULE ${files} src/media/codecs/upright.c)
-target_link_libraries(brazen-video PRIVATE base_part PkgConfig::video_needs)
-add_dependencies(brazen-media brazen-video)
+if(BRAZEN_MEDIA)
+  pkg_check_modules(photo_needs REQUIRED IMPORTED_TARGET vips>=8.12 libjpeg libtiff-4)
+  list_sources(files src/media/codecs/photo)
+  add_library(brazen-media MODULE ${files} src/media/codecs/upright.c)
+  target_link_libraries(brazen-media PRIVATE base_part PkgConfig::photo_needs)
+  list(APPEND modules brazen-media)
+endif()
+if(BRAZEN_VIDEO)
+  pkg_check_modules(video_needs REQUIRED IMPORTED_TARGET libavformat>=58.76 libavcodec libavdevice
+                    libavfilter libavutil libswscale) # FFmpeg 4.4
+  list_sources(files src/media/codecs/video)
+  add_library(brazen-video MODULE ${files} src/media/codecs/upright.c)
+  target_link_libraries(brazen-video PRIVATE base_part PkgConfig::video_needs)
+  add_dependencies(brazen-media brazen-video)
+  list(APPEND modules brazen-video)
+endif()
 
 list_sources(files src/cli src/media)
 list(FILTER files EXCLUDE REGEX "/src/media/codecs/")
 add_executable(brazen-cli ${files})
 target_link_libraries(brazen-cli PRIVATE brazen base_part)
 set_target_properties(brazen-cli PROPERTIES OUTPUT_NAME brazen)
-add_custom_command(TARGET brazen-cli POST_BUILD BYPRODUCTS brazen.1 VERBATIM
-                   COMMAND ${PROJECT_SOURCE_DIR}/cmake/man-page $<TARGET_FILE:brazen-cli> brazen.1)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(TARGET brazen-cli POST_BUILD BYPRODUCTS brazen.1 VERBATIM
+                     COMMAND ${PROJECT_SOURCE_DIR}/cmake/man-page $<TARGET_FILE:brazen-cli> brazen.1)
+endif()
 
 list_sources(files integrations/triton)
 add_library(triton_brazen MODULE ${files})
@@ -107,7 +140,7 @@ target_link_libraries(triton_brazen PRIVATE brazen base_part)
 
 # The command needs no Python, so the package is built only where Python's headers are.
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(Python_FOUND)
+if(Python_FOUND AND (SKBUILD OR NOT CMAKE_CROSSCOMPILING))
   add_subdirectory(python)
 endif()
 

@@ -1,8 +1,7 @@
 # Every target installs what it lacks on Debian 12. The build itself is CMake's.
 VENV ?= .venv
 PYTHON := $(VENV)/bin/python
-C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu' '*.cuh')
-PYTHON_SOURCE = $(wildcard bench python/brazen)
+PYTEST := $(PYTHON) -m pytest -n $(shell nproc) --maxprocesses 16
 DEMO_PHOTO := /usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg
 
 # Building for a GPU needs NVRTC. Without a CUDA toolkit it comes from NVIDIA's Python package,
@@ -11,7 +10,8 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 # Packages are installed uncompiled, so without its cache every import of PyTorch takes many seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all demo test test-gpu fuzz lint bench-cpu bench-gpu clean build-packages test-packages
+.PHONY: all demo check test test-gpu fuzz lint bench-cpu bench-gpu clean
+.PHONY: build-packages test-packages test-build all-builds
 
 all: build-packages
 	cmake --preset release
@@ -23,20 +23,40 @@ demo: all $(if $(wildcard /dev/nvidiactl),$(VENV)/nvrtc)
 	build/brazen run build/resnet-50.brz $(DEMO_PHOTO)
 	build/brazen bench build/resnet-50.brz
 
-test: lint
-	cmake --build build
-	cmake --preset asan-ubsan
-	cmake --build build-asan --target c_tests
-	BRAZEN_SANITIZED_BUILD=build-asan $(PYTHON) -m pytest -n 2 --dist loadfile -m "not gpu"
+QUICK_TESTS := c_programs commands engine_files engines host layout lint onnx_nodes releases
+check: test-build $(VENV)/tests
+	$(PYTEST) -m "not gpu" -k "not clang_tidy and not mypy" $(QUICK_TESTS:%=tests/python/test_%.py)
 
-test-gpu: test-packages
+# pip uses one core, so the builds go on beside it.
+test: test-packages
+	$(MAKE) --jobs 2 --output-sync $(VENV)/tests all-builds
+	BRAZEN_ALL_BUILDS=1 $(PYTEST) -m "not gpu" --durations 20
+
+test-gpu: test-build $(VENV)/tests
+	$(PYTEST) -m gpu
+
+lint: test-build $(VENV)/tests
+	$(PYTEST) tests/python/test_lint.py
+
+test-build: test-packages
 	cmake --preset release
 	cmake --build build
-	$(PYTHON) -m pytest -m gpu
+
+all-builds: test-build
+	cmake --preset asan-ubsan
+	cmake --build build-asan --target c_tests
+	cmake --preset tsan
+	cmake --build build-tsan --target $(addprefix c_,$(shell cat tests/c/threaded.txt))
+ifeq ($(shell uname -m),x86_64)
+	test -d build-aarch64/CMakeFiles || cmake/fetch-arm64 build-aarch64/root \
+		libjansson-dev libxxhash-dev zlib1g-dev libcminpack-dev libminizip-dev libnanopb-dev libssl-dev
+	cmake --preset aarch64
+	cmake --build build-aarch64
+endif
 
 # Each target in turn. What it finds is left in build-fuzz/, and its corpus grows from run to run.
 FUZZ_SECONDS ?= 600
-fuzz: all test-packages
+fuzz: all test-packages $(VENV)/tests
 	cmake/install-packages clang libclang-rt-14-dev
 	cmake --preset fuzz
 	cmake --build build-fuzz --target fuzzers
@@ -46,27 +66,18 @@ fuzz: all test-packages
 			-artifact_prefix=$$target- || exit; \
 	done
 
-lint: test-packages
-	clang-format --dry-run --Werror $(C_FILES)
-	$(PYTHON) -m ruff check
-	$(PYTHON) -m ruff format --check
-	$(PYTHON) -m mypy $(PYTHON_SOURCE)
-	cmake --preset release
-	run-clang-tidy -quiet -p build '^$(CURDIR)/(src|tests|examples|python|integrations|bench)/' > build/clang-tidy.log 2>&1 \
-		|| { grep -A3 -E 'error|warning:' build/clang-tidy.log; exit 1; }
-
-bench-gpu: all test-packages
+bench-gpu: all test-packages $(VENV)/tests
 	cmake --build build --target bench_launch
 	$(PYTHON) bench/gpu.py --costs
 
-bench-cpu: all test-packages
+bench-cpu: all test-packages $(VENV)/tests
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
 	$(PYTHON) bench/cpu.py
 
 build-packages:
 	cmake/install-packages $(shell cat cmake/build-packages.txt)
 
-test-packages: build-packages $(VENV)/tests
+test-packages: build-packages $(PYTHON)
 	cmake/install-packages $(shell cat apt-packages.txt)
 
 $(PYTHON):
@@ -84,4 +95,4 @@ $(VENV)/nvrtc: | $(PYTHON)
 	touch $@
 
 clean:
-	rm -rf build build-asan build-debug build-fuzz
+	rm -rf build build-aarch64 build-asan build-debug build-fuzz build-tsan

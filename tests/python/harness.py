@@ -5,9 +5,19 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("BRAZEN_BUILD", ROOT / "build"))
+BUILD = Path(os.environ.get("BRAZEN_BUILD", ROOT / "build")).absolute()
+# `make test` sets this, once it has made the builds of CMakePresets.json that the tests use.
+HAS_ALL_BUILDS = "BRAZEN_ALL_BUILDS" in os.environ
+SANITIZED_BUILD = ROOT / "build-asan" if HAS_ALL_BUILDS else BUILD
+
+
+def other_build(preset):
+    if not HAS_ALL_BUILDS:
+        pytest.skip(f"needs the {preset} build, which `make test` makes")
+    return ROOT / f"build-{preset}"
 
 
 def brazen(*arguments, status=0, env=None, cwd=None):

@@ -183,6 +183,7 @@ SOFTMAXES = "brazen-graph 1\nx = input f32[?,1024]\ny = Softmax(Softmax(x, axis=
 
 
 @pytest.mark.gpu
+@pytest.mark.whole_gpu
 def test_running_out_of_gpu_memory_is_an_error_that_passes(tmp_path):
     (tmp_path / "m.txt").write_text(SOFTMAXES)
     engine = brazen.build(tmp_path / "m.txt", device="cuda", precision="fp32", batch=2)

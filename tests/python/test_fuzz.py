@@ -3,15 +3,12 @@
 `make test` runs them under ASan and UBSan. `make fuzz` runs libFuzzer, for much longer.
 """
 
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from fuzz_seeds import SEEDS, write_seeds
-from harness import BUILD
+from harness import SANITIZED_BUILD
 
-SANITIZED = Path(os.environ.get("BRAZEN_SANITIZED_BUILD", BUILD))
 MUTANTS = {"checkpoint": 60, "engine": 300, "graph_text": 20, "npy": 2000, "onnx": 20}
 
 
@@ -20,7 +17,7 @@ def test_no_mutant_breaks_the_parser(target, tmp_path):
     seeds = write_seeds(target, tmp_path)
 
     def accepted(mutants):
-        command = [SANITIZED / "tests" / "fuzz" / f"fuzz_{target}", str(mutants), *seeds]
+        command = [SANITIZED_BUILD / "tests" / "fuzz" / f"fuzz_{target}", str(mutants), *seeds]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         assert done.returncode == 0, done.stderr[-6000:]
         return int(done.stdout.split()[0])

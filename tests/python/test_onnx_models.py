@@ -1,27 +1,24 @@
 """Whole models from both of PyTorch's exporters, against PyTorch."""
 
-import importlib.util
 import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 import torch_zoo as zoo
 from harness import brazen, error, run_tensors
+from onnxruntime import quantization
 from torch import nn
 from torch.nn import functional
 from torch_zoo import Function, assert_close, assert_matches, draw, export, make, reference
-
-needs_onnxscript = pytest.mark.skipif(
-    not importlib.util.find_spec("onnxscript"), reason="the dynamo exporter needs onnxscript"
-)
 
 
 def case(*values):
     """A row whose last two values are the exporter and the opset."""
     name = "-".join(getattr(value, "__name__", str(value)) for value in values)
-    return pytest.param(*values, id=name, marks=[] if "legacy" in values else needs_onnxscript)
+    return pytest.param(*values, id=name)
 
 
 def tf_efficientnet():
@@ -245,7 +242,6 @@ def test_a_traced_size_is_named_where_the_turned_one_would_run(tmp_path):
 
 @pytest.mark.parametrize("constructor", [zoo.resnet, zoo.dinov2])
 def test_a_model_saved_by_onnx_runtimes_optimiser(constructor, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime", reason="it writes the file")
     model, x = make(constructor)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -259,9 +255,6 @@ def test_a_model_saved_by_onnx_runtimes_optimiser(constructor, tmp_path):
 
 @pytest.mark.parametrize("kind", ["static", "dynamic"])
 def test_a_quantised_model_matches_onnx_runtime(kind, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime", reason="it writes and runs the file")
-    from onnxruntime import quantization
-
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Linear(8, 10)]
     inputs = {"x": draw(1, 3, 12, 12).numpy()}

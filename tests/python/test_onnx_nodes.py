@@ -1,4 +1,7 @@
-"""The node tests that come with onnx: each gives the right answer or is refused by name."""
+"""The node tests that come with onnx: each gives the right answer or is refused by name.
+
+Those that pass are listed in data/. BRAZEN_REFRESH_LISTS=1 rewrites the lists: read their diff.
+"""
 
 import os
 import re
@@ -8,6 +11,7 @@ from pathlib import Path
 import brazen
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from harness import error, run_tensors
 from onnx import TensorProto, helper, numpy_helper
@@ -109,14 +113,22 @@ def run_cases(cases, folder, device, as_weights=False):
         return list(pool.map(lambda case: outcome(case, folder, device, as_weights), cases))
 
 
-def assert_none_wrong(results):
+def assert_as_listed(results, list_name, device):
     wrong = [f"{name}: {detail}" for name, kind, detail in results if kind == "wrong"]
     assert not wrong, "\n".join(wrong)
-    return sum(kind == "passed" for _, kind, _ in results)
+    passed = {name for name, kind, _ in results if kind == "passed"}
+    path = Path(__file__).parent / "data" / list_name
+    if "BRAZEN_REFRESH_LISTS" in os.environ and device == "cpu":
+        path.write_text("".join(f"{name}\n" for name in sorted(passed)))
+    listed = set(path.read_text().split())
+    lost = [f"{name}: {detail}" for name, _, detail in results if name in listed - passed]
+    assert not lost, "no longer pass:\n" + "\n".join(lost)
+    if FOLDER == INSTALLED:
+        assert passed == listed, "run with BRAZEN_REFRESH_LISTS=1 to list those that now pass"
 
 
 def test_every_case_passes_or_is_refused_by_name(device, tmp_path):
-    assert assert_none_wrong(run_cases(CASES, tmp_path, device)) >= 1367
+    assert_as_listed(run_cases(CASES, tmp_path, device), "onnx_nodes.txt", device)
 
 
 def test_cases_pass_with_their_later_inputs_as_weights(device, tmp_path):
@@ -126,12 +138,12 @@ def test_cases_pass_with_their_later_inputs_as_weights(device, tmp_path):
         for case in CASES
         if (case / "test_data_set_0/input_1.pb").exists() and "_expanded" not in case.name
     ]
-    assert assert_none_wrong(run_cases(cases, tmp_path, device, as_weights=True)) >= 650
+    results = run_cases(cases, tmp_path, device, as_weights=True)
+    assert_as_listed(results, "onnx_nodes_as_weights.txt", device)
 
 
 @pytest.mark.parametrize("case", MISTAKEN, ids=lambda case: case.name)
 def test_quantised_products_saturate_as_in_onnx_runtime(case, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime", reason="it gives the expected values")
     model = onnx.load(case / "model.onnx")
     arrays = feed(model, read_tensors(case, "input", model.graph.input), as_weights=False)
     wide = {k: a.astype(np.float32) if a.dtype == np.float16 else a for k, a in arrays.items()}

@@ -28,7 +28,7 @@ int main(int count, char **words) {
     printf("%g %g", y[0], y[1]);
 }
 """
-PROJECT = """cmake_minimum_required(VERSION 3.25)
+PROJECT = """cmake_minimum_required(VERSION 3.22)
 project(user C)
 find_package(brazen 0.1 REQUIRED)
 foreach(name brazen runtime)
@@ -82,12 +82,22 @@ def test_programs_build_against_an_installation(task, tmp_path):
         assert run(tmp_path / name, tmp_path / "m.brz") == "3 4"
 
 
+def commit_work_tree(folder):
+    """A repository whose one commit holds the files as they are now, committed or not."""
+    run("git", "init", "--quiet", "--bare", folder)
+    git = "git", f"--git-dir={folder}", f"--work-tree={ROOT}"
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "Test")
+    return folder
+
+
 def test_a_wheel_from_git_gives_the_module_and_the_command(task, tmp_path):
-    """It is built from the last commit, and unoptimised to save time."""
+    """It is built unoptimised, to save time."""
+    source = commit_work_tree(tmp_path / "source.git")
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     programs = tmp_path / "env/bin"
     quickly = {"SKBUILD_CMAKE_DEFINE": "CMAKE_C_FLAGS_RELEASE=-O0"}
-    run(programs / "pip", "wheel", "--no-deps", f"git+file://{ROOT}", cwd=tmp_path, **quickly)
+    run(programs / "pip", "wheel", "--no-deps", f"git+file://{source}", cwd=tmp_path, **quickly)
     (wheel,) = tmp_path.glob("brazen-*-abi3-*.whl")
     assert wheel.stat().st_size < 15e6
     run(programs / "pip", "install", "--no-compile", wheel)

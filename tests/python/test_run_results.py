@@ -3,15 +3,14 @@
 import json
 import os
 
+import av
 import numpy as np
 import photos
 import pytest
+import trimesh
 from harness import brazen, error
+from matplotlib import colormaps
 from PIL import Image
-
-av = pytest.importorskip("av", reason="it reads OpenEXR")
-trimesh = pytest.importorskip("trimesh", reason="it reads PLY and GLB")
-colormaps = pytest.importorskip("matplotlib", reason="it has upstream's colours").colormaps
 
 PIXELS = photos.photo(*photos.SCENE_SIZE)
 

@@ -13,9 +13,7 @@ import torch
 from brazen.triton import BACKEND, find_server
 from harness import BUILD, brazen, error
 from small_models import CASES
-
-http = pytest.importorskip("tritonclient.http", reason="it is the client")
-utils = pytest.importorskip("tritonclient.utils")
+from tritonclient import http, utils
 
 # Each is graph text, options for building it, and more of its configuration.
 WAITING = "dynamic_batching { max_queue_delay_microseconds: 300000 }"

@@ -3,6 +3,7 @@
 #include "import/checkpoint/formats.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_DEPTH = 32, MAX_SETTING_BYTES = 1 << 24, BYTES_PER_VALUE = 64 };
@@ -26,9 +27,10 @@ static json_t *dict_to_json(const bz_pickled *dict, int depth, int64_t *budget) 
         const bz_bytes key = dict->entries.items[i]->bytes;
         *budget -= (int64_t)key.size;
         json_t *value = to_json(dict->entries.items[i + 1], depth, budget);
-        if (json_object_setn_new_nocheck(object, key.size ? (const char *)key.data : "", key.size,
-                                         value) == 0)
-            continue;
+        char *name = strndup(key.size ? (const char *)key.data : "", key.size);
+        const bool is_set = json_object_set_new_nocheck(object, name, value) == 0;
+        free(name);
+        if (is_set) continue;
         json_decref(object);
         return NULL;
     }
