@@ -4,30 +4,24 @@
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "base/json.h"
-#include "import/onnx/onnx.h"
 #include "measure/measure.h"
 #include "measure/samples.h"
 #include "precision/check.h"
 
-#include <errno.h>
 #include <math.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum { DEFAULT_OPSET = 17, OLDEST_IOS = 17, NEWEST_IOS = 18 };
 
 typedef struct {
     const brazen_build_options *build;
     const char *path;
-    bool is_coreml;
     bz_arena arena;
     bz_settings settings;
     bz_export_request request;
     bz_precision_table table;
     bz_device device;
     bz_probe exact, rounded;
-    brazen_graph *dequantized;
     json_t *report;
 } job;
 
@@ -42,34 +36,37 @@ static brazen_status choose_format(job *j, const char *path, const brazen_export
     if (!bare) return bz_out_of_memory(err);
     while (ends_with(bare, "/")) bare[strlen(bare) - 1] = '\0';
     j->path = bare;
-    j->is_coreml = ends_with(bare, ".mlpackage");
+    j->request.is_coreml = ends_with(bare, ".mlpackage");
     j->request.quantizes = options->quantize;
-    j->request.version = j->is_coreml ? options->ios : options->opset;
-    if (!j->request.version) j->request.version = j->is_coreml ? OLDEST_IOS : DEFAULT_OPSET;
+    j->request.version = j->request.is_coreml ? options->ios : options->opset;
+    if (!j->request.version) j->request.version = j->request.is_coreml ? OLDEST_IOS : DEFAULT_OPSET;
     const int version = j->request.version;
-    if (!j->is_coreml && !ends_with(bare, ".onnx"))
+    if (!j->request.is_coreml && !ends_with(bare, ".onnx"))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "'%s' must end in .onnx or .mlpackage, which chooses the format", path);
     if (options->quantize && strcmp(options->quantize, "int8") != 0)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "`quantize` is '%s', expected int8",
                        options->quantize);
-    if (j->is_coreml ? options->opset : options->ios || options->quantize)
+    if (j->request.is_coreml ? options->opset : options->ios || options->quantize)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "`opset` is for ONNX files, and `ios` and `quantize` for Core ML packages");
-    if (j->is_coreml && (version < OLDEST_IOS || version > NEWEST_IOS))
+    if (j->request.is_coreml && (version < OLDEST_IOS || version > NEWEST_IOS))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "`ios` is %d, expected 17 or 18; later releases run those too", version);
-    if (!j->is_coreml && (version < BZ_OLDEST_EXPORTED_OPSET || version > BZ_NEWEST_EXPORTED_OPSET))
+    if (!j->request.is_coreml &&
+        (version < BZ_OLDEST_EXPORTED_OPSET || version > BZ_NEWEST_EXPORTED_OPSET))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "`opset` is %d, expected %d to %d", version,
                        BZ_OLDEST_EXPORTED_OPSET, BZ_NEWEST_EXPORTED_OPSET);
     return BRAZEN_OK;
 }
 
-// An app has no `brazen run` to work MoGe's depth out of its points.
+// An app has no `brazen run` to work the depth out of a model's points.
 static brazen_status add_depth_output(job *j, brazen_error *err) {
     const brazen_graph *source = j->request.source;
-    const char *family = json_string_value(json_object_get(source->annotations, "family"));
-    if (!j->is_coreml || j->settings.outputs.count || !family || strcmp(family, "moge-2") != 0)
+    const json_t *result =
+        json_object_get(json_object_get(source->annotations, "recipe"), "result");
+    if (!j->request.is_coreml || j->settings.outputs.count || !json_object_get(result, "points") ||
+        !bz_table_get(&source->names, "depth"))
         return BRAZEN_OK;
     const char **names = BZ_NEW(&j->arena, const char *, source->outputs.count + 1);
     if (!names) return bz_out_of_memory(err);
@@ -107,23 +104,45 @@ static brazen_status choose_shapes(job *j, brazen_error *err) {
     return BRAZEN_OK;
 }
 
+static brazen_status probe_export(const job *j, const bz_export_request *request,
+                                  const bz_backend_options *backend, bz_probe *out,
+                                  brazen_error *err) {
+    bz_rehearsal rehearsal;
+    brazen_status status = bz_rehearse_export(request, &rehearsal, err);
+    if (status == BRAZEN_OK)
+        status = bz_probe_graph(rehearsal.graph, backend, &j->device, out, err);
+    bz_close_rehearsal(&rehearsal);
+    return status;
+}
+
+// What int8 costs is measured apart, since no widening mends it.
+static brazen_status make_subject(void *user, const bz_backend_options *backend, bz_probe *out,
+                                  brazen_error *err) {
+    const job *j = user;
+    bz_export_request request = j->request;
+    request.widened = backend->passes->widened;
+    request.widened_count = backend->passes->widened_count;
+    request.quantizes = false;
+    return probe_export(j, &request, backend, out, err);
+}
+
 static brazen_status check_precision(job *j, brazen_error *err) {
     const brazen_reporter *reporter = &j->build->reporter;
-    const bz_pass_options passes = {
-        .precision = BRAZEN_F16, .target = &bz_common_gpu_target, .reporter = reporter};
+    const bz_pass_options passes = {.precision = BRAZEN_F16, .reporter = reporter};
     const bz_backend_options backend = {.target = &j->device.target,
                                         .threads = j->build->threads,
                                         .passes = &passes,
                                         .reporter = reporter};
     const double tolerance =
         j->settings.tolerance > 0 ? j->settings.tolerance : bz_default_tolerance(BRAZEN_F16);
-    const bz_check_options options = {
-        .request = &j->request.shapes,
-        .backend = &backend,
-        .device = &j->device,
-        .emulates = true,
-        .tolerance = tolerance,
-        .samples = bz_samples_for(j->request.source, &j->settings, j->build)};
+    const bz_check_options options = {.request = &j->request.shapes,
+                                      .backend = &backend,
+                                      .device = &j->device,
+                                      .tolerance = tolerance,
+                                      .samples =
+                                          bz_samples_for(j->request.source, &j->settings, j->build),
+                                      .make_subject = make_subject,
+                                      .user = j};
     bz_check_record record;
     bz_probe plan = {0};
     const brazen_status status = bz_check_precision(&j->table, &options, &record, &plan, err);
@@ -156,28 +175,6 @@ static brazen_status choose_precision(job *j, brazen_error *err) {
 
 // ---- What quantising costs ----
 
-// The model with the weights that its integers stand for, by way of an ONNX file in memory.
-static brazen_status dequantize(job *j, brazen_error *err) {
-    bz_export_request request = j->request;
-    request.precision = BRAZEN_F32;
-    request.version = BZ_NEWEST_EXPORTED_OPSET;
-    const int descriptor = memfd_create("dequantized", MFD_CLOEXEC);
-    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
-    if (!stream) {
-        if (descriptor >= 0) close(descriptor);
-        return bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot make a file in memory: %s",
-                       strerror(errno));
-    }
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    brazen_status status = bz_stream_onnx(&request, stream, err);
-    if (status == BRAZEN_OK && (fflush(stream) != 0 || ferror(stream)))
-        status = bz_out_of_memory(err);
-    if (status == BRAZEN_OK) status = bz_import_onnx(path, NULL, &j->dequantized, err);
-    fclose(stream);
-    return status;
-}
-
 static brazen_status run_probe(bz_probe *probe, const bz_sample *sample, brazen_error *err) {
     bz_start_probe(probe, sample->inputs);
     return bz_finish_probe(probe, err);
@@ -186,11 +183,12 @@ static brazen_status run_probe(bz_probe *probe, const bz_sample *sample, brazen_
 static brazen_status measure_quantization(job *j, brazen_error *err) {
     const brazen_build_options *build = j->build;
     const brazen_graph *source = j->request.source;
-    BZ_TRY(dequantize(j, err));
+    bz_export_request in_fp32 = j->request;
+    in_fp32.precision = BRAZEN_F32;
+    const bz_backend_options backend = {.target = &j->device.target, .threads = build->threads};
     BZ_TRY(bz_probe_reference(source, &j->request.shapes, false, &j->device, build->threads,
                               &build->reporter, &j->exact, err));
-    BZ_TRY(bz_probe_reference(j->dequantized, &(bz_specialization){0}, false, &j->device,
-                              build->threads, &build->reporter, &j->rounded, err));
+    BZ_TRY(probe_export(j, &in_fp32, &backend, &j->rounded, err));
     const bz_plan *plan = j->exact.plan;
     bz_samples samples;
     const bz_sample_sources sources = bz_samples_for(source, &j->settings, build);
@@ -221,7 +219,8 @@ static brazen_status measure_quantization(job *j, brazen_error *err) {
 // ---- The whole ----
 
 static brazen_status write_model(job *j, const char *path, brazen_error *err) {
-    return (j->is_coreml ? bz_export_coreml : bz_export_onnx)(&j->request, path, j->report, err);
+    return (j->request.is_coreml ? bz_export_coreml : bz_export_onnx)(&j->request, path, j->report,
+                                                                      err);
 }
 
 static brazen_status run_job(job *j, const char *path, const brazen_export_options *options,
@@ -229,22 +228,25 @@ static brazen_status run_job(job *j, const char *path, const brazen_export_optio
     BZ_TRY(brazen_graph_status(j->request.source, err));
     BZ_TRY(choose_format(j, path, options, err));
     BZ_TRY(choose_shapes(j, err));
-    j->request.precision = j->settings.precision ? j->settings.precision
-                           : j->is_coreml        ? BRAZEN_F16
-                                                 : BRAZEN_F32;
+    j->request.precision = j->settings.precision  ? j->settings.precision
+                           : j->request.is_coreml ? BRAZEN_F16
+                                                  : BRAZEN_F32;
     if (j->request.precision == BRAZEN_BF16)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export's `precision` is fp32 or fp16");
     if (!j->settings.no_check && (j->request.precision == BRAZEN_F16 || j->request.quantizes)) {
         BZ_TRY(write_model(j, NULL, err)); // a refusal should not wait for the checks
-        BZ_TRY(bz_find_device(j->build->device, &j->device, err));
+        BZ_TRY(bz_find_device("cpu", &j->device, err));
     }
     BZ_TRY(choose_precision(j, err));
     if (j->request.quantizes && !j->settings.no_check) BZ_TRY(measure_quantization(j, err));
     BZ_TRY(write_model(j, j->path, err));
     json_t *members =
         json_pack("{so ss si ss}", "path", bz_json_text(j->path), "format",
-                  j->is_coreml ? "coreml" : "onnx", j->is_coreml ? "ios" : "opset",
+                  j->request.is_coreml ? "coreml" : "onnx", j->request.is_coreml ? "ios" : "opset",
                   j->request.version, "precision", bz_precision_name(j->request.precision));
+    if (!j->request.is_coreml)
+        members = bz_json_set(members, "suits_tensorrt",
+                              json_boolean(j->request.version <= BZ_NEWEST_TENSORRT_OPSET));
     return json_object_update_new(j->report, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -264,7 +266,6 @@ brazen_status brazen_export(const brazen_graph *graph, const brazen_build_option
         status = bz_out_of_memory(err);
     bz_close_probe(&j.exact);
     bz_close_probe(&j.rounded);
-    brazen_graph_destroy(j.dequantized);
     json_decref(j.report);
     bz_arena_free(&j.table.arena);
     bz_arena_free(&j.arena);

@@ -44,7 +44,7 @@ static void print_report(const bz_cli *cli, const json_t *report) {
     print_ports("output", json_object_get(report, "outputs"));
     const json_t *check = json_object_get(report, "check");
     if (json_is_true(json_object_get(check, "met")))
-        printf("in Brazen, fp16 is off by %s, with %zu values widened\n",
+        printf("rounded after every op, it is off by %s, with %zu values widened\n",
                bz_error_text(json_object_get(check, "error")).text,
                json_array_size(json_object_get(check, "widened")));
     size_t index;
@@ -55,7 +55,9 @@ static void print_report(const bz_cli *cli, const json_t *report) {
         putchar('\n');
     }
     if (cli->export.quantize && !index) puts("with --no-check, what int8 costs is not measured");
-    if (is_onnx) print_trtexec_line(cli->output);
+    if (json_is_true(json_object_get(report, "suits_tensorrt"))) print_trtexec_line(cli->output);
+    else if (is_onnx)
+        puts("TensorRT's parser lists opsets up to 20; for it, export with --opset 20 or less");
 }
 
 static brazen_status check_usage(bz_cli *cli, brazen_error *err) {

@@ -3,8 +3,6 @@
 
 #include "passes/tools/views.h"
 
-#include <math.h>
-
 static const int channels_first[] = {0, 3, 1, 2};
 
 // ---- Maps ----
@@ -42,13 +40,11 @@ static bz_out_op *term_of(bz_out_translation *t, const bz_node *node, brazen_sha
 
 static bz_out_op *map(bz_out_translation *t, const bz_node *node) {
     bz_out_model *m = t->m;
-    brazen_shape shape = node->shape;
-    for (int axis = shape.rank - 1; axis >= 0 && shape.rank > m->format->max_rank; axis--)
-        if (shape.dims[axis] == 1) shape = bz_without_axes(shape, 1U << axis);
+    brazen_shape shape = bz_out_squeezed(node->shape, m->format->max_rank);
     if (shape.rank > m->format->max_rank) shape = BZ_SHAPE(bz_elements(shape));
     bz_out_op *done[BZ_MAX_TERMS] = {0};
     bz_out_op *result = term_of(t, node, shape, node->epilogue.outputs[0], done);
-    return bz_out_broadcast(m, bz_out_cast(m, result, node->out[0].value->dtype), shape);
+    return bz_out_broadcast(m, bz_out_wrap(m, result, node->out[0].value->dtype), shape);
 }
 
 // ---- Ops along axes ----
@@ -96,7 +92,6 @@ static bz_out_op *softmax(bz_out_translation *t, const bz_node *node) {
     return add_along(t->m, (bz_out_op){BZ_OUT_SOFTMAX}, x, node->shape.dims[1], &x.op, 1);
 }
 
-// A layer norm is spelled out, and is recognised again with those that a file spelled so.
 static bz_out_op *norm(bz_out_translation *t, const bz_node *node) {
     bz_out_model *m = t->m;
     const int64_t *size = node->shape.dims;
@@ -109,25 +104,52 @@ static bz_out_op *norm(bz_out_translation *t, const bz_node *node) {
     }
     const along rows = read_rows(t, node->in[0], BRAZEN_MAX_RANK);
     bz_out_op *x = rows.op;
+    if (node->params.centred && m->format->has_layer_norm) {
+        const brazen_shape row = bz_sub_shape(x->shape, rows.axis, x->shape.rank);
+        bz_out_op *in[] = {x, bz_out_filled(m, BRAZEN_F32, row, 1),
+                           bz_out_filled(m, BRAZEN_F32, row, 0)};
+        const bz_out_op draft = {BZ_OUT_LAYER_NORM, x->shape, .params = node->params,
+                                 .axis = rows.axis};
+        return bz_out_add(m, draft, in, 3);
+    }
     if (node->params.centred)
         x = bz_out_map(m, BZ_SUB, x, bz_out_reduce(m, x, rows.axis, rows.end_axis, BZ_COMBINE_MEAN),
                        NULL);
-    bz_out_op *spread = bz_out_with_number(m, BZ_POW, x, 2);
-    spread = bz_out_reduce(m, spread, rows.axis, rows.end_axis, BZ_COMBINE_MEAN);
-    spread = bz_out_with_number(m, BZ_ADD, spread, node->params.epsilon);
-    return bz_out_map(m, BZ_DIV, x, bz_out_map(m, BZ_SQRT, spread, NULL, NULL), NULL);
+    bz_out_op *variance = bz_out_with_number(m, BZ_POW, x, 2);
+    variance = bz_out_reduce(m, variance, rows.axis, rows.end_axis, BZ_COMBINE_MEAN);
+    variance = bz_out_with_number(m, BZ_ADD, variance, node->params.epsilon);
+    return bz_out_map(m, BZ_DIV, x, bz_out_map(m, BZ_SQRT, variance, NULL, NULL), NULL);
 }
 
 static bz_out_op *reduce(bz_out_translation *t, const bz_node *node) {
     const bz_combine combine = node->params.combine;
     const along x = read_along(t, node->in[0], combine >= BZ_COMBINE_ARGMAX ? 1 : BRAZEN_MAX_RANK);
-    return bz_out_reduce(t->m, x.op, x.axis, x.end_axis, combine);
+    bz_out_op *result = bz_out_reduce(t->m, x.op, x.axis, x.end_axis, combine);
+    return combine <= BZ_COMBINE_PRODUCT ? bz_out_wrap(t->m, result, node->out[0].value->dtype)
+                                         : result;
+}
+
+// TensorRT's CumSum takes only floats. Each round here doubles the stretch that has been summed.
+static bz_out_op *sum_by_doubling(bz_out_model *m, along x) {
+    const int64_t length = x.op->shape.dims[x.axis];
+    bz_out_op *total = x.op;
+    for (int64_t reach = 1; reach < length; reach *= 2) {
+        bz_out_op *earlier = bz_out_slice(m, total, x.axis, 0, length - reach, 1);
+        bz_out_op *later = bz_out_slice(m, total, x.axis, reach, length - reach, 1);
+        bz_out_op *parts[] = {bz_out_slice(m, total, x.axis, 0, reach, 1),
+                              bz_out_map(m, BZ_ADD, earlier, later, NULL)};
+        parts[0] = bz_out_cast(m, parts[0], parts[1]->dtype);
+        total = add_along(m, (bz_out_op){BZ_OUT_CONCAT}, x, length, parts, 2);
+    }
+    return total;
 }
 
 static bz_out_op *scan(bz_out_translation *t, const bz_node *node) {
+    const along x = read_along(t, node->in[0], 1);
     if (node->params.combine != BZ_COMBINE_SUM)
         bz_out_refuse(t->m, t->m->node, "there is no running product");
-    const along x = read_along(t, node->in[0], 1);
+    if (!bz_is_float(x.op->dtype))
+        return bz_out_wrap(t->m, sum_by_doubling(t->m, x), node->out[0].value->dtype);
     // A long sum stalls in FP16, which opsets before 14 do not even allow.
     return add_along(t->m, (bz_out_op){BZ_OUT_CUMSUM, .runs_wide = true}, x, node->shape.dims[1],
                      &x.op, 1);
@@ -180,17 +202,39 @@ static bz_out_op *scatter(bz_out_translation *t, const bz_node *node) {
     const int64_t size = node->shape.dims[1];
     bz_out_op *in[] = {x.op, read_like(t, in_range(t->m->graph, node->in[1], size), x),
                        read_like(t, node->in[2], x)};
-    if (x.op->kind == BZ_OUT_CONSTANT) in[0] = bz_out_cast(t->m, in[0], in[2]->dtype);
+    if (in[0]->dtype == BRAZEN_BOOL)
+        in[0] = bz_out_cast(t->m, in[0], BRAZEN_I32); // neither format scatters truths
+    else if (x.op->kind == BZ_OUT_CONSTANT) in[0] = bz_out_cast(t->m, in[0], in[2]->dtype);
     in[2] = bz_out_cast(t->m, in[2], in[0]->dtype);
     return add_along(t->m, (bz_out_op){BZ_OUT_SCATTER, .params = node->params}, x, size, in, 3);
 }
 
 // ---- Padding and windows ----
 
+// An axis that is not padded joins the one before it, if that is not either or it has length 1.
+static void merge_unpadded_axes(bz_op_params *params, brazen_shape *inner, brazen_shape *outer,
+                                int most) {
+    for (int axis = outer->rank - 1; axis >= 0 && outer->rank > most; axis--) {
+        const int64_t size = outer->dims[axis];
+        const bool joins = axis > 0 && inner->dims[axis - 1] == outer->dims[axis - 1];
+        if (inner->dims[axis] != size || (size != 1 && !joins)) continue;
+        if (joins) outer->dims[axis - 1] = inner->dims[axis - 1] *= size;
+        for (int later = axis; later + 1 < outer->rank; later++) {
+            params->pad_before[later] = params->pad_before[later + 1];
+            params->pad_after[later] = params->pad_after[later + 1];
+        }
+        *inner = bz_without_axes(*inner, 1U << axis);
+        *outer = bz_without_axes(*outer, 1U << axis);
+    }
+}
+
 // Both formats repeat only the edges of images. Anything else is a gather of padded positions.
 static bz_out_op *pad(bz_out_translation *t, const bz_node *node) {
-    const bz_op_params *params = &node->params;
-    bz_out_op *x = bz_out_read(t, node->in[0]);
+    bz_op_params merged = node->params, *params = &merged;
+    brazen_shape inner = node->in[0].shape, shape = node->shape;
+    merge_unpadded_axes(params, &inner, &shape, t->m->format->max_rank);
+    bz_out_op *x = bz_out_read(t, bz_reshape(t->m->graph, node->in[0], inner));
+    if (x->dtype == BRAZEN_BOOL) x = bz_out_cast(t->m, x, BRAZEN_I32); // neither format pads truths
     const int rank = x->shape.rank;
     bool is_plain = bz_is_float(x->dtype) && params->pad_mode != BZ_PAD_WRAP;
     for (int axis = 0; params->pad_mode != BZ_PAD_CONSTANT && axis < rank; axis++) {
@@ -198,13 +242,13 @@ static bz_out_op *pad(bz_out_translation *t, const bz_node *node) {
         is_plain &= !most || (axis >= rank - 2 && most < x->shape.dims[axis]);
     }
     if (is_plain || params->pad_mode == BZ_PAD_CONSTANT)
-        return bz_out_add(t->m, (bz_out_op){BZ_OUT_PAD, node->shape, .params = *params}, &x, 1);
+        return bz_out_add(t->m, (bz_out_op){BZ_OUT_PAD, shape, .params = *params}, &x, 1);
     for (int axis = 0; axis < rank; axis++) {
-        if (node->shape.dims[axis] == x->shape.dims[axis]) continue;
+        if (shape.dims[axis] == x->shape.dims[axis]) continue;
         const bz_view places =
             bz_pad(t->m->graph, bz_iota(t->m->graph, x->shape.dims[axis]),
                    params->pad_before + axis, params->pad_after + axis, params->pad_mode, 0);
-        x = add_along(t->m, (bz_out_op){BZ_OUT_GATHER}, (along){x, axis}, node->shape.dims[axis],
+        x = add_along(t->m, (bz_out_op){BZ_OUT_GATHER}, (along){x, axis}, shape.dims[axis],
                       BZ_OUT_OPERANDS(x, bz_out_read(t, places)));
     }
     return x;
@@ -221,34 +265,6 @@ static bz_out_op *conv(bz_out_translation *t, const bz_node *node) {
     return bz_out_add(t->m, draft, in, 3);
 }
 
-// The rounded-up last window becomes more padding. Where the rest of that counts, it is added
-// first.
-static bz_out_op *pool(bz_out_translation *t, const bz_node *node) {
-    bz_out_op *x = bz_out_read_as(t, node->in[0], channels_first);
-    bz_out_op draft = {BZ_OUT_POOL, as_channels_first(node->shape), .params = node->params};
-    bz_window *window = &draft.params.window;
-    const int64_t *further = node->params.pad_after;
-    // ONNX Runtime also refuses padding as wide as the window's size, which dilation allows.
-    bool is_too_wide = false;
-    for (int i = 0; i < 2 && draft.params.combine == BZ_COMBINE_MAX && bz_is_float(x->dtype); i++)
-        is_too_wide |=
-            bz_max(window->pad_before[i], window->pad_after[i] + further[i]) >= window->size[i];
-    if (is_too_wide || (draft.params.counts_padding && (further[0] || further[1]))) {
-        bz_out_op border = {BZ_OUT_PAD, x->shape, .params.fill = is_too_wide ? -INFINITY : 0};
-        for (int i = 0; i < 2; i++) {
-            const int64_t after = window->pad_after[i] + (is_too_wide ? further[i] : 0);
-            border.params.pad_before[2 + i] = window->pad_before[i];
-            border.params.pad_after[2 + i] = after;
-            border.shape.dims[2 + i] += window->pad_before[i] + after;
-            window->pad_before[i] = window->pad_after[i] = 0;
-        }
-        if (!bz_same_shape(border.shape, x->shape)) x = bz_out_add(t->m, border, &x, 1);
-        draft.params.counts_padding = false;
-    }
-    for (int i = 0; i < 2 && !is_too_wide; i++) window->pad_after[i] += (int)further[i];
-    return bz_out_add(t->m, draft, &x, 1);
-}
-
 // ---- Products ----
 
 static bz_out_op *linear(bz_out_translation *t, const bz_node *node) {
@@ -262,7 +278,8 @@ static bz_out_op *matmul(bz_out_translation *t, const bz_node *node) {
     bz_out_op *b = bz_out_read_as(t, node->in[1], (int[]){0, 2, 1});
     if (bz_is_float(a->dtype)) return bz_out_matmul(t->m, a, b);
     a = bz_out_cast(t->m, a, BRAZEN_I64);
-    return bz_out_matmul(t->m, a, bz_out_cast(t->m, b, BRAZEN_I64));
+    bz_out_op *product = bz_out_matmul(t->m, a, bz_out_cast(t->m, b, BRAZEN_I64));
+    return bz_out_wrap(t->m, product, node->out[0].value->dtype);
 }
 
 // The result is [B,H,Q,E]. A rule drops the guard for hidden rows where there can be none.
@@ -290,7 +307,7 @@ bz_out_binding bz_out_core_op(bz_out_translation *t, const bz_node *node) {
         {&bz_op_attention, attention, {0, 2, 1, 3}},
         {&bz_op_norm, norm},
         {&bz_op_softmax, softmax},
-        {&bz_op_pool, pool, {0, 2, 3, 1}},
+        {&bz_op_pool, bz_out_pool, {0, 2, 3, 1}},
         {&bz_op_resize, bz_out_resize, {0, 2, 3, 1}},
         {&bz_op_reduce, reduce},
         {&bz_op_scan, scan},

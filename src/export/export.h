@@ -10,12 +10,14 @@ typedef struct {
     brazen_dtype precision; // F32 or F16
     const bz_widening *widened;
     int widened_count;
+    bool is_coreml;
     bool quantizes; // weights, to int8. ONNX holds the floats that they then stand for
     int version;    // the opset, or the iOS release
 } bz_export_request;
 
 #define BZ_OLDEST_EXPORTED_OPSET 11
 #define BZ_NEWEST_EXPORTED_OPSET 23
+#define BZ_NEWEST_TENSORRT_OPSET 20
 
 // Each writes atomically, and adds "inputs", "outputs" and "bytes" to `report`. With `path` NULL it
 // only finds out whether the model can be expressed.
@@ -23,5 +25,15 @@ brazen_status bz_export_onnx(const bz_export_request *request, const char *path,
                              brazen_error *err);
 brazen_status bz_export_coreml(const bz_export_request *request, const char *path, json_t *report,
                                brazen_error *err);
-// The same ONNX bytes to a stream, for a model under 2 GB.
-brazen_status bz_stream_onnx(const bz_export_request *request, FILE *stream, brazen_error *err);
+
+// The export as a core graph that is ready for a back end. It stores each op's result in the type
+// that the file gives it, as a runtime that fuses nothing would. Its ports and marks are the
+// source's. It borrows from `file`, which is the export read back.
+typedef struct {
+    brazen_graph *file;
+    bz_graph *graph;
+} bz_rehearsal;
+// Close it whatever happens.
+brazen_status bz_rehearse_export(const bz_export_request *request, bz_rehearsal *out,
+                                 brazen_error *err);
+void bz_close_rehearsal(bz_rehearsal *rehearsal);

@@ -2,6 +2,7 @@
 
 #include "graph/ops/algebra.h"
 
+#include <math.h>
 #include <string.h>
 
 #define RECENT_OPS 64 // how far back an equal rearrangement is looked for
@@ -32,6 +33,17 @@ static bz_out_op *find_equal(const bz_out_model *m, const bz_out_op *draft, cons
             return op;
     }
     return NULL;
+}
+
+brazen_shape bz_out_squeezed(brazen_shape shape, int rank) {
+    for (int axis = shape.rank - 1; axis >= 0 && shape.rank > rank; axis--)
+        if (shape.dims[axis] == 1) shape = bz_without_axes(shape, 1U << axis);
+    return shape;
+}
+
+brazen_shape bz_out_port_shape(const bz_out_model *m, brazen_shape shape) {
+    if (shape.rank < m->format->min_rank) return BZ_SHAPE(1);
+    return bz_out_squeezed(shape, m->format->max_port_rank);
 }
 
 bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, int count) {
@@ -119,6 +131,13 @@ bz_out_op *bz_out_slice(bz_out_model *m, bz_out_op *x, int axis, int64_t start, 
 bz_out_op *bz_out_convert(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
     if (x->dtype == dtype) return x;
     if (x->converted && x->converted->dtype == dtype) return x->converted;
+    // TensorRT converts uint8 only from and to floats, which hold it exactly.
+    const bool is_through_float = x->kind == BZ_OUT_CAST && x->in[0]->kind == BZ_OUT_CAST &&
+                                  x->in[0]->in[0]->dtype == BRAZEN_U8 && x->dtype != BRAZEN_BOOL;
+    if (is_through_float && x->in[0]->dtype == dtype) return x->in[0];
+    if (x->kind != BZ_OUT_CONSTANT && (x->dtype == BRAZEN_U8 || dtype == BRAZEN_U8) &&
+        !bz_is_float(x->dtype) && !bz_is_float(dtype))
+        x = bz_out_convert(m, x, BRAZEN_F32);
     bz_out_op *result;
     if (x->kind == BZ_OUT_CONSTANT) {
         result = bz_out_constant(m, x->constant, x->name);
@@ -132,7 +151,19 @@ bz_out_op *bz_out_convert(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
 
 bz_out_op *bz_out_cast(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
     if (bz_is_float(dtype)) return bz_is_float(x->dtype) ? x : bz_out_convert(m, x, BRAZEN_F32);
-    return bz_out_convert(m, x, dtype == BRAZEN_I64 ? m->format->integer : dtype);
+    return bz_out_convert(m, x,
+                          dtype == BRAZEN_BOOL || dtype == BRAZEN_I32 ? dtype : m->format->integer);
+}
+
+bz_out_op *bz_out_wrap(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
+    const int bits = 8 * (int)brazen_dtype_size(dtype);
+    const bool is_truth = x->dtype == BRAZEN_BOOL;
+    x = bz_out_cast(m, x, dtype);
+    if (x->dtype == dtype || bz_is_float(dtype) || bits == 64 || is_truth) return x;
+    const double period = ldexp(1, bits);
+    const double lowest = bz_type_row(dtype)->kind == BZ_KIND_UNSIGNED ? 0 : -period / 2;
+    x = bz_out_with_number(m, BZ_ADD, bz_out_with_number(m, BZ_REM, x, period), period - lowest);
+    return bz_out_with_number(m, BZ_ADD, bz_out_with_number(m, BZ_REM, x, period), lowest);
 }
 
 bz_out_op *bz_out_matmul(bz_out_model *m, bz_out_op *a, bz_out_op *b) {
@@ -195,5 +226,7 @@ void bz_out_rewrite(bz_out_model *m, bz_out_rule *rule) {
     m->node = NULL;
     for (int i = 0; i < m->outputs.count; i++)
         m->outputs.items[i].op = current(m->outputs.items[i].op);
+    for (int i = 0; i < m->aliases.count; i++)
+        m->aliases.items[i].op = current(m->aliases.items[i].op);
     drop_unused(m);
 }

@@ -64,6 +64,7 @@ struct bz_out_op {
     bool is_wide;               // its result stays FP32, and so what reads it runs in FP32
     bool runs_wide;             // it computes in FP32
     bool is_fragile;            // wide, and so is what is computed from it alone
+    bool may_hold_mask, carries_mask; // for bz_out_widen_masks; the second, to a softmax
     bool is_port;
     bool is_image;     // an input that takes RGB pixels from 0 to 255
     bool is_quantized; // a constant that is stored as int8, with a scale for each place on `axis`
@@ -78,20 +79,27 @@ typedef struct {
     bz_out_op *op;
 } bz_out_port;
 
+// A value of the source, whose mark's layout leads to the elements of `op`.
+typedef struct {
+    bz_mark mark;
+    bz_out_op *op;
+} bz_out_alias;
+
 typedef struct bz_out_model bz_out_model;
 
 // What a format can take.
 typedef struct {
     const char *name; // for messages
     int version;      // the opset, or the iOS release
-    int min_rank, max_rank;
+    int min_rank, max_rank, max_port_rank;
     brazen_dtype integer; // of computed integers
     bool has_layer_norm, has_attention, compares_integers;
     bool broadcasts_choices; // to the shape of the condition that selects between them
     bool takes_images;
     bool keeps_small_planes; // convolves a constant as it runs, where that is less to store
     brazen_dtype (*port_type)(brazen_dtype declared);
-    const char *(*obstacle)(const bz_out_model *model, const bz_out_op *op); // or NULL for none
+    const char *(*obstacle)(const bz_out_model *model,
+                            const bz_out_op *op); // NULL for none; may be NULL
     void (*clean_name)(char *name); // in place, with room for two more letters; may be NULL
 } bz_out_format;
 
@@ -106,6 +114,7 @@ struct bz_out_model {
     BZ_LIST(bz_out_op *) ops; // in an order in which they can run, without the constants
     BZ_LIST(bz_out_op *) inputs;
     BZ_LIST(bz_out_port) outputs;
+    BZ_LIST(bz_out_alias) aliases;
     BZ_LIST(bz_out_refusal) refusals;
     const bz_source_node *node; // of new ops
     bz_table names;
@@ -121,6 +130,9 @@ static inline bool bz_out_moves_only(const bz_out_op *op) {
 
 // ---- Adding ops (model.c) ----
 
+// Without its axes of length 1, the last first, until it has at most `rank`.
+brazen_shape bz_out_squeezed(brazen_shape shape, int rank);
+brazen_shape bz_out_port_shape(const bz_out_model *m, brazen_shape shape);
 // A draft's shape is required. Its type defaults to the first operand's.
 bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, int count);
 #define BZ_OUT_OPERANDS(...)                                                                       \
@@ -136,6 +148,8 @@ bz_out_op *bz_out_slice(bz_out_model *m, bz_out_op *x, int axis, int64_t start, 
                         int64_t step);
 bz_out_op *bz_out_cast(bz_out_model *m, bz_out_op *x, brazen_dtype dtype);
 bz_out_op *bz_out_convert(bz_out_model *m, bz_out_op *x, brazen_dtype dtype);
+// bz_out_cast holds all integers in one or two types. This gives the numbers that `dtype` would.
+bz_out_op *bz_out_wrap(bz_out_model *m, bz_out_op *x, brazen_dtype dtype);
 bz_out_op *bz_out_swap_last_axes(bz_out_model *m, bz_out_op *x);
 bz_out_op *bz_out_matmul(bz_out_model *m, bz_out_op *a, bz_out_op *b);
 bz_out_op *bz_out_reduce(bz_out_model *m, bz_out_op *x, int axis, int end_axis, bz_combine combine);
@@ -160,6 +174,7 @@ bz_out_op *bz_out_rearrange(bz_out_model *m, bz_out_op *x, const bz_layout *layo
 typedef bz_out_op *bz_out_rule(bz_out_model *m, bz_out_op *op);
 void bz_out_rewrite(bz_out_model *m, bz_out_rule *rule);
 void bz_out_simplify(bz_out_model *m);                             // rules.c
+void bz_out_widen_masks(bz_out_model *m);                          // types.c
 void bz_out_choose_types(bz_out_model *m, brazen_dtype precision); // types.c
 void bz_out_name_ops(bz_out_model *m);                             // names.c
 const char *bz_out_unique_name(bz_out_model *m, const char *stem, const char *ending);

@@ -20,15 +20,18 @@ static void finish_outputs(bz_out_model *m) {
     bz_out_rewrite(m, NULL);
 }
 
+static void find_obstacle(bz_out_model *m, const bz_out_op *op) {
+    const char *why = m->format->obstacle(m, op);
+    if (op->shape.rank > m->format->max_rank) why = "it has too many axes that are longer than 1";
+    if (why && !op->node)
+        why = bz_out_checked(m, bz_format(&m->graph->arena, "'%s': %s", op->name, why));
+    if (why) bz_out_refuse(m, op->node, why);
+}
+
 static void find_obstacles(bz_out_model *m) {
-    for (int i = 0; i < m->ops.count; i++) {
-        const bz_out_op *op = m->ops.items[i];
-        const char *why = m->format->obstacle(m, op);
-        if (op->shape.rank > m->format->max_rank) why = "its rank is too high";
-        if (why && !op->node)
-            why = bz_out_checked(m, bz_format(&m->graph->arena, "'%s': %s", op->name, why));
-        if (why) bz_out_refuse(m, op->node, why);
-    }
+    for (int i = 0; i < m->inputs.count; i++) find_obstacle(m, m->inputs.items[i]);
+    for (int i = 0; i < m->ops.count; i++)
+        if (m->ops.items[i]->kind != BZ_OUT_INPUT) find_obstacle(m, m->ops.items[i]);
 }
 
 static bool same_trouble(const bz_out_refusal *a, const bz_out_refusal *b) {
@@ -82,7 +85,7 @@ brazen_status bz_out_prepare(const bz_export_request *request, const bz_out_form
     BZ_TRY(bz_graph_status(m->graph, err));
     if (request->quantizes) bz_out_quantize(m);
     bz_out_name_ops(m);
-    find_obstacles(m);
+    if (format->obstacle) find_obstacles(m);
     BZ_TRY(bz_graph_status(m->graph, err));
     if (m->refusals.count) return refuse(m, err);
     return report ? report_ports(m, report, err) : BRAZEN_OK;

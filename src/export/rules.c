@@ -2,6 +2,7 @@
 #include "export/model.h"
 
 #include "graph/ops/algebra.h"
+#include "passes/recognize.h"
 
 #include <math.h>
 
@@ -71,80 +72,54 @@ static bz_out_op *absorb(bz_out_model *m, bz_out_op *op) {
     const bz_view numbers =
         along_axes(m->graph, other, x, is_conv ? 1 : x->axis, is_conv ? 2 : x->shape.rank);
     if (!numbers.value) return op;
+    bz_out_op *in[] = {x->in[0], x->in[1],
+                       combined(m, scales ? BZ_MUL : BZ_ADD, x->in[2], numbers, other->name)};
     if (scales)
-        x->in[1] =
-            combined(m, BZ_MUL, x->in[1],
-                     is_conv ? bz_along_axis(m->graph, numbers, 0, 4) : numbers, other->name);
-    x->in[2] = combined(m, scales ? BZ_MUL : BZ_ADD, x->in[2], numbers, other->name);
-    x->name = op->name;
-    return x;
-}
-
-// ---- Layer norm ----
-
-static bool is_mean_of_rows(const bz_out_op *op) {
-    return op->kind == BZ_OUT_REDUCE && op->params.combine == BZ_COMBINE_MEAN &&
-           op->end_axis == op->shape.rank;
-}
-
-static bool is_square_of(const bz_out_op *op, const bz_out_op *x) {
-    bz_out_op *base;
-    double power;
-    if (is_map(op, BZ_MUL)) return op->in[0] == x && op->in[1] == x;
-    return with_number(op, BZ_POW, &base, &power) && base == x && power == 2;
-}
-
-static bz_out_op *find_layer_norm(bz_out_model *m, bz_out_op *op) {
-    if (!m->format->has_layer_norm || !is_map(op, BZ_DIV) || !is_map(op->in[0], BZ_SUB) ||
-        !is_map(op->in[1], BZ_SQRT))
-        return op;
-    bz_out_op *x = op->in[0]->in[0], *mean = op->in[0]->in[1], *variance;
-    bz_out_op draft = {BZ_OUT_LAYER_NORM, x->shape, .axis = mean->axis};
-    if (!is_mean_of_rows(mean) || mean->in[0] != x ||
-        !with_number(op->in[1]->in[0], BZ_ADD, &variance, &draft.params.epsilon) ||
-        !is_mean_of_rows(variance) || variance->axis != mean->axis ||
-        !is_square_of(variance->in[0], op->in[0]))
-        return op;
-    const brazen_shape row = bz_sub_shape(x->shape, draft.axis, x->shape.rank);
-    bz_out_op *in[] = {x, bz_out_filled(m, BRAZEN_F32, row, 1),
-                       bz_out_filled(m, BRAZEN_F32, row, 0)};
+        in[1] = combined(m, BZ_MUL, x->in[1],
+                         is_conv ? bz_along_axis(m->graph, numbers, 0, 4) : numbers, other->name);
+    bz_out_op draft = *x;
+    draft.name = op->name;
+    draft.uses = 0;
+    m->node = x->node;
     return bz_out_add(m, draft, in, 3);
 }
 
 // ---- GELU ----
 
-// Multiplies `*factor` by the numbers in a product, and lists up to two other factors.
-static bool list_factors(bz_out_op *op, int depth, double *factor, bz_out_op **others, int *count) {
-    double number;
-    if (bz_out_is_uniform(op, &number)) *factor *= number;
-    else if (is_map(op, BZ_MUL) && depth < 2 && (depth == 0 || op->uses == 1))
-        return list_factors(op->in[0], depth + 1, factor, others, count) &&
-               list_factors(op->in[1], depth + 1, factor, others, count);
-    else if (*count < 2) others[(*count)++] = op;
-    else return false;
-    return true;
-}
+#define DEEPEST_GELU 8 // ops from its result to its argument, in any spelling
 
-// 1 + erf(x / sqrt(2)), where an FP16 file rounds the root.
-static bool is_gate_of(const bz_out_op *op, const bz_out_op *x) {
-    bz_out_op *curve, *inner;
+typedef struct {
+    bz_expr expr;
+    bz_out_op *ops[BZ_MAX_TERMS]; // by term
+} map_tree;
+
+// The term for `op`, with the Maps that make it as far as `depth` reaches. -1 if there is no room.
+static int add_to_tree(map_tree *tree, bz_out_op *op, int depth) {
+    bz_expr *expr = &tree->expr;
+    for (int i = 0; i < expr->count; i++)
+        if (tree->ops[i] == op) return i;
     double number;
-    if (!with_number(op, BZ_ADD, &curve, &number) || number != 1 || !is_map(curve, BZ_ERF))
-        return false;
-    if (with_number(curve->in[0], BZ_DIV, &inner, &number)) number = 1 / number;
-    else if (!with_number(curve->in[0], BZ_MUL, &inner, &number)) return false;
-    return inner == x && fabs(number - M_SQRT1_2) < 1e-4;
+    if (bz_out_is_uniform(op, &number)) return bz_expr_float(expr, number);
+    int term = -1;
+    if (depth && op->kind == BZ_OUT_MAP && op->in_count <= 2 && bz_is_float(op->dtype)) {
+        const int a = add_to_tree(tree, op->in[0], depth - 1);
+        const int b = add_to_tree(tree, op->in[op->in_count - 1], depth - 1);
+        term = bz_expr_call(expr, op->function, a, b, 0);
+    }
+    if (term < 0) term = bz_expr_leaf(expr, BZ_OPERAND, true, expr->count);
+    if (term >= 0) tree->ops[term] = op;
+    return term;
 }
 
 static bz_out_op *find_gelu(bz_out_model *m, bz_out_op *op) {
-    bz_out_op *parts[2];
-    double factor = 1;
-    int count = 0;
-    if (!list_factors(op, 0, &factor, parts, &count) || count != 2 || factor != 0.5) return op;
-    for (int i = 0; i < 2; i++)
-        if (is_gate_of(parts[i], parts[1 - i]) && bz_same_shape(parts[1 - i]->shape, op->shape))
-            return bz_out_map(m, BZ_GELU, parts[1 - i], NULL, NULL);
-    return op;
+    map_tree tree = {0};
+    const int root =
+        is_map(op, BZ_MUL) || is_map(op, BZ_DIV) ? add_to_tree(&tree, op, DEEPEST_GELU) : -1;
+    if (root < 0 || bz_respell_gelu(&tree.expr) != root) return op;
+    const bz_term *gelu = &tree.expr.terms[root];
+    bz_out_op *x = tree.ops[gelu->arguments[0]];
+    return x && bz_same_shape(x->shape, op->shape) ? bz_out_map(m, gelu->function, x, NULL, NULL)
+                                                   : op;
 }
 
 // ---- Attention ----
@@ -222,13 +197,15 @@ static bz_out_op *fuse_attention(bz_out_model *m, bz_out_op *op) {
     if (fabs(scale - 1) > 1e-6) q = bz_out_with_number(m, BZ_MUL, q, scale);
     bz_out_op *in[] = {q, bz_out_swap_last_axes(m, k), op->in[1], bias};
     const bz_out_op draft = {BZ_OUT_ATTENTION, op->shape,
-                             .runs_wide = p->is_wide || p->in[0]->is_wide || scores->is_wide};
+                             .runs_wide = p->is_wide || p->runs_wide || p->in[0]->is_wide ||
+                                          scores->is_wide};
     return bz_out_add(m, draft, in, bias ? 4 : 3);
 }
 
 void bz_out_simplify(bz_out_model *m) {
-    static bz_out_rule *const rules[] = {drop_no_op, find_gelu,     find_layer_norm,
-                                         absorb,     scale_queries, drop_nan_guard};
+    static bz_out_rule *const rules[] = {drop_no_op, find_gelu, absorb, scale_queries,
+                                         drop_nan_guard};
     for (int i = 0; i < BZ_COUNT(rules); i++) bz_out_rewrite(m, rules[i]);
+    bz_out_widen_masks(m);
     if (m->format->has_attention) bz_out_rewrite(m, fuse_attention);
 }

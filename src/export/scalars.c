@@ -59,8 +59,6 @@ bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_
     switch (function) {
     case BZ_TO_FLOAT: return bz_out_cast(m, a, BRAZEN_F32);
     case BZ_TO_INTEGER: return bz_out_cast(m, a, BRAZEN_I64);
-    case BZ_ROUND_F16:
-    case BZ_ROUND_BF16: return a;
     case BZ_EXPM1: return bz_out_with_number(m, BZ_SUB, plain(m, BZ_EXP, &a, 1), 1);
     case BZ_LOG1P: return bz_out_map(m, BZ_LOG, bz_out_with_number(m, BZ_ADD, a, 1), NULL, NULL);
     case BZ_EQUAL:

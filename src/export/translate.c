@@ -69,28 +69,57 @@ static void name_constant(bz_out_translation *t, bz_view view, const brazen_valu
 }
 
 static void keep_wide(bz_out_translation *t, bz_view view, const char *name) {
-    if (!is_computed(view) || !bz_table_get(&t->wide_names, name)) return;
+    if (!is_computed(view) || !bz_table_get(&t->survey->wide_names, name)) return;
     const bz_out_binding *known = binding_of(t, view.value);
     bz_out_op *op = known && known->op ? known->op : bz_out_read(t, view);
     while (bz_out_moves_only(op)) op = op->in[0];
     op->is_wide = true;
 }
 
-// The steps inside one source op, such as a sampler's coordinates, were never checked in FP16.
-// Those of a plain activation are safe.
+static bool touches_wide(const bz_out_op *op) {
+    bool any = op->is_wide;
+    for (int i = 0; i < op->in_count; i++) any |= op->in[i]->is_wide;
+    return any;
+}
+
+// The steps inside one source op have no names by which the check could widen them. So they are
+// FP32 beside a wide value, and always where they are more than a plain activation, as a sampler's
+// are.
 static void widen_inner_steps(bz_out_model *m, int first) {
     static const bz_scalar delicate[] = {BZ_EXP, BZ_LOG, BZ_POW, BZ_FLOOR, BZ_ROUND, BZ_SQRT};
     int steps = 0;
     bool is_delicate = false;
     for (int i = first; i < m->ops.count; i++) {
         const bz_out_op *op = m->ops.items[i];
-        steps += op->kind == BZ_OUT_MAP || op->kind == BZ_OUT_REDUCE;
-        is_delicate |= op->kind == BZ_OUT_REDUCE;
+        steps += op->kind == BZ_OUT_MAP || op->kind == BZ_OUT_REDUCE || op->kind == BZ_OUT_SOFTMAX;
+        is_delicate |= op->kind == BZ_OUT_REDUCE || touches_wide(op);
         for (int k = 0; op->kind == BZ_OUT_MAP && k < BZ_COUNT(delicate); k++)
             is_delicate |= op->function == delicate[k];
     }
     for (int i = first; is_delicate && steps > 1 && i < m->ops.count; i++)
         m->ops.items[i]->runs_wide = true;
+}
+
+static bz_view view_named(const bz_graph *graph, const char *name) {
+    for (int i = graph->marks.count - 1; i >= 0; i--)
+        if (strcmp(graph->marks.items[i].name, name) == 0) return graph->marks.items[i].view;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (strcmp(graph->inputs.items[i].name, name) == 0) return graph->inputs.items[i].view;
+    return (bz_view){0};
+}
+
+// The node that ends a spelled-out norm becomes the whole norm, and those before it go unused.
+static bool lower_as_norm(const bz_out_translation *t, bz_lowering *op) {
+    const bool is_elementwise = op->wanted[0] && bz_word_position("Div Mul", op->node->op) >= 0;
+    const bz_found_norm *norm =
+        is_elementwise ? bz_table_get(&t->survey->norms, op->node->out[0]->name) : NULL;
+    if (!norm) return false;
+    bz_graph *g = op->graph;
+    const bz_view rows =
+        bz_restride(g, view_named(g, norm->operand), norm->rows_shape, &norm->rows);
+    const bz_view result = bz_emit(g, &bz_op_norm, &norm->params, &rows, 1);
+    op->out[0] = bz_restride(g, result, norm->shape, &norm->result);
+    return true;
 }
 
 static bool widens_small_planes(const bz_lowering *op) {
@@ -123,7 +152,7 @@ static void lower(bz_translator *hooks, bz_lowering *op) {
     const bool is_view = bz_word_position(VIEW_OPS, op->node->op) >= 0;
     prepare_operands(t, op, is_view);
     const bz_node *before = op->graph->last;
-    bz_lower_node(op);
+    if (!lower_as_norm(t, op)) bz_lower_node(op);
     const int first = t->m->ops.count;
     if (bz_word_position("GRU LSTM RNN", op->node->op) >= 0) translate_in_order(t, before, op);
     for (int i = 0; i < op->out_count && !bz_failed(op); i++) {
@@ -142,7 +171,7 @@ static void lower(bz_translator *hooks, bz_lowering *op) {
 }
 
 bz_out_op *bz_out_input(bz_out_model *m, const char *name, brazen_dtype dtype, brazen_shape shape) {
-    if (shape.rank < m->format->min_rank) shape = BZ_SHAPE(1);
+    shape = bz_out_port_shape(m, shape);
     bz_out_op *op = bz_out_add(m, (bz_out_op){BZ_OUT_INPUT, shape, dtype, .name = name}, NULL, 0);
     bz_out_op **slot = bz_out_checked(m, BZ_PUSH(&m->graph->arena, &m->inputs));
     if (slot) *slot = op;
@@ -155,39 +184,55 @@ static void begin(bz_translator *hooks, bz_graph *graph) {
     bz_out_model *m = t->m;
     graph->omits_guards = true;
     *m = (bz_out_model){m->format, graph};
-    *t = (bz_out_translation){t->hooks, m, t->request};
-    for (int i = 0; i < t->request->widened_count; i++)
-        if (!bz_table_set(&graph->arena, &t->wide_names, t->request->widened[i].name, t))
-            bz_out_checked(m, NULL);
+    *t = (bz_out_translation){t->hooks, m, t->request, t->survey};
     for (int i = 0; i < graph->inputs.count; i++) {
         const bz_port *port = &graph->inputs.items[i];
         if (!is_computed(port->view)) continue;
         bz_out_op *op = m->format->takes_images ? bz_out_images(t, port) : NULL;
         if (!op)
             op = bz_out_input(m, port->name, m->format->port_type(port->dtype), port->view.shape);
-        if (port->dtype == BRAZEN_BOOL) op = bz_out_cast(m, op, BRAZEN_BOOL);
+        if (!bz_is_float(port->dtype)) op = bz_out_cast(m, op, port->dtype);
         bind(t, port->view.value, (bz_out_binding){op, port->view.layout});
         keep_wide(t, port->view, port->name);
     }
 }
 
-brazen_status bz_out_translate(const bz_export_request *request, bz_out_model *m,
-                               brazen_error *err) {
-    bz_out_translation t = {{begin, lower}, m, request};
-    bz_specialization shapes = request->shapes;
-    shapes.translator = &t.hooks;
-    shapes.narrows_doubles = true; // an export is in FP32 or FP16
-    bz_graph *graph;
-    const brazen_status status = bz_specialize(request->source, &shapes, &graph, err);
-    m->graph = graph;
-    BZ_TRY(status);
+static void add_ports_and_aliases(bz_out_translation *t) {
+    bz_out_model *m = t->m;
+    bz_graph *graph = m->graph;
     m->node = NULL;
     for (int i = 0; i < graph->outputs.count; i++) {
         const bz_port *port = &graph->outputs.items[i];
+        const bz_view view = bz_reshape(graph, port->view, bz_out_port_shape(m, port->view.shape));
         const bz_out_port output = {port->name, m->format->port_type(port->dtype),
-                                    bz_out_read(&t, port->view)};
+                                    bz_out_read(t, view)};
         bz_out_port *slot = bz_out_checked(m, BZ_PUSH(&graph->arena, &m->outputs));
         if (slot) *slot = output;
     }
-    return bz_graph_status(graph, err);
+    for (int i = 0; i < graph->marks.count; i++) {
+        bz_out_alias alias = {graph->marks.items[i]};
+        bz_view *view = &alias.mark.view;
+        const bz_out_binding *known = binding_of(t, view->value);
+        if (!known || !known->op || !bz_layout_compose(&known->where, &view->layout, &view->layout))
+            continue;
+        alias.op = known->op;
+        bz_out_alias *slot = bz_out_checked(m, BZ_PUSH(&graph->arena, &m->aliases));
+        if (slot) *slot = alias;
+    }
+}
+
+brazen_status bz_out_translate(const bz_export_request *request, bz_out_model *m,
+                               brazen_error *err) {
+    bz_survey survey;
+    bz_export_request narrowed = *request;
+    narrowed.shapes.narrows_doubles = true; // an export is in FP32 or FP16
+    bz_out_translation t = {{begin, lower}, m, request, &survey};
+    brazen_status status = bz_survey_model(&narrowed, &survey, err);
+    narrowed.shapes.translator = &t.hooks;
+    bz_graph *graph = NULL;
+    if (status == BRAZEN_OK) status = bz_specialize(request->source, &narrowed.shapes, &graph, err);
+    m->graph = graph;
+    if (status == BRAZEN_OK) add_ports_and_aliases(&t);
+    bz_arena_free(&survey.arena);
+    return status == BRAZEN_OK ? bz_graph_status(graph, err) : status;
 }

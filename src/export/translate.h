@@ -7,6 +7,7 @@
 
 #include "export/export.h"
 #include "export/model.h"
+#include "export/survey.h"
 #include "graph/ops/algebra.h"
 
 // The element at position p of a core value is element where(p) of `op`.
@@ -20,8 +21,8 @@ typedef struct {
     bz_translator hooks;
     bz_out_model *m;
     const bz_export_request *request;
+    const bz_survey *survey;
     BZ_LIST(bz_out_binding) bindings; // by core value id
-    bz_table wide_names;
 } bz_out_translation;
 
 // The caller destroys `m->graph`, which is NULL on failure. `m->format` must be set.
@@ -34,6 +35,7 @@ bz_out_op *bz_out_read(bz_out_translation *t, bz_view view);
 bz_out_op *bz_out_read_as(bz_out_translation *t, bz_view view, const int *order);
 
 bz_out_binding bz_out_core_op(bz_out_translation *t, const bz_node *node); // core_ops.c
+bz_out_op *bz_out_pool(bz_out_translation *t, const bz_node *node);        // pool.c
 bz_out_op *bz_out_resize(bz_out_translation *t, const bz_node *node);      // resize.c
 bz_out_op *bz_out_source_op(bz_out_translation *t, bz_lowering *op);       // source_ops.c; or NULL
 // Inputs for the pictures that make up `port`, and the arithmetic that the recipe asks for. NULL

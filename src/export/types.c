@@ -11,7 +11,7 @@
 
 static bool is_constant(const bz_out_op *op) { return op->kind == BZ_OUT_CONSTANT; }
 
-static bool survives_fp16(const bz_out_op *constant) {
+static float finite_peak(const bz_out_op *constant) {
     enum { CHUNK = 4096 };
     const bz_view view = constant->constant;
     const int64_t count = bz_elements(view.shape);
@@ -24,19 +24,65 @@ static bool survives_fp16(const bz_out_op *constant) {
         for (int64_t i = 0; i < taken; i++)
             if (fabsf(numbers[i]) > peak && isfinite(numbers[i])) peak = fabsf(numbers[i]);
     }
-    return peak == 0 || (peak >= FP16_SMALLEST_PRECISE && peak <= FP16_LARGEST);
+    return peak;
 }
 
-static bool is_square(const bz_out_op *op) {
-    return op->kind == BZ_OUT_MAP &&
-           (op->function == BZ_POW || (op->function == BZ_MUL && op->in[0] == op->in[1]));
+static bool survives_fp16(const bz_out_op *constant) {
+    const float peak = finite_peak(constant);
+    return peak == 0 || (peak >= FP16_SMALLEST_PRECISE && peak <= FP16_LARGEST);
 }
 
 static bool is_elementwise(const bz_out_op *op) {
     return op->kind == BZ_OUT_MAP || bz_out_moves_only(op);
 }
 
-// Sums of squares, guards such as max(x, 1e-12), and large whole numbers leave FP16's range.
+// ---- Masks. Samples seldom hide a whole row, so the check cannot be trusted to find them. ----
+
+// Beside a number of this size, FP16 has no digit left for a score.
+#define LEAST_MASK 1e4F
+
+static bool passes_size_on(const bz_out_op *op) {
+    static const bz_scalar functions[] = {BZ_ADD, BZ_SUB, BZ_MUL, BZ_DIV,
+                                          BZ_NEG, BZ_MIN, BZ_MAX, BZ_SELECT};
+    bool any = bz_out_moves_only(op) || op->kind == BZ_OUT_CONCAT || op->kind == BZ_OUT_PAD;
+    for (int i = 0; op->kind == BZ_OUT_MAP && i < BZ_COUNT(functions); i++)
+        any |= op->function == functions[i];
+    return any && bz_is_float(op->dtype);
+}
+
+static bool may_hold_mask(const bz_out_op *op) {
+    if (op->kind == BZ_OUT_INPUT) return bz_is_float(op->dtype);
+    if (!passes_size_on(op)) return false;
+    const bool is_bound =
+        op->kind == BZ_OUT_MAP &&
+        (op->function == BZ_MIN || op->function == BZ_MAX || op->function == BZ_DIV);
+    bool any =
+        op->kind == BZ_OUT_PAD && isfinite(op->params.fill) && fabs(op->params.fill) >= LEAST_MASK;
+    for (int i = 0; i < op->in_count; i++) {
+        const bz_out_op *operand = op->in[i];
+        any |= is_constant(operand) ? !is_bound && finite_peak(operand) >= LEAST_MASK
+                                    : operand->may_hold_mask;
+    }
+    return any;
+}
+
+// Whatever brings such a number to a softmax, or a caller's own mask, is FP32 all the way.
+void bz_out_widen_masks(bz_out_model *m) {
+    for (int i = 0; i < m->inputs.count; i++)
+        m->inputs.items[i]->may_hold_mask = may_hold_mask(m->inputs.items[i]);
+    for (int i = 0; i < m->ops.count; i++)
+        m->ops.items[i]->may_hold_mask = may_hold_mask(m->ops.items[i]);
+    for (int i = m->ops.count - 1; i >= 0; i--) {
+        const bz_out_op *op = m->ops.items[i];
+        if (op->kind != BZ_OUT_SOFTMAX && !(op->may_hold_mask && op->carries_mask)) continue;
+        for (int k = 0; k < op->in_count; k++)
+            if (op->in[k]->may_hold_mask) op->in[k]->carries_mask = op->in[k]->is_wide = true;
+    }
+}
+
+// ---- The rest ----
+
+// Sums of wide values, guards such as max(x, 1e-12), and large whole numbers leave FP16's range.
 static void find_fragile(bz_out_op *op) {
     bool inherits = is_elementwise(op) && bz_is_float(op->dtype);
     for (int i = 0; i < op->in_count; i++) {
@@ -48,7 +94,7 @@ static void find_fragile(bz_out_op *op) {
             op->runs_wide |= i != 2 || op->kind == BZ_OUT_SCATTER;
         }
     }
-    if (op->kind == BZ_OUT_REDUCE && is_square(op->in[0])) op->in[0]->is_wide = inherits = true;
+    if (op->kind == BZ_OUT_REDUCE) inherits = op->in[0]->is_wide && op->in[0]->kind == BZ_OUT_MAP;
     if (op->kind == BZ_OUT_PAD)
         inherits = isfinite(op->params.fill) && fabs(op->params.fill) > FP16_LARGEST;
     if (op->kind == BZ_OUT_CAST) inherits = brazen_dtype_size(op->in[0]->dtype) > 1;

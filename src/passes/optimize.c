@@ -1,4 +1,5 @@
 // The passes, in order. Within a pass, the first rule that fires on a node wins.
+#include "passes/recognize.h"
 #include "passes/rules.h"
 
 // Later passes can then compare values by identity, and meet one spelling of each function.
@@ -101,6 +102,11 @@ static brazen_status run_passes(bz_graph *graph, const bz_pass *passes, int coun
         BZ_TRY(bz_run_pass(graph, &passes[i], options, err));
     }
     return BRAZEN_OK;
+}
+
+brazen_status bz_recognize(bz_graph *graph, const bz_pass_options *options, brazen_error *err) {
+    BZ_TRY(bz_run_pass(graph, &(bz_pass)PASS(clean), options, err));
+    return bz_run_pass(graph, &(bz_pass)PASS(recognize), options, err);
 }
 
 brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, brazen_error *err) {

@@ -8,20 +8,20 @@ from collections import Counter
 from dataclasses import dataclass
 
 import checkpoints
+import coremltools
+import mil
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 import torch_zoo as zoo
 from harness import brazen, error, run_tensors
+from onnx.reference import ReferenceEvaluator
 from small_models import CASES, recorded, shape_text
 from torch import nn
 from torch.nn import functional
 from torch_zoo import Function, assert_close, draw, reference
-
-onnxruntime = pytest.importorskip("onnxruntime", reason="it runs the exported files")
-coremltools = pytest.importorskip("coremltools", reason="it reads the exported packages")
-import mil  # noqa: E402
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 MEAN, STD = (np.float32(v).reshape(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
@@ -369,7 +369,24 @@ def test_coremltools_own_package_runs_alike_and_has_our_parameters(tmp_path):
 # ---- Both formats ----
 
 
-@pytest.mark.parametrize("name", ["out.onnx", "out.mlpackage"])
+BOTH_FORMATS = pytest.mark.parametrize("name", ["out.onnx", "out.mlpackage"])
+
+
+def run_export(path, inputs):
+    """Unlike ONNX Runtime on a CPU, both evaluators round every FP16 result."""
+    if path.suffix == ".mlpackage":
+        return mil.run(mil.load(path)[1], inputs)
+    evaluator = ReferenceEvaluator(str(path))
+    with np.errstate(all="ignore"):
+        return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+
+
+def run_in_fp16(subject, path, *options):
+    report = export(subject, path, "--precision", "fp16", *options)
+    return run_export(path, subject.inputs), report
+
+
+@BOTH_FORMATS
 def test_what_overflows_fp16_is_kept_in_fp32(name, tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.LayerNorm(32))
@@ -378,18 +395,161 @@ def test_what_overflows_fp16_is_kept_in_fp32(name, tmp_path):
     model[2].weight.data *= 1000
     subject = from_module(model, draw(1, 6, 32), tmp_path)
 
-    def run(*options):
-        export(subject, tmp_path / name, "--precision", "fp16", *options)
-        if name.endswith(".mlpackage"):
-            return mil.run(mil.load(tmp_path / name)[1], subject.inputs)
-        # Unlike ONNX Runtime on a CPU, this rounds every FP16 result.
-        from onnx.reference import ReferenceEvaluator
+    assert not np.isfinite(run_in_fp16(subject, tmp_path / name, "--no-check")[0]["y0"]).all()
+    assert_close(run_in_fp16(subject, tmp_path / name)[0], subject.expected, 1e-2)
 
-        with np.errstate(all="ignore"):
-            return {"y0": ReferenceEvaluator(str(tmp_path / name)).run(None, subject.inputs)[0]}
 
-    assert not np.isfinite(run("--no-check")["y0"]).all()
-    assert_close(run(), subject.expected, 1e-2)
+def from_text(signature, body, inputs, folder):
+    """An ONNX model, and what ONNX Runtime gives."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : 19]> g {signature} {body}'
+    )
+    onnx.save(model, path := folder / "source.onnx")
+    return Subject(path, inputs, run_onnx(path, inputs), [])
+
+
+@BOTH_FORMATS
+def test_the_error_reported_is_the_exports_own(name, tmp_path):
+    """A kernel of Brazen's would round once. Rounding after each op costs several times more."""
+    steps = " ".join(f"a{i} = Add(s{i}, k) s{i + 1} = Sub(a{i}, k)" for i in range(4))
+    body = f"<float k = {{3.3}}> {{ s0 = MatMul(x, x) {steps} y = MatMul(s4, x) }}"
+    x = draw(16, 16).numpy() / 8
+    subject = from_text("(float[16,16] x) => (float[16,16] y)", body, {"x": x}, tmp_path)
+    np.save(sample := tmp_path / "x.npy", x)
+    outputs, report = run_in_fp16(subject, tmp_path / name, "--samples", sample, "--tolerance", 0.1)
+    actual = error(outputs["y"], subject.expected["y"])
+    assert actual > 5e-3 and report["check"]["error"] == pytest.approx(actual, rel=0.1)
+
+    outputs, report = run_in_fp16(
+        subject, tmp_path / name, "--samples", sample, "--tolerance", 3e-3
+    )
+    assert report["precision"] == "fp16" and report["check"]["widened"]
+    assert error(outputs["y"], subject.expected["y"]) < 3e-3
+
+
+MASKS = {  # nodes that make `a` from the scores `s`
+    "chosen": "m = Where(keep, zero, low) a = Add(s, m)",
+    "filled": "a = Where(keep, s, low)",
+    "scaled": "f = Cast<to = 1>(keep) n = Sub(one, f) m = Mul(n, mild) a = Add(s, m)",
+    "given": "a = Add(s, bias)",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("out.onnx", []), ("out.mlpackage", []), ("out.mlpackage", ["--ios", 18])],
+    ids=["onnx", "ios17", "ios18"],
+)
+@pytest.mark.parametrize("mask", MASKS)
+def test_a_finite_mask_may_hide_a_whole_row(mask, name, options, tmp_path):
+    keep = np.ones((1, 1, 8, 8), bool)
+    keep[..., 6:, :] = keep[..., 6:] = False
+    inputs = {"q": draw(1, 2, 8, 16).numpy() / 2, "keep": keep, "bias": np.float32(~keep * -1e9)}
+    ports = "(float[1,2,8,16] q, bool[1,1,8,8] keep, float[1,1,8,8] bias) => (float[1,2,8,16] y)"
+    constants = "<float zero = {0}, float one = {1}, float low = {-1e9}, float mild = {-1e4}>"
+    body = f"""{constants} {{
+        k = Transpose<perm = [0,1,3,2]>(q) s = MatMul(q, k) {MASKS[mask]}
+        p = Softmax(a) y = MatMul(p, q) }}"""
+    subject = from_text(ports, body, inputs, tmp_path)
+    outputs, report = run_in_fp16(subject, tmp_path / name, *options)
+    assert report["precision"] == "fp16"
+    assert_close(outputs, subject.expected, 1e-2)
+
+
+RESPELLED = {  # ports, nodes, and ops that the ONNX file must not have
+    "dilated-max": (
+        "(float[1,2,9,9] x) => (float y)",
+        "y = MaxPool<kernel_shape = [2,3], dilations = [3,2], pads = [1,1,0,1], ceil_mode = 1,"
+        "strides = [2,1]>(x)",
+        "MaxPool",
+    ),
+    "dilated-mean": (
+        "(float[1,2,9,9] x) => (float y)",
+        "y = AveragePool<kernel_shape = [3,3], dilations = [2,2], pads = [1,2,1,0]>(x)",
+        "AveragePool",
+    ),
+    "integer-sums": (
+        "(float[2,11] x) => (int64 y)",
+        "i = Cast<to = 7>(x) one = Constant<value_int = 1>() y = CumSum(i, one)",
+        "CumSum",
+    ),
+    "round-trip": ("(float[9] x) => (float y)", "h = Cast<to = 10>(x) y = Cast<to = 1>(h)", ""),
+}
+
+
+@BOTH_FORMATS
+@pytest.mark.parametrize("case", RESPELLED)
+def test_what_a_format_lacks_is_respelled(case, name, tmp_path):
+    ports, nodes, absent = RESPELLED[case]
+    x = 9 * draw(*json.loads(ports[ports.index("[") : ports.index("]") + 1])).numpy()
+    subject = from_text(ports.replace(" y)", "[] y)"), f"{{ {nodes} }}", {"x": x}, tmp_path)
+    export(subject, path := tmp_path / name, "--precision", "fp32")
+    assert_close(run_export(path, subject.inputs), subject.expected, 1e-6)
+    if name.endswith(".onnx"):
+        assert absent not in {node.op_type for node in onnx.load(path).graph.node}
+
+
+def test_tensorrt_meets_narrow_integers_only_at_the_ports(tmp_path):
+    body = """{ t = Transpose(x) s = Add(t, t) n = Cast<to = 3>(s) f = Cast<to = 1>(n)
+                y = Mul(f, f) z = Cast<to = 2>(n) }"""
+    x = np.uint8([[0, 63, 64], [127, 128, 255]])
+    subject = from_text("(uint8[2,3] x) => (float[3,2] y, uint8[3,2] z)", body, {"x": x}, tmp_path)
+    export(subject, path := tmp_path / "out.onnx")
+    np.testing.assert_equal(run_onnx(path, subject.inputs), subject.expected)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    assert set(types.values()) == {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64}
+    for node in graph.node:
+        if {"x", "z"} & {*node.input, *node.output}:
+            inner = node.output[0] if "x" in node.input else node.input[0]
+            assert (node.op_type, types[inner]) == ("Cast", onnx.TensorProto.FLOAT)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("x = input f32[9000]\nv, y = TopK(x, [3840])", "k of at most 3839"),
+        ("x = input i32[3,3]\ny = MatMul(x, x)", "matrices of integers"),
+        ('x = input i16[3]\ny = Cast(x, to="f32")', "integer inputs and outputs"),
+    ],
+)
+def test_what_tensorrt_does_not_take_is_refused(lines, cause, tmp_path):
+    (model := tmp_path / "model.txt").write_text(f"brazen-graph 1\n{lines}\noutput y\n")
+    assert cause in brazen("export", model, "-o", tmp_path / "out.onnx", status=2).stderr
+
+
+def test_trtexec_is_not_suggested_for_an_opset_that_it_does_not_list(subjects, tmp_path):
+    arguments = [subjects("decoder.onnx").path, "-o", tmp_path / "out.onnx", "--opset", 21]
+    said = brazen("export", *arguments).stdout
+    assert "--saveEngine" not in said and "--opset 20" in said
+
+
+def test_a_package_squeezes_axes_of_length_1_to_meet_its_rank_limit(tmp_path):
+    body = """<int64[12] pads = {0,0,1,0,0,0, 0,0,0,0,0,2}> {
+        t = Transpose<perm = [0,1,2,3,5,4]>(x) p = Pad(t, pads) y = Relu(p) }"""
+    x = draw(1, 2, 3, 1, 4, 5).numpy()
+    subject = from_text("(float[1,2,3,1,4,5] x) => (float[] y)", body, {"x": x}, tmp_path)
+    report = export(subject, path := tmp_path / "out.mlpackage")
+    assert [report[side][0]["shape"] for side in ("inputs", "outputs")] == [
+        [1, 2, 3, 4, 5],
+        [1, 2, 4, 5, 6],
+    ]
+    y = run_export(path, {"x": x.squeeze(3)})["y"]
+    assert error(y, subject.expected["y"].squeeze(3)) < 1e-2
+
+
+def test_an_export_carries_its_recipe_and_labels(subjects, tmp_path):
+    def metadata(name):
+        export(subjects(name), path := tmp_path / "out.onnx")
+        return {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
+
+    carried = metadata("resnet")
+    assert carried["brazen.labels"] == list("abcdefg")
+    assert carried["brazen.recipe"]["result"] == {"kind": "classes", "output": "logits"}
+    assert "brazen.recipe" not in metadata("moge"), "its recipe starts at an inner value"
+    export(subjects("resnet"), path := tmp_path / "out.mlpackage")
+    entries = mil.load(path)[0].description.metadata.userDefined
+    assert json.loads(entries["brazen.labels"]) == list("abcdefg")
 
 
 UNSAYABLE = """brazen-graph 1
@@ -401,7 +561,7 @@ output c
 """
 
 
-@pytest.mark.parametrize("name", ["out.onnx", "out.mlpackage"])
+@BOTH_FORMATS
 def test_a_refusal_names_every_node_and_leaves_the_old_export(subjects, name, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -26,7 +26,8 @@ static const char *const scalar_ops[BZ_SCALAR_COUNT] = {
     [BZ_EQUAL] = "equal",     [BZ_NOT_EQUAL] = "not_equal",
     [BZ_LESS] = "less",       [BZ_LESS_EQUAL] = "less_equal",
     [BZ_AND] = "logical_and", [BZ_OR] = "logical_or",
-    [BZ_XOR] = "logical_xor", [BZ_SELECT] = "select"};
+    [BZ_XOR] = "logical_xor", [BZ_SELECT] = "select",
+    [BZ_ROUND_F16] = "cast"};
 
 static const char *const type_names[BZ_DTYPE_END] = {
     [BRAZEN_F32] = "fp32", [BRAZEN_F16] = "fp16", [BRAZEN_I32] = "int32", [BRAZEN_BOOL] = "bool"};
@@ -56,11 +57,7 @@ const char *bz_mil_obstacle(const bz_out_model *m, const bz_out_op *op) {
         (!scalar_ops[op->function] || (is_logic && op->dtype != BRAZEN_BOOL) ||
          (op->function == BZ_DIV && is_integer)))
         return "Core ML lacks its function";
-    if (op->kind == BZ_OUT_POOL &&
-        op->params.window.dilation[0] * op->params.window.dilation[1] > 1)
-        return "pooling cannot be dilated";
     if (op->kind == BZ_OUT_PAD && is_integer) return "only floats can be padded";
-    if (op->kind == BZ_OUT_SCATTER && op->dtype == BRAZEN_BOOL) return "truths cannot be scattered";
     return NULL;
 }
 
@@ -127,12 +124,24 @@ static const char *cast(bz_mil_writer *w, const bz_out_op *op) {
     return "cast";
 }
 
+// Emits the operation in the making as a step on the way, and makes its result the next one's x.
+static void pass_on(bz_mil_writer *w, const char *type, brazen_dtype dtype, brazen_shape shape) {
+    const char *name = bz_out_unique_name(w->m, w->op->name, "_step");
+    bz_mil_result(w, name, dtype, shape);
+    bz_mil_emit(w, type, name);
+    bz_mil_named(w, "x", name);
+}
+
 static const char *map(bz_mil_writer *w, const bz_out_op *op) {
     const bz_scalar function = op->function;
     const bool selects = function == BZ_SELECT;
     bz_mil_operands(w, selects ? "a" : "x", op->in, 1);
     if (op->in_count > 1) bz_mil_operands(w, selects ? "b" : "y", op->in + 1, 1);
     if (selects) bz_mil_operands(w, "cond", op->in + 2, 1);
+    if (function == BZ_ROUND_F16) {
+        pass_on(w, cast(w, &(bz_out_op){.dtype = BRAZEN_F16}), BRAZEN_F16, op->shape);
+        return cast(w, op);
+    }
     if (function == BZ_NEG) bz_mil_number(w, "y", op->dtype, -1);
     if (function == BZ_LOG) bz_mil_number(w, "epsilon", op->dtype, 0);
     if (function == BZ_GELU) bz_mil_text(w, "mode", "EXACT");
@@ -177,26 +186,18 @@ static const char *convolution(bz_mil_writer *w, const bz_out_op *op) {
     return "conv_transpose";
 }
 
-// Emits the operation in the making as a step on the way, and makes its result the next one's x.
-static void pass_on(bz_mil_writer *w, const char *type, brazen_shape shape) {
-    const char *name = bz_out_unique_name(w->m, w->op->name, "_step");
-    bz_mil_result(w, name, w->op->dtype, shape);
-    bz_mil_emit(w, type, name);
-    bz_mil_named(w, "x", name);
-}
-
 // It is documented up to rank 3.
 static const char *linear(bz_mil_writer *w, const bz_out_op *op) {
     const int last = op->shape.rank - 1;
     const int64_t rows = bz_elements_between(op->shape, 0, last);
     if (last >= 3) {
         const bz_out_op flat = {.shape = BZ_SHAPE(rows, op->in[0]->shape.dims[last])};
-        pass_on(w, reshape(w, &flat), flat.shape);
+        pass_on(w, reshape(w, &flat), op->dtype, flat.shape);
     }
     bz_mil_operands(w, "weight", op->in + 1, 1);
     bz_mil_operands(w, "bias", op->in + 2, 1);
     if (last < 3) return "linear";
-    pass_on(w, "linear", BZ_SHAPE(rows, op->shape.dims[last]));
+    pass_on(w, "linear", op->dtype, BZ_SHAPE(rows, op->shape.dims[last]));
     return reshape(w, op);
 }
 

@@ -15,7 +15,7 @@
 
 enum { MODEL_VERSION = 1, MODEL_DESCRIPTION = 2, MODEL_PROGRAM = 502 };
 enum { DESCRIPTION_INPUT = 1, DESCRIPTION_OUTPUT = 10, DESCRIPTION_METADATA = 100 };
-enum { METADATA_SUMMARY = 1 };
+enum { METADATA_SUMMARY = 1, METADATA_ENTRY = 100, ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { FEATURE_NAME = 1, FEATURE_TYPE = 3, TYPE_IMAGE = 4, TYPE_ARRAY = 5 };
 enum { IMAGE_WIDTH = 1, IMAGE_HEIGHT = 2, IMAGE_COLORS = 3, RGB = 20 };
 enum { ARRAY_SHAPE = 1, ARRAY_TYPE = 2, ARRAY_F32 = 65568, ARRAY_F16 = 65552, ARRAY_I32 = 131104 };
@@ -63,7 +63,18 @@ static bz_message feature(bz_out_model *m, const bz_out_op *op) {
     return result;
 }
 
-static bz_message specification(bz_out_model *m, bz_message block) {
+// There is no recipe, since a package scales and normalises its images itself.
+static bz_message metadata(bz_out_model *m, const brazen_graph *source) {
+    bz_message all = bz_holding_text(m, METADATA_SUMMARY, "Exported by Brazen " BRAZEN_VERSION);
+    const char *labels = bz_out_labels(m, source);
+    if (!labels) return all;
+    bz_message entry = bz_holding_text(m, ENTRY_KEY, "brazen.labels");
+    bz_put_text(m, &entry, ENTRY_VALUE, labels);
+    bz_put_message(m, &all, METADATA_ENTRY, entry);
+    return all;
+}
+
+static bz_message specification(bz_out_model *m, const brazen_graph *source, bz_message block) {
     const bool is_newer = m->format->version >= 18;
     const char *opset = is_newer ? "CoreML8" : "CoreML7";
     bz_message description = {0}, function = {0};
@@ -77,8 +88,7 @@ static bz_message specification(bz_out_model *m, bz_message block) {
         bz_put_message(m, &description, DESCRIPTION_OUTPUT, feature(m, m->outputs.items[i].op));
         bz_put_text(m, &block, BLOCK_OUTPUT, m->outputs.items[i].op->name);
     }
-    bz_put_message(m, &description, DESCRIPTION_METADATA,
-                   bz_holding_text(m, METADATA_SUMMARY, "Exported by Brazen " BRAZEN_VERSION));
+    bz_put_message(m, &description, DESCRIPTION_METADATA, metadata(m, source));
     bz_put_text(m, &function, FUNCTION_OPSET, opset);
     bz_put_message(m, &function, FUNCTION_BLOCK, bz_mil_entry(m, opset, block));
     bz_message program = bz_holding_int(m, PROGRAM_VERSION, 1);
@@ -118,8 +128,8 @@ static const char *inside(bz_out_model *m, const char *folder, const char *name)
     return path ? path : "";
 }
 
-static brazen_status fill_folder(bz_mil_writer *w, const char *folder, json_t *report,
-                                 brazen_error *err) {
+static brazen_status fill_folder(bz_mil_writer *w, const brazen_graph *source, const char *folder,
+                                 json_t *report, brazen_error *err) {
     bz_out_model *m = w->m;
     const char *weights_folder = inside(m, folder, "Data/" AUTHOR "/weights");
     const char *weights_path = inside(m, weights_folder, "weight.bin");
@@ -135,7 +145,7 @@ static brazen_status fill_folder(bz_mil_writer *w, const char *folder, json_t *r
     const off_t weight_bytes = ftello(w->weights);
     bz_mil_write_header(w);
     BZ_TRY(bz_commit_file(&weights, err));
-    const bz_message model = specification(m, w->operations);
+    const bz_message model = specification(m, source, w->operations);
     BZ_TRY(bz_graph_status(m->graph, err));
     if (json_object_set_new(report, "bytes", json_integer(weight_bytes + (json_int_t)model.size)))
         return bz_out_of_memory(err);
@@ -173,7 +183,8 @@ static brazen_status write_package(bz_mil_writer *w, const brazen_graph *source,
     if (!work) return bz_out_of_memory(err);
     if (!mkdtemp(work)) return cannot_write(path, err);
     const char *new = inside(m, work, "new"), *aside = inside(m, work, "old");
-    brazen_status status = bz_unless_source_changed(source, fill_folder(w, new, report, err), err);
+    brazen_status status =
+        bz_unless_source_changed(source, fill_folder(w, source, new, report, err), err);
     if (status == BRAZEN_OK && !replace(new, path, aside)) status = cannot_write(path, err);
     nftw(work, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return status;
@@ -189,21 +200,26 @@ static brazen_status check_place(const char *path, brazen_error *err) {
                    path);
 }
 
+bz_out_format bz_coreml_format(int ios) {
+    return (bz_out_format){.name = "Core ML",
+                           .version = ios,
+                           .min_rank = 1,
+                           .max_rank = MAX_RANK,
+                           .max_port_rank = MAX_RANK,
+                           .integer = BRAZEN_I32,
+                           .has_layer_norm = true,
+                           .has_attention = ios >= 18,
+                           .compares_integers = true,
+                           .takes_images = true,
+                           .keeps_small_planes = true,
+                           .port_type = port_type,
+                           .obstacle = bz_mil_obstacle,
+                           .clean_name = clean_name};
+}
+
 brazen_status bz_export_coreml(const bz_export_request *request, const char *path, json_t *report,
                                brazen_error *err) {
-    const bz_out_format format = {.name = "Core ML",
-                                  .version = request->version,
-                                  .min_rank = 1,
-                                  .max_rank = MAX_RANK,
-                                  .integer = BRAZEN_I32,
-                                  .has_layer_norm = true,
-                                  .has_attention = request->version >= 18,
-                                  .compares_integers = true,
-                                  .takes_images = true,
-                                  .keeps_small_planes = true,
-                                  .port_type = port_type,
-                                  .obstacle = bz_mil_obstacle,
-                                  .clean_name = clean_name};
+    const bz_out_format format = bz_coreml_format(request->version);
     if (path) BZ_TRY(check_place(path, err));
     bz_out_model model;
     bz_mil_writer writer = {&model, request->shapes.reporter};

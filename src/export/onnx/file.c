@@ -16,8 +16,8 @@
 
 typedef struct {
     bz_onnx_writer w;
-    bz_out_format format;
-    bz_out_model model;
+    bz_out_model *m;
+    const brazen_graph *source;
     bz_message start;      // of the file, up to the first weight
     bz_message *heads;     // by constant: all of its field but inline elements
     const char *data_name; // of the file of external data, or NULL
@@ -44,14 +44,18 @@ static void put_port(bz_out_model *m, bz_message *graph, uint32_t field, const b
     bz_put_message(m, graph, field, port);
 }
 
+static bz_message entry(bz_out_model *m, const char *key, const char *value) {
+    bz_message message = bz_holding_text(m, ENTRY_KEY, key);
+    if (bz_out_checked(m, (void *)value)) bz_put_text(m, &message, ENTRY_VALUE, value);
+    return message;
+}
+
 static void put_entry(bz_out_model *m, bz_message *tensor, const char *key, const char *value) {
-    bz_message entry = bz_holding_text(m, ENTRY_KEY, key);
-    if (bz_out_checked(m, (void *)value)) bz_put_text(m, &entry, ENTRY_VALUE, value);
-    bz_put_message(m, tensor, TENSOR_EXTERNAL, entry);
+    bz_put_message(m, tensor, TENSOR_EXTERNAL, entry(m, key, value));
 }
 
 static bz_message head_of(onnx_file *f, const bz_out_op *constant, uint64_t *offset) {
-    bz_out_model *m = &f->model;
+    bz_out_model *m = f->m;
     const size_t size = bytes_of(constant);
     bz_message tensor = {0}, head = {0};
     for (int axis = 0; axis < constant->shape.rank; axis++)
@@ -79,7 +83,7 @@ static int ir_version(int opset) {
 
 // The graph is the last field, and its weights are its last. Returns the size of the model's file.
 static uint64_t lay_out(onnx_file *f) {
-    bz_out_model *m = &f->model;
+    bz_out_model *m = f->m;
     bz_message graph = bz_holding_text(m, GRAPH_NAME, "model");
     bz_put_raw(m, &graph, f->w.nodes.data, f->w.nodes.size);
     for (int i = 0; i < m->inputs.count; i++) put_port(m, &graph, GRAPH_INPUT, m->inputs.items[i]);
@@ -92,12 +96,15 @@ static uint64_t lay_out(onnx_file *f) {
         f->heads[i] = head_of(f, constant, &external);
         weights += f->heads[i].size + (is_external(f, constant) ? 0 : bytes_of(constant));
     }
-    f->start = bz_holding_int(m, MODEL_IR_VERSION, ir_version(f->format.version));
+    f->start = bz_holding_int(m, MODEL_IR_VERSION, ir_version(m->format->version));
     bz_put_text(m, &f->start, MODEL_PRODUCER_NAME, "brazen");
     bz_put_text(m, &f->start, MODEL_PRODUCER_VERSION, BRAZEN_VERSION);
     bz_message opset = bz_holding_text(m, OPSET_DOMAIN, "");
-    bz_put_int(m, &opset, OPSET_VERSION, f->format.version);
+    bz_put_int(m, &opset, OPSET_VERSION, m->format->version);
     bz_put_message(m, &f->start, MODEL_OPSET, opset);
+    const char *recipe = bz_out_recipe(m, f->source), *labels = bz_out_labels(m, f->source);
+    if (recipe) bz_put_message(m, &f->start, MODEL_METADATA, entry(m, "brazen.recipe", recipe));
+    if (labels) bz_put_message(m, &f->start, MODEL_METADATA, entry(m, "brazen.labels", labels));
     bz_put_length(m, &f->start, MODEL_GRAPH, graph.size + weights);
     bz_put_raw(m, &f->start, graph.data, graph.size);
     f->bytes = f->start.size + weights + external;
@@ -106,21 +113,21 @@ static uint64_t lay_out(onnx_file *f) {
 
 static brazen_status write_streams(onnx_file *f, const bz_export_request *request, FILE *model,
                                    FILE *data, brazen_error *err) {
-    BZ_TRY(bz_graph_status(f->model.graph, err));
+    BZ_TRY(bz_graph_status(f->m->graph, err));
     fwrite(f->start.data, 1, f->start.size, model);
     for (int i = 0; i < f->w.constants.count; i++) {
         const bz_out_op *constant = f->w.constants.items[i];
         BZ_TRY(bz_progress(request->shapes.reporter, "writing the weights", i, f->w.constants.count,
                            err));
-        void *elements = bz_out_elements(&f->model, constant);
-        if (!elements) return bz_graph_status(f->model.graph, err);
+        void *elements = bz_out_elements(f->m, constant);
+        if (!elements) return bz_graph_status(f->m->graph, err);
         fwrite(f->heads[i].data, 1, f->heads[i].size, model);
         if (is_external(f, constant))
             fseeko(data, bz_round_up(ftello(data), EXTERNAL_ALIGNMENT), SEEK_SET);
         fwrite(elements, 1, bytes_of(constant), is_external(f, constant) ? data : model);
         free(elements);
     }
-    return bz_graph_status(f->model.graph, err);
+    return bz_graph_status(f->m->graph, err);
 }
 
 // The weights never take the name of a file that the old model may need, so that renaming the model
@@ -128,7 +135,7 @@ static brazen_status write_streams(onnx_file *f, const bz_export_request *reques
 enum { DATA_NAMES = 8 };
 
 static const char *data_path_of(onnx_file *f, const char *path, int number) {
-    bz_arena *arena = &f->model.graph->arena;
+    bz_arena *arena = &f->m->graph->arena;
     return number ? bz_format(arena, "%s.data%d", path, number) : bz_format(arena, "%s.data", path);
 }
 
@@ -164,38 +171,40 @@ static brazen_status write_files(onnx_file *f, const bz_export_request *request,
     return status;
 }
 
-static brazen_status prepare(onnx_file *f, const bz_export_request *request, json_t *report,
-                             brazen_error *err) {
-    f->format = (bz_out_format){.name = "ONNX",
-                                .version = request->version,
-                                .max_rank = BRAZEN_MAX_RANK,
-                                .integer = BRAZEN_I64,
-                                .has_layer_norm = request->version >= 17,
-                                .compares_integers = request->version >= 12,
-                                .broadcasts_choices = true,
-                                .port_type = as_declared,
-                                .obstacle = bz_onnx_obstacle};
-    BZ_TRY(bz_out_prepare(request, &f->format, &f->model, report, err));
-    f->w.m = &f->model;
-    bz_write_onnx_nodes(&f->w);
-    return bz_graph_status(f->model.graph, err);
+bz_out_format bz_onnx_format(int opset) {
+    return (bz_out_format){.name = "ONNX",
+                           .version = opset,
+                           .max_rank = BRAZEN_MAX_RANK,
+                           .max_port_rank = BRAZEN_MAX_RANK,
+                           .integer = BRAZEN_I64,
+                           .has_layer_norm = opset >= 17,
+                           .compares_integers = opset >= 12,
+                           .broadcasts_choices = true,
+                           .port_type = as_declared,
+                           .obstacle = bz_onnx_obstacle};
 }
 
 brazen_status bz_export_onnx(const bz_export_request *request, const char *path, json_t *report,
                              brazen_error *err) {
-    onnx_file f = {0};
-    brazen_status status = prepare(&f, request, report, err);
-    if (status == BRAZEN_OK && path) status = write_files(&f, request, path, err);
+    const bz_out_format format = bz_onnx_format(request->version);
+    bz_out_model model;
+    onnx_file f = {{&model}, &model, request->source};
+    brazen_status status = bz_out_prepare(request, &format, &model, report, err);
+    if (status == BRAZEN_OK && path) {
+        bz_write_onnx_nodes(&f.w);
+        status = write_files(&f, request, path, err);
+    }
     json_object_set_new(report, "bytes", json_integer((json_int_t)f.bytes));
-    bz_graph_destroy(f.model.graph);
+    bz_graph_destroy(model.graph);
     return status;
 }
 
-brazen_status bz_stream_onnx(const bz_export_request *request, FILE *stream, brazen_error *err) {
-    onnx_file f = {0};
-    brazen_status status = prepare(&f, request, NULL, err);
-    if (status == BRAZEN_OK) lay_out(&f);
-    if (status == BRAZEN_OK) status = write_streams(&f, request, stream, NULL, err);
-    bz_graph_destroy(f.model.graph);
-    return status;
+brazen_status bz_stream_onnx(bz_out_model *m, const bz_export_request *request, FILE *stream,
+                             brazen_error *err) {
+    onnx_file f = {{m}, m, request->source};
+    bz_write_onnx_nodes(&f.w);
+    if (lay_out(&f) > UINT32_MAX)
+        return bz_fail(err, BRAZEN_UNSUPPORTED,
+                       "an export of over 4 GB cannot be checked; `no_check` writes it unchecked");
+    return write_streams(&f, request, stream, NULL, err);
 }

@@ -45,8 +45,13 @@ static const char *const scalar_ops[BZ_SCALAR_COUNT] = {[BZ_ADD] = "Add",
                                                         [BZ_AND] = "And",
                                                         [BZ_OR] = "Or",
                                                         [BZ_XOR] = "Xor",
-                                                        [BZ_SELECT] = "Where"};
+                                                        [BZ_SELECT] = "Where",
+                                                        [BZ_ROUND_F16] = "Cast",
+                                                        [BZ_ROUND_BF16] = "Cast"};
 
+#define LONGEST_TENSORRT_TOP 3839
+
+// What TensorRT's parser does not take is refused too, by onnx-tensorrt's docs/operators.md.
 const char *bz_onnx_obstacle(const bz_out_model *m, const bz_out_op *op) {
     const int opset = m->format->version;
     const bz_combine combine = op->params.combine;
@@ -54,14 +59,22 @@ const char *bz_onnx_obstacle(const bz_out_model *m, const bz_out_op *op) {
     if (op->kind == BZ_OUT_MAP &&
         (!scalar_ops[op->function] || (is_logic && op->dtype != BRAZEN_BOOL)))
         return "it works on the bits of integers, which TensorRT does not";
-    if (op->kind == BZ_OUT_POOL && combine == BZ_COMBINE_MEAN && opset < 19 &&
-        op->params.window.dilation[0] * op->params.window.dilation[1] > 1)
-        return "a dilated mean needs `opset=19`";
+    const bool is_usual_integer = op->dtype == BRAZEN_I32 || op->dtype == BRAZEN_I64 ||
+                                  op->dtype == BRAZEN_BOOL ||
+                                  (op->dtype == BRAZEN_U8 && op->is_port);
+    if (!bz_is_float(op->dtype) && !is_usual_integer)
+        return "TensorRT takes only uint8, int32, int64 and bool as integer inputs and outputs";
+    if (op->kind == BZ_OUT_MATMUL && !bz_is_float(op->dtype))
+        return "it multiplies matrices of integers, which TensorRT does not; export the float "
+               "model";
+    if (op->kind == BZ_OUT_TOP && op->shape.dims[op->axis] > LONGEST_TENSORRT_TOP)
+        return "TensorRT takes a k of at most 3839";
     const bool takes_extreme = combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN;
     if (op->kind == BZ_OUT_SCATTER && combine != BZ_COMBINE_REPLACE &&
         opset < (takes_extreme ? 18 : 16))
         return takes_extreme ? "this reduction needs `opset=18`" : "a reduction needs `opset=16`";
-    if (op->dtype == BRAZEN_BF16 && opset < 13) return "BF16 needs `opset=13`";
+    if ((op->dtype == BRAZEN_BF16 || op->function == BZ_ROUND_BF16) && opset < 13)
+        return "BF16 needs `opset=13`";
     return NULL;
 }
 
@@ -139,7 +152,7 @@ static const char *call(bz_onnx_writer *w, const char *op, const char *a, const 
 // ---- Each kind ----
 
 static void spell_gelu(bz_onnx_writer *w, const bz_out_op *op) {
-    const char *x = op->in[0]->name, *y;
+    const char *x = name_of(w, op->in[0]), *y;
     if (op->function == BZ_GELU) {
         y = call(w, "Erf", call(w, "Div", x, number(w, M_SQRT2), NULL), NULL, NULL);
     } else {
@@ -159,6 +172,11 @@ static void map(bz_onnx_writer *w, const bz_out_op *op) {
     const char *a = name_of(w, op->in[0]), *b = op->in_count > 1 ? name_of(w, op->in[1]) : NULL;
     if (is_gelu && opset(w) < 20) {
         spell_gelu(w, op);
+    } else if (function == BZ_ROUND_F16 || function == BZ_ROUND_BF16) {
+        int_attr(w, "to", bz_onnx_type_code(function == BZ_ROUND_F16 ? BRAZEN_F16 : BRAZEN_BF16));
+        const char *rounded = call(w, "Cast", a, NULL, NULL);
+        int_attr(w, "to", bz_onnx_type_code(op->dtype));
+        call(w, "Cast", rounded, NULL, op->name);
     } else if (function == BZ_NOT_EQUAL) {
         call(w, "Not", call(w, "Equal", a, b, NULL), NULL, op->name);
     } else if (function == BZ_LESS_EQUAL && opset(w) < 12) {

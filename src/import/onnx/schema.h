@@ -10,6 +10,7 @@ enum {
     MODEL_VERSION = 5,
     MODEL_GRAPH = 7,
     MODEL_OPSET = 8,
+    MODEL_METADATA = 14,
     MODEL_FUNCTION = 25,
 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
