@@ -59,8 +59,9 @@ static brazen_status prepare_for_stored(bz_comparison *c, brazen_error *err) {
     if (!shapes) return bz_out_of_memory(err);
     for (int i = 0; sample->inputs && i < sample->input_count; i++) {
         shapes[i] = sample->inputs[i];
+        // Any float type will do for data, as the probe converts it.
         if (bz_is_float(shapes[i].dtype) && bz_elements(shapes[i].shape) > 1)
-            shapes[i].dtype = 0, shapes[i].data = NULL;
+            shapes[i] = (brazen_tensor){shapes[i].name, .shape = shapes[i].shape};
     }
     return brazen_context_prepare(c->context, shapes, sample->input_count, err);
 }

@@ -1,8 +1,8 @@
 // The two sides of a comparison: a context's plan, and an FP32 graph or stored tensors.
 #pragma once
 
+#include "compare/findings.h"
 #include "measure/reference.h"
-#include "measure/samples.h"
 
 // One of the plan's outputs, or of its choices.
 typedef struct {
@@ -35,6 +35,10 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err);
 brazen_status bz_open_own_graph(bz_comparison *c, brazen_error *err);
 // Starts the subject, and the other model if there is one.
 brazen_status bz_start_comparison(bz_comparison *c, const bz_sample *sample, brazen_error *err);
+
+// Each adds its part to the findings, in this order.
+brazen_status bz_compare_outputs(bz_comparison *c, bz_findings *findings, brazen_error *err);
+brazen_status bz_compare_layers(bz_comparison *c, bz_findings *findings, brazen_error *err);
 
 static inline bool bz_compares_with_own_graph(const bz_comparison *c) {
     return !c->options.other && !c->file.tensors.count;

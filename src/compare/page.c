@@ -1,8 +1,11 @@
 // A comparison as one HTML page, with no scripts and nothing to fetch.
+#include "base/json.h"
+#include "base/number.h"
+#include "compare/findings.h"
 #include "compare/page_pictures.h"
-#include "compare/report.h"
 
 #include <math.h>
+#include <string.h>
 
 static const char head[] =
     "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
@@ -25,33 +28,20 @@ static const char head[] =
     "img{width:100%;image-rendering:pixelated}\n"
     "</style>\n";
 
+// The page is UTF-8, as JSON is.
 static void write_text(FILE *page, const char *text) {
-    for (; text && *text; text++) {
-        const bool is_markup =
-            *text == '<' || *text == '>' || *text == '&' || *text == '"' || *text == '\'';
-        fprintf(page, is_markup ? "&#%d;" : "%c", *text);
-    }
+    json_t *utf8 = bz_json_text(text);
+    for (const char *c = utf8 ? json_string_value(utf8) : text; *c; c++)
+        fprintf(page, strchr("<>&\"'", *c) ? "&#%d;" : "%c", *c);
+    json_decref(utf8);
 }
 
-static void write_member(FILE *page, const json_t *object, const char *key) {
-    write_text(page, json_string_value(json_object_get(object, key)));
-}
+static double peak_of(const bz_measure *measure) { return measure->peak; }
 
-static double number_in(const json_t *object, const char *key) {
-    const json_t *number = json_object_get(object, key);
-    return json_is_number(number) ? json_number_value(number) : INFINITY;
-}
-
-static double worst_error(const json_t *row) {
-    return fmax(number_in(row, "error"), number_in(row, "hidden_error"));
-}
-
-static double peak(const json_t *row) { return number_in(row, "peak"); }
-
-static void write_layer_name(FILE *page, const json_t *layer) {
-    write_member(page, layer, "modules");
+static void write_layer_name(FILE *page, const bz_layer_finding *layer) {
+    write_text(page, layer->modules);
     fputs(" \xe2\x86\x92 ", page);
-    write_member(page, layer, "name");
+    write_text(page, layer->name);
 }
 
 // ---- Tables ----
@@ -65,55 +55,51 @@ static void write_cell(FILE *page, const char *format, double number) {
     else fputs("not finite", page);
 }
 
-static void write_measure(FILE *page, const json_t *row) {
-    write_cell(page, "%.2e", number_in(row, "error"));
-    if (worst_error(row) > 2 * number_in(row, "error"))
-        fprintf(page, "<br><small>%.2e in small channels</small>", worst_error(row));
-    write_cell(page, "%.2e", number_in(row, "max_abs"));
-    write_cell(page, "%.2e", number_in(row, "mse"));
-    write_cell(page, "%.6f", number_in(row, "cosine"));
-    write_cell(page, "%.0f", number_in(row, "non_finite"));
-    write_cell(page, "%.3g", peak(row));
+static void write_measure(FILE *page, const bz_measure *measure) {
+    write_cell(page, "%.2e", measure->error);
+    if (measure->hidden_error > 2 * measure->error)
+        fprintf(page, "<br><small>%.2e in small channels</small>", measure->hidden_error);
+    write_cell(page, "%.2e", measure->max_abs);
+    write_cell(page, "%.2e", measure->mse);
+    write_cell(page, "%.6f", measure->cosine);
+    write_cell(page, "%.0f", (double)measure->non_finite);
+    write_cell(page, "%.3g", measure->peak);
 }
 
-static void write_outputs(FILE *page, const json_t *outputs) {
+static void write_outputs(FILE *page, const bz_findings *findings) {
     fprintf(page,
             "<h2>Outputs</h2>\n<div class=scroll><table><tr><th class=name>Output%s"
             "<th>Same top class<th>Worst sample\n",
             measure_headings);
-    size_t index;
-    const json_t *output;
-    json_array_foreach(outputs, index, output) {
-        fprintf(page, "<tr%s><td class=name>",
-                json_is_true(json_object_get(output, "passed")) ? "" : " class=bad");
-        write_member(page, output, "name");
-        write_measure(page, output);
-        const double agreement = number_in(output, "top_agreement");
-        if (isfinite(agreement)) write_cell(page, "%.0f%%", 100 * agreement);
-        else fputs("<td>", page);
+    for (int i = 0; i < findings->outputs.count; i++) {
+        const bz_output_finding *output = &findings->outputs.items[i];
+        fprintf(page, "<tr%s><td class=name>", output->passed ? "" : " class=bad");
+        write_text(page, output->name);
+        if (output->is_choice) fputs("<br><small>the scores of a choice</small>", page);
+        write_measure(page, &output->measure);
+        if (isnan(output->top_agreement)) fputs("<td>", page);
+        else write_cell(page, "%.0f%%", 100 * output->top_agreement);
         fputs("<td>", page);
-        write_member(page, output, "sample");
+        write_text(page, output->sample);
         fputc('\n', page);
     }
     fputs("</table></div>\n", page);
 }
 
-static void write_layers(FILE *page, const json_t *layers, const json_t *jump) {
+static void write_layers(FILE *page, const bz_findings *findings) {
     fprintf(page,
             "<h2>Layers</h2>\n<div class=scroll><table><tr><th>Kernel<th class=name>Modules and "
             "value<th>Type%s\n",
             measure_headings);
-    size_t index;
-    const json_t *layer;
-    json_array_foreach(layers, index, layer) {
-        fprintf(page, "<tr id=layer%zu%s><td>%.0f<td class=name>", index,
-                layer == jump ? " class=bad" : "", number_in(layer, "kernel"));
-        write_member(page, layer, "modules");
+    for (int i = 0; i < findings->layers.count; i++) {
+        const bz_layer_finding *layer = &findings->layers.items[i];
+        fprintf(page, "<tr id=layer%d%s><td>%d<td class=name>", i,
+                layer == findings->first_jump ? " class=bad" : "", layer->mark->step);
+        write_text(page, layer->modules);
         fputs("<br><small>", page);
-        write_member(page, layer, "name");
-        fputs("</small><td>", page);
-        write_member(page, layer, "dtype");
-        write_measure(page, layer);
+        write_text(page, layer->name);
+        fprintf(page, "</small><td>%s", brazen_dtype_name(layer->mark->dtype));
+        write_measure(page, &layer->measure);
         fputc('\n', page);
     }
     fputs("</table></div>\n", page);
@@ -125,7 +111,7 @@ enum { CHART_WIDTH = 1000, CHART_HEIGHT = 250, LEFT = 72, RIGHT = 12, TOP = 34, 
 
 typedef struct {
     const char *title, *limit_name;
-    double (*value)(const json_t *layer);
+    double (*value)(const bz_measure *measure);
     double limit;
     int low, high; // powers of ten
 } chart;
@@ -136,7 +122,7 @@ static double height_of(const chart *c, double value) {
     return CHART_HEIGHT - BOTTOM - share * (CHART_HEIGHT - BOTTOM - TOP);
 }
 
-static double place_of(size_t index, size_t count) {
+static double place_of(int index, int count) {
     return LEFT + ((double)index + 0.5) / (double)count * (CHART_WIDTH - LEFT - RIGHT);
 }
 
@@ -144,13 +130,15 @@ static void write_rule(FILE *page, double y, const char *style) {
     fprintf(page, "<line%s x1=%d x2=%d y1=%.1f y2=%.1f />", style, LEFT, CHART_WIDTH - RIGHT, y, y);
 }
 
-static void write_axes(FILE *page, chart *c, const json_t *layers) {
+static void write_axes(FILE *page, chart *c, const bz_findings *findings) {
     double least = c->limit, most = c->limit;
     bool any_not_finite = false;
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const double value = c->value(json_array_get(layers, i));
+    for (int i = 0; i < findings->layers.count; i++) {
+        const double value = c->value(&findings->layers.items[i].measure);
         any_not_finite |= !isfinite(value);
-        if (isfinite(value) && value > 0) least = fmin(least, value), most = fmax(most, value);
+        if (!isfinite(value) || value <= 0) continue;
+        least = fmin(least, value);
+        most = fmax(most, value);
     }
     c->low = (int)floor(log10(least) - 0.01);
     c->high = (int)ceil(log10(most) + 0.01);
@@ -169,20 +157,20 @@ static void write_axes(FILE *page, chart *c, const json_t *layers) {
             CHART_WIDTH - RIGHT, CHART_HEIGHT - 8);
 }
 
-static void write_chart(FILE *page, chart c, const json_t *layers) {
-    const size_t count = json_array_size(layers);
+static void write_chart(FILE *page, chart c, const bz_findings *findings) {
+    const int count = findings->layers.count;
     fprintf(page, "<h2>%s</h2>\n<div class=scroll><svg viewBox=\"0 0 %d %d\">\n", c.title,
             CHART_WIDTH, CHART_HEIGHT);
-    write_axes(page, &c, layers);
+    write_axes(page, &c, findings);
     fputs("<polyline points=\"", page);
-    for (size_t i = 0; i < count; i++)
+    for (int i = 0; i < count; i++)
         fprintf(page, "%.1f,%.1f ", place_of(i, count),
-                height_of(&c, c.value(json_array_get(layers, i))));
+                height_of(&c, c.value(&findings->layers.items[i].measure)));
     fputs("\"/>\n", page);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *layer = json_array_get(layers, i);
-        const double value = c.value(layer);
-        fprintf(page, "<a href=#layer%zu><circle%s r=3.5 cx=%.1f cy=%.1f><title>", i,
+    for (int i = 0; i < count; i++) {
+        const bz_layer_finding *layer = &findings->layers.items[i];
+        const double value = c.value(&layer->measure);
+        fprintf(page, "<a href=#layer%d><circle%s r=3.5 cx=%.1f cy=%.1f><title>", i,
                 value > c.limit ? " class=bad" : "", place_of(i, count), height_of(&c, value));
         write_layer_name(page, layer);
         fprintf(page, ": %.3g</title></circle></a>\n", value);
@@ -192,62 +180,60 @@ static void write_chart(FILE *page, chart c, const json_t *layers) {
 
 // ---- The page ----
 
-static void write_summary(FILE *page, const json_t *report, const json_t *jump) {
-    const bool passed = json_is_true(json_object_get(report, "passed"));
-    fprintf(page, "<h1 class=%s>%s</h1>\n<p>The ", passed ? "good" : "bad",
-            passed ? "Passed" : "Failed");
-    write_member(page, report, "precision");
-    fputs(" plan on ", page);
-    write_member(page, report, "device");
-    fputs(" against ", page);
-    write_member(page, report, "against");
+static void write_summary(FILE *page, const bz_findings *findings) {
+    fprintf(page, "<h1 class=%s>%s</h1>\n<p>The ", findings->passed ? "good" : "bad",
+            findings->passed ? "Passed" : "Failed");
+    write_text(page, findings->plan->precision);
+    fprintf(page, " plan on %s against ", findings->device);
+    write_text(page, findings->against);
     fprintf(page, ", at a tolerance of %g. Pictures and layers are of the sample <b>",
-            number_in(report, "tolerance"));
-    write_member(page, report, "layers_sample");
+            findings->tolerance);
+    write_text(page, findings->layers_sample);
     fputs("</b>.", page);
-    if (json_object_get(report, "layers_against"))
+    if (findings->layers_use_own_graph)
         fputs(" Layers are compared with the engine's own FP32 graph.", page);
-    if (!jump) {
+    if (!findings->first_jump) {
         fputs("\n<p>The error jumps at no layer.\n", page);
         return;
     }
-    fprintf(page, "\n<p>The error first jumps at <a href=#layer%.0f>",
-            number_in(report, "first_jump"));
-    write_layer_name(page, jump);
+    fprintf(page, "\n<p>The error first jumps at <a href=#layer%td>",
+            findings->first_jump - findings->layers.items);
+    write_layer_name(page, findings->first_jump);
     fputs("</a>.\n", page);
 }
 
-brazen_status bz_write_page(const char *path, const json_t *report, const brazen_tensor *results,
-                            const brazen_tensor *expected, int count, brazen_error *err) {
+// False when memory runs out.
+static bool write_pictures(FILE *page, const bz_findings *findings) {
     enum { MOST_PICTURED = 8 };
-    const json_t *layers = json_object_get(report, "layers"),
-                 *at = json_object_get(report, "first_jump");
-    const json_t *jump =
-        json_is_integer(at) ? json_array_get(layers, json_integer_value(at)) : NULL;
+    for (int i = 0, pictured = 0; i < findings->outputs.count && pictured < MOST_PICTURED; i++) {
+        const bz_output_finding *output = &findings->outputs.items[i];
+        if (!output->expected || !bz_is_image_output(output->result->shape)) continue;
+        pictured++;
+        fputs("<h2>", page);
+        write_text(page, output->name);
+        fputs("</h2>\n<div class=figures>\n", page);
+        if (!bz_write_figures(page, output->result, output->expected)) return false;
+        fputs("</div>\n", page);
+    }
+    return true;
+}
+
+brazen_status bz_write_page(const char *path, const bz_findings *findings, brazen_error *err) {
     bz_new_file file;
     BZ_TRY(bz_create_file(path, &file, err));
     FILE *page = file.stream;
     fputs(head, page);
-    write_summary(page, report, jump);
-    write_outputs(page, json_object_get(report, "outputs"));
-    for (int i = 0, pictured = 0; i < count && pictured < MOST_PICTURED; i++) {
-        if (!expected[i].data || !bz_is_image_output(results[i].shape)) continue;
-        pictured++;
-        fputs("<h2>", page);
-        write_text(page, results[i].name);
-        fputs("</h2>\n<div class=figures>\n", page);
-        if (!bz_write_figures(page, &results[i], &expected[i])) {
-            bz_abandon_file(&file);
-            return bz_out_of_memory(err);
-        }
-        fputs("</div>\n", page);
+    write_summary(page, findings);
+    write_outputs(page, findings);
+    if (!write_pictures(page, findings)) {
+        bz_abandon_file(&file);
+        return bz_out_of_memory(err);
     }
-    write_chart(page,
-                (chart){"Error by layer", "tolerance", worst_error, number_in(report, "tolerance")},
-                layers);
-    write_chart(page,
-                (chart){"Largest value by layer, in the reference", "FP16's limit", peak, 65504},
-                layers);
-    write_layers(page, layers, jump);
+    const chart errors = {"Error by layer", "tolerance", bz_worst_error, findings->tolerance};
+    const chart peaks = {"Largest value by layer, in the reference", "FP16's limit", peak_of,
+                         bz_type_row(BRAZEN_F16)->largest};
+    write_chart(page, errors, findings);
+    write_chart(page, peaks, findings);
+    write_layers(page, findings);
     return bz_commit_file(&file, err);
 }

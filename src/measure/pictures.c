@@ -78,7 +78,7 @@ static float level_at(const drawing *d, int64_t x, int64_t y, int channel) {
     if (d->pattern == BZ_NEARLY_FLAT) return 230 + 1.05F * grain;
     const float across = ((float)x + 0.5F) / (float)d->width + 0.03F * (float)d->frame;
     const float shade = photo_like(across, ((float)y + 0.5F) / (float)d->height, channel);
-    if (d->pattern == BZ_PALE) return 225 + 10 * shade + 3.5F * grain;
+    if (d->pattern == BZ_PALE) return 223 + 14 * shade + 3.5F * grain;
     return fminf(fmaxf(255 * shade + 10 * grain, 0), 255);
 }
 
