@@ -247,6 +247,7 @@ static void lower_nodes(specializer *s, const brazen_graph *graph, int depth) {
             s->graph->status = bz_progress(s->request->reporter, "Specialising", n,
                                            graph->nodes.count, &s->graph->error);
         s->graph->module = node->module ? node->module : node->name;
+        s->graph->result_name = node->out_count && node->out[0] ? node->out[0]->name : NULL;
         bz_lowering op = begin_lowering(s, node);
         if (!failed(s) && strcmp(node->op, "If") == 0) lower_if(s, &op, depth);
         else if (!failed(s)) lower_op(s, &op);
@@ -263,7 +264,7 @@ static void attempt(specializer *s) {
     bz_translator *translator = s->request->translator;
     if (translator && !failed(s)) translator->begin(translator, s->graph);
     lower_nodes(s, s->source, 0);
-    s->graph->module = NULL;
+    s->graph->module = s->graph->result_name = NULL;
     s->graph->in_double = false;
     for (int i = 0; i < s->ports.outputs.count && !failed(s); i++) {
         const bz_source_output *output = &s->ports.outputs.items[i];

@@ -136,6 +136,7 @@ bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *opt
                      bz_reshape(graph, v, BZ_SHAPE(batch, heads, keys, mix->shape.dims[2]))};
     if (found.count) in[3] = sum_addends(graph, &found, BZ_SHAPE(batch, heads, queries, keys));
     const bz_view result = bz_emit(graph, &bz_op_attention, &params, in, found.count ? 4 : 3);
+    bz_inherit_modules(graph, result, found.product);
     bz_replace_result(graph, mix, bz_transpose(graph, result, (int[]){0, 2, 1, 3}));
     return true;
 }

@@ -4,16 +4,27 @@
 #include "base/target.h"
 #include "graph/core/ops.h"
 
-// One entry of the precision table: the source value `name` is stored as `dtype`.
+// The source value `name` is stored as `dtype`, and the products that read it multiply in that.
 typedef struct {
     const char *name;
     brazen_dtype dtype;
+    bool is_storage_only; // those products follow their own rules, and may read a narrow copy
 } bz_widening;
 
+// The product whose result is the source value `name` multiplies operands of this type.
 typedef struct {
-    brazen_dtype precision; // F32, F16 or BF16: the type of computed floats that are not widened
+    const char *name;
+    brazen_dtype operands;
+} bz_product_rule;
+
+typedef struct {
+    // The precision policy: one type for values and for products' operands, and its exceptions.
+    brazen_dtype precision;
     const bz_widening *widened;
     int widened_count;
+    const bz_product_rule *product_rules;
+    int product_rule_count;
+
     // What to plan for, also when a CPU will emulate the result. NULL is the CPU.
     const bz_target *target;
     bool unfused;       // only what a back end cannot do without: the baseline for comparisons

@@ -1,4 +1,4 @@
-// Gives every computed float its storage type, and makes the operands of products agree.
+// Gives every computed float its storage type, and every product the type that it multiplies in.
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/weights.h"
@@ -6,7 +6,8 @@
 #include <string.h>
 
 typedef struct {
-    brazen_dtype widened; // or 0
+    brazen_dtype widened;  // or 0
+    brazen_dtype required; // of the products that read it, or 0
     bool is_marked;
 } value_facts;
 
@@ -15,21 +16,35 @@ static brazen_dtype wider(brazen_dtype a, brazen_dtype b) {
     return !a || !b ? a | b : a == b ? a : BRAZEN_F32;
 }
 
-static brazen_dtype table_entry(const bz_pass_options *options, const char *name) {
-    for (int i = 0; i < options->widened_count; i++)
-        if (strcmp(options->widened[i].name, name) == 0) return options->widened[i].dtype;
-    return 0;
+static void add_entry(const bz_pass_options *options, const char *name, value_facts *facts) {
+    for (int i = 0; i < options->widened_count; i++) {
+        const bz_widening *entry = &options->widened[i];
+        if (strcmp(entry->name, name) != 0) continue;
+        facts->widened = wider(facts->widened, entry->dtype);
+        if (!entry->is_storage_only) facts->required = wider(facts->required, entry->dtype);
+        return;
+    }
 }
 
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
                              const bz_pass_options *options) {
-    brazen_dtype dtype = 0;
+    value_facts facts = {0};
     for (int i = 0; options->widened_count && i < graph->marks.count; i++)
         if (graph->marks.items[i].view.value == value)
-            dtype = wider(dtype, table_entry(options, graph->marks.items[i].name));
+            add_entry(options, graph->marks.items[i].name, &facts);
     for (int i = 0; value->is_input && i < graph->inputs.count; i++)
         if (graph->inputs.items[i].view.value == value)
-            dtype = wider(dtype, table_entry(options, graph->inputs.items[i].name));
+            add_entry(options, graph->inputs.items[i].name, &facts);
+    return facts.widened;
+}
+
+// What the policy names for the source's products that the node covers, or 0.
+static brazen_dtype ruled_type(const bz_node *node, const bz_pass_options *options) {
+    brazen_dtype dtype = 0;
+    for (int i = 0; i < options->product_rule_count; i++)
+        for (int k = 0; k < node->products.count; k++)
+            if (strcmp(options->product_rules[i].name, node->products.items[k]) == 0)
+                dtype = wider(dtype, options->product_rules[i].operands);
     return dtype;
 }
 
@@ -69,13 +84,15 @@ static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_mar
 
 // The table cannot name a value that has no mark, so that one follows its readers. The results of
 // Norm and Softmax are small enough for any type.
-static void widen_unmarked_operands(const bz_node *node, brazen_dtype dtype, value_facts *facts) {
+static void widen_unmarked_operands(const bz_node *node, value_facts reader, value_facts *facts) {
     for (int i = 0; i < node->in_count; i++) {
         const bz_node *producer = node->in[i].value->producer;
         value_facts *operand = &facts[node->in[i].value->id];
-        if (producer && !operand->is_marked && producer->op != &bz_op_norm &&
-            producer->op != &bz_op_softmax)
-            operand->widened = wider(operand->widened, dtype);
+        if (!producer || operand->is_marked || producer->op == &bz_op_norm ||
+            producer->op == &bz_op_softmax)
+            continue;
+        operand->widened = wider(operand->widened, reader.widened);
+        operand->required = wider(operand->required, reader.required);
     }
 }
 
@@ -85,14 +102,19 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
         if (!mark->view.value) continue;
         value_facts *marked = &facts[mark->view.value->id];
         marked->is_marked = true;
-        marked->widened = wider(marked->widened, table_entry(options, mark->name));
+        add_entry(options, mark->name, marked);
+    }
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const bz_port *port = &graph->inputs.items[i];
+        add_entry(options, port->name, &facts[port->view.value->id]);
     }
     for (bz_node *node = graph->last; node; node = node->previous) {
+        widen_unmarked_operands(node, (value_facts){ruled_type(node, options)}, facts);
         for (int i = 0; i < node->out_count; i++) {
             bz_value *value = node->out[i].value;
             const value_facts known = facts[value->id];
             if (!bz_is_float(value->dtype) || node->params.in_double) continue;
-            if (known.widened) widen_unmarked_operands(node, known.widened, facts);
+            widen_unmarked_operands(node, known, facts);
             value->dtype = needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
                            : known.widened                           ? known.widened
                                                                      : options->precision;
@@ -100,24 +122,28 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
     }
 }
 
-// How many of the first operands go to the tensor cores, apart from weights.
-static int count_factors(const bz_node *node) {
-    if (node->op == &bz_op_attention) return 3;
-    return node->op == &bz_op_matmul ? 2 : bz_has_weights(node);
-}
-
-static void make_factors_agree(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
-    const int count = count_factors(node);
-    if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
-    brazen_dtype dtype = 0;
-    for (int i = 0; i < count; i++) {
-        const bz_value *value = node->in[i].value;
-        if (value->data) continue;
-        const brazen_dtype own =
-            value->is_input ? bz_widened_type(graph, value, options) : value->dtype;
-        dtype = wider(dtype, own ? own : options->precision);
+static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_options *options,
+                                        const value_facts *facts) {
+    const brazen_dtype ruled = ruled_type(node, options);
+    brazen_dtype dtype = ruled;
+    for (int i = 0; i < node->op->factors; i++) {
+        if (bz_is_constant(node->in[i])) continue;
+        const brazen_dtype required = facts[node->in[i].value->id].required;
+        dtype = wider(dtype, required ? required : ruled ? ruled : options->precision);
     }
     if (!dtype) dtype = options->precision;
+    // A constant that overflows does so when the plan is made, where no run's guard would see it.
+    for (int i = 0; i < bz_max(node->op->factors, 2) && bz_has_short_range(dtype); i++)
+        if (bz_is_constant(node->in[i]) && !bz_constant_fits(node->in[i].value, dtype))
+            dtype = BRAZEN_F32;
+    return dtype;
+}
+
+static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_options *options,
+                                  const value_facts *facts) {
+    const int count = node->op->factors;
+    if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
+    const brazen_dtype dtype = type_to_multiply_in(node, options, facts);
     graph->cursor = node;
     for (int i = 0; i < count; i++)
         if (node->in[i].value->dtype != dtype)
@@ -133,5 +159,5 @@ void bz_choose_precision(bz_graph *graph, const bz_pass_options *options) {
     }
     choose_types(graph, options, facts);
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next)
-        make_factors_agree(graph, node, options);
+        give_factors_one_type(graph, node, options, facts);
 }

@@ -15,15 +15,18 @@ bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype
     bz_wide_value *entry = bz_find_widened(table, value);
     if (entry) {
         const bool climbs = bz_is_higher_rung(dtype, entry->dtype);
+        // A pin leaves the products that read it narrow, which the check may find too little.
+        const bool binds_products = entry->reason == BZ_PINNED && reason != BZ_PINNED;
         if (climbs) entry->dtype = dtype;
-        return climbs;
+        if (binds_products) entry->reason = reason;
+        return climbs || binds_products;
     }
     if (!table->positions)
         table->positions = BZ_NEW(&table->arena, int, table->source->values.count);
     entry = table->positions ? BZ_PUSH(&table->arena, &table->values) : NULL;
     table->is_out_of_memory |= !entry;
     if (!entry) return false;
-    *entry = (bz_wide_value){value, dtype, reason};
+    *entry = (bz_wide_value){value, dtype, reason, .is_pinned = reason == BZ_PINNED};
     table->positions[value->id] = table->values.count;
     return true;
 }
@@ -45,6 +48,13 @@ bool bz_restore_digits(bz_precision_table *table) {
     return widened;
 }
 
+// A rule that names no product has no effect.
+static void pin_product(bz_precision_table *table, const brazen_value *result) {
+    bz_product_rule *rule = BZ_PUSH(&table->arena, &table->product_rules);
+    if (rule) *rule = (bz_product_rule){result->name, BRAZEN_F32};
+    else table->is_out_of_memory = true;
+}
+
 static bool pin_nodes(bz_precision_table *table, const brazen_graph *graph, const char *pattern,
                       const char *inside) {
     bool found = false;
@@ -61,6 +71,7 @@ static bool pin_nodes(bz_precision_table *table, const brazen_graph *graph, cons
         for (int i = 0; matches && i < node->in_count + node->out_count; i++)
             bz_widen(table, i < node->in_count ? node->in[i] : node->out[i - node->in_count],
                      BRAZEN_F32, BZ_PINNED);
+        if (matches && node->out_count && node->out[0]) pin_product(table, node->out[0]);
         found |= matches;
     }
     return found;
@@ -143,8 +154,12 @@ brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, b
     passes->widened_count = 0;
     for (int i = 0; i < table->values.count; i++) {
         const bz_wide_value *wide = &table->values.items[i];
-        if (!wide->is_dropped)
-            entries[passes->widened_count++] = (bz_widening){wide->value->name, wide->dtype};
+        if (wide->is_dropped && !wide->is_pinned) continue;
+        entries[passes->widened_count++] =
+            (bz_widening){wide->value->name, wide->dtype,
+                          .is_storage_only = wide->is_dropped || wide->reason == BZ_PINNED};
     }
+    passes->product_rules = table->product_rules.items;
+    passes->product_rule_count = table->product_rules.count;
     return BRAZEN_OK;
 }

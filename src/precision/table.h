@@ -22,6 +22,7 @@ typedef struct {
     const brazen_value *value;
     brazen_dtype dtype;
     bz_reason reason;
+    bool is_pinned;  // so its storage stays wide, whatever the check adds or drops
     bool is_dropped; // for a trial, or for good
 } bz_wide_value;
 
@@ -31,6 +32,7 @@ typedef struct {
     brazen_dtype precision; // of the values that it does not list
     bz_arena arena;
     BZ_LIST(bz_wide_value) values;
+    BZ_LIST(bz_product_rule) product_rules;
     int *positions; // by value id: its place in `values`, counted from 1, or 0
     bool is_out_of_memory;
 } bz_precision_table;
@@ -43,7 +45,8 @@ bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype
 bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_need need, bz_reason reason);
 // Values that gave up digits for range climb on. Returns whether there were any.
 bool bz_restore_digits(bz_precision_table *table);
-// Widens what the modules, nodes or values that match compute, and what they read.
+// Widens what the modules, nodes or values that match compute, and what they read. Other
+// products that read those values stay narrow.
 brazen_status bz_pin_layers(bz_precision_table *table, bz_names patterns, brazen_error *err);
 
 // Lists what the check widened, in the table's arena. False when memory has run out.
@@ -52,5 +55,5 @@ void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *v
 // Keeps what the checks of an engine found, if the source comes from one. Their samples are gone.
 void bz_widen_as_before(bz_precision_table *table);
 
-// Fills in `passes->widened`, which lives as long as the table.
+// Fills in the exceptions of the passes' policy, which live as long as the table.
 brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, brazen_error *err);

@@ -61,6 +61,27 @@ TEST(the_table_widens_single_values) {
                 "Linear f16[6x16]");
 }
 
+#define CHAIN                                                                                      \
+    "x = input f32[6,16]\n w = random f32[16,16]\n"                                                \
+    "a = Tanh(MatMul(x, w))\n b = MatMul(a, w)\n c = MatMul(Tanh(b), w)\n y = Tanh(c)\n output y"
+
+TEST(a_wide_product_leaves_its_neighbours_narrow) {
+    bz_pass_options options = for_gpu;
+    options.widened = (bz_widening[]){{"a", BRAZEN_F32, true}, {"b", BRAZEN_F32, true}};
+    options.widened_count = 2;
+    options.product_rules = &(bz_product_rule){"b", BRAZEN_F32};
+    options.product_rule_count = 1;
+    EXPECT_PLAN(options, CHAIN, "Map", "Linear f32[6x16] f16[6x16]", "Linear f16[6x16] f32[6x16]",
+                "Linear f32[6x16] f16[6x16]");
+}
+
+TEST(weights_beyond_the_range_of_fp16_are_multiplied_in_fp32) {
+    EXPECT_PLAN(for_gpu,
+                "x = input f32[6,16]\n w = random f32[16,16]\n"
+                "y = MatMul(x, Mul(w, 1e7))\n output y",
+                "Linear !f16");
+}
+
 TEST(squares_on_their_way_to_a_sum_stay_wide) {
     EXPECT_PLAN(for_gpu, "x = input f32[6,16]\n y = ReduceL2(Mul(x, 1000.0), [1])\n output y",
                 "Map", "Reduce !f16");
@@ -100,6 +121,8 @@ int main(void) {
         cmocka_unit_test(only_a_gpu_repeats_work_to_save_a_node),
         cmocka_unit_test(inner_values_are_narrow_and_ports_are_not),
         cmocka_unit_test(the_table_widens_single_values),
+        cmocka_unit_test(a_wide_product_leaves_its_neighbours_narrow),
+        cmocka_unit_test(weights_beyond_the_range_of_fp16_are_multiplied_in_fp32),
         cmocka_unit_test(squares_on_their_way_to_a_sum_stay_wide),
         cmocka_unit_test(only_a_table_that_is_added_to_narrow_values_is_narrowed),
         cmocka_unit_test(an_unfused_plan_keeps_its_nodes),

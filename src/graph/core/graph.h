@@ -18,6 +18,7 @@
 
 typedef struct bz_node bz_node;
 typedef struct bz_op bz_op;
+typedef BZ_LIST(const char *) bz_name_list;
 
 typedef struct {
     int id;             // unique in the graph and below its `value_count`
@@ -50,7 +51,8 @@ struct bz_node {
     bz_view out[BZ_MAX_OUTPUTS];
     int out_count;
     bz_expr epilogue;
-    BZ_LIST(const char *) modules; // the PyTorch modules (or source nodes) that it covers
+    bz_name_list modules;  // the PyTorch modules (or source nodes) that it covers
+    bz_name_list products; // the source's products that it covers, each named by its result
     bz_node *previous, *next;
     bool is_doubted; // it may have lost its last reader: see bz_remove_dead_near
     bz_node *next_doubted;
@@ -80,6 +82,7 @@ typedef struct {
     BZ_LIST(bz_mark) marks;    // in the source's order
     bz_node *cursor;           // new nodes go before this one, or last when it is NULL
     const char *module;        // what new nodes cover when `cursor` is NULL; else they inherit its
+    const char *result_name;   // of the source node that is being lowered
     bool keeps_resized_tables; // a Resize of constants with a large result stays a node
     bool omits_guards;         // bz_guard adds no node: another runtime will run the graph
     bool keeps_doubles;        // what the source declares as F64 is computed so
@@ -103,6 +106,7 @@ struct bz_op {
     // Defines the meaning on dense operands, summing in double. NULL for Map.
     void (*reference)(const bz_op_params *params, const bz_array *in, int count, bz_array *result);
     double (*flops)(const bz_node *node); // NULL when there are too few to count
+    int factors; // how many of its first operands a product multiplies, apart from weights
 };
 
 bz_graph *bz_graph_create(void);

@@ -31,17 +31,21 @@ void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before) {
     link_node(graph, node, before);
 }
 
-static void cover_module(bz_graph *graph, bz_node *node, const char *module) {
-    for (int i = 0; i < node->modules.count; i++)
-        if (strcmp(node->modules.items[i], module) == 0) return;
-    const char **slot = BZ_PUSH(&graph->arena, &node->modules);
-    if (slot) *slot = module;
+static void add_name(bz_graph *graph, bz_name_list *names, const char *name) {
+    if (!name) return;
+    for (int i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0) return;
+    const char **slot = BZ_PUSH(&graph->arena, names);
+    if (slot) *slot = name;
     else bz_graph_out_of_memory(graph);
 }
 
 void bz_cover_modules(bz_graph *graph, bz_node *node, const bz_node *absorbed) {
-    for (int i = 0; node && absorbed && i < absorbed->modules.count; i++)
-        cover_module(graph, node, absorbed->modules.items[i]);
+    if (!node || !absorbed) return;
+    for (int i = 0; i < absorbed->modules.count; i++)
+        add_name(graph, &node->modules, absorbed->modules.items[i]);
+    for (int i = 0; node->op->factors && i < absorbed->products.count; i++)
+        add_name(graph, &node->products, absorbed->products.items[i]);
 }
 
 bz_node *bz_new_node(bz_graph *graph, const bz_op *op) {
@@ -53,8 +57,12 @@ bz_node *bz_new_node(bz_graph *graph, const bz_op *op) {
     }
     node->op = op;
     link_node(graph, node, graph->cursor);
-    if (graph->cursor) bz_cover_modules(graph, node, graph->cursor);
-    else if (graph->module) cover_module(graph, node, graph->module);
+    if (graph->cursor) {
+        bz_cover_modules(graph, node, graph->cursor);
+    } else {
+        add_name(graph, &node->modules, graph->module);
+        if (op->factors) add_name(graph, &node->products, graph->result_name);
+    }
     return node;
 }
 

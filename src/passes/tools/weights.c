@@ -1,6 +1,7 @@
 #include "passes/tools/weights.h"
 #include "base/threads.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -205,6 +206,40 @@ static void raise_maximum(void *job, int64_t chunk) {
     }
     for (int32_t seen = all->bits; seen < largest;)
         if (atomic_compare_exchange_weak(&all->bits, &seen, largest)) break;
+}
+
+typedef struct {
+    const bz_value *constant;
+    float limit;
+    atomic_bool is_passed;
+} range_test;
+
+static void test_range(void *job, int64_t chunk) {
+    enum { PIECE = 1024 };
+    range_test *test = job;
+    const bz_value *constant = test->constant;
+    const int64_t end = bz_min((chunk + 1) * CHUNK, constant->elements);
+    const int64_t size = (int64_t)brazen_dtype_size(constant->dtype);
+    const float limit = test->limit;
+    int passed = 0;
+    for (int64_t first = chunk * CHUNK; first < end; first += PIECE) {
+        float numbers[PIECE];
+        const int64_t count = bz_min(PIECE, end - first);
+        bz_convert(BRAZEN_F32, numbers, constant->dtype,
+                   (const char *)constant->data + first * size, count);
+#pragma omp simd reduction(| : passed)
+        for (int64_t i = 0; i < count; i++)
+            passed |= (fabsf(numbers[i]) > limit) & (fabsf(numbers[i]) < INFINITY);
+    }
+    if (passed) test->is_passed = true;
+}
+
+bool bz_constant_fits(const bz_value *constant, brazen_dtype dtype) {
+    if (bz_type_row(constant->dtype)->largest <= bz_type_row(dtype)->largest) return true;
+    range_test test = {constant, (float)bz_type_row(dtype)->largest};
+    bz_parallel_for(threads_for((double)constant->elements), bz_ceil_div(constant->elements, CHUNK),
+                    test_range, &test);
+    return !test.is_passed;
 }
 
 bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {

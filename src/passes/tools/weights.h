@@ -26,6 +26,8 @@ void bz_add_row_products(bz_view matrix, const float *vector, float *sums);
 // Whether rounding to `dtype` keeps the matrix's accuracy: nothing overflows, and not everything
 // is so small that it would lose bits.
 bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype);
+// Whether no number of a float constant is finite and beyond that type's range.
+bool bz_constant_fits(const bz_value *constant, brazen_dtype dtype);
 
 // For a Linear or a Conv.
 static inline bool bz_has_weights(const bz_node *node) {

@@ -58,4 +58,4 @@ static double flops(const bz_node *node) {
 }
 
 const bz_op bz_op_attention = {
-    .name = "Attention", .infer = infer, .reference = reference, .flops = flops};
+    .name = "Attention", .infer = infer, .reference = reference, .flops = flops, .factors = 3};

@@ -86,4 +86,5 @@ static double flops(const bz_node *node) {
            (double)bz_elements_between(node->in[1].shape, 1, 4);
 }
 
-const bz_op bz_op_conv = {.name = "Conv", .infer = infer, .reference = reference, .flops = flops};
+const bz_op bz_op_conv = {
+    .name = "Conv", .infer = infer, .reference = reference, .flops = flops, .factors = 1};

@@ -34,7 +34,7 @@ static double flops(const bz_node *node) {
 }
 
 const bz_op bz_op_linear = {
-    .name = "Linear", .infer = infer, .reference = reference, .flops = flops};
+    .name = "Linear", .infer = infer, .reference = reference, .flops = flops, .factors = 1};
 
 bz_view bz_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias) {
     if (bz_cannot_use(graph, (bz_view[]){x, w}, 2)) return (bz_view){0};

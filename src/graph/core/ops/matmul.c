@@ -41,4 +41,4 @@ static double flops(const bz_node *node) {
 }
 
 const bz_op bz_op_matmul = {
-    .name = "MatMul", .infer = infer, .reference = reference, .flops = flops};
+    .name = "MatMul", .infer = infer, .reference = reference, .flops = flops, .factors = 2};
