@@ -84,6 +84,18 @@ TEST(top_keeps_equals_in_order_and_puts_nan_first) {
     }
 }
 
+TEST(top_is_right_at_any_count_and_spread) {
+    static const int64_t sizes[][3] = {{1100, 8, 3}, {2, 3000, 1}, {2, 3000, 100}, {3, 500, 500}};
+    for (int i = 0; i < BZ_COUNT(sizes); i++) {
+        const bz_op_params params = {.combine = i % 2 ? BZ_COMBINE_MIN : BZ_COMBINE_MAX,
+                                     .count = sizes[i][2]};
+        const brazen_shape shape = BZ_SHAPE(sizes[i][0], sizes[i][1]);
+        test_cpu_op(
+            (test_op){&bz_op_top, params, {{shape, .special_count = 3, .special = -INFINITY}}});
+        test_cpu_op((test_op){&bz_op_top, params, {{shape, BRAZEN_I64, .spread = 0x1p62F}}});
+    }
+}
+
 TEST(concat_joins_parts_of_any_size) {
     test_cpu_op(
         (test_op){&bz_op_concat,
@@ -230,6 +242,7 @@ int main(void) {
         cmocka_unit_test(reduce_combines_in_every_way),
         cmocka_unit_test(scan_scatter_and_gather_go_along_the_middle_axis),
         cmocka_unit_test(top_keeps_equals_in_order_and_puts_nan_first),
+        cmocka_unit_test(top_is_right_at_any_count_and_spread),
         cmocka_unit_test(concat_joins_parts_of_any_size),
         cmocka_unit_test(pad_fills_in_every_mode),
         cmocka_unit_test(map_transposes_broadcasts_and_converts),
