@@ -116,6 +116,20 @@ TEST(conv_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
+// Each case runs with BF16 operands too, and has the even depth that pairs need.
+TEST(bf16_conv_gathers_any_window) {
+    test_cpu_op(conv(BZ_SHAPE(2, 15, 14, 3), 16, 4, 1, 2, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 7, 6, 12), 64, 3, 2, 1, 2));
+    test_cpu_op(conv(BZ_SHAPE(1, 5, 5, 2), 530, 3, 1, 1, 1));
+    test_op op = conv(BZ_SHAPE(2, 9, 8, 6), 20, 3, 1, 1, 1);
+    op.in[0].special = -NAN;
+    op.in[0].special_count = 1;
+    op.params.rectify_input = true;
+    test_cpu_op(lopsided(op, BZ_PAD_EDGE));
+    op.params.window.dilation[0] = op.params.window.stride[1] = op.params.window.dilation[1] = 2;
+    test_cpu_op(lopsided(op, BZ_PAD_CONSTANT));
+}
+
 TEST(conv_takes_weights_that_are_computed) {
     for (int groups = 1; groups <= 4; groups += 3) {
         test_op op = conv(BZ_SHAPE(1, 6, 7, 4), 4, 3, 1, 1, groups);
@@ -193,6 +207,20 @@ TEST(bf16_attention_errs_only_by_its_rounded_weights) {
     }
 }
 
+TEST(bf16_attention_takes_a_bias_and_masks) {
+    const float specials[] = {-INFINITY, -3e38F, NAN};
+    for (int i = 0; i < 2 * BZ_COUNT(specials); i++) {
+        test_op op = attention(2, 19, 61, 8, 8);
+        op.in[0].dtype = op.in[1].dtype = op.in[2].dtype = BRAZEN_BF16;
+        op.in[3] =
+            (test_operand){BZ_SHAPE(2, 2, 19, 61), BRAZEN_F32, .spread = 4,
+                           .special = specials[i / 2], .special_count = i / 2 == 2 ? 9 : 20000};
+        op.params.bias_masks = i % 2;
+        op.tolerance = 0x1p-8;
+        test_cpu_op(op);
+    }
+}
+
 TEST(activations_and_their_near_misses_follow_a_product) {
     static const char *const activations[] = {
         "HardSwish(h)",       "Mul(h, HardSigmoid(h))", "Mul(HardSigmoid(h, alpha=0.16666667), h)",
@@ -222,6 +250,7 @@ int main(void) {
         cmocka_unit_test(weights_are_rounded_to_the_type_of_the_input),
         cmocka_unit_test(matmul_takes_batches_constants_and_integers),
         cmocka_unit_test(conv_takes_any_window),
+        cmocka_unit_test(bf16_conv_gathers_any_window),
         cmocka_unit_test(conv_takes_weights_that_are_computed),
         cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),
         cmocka_unit_test(depthwise_takes_any_window),
@@ -229,6 +258,7 @@ int main(void) {
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),
         cmocka_unit_test(bf16_products_take_odd_sizes_and_strides),
         cmocka_unit_test(bf16_attention_errs_only_by_its_rounded_weights),
+        cmocka_unit_test(bf16_attention_takes_a_bias_and_masks),
         cmocka_unit_test(activations_and_their_near_misses_follow_a_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

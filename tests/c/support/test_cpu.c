@@ -4,6 +4,7 @@
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/program.h"
 #include "runtime/engine.h"
+#include "support/emulated_pairs.h"
 #include "support/test.h"
 #include "support/test_device.h"
 
@@ -49,6 +50,12 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
     bz_end_lease(&weights);
 }
 
+static bool has_bf16_values(const bz_graph *graph) {
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (node->in_count && node->in[0].value->dtype == BRAZEN_BF16) return true;
+    return false;
+}
+
 void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double tolerance) {
     EXPECT_OK(bz_graph_status(graph, err));
     EXPECT_OK(bz_graph_verify(graph, err));
@@ -59,6 +66,8 @@ void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double toleran
     EXPECT_OK(bz_read_plan(engine, &engine->plans[0], &plan, err));
     for (int i = 0; bz_cpu_supported_kernels(i); i++)
         check_kernels(graph, &plan, bz_cpu_supported_kernels(i), inputs, &expected, tolerance);
+    if (has_bf16_values(graph))
+        check_kernels(graph, &plan, test_emulated_matrix_unit(), inputs, &expected, tolerance);
     bz_free_plan(&plan);
     brazen_engine_destroy(engine);
     test_free_tensors(&expected);

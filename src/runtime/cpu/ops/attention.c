@@ -16,7 +16,7 @@ typedef struct {
     double query_factor, score_factor; // the scale and the change to base 2, wherever is cheapest
     // Places in a thread's scratch. It keeps one head's k, and its v in transposed blocks of keys.
     int64_t v_pitch, k_at, v_at, staged_at, q_at, scores_at, sums_at, highest_at, total_at;
-    int64_t bias_at; // with `bias_masks`
+    int64_t bias_at; // with `bias_masks`, or a bias and `in_pairs`
 } attention;
 
 static bool check(const bz_cpu_step *step) {
@@ -31,14 +31,12 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     const int64_t *q = step->in[0].shape.dims, *v = step->in[2].shape.dims;
     const int64_t block = step->kernels->lanes * step->kernels->tile_vectors;
     *self = (attention){q[1], q[2], v[2], q[3], v[3], block, bz_ceil_div(q[2], block)};
-    // BF16 queries cannot take the scale, so a bias could not start their sums.
-    self->in_pairs =
-        step->main_count == 3 && step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
+    self->in_pairs = step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
     for (int i = 0; i < 3; i++) self->in_pairs &= bz_cpu_takes_pairs(step, i, q[3]);
     self->depth >>= self->in_pairs;
-    self->score_factor = self->in_pairs          ? step->params.scale * M_LOG2E
-                         : step->main_count == 4 ? M_LOG2E
-                                                 : 1;
+    self->score_factor = step->main_count == 4 ? M_LOG2E
+                         : self->in_pairs      ? step->params.scale * M_LOG2E
+                                               : 1;
     self->query_factor = step->params.scale * (step->main_count == 4 ? 1 : M_LOG2E);
     self->key_block =
         bz_cpu_even_part(self->keys, bz_min(MOST_KEYS, step->cache_floats / 8 / block),
@@ -55,7 +53,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->sums_at = bz_cpu_reserve(floats, self->value_depth * block);
     self->highest_at = bz_cpu_reserve(floats, block);
     self->total_at = bz_cpu_reserve(floats, block);
-    if (step->params.bias_masks) self->bias_at = bz_cpu_reserve(floats, self->key_block * block);
+    if (step->params.bias_masks || (step->main_count == 4 && self->in_pairs))
+        self->bias_at = bz_cpu_reserve(floats, self->key_block * block);
     return true;
 }
 
@@ -111,6 +110,18 @@ static void replace_masked_scores(const bz_cpu_call *call, float *scratch, bz_cp
         if (bias[i] <= BZ_MASKING_BIAS) scores[i] = bias[i];
 }
 
+// BF16 queries cannot take the scale, so the bias cannot start their sums.
+static void scale_and_add_bias(const bz_cpu_call *call, float *scratch, bz_cpu_block block,
+                               int64_t width) {
+    const attention *self = call->step->details;
+    const bz_cpu_kernels *kernels = call->step->kernels;
+    float *const bias = scratch + self->bias_at, *const scores = scratch + self->scores_at;
+    const int64_t count = block.columns * width;
+    read_transposed(call, 3, block, bias, width);
+    scale(kernels, scores, count, call->step->params.scale);
+    kernels->functions[BZ_ADD](scores, 0, (bz_cpu_floats){scores}, (bz_cpu_floats){bias}, 1, count);
+}
+
 // Adds a block of keys to the sums of `queries`, whose rows count through all heads.
 static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries, int64_t key,
                    int64_t width, bool replaces_masked) {
@@ -120,19 +131,20 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     const float *const k = scratch + self->k_at + key * self->depth;
     const float *const v = scratch + self->v_at + (key >> self->in_pairs) * self->value_depth;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
-    const bool has_bias = call->step->main_count == 4;
+    const bool has_bias = call->step->main_count == 4, starts_at_bias = has_bias && !self->in_pairs;
     const bz_cpu_block bias = {queries.row, queries.rows, key, keys};
-    if (has_bias) read_transposed(call, 3, bias, scores, width);
+    if (starts_at_bias) read_transposed(call, 3, bias, scores, width);
     bz_cpu_multiply_rows(kernels,
                          (bz_cpu_tile){.depth = self->depth,
                                        .b = scratch + self->q_at,
                                        .in_pairs = self->in_pairs,
-                                       .start = has_bias ? scores : NULL,
+                                       .start = starts_at_bias ? scores : NULL,
                                        .c = scores,
                                        .c_stride = width,
                                        .prefetch = (uintptr_t)v,
                                        .prefetch_step = 24},
                          k, self->depth, keys);
+    if (has_bias && self->in_pairs) scale_and_add_bias(call, scratch, bias, width);
     if (replaces_masked) replace_masked_scores(call, scratch, bias, width);
     kernels->weigh_scores(&(bz_cpu_softmax_step){
         scores, scratch + self->highest_at, scratch + self->total_at, sums, keys, width,

@@ -44,6 +44,8 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     bz_cpu_set_width(&step->in[1], depth << product->in_pairs);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
+    if (product->gather)
+        product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * depth);
 }
 
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count) {
@@ -246,8 +248,17 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     else task.result.column += group * product->columns;
     task.tiling = bz_cpu_tile_rows(task.result.rows, product->tile_rows);
     task.done = 0;
-    find_rows(&product->a_rows, job->a + group * product->a_group_stride, row, task.result.rows,
-              task.a);
+    if (product->gather) {
+        float *const rows = thread->scratch + product->gathered_at;
+        // Tasks that lie side by side have the same rows.
+        if (thread->holds != index / job->across)
+            product->gather(call, group, row, task.result.rows, rows);
+        thread->holds = index / job->across;
+        for (int64_t i = 0; i < task.result.rows; i++) task.a[i] = rows + i * product->depth;
+    } else {
+        find_rows(&product->a_rows, job->a + group * product->a_group_stride, row, task.result.rows,
+                  task.a);
+    }
 
     for (int64_t segment = 0; segment < product->segments; segment += product->pass_segments) {
         for (int64_t k = 0; k == 0 || k < product->depth; k += product->pass_depth) {

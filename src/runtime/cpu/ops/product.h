@@ -15,11 +15,14 @@ typedef struct {
     bz_layout a_rows;
     int64_t a_group_stride, segments, depth;
     const int64_t *offsets;
+    // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
+    void (*gather)(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count, void *to);
     bool in_pairs; // the left side is BF16, and all of the above count its pairs as floats
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
     int64_t tile_rows, task_rows, task_columns, pass_segments, pass_depth;
+    int64_t gathered_at; // in a thread's scratch
 } bz_cpu_product;
 
 // Operand 1 is the weights, with one row for each column of the result, and operand 2 any bias.

@@ -1,0 +1,44 @@
+#include "support/emulated_pairs.h"
+
+#include "base/number.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static float pair_product(const float *a, const float *b) {
+    uint16_t x[2], y[2];
+    memcpy(x, a, sizeof x);
+    memcpy(y, b, sizeof y);
+    return bz_bf16_to_float(x[0]) * bz_bf16_to_float(y[0]) +
+           bz_bf16_to_float(x[1]) * bz_bf16_to_float(y[1]);
+}
+
+// Like the real unit, it knows the left side only by its first row and the distance to the second.
+static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    if (!tile->in_pairs) {
+        bz_cpu_portable.multiply(tile, rows, vectors);
+        return;
+    }
+    if (tile->segments != 1 || rows > BZ_MAX_PAIR_ROWS) abort();
+    const int64_t width = vectors * bz_cpu_portable.lanes;
+    const int64_t a_stride = rows > 1 ? tile->a[1] - tile->a[0] : 0;
+    for (int64_t i = 0; i < rows; i++) {
+        const float *a = tile->a[0] + tile->offsets[0] + i * a_stride;
+        for (int64_t j = 0; j < width * (1 + tile->more_panels); j++) {
+            const float *b = tile->b + j / width * tile->b_step + j % width;
+            float sum = tile->start ? tile->start[i * tile->start_stride + j] : 0;
+            for (int64_t k = 0; k < tile->depth; k++) sum += pair_product(a + k, b + k * width);
+            if (tile->addend) sum += tile->addend[i * tile->addend_stride + j];
+            tile->c[i * tile->c_stride + j] = tile->rectify && sum < 0 ? 0 : sum;
+        }
+    }
+}
+
+const bz_cpu_kernels *test_emulated_matrix_unit(void) {
+    static bz_cpu_kernels kernels;
+    kernels = bz_cpu_portable;
+    kernels.name = "emulated matrix unit";
+    kernels.pair_rows_at_once = BZ_MAX_PAIR_ROWS;
+    kernels.multiply = multiply;
+    return &kernels;
+}

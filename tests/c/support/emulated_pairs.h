@@ -1,0 +1,7 @@
+#pragma once
+
+#include "runtime/cpu/kernels.h"
+
+// The portable kernels with a BF16 matrix unit that is written in plain C, so that the loops around
+// such a unit are tested on every processor.
+const bz_cpu_kernels *test_emulated_matrix_unit(void);
