@@ -7,6 +7,8 @@
 #include "api/stored_source.h"
 #include "runtime/program.h"
 
+#include <malloc.h>
+
 const bool bz_has_compiler = true;
 
 typedef struct {
@@ -57,23 +59,15 @@ static brazen_status write_plan_file(void *user, const char *path, brazen_engine
     return status == BRAZEN_OK ? status : bz_unless_engine_changed(m->parent, status, err);
 }
 
-// With no `entry` the plan stays in memory.
-static brazen_status make(plan_search *m, brazen_engine *parent, bz_cached *entry,
-                          brazen_engine **out, brazen_error *err) {
-    m->parent = parent;
-    if (!entry) return write_plan_file(m, NULL, out, err);
-    BZ_TRY(bz_make_cached(entry, write_plan_file, m, &m->options.reporter, err));
-    *out = entry->engine;
-    return BRAZEN_OK;
-}
-
-static bool answers(const plan_search *m, const brazen_engine *holder) {
-    return holder && bz_find_plan(holder, m->engine, m->device, &m->request);
+static bool answers(const plan_search *m, const brazen_engine *file) {
+    return file && bz_find_plan(file, m->engine, m->device, &m->request);
 }
 
 static bz_hash first_key(const plan_search *m) {
+    const bz_target *target = &m->device->target;
+    const int facts[] = {target->multiprocessors, target->cuda_version, m->request.in_fp32};
     bz_hash key = bz_hash_more(bz_library_key(), &m->engine->identity, sizeof(bz_hash));
-    key = bz_hash_text_more(key, m->device->target.name);
+    key = bz_hash_more(bz_hash_text_more(key, target->name), facts, sizeof facts);
     for (int i = 0; i < m->request.outputs.count; i++)
         key = bz_hash_text_more(key, m->request.outputs.items[i]);
     return key;
@@ -95,52 +89,75 @@ static brazen_status later_key(plan_search *m, const brazen_engine *first, bz_ha
     return BRAZEN_OK;
 }
 
-static brazen_status find_later(plan_search *m, brazen_engine *first, brazen_engine **out,
-                                brazen_error *err) {
-    bz_hash key;
-    BZ_TRY(later_key(m, first, &key, err));
-    bz_cached entry;
-    bz_find_cached("plans", key, first, &entry);
+// An entry of any shape will do for a first plan. FP32 plans for overflows stay in memory.
+static brazen_status find_or_make(plan_search *m, brazen_engine *parent, bz_hash key,
+                                  brazen_engine **out, brazen_error *err) {
+    bz_cached entry = {0};
+    if (!m->request.in_fp32) bz_find_cached("plans", key, parent, &entry);
     if (answers(m, entry.engine)) {
-        *out = entry.engine;
-        bz_warn_if_mostly_fp32((*out)->plans, &m->options.reporter);
-        return BRAZEN_OK;
+        bz_warn_if_mostly_fp32(entry.engine->plans, &m->options.reporter);
+    } else if (!entry.engine || parent != m->engine) {
+        brazen_engine_destroy(entry.engine);
+        entry.engine = NULL;
+        m->parent = parent;
+        BZ_TRY(m->request.in_fp32
+                   ? write_plan_file(m, NULL, &entry.engine, err)
+                   : bz_make_cached(&entry, write_plan_file, m, &m->options.reporter, err));
+        malloc_trim(0); // or the weights that passes made stay resident
     }
-    brazen_engine_destroy(entry.engine);
-    return make(m, first, &entry, out, err);
+    *out = entry.engine;
+    return BRAZEN_OK;
 }
 
-static brazen_status find_or_make(plan_search *m, brazen_engine **out, brazen_error *err) {
-    if (m->request.input_count == 0) {
-        const bz_interface model = bz_engine_interface(m->engine);
-        const bz_names outputs = m->request.outputs;
-        BZ_TRY(bz_resolve_shapes(&model, &(brazen_shapes){0}, NULL, &m->arena, &m->request, err));
-        m->request.outputs = outputs;
-    }
-    if (m->request.in_fp32) return make(m, m->engine, NULL, out, err);
-    bz_cached entry;
-    bz_find_cached("plans", first_key(m), m->engine, &entry);
-    brazen_engine *first = entry.engine;
-    if (!first) return make(m, m->engine, &entry, out, err);
-    if (answers(m, first)) {
-        *out = first;
-        bz_warn_if_mostly_fp32(first->plans, &m->options.reporter);
+static brazen_status find_first(plan_search *m, brazen_engine **out, brazen_error *err) {
+    brazen_engine *engine = m->engine;
+    const bz_hash key = first_key(m);
+    bz_first_plan *first = engine->first_plans;
+    while (first && !bz_same_hash(first->key, key)) first = first->next;
+    if (first) {
+        *out = first->file;
         return BRAZEN_OK;
     }
-    const brazen_status status = find_later(m, first, out, err);
-    if (status == BRAZEN_OK) (*out)->owns_parent = true;
-    else brazen_engine_destroy(first);
-    return status;
+    BZ_TRY(find_or_make(m, engine, key, out, err));
+    first = BZ_NEW(&engine->arena, bz_first_plan, 1);
+    if (!first) {
+        brazen_engine_destroy(*out);
+        return bz_out_of_memory(err);
+    }
+    *first = (bz_first_plan){engine->first_plans, key, *out};
+    engine->first_plans = first;
+    return BRAZEN_OK;
+}
+
+static brazen_status find_plan(plan_search *m, bz_plan_file *out, brazen_error *err) {
+    if (m->request.input_count == 0) {
+        const bz_interface model = bz_engine_interface(m->engine);
+        bz_plan_request usual;
+        BZ_TRY(bz_resolve_shapes(&model, &(brazen_shapes){0}, NULL, &m->arena, &usual, err));
+        m->request.inputs = usual.inputs;
+        m->request.input_count = usual.input_count;
+    }
+    brazen_engine *first;
+    BZ_TRY(find_first(m, &first, err));
+    if (answers(m, first)) {
+        *out = (bz_plan_file){first};
+        return BRAZEN_OK;
+    }
+    bz_hash key;
+    BZ_TRY(later_key(m, first, &key, err));
+    BZ_TRY(find_or_make(m, first, key, &out->engine, err));
+    out->is_owned = true;
+    return BRAZEN_OK;
 }
 
 brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, const brazen_reporter *reporter,
-                                   brazen_engine **out, brazen_error *err) {
-    *out = NULL;
+                                   bz_plan_file *out, brazen_error *err) {
+    *out = (bz_plan_file){0};
     if (!bz_engine_has_source(engine)) return bz_fail_without_plan(engine, device, request, err);
     plan_search m = {engine, device, *request};
     if (reporter) m.options.reporter = *reporter;
-    const brazen_status status = find_or_make(&m, out, err);
+    const brazen_status status = find_plan(&m, out, err);
     bz_arena_free(&m.arena);
     return status;
 }

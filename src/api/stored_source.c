@@ -52,7 +52,7 @@ typedef struct {
 static void check_blob(void *job, int64_t index) {
     const blob_list *list = job;
     const bz_blob *blob;
-    bz_read_blob(list->engine, json_array_get(list->names, (size_t)index), &blob, NULL);
+    bz_read_blob(&list->engine->blobs, json_array_get(list->names, (size_t)index), &blob, NULL);
 }
 
 static brazen_status read_weights(const brazen_engine *engine, const json_t *names,
@@ -63,7 +63,7 @@ static brazen_status read_weights(const brazen_engine *engine, const json_t *nam
     bz_parallel_for(bz_threads_if(engine->file.size > 64 << 20), count, check_blob,
                     &(blob_list){engine, names});
     for (int i = 0; i < count; i++) {
-        BZ_TRY(bz_read_blob(engine, json_array_get(names, i), &blob, err));
+        BZ_TRY(bz_read_blob(&engine->blobs, json_array_get(names, i), &blob, err));
         if (writer) BZ_TRY(bz_remember_blob(writer, blob, err));
         weights[i] = blob->bytes;
     }
@@ -101,7 +101,7 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
     const json_t *source = json_object_get(engine->manifest, "source");
     const json_t *names = json_object_get(source, "weights");
     const bz_blob *text;
-    BZ_TRY(bz_read_blob(engine, json_object_get(source, "text"), &text, err));
+    BZ_TRY(bz_read_blob(&engine->blobs, json_object_get(source, "text"), &text, err));
     bz_bytes *weights = calloc(json_array_size(names) + 1, sizeof *weights);
     if (!weights) return bz_out_of_memory(err);
     brazen_status status = read_weights(engine, names, writer, weights, err);

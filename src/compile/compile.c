@@ -65,7 +65,7 @@ static brazen_status copy_named_blob(bz_engine_writer *engine, const brazen_engi
                                      const json_t *name, brazen_error *err) {
     if (!name) return BRAZEN_OK;
     const bz_blob *blob;
-    BZ_TRY(bz_read_blob(from, name, &blob, err));
+    BZ_TRY(bz_read_blob(&from->blobs, name, &blob, err));
     return bz_copy_blob(engine, blob, err);
 }
 
@@ -74,7 +74,7 @@ brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
     BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "details"), err));
     BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "vision_code"), err));
     json_t *details;
-    BZ_TRY(bz_read_plan_details(from, stored, &details, err));
+    BZ_TRY(bz_read_plan_details(&from->blobs, stored, &details, err));
     const json_t *buffers = json_object_get(details, "buffers");
     brazen_status status = BRAZEN_OK;
     for (size_t i = 0; i < json_array_size(buffers) && status == BRAZEN_OK; i++)
@@ -98,7 +98,7 @@ static brazen_status finish_in_memory(bz_engine_writer *writer, const json_t *pl
     return bz_finish_engine(writer, out, err);
 }
 
-static brazen_status lend_weights(const brazen_graph *source, brazen_engine **out,
+static brazen_status lend_weights(const brazen_graph *source, bz_engine_writer *writer,
                                   brazen_error *err) {
     enum { LEAST_BYTES = 1 << 12 };
     bz_bytes *weights = calloc((size_t)source->values.count + 1, sizeof *weights);
@@ -109,7 +109,7 @@ static brazen_status lend_weights(const brazen_graph *source, brazen_engine **ou
         if (tensor->data && brazen_tensor_bytes(tensor) >= LEAST_BYTES)
             weights[count++] = (bz_bytes){tensor->data, brazen_tensor_bytes(tensor)};
     }
-    const brazen_status status = bz_engine_of_blobs(weights, count, out, err);
+    const brazen_status status = bz_lend_blobs(writer, weights, count, err);
     free(weights);
     return status;
 }
@@ -118,19 +118,16 @@ brazen_status bz_engine_from_source(const brazen_graph *source, const bz_special
                                     const bz_backend_options *options, brazen_engine **out,
                                     brazen_error *err) {
     *out = NULL;
-    // Only an upload reads a GPU's weights, and that takes them at any alignment.
-    brazen_engine *lender = NULL;
-    if (options->passes->keeps_weights && bz_is_gpu(options->target))
-        BZ_TRY(lend_weights(source, &lender, err));
     bz_engine_writer writer;
     json_t *plan = NULL;
-    brazen_status status = bz_begin_engine(&writer, NULL, lender, err);
+    brazen_status status = bz_begin_engine(&writer, NULL, NULL, err);
+    // Only an upload reads a GPU's weights, and that takes them at any alignment.
+    if (status == BRAZEN_OK && options->passes->keeps_weights && bz_is_gpu(options->target))
+        status = lend_weights(source, &writer, err);
     if (status == BRAZEN_OK)
         status = bz_compile_plan(&writer, source, request, options, &plan, err);
     if (status == BRAZEN_OK) status = finish_in_memory(&writer, plan, out, err);
     bz_discard_engine(&writer);
-    if (status == BRAZEN_OK) (*out)->owns_parent = true;
-    else brazen_engine_destroy(lender);
     return status;
 }
 

@@ -154,7 +154,9 @@ static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placem
         *name = bz_strdup(&writer->arena, bz_hash_hex(at->hash).text);
         if (!*name || (lasting && !remember(writer, bytes, *name))) return false;
     }
-    if (bz_table_get(&writer->written, *name) || bz_find_blob(writer->parent, *name)) return true;
+    if (bz_table_get(&writer->written, *name) ||
+        (writer->parent && bz_find_blob(&writer->parent->blobs, *name)))
+        return true;
     at->offset = next_offset(writer);
     at->bytes = bytes;
     writer->size = at->offset + bytes.size;
@@ -203,6 +205,23 @@ brazen_status bz_write_blobs(bz_engine_writer *writer, const bz_bytes *blobs, in
     const brazen_status status = write_blobs(writer, blobs, count, lasting, places, names, err);
     free(places);
     return status;
+}
+
+brazen_status bz_lend_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
+                            brazen_error *err) {
+    const char **names = BZ_NEW(&writer->arena, const char *, count);
+    placement *places = BZ_NEW(&writer->arena, placement, count);
+    if (!names || !places) return bz_out_of_memory(err);
+    bz_parallel_for(bz_threads_if(count > 16), count, hash_blob, &(hashing){blobs, names, places});
+    for (int i = 0; i < count; i++) {
+        const char *name = bz_strdup(&writer->arena, bz_hash_hex(places[i].hash).text);
+        bz_blob *lent = name ? BZ_PUSH(&writer->arena, &writer->lent) : NULL;
+        if (!lent || !remember(writer, blobs[i], name) ||
+            !bz_table_set(&writer->arena, &writer->written, name, writer))
+            return bz_out_of_memory(err);
+        *lent = (bz_blob){name, blobs[i]};
+    }
+    return BRAZEN_OK;
 }
 
 brazen_status bz_write_blob(bz_engine_writer *writer, const void *data, size_t size,
@@ -272,6 +291,14 @@ brazen_status bz_finish_engine(bz_engine_writer *writer, brazen_engine **out, br
     writer->memory = NULL;
     writer->capacity = 0;
     if (!writer->in_memory) BZ_TRY(commit_and_map(writer, &file, err));
-    return bz_engine_adopt(file, writer->in_memory ? NULL : writer->file.path, writer->parent, out,
-                           err);
+    const char *path = writer->in_memory ? NULL : writer->file.path;
+    brazen_engine *engine;
+    BZ_TRY(bz_engine_adopt(file, path, writer->parent, &engine, err));
+    brazen_status status = BRAZEN_OK;
+    for (int i = 0; i < writer->lent.count && status == BRAZEN_OK; i++)
+        status = bz_borrow_blob(&engine->blobs, writer->lent.items[i].name,
+                                writer->lent.items[i].bytes, err);
+    if (status == BRAZEN_OK) *out = engine;
+    else brazen_engine_destroy(engine);
+    return status;
 }

@@ -15,7 +15,8 @@ typedef struct {
     json_t *manifest;      // the caller adds to it; "blobs" and "plans" are there from the start
     brazen_engine *parent; // blobs that it has are not written again; may be NULL
     bz_arena arena;
-    bz_table written; // the names of the blobs so far
+    bz_table written;      // the names of the blobs so far
+    BZ_LIST(bz_blob) lent; // which count as written
     bz_table lasting; // from the address and size of memory that outlives the writer, to its name
     struct bz_write_job *background; // lasting blobs that another thread is writing, or NULL
 } bz_engine_writer;
@@ -38,5 +39,8 @@ brazen_status bz_write_json_blob(bz_engine_writer *writer, const json_t *json, c
                                  brazen_error *err);
 // Adds a blob of another engine, whose checksum has been checked, under the same name.
 brazen_status bz_copy_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err);
+// For an engine in memory: it will borrow this memory, which outlives it, in place of equal blobs.
+brazen_status bz_lend_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int count,
+                            brazen_error *err);
 // Says that a checked blob of an engine outlives the writer, which then need not hash it.
 brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err);

@@ -18,7 +18,7 @@ static json_t *source_blob_sizes(const brazen_engine *engine) {
     for (size_t i = 0; i <= json_array_size(weights); i++) {
         const json_t *name = i ? json_array_get(weights, i - 1) : json_object_get(source, "text");
         const bz_blob *blob =
-            json_is_string(name) ? bz_find_blob(engine, json_string_value(name)) : NULL;
+            json_is_string(name) ? bz_find_blob(&engine->blobs, json_string_value(name)) : NULL;
         if (blob)
             sizes = bz_json_set(sizes, blob->name, json_integer((json_int_t)blob->bytes.size));
     }
@@ -37,7 +37,7 @@ static json_t *sum_of(json_t *sizes) {
 static json_t *describe_plan(const brazen_engine *engine, const bz_stored_plan *plan,
                              json_t *unused) {
     json_t *details;
-    if (bz_read_plan_details(engine, plan, &details, NULL) != BRAZEN_OK) return NULL;
+    if (bz_read_plan_details(&engine->blobs, plan, &details, NULL) != BRAZEN_OK) return NULL;
     const json_t *buffers = json_object_get(details, "buffers");
     for (size_t i = 0; i < json_array_size(buffers); i++) {
         const char *name = json_string_value(json_object_get(json_array_get(buffers, i), "blob"));

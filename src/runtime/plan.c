@@ -1,6 +1,7 @@
 // Reading plans from an engine. Step bodies are left for their executor to check.
+#include "runtime/plan.h"
+
 #include "base/number.h"
-#include "runtime/engine.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -67,13 +68,13 @@ static brazen_status inflate_buffer(json_int_t bytes, bz_plan *plan, bz_buffer *
     return BRAZEN_OK;
 }
 
-static brazen_status read_buffer(const brazen_engine *engine, bz_plan *plan, const json_t *json,
+static brazen_status read_buffer(const bz_blob_store *blobs, bz_plan *plan, const json_t *json,
                                  bz_buffer *buffer, brazen_error *err) {
     const json_t *name = json_object_get(json, "blob"), *input = json_object_get(json, "input"),
                  *output = json_object_get(json, "output");
     if (name) {
         const bz_blob *blob;
-        BZ_TRY(bz_read_blob(engine, name, &blob, err));
+        BZ_TRY(bz_read_blob(blobs, name, &blob, err));
         *buffer = (bz_buffer){.home = BZ_IN_BLOB,
                               .bytes = (int64_t)blob->bytes.size,
                               .data = blob->bytes.data,
@@ -116,10 +117,10 @@ static bool read_mark(const json_t *json, const bz_plan *plan, bz_plan_mark *mar
            bz_layout_elements(layout) == bz_elements(mark->shape);
 }
 
-brazen_status bz_read_plan_details(const brazen_engine *engine, const bz_stored_plan *stored,
+brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_stored_plan *stored,
                                    json_t **out, brazen_error *err) {
     const bz_blob *blob;
-    BZ_TRY(bz_read_blob(engine, json_object_get(stored->json, "details"), &blob, err));
+    BZ_TRY(bz_read_blob(blobs, json_object_get(stored->json, "details"), &blob, err));
     if (blob->bytes.size > INT_MAX) return bz_damaged(err, "a plan is too long");
     return bz_parse_stored_json(blob->bytes, "a plan", out, err);
 }
@@ -132,7 +133,7 @@ static brazen_status keep_texts(bz_arena *arena, const char **first, const char 
     return *first && *second ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
-static brazen_status read_lists(const brazen_engine *engine, bz_plan *plan, brazen_error *err) {
+static brazen_status read_lists(const bz_blob_store *blobs, bz_plan *plan, brazen_error *err) {
     const json_t *buffer_list = json_object_get(plan->details, "buffers"),
                  *step_list = json_object_get(plan->details, "steps"),
                  *mark_list = json_object_get(plan->details, "marks");
@@ -149,7 +150,7 @@ static brazen_status read_lists(const brazen_engine *engine, bz_plan *plan, braz
     plan->steps = steps;
     plan->marks = marks;
     for (int i = 0; i < plan->buffer_count; i++)
-        BZ_TRY(read_buffer(engine, plan, json_array_get(buffer_list, i), &buffers[i], err));
+        BZ_TRY(read_buffer(blobs, plan, json_array_get(buffer_list, i), &buffers[i], err));
     for (int i = 0; i < plan->step_count; i++) {
         if (!read_step(json_array_get(step_list, i), &steps[i]))
             return bz_damaged(err, "step %d is malformed", i);
@@ -163,17 +164,17 @@ static brazen_status read_lists(const brazen_engine *engine, bz_plan *plan, braz
     return BRAZEN_OK;
 }
 
-brazen_status bz_read_plan(const brazen_engine *engine, const bz_stored_plan *stored, bz_plan *out,
+brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *stored, bz_plan *out,
                            brazen_error *err) {
     *out = stored->head;
     const json_t *vision_code = json_object_get(stored->json, "vision_code");
     if (vision_code) {
         const bz_blob *blob;
-        BZ_TRY(bz_read_blob(engine, vision_code, &blob, err));
+        BZ_TRY(bz_read_blob(blobs, vision_code, &blob, err));
         out->vision_code = blob->bytes;
     }
-    BZ_TRY(bz_read_plan_details(engine, stored, &out->details, err));
-    const brazen_status status = read_lists(engine, out, err);
+    BZ_TRY(bz_read_plan_details(blobs, stored, &out->details, err));
+    const brazen_status status = read_lists(blobs, out, err);
     if (status != BRAZEN_OK) bz_free_plan(out);
     return status;
 }

@@ -6,12 +6,13 @@
 #include "base/hash.h"
 #include "base/layout.h"
 #include "base/target.h"
+#include "runtime/blobs.h"
+#include "runtime/manifest.h"
 
 #include <jansson.h>
 
 typedef enum { BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_ARENA, BZ_IN_BLOB } bz_home;
 
-#define BZ_BUFFER_ALIGNMENT 256 // of arena offsets, and of blobs in an engine file
 #define BZ_MAX_ARENA_BYTES ((int64_t)1 << 46)
 
 typedef struct {
@@ -60,6 +61,23 @@ typedef struct {
     json_t *details;        // holds the steps' bodies
 } bz_plan;
 
+// What the manifest says of a plan: `head` lacks buffers, steps, marks and code.
+typedef struct {
+    bz_plan head;
+    bz_names selection; // the outputs that it was asked for; none means the model's own
+    bool is_cut;        // whether an inner value is among its inputs
+    double fp32_share;  // of its work, where it was meant to be narrower and has been widened
+    const json_t *json;
+} bz_stored_plan;
+
+brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
+                                 brazen_error *err);
+// A plan's buffers, steps and marks as stored. The caller owns `*out`.
+brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_stored_plan *stored,
+                                   json_t **out, brazen_error *err);
+// The plan borrows from `blobs` and `stored`. Free it with bz_free_plan.
+brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *stored, bz_plan *out,
+                           brazen_error *err);
 void bz_free_plan(bz_plan *plan); // does nothing to a zeroed one
 // They take more memory than the rest of a plan, and only loading reads them.
 void bz_drop_step_bodies(bz_plan *plan);

@@ -12,7 +12,7 @@ bool bz_program_answers(const bz_program *program, const bz_plan_request *reques
 
 size_t bz_program_own_bytes(const bz_program *program) {
     enum { STEP_BYTES = 32 << 10 }; // a step's records and marks, its code and its graph node
-    const brazen_engine *file = program->plan_file;
+    const brazen_engine *file = program->file.is_owned ? program->file.engine : NULL;
     return bz_unshared_bytes(&program->weights) + (size_t)program->plan.inflated_bytes +
            ((size_t)program->plan.step_count + 1) * STEP_BYTES +
            (file && !file->path ? file->file.size : 0);
@@ -22,7 +22,7 @@ static void destroy_program(bz_program *program) {
     if (program->loaded) bz_executor_for(&program->device)->unload(program->loaded);
     bz_end_lease(&program->weights);
     bz_free_plan(&program->plan);
-    brazen_engine_destroy(program->plan_file);
+    if (program->file.is_owned) brazen_engine_destroy(program->file.engine);
     free(program);
 }
 
@@ -43,7 +43,7 @@ static brazen_status read_and_load(const brazen_engine *file, bz_program *progra
                                    brazen_error *err) {
     BZ_TRY(bz_unless_engine_changed(file, BRAZEN_OK, err));
     bz_plan *plan = &program->plan;
-    BZ_TRY(bz_read_plan(file, program->stored, plan, err));
+    BZ_TRY(bz_read_plan(&file->blobs, program->stored, plan, err));
     if (plan->vision_code.size) {
         plan->vision_code.data =
             bz_copy(&plan->arena, plan->vision_code.data, plan->vision_code.size);
@@ -56,12 +56,12 @@ static brazen_status load_program(brazen_engine *engine, const bz_plan_request *
                                   const brazen_reporter *reporter, bz_program *program,
                                   brazen_error *err) {
     if (!program->stored) {
-        BZ_TRY(bz_make_missing_plan(engine, &program->device, request, reporter,
-                                    &program->plan_file, err));
-        program->stored = &program->plan_file->plans[0];
+        BZ_TRY(
+            bz_make_missing_plan(engine, &program->device, request, reporter, &program->file, err));
+        program->stored = &program->file.engine->plans[0];
     }
     BZ_TRY(bz_progress(reporter, "loading the plan", 0, 0, err));
-    const brazen_engine *file = program->plan_file ? program->plan_file : engine;
+    const brazen_engine *file = program->file.engine ? program->file.engine : engine;
     BZ_TRY(bz_unless_engine_changed(file, read_and_load(file, program, err), err));
     bz_publish_weights(&program->weights);
     bz_drop_step_bodies(&program->plan);

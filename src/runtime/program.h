@@ -3,13 +3,19 @@
 
 #include "runtime/request.h"
 
+// The small engine that holds a plan which was made when it was first needed.
+typedef struct {
+    brazen_engine *engine; // NULL for one of the engine's own plans
+    bool is_owned;         // else it is a first plan, which lasts as long as its parent
+} bz_plan_file;
+
 typedef struct bz_program {
     struct bz_program *next;
     int users; // contexts; guarded by the engine's lock
     const bz_stored_plan *stored;
     bz_plan plan;
-    brazen_engine *plan_file; // where the engine itself lacks the plan; else NULL
-    bool in_fp32;             // as in its request
+    bz_plan_file file;
+    bool in_fp32; // as in its request
     bz_device device;
     bz_weight_lease weights;
     void *loaded; // the executor's
@@ -31,12 +37,12 @@ void bz_release_program(brazen_engine *engine, bz_program *program);
 void bz_leave_program_idle(brazen_engine *engine, bz_program *program);
 void bz_drop_idle_programs(brazen_engine *engine);
 
-// The one seam between the runtime and the compiler. libbrazen gives a small engine that holds the
-// plan and borrows from `engine`; libbrazen-runtime (runtime_only.c) says how to add the plan.
+// The one seam between the runtime and the compiler. libbrazen finds the plan in the cache or
+// makes it; libbrazen-runtime (runtime_only.c) says how to add the plan.
 extern const bool bz_has_compiler;
 brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, const brazen_reporter *reporter,
-                                   brazen_engine **out, brazen_error *err);
+                                   bz_plan_file *out, brazen_error *err);
 static inline bool bz_can_make_plans(const brazen_engine *engine) {
     return bz_has_compiler && bz_engine_has_source(engine);
 }

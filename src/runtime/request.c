@@ -42,11 +42,11 @@ bool bz_plan_answers(const bz_stored_plan *plan, const bz_plan_request *request,
     return bz_inputs_suit_plan(&plan->head, request->inputs, request->input_count);
 }
 
-const bz_stored_plan *bz_find_plan(const brazen_engine *holder, const brazen_engine *engine,
+const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
                                    const bz_device *device, const bz_plan_request *request) {
     const bz_stored_plan *found = NULL;
-    for (int i = 0; i < holder->plan_count; i++) {
-        const bz_stored_plan *plan = &holder->plans[i];
+    for (int i = 0; i < file->plan_count; i++) {
+        const bz_stored_plan *plan = &file->plans[i];
         if (!bz_plan_answers(plan, request, engine) || !bz_plan_runs_on(&plan->head, device))
             continue;
         if (bz_same_target(&plan->head.target, &device->target)) return plan;

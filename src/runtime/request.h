@@ -17,9 +17,9 @@ bool bz_input_decides_shapes(const brazen_engine *engine, const char *name);
 bool bz_inputs_suit_plan(const bz_plan *plan, const brazen_tensor *inputs, int count);
 bool bz_plan_answers(const bz_stored_plan *plan, const bz_plan_request *request,
                      const brazen_engine *engine);
-// The plan in `holder` that answers a request made of `engine`, or NULL. One for the device's own
+// The plan in `file` that answers a request made of `engine`, or NULL. One for the device's own
 // target comes before one that merely runs there.
-const bz_stored_plan *bz_find_plan(const brazen_engine *holder, const brazen_engine *engine,
+const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
                                    const bz_device *device, const bz_plan_request *request);
 
 // BRAZEN_NO_PLAN, with the command that adds the plan (no_plan.c).

@@ -5,8 +5,8 @@ const bool bz_has_compiler = false;
 
 brazen_status bz_make_missing_plan(brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, const brazen_reporter *reporter,
-                                   brazen_engine **out, brazen_error *err) {
+                                   bz_plan_file *out, brazen_error *err) {
     (void)reporter;
-    *out = NULL;
+    *out = (bz_plan_file){0};
     return bz_fail_without_plan(engine, device, request, err);
 }

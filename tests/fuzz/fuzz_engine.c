@@ -83,7 +83,7 @@ static void use_engine(brazen_engine *engine) {
     json_object_del(engine->manifest, "source"); // or a run could make a plan, and cache it
     for (int i = 0; i < engine->plan_count; i++) {
         bz_plan plan;
-        if (bz_read_plan(engine, &engine->plans[i], &plan, &error) != BRAZEN_OK) continue;
+        if (bz_read_plan(&engine->blobs, &engine->plans[i], &plan, &error) != BRAZEN_OK) continue;
         bz_cuda_program program = {.plan = &plan};
         if (plan.target.kind == BZ_CPU) run_on_cpu(engine, &plan);
         else bz_cuda_read_steps(&program, &error);

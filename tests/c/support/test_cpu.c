@@ -63,7 +63,7 @@ void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double toleran
     EXPECT_OK(bz_interpret(graph, inputs, expected.items, err));
     brazen_engine *engine = test_engine_from_graph(graph, "cpu");
     bz_plan plan;
-    EXPECT_OK(bz_read_plan(engine, &engine->plans[0], &plan, err));
+    EXPECT_OK(bz_read_plan(&engine->blobs, &engine->plans[0], &plan, err));
     for (int i = 0; bz_cpu_supported_kernels(i); i++)
         check_kernels(graph, &plan, bz_cpu_supported_kernels(i), inputs, &expected, tolerance);
     if (has_bf16_values(graph))

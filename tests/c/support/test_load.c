@@ -1,6 +1,8 @@
 #include "support/test_load.h"
 
 #include "base/threads.h"
+#include "runtime/context.h"
+#include "runtime/cpu/program.h"
 #include "support/test.h"
 #include "support/test_graph.h"
 
@@ -175,6 +177,12 @@ static void fill_kernel_cache(const host *self, int most_rows) {
     assert_int_equal(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+// The CPU's scratch memory stays at the most that any plan needed, which need not be the largest.
+static int64_t scratch_bytes(const brazen_context *context) {
+    const bz_cpu_workspace *workspace = context->workspace;
+    return context->device.ordinal < 0 ? workspace->shared.bytes + workspace->private.bytes : 0;
+}
+
 // Both readings follow the same runs, so that the same plans are loaded.
 static int64_t growth(const char *device, int count, bool changes_shape) {
     static float result[MOST_ROWS * ROW_FLOATS];
@@ -193,7 +201,7 @@ static int64_t growth(const char *device, int count, bool changes_shape) {
         for (int i = 0; i < 2 * SETTLING_SHAPES; i++)
             EXPECT_OK(
                 run(self, context, changes_shape ? 1 + i % SETTLING_SHAPES : 1, 0, result, err));
-        held[reading] = held_bytes(self);
+        held[reading] = held_bytes(self) - scratch_bytes(context);
     }
     brazen_context_destroy(context);
     close_host(self);
