@@ -22,7 +22,7 @@ foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_mems
   target_link_options(c_test_allocation_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 target_link_options(c_test_threads PRIVATE LINKER:--wrap=pthread_create)
-foreach(mocked cuda_plans cuda_resources)
+foreach(mocked cuda_devices cuda_plans cuda_resources)
   target_link_options(c_test_${mocked} PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
 endforeach()
 

@@ -39,6 +39,7 @@ static brazen_status find_destination(build *b, const char *name, bz_destination
                        "unknown target '%s': expected cpu, or sm_80 or later, such as sm_90", name);
     if (name && !bz_is_gpu(&out->target)) return BRAZEN_OK;
     if (!*b->device.id) BZ_TRY(bz_find_device(b->options->device, &b->device, err));
+    if (!name) bz_note_unused_gpu(b->options->device, &b->device, &b->options->reporter);
     const bz_target *present = &b->device.target, *wanted = name ? &out->target : present;
     if (bz_is_gpu(wanted) && bz_code_runs_on(wanted, present))
         *out = (bz_destination){bz_target_on(wanted, present), &b->device, true};

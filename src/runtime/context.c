@@ -17,15 +17,23 @@ static bool has_plan_for(const brazen_engine *engine, const bz_device *device) {
 }
 
 // "auto" passes over a GPU that the engine could never use, if the CPU will do.
-static brazen_status choose_device(const brazen_engine *engine, const char *request,
-                                   bz_device *device, brazen_error *err) {
-    BZ_TRY(bz_find_device(request, device, err));
-    if ((request && strcmp(request, "auto") != 0) || bz_can_make_plans(engine) ||
+static brazen_status choose_device(const brazen_engine *engine,
+                                   const brazen_context_options *options, bz_device *device,
+                                   brazen_error *err) {
+    BZ_TRY(bz_find_device(options->device, device, err));
+    bz_note_unused_gpu(options->device, device, &options->reporter);
+    if (!bz_is_automatic(options->device) || bz_can_make_plans(engine) ||
         has_plan_for(engine, device))
         return BRAZEN_OK;
     bz_device cpu;
     bz_cpu_describe(&cpu);
-    if (has_plan_for(engine, &cpu)) *device = cpu;
+    if (!has_plan_for(engine, &cpu)) return BRAZEN_OK;
+    brazen_error cause;
+    bz_explain_missing_plan(engine, device, &(bz_plan_request){0},
+                            bz_fail_without_plan(engine, device, &(bz_plan_request){0}, &cause),
+                            &cause);
+    bz_note(&options->reporter, "the GPU is not used: %s", cause.message);
+    *device = cpu;
     return BRAZEN_OK;
 }
 
@@ -38,7 +46,7 @@ brazen_status brazen_context_create(brazen_engine *engine, const brazen_context_
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "%d threads were asked for, expected 1 to %d",
                        chosen.threads, MAX_THREADS);
     bz_device device;
-    BZ_TRY(choose_device(engine, chosen.device, &device, err));
+    BZ_TRY(choose_device(engine, &chosen, &device, err));
     device.threads = chosen.threads ? chosen.threads : bz_default_threads();
     *out = malloc(sizeof **out);
     if (!*out) return bz_out_of_memory(err);

@@ -4,10 +4,6 @@ const bz_executor *bz_executor_for(const bz_device *device) {
     return device->ordinal < 0 ? &bz_cpu_executor : &bz_cuda_executor;
 }
 
-bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device) {
-    return bz_executor_for(device)->accepts(plan, device);
-}
-
 const brazen_tensor *bz_run_tensor(const bz_plan *plan, const bz_run *run, int port) {
     return port < plan->input_count ? &run->inputs[port] : &run->outputs[port - plan->input_count];
 }

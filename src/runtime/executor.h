@@ -32,7 +32,8 @@ typedef struct {
     void (*free_weights)(const bz_device *device, uint64_t address);
 
     // Loads for the lease's device, and packs or uploads the weights that are new to its store.
-    // The program needs no step's body afterwards.
+    // The program needs no step's body afterwards. BRAZEN_NO_PLAN says that the driver refuses the
+    // plan's code.
     brazen_status (*load)(const bz_plan *plan, bz_weight_lease *weights, void **program,
                           brazen_error *err);
     void (*unload)(void *program);
@@ -65,4 +66,3 @@ typedef struct {
 
 extern const bz_executor bz_cpu_executor, bz_cuda_executor;
 const bz_executor *bz_executor_for(const bz_device *device);
-bool bz_plan_runs_on(const bz_plan *plan, const bz_device *device);

@@ -4,7 +4,7 @@
 
 bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
                         const bz_stored_plan *own, const brazen_engine *engine) {
-    if (own) return program->stored == own;
+    if (own) return program->stored == own || program->replaces == own;
     return program->in_fp32 == request->in_fp32 &&
            request->input_count == program->plan.input_count &&
            bz_plan_answers(program->stored, request, engine);
@@ -52,43 +52,92 @@ static brazen_status read_and_load(const brazen_engine *file, bz_program *progra
     return bz_executor_for(&program->device)->load(plan, &program->weights, &program->loaded, err);
 }
 
-static brazen_status load_program(brazen_engine *engine, const bz_plan_request *request,
-                                  const brazen_reporter *reporter, bz_program *program,
-                                  brazen_error *err) {
+// What one program is wanted for.
+typedef struct {
+    brazen_engine *engine;
+    const bz_device *device;
+    const bz_plan_request *request;
+    const brazen_reporter *reporter;
+} demand;
+
+static brazen_status load_program(const demand *wanted, bz_program *program, brazen_error *err) {
     if (!program->stored) {
-        BZ_TRY(
-            bz_make_missing_plan(engine, &program->device, request, reporter, &program->file, err));
+        BZ_TRY(bz_make_missing_plan(wanted->engine, wanted->device, wanted->request,
+                                    wanted->reporter, &program->file, err));
         program->stored = &program->file.engine->plans[0];
     }
-    BZ_TRY(bz_progress(reporter, "loading the plan", 0, 0, err));
-    const brazen_engine *file = program->file.engine ? program->file.engine : engine;
+    BZ_TRY(bz_progress(wanted->reporter, "loading the plan", 0, 0, err));
+    const brazen_engine *file = program->file.engine ? program->file.engine : wanted->engine;
     BZ_TRY(bz_unless_engine_changed(file, read_and_load(file, program, err), err));
     bz_publish_weights(&program->weights);
     bz_drop_step_bodies(&program->plan);
     return BRAZEN_OK;
 }
 
-static brazen_status add_program(brazen_engine *engine, const bz_device *device,
-                                 const bz_plan_request *request, const bz_stored_plan *own,
-                                 const brazen_reporter *reporter, bz_program **out,
-                                 brazen_error *err) {
+// Without a `stored` plan, one is made.
+static brazen_status new_program(const demand *wanted, const bz_stored_plan *stored,
+                                 bz_program **out, brazen_error *err) {
     bz_program *program = malloc(sizeof *program);
     if (!program) return bz_out_of_memory(err);
     *program = (bz_program){.users = 1,
-                            .stored = own,
-                            .in_fp32 = request->in_fp32,
-                            .device = *device,
-                            .weights = {&engine->weights, &program->device}};
-    const brazen_status status = load_program(engine, request, reporter, program, err);
-    if (status != BRAZEN_OK) {
-        destroy_program(program);
-        return status;
+                            .stored = stored,
+                            .in_fp32 = wanted->request->in_fp32,
+                            .device = *wanted->device,
+                            .weights = {&wanted->engine->weights, &program->device}};
+    const brazen_status status = load_program(wanted, program, err);
+    if (status == BRAZEN_OK) *out = program;
+    else destroy_program(program);
+    return status;
+}
+
+// `flaw` completes "the plan ...".
+static brazen_status replace_plan(demand wanted, const bz_stored_plan *own, const char *flaw,
+                                  bz_program **out, brazen_error *err) {
+    const bz_plan_request same = {own->head.inputs, own->head.input_count, own->selection};
+    wanted.request = &same;
+    BZ_TRY(new_program(&wanted, NULL, out, err));
+    (*out)->replaces = own;
+    bz_note(wanted.reporter,
+            "the plan for %s %s, so an untuned one stands in; `brazen build ENGINE` stores a tuned "
+            "one",
+            own->head.target.name, flaw);
+    return BRAZEN_OK;
+}
+
+static brazen_status load_or_replace(const demand *wanted, const bz_stored_plan *own,
+                                     bz_program **out, brazen_error *err) {
+    const bz_plan *plan = &own->head;
+    const bz_fit_text drawback = bz_plan_drawback(plan, wanted->device);
+    if (*drawback.text && bz_can_make_plans(wanted->engine)) {
+        const brazen_status status = replace_plan(*wanted, own, drawback.text, out, err);
+        if (status == BRAZEN_OK || status == BRAZEN_CANCELLED) return status;
     }
+    brazen_status status = new_program(wanted, own, out, err);
+    if (status == BRAZEN_OK && *drawback.text)
+        bz_note(wanted->reporter,
+                "the plan for %s %s; building it again on this machine mends that",
+                plan->target.name, drawback.text);
+    if (status != BRAZEN_NO_PLAN) return status;
+
+    const bz_fit_text refusal = bz_describe_needed_driver(plan, wanted->device);
+    if (bz_can_make_plans(wanted->engine))
+        status = replace_plan(*wanted, own, refusal.text, out, err);
+    if (status == BRAZEN_OK) return status;
+    return bz_prefix(err, status, "the plan for %s %s", plan->target.name, refusal.text);
+}
+
+static brazen_status add_program(const demand *wanted, const bz_stored_plan *own, bz_program **out,
+                                 brazen_error *err) {
+    brazen_engine *engine = wanted->engine;
+    const brazen_status status =
+        own ? load_or_replace(wanted, own, out, err) : new_program(wanted, NULL, out, err);
+    if (status != BRAZEN_OK)
+        return own ? status
+                   : bz_explain_missing_plan(engine, wanted->device, wanted->request, status, err);
     bz_lock_briefly(&engine->lock);
-    program->next = engine->programs;
-    engine->programs = program;
+    (*out)->next = engine->programs;
+    engine->programs = *out;
     bz_unlock(&engine->lock);
-    *out = program;
     return BRAZEN_OK;
 }
 
@@ -102,7 +151,7 @@ brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
     bz_lock_for_work(&engine->loading);
     *out = reuse_program(engine, device, request, own); // another thread may have been first
     const brazen_status status =
-        *out ? BRAZEN_OK : add_program(engine, device, request, own, reporter, out, err);
+        *out ? BRAZEN_OK : add_program(&(demand){engine, device, request, reporter}, own, out, err);
     bz_unlock(&engine->loading);
     return status;
 }

@@ -13,6 +13,7 @@ typedef struct bz_program {
     struct bz_program *next;
     int users; // contexts; guarded by the engine's lock
     const bz_stored_plan *stored;
+    const bz_stored_plan *replaces; // the engine's own plan, which does not fit the device; or NULL
     bz_plan plan;
     bz_plan_file file;
     bool in_fp32; // as in its request

@@ -55,6 +55,17 @@ const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engin
     return found;
 }
 
+brazen_status bz_explain_missing_plan(const brazen_engine *engine, const bz_device *device,
+                                      const bz_plan_request *request, brazen_status status,
+                                      brazen_error *err) {
+    for (const bz_stored_plan *plan = engine->plans; plan < engine->plans + engine->plan_count;
+         plan++)
+        if (bz_plan_answers(plan, request, engine) && bz_needs_newer_driver(&plan->head, device))
+            return bz_prefix(err, status, "the plan for %s %s", plan->head.target.name,
+                             bz_describe_needed_driver(&plan->head, device).text);
+    return status;
+}
+
 bool bz_input_decides_shapes(const brazen_engine *engine, const char *name) {
     for (int i = 0; i < engine->plan_count; i++) {
         const bz_plan *plan = &engine->plans[i].head;

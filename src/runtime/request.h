@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/engine.h"
+#include "runtime/fit.h"
 #include "runtime/ports.h"
 
 typedef struct {
@@ -25,6 +26,11 @@ const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engin
 // BRAZEN_NO_PLAN, with the command that adds the plan (no_plan.c).
 brazen_status bz_fail_without_plan(const brazen_engine *engine, const bz_device *device,
                                    const bz_plan_request *request, brazen_error *err);
+// Returns `status`, the failure to make a plan. Where the engine has one that only the driver is
+// too old for, the message then starts with that.
+brazen_status bz_explain_missing_plan(const brazen_engine *engine, const bz_device *device,
+                                      const bz_plan_request *request, brazen_status status,
+                                      brazen_error *err);
 
 // Refuses a plan that needs more working memory than `limit` bytes, unless that is 0.
 brazen_status bz_check_workspace(int64_t needed, size_t limit, brazen_error *err);

@@ -7,19 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_GPUS = 64,
-
-    OUT_OF_MEMORY = 2,
-    NOT_INITIALIZED = 3,
-    UNSUPPORTED_PTX = 222
-};
+enum { MAX_GPUS = 64 };
+enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3 };                          // the driver's errors
 enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 }; // device attributes
 
 struct bz_cuda_functions bz_cuda;
 
 static bz_lock lock;
 static atomic_int opened_in; // the fork generation that started the driver, or 0
+static atomic_bool is_installed;
 static bz_cuda_gpu gpus[MAX_GPUS];
 static _Thread_local int depth, callers_capture_mode;
 
@@ -29,9 +25,8 @@ brazen_status bz_cuda_check(int result, const char *call, brazen_error *err) {
         return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "the GPU is out of memory (in %s)", call);
     const char *text = NULL;
     bz_cuda.cuGetErrorString(result, &text);
-    return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the CUDA driver failed in %s: %s (error %d)%s", call,
-                   text ? text : "unknown error", result,
-                   result == UNSUPPORTED_PTX ? "; update the NVIDIA driver" : "");
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR, "the CUDA driver failed in %s: %s (error %d)", call,
+                   text ? text : "unknown error", result);
 }
 
 static brazen_status fail_after_fork(brazen_error *err) {
@@ -58,6 +53,7 @@ static brazen_status open_driver(brazen_error *err) {
     if (!library)
         return bz_fail(err, BRAZEN_SYSTEM_ERROR,
                        "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+    is_installed = true;
     for (int i = 0; i < BZ_COUNT(functions); i++) {
         void *function = dlsym(library, functions[i].symbol);
         if (!function)
@@ -111,6 +107,8 @@ brazen_status bz_cuda_find(int ordinal, const bz_cuda_gpu **out, brazen_error *e
     return status;
 }
 
+bool bz_cuda_driver_was_found(void) { return is_installed; }
+
 brazen_status bz_cuda_describe(int ordinal, bz_device *out, brazen_error *err) {
     const bz_cuda_gpu *gpu;
     BZ_TRY(bz_cuda_find(ordinal, &gpu, err));
@@ -151,6 +149,14 @@ void bz_cuda_free(bz_address address) {
     if (address) bz_cuda.cuMemFree(address);
 }
 
+static bool refuses_code(int result) {
+    enum { INVALID_IMAGE = 200, NO_BINARY_FOR_GPU = 209, INVALID_PTX = 218, INVALID_SOURCE = 300 };
+    enum { NO_COMPILER = 221, UNSUPPORTED_PTX = 222, COMPILING_DISABLED = 223 };
+    return result == INVALID_IMAGE || result == NO_BINARY_FOR_GPU || result == INVALID_PTX ||
+           result == INVALID_SOURCE || result == NO_COMPILER || result == UNSUPPORTED_PTX ||
+           result == COMPILING_DISABLED;
+}
+
 brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **module,
                                   brazen_error *err) {
     bz_code_header header = {0};
@@ -160,10 +166,16 @@ brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **
     if (code.size != sizeof header + header.cubin_bytes + header.ptx_bytes ||
         header.cubin_bytes < 64 || (header.ptx_bytes && code.data[code.size - 1]))
         return bz_fail(err, BRAZEN_BAD_FILE, "a kernel's code is damaged");
-    const bool native = target.sm / 10 == gpu->target.sm / 10;
+    const bool native = bz_cubin_may_run_on(&target, &gpu->target);
     if (!bz_code_runs_on(&target, &gpu->target) || (!native && !header.ptx_bytes))
         return bz_fail(err, BRAZEN_BAD_FILE, "code for %s cannot run on %s", target.name,
                        gpu->target.name);
-    return BZ_CUDA(err, cuModuleLoadData, module,
-                   code.data + sizeof header + (native ? 0 : header.cubin_bytes));
+    const uint8_t *cubin = code.data + sizeof header, *ptx = cubin + header.cubin_bytes;
+    int result = bz_cuda.cuModuleLoadData(module, native ? cubin : ptx);
+    // Not every GPU takes its architecture's earlier cubins: Jetson Orin's sm_87 stands alone.
+    if (native && header.ptx_bytes && refuses_code(result))
+        result = bz_cuda.cuModuleLoadData(module, ptx);
+    const brazen_status status = bz_cuda_check(result, "cuModuleLoadData", err);
+    if (status != BRAZEN_OK) *module = NULL;
+    return refuses_code(result) ? BRAZEN_NO_PLAN : status;
 }

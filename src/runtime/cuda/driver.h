@@ -120,5 +120,10 @@ typedef struct {
     uint32_t sm, cubin_bytes, ptx_bytes, unused;
 } bz_code_header;
 
+// Else the GPU compiles the PTX.
+static inline bool bz_cubin_may_run_on(const bz_target *code, const bz_target *device) {
+    return code->sm / 10 == device->sm / 10;
+}
+// Fails with BRAZEN_NO_PLAN when the driver takes neither.
 brazen_status bz_cuda_load_module(const bz_cuda_gpu *gpu, bz_bytes code, void **module,
                                   brazen_error *err);

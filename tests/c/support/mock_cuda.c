@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-mock_cuda_state mock_cuda = {.calls_left = -1};
+mock_cuda_state mock_cuda = {
+    .calls_left = -1, .sm = 90, .multiprocessors = 132, .cuda_version = 13000};
 
 static int outcome(void) {
     enum { UNKNOWN_ERROR = 999 };
@@ -24,15 +25,20 @@ static int give(int *out, int number) {
 
 static int give_zero(int *out) { return give(out, 0); }
 static int give_one(int *out) { return give(out, 1); }
-static int give_version(int *out) { return give(out, 13000); }
+static int give_version(int *out) { return give(out, mock_cuda.cuda_version); }
 
 static int give_attribute(int *out, int attribute) {
-    enum { MULTIPROCESSORS = 16, MAJOR = 75, SHARED_BYTES = 97 };
-    return give(out, attribute == MULTIPROCESSORS ? 132
-                     : attribute == MAJOR         ? 9
-                     : attribute == SHARED_BYTES  ? 227 << 10
-                                                  : 0);
+    enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 };
+    switch (attribute) {
+    case MULTIPROCESSORS: return give(out, mock_cuda.multiprocessors);
+    case MAJOR: return give(out, mock_cuda.sm / 10);
+    case MINOR: return give(out, mock_cuda.sm % 10);
+    case SHARED_BYTES: return give(out, 227 << 10);
+    default: return give(out, 0);
+    }
 }
+
+static int initialize(void) { return mock_cuda.init_error ? mock_cuda.init_error : outcome(); }
 
 static int give_name(char *out, int size) { return snprintf(out, (size_t)size, "Mock") < 0; }
 
@@ -69,6 +75,12 @@ static int allocate(void **out, size_t bytes) {
 }
 
 static int create(void **out) { return allocate(out, 1); }
+
+static int load_module(void **out, const char *code) {
+    const int error =
+        mock_cuda.judge_code ? mock_cuda.judge_code(memcmp(code, "\177ELF", 4) == 0) : 0;
+    return error ? error : create(out);
+}
 
 static int end_capture(void *stream, void **graph) {
     (void)stream;
@@ -134,6 +146,7 @@ static const struct {
     const char *symbol;
     void *function;
 } functions[] = {
+    {"cuInit", initialize},
     {"cuDriverGetVersion", give_version},
     {"cuGetErrorString", succeed},
     {"cuDeviceGetCount", give_one},
@@ -152,7 +165,7 @@ static const struct {
     {"cuMemcpyDtoHAsync_v2", copy},
     {"cuMemcpyDtoDAsync_v2", copy},
     {"cuPointerGetAttribute", give_zero},
-    {"cuModuleLoadData", create},
+    {"cuModuleLoadData", load_module},
     {"cuModuleUnload", release_in_use},
     {"cuModuleGetFunction", give_lasting_handle},
     {"cuFuncGetAttribute", give_zero},

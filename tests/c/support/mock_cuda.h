@@ -13,6 +13,12 @@ typedef struct {
     atomic_bool is_busy;      // a graph was launched, and nothing has been waited for since
     atomic_long freed_while_busy, stream_waits;
     bool is_capturing; // every stream; the test sets it
+
+    // The machine, which a process can change until it first looks for a GPU.
+    int sm, multiprocessors, cuda_version;
+    int init_error; // what cuInit returns
+    // A test's own judgement of a cubin or of PTX, as the driver's error or 0. May be NULL.
+    int (*judge_code)(bool is_cubin);
 } mock_cuda_state;
 
 extern mock_cuda_state mock_cuda;
