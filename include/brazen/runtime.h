@@ -166,6 +166,11 @@ BRAZEN_API const brazen_tensor *brazen_context_output(const brazen_context *cont
 BRAZEN_API brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *inputs,
                                             int input_count, const brazen_tensor *outputs,
                                             int output_count, void *stream, brazen_error *err);
+// The same, but it has finished on return wherever the tensors are, and so survives an overflow.
+BRAZEN_API brazen_status brazen_context_run_and_wait(brazen_context *context,
+                                                     const brazen_tensor *inputs, int input_count,
+                                                     const brazen_tensor *outputs, int output_count,
+                                                     void *stream, brazen_error *err);
 // Waits for the queued runs, and returns BRAZEN_RUN_FAULT for the first of them that had a fault.
 // A fault is reported once. It does not wait for CUDA graphs that the caller launches.
 BRAZEN_API brazen_status brazen_context_status(brazen_context *context, brazen_error *err);

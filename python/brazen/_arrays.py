@@ -18,6 +18,8 @@ TYPE_NAMES = (
     *("", "float32", "float16", "bfloat16", "float64", "int8", "int16", "int32", "int64"),
     *("uint8", "uint16", "uint32", "uint64", "bool"),
 )
+# As graph text and JSON have them.
+TYPE_WORDS = "? f32 f16 bf16 f64 i8 i16 i32 i64 u8 u16 u32 u64 bool".split()  # noqa: SIM905
 _NUMPY_CODES = {
     np.dtype(name): code for code, name in enumerate(TYPE_NAMES) if name not in ("", "bfloat16")
 }
@@ -72,6 +74,14 @@ def is_torch(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def device_name(device: Any) -> str:
+    """For the C library. "cuda", and the GPU of "auto", are PyTorch's current device."""
+    name, torch = str(device or "auto"), sys.modules.get("torch")
+    if name in ("auto", "cuda") and torch and torch.cuda.is_initialized():
+        return f"cuda:{ordinal}" if (ordinal := torch.cuda.current_device()) else name
+    return name
+
+
 def describe(name: str, array: Any, device: str, written: bool = False) -> tuple[Tensor, Any]:
     """The array as a tensor for an engine on `device`, and the object that owns its memory.
 
@@ -90,7 +100,7 @@ def describe(name: str, array: Any, device: str, written: bool = False) -> tuple
             raise InputError(f"'{name}' is on the device {array.device}; move it to {device}")
         address, memory = dense.data_ptr(), CUDA if array.is_cuda else HOST
     elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
-        return _describe_dlpack(name, array, device)
+        return _describe_dlpack(name, array, device, written)
     else:
         if written and not (isinstance(array, np.ndarray) and array.flags.writeable):
             raise InputError(f"the array for '{name}' cannot be written")
@@ -110,14 +120,20 @@ def _check_gpu(name: str, ordinal: int, device: str) -> None:
         raise InputError(f"'{name}' is on cuda:{ordinal}, but the engine runs on {device}")
 
 
-def _describe_dlpack(name: str, array: Any, device: str) -> tuple[Tensor, object]:
+def _describe_dlpack(name: str, array: Any, device: str, written: bool) -> tuple[Tensor, object]:
     kind, ordinal = array.__dlpack_device__()
-    if kind in _DLPACK_HOST:
-        capsule = array.__dlpack__()
-    else:
+    on_stream = {}
+    if kind not in _DLPACK_HOST:
         _check_gpu(name, ordinal, device)
-        capsule = array.__dlpack__(stream=_DLPACK_DEFAULT_STREAM)
-    return _native.read_dlpack(name, capsule), capsule
+        on_stream["stream"] = _DLPACK_DEFAULT_STREAM
+    try:
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0), **on_stream)
+        except TypeError:  # which is how a producer says that it is older
+            capsule = array.__dlpack__(**on_stream)
+    except BufferError as error:
+        raise InputError(f"'{name}' cannot be shared through DLPack: {error}") from error
+    return _native.read_dlpack(name, capsule, written), capsule
 
 
 def numpy_type(tensor: Tensor) -> np.dtype[Any]:

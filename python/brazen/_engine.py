@@ -13,7 +13,17 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from . import _native
-from ._arrays import CUDA, HOST, TYPE_NAMES, Outputs, describe, is_torch, numpy_type, torch_types
+from ._arrays import (
+    CUDA,
+    HOST,
+    TYPE_NAMES,
+    Outputs,
+    describe,
+    device_name,
+    is_torch,
+    numpy_type,
+    torch_types,
+)
 from ._errors import InputError
 from ._options import BuildOptions, Path, for_native
 from ._predictor import Predictor
@@ -36,7 +46,7 @@ class Engine:
 
     def __init__(self, handle: object, device: Any = None, threads: int = 0) -> None:
         self._handle, self._threads = handle, threads
-        context, self.device = _native.create_context(handle, device and str(device), threads)
+        context, self.device = _native.create_context(handle, device_name(device), threads)
         self.inputs = tuple(
             Port(name, TYPE_NAMES[code], tuple(None if size < 0 else size for size in shape))
             for name, code, shape, _, _ in _native.engine_inputs(handle)
@@ -60,7 +70,9 @@ class Engine:
         names, results = self._run(inputs | named, out)
         return results[0] if len(results) == 1 else Outputs(results, names)
 
-    def _run(self, inputs: Mapping[str, Any], out: Any = None) -> tuple[list[str], list[Any]]:
+    def _run(
+        self, inputs: Mapping[str, Any], out: Any = None, waits: bool = False
+    ) -> tuple[list[str], list[Any]]:
         described = [describe(name, array, self.device) for name, array in inputs.items()]
         tensors = tuple([tensor for tensor, _ in described])
         like, stream = None, 0
@@ -92,7 +104,7 @@ class Engine:
                 outputs = [
                     (*p[:3], r.data_ptr(), memory) for p, r in zip(ports, results, strict=True)
                 ]
-            _native.run(context, tensors, tuple(outputs), stream)
+            _native.run(context, tensors, tuple(outputs), stream, waits)
         finally:
             self._idle[stream].append(context)
         return names, results

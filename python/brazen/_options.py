@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._arrays import HOST, Tensor, describe, is_torch
+from ._arrays import HOST, Tensor, describe, device_name, is_torch
 
 Path = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]
@@ -67,6 +67,7 @@ def for_native(options: BuildOptions, owners: list[object]) -> dict[str, Any]:
     )
     for key in native.keys() & {"targets", "outputs", "keep_fp32"}:
         native[key] = (native[key],) if isinstance(native[key], str) else tuple(native[key])
-    for key in native.keys() & {"device", "timing_cache"}:
-        native[key] = native[key] and str(native[key])
+    native["device"] = device_name(options.get("device"))
+    if native.get("timing_cache"):
+        native["timing_cache"] = str(native["timing_cache"])
     return native

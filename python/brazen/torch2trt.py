@@ -3,18 +3,22 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ._engine import build
+from ._arrays import Outputs
+from ._engine import Engine, build, load
 from ._errors import InputError, MismatchError, UnsupportedError
 from ._options import BuildOptions
 from ._torch.compare import compare
-from ._torch.compile import compile, with_defaults
+from ._torch.compile import compile_traced, with_defaults
 from ._torch.module import CompiledModule
-from ._torch.signature import leaves, tensors_among
+from ._torch.signature import copies, leaves, tensors_among
+from ._torch.size_one import trace_all_sizes
+from ._torch.trace import Example
+from .tensorrt._running import ICudaEngine, IExecutionContext, as_cuda_engine
 
 __all__ = ["TRTModule", "torch2trt"]
 
@@ -26,7 +30,100 @@ _WITHOUT_EFFECT = (
 
 
 class TRTModule(CompiledModule):
-    """`TRTModule().load_state_dict(torch.load(path))` restores what `torch2trt` gave."""
+    """`TRTModule().load_state_dict(torch.load(path))` restores what `torch2trt` gave.
+
+    `engine` is an engine, its file or its bytes. With names, the module takes those inputs in that
+    order, and gives those outputs.
+    """
+
+    # A module that an earlier release pickled whole has none of these.
+    _names: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None)
+    _context: IExecutionContext | None = None
+    input_flattener: Any = None
+    output_flattener: Any = None
+
+    def __init__(
+        self,
+        engine: Any = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        input_flattener: Any = None,
+        output_flattener: Any = None,
+    ) -> None:
+        if engine is not None and not isinstance(engine, Engine):
+            engine = load(engine if isinstance(engine, str | os.PathLike) else bytes(engine))
+        super().__init__(engine)
+        self._names = (input_names, output_names)
+        self.input_flattener, self.output_flattener = input_flattener, output_flattener
+
+    def _adopt(self, engine: Engine) -> None:
+        super()._adopt(as_cuda_engine(engine))
+        self._context = None
+
+    @property
+    def engine(self) -> ICudaEngine:
+        return as_cuda_engine(super().engine)
+
+    @property
+    def context(self) -> IExecutionContext:
+        """For scripts that run the engine themselves. Calling the module does not use it."""
+        self._context = self._context or self.engine.create_execution_context()
+        return self._context
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._names[0] or self.engine._inputs)
+
+    @input_names.setter
+    def input_names(self, names: Sequence[str]) -> None:
+        self._names = (names, self._names[1])
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._names[1] or self.engine._outputs)
+
+    @output_names.setter
+    def output_names(self, names: Sequence[str]) -> None:
+        self._names = (self._names[0], names)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not (any(self._names) or self.input_flattener or self.output_flattener):
+            return super().forward(*args, **kwargs)
+        inputs = self.input_flattener.flatten(args) if self.input_flattener else args
+        if kwargs or len(inputs) != len(self.input_names):
+            raise InputError(f"the module takes {', '.join(self.input_names)}, by position")
+        names, results = self.engine._run(dict(zip(self.input_names, inputs, strict=True)))
+        outputs = tuple(map(Outputs(results, names).__getitem__, self.output_names))
+        if self.output_flattener:
+            return self.output_flattener.unflatten(outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def enable_profiling(self) -> None:
+        warnings.warn(
+            "calls are not profiled: save the module, and run `brazen bench FILE --layers`",
+            stacklevel=2,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_context": None}  # type: ignore[no-untyped-call]
+
+    def get_extra_state(self) -> Any:
+        engine = super().get_extra_state()
+        names = [[*given] if given else None for given in self._names]
+        return {"engine": engine, "names": names} if any(names) else engine
+
+    def set_extra_state(self, state: Any) -> None:
+        has_names = isinstance(state, dict)
+        super().set_extra_state(state["engine"] if has_names else state)
+        self._names = tuple(state["names"]) if has_names else (None, None)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        if f"{prefix}engine" in state:
+            raise InputError(
+                "torch2trt itself saved this state dict, which holds a TensorRT plan; convert the "
+                "module again with brazen.torch2trt"
+            )
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def torch2trt(
@@ -58,14 +155,23 @@ def torch2trt(
     tensors = list(tensors_among(leaves(args)).values())
     axes = _varying_axes(tensors, [min_shapes, max_shapes, opt_shapes], max_batch_size)
     options: BuildOptions = {"precision": "fp16" if fp16_mode else "fp32"}
+
+    def names(kind: str, own: Sequence[object]) -> list[str]:
+        given = input_names if kind == "input" else output_names
+        if given and len(given) != len(own):
+            raise InputError(f"{kind}_names has {len(given)} names for {len(own)} tensors")
+        return list(given or (f"{kind}_{place}" for place in range(len(own))))
+
     if use_onnx:
-        return _through_onnx(module, args, axes, input_names, output_names, onnx_opset, options)
+        return _through_onnx(module, args, axes, names, onnx_opset, options)
     dynamic = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for x, varying in zip(tensors, axes, strict=True):
         dynamic[x] = dict.fromkeys(varying, torch.export.Dim.AUTO)
-    shapes = dynamic.dynamic_shapes(module, args) if any(axes) else None  # type: ignore[no-untyped-call]
-    fast = compile(module, args, dynamic_shapes=shapes, **options)
-    return TRTModule(fast.engine, fast._result_spec)
+    traces = trace_all_sizes(Example.of(module, args, {}, dynamic if any(axes) else None))
+    fast = compile_traced(module, traces, args, {}, options, names)
+    converted = TRTModule(fast.engine)
+    converted._result_spec = fast._result_spec
+    return converted
 
 
 def _varying_axes(
@@ -89,14 +195,15 @@ def _through_onnx(
     module: torch.nn.Module,
     args: tuple[Any, ...],
     axes: list[list[int]],
-    input_names: Sequence[str] | None,
-    output_names: Sequence[str] | None,
+    name_ports: Callable[[str, Sequence[object]], list[str]],
     opset: int | None,
     options: BuildOptions,
 ) -> TRTModule:
     if not all(isinstance(x, torch.Tensor) for x in args):
         raise UnsupportedError("use_onnx=True takes plain tensors; leave it out for other inputs")
-    names = input_names or [f"input_{place}" for place in range(len(args))]
+    names = name_ports("input", args)
+    with torch.no_grad():
+        output_names = name_ports("output", [*tensors_among(leaves(module(*copies(args))))])
     tensors = dict(zip(names, args, strict=True))
     with tempfile.TemporaryDirectory(prefix="brazen-") as folder:
         path = os.path.join(folder, "model.onnx")

@@ -5,7 +5,14 @@
 
 #include <dlpack/dlpack.h>
 
-enum { DLPACK_BOOL = 6 }; // newer than some distributions' header
+// DLPack 1.0 is newer than some distributions' header.
+enum { DLPACK_BOOL = 6, DLPACK_READ_ONLY = 1, DLPACK_IS_COPIED = 2 };
+typedef struct {
+    uint32_t major_version, minor_version;
+    void *manager, *deleter;
+    uint64_t flags;
+    DLTensor tensor;
+} versioned_tensor;
 
 static brazen_dtype dtype_of(DLDataType type) {
     static const uint8_t codes[BZ_DTYPE_END] = {
@@ -44,16 +51,32 @@ static brazen_status describe(const DLTensor *array, brazen_tensor *out, brazen_
     return BRAZEN_OK;
 }
 
+static brazen_status describe_versioned(const versioned_tensor *array, bool is_written,
+                                        brazen_tensor *out, brazen_error *err) {
+    if (array->major_version != 1)
+        return bz_fail(err, BRAZEN_UNSUPPORTED, "'%s' is of DLPack %u, expected 1", out->name,
+                       array->major_version);
+    if (is_written && array->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the array for '%s' cannot be written", out->name);
+    return describe(&array->tensor, out, err);
+}
+
 // The capsule is only looked at, so it still frees the array when it goes.
 static PyObject *read_dlpack(PyObject *self, PyObject *args) {
     (void)self;
     brazen_tensor tensor = {0};
     PyObject *capsule = NULL;
-    if (!PyArg_ParseTuple(args, "sO", &tensor.name, &capsule)) return NULL;
-    const DLManagedTensor *array = PyCapsule_GetPointer(capsule, "dltensor");
+    int is_written = 0;
+    if (!PyArg_ParseTuple(args, "sOp", &tensor.name, &capsule, &is_written)) return NULL;
+    const bool is_versioned = PyCapsule_IsValid(capsule, "dltensor_versioned");
+    const void *array =
+        PyCapsule_GetPointer(capsule, is_versioned ? "dltensor_versioned" : "dltensor");
+    if (!array) return NULL;
     brazen_error err;
-    if (!array || !bz_py_check(describe(&array->dl_tensor, &tensor, &err), &err)) return NULL;
-    return bz_py_from_tensor(&tensor);
+    const brazen_status status =
+        is_versioned ? describe_versioned(array, is_written, &tensor, &err)
+                     : describe(&((const DLManagedTensor *)array)->dl_tensor, &tensor, &err);
+    return bz_py_check(status, &err) ? bz_py_from_tensor(&tensor) : NULL;
 }
 
 PyMethodDef bz_py_array_functions[] = {{"read_dlpack", read_dlpack, METH_VARARGS}, {0}};

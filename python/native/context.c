@@ -43,8 +43,9 @@ static PyObject *run(PyObject *self, PyObject *args) {
     (void)self;
     brazen_context *context = NULL;
     PyObject *input_tuple = NULL, *output_tuple = NULL, *stream_number = NULL;
-    if (!PyArg_ParseTuple(args, "O&OOO", bz_py_context, &context, &input_tuple, &output_tuple,
-                          &stream_number))
+    int waits = 0;
+    if (!PyArg_ParseTuple(args, "O&OOOp", bz_py_context, &context, &input_tuple, &output_tuple,
+                          &stream_number, &waits))
         return NULL;
     bz_arena arena = {0};
     int input_count = 0, output_count = 0;
@@ -55,8 +56,8 @@ static PyObject *run(PyObject *self, PyObject *args) {
     brazen_error err;
     brazen_status status = BRAZEN_OK;
     if (!PyErr_Occurred())
-        WITHOUT_GIL(status = brazen_context_run(context, inputs, input_count, outputs, output_count,
-                                                stream, &err));
+        WITHOUT_GIL(status = (waits ? brazen_context_run_and_wait : brazen_context_run)(
+                        context, inputs, input_count, outputs, output_count, stream, &err));
     bz_arena_free(&arena);
     return bz_py_none_or_error(status, &err);
 }

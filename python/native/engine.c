@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include <brazen/plugin.h>
+#include <brazen/ports.h>
 
 static void destroy_engine(void *engine) { brazen_engine_destroy(engine); }
 
@@ -127,9 +128,31 @@ static PyObject *engine_inputs(PyObject *self, PyObject *capsule) {
     return bz_py_from_tensors(brazen_engine_input(engine, 0), brazen_engine_input_count(engine));
 }
 
-PyMethodDef bz_py_engine_functions[] = {
-    {"open_engine", open_engine, METH_VARARGS},   {"load_engine", load_engine, METH_O},
-    {"open_model", open_model, METH_VARARGS},     {"build_graph", build_graph, METH_VARARGS},
-    {"export_model", export_model, METH_VARARGS}, {"save_engine", save_engine, METH_VARARGS},
-    {"describe_engine", describe_engine, METH_O}, {"engine_inputs", engine_inputs, METH_O},
-    {"load_plugin", load_plugin, METH_VARARGS},   {0}};
+// Gives the report as JSON.
+static PyObject *engine_ports(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_engine *engine = NULL;
+    PyObject *tuple = NULL;
+    if (!PyArg_ParseTuple(args, "O&O", bz_py_engine, &engine, &tuple)) return NULL;
+    bz_arena arena = {0};
+    int count = 0;
+    const brazen_tensor *inputs = bz_py_tensors(tuple, &arena, &count);
+    char *json = NULL;
+    brazen_error err;
+    brazen_status status = BRAZEN_OK;
+    if (inputs) WITHOUT_GIL(status = brazen_engine_ports(engine, inputs, count, &json, &err));
+    bz_arena_free(&arena);
+    return bz_py_report_or_error(json, status, &err);
+}
+
+PyMethodDef bz_py_engine_functions[] = {{"open_engine", open_engine, METH_VARARGS},
+                                        {"load_engine", load_engine, METH_O},
+                                        {"open_model", open_model, METH_VARARGS},
+                                        {"build_graph", build_graph, METH_VARARGS},
+                                        {"export_model", export_model, METH_VARARGS},
+                                        {"save_engine", save_engine, METH_VARARGS},
+                                        {"describe_engine", describe_engine, METH_O},
+                                        {"engine_inputs", engine_inputs, METH_O},
+                                        {"load_plugin", load_plugin, METH_VARARGS},
+                                        {"engine_ports", engine_ports, METH_VARARGS},
+                                        {0}};

@@ -1,11 +1,37 @@
 // The builder API. A value is its address, and means something only while its graph lives.
 #include "native.h"
 
+#include <brazen/ports.h>
+
 static void destroy_graph(void *graph) { brazen_graph_destroy(graph); }
 
 static PyObject *create_graph(PyObject *self, PyObject *unused) {
     (void)self, (void)unused;
     return bz_py_wrap(brazen_graph_create(), "graph", destroy_graph, NULL);
+}
+
+static PyObject *open_graph(PyObject *self, PyObject *args) {
+    (void)self;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+    const brazen_model_options options = {.reporter = bz_py_reporter};
+    brazen_graph *graph = NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_model_open(path, &options, &graph, &err));
+    bz_py_check(status, &err);
+    return bz_py_wrap(graph, "graph", destroy_graph, NULL);
+}
+
+// Gives the report as JSON.
+static PyObject *graph_ports(PyObject *self, PyObject *capsule) {
+    (void)self;
+    brazen_graph *graph = NULL;
+    if (!bz_py_graph(capsule, &graph)) return NULL;
+    char *json = NULL;
+    brazen_error err;
+    const brazen_status status = brazen_graph_ports(graph, &json, &err);
+    return bz_py_report_or_error(json, status, &err);
 }
 
 static void leave_to_parent(void *graph) { (void)graph; }
@@ -146,4 +172,6 @@ PyMethodDef bz_py_graph_functions[] = {{"create_graph", create_graph, METH_NOARG
                                        {"name_value", name_value, METH_VARARGS},
                                        {"annotate", annotate, METH_VARARGS},
                                        {"create_subgraph", create_subgraph, METH_O},
+                                       {"open_graph", open_graph, METH_VARARGS},
+                                       {"graph_ports", graph_ports, METH_O},
                                        {0}};

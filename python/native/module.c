@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "base/option_names.h"
+#include "base/tolerance.h"
 #include "media/codecs.h"
 
 #include <string.h>
@@ -165,7 +166,16 @@ static PyObject *library_path(PyObject *self, PyObject *unused) {
     return PyUnicode_DecodeFSDefault(bz_library_path());
 }
 
-static PyMethodDef functions[] = {{"library_path", library_path, METH_NOARGS}, {0}};
+static PyObject *default_tolerance(PyObject *self, PyObject *args) {
+    (void)self;
+    int precision = 0;
+    if (!PyArg_ParseTuple(args, "i", &precision)) return NULL;
+    return PyFloat_FromDouble(bz_default_tolerance((brazen_dtype)precision));
+}
+
+static PyMethodDef functions[] = {{"default_tolerance", default_tolerance, METH_VARARGS},
+                                  {"library_path", library_path, METH_NOARGS},
+                                  {0}};
 
 static PyObject *call_from(const char *module_name, const char *name, const char *argument) {
     PyObject *module = PyImport_ImportModule(module_name);

@@ -47,10 +47,6 @@ const bz_plan *bz_context_plan(const brazen_context *context);
 brazen_status bz_context_bind(brazen_context *context, const brazen_tensor *inputs, int input_count,
                               const brazen_tensor *outputs, int output_count, bz_run *run,
                               brazen_error *err);
-// brazen_context_run, but it waits and so recovers from an overflow wherever the tensors are.
-brazen_status bz_context_run_and_wait(brazen_context *context, const brazen_tensor *inputs,
-                                      int input_count, const brazen_tensor *outputs,
-                                      int output_count, void *stream, brazen_error *err);
 
 // ---- guard.c ----
 

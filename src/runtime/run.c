@@ -92,8 +92,8 @@ brazen_status brazen_context_run(brazen_context *context, const brazen_tensor *i
     return run_tensors(context, inputs, input_count, outputs, output_count, stream, false, err);
 }
 
-brazen_status bz_context_run_and_wait(brazen_context *context, const brazen_tensor *inputs,
-                                      int input_count, const brazen_tensor *outputs,
-                                      int output_count, void *stream, brazen_error *err) {
+brazen_status brazen_context_run_and_wait(brazen_context *context, const brazen_tensor *inputs,
+                                          int input_count, const brazen_tensor *outputs,
+                                          int output_count, void *stream, brazen_error *err) {
     return run_tensors(context, inputs, input_count, outputs, output_count, stream, true, err);
 }

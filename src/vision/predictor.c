@@ -175,8 +175,8 @@ static brazen_status run_crop(brazen_predictor *predictor, const brazen_tensor *
         bz_copy(&predictor->arena, plan->outputs, (size_t)count * sizeof *outputs);
     if (!outputs) return bz_out_of_memory(err);
     BZ_TRY(bz_place_outputs(predictor, outputs, count, err));
-    BZ_TRY(bz_context_run_and_wait(predictor->context, inputs, plan->input_count, outputs, count,
-                                   NULL, err));
+    BZ_TRY(brazen_context_run_and_wait(predictor->context, inputs, plan->input_count, outputs,
+                                       count, NULL, err));
     job.outputs = outputs;
     job.output_count = count;
     job.placement = bz_place_photo(recipe, photo, job.input, crop_index);

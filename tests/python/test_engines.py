@@ -88,6 +88,28 @@ def test_dlpack_arrays_are_read_and_written_in_place(engine, device):
         engine(a, b, out=[total.T.contiguous().T, positive])
 
 
+def test_a_read_only_dlpack_array_is_read_and_never_written(engine):
+    a, total, positive = A.copy(), np.zeros_like(A), np.zeros_like(A, bool)
+    a.flags.writeable = total.flags.writeable = False
+    np.testing.assert_array_equal(engine(Foreign(a), B).sum, A + B)
+    with pytest.raises(brazen.InputError, match="'sum' cannot be written"):
+        engine(A, B, out=[Foreign(total), positive])
+    older = Foreign(A)
+    older.__dlpack__ = lambda: A.__dlpack__()
+    np.testing.assert_array_equal(engine(older, B).sum, A + B)
+
+
+def test_cuda_is_pytorchs_current_device(tmp_path, monkeypatch):
+    (tmp_path / "m.txt").write_text(GRAPH)
+    data = brazen.build(tmp_path / "m.txt", device="cpu", on_demand=True).to_bytes()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(brazen._native, "create_context", lambda _, device, __: (None, device))
+    for asked in "cuda", "auto", torch.device("cuda"):
+        assert brazen.load(data, asked).device == "cuda:3"
+    assert [brazen.load(data, asked).device for asked in ("cuda:0", "cpu")] == ["cuda:0", "cpu"]
+
+
 def test_errors_carry_the_library_s_message(engine, tmp_path):
     with pytest.raises(brazen.InputError, match=r"'a'.*f64.*f32"):
         engine(A.astype(np.float64), B)

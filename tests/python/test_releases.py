@@ -103,3 +103,15 @@ def test_a_stripped_plan_of_version_1_still_runs(target, device, tmp_path):
     x = torch.cos(torch.arange(3 * 36 * 36, dtype=torch.float64) ** 2).float().view(1, 3, 36, 36)
     y = run_tensors(RELEASES / f"plan-1-{target}.brz", {"x": x}, tmp_path, "--device", device)["y"]
     assert error(y, WideSampler()(x).detach()) < 2e-3
+
+
+def test_a_trtmodule_state_dict_still_loads():
+    """Release 0.1.0's torch2trt made it of a module with this arithmetic, and a dynamic batch."""
+    from brazen.torch2trt import TRTModule
+
+    module = TRTModule()
+    module.load_state_dict(torch.load(RELEASES / "trtmodule-0.1.pth"))
+    for rows in 2, 3, 1:
+        x, pair = torch.randn(rows, 4), [torch.randn(rows, 6), torch.randn(rows, 1)]
+        y = torch.tanh(x @ ((torch.arange(24.0).view(4, 6) - 12) / 8) + pair[0])
+        torch.testing.assert_close(module(x, pair), {"y": y, "parts": [y.sum(1), pair[1] * 2]})

@@ -81,4 +81,5 @@ def bench(
             for run, kept in zip(runs, times, strict=True):
                 taken = _time_runs(run, device, seconds / _ROUNDS)
                 kept += [] if warming_up else taken
+    compiled.raise_for_status()
     return Benchmark(_summary(times[0]), _summary(times[1]), device)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
+from .._arrays import torch_codes
 from .._engine import Engine
 from .._errors import InputError
 from .._options import on_host
@@ -18,8 +19,8 @@ from .module import CompiledModule
 from .report import Report
 from .signature import as_arguments, copies, leaves, named_outputs, tensors_among
 
-_TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "bf16": 8e-2}
-_PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+_PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_CHOICES = ("topk", "sort", "argsort", "argmax", "argmin", "max", "min")
 
 
 class Difference(NamedTuple):
@@ -115,6 +116,23 @@ def _recording(module: torch.nn.Module, record: dict[str, torch.Tensor]) -> Iter
         yield
 
 
+class _RecordingChoices(torch.overrides.TorchFunctionMode):
+    """Keeps the places that top-k and its like pick, so that ties are not taken for errors."""
+
+    def __init__(self, record: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.record = record
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        # A traced graph calls overloads, such as "topk.default".
+        if (name := getattr(function, "__name__", "").partition(".")[0]) in _CHOICES:
+            places = result[1] if isinstance(result, tuple) else result
+            if isinstance(result, tuple) or name.startswith("arg"):
+                self.record[f"choice {len(self.record)}"] = places.clone()
+        return result
+
+
 def as_module(fast: CompiledModule | Engine) -> CompiledModule:
     return CompiledModule(fast) if isinstance(fast, Engine) else fast
 
@@ -130,9 +148,9 @@ def _pair(names: Collection[str], expected: Mapping[str, torch.Tensor]) -> dict[
 
 def _usual_tolerance(module: torch.nn.Module, engine: Engine) -> float:
     """The module's own rounding counts too."""
-    precisions = {plan["precision"] for plan in engine.describe()["plans"]}
-    precisions |= {_PRECISIONS.get(weight.dtype, "fp32") for weight in module.parameters()}
-    return max(_TOLERANCES[precision] for precision in precisions | {"fp32"})
+    types = {_PRECISIONS.get(plan["precision"]) for plan in engine.describe()["plans"]}
+    types |= {weight.dtype for weight in module.parameters()}
+    return max(_native.default_tolerance(torch_codes().get(dtype, 0)) for dtype in {*types, None})
 
 
 def compare(
@@ -150,7 +168,7 @@ def compare(
     engine, tensors = fast.engine, fast.engine_inputs(args, keywords)
     tolerance = tolerance or _usual_tolerance(module, engine)
     inner: dict[str, torch.Tensor] = {}
-    with torch.no_grad(), _without_tf32(), ExitStack() as stack:
+    with torch.no_grad(), _without_tf32(), _RecordingChoices(inner), ExitStack() as stack:
         if layers:
             stack.enter_context(_recording(module, inner))
         outputs = tensors_among(named_outputs(module(*copies(args), **copies(keywords))))

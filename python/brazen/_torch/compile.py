@@ -2,11 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from .. import _native
 from .._engine import Engine, load, temporary_engine_file
@@ -29,6 +28,13 @@ from .signature import (
 from .size_one import Traces, trace_all_sizes
 from .trace import Example
 
+# Takes "input" or "output" and the module's own names for those tensors, and gives the engine's.
+PortNames = Callable[[str, list[str]], Sequence[str]]
+
+
+def _keep_names(_: str, names: list[str]) -> list[str]:
+    return names
+
 
 def compile(
     module: torch.nn.Module,
@@ -50,8 +56,7 @@ def compile(
     if "outputs" in options:
         raise InputError("a compiled module has the module's own outputs, so `outputs` is no use")
     args, keywords = as_arguments(inputs, kwargs)
-    shapes = [getattr(leaf, "shape", ()) for leaf in tree_leaves((args, keywords))]
-    traces = trace_all_sizes(Example.of(module, args, keywords, dynamic_shapes), shapes)
+    traces = trace_all_sizes(Example.of(module, args, keywords, dynamic_shapes))
     return compile_traced(module, traces, args, keywords, options, recipe=recipe, labels=labels)
 
 
@@ -61,9 +66,11 @@ def compile_traced(
     args: tuple[Any, ...],
     keywords: dict[str, Any],
     options: BuildOptions,
+    names: PortNames = _keep_names,
     **annotations: Any,
 ) -> CompiledModule:
-    graph, tensors = _convert(traces, parameter_names(module, len(args)), args, keywords)
+    parameters = parameter_names(module, len(args))
+    graph, tensors = _convert(traces, parameters, args, keywords, names)
     for key, value in {**annotations, "name": type(module).__name__}.items():
         if value is not None:
             graph.annotate(key, value)
@@ -103,17 +110,28 @@ def _convert_branches(graph: Builder, traces: Traces, leaves: Mapping[str, Any])
 
 
 def _convert(
-    traces: Traces, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+    traces: Traces,
+    parameters: list[str],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    names: PortNames,
 ) -> tuple[Graph, dict[str, torch.Tensor]]:
     signature = Signature(parameters, {}, None, [])
     arguments = signature.bind(args, kwargs)
     tensors = tensors_among(arguments)
     signature.fixed = {name: repr(leaf) for name, leaf in arguments.items() if name not in tensors}
+    inputs = dict(zip(tensors, names("input", [*tensors]), strict=True))
+    signature.renamed = {own: new for own, new in inputs.items() if own != new}
+    tensors = {inputs[name]: x for name, x in tensors.items()}
 
     graph, spec = Builder(), traces.general.call_spec.out_spec
-    results = _convert_branches(graph, traces, declare_inputs(graph, traces.general, [*arguments]))
-    names = named_outputs(spec.unflatten(range(len(results))))
-    for name, result in zip(names, results, strict=True):
+    leaves = declare_inputs(graph, traces.general, [inputs.get(name, name) for name in arguments])
+    flat = _convert_branches(graph, traces, leaves)
+    results = dict(zip(named_outputs(spec.unflatten(range(len(flat)))), flat, strict=True))
+    own_outputs = [name for name, result in results.items() if isinstance(result, Value)]
+    outputs = dict(zip(own_outputs, names("output", own_outputs), strict=True))
+    for own_name, result in results.items():
+        name = outputs.get(own_name, own_name)
         if isinstance(result, Value):
             graph.output(name, graph.cast(result, result.dtype))
         elif not isinstance(result, bool | int | float | str | None):

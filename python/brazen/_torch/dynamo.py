@@ -17,6 +17,7 @@ from .._errors import UnsupportedError
 from .._options import BuildOptions
 from .fingerprint import Fingerprint
 from .fragment import Fragment, rehearse
+from .partition import Settings
 
 _KEPT_CASES = 16
 # Sizes or weights that are new in every call would cost a build in every call. So after a graph's
@@ -88,7 +89,8 @@ class _CompiledGraph:
     ) -> None:
         building = dict(options)
         self.is_frozen = building.pop("freeze_weights", False)
-        self.graph, self.options = graph, cast(BuildOptions, building)
+        self.graph = graph
+        self.settings = Settings(cast(BuildOptions, building), not self.is_frozen, self._note)
         # The places of the arguments of each kind.
         self.floats = _unwrap_floats(graph)
         nodes = graph.graph.find_nodes(op="placeholder")
@@ -149,7 +151,7 @@ class _CompiledGraph:
                 return None
             self.builds += 1
             calls.pop(case)
-            fragment = Fragment(self.graph, arguments, self.inputs, self.options, self._note)
+            fragment = Fragment(self.graph, arguments, self.inputs, self.settings)
         fragments.keep(case, fragment)
         return cast(Fragment, fragment)
 

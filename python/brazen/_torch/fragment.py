@@ -5,7 +5,7 @@ strides. An engine has none of these, so they are put back here.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_symbols
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._options import BuildOptions
-from .partition import accelerate
+from .partition import Settings, accelerate
 
 
 class _View(NamedTuple):
@@ -108,18 +107,17 @@ class Fragment:
         graph: torch.fx.GraphModule,
         arguments: Sequence[Any],
         inputs: list[int],
-        options: BuildOptions,
-        note: Callable[[str], None],
+        settings: Settings,
     ) -> None:
         """`inputs` are the places of the arguments that may differ from call to call."""
         self._inputs, self._run = inputs, None
         rehearsal = rehearse(graph, arguments)
         if rehearsal is None or rehearsal.sets_grad_mode:
-            note("a graph whose effects on its arguments or on PyTorch's state cannot be followed")
+            settings.note("a graph whose side effects cannot be followed")
             return
         self._effects = rehearsal
         function = _Functional(graph, arguments, inputs, rehearsal.written)
-        self._run = accelerate(function, [arguments[place] for place in inputs], options, note)
+        self._run = accelerate(function, [arguments[place] for place in inputs], settings)
 
     def takes(self, arguments: Sequence[Any]) -> bool:
         """A trace assumes that a write to one argument changes no other."""

@@ -8,11 +8,9 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._arrays import HOST, describe, torch_codes
+from .._arrays import HOST, TYPE_WORDS, describe, torch_codes
 
 Size = Any  # an int, or a SymPy expression of the inputs' sizes
-
-_TYPE_WORDS = "? f32 f16 bf16 f64 i8 i16 i32 i64 u8 u16 u32 u64 bool".split()  # noqa: SIM905
 
 
 class Refusal(Exception):
@@ -77,7 +75,7 @@ class Graph:
         return [Value(handle) for handle in added]
 
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
-        cast = self.op("Cast", value, to=_TYPE_WORDS[type_code(dtype)])
+        cast = self.op("Cast", value, to=TYPE_WORDS[type_code(dtype)])
         return Value(cast.handle, dtype, value.shape)
 
 

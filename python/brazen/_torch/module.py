@@ -1,6 +1,6 @@
 """An engine as an nn.Module."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,18 +17,29 @@ class CompiledModule(torch.nn.Module):
     Its weights are in `engine`. Made without one, it gets that from `load_state_dict`.
     """
 
+    _device: Any = "auto"  # for the next engine that is loaded
+
     def __init__(self, engine: Engine | None = None, result_spec: Any = None) -> None:
         super().__init__()
         self.train(False)
         self._result_spec = result_spec
         self._engine: Engine | None = None
-        if engine:
+        if engine is not None:
             self._adopt(engine)
 
     def _adopt(self, engine: Engine) -> None:
         stored = engine.describe().get("annotations", {}).get(ANNOTATION)
         self._signature = Signature(**stored) if stored else None
-        self._engine = engine
+        self._engine, self._device = engine, engine.device
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """`to`, `cuda` and `cpu` move the engine, which makes a plan there at its next call."""
+        here = torch.device(self._engine.device if self._engine else "cpu")
+        if (there := fn(torch.empty(0, device=here)).device) != here:
+            if self._engine:
+                self._adopt(Engine(self._engine._handle, there, self._engine._threads))
+            self._device = there
+        return self
 
     @property
     def engine(self) -> Engine:
@@ -43,11 +54,18 @@ class CompiledModule(torch.nn.Module):
         return signature.inputs(args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs, waits=False)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], waits: bool) -> Any:
         engine = self.engine
         if not self._signature:
             return engine(*args, **kwargs)
-        names, results = engine._run(self._signature.inputs(args, kwargs))
+        names, results = engine._run(self._signature.inputs(args, kwargs), None, waits)
         return self._signature.rebuild(dict(zip(names, results, strict=True)), self._result_spec)
+
+    def raise_for_status(self) -> None:
+        """Waits for the calls that were only queued on a GPU, and raises the fault of any."""
+        self.engine.raise_for_status()
 
     def save(self, path: Path) -> None:
         self.engine.save(path)
@@ -60,6 +78,5 @@ class CompiledModule(torch.nn.Module):
         return torch.from_numpy(np.frombuffer(bytearray(self.engine.to_bytes()), np.uint8))
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        device = self._engine.device if self._engine else "auto"
-        self._adopt(load(state.cpu().numpy().tobytes(), device))
+        self._adopt(load(state.cpu().numpy().tobytes(), self._device))
         self._result_spec = None

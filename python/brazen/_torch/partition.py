@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -15,11 +15,17 @@ from .._errors import MismatchError, ModelError, UnsupportedError
 from .._options import BuildOptions
 from .compile import compile, compile_traced
 from .convert import Converter, declare_inputs, weights_of
+from .module import CompiledModule
 from .ops import Builder
 from .size_one import Traces
 from .trace import Example, decomposed, user_inputs
 
-Note = Callable[[str], None]
+
+class Settings(NamedTuple):
+    options: BuildOptions
+    waits: bool  # for a run on a GPU, so that a fault is mended or raised at once
+    note: Callable[[str], None]  # takes what is left to PyTorch
+
 
 _NOT_FOR_BRAZEN = (UnsupportedError, MismatchError, ModelError)
 # Without one of these, FP16 would gain little, and the numbers are often box corners.
@@ -28,7 +34,7 @@ _tracing = threading.RLock()  # torch.export changes global state
 
 
 def accelerate(
-    module: torch.nn.Module, inputs: Sequence[torch.Tensor], options: BuildOptions, note: Note
+    module: torch.nn.Module, inputs: Sequence[torch.Tensor], settings: Settings
 ) -> Callable[..., Any] | None:
     """A faster stand-in for `module`, which gives a flat tuple, or None if there is none."""
     if not any(x.numel() for x in inputs):
@@ -37,19 +43,23 @@ def accelerate(
         with _tracing:
             program = decomposed(Example.of(module, tuple(inputs), {}).export())
             device = next((x.device for x in inputs if not x.is_cpu), torch.device("cpu"))
-            left = _left_to_pytorch(program, device, note)
+            left = _left_to_pytorch(program, device, settings)
             nodes = list(program.graph.nodes)
             if left:
-                return _split(program, left, options, note)
+                return _split(program, left, settings)
             if not _is_worth_an_engine(nodes):
                 return None
-            traces = Traces(program, [], [])
-            return compile_traced(
-                module, traces, tuple(inputs), {}, _suited(options, nodes)
-            ).forward
+            options = _suited(settings.options, nodes)
+            fast = compile_traced(module, Traces(program, [], []), tuple(inputs), {}, options)
+            return _runner(fast, settings)
     except _NOT_FOR_BRAZEN as error:
-        note(f"a whole graph, since {_first_paragraph(error)}")
+        settings.note(f"a whole graph, since {_first_paragraph(error)}")
         return None
+
+
+def _runner(fast: CompiledModule, settings: Settings) -> Callable[..., Any]:
+    waits = settings.waits
+    return lambda *inputs: fast._call(inputs, {}, waits)
 
 
 def _first_paragraph(error: Exception) -> str:
@@ -66,7 +76,9 @@ def _varies_with_data(node: Node) -> bool:
     return any(isinstance(x, kinds) and has_free_symbols(x) for x in leaves)
 
 
-def _left_to_pytorch(program: ExportedProgram, device: torch.device, note: Note) -> set[Node]:
+def _left_to_pytorch(
+    program: ExportedProgram, device: torch.device, settings: Settings
+) -> set[Node]:
     converter = Converter(program, Builder())
     names = [node.name for node in user_inputs(program)]
     converter.lower(declare_inputs(converter.graph, program, names))
@@ -82,7 +94,7 @@ def _left_to_pytorch(program: ExportedProgram, device: torch.device, note: Note)
         if is_elsewhere or any(map(_varies_with_data, near)):
             left.add(node)
     if causes:
-        note(", ".join(causes))
+        settings.note(", ".join(causes))
     # The results of one op stay together.
     left |= {node.args[0] for node in left if node.target is operator.getitem}  # type: ignore[misc]
     return left | {user for node in left for user in node.users if user.target is operator.getitem}
@@ -104,18 +116,19 @@ def _suited(options: BuildOptions, nodes: Collection[Node]) -> BuildOptions:
 class _Piece(torch.nn.Module):
     """Compiled at its first call, whose inputs are real ones to check it on."""
 
-    def __init__(self, source: GraphModule, options: BuildOptions, note: Note) -> None:
+    def __init__(self, source: GraphModule, settings: Settings) -> None:
         super().__init__()
-        self.source, self.options, self.note = source, options, note
+        self.source, self.settings = source, settings
         self.fast: Callable[..., Any] | None = None
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         if self.fast is None:
             try:
                 with _tracing:
-                    self.fast = compile(self.source, inputs, **self.options).forward
+                    fast = compile(self.source, inputs, **self.settings.options)
+                self.fast = _runner(fast, self.settings)
             except _NOT_FOR_BRAZEN as error:
-                self.note(f"a part of a graph, since {_first_paragraph(error)}")
+                self.settings.note(f"a part of a graph, since {_first_paragraph(error)}")
                 self.fast = self.source.forward
         return self.fast(*inputs)
 
@@ -169,9 +182,7 @@ def _stages(nodes: Sequence[Node], left: set[Node], constants: set[Node]) -> lis
     return stages
 
 
-def _split(
-    program: ExportedProgram, left: set[Node], options: BuildOptions, note: Note
-) -> GraphModule | None:
+def _split(program: ExportedProgram, left: set[Node], settings: Settings) -> GraphModule | None:
     nodes, weights = list(program.graph.nodes), weights_of(program)
     parts: dict[str, Any] = {node.name: weight for node, (_, weight) in weights.items()}
     constants = set(weights)
@@ -198,7 +209,8 @@ def _split(
         has_engine = True
         piece.graph.output(tuple(piece.copies[node] for node in results))
         source = GraphModule(parts, piece.graph)
-        parts[f"piece_{number}"] = _Piece(source, _suited(options, members), note)
+        options = _suited(settings.options, members)
+        parts[f"piece_{number}"] = _Piece(source, settings._replace(options=options))
         call = whole.graph.call_module(f"piece_{number}", tuple(map(whole.read, piece.inputs)))
         for place, node in enumerate(results):
             whole.copies[node] = whole.graph.call_function(operator.getitem, (call, place))

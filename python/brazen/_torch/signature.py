@@ -90,6 +90,7 @@ class Signature:
     fixed: dict[str, str]  # the repr of each argument that is no tensor
     results: Any  # an outline
     flat_results: list[Any]  # its leaves
+    renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # to the engine's inputs
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Every leaf of the arguments, by name."""
@@ -113,7 +114,11 @@ class Signature:
                 raise InputError(
                     f"the module was compiled with {name}={compiled}, but here it is {given}"
                 )
-        return found
+        return (
+            {self.renamed.get(name, name): x for name, x in found.items()}
+            if self.renamed
+            else found
+        )
 
     def rebuild(self, tensors: Mapping[str, Any], spec: Any) -> Any:
         """With the live module's pytree `spec` classes come back; without, plain containers."""

@@ -28,8 +28,7 @@ class Traces(NamedTuple):
     special: list[tuple[Any, ExportedProgram]]  # each with the condition that selects it
 
 
-def trace_all_sizes(example: Example, shapes: Sequence[Sequence[int]]) -> Traces:
-    """`shapes` are those that the user's example has, for each leaf."""
+def trace_all_sizes(example: Example) -> Traces:
     exported = example.export()
     general = decomposed(exported)
     sizes = {where: plain(size) for where, size in dynamic_sizes(general).items()}
@@ -37,7 +36,7 @@ def trace_all_sizes(example: Example, shapes: Sequence[Sequence[int]]) -> Traces
     assumed = assumptions(general)
     served: list[Sequence[Any]] = []
     conditions, special = [], []
-    for ones in _sets_of_ones(sizes, shapes):
+    for ones in _sets_of_ones(sizes, example.given_shapes):
         at_one = dict.fromkeys(ones, sympy.S.One)
         fixed = {where: size.xreplace(at_one) for where, size in sizes.items()}
         selects = sympy.And(*(sympy.Eq(s, 1) if s in ones else sympy.Ge(s, 2) for s in symbols))

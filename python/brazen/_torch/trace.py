@@ -59,6 +59,7 @@ class Example:
     def __init__(self, module: torch.nn.Module, arguments: Any, axes: list[dict[int, Any]]) -> None:
         self.module = module
         self.leaves, self._spec = pytree.tree_flatten(arguments)  # of (args, kwargs)
+        self.given_shapes = [getattr(leaf, "shape", ()) for leaf in self.leaves]
         self.axes = axes  # for each leaf, torch.export's Dim of each such axis
 
     @classmethod

@@ -1,6 +1,7 @@
 // brazen trtexec: builds and times a model from a command line written for TensorRT's tool.
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/shape.h"
 #include "cli/describe.h"
 #include "cli/run_files.h"
@@ -8,6 +9,7 @@
 #include "cli/trtexec/tensors.h"
 #include "cli/trtexec/timing.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -107,6 +109,39 @@ static brazen_status choose_timing_cache(job *j, brazen_error *err) {
     return j->cli->build.timing_cache ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
+// Takes over `*profile`, and gives it back with the shapes of `text` under `key`.
+static brazen_status add_limit(const char *key, const char *text, json_t **profile,
+                               brazen_error *err) {
+    if (!text) return BRAZEN_OK;
+    bz_cli reader = {.shapes = {.items = &text, .count = 1}};
+    const brazen_status status = bz_choose_shapes(&reader, NULL, 0, err);
+    json_t *shapes = json_object();
+    for (int i = 0; status == BRAZEN_OK && i < reader.build.shapes->input_count; i++) {
+        const brazen_tensor *input = &reader.build.shapes->inputs[i];
+        shapes = bz_json_set(shapes, input->name ? input->name : "*",
+                             bz_json_integers(input->shape.dims, input->shape.rank));
+    }
+    bz_arena_free(&reader.arena);
+    *profile = bz_json_set(*profile, key, shapes);
+    return status;
+}
+
+// Scripts for brazen.tensorrt size their buffers by the limits.
+static brazen_status note_profile(const bz_trtexec_flags *flags, brazen_graph *graph,
+                                  brazen_error *err) {
+    if (!flags->min_shapes && !flags->max_shapes) return BRAZEN_OK;
+    json_t *profile = json_object();
+    brazen_status status = add_limit("min", flags->min_shapes, &profile, err);
+    if (status == BRAZEN_OK) status = add_limit("max", flags->max_shapes, &profile, err);
+    json_t *profiles = bz_json_append(json_array(), profile);
+    char *text = bz_json_dump(profiles, 0);
+    if (text) brazen_graph_annotate(graph, "profiles", text);
+    else if (status == BRAZEN_OK) status = bz_out_of_memory(err);
+    free(text);
+    json_decref(profiles);
+    return status;
+}
+
 static brazen_status build_once(job *j, brazen_error *err) {
     const bz_cli *cli = j->cli;
     const char *path = j->flags.save_engine;
@@ -115,7 +150,8 @@ static brazen_status build_once(job *j, brazen_error *err) {
                            err);
     brazen_graph *graph;
     BZ_TRY(brazen_model_open(j->flags.onnx, &cli->model_options, &graph, err));
-    const brazen_status status = brazen_build(graph, &cli->build, path, err);
+    brazen_status status = note_profile(&j->flags, graph, err);
+    if (status == BRAZEN_OK) status = brazen_build(graph, &cli->build, path, err);
     brazen_graph_destroy(graph);
     BZ_TRY(status);
     return brazen_engine_open(path, &j->session.engine, err);

@@ -2,6 +2,7 @@
 // are never opened, and nodes that a graph editor left out of order are read all the same.
 #include "import/onnx/onnx.h"
 
+#include "base/json.h"
 #include "import/onnx/modules.h"
 #include "import/onnx/upgrade.h"
 
@@ -329,6 +330,19 @@ static void import_node(importer *im, scope *s, pending_node *node) {
 
 // ---- Graphs ----
 
+// The rank may be more than a shape has room for.
+static brazen_shape read_shape(bz_onnx_reader *r, bz_bytes dims) {
+    brazen_shape shape = {0};
+    BZ_EACH_FIELD (r, dim, dims, SHAPE_DIM) {
+        const int64_t size = bz_int_field(r, dim.bytes, DIM_VALUE);
+        if (shape.rank < BRAZEN_MAX_RANK)
+            shape.dims[shape.rank] =
+                size >= 0 && bz_count_fields(r, dim.bytes, DIM_VALUE) ? size : -1;
+        shape.rank++;
+    }
+    return shape;
+}
+
 static brazen_value *add_input(bz_onnx_reader *r, const char *name, bz_bytes port) {
     const bz_bytes type = bz_bytes_field(r, bz_bytes_field(r, port, PORT_TYPE), TYPE_TENSOR);
     const bz_bytes dims = bz_bytes_field(r, type, TENSOR_TYPE_SHAPE);
@@ -346,15 +360,19 @@ static brazen_value *add_input(bz_onnx_reader *r, const char *name, bz_bytes por
                         "input '%s' declares no shape; give it one, with names for the sizes "
                         "that vary",
                         name);
-    brazen_shape shape = {0};
-    BZ_EACH_FIELD (r, dim, dims, SHAPE_DIM) {
-        const int64_t size = bz_int_field(r, dim.bytes, DIM_VALUE);
-        if (shape.rank < BRAZEN_MAX_RANK)
-            shape.dims[shape.rank] =
-                size >= 0 && bz_count_fields(r, dim.bytes, DIM_VALUE) ? size : -1;
-        shape.rank++;
-    }
-    return brazen_input(r->graph, name, bz_dtype_of_onnx(code), shape);
+    return brazen_input(r->graph, name, bz_dtype_of_onnx(code), read_shape(r, dims));
+}
+
+// Only brazen_graph_ports reads this: the shapes of plans are worked out.
+static json_t *declared_output(bz_onnx_reader *r, const char *name, bz_bytes port) {
+    const bz_bytes type = bz_bytes_field(r, bz_bytes_field(r, port, PORT_TYPE), TYPE_TENSOR);
+    const bz_bytes dims = bz_bytes_field(r, type, TENSOR_TYPE_SHAPE);
+    const brazen_dtype dtype = bz_dtype_of_onnx(bz_int_field(r, type, TENSOR_TYPE_ELEMENT));
+    const brazen_shape shape = read_shape(r, dims);
+    json_t *declared = bz_json_set(json_object(), "name", bz_json_text(name));
+    if (!dtype || !dims.data || shape.rank > BRAZEN_MAX_RANK) return declared;
+    declared = bz_json_set(declared, "dtype", json_string(brazen_dtype_name(dtype)));
+    return bz_json_set(declared, "shape", bz_json_integers(shape.dims, shape.rank));
 }
 
 static void import_graph(importer *im, scope *s, bz_bytes message) {
@@ -372,12 +390,16 @@ static void import_graph(importer *im, scope *s, bz_bytes message) {
     }
     import_nodes(im, s, message, GRAPH_NODE);
     bz_table listed = {0};
+    json_t *declared = s->outer ? NULL : json_array();
     BZ_EACH_FIELD (r, port, message, GRAPH_OUTPUT) {
         const char *name = bz_text_field(r, port.bytes, PORT_NAME);
         if (!s->outer && bz_table_get(&listed, name)) continue;
         if (!bz_table_set(&r->arena, &listed, name, s)) bz_onnx_checked(r, NULL);
         brazen_output(s->graph, name, resolve(im, s, name));
+        if (declared) declared = bz_json_append(declared, declared_output(r, name, port.bytes));
     }
+    if (!s->outer && json_object_set_new(r->graph->annotations, "declared_outputs", declared) != 0)
+        bz_onnx_checked(r, NULL);
 }
 
 static void import_model(bz_onnx_reader *r, bz_bytes model) {

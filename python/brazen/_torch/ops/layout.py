@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from ..graph import Refusal, Size, Value
-from ..sizes import is_whole
+from ..sizes import is_fixed, is_whole
 from .table import Builder, Operand, lowers
 
 _END = 2**62
@@ -87,9 +87,13 @@ def roll(g: Builder, x: Value, shifts: Sequence[Size], axes: Sequence[int]) -> V
 @lowers("pad")
 def pad(g: Builder, x: Value, sizes: Sequence[Size], mode: str, fill: Operand) -> Value:
     word = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    axes = [x.rank - 1 - i for i in range(len(sizes) // 2)]
+    axes = g.ints([x.rank - 1 - i for i in range(len(sizes) // 2)])
     amounts = g.ints([*sizes[0::2], *sizes[1::2]])
-    return g.op("Pad", x, amounts, g.operand(fill or 0), g.ints(axes), mode=word)
+    if mode in ("reflect", "replicate") and not (is_fixed(*sizes) and min(sizes) >= 0):
+        # Negative amounts crop. ONNX does that first, and PyTorch last.
+        x = g.op("Pad", x, g.op("Max", amounts, g.integer(0)), None, axes, mode=word)
+        amounts, word = g.op("Min", amounts, g.integer(0)), "constant"
+    return g.op("Pad", x, amounts, g.operand(fill or 0), axes, mode=word)
 
 
 @lowers("constant_pad_nd")

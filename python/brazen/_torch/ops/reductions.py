@@ -105,8 +105,13 @@ def running_product(g: Builder, x: Value, axis: int, *_: object) -> Value:
 
 
 @lowers("topk")
-def top(g: Builder, x: Value, count: Size, axis: int, largest: bool, *_: object) -> list[Value]:
-    return g.ops("TopK", 2, x, g.ints([count]), axis=axis, largest=int(largest))
+def top(g: Builder, x: Value, count: Size, axis: int, largest: bool, *rest: object) -> list[Value]:
+    if largest or not x.dtype.is_floating_point:
+        return g.ops("TopK", 2, x, g.ints([count]), axis=axis, largest=int(largest))
+    # PyTorch ranks NaN above all numbers, where TopK would put it first among the smallest too.
+    keys = g.op("Where", g.op("IsNaN", x), g.number(math.inf), x)
+    _, places = g.ops("TopK", 2, keys, g.ints([count]), axis=axis, largest=0)
+    return [g.op("GatherElements", x, places, axis=axis), places]
 
 
 @lowers("sort")
