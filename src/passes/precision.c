@@ -29,9 +29,8 @@ static void add_entry(const bz_pass_options *options, const char *name, value_fa
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
                              const bz_pass_options *options) {
     value_facts facts = {0};
-    for (int i = 0; options->widened_count && i < graph->marks.count; i++)
-        if (graph->marks.items[i].view.value == value)
-            add_entry(options, graph->marks.items[i].name, &facts);
+    for (int at = value->last_mark; at; at = graph->marks.items[at - 1].previous)
+        add_entry(options, graph->marks.items[at - 1].name, &facts);
     for (int i = 0; value->is_input && i < graph->inputs.count; i++)
         if (graph->inputs.items[i].view.value == value)
             add_entry(options, graph->inputs.items[i].name, &facts);

@@ -5,6 +5,8 @@
 
 // Equal tables come from equal arithmetic on shapes. Larger constants are weights, which differ.
 #define MAX_COMPARED_ELEMENTS 65536
+// Of one value. Comparing each of thousands with all the others would take longer than the build.
+#define MAX_COMPARED_READERS 64
 
 static bool same_operand(bz_view a, bz_view b) {
     if (!bz_same_shape(a.shape, b.shape) || !bz_same_layout(&a.layout, &b.layout)) return false;
@@ -45,7 +47,8 @@ bool bz_share_equal_nodes(bz_graph *graph, bz_node *node, const bz_pass_options 
     while (first < node->in_count && bz_is_constant(node->in[first])) first++;
     if (first == node->in_count || node->out_count != 1) return false;
     bz_use use = bz_first_use(graph, node->in[first].value);
-    for (; use.node && use.node != node; bz_next_use(&use)) {
+    for (int i = 0; use.node && use.node != node && i < MAX_COMPARED_READERS;
+         i++, bz_next_use(&use)) {
         if (!same_computation(use.node, node)) continue;
         bz_value *earlier = use.node->out[0].value;
         // Each output is written to its own memory.

@@ -11,6 +11,7 @@ typedef struct {
     bz_judge judge;
     bz_trial best;
     bool *shows_cancellation; // by sample: a low-contrast one for which something was widened
+    int drift_rounds;
 } checker;
 
 // ---- Repair ----
@@ -55,7 +56,7 @@ static brazen_status widen_for_error(checker *c, bool *widened, brazen_error *er
     bz_repair repair;
     BZ_TRY(bz_trace_trial(&c->judge, &c->best, c->best.worst, &repair, err));
     *widened = bz_widen_before_jumps(&repair, BZ_JUMP_RATIO) ||
-               (c->best.share > 1 && bz_widen_against_drift(&repair));
+               (c->best.share > 1 && bz_widen_against_drift(&repair, &c->drift_rounds));
     return BRAZEN_OK;
 }
 
@@ -113,7 +114,8 @@ static brazen_status try_without(checker *c, bz_wide_value **values, int count, 
     return status;
 }
 
-// Tries halves, then quarters and so on, for as long as the trials last.
+// Tries halves, then quarters and so on, for as long as the trials last. Among more guesses than
+// could be tried one by one, less than a quarter is not worth a trial.
 static brazen_status prune(checker *c, brazen_error *err) {
     bz_precision_table *table = c->judge.table;
     bz_wide_value **guesses = BZ_NEW(&c->judge.arena, bz_wide_value *, table->values.count);
@@ -125,6 +127,7 @@ static brazen_status prune(checker *c, brazen_error *err) {
     const double allowed = share_after_pruning(c->best.share);
     for (int size = INT_MAX; size > 1 && count > 0;) {
         size = (int)bz_ceil_div(bz_min(size, count), 2);
+        if (count > MOST_PRUNING_TRIALS && size < count / 4) break;
         for (int at = 0; at < count && trials < MOST_PRUNING_TRIALS; trials++) {
             const int taken = (int)bz_min(size, count - at);
             bool works;

@@ -22,7 +22,7 @@ static bool add_value(bz_recorded_values *list, bz_recorded_value value, bz_aren
     bz_recorded_value *slot = BZ_PUSH(arena, list);
     if (!slot) return false;
     *slot = (bz_recorded_value){bz_strdup(arena, value.name), bz_strdup(arena, value.module),
-                                bz_strdup(arena, value.reason), value.dtype};
+                                bz_strdup(arena, value.reason), value.dtype, value.is_storage_only};
     return slot->name && slot->module && slot->reason;
 }
 
@@ -36,6 +36,7 @@ static bool merge_values(bz_recorded_values *into, const bz_recorded_values *lat
         const bz_recorded_value *again = bz_table_get(&unknown, known->name);
         if (!again) continue;
         known->dtype = again->dtype;
+        known->is_storage_only = again->is_storage_only;
         if (!bz_table_set(arena, &unknown, known->name, NULL)) return false;
     }
     for (int i = 0; i < later->count; i++)
@@ -100,7 +101,8 @@ bool bz_parse_recorded_values(const json_t *list, bz_arena *arena, bz_recorded_v
         const json_t *entry = json_array_get(list, i);
         const bz_recorded_value value = {text_in(entry, "name"), text_in(entry, "module"),
                                          text_in(entry, "reason"),
-                                         bz_precision_named(text_in(entry, "precision"))};
+                                         bz_precision_named(text_in(entry, "precision")),
+                                         json_is_true(json_object_get(entry, "storage_only"))};
         if (value.dtype && !add_value(out, value, arena)) return false;
     }
     return true;
@@ -142,9 +144,10 @@ static json_t *sample_json(const bz_sample_result *sample) {
 }
 
 static json_t *value_json(const bz_recorded_value *value) {
-    return json_pack("{so so ss ss}", "name", bz_json_text(value->name), "module",
-                     bz_json_text(value->module), "precision", bz_precision_name(value->dtype),
-                     "reason", value->reason);
+    json_t *json = json_pack("{so so ss ss}", "name", bz_json_text(value->name), "module",
+                             bz_json_text(value->module), "precision",
+                             bz_precision_name(value->dtype), "reason", value->reason);
+    return value->is_storage_only ? bz_json_set(json, "storage_only", json_true()) : json;
 }
 
 json_t *bz_check_record_json(const bz_check_record *record) {

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const char *name, *module, *reason;
     brazen_dtype dtype;
+    bool is_storage_only; // as in bz_widening
 } bz_recorded_value;
 typedef BZ_LIST(bz_recorded_value) bz_recorded_values;
 

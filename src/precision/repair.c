@@ -26,6 +26,10 @@ static const brazen_value *value_of(const repairer *r, const bz_layer *layer) {
     return bz_table_get(&r->table->source->names, layer->mark->name);
 }
 
+static bool is_product(const bz_source_node *node) {
+    return bz_has_word("MatMul Gemm Conv ConvTranspose", node->op);
+}
+
 static bool begin(const bz_repair *repair, repairer *r) {
     *r = (repairer){repair, repair->table};
     const brazen_graph *source = r->table->source;
@@ -38,9 +42,7 @@ static bool begin(const bz_repair *repair, repairer *r) {
     }
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
-        const int use = bz_has_word("Add Sub", node->op)                          ? IS_ADDEND
-                        : bz_has_word("MatMul Gemm Conv ConvTranspose", node->op) ? IS_FACTOR
-                                                                                  : 0;
+        const int use = bz_has_word("Add Sub", node->op) * IS_ADDEND | is_product(node) * IS_FACTOR;
         for (int i = 0; use && i < node->in_count; i++) {
             const bz_layer *layer = layer_of(r, node->in[i]);
             if (layer) r->uses[layer - repair->layers->items] |= use;
@@ -70,7 +72,8 @@ static double error_of(const bz_layer *layer) {
 static bool give_range(const repairer *r, const bz_layer *layer, bz_reason reason) {
     const bool is_factor = r->uses[layer - r->repair->layers->items] == IS_FACTOR;
     const bz_need need = is_factor ? BZ_MORE_RANGE : BZ_MORE_RANGE | BZ_MORE_DIGITS;
-    return bz_widen(r->table, value_of(r, layer), bz_rung_above(layer->mark->dtype, need), reason);
+    const brazen_dtype dtype = bz_rung_above(layer->mark->dtype, need);
+    return bz_widen(r->table, (bz_wide_value){value_of(r, layer), dtype, reason});
 }
 
 // ---- Walking back from a value ----
@@ -79,55 +82,59 @@ static bool give_range(const repairer *r, const bz_layer *layer, bz_reason reaso
 typedef enum { NOTHING, STORED_VALUES, ALL_VALUES } reach;
 
 typedef struct {
+    const brazen_value *value;
+    int stages;
+    bool feeds_product; // on the way to where the walk began
+} visit;
+
+typedef struct {
     repairer *repairer;
     reach reach;
     bz_reason reason;
     double inherited; // the worst error among the measured values that it met
     bool widened;
-    struct visit {
-        const brazen_value *value;
-        int stages;
-    } * visits; // a queue, as a graph may be too deep for recursion
-    int visit_count;
+    BZ_LIST(visit) queue; // as a graph may be too deep for recursion
 } walk;
 
-// What another jump has widened in this round has not been tried yet, so it counts for this one
-// too.
-static bool is_untried(const repairer *r, const brazen_value *value) {
-    const bz_wide_value *entry = bz_find_widened(r->table, value);
-    return entry && entry - r->table->values.items >= r->repair->tried_count;
-}
-
-static void plan_visit(walk *w, const brazen_value *value, int stages) {
+static void plan_visit(walk *w, visit next) {
     repairer *r = w->repairer;
-    if (!value || bz_is_source_constant(value)) return;
-    if (r->last_walk[value->id] == r->walk_count && r->stages_left[value->id] >= stages) return;
-    r->last_walk[value->id] = r->walk_count;
-    r->stages_left[value->id] = stages;
-    struct visit *slot = bz_push(&r->arena, &w->visits, &w->visit_count, sizeof *slot);
-    if (slot) *slot = (struct visit){value, stages};
+    if (!next.value || bz_is_source_constant(next.value)) return;
+    const int id = next.value->id;
+    if (r->last_walk[id] == r->walk_count && r->stages_left[id] >= next.stages) return;
+    r->last_walk[id] = r->walk_count;
+    r->stages_left[id] = next.stages;
+    visit *slot = BZ_PUSH(&r->arena, &w->queue);
+    if (slot) *slot = next;
     else r->table->is_out_of_memory = true;
 }
 
-static void plan_operand_visits(walk *w, const brazen_value *value, int stages) {
-    const bz_source_node *node = value->producer;
+static void plan_operand_visits(walk *w, visit from) {
+    const bz_source_node *node = from.value->producer;
     if (!node || bz_has_word("Shape Size", node->op)) return;
-    for (int i = 0; i < node->in_count; i++) plan_visit(w, node->in[i], stages);
-    for (int i = 0; i < node->attr_count; i++)
-        for (int k = 0; node->attrs[i].graph && k < node->attrs[i].graph->outputs.count; k++)
-            plan_visit(w, node->attrs[i].graph->outputs.items[k].value, stages);
+    const bool feeds_product = from.feeds_product || is_product(node);
+    for (int i = 0; i < node->in_count; i++)
+        plan_visit(w, (visit){node->in[i], from.stages, feeds_product});
+    for (int i = 0; i < node->attr_count; i++) {
+        const brazen_graph *branch = node->attrs[i].graph;
+        for (int k = 0; branch && k < branch->outputs.count; k++)
+            plan_visit(w, (visit){branch->outputs.items[k].value, from.stages, feeds_product});
+    }
 }
 
-static void visit(walk *w, const brazen_value *value, int stages) {
+static void make_visit(walk *w, visit at) {
     const repairer *r = w->repairer;
     const bz_plan *plan = r->repair->plan;
-    const bz_layer *layer = layer_of(r, value);
-    const bool is_input = bz_find_port(plan->inputs, plan->input_count, value->name);
+    const bz_layer *layer = layer_of(r, at.value);
+    const bool is_input = bz_find_port(plan->inputs, plan->input_count, at.value->name);
+    // Other products that read an operand of the kernel at fault need not leave the tensor cores.
+    const bool is_storage_only = w->reach == STORED_VALUES && !at.feeds_product;
     if (w->reach >= (layer || is_input ? STORED_VALUES : ALL_VALUES))
-        w->widened |= is_untried(r, value) || bz_climb(r->table, value, BZ_MORE_DIGITS, w->reason);
-    const bool is_measured = layer && layer->partner;
-    if (is_measured) w->inherited = fmax(w->inherited, error_of(layer));
-    if (!is_input && stages > is_measured) plan_operand_visits(w, value, stages - is_measured);
+        w->widened |= bz_climb(r->table, at.value, w->reason, is_storage_only);
+    if (layer && layer->partner) {
+        w->inherited = fmax(w->inherited, error_of(layer));
+        at.stages--;
+    }
+    if (!is_input && at.stages > 0) plan_operand_visits(w, at);
 }
 
 // Where the value is computed, which is before any view or slice of it.
@@ -145,8 +152,8 @@ static walk walk_back(repairer *r, const brazen_value *value, int stages, reach 
                       bz_reason reason) {
     walk w = {r, what, reason};
     r->walk_count++;
-    plan_operand_visits(&w, origin_of(r, value), stages);
-    for (int i = 0; i < w.visit_count; i++) visit(&w, w.visits[i].value, w.visits[i].stages);
+    plan_operand_visits(&w, (visit){origin_of(r, value), stages});
+    for (int i = 0; i < w.queue.count; i++) make_visit(&w, w.queue.items[i]);
     return w;
 }
 
@@ -176,7 +183,7 @@ static bool widen_logit_factors(repairer *r) {
         if (logit <= bz_safe_peak(r->table->precision)) continue;
         for (int i = 0; i < 2; i++) {
             const brazen_value *value = value_of(r, stored[i]);
-            if (!bz_climb(r->table, value, BZ_MORE_DIGITS, BZ_LARGE_LOGITS)) continue;
+            if (!bz_climb(r->table, value, BZ_LARGE_LOGITS, false)) continue;
             walk_back(r, value, 1, ALL_VALUES, BZ_LARGE_LOGITS);
             widened = true;
         }
@@ -261,7 +268,8 @@ bool bz_widen_before_jumps(const bz_repair *repair, double ratio) {
 
 // ---- Drift ----
 
-// Roundings add up along residual sums, which are cheap to keep wide.
+// Roundings add up along residual sums, which are cheap to keep wide while their readers stay
+// narrow.
 static bool widen_sums(const repairer *r) {
     const bz_layers *layers = r->repair->layers;
     bool widened = false;
@@ -271,24 +279,30 @@ static bool widen_sums(const repairer *r) {
         if (!node || strcmp(node->op, "Add") != 0) continue;
         const bool adds_computed = node->in[0]->producer && node->in[1]->producer;
         if (adds_computed && (layer_of(r, node->in[0]) || layer_of(r, node->in[1])))
-            widened |= bz_climb(r->table, value, BZ_MORE_DIGITS, BZ_AMPLIFIED);
+            widened |= bz_climb(r->table, value, BZ_AMPLIFIED, true);
     }
     return widened;
 }
 
-static bool widen_before_first_large_error(repairer *r) {
+// Each round lets the error grow twice as far, so that a long drift takes few rounds.
+static bool widen_before_first_large_error(repairer *r, int round) {
+    double largest = 0;
+    for (int i = 0; i < count_places(r); i++) largest = fmax(largest, place_at(r, i).error);
+    const double least = r->repair->tolerance / 2;
+    const double limit = fmax(least, fmin(ldexp(least, round), 0.75 * largest));
     for (int i = 0; i < count_places(r); i++) {
         const place p = place_at(r, i);
-        if (!p.value || p.error <= r->repair->tolerance / 2) continue;
-        const bool widened = p.layer && bz_climb(r->table, p.value, BZ_MORE_DIGITS, BZ_AMPLIFIED);
+        if (!p.value || p.error <= limit) continue;
+        const bool widened = p.layer && bz_climb(r->table, p.value, BZ_AMPLIFIED, false);
         if (walk_back(r, p.value, INT_MAX, ALL_VALUES, BZ_AMPLIFIED).widened || widened)
             return true;
     }
     return false;
 }
 
-bool bz_widen_against_drift(const bz_repair *repair) {
+bool bz_widen_against_drift(const bz_repair *repair, int *rounds) {
     if (bz_restore_digits(repair->table)) return true;
     repairer r;
-    return end(&r, begin(repair, &r) && (widen_sums(&r) || widen_before_first_large_error(&r)));
+    return end(&r, begin(repair, &r) &&
+                       (widen_sums(&r) || widen_before_first_large_error(&r, (*rounds)++)));
 }

@@ -22,11 +22,11 @@ typedef struct {
     const bz_result *results;
     int result_count;
     double tolerance;
-    int *attempts;   // by value id: how often the error has jumped there
-    int tried_count; // of the table's values, when the plan was compiled
+    int *attempts; // by value id: how often the error has jumped there
 } bz_repair;
 
 // Each returns whether it widened anything, and is worth trying only if those before did not.
 bool bz_widen_large_values(const bz_repair *repair);
 bool bz_widen_before_jumps(const bz_repair *repair, double ratio);
-bool bz_widen_against_drift(const bz_repair *repair);
+// `*rounds` starts at 0, and counts those that have widened all before some place.
+bool bz_widen_against_drift(const bz_repair *repair, int *rounds);

@@ -4,38 +4,43 @@
 
 #include <string.h>
 
-bz_wide_value *bz_find_widened(const bz_precision_table *table, const brazen_value *value) {
+static bz_wide_value *find_entry(const bz_precision_table *table, const brazen_value *value) {
     const int position = table->positions && value ? table->positions[value->id] : 0;
     return position ? &table->values.items[position - 1] : NULL;
 }
 
-bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype dtype,
-              bz_reason reason) {
-    if (!value || bz_is_source_constant(value)) return false;
-    bz_wide_value *entry = bz_find_widened(table, value);
-    if (entry) {
-        const bool climbs = bz_is_higher_rung(dtype, entry->dtype);
-        // A pin leaves the products that read it narrow, which the check may find too little.
-        const bool binds_products = entry->reason == BZ_PINNED && reason != BZ_PINNED;
-        if (climbs) entry->dtype = dtype;
-        if (binds_products) entry->reason = reason;
-        return climbs || binds_products;
-    }
+static bool add_entry(bz_precision_table *table, bz_wide_value wanted) {
     if (!table->positions)
         table->positions = BZ_NEW(&table->arena, int, table->source->values.count);
-    entry = table->positions ? BZ_PUSH(&table->arena, &table->values) : NULL;
+    bz_wide_value *entry = table->positions ? BZ_PUSH(&table->arena, &table->values) : NULL;
     table->is_out_of_memory |= !entry;
     if (!entry) return false;
-    *entry = (bz_wide_value){value, dtype, reason, .is_pinned = reason == BZ_PINNED};
-    table->positions[value->id] = table->values.count;
+    *entry = wanted;
+    entry->is_untried = true;
+    table->positions[wanted.value->id] = table->values.count;
     return true;
 }
 
-bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_need need,
-              bz_reason reason) {
-    const bz_wide_value *entry = bz_find_widened(table, value);
+bool bz_widen(bz_precision_table *table, bz_wide_value wanted) {
+    if (!wanted.value || bz_is_source_constant(wanted.value)) return false;
+    bz_wide_value *entry = find_entry(table, wanted.value);
+    if (!entry) return add_entry(table, wanted);
+    const bool climbs = bz_is_higher_rung(wanted.dtype, entry->dtype);
+    const bool binds_products = entry->is_storage_only && !wanted.is_storage_only;
+    if (climbs) entry->dtype = wanted.dtype;
+    if (binds_products) entry->is_storage_only = false;
+    if (binds_products && entry->reason == BZ_PINNED) entry->reason = wanted.reason;
+    entry->is_untried |= climbs || binds_products;
+    return climbs || binds_products;
+}
+
+bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_reason reason,
+              bool is_storage_only) {
+    const bz_wide_value *entry = find_entry(table, value);
+    const bool has_climbed = entry && entry->is_untried;
     const brazen_dtype now = entry ? entry->dtype : table->precision;
-    return bz_widen(table, value, bz_rung_above(now, need), reason);
+    const brazen_dtype next = has_climbed ? now : bz_rung_above(now, BZ_MORE_DIGITS);
+    return bz_widen(table, (bz_wide_value){value, next, reason, is_storage_only}) || has_climbed;
 }
 
 bool bz_restore_digits(bz_precision_table *table) {
@@ -43,9 +48,14 @@ bool bz_restore_digits(bz_precision_table *table) {
     for (int i = 0; i < table->values.count; i++) {
         const bz_wide_value entry = table->values.items[i];
         if (bz_type_row(entry.dtype)->digits < bz_type_row(table->precision)->digits)
-            widened |= bz_climb(table, entry.value, BZ_MORE_DIGITS, entry.reason);
+            widened |= bz_climb(table, entry.value, entry.reason, entry.is_storage_only);
     }
     return widened;
+}
+
+static void pin_value(bz_precision_table *table, const brazen_value *value) {
+    bz_widen(table, (bz_wide_value){value, BRAZEN_F32, BZ_PINNED, .is_storage_only = true,
+                                    .is_pinned = true});
 }
 
 // A rule that names no product has no effect.
@@ -68,9 +78,8 @@ static bool pin_nodes(bz_precision_table *table, const brazen_graph *graph, cons
                        bz_name_matches(pattern, node->name);
         for (int i = 0; i < node->out_count; i++)
             matches |= node->out[i] && bz_name_matches(pattern, node->out[i]->name);
-        for (int i = 0; matches && i < node->in_count + node->out_count; i++)
-            bz_widen(table, i < node->in_count ? node->in[i] : node->out[i - node->in_count],
-                     BRAZEN_F32, BZ_PINNED);
+        for (int i = 0; matches && i < node->in_count; i++) pin_value(table, node->in[i]);
+        for (int i = 0; matches && i < node->out_count; i++) pin_value(table, node->out[i]);
         if (matches && node->out_count && node->out[0]) pin_product(table, node->out[0]);
         found |= matches;
     }
@@ -115,7 +124,7 @@ bool bz_list_widened(bz_precision_table *table, bool with_guesses, bz_recorded_v
         if (!slot) return false;
         *slot = (bz_recorded_value){recorded_name(table, wide->value->name),
                                     node && node->module ? node->module : "", reasons[wide->reason],
-                                    wide->dtype};
+                                    wide->dtype, wide->is_storage_only};
     }
     return !table->is_out_of_memory;
 }
@@ -135,7 +144,8 @@ void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *v
         const brazen_value *value = bz_table_get(&table->source->names, name);
         if (!value && !by_recorded_name.count) index_recorded_names(table, &by_recorded_name);
         if (!value) value = bz_table_get(&by_recorded_name, name);
-        bz_widen(table, value, values->items[i].dtype, BZ_RECORDED);
+        bz_widen(table, (bz_wide_value){value, values->items[i].dtype, BZ_RECORDED,
+                                        values->items[i].is_storage_only});
     }
 }
 
@@ -153,11 +163,12 @@ brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, b
     passes->widened = entries;
     passes->widened_count = 0;
     for (int i = 0; i < table->values.count; i++) {
-        const bz_wide_value *wide = &table->values.items[i];
+        bz_wide_value *wide = &table->values.items[i];
+        wide->is_untried = false;
         if (wide->is_dropped && !wide->is_pinned) continue;
         entries[passes->widened_count++] =
             (bz_widening){wide->value->name, wide->dtype,
-                          .is_storage_only = wide->is_dropped || wide->reason == BZ_PINNED};
+                          .is_storage_only = wide->is_dropped || wide->is_storage_only};
     }
     passes->product_rules = table->product_rules.items;
     passes->product_rule_count = table->product_rules.count;

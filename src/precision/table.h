@@ -22,8 +22,10 @@ typedef struct {
     const brazen_value *value;
     brazen_dtype dtype;
     bz_reason reason;
-    bool is_pinned;  // so its storage stays wide, whatever the check adds or drops
-    bool is_dropped; // for a trial, or for good
+    bool is_storage_only; // products that read it stay narrow, and read a copy
+    bool is_untried;      // it has changed since the table was last used
+    bool is_pinned;       // so its storage stays wide, whatever the check adds or drops
+    bool is_dropped;      // for a trial, or for good
 } bz_wide_value;
 
 // Zeroed but for `source` and `precision`, it is empty. Running out of memory is sticky.
@@ -37,12 +39,15 @@ typedef struct {
     bool is_out_of_memory;
 } bz_precision_table;
 
-// Its entry, or NULL.
-bz_wide_value *bz_find_widened(const bz_precision_table *table, const brazen_value *value);
-// These return whether the value was on a lower rung before.
-bool bz_widen(bz_precision_table *table, const brazen_value *value, brazen_dtype dtype,
-              bz_reason reason);
-bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_need need, bz_reason reason);
+// These return whether anything has changed, and take NULL or a constant as nothing to do.
+
+// The value goes to the wanted rung, unless it is higher. Products that read it follow it for good,
+// once one widening is not of its storage only.
+bool bz_widen(bz_precision_table *table, bz_wide_value wanted);
+// Gives the value more digits. One that has climbed since the table was last used stays where it
+// is, and still counts as a change.
+bool bz_climb(bz_precision_table *table, const brazen_value *value, bz_reason reason,
+              bool is_storage_only);
 // Values that gave up digits for range climb on. Returns whether there were any.
 bool bz_restore_digits(bz_precision_table *table);
 // Widens what the modules, nodes or values that match compute, and what they read. Other

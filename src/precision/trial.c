@@ -222,8 +222,7 @@ brazen_status bz_trace_trial(bz_judge *judge, bz_trial *trial, int sample, bz_re
                        .results = results,
                        .result_count = result_count,
                        .tolerance = judge->limits[sample],
-                       .attempts = judge->attempts,
-                       .tried_count = judge->table->values.count};
+                       .attempts = judge->attempts};
     return measure_results(judge, probe, sample, results, err);
 }
 

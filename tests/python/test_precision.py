@@ -96,7 +96,7 @@ def test_without_the_check_the_hazard_is_real_and_compare_finds_it(exported, nam
     result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
     missed_by = error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS])
     # The guard mends an overflow as it happens. Only the check finds the other hazards.
-    assert missed_by < 1e-3 if name == "exp-of-12" else not missed_by < 0.1
+    assert missed_by < 1e-3 if name in ("exp-of-12", "large-activation") else not missed_by < 0.1
     lines = brazen("compare", engine, "--layers", "--device", "cpu", status=1).stdout.splitlines()
     assert lines[-1].startswith("the error first jumps at") and "hazard" in lines[-1]
 
@@ -121,6 +121,26 @@ def test_a_residual_stream_with_a_large_mean_is_all_that_is_widened(exported, tm
     assert error(run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"], expected) < 1e-2
     wide = [layer for layer in layers_of(engine, "--device", "cpu") if layer["dtype"] != "f16"]
     assert len(wide) > 12 and all(layer["rms"] > 2000 for layer in wide[:-1])
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = linear(0.02)
+
+    def forward(self, x):
+        return x + self.layer(x).tanh()
+
+
+def test_a_drifting_residual_stream_is_stored_wide_and_multiplied_narrow(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*(Residual() for _ in range(60))), torch.randn(1, TOKENS, WIDTH)
+    path = export(model, x, tmp_path / "model.onnx")
+    engine, check, notes = build(path, tmp_path, "--device", "cpu", "--tolerance", 1e-3)
+    assert check["widened"] and all(value["storage_only"] for value in check["widened"])
+    assert json.loads(brazen("inspect", engine, "--json").stdout)["plans"][0]["fp32_share"] == 0
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
+    assert error(result, model(x).detach()) < 1e-3 and "warning" not in notes
 
 
 def test_timesformer_with_a_growing_residual_stream(device, tmp_path):

@@ -31,9 +31,11 @@ void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before) {
     link_node(graph, node, before);
 }
 
+// A repeat does no harm, so a long list is not searched to its start.
 static void add_name(bz_graph *graph, bz_name_list *names, const char *name) {
+    enum { MOST_COMPARED = 64 };
     if (!name) return;
-    for (int i = 0; i < names->count; i++)
+    for (int i = (int)bz_max(names->count - MOST_COMPARED, 0); i < names->count; i++)
         if (strcmp(names->items[i], name) == 0) return;
     const char **slot = BZ_PUSH(&graph->arena, names);
     if (slot) *slot = name;

@@ -131,7 +131,7 @@ static void lead_steps(bz_cpu_team *team, void *argument) {
 
 static brazen_status run_steps(cpu_state *state, const bz_run *run, int first, int end,
                                double *least_ms, brazen_error *err) {
-    BZ_TRY(bind_tensors(state, run, err));
+    if (first == 0) BZ_TRY(bind_tensors(state, run, err));
     bz_cpu_lead_team(state->workspace->thread_count, lead_steps,
                      &(stretch){state, first, end, least_ms});
     return BRAZEN_OK;
@@ -155,8 +155,8 @@ static brazen_status run_step(void *state, const bz_run *run, int step, brazen_e
 
 static brazen_status read_buffer(void *opaque, const bz_run *run, int buffer, void *to,
                                  brazen_error *err) {
-    cpu_state *state = opaque;
-    BZ_TRY(bind_tensors(state, run, err));
+    (void)run, (void)err; // its first step has bound the tensors
+    const cpu_state *state = opaque;
     const size_t bytes = (size_t)state->program->plan->buffers[buffer].bytes;
     if (bytes) memcpy(to, state->buffers[buffer], bytes);
     return BRAZEN_OK;
