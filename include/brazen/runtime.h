@@ -28,6 +28,7 @@ typedef enum {
     BRAZEN_SYSTEM_ERROR,  // disk, driver, compiler or network
     BRAZEN_CANCELLED,     // a progress callback returned false
     BRAZEN_RUN_FAULT,     // a run met an overflow, a bad index, a division by zero or an assertion
+    BRAZEN_NEEDS_SHAPES,  // an input has a dynamic size, and nothing says which to build for
 } brazen_status;
 
 // The caller's, written only on failure. Every function accepts NULL for it.

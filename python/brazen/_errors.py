@@ -21,8 +21,15 @@ class MismatchError(Error):
     """A compiled module's results are not those of the module that it came from."""
 
 
+_BY_STATUS: dict[int, type[Error]] = {
+    1: InputError,  # BRAZEN_BAD_ARGUMENT
+    2: InputError,  # BRAZEN_BAD_FILE
+    3: ModelError,  # BRAZEN_BAD_MODEL
+    4: UnsupportedError,  # BRAZEN_UNSUPPORTED
+    5: UnsupportedError,  # BRAZEN_NO_PLAN
+    10: InputError,  # BRAZEN_NEEDS_SHAPES
+}
+
+
 def make_error(status: int, message: str) -> Error:
-    """`status` is a brazen_status."""
-    if status <= 3:
-        return ModelError(message) if status == 3 else InputError(message)
-    return UnsupportedError(message) if status <= 5 else Error(message)
+    return _BY_STATUS.get(status, Error)(message)

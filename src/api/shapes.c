@@ -152,7 +152,7 @@ static void set_batch(const bz_interface *model, int batch, brazen_tensor *input
 static brazen_status check_known(const brazen_tensor *input, brazen_error *err) {
     const bz_shape_string shape = bz_shape_text(input->shape);
     if (!strchr(shape.text, '?')) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+    return bz_fail(err, BRAZEN_NEEDS_SHAPES,
                    "input '%s' has the dynamic shape %s; give its sizes with `shapes=%s:%s`, "
                    "putting a number for each ?%s",
                    input->name, shape.text, input->name, shape.text,

@@ -5,7 +5,7 @@
 static brazen_status open_model(bz_cli *cli, brazen_engine **out, brazen_error *err) {
     const brazen_status status =
         brazen_open(cli->model, &cli->model_options, &cli->build, out, err);
-    if (cli->build.shapes_count || !bz_lacks_shapes(status, err)) return status;
+    if (cli->build.shapes_count || status != BRAZEN_NEEDS_SHAPES) return status;
     bz_note(&cli->build.reporter, "there is no plan: %s", err->message);
     cli->build.on_demand = true;
     return brazen_open(cli->model, &cli->model_options, &cli->build, out, err);

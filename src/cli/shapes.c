@@ -107,10 +107,6 @@ brazen_status bz_choose_shapes(bz_cli *cli, const brazen_tensor *inputs, int cou
     return BRAZEN_OK;
 }
 
-bool bz_lacks_shapes(brazen_status status, const brazen_error *err) {
-    return status == BRAZEN_BAD_ARGUMENT && strstr(err->message, "has the dynamic shape");
-}
-
 brazen_status bz_use_shapes_of(bz_cli *cli, const brazen_tensor *inputs, int count,
                                brazen_error *err) {
     cli->build.shapes =

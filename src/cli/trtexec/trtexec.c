@@ -169,7 +169,7 @@ static brazen_status build(job *j, brazen_error *err) {
     BZ_TRY(choose_timing_cache(j, err));
     const double start = bz_seconds();
     const brazen_status status = build_once(j, err);
-    if (!options->shapes_count && bz_lacks_shapes(status, err)) {
+    if (!options->shapes_count && status == BRAZEN_NEEDS_SHAPES) {
         options->shapes = &batch_of_one;
         options->shapes_count = 1;
         BZ_TRY(build_once(j, err));
