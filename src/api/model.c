@@ -1,7 +1,6 @@
 #include "api/model.h"
 
 #include "api/stored_source.h"
-#include "base/model_options.h"
 #include "import/onnx/onnx.h"
 #include "models/models.h"
 
@@ -68,7 +67,9 @@ static brazen_status read_by_kind(const bz_model_file *file, const brazen_model_
     case BZ_CHECKPOINT: return bz_open_checkpoint_model(file->path, options, out, err);
     case BZ_ENGINE_FILE: return read_engine(file->path, out, err);
     case BZ_GRAPH_TEXT: return read_text(file->path, out, err);
-    default: return bz_import_onnx(file->path, &options->reporter, out, err);
+    default:
+        BZ_TRY(bz_import_onnx(file->path, &options->reporter, out, err));
+        return bz_describe_onnx_file(file->path, options, *out, err);
     }
 }
 

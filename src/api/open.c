@@ -4,7 +4,6 @@
 #include "api/model.h"
 #include "api/options_key.h"
 #include "api/planner.h"
-#include "base/model_options.h"
 #include "models/models.h"
 
 typedef struct {

@@ -58,6 +58,11 @@ static const struct variant *named_variant(bz_net *net) {
 }
 
 static design configured_design(bz_net *net, const json_t *backbone, int depth) {
+    bz_config_allow(net, net->config,
+                    "backbone_config patch_size reassemble_hidden_size reassemble_factors "
+                    "neck_hidden_sizes fusion_hidden_size head_in_index head_hidden_size "
+                    "depth_estimation_type max_depth use_pretrained_backbone use_timm_backbone");
+    bz_config_require(net, backbone, "model_type", "\"dinov2\"");
     design d = {.scale = bz_config_number(net, net->config, "max_depth", 1)};
     if (d.scale == 0) d.scale = 1;
     const char *type = bz_config_text(net, net->config, "depth_estimation_type", "relative");
@@ -186,46 +191,44 @@ static brazen_value *predict(bz_net *net, const design *d, brazen_value *x, int6
 
 // ---- The model ----
 
-static bz_preprocessing preprocessing(bz_net *net, int patch) {
-    bz_preprocessing way = bz_imagenet_preprocessing(SIDE, 0, true);
-    way.rule = net->transformers ? "least_change" : "cover";
-    way.multiple = patch;
-    way.antialias = way.uint8 = net->transformers;
-    bz_read_preprocessing(net, &way);
-    return way;
+static bz_recipe preprocessing(bz_net *net, int patch) {
+    bz_recipe recipe = bz_imagenet_recipe(SIDE, 0, BZ_BICUBIC);
+    recipe.rule = net->transformers ? BZ_LEAST_CHANGE : BZ_COVER;
+    recipe.multiple = patch;
+    recipe.filter.antialias = recipe.filter.uint8 = net->transformers;
+    bz_read_preprocessing(net, &recipe);
+    return recipe;
 }
 
-static const char *result_members(bz_net *net, const design *d) {
-    return bz_key(net,
-                  "\"input\": \"input\", \"result\": {\"kind\": \"depth\", \"output\": \"output\", "
-                  "\"metric\": %s, \"filter\": \"%s\", \"align_corners\": %s, \"colours\": \"%s\"}",
-                  d->metric ? "true" : "false", net->transformers ? "bicubic" : "bilinear",
-                  net->transformers || d->first_version ? "false" : "true",
-                  d->first_version ? "inferno" : "spectral");
+static json_t *describe_depth(const bz_net *net, const design *d) {
+    return json_pack("{s:s, s:s, s:b, s:s, s:b, s:s}", "kind", "depth", "output", "output",
+                     "metric", d->metric, "filter", net->transformers ? "bicubic" : "bilinear",
+                     "align_corners", !net->transformers && !d->first_version, "colours",
+                     d->first_version ? "inferno" : "spectral");
 }
 
 static void build(bz_net *net) {
     brazen_graph *g = net->graph;
     const json_t *backbone =
         net->transformers ? bz_config_member(net->config, "backbone_config") : NULL;
-    const bz_dinov2_design encoder =
+    const bz_dinov2_design dinov2 =
         bz_read_dinov2(net, net->transformers ? "backbone." : "pretrained.", backbone);
-    const design d = backbone ? configured_design(net, backbone, encoder.depth)
-                              : design_of(net, named_variant(net), encoder.depth);
-    const bz_preprocessing way = preprocessing(net, (int)encoder.patch);
-    brazen_value *levels[LEVELS], *image = bz_image_input(net, "input", bz_photo_shape(&way));
-    brazen_value *grid = bz_run_dinov2(net, &encoder, image, d.taps, LEVELS, levels);
+    const design d = backbone ? configured_design(net, backbone, dinov2.encoder.depth)
+                              : design_of(net, named_variant(net), dinov2.encoder.depth);
+    const bz_recipe recipe = preprocessing(net, (int)dinov2.embedding.patch);
+    brazen_value *levels[LEVELS], *image = bz_image_input(net, "input", bz_usual_shape(&recipe));
+    brazen_value *grid = bz_run_dinov2(net, &dinov2, image, d.taps, LEVELS, levels);
     const char *unit =
         bz_key(net, "%s.%s1", unit_module(net, 0, 1), net->transformers ? "convolution" : "conv");
     const int64_t features =
         bz_agreed_size(net, unit, bz_key(net, "%s.weight", level_conv(net, 0)), 0);
     for (int i = 0; i < LEVELS; i++)
-        levels[i] = reassemble(net, bz_dinov2_planes(net, &encoder, levels[i], grid), i,
-                               encoder.width, features);
-    brazen_value *sizes = BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, encoder.patch));
+        levels[i] = reassemble(net, bz_dinov2_planes(net, &dinov2, levels[i], grid), i,
+                               dinov2.encoder.width, features);
+    brazen_value *sizes = BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, dinov2.embedding.patch));
     brazen_output(g, "output", predict(net, &d, fuse(net, levels, features), features, sizes));
-    bz_annotate_multiple(net, encoder.patch);
-    bz_annotate_recipe(net, &way, result_members(net, &d));
+    bz_annotate_multiple(net, dinov2.embedding.patch);
+    bz_annotate_recipe(net, &recipe, describe_depth(net, &d));
 }
 
 const bz_family bz_depth_anything = {

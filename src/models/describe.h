@@ -1,36 +1,27 @@
-// What a family says of its model besides the graph: its input, and its recipe (docs/recipes.md).
+// What a family says of its model besides the graph: its input, its recipe and its labels.
 #pragma once
 
 #include "models/weights.h"
-
-// How photos become the input. A family fills in upstream's own way.
-typedef struct {
-    const char *rule;
-    int width, height; // `short_side` has its size in both
-    int multiple, tokens;
-    bool bicubic, antialias, uint8;
-    int crop_width, crop_height, crop_count;
-    const char *crop_rounding;
-    double mean[3], std[3];
-} bz_preprocessing;
-
-// The common way with ImageNet: PIL's resizing, a square centre crop, and the set's statistics.
-bz_preprocessing bz_imagenet_preprocessing(int short_side, int crop, bool bicubic);
-
-// Overrides what the model's files say: timm's config, or the preprocessor config of transformers.
-void bz_read_preprocessing(bz_net *net, bz_preprocessing *way);
-
-// Annotates the recipe. `more` is JSON for its other members, such as "\"input\": \"image\"".
-void bz_annotate_recipe(bz_net *net, const bz_preprocessing *way, const char *more);
+#include "vision/recipe.h"
 
 // Adds the input, of which only axis 1, the channels, is fixed. `usual` is its default shape.
 brazen_value *bz_image_input(bz_net *net, const char *name, brazen_shape usual);
-// The shape of one photo that has been through `way`.
-brazen_shape bz_photo_shape(const bz_preprocessing *way);
+// The same for a family whose recipe only its files can give. It fills `recipe`; without one, the
+// default shape is a square of `side`.
+brazen_value *bz_configured_input(bz_net *net, int side, bz_recipe *recipe);
+// The shape of the recipe's input for an ordinary photo or clip.
+brazen_shape bz_usual_shape(const bz_recipe *recipe);
+// Makes that the default for the sizes that a model which is not built in leaves open.
+void bz_suggest_shape(bz_net *net, const brazen_tensor *input, const bz_recipe *recipe);
+
+// Takes over `result`. A model whose files were refused as a recipe gets none.
+void bz_annotate_recipe(bz_net *net, const bz_recipe *recipe, json_t *result);
+// Results for it. They are NULL when out of memory.
+json_t *bz_describe_classes(bz_net *net, const char *output);
+json_t *bz_describe_embedding(const char *output);
+json_t *bz_describe_queries(bz_net *net); // DETR's outputs `logits` and `pred_boxes`
 
 void bz_annotate_family(bz_net *net, const char *family);
-void bz_annotate_multiple(bz_net *net, int64_t multiple); // that --size is rounded up to
-void bz_annotate_labels(bz_net *net, int64_t classes);    // where the config has them
-
-#define BZ_CLASSIFIER_RECIPE                                                                       \
-    "\"input\": \"input\", \"result\": {\"kind\": \"classes\", \"output\": \"logits\"}"
+void bz_annotate_multiple(bz_net *net, int64_t multiple); // that a given size is rounded up to
+// Where the config has them. `classes` is -1 where it is not known.
+void bz_annotate_labels(bz_net *net, int64_t classes);

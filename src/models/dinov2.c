@@ -3,200 +3,142 @@
 #include "base/number.h"
 
 #include <fnmatch.h>
-#include <math.h>
 
 enum { HEAD_WIDTH = 64, PATCH = 14 };
 
-static const struct key_layout {
-    const char *token, *registers, *mask, *positions, *patches, *blocks, *norm;
-    const char *attention, *projection, *scale1, *scale2, *gate_in, *gate_out;
-} original = {"cls_token",
-              "register_tokens",
-              "mask_token",
-              "pos_embed",
-              "patch_embed.proj",
-              "blocks",
-              "norm",
-              "attn",
-              "attn.proj",
-              "ls1.gamma",
-              "ls2.gamma",
-              "mlp.w12",
-              "mlp.w3"},
-  transformers = {"embeddings.cls_token",
-                  "embeddings.register_tokens",
-                  "embeddings.mask_token",
-                  "embeddings.position_embeddings",
-                  "embeddings.patch_embeddings.projection",
-                  "encoder.layer",
-                  "layernorm",
-                  "attention.attention",
-                  "attention.output.dense",
-                  "layer_scale1.lambda1",
-                  "layer_scale2.lambda1",
-                  "mlp.weights_in",
-                  "mlp.weights_out"};
+#define TIMM_NAMES "vit_*_dinov2"
 
-#define KEY(net, prefix, member)                                                                   \
-    bz_key(net, "%s%s", prefix, ((net)->transformers ? transformers : original).member)
+// The keys of the authors' code, which timm has too, and those of transformers.
+static const bz_dinov2_design original = {
+    .embedding = {.projection = "patch_embed.proj",
+                  .tokens = {"cls_token"},
+                  .registers = "register_tokens",
+                  .positions = "pos_embed",
+                  .mask = "mask_token",
+                  .form = BZ_TABLE_BY_OFFSET},
+    .encoder = {.blocks = "blocks",
+                .attention = {.norm = "norm1",
+                              .module = "attn",
+                              .fused = "attn.qkv",
+                              .output = "attn.proj",
+                              .scale = "ls1.gamma"},
+                .mlp = {.norm = "norm2", .in = "mlp.w12", .out = "mlp.w3", .scale = "ls2.gamma"}},
+    .norm = "norm",
+};
+static const bz_dinov2_design transformers = {
+    .embedding = {.projection = "embeddings.patch_embeddings.projection",
+                  .tokens = {"embeddings.cls_token"},
+                  .registers = "embeddings.register_tokens",
+                  .positions = "embeddings.position_embeddings",
+                  .mask = "embeddings.mask_token",
+                  .form = BZ_TABLE_BY_SIZE},
+    .encoder = {.blocks = "encoder.layer",
+                .attention = {.norm = "norm1",
+                              .module = "attention.attention",
+                              .query = "attention.attention.query",
+                              .key = "attention.attention.key",
+                              .value = "attention.attention.value",
+                              .output = "attention.output.dense",
+                              .scale = "layer_scale1.lambda1"},
+                .mlp = {.norm = "norm2",
+                        .in = "mlp.weights_in",
+                        .out = "mlp.weights_out",
+                        .scale = "layer_scale2.lambda1"}},
+    .norm = "layernorm",
+};
+
+static void check_config(bz_net *net, const json_t *config) {
+    bz_config_allow(net, config,
+                    BZ_ENCODER_MEMBERS
+                    " mlp_ratio qkv_bias layerscale_value use_swiglu_ffn "
+                    "use_mask_token num_register_tokens apply_layernorm reshape_hidden_states "
+                    "out_features out_indices interpolate_antialias interpolate_offset");
+    bz_config_require(net, config, "interpolate_antialias", "true");
+    bz_config_require(net, config, "interpolate_offset", "0");
+    bz_config_require(net, config, "hidden_act", "\"gelu\"");
+}
+
+// The width of two tensors in three, so that the misshapen one takes the blame.
+static int64_t read_width(bz_net *net, const bz_dinov2_design *d) {
+    const char *prefix = d->embedding.prefix;
+    const int64_t width =
+        bz_weight_size(net, bz_key(net, "%s%s", prefix, d->embedding.tokens[0]), -1);
+    if (width == bz_weight_size(net, bz_key(net, "%s%s", prefix, d->embedding.positions), -1))
+        return width;
+    return bz_weight_size(net, bz_key(net, "%s.weight", d->norm), 0);
+}
+
+static int published_depth(int64_t width) {
+    return width == 384 || width == 768 ? 12 : width == 1024 ? 24 : width == 1536 ? 40 : 1;
+}
+
+// The layouts above have the keys of the giant's gated MLP.
+static void choose_mlp(bz_net *net, bz_encoder *encoder) {
+    bz_mlp_keys *keys = &encoder->mlp;
+    if (bz_has_weight(net, bz_key(net, "%s.0.%s.weight", encoder->blocks, keys->in)) ||
+        bz_has_weight(net, bz_key(net, "%s.0.%s.weight", encoder->blocks, keys->out))) {
+        keys->gate = keys->in;
+        encoder->activation = BZ_ACT_SILU;
+    } else {
+        keys->in = "mlp.fc1";
+        keys->out = "mlp.fc2";
+    }
+}
 
 bz_dinov2_design bz_read_dinov2(bz_net *net, const char *prefix, const json_t *config) {
-    bz_dinov2_design d = {.prefix = prefix};
-    // The width of two tensors in three, so that the misshapen one takes the blame.
-    d.width = bz_weight_size(net, KEY(net, prefix, token), -1);
-    if (d.width != bz_weight_size(net, KEY(net, prefix, positions), -1))
-        d.width = bz_weight_size(net, bz_key(net, "%s.weight", KEY(net, prefix, norm)), 0);
+    check_config(net, config);
+    bz_dinov2_design d = net->transformers ? transformers : original;
+    bz_encoder *encoder = &d.encoder;
+    bz_patch_embedding *embedding = &d.embedding;
+    embedding->prefix = prefix;
+    encoder->blocks = bz_key(net, "%s%s", prefix, encoder->blocks);
+    d.norm = bz_key(net, "%s%s", prefix, d.norm);
+    encoder->width = embedding->width = read_width(net, &d);
     // A config leaves out what equals the defaults, which are the base model's.
-    d.heads =
-        config ? bz_config_count(net, config, "num_attention_heads", 12) : d.width / HEAD_WIDTH;
-    if (!d.heads || d.width % d.heads)
-        bz_refuse(net, "its width, %d, does not divide into its heads", (int)d.width);
-    const int published_depth = d.width == 384 || d.width == 768 ? 12
-                                : d.width == 1024                ? 24
-                                : d.width == 1536                ? 40
-                                                                 : 1;
-    d.depth = config
-                  ? bz_config_count(net, config, "num_hidden_layers", 12)
-                  : (int)bz_max(bz_count_modules(net, KEY(net, prefix, blocks)), published_depth);
-    if (!d.depth) bz_refuse(net, "its config gives it no layers");
-    d.patch = bz_config_count(net, config, "patch_size", PATCH);
-    d.epsilon = bz_config_number(net, config, "layer_norm_eps", 1e-6);
-    bz_config_require(net, config, "hidden_act", "\"gelu\"");
-    bz_config_require(net, config, "qkv_bias", "true");
-    const char *registers = KEY(net, prefix, registers);
-    if (bz_has_weight(net, registers) || bz_config_count(net, config, "num_register_tokens", 0))
-        d.registers = bz_weight_size(net, registers, 1);
-    d.form = d.registers         ? BZ_TABLE_ANTIALIASED
-             : net->transformers ? BZ_TABLE_BY_SIZE
-                                 : BZ_TABLE_BY_OFFSET;
+    encoder->heads = config ? 12 : encoder->width / HEAD_WIDTH;
+    encoder->depth = config ? 12
+                            : (int)bz_max(bz_count_modules(net, encoder->blocks),
+                                          published_depth(encoder->width));
+    encoder->epsilon = 1e-6;
+    bz_read_encoder_config(net, config, encoder);
+    choose_mlp(net, encoder);
+    embedding->patch = bz_config_count(net, config, "patch_size", PATCH);
+    const char *registers = bz_key(net, "%s%s", prefix, embedding->registers);
+    if (bz_has_weight(net, registers) || bz_config_count(net, config, "num_register_tokens", 0)) {
+        embedding->register_count = bz_weight_size(net, registers, 1);
+        embedding->form = BZ_TABLE_ANTIALIASED;
+    }
     return d;
-}
-
-// The scales of the offset form. Only a grid that is the stored one on both axes is left alone.
-static brazen_value *offset_scales(brazen_graph *g, brazen_value *grid, int64_t side) {
-    brazen_value *stored = brazen_scalar(g, BRAZEN_F32, (double)side);
-    grid = bz_as(g, grid, "f32");
-    brazen_value *same = BRAZEN_OP(g, "Equal", grid, stored);
-    same = BRAZEN_OP(g, "And", bz_cut(g, same, 0, 0, 1), bz_cut(g, same, 0, 1, 2));
-    brazen_value *offset = BRAZEN_OP(g, "Add", grid, brazen_scalar(g, BRAZEN_F32, 0.1));
-    return BRAZEN_OP(g, "Div", BRAZEN_OP(g, "Where", same, grid, offset), stored);
-}
-
-static brazen_value *resize_table(brazen_graph *g, const bz_dinov2_design *d, brazen_value *table,
-                                  int64_t side, brazen_value *grid) {
-    table = bz_tokens_to_planes(g, table, BRAZEN_INT_LIST(g, side, side));
-    if (d->form == BZ_TABLE_BY_OFFSET)
-        table = bz_interpolate(g, table, offset_scales(g, grid, side), NULL, BZ_AS_BICUBIC);
-    else
-        table =
-            bz_interpolate(g, table, NULL, grid,
-                           d->form == BZ_TABLE_BY_SIZE ? BZ_AS_BICUBIC : BZ_AS_BICUBIC_ANTIALIAS);
-    return bz_planes_to_tokens(g, table);
-}
-
-// [class token, registers, patches], with their positions added.
-static brazen_value *embed(bz_net *net, const bz_dinov2_design *d, brazen_value *image,
-                           brazen_value **grid) {
-    brazen_graph *g = net->graph;
-    brazen_value *patches = bz_conv_layer(
-        net, image, KEY(net, d->prefix, patches),
-        (bz_conv_shape){.in = 3, .out = d->width, .kernel = d->patch, .stride = d->patch});
-    const char *module = bz_enter(net, bz_key(net, "%sembeddings", d->prefix));
-    *grid = bz_sizes_of(g, patches, 2, 4);
-    const char *key = KEY(net, d->prefix, positions);
-    const int64_t side = bz_max(llround(sqrt((double)bz_weight_size(net, key, 1) - 1)), 1);
-    brazen_value *table = bz_weight(net, key, BRAZEN_SHAPE(1, 1 + side * side, d->width));
-    brazen_value *x = bz_planes_to_tokens(g, patches);
-    x = BRAZEN_OP(g, "Add", x, resize_table(g, d, bz_cut(g, table, 1, 1, BZ_TO_END), side, *grid));
-
-    brazen_value *first = bz_weight(net, KEY(net, d->prefix, token), BRAZEN_SHAPE(1, 1, d->width));
-    first = BRAZEN_OP(g, "Add", first, bz_cut(g, table, 1, 0, 1));
-    if (d->registers) {
-        const brazen_shape shape = BRAZEN_SHAPE(1, d->registers, d->width);
-        first = BZ_JOIN(g, 1, first, bz_weight(net, KEY(net, d->prefix, registers), shape));
-    }
-    brazen_value *batch = bz_sizes_of(g, x, 0, 1);
-    first = BRAZEN_OP(g, "Expand", first, BZ_JOIN(g, 0, batch, BRAZEN_INT_LIST(g, 1, 1)));
-    bz_skip_weights(net, KEY(net, d->prefix, mask));
-    return brazen_name(g, BZ_JOIN(g, 1, first, x), module);
-}
-
-// In these `block` is the start of the block's keys, with the dot.
-static brazen_value *attention(bz_net *net, const bz_dinov2_design *d, brazen_value *x,
-                               const char *block) {
-    const char *module = KEY(net, block, attention);
-    if (net->transformers) {
-        static const char *const names[] = {"query", "key", "value"};
-        brazen_value *in[3];
-        for (int i = 0; i < 3; i++)
-            in[i] =
-                bz_linear_layer(net, x, bz_key(net, "%s.%s", module, names[i]), d->width, d->width);
-        bz_enter(net, module);
-        x = bz_attend(net->graph, in[0], in[1], in[2], d->heads);
-    } else {
-        x = bz_linear_layer(net, x, bz_key(net, "%s.qkv", module), d->width, 3 * d->width);
-        bz_enter(net, module);
-        x = bz_attend_fused(net->graph, x, d->heads);
-    }
-    return bz_linear_layer(net, x, KEY(net, block, projection), d->width, d->width);
-}
-
-static brazen_value *feed_forward(bz_net *net, const bz_dinov2_design *d, brazen_value *x,
-                                  const char *block) {
-    brazen_graph *g = net->graph;
-    const char *in = KEY(net, block, gate_in), *out = KEY(net, block, gate_out);
-    if (!bz_has_weight(net, bz_key(net, "%s.weight", in)) &&
-        !bz_has_weight(net, bz_key(net, "%s.weight", out)))
-        return bz_mlp_layers(net, x, bz_key(net, "%smlp.fc1", block),
-                             bz_key(net, "%smlp.fc2", block), d->width);
-    const int64_t hidden = bz_weight_size(net, bz_key(net, "%s.weight", out), 1);
-    x = bz_linear_layer(net, x, in, d->width, 2 * hidden);
-    brazen_value *gate = BRAZEN_OP(g, "Swish", bz_cut(g, x, 2, 0, hidden));
-    x = BRAZEN_OP(g, "Mul", gate, bz_cut(g, x, 2, hidden, BZ_TO_END));
-    return bz_linear_layer(net, x, out, hidden, d->width);
-}
-
-static brazen_value *add_scaled(bz_net *net, const bz_dinov2_design *d, const char *module,
-                                brazen_value *x, brazen_value *change, const char *scale) {
-    bz_enter(net, module);
-    change = BRAZEN_OP(net->graph, "Mul", change, bz_weight(net, scale, BRAZEN_SHAPE(d->width)));
-    return BRAZEN_OP(net->graph, "Add", x, change);
-}
-
-static brazen_value *block(bz_net *net, const bz_dinov2_design *d, brazen_value *x, int index) {
-    const char *module = bz_key(net, "%s.%d", KEY(net, d->prefix, blocks), index);
-    const char *keys = bz_key(net, "%s.", module);
-    brazen_value *y = bz_norm_layer(net, x, bz_key(net, "%snorm1", keys), d->width, d->epsilon);
-    x = add_scaled(net, d, module, x, attention(net, d, y, keys), KEY(net, keys, scale1));
-    y = bz_norm_layer(net, x, bz_key(net, "%snorm2", keys), d->width, d->epsilon);
-    x = add_scaled(net, d, module, x, feed_forward(net, d, y, keys), KEY(net, keys, scale2));
-    return brazen_name(net->graph, x, module);
 }
 
 brazen_value *bz_run_dinov2(bz_net *net, const bz_dinov2_design *design, brazen_value *image,
                             const int *taps, int tap_count, brazen_value **tokens) {
+    const bz_encoder *encoder = &design->encoder;
     for (int i = 0; i < tap_count; i++) {
         tokens[i] = NULL;
-        if (taps[i] < (i ? taps[i - 1] + 1 : 0) || taps[i] >= design->depth)
+        if (taps[i] < (i ? taps[i - 1] + 1 : 0) || taps[i] >= encoder->depth)
             bz_refuse(net, "the blocks that it reads must rise, and be among its %d",
-                      design->depth);
+                      encoder->depth);
     }
-    brazen_value *grid, *x = embed(net, design, image, &grid);
-    for (int i = 0, tap = 0; i < design->depth && !bz_net_failed(net); i++) {
-        x = block(net, design, x, i);
+    brazen_value *grid, *x = bz_embed_patches(net, &design->embedding, image, &grid);
+    for (int i = 0, tap = 0; i < encoder->depth && !bz_net_failed(net); i++) {
+        x = bz_encoder_block(net, encoder, x, i);
         if (tap == tap_count || taps[tap] != i) continue;
-        tokens[tap] =
-            bz_norm_layer(net, x, KEY(net, design->prefix, norm), design->width, design->epsilon);
+        tokens[tap] = bz_encoder_norm(net, encoder, x, NULL, design->norm);
         if (tap_count > 1) brazen_name(net->graph, tokens[tap], bz_key(net, "tap.%d", tap));
         tap++;
     }
     return grid;
 }
 
+static brazen_value *patches_among(bz_net *net, const bz_dinov2_design *design,
+                                   brazen_value *tokens) {
+    return bz_cut(net->graph, tokens, 1, 1 + design->embedding.register_count, BZ_TO_END);
+}
+
 brazen_value *bz_dinov2_planes(bz_net *net, const bz_dinov2_design *design, brazen_value *tokens,
                                brazen_value *grid) {
-    tokens = bz_cut(net->graph, tokens, 1, 1 + design->registers, BZ_TO_END);
-    return bz_tokens_to_planes(net->graph, tokens, grid);
+    return bz_tokens_to_planes(net->graph, patches_among(net, design, tokens), grid);
 }
 
 // ---- The model by itself ----
@@ -205,26 +147,24 @@ brazen_value *bz_dinov2_planes(bz_net *net, const bz_dinov2_design *design, braz
 static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value *tokens) {
     brazen_graph *g = net->graph;
     bz_enter(net, "classifier");
-    brazen_value *patches = bz_cut(g, tokens, 1, 1 + d->registers, BZ_TO_END);
-    brazen_value *mean = BRAZEN_OP_WITH(g, "ReduceMean", (patches, BRAZEN_INT_LIST(g, 1)),
-                                        BRAZEN_INTS("keepdims", 0));
+    brazen_value *mean = bz_mean_of_tokens(g, patches_among(net, d, tokens));
     brazen_value *x = BZ_JOIN(g, 1, bz_item_along(g, tokens, 1, 0), mean);
-    brazen_output(g, "logits", bz_classifier_layer(net, x, "classifier", 2 * d->width));
+    brazen_output(g, "logits", bz_classifier_layer(net, x, "classifier", 2 * d->encoder.width));
 }
 
-// timm resizes the position table in another way. Its other ViTs have the same keys, and other
-// numbers of heads.
+// Only the authors' code has a mask token. timm's other ViTs have the same keys as its DINOv2, and
+// other numbers of heads.
+static const char *find_doubt(bz_net *net) {
+    if (bz_has_weight(net, "mask_token") || fnmatch(TIMM_NAMES "*", net->title, 0) == 0)
+        return NULL;
+    return "it has no mask_token, as is so of timm's DINOv2 and of its other ViTs";
+}
+
+// timm resizes the position table in another way.
 static bool is_from_timm(bz_net *net) {
-    if (net->transformers) return false;
-    const char *name = bz_config_text(net, net->config, "architecture", NULL);
-    if (name && fnmatch("vit_*_dinov2", name, 0))
-        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
-                          "it is timm's '%.60s', which is no DINOv2; export it to ONNX", name);
     bz_check_timm_arguments(net);
-    if (bz_config_member(net->config, "pretrained_cfg")) return true;
-    if (bz_has_weight(net, "mask_token")) return false;
-    bz_warn(net, "'%s' has no mask_token, so it is taken to be timm's DINOv2", net->title);
-    return true;
+    return !net->transformers &&
+           (bz_config_member(net->config, "pretrained_cfg") || !bz_has_weight(net, "mask_token"));
 }
 
 static void build(bz_net *net) {
@@ -233,19 +173,22 @@ static void build(bz_net *net) {
     if (bz_count_modules(net, "dinov2_with_registers.encoder.layer"))
         prefix = "dinov2_with_registers.";
     bz_dinov2_design design = bz_read_dinov2(net, prefix, net->transformers ? net->config : NULL);
-    if (is_from_timm(net)) design.form = BZ_TABLE_ANTIALIASED;
-    bz_preprocessing way = bz_imagenet_preprocessing(256, 224, true);
-    bz_read_preprocessing(net, &way);
-    brazen_value *tokens, *image = bz_image_input(net, "input", bz_photo_shape(&way));
-    bz_run_dinov2(net, &design, image, (int[]){design.depth - 1}, 1, &tokens);
+    if (is_from_timm(net)) design.embedding.form = BZ_TABLE_ANTIALIASED;
+    bz_recipe recipe = bz_imagenet_recipe(256, 224, BZ_BICUBIC);
+    if (net->transformers) recipe.crop_rounding = BZ_CROP_FLOOR;
+    bz_read_preprocessing(net, &recipe);
+    brazen_value *tokens, *image = bz_image_input(net, "input", bz_usual_shape(&recipe));
+    bz_run_dinov2(net, &design, image, (int[]){design.encoder.depth - 1}, 1, &tokens);
     if (*prefix) {
         add_classifier(net, &design, tokens);
     } else {
         brazen_output(net->graph, "last_hidden_state", tokens);
         brazen_output(net->graph, "pooler_output", bz_item_along(net->graph, tokens, 1, 0));
     }
-    bz_annotate_multiple(net, design.patch);
-    bz_annotate_recipe(net, &way, *prefix ? BZ_CLASSIFIER_RECIPE : "\"input\": \"input\"");
+    bz_annotate_multiple(net, design.embedding.patch);
+    bz_annotate_recipe(net, &recipe,
+                       *prefix ? bz_describe_classes(net, "logits")
+                               : bz_describe_embedding("pooler_output"));
 }
 
 const bz_family bz_dinov2 = {
@@ -256,5 +199,7 @@ const bz_family bz_dinov2 = {
                           "dinov2_with_registers.encoder.layer.0.layer_scale1.lambda1",
                           "encoder.layer.0.layer_scale1.lambda1", "embeddings.mask_token"},
     .model_types = "dinov2, dinov2_with_registers",
+    .timm_architectures = TIMM_NAMES,
+    .find_doubt = find_doubt,
     .build = build,
 };

@@ -1,24 +1,17 @@
 // The DINOv2 encoder, which Depth Anything and MoGe-2 also use.
 #pragma once
 
+#include "models/encoder.h"
 #include "models/family.h"
-
-// How the position table is resized. The same weights give other results with each.
-typedef enum {
-    BZ_TABLE_BY_OFFSET, // the original's: by the factor (grid + 0.1) / stored grid
-    BZ_TABLE_BY_SIZE,
-    BZ_TABLE_ANTIALIASED,
-} bz_table_form;
+#include "models/patches.h"
 
 typedef struct {
-    const char *prefix; // of its keys, with the dot
-    int64_t width, heads, patch, registers;
-    int depth;
-    double epsilon;
-    bz_table_form form; // that of the layout's own code, unless the caller changes it
+    bz_patch_embedding embedding; // its table's form is that of the layout's own code
+    bz_encoder encoder;
+    const char *norm;
 } bz_dinov2_design;
 
-// `config` is transformers', and may be NULL.
+// `prefix` is that of its keys, with the dot. `config` is transformers', and may be NULL.
 bz_dinov2_design bz_read_dinov2(bz_net *net, const char *prefix, const json_t *config);
 
 // The tokens after each of the blocks in `taps`, which rise, through the final norm. Returns the

@@ -1,6 +1,8 @@
 #include "models/layers.h"
 
 #include "base/number.h"
+#include "base/words.h"
+#include "models/config.h"
 #include "models/describe.h"
 
 const char *bz_enter(bz_net *net, const char *module) {
@@ -12,20 +14,29 @@ brazen_value *bz_parameter(bz_net *net, const char *module, const char *name, br
     return bz_weight(net, bz_key(net, "%s.%s", module, name), shape);
 }
 
-int64_t bz_agreed_size(bz_net *net, const char *module, const char *witness, int axis) {
+int64_t bz_agreed_size(bz_net *net, const char *module, const char *referee, int axis) {
     const int64_t size = bz_weight_size(net, bz_key(net, "%s.weight", module), 0);
     if (size == bz_weight_size(net, bz_key(net, "%s.bias", module), 0)) return size;
-    return bz_weight_size(net, witness, axis);
+    return bz_weight_size(net, referee, axis);
+}
+
+static brazen_value *multiply(bz_net *net, brazen_value *x, const char *module, int64_t in,
+                              int64_t out) {
+    bz_enter(net, module);
+    brazen_value *weight = bz_parameter(net, module, "weight", BRAZEN_SHAPE(out, in));
+    return BRAZEN_OP(net->graph, "MatMul", x, BZ_PERMUTE(net->graph, weight, 1, 0));
 }
 
 brazen_value *bz_linear_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
                               int64_t out) {
-    brazen_graph *g = net->graph;
-    bz_enter(net, module);
-    brazen_value *weight = bz_parameter(net, module, "weight", BRAZEN_SHAPE(out, in));
-    x = BRAZEN_OP(g, "MatMul", x, BZ_PERMUTE(g, weight, 1, 0));
-    x = BRAZEN_OP(g, "Add", x, bz_parameter(net, module, "bias", BRAZEN_SHAPE(out)));
-    return brazen_name(g, x, module);
+    x = multiply(net, x, module, in, out);
+    x = BRAZEN_OP(net->graph, "Add", x, bz_parameter(net, module, "bias", BRAZEN_SHAPE(out)));
+    return brazen_name(net->graph, x, module);
+}
+
+brazen_value *bz_unbiased_linear_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
+                                       int64_t out) {
+    return brazen_name(net->graph, multiply(net, x, module, in, out), module);
 }
 
 brazen_value *bz_norm_layer(bz_net *net, brazen_value *x, const char *module, int64_t width,
@@ -48,17 +59,11 @@ brazen_value *bz_classifier_layer(bz_net *net, brazen_value *x, const char *modu
     return bz_linear_layer(net, x, module, in, classes);
 }
 
-brazen_value *bz_mlp_layers(bz_net *net, brazen_value *x, const char *first, const char *second,
-                            int64_t width) {
-    const int64_t hidden = bz_agreed_size(net, first, bz_key(net, "%s.weight", second), 1);
-    x = bz_linear_layer(net, x, first, width, hidden);
-    return bz_linear_layer(net, BRAZEN_OP(net->graph, "Gelu", x), second, hidden, width);
-}
-
 brazen_value *bz_conv_layer(bz_net *net, brazen_value *x, const char *module, bz_conv_shape conv) {
     brazen_graph *g = net->graph;
     const int64_t kernel = bz_max(conv.kernel, 1), stride = bz_max(conv.stride, 1);
     const int64_t groups = bz_max(conv.groups, 1), zeros = conv.replicate ? 0 : conv.pad;
+    const int64_t dilation = bz_max(conv.dilation, 1);
     bz_enter(net, module);
     if (conv.replicate) {
         brazen_value *pads = BRAZEN_INT_LIST(g, 0, 0, conv.pad, conv.pad, 0, 0, conv.pad, conv.pad);
@@ -70,7 +75,7 @@ brazen_value *bz_conv_layer(bz_net *net, brazen_value *x, const char *module, bz
         conv.no_bias ? NULL : bz_parameter(net, module, "bias", BRAZEN_SHAPE(conv.out));
     x = BRAZEN_OP_WITH(g, "Conv", (x, weight, bias), BRAZEN_INTS("strides", stride, stride),
                        BRAZEN_INTS("pads", zeros, zeros, zeros, zeros),
-                       BRAZEN_INTS("group", groups));
+                       BRAZEN_INTS("group", groups), BRAZEN_INTS("dilations", dilation, dilation));
     return brazen_name(g, x, module);
 }
 
@@ -83,6 +88,48 @@ brazen_value *bz_upconv_layer(bz_net *net, brazen_value *x, const char *module, 
     x = BRAZEN_OP_WITH(net->graph, "ConvTranspose", (x, weight, bias),
                        BRAZEN_INTS("strides", factor, factor));
     return brazen_name(net->graph, x, module);
+}
+
+brazen_value *bz_activate(brazen_graph *g, brazen_value *x, bz_activation activation) {
+    switch (activation) {
+    case BZ_ACT_GELU: break;
+    case BZ_ACT_TANH_GELU:
+        return BRAZEN_OP_WITH(g, "Gelu", (x), BRAZEN_STRING("approximate", "tanh"));
+    case BZ_ACT_QUICK_GELU: return BRAZEN_OP_WITH(g, "Swish", (x), BRAZEN_FLOATS("alpha", 1.702));
+    case BZ_ACT_RELU: return BRAZEN_OP(g, "Relu", x);
+    case BZ_ACT_SILU: return BRAZEN_OP(g, "Swish", x);
+    case BZ_ACT_TANH: return BRAZEN_OP(g, "Tanh", x);
+    }
+    return BRAZEN_OP(g, "Gelu", x);
+}
+
+bz_activation bz_read_activation(bz_net *net, const json_t *config, const char *key,
+                                 bz_activation otherwise) {
+    static const char *const names[] = {[BZ_ACT_GELU] = "gelu gelu_python",
+                                        [BZ_ACT_TANH_GELU] = "gelu_pytorch_tanh gelu_new gelu_fast",
+                                        [BZ_ACT_QUICK_GELU] = "quick_gelu",
+                                        [BZ_ACT_RELU] = "relu",
+                                        [BZ_ACT_SILU] = "silu swish",
+                                        [BZ_ACT_TANH] = "tanh"};
+    const char *name = bz_config_text(net, config, key, NULL);
+    if (!name) return otherwise;
+    for (int i = 0; i < BZ_COUNT(names); i++)
+        if (bz_has_word(names[i], name)) return (bz_activation)i;
+    brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                      "its config sets '%s' to '%.40s', which the built-in model lacks; use "
+                      "brazen.compile or ONNX",
+                      key, name);
+    return otherwise;
+}
+
+brazen_value *bz_for_each_of(brazen_graph *g, brazen_value *tokens, brazen_value *like) {
+    brazen_value *batch = bz_sizes_of(g, like, 0, 1);
+    return BRAZEN_OP(g, "Expand", tokens, BZ_JOIN(g, 0, batch, BRAZEN_INT_LIST(g, 1, 1)));
+}
+
+brazen_value *bz_mean_of_tokens(brazen_graph *g, brazen_value *tokens) {
+    return BRAZEN_OP_WITH(g, "ReduceMean", (tokens, BRAZEN_INT_LIST(g, 1)),
+                          BRAZEN_INTS("keepdims", 0));
 }
 
 brazen_value *bz_attend(brazen_graph *g, brazen_value *q, brazen_value *k, brazen_value *v,

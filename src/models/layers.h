@@ -9,18 +9,17 @@ const char *bz_enter(bz_net *net, const char *module);
 // The tensor `module`.`name`.
 brazen_value *bz_parameter(bz_net *net, const char *module, const char *name, brazen_shape shape);
 // The outputs of `module`, as its weight and bias have them. Where they disagree, an axis of the
-// tensor `witness` decides, so that the misshapen one takes the blame.
-int64_t bz_agreed_size(bz_net *net, const char *module, const char *witness, int axis);
+// tensor `referee` decides, so that the misshapen one takes the blame.
+int64_t bz_agreed_size(bz_net *net, const char *module, const char *referee, int axis);
 
 brazen_value *bz_linear_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
                               int64_t out);
+brazen_value *bz_unbiased_linear_layer(bz_net *net, brazen_value *x, const char *module, int64_t in,
+                                       int64_t out);
 brazen_value *bz_norm_layer(bz_net *net, brazen_value *x, const char *module, int64_t width,
                             double epsilon);
 // A Linear whose outputs only its own tensors tell. It also annotates their labels.
 brazen_value *bz_classifier_layer(bz_net *net, brazen_value *x, const char *module, int64_t in);
-// Linear, GELU, Linear.
-brazen_value *bz_mlp_layers(bz_net *net, brazen_value *x, const char *first, const char *second,
-                            int64_t width);
 
 typedef struct {
     int64_t in, out;
@@ -28,6 +27,7 @@ typedef struct {
     int64_t pad;
     bool replicate; // pads with the edge, and not with zeros
     bool no_bias;
+    int64_t dilation; // 0 means 1
 } bz_conv_shape;
 brazen_value *bz_conv_layer(bz_net *net, brazen_value *x, const char *module, bz_conv_shape conv);
 // A transposed convolution whose kernel and stride are both `factor`.
@@ -35,6 +35,23 @@ brazen_value *bz_upconv_layer(bz_net *net, brazen_value *x, const char *module, 
                               int64_t out, int64_t factor);
 
 // ---- Without weights ----
+
+typedef enum {
+    BZ_ACT_GELU,
+    BZ_ACT_TANH_GELU,
+    BZ_ACT_QUICK_GELU,
+    BZ_ACT_RELU,
+    BZ_ACT_SILU,
+    BZ_ACT_TANH,
+} bz_activation;
+brazen_value *bz_activate(brazen_graph *g, brazen_value *x, bz_activation activation);
+// By transformers' name for it, in a config.
+bz_activation bz_read_activation(bz_net *net, const json_t *config, const char *key,
+                                 bz_activation otherwise);
+
+// `tokens`, [1,count,width], repeated for each item of the batch of `like`.
+brazen_value *bz_for_each_of(brazen_graph *g, brazen_value *tokens, brazen_value *like);
+brazen_value *bz_mean_of_tokens(brazen_graph *g, brazen_value *tokens); // [batch,width]
 
 // These take and give [batch,tokens,width]; `qkv` has the three side by side.
 brazen_value *bz_attend(brazen_graph *g, brazen_value *q, brazen_value *k, brazen_value *v,

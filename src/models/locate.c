@@ -2,6 +2,7 @@
 
 #include "import/checkpoint/checkpoint.h"
 #include "import/hub/hub.h"
+#include "models/families.h"
 #include "models/models.h"
 
 #include <dirent.h>
@@ -10,12 +11,18 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define ONNX_FOLDER "onnx/" // where Optimum puts a model's exports
+
 static const char *const configs[] = {BZ_CONFIG_FILES};
 
 // In order of preference.
-static const char *const usual_names[] = {"model.safetensors", "model.safetensors.index.json",
-                                          "pytorch_model.bin", "pytorch_model.bin.index.json",
-                                          "model.pt",          "model.onnx"};
+static const char *const usual_names[] = {"model.safetensors",
+                                          "model.safetensors.index.json",
+                                          "pytorch_model.bin",
+                                          "pytorch_model.bin.index.json",
+                                          "model.pt",
+                                          "model.onnx",
+                                          ONNX_FOLDER "model.onnx"};
 
 bool bz_exists(const char *path) { return stat(path, &(struct stat){0}) == 0; }
 
@@ -42,6 +49,19 @@ char *bz_model_title(bz_arena *arena, const char *path) {
     *snapshots = '\0';
     for (char *dashes; (dashes = strstr(name, "--"));) name = dashes + 2;
     return bz_strdup(arena, name);
+}
+
+char *bz_config_place(bz_arena *arena, const char *path) {
+    const char *here = bz_sibling_path(arena, path, ".");
+    char folder[PATH_MAX];
+    if (!here) return NULL;
+    if (!realpath(here, folder) || strcmp(last_part(folder), "onnx") != 0)
+        return bz_strdup(arena, path);
+    for (int i = 0; i < BZ_COUNT(configs); i++) {
+        char *config = bz_sibling_path(arena, path, configs[i]);
+        if (!config || bz_exists(config)) return config;
+    }
+    return bz_strdup(arena, folder);
 }
 
 static bool looks_like_weights(const char *name) {
@@ -86,6 +106,13 @@ static brazen_status list_folder(const char *path, bz_arena *arena, bz_file_name
         whole = slot && (*slot = bz_strdup(arena, entry->d_name));
     }
     closedir(folder);
+    const char *exported = bz_format(arena, "%s/" ONNX_FOLDER "model.onnx", path);
+    if (whole && exported && bz_exists(exported)) {
+        const char **slot = BZ_PUSH(arena, out);
+        if (slot) *slot = exported + strlen(path) + 1;
+        whole = slot;
+    }
+    whole = whole && exported;
     return whole ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -107,13 +134,49 @@ static brazen_status locate_in_folder(const char *folder, bz_arena *arena, char 
 
 // ---- On the hub ----
 
-// Whether `name` is a config beside the weights in `chosen`, or holds an ONNX file's weights.
-static bool comes_with(const char *name, const char *chosen) {
+// Whether `name` is a config of the weights in `chosen`: beside them, or beside their folder
+// "onnx".
+static bool is_config_of(const char *name, const char *chosen) {
     const size_t folder = (size_t)(last_part(chosen) - chosen);
+    const bool is_export =
+        folder == strlen(ONNX_FOLDER) && strncmp(chosen, ONNX_FOLDER, folder) == 0;
     for (int i = 0; i < BZ_COUNT(configs); i++)
-        if (strncmp(name, chosen, folder) == 0 && strcmp(name + folder, configs[i]) == 0)
+        if ((strncmp(name, chosen, folder) == 0 && strcmp(name + folder, configs[i]) == 0) ||
+            (is_export && strcmp(name, configs[i]) == 0))
             return true;
+    return false;
+}
+
+// Such as model.onnx_data.
+static bool holds_weights_of(const char *name, const char *chosen) {
     return strstr(chosen, ".onnx") && strncmp(name, chosen, strlen(chosen)) == 0;
+}
+
+static brazen_status fetch_all(const bz_repository *repository,
+                               bool (*belongs)(const char *name, const char *chosen),
+                               const char *chosen, brazen_error *err) {
+    for (int i = 0; i < repository->files.count; i++) {
+        const char *name = repository->files.items[i];
+        if (belongs(name, chosen)) BZ_TRY(bz_fetch_file(repository, name, err));
+    }
+    return BRAZEN_OK;
+}
+
+// Spares the download of weights that no family would take. A file that the id names is fetched
+// anyway, since the user may want a part of it.
+static brazen_status check_type(const bz_repository *repository, const char *chosen,
+                                brazen_error *err) {
+    const char *path = bz_format(repository->arena, "%s/" BZ_CONFIG_FILE, repository->snapshot);
+    if (!path) return bz_out_of_memory(err);
+    if (repository->file || strstr(chosen, ".onnx") || !bz_has_usual_name(chosen) ||
+        !bz_exists(path))
+        return BRAZEN_OK;
+    json_t *config;
+    const bz_family *family;
+    BZ_TRY(bz_read_json(path, &config, err));
+    const brazen_status status = bz_family_of_config(config, &family, err);
+    json_decref(config);
+    return status;
 }
 
 static brazen_status fetch_shards(const bz_repository *repository, const char *index,
@@ -130,10 +193,9 @@ static brazen_status fetch_shards(const bz_repository *repository, const char *i
 // The configs come first, so that a snapshot that has weights has them too.
 static brazen_status fetch_model(const bz_repository *repository, const char *chosen,
                                  char path[PATH_MAX], brazen_error *err) {
-    for (int i = 0; i < repository->files.count; i++) {
-        const char *name = repository->files.items[i];
-        if (comes_with(name, chosen)) BZ_TRY(bz_fetch_file(repository, name, err));
-    }
+    BZ_TRY(fetch_all(repository, is_config_of, chosen, err));
+    BZ_TRY(check_type(repository, chosen, err));
+    BZ_TRY(fetch_all(repository, holds_weights_of, chosen, err));
     BZ_TRY(bz_fetch_file(repository, chosen, err));
     BZ_TRY(set_path(path, repository->snapshot, chosen, err));
     if (strstr(chosen, ".index.json")) BZ_TRY(fetch_shards(repository, chosen, path, err));

@@ -22,3 +22,13 @@ brazen_status bz_checkpoint_model_key(const char *path, bz_hash *key, brazen_err
 // files mapped.
 brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_options *options,
                                        brazen_graph **out, brazen_error *err);
+
+// Gives a graph that was imported from the ONNX file at `path` its recipe and its labels, where the
+// file's metadata or the configs beside it have them.
+brazen_status bz_describe_onnx_file(const char *path, const brazen_model_options *options,
+                                    brazen_graph *graph, brazen_error *err);
+
+// The first that is given of the options that choose MoGe-2's tokens, as messages name it; or NULL.
+const char *bz_token_option(const brazen_model_options *options);
+// Warns when a family's option is given with `model`, which is no checkpoint and cannot follow it.
+void bz_note_unused_options(const char *model, const brazen_model_options *options);

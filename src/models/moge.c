@@ -1,6 +1,8 @@
 // MoGe-2, built from the `model_config` in its checkpoint.
 #include "models/dinov2.h"
 
+#include "base/json.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -36,7 +38,7 @@ static brazen_value *normalize(bz_net *net, features x, const char *module, cons
                          BRAZEN_OP(g, "Expand", brazen_scalar(g, BRAZEN_F32, 1), sizes),
                          BRAZEN_OP(g, "Expand", brazen_scalar(g, BRAZEN_F32, 0), sizes));
     }
-    if (!bz_list_has("layer_norm, group_norm", kind)) refuse_word(net, "norm", kind);
+    if (!bz_has_word("layer_norm, group_norm", kind)) refuse_word(net, "norm", kind);
     const int64_t groups = strcmp(kind, "layer_norm") == 0 ? 1 : x.channels / GROUP_WIDTH;
     brazen_value *weight = bz_parameter(net, module, "weight", shape);
     return BRAZEN_OP_WITH(g, "GroupNormalization",
@@ -86,7 +88,7 @@ static features upsample(bz_net *net, features x, const char *module, const char
                        out};
         last = 2;
     } else {
-        if (!bz_list_has("nearest, bilinear", kind)) refuse_word(net, "resampler", kind);
+        if (!bz_has_word("nearest, bilinear", kind)) refuse_word(net, "resampler", kind);
         brazen_value *sizes = bz_sizes_of(g, x.value, 2, 4);
         x.value = bz_interpolate(g, x.value, NULL, BRAZEN_OP(g, "Add", sizes, sizes),
                                  strcmp(kind, "nearest") == 0 ? BZ_AS_NEAREST : BZ_AS_BILINEAR);
@@ -97,6 +99,9 @@ static features upsample(bz_net *net, features x, const char *module, const char
 static void conv_stack(bz_net *net, const json_t *model, const char *name, const features *in,
                        features *out) {
     const json_t *config = bz_config_member(model, name);
+    bz_config_allow(net, config,
+                    "dim_in dim_out dim_res_blocks num_res_blocks resamplers activation "
+                    "dim_times_res_block_hidden res_block_in_norm res_block_hidden_norm");
     if (json_array_size(bz_config_member(config, "dim_res_blocks")) != LEVELS)
         bz_refuse(net, "its config must give '%s' %d levels", name, LEVELS);
     features x = {0};
@@ -166,13 +171,13 @@ static brazen_value *grid_sizes(brazen_graph *g, brazen_value *image, int tokens
     return BRAZEN_OP(g, "Max", BRAZEN_OP(g, "Add", below, up), one);
 }
 
-static brazen_value *encoder_input(bz_net *net, brazen_value *image, const bz_preprocessing *way) {
+static brazen_value *encoder_input(bz_net *net, brazen_value *image, const bz_recipe *recipe) {
     brazen_graph *g = net->graph;
     bz_enter(net, "encoder");
-    brazen_value *grid = grid_sizes(g, image, way->tokens);
-    brazen_value *x =
-        bz_interpolate(g, image, NULL, BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, way->multiple)),
-                       way->antialias ? BZ_AS_BILINEAR_ANTIALIAS : BZ_AS_BILINEAR);
+    brazen_value *grid = grid_sizes(g, image, recipe->tokens);
+    brazen_value *x = bz_interpolate(
+        g, image, NULL, BRAZEN_OP(g, "Mul", grid, BRAZEN_INT_LIST(g, recipe->multiple)),
+        recipe->filter.antialias ? BZ_AS_BILINEAR_ANTIALIAS : BZ_AS_BILINEAR);
     x = BRAZEN_OP(g, "Sub", x, bz_weight(net, "encoder.image_mean", BRAZEN_SHAPE(1, 3, 1, 1)));
     x = BRAZEN_OP(g, "Div", x, bz_weight(net, "encoder.image_std", BRAZEN_SHAPE(1, 3, 1, 1)));
     return brazen_name(g, x, "encoder_input");
@@ -199,11 +204,12 @@ static features encode(bz_net *net, const json_t *config, const bz_dinov2_design
     brazen_graph *g = net->graph;
     int taps[MAX_TAPS];
     brazen_value *tokens[MAX_TAPS];
-    const int count = read_taps(net, config, backbone->depth, taps);
+    const int count = read_taps(net, config, backbone->encoder.depth, taps);
     brazen_value *grid = bz_run_dinov2(net, backbone, x, taps, count, tokens);
-    features sum = {NULL, bz_config_count(net, config, "dim_out", (int)backbone->width)};
+    features sum = {NULL, bz_config_count(net, config, "dim_out", (int)backbone->encoder.width)};
     for (int i = 0; i < count; i++) {
-        const features planes = {bz_dinov2_planes(net, backbone, tokens[i], grid), backbone->width};
+        const features planes = {bz_dinov2_planes(net, backbone, tokens[i], grid),
+                                 backbone->encoder.width};
         x = conv(net, planes, bz_key(net, "encoder.output_projections.%d", i), sum.channels, 1)
                 .value;
         bz_enter(net, "encoder");
@@ -216,19 +222,11 @@ static features encode(bz_net *net, const json_t *config, const bz_dinov2_design
 
 // ---- The neck's inputs ----
 
-// The centres of `count` pixels between -1 and 1.
-static brazen_value *centres(brazen_graph *g, brazen_value *count) {
-    count = bz_as(g, bz_item_along(g, count, 0, 0), "f32");
-    brazen_value *start = BRAZEN_OP(g, "Sub", brazen_scalar(g, BRAZEN_F32, 1), count);
-    return BRAZEN_OP(g, "Div", BRAZEN_OP(g, "Range", start, count, brazen_scalar(g, BRAZEN_F32, 2)),
-                     count);
-}
-
 // Each pixel's place, across and down, with `spans` at the picture's edges. As a row and a column
 // they stay small through the 1x1 convolution that reads them.
 static features uv_planes(brazen_graph *g, brazen_value *sizes, brazen_value *spans) {
-    brazen_value *across = centres(g, bz_cut(g, sizes, 0, 1, 2));
-    brazen_value *down = BZ_RESHAPE(g, centres(g, bz_cut(g, sizes, 0, 0, 1)), -1, 1);
+    brazen_value *across = bz_cell_centres(g, bz_cut(g, sizes, 0, 1, 2));
+    brazen_value *down = BZ_RESHAPE(g, bz_cell_centres(g, bz_cut(g, sizes, 0, 0, 1)), -1, 1);
     brazen_value *u = bz_as(g, BZ_RESHAPE(g, BRAZEN_INT_LIST(g, 1, 0), 2, 1, 1), "f32");
     brazen_value *v = bz_as(g, BZ_RESHAPE(g, BRAZEN_INT_LIST(g, 0, 1), 2, 1, 1), "f32");
     return (features){BRAZEN_OP(g, "Mul", BRAZEN_OP(g, "Mul", across, u), spans), 2,
@@ -280,15 +278,15 @@ static brazen_value *finish_normal(brazen_graph *g, brazen_value *x) {
     return BRAZEN_OP(g, "Div", x, BRAZEN_OP(g, "Max", length, brazen_scalar(g, BRAZEN_F32, 1e-12)));
 }
 
-// Adds the outputs, and returns the members of the recipe's result that name them.
-static const char *add_heads(bz_net *net, const json_t *model, const features *neck,
-                             brazen_value *image) {
+// Adds the outputs, and returns the recipe's result, which names them.
+static json_t *add_heads(bz_net *net, const json_t *model, const features *neck,
+                         brazen_value *image) {
     enum { POINTS, NORMAL, MASK };
     static const char *const names[] = {"points", "normal", "mask"};
     brazen_graph *g = net->graph;
     const char *remap = bz_config_text(net, model, "remap_output", "linear");
-    if (!bz_list_has("linear, exp, sinh, sinh_exp", remap)) refuse_word(net, "remap", remap);
-    const char *members = bz_key(net, "\"remap\": \"%s\"", remap);
+    if (!bz_has_word("linear, exp, sinh, sinh_exp", remap)) refuse_word(net, "remap", remap);
+    json_t *result = json_pack("{s:s, s:s}", "kind", "geometry", "remap", remap);
     for (int head = POINTS; head <= MASK; head++) {
         const char *name = names[head], *module = bz_key(net, "%s_head", name);
         if (!bz_config_member(model, module)) continue;
@@ -297,7 +295,7 @@ static const char *add_heads(bz_net *net, const json_t *model, const features *n
         if (levels[LEVELS - 1].channels != (head == MASK ? 1 : 3))
             bz_refuse(net, "its config gives '%s' the wrong number of outputs", module);
         brazen_value *x = brazen_name(g, levels[LEVELS - 1].value, bz_key(net, "raw_%s", name));
-        members = bz_key(net, "%s, \"%s\": \"raw_%s\"", members, name, name);
+        result = bz_json_set(result, name, json_sprintf("raw_%s", name));
         bz_enter(net, module);
         x = bz_interpolate(g, x, NULL, bz_sizes_of(g, image, 2, 4), BZ_AS_BILINEAR);
         x = head == MASK ? bz_item_along(g, x, 1, 0) : BZ_PERMUTE(g, x, 0, 2, 3, 1);
@@ -306,7 +304,7 @@ static const char *add_heads(bz_net *net, const json_t *model, const features *n
                              : BRAZEN_OP(g, "Sigmoid", x);
         brazen_output(g, name, brazen_name(g, x, name));
     }
-    return members;
+    return result;
 }
 
 static void add_scale_head(bz_net *net, const json_t *config, brazen_value *x, int64_t width) {
@@ -325,35 +323,53 @@ static void add_scale_head(bz_net *net, const json_t *config, brazen_value *x, i
 
 // ---- The model ----
 
+// MoGe-3 has these keys and a refiner, and fixes in its code the remap that MoGe-2's config gives.
+static void check_config(bz_net *net, const json_t *model) {
+    if (bz_config_member(model, "refiner") || bz_config_member(model, "refiner_depth_resolution"))
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "its config has a refiner, so it is MoGe-3, which Brazen does not run; "
+                          "use a checkpoint of MoGe-2");
+    if (bz_config_member(model, "points_head") && !bz_config_member(model, "remap_output"))
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "its config has no 'remap_output', as is so of MoGe-3, which Brazen does "
+                          "not run. If it is MoGe-2, set that to \"linear\"");
+    bz_config_allow(net, model,
+                    "encoder neck points_head normal_head mask_head scale_head remap_output "
+                    "num_tokens_range");
+    bz_config_allow(net, bz_config_member(model, "encoder"),
+                    "backbone intermediate_layers dim_out");
+    bz_config_allow(net, bz_config_member(model, "scale_head"), "dims");
+}
+
 static void build_from(bz_net *net, const json_t *model) {
+    check_config(net, model);
     bz_dinov2_design backbone = bz_read_dinov2(net, "encoder.backbone.", NULL);
-    if (net->options->onnx_compatible && !backbone.registers) backbone.form = BZ_TABLE_BY_SIZE;
-    bz_preprocessing way = {.rule = "tokens",
-                            .tokens = token_count(net, model),
-                            .multiple = (int)backbone.patch,
-                            .antialias = !net->options->onnx_compatible};
-    bz_read_weight(net, "encoder.image_mean", BRAZEN_SHAPE(1, 3, 1, 1), way.mean);
-    bz_read_weight(net, "encoder.image_std", BRAZEN_SHAPE(1, 3, 1, 1), way.std);
-    if (way.tokens < 1) bz_refuse(net, "'num_tokens_range' in its config must start above 0");
-    const int64_t side = backbone.patch * llrint(sqrt(way.tokens));
+    if (net->options->onnx_compatible && !backbone.embedding.register_count)
+        backbone.embedding.form = BZ_TABLE_BY_SIZE;
+    bz_recipe recipe = {.input = "encoder_input",
+                        .aspect_ratio = "aspect_ratio",
+                        .layout = "nchw",
+                        .rule = BZ_TOKENS,
+                        .tokens = token_count(net, model),
+                        .multiple = (int)backbone.embedding.patch,
+                        .filter.antialias = !net->options->onnx_compatible};
+    bz_read_weight(net, "encoder.image_mean", BRAZEN_SHAPE(1, 3, 1, 1), recipe.mean);
+    bz_read_weight(net, "encoder.image_std", BRAZEN_SHAPE(1, 3, 1, 1), recipe.std);
+    if (recipe.tokens < 1) bz_refuse(net, "'num_tokens_range' in its config must start above 0");
+    const int64_t side = backbone.embedding.patch * llrint(sqrt(recipe.tokens));
     brazen_value *token, *image = bz_image_input(net, "image", BRAZEN_SHAPE(1, 3, side, side));
     const features x = encode(net, bz_config_member(model, "encoder"), &backbone,
-                              encoder_input(net, image, &way), &token);
+                              encoder_input(net, image, &recipe), &token);
     features in[LEVELS], neck[LEVELS];
     neck_inputs(net, image, x, in);
     conv_stack(net, model, "neck", in, neck);
-    const char *result = add_heads(net, model, neck, image);
+    json_t *result = add_heads(net, model, neck, image);
     if (bz_config_member(model, "scale_head")) {
-        add_scale_head(net, bz_config_member(model, "scale_head"), token, backbone.width);
-        result = bz_key(net, "%s, \"metric_scale\": \"metric_scale\"", result);
+        add_scale_head(net, bz_config_member(model, "scale_head"), token, backbone.encoder.width);
+        result = bz_json_set(result, "metric_scale", json_string("metric_scale"));
     }
-    if (bz_config_member(model, "points_head"))
-        bz_annotate_recipe(
-            net, &way,
-            bz_key(net,
-                   "\"input\": \"encoder_input\", \"aspect_ratio\": \"aspect_ratio\", "
-                   "\"result\": {\"kind\": \"geometry\", %s}",
-                   result));
+    if (bz_config_member(model, "points_head")) bz_annotate_recipe(net, &recipe, result);
+    else json_decref(result);
 }
 
 static void build(bz_net *net) {
@@ -373,6 +389,6 @@ const bz_family bz_moge = {
     .name = "moge-2",
     .names = "moge-2",
     .original_keys = {"encoder.output_projections.0.weight", "encoder.image_mean"},
-    .model_types = "",
+    .takes_token_options = true,
     .build = build,
 };

@@ -1,28 +1,16 @@
 // Telling a checkpoint's family, and having it build the graph.
-#include "models/family.h"
+#include "models/families.h"
 #include "models/locate.h"
 #include "models/models.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-// A family comes before those that it contains.
-static const bz_family *const families[] = {&bz_moge, &bz_depth_anything, &bz_timesformer,
-                                            &bz_dinov2, &bz_resnet};
 
 // A set of a family's weights in a file.
 typedef struct {
     const bz_family *family;
     bool transformers;
     const char *group, *prefix;
-} sighting;
-
-bool bz_list_has(const char *list, const char *word) {
-    const size_t length = strlen(word);
-    for (const char *at = list; length && (at = strstr(at, word)); at++)
-        if ((at == list || at[-1] == ' ') && (at[length] == ',' || !at[length])) return true;
-    return false;
-}
+} weight_set;
 
 // ---- Finding the weights ----
 
@@ -45,56 +33,40 @@ static const char *prefix_before(bz_net *net, const char *key, const char *const
     return NULL;
 }
 
-static bool sight(bz_net *net, const bz_family *family, const bz_stored_tensor *tensor,
-                  sighting *out) {
+static bool find_set(bz_net *net, const bz_family *family, const bz_stored_tensor *tensor,
+                     weight_set *out) {
     const char *key = bz_without_compile_marks(net, tensor->key);
     const char *prefix = prefix_before(net, key, family->transformers_keys);
-    *out = (sighting){family, prefix != NULL, tensor->group,
-                      prefix ? prefix : prefix_before(net, key, family->original_keys)};
+    *out = (weight_set){family, prefix != NULL, tensor->group,
+                        prefix ? prefix : prefix_before(net, key, family->original_keys)};
     return out->prefix;
 }
 
 // Training checkpoints also hold averaged weights and the optimiser's state.
-static int preference(const sighting *seen) {
-    const bool usual = bz_list_has("model, state_dict, model_state, model_state_dict", seen->group);
-    return 2 * is_wrapper(seen->prefix) + (usual || !*seen->group);
+static int preference(const weight_set *set) {
+    const bool usual = bz_has_word("model, state_dict, model_state, model_state_dict", set->group);
+    return 2 * is_wrapper(set->prefix) + (usual || !*set->group);
 }
 
-static const char *place_of(bz_net *net, const sighting *seen) {
-    return bz_key(net, "%s%s%s", seen->group, *seen->group && *seen->prefix ? "." : "",
-                  seen->prefix);
+static const char *place_of(bz_net *net, const weight_set *set) {
+    return bz_key(net, "%s%s%s", set->group, *set->group && *set->prefix ? "." : "", set->prefix);
 }
 
 // The likeliest set of the family's weights, and the next one.
-static void look_for(bz_net *net, const bz_family *family, sighting *best, sighting *other) {
+static void look_for(bz_net *net, const bz_family *family, weight_set *best, weight_set *other) {
     for (int i = 0; i < net->checkpoint->tensors.count; i++) {
-        sighting seen;
-        if (!sight(net, family, &net->checkpoint->tensors.items[i], &seen)) continue;
-        if (!best->family || preference(&seen) > preference(best)) {
+        weight_set set;
+        if (!find_set(net, family, &net->checkpoint->tensors.items[i], &set)) continue;
+        if (!best->family || preference(&set) > preference(best)) {
             *other = *best;
-            *best = seen;
-        } else if (strcmp(seen.group, best->group) != 0 || strcmp(seen.prefix, best->prefix) != 0) {
-            *other = seen;
+            *best = set;
+        } else if (strcmp(set.group, best->group) != 0 || strcmp(set.prefix, best->prefix) != 0) {
+            *other = set;
         }
     }
 }
 
-static const char *all_names(bz_net *net) {
-    const char *names = families[0]->names;
-    for (int i = 1; i < BZ_COUNT(families); i++)
-        names = bz_key(net, "%s, %s", names, families[i]->names);
-    return names;
-}
-
-static const bz_family *named_family(bz_net *net, const char *name) {
-    for (int i = 0; i < BZ_COUNT(families); i++)
-        if (bz_list_has(families[i]->names, name)) return families[i];
-    brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT, "there is no family '%.60s'; there are %s",
-                      name, all_names(net));
-    return NULL;
-}
-
-static void refuse_unknown(bz_net *net, const bz_family *asked, const sighting *inner) {
+static void refuse_unknown(bz_net *net, const bz_family *asked, const weight_set *inner) {
     const int count = net->checkpoint->tensors.count;
     const char *first = count ? net->checkpoint->tensors.items[0].name : "";
     if (!count) bz_refuse(net, "it holds no tensors");
@@ -107,87 +79,124 @@ static void refuse_unknown(bz_net *net, const bz_family *asked, const sighting *
                           inner->family->name, place_of(net, inner), inner->family->names);
     else
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
-                          "it is none of the built-in models (ResNet, DINOv2, Depth Anything, "
-                          "MoGe-2, TimeSformer): its first tensor is '%.80s'. Export the model to "
-                          "ONNX, or use brazen.compile in Python",
-                          first);
+                          "neither its tensors (the first is '%.80s') nor a " BZ_CONFIG_FILE
+                          " show a built-in model (%s). " BZ_OTHER_ROUTES,
+                          first, bz_list_families(false).text);
 }
 
-static const bz_family *find_weights(bz_net *net) {
-    const char *name = net->options->family;
-    const bz_family *asked = name ? named_family(net, name) : NULL;
-    sighting inner = {0};
-    for (int i = 0; i < BZ_COUNT(families) && !bz_net_failed(net); i++) {
-        sighting best = {0}, other = {0};
-        if (!asked || asked == families[i]) look_for(net, families[i], &best, &other);
-        if (!best.family) continue;
-        if (!asked && !is_wrapper(best.prefix)) {
-            if (!inner.family) inner = best;
-            continue;
-        }
-        if (other.family)
-            bz_warn(net, "'%s' has several sets of weights: using '%s', and not '%s'", net->title,
-                    place_of(net, &best), place_of(net, &other));
-        net->transformers = best.transformers;
-        bz_choose_weights(net, best.group, best.prefix);
-        return best.family;
+// Takes the family's likeliest set of weights, if it has one. Unless `as_part`, one inside a larger
+// model is only noted in `inner`.
+static bool take_weights(bz_net *net, const bz_family *family, bool as_part, weight_set *inner) {
+    weight_set best = {0}, other = {0};
+    look_for(net, family, &best, &other);
+    if (!best.family) return false;
+    if (!as_part && !is_wrapper(best.prefix)) {
+        if (!inner->family) *inner = best;
+        return false;
     }
-    refuse_unknown(net, asked, &inner);
+    if (other.family)
+        bz_warn(net, "'%s' has several sets of weights: using '%s', and not '%s'", net->title,
+                place_of(net, &best), place_of(net, &other));
+    net->transformers = best.transformers;
+    bz_choose_weights(net, best.group, best.prefix);
+    return true;
+}
+
+// ---- Telling the family ----
+
+// What the config beside a file says. Its fault counts only once it proves to be that file's
+// config.
+typedef struct {
+    const bz_family *family;
+    brazen_status status;
+    brazen_error error;
+    bool is_read;
+} config_verdict;
+
+// By the user's word, else by the config's type, else by the keys.
+static const bz_family *find_family(bz_net *net, const config_verdict *config) {
+    const char *name = net->options->family;
+    const bz_family *asked = name ? bz_family_named(name) : NULL;
+    weight_set inner = {0};
+    if (name && !asked)
+        brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
+                          "there is no family '%.60s'; there are %s", name,
+                          bz_list_families(true).text);
+    const bz_family *first = name ? asked : config->family;
+    if (first && take_weights(net, first, asked, &inner)) return first;
+    for (const bz_family *const *family = bz_families; !name && *family; family++)
+        if (!(*family)->needs_config && take_weights(net, *family, false, &inner)) return *family;
+    if (!name && config->status != BRAZEN_OK)
+        brazen_graph_fail(net->graph, config->status, "%s", config->error.message);
+    refuse_unknown(net, inner.family ? NULL : first, &inner);
     return NULL;
+}
+
+// A file in the original layout may lie beside the config of anything else, unless it has one of
+// the names that model folders use. Returns whether the config names the family.
+static bool accept_configs(bz_net *net, const char *path, const bz_family *family,
+                           const config_verdict *config) {
+    if (!net->transformers && !bz_has_usual_name(path)) {
+        json_decref(net->config);
+        net->config = NULL;
+        net->model_type = NULL;
+        return false;
+    }
+    const bool is_overruled = net->options->family && config->is_read && net->transformers;
+    if (config->status != BRAZEN_OK && !is_overruled)
+        brazen_graph_fail(net->graph, config->status, "%s", config->error.message);
+    if (config->family && config->family != family && !net->options->family)
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "it has the keys of %s, but the " BZ_CONFIG_FILE " beside it is of %s. "
+                          "Move that file away, or give `family`",
+                          family->name, config->family->name);
+    if (family->needs_config && !net->config)
+        bz_refuse(net, "%s needs its " BZ_CONFIG_FILE " beside the weights", family->name);
+    brazen_error error;
+    const brazen_status status =
+        net->transformers ? bz_read_processor_config(net, path, &error) : 0;
+    if (status != BRAZEN_OK) brazen_graph_fail(net->graph, status, "%s", error.message);
+    return config->family == family;
+}
+
+// Networks with other maths can have the same tensors.
+static void refuse_doubt(bz_net *net, const bz_family *family) {
+    const char *doubt = NULL, *name;
+    const bz_stored_module *whole = bz_next_module(net, &(int){0}, &name);
+    if (net->transformers) doubt = "it has no " BZ_CONFIG_FILE " to give its settings";
+    else if (family->find_doubt) doubt = family->find_doubt(net);
+    if (!doubt && whole && whole->class_name && !family->checks_modules)
+        doubt = "it is a whole pickled module, whose code and settings are not read";
+    if (doubt)
+        brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
+                          "it has the tensors of %s, but %s. If it is the usual one, give "
+                          "`family=%s`; otherwise use brazen.compile or ONNX",
+                          family->name, doubt,
+                          bz_family_named(family->name) ? family->name : "NAME");
 }
 
 // ---- Building ----
 
-static void read_config(bz_net *net, const char *path, const char *name, json_t **out) {
-    const char *file = bz_net_checked(net, bz_sibling_path(&net->arena, path, name));
-    brazen_error error;
-    const brazen_status status = file && bz_exists(file) ? bz_read_json(file, out, &error) : 0;
-    if (status != BRAZEN_OK) brazen_graph_fail(net->graph, status, "%s", error.message);
-}
-
-// A file in the original layout may lie beside the config of anything else, unless it has one of
-// the names that model folders use.
-static void read_configs(bz_net *net, const char *path, const bz_family *family) {
-    if (!net->transformers && !bz_has_usual_name(path)) return;
-    read_config(net, path, BZ_CONFIG_FILE, &net->config);
-    if (!net->transformers) return;
-    if (!net->config && !bz_net_failed(net))
-        bz_warn(net,
-                "'%s' has no " BZ_CONFIG_FILE
-                " beside it, so it gets the settings of the published models",
-                net->title);
-    read_config(net, path, BZ_PROCESSOR_FILE, &net->processor);
-    const char *type = bz_config_text(net, net->config, "model_type", NULL);
-    if (type && !net->options->family && !bz_list_has(family->model_types, type))
-        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
-                          "it has the keys of %s, but the " BZ_CONFIG_FILE " beside it says "
-                          "'%.40s'. Export the model to ONNX, or move that file away",
-                          family->name, type);
-}
-
 static void build(bz_net *net, const char *path) {
-    const brazen_model_options *options = net->options;
     net->title = bz_net_checked(net, bz_model_title(&net->arena, path));
-    const bz_family *family = net->title ? find_weights(net) : NULL;
+    if (!net->title) return;
+    config_verdict config = {0};
+    config.status = bz_read_config(net, path, &config.error);
+    config.is_read = config.status == BRAZEN_OK;
+    if (config.is_read)
+        config.status = bz_family_of_config(net->config, &config.family, &config.error);
+    if (config.status == BRAZEN_OUT_OF_MEMORY) bz_net_checked(net, NULL);
+    const bz_family *family = find_family(net, &config);
     if (!family) return;
-    if (family != &bz_moge &&
-        (options->num_tokens || options->resolution_level || options->onnx_compatible))
-        brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT,
-                          "`num_tokens`, `resolution_level` and `onnx_compatible` are for MoGe-2, "
-                          "and this is %s",
-                          family->name);
-    if (net->checkpoint->holds_module)
-        bz_warn(
-            net,
-            "'%s' is a whole pickled module, of which only the tensors are read. If its strides, "
-            "pooling or activations are not those of the usual %s, use brazen.compile",
-            net->title, family->name);
-    read_configs(net, path, family);
+    if (!family->takes_token_options && bz_token_option(net->options))
+        brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT, "%s is for MoGe-2, and this is %s",
+                          bz_token_option(net->options), family->name);
+    if (!accept_configs(net, path, family, &config) && !net->options->family)
+        refuse_doubt(net, family);
     bz_annotate_family(net, family->name);
     if (!bz_net_failed(net)) family->build(net);
     if (bz_net_failed(net)) return;
-    brazen_graph_annotate(net->graph, "parameters",
-                          bz_key(net, "%" PRId64, bz_account_for_weights(net)));
+    bz_annotate(net, "parameters", json_integer(bz_account_for_weights(net)));
     brazen_module(net->graph, "%s", "");
 }
 
@@ -202,9 +211,7 @@ brazen_status bz_open_checkpoint_model(const char *model, const brazen_model_opt
     net.graph = brazen_graph_create();
     bz_give_checkpoint(net.checkpoint, net.graph);
     if (!bz_net_failed(&net)) build(&net, path);
-    json_decref(net.config);
-    json_decref(net.processor);
-    bz_arena_free(&net.arena);
+    bz_close_net(&net);
     const brazen_status status = brazen_graph_status(net.graph, err);
     if (status != BRAZEN_OK) {
         brazen_graph_destroy(net.graph);

@@ -3,11 +3,11 @@
 // Tokens are kept as [frames * batch, 1 + patches, width], with a copy of the class token in every
 // frame. Both attentions then read them where they lie, which spares upstream's two shuffles in
 // each block, for one more row in each frame.
+#include "models/encoder.h"
 #include "models/family.h"
 
 #include "base/number.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,62 +20,74 @@ enum {
     SSV2_CLASSES = 174
 };
 
-static const struct key_layout {
-    const char *token, *positions, *times, *patches, *blocks, *norm, *head;
-    const char *time_norm, *time_qkv, *time_projection, *time_linear;
-    const char *norm1, *qkv, *projection, *norm2, *fc1, *fc2;
-} original =
-    {"cls_token",   "pos_embed", "time_embed",     "patch_embed.proj",  "blocks",
-     "norm",        "head",      "temporal_norm1", "temporal_attn.qkv", "temporal_attn.proj",
-     "temporal_fc", "norm1",     "attn.qkv",       "attn.proj",         "norm2",
-     "mlp.fc1",     "mlp.fc2"},
-  transformers = {"timesformer.embeddings.cls_token",
-                  "timesformer.embeddings.position_embeddings",
-                  "timesformer.embeddings.time_embeddings",
-                  "timesformer.embeddings.patch_embeddings.projection",
-                  "timesformer.encoder.layer",
-                  "timesformer.layernorm",
-                  "classifier",
-                  "temporal_layernorm",
-                  "temporal_attention.attention.qkv",
-                  "temporal_attention.output.dense",
-                  "temporal_dense",
-                  "layernorm_before",
-                  "attention.attention.qkv",
-                  "attention.output.dense",
-                  "layernorm_after",
-                  "intermediate.dense",
-                  "output.dense"};
+typedef struct {
+    const char *token, *positions, *times, *patches, *norm, *head;
+    bz_attention_keys time;
+    const char *time_linear;
+    bz_encoder encoder; // with the attention in space
+} key_layout;
+
+static const key_layout original_keys = {
+    .token = "cls_token",
+    .positions = "pos_embed",
+    .times = "time_embed",
+    .patches = "patch_embed.proj",
+    .norm = "norm",
+    .head = "head",
+    .time = {.norm = "temporal_norm1",
+             .fused = "temporal_attn.qkv",
+             .output = "temporal_attn.proj"},
+    .time_linear = "temporal_fc",
+    .encoder = {.blocks = "blocks",
+                .attention = {.norm = "norm1", .fused = "attn.qkv", .output = "attn.proj"},
+                .mlp = {.norm = "norm2", .in = "mlp.fc1", .out = "mlp.fc2"}},
+};
+static const key_layout transformers_keys = {
+    .token = "timesformer.embeddings.cls_token",
+    .positions = "timesformer.embeddings.position_embeddings",
+    .times = "timesformer.embeddings.time_embeddings",
+    .patches = "timesformer.embeddings.patch_embeddings.projection",
+    .norm = "timesformer.layernorm",
+    .head = "classifier",
+    .time = {.norm = "temporal_layernorm",
+             .fused = "temporal_attention.attention.qkv",
+             .output = "temporal_attention.output.dense"},
+    .time_linear = "temporal_dense",
+    .encoder = {.blocks = "timesformer.encoder.layer",
+                .attention = {.norm = "layernorm_before",
+                              .fused = "attention.attention.qkv",
+                              .output = "attention.output.dense"},
+                .mlp = {.norm = "layernorm_after",
+                        .in = "intermediate.dense",
+                        .out = "output.dense"}},
+};
 
 typedef struct {
     bz_net *net;
-    const struct key_layout *keys;
-    int64_t width, heads, patch, side, frames, classes; // `side` and `frames` are the tables'
-    int depth;
-    double epsilon;
-    brazen_value *by_frame; // the sizes [frames, batch, -1, width]
-    brazen_value *is_patch; // [1 + patches, 1]
+    const key_layout *keys;
+    bz_encoder encoder;
+    int64_t width, patch, side, frames, classes; // `side` and `frames` are the tables'
+    brazen_value *by_frame;                      // the sizes [frames, batch, -1, width]
+    brazen_value *is_patch;                      // [1 + patches, 1]
 } model;
 
 static model read_design(bz_net *net) {
-    const struct key_layout *keys = net->transformers ? &transformers : &original;
+    const key_layout *keys = net->transformers ? &transformers_keys : &original_keys;
     const json_t *config = net->transformers ? net->config : NULL;
+    bz_config_allow(net, config, BZ_ENCODER_MEMBERS " num_frames qkv_bias attention_type");
     bz_config_require(net, config, "attention_type", "\"divided_space_time\"");
-    bz_config_require(net, config, "hidden_act", "\"gelu\"");
-    bz_config_require(net, config, "qkv_bias", "true");
-    model m = {net, keys, bz_agreed_size(net, keys->norm, keys->token, -1)};
-    m.heads =
-        config ? bz_config_count(net, config, "num_attention_heads", 12) : m.width / HEAD_WIDTH;
-    if (!m.heads || m.width % m.heads)
-        bz_refuse(net, "its width, %d, does not divide into its heads", (int)m.width);
+    model m = {net, keys, keys->encoder, bz_agreed_size(net, keys->norm, keys->token, -1)};
+    const int least_depth = m.width == PUBLISHED_WIDTH ? PUBLISHED_DEPTH : 1;
+    m.encoder.width = m.width;
+    m.encoder.heads = (config ? PUBLISHED_WIDTH : m.width) / HEAD_WIDTH;
+    m.encoder.depth = config ? PUBLISHED_DEPTH
+                             : (int)bz_max(bz_count_modules(net, m.encoder.blocks), least_depth);
+    m.encoder.epsilon = 1e-6;
+    bz_read_encoder_config(net, config, &m.encoder);
     m.patch = bz_config_count(net, config, "patch_size", PATCH);
     m.side = bz_max(llround(sqrt((double)bz_weight_size(net, keys->positions, 1) - 1)), 1);
     m.frames = bz_weight_size(net, keys->times, 1);
     m.classes = bz_weight_size(net, bz_key(net, "%s.weight", keys->head), 0);
-    m.depth = config ? bz_config_count(net, config, "num_hidden_layers", PUBLISHED_DEPTH)
-                     : (int)bz_max(bz_count_modules(net, keys->blocks),
-                                   m.width == PUBLISHED_WIDTH ? PUBLISHED_DEPTH : 1);
-    m.epsilon = bz_config_number(net, config, "layer_norm_eps", 1e-6);
     return m;
 }
 
@@ -148,26 +160,15 @@ static brazen_value *embed(model *m, brazen_value *input) {
 
 // ---- Blocks ----
 
-static brazen_value *norm(const model *m, brazen_value *x, const char *block, const char *name) {
-    return bz_norm_layer(m->net, x, bz_key(m->net, "%s.%s", block, name), m->width, m->epsilon);
-}
-
-static brazen_value *linear(const model *m, brazen_value *x, const char *block, const char *name,
-                            int factor) {
-    return bz_linear_layer(m->net, x, bz_key(m->net, "%s.%s", block, name), m->width,
-                           factor * m->width);
-}
-
 // The class token's copies go through it too, and their result is dropped.
 static brazen_value *attend_in_time(const model *m, brazen_value *x, const char *block) {
     brazen_graph *g = m->net->graph;
-    brazen_value *y = linear(m, norm(m, x, block, m->keys->time_norm), block, m->keys->time_qkv, 3);
-    bz_enter(m->net, block);
-    brazen_value *shape =
-        BZ_JOIN(g, 0, bz_cut(g, m->by_frame, 0, 0, 1), BRAZEN_INT_LIST(g, -1, 3 * m->width));
-    y = bz_attend_fused(g, BZ_PERMUTE(g, BRAZEN_OP(g, "Reshape", y, shape), 1, 0, 2), m->heads);
-    y = BRAZEN_OP(g, "Reshape", BZ_PERMUTE(g, y, 1, 0, 2), BRAZEN_OP(g, "Shape", x));
-    y = linear(m, linear(m, y, block, m->keys->time_projection, 1), block, m->keys->time_linear, 1);
+    bz_encoder in_time = m->encoder;
+    in_time.attention = m->keys->time;
+    in_time.frames = bz_cut(g, m->by_frame, 0, 0, 1);
+    brazen_value *y = bz_encoder_norm(m->net, &in_time, x, block, in_time.attention.norm);
+    y = bz_linear_layer(m->net, bz_attention_branch(m->net, &in_time, y, block),
+                        bz_key(m->net, "%s.%s", block, m->keys->time_linear), m->width, m->width);
     bz_enter(m->net, block);
     return BRAZEN_OP(g, "Where", m->is_patch, BRAZEN_OP(g, "Add", x, y), x);
 }
@@ -175,11 +176,7 @@ static brazen_value *attend_in_time(const model *m, brazen_value *x, const char 
 // Each copy of the class token attends to its own frame, and then all become their mean.
 static brazen_value *attend_in_space(const model *m, brazen_value *x, const char *block) {
     brazen_graph *g = m->net->graph;
-    brazen_value *y = linear(m, norm(m, x, block, m->keys->norm1), block, m->keys->qkv, 3);
-    bz_enter(m->net, block);
-    y = linear(m, bz_attend_fused(g, y, m->heads), block, m->keys->projection, 1);
-    bz_enter(m->net, block);
-    x = BRAZEN_OP(g, "Reshape", BRAZEN_OP(g, "Add", x, y), m->by_frame);
+    x = BRAZEN_OP(g, "Reshape", bz_attention_sublayer(m->net, &m->encoder, x, block), m->by_frame);
     brazen_value *token = BRAZEN_OP(g, "ReduceMean", bz_cut(g, x, 2, 0, 1), BRAZEN_INT_LIST(g, 0));
     return merge_frames(g, BRAZEN_OP(g, "Where", m->is_patch, x, token), 4);
 }
@@ -200,11 +197,7 @@ static brazen_value *in_upstream_order(const model *m, brazen_value *x) {
 static brazen_value *block(const model *m, brazen_value *x, const char *name) {
     bz_net *net = m->net;
     x = attend_in_space(m, attend_in_time(m, x, name), name);
-    brazen_value *y = bz_mlp_layers(net, norm(m, x, name, m->keys->norm2),
-                                    bz_key(net, "%s.%s", name, m->keys->fc1),
-                                    bz_key(net, "%s.%s", name, m->keys->fc2), m->width);
-    bz_enter(net, name);
-    x = BRAZEN_OP(net->graph, "Add", x, y);
+    x = bz_mlp_sublayer(net, &m->encoder, x, name);
     brazen_name(net->graph, in_upstream_order(m, x), name);
     return x;
 }
@@ -222,48 +215,39 @@ static int frame_step(const model *m) {
     return step > 0 && step <= 1024 ? (int)step : m->frames <= 8 ? 32 : m->frames <= 16 ? 16 : 4;
 }
 
-static void annotate_recipe(const model *m, const bz_preprocessing *way) {
-    bz_net *net = m->net;
-    // Upstream's loader for Something-Something takes segments, and leaves OpenCV's channel order.
-    const bool something = m->classes == SSV2_CLASSES;
-    const char *sampling =
-        something ? "\"segments\"" : bz_key(net, "\"window\", \"step\": %d", frame_step(m));
-    bz_annotate_recipe(
-        net, way,
-        bz_key(net,
-               BZ_CLASSIFIER_RECIPE ", \"layout\": \"ncthw\", \"channels\": \"%s\", "
-                                    "\"frames\": {\"count\": %" PRId64 ", \"sampling\": %s}",
-               something && !net->transformers ? "bgr" : "rgb", m->frames, sampling));
-}
-
-static bz_preprocessing preprocessing(const model *m) {
+static bz_recipe preprocessing(const model *m) {
+    const bool transformers = m->net->transformers;
     const int side = (int)bz_min(m->side * m->patch, INT32_MAX);
-    bz_preprocessing way = bz_imagenet_preprocessing(side, side, false);
-    for (int i = 0; i < 3; i++) way.mean[i] = 0.45, way.std[i] = 0.225;
-    way.antialias = way.uint8 = m->net->transformers;
-    way.crop_count = m->net->transformers ? 1 : 3;
-    way.crop_rounding = "ceil";
-    bz_read_preprocessing(m->net, &way);
-    return way;
+    bz_recipe recipe = bz_imagenet_recipe(side, side, BZ_BILINEAR);
+    bz_set_statistics(&recipe, (double[]){0.45, 0.45, 0.45}, (double[]){0.225, 0.225, 0.225});
+    recipe.filter.antialias = recipe.filter.uint8 = transformers;
+    recipe.crop_count = transformers ? 1 : 3;
+    recipe.crop_rounding = transformers ? BZ_CROP_FLOOR : BZ_CROP_CEIL;
+    recipe.layout = "ncthw";
+    recipe.frame_count = (int)m->frames;
+    // Upstream's loader for Something-Something takes segments, and leaves OpenCV's channel order.
+    const bool is_something = m->classes == SSV2_CLASSES;
+    recipe.frame_step = is_something ? 0 : frame_step(m);
+    recipe.bgr = is_something && !transformers;
+    bz_read_preprocessing(m->net, &recipe);
+    return recipe;
 }
 
 static void build(bz_net *net) {
     brazen_graph *g = net->graph;
     model m = read_design(net);
-    const bz_preprocessing way = preprocessing(&m);
-    const brazen_shape frame = bz_photo_shape(&way);
-    brazen_value *x =
-        bz_image_input(net, "input", BRAZEN_SHAPE(1, 3, m.frames, frame.dims[2], frame.dims[3]));
-    brazen_graph_annotate(g, "other_shapes", "{\"input\": [-1, 3, -1, -1]}");
+    const bz_recipe recipe = preprocessing(&m);
+    brazen_value *x = bz_image_input(net, "input", bz_usual_shape(&recipe));
+    bz_annotate(net, "other_shapes", json_pack("{s:[iiii]}", "input", -1, 3, -1, -1));
     x = embed(&m, x);
-    for (int i = 0; i < m.depth && !bz_net_failed(net); i++)
-        x = block(&m, x, bz_key(net, "%s.%d", m.keys->blocks, i));
-    x = bz_norm_layer(net, class_token(&m, x), m.keys->norm, m.width, m.epsilon);
+    for (int i = 0; i < m.encoder.depth && !bz_net_failed(net); i++)
+        x = block(&m, x, bz_block_key(net, &m.encoder, i));
+    x = bz_encoder_norm(net, &m.encoder, class_token(&m, x), NULL, m.keys->norm);
     x = bz_classifier_layer(net, brazen_name(g, x, "features"), m.keys->head, m.width);
     brazen_output(g, "logits", x);
     brazen_output(g, "probs", BRAZEN_OP(g, "Softmax", x));
     bz_annotate_multiple(net, m.patch);
-    annotate_recipe(&m, &way);
+    bz_annotate_recipe(net, &recipe, bz_describe_classes(net, "logits"));
 }
 
 const bz_family bz_timesformer = {

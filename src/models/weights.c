@@ -1,7 +1,10 @@
 #include "models/weights.h"
 
+#include "base/json.h"
 #include "base/number.h"
 #include "base/shape.h"
+#include "base/words.h"
+#include "graph/source.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +24,18 @@ void *bz_net_checked(bz_net *net, void *memory) {
     return memory;
 }
 
+void bz_close_net(bz_net *net) {
+    json_decref(net->config);
+    json_decref(net->processor);
+    bz_arena_free(&net->arena);
+}
+
+void bz_annotate(bz_net *net, const char *key, json_t *value) {
+    if (bz_net_failed(net)) json_decref(value);
+    else if (json_object_set_new(net->graph->annotations, key, value) != 0)
+        bz_net_checked(net, NULL);
+}
+
 const char *bz_key(bz_net *net, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -34,13 +49,11 @@ void bz_warn(bz_net *net, const char *format, ...) {
     va_start(arguments, format);
     char *text = bz_net_checked(net, bz_format_list(&net->arena, format, arguments));
     va_end(arguments);
-    if (!text) return;
+    if (!text || bz_net_failed(net)) return;
     bz_note(&net->options->reporter, "warning: %s", text);
-    for (char *c = text; *c; c++) // a file's names need not even be UTF-8
-        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\') *c = '?';
-    net->warnings = net->warnings ? bz_key(net, "%s, \"%s\"", net->warnings, text)
-                                  : bz_key(net, "\"%s\"", text);
-    brazen_graph_annotate(net->graph, "warnings", bz_key(net, "[%s]", net->warnings));
+    json_t *earlier = json_incref(json_object_get(net->graph->annotations, "warnings"));
+    bz_annotate(net, "warnings",
+                bz_json_append(earlier ? earlier : json_array(), bz_json_text(text)));
 }
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -147,34 +160,80 @@ void bz_skip_weights(bz_net *net, const char *prefix) {
     }
 }
 
-// PyTorch does not count buffers as parameters.
-static bool is_buffer(const char *key) {
-    static const char *const names[] = {".running_mean", ".running_var", ".num_batches_tracked",
-                                        ".image_mean", ".image_std"};
-    const char *last = strrchr(key, '.');
-    for (int i = 0; last && i < BZ_COUNT(names); i++)
-        if (strcmp(last, names[i]) == 0) return true;
+const bz_stored_module *bz_next_module(bz_net *net, int *index, const char **name) {
+    while (*index < net->checkpoint->modules.count) {
+        const bz_stored_module *module = &net->checkpoint->modules.items[(*index)++];
+        const char *dotted = bz_without_compile_marks(
+            net, bz_key(net, "%s%s", module->name, *module->name ? "." : ""));
+        if (!starts_with(dotted, net->prefix)) continue;
+        dotted += strlen(net->prefix);
+        *name = bz_key(net, "%.*s", (int)strlen(dotted) - (*dotted != '\0'), dotted);
+        return module;
+    }
+    return NULL;
+}
+
+static bool ends_in(const char *key, const char *names) {
+    const char *dot = strrchr(key, '.');
+    return bz_has_word(names, dot ? dot + 1 : key);
+}
+
+// Whether the network uses any tensor of the top-level module that `key` is in.
+static bool is_in_used_module(const bz_net *net, const char *key) {
+    const size_t length = strcspn(key, ".") + 1;
+    for (int i = 0; i < net->weights.count; i++) {
+        const weight *entry = net->weights.items[i];
+        if (entry->expected && strncmp(entry->key, key, length) == 0) return true;
+    }
     return false;
 }
 
+typedef struct {
+    const char *names;
+    int count;
+} tensor_list;
+
+static void add_to_list(bz_net *net, tensor_list *list, const weight *entry) {
+    if (list->count++ >= UNEXPECTED_SHOWN) return;
+    list->names =
+        bz_key(net, "%s%s'%.80s'", list->names, *list->names ? ", " : "", entry->stored->name);
+}
+
+static const char *list_text(bz_net *net, tensor_list list) {
+    if (list.count <= UNEXPECTED_SHOWN) return list.names;
+    return bz_key(net, "%s and %d more", list.names, list.count - UNEXPECTED_SHOWN);
+}
+
 int64_t bz_account_for_weights(bz_net *net) {
+    // PyTorch does not count buffers as parameters. Profilers leave counters behind.
+    static const char buffers[] =
+        "running_mean running_var num_batches_tracked image_mean image_std position_ids";
+    static const char counters[] = "total_ops total_params";
     int64_t parameters = 0;
-    int unexpected = 0;
-    const char *names = "";
+    tensor_list inside = {""}, beside = {""}, outside = {""};
     for (int i = 0; i < net->weights.count; i++) {
         const weight *entry = net->weights.items[i];
         if (entry->expected) {
-            if (!is_buffer(entry->key)) parameters += bz_elements(entry->stored->shape);
-        } else if (unexpected++ < UNEXPECTED_SHOWN) {
-            names = bz_key(net, "%s%s'%.80s'", names, *names ? ", " : "", entry->stored->name);
+            if (!ends_in(entry->key, buffers)) parameters += bz_elements(entry->stored->shape);
+        } else if (!entry->key) {
+            add_to_list(net, &outside, entry);
+        } else if (!ends_in(entry->key, counters)) {
+            // A user who names the family takes that part alone.
+            add_to_list(net,
+                        is_in_used_module(net, entry->key) ? &inside
+                        : net->options->family             ? &outside
+                                                           : &beside,
+                        entry);
         }
     }
-    if (unexpected > UNEXPECTED_SHOWN)
-        names = bz_key(net, "%s and %d more", names, unexpected - UNEXPECTED_SHOWN);
-    if (unexpected)
-        bz_warn(net,
-                "'%s' has unexpected tensors, which are not used: %s. If its model needs "
-                "them, the results will be wrong; export it to ONNX instead",
-                net->title, names);
+    if (inside.count || beside.count)
+        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
+                          "it has tensors that the built-in model would leave unused, so it is "
+                          "another network: %s. Use brazen.compile or ONNX%s",
+                          list_text(net, inside.count ? inside : beside),
+                          inside.count ? "" : ", or take the rest alone with `family`");
+    if (outside.count)
+        bz_warn(net, "'%s' has tensors outside the network, which are not used: %s", net->title,
+                list_text(net, outside));
     return parameters;
 }

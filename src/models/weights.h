@@ -10,11 +10,12 @@
 typedef struct {
     brazen_graph *graph;
     const brazen_model_options *options;
-    const char *title;    // the file's name, or its folder's where that is what names the model
-    bool transformers;    // whether the keys are those of transformers, or else the original ones
-    json_t *config;       // config.json, or NULL
-    json_t *processor;    // preprocessor_config.json, or NULL
-    const char *warnings; // so far, as JSON strings with commas between them
+    const char *title;      // the file's name, or its folder's where that is what names the model
+    bool transformers;      // whether the keys are those of transformers, or else the original ones
+    json_t *config;         // config.json, or NULL
+    json_t *processor;      // the settings of its image processor, or NULL
+    const char *model_type; // in that config, or NULL
+    bool has_no_recipe;     // see bz_withhold_recipe
 
     bz_checkpoint *checkpoint;
     bz_arena arena;
@@ -22,6 +23,11 @@ typedef struct {
     BZ_LIST(struct bz_weight *) weights;
     bz_table by_key;
 } bz_net;
+
+// Frees what it holds, but for the graph and the checkpoint.
+void bz_close_net(bz_net *net);
+// Takes over `value`, which is NULL when memory has run out.
+void bz_annotate(bz_net *net, const char *key, json_t *value);
 
 #define bz_refuse(net, ...) brazen_graph_fail((net)->graph, BRAZEN_BAD_MODEL, __VA_ARGS__)
 // The engine keeps the warning, as the annotation `warnings`.
@@ -47,5 +53,10 @@ void bz_read_weight(bz_net *net, const char *key, brazen_shape shape, double *nu
 // For tensors that upstream stores and does not use: all whose keys start with `prefix`.
 void bz_skip_weights(bz_net *net, const char *prefix);
 
-// Warns of the tensors that nothing asked for, and returns the number of parameters.
+// The modules under the prefix, where the file lists them, by their names there; the network itself
+// is "". `*index` starts at 0, and NULL ends the list.
+const bz_stored_module *bz_next_module(bz_net *net, int *index, const char **name);
+
+// Refuses tensors inside the network that nothing asked for, and warns of those outside it. Returns
+// the number of parameters.
 int64_t bz_account_for_weights(bz_net *net);

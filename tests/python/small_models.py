@@ -123,6 +123,71 @@ def timesformer():
     )
 
 
+def tower(kind, **changes):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
+    settings = sizes | {"num_hidden_layers": 2, "image_size": 56, "patch_size": 14} | changes
+    return getattr(transformers, kind)(**settings) if kind else settings
+
+
+def with_text(kind):
+    text = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
+    text |= {"num_attention_heads": 2, "bos_token_id": 0, "eos_token_id": 2}
+    return getattr(transformers, kind)(vision_config=tower(None), text_config=text, num_labels=3)
+
+
+def any_size(model, x):
+    return dict(model(pixel_values=x, interpolate_pos_encoding=True))
+
+
+def by_type(kind, config, reference=any_size, shapes=PATCHED, in_memory=False):
+    """`in_memory` keeps the keys of the state dict, which save_pretrained changes."""
+
+    def write(folder):
+        model = seed_module(getattr(transformers, kind)(config))
+        model.save_pretrained(folder)
+        if in_memory:
+            save_file(model.state_dict(), folder / "model.safetensors")
+        return folder, lambda x: reference(model, x)
+
+    return Case(write, shapes)
+
+
+def vit_without_pooler(folder):
+    model = seed_module(transformers.ViTModel(tower("ViTConfig"), add_pooling_layer=False))
+    model.save_pretrained(folder)
+    return folder, lambda x: (y := any_size(model, x)) | {"cls_token": y["last_hidden_state"][:, 0]}
+
+
+def clip_features(model, x):
+    y = model.get_image_features(x, interpolate_pos_encoding=True)
+    return {"last_hidden_state": y.last_hidden_state, "image_embeds": y.pooler_output}
+
+
+def siglip_features(model, x):
+    return dict(model.get_image_features(x, interpolate_pos_encoding=True))
+
+
+def plainly(model, x):
+    return dict(model(pixel_values=x))
+
+
+def detr(shapes=PHOTOS[1:], in_memory=False, **changes):
+    sizes = {"d_model": 32, "encoder_ffn_dim": 48, "decoder_ffn_dim": 40, "num_queries": 6}
+    sizes |= {"encoder_layers": 2, "decoder_layers": 2, "encoder_attention_heads": 2}
+    config = transformers.DetrConfig(id2label=dict(enumerate("abcde")), **sizes | changes)
+
+    def reference(model, x):
+        y = model(x)
+        return {"logits": y.logits, "pred_boxes": y.pred_boxes}
+
+    return by_type("DetrForObjectDetection", config, reference, shapes, in_memory)
+
+
+def small_backbone():
+    sizes = {"embedding_size": 8, "hidden_sizes": [16, 24, 32, 40], "depths": [1, 1, 1, 1]}
+    return transformers.ResNetConfig(out_features=["stage4"], **sizes)
+
+
 def timm_tokens(model, x):
     tokens = model.forward_features(x)
     return {"last_hidden_state": tokens, "pooler_output": tokens[:, 0]}
@@ -262,6 +327,44 @@ CASES = {
     ),
     "moge-linear": moge(
         "--num-tokens 9", stack=stack("elu", "none", "none"), remap_output="linear"
+    ),
+    "vit": by_type("ViTForImageClassification", tower("ViTConfig", num_labels=5)),
+    "vit-pooled": by_type(
+        "ViTModel",
+        tower("ViTConfig", qkv_bias=False, hidden_act="gelu_new", pooler_output_size=24),
+        shapes=PATCHED[1:],
+        in_memory=True,
+    ),
+    "vit-bare": Case(vit_without_pooler, PATCHED[:1]),
+    "deit": by_type(
+        "DeiTForImageClassificationWithTeacher",
+        tower("DeiTConfig", num_labels=5),
+        shapes=PATCHED[1:],
+    ),
+    "clip": by_type("CLIPModel", with_text("CLIPConfig"), clip_features),
+    "clip-tower": by_type("CLIPVisionModel", tower("CLIPVisionConfig"), shapes=PATCHED[1:]),
+    "clip-classifier": by_type(
+        "CLIPForImageClassification", with_text("CLIPConfig"), plainly, PATCHED[:1]
+    ),
+    "siglip": by_type("SiglipModel", with_text("SiglipConfig"), siglip_features),
+    "siglip-tower": by_type(
+        "SiglipVisionModel", tower("SiglipVisionConfig", hidden_size=144), shapes=PATCHED[1:]
+    ),
+    "siglip-classifier": by_type(
+        "SiglipForImageClassification", with_text("SiglipConfig"), shapes=PATCHED[1:]
+    ),
+    "dinov3": by_type("DINOv3ViTModel", tower("DINOv3ViTConfig", num_register_tokens=4), plainly),
+    "dinov3-gated": by_type(
+        "DINOv3ViTModel",
+        tower("DINOv3ViTConfig", use_gated_mlp=True, hidden_act="silu", query_bias=False),
+        plainly,
+        PATCHED[1:],
+        in_memory=True,
+    ),
+    "detr": detr(PHOTOS, backbone_config=small_backbone()),
+    "detr-dilated": detr(
+        backbone_config=transformers.TimmBackboneConfig(backbone="resnet26", output_stride=16),
+        in_memory=True,
     ),
     "timesformer-transformers": Case(timesformer(), (CLIPS[0], (4, 3, 48, 48))),
     # The last has the stored number of patches in another shape, so its table is not resized.

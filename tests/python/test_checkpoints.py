@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from checkpoint_files import WRITERS, prefixed
 from checkpoints import seed_module, seeded
 from harness import brazen, error, run_tensors
@@ -15,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from small_models import CASES, depth_anything_shapes, moge_checkpoint
 
 PIXELS = CASES["resnet"].make_input((1, 3, 32, 32))
+RESNET = "--family", "resnet"
 
 
 def small_resnet():
@@ -22,7 +24,7 @@ def small_resnet():
     return seed_module(timm.models.ResNet(block, (2, 2, 2, 2), 10, channels=(8, 16, 24, 32)))
 
 
-def logits(path, folder, *options):
+def logits(path, folder, options=RESNET):
     return run_tensors(path, {"input": PIXELS}, folder, "--device", "cpu", *options)["logits"]
 
 
@@ -59,13 +61,12 @@ def expected():
 @pytest.mark.parametrize("form", WRITERS)
 def test_every_format_gives_the_models_result(form, weights, expected, tmp_path):
     WRITERS[form](weights, path := tmp_path / "poids d'été.ckpt")
-    assert "warning" not in inspect(path).stderr
+    assert "warning" not in inspect(path, *RESNET).stderr
     assert error(logits(path, tmp_path), expected) < 1e-5
 
 
 def test_a_whole_pickled_module_gives_its_result(expected, tmp_path):
     assert error(logits(saved(small_resnet(), tmp_path / "whole.pt"), tmp_path), expected) < 1e-5
-    assert "only the tensors are read" in inspect(tmp_path / "whole.pt").stderr
 
 
 def test_a_long_tuple_may_lie_beside_the_weights(weights, expected, tmp_path):
@@ -129,7 +130,7 @@ def test_files_that_only_look_like_checkpoints_are_explained(weights, tmp_path):
 def test_averaged_weights_beside_the_usual_ones_are_named(weights, expected, tmp_path):
     averaged = {name: tensor * 2 for name, tensor in weights.items()}
     path = saved({"state_dict_ema": averaged, "state_dict": weights}, tmp_path / "last.pth.tar")
-    assert "using 'state_dict', and not 'state_dict_ema'" in inspect(path).stderr
+    assert "using 'state_dict', and not 'state_dict_ema'" in inspect(path, *RESNET).stderr
     assert error(logits(path, tmp_path), expected) < 1e-5
 
 
@@ -137,7 +138,7 @@ def test_part_of_a_larger_model_is_taken_only_when_asked(weights, expected, tmp_
     path = saved(prefixed(weights, "trunk.") | {"boxes.bias": torch.ones(4)}, tmp_path / "w.pt")
     assert re.search("under 'trunk.'.*--family", refusal(path))
     assert "'boxes.bias'" in inspect(path, "--family", "resnet").stderr
-    assert error(logits(path, tmp_path, "--family", "resnet"), expected) < 1e-5
+    assert error(logits(path, tmp_path), expected) < 1e-5
     assert "no dinov2 weights" in refusal(path, "--family", "dinov2")
     assert "timesformer" in refusal(path, "--family", "rasnet")
     assert "for MoGe-2" in refusal(path, "--family", "resnet", "--num-tokens", 9)
@@ -145,7 +146,7 @@ def test_part_of_a_larger_model_is_taken_only_when_asked(weights, expected, tmp_
 
 def test_a_folder_needs_one_file_of_weights(weights, tmp_path):
     assert "no file of weights" in refusal(tmp_path)
-    saved(weights, tmp_path / "first.pth")
+    saved(weights, tmp_path / "resnet18-f37072fd.pth")
     assert report(tmp_path)["annotations"]["family"] == "resnet"
     saved(weights, tmp_path / "second.pth")
     assert "several files" in refusal(tmp_path)
@@ -197,28 +198,74 @@ def test_a_missing_or_misshapen_tensor_is_named(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_an_unexpected_tensor_is_a_warning_and_parameters_are_counted(name, tmp_path):
+def test_an_unused_tensor_is_refused_and_parameters_are_counted(name, tmp_path):
     path, tensors, save = editable(name, tmp_path)
-    assert "warning" not in inspect(path).stderr
-    save(tensors | {"stray.weight": torch.ones(3)})
-    done = inspect(path, "--quiet")
-    assert re.search("warning.*unexpected.*stray.weight", done.stderr)
+    done = inspect(path)
+    assert "warning" not in done.stderr
     buffers = r"running_|num_batches|image_(mean|std)"
     parameters = sum(t.numel() for key, t in tensors.items() if not re.search(buffers, key))
-    assert json.loads(done.stdout)["annotations"]["parameters"] == parameters
+    annotations = json.loads(done.stdout)["annotations"]
+    assert annotations["parameters"] == parameters
+    family = "--family", annotations["family"]
+    wrapper = "model." if all(key.startswith("model.") for key in tensors) else ""
+    save(tensors | {f"{wrapper}stray.weight": torch.ones(3)})
+    assert re.search("unused.*'[a-z_.]*stray.weight'.*--family", refusal(path))
+    assert re.search("warning.*outside.*stray.weight", inspect(path, "--quiet", *family).stderr)
+    inner = next(key for key in one_of_each_kind(tensors) if key.endswith(".weight")) + "_gate"
+    save(tensors | {inner: torch.ones(3)})
+    assert inner in refusal(path, *family)
 
 
 def test_a_warning_is_repeated_when_the_engine_comes_from_the_cache(weights, tmp_path):
-    path = saved(weights | {"se.fc1.weight": torch.ones(3)}, tmp_path / "weights.pt")
-    assert all("se.fc1.weight" in inspect(path).stderr for _ in range(2))
+    content = prefixed(weights, "model.") | {"loss.weight": torch.ones(3)}
+    path = saved(content, tmp_path / "weights.pt")
+    assert all("loss.weight" in inspect(path, *RESNET).stderr for _ in range(2))
 
 
 def test_quantized_weights_are_refused_by_name(weights, tmp_path):
     path = saved(weights | {"fc.weight": weights["fc.weight"].char()}, tmp_path / "weights.pt")
-    assert "'fc.weight' has the type CharStorage" in refusal(path)
+    assert "'fc.weight' has the type CharStorage" in refusal(path, *RESNET)
 
 
 # ---- Variants that the tensors cannot tell ----
+
+
+def torchvision_resnet(**changes):
+    block = torchvision.models.resnet.Bottleneck
+    return seed_module(torchvision.models.ResNet(block, [1] * 4, 10, width_per_group=4, **changes))
+
+
+def test_a_bare_resnet_runs_only_where_the_file_shows_that_it_is_torchvisions(tmp_path):
+    model = torchvision_resnet()
+    expected = model(torch.from_numpy(PIXELS)).detach()
+    shown = {
+        "listed.pt": {"state_dict": torch.nn.DataParallel(model).state_dict()},
+        "whole.pt": model,
+        "resnet50-0676ba61.pth": dict(model.state_dict()),
+    }
+    for name, content in shown.items():
+        assert error(logits(saved(content, tmp_path / name), tmp_path, ()), expected) < 1e-5
+    blurred, strided = torchvision_resnet(), torchvision_resnet()
+    blurred.maxpool = torch.nn.Sequential(blurred.maxpool, torch.nn.AvgPool2d(2))
+    strided.layer2[0].conv1.stride, strided.layer2[0].conv2.stride = (2, 2), (1, 1)
+    doubtful = [
+        dict(model.state_dict()),
+        small_resnet().state_dict(),  # timm's modules, whose activation may be any
+        blurred.state_dict(),
+        strided,
+        torchvision_resnet(replace_stride_with_dilation=[False, False, True]),
+    ]
+    for content in doubtful:
+        assert "--family resnet" in refusal(saved(content, tmp_path / "resnet50.pth"))
+
+
+def test_moge_3_and_unknown_settings_of_moge_2_are_refused(tmp_path):
+    refined, unmapped, newer = (moge_checkpoint() for _ in range(3))
+    refined["model_config"]["refiner"] = {"in_channels": 3}
+    del unmapped["model_config"]["remap_output"]
+    newer["model_config"]["neck"]["dilation"] = 2
+    for content, words in (refined, "MoGe-3"), (unmapped, "MoGe-3"), (newer, "'dilation'"):
+        assert words in refusal(saved(content, tmp_path / "model.pt"))
 
 
 @pytest.mark.parametrize(
@@ -286,11 +333,13 @@ def edit_config(folder, **changes):
     [
         ("resnet", "hidden_act", "silu"),
         ("resnet", "depths", "deep"),
+        ("resnet", "use_blur_pool", True),
+        ("dinov2", "model_type", "beit"),
+        ("dinov2", "rope_theta", 100),
         ("resnet-timm", "architecture", "resnetblur50"),
         ("resnet-timm", "global_pool", "max"),
         ("dinov2-timm", "architecture", "vit_tiny_patch16_224"),
         ("dinov2", "hidden_act", "gelu_new"),
-        ("dinov2", "model_type", "dinov3_vit"),
         ("depth-anything", "reassemble_factors", [4, 2, 1, 1]),
         ("timesformer-transformers", "attention_type", "space_only"),
     ],
@@ -308,11 +357,14 @@ def test_timms_arguments_that_change_the_maths_are_refused(tmp_path):
     assert "output_stride" in refusal(tmp_path)
 
 
-def test_timms_dinov2_is_told_without_its_config(tmp_path):
+def test_timms_dinov2_needs_its_config_or_the_users_word(tmp_path):
     case = CASES["dinov2-timm"]
     model, x = case.write(tmp_path)[1], case.make_input((1, 3, 56, 56))
     (tmp_path / "config.json").unlink()
-    result = run_tensors(tmp_path, {"input": x}, tmp_path / "run", "--device", "cpu")
+    assert "--family dinov2" in refusal(tmp_path)
+    result = run_tensors(
+        tmp_path, {"input": x}, tmp_path / "run", "--device=cpu", "--family=dinov2"
+    )
     for name, tensor in model(torch.from_numpy(x)).items():
         assert error(result[name], tensor.detach()) < 1e-4
 
@@ -329,7 +381,7 @@ def test_a_config_saved_on_windows_keeps_its_labels(tmp_path):
     assert "save it as UTF-8" in refusal(tmp_path)
 
 
-def test_a_model_whose_maths_depends_on_its_missing_config_warns(tmp_path):
+def test_a_model_whose_maths_depends_on_its_missing_config_asks(tmp_path):
     CASES["resnet-v1"].write(tmp_path)
     (tmp_path / "config.json").unlink()
-    assert re.search("warning.*config.json", inspect(tmp_path).stderr)
+    assert re.search("config.json.*--family resnet", refusal(tmp_path))

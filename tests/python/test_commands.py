@@ -181,4 +181,4 @@ def test_a_familys_option_is_said_to_do_nothing_to_other_models(model, tmp_path)
     assert "for checkpoints" not in brazen("build", model, "-o", engine, *shapes).stderr
     for command in ("build", model, "-o", engine), ("build", engine), ("bench", engine):
         said = brazen(*command, *shapes, "--num-tokens", 100).stderr
-        assert said.count("--num-tokens is for checkpoints") == 1
+        assert said.count("for checkpoints") == 1

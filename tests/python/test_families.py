@@ -10,6 +10,7 @@ from small_models import CASES, recorded, shape_text
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 FAMILIES = ["resnet", "dinov2", "depth-anything", "moge", "timesformer"]
+FAMILIES += ["vit", "clip", "siglip", "dinov3", "detr"]
 MAPS = ["output", "points", "normal", "mask"]
 
 

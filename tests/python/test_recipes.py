@@ -5,10 +5,14 @@ import json
 import brazen as package
 import cv2
 import numpy as np
+import onnx
 import photos
 import pytest
-from harness import brazen
+import timm
+import transformers
+from harness import brazen, error
 from PIL import Image
+from small_models import CASES
 from torchvision import transforms
 
 PIXELS = photos.photo(301, 509)
@@ -25,9 +29,9 @@ def model(folder, port, *lines):
     return folder / "model.txt"
 
 
-def seen(path, recipe=None, device="cpu", photo=PIXELS):
+def seen(path, recipe=None, device="cpu"):
     engine = package.build(path, device=device, precision="fp32", check=False)
-    return engine.predict(photo, recipe=recipe).flatten()
+    return engine.predict(PIXELS, recipe=recipe).flatten()
 
 
 def cropped(resized, side, resample, statistics):
@@ -134,3 +138,114 @@ def test_only_scores_that_are_not_probabilities_get_a_softmax(ending, tmp_path):
     top = {each["index"]: each["probability"] for each in json.loads(done.stdout)["top"]}
     assert list(top) == np.argsort(-ENDINGS[ending]).tolist()
     np.testing.assert_allclose([top[i] for i in range(4)], ENDINGS[ending], 1e-5)
+
+
+# ---- From a model's files ----
+
+
+def onnx_model(folder, port="float[N,3,H,W]", **metadata):
+    text = f"""<ir_version: 9, opset_import: ["": 17]> g({port} x) => (float[A,B,C,D,E] y)
+        <int64[5] shape = {{1,1,1,1,-1}}> {{ y = Reshape(x, shape) }}"""
+    proto = onnx.parser.parse_model(text)
+    onnx.helper.set_model_props(proto, metadata)
+    folder.mkdir(exist_ok=True)
+    onnx.save(proto, folder / "model.onnx")
+    return folder
+
+
+def square(side):
+    return {"height": side, "width": side}
+
+
+PROCESSORS = [
+    *((name, {}) for name in ["ViT", "DeiT", "Beit", "Blip", "Pvt", "Segformer", "Siglip", "CLIP"]),
+    *((name, {}) for name in ["MobileNetV2", "EfficientNet", "ConvNext", "Levit", "DPT", "RTDetr"]),
+    ("Detr", {}),
+    ("ViT", {"size": 96, "resample": 1, "do_rescale": False, "image_mean": 100, "image_std": 50}),
+    ("ViT", {"do_resize": False, "do_normalize": False}),
+    ("ViT", {"size": {"shortest_edge": 224, "longest_edge": 256}}),
+    ("Bit", {"size": 100, "crop_size": 91, "rescale_factor": 0.01}),
+    ("DeiT", {"size": {"height": 90, "width": 70}, "crop_size": square(61), "resample": 0}),
+    ("MobileViT", {"size": 100, "crop_size": 90}),
+    ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "image_std": 0.47}),
+    ("ConvNext", {"size": 96, "crop_pct": 0.9}),
+    ("DPT", {"size": square(200), "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
+    ("DPT", {"size": square(200), "ensure_multiple_of": 32}),
+    ("Detr", {"size": 200, "max_size": 301}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), PROCESSORS)
+def test_a_folders_processor_serves_its_onnx_file(name, settings, tmp_path):
+    """The file has only the settings given, so the rest are the class's defaults."""
+    written = {"image_processor_type": f"{name}ImageProcessor", **settings}
+    (onnx_model(tmp_path) / "preprocessor_config.json").write_text(json.dumps(written))
+    processor = getattr(transformers, f"{name}ImageProcessorPil").from_pretrained(tmp_path)
+    expected = processor(PHOTO, return_tensors="np")["pixel_values"].flatten()
+    np.testing.assert_allclose(seen(tmp_path), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "word"),
+    [
+        ({"image_processor_type": "Swin2SRImageProcessor"}, "Swin2SRImageProcessor"),
+        ({"do_color_quantize": True}, "do_color_quantize"),
+        ({"do_pad": True, "pad_size": square(300)}, "pad_size"),
+        ({"resample": 5}, "resample"),
+        ({"size": {"max_height": 9, "max_width": 9}}, "size"),
+        ({"do_center_crop": True, "crop_size": 300}, "crop_size"),
+    ],
+)
+def test_a_setting_that_cannot_be_followed_is_named(settings, word, tmp_path):
+    written = {"image_processor_type": "ViTImageProcessor"} | settings
+    onnx_model(tmp_path, "float[1,3,224,224]")
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(written))
+    with pytest.raises(package.Error, match=f"'{word}'.*imagenet"):
+        seen(tmp_path)
+    assert seen(tmp_path, "raw").size == 3 * 224 * 224
+
+
+def test_configs_serve_the_folder_onnx_and_a_change_to_them_counts(tmp_path):
+    onnx_model(tmp_path / "onnx", "float[1,8,8,3]")
+    config = {"model_type": "vit", "id2label": {"1": "b", "0": "a"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for mean in 0.25, 0.75:
+        nested = {"image_processor": {"size": 8, "image_mean": mean, "image_std": 1}}
+        (tmp_path / "processor_config.json").write_text(json.dumps(nested))
+        np.testing.assert_allclose(
+            seen(tmp_path), stretched(8, 8).flatten() / 255 - mean, atol=1e-6
+        )
+    assert package.build(tmp_path).describe()["annotations"]["labels"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"crop_mode": "squash", "input_size": [3, 40, 56]}, {"interpolation": "lanczos"}]
+)
+def test_timms_config_is_followed(settings, tmp_path):
+    settings = {"input_size": [3, 56, 56], "crop_pct": 0.9, "mean": [0.1, 0.2, 0.3]} | settings
+    config = {"architecture": "any", "pretrained_cfg": settings}
+    (onnx_model(tmp_path) / "config.json").write_text(json.dumps(config))
+    expected = timm.data.create_transform(**timm.data.resolve_data_config(settings))(PHOTO)
+    np.testing.assert_allclose(seen(tmp_path), expected.flatten(), atol=1e-6)
+
+
+def test_ultralytics_metadata_gives_the_recipe_and_the_labels(tmp_path):
+    names = ["cat", "driver's seat", "both ' and \"", "猫, \\"]
+    metadata = {"author": "Ultralytics", "names": str(dict(enumerate(names))), "imgsz": "[64, 64]"}
+    expected = cropped(64, 64, Image.BILINEAR, (0, 1))(PHOTO).flatten()
+    onnx_model(tmp_path, task="classify", **metadata)
+    np.testing.assert_allclose(seen(tmp_path), expected, atol=1e-6)
+    onnx_model(tmp_path, task="detect", **metadata)
+    assert seen(tmp_path, {"result": {"kind": "tensors"}})[0] == np.float32(114 / 255)
+    assert package.build(tmp_path).describe()["annotations"]["labels"] == names
+
+
+def test_an_export_keeps_its_recipe_and_labels(tmp_path):
+    folder, _ = CASES["resnet"].write(tmp_path / "model")
+    brazen("export", folder, "-o", tmp_path / "exported.onnx", "--precision", "fp32")
+    first, second = (
+        package.build(path, device="cpu").predict(PIXELS)
+        for path in (folder, tmp_path / "exported.onnx")
+    )
+    assert [each.label for each in second.top] == [each.label for each in first.top]
+    assert error(second.probabilities, first.probabilities) < 1e-4

@@ -21,9 +21,16 @@ typedef struct {
     bool big_endian;
 } bz_stored_tensor;
 
+// A module of PyTorch, as a state dict's `_metadata` lists it or as it was pickled whole.
+typedef struct {
+    const char *name;       // in full, as a tensor's is
+    const char *class_name; // such as "torch.nn.modules.conv.Conv2d"; NULL from `_metadata`
+    const struct bz_pickled *state;
+} bz_stored_module;
+
 typedef struct {
     BZ_LIST(bz_stored_tensor) tensors; // in the file's order
-    bool holds_module;                 // a pickled nn.Module, of which only the tensors are read
+    BZ_LIST(bz_stored_module) modules; // none where the file does not list them
 
     bz_arena arena;
     BZ_LIST(bz_bytes) files;
@@ -48,6 +55,9 @@ brazen_status bz_checkpoint_read(bz_checkpoint *checkpoint, const bz_stored_tens
 // cannot hold becomes null. The caller owns `*out`.
 brazen_status bz_checkpoint_setting(const bz_checkpoint *checkpoint, const char *key, json_t **out,
                                     brazen_error *err);
+
+// The same for an attribute of a whole pickled module. It is also NULL when out of memory.
+json_t *bz_module_setting(const bz_stored_module *module, const char *key);
 
 // ---- The JSON files that come with checkpoints ----
 

@@ -272,9 +272,41 @@ static brazen_status visit_entries(walk *w, const bz_pickled *dict, place at) {
     return BRAZEN_OK;
 }
 
+static brazen_status add_module(walk *w, bz_stored_module module) {
+    bz_checkpoint *checkpoint = w->checkpoint;
+    if (checkpoint->modules.count == MAX_TENSORS)
+        return bz_fail(w->err, BRAZEN_BAD_FILE, "it holds more than %d modules", MAX_TENSORS);
+    bz_stored_module *slot = module.name ? BZ_PUSH(&checkpoint->arena, &checkpoint->modules) : NULL;
+    if (!slot) return bz_out_of_memory(w->err);
+    *slot = module;
+    return BRAZEN_OK;
+}
+
+// A state dict lists its modules in this attribute, also those that have no tensors.
+static brazen_status add_listed_modules(walk *w, const bz_pickled *dict, place at) {
+    const bz_pickled *listed = bz_pickled_get(dict->state, "_metadata");
+    for (int i = 0; listed && i < listed->entries.count; i += 2) {
+        const bz_bytes key = listed->entries.items[i]->bytes;
+        if (key.size >= MAX_NAME) continue;
+        const char *name = bz_format(&w->checkpoint->arena, "%.*s%s%.*s", at.length, w->name,
+                                     at.length && key.size ? "." : "", (int)key.size,
+                                     key.size ? (const char *)key.data : "");
+        BZ_TRY(add_module(w, (bz_stored_module){name}));
+    }
+    return BRAZEN_OK;
+}
+
+// torch.save's older format gives a module's class as the id ("module", class, file, source).
+static const char *class_of(const bz_pickled *object) {
+    const bz_pickled *class = object->callee;
+    if (bz_pickled_is(class, BZ_PICKLED_PERSISTENT)) class = bz_pickled_item(class->arguments, 1);
+    return class && class->name ? class->name : "?";
+}
+
 // A whole pickled nn.Module gives what its state dict would: its children stay in its group.
 static brazen_status visit_module(walk *w, const bz_pickled *module, place at) {
-    w->checkpoint->holds_module = true;
+    const char *name = bz_copy(&w->checkpoint->arena, w->name, (size_t)at.length);
+    BZ_TRY(add_module(w, (bz_stored_module){name, class_of(module), module->state}));
     BZ_TRY(visit_entries(w, bz_pickled_get(module->state, "_parameters"), at));
     BZ_TRY(visit_entries(w, bz_pickled_get(module->state, "_buffers"), at));
     return visit_entries(w, bz_pickled_get(module->state, "_modules"), at);
@@ -283,6 +315,7 @@ static brazen_status visit_module(walk *w, const bz_pickled *module, place at) {
 static brazen_status visit_children(walk *w, const bz_pickled *object, place at) {
     if (object->state) w->visits += object->state->entries.count;
     if (bz_pickled_get(object->state, "_modules")) return visit_module(w, object, at);
+    BZ_TRY(add_listed_modules(w, object, at));
     at.group = at.length;
     for (int i = 0; i < object->items.count; i++)
         BZ_TRY(visit_child(w, &(bz_pickled){.kind = BZ_PICKLED_INT, .integer = i},

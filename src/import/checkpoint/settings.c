@@ -64,6 +64,11 @@ brazen_status bz_checkpoint_setting(const bz_checkpoint *checkpoint, const char 
     return bz_fail(err, BRAZEN_BAD_FILE, "its '%s' is too large or nested too deeply", key);
 }
 
+json_t *bz_module_setting(const bz_stored_module *module, const char *key) {
+    const bz_pickled *setting = bz_pickled_get(module->state, key);
+    return setting ? to_json(setting, 0, &(int64_t){MAX_SETTING_BYTES}) : NULL;
+}
+
 static bz_bytes without_byte_order_mark(bz_bytes text) {
     const bool marked = text.size >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0;
     return marked ? (bz_bytes){text.data + 3, text.size - 3} : text;

@@ -402,6 +402,18 @@ static void import_graph(importer *im, scope *s, bz_bytes message) {
         bz_onnx_checked(r, NULL);
 }
 
+// The annotation "metadata" is for those who know its keys (models/onnx_files.c).
+static void import_metadata(bz_onnx_reader *r, bz_bytes model) {
+    if (!bz_count_fields(r, model, MODEL_METADATA)) return;
+    json_t *metadata = json_object();
+    BZ_EACH_FIELD (r, entry, model, MODEL_METADATA) {
+        json_t *value = bz_json_text(bz_text_field(r, entry.bytes, ENTRY_VALUE));
+        if (json_object_set_new_nocheck(metadata, bz_text_field(r, entry.bytes, ENTRY_KEY), value))
+            bz_onnx_checked(r, NULL);
+    }
+    if (json_object_set_new(r->graph->annotations, "metadata", metadata)) bz_onnx_checked(r, NULL);
+}
+
 static void import_model(bz_onnx_reader *r, bz_bytes model) {
     importer im = {r};
     im.is_from_pytorch = strcmp(bz_text_field(r, model, MODEL_PRODUCER_NAME), "pytorch") == 0;
@@ -420,6 +432,7 @@ static void import_model(bz_onnx_reader *r, bz_bytes model) {
     }
     scope top = {NULL, r->graph, {0}, "", read_opset(r, model, MODEL_OPSET, BZ_NEWEST_OPSET)};
     import_graph(&im, &top, graph);
+    import_metadata(r, model);
     brazen_module(r->graph, "%s", "");
 }
 
