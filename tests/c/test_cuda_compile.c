@@ -21,9 +21,10 @@ static void keeps_its_meaning_and_compiles(void **state) {
     bz_graph_destroy(reference);
 
     bool compiled = false;
-    for (const bz_node *node = prepared.graph->first; node; node = node->next) {
-        bz_candidates candidates = {0};
-        EXPECT_OK(bz_cuda_list_candidates(node, &prepared.gpu, false, &candidates, err));
+    for (int step = 0; step < prepared.steps.count; step++) {
+        bz_candidates candidates;
+        EXPECT_OK(
+            bz_cuda_list_candidates(&prepared.steps.items[step], &prepared.gpu, &candidates, err));
         for (int i = 0; i < candidates.list.count && !compiled; i++) {
             const bz_candidate *candidate = &candidates.list.items[i];
             if (!is_of(candidate, given->tactic)) continue;

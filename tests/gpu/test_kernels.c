@@ -1,4 +1,4 @@
-// Every candidate of every node, against the reference interpreter on the same operands.
+// Every candidate of every step, against the reference interpreter on the same operands.
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/selection.h"
 #include "support/kernel_cases.h"
@@ -13,13 +13,10 @@ typedef struct {
     const bz_cuda_gpu *device;
     prepared_case prepared;
     void **values; // by id, as the interpreter computed them
+    bz_address faults;
     int failures;
     unsigned launches;
 } session;
-
-static size_t bytes_of(const bz_value *value) {
-    return (size_t)value->elements * brazen_dtype_size(value->dtype);
-}
 
 // With guards on both sides. `data` is NULL for an output.
 static bz_address upload(const void *data, size_t bytes) {
@@ -32,7 +29,7 @@ static bz_address upload(const void *data, size_t bytes) {
 
 // Also wipes the output for the next candidate.
 static double output_error(const session *s, const bz_value *value, bz_address address) {
-    const size_t bytes = bytes_of(value), all = bytes + 2 * GUARD_BYTES;
+    const size_t bytes = bz_value_bytes(value), all = bytes + 2 * GUARD_BYTES;
     uint8_t *copy = malloc(all);
     REQUIRE(copy);
     EXPECT_OK(BZ_CUDA(err, cuMemcpyDtoHAsync, copy, address - GUARD_BYTES, all, NULL));
@@ -58,16 +55,16 @@ static double tolerance_of(const bz_node *node) {
     return tolerance;
 }
 
-static void check_candidate(session *s, const bz_node *node, const bz_candidate *candidate,
-                            bz_bytes code, bz_address *buffers) {
+static void check_candidate(session *s, const bz_kernel_step *step, const bz_candidate *candidate,
+                            bz_bytes code, const bz_address *buffers) {
+    const bz_node *node = &step->node;
     bz_kernel kernel;
     bz_launch launches[2];
-    bz_address starts[MOST_BUFFERS];
-    for (int i = 0; i < node->in_count + node->out_count; i++)
-        starts[i] = buffers[i] + (bz_address)bz_cuda_buffer_start(node, i);
+    uint64_t *words = bz_launch_words(step, buffers, s->faults, &s->prepared.arena);
+    REQUIRE(words);
     fprintf(stderr, "    %s:", candidate->name); // so that a kernel that hangs is named
     EXPECT_OK(bz_load_kernel(s->device, code, &kernel, err));
-    EXPECT_OK(bz_candidate_launch(candidate, &kernel, &s->prepared.gpu, starts, launches, err));
+    EXPECT_OK(bz_candidate_launch(candidate, &kernel, &s->prepared.gpu, words, launches, err));
     launches[1] = launches[0]; // the second overlaps the first
     launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
@@ -81,22 +78,28 @@ static void check_candidate(session *s, const bz_node *node, const bz_candidate 
     bz_unload_kernel(&kernel);
 }
 
-static void check_node(session *s, const bz_node *node) {
+static void check_step(session *s, const bz_kernel_step *step) {
+    const bz_node *node = &step->node;
     bz_address buffers[MOST_BUFFERS] = {0};
     REQUIRE(node->in_count + node->out_count <= MOST_BUFFERS);
     for (int i = 0; i < node->in_count; i++) {
         const bz_value *value = node->in[i].value;
-        buffers[i] = upload(value->data ? value->data : s->values[value->id], bytes_of(value));
+        buffers[i] =
+            upload(value->data ? value->data : s->values[value->id], bz_value_bytes(value));
     }
-    for (int i = 0; i < node->out_count; i++) {
-        const bz_value *value = node->out[i].value;
-        REQUIRE(s->values[value->id] = malloc(bytes_of(value)));
-        buffers[node->in_count + i] = upload(NULL, bytes_of(value));
+    for (int i = 0; i < node->out_count; i++)
+        buffers[node->in_count + i] = upload(NULL, bz_value_bytes(node->out[i].value));
+    for (int m = 0; m < step->member_count; m++) {
+        const bz_node *member = step->members[m];
+        for (int i = 0; i < member->out_count; i++) {
+            const bz_value *value = member->out[i].value;
+            REQUIRE(s->values[value->id] = malloc(bz_value_bytes(value)));
+        }
+        EXPECT_OK(bz_interpret_node(member, s->values, err));
     }
-    EXPECT_OK(bz_interpret_node(node, s->values, err));
 
-    bz_candidates candidates = {0};
-    EXPECT_OK(bz_cuda_list_candidates(node, &s->prepared.gpu, false, &candidates, err));
+    bz_candidates candidates;
+    EXPECT_OK(bz_cuda_list_candidates(step, &s->prepared.gpu, &candidates, err));
     const int count = candidates.list.count;
     bz_cuda_unit *units = BZ_NEW(&candidates.arena, bz_cuda_unit, count);
     REQUIRE(units);
@@ -104,7 +107,7 @@ static void check_node(session *s, const bz_node *node) {
         units[i] = (bz_cuda_unit){candidates.list.items[i].name, candidates.list.items[i].source};
     EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){&s->prepared.gpu}, err));
     for (int i = 0; i < count; i++)
-        check_candidate(s, node, &candidates.list.items[i], units[i].code, buffers);
+        check_candidate(s, step, &candidates.list.items[i], units[i].code, buffers);
     bz_cuda_free_code(units, count);
     bz_free_candidates(&candidates);
     for (int i = 0; i < node->in_count + node->out_count; i++)
@@ -123,7 +126,9 @@ static void every_candidate_matches_the_reference(void **state) {
     const test_tensors inputs = test_random_inputs(graph, 1);
     for (int i = 0; i < inputs.count; i++)
         s.values[graph->inputs.items[i].view.value->id] = inputs.items[i].data;
-    for (const bz_node *node = graph->first; node; node = node->next) check_node(&s, node);
+    s.faults = upload((uint8_t[BZ_FAULT_BYTES]){0}, BZ_FAULT_BYTES);
+    for (int i = 0; i < s.prepared.steps.count; i++) check_step(&s, &s.prepared.steps.items[i]);
+    bz_cuda_free(s.faults - GUARD_BYTES);
     for (int i = 0; i < graph->value_count; i++) free(s.values[i]);
     free(s.values);
     free_prepared_case(&s.prepared);

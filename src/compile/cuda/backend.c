@@ -15,7 +15,8 @@ static json_t *list_of(const int *numbers, int count) {
 }
 
 static json_t *map_json(int operand, const bz_tensor_map *recipe) {
-    json_t *map = json_pack("{s:i, s:I}", "operand", operand, "offset", (json_int_t)recipe->offset);
+    json_t *map = json_pack("{s:i, s:I, s:i}", "operand", operand, "offset",
+                            (json_int_t)recipe->offset, "element_bytes", recipe->element_bytes);
     map = bz_json_set(map, "sizes", bz_json_integers(recipe->sizes, recipe->rank));
     map = bz_json_set(map, "strides", bz_json_integers(recipe->strides, recipe->rank));
     map = bz_json_set(map, "box", list_of(recipe->box, recipe->rank));
@@ -47,17 +48,24 @@ static json_t *with_starts(json_t *body, const bz_node *node) {
     return bz_json_set(body, "starts", starts);
 }
 
-static void write_step(bz_plan_writer *writer, const bz_node *node, const bz_candidate *candidate,
-                       int code) {
+static json_t *with_scalars(json_t *body, const bz_kernel_step *step) {
+    if (step->scalars.count == 0) return body;
+    return bz_json_set(body, "scalars",
+                       bz_json_integers((const int64_t *)step->scalars.items, step->scalars.count));
+}
+
+static json_t *body_json(bz_plan_writer *writer, const bz_kernel_step *step,
+                         const bz_candidate *candidate, int code) {
+    const bz_node *node = &step->node;
     json_t *buffers = json_array();
-    for (int i = 0; i < node->in_count; i++)
-        buffers = bz_json_append(buffers, json_integer(bz_value_buffer(writer, node->in[i].value)));
-    for (int i = 0; i < node->out_count; i++)
-        buffers =
-            bz_json_append(buffers, json_integer(bz_value_buffer(writer, node->out[i].value)));
+    for (int i = 0; i < bz_buffer_count(node); i++) {
+        const int buffer = bz_value_buffer(writer, bz_buffer_view(node, i)->value);
+        buffers = bz_json_append(buffers, json_integer(buffer));
+    }
     json_t *body = bz_json_set(launch_json(candidate), "code", json_integer(code));
-    bz_add_step(writer, node, candidate->name,
-                with_starts(bz_json_set(body, "buffers", buffers), node));
+    body = bz_json_set(body, "buffers", buffers);
+    body = bz_json_set(body, "writes", json_integer(node->out_count));
+    return with_scalars(with_starts(body, node), step);
 }
 
 // ---- Classes ----
@@ -83,16 +91,17 @@ static brazen_status name_class(bz_kernel_class *class, bz_hash key, brazen_erro
     return BRAZEN_OK;
 }
 
-static brazen_status classify(bz_selection *selection, bz_table *known, const bz_node *node,
-                              bz_hash machine, brazen_error *err) {
+static brazen_status classify(bz_selection *selection, bz_table *known, int index, bz_hash machine,
+                              brazen_error *err) {
     bz_arena *arena = &selection->arena;
+    const bz_kernel_step *own = &selection->steps.items[index];
     bz_kernel_class *fresh = BZ_NEW(arena, bz_kernel_class, 1);
-    bz_kernel_class **step = fresh ? BZ_PUSH(arena, &selection->steps) : NULL;
-    bz_kernel_class **slot = step ? BZ_PUSH(arena, &selection->classes) : NULL;
+    bz_kernel_class **step = &selection->class_of[index];
+    bz_kernel_class **slot = fresh ? BZ_PUSH(arena, &selection->classes) : NULL;
     if (!slot) return bz_out_of_memory(err);
-    *fresh = (bz_kernel_class){.node = node, .first_step = selection->steps.count - 1};
+    *fresh = (bz_kernel_class){.node = &own->node, .first_step = index};
     *slot = fresh;
-    BZ_TRY(bz_cuda_list_candidates(node, &selection->target, false, &fresh->candidates, err));
+    BZ_TRY(bz_cuda_list_candidates(own, &selection->target, &fresh->candidates, err));
     BZ_TRY(name_class(fresh, machine, err));
     *step = bz_table_get(known, fresh->key.text);
     if (*step) {
@@ -112,8 +121,12 @@ static brazen_status choose(bz_selection *selection, brazen_error *err) {
     BZ_TRY(bz_nvrtc_identity(&selection->target, &machine, err));
     if (selection->gpu)
         machine = bz_hash_more(machine, selection->gpu->name, strlen(selection->gpu->name));
-    for (const bz_node *node = selection->graph->first; node; node = node->next)
-        BZ_TRY(classify(selection, &known, node, machine, err));
+    BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target, &selection->arena,
+                                &selection->steps, err));
+    selection->class_of = BZ_NEW(&selection->arena, bz_kernel_class *, selection->steps.count);
+    if (!selection->class_of) return bz_out_of_memory(err);
+    for (int i = 0; i < selection->steps.count; i++)
+        BZ_TRY(classify(selection, &known, i, machine, err));
     if (!selection->gpu) return BRAZEN_OK;
     bz_recall_choices(selection);
     bool settled = true;
@@ -148,10 +161,11 @@ static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer
         codes[selection->classes.items[i]->first_step] =
             bz_blob_buffer(writer, units[i].code.data, units[i].code.size);
     bz_cuda_free_code(units, count);
-    const bz_node *node = selection->graph->first;
-    for (int i = 0; i < selection->steps.count && status == BRAZEN_OK; i++, node = node->next) {
-        const bz_kernel_class *class = selection->steps.items[i];
-        write_step(writer, node, chosen(class), codes[class->first_step]);
+    for (int i = 0; i < selection->steps.count && status == BRAZEN_OK; i++) {
+        const bz_kernel_step *step = &selection->steps.items[i];
+        const bz_kernel_class *class = selection->class_of[i];
+        bz_add_step(writer, &step->node, chosen(class)->name,
+                    body_json(writer, step, chosen(class), codes[class->first_step]));
     }
     return status;
 }

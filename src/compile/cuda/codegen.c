@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 const char *bz_cuda_source(const char *name) {
@@ -14,7 +15,7 @@ const char *bz_cuda_source(const char *name) {
     return file->text;
 }
 
-static uint32_t float_bits(double number) {
+uint32_t bz_float_bits(double number) {
     const float nearest = (float)number;
     uint32_t bits;
     memcpy(&bits, &nearest, sizeof bits);
@@ -23,16 +24,12 @@ static uint32_t float_bits(double number) {
 
 // Floats are written as their bits, which covers infinities and no locale can change.
 void bz_cuda_write_float(FILE *source, const char *name, double number) {
-    fprintf(source, "#define %s __uint_as_float(%#" PRIx32 "u)\n", name, float_bits(number));
+    fprintf(source, "#define %s __uint_as_float(%#" PRIx32 "u)\n", name, bz_float_bits(number));
 }
 
 // ---- Types ----
 
-static const char *type_name(brazen_dtype dtype) {
-    return dtype == BRAZEN_F32   ? "float"
-           : dtype == BRAZEN_F64 ? "double"
-                                 : brazen_dtype_name(dtype);
-}
+static const char *type_name(brazen_dtype dtype) { return bz_type_row(dtype)->in_cuda; }
 
 static const char *number_name(bool is_float) { return is_float ? "float" : "i64"; }
 
@@ -46,7 +43,7 @@ static bool needs_wide_index(const bz_node *node) {
     return wide;
 }
 
-void bz_cuda_write_buffers(FILE *source, const bz_node *node) {
+void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count) {
     fputs(needs_wide_index(node) ? "typedef i64 index;\ntypedef u64 uindex;\n"
                                  : "typedef int index;\ntypedef u32 uindex;\n",
           source);
@@ -57,6 +54,8 @@ void bz_cuda_write_buffers(FILE *source, const bz_node *node) {
     fputs("struct Buffers {\n", source);
     for (int i = 0; i < node->in_count; i++) fprintf(source, "    const In%d *in%d;\n", i, i);
     for (int i = 0; i < node->out_count; i++) fprintf(source, "    Out%d *out%d;\n", i, i);
+    fputs("    u8 *faults;\n", source);
+    if (scalar_count) fprintf(source, "    u64 scalars[%d];\n", scalar_count);
     fputs("};\n", source);
 }
 
@@ -173,10 +172,8 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 // ---- The epilogue ----
 
 bool bz_cuda_outputs_are_narrow(const bz_node *node) {
-    for (int i = 0; i < node->out_count; i++) {
-        const brazen_dtype dtype = node->out[i].value->dtype;
-        if (dtype != BRAZEN_F16 && dtype != BRAZEN_BF16) return false;
-    }
+    for (int i = 0; i < node->out_count; i++)
+        if (!bz_is_narrow_float(node->out[i].value->dtype)) return false;
     return true;
 }
 
@@ -261,6 +258,56 @@ static void write_call(FILE *source, const bz_expr *expr, int t, bool exact) {
     fprintf(source, " t%d = %s; }\n", t, text);
 }
 
+// Whether the function's code depends on that argument's value.
+static bool shapes_code(const bz_term *call, int argument) {
+    const bz_scalar f = call->function;
+    if (f == BZ_GUARD) return argument == 2;
+    if (argument != 1) return false;
+    if (call->is_float) return f == BZ_POW;
+    return f == BZ_DIV || f == BZ_REM || f == BZ_SHIFT_LEFT || f == BZ_SHIFT_RIGHT;
+}
+
+bool bz_cuda_is_scalar(const bz_expr *expr, int term) {
+    const bz_term *own = &expr->terms[term];
+    if (own->function != BZ_LITERAL) return false;
+    if (own->is_float ? own->number == 0 || !isfinite(own->number) : own->integer == 0)
+        return false;
+    for (const bz_term *call = own + 1; call < expr->terms + expr->count; call++)
+        for (int k = 0; k < bz_scalars[call->function].arity; k++)
+            if (call->arguments[k] == term && shapes_code(call, k)) return false;
+    return true;
+}
+
+uint64_t bz_cuda_literal_bits(const bz_term *term) {
+    return term->is_float ? bz_float_bits(term->number) : (uint64_t)term->integer;
+}
+
+static int scalars_before(const bz_expr *expr, int term) {
+    int count = 0;
+    for (int t = 0; t < term; t++) count += bz_cuda_is_scalar(expr, t);
+    return count;
+}
+
+static void write_literal(FILE *source, const bz_expr *expr, int t, int first_scalar) {
+    fprintf(source, " = %s(", expr->terms[t].is_float ? "float_of" : "(i64)");
+    if (bz_cuda_is_scalar(expr, t))
+        fprintf(source, "buffers.scalars[%d]);\n", first_scalar + scalars_before(expr, t));
+    else fprintf(source, "%#" PRIx64 "ull);\n", bz_cuda_literal_bits(&expr->terms[t]));
+}
+
+int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
+    fprintf(source, "INLINE float %s(const Buffers &buffers, float result) {\n", name);
+    for (int t = 0; t <= expr->outputs[0]; t++) {
+        const bz_term *term = &expr->terms[t];
+        fprintf(source, "    %s t%d", number_name(term->is_float), t);
+        if (term->function == BZ_RESULT) fputs(" = result;\n", source);
+        else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar);
+        else write_call(source, expr, t, true);
+    }
+    fprintf(source, "    return t%d;\n}\n", expr->outputs[0]);
+    return first_scalar + scalars_before(expr, expr->count);
+}
+
 static void write_term(FILE *source, const bz_node *node, const epilogue_facts *facts, int t,
                        int64_t columns) {
     const bz_term *term = &node->epilogue.terms[t];
@@ -274,11 +321,7 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
     case BZ_OPERAND:
         fprintf(source, " = element_of(fetched.%s[i / %d], i %% %d);\n", a->buffer, a->run, a->run);
         break;
-    case BZ_LITERAL:
-        if (term->is_float)
-            fprintf(source, " = __uint_as_float(%#" PRIx32 "u);\n", float_bits(term->number));
-        else fprintf(source, " = (i64)%#" PRIx64 "ull;\n", (uint64_t)term->integer);
-        break;
+    case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0); break;
     default: write_call(source, &node->epilogue, t, facts->exact[t]);
     }
 }

@@ -9,12 +9,12 @@
 
 #include "graph/core/ops.h"
 
-// The text of kernels/NAME, such as "common.cuh".
+// The text of a .cu or .cuh file, such as "common.cuh".
 const char *bz_cuda_source(const char *name);
 
 // `index`; the element types In0, In1, ..., Out0, ... (float, f16, bf16, i64, ...); and
-//     struct Buffers { const In0 *in0; ...; Out0 *out0; ...; };
-void bz_cuda_write_buffers(FILE *source, const bz_node *node);
+//     struct Buffers { const In0 *in0; ...; Out0 *out0; ...; u8 *faults; u64 scalars[]; };
+void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count);
 // Bytes that a launch must add to that buffer's address. An epilogue's operand comes already at its
 // view's start, so that nodes which differ only in their slice of a value share one kernel.
 int64_t bz_cuda_buffer_start(const bz_node *node, int buffer);
@@ -34,6 +34,17 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 // arguments. Where every output has 16 bits, it may use approximations that are finer than their
 // rounding.
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width);
+
+//     INLINE float <name>(const Buffers &, float result); // for a program with no operands
+// Its scalars start at `first_scalar`. Returns where the next program's do.
+int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar);
+
+// Whether the term is a literal that reaches the kernel as an argument, and the bits that it has
+// there. So are all but those that shape the code, such as an exponent: a model may have learnt
+// any other.
+bool bz_cuda_is_scalar(const bz_expr *expr, int term);
+uint64_t bz_cuda_literal_bits(const bz_term *term);
+uint32_t bz_float_bits(double number); // of the nearest float
 
 //     INLINE index <name>(index row, index column); // the element's position under `layout`
 void bz_cuda_write_position(FILE *source, const char *name, const bz_layout *layout,

@@ -3,9 +3,9 @@
 #include "compile/cuda/prepare_weights.h"
 
 #include "base/number.h"
-#include "compile/cuda/excite/excite.h"
+#include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
-#include "compile/cuda/portable/portable.h"
+#include "compile/cuda/tensor_cores.h"
 
 static bool is_port(const bz_graph *graph, const bz_value *value) {
     for (int i = 0; i < graph->outputs.count; i++)
@@ -116,7 +116,7 @@ static void make_mappable(bz_graph *graph, bz_node *node, int operand) {
                        bz_materialize(graph, before_copying(view), view.value->dtype));
 }
 
-static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {
     const bz_view x = node->in[0];
     const bool on_hopper = bz_hopper_wants_product(node, gpu);
     bz_weight_order order = bz_plain_weight_order(node->in[1].shape);
@@ -140,35 +140,44 @@ static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     bz_set_operand(graph, node, 1, bz_transpose(graph, stored, (int[]){2, 0, 1, 3}));
 }
 
+static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+    bz_value *old_weights = node->in[1].value;
+    lay_out_product(graph, node, gpu);
+    bz_drop_if_unused(graph, old_weights); // so that only one layer's are held twice
+    bz_remove_dead_near(graph, node);
+}
+
 // A copy pays for itself once each element is used many times.
-static void prepare_matmul(bz_graph *graph, bz_node *node) {
+static void prepare_matmul(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+    (void)gpu;
     const int64_t *out = node->shape.dims, depth = node->in[0].shape.dims[2];
     for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && depth >= 16; i++) {
         const bz_view view = node->in[i];
-        if (!view.value || !bz_is_float(view.value->dtype) ||
-            brazen_dtype_size(view.value->dtype) != 2 || bz_lies_in_pieces(&view))
-            continue;
+        if (!view.value || !bz_mma_type(view.value->dtype) || bz_lies_in_pieces(&view)) continue;
         const bz_op_params padding = {.pad_after = {0, 0, bz_round_up(depth, 8) - depth}};
         bz_set_operand(graph, node, i, padded_copy(graph, view, &padding, NULL));
     }
 }
 
+static void prepare_attention(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+    (void)gpu;
+    if (!bz_mma_type(node->in[0].value->dtype)) return;
+    for (int operand = 0; operand < 3; operand++) make_mappable(graph, node, operand);
+}
+
+static const struct {
+    const bz_op *op;
+    void (*prepare)(bz_graph *graph, bz_node *node, const bz_target *gpu);
+} preparers[] = {{&bz_op_linear, prepare_product},
+                 {&bz_op_conv, prepare_product},
+                 {&bz_op_matmul, prepare_matmul},
+                 {&bz_op_attention, prepare_attention}};
+
 brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err) {
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         graph->cursor = node;
-        if (node->op == &bz_op_linear || node->op == &bz_op_conv) {
-            bz_value *old_weights = node->in[1].value;
-            prepare_product(graph, node, gpu);
-            bz_drop_if_unused(graph, old_weights); // so that only one layer's are held twice
-            bz_remove_dead_near(graph, node);
-        } else if (node->op == &bz_op_map) {
-            bz_fuse_excitation(graph, node, gpu);
-        } else if (node->op == &bz_op_matmul) {
-            prepare_matmul(graph, node);
-        } else if (node->op == &bz_op_attention &&
-                   brazen_dtype_size(node->in[0].value->dtype) == 2) {
-            for (int operand = 0; operand < 3; operand++) make_mappable(graph, node, operand);
-        }
+        for (int i = 0; i < BZ_COUNT(preparers); i++)
+            if (preparers[i].op == node->op) preparers[i].prepare(graph, node, gpu);
     }
     graph->cursor = NULL;
     bz_remove_dead(graph);

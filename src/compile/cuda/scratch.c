@@ -1,47 +1,15 @@
 #include "compile/cuda/scratch.h"
 
 #include "base/number.h"
-#include "compile/cuda/codegen.h"
+#include "compile/memory.h"
+#include "runtime/plan.h"
 
-enum { ALIGNMENT = 256, NOISE_ELEMENTS = 1 << 16 };
+enum { NOISE_ELEMENTS = 1 << 16 };
 
-// A place holds values of one type and size, so whatever it last held is sane input for a kernel.
 typedef struct {
-    const bz_value *first;
-    size_t offset;
-    int readers; // that its present value still awaits
+    const bz_value *value; // NULL for one that no step touches
+    bz_lifetime life;
 } place;
-
-typedef struct {
-    place *places, **place_of; // the second by value
-    int count;
-    size_t bytes;
-} scratch_plan;
-
-static size_t bytes_of(const bz_value *value) {
-    return (size_t)value->elements * brazen_dtype_size(value->dtype);
-}
-
-static const bz_value *value_at(const bz_node *node, int index) {
-    return index < node->in_count ? node->in[index].value : node->out[index - node->in_count].value;
-}
-
-static bool is_free_for(const place *spot, const bz_value *value) {
-    return spot->readers == 0 && spot->first->producer && value->producer &&
-           spot->first->dtype == value->dtype && spot->first->elements == value->elements;
-}
-
-static void find_place(scratch_plan *plan, const bz_value *value) {
-    if (plan->place_of[value->id]) return;
-    place *spot = plan->places;
-    while (spot < plan->places + plan->count && !is_free_for(spot, value)) spot++;
-    if (spot == plan->places + plan->count) {
-        plan->places[plan->count++] = (place){.first = value, .offset = plan->bytes};
-        plan->bytes += (size_t)bz_round_up((int64_t)bytes_of(value), ALIGNMENT);
-    }
-    spot->readers = value->uses > 0 ? value->uses : 1;
-    plan->place_of[value->id] = spot;
-}
 
 // Real numbers matter: a GPU that works on zeros draws less power and runs faster.
 static const void *noise_of(brazen_dtype dtype, bz_arena *arena) {
@@ -65,55 +33,81 @@ static brazen_status fill(bz_address to, size_t bytes, const void *from, size_t 
     return BRAZEN_OK;
 }
 
-static brazen_status fill_places(const scratch_plan *plan, bz_address memory, void *stream,
-                                 bz_arena *arena, brazen_error *err) {
-    const void *noise[BZ_DTYPE_END] = {0};
-    for (int i = 0; i < plan->count; i++) {
-        const bz_value *value = plan->places[i].first;
-        const void *from = value->data;
-        size_t given = bytes_of(value);
-        if (!from) {
-            if (!noise[value->dtype]) noise[value->dtype] = noise_of(value->dtype, arena);
-            from = noise[value->dtype];
-            given = NOISE_ELEMENTS * brazen_dtype_size(value->dtype);
+static brazen_status fill_place(const place *spot, bz_address memory, void *stream, bz_arena *arena,
+                                brazen_error *err) {
+    const bz_value *value = spot->value;
+    const size_t bytes = bz_value_bytes(value);
+    const void *from = value->data ? value->data : noise_of(value->dtype, arena);
+    if (!from) return bz_out_of_memory(err);
+    return fill(memory + (bz_address)spot->life.offset, bytes, from,
+                value->data ? bytes : NOISE_ELEMENTS * brazen_dtype_size(value->dtype), stream,
+                err);
+}
+
+static void find_lifetimes(const bz_kernel_steps *steps, place *places) {
+    for (int step = 0; step < steps->count; step++) {
+        const bz_node *node = &steps->items[step].node;
+        for (int i = 0; i < bz_buffer_count(node); i++) {
+            const bz_value *value = bz_buffer_view(node, i)->value;
+            place *spot = &places[value->id];
+            if (!spot->value) *spot = (place){value, {(int64_t)bz_value_bytes(value), step}};
+            spot->life.last_step = step;
         }
-        if (!from) return bz_out_of_memory(err);
-        BZ_TRY(fill(memory + plan->places[i].offset, bytes_of(value), from, given, stream, err));
     }
+}
+
+// Computed values take turns in an arena. The constants and the inputs come after it.
+static brazen_status lay_out(place *places, int count, bz_arena *arena, int64_t *bytes,
+                             brazen_error *err) {
+    bz_lifetime **computed = BZ_NEW(arena, bz_lifetime *, count);
+    if (!computed) return bz_out_of_memory(err);
+    int computed_count = 0;
+    for (int i = 0; i < count; i++)
+        if (places[i].value && places[i].value->producer)
+            computed[computed_count++] = &places[i].life;
+    BZ_TRY(bz_plan_memory(computed, computed_count, bytes, err));
+    for (int i = 0; i < count; i++) {
+        if (!places[i].value || places[i].value->producer) continue;
+        places[i].life.offset = *bytes;
+        *bytes += bz_round_up(places[i].life.bytes, BZ_BUFFER_ALIGNMENT);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status point_steps(const bz_kernel_steps *steps, const place *places,
+                                 bz_address faults, bz_arena *arena, bz_scratch *out,
+                                 brazen_error *err) {
+    for (int step = 0; step < steps->count; step++) {
+        const bz_node *node = &steps->items[step].node;
+        bz_address *addresses = BZ_NEW(arena, bz_address, bz_buffer_count(node));
+        if (!addresses) return bz_out_of_memory(err);
+        out->hints[step] = bz_first_hints(step);
+        for (int i = 0; i < bz_buffer_count(node); i++) {
+            const bz_value *value = bz_buffer_view(node, i)->value;
+            addresses[i] = out->memory + (bz_address)places[value->id].life.offset;
+            if (step > 0 && value->data)
+                bz_offer_upcoming(&out->hints[step - 1], addresses[i], bz_value_bytes(value));
+        }
+        out->words[step] = bz_launch_words(&steps->items[step], addresses, faults, arena);
+        if (!out->words[step]) return bz_out_of_memory(err);
+    }
+    return BRAZEN_OK;
+}
+
+brazen_status bz_make_scratch(const bz_graph *graph, const bz_kernel_steps *steps, void *stream,
+                              bz_arena *arena, bz_scratch *out, brazen_error *err) {
+    place *places = BZ_NEW(arena, place, graph->value_count);
+    *out = (bz_scratch){.words = BZ_NEW(arena, uint64_t *, steps->count),
+                        .hints = BZ_NEW(arena, bz_hints, steps->count)};
+    if (!places || !out->words || !out->hints) return bz_out_of_memory(err);
+    int64_t bytes;
+    find_lifetimes(steps, places);
+    BZ_TRY(lay_out(places, graph->value_count, arena, &bytes, err));
+    BZ_TRY(
+        bz_cuda_allocate((size_t)bytes + BZ_FAULT_BYTES, "timing the kernels", &out->memory, err));
+    BZ_TRY(point_steps(steps, places, out->memory + (bz_address)bytes, arena, out, err));
+    for (int i = 0; i < graph->value_count; i++)
+        if (places[i].value && !places[i].value->producer)
+            BZ_TRY(fill_place(&places[i], out->memory, stream, arena, err));
     return BZ_CUDA(err, cuStreamSynchronize, stream);
-}
-
-static void name_upcoming(bz_hints *hints, const bz_node *next, const bz_address *buffers) {
-    for (int i = 0; i < next->in_count; i++)
-        if (bz_is_constant(next->in[i]) && bytes_of(next->in[i].value) > hints->upcoming_bytes)
-            hints->upcoming = buffers[i], hints->upcoming_bytes = bytes_of(next->in[i].value);
-}
-
-brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *stream, bz_arena *arena,
-                              bz_scratch *out, brazen_error *err) {
-    scratch_plan plan = {.places = BZ_NEW(arena, place, graph->value_count),
-                         .place_of = BZ_NEW(arena, place *, graph->value_count)};
-    *out = (bz_scratch){.buffers = BZ_NEW(arena, bz_address *, node_count),
-                        .hints = BZ_NEW(arena, bz_hints, node_count)};
-    if (!plan.places || !plan.place_of || !out->buffers || !out->hints)
-        return bz_out_of_memory(err);
-    for (const bz_node *node = graph->first; node; node = node->next) {
-        for (int i = 0; i < node->in_count + node->out_count; i++)
-            find_place(&plan, value_at(node, i));
-        for (int i = 0; i < node->in_count; i++) plan.place_of[node->in[i].value->id]->readers--;
-    }
-    BZ_TRY(bz_cuda_allocate(plan.bytes, "timing the kernels", &out->memory, err));
-    bz_address **buffers = out->buffers;
-    for (const bz_node *node = graph->first; node; node = node->next, buffers++) {
-        *buffers = BZ_NEW(arena, bz_address, node->in_count + node->out_count);
-        if (!*buffers) return bz_out_of_memory(err);
-        for (int i = 0; i < node->in_count + node->out_count; i++)
-            (*buffers)[i] = out->memory + plan.place_of[value_at(node, i)->id]->offset;
-        const ptrdiff_t step = buffers - out->buffers;
-        out->hints[step].backwards = step % 2;
-        if (step > 0) name_upcoming(&out->hints[step - 1], node, *buffers);
-        for (int i = 0; i < node->in_count; i++)
-            (*buffers)[i] += (bz_address)bz_cuda_buffer_start(node, i);
-    }
-    return fill_places(&plan, out->memory, stream, arena, err);
 }

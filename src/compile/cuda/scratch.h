@@ -1,16 +1,16 @@
-// GPU memory in which a graph can be run for timing. Constants are the real ones, as they may be
-// indices. Other values start as noise, and take turns in memory as they would in a plan.
+// GPU memory in which steps can be run for timing, laid out as a plan's would be. Constants are the
+// real ones, as they may be indices, and the inputs are noise.
 #pragma once
 
-#include "graph/core/graph.h"
+#include "compile/cuda/steps.h"
 #include "runtime/cuda/launch.h"
 
 typedef struct {
     bz_address memory;
-    bz_address **buffers; // for each node in order: its operands', then its outputs'
-    bz_hints *hints;      // for each node, as a plan would give them
+    uint64_t **words; // by step, as are the hints
+    bz_hints *hints;
 } bz_scratch;
 
 // The caller frees `memory`, on failure too.
-brazen_status bz_make_scratch(const bz_graph *graph, int node_count, void *stream, bz_arena *arena,
-                              bz_scratch *out, brazen_error *err);
+brazen_status bz_make_scratch(const bz_graph *graph, const bz_kernel_steps *steps, void *stream,
+                              bz_arena *arena, bz_scratch *out, brazen_error *err);

@@ -1,4 +1,4 @@
-// Choosing a kernel for every node. Nodes whose candidates are the same form a class, which is
+// Choosing a kernel for every step. Steps whose candidates are the same form a class, which is
 // compiled and timed once.
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "runtime/cuda/launch.h"
 
 typedef struct {
-    const bz_node *node; // the first of them
+    const bz_node *node; // of the first of them
     int first_step, members;
     bz_candidates candidates;
     bz_hash_text key; // covers the candidates, the compiler and the GPU
@@ -24,15 +24,17 @@ typedef struct {
     const bz_backend_options *options;
     bz_target target;
     const bz_cuda_gpu *gpu; // to time on, or NULL
-    BZ_LIST(bz_kernel_class *) classes, steps;
+    bz_kernel_steps steps;
+    bz_kernel_class **class_of; // by step
+    BZ_LIST(bz_kernel_class *) classes;
 } bz_selection;
 
 // Times the classes that are not settled, and makes their choices.
 brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err);
 
-// `buffers` holds the address of each operand and output, and must outlive the launch.
+// `words` are from bz_launch_words, and must outlive the launch.
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_target *target, bz_address *buffers, bz_launch *out,
+                                  const bz_target *target, uint64_t *words, bz_launch *out,
                                   brazen_error *err);
 // The time of one launch in a chain of its like. Stops early once it clearly exceeds `to_beat`.
 brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to_beat, void *stream,

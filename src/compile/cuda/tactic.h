@@ -1,9 +1,8 @@
-// A tactic says how it could run a node; timing decides what does run. Each node is one kernel,
-// whose source has the node's shapes, layouts, types and epilogue written into it.
+// A tactic says how it could run a step; timing decides what does run. Each step is one kernel,
+// whose source has its node's shapes, layouts, types and epilogue written into it.
 #pragma once
 
-#include "base/target.h"
-#include "graph/core/ops.h"
+#include "compile/cuda/steps.h"
 #include "runtime/cuda/tensor_map.h"
 
 // The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints)`. Its tensor maps come
@@ -26,17 +25,15 @@ typedef struct {
 } bz_candidate;
 
 typedef struct {
+    const bz_kernel_step *step;
     bz_arena arena;
     BZ_LIST(bz_candidate) list;
+    // A tactic that comes earlier has offered something, so the one being asked may hold back
+    // whatever cannot beat that.
+    bool has_rival;
     bool out_of_memory;
-    char *text; // of the candidate that is being written
-    size_t text_size;
 } bz_candidates;
 
-// Starts a candidate, and returns the stream for its source (which already holds
-// kernels/common.cuh) or NULL. Offering it closes the stream and adds it to the list.
-FILE *bz_begin_candidate(bz_candidates *candidates);
-void bz_offer_candidate(bz_candidates *candidates, FILE *source, const bz_candidate *candidate);
 void bz_free_candidates(bz_candidates *candidates);
 
 typedef struct {
@@ -46,11 +43,10 @@ typedef struct {
     void (*offer)(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
 } bz_tactic;
 
-// Asks the tactics of the node's op, and its fallbacks if nothing else offers or `with_fallbacks`.
-// Fails when the list stays empty. The caller frees the list in either case.
-brazen_status bz_cuda_list_candidates(const bz_node *node, const bz_target *gpu,
-                                      bool with_fallbacks, bz_candidates *candidates,
-                                      brazen_error *err);
+// Asks the tactics of the step's op, and its fallbacks if nothing else offers. Fails when the list
+// stays empty. The caller frees the list in either case.
+brazen_status bz_cuda_list_candidates(const bz_kernel_step *step, const bz_target *gpu,
+                                      bz_candidates *out, brazen_error *err);
 
 // Rewrites the optimised graph for the GPU's kernels: narrows and lays out weights, and adds the
 // copies that tensor maps need. Afterwards the weights of every Linear and Conv are of the type of

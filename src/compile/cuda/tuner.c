@@ -10,7 +10,7 @@
 enum { MOST_REPEATS = 16, MOST_FINALISTS = 5, MOST_ROUNDS = 16 };
 
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_target *target, bz_address *buffers, bz_launch *out,
+                                  const bz_target *target, uint64_t *words, bz_launch *out,
                                   brazen_error *err) {
     *out = (bz_launch){.function = kernel->function,
                        .grid = {candidate->grid[0], candidate->grid[1], candidate->grid[2]},
@@ -19,9 +19,9 @@ brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel
                        .cluster = candidate->cluster,
                        .overlaps = target->overlaps_kernels,
                        .map_count = candidate->map_count,
-                       .buffers = buffers};
+                       .words = words};
     for (int i = 0; i < candidate->map_count; i++)
-        BZ_TRY(bz_encode_map(&candidate->maps[i].recipe, buffers[candidate->maps[i].operand],
+        BZ_TRY(bz_encode_map(&candidate->maps[i].recipe, words[candidate->maps[i].operand],
                              &out->maps[i], err));
     return BRAZEN_OK;
 }
@@ -64,7 +64,7 @@ static double estimate_of(const bz_kernel_class *class, int candidate) {
 static brazen_status pick_contenders(bz_selection *selection, brazen_error *err) {
     double whole = 0;
     for (int i = 0; i < selection->steps.count; i++)
-        whole += estimate_of(selection->steps.items[i], selection->steps.items[i]->choice);
+        whole += estimate_of(selection->class_of[i], selection->class_of[i]->choice);
     for (int i = 0; i < selection->classes.count; i++) {
         bz_kernel_class *class = selection->classes.items[i];
         const int count = class->candidates.list.count;
@@ -127,10 +127,10 @@ static brazen_status load_kernels(tuner *t, brazen_error *err) {
 static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, brazen_error *err) {
     const bz_selection *selection = t->selection;
     for (int step = class->first_step; step < selection->steps.count; step++) {
-        if (selection->steps.items[step] != class) continue;
+        if (selection->class_of[step] != class) continue;
         BZ_TRY(bz_candidate_launch(candidate_at(class, candidate),
                                    &t->kernels[class->first_step][candidate], &selection->target,
-                                   t->scratch.buffers[step], &t->plan[step], err));
+                                   t->scratch.words[step], &t->plan[step], err));
         t->plan[step].hints = t->scratch.hints[step];
     }
     return BRAZEN_OK;
@@ -141,6 +141,8 @@ static brazen_status time_alone(tuner *t, bz_kernel_class *class, brazen_error *
     double *times = class->microseconds;
     const double estimate = candidate_at(class, class->choice)->estimate;
     double best = INFINITY;
+    // Values take turns in memory, so the steps before it must make its operands anew.
+    BZ_TRY(bz_queue_launches(t->plan, class->first_step, t->stream, err));
     for (int i = 0; i < count; i++) {
         if (!is_needed(class, i)) continue;
         brazen_status status = use(t, class, i, err);
@@ -154,7 +156,7 @@ static brazen_status time_alone(tuner *t, bz_kernel_class *class, brazen_error *
         if (times[i] < best) class->choice = i;
         best = fmin(best, times[i]);
     }
-    return BRAZEN_OK;
+    return use(t, class, class->choice, err);
 }
 
 // The choice, then the fastest of the others that were not far behind it.
@@ -246,7 +248,7 @@ static brazen_status tune(tuner *t, brazen_error *err) {
     BZ_TRY(pick_contenders(selection, err));
     BZ_TRY(load_kernels(t, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &t->stream, BZ_STREAM_NON_BLOCKING));
-    BZ_TRY(bz_make_scratch(selection->graph, selection->steps.count, t->stream, &selection->arena,
+    BZ_TRY(bz_make_scratch(selection->graph, &selection->steps, t->stream, &selection->arena,
                            &t->scratch, err));
     double milliseconds;
     BZ_TRY(time_plan(t, &milliseconds, err));

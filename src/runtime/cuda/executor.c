@@ -5,7 +5,8 @@
 #include <string.h>
 
 static bool accepts(const bz_plan *plan, const bz_device *device) {
-    return plan->version == BZ_CUDA_PLAN_VERSION && bz_code_runs_on(&plan->target, &device->target);
+    return plan->version >= 1 && plan->version <= BZ_CUDA_PLAN_VERSION &&
+           bz_code_runs_on(&plan->target, &device->target);
 }
 
 static brazen_status enter(const bz_cuda_state *state, brazen_error *err) {

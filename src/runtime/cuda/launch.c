@@ -35,26 +35,29 @@ void bz_unload_kernel(bz_kernel *kernel) {
 
 brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
                             brazen_error *err) {
-    enum { UINT16 = 1, PROMOTE_128_BYTES = 2 };
+    enum { PROMOTE_128_BYTES = 2 };
+    const uint64_t size = (uint64_t)recipe->element_bytes;
+    const int type = recipe->element_bytes / 2; // the driver's UINT8, UINT16 and UINT32 are 0 to 2
     _Alignas(128) bz_encoded_map map = {0};
-    uint64_t sizes[5], strides[5], span = 2;
+    uint64_t sizes[5], strides[5], span = size;
     uint32_t box[5], steps[5];
     for (int axis = 0; axis < 5; axis++) {
         sizes[axis] = (uint64_t)recipe->sizes[axis];
-        strides[axis] = axis ? (uint64_t)recipe->strides[axis] : 2;
+        strides[axis] = axis ? (uint64_t)recipe->strides[axis] : size;
         box[axis] = (uint32_t)recipe->box[axis];
         steps[axis] = recipe->steps[axis] ? (uint32_t)recipe->steps[axis] : 1;
         if (axis < recipe->rank) span += (sizes[axis] - 1) * strides[axis];
     }
-    const int swizzle = box[0] == 64 ? 3 : box[0] == 32 ? 2 : box[0] == 16 ? 1 : 0;
+    const uint64_t row_bytes = size * box[0];
+    const int swizzle = row_bytes == 128 ? 3 : row_bytes == 64 ? 2 : row_bytes == 32 ? 1 : 0;
     const bz_address start = buffer + (uint64_t)recipe->offset;
     const uint32_t rank = (uint32_t)recipe->rank;
     if (recipe->im2col)
-        BZ_TRY(BZ_CUDA(err, cuTensorMapEncodeIm2col, &map, UINT16, rank, start, sizes, strides + 1,
+        BZ_TRY(BZ_CUDA(err, cuTensorMapEncodeIm2col, &map, type, rank, start, sizes, strides + 1,
                        recipe->lower_corner, recipe->upper_corner, box[0], box[1], steps, 0,
                        swizzle, PROMOTE_128_BYTES, 0));
     else
-        BZ_TRY(BZ_CUDA(err, cuTensorMapEncodeTiled, &map, UINT16, rank, start, sizes, strides + 1,
+        BZ_TRY(BZ_CUDA(err, cuTensorMapEncodeTiled, &map, type, rank, start, sizes, strides + 1,
                        box, steps, 0, swizzle, PROMOTE_128_BYTES, 0));
     // Drivers up to CUDA 13.1 may set a bit that is valid only for tensors of 128 KiB or more.
     // CUTLASS clears it in the same way.
@@ -72,7 +75,7 @@ typedef struct {
 static parameters parameters_of(const bz_launch *launch) {
     parameters all = {0};
     for (int i = 0; i < launch->map_count; i++) all.list[i] = (void *)&launch->maps[i];
-    all.list[launch->map_count] = launch->buffers;
+    all.list[launch->map_count] = launch->words;
     all.list[launch->map_count + 1] = (void *)&launch->hints;
     return all;
 }

@@ -29,13 +29,26 @@ typedef struct {
     uint64_t backwards;
 } bz_hints;
 
+// A step's hints start as these, and each constant of the next step is then offered to them.
+static inline bz_hints bz_first_hints(int step) { return (bz_hints){.backwards = step % 2}; }
+static inline void bz_offer_upcoming(bz_hints *hints, bz_address constant, uint64_t bytes) {
+    if (bytes <= hints->upcoming_bytes) return;
+    hints->upcoming = constant;
+    hints->upcoming_bytes = bytes;
+}
+
+// A step has a byte for each bz_fault_kind, which its kernel sets when it meets such a fault.
+enum { BZ_FAULT_BYTES = 8 };
+
 typedef struct {
     void *function;
     unsigned grid[3], threads, shared_bytes, cluster;
     bool overlaps; // the kernel itself waits for its predecessor, so it may start early
     int map_count;
     bz_encoded_map maps[BZ_MAX_TENSOR_MAPS];
-    bz_address *buffers; // borrowed
+    // Borrowed: the address of each buffer, that of the step's fault bytes, and its scalars. A
+    // kernel of version 1 takes only the buffers.
+    uint64_t *words;
     bz_hints hints;
 } bz_launch;
 

@@ -34,15 +34,18 @@ static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int 
     bz_tensor_map *recipe = &step->recipes[index];
     json_t *sizes, *strides, *box, *steps, *lower = NULL, *upper = NULL;
     json_int_t offset;
-    int operand;
-    if (json_unpack(body, "{s:i, s:I, s:o, s:o, s:o, s:o, s?o, s?o}", "operand", &operand, "offset",
-                    &offset, "sizes", &sizes, "strides", &strides, "box", &box, "steps", &steps,
-                    "lower", &lower, "upper", &upper) != 0 ||
-        operand < 0 || operand >= step->buffer_count || json_array_size(sizes) > 5)
+    int operand, element_bytes = 2;
+    if (json_unpack(body, "{s:i, s:I, s?i, s:o, s:o, s:o, s:o, s?o, s?o}", "operand", &operand,
+                    "offset", &offset, "element_bytes", &element_bytes, "sizes", &sizes, "strides",
+                    &strides, "box", &box, "steps", &steps, "lower", &lower, "upper",
+                    &upper) != 0 ||
+        (element_bytes != 1 && element_bytes != 2 && element_bytes != 4) || operand < 0 ||
+        operand >= step->buffer_count || json_array_size(sizes) > 5)
         return false;
     const bz_buffer *buffer = &plan->buffers[step->buffers[operand]];
     const int rank = (int)json_array_size(sizes);
-    *recipe = (bz_tensor_map){.offset = offset, .rank = rank, .im2col = lower != NULL};
+    *recipe = (bz_tensor_map){
+        .offset = offset, .element_bytes = element_bytes, .rank = rank, .im2col = lower != NULL};
     step->map_buffers[index] = step->buffers[operand];
     return !is_port(buffer) && offset >= 0 && offset < buffer->bytes &&
            read_numbers(sizes, rank, 1, INT64_MAX, recipe->sizes) &&
@@ -54,16 +57,18 @@ static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int 
 }
 
 static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *step) {
-    json_t *buffers, *starts = NULL, *maps = NULL;
-    int grid[3], threads, shared_bytes, cluster = 0;
-    if (json_unpack((json_t *)body, "{s:i, s:[iii], s:i, s:i, s?i, s:o, s?o, s?o}", "code",
-                    &step->code, "grid", &grid[0], &grid[1], &grid[2], "threads", &threads,
+    json_t *buffers, *starts = NULL, *maps = NULL, *scalars = NULL;
+    int grid[3], threads, shared_bytes, cluster = 0, writes = 0;
+    if (json_unpack((json_t *)body, "{s:i, s:[iii], s:i, s:i, s?i, s:o, s?o, s?o, s?o, s?i}",
+                    "code", &step->code, "grid", &grid[0], &grid[1], &grid[2], "threads", &threads,
                     "shared", &shared_bytes, "cluster", &cluster, "buffers", &buffers, "starts",
-                    &starts, "maps", &maps) != 0 ||
+                    &starts, "maps", &maps, "scalars", &scalars, "writes", &writes) != 0 ||
         !is_buffer(plan, step->code) || plan->buffers[step->code].home != BZ_IN_BLOB ||
         step->buffer_count == 0 || json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
         return false;
     if (starts && !read_numbers(starts, step->buffer_count, 0, INT64_MAX, step->starts))
+        return false;
+    if (!read_numbers(scalars, step->scalar_count, INT64_MIN, INT64_MAX, step->scalars))
         return false;
     step->geometry = (bz_launch){.grid = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
                                  .threads = (unsigned)threads,
@@ -75,8 +80,12 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
         const json_t *item = json_array_get(buffers, (size_t)i);
         if (!json_is_integer(item) || !is_buffer(plan, json_integer_value(item))) return false;
         step->buffers[i] = (int)json_integer_value(item);
-        step->touches_ports |= is_port(&plan->buffers[step->buffers[i]]);
-        if (step->starts[i] > plan->buffers[step->buffers[i]].bytes) return false;
+        const bz_buffer *buffer = &plan->buffers[step->buffers[i]];
+        step->touches_ports |= is_port(buffer);
+        if (step->starts[i] > buffer->bytes) return false;
+        // Weights are shared with other plans, and inputs are the caller's.
+        const bool is_written = step->buffer_count - i <= writes;
+        if (is_written && (buffer->home == BZ_IN_BLOB || buffer->home == BZ_IN_INPUT)) return false;
     }
     for (int i = 0; i < step->geometry.map_count; i++)
         if (!read_map(plan, json_array_get(maps, (size_t)i), step, i)) return false;
@@ -94,7 +103,9 @@ brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
         step->buffer_count = (int)json_array_size(json_object_get(plan->steps[i].body, "buffers"));
         step->buffers = BZ_NEW(&program->arena, int, step->buffer_count);
         step->starts = BZ_NEW(&program->arena, int64_t, step->buffer_count);
-        if (!step->buffers || !step->starts) return bz_out_of_memory(err);
+        step->scalar_count = (int)json_array_size(json_object_get(plan->steps[i].body, "scalars"));
+        step->scalars = BZ_NEW(&program->arena, int64_t, step->scalar_count);
+        if (!step->buffers || !step->starts || !step->scalars) return bz_out_of_memory(err);
         if (!read_body(plan, plan->steps[i].body, step))
             return bz_fail(err, BRAZEN_BAD_FILE, "step %d of the GPU plan is damaged", i);
     }

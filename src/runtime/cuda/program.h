@@ -4,14 +4,17 @@
 #include "runtime/cuda/launch.h"
 #include "runtime/executor.h"
 
-#define BZ_CUDA_PLAN_VERSION 1
+// Each version only adds to the one before, so all of them run.
+#define BZ_CUDA_PLAN_VERSION 2
 
 // docs/gpu-backend.md describes the JSON that this is read from.
 typedef struct {
     int code;           // the buffer that holds it
-    bz_launch geometry; // all but the maps and the buffers
+    bz_launch geometry; // all but the maps and the words
     int *buffers, buffer_count;
     int64_t *starts; // bytes into each of them
+    int64_t *scalars;
+    int scalar_count;
     int map_buffers[BZ_MAX_TENSOR_MAPS];
     bz_tensor_map recipes[BZ_MAX_TENSOR_MAPS];
     bool touches_ports;

@@ -30,19 +30,18 @@ static void point_launch(bz_cuda_state *state, int index) {
     for (int i = 0; i < step->buffer_count; i++) {
         const bz_address address =
             bz_cuda_buffer_address(state, step->buffers[i]) + (bz_address)step->starts[i];
-        state->is_stale[index] |= state->launches[index].buffers[i] != address;
-        state->launches[index].buffers[i] = address;
+        state->is_stale[index] |= state->launches[index].words[i] != address;
+        state->launches[index].words[i] = address;
     }
 }
 
 static bz_hints hints_of(const bz_cuda_program *program, int index) {
-    bz_hints hints = {.backwards = index % 2};
+    bz_hints hints = bz_first_hints(index);
     const bz_cuda_step *next = &program->steps[index + 1];
     for (int i = 0; index + 1 < program->plan->step_count && i < next->buffer_count; i++) {
         const bz_address blob = program->blobs[next->buffers[i]];
         const uint64_t bytes = (uint64_t)program->plan->buffers[next->buffers[i]].bytes;
-        if (blob && bytes > hints.upcoming_bytes)
-            hints.upcoming = blob, hints.upcoming_bytes = bytes;
+        if (blob) bz_offer_upcoming(&hints, blob, bytes);
     }
     return hints;
 }
@@ -90,8 +89,11 @@ brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err) {
         bz_launch *launch = &state->launches[i];
         *launch = step->geometry;
         launch->hints = hints_of(state->program, i);
-        launch->buffers = BZ_NEW(&state->arena, bz_address, step->buffer_count);
-        if (!launch->buffers) return bz_out_of_memory(err);
+        launch->words =
+            BZ_NEW(&state->arena, uint64_t, step->buffer_count + 1 + step->scalar_count);
+        if (!launch->words) return bz_out_of_memory(err);
+        for (int k = 0; k < step->scalar_count; k++)
+            launch->words[step->buffer_count + 1 + k] = (uint64_t)step->scalars[k];
     }
     return follow_arena(state, err);
 }

@@ -1,14 +1,15 @@
-// How to make a TMA tensor map once its buffer has an address. Elements have 16 bits, tiles are
+// How to make a TMA tensor map once its buffer has an address. Tiles are
 // swizzled over their rows' length (32, 64 or 128 bytes), and what is out of range reads as zero.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define BZ_MAX_TENSOR_MAPS 3 // for one kernel
+#define BZ_MAX_TENSOR_MAPS 6 // for one kernel
 
 typedef struct {
     int64_t offset;     // bytes from the start of the buffer
+    int element_bytes;  // 1, 2 or 4
     int rank;           // axes are listed fastest first, as the driver has them
     int64_t sizes[5];   // elements
     int64_t strides[5]; // bytes; strides[0] is unused

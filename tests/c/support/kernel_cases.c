@@ -96,6 +96,7 @@ const kernel_case kernel_cases[] = {
     {"depthwise_fp32", "general.depthwise", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
     {"excite", "general.excite", EXCITE("2,8,27,28", 136, 6, "Mul(h, Sigmoid(h))", "Sigmoid")},
     {"excite_wide", "general.excite", EXCITE("1,8,7,7", 960, 240, "Relu(h)", "HardSigmoid")},
+    {"excite_odd_activation", "general.excite", EXCITE("1,8,9,9", 64, 16, "Add(Relu(h), Relu(Min(Add(h, -0.01), Sub(0.3, h))))", "Tanh")},
     {"one_row", "thin.product", PLAIN(1, 2048, 1000)},
     {"few_rows_normed", "thin.product", NORMED(3, 384, 50)},
     {"few_columns", "thin.product", PLAIN(999, 32, 3)},
@@ -139,10 +140,13 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
                                      .target = &prepared.gpu};
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
+    EXPECT_OK(
+        bz_list_kernel_steps(prepared.graph, &prepared.gpu, &prepared.arena, &prepared.steps, err));
     return prepared;
 }
 
 void free_prepared_case(prepared_case *prepared) {
+    bz_arena_free(&prepared->arena);
     bz_graph_destroy(prepared->graph);
     brazen_graph_destroy(prepared->source);
 }

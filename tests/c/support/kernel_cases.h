@@ -20,6 +20,8 @@ typedef struct {
     brazen_graph *source;
     bz_graph *graph; // as the GPU back end leaves it
     bz_target gpu;
+    bz_arena arena;
+    bz_kernel_steps steps;
 } prepared_case;
 
 prepared_case prepare_kernel_case(const kernel_case *given);

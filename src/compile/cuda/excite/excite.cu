@@ -11,7 +11,7 @@ INLINE float warp_sum(float x) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
-    __shared__ float sums[OWN][SLICES | 1], by_run[RUNS][HIDDEN], by_block[BLOCKS][HIDDEN];
+    __shared__ float sums[OWN][SLICES | 1], by_run[RUNS][HIDDEN], by_block[CLUSTER][HIDDEN];
     __shared__ float own[OWN], hidden[HIDDEN]; // `own` is the means, and then the gates
     const int t = threadIdx.x, run = t % RUNS, slice = t / RUNS, warp = t / 32, lane = t % 32;
     const index first_row = (index)blockIdx.x * PIXELS, first_channel = blockIdx.z * OWN;
@@ -54,7 +54,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         float sum = 0;
         for (int s = lane; s < SLICES; s += 32) sum += sums[c][s];
         sum = warp_sum(sum);
-        if (lane == 0 && warp + g * WARPS < OWN) own[c] = sum * (1.f / PIXELS);
+        if (lane == 0 && warp + g * WARPS < OWN) own[c] = of_mean(buffers, sum * (1.f / PIXELS));
     }
     __syncthreads();
 
@@ -72,13 +72,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         UNROLL
         for (int r = 0; r < RUNS; r++) sum += by_run[r][t];
         UNROLL
-        for (int b = 0; b < BLOCKS; b++) *in_block(&by_block[blockIdx.z][t], b) = sum;
+        for (int b = 0; b < CLUSTER; b++) *in_block(&by_block[blockIdx.z][t], b) = sum;
     }
     sync_cluster();
     if (t < HIDDEN) {
         UNROLL
-        for (int b = 0; b < BLOCKS; b++) first_bias[0] += by_block[b][t];
-        hidden[t] = inner(first_bias[0]);
+        for (int b = 0; b < CLUSTER; b++) first_bias[0] += by_block[b][t];
+        hidden[t] = inner(buffers, first_bias[0]);
     }
     __syncthreads();
 
@@ -90,7 +90,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             if (lane + 32 * i < HIDDEN) sum += second[g][i][0] * hidden[lane + 32 * i];
         sum = warp_sum(sum);
         if (lane == 0 && warp + g * WARPS < OWN)
-            own[warp + g * WARPS] = outer(sum + second_bias[g][0]);
+            own[warp + g * WARPS] = outer(buffers, sum + second_bias[g][0]);
     }
     __syncthreads();
 

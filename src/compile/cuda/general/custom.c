@@ -47,12 +47,12 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     (void)gpu;
     enum { THREADS = 128 };
     bz_custom_call c;
-    bz_kernel_draft draft;
+    bz_kernel_writer kernel;
     if (bz_custom_call_of(node->in, node->main_count, &c, NULL) != BRAZEN_OK || !c.op->cuda ||
-        !bz_begin_draft(&draft, candidates, node, bz_ceil_div(c.elements, THREADS), THREADS, 1,
-                        "general.custom"))
+        !bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(c.elements, THREADS), THREADS, 1,
+                         "general.custom"))
         return;
-    FILE *source = draft.source;
+    FILE *source = kernel.source;
     write_inputs(source, node);
     bz_cuda_write_epilogue(source, node, c.elements, 1);
     fputs("namespace plugin {\n", source);
@@ -64,7 +64,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     for (int i = 0; i < c.call.output_count; i++) fprintf(source, " plugin::OUT%d_SIZE,", i);
     fputc('\n', source);
     BZ_DEFINE(source, {"ELEMENTS", c.elements}, {"OUTPUTS", c.call.output_count});
-    bz_end_draft(&draft, "custom.cu", bz_memory_estimate(node));
+    bz_end_kernel(&kernel, "custom.cu", bz_memory_estimate(node));
 }
 
 const bz_tactic bz_general_custom = {&bz_op_custom, true, offer};

@@ -1,4 +1,4 @@
-// The tactic for a Conv with one channel in each group: kernels/depthwise.cu.
+// The tactic for a Conv with one channel in each group: depthwise.cu.
 #include "compile/cuda/general/general.h"
 
 #include <math.h>
@@ -25,23 +25,23 @@ static void offer_share(const bz_node *node, const bz_target *gpu, int most_chan
     in[1] = node->in[1];
     const bz_layout order =
         bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
-    bz_kernel_draft draft;
+    bz_kernel_writer kernel;
     if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
-        !bz_begin_draft(&draft, candidates, node, bz_ceil_div(workers, threads), threads, 1,
-                        "general.depthwise %dx%d", pixels, width))
+        !bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(workers, threads), threads, 1,
+                         "general.depthwise %dx%d", pixels, width))
         return;
-    bz_define_window(draft.source, node);
-    BZ_DEFINE(draft.source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", width},
+    bz_define_window(kernel.source, node);
+    BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", width},
               {"PIXELS", pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
               {"RECTIFY", node->params.rectify_input});
     for (int i = 0; i < 3; i++)
-        bz_cuda_write_reader(draft.source, i == 1 ? &by_tap : node, i, out[3], width);
-    bz_cuda_write_epilogue(draft.source, node, out[3], width);
+        bz_cuda_write_reader(kernel.source, i == 1 ? &by_tap : node, i, out[3], width);
+    bz_cuda_write_epilogue(kernel.source, node, out[3], width);
     const double loads =
         taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
     const double per_thread = taps * width * pixels + loads * (4 + 1.5 * width);
     const double turns = fmax((double)workers / (128. * gpu->multiprocessors), 2);
-    bz_end_draft(&draft, "depthwise.cu", bz_memory_estimate(node) + turns * per_thread / 1700);
+    bz_end_kernel(&kernel, "depthwise.cu", bz_memory_estimate(node) + turns * per_thread / 1700);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {

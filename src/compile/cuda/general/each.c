@@ -1,4 +1,4 @@
-// Ops whose results are independent of each other: kernels/each.cu around each one's own code.
+// Ops whose results are independent of each other: each.cu around each one's own code.
 #include "compile/cuda/general/general.h"
 
 #include <inttypes.h>
@@ -20,16 +20,16 @@ static void offer_each(const bz_node *node, const bz_target *gpu, const each_op 
     const int threads = per_multiprocessor < 1024 ? 128 : 256;
     for (int pieces = 1; pieces <= op->most_pieces; pieces *= 2) {
         if (pieces > 1 && per_multiprocessor < 256 * pieces) break;
-        bz_kernel_draft draft;
-        if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(groups, threads * pieces),
-                            threads, 1, "%s %dx%d", op->name, pieces, width))
+        bz_kernel_writer kernel;
+        if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(groups, threads * pieces),
+                             threads, 1, "%s %dx%d", op->name, pieces, width))
             return;
-        BZ_DEFINE(draft.source, {"ELEMENTS", elements}, {"WIDTH", width}, {"PART", op->part},
+        BZ_DEFINE(kernel.source, {"ELEMENTS", elements}, {"WIDTH", width}, {"PART", op->part},
                   {"PIECES", pieces});
-        bz_cuda_write_epilogue(draft.source, node, elements, width);
-        if (op->write) op->write(draft.source, node, op->part);
+        bz_cuda_write_epilogue(kernel.source, node, elements, width);
+        if (op->write) op->write(kernel.source, node, op->part);
         const int liked = per_multiprocessor < 2048 ? 1 : width < 4 ? 4 : 2;
-        bz_end_draft(&draft, op->files, bz_memory_estimate(node) + 0.01 * abs(pieces - liked));
+        bz_end_kernel(&kernel, op->files, bz_memory_estimate(node) + 0.01 * abs(pieces - liked));
     }
 }
 

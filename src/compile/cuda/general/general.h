@@ -1,7 +1,7 @@
 // The tactics that between them run every core op, in any layout and type, with any epilogue.
 #pragma once
 
-#include "compile/cuda/draft.h"
+#include "compile/cuda/candidate.h"
 
 extern const bz_tactic bz_general_map, bz_general_concat, bz_general_pad, bz_general_pool,
     bz_general_resize, bz_general_gather;
@@ -24,5 +24,5 @@ typedef struct {
 bz_product_sizes bz_product_sizes_of(const bz_node *node);
 // All that product.cuh needs, for runs of `read` along k and of `width` along n.
 void bz_write_product(FILE *source, const bz_node *node, int read, int width);
-// BATCH, HEADS, QUERIES, KEYS, DEPTH, VALUE_DEPTH, SCALE, and HAS_BIAS where there is one.
-void bz_define_attention(FILE *source, const bz_node *node);
+// BATCH, HEADS, QUERIES, KEYS, DEPTH, VALUE_DEPTH, the scales, and HAS_BIAS where there is one.
+void bz_define_attention(const bz_kernel_writer *kernel, const bz_node *node);

@@ -27,19 +27,19 @@ static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_
     const int cluster = group == 512 ? cluster_for(gpu, rows, runs / 1024) : 1;
     const int64_t pieces = bz_ceil_div(runs, group * cluster);
     const bool is_softmax = node->op == &bz_op_softmax;
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(rows, threads / group), threads,
-                        cluster, "general.%s %dx%dx%d", is_softmax ? "softmax" : "norm",
-                        group * cluster, (int)pieces, width))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(rows, threads / group), threads,
+                         cluster, "general.%s %dx%dx%d", is_softmax ? "softmax" : "norm",
+                         group * cluster, (int)pieces, width))
         return;
-    BZ_DEFINE(draft.source, {"ROWS", rows}, {"COLUMNS", columns}, {"WIDTH", width},
+    BZ_DEFINE(kernel.source, {"ROWS", rows}, {"COLUMNS", columns}, {"WIDTH", width},
               {"GROUP", group}, {"PIECES", pieces}, {"SOFTMAX", is_softmax},
               {"CENTRED", node->params.centred}, {"NARROW", bz_cuda_outputs_are_narrow(node)});
-    bz_cuda_write_float(draft.source, "EPSILON", node->params.epsilon);
-    bz_cuda_write_reader(draft.source, node, 0, columns, width);
-    bz_cuda_write_epilogue(draft.source, node, columns, width);
-    bz_end_draft(&draft, COMBINING "rows.cu",
-                 bz_memory_estimate(node) + 0.01 * fabs((double)pieces - 3));
+    bz_cuda_write_float(kernel.source, "EPSILON", node->params.epsilon);
+    bz_cuda_write_reader(kernel.source, node, 0, columns, width);
+    bz_cuda_write_epilogue(kernel.source, node, columns, width);
+    bz_end_kernel(&kernel, COMBINING "rows.cu",
+                  bz_memory_estimate(node) + 0.01 * fabs((double)pieces - 3));
 }
 
 static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -61,17 +61,17 @@ static void offer_reduce_with(const bz_node *node, const bz_target *gpu, int mos
     const int lanes = (int)bz_max(fewest_lanes, along || slices == 1 ? 128 / slices : 32 / slices);
     const int64_t blocks = bz_ceil_div(runs, lanes);
     const int cluster = lanes * slices == 512 ? cluster_for(gpu, blocks, length / slices / 4) : 1;
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, blocks, lanes * slices, cluster,
-                        "general.reduce %dx%d by %d", lanes, width, slices * cluster))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, blocks, lanes * slices, cluster,
+                         "general.reduce %dx%d by %d", lanes, width, slices * cluster))
         return;
-    BZ_DEFINE(draft.source, {"LINES", x[0]}, {"LENGTH", x[1]}, {"CHANNELS", x[2]}, {"READ", read},
+    BZ_DEFINE(kernel.source, {"LINES", x[0]}, {"LENGTH", x[1]}, {"CHANNELS", x[2]}, {"READ", read},
               {"WIDTH", width}, {"LANES", lanes}, {"SLICES", slices},
               {"COMBINE", node->params.combine});
-    bz_cuda_write_reader(draft.source, node, 0, along ? x[1] : x[2], read);
-    bz_cuda_write_epilogue(draft.source, node, x[2], width);
+    bz_cuda_write_reader(kernel.source, node, 0, along ? x[1] : x[2], read);
+    bz_cuda_write_epilogue(kernel.source, node, x[2], width);
     const double busy = fmin(1, (double)(blocks * cluster) / gpu->multiprocessors);
-    bz_end_draft(&draft, COMBINING "reduce.cu", 1.5 + (bz_memory_estimate(node) - 1.5) / busy);
+    bz_end_kernel(&kernel, COMBINING "reduce.cu", 1.5 + (bz_memory_estimate(node) - 1.5) / busy);
 }
 
 static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -86,30 +86,30 @@ static void offer_scan(const bz_node *node, const bz_target *gpu, bz_candidates 
     const int64_t *x = node->shape.dims;
     const bool fills_gpu = x[2] >= 8 && x[0] * x[2] >= 128 * gpu->multiprocessors;
     const int lanes = x[1] < 16 || fills_gpu ? 1 : 32, threads = 128;
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(x[0] * x[2] * lanes, threads),
-                        threads, 1, "general.scan by %d", lanes))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(x[0] * x[2] * lanes, threads),
+                         threads, 1, "general.scan by %d", lanes))
         return;
-    BZ_DEFINE(draft.source, {"LINES", x[0]}, {"LENGTH", x[1]}, {"CHANNELS", x[2]}, {"LANES", lanes},
-              {"COMBINE", node->params.combine});
-    bz_cuda_write_reader(draft.source, node, 0, x[2], 1);
-    bz_cuda_write_epilogue(draft.source, node, x[2], 1);
-    bz_end_draft(&draft, COMBINING "scan.cu", bz_memory_estimate(node));
+    BZ_DEFINE(kernel.source, {"LINES", x[0]}, {"LENGTH", x[1]}, {"CHANNELS", x[2]},
+              {"LANES", lanes}, {"COMBINE", node->params.combine});
+    bz_cuda_write_reader(kernel.source, node, 0, x[2], 1);
+    bz_cuda_write_epilogue(kernel.source, node, x[2], 1);
+    bz_end_kernel(&kernel, COMBINING "scan.cu", bz_memory_estimate(node));
 }
 
 static void offer_top(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     (void)gpu;
     const int64_t *x = node->in[0].shape.dims;
     const int threads = 128;
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(x[0] * x[1], threads), threads, 1,
-                        "general.top"))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(x[0] * x[1], threads), threads, 1,
+                         "general.top"))
         return;
-    BZ_DEFINE(draft.source, {"ROWS", x[0]}, {"COLUMNS", x[1]}, {"COUNT", node->params.count},
+    BZ_DEFINE(kernel.source, {"ROWS", x[0]}, {"COLUMNS", x[1]}, {"COUNT", node->params.count},
               {"COMBINE", node->params.combine});
-    bz_cuda_write_reader(draft.source, node, 0, x[1], 1);
-    bz_cuda_write_epilogue(draft.source, node, node->params.count, 1);
-    bz_end_draft(&draft, COMBINING "top.cu", bz_memory_estimate(node) + 0.01 * (double)x[1]);
+    bz_cuda_write_reader(kernel.source, node, 0, x[1], 1);
+    bz_cuda_write_epilogue(kernel.source, node, node->params.count, 1);
+    bz_end_kernel(&kernel, COMBINING "top.cu", bz_memory_estimate(node) + 0.01 * (double)x[1]);
 }
 
 static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -117,14 +117,14 @@ static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidat
     const int64_t *x = node->shape.dims;
     const int64_t channels = bz_min(x[2], 16), length = bz_min(x[1], 3072 / channels);
     const int64_t blocks = x[0] * bz_ceil_div(x[1], length) * bz_ceil_div(x[2], channels);
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, blocks, 512, 1, "general.scatter")) return;
-    BZ_DEFINE(draft.source, {"LENGTH", x[1]}, {"CHANNELS", x[2]},
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, blocks, 512, 1, "general.scatter")) return;
+    BZ_DEFINE(kernel.source, {"LENGTH", x[1]}, {"CHANNELS", x[2]},
               {"UPDATES", node->in[1].shape.dims[1]}, {"TILE_LENGTH", length},
               {"TILE_CHANNELS", channels}, {"COMBINE", node->params.combine});
-    for (int i = 0; i < 3; i++) bz_cuda_write_reader(draft.source, node, i, x[2], 1);
-    bz_cuda_write_epilogue(draft.source, node, x[2], 1);
-    bz_end_draft(&draft, COMBINING "scatter.cu", 4 * bz_memory_estimate(node));
+    for (int i = 0; i < 3; i++) bz_cuda_write_reader(kernel.source, node, i, x[2], 1);
+    bz_cuda_write_epilogue(kernel.source, node, x[2], 1);
+    bz_end_kernel(&kernel, COMBINING "scatter.cu", 4 * bz_memory_estimate(node));
 }
 
 const bz_tactic bz_general_norm = {&bz_op_norm, true, offer_rows};

@@ -46,23 +46,23 @@ static void offer_thin_with(const bz_node *node, const bz_target *gpu, int tm, i
                             int most_pieces, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int read =
-        bz_width_dividing(sizes.depth, brazen_dtype_size(node->in[0].value->dtype) == 2 ? 8 : 4);
+        bz_width_dividing(sizes.depth, bz_is_narrow_float(node->in[0].value->dtype) ? 8 : 4);
     const int64_t runs = bz_max(sizes.k / read, 1);
     const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 256);
     const int threads = group > 128 ? group : 128;
     const int64_t pieces = bz_ceil_div(runs, group);
     const int64_t tiles = sizes.batches * bz_ceil_div(sizes.m, tm) * bz_ceil_div(sizes.n, tn);
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(tiles, threads / group), threads, 1,
-                        "thin.product %dx%d by %d", tm, tn, group))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(tiles, threads / group), threads, 1,
+                         "thin.product %dx%d by %d", tm, tn, group))
         return;
-    BZ_DEFINE(draft.source, {"TM", tm}, {"TN", tn}, {"GROUP", group}, {"PIECES", pieces});
-    bz_write_product(draft.source, node, read, 1);
+    BZ_DEFINE(kernel.source, {"TM", tm}, {"TN", tn}, {"GROUP", group}, {"PIECES", pieces});
+    bz_write_product(kernel.source, node, read, 1);
     const double per_thread =
         (double)(pieces * read) * (tm * tn + 2 * (tm + tn)) + 2 * tm * tn * log2(group) + 50;
     const double instructions = per_thread * (double)tiles * group / gpu->multiprocessors;
-    bz_end_draft(&draft, PRODUCT "thin_product.cu",
-                 bz_memory_estimate(node) + instructions / 1.5e5 + per_thread / 1000);
+    bz_end_kernel(&kernel, PRODUCT "thin_product.cu",
+                  bz_memory_estimate(node) + instructions / 1.5e5 + per_thread / 1000);
 }
 
 static void offer_few_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -96,19 +96,19 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t blocks = sizes.batches * bz_ceil_div(sizes.m, t.bm) * bz_ceil_div(sizes.n, t.bn);
     const int threads = t.bm / t.tm * (t.bn / t.tn) * t.teams;
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.product %dx%d by %d",
-                        t.bm, t.bn, t.teams))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, blocks, threads, 1,
+                         "general.product %dx%d by %d", t.bm, t.bn, t.teams))
         return;
-    BZ_DEFINE(draft.source, {"BM", t.bm}, {"BN", t.bn}, {"TM", t.tm}, {"TN", t.tn},
+    BZ_DEFINE(kernel.source, {"BM", t.bm}, {"BN", t.bn}, {"TM", t.tm}, {"TN", t.tn},
               {"TEAMS", t.teams});
-    bz_write_product(draft.source, node, bz_width_dividing(sizes.depth, 4),
+    bz_write_product(kernel.source, node, bz_width_dividing(sizes.depth, 4),
                      bz_width_dividing(sizes.n, 4));
     const double turns = (double)bz_ceil_div(blocks, gpu->multiprocessors);
     const double per_cycle = t.tm * t.tn > 16 ? 85 : t.teams > 1 ? 40 : 55; // products
     const double cycles_per_step = 16 * fmax(turns * t.bm * t.bn * t.teams / per_cycle, 45);
     const double steps = (double)bz_ceil_div(sizes.k, 16 * t.teams);
-    bz_end_draft(&draft, PRODUCT "tiled_product.cu", 3 + steps * cycles_per_step / 1700);
+    bz_end_kernel(&kernel, PRODUCT "tiled_product.cu", 3 + steps * cycles_per_step / 1700);
 }
 
 static void offer_tiled(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -133,11 +133,12 @@ static void offer_tiled(const bz_node *node, const bz_target *gpu, bz_candidates
 
 // ---- Attention ----
 
-void bz_define_attention(FILE *source, const bz_node *node) {
+void bz_define_attention(const bz_kernel_writer *kernel, const bz_node *node) {
+    FILE *source = kernel->source;
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     BZ_DEFINE(source, {"BATCH", q[0]}, {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]},
               {"DEPTH", q[3]}, {"VALUE_DEPTH", v[3]});
-    bz_cuda_write_float(source, "SCALE", node->params.scale);
+    bz_define_scale(kernel);
     if (node->main_count == 4) fputs("#define HAS_BIAS\n", source);
 }
 
@@ -146,15 +147,16 @@ static void offer_attention(const bz_node *node, const bz_target *gpu, bz_candid
     const int threads = q[2] <= 8 ? 32 : 128, runs = (int)bz_min(bz_ceil_div(columns, 32), 4);
     const int64_t blocks =
         q[0] * q[1] * bz_ceil_div(q[2], threads / 4) * bz_ceil_div(columns, 32 * runs);
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, blocks, threads, 1, "general.attention")) return;
-    bz_define_attention(draft.source, node);
-    BZ_DEFINE(draft.source, {"RUNS", runs});
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, blocks, threads, 1, "general.attention"))
+        return;
+    bz_define_attention(&kernel, node);
+    BZ_DEFINE(kernel.source, {"RUNS", runs});
     for (int i = 0; i < node->main_count; i++)
-        bz_cuda_write_reader(draft.source, node, i, node->in[i].shape.dims[3], 1);
-    bz_cuda_write_epilogue(draft.source, node, columns, 1);
-    bz_end_draft(&draft, "cluster.cuh combine.cuh general_attention.cu",
-                 5 + bz_node_flops(node) / (1e5 * gpu->multiprocessors));
+        bz_cuda_write_reader(kernel.source, node, i, node->in[i].shape.dims[3], 1);
+    bz_cuda_write_epilogue(kernel.source, node, columns, 1);
+    bz_end_kernel(&kernel, "cluster.cuh combine.cuh general_attention.cu",
+                  5 + bz_node_flops(node) / (1e5 * gpu->multiprocessors));
 }
 
 const bz_tactic bz_thin_linear = {&bz_op_linear, false, offer_thin};

@@ -6,7 +6,6 @@
 #include "compile/cuda/codegen.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct {
     int query_groups, key_splits;
@@ -67,28 +66,35 @@ static double estimate(const bz_target *gpu, const schedule *plan) {
     return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
 }
 
-static void write_kernel(FILE *source, const bz_node *node, const schedule *plan) {
+static void offer_schedule(const bz_node *node, const bz_target *gpu, const schedule *plan,
+                           const bz_tensor_map *maps, bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    const block_shape *shape = &plan->shape;
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, plan->blocks, plan->warpgroups.threads, 1,
+                         "hopper.attention %dx%d split%d o%d%s", 64 * shape->query_groups, plan->bn,
+                         shape->key_splits, shape->occupancy, shape->pipelined ? " pipelined" : ""))
+        return;
+    bz_candidate *candidate = &kernel.candidate;
+    candidate->shared_bytes = (unsigned)plan->shared_bytes;
+    candidate->map_count = 3;
+    for (int i = 0; i < 3; i++) {
+        candidate->maps[i].operand = i;
+        candidate->maps[i].recipe = maps[i];
+        candidate->maps[i].recipe.box[1] = i == 0 ? 64 * shape->query_groups : plan->bn;
+    }
     // clang-format off
     const bz_definition constants[] = {
         {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]}, {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]},
         {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
         {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
-        {"SHARED_BYTES", plan->shared_bytes},
+        {"SHARED_BYTES", plan->shared_bytes}, {0},
     };
     // clang-format on
-    bz_cuda_write_buffers(source, node);
-    bz_cuda_write_epilogue(source, node, v[3], 8);
-    bz_write_hopper_prelude(source, node, &plan->warpgroups, plan->bn, constants,
-                            BZ_COUNT(constants));
-    bz_cuda_write_float(source, "SCALE_LOG2", node->params.scale * M_LOG2E);
-    fputs(bz_cuda_source("hopper_attention.cu"), source);
-}
-
-static bool is_offered(const bz_candidates *candidates, const char *name) {
-    for (int i = 0; i < candidates->list.count; i++)
-        if (strcmp(candidates->list.items[i].name, name) == 0) return true;
-    return false;
+    bz_cuda_write_epilogue(kernel.source, node, v[3], 8);
+    bz_write_hopper_prelude(kernel.source, node, &plan->warpgroups, plan->bn, constants);
+    bz_define_scale(&kernel);
+    bz_end_kernel(&kernel, "hopper_attention.cu", estimate(gpu, plan));
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -96,31 +102,15 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (!gpu->has_warpgroups || node->main_count > 3 || node->in[1].shape.dims[2] <= 32 ||
         !(node->params.scale > 0))
         return;
-    bz_candidate candidate = {.map_count = 3};
-    for (int i = 0; i < 3; i++) {
-        candidate.maps[i].operand = i;
+    bz_tensor_map maps[3];
+    for (int i = 0; i < 3; i++)
         if (node->in[i].value->dtype != node->in[0].value->dtype ||
-            node->in[i].shape.dims[3] > 64 ||
-            !bz_map_of_view(node->in[i], &candidate.maps[i].recipe))
+            node->in[i].shape.dims[3] > 64 || !bz_map_of_view(node->in[i], &maps[i]))
             return;
-    }
     for (int i = 0; i < BZ_COUNT(shapes); i++) {
         schedule plan;
-        if (!make_schedule(node, gpu, shapes[i], &plan)) continue;
-        snprintf(candidate.name, sizeof candidate.name, "hopper.attention %dx%d split%d o%d%s",
-                 64 * plan.shape.query_groups, plan.bn, plan.shape.key_splits, plan.shape.occupancy,
-                 plan.shape.pipelined ? " pipelined" : "");
-        candidate.grid[0] = (unsigned)plan.blocks, candidate.grid[1] = candidate.grid[2] = 1;
-        candidate.threads = (unsigned)plan.warpgroups.threads;
-        candidate.shared_bytes = (unsigned)plan.shared_bytes;
-        candidate.maps[0].recipe.box[1] = 64 * plan.shape.query_groups;
-        candidate.maps[1].recipe.box[1] = candidate.maps[2].recipe.box[1] = plan.bn;
-        candidate.estimate = estimate(gpu, &plan);
-        if (is_offered(candidates, candidate.name)) continue;
-        FILE *source = bz_begin_candidate(candidates);
-        if (!source) return;
-        write_kernel(source, node, &plan);
-        bz_offer_candidate(candidates, source, &candidate);
+        if (make_schedule(node, gpu, shapes[i], &plan))
+            offer_schedule(node, gpu, &plan, maps, candidates);
     }
 }
 

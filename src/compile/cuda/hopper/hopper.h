@@ -2,12 +2,11 @@
 #pragma once
 
 #include "compile/cuda/tactic.h"
+#include "compile/cuda/tensor_cores.h"
 
 extern const bz_tactic bz_hopper_linear, bz_hopper_conv, bz_hopper_attention;
 
-// Whether a Linear or Conv is work for tensor cores, and for these kernels, once its operands are
-// laid out for them.
-bool bz_suits_tensor_cores(const bz_node *node);
+// Whether a Linear or Conv is work for these kernels, once its operands are laid out for them.
 bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu);
 // Whether its weights take these kernels' order. No size decides it, so plans share the weights.
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu);

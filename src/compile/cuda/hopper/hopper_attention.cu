@@ -50,11 +50,14 @@ INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers) {
 
 // One thread's share of 64 queries: parts of two rows.
 struct Rows {
+    const Buffers &buffers;
     u32 base, queries;
     int lane;
     float scores[BN / 2], values[32], top[2], total[2], shrink[2];
     bool has_shrunk;
     u32 weights[BN / 16][4];
+
+    __device__ explicit Rows(const Buffers &buffers) : buffers(buffers) {}
 
     __device__ void release(u32 full, const Ring<STAGES> &ring) const {
         if (lane == 0) barrier_arrive(base + full + TO_EMPTY + 8 * ring.slot);
@@ -83,8 +86,8 @@ struct Rows {
         for (int i = 0; i < BN / 2; i++) next[i % 4] = fmaxf(next[i % 4], scores[i]);
         // Weights may grow to 256 before the top is moved, which after the first tile is rare.
         const float highest[2] = {fmaxf(next[0], next[1]), fmaxf(next[2], next[3])};
-        has_shrunk =
-            __any_sync(~0u, !(fmaxf(highest[0] - top[0], highest[1] - top[1]) <= 8 / SCALE_LOG2));
+        const float growth = fmaxf(highest[0] - top[0], highest[1] - top[1]) * SCALE_LOG2;
+        has_shrunk = __any_sync(~0u, !(growth <= 8));
         UNROLL
         for (int r = 0; r < 2; r++) {
             if (!has_shrunk) continue;
@@ -263,7 +266,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();
         wait_for_previous_kernel();
-        Rows rows;
+        Rows rows(buffers);
         rows.base = base, rows.queries = base + Q_AT + warp / 4 % QUERY_GROUPS * 8192,
         rows.lane = lane;
         rows.attend(warp / 4);

@@ -4,19 +4,8 @@
 #include "base/number.h"
 #include "compile/cuda/codegen.h"
 
-static bool has_tensor_core_operands(const bz_node *node) {
-    return brazen_dtype_size(node->in[0].value->dtype) == 2 && node->in[0].value->elements > 0 &&
-           !bz_is_constant(node->in[0]) && bz_is_constant(node->in[1]) && node->params.groups <= 1;
-}
-
-bool bz_suits_tensor_cores(const bz_node *node) {
-    // With only a few rows, reading the weights is all the work, and plain loads spread it better.
-    const int64_t rows = bz_elements_between(node->shape, 0, node->shape.rank - 1);
-    return has_tensor_core_operands(node) && rows > 4;
-}
-
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu) {
-    return gpu->has_warpgroups && has_tensor_core_operands(node) && bz_is_constant(node->in[2]);
+    return gpu->has_warpgroups && bz_has_tensor_core_operands(node) && bz_is_constant(node->in[2]);
 }
 
 bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu) {
@@ -130,61 +119,68 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
         {"PAD_H", window->pad_before[0]}, {"PAD_W", window->pad_before[1]},
         {"WINDOWED", product->windowed}, {"EDGE", product->edge}, {"RECTIFY", product->rectify},
         {"NORMALIZE", product->normalize}, {"WIDTH", product->width},
-        {"GROUPS", tiling->groups}, {"BLOCKS", tiling->blocks}, {"BN", tiling->bn},
+        {"GROUPS", tiling->groups}, {"ROW_BLOCKS", tiling->blocks}, {"BN", tiling->bn},
         {"TEAMS", tiling->teams}, {"SPLITS", tiling->splits}, {"PATCHED", tiling->patched},
         {"TILE_H", tiling->tile_h}, {"TILE_W", tiling->tile_w},
         {"STAGES", tiling->stages}, {"X_STAGES", tiling->x_stages},
         {"TILES", tiling->tiles}, {"GRID", tiling->grid},
         {"ROW_TILES", tiling->row_tiles}, {"PAIRED", tiling->paired},
         {"SHARED_BYTES", tiling->shared_bytes}, {"SPARE_REGISTERS", tiling->spare_registers},
+        {"RESIDENT", tiling->resident}, {"X_BYTES", tiling->x_bytes},
+        {"X_AT", tiling->x_at}, {"PARTIALS_AT", tiling->partials_at},
+        {"BIAS_AT", tiling->bias_at}, {"BARRIERS_AT", tiling->barriers_at}, {0},
     };
     // clang-format on
-    bz_cuda_write_buffers(source, node);
     bz_cuda_write_epilogue(source, node, product->columns, product->width);
-    bz_write_hopper_prelude(source, node, &tiling->warpgroups, tiling->bn, constants,
-                            BZ_COUNT(constants));
+    bz_write_hopper_prelude(source, node, &tiling->warpgroups, tiling->bn, constants);
     bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
-    fputs(bz_cuda_source("hopper_product.cu"), source);
 }
 
-static void name_candidate(bz_candidate *candidate, const bz_tiling *tiling) {
+static bz_tensor_map weight_map(const bz_node *node, const bz_tiling *tiling) {
+    const bz_view w = node->in[1];
+    const int size = (int)brazen_dtype_size(w.value->dtype);
+    const int64_t columns = w.shape.dims[0], depth = bz_elements(w.shape) / columns;
+    return (bz_tensor_map){
+        .element_bytes = size,
+        .rank = 2,
+        .sizes = {depth, columns},
+        .strides = {size, size * depth},
+        .box = {BZ_STEP_BYTES / size, tiling->paired ? tiling->bn / 2 : tiling->bn}};
+}
+
+static void offer_tiling(const bz_node *node, const bz_product *product, const bz_tiling *tiling,
+                         bz_tensor_map x_map, bz_candidates *candidates) {
     char patch[32] = "", split[16] = "";
     if (tiling->paired) snprintf(split, sizeof split, " paired");
     if (tiling->patched)
         snprintf(patch, sizeof patch, " patch%dx%d", tiling->tile_w, tiling->tile_h);
     if (tiling->splits > 1) snprintf(split, sizeof split, " split%d", tiling->splits);
-    snprintf(candidate->name, sizeof candidate->name, "hopper.product %dx%d g%d t%d s%d o%d%s%s",
-             64 * tiling->groups * tiling->blocks, tiling->bn, tiling->groups, tiling->teams,
-             tiling->stages, tiling->warpgroups.occupancy, patch, split);
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, tiling->grid, tiling->warpgroups.threads,
+                         bz_cluster_size(tiling), "hopper.product %dx%d g%d t%d s%d o%d%s%s",
+                         64 * tiling->groups * tiling->blocks, tiling->bn, tiling->groups,
+                         tiling->teams, tiling->stages, tiling->warpgroups.occupancy, patch, split))
+        return;
+    bz_candidate *candidate = &kernel.candidate;
+    candidate->shared_bytes = (unsigned)tiling->shared_bytes;
+    candidate->map_count = 2;
+    candidate->maps[0].recipe = activation_map(product, tiling, x_map);
+    candidate->maps[1].operand = 1;
+    candidate->maps[1].recipe = weight_map(node, tiling);
+    write_kernel(kernel.source, node, product, tiling);
+    bz_end_kernel(&kernel,
+                  "product_tiles.cuh product_loader.cuh product_main_loop.cuh product_store.cuh "
+                  "hopper_product.cu",
+                  tiling->estimate);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_product product;
     bz_tensor_map x_map;
     if (!bz_hopper_wants_product(node, gpu) || !describe(node, &product, &x_map)) return;
-    const int64_t depth = bz_elements(node->in[1].shape) / product.columns;
     bz_tiling tilings[BZ_MAX_TILINGS];
     const int count = bz_choose_tilings(&product, gpu, tilings);
-    for (const bz_tiling *tiling = tilings; tiling < tilings + count; tiling++) {
-        const bz_tensor_map w_map = {.rank = 2,
-                                     .sizes = {depth, product.columns},
-                                     .strides = {2, 2 * depth},
-                                     .box = {64, tiling->paired ? tiling->bn / 2 : tiling->bn}};
-        bz_candidate candidate = {
-            .grid = {(unsigned)tiling->grid, 1, (unsigned)bz_cluster_size(tiling)},
-            .threads = (unsigned)tiling->warpgroups.threads,
-            .shared_bytes = (unsigned)tiling->shared_bytes,
-            .cluster = bz_cluster_size(tiling) > 1 ? (unsigned)bz_cluster_size(tiling) : 0,
-            .maps = {{0, activation_map(&product, tiling, x_map)}, {1, w_map}},
-            .map_count = 2,
-            .estimate = tiling->estimate,
-        };
-        name_candidate(&candidate, tiling);
-        FILE *source = bz_begin_candidate(candidates);
-        if (!source) return;
-        write_kernel(source, node, &product, tiling);
-        bz_offer_candidate(candidates, source, &candidate);
-    }
+    for (int i = 0; i < count; i++) offer_tiling(node, &product, &tilings[i], x_map, candidates);
 }
 
 const bz_tactic bz_hopper_linear = {.op = &bz_op_linear, .offer = offer};

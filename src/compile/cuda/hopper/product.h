@@ -26,6 +26,10 @@ typedef struct {
     bool patched;
     int tile_w, tile_h;
     int stages, x_stages; // buffers for weights and for activations
+    bool resident;        // there is room for all the weights, which are loaded once for all tiles
+    int x_bytes;          // of one buffer of activations, which starts at a multiple of 1024
+    // Where the parts of shared memory start. The weights come first.
+    int x_at, partials_at, bias_at, barriers_at;
     int64_t row_tiles, tiles;
     int grid, shared_bytes, spare_registers;
     bz_warpgroups warpgroups;

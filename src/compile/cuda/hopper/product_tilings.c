@@ -71,27 +71,38 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
     return true;
 }
 
-// Takes as many stages as there is room and use for. hopper_product.cu checks the sum.
+static void lay_out_shared_memory(bz_tiling *tiling) {
+    enum { BARRIER_BYTES = 512 };
+    const int warps = 4 * tiling->teams * tiling->groups;
+    const int partials = tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
+    tiling->x_at = tiling->stages * BZ_STEP_BYTES * tiling->bn;
+    tiling->partials_at = tiling->x_at + tiling->x_stages * (int)bz_round_up(tiling->x_bytes, 1024);
+    tiling->bias_at = tiling->partials_at;
+    if (tiling->splits > 1) tiling->bias_at += 1024 * (int)bz_round_up(partials, tiling->splits);
+    tiling->barriers_at = tiling->bias_at + warps * tiling->bn * (int)sizeof(float);
+    tiling->shared_bytes = tiling->barriers_at + BARRIER_BYTES;
+}
+
+static void use_stages(bz_tiling *tiling, int stages) {
+    tiling->stages = stages;
+    if (!tiling->patched) tiling->x_stages = stages;
+    lay_out_shared_memory(tiling);
+}
+
+// Takes as many stages as there is room and use for.
 static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tiling *tiling) {
     const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid);
     const int64_t steps = steps_per_tile(product, tiling);
-    const int x_pitch = (int)bz_round_up(activation_bytes(product, tiling), 1024);
-    const int partials = tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
-    int fixed = 16 * tiling->teams * tiling->groups * tiling->bn + 512;
-    if (tiling->splits > 1) fixed += 1024 * (int)bz_round_up(partials, tiling->splits);
-    int stage = 128 * tiling->bn;
-    if (tiling->patched) {
-        tiling->x_stages = (int)bz_min(turns * steps / tap_count(product), 1 + tiling->teams);
-        fixed += tiling->x_stages * x_pitch;
-    } else {
-        stage += x_pitch;
-    }
+    tiling->x_bytes = activation_bytes(product, tiling);
+    tiling->x_stages = (int)bz_min(turns * steps / tap_count(product), 1 + tiling->teams);
+    use_stages(tiling, 0);
+    const int fixed = tiling->shared_bytes;
+    use_stages(tiling, 1);
+    const int stage = tiling->shared_bytes - fixed;
     const int room = (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - fixed) / stage;
-    const bool resident = tiling->patched && bz_cluster_size(tiling) == 1 &&
-                          product->columns <= tiling->bn && steps <= bz_min(room, 24);
-    tiling->stages = (int)(resident ? steps : bz_min(bz_min(room, 12), turns * steps));
-    if (!tiling->patched) tiling->x_stages = tiling->stages;
-    tiling->shared_bytes = fixed + tiling->stages * stage;
+    tiling->resident = tiling->patched && bz_cluster_size(tiling) == 1 &&
+                       product->columns <= tiling->bn && steps <= bz_min(room, 24);
+    use_stages(tiling, (int)(tiling->resident ? steps : bz_min(bz_min(room, 12), turns * steps)));
     // A stage is released only once the next step is under way.
     return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
 }
@@ -109,9 +120,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     const double depth = product->channels <= 32 ? 0.5 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
     const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
-    const bool resident = tiling->patched && !tiling->paired && product->columns <= tiling->bn &&
-                          tiling->stages == steps_per_tile(product, tiling) &&
-                          tiling->tiles > tiling->grid;
+    const bool resident = tiling->resident && tiling->tiles > tiling->grid;
     const double bytes =
         (resident ? 0 : 128 * columns / (tiling->paired ? 2 : 1)) +
         activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);

@@ -50,14 +50,13 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
 }
 
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_definition *constants, int count) {
-    const char *type = brazen_dtype_name(node->in[0].value->dtype);
-    fprintf(source,
-            "enum { THREADS = %d, OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
-            warpgroups->threads, warpgroups->occupancy,
-            warpgroups->given ? warpgroups->registers : 0, warpgroups->given);
-    for (int i = 0; i < count; i++)
-        fprintf(source, ", %s = %" PRId64, constants[i].name, constants[i].value);
+                             int columns, const bz_definition *constants) {
+    const char *type = bz_mma_type(node->in[0].value->dtype);
+    fprintf(source, "enum { OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
+            warpgroups->occupancy, warpgroups->given ? warpgroups->registers : 0,
+            warpgroups->given);
+    for (; constants->name; constants++)
+        fprintf(source, ", %s = %" PRId64, constants->name, constants->value);
     fprintf(source, " };\n%s%s", bz_cuda_source("fragments.cuh"), bz_cuda_source("hopper.cuh"));
     write_mma(source, "mma", type, columns, false, false);
     write_mma(source, "mma", type, columns, true, false);
@@ -66,12 +65,13 @@ void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgro
 
 bool bz_hopper_can_map(bz_view view, int64_t columns) {
     bz_layout rows, within;
-    if (brazen_dtype_size(view.value->dtype) != 2 || view.value->elements > INT32_MAX ||
-        columns % 8 || !bz_layout_split(&view.layout, columns, &rows, &within) ||
-        !bz_layout_is_contiguous(&within) || rows.digits > 3 || rows.offset % 8)
+    const int piece = bz_piece_elements(view.value->dtype);
+    if (!bz_mma_type(view.value->dtype) || view.value->elements > INT32_MAX || columns % piece ||
+        !bz_layout_split(&view.layout, columns, &rows, &within) ||
+        !bz_layout_is_contiguous(&within) || rows.digits > 3 || rows.offset % piece)
         return false;
     for (int digit = 0; digit < rows.digits; digit++)
-        if (rows.strides[digit] <= 0 || rows.strides[digit] % 8) return false;
+        if (rows.strides[digit] <= 0 || rows.strides[digit] % piece) return false;
     return true;
 }
 
@@ -80,12 +80,16 @@ bool bz_map_of_view(bz_view view, bz_tensor_map *map) {
     if (!bz_hopper_can_map(view, view.shape.dims[3]) ||
         !bz_layout_strides(&view.layout, view.shape, strides))
         return false;
-    *map = (bz_tensor_map){.offset = 2 * view.layout.offset, .rank = 4, .box = {64, 1, 1, 1}};
+    const int size = (int)brazen_dtype_size(view.value->dtype);
+    *map = (bz_tensor_map){.offset = size * view.layout.offset,
+                           .element_bytes = size,
+                           .rank = 4,
+                           .box = {BZ_STEP_BYTES / size, 1, 1, 1}};
     for (int axis = 0; axis < 4; axis++) {
         map->sizes[axis] = view.shape.dims[3 - axis];
         // An axis of size 1 has no stride of its own, but the driver wants one.
         map->strides[axis] = axis == 0 || strides[3 - axis]
-                                 ? 2 * strides[3 - axis]
+                                 ? size * strides[3 - axis]
                                  : map->strides[axis - 1] * map->sizes[axis - 1];
     }
     return true;

@@ -2,7 +2,7 @@
 // source.
 #pragma once
 
-#include "compile/cuda/draft.h"
+#include "compile/cuda/candidate.h"
 #include "compile/cuda/hopper/hopper.h"
 
 // A block is some warpgroups that compute, and two warps that load.
@@ -18,8 +18,9 @@ int bz_shared_bytes_at(const bz_target *gpu, int occupancy); // the most for eac
 
 // Writes the constants, hopper.cuh, and mma() for 64 x `columns` sums of the node's first type.
 // mma_transposed() is for 64 columns, of an operand that is stored with the summed axis slowest.
+// The constants end with a zeroed one, and are ints whatever the node's size.
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_definition *constants, int count);
+                             int columns, const bz_definition *constants);
 
 // The tiled map of a view of rank 4, whose axes it lists in reverse. False when there is none.
 bool bz_map_of_view(bz_view view, bz_tensor_map *map);

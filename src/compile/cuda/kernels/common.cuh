@@ -58,6 +58,7 @@ struct Hints {
 
 // ---- Arithmetic ----
 
+INLINE float float_of(u64 scalar) { return __uint_as_float((u32)scalar); }
 INLINE float infinity() { return __uint_as_float(0x7F800000); }
 // NaN wins both.
 INLINE float larger(float a, float b) {

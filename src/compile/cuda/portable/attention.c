@@ -23,28 +23,28 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, block_shape s
     const int bn = (int)bz_round_up(bz_ceil_div(v[2], steps), 16);
     const int64_t tiles = bz_ceil_div(q[2], 16 * shape.blocks);
     const int64_t warps = q[0] * q[1] * (shape.staged ? bz_round_up(tiles, shape.warps) : tiles);
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, bz_ceil_div(warps, shape.warps), 32 * shape.warps,
-                        1, "portable.attention %dx%dx%d%s", shape.warps, 16 * shape.blocks, bn,
-                        shape.staged ? " staged" : ""))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(warps, shape.warps),
+                         32 * shape.warps, 1, "portable.attention %dx%dx%d%s", shape.warps,
+                         16 * shape.blocks, bn, shape.staged ? " staged" : ""))
         return;
     const bool biased = node->main_count == 4;
-    if (shape.staged) draft.candidate.shared_bytes = (unsigned)staged_bytes(q[3], v[3], bn, steps);
-    bz_define_attention(draft.source, node);
-    BZ_DEFINE(draft.source, {"MI", shape.blocks}, {"BN", bn}, {"STAGED", shape.staged},
+    if (shape.staged) kernel.candidate.shared_bytes = (unsigned)staged_bytes(q[3], v[3], bn, steps);
+    bz_define_attention(&kernel, node);
+    BZ_DEFINE(kernel.source, {"MI", shape.blocks}, {"BN", bn}, {"STAGED", shape.staged},
               {"BIASED", biased}, {"SCALES_LATE", !biased && node->params.scale > 0},
               {"CONSTANT_BIAS", !biased || bz_is_constant(node->in[3])});
     static const char *const positions[] = {"q_at", "k_at", "v_at"};
     for (int i = 0; i < 3; i++)
-        bz_cuda_write_position(draft.source, positions[i], &node->in[i].layout,
+        bz_cuda_write_position(kernel.source, positions[i], &node->in[i].layout,
                                node->in[i].shape.dims[3]);
-    if (biased) bz_cuda_write_reader(draft.source, node, 3, v[2], 1);
-    bz_cuda_write_epilogue(draft.source, node, v[3], 8);
+    if (biased) bz_cuda_write_reader(kernel.source, node, 3, v[2], 1);
+    bz_cuda_write_epilogue(kernel.source, node, v[3], 8);
     const double turns = fmax((double)bz_ceil_div(warps, 4 * gpu->multiprocessors), 1.5);
     const double cycles_per_key =
         (double)(q[3] + v[3]) / 16 * (shape.blocks + (shape.staged ? 1 : 2));
-    bz_end_draft(&draft, "fragments.cuh portable.cuh portable_attention.cu",
-                 bz_memory_estimate(node) + turns * (double)(steps * bn) * cycles_per_key / 1700);
+    bz_end_kernel(&kernel, "fragments.cuh portable.cuh portable_attention.cu",
+                  bz_memory_estimate(node) + turns * (double)(steps * bn) * cycles_per_key / 1700);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -54,7 +54,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
             node->in[i].value->dtype != node->in[0].value->dtype)
             return;
     // Hopper's own kernel, which is asked first, is far ahead on long sequences.
-    if (candidates->list.count > 0 && v[2] > 256) return;
+    if (candidates->has_rival && v[2] > 256) return;
     const bool is_narrow = q[3] + v[3] <= 128;
     if (v[2] <= 128) {
         offer_shape(node, gpu, (block_shape){4, 1, is_narrow ? 64 : 32, false}, candidates);

@@ -156,14 +156,14 @@ struct Rows {
         UNROLL
         for (int i = 0; i < BN / 4; i++)
             highest = fmaxf(highest, scores[m][i / 2][2 * half + i % 2]);
-        highest = fmaxf(top[m][half], row_max(highest) * (SCALES_LATE ? SCALE * LOG2_E : 1));
+        highest = fmaxf(top[m][half], row_max(highest) * (SCALES_LATE ? SCALE_LOG2 : 1));
         // A mask may be the lowest float, which must not be scaled before it is subtracted.
         const float origin = highest == -infinity() ? 0 : highest;
         const float shrink = fast_exp2((top[m][half] - origin) * (SCALES_LATE ? 1 : LOG2_E));
         UNROLL
         for (int i = 0; i < BN / 4; i++) {
             float &x = scores[m][i / 2][2 * half + i % 2];
-            x = fast_exp2(SCALES_LATE ? fmaf(x, SCALE * LOG2_E, -origin) : (x - origin) * LOG2_E);
+            x = fast_exp2(SCALES_LATE ? fmaf(x, SCALE_LOG2, -origin) : (x - origin) * LOG2_E);
             sum += x;
         }
         top[m][half] = highest, total[m][half] = fmaf(total[m][half], shrink, sum);

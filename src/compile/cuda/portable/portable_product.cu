@@ -22,7 +22,9 @@ struct Copier {
         // With output 8q + 2j + e of each 32 in row 8j + 2q + e, a lane's sums are 8 neighbours.
         UNROLL
         for (int i = 0; i < BN / PASS; i++) {
-            const int row = line + i * PASS, n = row & ~30 | row >> 2 & 6 | row << 2 & 24;
+            const int row = line + i * PASS;
+            const int e_and_group = row & ~30, twice_j = row >> 2 & 6, eight_q = row << 2 & 24;
+            const int n = e_and_group | twice_j | eight_q;
             right[i] = batch * N + min(first_n + n, N - 1);
         }
     }

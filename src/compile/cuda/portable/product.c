@@ -9,12 +9,6 @@ typedef struct {
     double estimate;
 } tile;
 
-bool bz_lies_in_pieces(const bz_view *view) {
-    const brazen_dtype dtype = view->value->dtype;
-    return (dtype == BRAZEN_F16 || dtype == BRAZEN_BF16) && bz_elements(view->shape) > 0 &&
-           view->shape.dims[view->shape.rank - 1] % 8 == 0 && bz_cuda_run_length(view, 8) == 8;
-}
-
 static int64_t block_count(bz_product_sizes sizes, const tile *t) {
     return sizes.batches * bz_ceil_div(sizes.m, t->bm) * bz_ceil_div(sizes.n, t->bn);
 }
@@ -41,18 +35,18 @@ static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candid
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int stages = (int)bz_min(t->most_stages, bz_ceil_div(sizes.k, 64));
     const bz_view *x = &node->in[0];
-    bz_kernel_draft draft;
-    if (!bz_begin_draft(&draft, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
-                        "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
+                         "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
         return;
-    draft.candidate.shared_bytes = (unsigned)(stages * 128 * (t->bm + t->bn));
-    BZ_DEFINE(draft.source, {"BM", t->bm}, {"BN", t->bn}, {"WM", t->wm}, {"WN", t->wn},
+    kernel.candidate.shared_bytes = (unsigned)(stages * 128 * (t->bm + t->bn));
+    BZ_DEFINE(kernel.source, {"BM", t->bm}, {"BN", t->bn}, {"WM", t->wm}, {"WN", t->wn},
               {"STAGES", stages});
-    bz_write_product(draft.source, node, 8, bz_width_dividing(sizes.n, 8));
-    bz_cuda_write_position(draft.source, "left_at", &x->layout, x->shape.dims[x->shape.rank - 1]);
-    bz_cuda_write_position(draft.source, "right_at", &node->in[1].layout, sizes.k);
-    bz_end_draft(
-        &draft,
+    bz_write_product(kernel.source, node, 8, bz_width_dividing(sizes.n, 8));
+    bz_cuda_write_position(kernel.source, "left_at", &x->layout, x->shape.dims[x->shape.rank - 1]);
+    bz_cuda_write_position(kernel.source, "right_at", &node->in[1].layout, sizes.k);
+    bz_end_kernel(
+        &kernel,
         "cluster.cuh combine.cuh product.cuh fragments.cuh portable.cuh portable_product.cu",
         t->estimate);
 }
@@ -63,7 +57,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         node->in[0].value->dtype != node->in[1].value->dtype)
         return;
     // Beside Hopper's own kernel, which is asked first, only a quicker start can win.
-    const bool has_rival = candidates->list.count > 0;
+    const bool has_rival = candidates->has_rival;
     if (has_rival && (bz_node_flops(node) > 3e8 || sizes.k > 640)) return;
     // All within the 99 KiB of shared memory that every such GPU has.
     tile tiles[] = {{128, 128, 64, 64, 3}, {128, 128, 64, 32, 3}, {256, 64, 64, 64, 2},

@@ -1,5 +1,5 @@
 // Reduce. A block makes LANES runs of WIDTH results, and SLICES threads in each of a cluster's
-// BLOCKS share the work of one. With one channel, a thread reads READ neighbours along the axis.
+// CLUSTER share the work of one. With one channel, a thread reads READ neighbours along the axis.
 constexpr bool ALONG = CHANNELS == 1, GIVES_PLACE = COMBINE == ARGMAX || COMBINE == ARGMIN;
 constexpr index SPAN = ALONG ? READ : 1, RUNS = LINES * CHANNELS / WIDTH;
 
@@ -32,7 +32,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     UNROLL
     for (int i = 0; i < WIDTH; i++) totals[i] = entry(neutral<COMBINE, Number>(), LENGTH);
 #pragma unroll 8
-    for (index start = 0; start < LENGTH; start += SLICES * BLOCKS * SPAN) {
+    for (index start = 0; start < LENGTH; start += SLICES * CLUSTER * SPAN) {
         const index place = start + slice * SPAN, safe = min(place, LENGTH - SPAN);
         Number x[READ];
         if (ALONG) read0(buffers, line, safe, x);
@@ -44,7 +44,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                 total = combine<COMBINE>(total, entry(x[i], place + (ALONG ? i : 0)));
         }
     }
-    combine_threads<COMBINE, (ALONG ? 1 : LANES), SLICES, BLOCKS>(totals);
+    combine_threads<COMBINE, (ALONG ? 1 : LANES), SLICES, CLUSTER>(totals);
 
     decltype(outcome(totals[0])) result[WIDTH];
     UNROLL

@@ -1,4 +1,4 @@
-// Norm and Softmax. GROUP threads in each of a cluster's BLOCKS share a row, and each of them takes
+// Norm and Softmax. GROUP threads in each of a cluster's blocks share a row, and each of them takes
 // PIECES runs of WIDTH. Those stay in registers if they fit, and are otherwise read on each pass.
 constexpr bool HELD = PIECES * WIDTH <= 64, FETCHES_EARLY = PIECES <= 4;
 constexpr int UNROLLED = HELD ? PIECES : 4;
@@ -8,9 +8,9 @@ struct Share {
     index row, first;
     float held[HELD ? PIECES : 1][WIDTH];
 
-    __device__ index place(index piece) const { return first + piece * (GROUP * BLOCKS * WIDTH); }
+    __device__ index place(index piece) const { return first + piece * (GROUP * CLUSTER * WIDTH); }
     __device__ bool exists(index piece) const {
-        return (piece + 1) * (GROUP * BLOCKS * WIDTH) <= COLUMNS || place(piece) < COLUMNS;
+        return (piece + 1) * (GROUP * CLUSTER * WIDTH) <= COLUMNS || place(piece) < COLUMNS;
     }
     __device__ index column(index piece) const { return exists(piece) ? place(piece) : 0; }
 
@@ -31,7 +31,7 @@ struct Share {
             for (int i = 1; i < WIDTH; i++) part = combine<how>(part, term(x[i]));
             if (exists(piece)) total[0] = combine<how>(total[0], part);
         });
-        combine_threads<how, 1, GROUP, BLOCKS>(total);
+        combine_threads<how, 1, GROUP, CLUSTER>(total);
         return total[0];
     }
 };
@@ -39,7 +39,7 @@ struct Share {
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const index row = (index)blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
     Share share = {buffers, min(row, ROWS - 1),
-                   (index)((BLOCKS > 1 ? blockIdx.z * GROUP : 0) + threadIdx.x % GROUP) * WIDTH};
+                   (index)((CLUSTER > 1 ? blockIdx.z * GROUP : 0) + threadIdx.x % GROUP) * WIDTH};
     Fetched fetched[FETCHES_EARLY ? PIECES : 1];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();

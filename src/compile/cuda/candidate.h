@@ -1,4 +1,4 @@
-// What the general and the portable tactics share in writing a candidate.
+// What tactics share in writing a candidate.
 #pragma once
 
 #include "base/number.h"
@@ -9,16 +9,17 @@ typedef struct {
     bz_candidates *list;
     FILE *source;
     bz_candidate candidate;
-} bz_kernel_draft;
+    size_t source_size;
+} bz_kernel_writer;
 
-// Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has the node's Buffers,
-// THREADS, BLOCKS (the cluster's size), and Number, the kind of the first operand. False means
-// that there is nothing to write: memory ran out, or the list already has that name.
-bool bz_begin_draft(bz_kernel_draft *draft, bz_candidates *list, const bz_node *node,
-                    int64_t blocks, int threads, int cluster, const char *name_format, ...)
+// Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has common.cuh, the
+// node's Buffers, THREADS, CLUSTER, and Number, the kind of the first operand. False means that
+// there is nothing to write: memory ran out, or the list already has that name.
+bool bz_begin_kernel(bz_kernel_writer *kernel, bz_candidates *list, const bz_node *node,
+                     int64_t blocks, int threads, int cluster, const char *name_format, ...)
     BZ_PRINTF(7);
 // Adds the embedded files, whose names are separated by spaces, and offers the candidate.
-void bz_end_draft(bz_kernel_draft *draft, const char *files, double estimate);
+void bz_end_kernel(bz_kernel_writer *kernel, const char *files, double estimate);
 
 // constexpr index NAME = value;  for each {"NAME", value}.
 typedef struct {
@@ -27,6 +28,8 @@ typedef struct {
 } bz_definition;
 void bz_write_definitions(FILE *source, const bz_definition *definitions);
 #define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
+// An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope.
+void bz_define_scale(const bz_kernel_writer *kernel);
 // IN_H, IN_W, OUT_H, OUT_W, and KERNEL_, STRIDE_, DILATION_ and PAD_ with H and W.
 void bz_define_window(FILE *source, const bz_node *node);
 

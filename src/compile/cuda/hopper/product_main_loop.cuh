@@ -1,0 +1,104 @@
+// The main loop of hopper_product.cu, which turns a tile's stages into sums in registers.
+
+// One thread's share of a tile: two rows in each of its warpgroup's ROW_BLOCKS blocks of 64.
+struct Share {
+    u32 base;
+    int warp, lane; // within the team
+    float sums[ROW_BLOCKS][BN / 2];
+    RowSpread spreads[ROW_BLOCKS][2]; // of the input's rows, for NORMALIZE
+    u32 operands[2][ROW_BLOCKS][HALF_STEP][4];
+
+    __device__ int block_row(int block) const { return 64 * (warp / 4 * ROW_BLOCKS + block); }
+    __device__ int warp_row(int block) const { return block_row(block) + 16 * (warp % 4); }
+    __device__ void release(u32 barrier) const {
+        if (lane == 0) barrier_arrive(barrier);
+    }
+    __device__ void release_weights(u32 barrier) const {
+        if (!PAIRED) release(barrier);
+        else if (lane < 2) barrier_arrive_in_cluster(in_block(barrier, lane));
+    }
+
+    __device__ __forceinline__ void load_half(int half, const u32 (&addresses)[ROW_BLOCKS]) {
+        UNROLL
+        for (int b = 0; b < ROW_BLOCKS; b++) {
+            UNROLL
+            for (int k = 0; k < HALF_STEP; k++) {
+                u32(&operand)[4] = operands[half][b][k];
+                load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
+                    if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
+                }
+            }
+        }
+        pin(operands[half]);
+    }
+
+    // Each of these issues one step. On return, every earlier step has finished.
+    __device__ __forceinline__ void step_from_registers(const u32 (&addresses)[ROW_BLOCKS],
+                                                        u64 weights, bool add) {
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            mma_wait<1>();
+            load_half(half, addresses);
+            mma_begin();
+            UNROLL
+            for (int k = 0; k < HALF_STEP; k++) {
+                UNROLL
+                for (int b = 0; b < ROW_BLOCKS; b++)
+                    mma(sums[b], operands[half][b][k], weights + 2 * (half * HALF_STEP + k),
+                        add || half || k);
+            }
+            mma_commit();
+        }
+    }
+    __device__ __forceinline__ void step_from_shared(u32 x, u64 weights, bool add) {
+        mma_begin();
+        UNROLL
+        for (int k = 0; k < 2 * HALF_STEP; k++) {
+            UNROLL
+            for (int b = 0; b < ROW_BLOCKS; b++)
+                mma(sums[b], tile_descriptor(x + 128 * block_row(b)) + 2 * k, weights + 2 * k,
+                    add || k);
+        }
+        mma_commit();
+        mma_wait<1>();
+    }
+
+    // `turn` counts the block's tiles.
+    __device__ __forceinline__ void multiply(const Tile &tile, u32 turn) {
+        Ring<STAGES> weights(RESIDENT ? 0 : turn * PARTS * PART_STEPS);
+        Ring<X_STAGES> patches(turn * PARTS);
+        u32 previous = 0; // the `empty` barrier of the step in flight
+        UNROLL
+        for (int b = 0; b < ROW_BLOCKS; b++) spreads[b][0] = spreads[b][1] = {};
+        if (TEAMS > 1 && turn) barrier_wait(base + TURN + 8 * (turn % 2), (turn - 1) / 2 & 1);
+#pragma unroll 1
+        for (int part = first_part(); part < end_part(); part++) {
+            const u32 x = base + X_AT + (PATCHED ? patches.slot : weights.slot) * X_PITCH;
+            if (PATCHED) barrier_wait(base + X_FULL + 8 * patches.slot, patches.parity);
+            UNROLL
+            for (int tap = 0; tap < PART_STEPS; tap++) {
+                const u64 descriptor = tile_descriptor(base + weights.slot * W_BYTES);
+                barrier_wait(base + W_FULL + 8 * weights.slot, weights.parity);
+                u32 addresses[ROW_BLOCKS];
+                UNROLL
+                for (int b = 0; b < ROW_BLOCKS; b++) {
+                    const int row = warp_row(b) + lane % 16;
+                    addresses[b] = operand_address(x, PATCHED ? tile.pixel(row, tap) : row, lane);
+                }
+                if (IN_REGISTERS) step_from_registers(addresses, descriptor, previous);
+                else step_from_shared(x, descriptor, previous);
+                if (previous && !RESIDENT) release_weights(previous);
+                previous = base + W_EMPTY + 8 * weights.slot;
+                weights.advance();
+            }
+            if (PATCHED) release(base + X_EMPTY + 8 * patches.slot), patches.advance();
+        }
+        if (TEAMS > 1) release(base + TURN + 8 * (~turn % 2));
+        mma_wait<0>();
+        pin(sums);
+        if (!RESIDENT) release_weights(previous);
+    }
+};

@@ -1,0 +1,73 @@
+// What the stages of hopper_product.cu share: sizes, barriers, and where a tile lies.
+enum {
+    WARPS = 4 * GROUPS,
+    BM = 64 * GROUPS * ROW_BLOCKS,
+    TAPS = KERNEL_H * KERNEL_W,
+    CHUNKS = (CHANNELS + 63) / 64,
+    // The blocks of a cluster split the sum into parts.
+    PARTS = PATCHED ? CHUNKS : CHUNKS * TAPS,
+    PART_STEPS = PATCHED ? TAPS : 1,
+    HALF_STEP = CHANNELS <= 32 ? 1 : 2, // products of 16 channels
+    IN_REGISTERS = PATCHED || RECTIFY || NORMALIZE,
+
+    TILES_N = (COLUMNS + BN - 1) / BN,
+    TILES_X = (OUT_W + TILE_W - 1) / TILE_W,
+    TILES_Y = (OUT_H + TILE_H - 1) / TILE_H,
+    PATCH_W = TILE_W + KERNEL_W - 1,
+    X_PITCH = (X_BYTES + 1023) / 1024 * 1024,
+    W_BYTES = 128 * BN,
+
+    VECTORS = ROW_BLOCKS * BN / 2 / WIDTH, // of a thread's sums
+
+    // The barriers. Without patches, both operands share the weights'.
+    W_FULL = BARRIERS_AT,
+    W_EMPTY = W_FULL + 8 * STAGES,
+    X_FULL = PATCHED ? W_EMPTY + 8 * STAGES : W_FULL,
+    X_EMPTY = X_FULL + 8 * X_STAGES,
+    TURN = X_EMPTY + 8 * X_STAGES,
+    PARTIALS_FULL = TURN + 16,
+};
+static_assert(PARTIALS_FULL + 8 <= SHARED_BYTES, "the tactic reserved too little shared memory");
+
+INLINE int first_part() { return SPLITS > 1 ? PARTS * blockIdx.z / SPLITS : 0; }
+INLINE int end_part() { return SPLITS > 1 ? PARTS * (blockIdx.z + 1) / SPLITS : PARTS; }
+
+// A tile is BM consecutive rows of the result or, with patches, TILE_H x TILE_W pixels.
+struct Tile {
+    int column, first_row, image, y, x;
+    bool is_spare; // the second of a pair whose first is the last tile; it only keeps company
+    __device__ Tile(u32 number, const Hints &hints) {
+        number = hints.order(number, TILES);
+        column = number % TILES_N * BN;
+        number = PAIRED ? number / TILES_N * 2 + blockIdx.z : number / TILES_N;
+        is_spare = PAIRED && ROW_TILES % 2 && number == ROW_TILES;
+        number -= is_spare;
+        first_row = number * BM;
+        if (PATCHED) {
+            x = number % TILES_X * TILE_W, y = number / TILES_X % TILES_Y * TILE_H;
+            image = number / (TILES_X * TILES_Y);
+        } else {
+            x = number * BM % OUT_W, y = number * BM / OUT_W % OUT_H;
+            image = number * BM / (OUT_W * OUT_H);
+        }
+    }
+    // The result's row, or -1 past an edge.
+    __device__ int row(u32 within) const {
+        const int flat = first_row + within;
+        if (is_spare) return -1;
+        if (!PATCHED) return ROWS % BM == 0 || flat < ROWS ? flat : -1;
+        const int row_y = y + within / TILE_W, row_x = x + within % TILE_W;
+        const bool inside = within < TILE_H * TILE_W && row_y < OUT_H && row_x < OUT_W;
+        return inside ? (image * OUT_H + row_y) * OUT_W + row_x : -1;
+    }
+    // The pixel of the patch that a row reads for a tap.
+    __device__ int pixel(u32 within, int tap) const {
+        within = min(within, TILE_H * TILE_W - 1);
+        int patch_y = within / TILE_W + tap / KERNEL_W, patch_x = within % TILE_W + tap % KERNEL_W;
+        if (EDGE) {
+            patch_y = max(min(patch_y, IN_H - 1 + PAD_H - y), PAD_H - y);
+            patch_x = max(min(patch_x, IN_W - 1 + PAD_W - x), PAD_W - x);
+        }
+        return patch_y * PATCH_W + patch_x;
+    }
+};

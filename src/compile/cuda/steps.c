@@ -1,0 +1,70 @@
+#include "compile/cuda/steps.h"
+
+#include "compile/cuda/codegen.h"
+#include "compile/cuda/excite/excite.h"
+
+#include <math.h>
+
+// Each looks for a group of nodes that ends with the given one.
+static bz_fusion *const fusions[] = {bz_fuse_excitation};
+
+static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
+    uint64_t *slot = BZ_PUSH(arena, &step->scalars);
+    if (slot) *slot = bits;
+    return slot;
+}
+
+static bool add_scalars_of(bz_kernel_step *step, const bz_expr *expr, bz_arena *arena) {
+    bool added = true;
+    for (int t = 0; t < expr->count && added; t++)
+        if (bz_cuda_is_scalar(expr, t))
+            added = add_scalar(step, bz_cuda_literal_bits(&expr->terms[t]), arena);
+    return added;
+}
+
+static bool list_scalars(bz_kernel_step *step, bz_arena *arena) {
+    const bz_node *node = &step->node;
+    bool added = add_scalars_of(step, &node->epilogue, arena);
+    step->first_extra = step->scalars.count;
+    for (int i = 0; i + 1 < step->member_count && added; i++)
+        added = add_scalars_of(step, &step->members[i]->epilogue, arena);
+    if (node->op != &bz_op_attention) return added;
+    return added && add_scalar(step, bz_float_bits(node->params.scale), arena) &&
+           add_scalar(step, bz_float_bits(node->params.scale * M_LOG2E), arena);
+}
+
+brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, bz_arena *arena,
+                                   bz_kernel_steps *out, brazen_error *err) {
+    *out = (bz_kernel_steps){0};
+    bool *is_taken = BZ_NEW(arena, bool, graph->value_count); // by a node's first output
+    if (!is_taken) return bz_out_of_memory(err);
+    for (const bz_node *node = graph->last; node; node = node->previous) {
+        if (is_taken[node->out[0].value->id]) continue;
+        bz_kernel_step *step = BZ_PUSH(arena, out);
+        if (!step) return bz_out_of_memory(err);
+        *step = (bz_kernel_step){*node, {node}, 1};
+        for (int i = 0; i < BZ_COUNT(fusions) && step->member_count == 1; i++)
+            BZ_TRY(fusions[i](node, gpu, arena, step, err));
+        for (int i = 0; i < step->member_count; i++)
+            is_taken[step->members[i]->out[0].value->id] = true;
+        if (!list_scalars(step, arena)) return bz_out_of_memory(err);
+    }
+    for (int first = 0, last = out->count - 1; first < last; first++, last--) {
+        const bz_kernel_step later = out->items[first];
+        out->items[first] = out->items[last];
+        out->items[last] = later;
+    }
+    return BRAZEN_OK;
+}
+
+uint64_t *bz_launch_words(const bz_kernel_step *step, const uint64_t *addresses, uint64_t faults,
+                          bz_arena *arena) {
+    const int count = bz_buffer_count(&step->node);
+    uint64_t *words = BZ_NEW(arena, uint64_t, count + 1 + step->scalars.count);
+    if (!words) return NULL;
+    for (int i = 0; i < count; i++)
+        words[i] = addresses[i] + (uint64_t)bz_cuda_buffer_start(&step->node, i);
+    words[count] = faults;
+    for (int i = 0; i < step->scalars.count; i++) words[count + 1 + i] = step->scalars.items[i];
+    return words;
+}

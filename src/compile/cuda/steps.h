@@ -1,0 +1,42 @@
+// A prepared graph as the kernels that will run it. A step stands for one node or for several. The
+// graph stays as it is, so it still says what each step must compute.
+#pragma once
+
+#include "base/target.h"
+#include "graph/core/ops.h"
+
+#define BZ_MAX_MEMBERS 4
+
+typedef struct {
+    bz_node node;                           // as the kernel sees it; it is in no graph
+    const bz_node *members[BZ_MAX_MEMBERS]; // the graph's nodes, in order
+    int member_count;
+    // The kernel's arguments: the numbers of the epilogue, then from `first_extra` on the op's own.
+    // Steps that differ only in these share a kernel.
+    BZ_LIST(uint64_t) scalars;
+    int first_extra;
+} bz_kernel_step;
+
+typedef BZ_LIST(bz_kernel_step) bz_kernel_steps;
+
+// Where `last` ends a group that one kernel can run, this makes `step` that group.
+typedef brazen_status bz_fusion(const bz_node *last, const bz_target *gpu, bz_arena *arena,
+                                bz_kernel_step *step, brazen_error *err);
+
+// The steps live in `arena`, and borrow from the graph.
+brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, bz_arena *arena,
+                                   bz_kernel_steps *out, brazen_error *err);
+
+// Buffers count a step's operands, then its outputs.
+static inline int bz_buffer_count(const bz_node *node) { return node->in_count + node->out_count; }
+static inline const bz_view *bz_buffer_view(const bz_node *node, int buffer) {
+    return buffer < node->in_count ? &node->in[buffer] : &node->out[buffer - node->in_count];
+}
+static inline size_t bz_value_bytes(const bz_value *value) {
+    return (size_t)value->elements * brazen_dtype_size(value->dtype);
+}
+
+// What a launch passes: `addresses`, where each buffer's value starts, moved on to where the kernel
+// expects them, then `faults` and the scalars. NULL when memory runs out.
+uint64_t *bz_launch_words(const bz_kernel_step *step, const uint64_t *addresses, uint64_t faults,
+                          bz_arena *arena);
