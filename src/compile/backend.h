@@ -6,6 +6,8 @@
 
 typedef struct {
     const bz_target *target;
+    // For the CPU: the GPU whose back end first rewrites the graph, as it would for itself.
+    const bz_target *emulated;
     const bz_device *device;  // to time candidates on; NULL means choosing by heuristics
     const char *timing_cache; // NULL for the user's cache
     int threads;              // for compiling; 0 is all

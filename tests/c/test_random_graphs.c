@@ -1,5 +1,6 @@
 // Optimised plans of random graphs, against the interpreter on the graphs as they were.
 //     test_random_graphs [COUNT [DEVICE [FIRST_SEED]]]
+#include "compile/cuda/tactic.h"
 #include "support/test_device.h"
 #include "support/test_passes.h"
 #include "support/test_random_graph.h"
@@ -25,6 +26,9 @@ typedef struct {
 
 static bool plan_agrees(const trial *given, const bz_pass_options *options) {
     bz_graph *graph = optimized(given->source, options);
+    // A GPU's plan gets these rewrites from its back end.
+    if (strcmp(device, "cpu") == 0 && options->target && options->target->has_warpgroups)
+        EXPECT_OK(bz_cuda_prepare(graph, options->target, err));
     test_tensors results = test_run_graph(graph, device, &given->inputs);
     const double error = test_worst_error(&results, &given->expected);
     const double allowed = options->precision == BRAZEN_F32 ? 1e-5 + given->sensitivity / 50
@@ -41,6 +45,8 @@ static bool plan_agrees(const trial *given, const bz_pass_options *options) {
 TEST(optimised_plans_agree_with_the_interpreter) {
     const bz_pass_options unfused = {.precision = BRAZEN_F16, .unfused = true};
     const bool is_cpu = strcmp(device, "cpu") == 0;
+    const bz_target hopper = bz_cuda_target(90);
+    const bz_pass_options for_hopper = {.precision = BRAZEN_F16, .target = &hopper};
     long unstable = 0, wrong = 0;
     for (long seed = first_seed; seed < first_seed + count; seed++) {
         char *text = test_random_graph((uint64_t)seed);
@@ -55,6 +61,7 @@ TEST(optimised_plans_agree_with_the_interpreter) {
         if (!(given.sensitivity < 0.01)) {
             unstable++;
         } else if ((is_cpu && !plan_agrees(&given, &for_cpu)) ||
+                   (is_cpu && !plan_agrees(&given, &for_hopper)) ||
                    (tries_fp32 && !plan_agrees(&given, &for_gpu_fp32)) ||
                    ((is_cpu || !tries_fp32) && !plan_agrees(&given, &for_gpu))) {
             fprintf(stderr, "That was seed %ld:\n%s\n", seed, text);

@@ -64,7 +64,7 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     REQUIRE(words);
     fprintf(stderr, "    %s:", candidate->name); // so that a kernel that hangs is named
     EXPECT_OK(bz_load_kernel(s->device, code, &kernel, err));
-    EXPECT_OK(bz_candidate_launch(candidate, &kernel, &s->prepared.gpu, words, launches, err));
+    EXPECT_OK(bz_candidate_launch(candidate, &kernel, bz_launches_overlap(&s->prepared.gpu, s->device), words, launches, err));
     launches[1] = launches[0]; // the second overlaps the first
     launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
@@ -74,7 +74,12 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
         fprintf(stderr, " %.1e%s", error, is_right ? "" : " WRONG");
         s->failures += !is_right;
     }
-    fputc('\n', stderr);
+    uint64_t faults;
+    EXPECT_OK(BZ_CUDA(err, cuMemcpyDtoHAsync, &faults, s->faults, sizeof faults, NULL));
+    EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, s->faults, 0, sizeof faults, NULL));
+    EXPECT_OK(BZ_CUDA(err, cuStreamSynchronize, NULL));
+    s->failures += faults != 0;
+    fputs(faults ? " FALSE ALARM\n" : "\n", stderr);
     bz_unload_kernel(&kernel);
 }
 

@@ -3,6 +3,7 @@
 #include "compile/backend.h"
 
 #include "base/json.h"
+#include "compile/cuda/tactic.h"
 #include "passes/tools/weights.h"
 #include "runtime/cpu/format.h"
 #include "runtime/cpu/step.h"
@@ -96,7 +97,7 @@ static void narrow_weights(bz_graph *graph, bz_node *node) {
 
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
-    (void)options;
+    if (options->emulated) BZ_TRY(bz_cuda_prepare(graph, options->emulated, err));
     for (bz_node *node = graph->first; node; node = node->next) {
         if (bz_has_weights(node)) narrow_weights(graph, node);
         char tactic[32];

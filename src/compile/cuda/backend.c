@@ -121,7 +121,9 @@ static brazen_status choose(bz_selection *selection, brazen_error *err) {
     BZ_TRY(bz_nvrtc_identity(&selection->target, &machine, err));
     if (selection->gpu)
         machine = bz_hash_more(machine, selection->gpu->name, strlen(selection->gpu->name));
-    BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target, &selection->arena,
+    const bz_pass_options *passes = selection->options->passes;
+    BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target,
+                                passes ? passes->precision : BRAZEN_F32, &selection->arena,
                                 &selection->steps, err));
     selection->class_of = BZ_NEW(&selection->arena, bz_kernel_class *, selection->steps.count);
     if (!selection->class_of) return bz_out_of_memory(err);
@@ -142,32 +144,58 @@ static const bz_candidate *chosen(const bz_kernel_class *class) {
     return &class->candidates.list.items[class->choice];
 }
 
-static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer,
-                                 brazen_error *err) {
-    const int count = selection->classes.count;
-    bz_cuda_unit *units = BZ_NEW(&selection->arena, bz_cuda_unit, count);
-    int *codes = BZ_NEW(&selection->arena, int, selection->steps.count); // by first step
-    if (!units || !codes) return bz_out_of_memory(err);
-    for (int i = 0; i < count; i++) {
+// NULL when no step can fault, or when memory runs out, which `*out_of_memory` then says.
+static const char *seal_source(bz_selection *selection, bool *out_of_memory) {
+    bool is_needed = false;
+    for (int i = 0; i < selection->steps.count; i++)
+        is_needed |= bz_step_can_fault(&selection->steps.items[i]);
+    if (!is_needed) return NULL;
+    const char *source = bz_format(&selection->arena, "%sconstexpr int OUTPUTS = %d;\n%s",
+                                   bz_cuda_source("common.cuh"), selection->graph->outputs.count,
+                                   bz_cuda_source("seal.cu"));
+    *out_of_memory = !source;
+    return source;
+}
+
+// Gives the buffer with each class's code, at its first step's place, and after those the seal's.
+static brazen_status write_code(bz_selection *selection, const char *seal, bz_plan_writer *writer,
+                                int *codes, brazen_error *err) {
+    const int classes = selection->classes.count, count = classes + (seal != NULL);
+    bz_cuda_unit *units = BZ_NEW(&selection->arena, bz_cuda_unit, classes + 1);
+    if (!units) return bz_out_of_memory(err);
+    for (int i = 0; i < classes; i++) {
         const bz_candidate *candidate = chosen(selection->classes.items[i]);
         units[i] =
             (bz_cuda_unit){candidate->name, candidate->source, .estimate = candidate->estimate};
     }
+    units[classes] = (bz_cuda_unit){"seal", seal};
     const bz_nvrtc_options options = {.target = &selection->target,
                                       .threads = selection->options->threads,
                                       .reporter = selection->options->reporter};
     const brazen_status status = bz_cuda_compile(units, count, &options, err);
     for (int i = 0; i < count && status == BRAZEN_OK; i++)
-        codes[selection->classes.items[i]->first_step] =
+        codes[i < classes ? selection->classes.items[i]->first_step : selection->steps.count] =
             bz_blob_buffer(writer, units[i].code.data, units[i].code.size);
     bz_cuda_free_code(units, count);
-    for (int i = 0; i < selection->steps.count && status == BRAZEN_OK; i++) {
+    return status;
+}
+
+static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer,
+                                 brazen_error *err) {
+    const int count = selection->steps.count;
+    int *codes = BZ_NEW(&selection->arena, int, count + 1);
+    bool out_of_memory = false;
+    const char *seal = seal_source(selection, &out_of_memory);
+    if (!codes || out_of_memory) return bz_out_of_memory(err);
+    BZ_TRY(write_code(selection, seal, writer, codes, err));
+    for (int i = 0; i < count; i++) {
         const bz_kernel_step *step = &selection->steps.items[i];
         const bz_kernel_class *class = selection->class_of[i];
-        bz_add_step(writer, &step->node, chosen(class)->name,
-                    body_json(writer, step, chosen(class), codes[class->first_step]));
+        json_t *body = body_json(writer, step, chosen(class), codes[class->first_step]);
+        if (seal && i == count - 1) body = bz_json_set(body, "seal", json_integer(codes[count]));
+        bz_add_step(writer, &step->node, chosen(class)->name, body);
     }
-    return status;
+    return BRAZEN_OK;
 }
 
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,

@@ -25,7 +25,8 @@ bool bz_begin_kernel(bz_kernel_writer *kernel, bz_candidates *list, const bz_nod
     bz_cuda_write_buffers(kernel->source, node, list->step->scalars.count);
     const bool on_floats = node->main_count == 0 || bz_is_float(node->in[0].value->dtype);
     fprintf(kernel->source, "typedef %s Number;\n", on_floats ? "float" : "i64");
-    BZ_DEFINE(kernel->source, {"THREADS", threads}, {"CLUSTER", cluster});
+    BZ_DEFINE(kernel->source, {"THREADS", threads}, {"CLUSTER", cluster},
+              {"OVERFLOW_TEST", list->step->overflow_test});
     return true;
 }
 
@@ -58,12 +59,31 @@ void bz_write_definitions(FILE *source, const bz_definition *definitions) {
                 definitions->value);
 }
 
+void bz_define_zero_weights(FILE *source, const bz_node *node) {
+    if (!node->params.skips_zero_weights || bz_elements(node->in[0].shape) == 0) return;
+    const int64_t *w = node->in[1].shape.dims;
+    fputs("#define SKIPS_ZERO_WEIGHTS\nnamespace slow {\n", source);
+    bz_define_window(source, node);
+    BZ_DEFINE(source, {"DEPTH", w[3]}, {"FILTERS", w[0] / node->params.groups},
+              {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
+              {"RECTIFY", node->params.rectify_input});
+    const int64_t columns[] = {node->in[0].shape.dims[3], w[1] * w[2] * w[3], w[0]};
+    for (int i = 0; i < 3; i++) bz_cuda_write_reader(source, node, i, columns[i], 1);
+    fputs("}\n", source);
+}
+
 void bz_define_scale(const bz_kernel_writer *kernel) {
     const int first = kernel->list->step->first_extra;
     fprintf(kernel->source,
             "#define SCALE float_of(buffers.scalars[%d])\n"
             "#define SCALE_LOG2 float_of(buffers.scalars[%d])\n",
             first, first + 1);
+    const bool masks = kernel->list->step->node.params.bias_masks;
+    fprintf(kernel->source,
+            "INLINE float biased(float score, float scale, float bias) {\n"
+            "    return %s && bias <= float_of(%#" PRIx32
+            ") ? bias : fmaf(score, scale, bias);\n}\n",
+            masks ? "true" : "false", bz_float_bits(BZ_MASKING_BIAS));
 }
 
 void bz_define_window(FILE *source, const bz_node *node) {

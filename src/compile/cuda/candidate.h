@@ -13,8 +13,8 @@ typedef struct {
 } bz_kernel_writer;
 
 // Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has common.cuh, the
-// node's Buffers, THREADS, CLUSTER, and Number, the kind of the first operand. False means that
-// there is nothing to write: memory ran out, or the list already has that name.
+// node's Buffers, THREADS, CLUSTER, OVERFLOW_TEST, and Number, the kind of the first operand. False
+// means that there is nothing to write: memory ran out, or the list already has that name.
 bool bz_begin_kernel(bz_kernel_writer *kernel, bz_candidates *list, const bz_node *node,
                      int64_t blocks, int threads, int cluster, const char *name_format, ...)
     BZ_PRINTF(7);
@@ -28,7 +28,10 @@ typedef struct {
 } bz_definition;
 void bz_write_definitions(FILE *source, const bz_definition *definitions);
 #define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
-// An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope.
+// What kernels/zero_weights.cuh needs.
+void bz_define_zero_weights(FILE *source, const bz_node *node);
+// An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope,
+// and biased(score, scale, bias).
 void bz_define_scale(const bz_kernel_writer *kernel);
 // IN_H, IN_W, OUT_H, OUT_W, and KERNEL_, STRIDE_, DILATION_ and PAD_ with H and W.
 void bz_define_window(FILE *source, const bz_node *node);

@@ -347,6 +347,8 @@ static void write_finish(FILE *source, const bz_node *node, const epilogue_facts
     fputs("    }\n", source);
     for (int i = 0; i < node->out_count; i++) {
         const access *a = &outputs[i];
+        if (bz_has_short_range(node->out[i].value->dtype))
+            fprintf(source, "    note_overflow<OVERFLOW_TEST>(buffers.faults, out%d);\n", i);
         fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) store_run<%d>(", a->runs, a->run);
         write_address(source, a);
         fprintf(source, ", out%d + r * %d);\n", i, a->run);

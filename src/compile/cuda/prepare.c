@@ -90,6 +90,8 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
         0);
     bz_set_operand(graph, node, 0, x);
     node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
+    // The wider window also reads pixels that the true one does not.
+    node->params.skips_zero_weights |= depth > window.size[1] * pixel || window.size[0] % down;
     *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, depth),
                                .rows_together = down,
                                .strides = {depth, channels, pixel}};

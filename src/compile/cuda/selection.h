@@ -34,7 +34,7 @@ brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err);
 
 // `words` are from bz_launch_words, and must outlive the launch.
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_target *target, uint64_t *words, bz_launch *out,
+                                  bool overlaps, uint64_t *words, bz_launch *out,
                                   brazen_error *err);
 // The time of one launch in a chain of its like. Stops early once it clearly exceeds `to_beat`.
 brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to_beat, void *stream,

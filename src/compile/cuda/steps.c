@@ -33,11 +33,13 @@ static bool list_scalars(bz_kernel_step *step, bz_arena *arena) {
            add_scalar(step, bz_float_bits(node->params.scale * M_LOG2E), arena);
 }
 
-brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, bz_arena *arena,
-                                   bz_kernel_steps *out, brazen_error *err) {
+brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
+                                   brazen_dtype precision, bz_arena *arena, bz_kernel_steps *out,
+                                   brazen_error *err) {
     *out = (bz_kernel_steps){0};
     bool *is_taken = BZ_NEW(arena, bool, graph->value_count); // by a node's first output
-    if (!is_taken) return bz_out_of_memory(err);
+    const bz_overflow_test *tests = bz_choose_overflow_tests(graph, arena);
+    if (!is_taken || !tests) return bz_out_of_memory(err);
     for (const bz_node *node = graph->last; node; node = node->previous) {
         if (is_taken[node->out[0].value->id]) continue;
         bz_kernel_step *step = BZ_PUSH(arena, out);
@@ -47,6 +49,8 @@ brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, 
             BZ_TRY(fusions[i](node, gpu, arena, step, err));
         for (int i = 0; i < step->member_count; i++)
             is_taken[step->members[i]->out[0].value->id] = true;
+        for (int i = 0; i < node->out_count && bz_is_narrow_float(precision); i++)
+            step->overflow_test = bz_max(step->overflow_test, tests[node->out[i].value->id]);
         if (!list_scalars(step, arena)) return bz_out_of_memory(err);
     }
     for (int first = 0, last = out->count - 1; first < last; first++, last--) {
@@ -55,6 +59,13 @@ brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, 
         out->items[last] = later;
     }
     return BRAZEN_OK;
+}
+
+bool bz_step_can_fault(const bz_kernel_step *step) {
+    bool can = step->overflow_test != BZ_NO_OVERFLOW_TEST;
+    for (int i = 0; i < step->member_count; i++)
+        can |= bz_uses_function(&step->members[i]->epilogue, BZ_GUARD);
+    return can;
 }
 
 uint64_t *bz_launch_words(const bz_kernel_step *step, const uint64_t *addresses, uint64_t faults,

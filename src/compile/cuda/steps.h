@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/target.h"
-#include "graph/core/ops.h"
+#include "compile/cuda/overflow.h"
 
 #define BZ_MAX_MEMBERS 4
 
@@ -15,6 +15,7 @@ typedef struct {
     // Steps that differ only in these share a kernel.
     BZ_LIST(uint64_t) scalars;
     int first_extra;
+    bz_overflow_test overflow_test;
 } bz_kernel_step;
 
 typedef BZ_LIST(bz_kernel_step) bz_kernel_steps;
@@ -23,9 +24,11 @@ typedef BZ_LIST(bz_kernel_step) bz_kernel_steps;
 typedef brazen_status bz_fusion(const bz_node *last, const bz_target *gpu, bz_arena *arena,
                                 bz_kernel_step *step, brazen_error *err);
 
-// The steps live in `arena`, and borrow from the graph.
-brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu, bz_arena *arena,
-                                   bz_kernel_steps *out, brazen_error *err);
+// The steps live in `arena`, and borrow from the graph. `precision` is the plan's.
+brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
+                                   brazen_dtype precision, bz_arena *arena, bz_kernel_steps *out,
+                                   brazen_error *err);
+bool bz_step_can_fault(const bz_kernel_step *step);
 
 // Buffers count a step's operands, then its outputs.
 static inline int bz_buffer_count(const bz_node *node) { return node->in_count + node->out_count; }

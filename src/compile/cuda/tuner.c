@@ -10,14 +10,14 @@
 enum { MOST_REPEATS = 16, MOST_FINALISTS = 5, MOST_ROUNDS = 16 };
 
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
-                                  const bz_target *target, uint64_t *words, bz_launch *out,
+                                  bool overlaps, uint64_t *words, bz_launch *out,
                                   brazen_error *err) {
     *out = (bz_launch){.function = kernel->function,
                        .grid = {candidate->grid[0], candidate->grid[1], candidate->grid[2]},
                        .threads = candidate->threads,
                        .shared_bytes = candidate->shared_bytes,
                        .cluster = candidate->cluster,
-                       .overlaps = target->overlaps_kernels,
+                       .overlaps = overlaps,
                        .map_count = candidate->map_count,
                        .words = words};
     for (int i = 0; i < candidate->map_count; i++)
@@ -129,7 +129,7 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
     for (int step = class->first_step; step < selection->steps.count; step++) {
         if (selection->class_of[step] != class) continue;
         BZ_TRY(bz_candidate_launch(candidate_at(class, candidate),
-                                   &t->kernels[class->first_step][candidate], &selection->target,
+                                   &t->kernels[class->first_step][candidate], bz_launches_overlap(&selection->target, selection->gpu),
                                    t->scratch.words[step], &t->plan[step], err));
         t->plan[step].hints = t->scratch.hints[step];
     }

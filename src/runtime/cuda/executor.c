@@ -97,8 +97,7 @@ static brazen_status run_all(void *state, const bz_run *run, brazen_error *err) 
 }
 
 static bz_fault take_fault(void *state) {
-    (void)state;
-    return (bz_fault){BZ_NO_FAULT};
+    return bz_cuda_take_fault(&((bz_cuda_state *)state)->guard);
 }
 
 static bz_run on_own_stream(const bz_cuda_state *state, const bz_run *run) {
@@ -111,9 +110,10 @@ static brazen_status launch_step(bz_cuda_state *state, const bz_run *run, int st
         BZ_TRY(bz_cuda_check(bz_cuda.cuCtxSynchronize(), "cuCtxSynchronize", err));
         BZ_TRY(bz_cuda_bind(state, run, err));
     }
-    BZ_TRY(bz_queue_launches(&state->launches[step], 1, run->stream, err));
-    BZ_TRY(BZ_CUDA(err, cuStreamSynchronize, run->stream));
     const bool is_last = step == state->program->plan->step_count - 1;
+    const int count = is_last ? state->launch_count - step : 1;
+    BZ_TRY(bz_queue_launches(&state->launches[step], count, run->stream, err));
+    BZ_TRY(BZ_CUDA(err, cuStreamSynchronize, run->stream));
     return is_last ? bz_cuda_deliver(state, run, err) : BRAZEN_OK;
 }
 

@@ -52,6 +52,11 @@ typedef struct {
     bz_hints hints;
 } bz_launch;
 
+// Whether code for `target` may start early on that GPU. Graphs record that from CUDA 12.3 on.
+static inline bool bz_launches_overlap(const bz_target *target, const bz_cuda_gpu *gpu) {
+    return target->overlaps_kernels && gpu->target.cuda_version >= 12030;
+}
+
 // Queues them in order, the first after all that the stream holds.
 brazen_status bz_queue_launches(const bz_launch *launches, int count, void *stream,
                                 brazen_error *err);

@@ -26,6 +26,10 @@ static bool is_buffer(const bz_plan *plan, int64_t buffer) {
     return buffer >= 0 && buffer < plan->buffer_count;
 }
 
+static bool is_code(const bz_plan *plan, int64_t buffer) {
+    return is_buffer(plan, buffer) && plan->buffers[buffer].home == BZ_IN_BLOB;
+}
+
 static bool is_port(const bz_buffer *buffer) {
     return buffer->home == BZ_IN_INPUT || buffer->home == BZ_IN_OUTPUT;
 }
@@ -63,8 +67,8 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
                     "code", &step->code, "grid", &grid[0], &grid[1], &grid[2], "threads", &threads,
                     "shared", &shared_bytes, "cluster", &cluster, "buffers", &buffers, "starts",
                     &starts, "maps", &maps, "scalars", &scalars, "writes", &writes) != 0 ||
-        !is_buffer(plan, step->code) || plan->buffers[step->code].home != BZ_IN_BLOB ||
-        step->buffer_count == 0 || json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
+        !is_code(plan, step->code) || step->buffer_count == 0 ||
+        json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
         return false;
     if (starts && !read_numbers(starts, step->buffer_count, 0, INT64_MAX, step->starts))
         return false;
@@ -74,8 +78,7 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
                                  .threads = (unsigned)threads,
                                  .shared_bytes = (unsigned)shared_bytes,
                                  .cluster = (unsigned)cluster,
-                                 .overlaps = plan->target.overlaps_kernels,
-                                 .map_count = (int)json_array_size(maps)};
+                                                                  .map_count = (int)json_array_size(maps)};
     for (int i = 0; i < step->buffer_count; i++) {
         const json_t *item = json_array_get(buffers, (size_t)i);
         if (!json_is_integer(item) || !is_buffer(plan, json_integer_value(item))) return false;
@@ -109,20 +112,29 @@ brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
         if (!read_body(plan, plan->steps[i].body, step))
             return bz_fail(err, BRAZEN_BAD_FILE, "step %d of the GPU plan is damaged", i);
     }
+    const json_t *seal =
+        plan->step_count ? json_object_get(plan->steps[plan->step_count - 1].body, "seal") : NULL;
+    if (seal && !is_code(plan, json_integer_value(seal)))
+        return bz_fail(err, BRAZEN_BAD_FILE, "the seal of the GPU plan is damaged");
+    program->seal = seal ? (int)json_integer_value(seal) : -1;
     return BRAZEN_OK;
+}
+
+static brazen_status load_kernel(bz_cuda_program *program, int buffer, brazen_error *err) {
+    const bz_buffer *code = &program->plan->buffers[buffer];
+    bz_kernel *kernel = &program->kernels[buffer];
+    if (kernel->module) return BRAZEN_OK;
+    return bz_load_kernel(program->gpu, (bz_bytes){code->data, (size_t)code->bytes}, kernel, err);
 }
 
 static brazen_status load_kernels(bz_cuda_program *program, brazen_error *err) {
     for (int i = 0; i < program->plan->step_count; i++) {
         bz_cuda_step *step = &program->steps[i];
-        const bz_buffer *code = &program->plan->buffers[step->code];
-        bz_kernel *kernel = &program->kernels[step->code];
-        if (!kernel->module)
-            BZ_TRY(bz_load_kernel(program->gpu, (bz_bytes){code->data, (size_t)code->bytes}, kernel,
-                                  err));
-        step->geometry.function = kernel->function;
+        BZ_TRY(load_kernel(program, step->code, err));
+        step->geometry.function = program->kernels[step->code].function;
+        step->geometry.overlaps = bz_launches_overlap(&program->plan->target, program->gpu);
     }
-    return BRAZEN_OK;
+    return program->seal < 0 ? BRAZEN_OK : load_kernel(program, program->seal, err);
 }
 
 // The blobs that steps read, in the order in which they first do.

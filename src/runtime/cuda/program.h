@@ -25,6 +25,7 @@ typedef struct {
     const bz_plan *plan;
     const bz_cuda_gpu *gpu;
     bz_cuda_step *steps;
+    int seal;           // the buffer with its code, or -1 for a plan that cannot fault
     bz_kernel *kernels; // by buffer
     bz_address *blobs;  // by buffer; 0 for one that no step reads
 } bz_cuda_program;

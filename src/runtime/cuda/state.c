@@ -75,15 +75,37 @@ static brazen_status follow_arena(bz_cuda_state *state, brazen_error *err) {
     return status;
 }
 
+static brazen_status add_seal(bz_cuda_state *state, brazen_error *err) {
+    const bz_cuda_program *program = state->program;
+    const bz_plan *plan = program->plan;
+    bz_launch *seal = &state->launches[plan->step_count];
+    BZ_TRY(bz_cuda_open_guard(&state->guard, plan->step_count, state->workspace->stream, err));
+    if (!bz_cuda_make_seal(&state->guard, plan, &state->arena, seal)) return bz_out_of_memory(err);
+    seal->function = program->kernels[program->seal].function;
+    seal->overlaps = bz_launches_overlap(&plan->target, program->gpu);
+    return BRAZEN_OK;
+}
+
+static void point_seal(bz_cuda_state *state, const bz_run *run) {
+    const bz_plan *plan = state->program->plan;
+    bz_launch *seal = &state->launches[plan->step_count];
+    bool *is_stale = &state->is_stale[plan->step_count];
+    *is_stale |= bz_cuda_seal_poisons(seal, run->poisons_outputs);
+    for (int i = 0; i < plan->output_count; i++)
+        *is_stale |= bz_cuda_point_seal(seal, i, state->ports[plan->input_count + i].address);
+}
+
 brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err) {
     const bz_plan *plan = state->program->plan;
     state->memory = &state->workspace->memory;
     state->ports = BZ_NEW(&state->arena, bz_cuda_port, port_count(state));
-    state->launches = BZ_NEW(&state->arena, bz_launch, plan->step_count);
-    state->is_stale = BZ_NEW(&state->arena, bool, plan->step_count);
-    state->nodes = BZ_NEW(&state->arena, void *, plan->step_count);
+    state->launch_count = plan->step_count + (state->program->seal >= 0);
+    state->launches = BZ_NEW(&state->arena, bz_launch, state->launch_count);
+    state->is_stale = BZ_NEW(&state->arena, bool, state->launch_count);
+    state->nodes = BZ_NEW(&state->arena, void *, state->launch_count);
     if (!state->ports || !state->launches || !state->is_stale || !state->nodes)
         return bz_out_of_memory(err);
+    if (state->program->seal >= 0) BZ_TRY(add_seal(state, err));
     for (int i = 0; i < plan->step_count; i++) {
         const bz_cuda_step *step = &state->program->steps[i];
         bz_launch *launch = &state->launches[i];
@@ -92,6 +114,7 @@ brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err) {
         launch->words =
             BZ_NEW(&state->arena, uint64_t, step->buffer_count + 1 + step->scalar_count);
         if (!launch->words) return bz_out_of_memory(err);
+        launch->words[step->buffer_count] = state->guard.faults + (bz_address)i * BZ_FAULT_BYTES;
         for (int k = 0; k < step->scalar_count; k++)
             launch->words[step->buffer_count + 1 + k] = (uint64_t)step->scalars[k];
     }
@@ -103,6 +126,7 @@ void bz_cuda_close_state(bz_cuda_state *state) {
     // No event of ours follows the launches of a caller's graph.
     if (state->memory == &state->own_memory) bz_cuda.cuCtxSynchronize();
     bz_destroy_replay(&state->replay);
+    bz_cuda_close_guard(&state->guard);
     bz_cuda_free_memory(&state->own_memory);
 }
 
@@ -165,6 +189,7 @@ brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error
         if (bz_run_uses_port(program->plan, run, i)) BZ_TRY(place_port(state, run, i, err));
     for (int i = 0; i < program->plan->step_count; i++)
         if (program->steps[i].touches_ports) point_launch(state, i);
+    if (program->seal >= 0) point_seal(state, run);
     for (int i = 0; i < program->plan->input_count; i++)
         if (state->ports[i].is_copied)
             BZ_TRY(copy_in(&state->memory->ports[i], &run->inputs[i], run->stream, err));
@@ -201,7 +226,7 @@ brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_er
 // ---- Running ----
 
 brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err) {
-    const int count = state->program->plan->step_count;
+    const int count = state->launch_count;
     if (!state->replay.executable) {
         memset(state->is_stale, 0, (size_t)count * sizeof *state->is_stale);
         return bz_record_replay(state->launches, count, state->workspace->stream, &state->replay,
@@ -233,7 +258,7 @@ static brazen_status run_in_capture(bz_cuda_state *state, const bz_run *run, bra
     BZ_TRY(take_memory(state, err));
     if (run->was_captured) *run->was_captured = true;
     BZ_TRY(bz_cuda_bind(state, run, err));
-    BZ_TRY(bz_queue_launches(state->launches, state->program->plan->step_count, run->stream, err));
+    BZ_TRY(bz_queue_launches(state->launches, state->launch_count, run->stream, err));
     return bz_cuda_deliver(state, run, err);
 }
 

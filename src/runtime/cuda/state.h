@@ -2,6 +2,7 @@
 // bz_cuda_leave.
 #pragma once
 
+#include "runtime/cuda/guard.h"
 #include "runtime/cuda/program.h"
 #include "runtime/cuda/workspace.h"
 
@@ -21,8 +22,10 @@ typedef struct {
     bz_cuda_memory *memory, own_memory;
     bz_address placed_at; // the arena that the launches point into
     bz_cuda_port *ports;  // the inputs, then the outputs
-    bz_launch *launches;  // by step, as are the next two
-    bool *is_stale;       // the graph's node has other buffers than the launch
+    bz_cuda_guard guard;
+    int launch_count;    // the steps, and then the seal if there is one
+    bz_launch *launches; // that many, as are the next two
+    bool *is_stale;      // the graph's node has other buffers than the launch
     void **nodes;
     bz_replay replay;
 } bz_cuda_state;

@@ -66,5 +66,5 @@ brazen_status bz_cuda_time_steps(bz_cuda_state *state, const bz_run *run, double
     }
     const double typical = bz_typical(whole, ROUNDS);
     for (int step = 0; step < count; step++) milliseconds[step] *= typical / sum;
-    return BRAZEN_OK;
+    return bz_cuda_clear_faults(&state->guard, run->stream, err);
 }

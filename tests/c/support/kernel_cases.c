@@ -140,8 +140,8 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
                                      .target = &prepared.gpu};
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
-    EXPECT_OK(
-        bz_list_kernel_steps(prepared.graph, &prepared.gpu, &prepared.arena, &prepared.steps, err));
+    EXPECT_OK(bz_list_kernel_steps(prepared.graph, &prepared.gpu, options.precision,
+                                   &prepared.arena, &prepared.steps, err));
     return prepared;
 }
 

@@ -59,5 +59,5 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     UNROLL
     for (int p = 0; p < PIXELS; p++)
         if (wanted == own && first_x + p < OUT_W)
-            finish(buffers, row_of(p), channel, sums[p], fetched[p]);
+            finish_product(buffers, row_of(p), channel, sums[p], fetched[p]);
 }

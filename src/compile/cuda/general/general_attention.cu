@@ -72,7 +72,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read3(buffers, head * QUERIES + min(first_query + 8 * warp + i, QUERIES - 1),
                   min(first_key + lane, KEYS - 1), bias);
 #endif
-            scores[i] = first_key + lane < KEYS ? scores[i] * SCALE + bias[0] : -infinity();
+            scores[i] = first_key + lane < KEYS ? biased(scores[i], SCALE, bias[0]) : -infinity();
             highest[i] = larger(scores[i], tops[i]);
         }
         combine_lanes<MAXIMUM, 1, 32>(highest);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#define PRODUCT "cluster.cuh combine.cuh product.cuh "
+#define PRODUCT "cluster.cuh combine.cuh product.cuh zero_weights.cuh "
 
 bz_product_sizes bz_product_sizes_of(const bz_node *node) {
     const int64_t *out = node->shape.dims, *w = node->in[1].shape.dims;
@@ -37,6 +37,7 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
         fputs("#define HAS_BIAS\n", source);
         bz_cuda_write_reader(source, node, 2, last_size(node->shape), width);
     }
+    bz_define_zero_weights(source, node);
     bz_cuda_write_epilogue(source, node, last_size(node->shape), width);
 }
 

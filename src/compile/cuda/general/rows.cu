@@ -53,7 +53,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         if (FETCHES_EARLY) fetch_computed(buffers, share.row, share.column(p), fetched[p]);
     }
 
-    float centre = 0, factor;
+    float first[WIDTH], centre = 0, factor;
+    if (CENTRED) read0(buffers, share.row, 0, first);
     const auto itself = [](float x) { return x; };
     const auto shifted = [&](float x) {
         return !SOFTMAX ? x - centre : NARROW ? fast_exp(x - centre) : expf(x - centre);
@@ -62,7 +63,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         centre = share.reduce<MAXIMUM>(itself);
         factor = 1 / share.reduce<SUM>(shifted);
     } else {
-        if (CENTRED) centre = share.reduce<SUM>(itself) * (1.f / COLUMNS);
+        // Summed about its first number, a constant row has exactly that mean.
+        if (CENTRED) {
+            centre = first[0];
+            const float offset = share.reduce<SUM>(shifted) * (1.f / COLUMNS);
+            centre += offset;
+        }
         const float squares = share.reduce<SUM>([&](float x) { return shifted(x) * shifted(x); });
         factor = rsqrtf(squares * (1.f / COLUMNS) + EPSILON);
     }

@@ -13,6 +13,8 @@ template <class F> INLINE void for_each_piece(F visit) {
 INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&mean)[TM],
                          float (&factor)[TM]) {
     UNROLL
+    for (int i = 0; i < TM; i++) mean[i] = first_of_row(buffers, starts[i]);
+    UNROLL
     for (int pass = 0; pass < 2; pass++) {
         float totals[TM] = {};
         for_each_piece([&](index, index k) {
@@ -22,14 +24,15 @@ INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&
                 read_left(buffers, 0, starts[i], k, x);
                 UNROLL
                 for (int r = 0; r < READ; r++)
-                    if (k < K) totals[i] += pass ? (x[r] - mean[i]) * (x[r] - mean[i]) : x[r];
+                    if (k < K)
+                        totals[i] += pass ? (x[r] - mean[i]) * (x[r] - mean[i]) : x[r] - mean[i];
             }
         });
         combine_threads<SUM, 1, GROUP, 1>(totals);
         UNROLL
         for (int i = 0; i < TM; i++) {
             if (pass) factor[i] = rsqrtf(totals[i] / K + EPSILON);
-            else mean[i] = totals[i] / K;
+            else mean[i] += totals[i] / K;
         }
     }
 }
@@ -96,6 +99,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             sum = slot(r) == s ? sums[s] : sum;
         result[r][0] += sum;
         if (wanted == tile && slot(r) < TM * TN && own_m(r) < M && own_n(r) < N)
-            finish(buffers, row(r), column(r), result[r], fetched[r]);
+            finish_product(buffers, row(r), column(r), result[r], fetched[r]);
     }
 }

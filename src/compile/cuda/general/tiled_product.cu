@@ -29,7 +29,7 @@ template <int rows> struct Loader {
 INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics) {
     for (int r = threadIdx.x / 32; r < BM; r += THREADS / 32) {
         const LeftRow start = left_row(0, min(first + r, M - 1));
-        float mean = 0, total[1];
+        float mean = first_of_row(buffers, start), total[1];
         for (int pass = 0; pass < 2; pass++) {
             total[0] = 0;
             for (index k = threadIdx.x % 32 * READ; k < K; k += 32 * READ) {
@@ -37,10 +37,10 @@ INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics
                 read_left(buffers, 0, start, k, x);
                 UNROLL
                 for (int i = 0; i < READ; i++)
-                    total[0] += pass ? (x[i] - mean) * (x[i] - mean) : x[i];
+                    total[0] += pass ? (x[i] - mean) * (x[i] - mean) : x[i] - mean;
             }
             combine_lanes<SUM, 1, 32>(total);
-            if (pass == 0) mean = total[0] / K;
+            if (pass == 0) mean += total[0] / K;
         }
         if (threadIdx.x % 32 == 0) statistics[r] = {mean, rsqrtf(total[0] / K + EPSILON)};
     }
@@ -148,7 +148,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             fetch(buffers, result_row(batch, m), result_column(batch, n), fetched);
             UNROLL
             for (int w = 0; w < WIDTH; w++) result[w] = sums[i][j + w] + bias[w];
-            finish(buffers, result_row(batch, m), result_column(batch, n), result, fetched);
+            finish_product(buffers, result_row(batch, m), result_column(batch, n), result, fetched);
         }
     }
 }

@@ -131,6 +131,8 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
         {"BIAS_AT", tiling->bias_at}, {"BARRIERS_AT", tiling->barriers_at}, {0},
     };
     // clang-format on
+    bz_cuda_write_reader(source, node, 0, product->channels, 8);
+    bz_define_zero_weights(source, node);
     bz_cuda_write_epilogue(source, node, product->columns, product->width);
     bz_write_hopper_prelude(source, node, &tiling->warpgroups, tiling->bn, constants);
     bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
@@ -169,7 +171,8 @@ static void offer_tiling(const bz_node *node, const bz_product *product, const b
     candidate->maps[1].recipe = weight_map(node, tiling);
     write_kernel(kernel.source, node, product, tiling);
     bz_end_kernel(&kernel,
-                  "product_tiles.cuh product_loader.cuh product_main_loop.cuh product_store.cuh "
+                  "zero_weights.cuh product_tiles.cuh product_loader.cuh product_main_loop.cuh "
+                  "product_store.cuh "
                   "hopper_product.cu",
                   tiling->estimate);
 }

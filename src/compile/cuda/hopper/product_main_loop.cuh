@@ -5,7 +5,7 @@ struct Share {
     u32 base;
     int warp, lane; // within the team
     float sums[ROW_BLOCKS][BN / 2];
-    RowSpread spreads[ROW_BLOCKS][2]; // of the input's rows, for NORMALIZE
+    RowStatistics statistics[ROW_BLOCKS][2]; // of the input's rows, for NORMALIZE
     u32 operands[2][ROW_BLOCKS][HALF_STEP][4];
 
     __device__ int block_row(int block) const { return 64 * (warp / 4 * ROW_BLOCKS + block); }
@@ -28,7 +28,7 @@ struct Share {
                 UNROLL
                 for (int i = 0; i < 4; i++) {
                     if (RECTIFY) operand[i] = rectify_pair<In0>(operand[i]);
-                    if (NORMALIZE) spreads[b][i % 2].add(unpack<In0>(operand[i]));
+                    if (NORMALIZE) statistics[b][i % 2].add(unpack<In0>(operand[i]));
                 }
             }
         }
@@ -72,7 +72,7 @@ struct Share {
         Ring<X_STAGES> patches(turn * PARTS);
         u32 previous = 0; // the `empty` barrier of the step in flight
         UNROLL
-        for (int b = 0; b < ROW_BLOCKS; b++) spreads[b][0] = spreads[b][1] = {};
+        for (int b = 0; b < ROW_BLOCKS; b++) statistics[b][0] = statistics[b][1] = {};
         if (TEAMS > 1 && turn) barrier_wait(base + TURN + 8 * (turn % 2), (turn - 1) / 2 & 1);
 #pragma unroll 1
         for (int part = first_part(); part < end_part(); part++) {

@@ -19,6 +19,11 @@ struct Results : Share {
 
     // With a split sum, each vector of each warp is finished by one block of the cluster.
     __device__ u32 owner_of(int v) const { return (u32)(warp * VECTORS + v) % SPLITS; }
+    // For a vector whose row exists.
+    __device__ bool stores(const Tile &tile, int v) const {
+        return (COLUMNS % BN == 0 || tile.column + column_of(v) < COLUMNS) &&
+               (SPLITS == 1 || owner_of(v) == blockIdx.z);
+    }
     __device__ u32 partial_of(int v, int rank) const {
         return PARTIALS_AT + ((u32)(warp * VECTORS + v) / SPLITS * SPLITS + rank) * 1024 +
                16 * lane;
@@ -59,6 +64,15 @@ INLINE void copy_bias(u32 to, const float *bias, int first_column, int lane) {
                          : "memory");
 }
 
+INLINE void redo_tile(const Buffers &buffers, const Results &share, const Tile &tile) {
+#pragma unroll 1
+    for (int v = 0; v < VECTORS; v++) {
+        const int row = tile.row(share.warp_row(Results::block_of(v)) + v % 2 * 8 + share.lane / 4);
+        if (row >= 0 && share.stores(tile, v))
+            redo_without_zero_weights(buffers, row, tile.column + share.column_of(v));
+    }
+}
+
 // Multiplies between fetching the epilogue's operands and using them.
 INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &tile, u32 turn,
                          u32 bias_at) {
@@ -71,11 +85,7 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
     for (int i = 0; i < 2 * ROW_BLOCKS; i++)
         rows[i / 2][i % 2] = tile.row(share.warp_row(i / 2) + i % 2 * 8 + share.lane / 4);
     const auto row_of = [&](int v) { return rows[Results::block_of(v)][v % 2]; };
-    const auto is_mine = [&](int v) {
-        return row_of(v) >= 0 &&
-               (COLUMNS % BN == 0 || tile.column + share.column_of(v) < COLUMNS) &&
-               (SPLITS == 1 || share.owner_of(v) == blockIdx.z);
-    };
+    const auto is_mine = [&](int v) { return row_of(v) >= 0 && share.stores(tile, v); };
     const auto fetch_vector = [&](int v) {
         if (is_mine(v))
             fetch(buffers, row_of(v), tile.column + share.column_of(v), fetched[v % ahead]);
@@ -92,9 +102,14 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
 
     float scales[ROW_BLOCKS][2];
     UNROLL
-    for (int i = 0; i < 2 * ROW_BLOCKS; i++)
+    for (int i = 0; i < 2 * ROW_BLOCKS; i++) {
+        const auto read = [&](int column, float(&x)[8]) {
+            read0(buffers, max(rows[i / 2][i % 2], 0), column, x);
+        };
         scales[i / 2][i % 2] =
-            NORMALIZE ? share.spreads[i / 2][i % 2].inverse(CHANNELS, EPSILON) : 1.f;
+            NORMALIZE ? share.statistics[i / 2][i % 2].factor(CHANNELS, EPSILON, read) : 1.f;
+    }
+    NanProbe probe;
     UNROLL
     for (int v = 0; v < VECTORS; v++) {
         if (is_mine(v)) {
@@ -108,10 +123,12 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
             UNROLL
             for (int i = 0; i < WIDTH; i++)
                 result[i] = fmaf(result[i], scales[Results::block_of(v)][v % 2], bias.at[i]);
+            probe.add(result);
             finish(buffers, row_of(v), tile.column + share.column_of(v), result,
                    fetched[v % ahead]);
         }
         if (v + ahead < VECTORS) fetch_vector(v + ahead);
     }
+    if (probe.found()) redo_tile(buffers, share, tile);
     __syncwarp();
 }

@@ -121,7 +121,35 @@ template <class T> INLINE float2 unpack(u32 pair) {
 // For base/scalars.def.
 INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x; }
 INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
-#define FAULT(kind) (i64)0
+#define FAULT(kind) (buffers.faults[kind] = 1, (i64)0)
+
+enum { NO_TEST, ANY_INFINITY_TEST, EXACT_OVERFLOW_TEST }; // as bz_overflow_test
+// Sets the byte of BZ_FAULT_OVERFLOW for numbers that are about to be stored as FP16. A branch here
+// would keep the compiler from interleaving an epilogue's vectors, so the store is predicated.
+template <int test, class Number, int n>
+INLINE void note_overflow(u8 *faults, const Number (&x)[n]) {
+    if constexpr (test == ANY_INFINITY_TEST) {
+        u32 peak = 0;
+        UNROLL
+        for (int i = 0; i < n; i += 2) {
+            u32 sizes = pack<f16>((float)x[i], n > 1 ? (float)x[i + 1] : 0.f);
+            asm("abs.f16x2 %0, %0;" : "+r"(sizes));
+            if (i == 0) peak = sizes;
+            else asm("max.f16x2 %0, %0, %1;" : "+r"(peak) : "r"(sizes));
+        }
+        asm volatile("{ .reg .pred low, high; setp.eq.f16x2 low|high, %1, %2;"
+                     "  or.pred low, low, high; @low st.global.u8 [%0 + 1], 1; }" ::"l"(faults),
+                     "r"(peak), "r"(0x7C007C00));
+    } else if constexpr (test == EXACT_OVERFLOW_TEST) {
+        // x * 0 + x turns an infinity into NaN, which fmaxf passes over.
+        float peak = 0;
+        UNROLL
+        for (int i = 0; i < n; i++) peak = fmaxf(peak, fabsf(fmaf((float)x[i], 0.f, (float)x[i])));
+        asm volatile("{ .reg .pred over; setp.ge.f32 over, %1, 65520.0;"
+                     "  @over st.global.u8 [%0 + 1], 1; }" ::"l"(faults),
+                     "f"(peak));
+    }
+}
 
 // `n` neighbours as they are stored: at most 16 bytes, which move in one aligned access.
 template <class T, int n> struct Run { u32 word[(sizeof(T) * n + 3) / 4]; };

@@ -50,6 +50,13 @@ INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Nu
     for (int i = 0; i < READ; i++) to[i] = k < K ? to[i] : 0;
 }
 
+// Summed about its first number, a constant row has exactly that mean.
+INLINE float first_of_row(const Buffers &buffers, LeftRow start) {
+    Number x[READ];
+    read_left(buffers, 0, start, 0, x);
+    return x[0];
+}
+
 INLINE void read_bias(const Buffers &buffers, index batch, index n, Number (&to)[WIDTH]) {
 #ifdef HAS_BIAS
     read2(buffers, 0, batch * N + n, to);

@@ -137,7 +137,8 @@ struct Rows {
         UNROLL
         for (int i = 0; i < MI * BN / 2; i++) {
             const int m = i / (BN / 2), j = i / 4 % (BN / 8);
-            scores[m][j][i % 4] = fmaf(scores[m][j][i % 4], SCALE, BIASED ? bias[m][j][i % 4] : 0);
+            scores[m][j][i % 4] =
+                biased(scores[m][j][i % 4], SCALE, BIASED ? bias[m][j][i % 4] : 0);
         }
     }
 

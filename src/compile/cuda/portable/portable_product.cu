@@ -54,7 +54,8 @@ struct Slice {
 struct Share {
     int first_row, first_column, lane; // within the block's tile
     float sums[MI][NI][4] = {};
-    RowSpread spreads[MI][2];
+    RowStatistics statistics[MI][2];
+    NanProbe probe;
 
     __device__ __forceinline__ void load(Slice &to, u32 step, int slice) const {
         const u32 stage = shared_base() + step % STAGES * STAGE_BYTES;
@@ -77,7 +78,7 @@ struct Share {
             UNROLL
             for (int i = 0; i < 4; i++) {
                 if (RECTIFY) slice.a[m][i] = rectify_pair<In0>(slice.a[m][i]);
-                if (NORMALIZE) spreads[m][i % 2].add(unpack<In0>(slice.a[m][i]));
+                if (NORMALIZE) statistics[m][i % 2].add(unpack<In0>(slice.a[m][i]));
             }
             UNROLL
             for (int n = 0; n < NI; n++)
@@ -86,12 +87,29 @@ struct Share {
         }
     }
 
-    // The WIDTH results from the lane's `first`, counting in eights 32 columns apart.
+    __device__ index row_of(index first_m, int r) const {
+        return first_m + first_row + 8 * r + lane / 4;
+    }
+    // The lane's results count in eights, 32 columns apart.
+    __device__ index column_of(index first_n, int first) const {
+        return first_n + first_column + first / 8 * 32 + lane % 4 * 8 + first % 8;
+    }
+
+    __device__ void redo(const Buffers &buffers, index batch, index first_m, index first_n) const {
+#pragma unroll 1
+        for (int i = 0; i < 2 * MI * 2 * NI; i += WIDTH) {
+            const index m = row_of(first_m, i / (2 * NI)), n = column_of(first_n, i % (2 * NI));
+            if (m < M && n < N)
+                redo_without_zero_weights(buffers, result_row(batch, m), result_column(batch, n));
+        }
+    }
+
+    // The WIDTH results from the lane's `first`, in each of its rows.
     __device__ __forceinline__ void store(const Buffers &buffers, index batch, index first_m,
                                           index first_n, int first, const float (&scales)[MI][2]) {
-        const index n = first_n + first_column + first / 8 * 32 + lane % 4 * 8 + first % 8;
+        const index n = column_of(first_n, first);
         if (N % BN && n >= N) return;
-        const auto m_of = [&](int r) { return first_m + first_row + 8 * r + lane / 4; };
+        const auto m_of = [&](int r) { return row_of(first_m, r); };
         const index column = result_column(batch, n);
         float bias[WIDTH];
         Fetched fetched[2 * MI];
@@ -106,6 +124,7 @@ struct Share {
             for (int i = 0; i < WIDTH; i++)
                 result[i] = fmaf(sums[r / 2][(first + i) / 2][r % 2 * 2 + (first + i) % 2],
                                  scales[r / 2][r % 2], bias[i]);
+            probe.add(result);
             if (M % BM == 0 || m_of(r) < M)
                 finish(buffers, result_row(batch, m_of(r)), column, result, fetched[r]);
         }
@@ -155,9 +174,15 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
 
     float scales[MI][2];
     UNROLL
-    for (int r = 0; r < 2 * MI; r++)
-        scales[r / 2][r % 2] = NORMALIZE ? share.spreads[r / 2][r % 2].inverse(K, EPSILON) : 1.f;
+    for (int r = 0; r < 2 * MI; r++) {
+        const auto read = [&](int column, float(&x)[8]) {
+            read0(buffers, min(share.row_of(first_m, r), M - 1), column, x);
+        };
+        scales[r / 2][r % 2] =
+            NORMALIZE ? share.statistics[r / 2][r % 2].factor(K, EPSILON, read) : 1.f;
+    }
     UNROLL
     for (int first = 0; first < 2 * NI; first += WIDTH)
         share.store(buffers, batch, first_m, first_n, first, scales);
+    if (share.probe.found()) share.redo(buffers, batch, first_m, first_n);
 }

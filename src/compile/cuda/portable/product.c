@@ -45,10 +45,10 @@ static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candid
     bz_write_product(kernel.source, node, 8, bz_width_dividing(sizes.n, 8));
     bz_cuda_write_position(kernel.source, "left_at", &x->layout, x->shape.dims[x->shape.rank - 1]);
     bz_cuda_write_position(kernel.source, "right_at", &node->in[1].layout, sizes.k);
-    bz_end_kernel(
-        &kernel,
-        "cluster.cuh combine.cuh product.cuh fragments.cuh portable.cuh portable_product.cu",
-        t->estimate);
+    bz_end_kernel(&kernel,
+                  "cluster.cuh combine.cuh product.cuh zero_weights.cuh fragments.cuh "
+                  "portable.cuh portable_product.cu",
+                  t->estimate);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {

@@ -1,0 +1,114 @@
+"""Times this build against another of Brazen on one GPU, which is the quick way to judge a change.
+
+Both get the same seeded weights and input. Kernels are first compiled for all workloads at once;
+tuning and timing then have the GPU to themselves. The difference is between the builds' results.
+"""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gpu import BUILD, print_row
+from workloads import HEADLINE, WORKLOADS
+
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    command: Path
+    folder: Path
+    model: Path
+    flags: tuple[str, ...]
+
+    @property
+    def engine(self) -> Path:
+        return self.folder / "engine.brz"
+
+    def call(self, *arguments: object) -> str:
+        words = [self.command, *map(str, arguments), "--quiet", "--device", "cuda"]
+        return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def build(self, timings: str, *more: str) -> float:
+        started = time.perf_counter()
+        options = ["--strip", "--timing-cache", self.folder / timings, *self.flags, *more]
+        self.call("build", self.model, "-o", self.engine, *options)
+        return time.perf_counter() - started
+
+    def given(self) -> list[object]:
+        return [self.engine, "--input", self.folder.parent / "input.npy"]
+
+    def bench(self, *more: str) -> Any:
+        timing = ["--json", "--iterations", "200", "--warm-up", "0.1", *more]
+        return json.loads(self.call("bench", *self.given(), *timing))
+
+    def results(self) -> list[Any]:
+        self.call("run", *self.given(), "-o", self.folder / "out")
+        return [np.load(path).astype(np.float64) for path in sorted(self.folder.glob("out/*.npy"))]
+
+
+def write_case(word: str, folder: Path, commands: list[Path]) -> list[Side]:
+    name, _, precision = word.partition(":")
+    workload, precision = WORKLOADS[name], precision or "fp16"
+    folder.mkdir()
+    given = workload.make_input().numpy()
+    np.save(folder / "input.npy", given if precision == "fp16" else given.astype(np.float32))
+    flags = [*workload.build_flags(), "--precision", precision]
+    flags += ["--io-type", "fp16"] if precision == "fp16" else []
+    model = workload.write_checkpoint(folder)
+    sides = [Side(command, folder / f"side{i}", model, tuple(flags)) for i, command in enumerate(commands)]
+    for side in sides:
+        side.folder.mkdir()
+    return sides
+
+
+def compare(word: str, before: Side, after: Side, layers: Path | None) -> dict[str, object]:
+    before.build("alone.txt", "--no-check")
+    after.build("alone.txt")
+    turns = [[side.bench()["median_ms"] for side in (before, after)] for _ in range(ROUNDS)]
+    old, new = np.median(turns, axis=0)
+    pairs = zip(after.results(), before.results(), strict=True)
+    difference = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
+    if layers:
+        report = {"steps": after.bench("--layers"), "timings": (after.folder / "alone.txt").read_text()}
+        with layers.open("a") as file:
+            print(json.dumps({"workload": word, **report}), file=file)
+    return {
+        "Workload": word,
+        "Other, ms": f"{old:.4f}",
+        "This, ms": f"{new:.4f}",
+        "Speed-up": f"{old / new:.3f}",
+        "Difference": f"{difference:.1e}",
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", type=Path, help="the other build's folder")
+    parser.add_argument("workloads", nargs="*", default=HEADLINE, metavar="NAME[:PRECISION]")
+    parser.add_argument("--layers", type=Path, help="add each step's time to this file, as JSON")
+    options = parser.parse_args()
+    commands = [options.other / "brazen", BUILD / "brazen"]
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs = [(word, Path(scratch, str(i)), commands) for i, word in enumerate(options.workloads)]
+        with multiprocessing.get_context("fork").Pool(len(jobs)) as processes:
+            cases = processes.starmap(write_case, jobs)
+        with ThreadPoolExecutor(2 * len(cases)) as threads:
+            sides = [side for case in cases for side in case]
+            list(threads.map(lambda side: side.build("crowded.txt", "--no-check"), sides))
+        for number, (word, (before, after)) in enumerate(zip(options.workloads, cases, strict=True)):
+            print_row(compare(word, before, after, options.layers), number == 0)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
