@@ -65,7 +65,10 @@ def write_case(word: str, folder: Path, commands: list[Path]) -> list[Side]:
     flags = [*workload.build_flags(), "--precision", precision]
     flags += ["--io-type", "fp16"] if precision == "fp16" else []
     model = workload.write_checkpoint(folder)
-    sides = [Side(command, folder / f"side{i}", model, tuple(flags)) for i, command in enumerate(commands)]
+    sides = [
+        Side(command, folder / f"side{i}", model, tuple(flags))
+        for i, command in enumerate(commands)
+    ]
     for side in sides:
         side.folder.mkdir()
     return sides
@@ -79,7 +82,10 @@ def compare(word: str, before: Side, after: Side, layers: Path | None) -> dict[s
     pairs = zip(after.results(), before.results(), strict=True)
     difference = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
     if layers:
-        report = {"steps": after.bench("--layers"), "timings": (after.folder / "alone.txt").read_text()}
+        report = {
+            "steps": after.bench("--layers"),
+            "timings": (after.folder / "alone.txt").read_text(),
+        }
         with layers.open("a") as file:
             print(json.dumps({"workload": word, **report}), file=file)
     return {
@@ -105,7 +111,9 @@ def main() -> int:
         with ThreadPoolExecutor(2 * len(cases)) as threads:
             sides = [side for case in cases for side in case]
             list(threads.map(lambda side: side.build("crowded.txt", "--no-check"), sides))
-        for number, (word, (before, after)) in enumerate(zip(options.workloads, cases, strict=True)):
+        for number, (word, (before, after)) in enumerate(
+            zip(options.workloads, cases, strict=True)
+        ):
             print_row(compare(word, before, after, options.layers), number == 0)
     return 0
 

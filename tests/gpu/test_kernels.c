@@ -64,7 +64,9 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     REQUIRE(words);
     fprintf(stderr, "    %s:", candidate->name); // so that a kernel that hangs is named
     EXPECT_OK(bz_load_kernel(s->device, code, &kernel, err));
-    EXPECT_OK(bz_candidate_launch(candidate, &kernel, bz_launches_overlap(&s->prepared.gpu, s->device), words, launches, err));
+    EXPECT_OK(bz_candidate_launch(candidate, &kernel,
+                                  bz_launches_overlap(&s->prepared.gpu, s->device), words, launches,
+                                  err));
     launches[1] = launches[0]; // the second overlaps the first
     launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));

@@ -129,7 +129,8 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
     for (int step = class->first_step; step < selection->steps.count; step++) {
         if (selection->class_of[step] != class) continue;
         BZ_TRY(bz_candidate_launch(candidate_at(class, candidate),
-                                   &t->kernels[class->first_step][candidate], bz_launches_overlap(&selection->target, selection->gpu),
+                                   &t->kernels[class->first_step][candidate],
+                                   bz_launches_overlap(&selection->target, selection->gpu),
                                    t->scratch.words[step], &t->plan[step], err));
         t->plan[step].hints = t->scratch.hints[step];
     }

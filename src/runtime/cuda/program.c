@@ -78,7 +78,7 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
                                  .threads = (unsigned)threads,
                                  .shared_bytes = (unsigned)shared_bytes,
                                  .cluster = (unsigned)cluster,
-                                                                  .map_count = (int)json_array_size(maps)};
+                                 .map_count = (int)json_array_size(maps)};
     for (int i = 0; i < step->buffer_count; i++) {
         const json_t *item = json_array_get(buffers, (size_t)i);
         if (!json_is_integer(item) || !is_buffer(plan, json_integer_value(item))) return false;
