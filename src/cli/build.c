@@ -1,10 +1,10 @@
 // brazen build: a model becomes an engine file, or an engine gains plans.
+#include "base/file.h"
 #include "base/image_layout.h"
 #include "base/model_options.h"
 #include "cli/describe.h"
 #include "cli/run_files.h"
 
-#include <errno.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -51,25 +51,52 @@ static const char *usual_name(bz_cli *cli, const json_t *engine) {
     return bz_format(&cli->arena, "%s.brz", name);
 }
 
+// Stripping in place would lose what may be the only copy of a graph.
+static brazen_status check_graph_survives(const bz_cli *cli, const char *path, brazen_error *err) {
+    brazen_engine *old = NULL;
+    if (!cli->build.strip || cli->output || brazen_engine_open(path, &old, NULL) != BRAZEN_OK)
+        return BRAZEN_OK;
+    json_t *json = NULL;
+    const brazen_status status = bz_describe_engine(old, &json, err);
+    const bool is_stripped = json_is_true(json_object_get(json, "stripped"));
+    json_decref(json);
+    brazen_engine_destroy(old);
+    if (status != BRAZEN_OK || is_stripped) return status;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                   "--strip would drop the graph that '%s' holds, for good; name the stripped "
+                   "engine with -o, which may name that file too",
+                   path);
+}
+
+// Saving, unlike renaming, keeps an old file's permissions and follows a link.
+static brazen_status give_name(const bz_cli *cli, const brazen_engine *engine, const char *path,
+                               const char *name, brazen_error *err) {
+    struct stat old;
+    if (lstat(name, &old) != 0)
+        return rename(path, name) == 0 ? BRAZEN_OK : bz_fail_on_file(err, "write", name);
+    BZ_TRY(check_graph_survives(cli, name, err));
+    return brazen_engine_save(engine, name, err);
+}
+
 static brazen_status report(bz_cli *cli, const char *path, bool needs_name, brazen_error *err) {
     brazen_engine *engine;
     BZ_TRY(brazen_engine_open(path, &engine, err));
     json_t *json = NULL;
     brazen_status status = bz_describe_engine(engine, &json, err);
+    const char *name = needs_name && json ? usual_name(cli, json) : path;
+    if (status == BRAZEN_OK && (!name || json_object_set_new(json, "path", bz_json_text(name))))
+        status = bz_out_of_memory(err);
+    if (status == BRAZEN_OK && needs_name) status = give_name(cli, engine, path, name, err);
     brazen_engine_destroy(engine);
-    BZ_TRY(status);
+    if (status != BRAZEN_OK) {
+        json_decref(json);
+        return status;
+    }
     if (cli->samples.count && !json_object_size(json_object_get(json, "checks")))
         bz_note(&cli->build.reporter,
                 "warning: no plan was checked, so --samples is not used, now or for a later plan; "
                 "it is for FP16 and BF16 plans, such as that of --target sm_90");
-    const char *name = needs_name ? usual_name(cli, json) : path;
-    if (!name || json_object_set_new(json, "path", bz_json_text(name)) != 0)
-        status = bz_out_of_memory(err);
-    else if (needs_name && rename(path, name) != 0)
-        status = bz_fail(err, BRAZEN_BAD_FILE, "cannot write '%s': %s", name, strerror(errno));
-    if (status == BRAZEN_OK) return bz_report_engine(cli, json, err);
-    json_decref(json);
-    return status;
+    return bz_report_engine(cli, json, err);
 }
 
 static brazen_status say_which_device(const bz_cli *cli, brazen_error *err) {
@@ -83,16 +110,19 @@ static brazen_status say_which_device(const bz_cli *cli, brazen_error *err) {
 
 brazen_status bz_build_command(bz_cli *cli, brazen_error *err) {
     BZ_TRY(bz_read_build_files(cli, NULL, err));
+    BZ_TRY(check_graph_survives(cli, cli->model, err));
     BZ_TRY(say_which_device(cli, err));
     brazen_engine *old = NULL;
     brazen_engine_open(cli->model, &old, NULL); // a damaged one is reported when read as a model
     if (old) bz_note_unused_options(cli->model, &cli->model_options);
     // The usual name holds the size, which is known only once the engine is built.
     const bool needs_name = !cli->output && !old;
-    const char *path = needs_name    ? bz_format(&cli->arena, "brazen-%d.brz", (int)getpid())
-                       : cli->output ? cli->output
-                                     : cli->model;
-    if (!path) return bz_out_of_memory(err);
+    char unnamed[BZ_PARTIAL_PATH_SIZE];
+    const char *path = cli->output ? cli->output : cli->model;
+    if (needs_name) {
+        bz_name_partial("engine", unnamed);
+        path = unnamed;
+    }
     brazen_status status =
         old ? brazen_engine_extend(old, &cli->build, path, err) : build_model(cli, path, err);
     brazen_engine_destroy(old);
