@@ -29,7 +29,8 @@ typedef struct {
     int width, height; // the size to run the model at, in place of the one that the recipe picks
     bool stretch;      // resize the whole photo to that size, where the recipe would crop it
     double fov_x;      // geometry: the horizontal field of view in degrees, where it is known
-    void *reserved[8];
+    int64_t batch;     // photos in one run of brazen_predict_many; 0 suits the device
+    void *reserved[7];
 } brazen_predictor_options;
 
 // Borrows `context`, chooses its plans, and sends notes to its reporter. `options` may be NULL.
@@ -66,6 +67,39 @@ BRAZEN_API const brazen_tensor *brazen_predictor_result(const brazen_predictor *
 // NULL when there is no result of that name.
 BRAZEN_API const brazen_tensor *brazen_predictor_find(const brazen_predictor *predictor,
                                                       const char *name);
+
+// ---- Many photos ----
+
+// One photo's results, in host memory. Any thread may read and destroy it, also once its predictor
+// is gone.
+typedef struct brazen_prediction brazen_prediction;
+
+// How many photos to give brazen_predict_many at a time.
+BRAZEN_API int brazen_predictor_batch(const brazen_predictor *predictor);
+// Predicts `count` photos of any sizes, or clips one after another, and runs those that share a
+// plan as a batch. Each gets the result that it has alone, within the precision's tolerance. The
+// caller owns `out[0]` to `out[count - 1]`, which are all NULL on failure.
+BRAZEN_API brazen_status brazen_predict_many(brazen_predictor *predictor,
+                                             const brazen_tensor *frames, int count,
+                                             brazen_prediction **out, brazen_error *err);
+BRAZEN_API void brazen_prediction_destroy(brazen_prediction *prediction); // NULL does nothing
+BRAZEN_API const brazen_tensor *brazen_prediction_results(const brazen_prediction *prediction,
+                                                          int *count);
+// NULL when there is no result of that name.
+BRAZEN_API const brazen_tensor *brazen_prediction_find(const brazen_prediction *prediction,
+                                                       const char *name);
+
+// How many classes the model tells apart; 0 where it has none, or its outputs do not show it.
+BRAZEN_API int brazen_prediction_class_count(const brazen_prediction *prediction);
+// As brazen_predictor_label, but NULL if the engine's names are for another number of classes.
+BRAZEN_API const char *brazen_prediction_label(const brazen_prediction *prediction, int64_t index);
+
+// Host memory for frames, which a GPU copies fastest from. NULL when memory runs out. Any thread
+// may call these two. Free it before the predictor is destroyed; NULL does nothing.
+BRAZEN_API void *brazen_predictor_allocate(const brazen_predictor *predictor, size_t bytes);
+BRAZEN_API void brazen_predictor_free(const brazen_predictor *predictor, void *memory);
+
+// ---- Classes ----
 
 // Fills `top` with the indices of the highest logits, best first: equal ones in their own order,
 // and NaN last. Returns how many, which is the smaller of the two counts.

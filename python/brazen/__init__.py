@@ -7,7 +7,8 @@ from . import _native
 from ._arrays import Outputs
 from ._engine import Engine, Port, build, load, load_plugin
 from ._errors import Error, InputError, MismatchError, UnsupportedError
-from ._predictor import Class, Classes
+from ._predictor import Predictions
+from ._results import Class, Classes
 
 if TYPE_CHECKING:
     from ._torch.bench import Benchmark, bench
@@ -28,6 +29,7 @@ __all__ = [
     "MismatchError",
     "Outputs",
     "Port",
+    "Predictions",
     "UnsupportedError",
     "bench",
     "build",

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Unpack
 
@@ -26,7 +26,7 @@ from ._arrays import (
 )
 from ._errors import InputError
 from ._options import BuildOptions, Path, for_native
-from ._predictor import Predictor
+from ._predictor import Predictions, Predictor, to_settings
 
 
 class Port(NamedTuple):
@@ -150,14 +150,38 @@ class Engine:
         or frames [T,H,W,3]. A classifier gives `Classes`, a depth model an array [H,W], and any
         other its one result or `Outputs`. `recipe` is a name, such as "imagenet", or a recipe.
         """
-        settings = (json.dumps(recipe) if recipe else None, *(size or (0, 0)), stretch, fov_x or 0)
+        settings = to_settings(size, stretch, fov_x, recipe, batch=1)
         mine = self._this_thread
         if getattr(mine, "settings", None) != settings:
             if not hasattr(mine, "context"):
                 mine.context = self._new_context()
-            mine.predictor = Predictor(mine.context, self.device, *settings)
+            mine.predictor = Predictor(
+                _native.create_predictor(mine.context, settings), self.device
+            )
             mine.settings = settings
         return mine.predictor(photo)
+
+    def predict_many(
+        self,
+        photos: Iterable[Any],
+        *,
+        size: tuple[int, int] | None = None,
+        stretch: bool = False,
+        fov_x: float | None = None,
+        recipe: str | Mapping[str, Any] | None = None,
+        batch: int | None = None,
+        return_errors: bool = False,
+    ) -> Predictions:
+        """`predict` for each photo in turn, with decoding and batches running ahead on threads.
+
+        A video's path, a camera or a stream's URL gives a result for each frame. A bad photo raises
+        its error in its place, or with `return_errors` gives it; either way the rest can be had.
+        """
+        if isinstance(photos, str | os.PathLike):
+            photos = [photos]
+        settings = to_settings(size, stretch, fov_x, recipe, batch or 0)
+        pipeline = _native.create_pipeline(self._handle, self.device, self._threads, settings)
+        return Predictions(pipeline, self.device, photos, return_errors)
 
     def describe(self) -> dict[str, Any]:
         """What `brazen inspect --json` shows: the model, its plans and their steps."""

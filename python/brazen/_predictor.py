@@ -1,65 +1,62 @@
-"""Pixels in, results out."""
+"""Pixels in, results out: one photo at a time, or many through the library's pipeline."""
 
+import atexit
+import json
+import logging
 import os
+import re
 import sys
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from . import _native
-from ._arrays import Outputs, describe, is_torch, numpy_type
-from ._errors import InputError
+from ._arrays import CUDA, Tensor, describe, is_torch
+from ._errors import Error, InputError
 from ._pil import shown_pixels
+from ._results import to_result
 
-_CLASSES = 2  # a brazen_result_kind
-
-
-class Class(NamedTuple):
-    index: int  # type: ignore[assignment]
-    label: str | None
-    probability: float
+Settings = tuple[str | None, int, int, bool, float, int]
+_POLL_MILLISECONDS = 100  # between chances for Ctrl-C
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Classes:
-    """A classifier's result. `top` has the five likeliest classes."""
+def to_settings(
+    size: tuple[int, int] | None,
+    stretch: bool,
+    fov_x: float | None,
+    recipe: str | Mapping[str, Any] | None,
+    batch: int,
+) -> Settings:
+    width, height = size or (0, 0)
+    return json.dumps(recipe) if recipe else None, width, height, stretch, fov_x or 0, batch
 
-    top: tuple[Class, ...]
-    logits: NDArray[np.float32]
-    probabilities: NDArray[np.float32]
 
-    def __repr__(self) -> str:
-        return "\n".join(
-            f"{share:6.1%}  " + (f"{label} ({index})" if label else f"class {index}")
-            for index, label, share in self.top
-        )
+def _is_path(photo: Any) -> bool:
+    return isinstance(photo, str | os.PathLike)
 
 
 class Predictor:
     """For one thread, like its context."""
 
-    def __init__(self, context: object, device: str, *settings: Any) -> None:
-        self._handle, self._kind, self._frame_count = _native.create_predictor(context, *settings)
-        self._device = device
+    def __init__(self, handle: object, device: str) -> None:
+        self._handle, self._device = handle, device
+        self.kind, self._frame_count = _native.describe_predictor(handle)
 
     def __call__(self, photo: Any) -> Any:
-        if isinstance(photo, str | os.PathLike):
-            results = _native.predict_file(self._handle, os.fsencode(photo))
-        else:
-            frames = [describe("photo", shown_pixels(f), self._device) for f in self._pick(photo)]
-            if is_torch(frame := frames[-1][1]) and frame.is_cuda:
-                # A predictor works on the default stream, and PyTorch's may be another.
-                sys.modules["torch"].cuda.current_stream(frame.device).synchronize()
-            results = _native.predict(self._handle, tuple(tensor for tensor, _ in frames))
-        arrays = {
-            tensor[0]: np.frombuffer(data, numpy_type(tensor)).reshape(tensor[2])
-            for tensor, data in results
-        }
-        if self._kind == _CLASSES:
-            return self._classes(arrays["logits"], arrays["probabilities"])
-        return arrays.popitem()[1] if len(arrays) == 1 else Outputs(arrays.values(), arrays)
+        if _is_path(photo):
+            return to_result(self.kind, _native.predict_file(self._handle, os.fsencode(photo)))
+        tensors, _owners = self.describe_frames(photo)
+        return to_result(self.kind, _native.predict(self._handle, tensors))
+
+    def describe_frames(self, photo: Any) -> tuple[tuple[Tensor, ...], tuple[Any, ...]]:
+        """The frames of one prediction, and the objects that own their memory."""
+        frames = [describe("photo", shown_pixels(f), self._device) for f in self._pick(photo)]
+        if is_torch(frame := frames[-1][1]) and frame.is_cuda:
+            # A predictor waits only for the default stream, and PyTorch's may be another.
+            sys.modules["torch"].cuda.current_stream(frame.device).synchronize()
+        return tuple(tensor for tensor, _ in frames), tuple(owner for _, owner in frames)
 
     def _pick(self, photo: Any) -> list[Any]:
         """Frames that are as many as the model takes have been picked already."""
@@ -72,7 +69,105 @@ class Predictor:
             return [photo[place] for place in places]
         return [photo[_native.pick_frame(self._handle, place, len(photo))] for place in places]
 
-    def _classes(self, logits: NDArray[np.float32], shares: NDArray[np.float32]) -> Classes:
-        order = _native.top_classes(self._handle)
-        top = (Class(i, _native.label(self._handle, i), float(shares[i])) for i in order)
-        return Classes(tuple(top), logits, shares)
+
+class Predictions(Iterator[Any]):
+    """The results of `predict_many`. After a bad photo's error, it goes on with the next photo.
+
+    `position` is the place, among the photos, of the one that the last result or error came from.
+    """
+
+    def __init__(
+        self, pipeline: object, device: str, photos: Iterable[Any], return_errors: bool
+    ) -> None:
+        self._pipeline: object | None = pipeline
+        self._predictor: Predictor | None = Predictor(_native.pipeline_predictor(pipeline), device)
+        self._photos: Iterator[Any] | None = iter(photos)
+        self._return_errors = return_errors
+        # For each photo that is under way, what names it and what owns its memory. In place of the
+        # name, an exception stands for a photo that never got into the pipeline.
+        self._pending: deque[tuple[str | Error, object]] = deque()
+        self._count, self.position = 0, -1
+        self._late_error: Exception | None = None  # the iterable's own, which follows the results
+        self._lock = threading.RLock()
+        _unfinished.add(self)
+
+    def close(self) -> None:
+        """Stops the work and frees its threads, as dropping or finishing the iterator does."""
+        with self._lock:
+            self._predictor = self._pipeline = self._photos = None
+            self._pending.clear()
+
+    def __del__(self) -> None:
+        self._predictor = self._pipeline = None  # before the GPU memory that it may be reading
+
+    def __next__(self) -> Any:
+        with self._lock:
+            while self._pending or self._photos is not None:
+                position, result = self._count - len(self._pending), self._step()
+                if result is not None:
+                    self.position = position
+                if isinstance(result, Error) and not self._return_errors:
+                    raise result
+                if result is not None:
+                    return result
+            self.close()
+            error, self._late_error = self._late_error, None
+            raise error or StopIteration
+
+    def _step(self) -> Any:
+        """A result or an error if one is ready, so that a slow iterable does not hold it back."""
+        if self._pending and isinstance(self._pending[0][0], Error):
+            return self._pending.popleft()[0]
+        is_hungry = self._photos is not None and _native.wants_input(self._pipeline)
+        item = _native.take_item(self._pipeline, 0 if is_hungry else _POLL_MILLISECONDS)
+        if item is None:
+            if is_hungry:
+                self._add_next()
+            return None
+        results, error, is_last, dropped = item
+        name = self._pending.popleft()[0] if is_last else None
+        if is_last and dropped:
+            logging.getLogger("brazen").warning("brazen: %s: dropped %d late frames", name, dropped)
+        if error:
+            return type(error)(f"{name}: {error}")
+        assert self._predictor
+        return results and to_result(self._predictor.kind, results)
+
+    def _add_next(self) -> None:
+        assert self._photos is not None and self._predictor
+        try:
+            photo = next(self._photos)
+        except Exception as error:
+            self._late_error = None if isinstance(error, StopIteration) else error
+            self._photos = None
+            _native.close_pipeline(self._pipeline)
+            return
+        name, owners = f"photo {self._count}", None
+        self._count += 1
+        try:
+            if _is_path(photo):
+                name = "'" + re.sub(r"(?<=://)[^/]*@", "", os.fsdecode(photo)) + "'"
+                _native.add_photo(self._pipeline, os.fsencode(photo))
+            else:
+                # The iterable may fill the same memory again. The library copies the host's.
+                is_on_gpu = is_torch(photo) and photo.is_cuda
+                frames, kept = self._predictor.describe_frames(
+                    photo.clone() if is_on_gpu else photo
+                )
+                owners = kept if frames[0][4] == CUDA else None
+                _native.add_photo(self._pipeline, frames)
+        except ValueError as error:
+            self._pending.append((InputError(f"{name}: {error}"), None))
+        else:
+            self._pending.append((name, owners))
+
+
+_unfinished: weakref.WeakSet[Predictions] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_threads() -> None:
+    """They cannot log once the interpreter is ending. One that a thread is reading is its own."""
+    for predictions in list(_unfinished):
+        if predictions._lock.acquire(timeout=1):
+            predictions.close()

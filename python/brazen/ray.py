@@ -4,6 +4,7 @@ Each worker has one engine. Every node must see the photos and the results at th
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -19,12 +20,12 @@ import numpy as np
 from ._arrays import Outputs
 from ._engine import Engine, build, load
 from ._errors import Error, InputError
-from ._predictor import Classes
+from ._results import Classes
 
 _EXTENSIONS = (
     ".jpg .jpeg .jpe .jfif .png .webp .heic .heif .avif .tif .tiff .gif .bmp .ppm .pgm .npy"
 )
-_PHOTOS_IN_A_TASK = 8
+_FEWEST_IN_A_TASK, _MOST_IN_A_TASK = 8, 1024  # photos
 _MOST_FRUITLESS_TRIES = 3
 
 
@@ -36,18 +37,25 @@ class _Worker:
         self.folder, self.output = folder, output
         self.node = ray.get_runtime_context().get_node_id()
 
-    def __call__(self, row: dict[str, str]) -> dict[str, str]:
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[str]]:
         """Rows hold JSON, which can spell any file name and needs no common schema."""
-        name = json.loads(row["name"])
-        report = {"input": str(self.folder / name), "node": self.node}
-        try:
-            report |= self._predict(name)
-        except InputError as error:
-            report["error"] = str(error)
-        return {"name": row["name"], "report": json.dumps(report)}
+        names = [json.loads(name) for name in batch["name"]]
+        paths = [self.folder / name for name in names]
+        results = self.engine.predict_many(paths, return_errors=True)
+        reports = [
+            {"input": str(paths[place]), "node": self.node} | self._report(names[place], frames)
+            for place, frames in itertools.groupby(results, lambda _: results.position)
+        ]
+        return {"name": list(batch["name"]), "report": [json.dumps(each) for each in reports]}
 
-    def _predict(self, name: str) -> dict[str, Any]:
-        result = self.engine.predict(self.folder / name)
+    def _report(self, name: str, frames: Iterator[Any]) -> dict[str, Any]:
+        result = next(frames)
+        if isinstance(result, Error) and not isinstance(result, InputError):
+            raise result
+        if isinstance(result, InputError):
+            return {"error": str(result)}
+        if next(frames, None) is not None:
+            return {"error": "it has several frames or pages; give it to `brazen run`"}
         if isinstance(result, Classes):
             return {"top": [each._asdict() for each in result.top]}
         is_named = isinstance(result, Outputs)
@@ -106,11 +114,14 @@ def predict(
         room = min(gpus or math.inf, resources.get("CPU", 0) // threads)
         if room < 1:
             raise Error(f"the cluster has no room for a worker with {threads} cores")
-        tasks = math.ceil(len(left) / _PHOTOS_IN_A_TASK)
+        # Tasks are long enough to fill a pipeline, and many enough to share out evenly.
+        size = min(max(len(left) // (4 * int(room)), _FEWEST_IN_A_TASK), _MOST_IN_A_TASK)
+        tasks = math.ceil(len(left) / size)
         photos = ray.data.from_items([{"name": name} for name in left], override_num_blocks=tasks)
         # Ray would wait for ever to restart a worker that the smaller cluster has no room for.
-        reports = photos.map(
+        reports = photos.map_batches(
             _Worker,
+            batch_size=size,
             fn_constructor_args=(shared, "cuda" if gpus else "cpu", threads, *paths),
             compute=ray.data.ActorPoolStrategy(size=int(min(room, workers or room, tasks))),
             num_cpus=threads,

@@ -1,9 +1,94 @@
-// Predictors, and the files that they are given.
-#include "native.h"
+// Predictors, and their results.
+#include "vision.h"
 
+#include "base/shape.h"
 #include "media/frames.h"
 
-#include <brazen/vision.h>
+#include <string.h>
+
+enum { TOP = 5 };
+
+// ---- Results ----
+
+typedef struct {
+    int count;
+    void *data[];
+} result_copies;
+
+void bz_py_free_copies(void *memory) {
+    result_copies *copies = memory;
+    for (int i = 0; copies && i < copies->count; i++) free(copies->data[i]);
+    free(copies);
+}
+
+void *bz_py_copy_results(const brazen_prediction *prediction) {
+    int count = 0;
+    const brazen_tensor *results = brazen_prediction_results(prediction, &count);
+    result_copies *copies = calloc(1, sizeof *copies + (size_t)count * sizeof(void *));
+    for (int i = 0; copies && i < count; i++) {
+        const size_t bytes = brazen_tensor_bytes(&results[i]);
+        void *copy = copies->data[copies->count++] = malloc(bytes + 1);
+        if (!copy) {
+            bz_py_free_copies(copies);
+            return NULL;
+        }
+        bz_ask_for_huge_pages(copy, bytes);
+        memcpy(copy, results[i].data, bytes);
+    }
+    return copies;
+}
+
+static PyObject *list_classes(const brazen_prediction *prediction, brazen_result_kind kind) {
+    int top[TOP];
+    const int *indices = top;
+    Py_ssize_t count = 0;
+    const brazen_tensor *found = brazen_prediction_find(prediction, "classes");
+    if (kind == BRAZEN_RESULT_CLASSES) {
+        count = brazen_top_classes(brazen_prediction_find(prediction, "logits")->data,
+                                   brazen_prediction_class_count(prediction), top, TOP);
+    } else if (found && kind != BRAZEN_RESULT_TENSORS) {
+        indices = found->data;
+        count = bz_elements(found->shape);
+    }
+    PyObject *classes = PyTuple_New(count);
+    for (Py_ssize_t i = 0; classes && i < count; i++) {
+        PyObject *pair = Py_BuildValue(
+            "iN", indices[i], bz_py_from_text(brazen_prediction_label(prediction, indices[i])));
+        if (!pair || PyTuple_SetItem(classes, i, pair)) Py_CLEAR(classes);
+    }
+    return classes;
+}
+
+PyObject *bz_py_from_prediction(const brazen_prediction *prediction, brazen_result_kind kind,
+                                void *memory) {
+    result_copies *copies = memory;
+    int count = 0;
+    const brazen_tensor *results = brazen_prediction_results(prediction, &count);
+    PyObject *arrays = copies ? PyTuple_New(count) : PyErr_NoMemory();
+    for (int i = 0; arrays && i < count; i++) {
+        brazen_tensor copy = results[i];
+        copy.data = copies->data[i];
+        copies->data[i] = NULL;
+        PyObject *owner = bz_py_wrap(copy.data, "memory", free, NULL);
+        PyObject *pair = owner ? Py_BuildValue("NN", bz_py_from_tensor(&copy), owner) : NULL;
+        if (!pair || PyTuple_SetItem(arrays, i, pair)) Py_CLEAR(arrays);
+    }
+    return arrays ? Py_BuildValue("NN", arrays, list_classes(prediction, kind)) : NULL;
+}
+
+// ---- Predictors ----
+
+int bz_py_predictor_options(PyObject *tuple, void *out) {
+    brazen_predictor_options *options = out;
+    int stretch = 0, batch = 0;
+    *options = (brazen_predictor_options){0};
+    if (!PyArg_ParseTuple(tuple, "ziipdi", &options->recipe, &options->width, &options->height,
+                          &stretch, &options->fov_x, &batch))
+        return 0;
+    options->stretch = stretch;
+    options->batch = batch;
+    return 1;
+}
 
 static void destroy_predictor(void *predictor) { brazen_predictor_destroy(predictor); }
 
@@ -11,40 +96,41 @@ static int read_predictor(PyObject *capsule, void *out) {
     return (*(brazen_predictor **)out = PyCapsule_GetPointer(capsule, "predictor")) != NULL;
 }
 
-// Gives (predictor, kind of result, frames in a prediction).
 static PyObject *create_predictor(PyObject *self, PyObject *args) {
     (void)self;
     PyObject *owner = NULL;
     brazen_context *context = NULL;
-    brazen_predictor_options options = {0};
-    int stretch = 0;
-    if (!PyArg_ParseTuple(args, "Oziipd", &owner, &options.recipe, &options.width, &options.height,
-                          &stretch, &options.fov_x) ||
+    brazen_predictor_options options;
+    if (!PyArg_ParseTuple(args, "OO&", &owner, bz_py_predictor_options, &options) ||
         !bz_py_context(owner, &context))
         return NULL;
-    options.stretch = stretch;
     brazen_predictor *predictor = NULL;
     brazen_error err;
     brazen_status status;
     WITHOUT_GIL(status = brazen_predictor_create(context, &options, &predictor, &err));
     bz_py_check(status, &err);
-    PyObject *capsule = bz_py_wrap(predictor, "predictor", destroy_predictor, owner);
-    if (!capsule) return NULL;
-    return Py_BuildValue("Nii", capsule, brazen_predictor_kind(predictor),
+    return bz_py_wrap(predictor, "predictor", destroy_predictor, owner);
+}
+
+// Gives (kind of result, frames in a prediction).
+static PyObject *describe_predictor(PyObject *self, PyObject *capsule) {
+    (void)self;
+    brazen_predictor *predictor = NULL;
+    if (!read_predictor(capsule, &predictor)) return NULL;
+    return Py_BuildValue("ii", brazen_predictor_kind(predictor),
                          brazen_predictor_frame_count(predictor));
 }
 
-// Each result is (tensor, a copy of its bytes).
-static PyObject *finish(brazen_predictor *predictor, brazen_status status, brazen_error *err) {
-    const int count = brazen_predictor_result_count(predictor);
-    PyObject *results = bz_py_check(status, err) ? PyTuple_New(count) : NULL;
-    for (int i = 0; results && i < count; i++) {
-        const brazen_tensor *result = brazen_predictor_result(predictor, i);
-        PyObject *pair = Py_BuildValue(
-            "NN", bz_py_from_tensor(result),
-            PyByteArray_FromStringAndSize(result->data, (Py_ssize_t)brazen_tensor_bytes(result)));
-        if (!pair || PyTuple_SetItem(results, i, pair)) Py_CLEAR(results);
+static PyObject *hand_over(const brazen_predictor *predictor, brazen_prediction *prediction,
+                           brazen_status status, const brazen_error *err) {
+    PyObject *results = NULL;
+    if (bz_py_check(status, err)) {
+        void *copies = NULL;
+        WITHOUT_GIL(copies = bz_py_copy_results(prediction));
+        results = bz_py_from_prediction(prediction, brazen_predictor_kind(predictor), copies);
+        bz_py_free_copies(copies);
     }
+    brazen_prediction_destroy(prediction);
     return results;
 }
 
@@ -56,26 +142,29 @@ static PyObject *predict(PyObject *self, PyObject *args) {
     bz_arena arena = {0};
     int count = 0;
     const brazen_tensor *frames = bz_py_tensors(tuple, &arena, &count);
-    if (frames) {
+    if (frames && count != brazen_predictor_frame_count(predictor)) {
+        PyErr_SetString(PyExc_ValueError, "the model takes another number of frames");
+    } else if (frames) {
+        brazen_prediction *prediction = NULL;
         brazen_error err;
         brazen_status status;
-        WITHOUT_GIL(status = brazen_predict(predictor, frames, count, &err));
-        results = finish(predictor, status, &err);
+        WITHOUT_GIL(status = brazen_predict_many(predictor, frames, 1, &prediction, &err));
+        results = hand_over(predictor, prediction, status, &err);
     }
     bz_arena_free(&arena);
     return results;
 }
 
 static brazen_status predict_frames(brazen_predictor *predictor, const char *path,
-                                    bz_frames *frames, brazen_error *err) {
-    const int count = brazen_predictor_frame_count(predictor);
+                                    bz_frames *frames, brazen_prediction **out, brazen_error *err) {
     brazen_tensor *clip = NULL;
     BZ_TRY(bz_open_frames(path, frames, err));
-    if (frames->is_video && count == 1)
+    if (frames->is_video && brazen_predictor_frame_count(predictor) == 1)
         return bz_fail(err, BRAZEN_BAD_FILE,
-                       "it is a video, but the model takes a photo; give it one frame at a time");
+                       "it has several frames or pages, but the model takes a photo; "
+                       "predict_many([path]) gives a result for each");
     BZ_TRY(bz_read_clip(frames, predictor, &bz_py_reporter, &clip, err));
-    return brazen_predict(predictor, clip, count, err);
+    return brazen_predict_many(predictor, clip, 1, out, err);
 }
 
 static PyObject *predict_file(PyObject *self, PyObject *args) {
@@ -84,12 +173,13 @@ static PyObject *predict_file(PyObject *self, PyObject *args) {
     const char *path = NULL;
     if (!PyArg_ParseTuple(args, "O&y", read_predictor, &predictor, &path)) return NULL;
     bz_frames frames;
+    brazen_prediction *prediction = NULL;
     brazen_error err;
     brazen_status status;
-    WITHOUT_GIL(status = predict_frames(predictor, path, &frames, &err));
+    WITHOUT_GIL(status = predict_frames(predictor, path, &frames, &prediction, &err));
     bz_close_frames(&frames);
     if (status != BRAZEN_OK) bz_write_error_prefix(&err, "'%s'", path);
-    return finish(predictor, status, &err);
+    return hand_over(predictor, prediction, status, &err);
 }
 
 static PyObject *pick_frame(PyObject *self, PyObject *args) {
@@ -101,36 +191,9 @@ static PyObject *pick_frame(PyObject *self, PyObject *args) {
     return PyLong_FromLongLong(brazen_predictor_pick_frame(predictor, index, length, 0));
 }
 
-static PyObject *label(PyObject *self, PyObject *args) {
-    (void)self;
-    brazen_predictor *predictor = NULL;
-    long long index = 0;
-    if (!PyArg_ParseTuple(args, "O&L", read_predictor, &predictor, &index)) return NULL;
-    return bz_py_from_text(brazen_predictor_label(predictor, index));
-}
-
-// The indices of the last prediction's likeliest classes.
-static PyObject *top_classes(PyObject *self, PyObject *capsule) {
-    (void)self;
-    enum { TOP = 5 };
-    brazen_predictor *predictor = NULL;
-    if (!read_predictor(capsule, &predictor)) return NULL;
-    const brazen_tensor *logits = brazen_predictor_find(predictor, "logits");
-    int top[TOP];
-    const int count =
-        logits ? brazen_top_classes(logits->data, (int)logits->shape.dims[0], top, TOP) : 0;
-    PyObject *indices = PyTuple_New(count);
-    for (int i = 0; indices && i < count; i++) {
-        PyObject *index = PyLong_FromLong(top[i]);
-        if (!index || PyTuple_SetItem(indices, i, index)) Py_CLEAR(indices);
-    }
-    return indices;
-}
-
 PyMethodDef bz_py_vision_functions[] = {{"create_predictor", create_predictor, METH_VARARGS},
+                                        {"describe_predictor", describe_predictor, METH_O},
                                         {"predict", predict, METH_VARARGS},
                                         {"predict_file", predict_file, METH_VARARGS},
                                         {"pick_frame", pick_frame, METH_VARARGS},
-                                        {"label", label, METH_VARARGS},
-                                        {"top_classes", top_classes, METH_O},
                                         {0}};

@@ -33,7 +33,7 @@ typedef struct {
     const char *labels, *save, *mean, *std, *recipe;
     int top;
     double fov_x;
-    bool bgr, stretch;
+    bool bgr, stretch, overwrite;
 
     // bench
     double duration, warm_up; // seconds
@@ -64,6 +64,7 @@ brazen_status bz_inspect_command(bz_cli *cli, brazen_error *err);
 // work on Ctrl-C. With `quiet` it shows only the notes that start with "warning:".
 brazen_reporter bz_start_console(bool quiet);
 void bz_stop_console(void);
+brazen_status bz_check_interrupt(brazen_error *err); // BRAZEN_CANCELLED after Ctrl-C
 // Ends the current stage and clears its line: call it before printing results.
 void bz_end_progress(void);
 void bz_print_error(const char *message); // "brazen: error: ...", even when quiet

@@ -115,6 +115,10 @@ brazen_reporter bz_start_console(bool quiet) {
     return (brazen_reporter){report_progress, report_note};
 }
 
+brazen_status bz_check_interrupt(brazen_error *err) {
+    return was_interrupted ? bz_fail(err, BRAZEN_CANCELLED, "cancelled") : BRAZEN_OK;
+}
+
 void bz_stop_console(void) {
     bz_end_progress();
     pthread_mutex_lock(&console.lock);

@@ -59,6 +59,7 @@ static const option options[] = {
 
     HEADING("Photos and videos"),
     {"--save", "A,B", TEXT, AT(save), BZ_RUN, "which kinds of file to write"},
+    {"--overwrite", NULL, FLAG, AT(overwrite), BZ_RUN, "replace files that Brazen did not make from the same input"},
     {"--top", "N", COUNT, AT(top), BZ_RUN, "how many classes to show (default 5)"},
     {"--labels", "FILE", TEXT, AT(labels), BZ_RUN, "class names: one a line, or JSON"},
     {"--mean", "A,B,C", TEXT, AT(mean), BZ_RUN, "subtracted from pixels from 0 to 1, in the model's channel order"},
@@ -235,7 +236,8 @@ brazen_status bz_parse_arguments(const bz_command *command, char **words, bz_cli
     bool takes_options = command->bit;
     for (char **word = words; *word; word++) {
         if (takes_options && strcmp(*word, "--") == 0) takes_options = false;
-        else if (takes_options && **word == '-') BZ_TRY(read_option(command, &word, cli, err));
+        else if (takes_options && **word == '-' && (*word)[1])
+            BZ_TRY(read_option(command, &word, cli, err));
         else if (takes_model && !cli->model) cli->model = *word;
         else BZ_TRY(add_word(cli, &cli->paths, *word, strlen(*word), err));
     }

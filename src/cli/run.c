@@ -1,58 +1,105 @@
-// brazen run: a model on photos, videos or raw tensors.
+// brazen run: a model on photos, videos, live sources or raw tensors.
+#include "base/lock.h"
 #include "base/option_names.h"
 #include "cli/run_finite.h"
 #include "cli/run_recipe.h"
 #include "cli/run_report.h"
+#include "cli/run_save.h"
 #include "cli/run_tensors.h"
 #include "cli/run_text.h"
-#include "cli/run_video.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+enum { POLL_MILLISECONDS = 100, USUAL_TOP = 5 };
 
 typedef struct {
     bz_cli *cli;
     bz_run_inputs inputs;
     bz_words labels;
     bz_session session;
-    brazen_predictor *predictor;
+    bz_pipeline *pipeline;
     bz_save_options saving;
-    bool is_hopeless; // the last error would come back for every input
+    int added, ended, failures; // inputs
 
-    // The input in hand.
-    const char *path;
-    bz_frames frames;
-    bool has_warned;
+    // The first prediction shows whether the run can work at all.
+    bz_lock lock; // guards these three
+    bool is_checked;
+    brazen_status verdict;
+    brazen_error objection;
 } runner;
 
-// ---- One prediction ----
+// An input that is under way. The pipeline's threads have it until its last item is taken.
+typedef struct {
+    bz_saver saver;
+    bool has_found_non_finite;
+    bool has_files; // which are whole and have their names
+} input_job;
 
-static void warn_unless_finite(runner *run, const bz_prediction *prediction) {
-    const bool is_masked = run->saving.kind == BRAZEN_RESULT_GEOMETRY;
-    for (int i = 0; i < prediction->count && !run->has_warned; i++) {
-        const brazen_tensor *result = &prediction->results[i];
-        const int64_t count =
-            bz_count_non_finite(result, is_masked ? bz_result_named(prediction, "mask") : NULL);
-        if (count)
-            bz_warn_of_non_finite(run->cli, run->session.context, result->name, count, run->path);
-        run->has_warned = count;
+// ---- On the pipeline's threads ----
+
+static brazen_status check_labels(const runner *run, const bz_item *item, brazen_error *err) {
+    const int count = brazen_prediction_class_count(item->prediction);
+    if (!run->labels.count || !count || count == run->labels.count) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_FILE, "the model has %d classes, but '%s' names %d", count,
+                   run->cli->labels, run->labels.count);
+}
+
+static brazen_status check_run_once(runner *run, const bz_item *item, brazen_error *err) {
+    bz_lock_for_work(&run->lock);
+    if (!run->is_checked) {
+        const int frame_count = brazen_predictor_frame_count(bz_pipeline_predictor(run->pipeline));
+        run->verdict = check_labels(run, item, &run->objection);
+        if (run->verdict == BRAZEN_OK)
+            run->verdict = bz_check_all_results(&run->saving, &run->inputs, item, frame_count,
+                                                &run->objection);
+        run->is_checked = true;
     }
+    *err = run->objection;
+    const brazen_status verdict = run->verdict;
+    bz_unlock(&run->lock);
+    return verdict;
 }
 
-static brazen_status predict(runner *run, const brazen_tensor *frames, int count,
-                             bz_prediction *out, brazen_error *err) {
-    const brazen_status status = brazen_predict(run->predictor, frames, count, err);
-    if (status == BRAZEN_BAD_MODEL && err && strstr(err->message, "not finite"))
-        bz_suggest_compare(run->cli, run->session.context, "the output is not finite", run->path);
-    BZ_TRY(status);
-    out->photo = frames;
-    out->results = brazen_predictor_result(run->predictor, 0);
-    out->count = brazen_predictor_result_count(run->predictor);
-    warn_unless_finite(run, out);
-    run->is_hopeless = run->labels.count && out->results->shape.dims[0] != run->labels.count;
-    if (!run->is_hopeless) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_FILE, "the model has %lld classes, but '%s' names %d",
-                   (long long)out->results->shape.dims[0], run->cli->labels, run->labels.count);
+// The first result of an input that is not finite, as [name, how many].
+static json_t *find_non_finite(const runner *run, input_job *job, const bz_item *item) {
+    const bool is_masked = run->saving.kind == BRAZEN_RESULT_GEOMETRY;
+    const brazen_tensor *mask = is_masked ? brazen_prediction_find(item->prediction, "mask") : NULL;
+    int count = 0;
+    const brazen_tensor *results = brazen_prediction_results(item->prediction, &count);
+    for (int i = 0; i < count && !job->has_found_non_finite; i++) {
+        const json_int_t found = bz_count_non_finite(&results[i], mask);
+        job->has_found_non_finite = found;
+        if (found) return json_pack("[o, I]", bz_json_text(results[i].name), found);
+    }
+    return json_null();
 }
+
+static brazen_status finish_item(void *user, bz_item *item, brazen_error *err) {
+    runner *run = user;
+    input_job *job = item->input->tag;
+    if (item->status == BRAZEN_OK && item->prediction) {
+        BZ_TRY(check_run_once(run, item, err));
+        const int top = run->cli->top > 0 ? run->cli->top : USUAL_TOP;
+        item->attachment =
+            json_pack("{s:o, s:o}", "findings",
+                      bz_findings(item->prediction, run->saving.kind, run->labels, top),
+                      "non_finite", find_non_finite(run, job, item));
+        if (!item->attachment) return bz_out_of_memory(err);
+        BZ_TRY(bz_save_item(&job->saver, item, err));
+    }
+    // What came from a live source cannot be had again, so it is kept however that ends.
+    const bool is_kept = item->input->is_live && job->saver.frame_count;
+    if (!item->is_last || (item->status != BRAZEN_OK && !is_kept)) return BRAZEN_OK;
+    const brazen_status status =
+        bz_finish_saving(&job->saver, item->status == BRAZEN_OK ? err : NULL);
+    job->has_files = status == BRAZEN_OK;
+    return item->status == BRAZEN_OK ? status : BRAZEN_OK;
+}
+
+static void discard_attachment(void *json) { json_decref(json); }
+
+// ---- Reporting, in the order of the inputs ----
 
 // Adds `members` to `report` and takes over both. NULL means that memory ran out.
 static json_t *extend(json_t *report, json_t *members) {
@@ -61,147 +108,182 @@ static json_t *extend(json_t *report, json_t *members) {
     return NULL;
 }
 
-static json_t *start_report(const runner *run) {
-    const brazen_context *context = run->session.context;
-    return json_pack("{s:o, s:s, s:s}", "input", bz_json_text(run->path), "device",
-                     brazen_context_device(context), "precision",
-                     brazen_context_precision(context));
+static bz_run_setting setting_of(const runner *run, const bz_item *item) {
+    return (bz_run_setting){brazen_context_device(run->session.context), item->precision};
 }
 
-// What the last prediction has to say without a file.
-static json_t *findings(const runner *run) {
-    const int top = run->cli->top > 0 ? run->cli->top : 5;
-    if (run->saving.kind == BRAZEN_RESULT_CLASSES)
-        return json_pack("{s:o}", "top", bz_top_classes(run->predictor, run->labels, top));
-    if (run->saving.kind != BRAZEN_RESULT_GEOMETRY) return json_object();
-    const brazen_tensor *intrinsics = brazen_predictor_find(run->predictor, "intrinsics");
-    return json_pack("{s:f, s:f}", "fov_x", bz_field_of_view(intrinsics, 0), "fov_y",
-                     bz_field_of_view(intrinsics, 1));
+static json_t *start_report(const runner *run, const bz_item *item) {
+    const input_job *job = item->input->tag;
+    const bz_run_setting setting = setting_of(run, item);
+    json_t *report = json_pack("{s:o, s:s, s:s}", "input", bz_json_text(job->saver.input->name),
+                               "device", setting.device, "precision", setting.precision);
+    json_t *findings = json_object_get(item->attachment, "findings");
+    if (item->input->is_video && item->prediction)
+        report = extend(report, json_pack("{s:I, s:f}", "frame", (json_int_t)item->index, "seconds",
+                                          item->seconds));
+    return findings ? extend(report, json_incref(findings)) : report;
 }
 
-// ---- One input ----
-
-static brazen_status run_frame(void *user, int64_t index, bz_prediction *prediction,
-                               brazen_error *err) {
-    runner *run = user;
-    const int64_t length = run->frames.info.length;
-    BZ_TRY(predict(run, prediction->photo, 1, prediction, err));
-    BZ_TRY(bz_progress(&run->cli->build.reporter, "running frames", index + 1,
-                       index < length ? length : 0, err));
-    if (run->saving.kind != BRAZEN_RESULT_CLASSES) return BRAZEN_OK;
-    json_t *frame =
-        json_pack("{s:I, s:f}", "frame", (json_int_t)index, "seconds", prediction->seconds);
-    return bz_print_report(run->cli, extend(extend(start_report(run), frame), findings(run)), err);
-}
-
-static brazen_status run_once(runner *run, bz_saver *saver, brazen_error *err) {
-    const int count = brazen_predictor_frame_count(run->predictor);
-    // Among several inputs, the progress shown is that through the files.
-    const brazen_reporter *reporter = run->inputs.count == 1 ? &run->cli->build.reporter : NULL;
-    brazen_tensor *clip = NULL;
-    BZ_TRY(bz_read_clip(&run->frames, run->predictor, reporter, &clip, err));
-    BZ_TRY(bz_progress(reporter, "running", 0, 0, err));
-    bz_prediction prediction = {0};
-    BZ_TRY(predict(run, clip, count, &prediction, err));
-    return bz_save_prediction(saver, &prediction, err);
-}
-
-static brazen_status report_input(runner *run, const bz_saver *saver, brazen_error *err) {
+static void note_oddities(const runner *run, const bz_item *item, const bz_saver *saver) {
     const brazen_reporter *reporter = &run->cli->build.reporter;
-    if (saver->too_far)
+    const char *name = saver->input->name;
+    if (saver->unfit_pixels)
         bz_note(reporter,
-                "%s: %lld pixels lie past the 65.535 m that a 16-bit picture holds, and are 0 in "
-                "it; --save exr keeps them",
-                run->path, (long long)saver->too_far);
+                "%s: %lld pixels lie outside the 65.535 m that a 16-bit picture holds, and are 0 "
+                "in it, so OpenEXR is written too",
+                name, (long long)saver->unfit_pixels);
     if (saver->empty_meshes)
-        bz_note(reporter, "%s: the model found no surface, so there is no mesh", run->path);
-    if (saver->video && !saver->files.count && run->saving.kind == BRAZEN_RESULT_CLASSES)
-        return BRAZEN_OK;
-    json_t *files = json_object();
-    for (int i = 0; i < saver->files.count; i++) {
-        const bz_saved *file = &saver->files.items[i];
-        files = extend(files, json_pack("{s:o}", file->name, bz_json_text(file->path)));
-    }
-    json_t *found =
-        saver->video ? json_pack("{s:I}", "frames", (json_int_t)saver->frame_count) : findings(run);
-    return bz_print_report(
-        run->cli, extend(extend(start_report(run), found), json_pack("{s:o}", "files", files)),
-        err);
+        bz_note(reporter, "%s: the model found no surface, so there is no mesh", name);
+    if (item->dropped)
+        bz_note(reporter, "warning: %s: dropped %lld frames that came too late, and ran %lld", name,
+                (long long)item->dropped, (long long)saver->frame_count);
 }
 
-static brazen_status run_input(runner *run, const bz_run_input *input, brazen_error *err) {
-    run->path = input->path;
-    run->has_warned = false;
-    bz_saver saver = {&run->saving, input->stem};
-    brazen_status status = bz_open_frames(input->path, &run->frames, err);
-    if (run->frames.is_video && brazen_predictor_frame_count(run->predictor) == 1)
-        saver.video = &run->frames.info;
-    if (status == BRAZEN_OK)
-        status = saver.video ? bz_run_video(&run->frames, run_frame, run, &saver, err)
-                             : run_once(run, &saver, err);
-    if (status == BRAZEN_OK) status = bz_finish_saving(&saver, err);
-    if (status == BRAZEN_OK) status = report_input(run, &saver, err);
-    bz_close_saver(&saver);
-    bz_close_frames(&run->frames);
-    return status;
+static brazen_status report_input(const runner *run, const bz_item *item, const bz_saver *saver,
+                                  brazen_error *err) {
+    const bz_input *input = item->input;
+    note_oddities(run, item, saver);
+    if (input->is_video && run->saving.saves_nothing && !input->info.is_real_time) return BRAZEN_OK;
+    json_t *files = json_object(), *report = start_report(run, item);
+    for (int i = 0; i < saver->files.count; i++)
+        files = bz_json_set(files, saver->files.items[i].key,
+                            bz_json_text(saver->files.items[i].output.path));
+    if (input->is_video) report = bz_json_set(report, "frames", json_integer(saver->frame_count));
+    if (input->info.is_real_time)
+        report = bz_json_set(report, "dropped", json_integer(item->dropped));
+    return bz_print_report(run->cli, bz_json_set(report, "files", files), err);
+}
+
+// Fails only where the other inputs would fail too.
+static brazen_status report_failure(runner *run, const bz_item *item, const bz_run_input *input,
+                                    brazen_error *err) {
+    const brazen_status status = item->status;
+    bz_lock_for_work(&run->lock);
+    const brazen_status verdict = run->verdict;
+    *err = verdict == BRAZEN_OK ? item->error : run->objection;
+    bz_unlock(&run->lock);
+    BZ_TRY(verdict);
+    if (status == BRAZEN_CANCELLED) return status;
+    if (run->cli->json) {
+        const brazen_error shown = bz_respell_options(item->error.message, BZ_FOR_COMMAND);
+        BZ_TRY(bz_print_json(json_pack("{s:o, s:o}", "input", bz_json_text(input->name), "error",
+                                       bz_json_text(shown.message)),
+                             err));
+    }
+    bz_write_error_prefix(err, "'%s'", input->name);
+    if (run->inputs.count == 1 || bz_exit_status(status) != 2 || status == BRAZEN_UNSUPPORTED)
+        return status;
+    bz_end_progress();
+    bz_print_error(err->message);
+    run->failures++;
+    return BRAZEN_OK;
+}
+
+static brazen_status report_item(runner *run, const bz_item *item, brazen_error *err) {
+    const input_job *job = item->input->tag;
+    const bz_run_input *input = job->saver.input;
+    const json_t *non_finite = json_object_get(item->attachment, "non_finite");
+    if (json_is_array(non_finite))
+        bz_warn_of_non_finite(run->cli, setting_of(run, item),
+                              json_string_value(json_array_get(non_finite, 0)),
+                              json_integer_value(json_array_get(non_finite, 1)),
+                              input->is_live ? "FRAME.png" : input->path);
+    if (!item->is_last) {
+        if (!input->is_live && !bz_has_classes(run->saving.kind)) return BRAZEN_OK;
+        return bz_print_report(run->cli, start_report(run, item), err);
+    }
+    if (job->has_files) BZ_TRY(report_input(run, item, &job->saver, err));
+    return item->status == BRAZEN_OK ? BRAZEN_OK : report_failure(run, item, input, err);
 }
 
 // ---- All of them ----
 
-static brazen_status run_inputs(runner *run, brazen_error *err) {
-    const int count = run->inputs.count;
-    int failures = 0;
-    for (int i = 0; i < count; i++) {
-        const bz_run_input *input = &run->inputs.items[i];
-        if (count > 1)
-            BZ_TRY(bz_progress(&run->cli->build.reporter, "running files", i, count, err));
-        const brazen_status status = run_input(run, input, err);
-        if (status == BRAZEN_OK) continue;
-        if (run->is_hopeless || status == BRAZEN_CANCELLED) return status;
-        if (run->cli->json)
-            BZ_TRY(bz_print_report(
-                run->cli,
-                json_pack("{s:o, s:o}", "input", bz_json_text(input->path), "error",
-                          bz_json_text(bz_respell_options(err->message, BZ_FOR_COMMAND).message)),
-                err));
-        bz_write_error_prefix(err, "'%s'", input->path);
-        if (count == 1 || bz_exit_status(status) != 2 || status == BRAZEN_UNSUPPORTED)
-            return status;
-        bz_end_progress();
-        bz_print_error(err->message);
-        failures++;
+static brazen_status add_inputs(runner *run, brazen_error *err) {
+    for (; run->added < run->inputs.count && bz_wants_input(run->pipeline); run->added++) {
+        input_job *job = calloc(1, sizeof *job);
+        if (!job) return bz_out_of_memory(err);
+        job->saver = (bz_saver){&run->saving, &run->inputs.items[run->added]};
+        const brazen_status status = bz_add_path(run->pipeline, job->saver.input->path, job, err);
+        if (status != BRAZEN_OK) free(job);
+        BZ_TRY(status);
     }
-    if (!failures) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_FILE, "%d of %d files failed", failures, count);
+    if (run->added == run->inputs.count) bz_close_pipeline(run->pipeline);
+    return BRAZEN_OK;
 }
 
-static bz_depth_style depth_style(const brazen_predictor *predictor) {
-    return (bz_depth_style){
-        .is_metric = brazen_predictor_is_metric(predictor),
-        .is_inferno = strcmp(brazen_predictor_colours(predictor), "inferno") == 0,
-        .by_quantile = brazen_predictor_kind(predictor) == BRAZEN_RESULT_GEOMETRY};
+static brazen_status show_progress(const runner *run, const bz_item *item, brazen_error *err) {
+    const brazen_reporter *reporter = &run->cli->build.reporter;
+    if (!item) return bz_check_interrupt(err); // a lane may be showing how its plan is coming on
+    if (item->is_last)
+        return bz_progress(reporter, "running files", run->ended + 1, run->inputs.count, err);
+    const int64_t length = item->input->info.length;
+    return bz_progress(reporter, "running frames", item->index + 1,
+                       item->index < length ? length : 0, err);
+}
+
+// After a failure or Ctrl-C, what is already whole is still reported.
+static brazen_status run_inputs(runner *run, brazen_error *err) {
+    brazen_status status = bz_progress(&run->cli->build.reporter, "running", 0, 0, err);
+    while (!bz_is_drained(run->pipeline)) {
+        if (status == BRAZEN_OK) status = add_inputs(run, err);
+        if (status != BRAZEN_OK) {
+            run->saving.is_interrupted = true;
+            bz_stop_pipeline(run->pipeline);
+        }
+        const bz_item *item = bz_take_item(run->pipeline, POLL_MILLISECONDS);
+        input_job *job = item ? item->input->tag : NULL;
+        if (job && status == BRAZEN_OK) status = report_item(run, item, err);
+        else if (job && item->is_last && job->has_files) report_input(run, item, &job->saver, NULL);
+        if (status == BRAZEN_OK) status = show_progress(run, item, err);
+        if (job && item->is_last) {
+            bz_close_saver(&job->saver);
+            free(job);
+            run->ended++;
+        }
+    }
+    if (status != BRAZEN_OK || !run->failures) return status;
+    return bz_fail(err, BRAZEN_BAD_FILE, "%d of %d files failed", run->failures, run->inputs.count);
+}
+
+static brazen_status set_up_saving(runner *run, brazen_error *err) {
+    bz_cli *cli = run->cli;
+    bz_save_options *saving = &run->saving;
+    const brazen_predictor *predictor = bz_pipeline_predictor(run->pipeline);
+    saving->kind = brazen_predictor_kind(predictor);
+    saving->style =
+        (bz_depth_style){.is_metric = brazen_predictor_is_metric(predictor),
+                         .is_inferno = strcmp(brazen_predictor_colours(predictor), "inferno") == 0,
+                         .by_quantile = saving->kind == BRAZEN_RESULT_GEOMETRY};
+    const bool has_classes = bz_has_classes(saving->kind);
+    if (cli->labels && !has_classes)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "--labels is for a model with classes, which this is not");
+    if (has_classes && !cli->labels && !brazen_predictor_label(predictor, 0))
+        bz_note(&cli->build.reporter, "the model has no class names; give them with --labels FILE");
+    BZ_TRY(bz_choose_formats(cli->save, cli->output, saving, err));
+    if (saving->saves_nothing) return BRAZEN_OK;
+    for (int i = 0; i < run->inputs.count; i++)
+        if (!bz_add_file(&cli->arena, &saving->folder.inputs, run->inputs.items[i].path))
+            return bz_out_of_memory(err);
+    return bz_make_folders(saving->folder.path, err);
 }
 
 static brazen_status run_photos(runner *run, brazen_error *err) {
     bz_cli *cli = run->cli;
-    brazen_predictor_options options;
-    BZ_TRY(bz_read_predictor_options(cli, &options, err));
+    bz_output_folder *folder = &run->saving.folder;
+    bz_pipeline_options options = {
+        .finish = finish_item, .discard = discard_attachment, .user = run};
+    BZ_TRY(bz_read_predictor_options(cli, &options.predictor, err));
     if (cli->labels) BZ_TRY(bz_read_labels(cli->labels, &cli->arena, &run->labels, err));
-    BZ_TRY(bz_list_inputs(cli, run->saving.folder, &run->inputs, err));
-    for (int i = 0; i < run->inputs.count; i++)
-        if (!bz_add_file(&cli->arena, &run->saving.inputs, run->inputs.items[i].path))
-            return bz_out_of_memory(err);
+    BZ_TRY(bz_open_provenance(folder->path, &folder->provenance, err));
+    BZ_TRY(bz_list_inputs(cli, &folder->provenance, &run->inputs, err));
     BZ_TRY(bz_open_session(cli, &run->session, err));
-    BZ_TRY(brazen_predictor_create(run->session.context, &options, &run->predictor, err));
-    run->saving.kind = brazen_predictor_kind(run->predictor);
-    const bool classifies = run->saving.kind == BRAZEN_RESULT_CLASSES;
-    if (cli->labels && !classifies)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "--labels is for a classifier, which this is not");
-    if (classifies && !cli->labels && !brazen_predictor_label(run->predictor, 0))
-        bz_note(&cli->build.reporter, "the model has no class names; give them with --labels FILE");
-    run->saving.style = depth_style(run->predictor);
-    BZ_TRY(bz_choose_formats(cli->save, cli->output, &run->saving, err));
-    if (run->saving.formats) BZ_TRY(bz_make_folders(run->saving.folder, err));
+    options.engine = run->session.engine;
+    options.context =
+        (brazen_context_options){brazen_context_device(run->session.context), cli->build.threads,
+                                 cli->build.reporter, cli->build.workspace};
+    BZ_TRY(bz_create_pipeline(&options, &run->pipeline, err));
+    BZ_TRY(set_up_saving(run, err));
     return run_inputs(run, err);
 }
 
@@ -213,9 +295,10 @@ brazen_status bz_run_command(bz_cli *cli, brazen_error *err) {
     if (!*folder) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "-o is empty, expected a folder");
     BZ_TRY(bz_read_samples(cli, &cli->build.samples, &cli->build.sample_count, err));
     if (!cli->paths.count) return bz_run_tensors(cli, folder, err);
-    runner run = {cli, .saving.folder = folder};
+    runner run = {cli, .saving.folder = {folder, cli->overwrite}};
     const brazen_status status = run_photos(&run, err);
-    brazen_predictor_destroy(run.predictor);
+    bz_destroy_pipeline(run.pipeline);
     bz_close_session(&run.session);
+    bz_close_provenance(&run.saving.folder.provenance);
     return status;
 }

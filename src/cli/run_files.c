@@ -1,5 +1,5 @@
 #include "cli/run_files.h"
-#include "media/frames.h"
+#include "media/formats.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -78,16 +78,52 @@ static bool add_input(bz_arena *arena, bz_run_inputs *list, const char *path,
     char *slash = strrchr(stem, '/'), *name = slash ? slash + 1 : stem, *dot = strrchr(name, '.');
     if (dot && dot != name) *dot = 0;
     shorten(name, MAX_NAME);
-    *input = (bz_run_input){bz_strdup(arena, path), stem};
-    return input->path;
+    path = bz_strdup(arena, path);
+    *input = (bz_run_input){path, path, stem};
+    return path;
+}
+
+// A URL's results are named after the last part of its path, or else its host.
+static bool add_stream(bz_arena *arena, bz_run_inputs *list, const char *url) {
+    const char *host = strstr(url, "://") + strlen("://");
+    const int scheme_length = (int)(host - url);
+    const char *at = memrchr(host, '@', strcspn(host, "/?"));
+    if (at) host = at + 1;
+    int length = (int)strcspn(host, "?#");
+    while (length && host[length - 1] == '/') length--;
+    const char *slash = memrchr(host, '/', (size_t)length), *part = slash ? slash + 1 : host;
+    char *stem =
+        bz_format(arena, "%.*s%s", (int)(host + length - part), part, slash ? "" : ".host");
+    if (stem) stem = bz_safe_file_name(arena, stem);
+    for (char *colon; stem && (colon = strchr(stem, ':'));) *colon = '_';
+    if (!stem || !add_input(arena, list, url, stem)) return false;
+    bz_run_input *input = &list->items[list->count - 1];
+    input->name = bz_format(arena, "%.*s%s", scheme_length, url, host);
+    return input->name;
+}
+
+static bool add_named_input(bz_arena *arena, bz_run_inputs *list, const char *path) {
+    const bz_source_kind kind = bz_source_kind_of(path);
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const bool is_standard_input = strcmp(path, "-") == 0;
+    if (!(kind == BZ_STREAM ? add_stream(arena, list, path)
+                            : add_input(arena, list, path, is_standard_input ? "stdin" : name)))
+        return false;
+    bz_run_input *input = &list->items[list->count - 1];
+    input->is_live = kind != BZ_FILE;
+    input->is_nameless = input->is_live || is_standard_input || strcmp(path, "/dev/stdin") == 0;
+    return true;
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b) {
     return strverscmp((*a)->fts_name, (*b)->fts_name);
 }
 
-static brazen_status add_folder(bz_cli *cli, const char *folder, const bz_file_set *excluded,
+static brazen_status add_folder(bz_cli *cli, const char *folder, const bz_provenance *results,
                                 bz_run_inputs *list, brazen_error *err) {
+    bz_file_set output = {0};
+    if (!bz_add_file(&cli->arena, &output, results->folder)) return bz_out_of_memory(err);
+    const bool holds_results = bz_has_file(&output, folder);
     FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
     if (!walk)
         return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %s", folder, strerror(errno));
@@ -99,7 +135,8 @@ static brazen_status add_folder(bz_cli *cli, const char *folder, const bz_file_s
         if (entry->fts_level == 0 || kind == FTS_DP || kind == FTS_DC) continue;
         const char *relative = entry->fts_path + strlen(folder);
         relative += strspn(relative, "/");
-        if (entry->fts_name[0] == '.' || bz_has_file(excluded, entry->fts_path))
+        if (entry->fts_name[0] == '.' || (kind == FTS_D && bz_has_file(&output, entry->fts_path)) ||
+            (holds_results && bz_is_own_result(results, relative, NULL)))
             fts_set(walk, entry, FTS_SKIP);
         else if (kind == FTS_D) continue;
         else if (kind == FTS_DNR ||
@@ -138,19 +175,19 @@ static brazen_status make_stems_unique(bz_arena *arena, bz_run_inputs *list, bra
     return BRAZEN_OK;
 }
 
-brazen_status bz_list_inputs(bz_cli *cli, const char *output_folder, bz_run_inputs *out,
+brazen_status bz_list_inputs(bz_cli *cli, const bz_provenance *results, bz_run_inputs *out,
                              brazen_error *err) {
-    bz_file_set excluded = {0};
-    if (!bz_add_file(&cli->arena, &excluded, output_folder)) return bz_out_of_memory(err);
     for (int i = 0; i < cli->paths.count; i++) {
-        const char *path = cli->paths.items[i], *slash = strrchr(path, '/');
+        const char *path = cli->paths.items[i];
         struct stat info;
         const bool exists = stat(path, &info) == 0;
-        if (!exists && cli->paths.count == 1) // before the model is built for nothing
-            return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %s", path, strerror(errno));
-        if (exists && S_ISDIR(info.st_mode)) BZ_TRY(add_folder(cli, path, &excluded, out, err));
-        else if (!add_input(&cli->arena, out, path, slash ? slash + 1 : path))
-            return bz_out_of_memory(err);
+        const int cause = errno;
+        const bool is_missing =
+            !exists && strcmp(path, "-") != 0 && bz_source_kind_of(path) == BZ_FILE;
+        if (is_missing && cli->paths.count == 1) // before the model is built for nothing
+            return bz_fail(err, BRAZEN_BAD_FILE, "cannot read '%s': %s", path, strerror(cause));
+        if (exists && S_ISDIR(info.st_mode)) BZ_TRY(add_folder(cli, path, results, out, err));
+        else if (!add_named_input(&cli->arena, out, path)) return bz_out_of_memory(err);
     }
     return make_stems_unique(&cli->arena, out, err);
 }

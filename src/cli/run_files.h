@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "media/provenance.h"
 
 #include <limits.h>
 
@@ -19,11 +20,14 @@ bool bz_has_file(const bz_file_set *set, const char *path);
 
 typedef struct {
     const char *path;
+    const char *name; // to show: the path, less any password in a URL
     const char *stem; // of its results, under the output folder; no two inputs share one
+    bool is_live;
+    bool is_nameless; // the same path may give something else next time
 } bz_run_input;
 typedef BZ_LIST(bz_run_input) bz_run_inputs;
 
 // Expands the command's paths, in order. A folder gives its photos and videos at any depth, sorted,
-// apart from hidden ones and those in `output_folder`.
-brazen_status bz_list_inputs(bz_cli *cli, const char *output_folder, bz_run_inputs *out,
+// apart from hidden ones and earlier results.
+brazen_status bz_list_inputs(bz_cli *cli, const bz_provenance *results, bz_run_inputs *out,
                              brazen_error *err);

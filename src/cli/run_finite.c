@@ -35,8 +35,8 @@ static void add_options(FILE *command, const char *option, bz_words values) {
     for (int i = 0; i < values.count; i++) add_option(command, option, values.items[i]);
 }
 
-void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *finding,
-                        const char *photo) {
+void bz_warn_of_non_finite(bz_cli *cli, bz_run_setting setting, const char *output, int64_t count,
+                           const char *photo) {
     // `compare` scales a photo in the usual way, so it would run on another input.
     const bool is_usual = !cli->recipe || strcmp(cli->recipe, "imagenet") == 0;
     const bool is_scaled = photo && (cli->mean || cli->std || !is_usual);
@@ -49,8 +49,8 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
     add_word(command, "--layers");
     add_option(command, "--samples", photo);
     add_options(command, "--input", cli->input_files);
-    add_option(command, "--device", brazen_context_device(context));
-    add_option(command, "--precision", brazen_context_precision(context));
+    add_option(command, "--device", setting.device);
+    add_option(command, "--precision", setting.precision);
     add_option(command, "--io-type", cli->build.io_type);
     add_options(command, "--keep-fp32", cli->keep_fp32);
     if (cli->build.no_check) add_word(command, "--no-check");
@@ -64,15 +64,10 @@ void bz_suggest_compare(bz_cli *cli, const brazen_context *context, const char *
         fprintf(command, " --num-tokens %d", cli->model_options.num_tokens);
     if (cli->model_options.onnx_compatible) add_word(command, "--onnx-compatible");
     if (fclose(command) == 0)
-        bz_note(&cli->build.reporter, "warning: %s. To find the layer, %srun: brazen%s", finding,
+        bz_note(&cli->build.reporter,
+                "warning: '%s' is not finite: %lld value%s NaN or infinite. To find the layer, "
+                "%srun: brazen%s",
+                output, (long long)count, count == 1 ? " is" : "s are",
                 is_scaled ? "save the input, scaled as you ask, as SCALED.npy and " : "", text);
     free(text);
-}
-
-void bz_warn_of_non_finite(bz_cli *cli, const brazen_context *context, const char *output,
-                           int64_t count, const char *photo) {
-    char finding[512];
-    snprintf(finding, sizeof finding, "'%s' is not finite: %lld value%s NaN or infinite", output,
-             (long long)count, count == 1 ? " is" : "s are");
-    bz_suggest_compare(cli, context, finding, photo);
 }

@@ -78,10 +78,15 @@ brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *o
                                         brazen_error *err) {
     *out = (brazen_predictor_options){.stretch = cli->stretch, .fov_x = cli->fov_x};
     const brazen_shapes *shapes = cli->build.shapes;
-    if (cli->build.shapes_count > 1 || cli->batches.count)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "photos run one at a time at one size: give --size once, and no --batch");
-    if (cli->build.shapes_count) out->width = shapes->width, out->height = shapes->height;
+    if (cli->build.shapes_count > 1)
+        return bz_fail(
+            err, BRAZEN_BAD_ARGUMENT,
+            "photos run at one size and in batches of one size: give --size and --batch once");
+    if (cli->build.shapes_count) {
+        out->width = shapes->width;
+        out->height = shapes->height;
+        out->batch = shapes->batch;
+    }
     const char *layout = cli->build.shapes_count && shapes->input_count
                              ? bz_image_layout(shapes->inputs->shape)
                              : NULL;

@@ -3,27 +3,50 @@
 #include <math.h>
 #include <stdlib.h>
 
-json_t *bz_top_classes(const brazen_predictor *predictor, bz_words labels, int count) {
-    const brazen_tensor *logits = brazen_predictor_find(predictor, "logits");
-    const float *shares = brazen_predictor_find(predictor, "probabilities")->data;
-    const int class_count = (int)logits->shape.dims[0];
+// ---- Findings ----
+
+double bz_field_of_view(const brazen_tensor *intrinsics, int axis) {
+    return atan(0.5 / ((const float *)intrinsics->data)[4L * axis]) * 360 / M_PI;
+}
+
+const char *bz_label_of(const brazen_prediction *prediction, bz_words labels, int index) {
+    if (!labels.count) return brazen_prediction_label(prediction, index);
+    return index >= 0 && index < labels.count ? labels.items[index] : NULL;
+}
+
+static json_t *describe_class(const brazen_prediction *prediction, bz_words labels, int index) {
+    return json_pack("{s:i, s:s?}", "index", index, "label",
+                     bz_label_of(prediction, labels, index));
+}
+
+static json_t *top_classes(const brazen_prediction *prediction, bz_words labels, int count) {
+    const float *logits = brazen_prediction_find(prediction, "logits")->data;
+    const float *shares = brazen_prediction_find(prediction, "probabilities")->data;
+    const int class_count = brazen_prediction_class_count(prediction);
     int *order = calloc((size_t)class_count, sizeof *order);
     if (!order) return NULL;
-    count = brazen_top_classes(logits->data, class_count, order, count);
+    count = brazen_top_classes(logits, class_count, order, count);
     json_t *top = json_array();
-    for (int i = 0; top && i < count; i++) {
-        const int index = order[i];
-        const char *label =
-            labels.count ? labels.items[index] : brazen_predictor_label(predictor, index);
-        if (json_array_append_new(top, json_pack("{s:i, s:s?, s:o?}", "index", index, "label",
-                                                 label, "probability", json_real(shares[index])))) {
-            json_decref(top);
-            top = NULL;
-        }
-    }
+    for (int i = 0; i < count; i++)
+        top = bz_json_append(top, bz_json_set(describe_class(prediction, labels, order[i]),
+                                              "probability", bz_json_number(shares[order[i]])));
     free(order);
     return top;
 }
+
+json_t *bz_findings(const brazen_prediction *prediction, brazen_result_kind kind, bz_words labels,
+                    int top_count) {
+    if (kind == BRAZEN_RESULT_CLASSES)
+        return json_pack("{s:o}", "top", top_classes(prediction, labels, top_count));
+    if (kind != BRAZEN_RESULT_GEOMETRY) return json_object();
+    const brazen_tensor *intrinsics = brazen_prediction_find(prediction, "intrinsics");
+    return json_pack("{s:f, s:f}", "fov_x", bz_field_of_view(intrinsics, 0), "fov_y",
+                     bz_field_of_view(intrinsics, 1));
+}
+
+bool bz_has_classes(brazen_result_kind kind) { return kind == BRAZEN_RESULT_CLASSES; }
+
+// ---- Printing ----
 
 static void print_class(const json_t *class) {
     const json_t *share = json_object_get(class, "probability");

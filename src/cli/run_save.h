@@ -1,59 +1,86 @@
 // Writing one input's results as the files that `--save` asks for.
 #pragma once
 
-#include "cli/run_files.h"
-#include "media/frames.h"
-#include "media/pictures.h"
-
-#include <brazen/vision.h>
-
-typedef struct {
-    const brazen_tensor *photo, *results;
-    int count;
-    double seconds; // into the video
-} bz_prediction;
-const brazen_tensor *bz_result_named(const bz_prediction *prediction, const char *name); // or NULL
-
-// The horizontal (axis 0) or vertical field of view of "intrinsics", in degrees.
-double bz_field_of_view(const brazen_tensor *intrinsics, int axis);
+#include "cli/run_depth.h"
+#include "cli/run_output.h"
+#include "media/pipeline.h"
 
 // What is to be written, for every input alike.
 typedef struct {
-    const char *folder;
+    bz_output_folder folder;
     brazen_result_kind kind;
-    unsigned formats;
+    const char *words; // of --save; NULL for the usual ones
+    bool saves_nothing;
     bz_depth_style style;
-    bz_file_set inputs; // never overwritten
+    atomic_bool is_interrupted; // so that a file's held frames are no longer wanted
 } bz_save_options;
 
-// Sets `formats` from `--save`, or to the usual ones for `kind` when `words` is NULL.
+// Checks `--save`, and sets `words` and `saves_nothing`.
 brazen_status bz_choose_formats(const char *words, bool has_folder, bz_save_options *options,
                                 brazen_error *err);
+// Fails if a result of any input would replace what it may not. `example` shows their names.
+brazen_status bz_check_all_results(const bz_save_options *options, const bz_run_inputs *inputs,
+                                   const bz_item *example, int frame_count, brazen_error *err);
 
-// A file, or for a video a folder with a file for each frame.
 typedef struct {
-    const char *name, *path; // the name is what follows the stem, such as "depth.png"
-    bz_movie *movie;
-    bz_new_file *stack; // a .npy array that grows by a frame at a time
-    brazen_tensor layout;
+    const char *key; // what follows the stem, such as "depth.png"
+    bz_output output;
 } bz_saved;
 
-// Fill in the first three members, and close it whatever happens. It sends no notes, so any one
-// thread may use it.
-typedef struct {
+// Fill in the first two members, and close it whatever happens. It sends no notes, so any one
+// thread at a time may use it.
+typedef struct bz_saver {
     const bz_save_options *options;
-    const char *stem;
-    const bz_video_info *video; // NULL for a single prediction
+    const bz_run_input *input;
 
-    bz_arena arena, scratch; // the second lasts for one prediction
+    bz_input source;
+    bz_arena arena, scratch; // the second lasts for one file of one prediction
+    const char *origin;
     BZ_LIST(bz_saved) files;
-    const bz_video_codecs *codecs;
     int64_t frame_count;
-    int64_t too_far; // pixels that a 16-bit picture could not hold
+    bz_depth_scale colour_scale, level_scale;
+    int64_t unfit_pixels; // that a 16-bit picture could not hold
     int64_t empty_meshes;
 } bz_saver;
 
-brazen_status bz_save_prediction(bz_saver *saver, const bz_prediction *prediction,
-                                 brazen_error *err);
+brazen_status bz_save_item(bz_saver *saver, const bz_item *item, brazen_error *err);
 brazen_status bz_finish_saving(bz_saver *saver, brazen_error *err);
 void bz_close_saver(bz_saver *saver);
+
+// ---- For the formats ----
+
+typedef struct {
+    int64_t index;
+    double seconds;
+} bz_frame_time;
+
+typedef struct bz_format_row {
+    const char *word;      // in --save
+    const char *name;      // after the stem; NULL gives a file for each result, with its name
+    const char *extension; // for a photo
+    const char *needs;     // a result that the model may lack, or NULL
+    // `result` is the file's own where there is one for each, and else the one that it needs.
+    brazen_status (*save)(bz_saver *saver, const struct bz_format_row *format, const bz_item *item,
+                          const brazen_tensor *result, brazen_error *err);
+    unsigned kinds, usual_for, usual_for_video; // bits by brazen_result_kind
+    bool is_picture;                            // a video's is a movie
+} bz_format_row;
+// In run_formats.c. It ends with an empty row.
+extern const bz_format_row bz_formats[];
+
+// For the file, or this frame's file. The caller then writes it.
+brazen_status bz_result_path(bz_saver *saver, const bz_format_row *format, bz_frame_time frame,
+                             const char **out, brazen_error *err);
+// A picture file, or the next frame of a movie.
+brazen_status bz_save_image(bz_saver *saver, const bz_format_row *format, bz_frame_time frame,
+                            const brazen_tensor *image, brazen_error *err);
+brazen_status bz_save_array(bz_saver *saver, const bz_format_row *format, const bz_item *item,
+                            const brazen_tensor *array, brazen_error *err);
+// For a file that this prediction does not give, so that an earlier run's is not taken for it.
+brazen_status bz_drop_old_result(bz_saver *saver, const bz_format_row *format, brazen_error *err);
+// In the scratch arena.
+brazen_status bz_new_image(bz_saver *saver, brazen_dtype dtype, brazen_shape shape,
+                           brazen_tensor *out, brazen_error *err);
+static inline bz_frame_time bz_time_of(const bz_item *item) {
+    return (bz_frame_time){item->index, item->seconds};
+}

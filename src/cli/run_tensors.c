@@ -83,7 +83,9 @@ static brazen_status run_and_save(bz_cli *cli, brazen_context *context, const br
     bool has_warned = false;
     for (int i = 0; i < count; i++) {
         const int64_t bad = has_warned ? 0 : bz_count_non_finite(&outputs[i], NULL);
-        if (bad) bz_warn_of_non_finite(cli, context, outputs[i].name, bad, NULL);
+        const bz_run_setting setting = {brazen_context_device(context),
+                                        brazen_context_precision(context)};
+        if (bad) bz_warn_of_non_finite(cli, setting, outputs[i].name, bad, NULL);
         has_warned |= bad != 0;
         BZ_TRY(bz_write_npy(paths[i], &outputs[i], err));
     }

@@ -59,23 +59,18 @@ static void make_palette(bool is_inferno, uint8_t palette[256][3]) {
 // Truncates, and takes NaN to 0.
 static uint8_t to_byte(float level) { return level >= 255 ? 255 : level > 0 ? (uint8_t)level : 0; }
 
-typedef struct {
-    float least, most;
-} number_range;
-
-static float share_of(number_range range, float number) {
+static float share_of(bz_range range, float number) {
     return (number - range.least) / (range.most - range.least);
 }
 
-// 0 to 0 if none is finite.
-static number_range finite_range(const float *numbers, int64_t count) {
-    number_range range = {INFINITY, -INFINITY};
+bz_range bz_finite_range(const float *numbers, int64_t count) {
+    bz_range range = BZ_EMPTY_RANGE;
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(numbers[i])) continue;
         if (numbers[i] < range.least) range.least = numbers[i];
         if (numbers[i] > range.most) range.most = numbers[i];
     }
-    return range.least <= range.most ? range : (number_range){0, 0};
+    return range;
 }
 
 // The number that sorting would put at `rank`, by Hoare's selection. Reorders `numbers`.
@@ -99,40 +94,39 @@ static float select_rank(float *numbers, int64_t count, int64_t rank) {
 
 // Interpolates between ranks, as NumPy does.
 static float quantile(float *numbers, int64_t count, double share) {
-    if (!count) return 0;
     const double place = share * (double)(count - 1);
     const float below = select_rank(numbers, count, (int64_t)floor(place));
     const float above = select_rank(numbers, count, (int64_t)ceil(place));
     return below + (above - below) * (float)(place - floor(place));
 }
 
-static bool colour_by_quantile(const float *depth, int64_t count, uint8_t palette[256][3],
-                               uint8_t *rgb) {
+bool bz_colour_range(const float *depth, int64_t count, bz_depth_style style, bz_range *out) {
+    *out = style.by_quantile ? BZ_EMPTY_RANGE : bz_finite_range(depth, count);
+    if (!style.by_quantile) return true;
     float *nearness = calloc((size_t)count, sizeof *nearness);
     if (!nearness) return false;
     int64_t known = 0;
     for (int64_t i = 0; i < count; i++)
         if (depth[i] > 0) nearness[known++] = 1 / depth[i];
-    number_range range = {quantile(nearness, known, 0.001)};
-    range.most = quantile(nearness, known, 0.99);
+    if (known) out->least = quantile(nearness, known, 0.001);
+    if (known) out->most = quantile(nearness, known, 0.99);
     free(nearness);
-    for (int64_t i = 0; i < count; i++) {
-        const uint8_t *colour = palette[255 - to_byte((1 - share_of(range, 1 / depth[i])) * 256)];
-        memcpy(rgb + 3 * i, depth[i] > 0 ? colour : (const uint8_t[3]){0}, 3);
-    }
     return true;
 }
 
-bool bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, uint8_t *rgb) {
+void bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, bz_range range,
+                     uint8_t *rgb) {
     uint8_t palette[256][3];
     make_palette(style.is_inferno, palette);
-    if (style.by_quantile) return colour_by_quantile(depth, count, palette, rgb);
-    const number_range range = finite_range(depth, count);
     for (int64_t i = 0; i < count; i++) {
-        const int level = to_byte(share_of(range, depth[i]) * 255);
-        memcpy(rgb + 3 * i, palette[style.is_metric ? 255 - level : level], 3);
+        if (style.by_quantile) {
+            const int farness = to_byte((1 - share_of(range, 1 / depth[i])) * 256);
+            memcpy(rgb + 3 * i, depth[i] > 0 ? palette[255 - farness] : (const uint8_t[3]){0}, 3);
+        } else {
+            const int level = to_byte(share_of(range, depth[i]) * 255);
+            memcpy(rgb + 3 * i, palette[style.is_metric ? 255 - level : level], 3);
+        }
     }
-    return true;
 }
 
 // In OpenGL's axes: y up, and z towards the viewer.
@@ -141,21 +135,39 @@ void bz_colour_normals(const float *normals, int64_t count, uint8_t *rgb) {
         rgb[i] = to_byte((normals[i] * (i % 3 ? -0.5F : 0.5F) + 0.5F) * 255);
 }
 
-int64_t bz_depth_to_16_bits(const float *depth, int64_t count, bool is_metric, uint16_t *out) {
-    const number_range range = finite_range(depth, count);
-    int64_t too_far = 0;
+// 0 for one that does not fit.
+static uint16_t to_16_bits(float level) {
+    level = rintf(level);
+    return level >= 0 && level <= UINT16_MAX ? (uint16_t)level : 0;
+}
+
+void bz_stretch_to_16_bits(const float *numbers, int64_t count, bz_range range, uint16_t *out) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = to_16_bits(share_of(range, numbers[i]) * UINT16_MAX);
+}
+
+int64_t bz_depth_to_millimetres(const float *metres, int64_t count, uint16_t *out) {
+    int64_t unfit = 0;
     for (int64_t i = 0; i < count; i++) {
-        const float level = rintf(is_metric ? depth[i] * 1000 : share_of(range, depth[i]) * 65535);
-        out[i] = level >= 0 && level <= 65535 ? (uint16_t)level : 0;
-        too_far += level > 65535 && isfinite(level);
+        out[i] = to_16_bits(metres[i] * 1000);
+        unfit += !out[i] && metres[i] != 0 && isfinite(metres[i]);
     }
-    return too_far;
+    return unfit;
+}
+
+bool bz_is_showable(const brazen_tensor *tensor) {
+    const brazen_shape shape = tensor->shape;
+    if (tensor->dtype != BRAZEN_F32 || shape.rank < 3 || shape.rank > 4 || shape.dims[0] != 1)
+        return false;
+    const int64_t channels = shape.rank == 4 ? shape.dims[1] : 1;
+    return (channels == 1 || channels == 3) && shape.dims[shape.rank - 2] > 1 &&
+           shape.dims[shape.rank - 1] > 1;
 }
 
 void bz_colour_planes(const float *planes, int channels, int64_t count, uint8_t *rgb) {
-    number_range range = finite_range(planes, channels * count);
+    bz_range range = bz_finite_range(planes, channels * count);
     if (range.least > -0.25F && range.most < 1.25F)
-        range = (number_range){0, 1}; // allows for overshoot
+        range = (bz_range){0, 1}; // allows for overshoot
     for (int64_t i = 0; i < count; i++)
         for (int channel = 0; channel < 3; channel++)
             rgb[3 * i + channel] =

@@ -3,9 +3,8 @@
 #include "base/shape.h"
 #include "vision/predictor.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-static bool same_size(bz_size a, bz_size b) { return a.width == b.width && a.height == b.height; }
 
 // ---- Before there is a recipe ----
 
@@ -38,7 +37,7 @@ static brazen_shape shape_to_try(const brazen_predictor *predictor, bz_size usua
         const bz_plan *plan = &engine->plans[i].head;
         if (plan->input_count != 1 || plan->inputs->shape.rank != shape.rank) continue;
         known = plan->inputs->shape;
-        if (same_size(bz_size_in(&plain, known), predictor->forced)) break;
+        if (bz_same_size(bz_size_in(&plain, known), predictor->forced)) break;
     }
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.dims[axis] < 0) shape.dims[axis] = known.dims[axis];
@@ -81,25 +80,36 @@ static bool can_fill(const bz_recipe *recipe, brazen_shape shape) {
     return bz_same_shape(ports.inputs[0].shape, shape);
 }
 
+// NULL unless photos can fill it, and it runs on `device` where there is one.
+static const brazen_tensor *stored_input(const brazen_predictor *predictor, int plan_index,
+                                         const bz_device *device) {
+    const bz_plan *plan = &predictor->context->engine->plans[plan_index].head;
+    const brazen_tensor *input =
+        bz_find_port(plan->inputs, plan->input_count, predictor->recipe.input);
+    const bool fits = input && can_fill(&predictor->recipe, input->shape) &&
+                      (!device || bz_plan_runs_on(plan, device));
+    return fits ? input : NULL;
+}
+
 // Among the engine's stored plans, the input that distorts a photo wanted at `size` least, and then
-// is nearest in area. With a `device`, only plans that run on it count.
+// is nearest in area and then in batch. With a `device`, only plans that run on it count.
 static const brazen_tensor *nearest_stored(const brazen_predictor *predictor, bz_size size,
-                                           const bz_device *device) {
+                                           int batch, const bz_device *device) {
     const brazen_engine *engine = predictor->context->engine;
     const brazen_tensor *best = NULL;
     double least = INFINITY;
     for (int i = 0; i < engine->plan_count; i++) {
-        const bz_plan *plan = &engine->plans[i].head;
-        const brazen_tensor *input =
-            bz_find_port(plan->inputs, plan->input_count, predictor->recipe.input);
-        if (!input || !can_fill(&predictor->recipe, input->shape)) continue;
-        if (device && !bz_plan_runs_on(plan, device)) continue;
+        const brazen_tensor *input = stored_input(predictor, i, device);
+        if (!input) continue;
         const bz_size stored = bz_size_in(&predictor->recipe, input->shape);
         const double across = log((double)stored.width / size.width);
         const double down = log((double)stored.height / size.height);
+        const int64_t batch_gap = llabs(batch_in(&predictor->recipe, input->shape) - batch);
         const double cost =
-            fabs(across - down) + fabs(across + down) / 100 + (double)input->shape.dims[0] / 1e9;
-        if (cost < least) best = input, least = cost;
+            fabs(across - down) + fabs(across + down) / 100 + (double)batch_gap / 1e9;
+        if (cost >= least) continue;
+        best = input;
+        least = cost;
     }
     return best;
 }
@@ -116,8 +126,8 @@ static bool keeps_to_stored_sizes(const brazen_predictor *predictor) {
     // A model that takes photos at their own size has no size that is meant.
     if (shape.rank != (int)strlen(recipe->layout)) return recipe->rule != BZ_NATIVE;
     const bz_size usual = bz_size_in(recipe, shape);
-    const brazen_tensor *nearest = nearest_stored(predictor, usual, NULL);
-    return nearest && !same_size(bz_size_in(recipe, nearest->shape), usual);
+    const brazen_tensor *nearest = nearest_stored(predictor, usual, 1, NULL);
+    return nearest && !bz_same_size(bz_size_in(recipe, nearest->shape), usual);
 }
 
 // What the model has baked in: its batch, and its size where the recipe's would follow the photo.
@@ -181,27 +191,55 @@ static brazen_status check_ports(const brazen_predictor *predictor, brazen_error
     return BRAZEN_OK;
 }
 
-brazen_status bz_choose_photo_plan(brazen_predictor *predictor, bz_size photo, brazen_error *err) {
+brazen_status bz_wanted_size(const brazen_predictor *predictor, bz_size photo, bz_size *out,
+                             brazen_error *err) {
+    *out = predictor->forced;
+    return out->width ? BRAZEN_OK : bz_input_size(&predictor->recipe, photo, out, err);
+}
+
+int64_t bz_fixed_batch(const brazen_predictor *predictor) {
+    const bz_recipe *recipe = &predictor->recipe;
+    const brazen_engine *engine = predictor->context->engine;
+    const brazen_tensor *declared =
+        bz_find_port(engine->inputs, engine->input_count, recipe->input);
+    if (!strchr(recipe->layout, 'n')) return 1;
+    if (!declared || declared->shape.rank != (int)strlen(recipe->layout)) return 0;
+    return bz_max(batch_in(recipe, declared->shape), 0);
+}
+
+int64_t bz_largest_stored_batch(const brazen_predictor *predictor) {
+    const brazen_engine *engine = predictor->context->engine;
+    int64_t largest = 0;
+    for (int i = 0; i < engine->plan_count; i++) {
+        const brazen_tensor *input = stored_input(predictor, i, &predictor->context->device);
+        if (input) largest = bz_max(largest, batch_in(&predictor->recipe, input->shape));
+    }
+    return largest;
+}
+
+static brazen_status choose_plan(brazen_predictor *predictor, bz_size photo, int batch,
+                                 bool insists_on_batch, brazen_error *err) {
     brazen_context *context = predictor->context;
     const bz_recipe *recipe = &predictor->recipe;
-    bz_size wanted = predictor->forced;
-    if (!wanted.width) BZ_TRY(bz_input_size(recipe, photo, &wanted, err));
+    bz_size wanted;
+    BZ_TRY(bz_wanted_size(predictor, photo, &wanted, err));
     brazen_shape shape = shape_for(predictor, wanted);
     const brazen_tensor *stored =
-        keeps_to_stored_sizes(predictor) ? nearest_stored(predictor, wanted, NULL) : NULL;
+        keeps_to_stored_sizes(predictor) ? nearest_stored(predictor, wanted, batch, NULL) : NULL;
     if (stored) shape = stored->shape;
+    if (insists_on_batch) shape.dims[bz_image_axis(recipe->layout, 'n')] = batch;
     brazen_status status = choose_shape(predictor, shape, err);
     if (status == BRAZEN_NO_PLAN) {
-        stored = nearest_stored(predictor, wanted, &context->device);
+        stored = nearest_stored(predictor, wanted, batch, &context->device);
         if (stored &&
-            (!predictor->forced.width || same_size(bz_size_in(recipe, stored->shape), wanted))) {
+            (!predictor->forced.width || bz_same_size(bz_size_in(recipe, stored->shape), wanted))) {
             shape = stored->shape;
             status = choose_shape(predictor, shape, err);
         }
     }
     BZ_TRY(status);
     const bz_size used = bz_size_in(recipe, shape);
-    if (!same_size(used, wanted) && !same_size(used, predictor->noted)) {
+    if (!bz_same_size(used, wanted) && !bz_same_size(used, predictor->noted)) {
         bz_note(&context->reporter,
                 "running at %dx%d, which the engine was built for; the model's authors would use "
                 "%dx%d here",
@@ -209,4 +247,22 @@ brazen_status bz_choose_photo_plan(brazen_predictor *predictor, bz_size photo, b
         predictor->noted = used;
     }
     return check_ports(predictor, err);
+}
+
+// A batch's plan may fail where one photo's does not: many exports have a batch of 1 baked into a
+// reshape, and it needs more memory.
+brazen_status bz_choose_photo_plan(brazen_predictor *predictor, bz_size photo, int batch,
+                                   brazen_error *err) {
+    if (batch == 1 || bz_fixed_batch(predictor) || predictor->lacks_batch_plan)
+        return choose_plan(predictor, photo, batch, false, err);
+    brazen_error reason = {""};
+    const brazen_status status = choose_plan(predictor, photo, batch, true, &reason);
+    if (status == BRAZEN_OK) return status;
+    if (status == BRAZEN_CANCELLED) return bz_fail(err, status, "%s", reason.message);
+    BZ_TRY(choose_plan(predictor, photo, batch, false, err));
+    predictor->lacks_batch_plan = true;
+    if (predictor->was_batch_asked)
+        bz_note(&predictor->context->reporter, "running no batches of %d: %s", batch,
+                reason.message);
+    return BRAZEN_OK;
 }

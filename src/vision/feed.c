@@ -27,13 +27,13 @@ static bz_axis visible_part(int64_t photo, int64_t resized, int64_t first, int i
 
 // Makes both filters, and finds the photo's rows that the crop needs.
 static brazen_status set_up_resizing(const bz_feeder *feeder, bz_size photo, bz_size input,
-                                     int crop_index, kernel_arguments *args, brazen_error *err) {
+                                     bz_placement place, kernel_arguments *args,
+                                     brazen_error *err) {
     const bz_recipe *recipe = feeder->recipe;
     bz_worker *worker = feeder->worker;
     bz_mirror *memory = feeder->memory;
     bz_resize_rows_args *rows = &args->rows;
     bz_resize_columns_args *columns = &args->columns;
-    const bz_placement place = bz_place_photo(recipe, photo, input, crop_index);
     const bz_axis across = visible_part(photo.width, place.resized_width, place.left, input.width,
                                         &args->arrange.left);
     const bz_axis down = visible_part(photo.height, place.resized_height, place.top, input.height,
@@ -132,21 +132,22 @@ static brazen_status store_frame(bz_worker *worker, kernel_arguments *args, void
 }
 
 brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
-                             const brazen_tensor *frames, int crop_index, brazen_error *err) {
+                             const brazen_tensor *frames, bz_placement placement, int item,
+                             bool fills_batch, brazen_error *err) {
     const bz_recipe *recipe = feeder->recipe;
     bz_mirror *input = &feeder->memory[BZ_INPUT_MEMORY];
-    const bz_size photo = {(int)frames->shape.dims[1], (int)frames->shape.dims[0]};
+    const bz_size photo = bz_photo_size(frames);
     kernel_arguments args = {0};
     BZ_TRY(bz_reserve(feeder->worker, input, brazen_tensor_bytes(port), err));
-    BZ_TRY(set_up_resizing(feeder, photo, bz_size_in(recipe, port->shape), crop_index, &args, err));
+    BZ_TRY(set_up_resizing(feeder, photo, bz_size_in(recipe, port->shape), placement, &args, err));
     BZ_TRY(set_up_storing(feeder, port, &args, err));
 
     const int64_t item_stride = stride_of(recipe, port->shape, 'n');
     const int64_t frame_stride = stride_of(recipe, port->shape, 't');
+    const int64_t end = fills_batch ? bz_elements(port->shape) : (item + 1) * item_stride;
     for (int frame = 0; frame < recipe->frame_count; frame++) {
         BZ_TRY(resize_rows(feeder, &frames[frame], args.columns.first_row, &args.rows, err));
-        // A plan for a larger batch gets the same pixels in every place.
-        for (int64_t at = frame * frame_stride; at < bz_elements(port->shape); at += item_stride) {
+        for (int64_t at = item * item_stride + frame * frame_stride; at < end; at += item_stride) {
             void *place = (char *)input->device + (size_t)at * brazen_dtype_size(port->dtype);
             BZ_TRY(store_frame(feeder->worker, &args, place, err));
         }

@@ -1,14 +1,11 @@
 #include "vision/predictor.h"
 
 #include "base/json.h"
-#include "base/shape.h"
 #include "vision/results/results.h"
 #include "vision/settle.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#define MAX_PIXELS ((int64_t)1 << 28)
 
 // ---- Settling on a recipe ----
 
@@ -91,6 +88,9 @@ static brazen_status set_up(brazen_predictor *predictor, const brazen_predictor_
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the field of view is %g, expected between 0 and 180 degrees",
                        options->fov_x);
+    if (options->batch < 0 || options->batch > BZ_MAX_SIDE)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "`batch` is %lld, expected 1 to %d",
+                       (long long)options->batch, BZ_MAX_SIDE);
     predictor->forced = size;
     BZ_TRY(settle_recipe(predictor, options, err));
     if (options->fov_x != 0 && brazen_predictor_kind(predictor) != BRAZEN_RESULT_GEOMETRY)
@@ -98,7 +98,9 @@ static brazen_status set_up(brazen_predictor *predictor, const brazen_predictor_
             err, BRAZEN_BAD_ARGUMENT,
             "a field of view is only for a model that recovers geometry, such as MoGe-2");
     predictor->fov_x = options->fov_x;
-    return size.width ? force_size(predictor, size, err) : BRAZEN_OK;
+    if (size.width) BZ_TRY(force_size(predictor, size, err));
+    bz_choose_batch(predictor, (int)options->batch);
+    return bz_create_pool(predictor->context->device.ordinal, &predictor->pool, err);
 }
 
 brazen_status brazen_predictor_create(brazen_context *context,
@@ -119,94 +121,12 @@ void brazen_predictor_destroy(brazen_predictor *predictor) {
     if (!predictor) return;
     for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&predictor->worker, &predictor->memory[i]);
     bz_stop_worker(&predictor->worker);
-    bz_arena_free(&predictor->arena);
+    brazen_prediction_destroy(predictor->last);
+    bz_leave_pool(predictor->pool);
+    bz_arena_free(&predictor->scratch);
     json_decref(predictor->json);
     free(predictor->text);
     free(predictor);
-}
-
-// ---- Predicting ----
-
-static brazen_status check_frames(const bz_recipe *recipe, const brazen_tensor *frames, int count,
-                                  brazen_error *err) {
-    if (count != recipe->frame_count)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model takes %d frame%s at a time, and got %d",
-                       recipe->frame_count, recipe->frame_count == 1 ? "" : "s", count);
-    for (int i = 0; i < count; i++) {
-        const brazen_shape shape = frames[i].shape;
-        BZ_TRY(bz_check_shape(shape, err));
-        if (frames[i].dtype != BRAZEN_U8 || shape.rank != 3 || shape.dims[2] != 3 ||
-            !bz_elements(shape) || !frames[i].data)
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                           "a photo is a u8 tensor HxWx3, and this is %s %s%s",
-                           brazen_dtype_name(frames[i].dtype), bz_shape_text(shape).text,
-                           frames[i].data ? "" : " without data");
-        if (bz_elements(shape) / 3 > MAX_PIXELS)
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the photo has more than %d million pixels",
-                           (int)(MAX_PIXELS / 1000000));
-        if (!bz_same_shape(shape, frames[0].shape))
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the frames of a clip differ in size");
-    }
-    return BRAZEN_OK;
-}
-
-static brazen_status run_crop(brazen_predictor *predictor, const brazen_tensor *frames,
-                              bz_size photo, int crop_index, brazen_error *err) {
-    const bz_plan *plan = bz_context_plan(predictor->context);
-    const bz_recipe *recipe = &predictor->recipe;
-    const bz_feeder feeder = {recipe, &predictor->worker, predictor->memory};
-    bz_finishing job = {predictor, &recipe->result, .photo = photo};
-    brazen_tensor inputs[2]; // as many as a chosen plan has
-    double ratio = 0;        // room for any type
-    for (int i = 0; i < plan->input_count; i++) {
-        inputs[i] = plan->inputs[i];
-        if (strcmp(inputs[i].name, recipe->input) == 0) {
-            job.input = bz_size_in(recipe, inputs[i].shape);
-            BZ_TRY(bz_feed_frames(&feeder, &inputs[i], frames, crop_index, err));
-            inputs[i].data = predictor->memory[BZ_INPUT_MEMORY].device;
-            inputs[i].memory = bz_worker_memory(&predictor->worker);
-        } else {
-            bz_store_float(inputs[i].dtype, &ratio, 0, (double)photo.width / photo.height);
-            inputs[i].data = &ratio;
-        }
-    }
-    const int count = plan->output_count;
-    brazen_tensor *outputs =
-        bz_copy(&predictor->arena, plan->outputs, (size_t)count * sizeof *outputs);
-    if (!outputs) return bz_out_of_memory(err);
-    BZ_TRY(bz_place_outputs(predictor, outputs, count, err));
-    BZ_TRY(brazen_context_run_and_wait(predictor->context, inputs, plan->input_count, outputs,
-                                       count, NULL, err));
-    job.outputs = outputs;
-    job.output_count = count;
-    job.placement = bz_place_photo(recipe, photo, job.input, crop_index);
-    job.crop_index = recipe->result.kind->reads_every_crop ? crop_index : 0;
-    return recipe->result.kind->finish(&job, err);
-}
-
-static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *frames,
-                             int frame_count, brazen_error *err) {
-    const bz_recipe *recipe = &predictor->recipe;
-    BZ_TRY(check_frames(recipe, frames, frame_count, err));
-    const bz_size photo = {(int)frames->shape.dims[1], (int)frames->shape.dims[0]};
-    BZ_TRY(bz_choose_photo_plan(predictor, photo, err));
-    if (!predictor->has_worker)
-        BZ_TRY(bz_start_worker(predictor->context, &predictor->worker, err));
-    predictor->has_worker = true;
-    if (!recipe->result.kind->reads_every_crop)
-        return run_crop(predictor, frames, photo, BZ_MIDDLE_CROP, err);
-    for (int crop = 0; crop < recipe->crop_count; crop++)
-        BZ_TRY(run_crop(predictor, frames, photo, crop, err));
-    return BRAZEN_OK;
-}
-
-brazen_status brazen_predict(brazen_predictor *predictor, const brazen_tensor *frames,
-                             int frame_count, brazen_error *err) {
-    bz_arena_free(&predictor->arena);
-    memset(&predictor->results, 0, sizeof predictor->results);
-    const brazen_status status = predict(predictor, frames, frame_count, err);
-    if (status != BRAZEN_OK) predictor->results.count = 0;
-    return status;
 }
 
 // ---- Asking ----
@@ -240,14 +160,12 @@ int64_t brazen_predictor_pick_frame(const brazen_predictor *predictor, int index
     return bz_pick_frame(&predictor->recipe, index, length, frames_per_second);
 }
 
-int brazen_predictor_result_count(const brazen_predictor *predictor) {
-    return predictor->results.count;
+int brazen_predictor_batch(const brazen_predictor *predictor) { return predictor->batch; }
+
+void *brazen_predictor_allocate(const brazen_predictor *predictor, size_t bytes) {
+    return bz_take_block(predictor->pool, bytes);
 }
 
-const brazen_tensor *brazen_predictor_result(const brazen_predictor *predictor, int index) {
-    return index >= 0 && index < predictor->results.count ? &predictor->results.items[index] : NULL;
-}
-
-const brazen_tensor *brazen_predictor_find(const brazen_predictor *predictor, const char *name) {
-    return bz_find_port(predictor->results.items, predictor->results.count, name);
+void brazen_predictor_free(const brazen_predictor *predictor, void *memory) {
+    bz_return_block(predictor->pool, memory);
 }

@@ -39,7 +39,9 @@ static brazen_status feed(const bz_recipe *recipe, const brazen_tensor *photo,
     bz_worker worker = {.threads = 1};
     bz_mirror memory[BZ_MEMORY_COUNT] = {0};
     const bz_feeder feeder = {recipe, &worker, memory};
-    const brazen_status status = bz_feed_frames(&feeder, input, frames, BZ_MIDDLE_CROP, err);
+    const bz_placement placement = bz_place_photo(recipe, bz_photo_size(photo),
+                                                  bz_size_in(recipe, input->shape), BZ_MIDDLE_CROP);
+    const brazen_status status = bz_feed_frames(&feeder, input, frames, placement, 0, true, err);
     if (status == BRAZEN_OK)
         memcpy(input->data, memory[BZ_INPUT_MEMORY].host, brazen_tensor_bytes(input));
     for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&worker, &memory[i]);

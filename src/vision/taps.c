@@ -1,5 +1,7 @@
 #include "vision/taps.h"
 
+#include "base/hash.h"
+
 #include <stdlib.h>
 
 static double sinc(double x) { return x == 0 ? 1 : sin(M_PI * x) / (M_PI * x); }
@@ -79,6 +81,13 @@ brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz
     const int64_t stride = most + 2;
     const size_t bytes = (size_t)(stride * axis.count) * sizeof(bz_word);
     BZ_TRY(bz_reserve(worker, memory, bytes, err));
+    *out = (bz_taps){memory->device, stride};
+    // A video's frames, and most of a folder's photos, need the same filter as the last one.
+    const int64_t key[] = {filter.kernel, filter.antialias, filter.align_corners, filter.uint8,
+                           axis.from,     axis.to,          axis.first,           axis.count};
+    const uint64_t hash = bz_hash_bytes(key, sizeof key).low;
+    if (memory->holds == hash) return BRAZEN_OK;
+    memory->holds = 0;
     double *weights = calloc((size_t)most, sizeof *weights);
     if (!weights) return bz_out_of_memory(err);
     double centre = (double)axis.from / (double)axis.to / 2;
@@ -96,6 +105,7 @@ brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz
         }
     }
     free(weights);
-    *out = (bz_taps){memory->device, stride};
-    return bz_send(worker, memory, memory->host, bytes, err);
+    BZ_TRY(bz_send(worker, memory, memory->host, bytes, err));
+    memory->holds = hash;
+    return BRAZEN_OK;
 }

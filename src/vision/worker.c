@@ -7,7 +7,6 @@
 
 enum { BLOCK_THREADS = 256, PIXELS_WORTH_THREADS = 8192 };
 
-// All its work goes to the default stream, as the model's does.
 struct bz_vision_gpu {
     const bz_cuda_gpu *gpu;
     void *module, *functions[BZ_KERNEL_COUNT]; // each is looked up when it is first needed
@@ -53,6 +52,12 @@ static brazen_status leave(brazen_status status) {
     return status;
 }
 
+// The stream is a blocking one, so that it waits for frames that the default stream is making.
+static brazen_status start_on_gpu(bz_worker *worker, bz_bytes code, brazen_error *err) {
+    BZ_TRY(bz_cuda_load_module(worker->gpu->gpu, code, &worker->gpu->module, err));
+    return BZ_CUDA(err, cuStreamCreate, &worker->stream, 0);
+}
+
 brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, brazen_error *err) {
     *out = (bz_worker){.threads = context->device.threads};
     const bz_bytes code = bz_context_plan(context)->vision_code;
@@ -63,19 +68,20 @@ brazen_status bz_start_worker(const brazen_context *context, bz_worker *out, bra
     if (!out->gpu) return bz_out_of_memory(err);
     out->gpu->gpu = device;
     brazen_status status = bz_cuda_enter(device, err);
-    if (status == BRAZEN_OK)
-        status = leave(bz_cuda_load_module(device, code, &out->gpu->module, err));
+    if (status == BRAZEN_OK) status = leave(start_on_gpu(out, code, err));
     if (status != BRAZEN_OK) bz_stop_worker(out);
     return status;
 }
 
 void bz_stop_worker(bz_worker *worker) {
     if (worker->gpu && worker->gpu->module && bz_cuda_enter(worker->gpu->gpu, NULL) == BRAZEN_OK) {
+        if (worker->stream) bz_cuda.cuStreamDestroy(worker->stream);
         bz_cuda.cuModuleUnload(worker->gpu->module);
         bz_cuda_leave();
     }
     free(worker->gpu);
     worker->gpu = NULL;
+    worker->stream = NULL;
 }
 
 brazen_status bz_reserve(bz_worker *worker, bz_mirror *memory, size_t bytes, brazen_error *err) {
@@ -98,7 +104,7 @@ brazen_status bz_reserve(bz_worker *worker, bz_mirror *memory, size_t bytes, bra
 
 void bz_release(bz_worker *worker, bz_mirror *memory) {
     if (worker->gpu && memory->device && bz_cuda_enter(worker->gpu->gpu, NULL) == BRAZEN_OK) {
-        bz_cuda.cuStreamSynchronize(NULL); // a queued kernel may still be using it
+        bz_cuda.cuStreamSynchronize(worker->stream); // a queued kernel may still be using it
         bz_cuda_free((bz_address)memory->device);
         bz_cuda_leave();
     }
@@ -112,15 +118,27 @@ brazen_status bz_send(bz_worker *worker, bz_mirror *to, const void *from, size_t
                       brazen_error *err) {
     if (!worker->gpu) return BRAZEN_OK;
     BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
-    return leave(BZ_CUDA(err, cuMemcpyHtoDAsync, (bz_address)to->device, from, bytes, NULL));
+    return leave(
+        BZ_CUDA(err, cuMemcpyHtoDAsync, (bz_address)to->device, from, bytes, worker->stream));
+}
+
+brazen_status bz_queue_fetch(bz_worker *worker, void *to, const bz_mirror *from, size_t bytes,
+                             brazen_error *err) {
+    if (!worker->gpu) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+    return leave(
+        BZ_CUDA(err, cuMemcpyDtoHAsync, to, (bz_address)from->device, bytes, worker->stream));
+}
+
+brazen_status bz_wait_for_worker(bz_worker *worker, brazen_error *err) {
+    if (!worker->gpu) return BRAZEN_OK;
+    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
+    return leave(BZ_CUDA(err, cuStreamSynchronize, worker->stream));
 }
 
 brazen_status bz_fetch(bz_worker *worker, bz_mirror *memory, size_t bytes, brazen_error *err) {
-    if (!worker->gpu) return BRAZEN_OK;
-    BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
-    const brazen_status status =
-        BZ_CUDA(err, cuMemcpyDtoHAsync, memory->host, (bz_address)memory->device, bytes, NULL);
-    return leave(status == BRAZEN_OK ? BZ_CUDA(err, cuStreamSynchronize, NULL) : status);
+    BZ_TRY(bz_queue_fetch(worker, memory->host, memory, bytes, err));
+    return bz_wait_for_worker(worker, err);
 }
 
 static brazen_status launch(struct bz_vision_gpu *gpu, bz_vision_kernel kernel,
@@ -142,7 +160,8 @@ brazen_status bz_launch_pixels(bz_worker *worker, bz_vision_kernel kernel, const
         return BRAZEN_OK;
     }
     const bz_cuda_config config = {.grid = {(unsigned)bz_ceil_div(pixels, BLOCK_THREADS), 1, 1},
-                                   .block = {BLOCK_THREADS, 1, 1}};
+                                   .block = {BLOCK_THREADS, 1, 1},
+                                   .stream = worker->stream};
     void *parameters[] = {(void *)extent};
     BZ_TRY(bz_cuda_enter(worker->gpu->gpu, err));
     return leave(launch(worker->gpu, kernel, &config, parameters, err));

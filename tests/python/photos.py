@@ -65,6 +65,14 @@ def write_video(path, frames, codec="libx264", rate=30, rotation=0, pixel_ratio=
     return path
 
 
+def read_video(path):
+    import av
+
+    with av.open(path) as file:
+        frames = list(file.decode(video=0))
+    return np.stack([f.to_ndarray(format="rgb24") for f in frames]), [f.time for f in frames]
+
+
 def tensor_text(array):
     sizes, numbers = ",".join(map(str, array.shape)), ",".join(map(repr, array.ravel().tolist()))
     return f"f32[{sizes}] {{{numbers}}}"

@@ -250,6 +250,16 @@ def test_every_frame_or_page_gives_a_result(name, tmp_path):
     assert times == pytest.approx([0, 1, 2] if name == "a.tif" else [0, 0.05, 0.25])
 
 
+def test_pages_of_different_sizes_each_keep_their_own(tmp_path):
+    pages = [CLEAN, CLEAN.transpose(Image.Transpose.TRANSPOSE)]
+    pages[0].save(tmp_path / "a.tif", save_all=True, append_images=pages[1:])
+    model = photos.brightness_model(tmp_path, 8, 8)
+    brazen("run", *model, "a.tif", "--save", "npy,picture", cwd=tmp_path)
+    for index, page in enumerate(pages):
+        assert np.load(tmp_path / f"out/a_depth.npy.frames/{index:06}.npy").T.shape == page.size
+        assert Image.open(tmp_path / f"out/a_depth.png.frames/{index:06}.png").size == page.size
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_with_a_hole_is_refused(progressive, tmp_path):
     Image.fromarray(photos.photo(256, 256)).save(tmp_path / "a.jpg", progressive=progressive)
@@ -316,7 +326,7 @@ def test_a_bad_file_in_a_folder_is_reported_and_the_rest_are_finished(tmp_path):
     failed = [report["input"] for report in reports(done) if "error" in report]
     assert failed == ["in/empty.jpg", "in/link.png", "in/page.jpg"]
     assert all(name in done.stderr for name in failed) and "3 of 5 files failed" in done.stderr
-    written = sorted(str(p.relative_to(tmp_path)) for p in (tmp_path / "out").rglob("*.*"))
+    written = sorted(str(p.relative_to(tmp_path)) for p in (tmp_path / "out").rglob("?*_*.*"))
     assert written == ["out/a_depth.npy", "out/trip/z_depth.npy"]
 
 

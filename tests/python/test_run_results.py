@@ -42,13 +42,16 @@ def test_depth_in_every_format(colours, name, tmp_path):
     assert np.abs(picture(tmp_path / "out/a_depth.png") - expected).max() <= 1.001
 
 
-def test_metric_depth_is_in_millimetres_and_says_what_does_not_fit(tmp_path):
+def test_metric_depth_is_in_millimetres_and_what_does_not_fit_is_kept_as_exr(tmp_path):
     model = photos.brightness_model(tmp_path, *photos.SCENE_SIZE, gain=76.5, metric=True)
     notes = run(tmp_path, model).stderr
     millimetres = PIXELS[..., 1].astype(int) * 300
     too_far = millimetres > 65535
-    assert too_far.any() and f"{too_far.sum()} pixels lie past" in notes
+    assert too_far.any() and f"{too_far.sum()} pixels lie outside" in notes
     np.testing.assert_array_equal(picture(tmp_path / "out/a_depth16.png"), millimetres * ~too_far)
+    assert error(exr(tmp_path / "out/a_depth.exr"), millimetres / 1000) < 1e-6
+    near = photos.brightness_model(tmp_path, *photos.SCENE_SIZE, gain=65.0, metric=True)
+    assert "exr" not in run(tmp_path, near, "-o", "near").stdout
 
 
 @pytest.fixture(scope="module")
@@ -129,4 +132,4 @@ def test_labels_for_another_number_of_classes_are_refused(tmp_path):
 
 def test_a_format_that_the_model_lacks_is_refused(tmp_path):
     done = run(tmp_path, photos.brightness_model(tmp_path, 8, 8), "--save", "glb", status=2)
-    assert "offers npy, picture, png16, exr, all" in done.stderr
+    assert "offers png16, npy, picture, exr, all" in done.stderr

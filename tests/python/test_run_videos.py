@@ -12,14 +12,9 @@ import numpy as np
 import photos
 import pytest
 from harness import BUILD, brazen, error
+from photos import read_video
 from PIL import Image
 from small_models import CASES
-
-
-def read_video(path):
-    with av.open(path) as file:
-        frames = list(file.decode(video=0))
-    return np.stack([f.to_ndarray(format="rgb24") for f in frames]), [f.time for f in frames]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +117,20 @@ def test_a_video_model_picks_its_frames_by_the_video_s_rate(tmp_path):
     assert error(*logits) == 0
     Image.fromarray(frames[0]).save(tmp_path / "a.png")
     assert "takes a video" in brazen("run", model, tmp_path / "a.png", status=2).stderr
+
+
+def test_a_video_s_depth_has_one_scale(tmp_path):
+    frames = np.tile(np.linspace(60, 120, 32).astype(np.uint8)[:, None], (4, 32, 1, 3))
+    frames[2, :4, :4] = 255  # something passes close by
+    np.save(tmp_path / "a.npy", frames)
+    model = photos.brightness_model(tmp_path, 32, 32)
+    brazen("run", *model, "a.npy", "--save", "png16,picture", cwd=tmp_path)
+    files = sorted(tmp_path.glob("out/a_depth16.png.frames/*"))
+    levels = np.stack([np.asarray(Image.open(file)) for file in files])
+    assert np.abs(levels - (frames[..., 1] - 60) / 195 * 65535).max() < 0.51
+    colours = read_video(tmp_path / "out/a_depth.mp4")[0][:, 16:].astype(int)
+    assert np.abs(colours - colours[0]).mean((1, 2, 3)).max() < 1
+    assert len(os.listdir(tmp_path / "out")) == 3  # with the record of results
 
 
 def test_a_classifier_reports_each_frame(tmp_path):

@@ -62,8 +62,9 @@ static brazen_status recover(const bz_sample *samples, int count, bz_size photo,
     for (const bz_sample *s = samples; s < samples + count; s++) {
         if (!s->is_valid) continue;
         if (!isfinite(s->x + s->y + s->z))
-            return bz_fail(err, BRAZEN_BAD_MODEL,
-                           "the model's points are not finite; try `precision=fp32`");
+            return bz_fail(
+                err, BRAZEN_BAD_MODEL,
+                "the model's points are not finite; `brazen compare --layers` finds the layer");
         p.points[p.count++] =
             (observation){s->x, s->y, s->z, (2.0 * s->column + 1 - photo.width) / diagonal,
                           (2.0 * s->row + 1 - photo.height) / diagonal};

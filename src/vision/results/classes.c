@@ -57,19 +57,20 @@ static void softmax(const float *logits, int64_t count, float *out) {
 
 // The scores add to those of the earlier crops.
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
-    brazen_predictor *predictor = job->predictor;
+    brazen_prediction *prediction = job->prediction;
     const brazen_tensor *output = NULL;
     BZ_TRY(bz_find_output(job, job->recipe->outputs[0], &output, err));
     const int64_t count =
         bz_elements_between(output->shape, output->shape.rank > 1, output->shape.rank);
+    prediction->class_count = (int)count;
     static const char *const names[] = {"logits", "probabilities"};
-    for (int i = predictor->results.count; i < BZ_COUNT(names); i++) {
-        float *data = BZ_NEW(&predictor->arena, float, count);
+    for (int i = prediction->results.count; i < BZ_COUNT(names); i++) {
+        float *data = BZ_NEW(&prediction->arena, float, count);
         BZ_TRY(
             bz_add_result(job, (brazen_tensor){names[i], BRAZEN_F32, BZ_SHAPE(count), data}, err));
     }
-    float *scores = predictor->results.items[0].data;
-    float *probabilities = predictor->results.items[1].data;
+    float *scores = prediction->results.items[0].data;
+    float *probabilities = prediction->results.items[1].data;
     for (int64_t i = 0; i < count; i++)
         scores[i] += (float)bz_load_float(output->dtype, output->data, i);
     const activation chosen = choose_activation(job, scores, count);

@@ -34,7 +34,7 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
     BZ_TRY(bz_reserve_maps(job, &map, 1, &depth, err));
     args.depth = depth;
     BZ_TRY(bz_launch_pixels(&job->predictor->worker, BZ_KERNEL_depth, &args.extent, err));
-    return bz_fetch_maps(job, &map, 1, err);
+    return bz_fetch_maps(job, 1, err);
 }
 
 const bz_result_kind bz_depth_result = {.name = "depth",

@@ -52,7 +52,8 @@ static brazen_status find_scale(const bz_finishing *job, float *scale, brazen_er
     if (output->memory == BRAZEN_HOST)
         *scale = (float)bz_load_float(output->dtype, output->data, 0);
     if (output->memory == BRAZEN_HOST && isfinite(*scale)) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_MODEL, "the model's scale is not finite; try `precision=fp32`");
+    return bz_fail(err, BRAZEN_BAD_MODEL,
+                   "the model's scale is not finite; `brazen compare --layers` finds the layer");
 }
 
 static brazen_status find_camera(const bz_finishing *job, const bz_heads *heads, bz_camera *out,
@@ -92,9 +93,9 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
     args.mask = memory[2];
     args.normal = memory[3];
     BZ_TRY(bz_launch_pixels(&job->predictor->worker, BZ_KERNEL_geometry, &args.extent, err));
-    BZ_TRY(bz_fetch_maps(job, maps, map_count, err));
+    BZ_TRY(bz_fetch_maps(job, map_count, err));
     const float intrinsics[3][3] = {{camera.fx, 0, 0.5F}, {0, camera.fy, 0.5F}, {0, 0, 1}};
-    void *data = bz_copy(&job->predictor->arena, intrinsics, sizeof intrinsics);
+    void *data = bz_copy(&job->prediction->arena, intrinsics, sizeof intrinsics);
     return bz_add_result(job, (brazen_tensor){"intrinsics", BRAZEN_F32, BZ_SHAPE(3, 3), data}, err);
 }
 

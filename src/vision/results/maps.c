@@ -40,8 +40,9 @@ brazen_status bz_find_planes(const bz_finishing *job, const char *name, int chan
     const bz_filter filter = job->recipe->filter;
     const bz_axis across = {width, job->photo.width, 0, job->photo.width};
     const bz_axis down = {height, job->photo.height, 0, job->photo.height};
-    BZ_TRY(bz_make_taps(worker, filter, across, &memory[BZ_ACROSS_MEMORY], &out->across, err));
-    return bz_make_taps(worker, filter, down, &memory[BZ_DOWN_MEMORY], &out->down, err);
+    BZ_TRY(
+        bz_make_taps(worker, filter, across, &memory[BZ_RESULT_ACROSS_MEMORY], &out->across, err));
+    return bz_make_taps(worker, filter, down, &memory[BZ_RESULT_DOWN_MEMORY], &out->down, err);
 }
 
 static brazen_tensor map_tensor(const bz_finishing *job, bz_map map) {
@@ -52,23 +53,25 @@ static brazen_tensor map_tensor(const bz_finishing *job, bz_map map) {
 
 brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
                               void **on_device, brazen_error *err) {
+    bz_worker *worker = &job->predictor->worker;
     for (int i = 0; i < count; i++) {
-        const brazen_tensor map = map_tensor(job, maps[i]);
+        brazen_tensor map = map_tensor(job, maps[i]);
+        on_device[i] = map.data = bz_prediction_block(job->prediction, brazen_tensor_bytes(&map));
+        BZ_TRY(bz_add_result(job, map, err));
+        if (!worker->gpu) continue;
         bz_mirror *memory = &job->predictor->memory[BZ_MAP_MEMORY + i];
-        BZ_TRY(bz_reserve(&job->predictor->worker, memory, brazen_tensor_bytes(&map), err));
+        BZ_TRY(bz_reserve(worker, memory, brazen_tensor_bytes(&map), err));
         on_device[i] = memory->device;
     }
     return BRAZEN_OK;
 }
 
-brazen_status bz_fetch_maps(const bz_finishing *job, const bz_map *maps, int count,
-                            brazen_error *err) {
-    for (int i = 0; i < count; i++) {
-        brazen_tensor map = map_tensor(job, maps[i]);
-        bz_mirror *memory = &job->predictor->memory[BZ_MAP_MEMORY + i];
-        BZ_TRY(bz_fetch(&job->predictor->worker, memory, brazen_tensor_bytes(&map), err));
-        map.data = memory->host;
-        BZ_TRY(bz_add_result(job, map, err));
-    }
+brazen_status bz_fetch_maps(const bz_finishing *job, int count, brazen_error *err) {
+    const brazen_tensor *maps =
+        job->prediction->results.items + job->prediction->results.count - count;
+    for (int i = 0; i < count; i++)
+        BZ_TRY(bz_queue_fetch(&job->predictor->worker, maps[i].data,
+                              &job->predictor->memory[BZ_MAP_MEMORY + i],
+                              brazen_tensor_bytes(&maps[i]), err));
     return BRAZEN_OK;
 }

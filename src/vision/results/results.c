@@ -61,11 +61,11 @@ static int device_slot(const bz_result_recipe *recipe, const char *name) {
 }
 
 brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
-                               brazen_error *err) {
+                               bool to_host, brazen_error *err) {
     for (brazen_tensor *output = outputs; output < outputs + count; output++) {
         const int slot = device_slot(&predictor->recipe.result, output->name);
-        if (slot < 0) {
-            output->data = bz_alloc(&predictor->arena, brazen_tensor_bytes(output), 1);
+        if (slot < 0 || to_host) {
+            output->data = bz_alloc(&predictor->scratch, brazen_tensor_bytes(output), 1);
             if (!output->data) return bz_out_of_memory(err);
             continue;
         }
@@ -75,6 +75,18 @@ brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outpu
         output->memory = bz_worker_memory(&predictor->worker);
     }
     return BRAZEN_OK;
+}
+
+brazen_status bz_finish_item(bz_finishing *job, const brazen_tensor *outputs, int item,
+                             brazen_error *err) {
+    brazen_predictor *predictor = job->predictor;
+    job->output_count = bz_context_plan(predictor->context)->output_count;
+    brazen_tensor *shares = BZ_NEW(&predictor->scratch, brazen_tensor, job->output_count);
+    if (!shares) return bz_out_of_memory(err);
+    for (int i = 0; i < job->output_count; i++)
+        shares[i] = bz_batch_item(outputs[i], bz_plan_batch(predictor), item);
+    job->outputs = shares;
+    return job->recipe->kind->finish(job, err);
 }
 
 brazen_status bz_require_member(const char *value, const char *member, brazen_error *err) {
@@ -99,9 +111,9 @@ brazen_status bz_find_output(const bz_finishing *job, const char *name, const br
 }
 
 brazen_status bz_add_result(const bz_finishing *job, brazen_tensor tensor, brazen_error *err) {
-    brazen_predictor *predictor = job->predictor;
+    brazen_prediction *prediction = job->prediction;
     brazen_tensor *result =
-        tensor.data && tensor.name ? BZ_PUSH(&predictor->arena, &predictor->results) : NULL;
+        tensor.data && tensor.name ? BZ_PUSH(&prediction->arena, &prediction->results) : NULL;
     if (!result) return bz_out_of_memory(err);
     *result = tensor;
     return BRAZEN_OK;

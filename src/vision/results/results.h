@@ -4,12 +4,12 @@
 #include "vision/named_recipes.h"
 #include "vision/vision_kernels.cuh"
 
-// One run of the model, whose outputs are to become results. Where the plan's batch is larger than
-// one, only the first item is read.
+// One photo's share of a run of the model, which is to become results.
 typedef struct {
     brazen_predictor *predictor;
+    brazen_prediction *prediction;
     const bz_result_recipe *recipe;
-    const brazen_tensor *outputs; // of the plan
+    const brazen_tensor *outputs; // of the plan, with a batch of 1; the next run replaces them
     int output_count;
     bz_size photo, input;
     bz_placement placement; // of the photo in the input
@@ -47,7 +47,10 @@ json_t *bz_recognise_result(const char *kinds, const bz_recipe *recipe,
 
 // Gives each of the plan's outputs memory: on the device if a kernel will read it.
 brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
-                               brazen_error *err);
+                               bool to_host, brazen_error *err);
+// Gives `job` its place's share of the run's `outputs`, and finishes it.
+brazen_status bz_finish_item(bz_finishing *job, const brazen_tensor *outputs, int item,
+                             brazen_error *err);
 
 // ---- For the kinds ----
 
@@ -78,9 +81,8 @@ typedef struct {
     int channels;
     brazen_dtype dtype;
 } bz_map;
-// At most BZ_MAX_MAPS. Sets `on_device[i]` to the memory of `maps[i]`.
+// Adds at most BZ_MAX_MAPS results, and sets `on_device[i]` to where a kernel writes `maps[i]`.
 brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
                               void **on_device, brazen_error *err);
-// Brings the same maps to the host, as results.
-brazen_status bz_fetch_maps(const bz_finishing *job, const bz_map *maps, int count,
-                            brazen_error *err);
+// Brings the last `count` results, which are those maps, to the host by the prediction's end.
+brazen_status bz_fetch_maps(const bz_finishing *job, int count, brazen_error *err);

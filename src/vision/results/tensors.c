@@ -1,5 +1,4 @@
 // The model's outputs as they are.
-#include "base/image_layout.h"
 #include "vision/predictor.h"
 #include "vision/results/results.h"
 
@@ -10,14 +9,11 @@ static brazen_status parse(const json_t *json, bz_result_recipe *out, brazen_err
 }
 
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
-    const bz_recipe *recipe = &job->predictor->recipe;
-    const bz_plan *plan = bz_context_plan(job->predictor->context);
-    const brazen_tensor *input = bz_find_port(plan->inputs, plan->input_count, recipe->input);
-    const int64_t batch = bz_image_size(recipe->layout, input->shape, 'n');
     for (int i = 0; i < job->output_count; i++) {
         brazen_tensor result = job->outputs[i];
-        result.name = bz_strdup(&job->predictor->arena, result.name); // outlives the choice of plan
-        if (result.shape.rank && result.shape.dims[0] == batch) result.shape.dims[0] = 1;
+        const size_t bytes = brazen_tensor_bytes(&result);
+        result.name = bz_strdup(&job->prediction->arena, result.name); // outlives the plan
+        result.data = bz_copy(&job->prediction->arena, result.data, bytes);
         BZ_TRY(bz_add_result(job, result, err));
     }
     return BRAZEN_OK;

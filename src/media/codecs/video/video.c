@@ -135,8 +135,11 @@ brazen_status bz_count_video_frames(bz_video *video, int64_t *count, brazen_erro
 
 static int find_stream(bz_video *video) {
     AVFormatContext *format = video->container.format;
-    // Looking ahead would hold back a live source's first frames, so its header is trusted.
-    for (unsigned i = 0; video->container.source.kind != BZ_FILE && i < format->nb_streams; i++) {
+    // Looking ahead would hold back a live source's first frames, so its header is trusted. A pipe
+    // of pictures has none, and gets its parser only by looking.
+    const bool trusts_header =
+        video->container.source.kind != BZ_FILE && !strstr(format->iformat->name, "_pipe");
+    for (unsigned i = 0; trusts_header && i < format->nb_streams; i++) {
         const AVCodecParameters *codec = format->streams[i]->codecpar;
         if (codec->codec_type == AVMEDIA_TYPE_VIDEO && codec->codec_id != AV_CODEC_ID_NONE)
             return (int)i;
@@ -244,7 +247,8 @@ brazen_status bz_open_video(bz_source source, bz_video **out, bz_video_info *inf
     BZ_TRY(check(video, index, err));
     video->stream = format->streams[index];
     read_timing(video, info);
-    if (source.kind != BZ_FILE && has_format(video, "jpeg_pipe,png_pipe,webp_pipe")) {
+    if (source.kind != BZ_FILE && !video->is_real_time &&
+        has_format(video, "mjpeg,jpeg_pipe,png_pipe,webp_pipe")) {
         info->is_paged = info->sizes_differ = true;
         return BRAZEN_OK;
     }

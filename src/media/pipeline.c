@@ -1,0 +1,277 @@
+#include "base/lock.h"
+#include "base/number.h"
+#include "base/processors.h"
+#include "base/shape.h"
+#include "media/pipeline_state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CLIP_READERS = 4 }; // each has a video decoder, with threads of its own
+
+// ---- Creating ----
+
+// Stopping the pipeline also stops the making of a plan.
+static bool pass_progress(void *user, const char *stage, int64_t done, int64_t total) {
+    const bz_pipeline *pipeline = user;
+    return !pipeline->is_stopped &&
+           bz_progress(&pipeline->options.context.reporter, stage, done, total, NULL) == BRAZEN_OK;
+}
+
+static void pass_note(void *user, const char *text) {
+    const brazen_reporter *reporter = &((bz_pipeline *)user)->options.context.reporter;
+    if (reporter->note) reporter->note(reporter->user, text);
+}
+
+static brazen_status add_lane(bz_pipeline *pipeline, brazen_error *err) {
+    bz_pipeline_options *options = &pipeline->options;
+    bz_lane *lane = &pipeline->lanes[pipeline->lane_count++];
+    lane->pipeline = pipeline;
+    brazen_context_options settings = options->context;
+    settings.reporter = (brazen_reporter){pass_progress, pass_note, pipeline};
+    BZ_TRY(brazen_context_create(options->engine, &settings, &lane->context, err));
+    BZ_TRY(brazen_predictor_create(lane->context, &options->predictor, &lane->predictor, err));
+    // A further lane takes the recipe as it is now settled, and so repeats no note about it.
+    options->predictor.recipe = brazen_predictor_recipe(lane->predictor);
+    options->predictor.stretch = false;
+    pipeline->frame_count = brazen_predictor_frame_count(lane->predictor);
+    pipeline->batch = brazen_predictor_batch(lane->predictor);
+    const size_t batch = (size_t)pipeline->batch;
+    lane->items = calloc(batch, sizeof(bz_queued_item *));
+    lane->frames = calloc(batch * (size_t)pipeline->frame_count, sizeof *lane->frames);
+    lane->predictions = calloc(batch, sizeof(brazen_prediction *));
+    return lane->items && lane->frames && lane->predictions ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static bool start_thread(bz_pipeline *pipeline, void *(*work)(void *), void *argument) {
+    if (pthread_create(&pipeline->threads[pipeline->thread_count], NULL, work, argument))
+        return false;
+    pipeline->thread_count++;
+    return true;
+}
+
+// A reader and a finisher. Beyond the first pair, those that cannot start are done without.
+static bool add_workers(bz_pipeline *pipeline) {
+    pipeline->worker_count++;
+    return start_thread(pipeline, bz_read_inputs, pipeline) &&
+           start_thread(pipeline, bz_finish_items, pipeline);
+}
+
+brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline **out,
+                                 brazen_error *err) {
+    bz_pipeline *pipeline = *out = malloc(sizeof *pipeline);
+    if (!pipeline) return bz_out_of_memory(err);
+    *pipeline = (bz_pipeline){.options = *options,
+                              .fork_generation = bz_fork_generation(),
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .can_read = PTHREAD_COND_INITIALIZER,
+                              .has_room = PTHREAD_COND_INITIALIZER,
+                              .can_predict = PTHREAD_COND_INITIALIZER,
+                              .can_finish = PTHREAD_COND_INITIALIZER,
+                              .can_take = PTHREAD_COND_INITIALIZER};
+    BZ_TRY(add_lane(pipeline, err));
+    if (strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0)
+        BZ_TRY(add_lane(pipeline, err));
+    const int threads = options->context.threads ? options->context.threads : bz_default_threads();
+    pipeline->most_workers =
+        (int)bz_min(threads, pipeline->frame_count > 1 ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
+    bool has_started = add_workers(pipeline);
+    for (int i = 0; has_started && i < pipeline->lane_count; i++)
+        has_started = start_thread(pipeline, bz_predict_batches, &pipeline->lanes[i]);
+    return has_started ? BRAZEN_OK : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
+}
+
+brazen_status bz_check_pipeline_process(const bz_pipeline *pipeline, brazen_error *err) {
+    if (pipeline->fork_generation == bz_fork_generation()) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                   "these predictions were begun before this process was forked; begin its own");
+}
+
+const brazen_predictor *bz_pipeline_predictor(const bz_pipeline *pipeline) {
+    return pipeline->lanes->predictor;
+}
+
+// ---- Items ----
+
+bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input) {
+    bz_queued_item *item =
+        calloc(1, sizeof *item + (size_t)pipeline->frame_count * sizeof *item->frames);
+    if (!item) return NULL;
+    item->input = input;
+    item->item.input = &input->input;
+    return item;
+}
+
+void bz_free_item(const bz_pipeline *pipeline, bz_queued_item *item) {
+    if (!item) return;
+    if (item->item.is_last) free(item->input);
+    brazen_prediction_destroy(item->prediction);
+    brazen_predictor_free(pipeline->lanes->predictor, item->pixels);
+    if (item->item.attachment) pipeline->options.discard(item->item.attachment);
+    free(item);
+}
+
+brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                                 const brazen_tensor *like, brazen_error *err) {
+    for (int i = 0; i < pipeline->frame_count; i++)
+        if (like[i].memory == BRAZEN_HOST) item->bytes += brazen_tensor_bytes(&like[i]);
+    if (item->bytes)
+        item->pixels = brazen_predictor_allocate(pipeline->lanes->predictor, item->bytes);
+    if (item->bytes && !item->pixels) return bz_out_of_memory(err);
+    char *next = item->pixels;
+    for (int i = 0; i < pipeline->frame_count; i++) {
+        item->frames[i] = like[i];
+        item->frames[i].name = NULL;
+        if (like[i].memory != BRAZEN_HOST) continue;
+        item->frames[i].data = next;
+        next += brazen_tensor_bytes(&like[i]);
+    }
+    item->item.frames = item->frames;
+    return BRAZEN_OK;
+}
+
+brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                             const brazen_tensor *frames, brazen_error *err) {
+    BZ_TRY(bz_allocate_frames(pipeline, item, frames, err));
+    for (int i = 0; i < pipeline->frame_count; i++)
+        if (frames[i].memory == BRAZEN_HOST && brazen_tensor_bytes(&frames[i]))
+            memcpy(item->frames[i].data, frames[i].data, brazen_tensor_bytes(&frames[i]));
+    return BRAZEN_OK;
+}
+
+// ---- Adding inputs ----
+
+bool bz_wants_input(bz_pipeline *pipeline) {
+    const int window = (pipeline->lane_count + 2) * pipeline->batch + 2 * pipeline->most_workers;
+    pthread_mutex_lock(&pipeline->lock);
+    const bool wants = !pipeline->is_closed && pipeline->open_inputs < window &&
+                       pipeline->waiting_bytes < BZ_WAITING_BYTES;
+    pthread_mutex_unlock(&pipeline->lock);
+    return wants;
+}
+
+static bz_queued_input *new_input(const bz_pipeline *pipeline, const char *path, void *tag) {
+    bz_queued_input *input = calloc(1, sizeof *input + strlen(path) + 1);
+    if (!input) return NULL;
+    memcpy(input->path, path, strlen(path) + 1);
+    input->input.tag = tag;
+    input->end = bz_new_item(pipeline, input);
+    if (!input->end) {
+        free(input);
+        return NULL;
+    }
+    input->end->item.is_last = true;
+    return input;
+}
+
+static void add_input(bz_pipeline *pipeline, bz_queued_input *input, bool is_decoded) {
+    pthread_mutex_lock(&pipeline->lock);
+    if (pipeline->inputs) pipeline->last_input->next = input;
+    else pipeline->inputs = input;
+    pipeline->last_input = input;
+    const bool needs_workers = ++pipeline->open_inputs > pipeline->worker_count;
+    if (is_decoded) {
+        bz_queue_item(pipeline, input->end);
+    } else {
+        if (!pipeline->unread) pipeline->unread = input;
+        pthread_cond_signal(&pipeline->can_read);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+    if (needs_workers && pipeline->worker_count < pipeline->most_workers) add_workers(pipeline);
+}
+
+brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, void *tag, brazen_error *err) {
+    bz_queued_input *input = new_input(pipeline, path, tag);
+    if (!input) return bz_out_of_memory(err);
+    input->kind = bz_source_kind_of(path);
+    input->input.is_live = input->kind != BZ_FILE;
+    add_input(pipeline, input, false);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_tensor *frames, int count,
+                            void *tag, brazen_error *err) {
+    if (count != pipeline->frame_count)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "got %d frames, expected %d", count,
+                       pipeline->frame_count);
+    bz_queued_input *input = new_input(pipeline, "", tag);
+    if (!input) return bz_out_of_memory(err);
+    const brazen_status status = bz_copy_frames(pipeline, input->end, frames, err);
+    if (status == BRAZEN_OK) add_input(pipeline, input, true);
+    else bz_free_item(pipeline, input->end);
+    return status;
+}
+
+void bz_close_pipeline(bz_pipeline *pipeline) {
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->is_closed = true;
+    pthread_cond_broadcast(&pipeline->can_predict);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
+void bz_stop_pipeline(bz_pipeline *pipeline) {
+    pipeline->is_stopped = true;
+    pthread_mutex_lock(&pipeline->lock);
+    for (bz_queued_input *input = pipeline->inputs; input; input = input->next) input->stop = true;
+    pthread_mutex_unlock(&pipeline->lock);
+    bz_close_pipeline(pipeline);
+}
+
+// ---- Taking results ----
+
+static bz_queued_item *wait_for_item(bz_pipeline *pipeline, const struct timespec *deadline) {
+    bz_queued_item *item = NULL;
+    pthread_mutex_lock(&pipeline->lock);
+    do {
+        if (pipeline->taken.first && pipeline->taken.first->stage == BZ_FINISHED)
+            item = bz_pop_item(&pipeline->taken);
+    } while (!item && pipeline->open_inputs &&
+             pthread_cond_clockwait(&pipeline->can_take, &pipeline->lock, CLOCK_MONOTONIC,
+                                    deadline) == 0);
+    if (item) {
+        pipeline->open_inputs -= item->item.is_last;
+        pthread_cond_broadcast(&pipeline->can_predict);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+    return item;
+}
+
+const bz_item *bz_take_item(bz_pipeline *pipeline, int milliseconds) {
+    struct timespec deadline = {0};
+    if (milliseconds) clock_gettime(CLOCK_MONOTONIC, &deadline);
+    const int64_t nanoseconds = deadline.tv_nsec + milliseconds * 1000000LL;
+    deadline =
+        (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    for (;;) {
+        bz_free_item(pipeline, pipeline->lent);
+        pipeline->lent = wait_for_item(pipeline, &deadline);
+        if (!pipeline->lent) return NULL;
+        const bz_item *item = &pipeline->lent->item;
+        if (item->status == BRAZEN_OK || item->is_last) return item;
+    }
+}
+
+bool bz_is_drained(bz_pipeline *pipeline) { return pipeline->is_closed && !pipeline->open_inputs; }
+
+void bz_destroy_pipeline(bz_pipeline *pipeline) {
+    if (!pipeline || bz_check_pipeline_process(pipeline, NULL) != BRAZEN_OK) return;
+    bz_stop_pipeline(pipeline);
+    while (!bz_is_drained(pipeline)) bz_take_item(pipeline, 1000);
+    bz_free_item(pipeline, pipeline->lent);
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->is_ending = true;
+    pthread_cond_broadcast(&pipeline->can_read);
+    pthread_cond_broadcast(&pipeline->can_predict);
+    pthread_cond_broadcast(&pipeline->can_finish);
+    pthread_mutex_unlock(&pipeline->lock);
+    for (int i = 0; i < pipeline->thread_count; i++) pthread_join(pipeline->threads[i], NULL);
+    for (int i = pipeline->lane_count - 1; i >= 0; i--) {
+        const bz_lane *lane = &pipeline->lanes[i];
+        brazen_predictor_destroy(lane->predictor);
+        brazen_context_destroy(lane->context);
+        free(lane->items);
+        free(lane->frames);
+        free(lane->predictions);
+    }
+    free(pipeline);
+}

@@ -1,0 +1,93 @@
+// A pipeline from the inside. pipeline.c has the caller's side, and pipeline_stages.c the threads'.
+#pragma once
+
+#include "media/pipeline.h"
+
+#include <pthread.h>
+
+enum { BZ_MAX_LANES = 2, BZ_MAX_WORKERS = 64 };
+// Bounds on decoded pixels. A batch ends once it has the first; the others are for what waits for
+// a lane, and for what the lanes have taken and the caller has not.
+enum { BZ_BATCH_BYTES = 128 << 20, BZ_WAITING_BYTES = 512 << 20, BZ_TAKEN_BYTES = 256 << 20 };
+
+typedef struct bz_queued_item {
+    bz_item item;
+    struct bz_queued_item *next;
+    struct bz_queued_input *input;
+    enum { BZ_PREDICTING, BZ_PREDICTED, BZ_FINISHING, BZ_FINISHED } stage; // once a lane has it
+    int64_t turn;                                                          // among its input's
+    brazen_prediction *prediction;
+    void *pixels; // of all its frames, from the predictor's pool
+    size_t bytes;
+    brazen_tensor frames[];
+} bz_queued_item;
+
+typedef struct {
+    bz_queued_item *first, *last;
+    int count;
+    size_t bytes;
+} bz_item_queue;
+
+typedef struct bz_queued_input {
+    bz_input input;
+    struct bz_queued_input *next;
+    atomic_bool stop;
+    bz_item_queue waiting; // decoded, and not yet with a lane
+    bz_queued_item *end;   // made beforehand, so that ending cannot fail
+    bool is_read;          // its last item is among those waiting
+    int64_t dropped, turns_given, turns_finished;
+    char precision[sizeof((bz_item){0}.precision)]; // of its last frame, which its end is given
+    brazen_status status;                           // of the first item that failed
+    brazen_error error;
+    bz_source_kind kind;
+    char path[];
+} bz_queued_input;
+
+// Two on a GPU, so that one's copies overlap the other's kernels.
+typedef struct {
+    bz_pipeline *pipeline;
+    brazen_context *context;
+    brazen_predictor *predictor;
+    bz_queued_item **items; // these three have room for a batch
+    brazen_tensor *frames;
+    brazen_prediction **predictions;
+} bz_lane;
+
+struct bz_pipeline {
+    bz_pipeline_options options;
+    int frame_count, batch, most_workers;
+    bz_lane lanes[BZ_MAX_LANES];
+    int lane_count;
+    int fork_generation;
+    pthread_t threads[BZ_MAX_LANES + 2 * BZ_MAX_WORKERS];
+    int thread_count, worker_count;
+    atomic_bool is_stopped;
+    bz_queued_item *lent; // to the caller
+
+    pthread_mutex_t lock; // guards the rest, and what is queued
+    pthread_cond_t can_read, has_room, can_predict, can_finish, can_take;
+    bz_queued_input *inputs, *last_input; // that the lanes are not through with, in order
+    bz_queued_input *unread;              // the first of them that no reader has
+    int open_inputs;                      // whose last item is yet to be taken
+    size_t waiting_bytes;
+    bz_item_queue taken; // by the lanes, in order
+    int next_lane;
+    bool is_closed, is_ending;
+};
+
+bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input);
+void bz_free_item(const bz_pipeline *pipeline, bz_queued_item *item);
+// Gives the item's frames these shapes, and memory of its own for those on the host.
+brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                                 const brazen_tensor *like, brazen_error *err);
+brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                             const brazen_tensor *frames, brazen_error *err);
+
+// These need the lock.
+void bz_queue_item(bz_pipeline *pipeline, bz_queued_item *item);
+bz_queued_item *bz_pop_item(bz_item_queue *queue);
+
+// The threads. The second takes a bz_lane, and the others the pipeline.
+void *bz_read_inputs(void *pipeline);
+void *bz_predict_batches(void *lane);
+void *bz_finish_items(void *pipeline);
