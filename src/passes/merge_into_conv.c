@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+// Each plan has its own border tables, so only a device's first plan may have larger ones.
+#define SMALL_TABLE_ELEMENTS 32768
+
 static bool pads_with_zeros(const bz_op_params *params) {
     const bz_window *window = &params->window;
     return params->pad_mode == BZ_PAD_CONSTANT && (window->pad_before[0] || window->pad_before[1] ||
@@ -65,10 +68,17 @@ static const bz_node *find_linear(const bz_graph *graph, const bz_node *conv,
 }
 
 // `merged` is the cost of a Conv that reads what the Linear reads, and makes `outputs` elements.
-static bool merging_pays(const bz_node *linear, const bz_node *conv, double merged, int64_t outputs,
-                         const bz_pass_options *options) {
+static bool merging_pays(const bz_graph *graph, const bz_node *linear, const bz_node *conv,
+                         double merged, int64_t outputs, const bz_pass_options *options) {
     const bz_view x = linear->in[0];
-    if (pads_with_zeros(&conv->params)) merged += bz_traffic_cost(options, outputs);
+    if (pads_with_zeros(&conv->params)) {
+        double bias;
+        const bool has_table = !bz_is_uniform(linear->in[2], &bias) || bias != 0;
+        if (has_table && graph->keeps_resized_tables &&
+            outputs / conv->shape.dims[0] > SMALL_TABLE_ELEMENTS)
+            return false;
+        merged += bz_traffic_cost(options, outputs);
+    }
     // A Linear takes a Norm in, but a Conv leaves it a node of its own.
     if (bz_target_of(options)->normalizes_in_products && bz_plain_producer(x, &bz_op_norm))
         merged += bz_step_cost(options, 2 * bz_elements(x.shape));
@@ -92,7 +102,7 @@ bool bz_merge_pointwise_into_conv(bz_graph *graph, bz_node *conv, const bz_pass_
     input.dims[3] = depth;
     const double cost = bz_product_cost(options, bz_elements(input), outputs / channels,
                                         depth * size[0] * size[1], channels);
-    if (!merging_pays(linear, conv, cost, outputs, options)) return false;
+    if (!merging_pays(graph, linear, conv, cost, outputs, options)) return false;
 
     const bz_matrix taps = load_taps(graph, conv);
     const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(size[0], size[1], channels, depth));
@@ -171,7 +181,7 @@ bool bz_merge_transposed_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
     const int64_t cells = dims[0] * (input.dims[1] + 1) * (input.dims[2] + 1);
     const int64_t phases = stride * stride, channels = phases * conv->shape.dims[3];
     const double cost = bz_product_cost(options, bz_elements(input), cells, 4 * depth, channels);
-    if (!merging_pays(linear, conv, cost, cells * channels, options)) return false;
+    if (!merging_pays(graph, linear, conv, cost, cells * channels, options)) return false;
 
     const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(2, 2, channels, depth));
     const bz_matrix tap_biases = bz_new_matrix(graph, BZ_SHAPE(2, 2, channels));

@@ -139,6 +139,11 @@ brazen_status brazen_engine_save(const brazen_engine *engine, const char *path, 
     return status;
 }
 
+void bz_close_engine_file(brazen_engine *engine) {
+    bz_free_blob_store(&engine->blobs);
+    if (engine->is_mapped) bz_unmap_file(&engine->file);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): a first plan has none of its own
 void brazen_engine_destroy(brazen_engine *engine) {
     if (!engine) return;
@@ -146,9 +151,8 @@ void brazen_engine_destroy(brazen_engine *engine) {
     for (bz_first_plan *first = engine->first_plans; first; first = first->next)
         brazen_engine_destroy(first->file);
     free(engine->description);
-    bz_free_blob_store(&engine->blobs);
+    bz_close_engine_file(engine);
     json_decref(engine->manifest);
-    if (engine->is_mapped) bz_unmap_file(&engine->file);
     bz_arena_free(&engine->arena);
     free(engine);
 }

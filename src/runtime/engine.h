@@ -56,6 +56,8 @@ const char *bz_foreign_file_kind(bz_bytes file);
 // Takes over the mapping, even when it fails. `path` and `parent` may be NULL.
 brazen_status bz_engine_adopt(bz_bytes mapping, const char *path, brazen_engine *parent,
                               brazen_engine **out, brazen_error *err);
+// For a plan's own file, once the plan is loaded: keeps only what the manifest says.
+void bz_close_engine_file(brazen_engine *engine);
 
 // bz_unless_changed, for the engine and those that it borrows from.
 brazen_status bz_unless_engine_changed(const brazen_engine *engine, brazen_status status,

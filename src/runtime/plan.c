@@ -56,15 +56,15 @@ static brazen_status inflate_buffer(json_int_t bytes, bz_plan *plan, bz_buffer *
     enum { GREATEST_RATIO = 1032 }; // of the deflate format
     if (bytes < 1 || bytes / GREATEST_RATIO > buffer->bytes)
         return bz_damaged(err, "a table has an impossible size");
-    uint8_t *data = bz_alloc(&plan->arena, (size_t)bytes, 1);
+    uint8_t *data = bz_alloc(&plan->inflated_tables, (size_t)bytes, 1);
     if (!data) return bz_out_of_memory(err);
     uLongf size = (uLongf)bytes;
     if (uncompress(data, &size, buffer->data, (uLong)buffer->bytes) != Z_OK ||
         size != (uLongf)bytes)
         return bz_damaged(err, "a table does not inflate to its size");
     const bz_hash content = bz_hash_more(buffer->content, &bytes, sizeof bytes);
-    *buffer = (bz_buffer){.home = BZ_IN_BLOB, .bytes = bytes, .data = data, .content = content};
-    plan->inflated_bytes += bytes;
+    *buffer = (bz_buffer){
+        .home = BZ_IN_BLOB, .bytes = bytes, .data = data, .is_transient = true, .content = content};
     return BRAZEN_OK;
 }
 
@@ -79,6 +79,8 @@ static brazen_status read_buffer(const bz_blob_store *blobs, bz_plan *plan, cons
                               .bytes = (int64_t)blob->bytes.size,
                               .data = blob->bytes.data,
                               .is_mapped = blob->is_mapped,
+                              .is_transient =
+                                  blobs->is_transient && bz_table_get(&blobs->by_name, blob->name),
                               .content = bz_hash_bytes(blob->name, strlen(blob->name))};
         const json_t *inflated = json_object_get(json, "inflated_bytes");
         return inflated ? inflate_buffer(json_integer_value(inflated), plan, buffer, err)
@@ -110,7 +112,8 @@ static bool read_mark(const json_t *json, const bz_plan *plan, bz_plan_mark *mar
     layout->offset = offset;
     layout->digits = bz_parse_integers(sizes, layout->sizes, BZ_MAX_DIGITS);
     return mark->dtype && mark->step >= 0 && mark->step < plan->step_count && mark->buffer >= 0 &&
-           mark->buffer < plan->buffer_count && bz_check_shape(mark->shape, NULL) == BRAZEN_OK &&
+           mark->buffer < plan->buffer_count && plan->buffers[mark->buffer].home != BZ_IN_BLOB &&
+           bz_check_shape(mark->shape, NULL) == BRAZEN_OK &&
            bz_parse_integers(strides, layout->strides, BZ_MAX_DIGITS) == layout->digits &&
            bz_layout_fits(layout, plan->buffers[mark->buffer].bytes /
                                       (int64_t)brazen_dtype_size(mark->dtype)) &&
@@ -181,11 +184,15 @@ brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *sto
 
 void bz_free_plan(bz_plan *plan) {
     bz_arena_free(&plan->arena);
+    bz_arena_free(&plan->inflated_tables);
     json_decref(plan->details);
     *plan = (bz_plan){0};
 }
 
-void bz_drop_step_bodies(bz_plan *plan) {
+void bz_end_loading(bz_plan *plan) {
+    for (int i = 0; i < plan->buffer_count; i++)
+        if (plan->buffers[i].is_transient) ((bz_buffer *)plan->buffers)[i].data = NULL;
+    bz_arena_free(&plan->inflated_tables);
     for (int i = 0; i < plan->step_count; i++) ((bz_step *)plan->steps)[i].body = NULL;
     json_decref(plan->details);
     plan->details = NULL;

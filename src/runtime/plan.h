@@ -19,9 +19,10 @@ typedef struct {
     bz_home home;
     int64_t index; // of the input or output, or the byte offset in the arena
     int64_t bytes;
-    const void *data; // of a blob
-    bool is_mapped;   // from a file, so that its pages can be dropped and read again
-    bz_hash content;  // equal for blobs of equal bytes
+    const void *data;  // of a blob
+    bool is_mapped;    // from a file, so that its pages can be dropped and read again
+    bool is_transient; // `data` lasts only while the plan is being loaded
+    bz_hash content;   // equal for blobs of equal bytes
 } bz_buffer;
 
 typedef struct {
@@ -56,9 +57,10 @@ typedef struct {
     int mark_count;
     bz_bytes vision_code; // the GPU's pre- and post-processing kernels, or empty
 
-    bz_arena arena;         // holds the lists
-    int64_t inflated_bytes; // of the tables in it
-    json_t *details;        // holds the steps' bodies
+    bz_arena arena; // holds the lists
+    // For loading alone.
+    bz_arena inflated_tables;
+    json_t *details; // holds the steps' bodies
 } bz_plan;
 
 // What the manifest says of a plan: `head` lacks buffers, steps, marks and code.
@@ -79,7 +81,7 @@ brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_stored_p
 brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *stored, bz_plan *out,
                            brazen_error *err);
 void bz_free_plan(bz_plan *plan); // does nothing to a zeroed one
-// They take more memory than the rest of a plan, and only loading reads them.
-void bz_drop_step_bodies(bz_plan *plan);
+// Drops the steps' bodies and the transient blobs, which take more memory than the rest of a plan.
+void bz_end_loading(bz_plan *plan);
 // Takes a mapped blob's pages out of this process, once it has been packed or uploaded.
 void bz_drop_buffer_pages(const bz_buffer *buffer);

@@ -12,10 +12,8 @@ bool bz_program_answers(const bz_program *program, const bz_plan_request *reques
 
 size_t bz_program_own_bytes(const bz_program *program) {
     enum { STEP_BYTES = 32 << 10 }; // a step's records and marks, its code and its graph node
-    const brazen_engine *file = program->file.is_owned ? program->file.engine : NULL;
-    return bz_unshared_bytes(&program->weights) + (size_t)program->plan.inflated_bytes +
-           ((size_t)program->plan.step_count + 1) * STEP_BYTES +
-           (file && !file->path ? file->file.size : 0);
+    return bz_unshared_bytes(&program->weights) +
+           ((size_t)program->plan.step_count + 1) * STEP_BYTES;
 }
 
 static void destroy_program(bz_program *program) {
@@ -65,12 +63,14 @@ static brazen_status load_program(const demand *wanted, bz_program *program, bra
         BZ_TRY(bz_make_missing_plan(wanted->engine, wanted->device, wanted->request,
                                     wanted->reporter, &program->file, err));
         program->stored = &program->file.engine->plans[0];
+        program->file.engine->blobs.is_transient = program->file.is_owned;
     }
     BZ_TRY(bz_progress(wanted->reporter, "loading the plan", 0, 0, err));
     const brazen_engine *file = program->file.engine ? program->file.engine : wanted->engine;
     BZ_TRY(bz_unless_engine_changed(file, read_and_load(file, program, err), err));
     bz_publish_weights(&program->weights);
-    bz_drop_step_bodies(&program->plan);
+    bz_end_loading(&program->plan);
+    if (program->file.is_owned) bz_close_engine_file(program->file.engine);
     return BRAZEN_OK;
 }
 

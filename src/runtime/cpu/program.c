@@ -97,7 +97,9 @@ static void list_weights(packer *job) {
         for (int operand = 0; operand < step->in_count; operand++) {
             const int buffer = step->in[operand].buffer;
             const bool is_packed = packs && operand > 0 && operand < step->main_count;
-            job->is_copied[buffer] |= !is_packed && plan->buffers[buffer].is_mapped;
+            // A convolution that meets a NaN reads even the weights that it has packed.
+            job->is_copied[buffer] |= plan->buffers[buffer].is_transient ||
+                                      (!is_packed && plan->buffers[buffer].is_mapped);
         }
     }
     job->packed_count = job->count;
