@@ -54,6 +54,15 @@ def test_what_pytorch_refuses_is_an_error(name, device):
     assert torch.equal(fast(tensor([1])), function(tensor([1])))
 
 
+def test_doubles_stay_doubles(device):
+    def function(x):
+        wide = x.float().double() * 0.1 + x.float()
+        return x - x.mean(), (x / 1e7).exp().log2(), x > 1e9 + 4.05, (x * 1e200).isinf(), wide
+
+    x = torch.arange(9.0, dtype=torch.float64)
+    check(function, [x], [x + 1e9 + 0.1], device, rtol=1e-12, atol=1e-6)
+
+
 def test_special_values_come_out_as_in_pytorch():
     def function(x):
         a, b = x[:, None], x[None]
@@ -76,6 +85,35 @@ def test_nan_reaches_only_its_own_bins():
 
 def test_a_negated_view_is_read_as_its_values():
     check(lambda x: x * 2, [torch.ones(1)], [torch.randn(1, dtype=torch.cfloat).conj().imag])
+
+
+def test_empty_tensors_compile():
+    assert (
+        brazen.compile(Calling(lambda x: x * 2), torch.ones(0, 4))(torch.ones(0, 4)).shape[0] == 0
+    )
+
+
+def test_negative_padding_crops_last():
+    def function(x):
+        return [F.pad(x, (-3, 3), mode) for mode in ("reflect", "replicate")]
+
+    check(function, [torch.randn(1, 5)], [torch.randn(1, 5)])
+
+
+def test_nan_is_the_largest_number_in_a_ranking():
+    def function(x):
+        return *x.sort(), *x.sort(descending=True), *x.topk(2, largest=False)
+
+    check(function, [torch.randn(4)], [tensor([2, math.nan, -1, 0])])
+
+
+def test_ties_in_a_top_k_are_no_mismatch():
+    def peaks(x):
+        scores, places = torch.where(x == F.max_pool2d(x, 9, 1, 4), x, 0).flatten().topk(40)
+        return scores, x.flatten()[places]
+
+    x = torch.rand(1, 1, 24, 24)
+    assert torch.equal(brazen.compile(Calling(peaks), x)(x)[0], peaks(x)[0])
 
 
 def test_every_scale_factor_gives_pytorchs_pixels():

@@ -146,6 +146,21 @@ def test_writes_views_and_strides_are_eagers(engines):
     torch.testing.assert_close(use(fast, first, first[:]), use(function, second, second[:]))
 
 
+def test_a_tensor_that_a_module_stores_again_is_the_same_weight(engines):
+    class Anchors(nn.Module):
+        cells = torch.ones(2)
+
+        def forward(self, x):
+            self.cells = self.cells.to(x.dtype)
+            return x * self.cells
+
+    module = Anchors()
+    fast = compiled(module)
+    for _ in range(3):
+        fast(torch.ones(2))
+    assert module.cells is Anchors.cells and len(engines) <= 2
+
+
 def test_a_module_in_training_keeps_its_statistics(caplog):
     module, x = network().train(), torch.randn(2, 3, 8, 8)
     twin = copy.deepcopy(module)
@@ -192,6 +207,30 @@ def test_boxes_are_chosen_in_pytorch(fullgraph, caplog):
         torch.testing.assert_close(fast(x), choose(x))
     (note,) = notes(caplog)
     assert "torchvision.nms" in note
+
+
+def test_a_fault_is_mended_or_raised_by_its_own_call(device):
+    weights = torch.full((64, 64), 8.0, device=device)
+    fast = compiled(lambda x, i: ((x @ weights).relu() @ (weights / 8000))[i], precision="fp16")
+    x, rows = torch.randn(16, 64, device=device), torch.tensor([1], device=device)
+    fast(x, rows)
+    assert error(fast(x * 0 + 200, rows).cpu(), torch.full((1, 64), 200 * 512 * 0.064)) < 1e-3
+    with pytest.raises(brazen.Error, match="index"):
+        fast(x, rows + 15)
+
+
+def test_a_detector_gives_eagers_boxes(engines):
+    detection = torchvision.models.detection
+    backbone = nn.Sequential(nn.Conv2d(3, 32, 4, 4), nn.ReLU())
+    backbone.out_channels = 32
+    anchors = detection.anchor_utils.AnchorGenerator(((8, 16),), ((1.0,),))
+    head = detection.retinanet.RetinaNetHead(32, 2, 3)
+    nn.init.normal_(head.classification_head.cls_logits.weight, std=100)
+    module = detection.RetinaNet(backbone, 3, 32, 32, anchor_generator=anchors, head=head).eval()
+    module.score_thresh, module.topk_candidates = 0.01, 10
+    fast, photos = compiled(module), [torch.rand(3, 32, 32)]
+    torch.testing.assert_close(found := fast(photos), module(photos), atol=1e-3, rtol=1e-3)
+    assert len(found[0]["boxes"]) > 1 and engines
 
 
 def test_a_wrong_option_is_an_error_and_no_reason_to_use_pytorch():

@@ -27,6 +27,7 @@ class _View(NamedTuple):
 
 class Rehearsal(NamedTuple):
     written: list[int]  # places of arguments
+    returned: list[tuple[int, int]]  # places of an argument, and of the result that is it
     views_of_arguments: list[tuple[int, _View]]  # each with the argument's place
     storages: list[tuple[int, list[_View]]]  # sizes in elements, of shared or strided results
     sets_grad_mode: bool
@@ -55,9 +56,11 @@ def rehearse(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> Rehearsal
             return None
         sets_grad_mode = torch.is_grad_enabled() != grad_mode
     owners = {_storage(x): place for place, x in fakes.items()}
-    views_of_arguments, sharing = [], defaultdict(list)
+    returned, views_of_arguments, sharing = [], [], defaultdict(list)
     for place, y in enumerate(results):
-        if torch.is_tensor(y) and not has_free_symbols(y) and y.numel():
+        if torch.is_tensor(y) and y is fakes.get(owners.get(_storage(y), -1)):
+            returned.append((owners[_storage(y)], place))
+        elif torch.is_tensor(y) and not has_free_symbols(y) and y.numel():
             view = _View(place, int(y.storage_offset()), y.shape, y.stride())
             sharing[_storage(y)].append((y, view))
     storages = []
@@ -71,7 +74,7 @@ def rehearse(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> Rehearsal
         elif len(members) > 1 or not first.is_contiguous():
             storages.append((first.untyped_storage().nbytes() // first.element_size(), views))
     written = [place for place, x in fakes.items() if x._version]
-    return Rehearsal(written, views_of_arguments, storages, sets_grad_mode)
+    return Rehearsal(written, returned, views_of_arguments, storages, sets_grad_mode)
 
 
 class _Functional(torch.nn.Module):
@@ -131,6 +134,8 @@ class Fragment:
         results = list(self._run(*[arguments[place] for place in self._inputs]))
         for place in reversed(self._effects.written):
             arguments[place].detach().copy_(results.pop())
+        for owner, place in self._effects.returned:
+            results[place] = arguments[owner]
         for owner, (place, offset, shape, strides) in self._effects.views_of_arguments:
             x = arguments[owner]
             results[place] = x.as_strided(shape, strides, x.storage_offset() + offset)

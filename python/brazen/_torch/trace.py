@@ -33,12 +33,15 @@ def _assert_all(_: type, condition: torch.Tensor, message: Any = None) -> None:
 def _tracing() -> Iterator[None]:
     had_fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # it is one opaque op
+    kept = {*torch.fx.node._side_effectful_functions, torch.ops.aten._assert_async.default}
     try:
         with (
             torch.no_grad(),
             warnings.catch_warnings(),
             # Pooling's floor division branches on the remainder, which would tie the trace to it.
             mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True),
+            # It would be dropped as dead code, unlike its overload with a message.
+            mock.patch("torch.fx.node._side_effectful_functions", kept),
             # PyTorch's own makes a Python bool of the tensor.
             mock.patch("torch._check_tensor_all_with", _assert_all),
         ):

@@ -33,7 +33,7 @@ _SAME_MEANING = {
     "Max": "maximum",
     "Min": "minimum",
     "Mish": "mish",
-    "Mod": "remainder.Tensor remainder.Scalar",
+    "Mod": "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
     "Mul": "mul.Tensor mul.Scalar",
     "Neg": "neg _neg_view",
     "Not": "logical_not",
