@@ -20,6 +20,15 @@ typedef enum {
     // "depth" [H,W] and "points" [H,W,3], infinite outside "mask" (bool [H,W]); "intrinsics" [3,3],
     // in units of the photo's width and height; "normal" [H,W,3] if the model has it.
     BRAZEN_RESULT_GEOMETRY,
+    // "boxes" [n,4] (x0, y0, x1, y1 in the photo's pixels), "scores" [n] and "classes" (i32 [n]),
+    // best first; "masks" (bool [n,H,W]) and "keypoints" [n,points,3] (x, y, score) if the model
+    // has them.
+    BRAZEN_RESULT_BOXES,
+    // "segments" (u8 or u16 [H,W]); the "classes" (i32 [n]) in it and their "shares" [n], largest
+    // first.
+    BRAZEN_RESULT_SEGMENTS,
+    BRAZEN_RESULT_PICTURE, // "image": u8 [h,w,3] or [h,w], the photo's size times the model's scale
+    BRAZEN_RESULT_EMBEDDING, // "embedding" [width]
 } brazen_result_kind;
 
 typedef struct {
@@ -30,7 +39,8 @@ typedef struct {
     bool stretch;      // resize the whole photo to that size, where the recipe would crop it
     double fov_x;      // geometry: the horizontal field of view in degrees, where it is known
     int64_t batch;     // photos in one run of brazen_predict_many; 0 suits the device
-    void *reserved[7];
+    const double *score, *iou; // boxes: the least score kept, and the overlap that suppresses
+    void *reserved[5];
 } brazen_predictor_options;
 
 // Borrows `context`, chooses its plans, and sends notes to its reporter. `options` may be NULL.

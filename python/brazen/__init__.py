@@ -8,7 +8,7 @@ from ._arrays import Outputs
 from ._engine import Engine, Port, build, load, load_plugin
 from ._errors import Error, InputError, MismatchError, UnsupportedError
 from ._predictor import Predictions
-from ._results import Class, Classes
+from ._results import Boxes, Class, Classes, Segments
 
 if TYPE_CHECKING:
     from ._torch.bench import Benchmark, bench
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = _native.version
 __all__ = [
     "Benchmark",
+    "Boxes",
     "Class",
     "Classes",
     "Comparison",
@@ -30,6 +31,7 @@ __all__ = [
     "Outputs",
     "Port",
     "Predictions",
+    "Segments",
     "UnsupportedError",
     "bench",
     "build",

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 _Tensor: TypeAlias = tuple[str, int, tuple[int, ...], int, int]
 _Tensors: TypeAlias = tuple[_Tensor, ...]
 _Results: TypeAlias = tuple[tuple[tuple[_Tensor, object], ...], tuple[tuple[int, str | None], ...]]
-_Settings: TypeAlias = tuple[str | None, int, int, bool, float, int]
+_Settings: TypeAlias = tuple[str | None, int, int, bool, float, int, float | None, float | None]
 
 version: str
 

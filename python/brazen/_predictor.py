@@ -18,7 +18,7 @@ from ._errors import Error, InputError
 from ._pil import shown_pixels
 from ._results import to_result
 
-Settings = tuple[str | None, int, int, bool, float, int]
+Settings = tuple[str | None, int, int, bool, float, int, float | None, float | None]
 _POLL_MILLISECONDS = 100  # between chances for Ctrl-C
 
 
@@ -28,9 +28,12 @@ def to_settings(
     fov_x: float | None,
     recipe: str | Mapping[str, Any] | None,
     batch: int,
+    score: float | None = None,
+    iou: float | None = None,
 ) -> Settings:
     width, height = size or (0, 0)
-    return json.dumps(recipe) if recipe else None, width, height, stretch, fov_x or 0, batch
+    text = json.dumps(recipe) if recipe else None
+    return text, width, height, stretch, fov_x or 0, batch, score, iou
 
 
 def _is_path(photo: Any) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ._arrays import Outputs, Tensor, numpy_type
 
-_CLASSES = 2  # a brazen_result_kind
+_CLASSES, _BOXES, _SEGMENTS = 2, 5, 6  # of brazen_result_kind
 NativeResults = tuple[tuple[tuple[Tensor, object], ...], tuple[tuple[int, str | None], ...]]
 
 
@@ -34,6 +34,43 @@ class Classes:
         return "\n".join(f"{share:6.1%}  {_name(index, label)}" for index, label, share in self.top)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Boxes:
+    """A detector's result, best first. A box is x0, y0, x1, y1 in the photo's pixels."""
+
+    labels: list[str | None]
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    classes: NDArray[np.int32]
+    masks: NDArray[np.bool_] | None = None  # [n,H,W]
+    keypoints: NDArray[np.float32] | None = None  # [n,points,3]: x, y and a score
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __repr__(self) -> str:
+        rows = zip(self.scores, self.classes, self.labels, self.boxes, strict=True)
+        lines = (
+            f"{score:6.1%}  {_name(index, label)} from {x0:.0f},{y0:.0f} to {x1:.0f},{y1:.0f}"
+            for score, index, label, (x0, y0, x1, y1) in rows
+        )
+        return "\n".join(lines) or "nothing found"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segments:
+    """Each pixel's class, and the classes that are there by their share, largest first."""
+
+    labels: list[str | None]
+    segments: NDArray[np.uint8 | np.uint16]
+    classes: NDArray[np.int32]
+    shares: NDArray[np.float32]
+
+    def __repr__(self) -> str:
+        rows = zip(self.shares, self.classes, self.labels, strict=True)
+        return "\n".join(f"{share:6.1%}  {_name(index, label)}" for share, index, label in rows)
+
+
 class _Memory:
     """The library's memory as NumPy's, for as long as an array has it as its base."""
 
@@ -54,4 +91,6 @@ def to_result(kind: int, results: NativeResults) -> Any:
         shares = arrays["probabilities"]
         top = tuple(Class(index, label, float(shares[index])) for index, label in classes)
         return Classes(top, arrays["logits"], shares)
+    if kind in (_BOXES, _SEGMENTS):
+        return (Boxes if kind == _BOXES else Segments)([label for _, label in classes], **arrays)
     return arrays.popitem()[1] if len(arrays) == 1 else Outputs(arrays.values(), arrays)

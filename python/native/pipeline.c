@@ -22,12 +22,14 @@ static brazen_status copy_results(void *user, bz_item *item, brazen_error *err) 
 static PyObject *create_pipeline(PyObject *self, PyObject *args) {
     (void)self;
     PyObject *owner = NULL;
+    bz_py_settings settings;
     bz_pipeline_options options = {
         .context.reporter = bz_py_reporter, .finish = copy_results, .discard = bz_py_free_copies};
     if (!PyArg_ParseTuple(args, "OziO&", &owner, &options.context.device, &options.context.threads,
-                          bz_py_predictor_options, &options.predictor) ||
+                          bz_py_predictor_options, &settings) ||
         !bz_py_engine(owner, &options.engine))
         return NULL;
+    options.predictor = settings.options;
     bz_pipeline *pipeline = NULL;
     brazen_error err;
     brazen_status status;

@@ -78,16 +78,26 @@ PyObject *bz_py_from_prediction(const brazen_prediction *prediction, brazen_resu
 
 // ---- Predictors ----
 
+static bool read_threshold(PyObject *given, double *room, const double **out) {
+    if (given == Py_None) return true;
+    *room = PyFloat_AsDouble(given);
+    *out = room;
+    return !PyErr_Occurred();
+}
+
 int bz_py_predictor_options(PyObject *tuple, void *out) {
-    brazen_predictor_options *options = out;
+    bz_py_settings *settings = out;
+    brazen_predictor_options *options = &settings->options;
     int stretch = 0, batch = 0;
-    *options = (brazen_predictor_options){0};
-    if (!PyArg_ParseTuple(tuple, "ziipdi", &options->recipe, &options->width, &options->height,
-                          &stretch, &options->fov_x, &batch))
+    PyObject *score = NULL, *iou = NULL;
+    *settings = (bz_py_settings){0};
+    if (!PyArg_ParseTuple(tuple, "ziipdiOO", &options->recipe, &options->width, &options->height,
+                          &stretch, &options->fov_x, &batch, &score, &iou))
         return 0;
     options->stretch = stretch;
     options->batch = batch;
-    return 1;
+    return read_threshold(score, &settings->score, &options->score) &&
+           read_threshold(iou, &settings->iou, &options->iou);
 }
 
 static void destroy_predictor(void *predictor) { brazen_predictor_destroy(predictor); }
@@ -100,14 +110,14 @@ static PyObject *create_predictor(PyObject *self, PyObject *args) {
     (void)self;
     PyObject *owner = NULL;
     brazen_context *context = NULL;
-    brazen_predictor_options options;
-    if (!PyArg_ParseTuple(args, "OO&", &owner, bz_py_predictor_options, &options) ||
+    bz_py_settings settings;
+    if (!PyArg_ParseTuple(args, "OO&", &owner, bz_py_predictor_options, &settings) ||
         !bz_py_context(owner, &context))
         return NULL;
     brazen_predictor *predictor = NULL;
     brazen_error err;
     brazen_status status;
-    WITHOUT_GIL(status = brazen_predictor_create(context, &options, &predictor, &err));
+    WITHOUT_GIL(status = brazen_predictor_create(context, &settings.options, &predictor, &err));
     bz_py_check(status, &err);
     return bz_py_wrap(predictor, "predictor", destroy_predictor, owner);
 }

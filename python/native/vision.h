@@ -5,7 +5,12 @@
 
 #include <brazen/vision.h>
 
-// A converter for "O&", from (recipe, width, height, stretch, fov_x, batch), whose text it borrows.
+typedef struct {
+    brazen_predictor_options options;
+    double score, iou; // which the options point to
+} bz_py_settings;
+// A converter for "O&", from (recipe, width, height, stretch, fov_x, batch, score, iou), whose text
+// it borrows.
 int bz_py_predictor_options(PyObject *tuple, void *out);
 
 // Python's arrays get memory of their own, since a forked child has no page-locked memory. These

@@ -30,7 +30,7 @@ typedef struct {
     const char *resolution_level, *workspace;
 
     // run
-    const char *labels, *save, *mean, *std, *recipe;
+    const char *labels, *save, *mean, *std, *recipe, *score, *iou;
     int top;
     double fov_x;
     bool bgr, stretch, overwrite;
@@ -93,8 +93,6 @@ brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_er
 // Fills in `build.shapes` from `--shapes`, `--size`, `--batch` and, with `inputs`, those tensors.
 brazen_status bz_choose_shapes(bz_cli *cli, const brazen_tensor *inputs, int count,
                                brazen_error *err);
-// Whether building failed for want of a dynamic input's sizes.
-bool bz_lacks_shapes(brazen_status status, const brazen_error *err);
 // Makes these tensors the one plan that is built, in place of `--shapes`, `--size` and `--batch`.
 brazen_status bz_use_shapes_of(bz_cli *cli, const brazen_tensor *inputs, int count,
                                brazen_error *err);

@@ -61,6 +61,8 @@ static const option options[] = {
     {"--save", "A,B", TEXT, AT(save), BZ_RUN, "which kinds of file to write"},
     {"--overwrite", NULL, FLAG, AT(overwrite), BZ_RUN, "replace files that Brazen did not make from the same input"},
     {"--top", "N", COUNT, AT(top), BZ_RUN, "how many classes to show (default 5)"},
+    {"--score", "X", TEXT, AT(score), BZ_RUN, "a detector keeps boxes that score above this"},
+    {"--iou", "X", TEXT, AT(iou), BZ_RUN, "a box that overlaps a better one by more than this is dropped"},
     {"--labels", "FILE", TEXT, AT(labels), BZ_RUN, "class names: one a line, or JSON"},
     {"--mean", "A,B,C", TEXT, AT(mean), BZ_RUN, "subtracted from pixels from 0 to 1, in the model's channel order"},
     {"--std", "A,B,C", TEXT, AT(std), BZ_RUN, "what they are then divided by"},

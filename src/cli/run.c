@@ -1,6 +1,8 @@
 // brazen run: a model on photos, videos, live sources or raw tensors.
 #include "base/lock.h"
 #include "base/option_names.h"
+#include "base/shape.h"
+#include "cli/run_embeddings.h"
 #include "cli/run_finite.h"
 #include "cli/run_recipe.h"
 #include "cli/run_report.h"
@@ -16,10 +18,11 @@ enum { POLL_MILLISECONDS = 100, USUAL_TOP = 5 };
 typedef struct {
     bz_cli *cli;
     bz_run_inputs inputs;
-    bz_words labels;
     bz_session session;
     bz_pipeline *pipeline;
     bz_save_options saving;
+    bz_embeddings embeddings;
+    bool has_live_input;
     int added, ended, failures; // inputs
 
     // The first prediction shows whether the run can work at all.
@@ -40,9 +43,9 @@ typedef struct {
 
 static brazen_status check_labels(const runner *run, const bz_item *item, brazen_error *err) {
     const int count = brazen_prediction_class_count(item->prediction);
-    if (!run->labels.count || !count || count == run->labels.count) return BRAZEN_OK;
+    if (!run->saving.labels.count || !count || count == run->saving.labels.count) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_FILE, "the model has %d classes, but '%s' names %d", count,
-                   run->cli->labels, run->labels.count);
+                   run->cli->labels, run->saving.labels.count);
 }
 
 static brazen_status check_run_once(runner *run, const bz_item *item, brazen_error *err) {
@@ -83,7 +86,7 @@ static brazen_status finish_item(void *user, bz_item *item, brazen_error *err) {
         const int top = run->cli->top > 0 ? run->cli->top : USUAL_TOP;
         item->attachment =
             json_pack("{s:o, s:o}", "findings",
-                      bz_findings(item->prediction, run->saving.kind, run->labels, top),
+                      bz_findings(item->prediction, run->saving.kind, run->saving.labels, top),
                       "non_finite", find_non_finite(run, job, item));
         if (!item->attachment) return bz_out_of_memory(err);
         BZ_TRY(bz_save_item(&job->saver, item, err));
@@ -148,6 +151,12 @@ static brazen_status report_input(const runner *run, const bz_item *item, const 
     for (int i = 0; i < saver->files.count; i++)
         files = bz_json_set(files, saver->files.items[i].key,
                             bz_json_text(saver->files.items[i].output.path));
+    if (run->embeddings.names && run->cli->json) {
+        files = bz_json_set(files, run->embeddings.matrix.name,
+                            bz_json_text(run->embeddings.matrix.path));
+        files =
+            bz_json_set(files, run->embeddings.list.name, bz_json_text(run->embeddings.list.path));
+    }
     if (input->is_video) report = bz_json_set(report, "frames", json_integer(saver->frame_count));
     if (input->info.is_real_time)
         report = bz_json_set(report, "dropped", json_integer(item->dropped));
@@ -221,7 +230,38 @@ static brazen_status show_progress(const runner *run, const bz_item *item, braze
                        item->index < length ? length : 0, err);
 }
 
-// After a failure or Ctrl-C, what is already whole is still reported.
+// After a failure or Ctrl-C, which `status` says, what is already whole is still reported.
+static brazen_status take_item(runner *run, brazen_status status, brazen_error *err) {
+    const bz_item *item = bz_take_item(run->pipeline, POLL_MILLISECONDS);
+    if (!item) return status == BRAZEN_OK ? show_progress(run, NULL, err) : status;
+    input_job *job = item->input->tag;
+    const bool has_files = item->is_last && job->has_files;
+    const brazen_status added = bz_add_embedding(&run->embeddings, item, job->saver.input->name,
+                                                 has_files, status == BRAZEN_OK ? err : NULL);
+    if (status == BRAZEN_OK) status = added;
+    if (status == BRAZEN_OK) status = report_item(run, item, err);
+    else if (has_files) report_input(run, item, &job->saver, NULL);
+    if (status == BRAZEN_OK) status = show_progress(run, item, err);
+    if (item->is_last) {
+        run->has_live_input |= item->input->is_live;
+        bz_close_saver(&job->saver);
+        free(job);
+        run->ended++;
+    }
+    return status;
+}
+
+static brazen_status finish_embeddings(runner *run, brazen_error *err) {
+    BZ_TRY(bz_commit_embeddings(&run->embeddings, err));
+    if (run->cli->json || !run->embeddings.rows) return BRAZEN_OK;
+    bz_end_progress();
+    bz_print_text(stdout, run->embeddings.matrix.path);
+    printf("  f32 %s\n", bz_shape_text(run->embeddings.matrix.layout.shape).text);
+    bz_print_text(stdout, run->embeddings.list.path);
+    putchar('\n');
+    return BRAZEN_OK;
+}
+
 static brazen_status run_inputs(runner *run, brazen_error *err) {
     brazen_status status = bz_progress(&run->cli->build.reporter, "running", 0, 0, err);
     while (!bz_is_drained(run->pipeline)) {
@@ -230,17 +270,9 @@ static brazen_status run_inputs(runner *run, brazen_error *err) {
             run->saving.is_interrupted = true;
             bz_stop_pipeline(run->pipeline);
         }
-        const bz_item *item = bz_take_item(run->pipeline, POLL_MILLISECONDS);
-        input_job *job = item ? item->input->tag : NULL;
-        if (job && status == BRAZEN_OK) status = report_item(run, item, err);
-        else if (job && item->is_last && job->has_files) report_input(run, item, &job->saver, NULL);
-        if (status == BRAZEN_OK) status = show_progress(run, item, err);
-        if (job && item->is_last) {
-            bz_close_saver(&job->saver);
-            free(job);
-            run->ended++;
-        }
+        status = take_item(run, status, err);
     }
+    if (status == BRAZEN_OK || run->has_live_input) BZ_TRY(finish_embeddings(run, err));
     if (status != BRAZEN_OK || !run->failures) return status;
     return bz_fail(err, BRAZEN_BAD_FILE, "%d of %d files failed", run->failures, run->inputs.count);
 }
@@ -265,7 +297,9 @@ static brazen_status set_up_saving(runner *run, brazen_error *err) {
     for (int i = 0; i < run->inputs.count; i++)
         if (!bz_add_file(&cli->arena, &saving->folder.inputs, run->inputs.items[i].path))
             return bz_out_of_memory(err);
-    return bz_make_folders(saving->folder.path, err);
+    BZ_TRY(bz_make_folders(saving->folder.path, err));
+    if (saving->kind != BRAZEN_RESULT_EMBEDDING) return BRAZEN_OK;
+    return bz_open_embeddings(cli, &saving->folder, &run->inputs, &run->embeddings, err);
 }
 
 static brazen_status run_photos(runner *run, brazen_error *err) {
@@ -274,7 +308,7 @@ static brazen_status run_photos(runner *run, brazen_error *err) {
     bz_pipeline_options options = {
         .finish = finish_item, .discard = discard_attachment, .user = run};
     BZ_TRY(bz_read_predictor_options(cli, &options.predictor, err));
-    if (cli->labels) BZ_TRY(bz_read_labels(cli->labels, &cli->arena, &run->labels, err));
+    if (cli->labels) BZ_TRY(bz_read_labels(cli->labels, &cli->arena, &run->saving.labels, err));
     BZ_TRY(bz_open_provenance(folder->path, &folder->provenance, err));
     BZ_TRY(bz_list_inputs(cli, &folder->provenance, &run->inputs, err));
     BZ_TRY(bz_open_session(cli, &run->session, err));
@@ -298,6 +332,7 @@ brazen_status bz_run_command(bz_cli *cli, brazen_error *err) {
     runner run = {cli, .saving.folder = {folder, cli->overwrite}};
     const brazen_status status = run_photos(&run, err);
     bz_destroy_pipeline(run.pipeline);
+    bz_close_embeddings(&run.embeddings);
     bz_close_session(&run.session);
     bz_close_provenance(&run.saving.folder.provenance);
     return status;

@@ -1,7 +1,7 @@
 // The files that `--save` can write: a function and a row for each.
 #include "base/shape.h"
+#include "cli/run_draw.h"
 #include "cli/run_report.h"
-#include "cli/run_save.h"
 #include "media/mesh.h"
 
 #include <stdlib.h>
@@ -88,16 +88,25 @@ enum {
     CLASSES = 1 << BRAZEN_RESULT_CLASSES,
     DEPTH = 1 << BRAZEN_RESULT_DEPTH,
     GEOMETRY = 1 << BRAZEN_RESULT_GEOMETRY,
+    BOXES = 1 << BRAZEN_RESULT_BOXES,
+    SEGMENTS = 1 << BRAZEN_RESULT_SEGMENTS,
+    PICTURE = 1 << BRAZEN_RESULT_PICTURE,
     ANY_DEPTH = DEPTH | GEOMETRY,
+    ANY = 0xFFFF,
 };
 
 // png16 is first, since it may need a further file, which must be found free before any is written.
 // clang-format off
 const bz_format_row bz_formats[] = {
     {"png16", "depth16", "png", "depth", bz_save_depth_levels, ANY_DEPTH, DEPTH},
-    {"npy", NULL, "npy", NULL, bz_save_array, TENSORS | CLASSES | ANY_DEPTH, TENSORS | CLASSES, TENSORS | CLASSES},
+    {"npy", NULL, "npy", NULL, bz_save_array, ANY, TENSORS | CLASSES, TENSORS | CLASSES},
     {"picture", NULL, "png", NULL, show_tensor, TENSORS, .is_picture = true},
     {"picture", "depth", "png", "depth", bz_save_depth_colours, ANY_DEPTH, ANY_DEPTH, ANY_DEPTH, true},
+    {"picture", "boxes", "jpg", "boxes", bz_save_boxes, BOXES, BOXES, BOXES, true},
+    {"picture", "overlay", "jpg", "segments", bz_save_overlay, SEGMENTS, SEGMENTS, SEGMENTS, true},
+    {"picture", "image", "png", "image", save_as_it_is, PICTURE, PICTURE, PICTURE, true},
+    {"masks", "masks", "png", "masks", bz_save_instances, BOXES, BOXES},
+    {"segments", "segments", "png", "segments", bz_save_segments, SEGMENTS, SEGMENTS},
     {"exr", "points", "exr", "points", save_as_it_is, GEOMETRY},
     {"exr", "depth", "exr", "depth", save_as_it_is, ANY_DEPTH},
     {"normal", "normal", "png", "normal", save_normal, GEOMETRY, GEOMETRY, GEOMETRY, true},

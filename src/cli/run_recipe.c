@@ -74,9 +74,23 @@ static brazen_status read_recipe(bz_cli *cli, const char **out, brazen_error *er
     return status;
 }
 
+static brazen_status read_threshold(bz_cli *cli, const char *option, const char *text,
+                                    const double **out, brazen_error *err) {
+    if (!text) return BRAZEN_OK;
+    char *end = NULL;
+    const double number = strtod(text, &end);
+    if (end == text || *end)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "%s is '%s', expected a number such as 0.5",
+                       option, text);
+    *out = bz_copy(&cli->arena, &number, sizeof number);
+    return *out ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
 brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *out,
                                         brazen_error *err) {
     *out = (brazen_predictor_options){.stretch = cli->stretch, .fov_x = cli->fov_x};
+    BZ_TRY(read_threshold(cli, "--score", cli->score, &out->score, err));
+    BZ_TRY(read_threshold(cli, "--iou", cli->iou, &out->iou, err));
     const brazen_shapes *shapes = cli->build.shapes;
     if (cli->build.shapes_count > 1)
         return bz_fail(

@@ -1,6 +1,7 @@
 #include "cli/run_save.h"
 
 #include "base/npy.h"
+#include "base/shape.h"
 #include "base/words.h"
 #include "cli/run_tensors.h"
 #include "media/frames.h"
@@ -42,11 +43,8 @@ static bool is_chosen(const bz_saver *saver, const bz_format_row *format) {
     return usual >> options->kind & 1;
 }
 
-typedef brazen_status file_work(bz_saver *saver, const bz_format_row *format, const bz_item *item,
-                                const brazen_tensor *result, brazen_error *err);
-
 static brazen_status for_each_result(bz_saver *saver, bz_format_row format, const bz_item *item,
-                                     file_work *work, bz_arena *arena, brazen_error *err) {
+                                     bz_save_function *work, bz_arena *arena, brazen_error *err) {
     int count = 0;
     const brazen_tensor *results = brazen_prediction_results(item->prediction, &count);
     const char **names = bz_tensor_file_names(arena, results, count);
@@ -60,13 +58,13 @@ static brazen_status for_each_result(bz_saver *saver, bz_format_row format, cons
 }
 
 // Does `work`, or for NULL the format's own, for each file that a prediction gives.
-static brazen_status for_each_file(bz_saver *saver, const bz_item *item, file_work *work,
+static brazen_status for_each_file(bz_saver *saver, const bz_item *item, bz_save_function *work,
                                    brazen_error *err) {
     for (const bz_format_row *format = bz_formats; format->word; format++) {
         const brazen_tensor *needed =
             format->needs ? brazen_prediction_find(item->prediction, format->needs) : NULL;
         if (!is_chosen(saver, format) || (format->needs && !needed)) continue;
-        file_work *chosen = work ? work : format->save;
+        bz_save_function *chosen = work ? work : format->save;
         bz_arena names = {0};
         const brazen_status status =
             format->name ? chosen(saver, format, item, needed, err)
@@ -86,8 +84,10 @@ static file_form form_of(const bz_saver *saver, const bz_format_row *format) {
     const bz_input *source = &saver->source;
     if (!source->is_video) return WHOLE_FILE;
     if (format->is_picture) return source->info.is_paged ? FRAMES : MOVIE;
-    const bool keeps_shape =
-        saver->options->kind == BRAZEN_RESULT_CLASSES || !source->info.sizes_differ;
+    const brazen_result_kind kind = saver->options->kind;
+    const bool follows_size = kind != BRAZEN_RESULT_CLASSES && kind != BRAZEN_RESULT_EMBEDDING;
+    const bool follows_content = kind == BRAZEN_RESULT_BOXES || kind == BRAZEN_RESULT_SEGMENTS;
+    const bool keeps_shape = !follows_content && !(follows_size && source->info.sizes_differ);
     return keeps_shape && strcmp(format->extension, "npy") == 0 ? ROWS : FRAMES;
 }
 
@@ -190,9 +190,16 @@ brazen_status bz_save_image(bz_saver *saver, const bz_format_row *format, bz_fra
         BZ_TRY(bz_result_path(saver, format, frame, &path, err));
         return bz_write_image(path, image, err);
     }
+    brazen_tensor rgb = *image;
+    if (image->shape.rank == 2) {
+        BZ_TRY(bz_new_image(saver, BRAZEN_U8,
+                            BZ_SHAPE(image->shape.dims[0], image->shape.dims[1], 3), &rgb, err));
+        for (size_t i = 0, count = brazen_tensor_bytes(&rgb); i < count; i++)
+            ((uint8_t *)rgb.data)[i] = ((const uint8_t *)image->data)[i / 3];
+    }
     bz_output *output = NULL;
     BZ_TRY(find_file(saver, format, &output, err));
-    return bz_add_movie_frame_to(output, image, saver->source.info.frames_per_second, frame.seconds,
+    return bz_add_movie_frame_to(output, &rgb, saver->source.info.frames_per_second, frame.seconds,
                                  err);
 }
 
@@ -242,6 +249,7 @@ brazen_status bz_finish_saving(bz_saver *saver, brazen_error *err) {
 
 void bz_close_saver(bz_saver *saver) {
     for (int i = 0; i < saver->files.count; i++) bz_close_output(&saver->files.items[i].output);
+    bz_arena_free(&saver->typesetter.arena);
     bz_close_depth_scale(&saver->colour_scale);
     bz_close_depth_scale(&saver->level_scale);
     bz_arena_free(&saver->scratch);

@@ -3,6 +3,7 @@
 
 #include "cli/run_depth.h"
 #include "cli/run_output.h"
+#include "media/draw.h"
 #include "media/pipeline.h"
 
 // What is to be written, for every input alike.
@@ -12,6 +13,7 @@ typedef struct {
     const char *words; // of --save; NULL for the usual ones
     bool saves_nothing;
     bz_depth_style style;
+    bz_words labels;            // the user's, if any
     atomic_bool is_interrupted; // so that a file's held frames are no longer wanted
 } bz_save_options;
 
@@ -38,6 +40,7 @@ typedef struct bz_saver {
     const char *origin;
     BZ_LIST(bz_saved) files;
     int64_t frame_count;
+    bz_typesetter typesetter;
     bz_depth_scale colour_scale, level_scale;
     int64_t unfit_pixels; // that a 16-bit picture could not hold
     int64_t empty_meshes;
@@ -54,17 +57,21 @@ typedef struct {
     double seconds;
 } bz_frame_time;
 
-typedef struct bz_format_row {
+typedef struct bz_format_row bz_format_row;
+// `result` is the file's own where there is one for each, and else the one that the format needs.
+typedef brazen_status bz_save_function(bz_saver *saver, const bz_format_row *format,
+                                       const bz_item *item, const brazen_tensor *result,
+                                       brazen_error *err);
+
+struct bz_format_row {
     const char *word;      // in --save
     const char *name;      // after the stem; NULL gives a file for each result, with its name
     const char *extension; // for a photo
     const char *needs;     // a result that the model may lack, or NULL
-    // `result` is the file's own where there is one for each, and else the one that it needs.
-    brazen_status (*save)(bz_saver *saver, const struct bz_format_row *format, const bz_item *item,
-                          const brazen_tensor *result, brazen_error *err);
+    bz_save_function *save;
     unsigned kinds, usual_for, usual_for_video; // bits by brazen_result_kind
     bool is_picture;                            // a video's is a movie
-} bz_format_row;
+};
 // In run_formats.c. It ends with an empty row.
 extern const bz_format_row bz_formats[];
 

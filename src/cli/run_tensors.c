@@ -94,10 +94,10 @@ static brazen_status run_and_save(bz_cli *cli, brazen_context *context, const br
 
 brazen_status bz_run_tensors(bz_cli *cli, const char *folder, brazen_error *err) {
     if (cli->labels || cli->save || cli->mean || cli->std || cli->recipe || cli->bgr ||
-        cli->stretch || cli->fov_x != 0)
+        cli->stretch || cli->fov_x != 0 || cli->score || cli->iou)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "--input runs tensors as they are, so it does not go with --labels, --save, "
-                       "--mean, --std, --bgr, --stretch, --recipe or --fov-x");
+                       "--mean, --std, --bgr, --stretch, --recipe, --fov-x, --score or --iou");
     brazen_tensor *inputs = NULL;
     BZ_TRY(bz_read_input_files(cli, &inputs, err));
     BZ_TRY(bz_use_shapes_of(cli, inputs, cli->input_files.count, err));

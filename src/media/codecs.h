@@ -108,6 +108,9 @@ typedef struct {
     // [H,W] or [H,W,3]. `suffix` is ".png" (u8 or u16) or ".jpg" (u8).
     brazen_status (*encode)(const brazen_tensor *image, const char *suffix, bz_arena *arena,
                             bz_bytes *out, brazen_error *err);
+    // One line, `pixels` to the em, as u8 [H,W] that says how much ink each pixel has.
+    brazen_status (*render_text)(const char *text, int pixels, bz_arena *arena, brazen_tensor *out,
+                                 brazen_error *err);
 } bz_photo_codecs;
 
 // ---- Loading (codecs.c) ----

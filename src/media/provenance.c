@@ -97,10 +97,11 @@ brazen_status bz_open_provenance(const char *folder, bz_provenance *out, brazen_
 
 void bz_close_provenance(bz_provenance *provenance) { bz_arena_free(&provenance->arena); }
 
-// The last part stays as it is: a link that is pointed elsewhere is still the same path.
+// A file's own name stays as it is: a link that is pointed elsewhere is still the same path.
 const char *bz_origin_of(bz_arena *arena, const char *path) {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const bool is_folder = !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+    struct stat info;
+    const bool is_folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
     char folder[PATH_MAX], resolved[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
     if (!realpath(is_folder ? path : folder, resolved)) return bz_strdup(arena, path);

@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "base/shape.h"
 #include "vision/predictor.h"
+#include "vision/results/results.h"
 
 // A GPU is filled by about this many input pixels. A CPU is filled by one photo.
 enum { GPU_BATCH_PIXELS = 32 * 224 * 224, MAX_GPU_BATCH = 32 };
@@ -24,7 +25,9 @@ void bz_choose_batch(brazen_predictor *predictor, int asked) {
     predictor->was_batch_asked = asked;
     if (fixed && asked > fixed)
         bz_note(&predictor->context->reporter, "the model's batch is fixed at %d", (int)fixed);
-    if (asked) {
+    if (predictor->recipe.result.kind->predict) {
+        predictor->batch = 1;
+    } else if (asked) {
         predictor->batch = fixed ? (int)bz_min(asked, fixed) : asked;
     } else if (fixed || stored > 1) {
         predictor->batch = (int)(fixed ? fixed : stored);

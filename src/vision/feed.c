@@ -34,10 +34,14 @@ static brazen_status set_up_resizing(const bz_feeder *feeder, bz_size photo, bz_
     bz_mirror *memory = feeder->memory;
     bz_resize_rows_args *rows = &args->rows;
     bz_resize_columns_args *columns = &args->columns;
-    const bz_axis across = visible_part(photo.width, place.resized_width, place.left, input.width,
-                                        &args->arrange.left);
-    const bz_axis down = visible_part(photo.height, place.resized_height, place.top, input.height,
-                                      &args->arrange.top);
+    bz_axis across = visible_part(photo.width, place.resized_width, place.left, input.width,
+                                  &args->arrange.left);
+    bz_axis down = visible_part(photo.height, place.resized_height, place.top, input.height,
+                                &args->arrange.top);
+    if (place.repeats_edge) {
+        across.count = input.width;
+        down.count = input.height;
+    }
     BZ_TRY(
         bz_make_taps(worker, recipe->filter, across, &memory[BZ_ACROSS_MEMORY], &rows->taps, err));
     BZ_TRY(

@@ -95,10 +95,11 @@ static bz_recipe image(const bz_model_ports *ports, bz_size size) {
 }
 
 static const bz_named_recipe recipes[] = {
-    {"imagenet", "centre crop, ImageNet's mean and std", IMAGENET_SIDE, "classes depth", imagenet},
+    {"imagenet", "centre crop, ImageNet's mean and std", IMAGENET_SIDE, "classes depth segments",
+     imagenet},
     {"clip", "centre crop, CLIP's mean and std", IMAGENET_SIDE, "embedding", clip},
-    {"inception", "stretched, -1 to 1", IMAGENET_SIDE, "classes depth", inception},
-    {"raw", "stretched, 0 to 255", IMAGENET_SIDE, "classes depth", raw},
+    {"inception", "stretched, -1 to 1", IMAGENET_SIDE, "classes depth segments", inception},
+    {"raw", "stretched, 0 to 255", IMAGENET_SIDE, "classes depth segments", raw},
     {"yolo", "letterbox, 0 to 1, boxes", 640, "boxes", yolo},
     {"image", "whole photo, 0 to 1, a picture out", 256, "picture", image},
 };

@@ -134,8 +134,8 @@ static int batch_for(const brazen_predictor *predictor, const photo *photos, int
     return is_chosen || count >= least ? predictor->batch : 1;
 }
 
-static brazen_status choose_plan(brazen_predictor *predictor, bz_size photo_size, int batch,
-                                 brazen_error *err) {
+brazen_status bz_start_plan(brazen_predictor *predictor, bz_size photo_size, int batch,
+                            brazen_error *err) {
     BZ_TRY(bz_choose_photo_plan(predictor, photo_size, batch, err));
     if (!predictor->has_worker)
         BZ_TRY(bz_start_worker(predictor->context, &predictor->worker, err));
@@ -145,12 +145,18 @@ static brazen_status choose_plan(brazen_predictor *predictor, bz_size photo_size
 
 static brazen_status run_group(brazen_predictor *predictor, const photo *photos, int count,
                                bool may_batch, brazen_error *err) {
+    const bz_result_recipe *result = &predictor->recipe.result;
+    for (int i = 0; result->kind->predict && i < count; i++) {
+        const bz_finishing job = {predictor, photos[i].prediction, result, .photo = photos[i].size};
+        BZ_TRY(result->kind->predict(&job, photos[i].frames, err));
+    }
+    if (result->kind->predict) return BRAZEN_OK;
     const int batch = may_batch ? batch_for(predictor, photos, count) : 1;
-    BZ_TRY(choose_plan(predictor, photos->size, batch, err));
+    BZ_TRY(bz_start_plan(predictor, photos->size, batch, err));
     if (predictor->items == BZ_UNTESTED && bz_plan_batch(predictor) > 1 &&
         (count > 1 || batch > 1)) {
         BZ_TRY(bz_test_independence(predictor, photos->size, err));
-        if (predictor->items == BZ_MIXED) BZ_TRY(choose_plan(predictor, photos->size, 1, err));
+        if (predictor->items == BZ_MIXED) BZ_TRY(bz_start_plan(predictor, photos->size, 1, err));
     }
     const int step = predictor->items == BZ_INDEPENDENT ? bz_plan_batch(predictor) : 1;
     for (int done = 0; done < count; done += step)
@@ -186,6 +192,7 @@ static brazen_status list_photos(const brazen_predictor *predictor, const brazen
         out[i]->pool = predictor->pool;
         out[i]->labels = bz_engine_annotation(predictor->context->engine, "labels");
         photos[i] = (photo){frames, bz_photo_size(frames), .prediction = out[i]};
+        if (predictor->recipe.result.kind->predict) continue;
         BZ_TRY(bz_wanted_size(predictor, photos[i].size, &photos[i].wanted, err));
     }
     return BRAZEN_OK;

@@ -40,6 +40,21 @@ static void explain_named_recipe(const brazen_predictor *predictor, const char *
             mean[0], mean[1], mean[2], std[0], std[1], std[2], recipe->result.kind->name);
 }
 
+static brazen_status set_threshold(brazen_predictor *predictor, const char *name,
+                                   const double *value, brazen_error *err) {
+    if (!value) return BRAZEN_OK;
+    if (brazen_predictor_kind(predictor) != BRAZEN_RESULT_BOXES)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "`score` and `iou` are for a detector, and this model's result is %s",
+                       predictor->recipe.result.kind->name);
+    if (!(*value >= 0 && *value <= 1))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "`score` and `iou` go from 0 to 1, and the %s is %g", name, *value);
+    if (json_object_set_new(json_object_get(predictor->json, "result"), name, json_real(*value)))
+        return bz_out_of_memory(err);
+    return bz_parse_recipe(predictor->json, &predictor->recipe, err);
+}
+
 static brazen_status settle_recipe(brazen_predictor *predictor,
                                    const brazen_predictor_options *options, brazen_error *err) {
     const brazen_engine *engine = predictor->context->engine;
@@ -56,6 +71,8 @@ static brazen_status settle_recipe(brazen_predictor *predictor,
     predictor->recipe = settled.recipe;
     BZ_TRY(status);
     if (settled.has_stated_result) BZ_TRY(follow_selection(predictor, err));
+    BZ_TRY(set_threshold(predictor, "score", options->score, err));
+    BZ_TRY(set_threshold(predictor, "iou", options->iou, err));
     if (settled.base) explain_named_recipe(predictor, settled.base->name);
     predictor->text = bz_json_dump(predictor->json, JSON_REAL_PRECISION(15));
     return predictor->text ? BRAZEN_OK : bz_out_of_memory(err);

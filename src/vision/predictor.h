@@ -69,6 +69,9 @@ static inline bz_size bz_photo_size(const brazen_tensor *frame) {
 
 // ---- predict.c ----
 
+// bz_choose_photo_plan, and the worker for that plan.
+brazen_status bz_start_plan(brazen_predictor *predictor, bz_size photo, int batch,
+                            brazen_error *err);
 // The chosen plan's input for pixels, and how many photos it takes.
 const brazen_tensor *bz_pixel_port(const brazen_predictor *predictor);
 int bz_plan_batch(const brazen_predictor *predictor);

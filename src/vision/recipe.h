@@ -95,6 +95,8 @@ bz_size bz_size_in(const bz_recipe *recipe, brazen_shape shape);
 // it sees padding first.
 typedef struct {
     int64_t resized_width, resized_height, left, top;
+    bool repeats_edge; // past the right and the bottom, in place of padding; only without
+                       // antialiasing
 } bz_placement;
 // `input` need not be the recipe's own size: a crop then keeps its share of the photo.
 bz_placement bz_place_photo(const bz_recipe *recipe, bz_size photo, bz_size input, int crop_index);

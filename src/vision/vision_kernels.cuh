@@ -5,7 +5,11 @@
 
 #define BZ_VISION_VERSION(name) bz_vision1_##name
 #define BZ_VISION_KERNELS(X)                                                                       \
-    X(resize_rows) X(resize_columns) X(arrange) X(depth) X(samples) X(geometry)
+    X(resize_rows)                                                                                 \
+    X(resize_columns)                                                                              \
+    X(arrange)                                                                                     \
+    X(depth) X(samples) X(geometry) X(winners) X(segments) X(picture) X(candidates)                \
+        X(select_boxes) X(keypoints) X(mask_logits) X(mask)
 
 #ifdef __CUDACC__
 #define BZ_PIXEL_FUNCTION static __device__ __forceinline__
@@ -77,7 +81,15 @@ typedef struct {
     long long channel_stride;
 } bz_resize_columns_args;
 
-enum { BZ_PIXEL_F32, BZ_PIXEL_F16, BZ_PIXEL_BF16, BZ_PIXEL_F64, BZ_PIXEL_U8, BZ_PIXEL_I32 };
+enum {
+    BZ_PIXEL_F32,
+    BZ_PIXEL_F16,
+    BZ_PIXEL_BF16,
+    BZ_PIXEL_F64,
+    BZ_PIXEL_U8,
+    BZ_PIXEL_I32,
+    BZ_PIXEL_I64
+};
 
 // Puts a resized photo into an input of any layout and type, with padding around it.
 typedef struct {

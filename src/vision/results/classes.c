@@ -41,10 +41,7 @@ static activation choose_activation(const bz_finishing *job, const float *scores
     if (stated != AUTO) return (activation)stated;
     const json_t *names = bz_engine_annotation(job->predictor->context->engine, "probabilities");
     if (!names && sum_to_one(scores, count, job->crop_index + 1)) return NONE;
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        if (name && strcmp(name, job->recipe->outputs[0]) == 0) return NONE;
-    }
+    if (bz_gives_probabilities(job, job->recipe->outputs[0])) return NONE;
     return count == 1 ? SIGMOID : SOFTMAX;
 }
 

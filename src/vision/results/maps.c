@@ -51,18 +51,22 @@ static brazen_tensor map_tensor(const bz_finishing *job, bz_map map) {
     return (brazen_tensor){map.name, map.dtype, shape};
 }
 
+brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, int slot,
+                                void **on_device, brazen_error *err) {
+    bz_worker *worker = &job->predictor->worker;
+    *on_device = result.data = bz_prediction_block(job->prediction, brazen_tensor_bytes(&result));
+    BZ_TRY(bz_add_result(job, result, err));
+    if (!worker->gpu) return BRAZEN_OK;
+    bz_mirror *memory = &job->predictor->memory[BZ_MAP_MEMORY + slot];
+    BZ_TRY(bz_reserve(worker, memory, brazen_tensor_bytes(&result), err));
+    *on_device = memory->device;
+    return BRAZEN_OK;
+}
+
 brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
                               void **on_device, brazen_error *err) {
-    bz_worker *worker = &job->predictor->worker;
-    for (int i = 0; i < count; i++) {
-        brazen_tensor map = map_tensor(job, maps[i]);
-        on_device[i] = map.data = bz_prediction_block(job->prediction, brazen_tensor_bytes(&map));
-        BZ_TRY(bz_add_result(job, map, err));
-        if (!worker->gpu) continue;
-        bz_mirror *memory = &job->predictor->memory[BZ_MAP_MEMORY + i];
-        BZ_TRY(bz_reserve(worker, memory, brazen_tensor_bytes(&map), err));
-        on_device[i] = memory->device;
-    }
+    for (int i = 0; i < count; i++)
+        BZ_TRY(bz_reserve_result(job, map_tensor(job, maps[i]), i, &on_device[i], err));
     return BRAZEN_OK;
 }
 

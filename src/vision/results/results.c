@@ -10,10 +10,8 @@
 
 // The first is a recipe's default.
 static const bz_result_kind *const kinds[] = {
-    &bz_tensors_result,
-    &bz_classes_result,
-    &bz_depth_result,
-    &bz_geometry_result,
+    &bz_tensors_result, &bz_classes_result,  &bz_depth_result,   &bz_geometry_result,
+    &bz_boxes_result,   &bz_segments_result, &bz_picture_result, &bz_embedding_result,
 };
 
 static brazen_status find_kind(const char *name, const bz_result_kind **out, brazen_error *err) {
@@ -108,6 +106,15 @@ brazen_status bz_find_output(const bz_finishing *job, const char *name, const br
     return bz_fail(err, BRAZEN_BAD_MODEL,
                    "the recipe reads '%s', but the model has no floating-point output of that name",
                    name);
+}
+
+bool bz_gives_probabilities(const bz_finishing *job, const char *output) {
+    const json_t *names = bz_engine_annotation(job->predictor->context->engine, "probabilities");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (name && strcmp(name, output) == 0) return true;
+    }
+    return false;
 }
 
 brazen_status bz_add_result(const bz_finishing *job, brazen_tensor tensor, brazen_error *err) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vision/named_recipes.h"
-#include "vision/vision_kernels.cuh"
+#include "vision/worker.h"
 
 // One photo's share of a run of the model, which is to become results.
 typedef struct {
@@ -30,10 +30,14 @@ typedef struct bz_result_kind {
     // those of the result but for "kind", or to NULL when memory runs out.
     bool (*recognise)(const bz_recipe *recipe, const bz_model_ports *ports, json_t **members);
     brazen_status (*finish)(const bz_finishing *job, brazen_error *err);
+    // In place of `finish`, for a kind that chooses its plans and runs the model itself. `job` has
+    // only the predictor, the prediction, the recipe and the photo's size.
+    brazen_status (*predict)(const bz_finishing *job, const brazen_tensor *frames,
+                             brazen_error *err);
 } bz_result_kind;
 
 extern const bz_result_kind bz_tensors_result, bz_classes_result, bz_depth_result,
-    bz_geometry_result;
+    bz_geometry_result, bz_boxes_result, bz_segments_result, bz_picture_result, bz_embedding_result;
 
 // Those that the kind "auto" may turn out to be.
 #define BZ_AUTO_RESULT_KINDS "classes depth"
@@ -62,6 +66,8 @@ const brazen_tensor *bz_only_output(const bz_recipe *recipe, const bz_model_port
 // A floating-point output that is not empty.
 brazen_status bz_find_output(const bz_finishing *job, const char *name, const brazen_tensor **out,
                              brazen_error *err);
+// Whether the builder saw this output end in a softmax or a sigmoid.
+bool bz_gives_probabilities(const bz_finishing *job, const char *output);
 // A NULL name or data means that memory ran out.
 brazen_status bz_add_result(const bz_finishing *job, brazen_tensor tensor, brazen_error *err);
 
@@ -84,5 +90,26 @@ typedef struct {
 // Adds at most BZ_MAX_MAPS results, and sets `on_device[i]` to where a kernel writes `maps[i]`.
 brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
                               void **on_device, brazen_error *err);
+// The same for one result of any shape, as the `slot`th of the next fetch.
+brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, int slot,
+                                void **on_device, brazen_error *err);
 // Brings the last `count` results, which are those maps, to the host by the prediction's end.
 brazen_status bz_fetch_maps(const bz_finishing *job, int count, brazen_error *err);
+
+// ---- Grids: outputs of any type and layout, for result_kernels.cuh (grids.c) ----
+
+brazen_status bz_find_any_output(const bz_finishing *job, const char *name,
+                                 const brazen_tensor **out, brazen_error *err);
+// A map's sizes and strides, with its channels last if the input's are. Zeroed if it is no map.
+bz_grid bz_map_grid(brazen_shape shape, const char *input_layout);
+// Gives the grid its output's data. Fails, saying what was `expected`, if it has no channels.
+brazen_status bz_attach_grid(const brazen_tensor *output, const char *expected, bz_grid *grid,
+                             brazen_error *err);
+// For a grid that is resized to `size`, with pixels at their centres.
+bz_affine bz_stretch_map(const bz_grid *grid, bz_size size);
+
+// The kind's own memory, which starts with a cleared bz_oddities.
+brazen_status bz_reserve_scratch(brazen_predictor *predictor, size_t bytes, bz_mirror **out,
+                                 brazen_error *err);
+// Waits, fetches its first bytes, and fails if a kernel met a number that is not finite.
+brazen_status bz_check_scratch(brazen_predictor *predictor, size_t bytes, brazen_error *err);

@@ -134,4 +134,5 @@ BRAZEN_API const bz_photo_codecs brazen_photo_codecs = {
     .pixels = pixels,
     .close = close_photo,
     .encode = encode,
+    .render_text = bz_render_text,
 };

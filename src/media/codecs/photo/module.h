@@ -26,6 +26,11 @@ brazen_status bz_fail_to_load(brazen_error *err); // the same, with libvips' rea
 // which a forked child waits for in vain. Gives 0, or -1 as libvips does.
 int bz_compute_image(VipsImage *image, void *out);
 
+// ---- text.c ----
+
+brazen_status bz_render_text(const char *text, int pixels, bz_arena *arena, brazen_tensor *out,
+                             brazen_error *err);
+
 // ---- jpeg.c ----
 
 // Dense rows of 1 (grey), 3 (RGB) or 4 (ink) bands, as `header` has them.
