@@ -91,7 +91,7 @@ $(VENV)/tests: tests/requirements.txt | $(PYTHON)
 	touch $@
 
 $(VENV)/nvrtc: | $(PYTHON)
-	$(PYTHON) -m pip install --quiet nvidia-cuda-nvrtc==13.0.88
+	$(PYTHON) -m pip install --quiet nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-nvrtc-cu12==12.9.86
 	touch $@
 
 clean:

@@ -59,5 +59,6 @@ bool bz_code_runs_on(const bz_target *target, const bz_target *device) {
 bz_target bz_target_on(const bz_target *target, const bz_target *device) {
     bz_target assumed = bz_target_named(target->name);
     assumed.multiprocessors = device->multiprocessors;
+    if (bz_same_target(target, device)) assumed.cuda_version = device->cuda_version;
     return assumed;
 }

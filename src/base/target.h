@@ -42,5 +42,6 @@ static inline bool bz_is_gpu(const bz_target *target) { return target->kind == B
 bool bz_same_target(const bz_target *a, const bz_target *b); // by name
 // Whether the device has the instructions of code that was compiled for `target`.
 bool bz_code_runs_on(const bz_target *target, const bz_target *device);
-// What a plan for `target` assumes, when it is made for a device that runs its code.
+// What a plan for `target` assumes, when it is made for a device that runs its code. Only
+// the device's own target gets the driver's CUDA version, which then chooses the compiler.
 bz_target bz_target_on(const bz_target *target, const bz_target *device);

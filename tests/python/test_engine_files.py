@@ -1,9 +1,11 @@
 """Engine files and the cache: any size, any device, and files that are not what they should be."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import checkpoints
 import numpy as np
@@ -131,6 +133,17 @@ def test_an_fp16_model_stays_fp16_and_build_says_what_stripping_saves(target, tm
     saved = json.loads(brazen("inspect", whole, "--json").stdout)["source_bytes"]
     assert saved == pytest.approx(whole.stat().st_size - stripped.stat().st_size, abs=1000)
     assert "--strip would save" in printed
+
+
+@pytest.mark.parametrize(("target", "cuda"), [("sm_90", 12), ("sm_120", 12), ("sm_110", 13)])
+def test_an_absent_gpu_gets_the_oldest_cuda_that_knows_it(target, cuda, tmp_path):
+    path = export(nn.Linear(64, 64), torch.zeros(64, 64), tmp_path / "m.onnx")
+    options = ["--device", "cpu", "--target", target, "--no-check", "--json"]
+    environment = {"VIRTUAL_ENV": sys.prefix}
+    done = brazen("build", path, "-o", engine := tmp_path / "e.brz", *options, env=environment)
+    assert json.loads(done.stdout)["plans"][0]["cuda_version"] // 1000 == cuda
+    # Up to Hopper, a cubin's ELF header has the ABI version 7 in CUDA 12, and 8 in CUDA 13.
+    assert target != "sm_90" or set(re.findall(rb"\x7fELF....(.)", engine.read_bytes())) == {b"\7"}
 
 
 def test_a_table_that_repeats_itself_is_stored_small(tmp_path):

@@ -206,7 +206,7 @@ static brazen_status write_plan(bz_graph *graph, const bz_backend_options *optio
     BZ_TRY(bz_cuda_prepare(graph, &selection.target, err));
     brazen_status status = choose(&selection, err);
     if (status == BRAZEN_OK) status = write_steps(&selection, writer, err);
-    bz_record_cuda_version(writer, bz_nvrtc_version());
+    bz_record_cuda_version(writer, bz_nvrtc_version(&selection.target));
     for (int i = 0; i < selection.classes.count; i++)
         bz_free_candidates(&selection.classes.items[i]->candidates);
     bz_arena_free(&selection.arena);

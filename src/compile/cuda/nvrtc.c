@@ -32,14 +32,15 @@
     F(nvrtcGetPTX, (void *, char *))
 // clang-format on
 
-static struct {
+typedef struct {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): this declares a member
 #define DECLARE(name, parameters) int(*name) parameters;
     NVRTC_FUNCTIONS(DECLARE)
 #undef DECLARE
-    int version[2];
-    bool is_open;
-} nvrtc;
+    int version; // as bz_target has it; 0 when the library is missing
+} compiler;
+
+static compiler nvrtc_12, nvrtc_13;
 
 // NVRTC opens its built-ins by name, which outside the loader's path works once they are loaded.
 static void *open_matching(const char *root, const char *folders, int major) {
@@ -78,7 +79,7 @@ static void *open_version(int major) {
     char name[32], own[PATH_MAX] = "";
     Dl_info info;
     snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-    if (dladdr(&nvrtc, &info) && info.dli_fname) snprintf(own, sizeof own, "%s", info.dli_fname);
+    if (dladdr(&nvrtc_12, &info) && info.dli_fname) snprintf(own, sizeof own, "%s", info.dli_fname);
     void *library = open_matching(getenv("CUDA_HOME"), "{lib64,lib}", major);
     if (!library && own[0] == '/')
         library = open_matching(dirname(own), "{..,../..}/" IN_PIP, major);
@@ -89,27 +90,68 @@ static void *open_version(int major) {
     return library ? library : open_matching("/usr/local", "cuda*/lib64", major);
 }
 
-// A driver runs only code from its own major version of CUDA or an earlier one.
-static void open_nvrtc(void) {
-    int driver = 0;
-    if (bz_cuda.cuDriverGetVersion) bz_cuda.cuDriverGetVersion(&driver);
-    void *library = driver / 1000 == 12 ? NULL : open_version(13);
-    if (!library) library = open_version(12);
+static void open_compiler(compiler *nvrtc, int major) {
+    void *library = open_version(major);
     if (!library) return;
     bool whole = true;
-#define LOAD(name, parameters) whole &= (*(void **)&nvrtc.name = dlsym(library, #name)) != NULL;
+#define LOAD(name, parameters) whole &= (*(void **)&nvrtc->name = dlsym(library, #name)) != NULL;
     NVRTC_FUNCTIONS(LOAD)
 #undef LOAD
-    nvrtc.is_open = whole && nvrtc.nvrtcVersion(&nvrtc.version[0], &nvrtc.version[1]) == 0;
+    int minor;
+    if (whole && nvrtc->nvrtcVersion(&major, &minor) == 0)
+        nvrtc->version = 1000 * major + 10 * minor;
 }
 
-static bool knows_target(int sm) {
+static void open_12(void) { open_compiler(&nvrtc_12, 12); }
+static void open_13(void) { open_compiler(&nvrtc_13, 13); }
+
+static const compiler *compiler_of(int major) {
+    static pthread_once_t once_12 = PTHREAD_ONCE_INIT, once_13 = PTHREAD_ONCE_INIT;
+    pthread_once(major == 12 ? &once_12 : &once_13, major == 12 ? open_12 : open_13);
+    return major == 12 ? &nvrtc_12 : &nvrtc_13;
+}
+
+static bool knows_target(const compiler *nvrtc, int sm) {
     int count = 0, known[128];
-    if (nvrtc.nvrtcGetNumSupportedArchs(&count) != 0 || count > BZ_COUNT(known) ||
-        nvrtc.nvrtcGetSupportedArchs(known) != 0)
+    if (nvrtc->nvrtcGetNumSupportedArchs(&count) != 0 || count > BZ_COUNT(known) ||
+        nvrtc->nvrtcGetSupportedArchs(known) != 0)
         return false;
     while (count > 0 && known[count - 1] != sm) count--;
     return count > 0;
+}
+
+// A driver runs only code from its own major version of CUDA or an earlier one. So the GPU at hand
+// gets the newest that its driver takes, and an absent one the oldest that knows it.
+static brazen_status choose_compiler(const bz_target *target, const compiler **out,
+                                     brazen_error *err) {
+    const int driver = target->cuda_version / 1000;
+    const int majors[] = {driver > 12 ? 13 : 12, driver > 12 ? 12 : 13};
+    int newest = 0;
+    for (int i = 0; i < (driver == 12 ? 1 : 2); i++) {
+        *out = compiler_of(majors[i]);
+        if ((*out)->version && knows_target(*out, target->sm)) return BRAZEN_OK;
+        if ((*out)->version > newest) newest = (*out)->version;
+    }
+    if (newest)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "NVRTC %d.%d does not know sm_%d. Use a newer one, or the target sm_80, "
+                       "which runs on every later GPU",
+                       newest / 1000, newest % 1000 / 10, target->sm);
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                   "building for a GPU needs NVIDIA's compiler library NVRTC%s, which was not "
+                   "found. Run `pip install nvidia-cuda-nvrtc-cu12`, or set CUDA_HOME to a CUDA "
+                   "toolkit",
+                   driver == 12 ? " of CUDA 12, as the driver is" : "");
+}
+
+// Once in a process, since every plan would repeat it.
+static void note_newer_compiler(const compiler *nvrtc, const bz_nvrtc_options *options) {
+    static atomic_bool was_noted;
+    if (nvrtc == &nvrtc_13 && !nvrtc_12.version && !options->target->cuda_version &&
+        options->reporter && options->reporter->note && !atomic_exchange(&was_noted, true))
+        bz_note(options->reporter,
+                "only CUDA 13's NVRTC was found, whose code needs NVIDIA driver 580 or later; for "
+                "older drivers, run `pip install nvidia-cuda-nvrtc-cu12` and build again");
 }
 
 typedef struct {
@@ -125,35 +167,34 @@ static option architecture(const bz_target *target) {
 
 #define LANGUAGE "-std=c++17"
 
-int bz_nvrtc_version(void) { return 1000 * nvrtc.version[0] + 10 * nvrtc.version[1]; }
+int bz_nvrtc_version(const bz_target *target) {
+    const compiler *nvrtc;
+    return choose_compiler(target, &nvrtc, NULL) == BRAZEN_OK ? nvrtc->version : 0;
+}
+
+static bz_hash identity_of(const compiler *nvrtc, const bz_target *target) {
+    const option arch = architecture(target);
+    const bz_hash hash = bz_hash_more(bz_hash_bytes(LANGUAGE, sizeof LANGUAGE), &arch, sizeof arch);
+    const int version[] = {nvrtc->version / 1000, nvrtc->version % 1000 / 10};
+    return bz_hash_more(hash, version, sizeof version);
+}
 
 brazen_status bz_nvrtc_identity(const bz_target *target, bz_hash *out, brazen_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_nvrtc);
-    if (!nvrtc.is_open)
-        return bz_fail(err, BRAZEN_SYSTEM_ERROR,
-                       "building for a GPU needs NVIDIA's compiler library NVRTC, which was not "
-                       "found. Run `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 with a "
-                       "driver older than 580), or set CUDA_HOME to a CUDA toolkit");
-    if (!knows_target(target->sm))
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "NVRTC %d.%d does not know sm_%d. Use a newer one, or the target sm_80, "
-                       "which runs on every later GPU",
-                       nvrtc.version[0], nvrtc.version[1], target->sm);
-    const option arch = architecture(target);
-    *out = bz_hash_more(bz_hash_bytes(LANGUAGE, sizeof LANGUAGE), &arch, sizeof arch);
-    *out = bz_hash_more(*out, nvrtc.version, sizeof nvrtc.version);
+    const compiler *nvrtc;
+    BZ_TRY(choose_compiler(target, &nvrtc, err));
+    *out = identity_of(nvrtc, target);
     return BRAZEN_OK;
 }
 
 // ---- One source ----
 
-static brazen_status report_log(void *program, const char *name, brazen_error *err) {
+static brazen_status report_log(const compiler *nvrtc, void *program, const char *name,
+                                brazen_error *err) {
     size_t size = 0;
-    nvrtc.nvrtcGetProgramLogSize(program, &size);
+    nvrtc->nvrtcGetProgramLogSize(program, &size);
     char *log = calloc(size + 1, 1);
     if (!log) return bz_out_of_memory(err);
-    nvrtc.nvrtcGetProgramLog(program, log);
+    nvrtc->nvrtcGetProgramLog(program, log);
     bz_write_error(err, "NVRTC could not compile '%s': %s", name, log);
     free(log);
     return BRAZEN_SYSTEM_ERROR;
@@ -171,16 +212,16 @@ static size_t shorten_ptx(char *ptx) {
     return (size_t)(to - ptx) + 1;
 }
 
-static brazen_status take_code(void *program, const bz_target *target, bz_bytes *out,
-                               brazen_error *err) {
+static brazen_status take_code(const compiler *nvrtc, void *program, const bz_target *target,
+                               bz_bytes *out, brazen_error *err) {
     size_t cubin_bytes = 0, ptx_bytes = 0;
-    nvrtc.nvrtcGetCUBINSize(program, &cubin_bytes);
-    if (!target->is_exclusive) nvrtc.nvrtcGetPTXSize(program, &ptx_bytes);
+    nvrtc->nvrtcGetCUBINSize(program, &cubin_bytes);
+    if (!target->is_exclusive) nvrtc->nvrtcGetPTXSize(program, &ptx_bytes);
     char *code = calloc(sizeof(bz_code_header) + cubin_bytes + ptx_bytes, 1);
     if (!code) return bz_out_of_memory(err);
     char *cubin = code + sizeof(bz_code_header), *ptx = cubin + cubin_bytes;
-    if (nvrtc.nvrtcGetCUBIN(program, cubin) != 0 ||
-        (ptx_bytes && nvrtc.nvrtcGetPTX(program, ptx))) {
+    if (nvrtc->nvrtcGetCUBIN(program, cubin) != 0 ||
+        (ptx_bytes && nvrtc->nvrtcGetPTX(program, ptx))) {
         free(code);
         return bz_fail(err, BRAZEN_SYSTEM_ERROR, "NVRTC gave no code");
     }
@@ -192,20 +233,21 @@ static brazen_status take_code(void *program, const bz_target *target, bz_bytes 
     return BRAZEN_OK;
 }
 
-static brazen_status compile(bz_cuda_unit *unit, const bz_target *target, brazen_error *err) {
+static brazen_status compile(const compiler *nvrtc, bz_cuda_unit *unit, const bz_target *target,
+                             brazen_error *err) {
     const option arch = architecture(target);
     const char *const options[] = {arch.text, LANGUAGE,   "-default-device",
                                    "-w",      "-minimal", "--no-cache"};
     // The last two are for 12.9 on. Threads take turns in NVRTC's parser, so the built-ins that
     // it is spared shorten every build. Its cache would keep each kernel a second time.
-    const int count = BZ_COUNT(options) - 2 * (bz_nvrtc_version() < 12090);
+    const int count = BZ_COUNT(options) - 2 * (nvrtc->version < 12090);
     void *program;
-    if (nvrtc.nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
+    if (nvrtc->nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
         return bz_out_of_memory(err);
-    const brazen_status status = nvrtc.nvrtcCompileProgram(program, count, options) == 0
-                                     ? take_code(program, target, &unit->code, err)
-                                     : report_log(program, unit->name, err);
-    nvrtc.nvrtcDestroyProgram(&program);
+    const brazen_status status = nvrtc->nvrtcCompileProgram(program, count, options) == 0
+                                     ? take_code(nvrtc, program, target, &unit->code, err)
+                                     : report_log(nvrtc, program, unit->name, err);
+    nvrtc->nvrtcDestroyProgram(&program);
     return status;
 }
 
@@ -262,6 +304,7 @@ static int slowest_first(const void *a, const void *b) {
 }
 
 typedef struct {
+    const compiler *nvrtc;
     job *const *jobs;
     int count;
     const bz_nvrtc_options *options;
@@ -276,7 +319,7 @@ static void compile_some(void *argument, int member) {
     for (int i; b->status == BRAZEN_OK && (i = b->next++) < b->count;) {
         brazen_error error;
         char path[PATH_MAX];
-        brazen_status outcome = compile(b->jobs[i]->unit, b->options->target, &error),
+        brazen_status outcome = compile(b->nvrtc, b->jobs[i]->unit, b->options->target, &error),
                       fine = BRAZEN_OK;
         if (outcome == BRAZEN_OK && entry_path(b->jobs[i], b->options, path))
             write_entry(path, b->jobs[i]->unit->code);
@@ -290,8 +333,8 @@ static void compile_some(void *argument, int member) {
     }
 }
 
-static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_options *options,
-                                 brazen_error *err) {
+static brazen_status compile_all(const compiler *nvrtc, job *const *missing, int count,
+                                 const bz_nvrtc_options *options, brazen_error *err) {
     if (count == 0) return BRAZEN_OK;
     // NVRTC has locks of its own, which stay taken in a child that was forked while it worked.
     static atomic_int batches, batches_generation;
@@ -302,7 +345,7 @@ static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_
             "any: start it afresh (in Python, with the \"spawn\" method)");
     batches_generation = bz_fork_generation();
     batches++;
-    batch b = {missing, count, options, .err = err};
+    batch b = {nvrtc, missing, count, options, .err = err};
     const int threads = options->threads > 0 ? options->threads : bz_default_threads();
     bz_work_as_team(threads < count ? threads : count, compile_some, &b);
     batches--;
@@ -312,8 +355,10 @@ static brazen_status compile_all(job *const *missing, int count, const bz_nvrtc_
 
 static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
                                 const bz_nvrtc_options *options, brazen_error *err) {
-    bz_hash identity;
-    BZ_TRY(bz_nvrtc_identity(options->target, &identity, err));
+    const compiler *nvrtc;
+    BZ_TRY(choose_compiler(options->target, &nvrtc, err));
+    note_newer_compiler(nvrtc, options);
+    const bz_hash identity = identity_of(nvrtc, options->target);
     job *jobs = BZ_NEW(arena, job, count), **missing = BZ_NEW(arena, job *, count);
     if (!jobs || !missing) return bz_out_of_memory(err);
     bz_table seen = {0};
@@ -330,7 +375,7 @@ static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
             missing[missing_count++] = work;
     }
     qsort(missing, (size_t)missing_count, sizeof(job *), slowest_first);
-    BZ_TRY(compile_all(missing, missing_count, options, err));
+    BZ_TRY(compile_all(nvrtc, missing, missing_count, options, err));
     for (int i = 0; i < count; i++) {
         const bz_cuda_unit *twin = jobs[i].twin;
         if (twin && !copy_code(twin->code.data, twin->code.size, &units[i].code))

@@ -27,5 +27,5 @@ void bz_cuda_free_code(bz_cuda_unit *units, int count);
 // Stands for the compiler's version and options. Fails if it is missing or does not know the
 // target.
 brazen_status bz_nvrtc_identity(const bz_target *target, bz_hash *out, brazen_error *err);
-// As bz_target has it; 0 until the compiler has been opened.
-int bz_nvrtc_version(void);
+// Of the compiler that the target gets, as bz_target has it; 0 when there is none.
+int bz_nvrtc_version(const bz_target *target);
