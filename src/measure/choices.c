@@ -10,47 +10,53 @@
 // ---- Finding ----
 
 // Each reads its scores first.
-static const struct {
-    const char *op;
+typedef struct {
+    const char *name;
     int places_output, usual_axis;
-} choosing_ops[] = {{"TopK", 1, -1}, {"ArgMax", 0, 0}, {"ArgMin", 0, 0}};
+} choosing_op;
+static const choosing_op choosing_ops[] = {
+    {"TopK", 1, -1}, {"ArgMax", 0, 0}, {"ArgMin", 0, 0}, {"MaxPool", 1, BZ_ALL_AXES}};
 
 static int64_t int_attr(const bz_source_node *node, const char *name, int64_t usual) {
     const brazen_attr *attr = bz_find_attr(node, name);
     return attr && attr->kind == BRAZEN_ATTR_INTS && attr->count ? attr->ints[0] : usual;
 }
 
-// Gives a choice with no `result` for any other node. Its tensors have only their names.
-static bz_choice outline_choice(const bz_source_node *node, const bz_specialization *request) {
-    for (int i = 0; i < BZ_COUNT(choosing_ops); i++) {
-        const int output = choosing_ops[i].places_output;
-        if (strcmp(node->op, choosing_ops[i].op) != 0 || output >= node->out_count ||
-            !node->out[output] || !node->in_count || !node->in[0] ||
-            bz_is_source_constant(node->in[0]))
-            continue;
-        const char *scores = node->in[0]->name;
-        return (bz_choice){.result = node->out[output],
-                           .scores.name = scores,
-                           .places.name = node->out[output]->name,
-                           .axis = (int)int_attr(node, "axis", choosing_ops[i].usual_axis),
-                           .is_sorted = int_attr(node, "sorted", 1),
-                           .reads_input =
-                               bz_find_port(request->inputs, request->input_count, scores)};
+// NULL for a node that makes no choice at run time.
+static const choosing_op *choosing_op_of(const bz_source_node *node) {
+    for (const choosing_op *op = choosing_ops; op < choosing_ops + BZ_COUNT(choosing_ops); op++) {
+        if (strcmp(node->op, op->name) != 0) continue;
+        const bool has_places = op->places_output < node->out_count && node->out[op->places_output];
+        const bool has_scores =
+            node->in_count && node->in[0] && !bz_is_source_constant(node->in[0]);
+        return has_places && has_scores && !int_attr(node, "storage_order", 0) ? op : NULL;
     }
-    return (bz_choice){0};
+    return NULL;
 }
 
+// Their tensors get only their names.
 static brazen_status outline_choices(const brazen_graph *source, const bz_specialization *request,
                                      bz_arena *arena, bz_choices *out, brazen_error *err) {
     bz_chosen_ports ports = {0};
     for (int n = 0; n < source->nodes.count; n++) {
-        const bz_choice choice = outline_choice(source->nodes.items[n], request);
-        if (!choice.result) continue;
+        const bz_source_node *node = source->nodes.items[n];
+        const choosing_op *op = choosing_op_of(node);
+        if (!op) continue;
         if (!ports.needed) BZ_TRY(bz_choose_ports(source, request, arena, &ports, err));
-        if (!ports.needed[choice.result->id]) continue;
-        bz_choice *slot = BZ_PUSH(arena, out);
-        if (!slot) return bz_out_of_memory(err);
-        *slot = choice;
+        const brazen_value *places = node->out[op->places_output];
+        const bool is_sorted = int_attr(node, "sorted", 1);
+        const bool has_values = !is_sorted && node->out[0] && ports.needed[node->out[0]->id];
+        if (!ports.needed[places->id] && !has_values) continue;
+        bz_choice *choice = BZ_PUSH(arena, out);
+        if (!choice) return bz_out_of_memory(err);
+        const char *scores = node->in[0]->name;
+        *choice =
+            (bz_choice){.scores.name = scores,
+                        .places.name = places->name,
+                        .values.name = has_values ? node->out[0]->name : NULL,
+                        .axis = (int)int_attr(node, "axis", op->usual_axis),
+                        .is_sorted = is_sorted,
+                        .reads_input = bz_find_port(request->inputs, request->input_count, scores)};
     }
     return BRAZEN_OK;
 }
@@ -74,6 +80,8 @@ static bool take_shapes(const bz_graph *graph, bz_choice *choice) {
     choice->scores.shape = scores->view.shape;
     choice->places.dtype = BRAZEN_I64;
     choice->places.shape = places->view.shape;
+    choice->values.dtype = choice->scores.dtype;
+    choice->values.shape = choice->places.shape;
     if (choice->axis < 0) choice->axis += scores->view.shape.rank;
     return true;
 }
@@ -101,9 +109,19 @@ static brazen_status find_shapes(const brazen_graph *source, bz_specialization r
     return BRAZEN_OK;
 }
 
-static int64_t places_in_a_line(const bz_choice *choice) {
+// A line is the elements of a tensor that differ only along the choice's axis.
+typedef struct {
+    int64_t count, stride;  // of the lines, and between a line's elements
+    int64_t scores, places; // in each line
+} line_sizes;
+
+static line_sizes size_lines(const bz_choice *choice) {
     const brazen_shape shape = choice->scores.shape;
-    return bz_elements(choice->places.shape) / (bz_elements(shape) / shape.dims[choice->axis]);
+    const int64_t elements = bz_elements(shape), places = bz_elements(choice->places.shape);
+    if (choice->axis == BZ_ALL_AXES) return (line_sizes){1, 1, elements, places};
+    const int64_t length = shape.dims[choice->axis], count = elements / length;
+    const int64_t stride = bz_elements_between(shape, choice->axis + 1, shape.rank);
+    return (line_sizes){count, stride, length, places / count};
 }
 
 // The chooser takes the plan's inputs too, since k may come from their shapes or values.
@@ -114,8 +132,11 @@ static brazen_status open_chooser(const brazen_graph *source, const bz_specializ
     brazen_tensor *inputs = choice->chooser_inputs = BZ_NEW(arena, brazen_tensor, count + 1);
     choice->scores.data = bz_alloc(arena, brazen_tensor_bytes(&choice->scores), 1);
     choice->places.data = bz_alloc(arena, brazen_tensor_bytes(&choice->places), 1);
-    choice->row = BZ_NEW(arena, double, 2 * places_in_a_line(choice));
-    if (!inputs || !choice->scores.data || !choice->places.data || !choice->row)
+    choice->row = BZ_NEW(arena, double, 2 * size_lines(choice).places);
+    if (choice->values.name)
+        choice->values.data = bz_alloc(arena, brazen_tensor_bytes(&choice->values), 1);
+    if (!inputs || !choice->scores.data || !choice->places.data || !choice->row ||
+        (choice->values.name && !choice->values.data))
         return bz_out_of_memory(err);
     for (int i = 0; i < count; i++) inputs[i] = request->inputs[i];
     inputs[count] = choice->scores;
@@ -151,7 +172,6 @@ brazen_status bz_choose(bz_choice *choice, const brazen_tensor *sample, const br
     return bz_finish_probe(&choice->chooser, err);
 }
 
-// The elements of a tensor that differ only along the choice's axis.
 typedef struct {
     const brazen_tensor *tensor;
     int64_t first, stride, count;
@@ -164,6 +184,29 @@ static line line_of(const brazen_tensor *tensor, int64_t index, int64_t stride, 
 static double score_at(line scores, int64_t place) {
     return bz_load_float(scores.tensor->dtype, scores.tensor->data,
                          scores.first + place * scores.stride);
+}
+
+bool bz_take_values(bz_choice *choice, const brazen_tensor *scores) {
+    const line_sizes lines = size_lines(choice);
+    const size_t score_size = brazen_dtype_size(scores->dtype);
+    const size_t size = brazen_dtype_size(choice->values.dtype);
+    const int64_t *places = choice->places.data;
+    bool changed = false;
+    for (int64_t index = 0; index < lines.count; index++) {
+        const line from = line_of(scores, index, lines.stride, lines.scores);
+        const line to = line_of(&choice->values, index, lines.stride, lines.places);
+        for (int64_t i = 0; i < to.count; i++) {
+            const int64_t at = to.first + i * to.stride;
+            const char *score =
+                (char *)scores->data + (from.first + places[at] * from.stride) * score_size;
+            int64_t value = 0; // room for any type
+            char *kept = (char *)choice->values.data + at * size;
+            bz_convert(choice->values.dtype, &value, scores->dtype, score, 1);
+            changed |= memcmp(kept, &value, size) != 0;
+            memcpy(kept, &value, size);
+        }
+    }
+    return changed;
 }
 
 static double mean_of_finite(line scores) {
@@ -199,13 +242,13 @@ double bz_regret(const bz_choice *choice, const brazen_tensor *scores, const bra
                  const brazen_tensor *best, bool in_order) {
     if (bz_is_float(places->dtype) || bz_elements(places->shape) != bz_elements(best->shape))
         return INFINITY;
-    const brazen_shape shape = choice->scores.shape;
-    const int64_t length = shape.dims[choice->axis], count = places_in_a_line(choice);
-    const int64_t stride = bz_elements_between(shape, choice->axis + 1, shape.rank);
+    const line_sizes lines = size_lines(choice);
+    const int64_t count = lines.places, stride = lines.stride;
+    in_order |= choice->axis == BZ_ALL_AXES; // each place is a window's own
     double *taken = choice->row, *wanted = choice->row + count;
     double loss = 0, lead = 0; // sums of squares
-    for (int64_t index = 0, lines = bz_elements(shape) / length; index < lines; index++) {
-        const line all = line_of(scores, index, stride, length);
+    for (int64_t index = 0; index < lines.count; index++) {
+        const line all = line_of(scores, index, stride, lines.scores);
         if (!take_scores(all, line_of(places, index, stride, count), in_order, taken) ||
             !take_scores(all, line_of(best, index, stride, count), in_order, wanted))
             return INFINITY;

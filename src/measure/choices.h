@@ -4,11 +4,14 @@
 #include "measure/measure.h"
 #include "measure/probe.h"
 
+#define BZ_ALL_AXES INT_MAX
+
 typedef struct {
-    const brazen_value *result; // the source's value for the places
-    brazen_tensor scores;       // a subject's
-    brazen_tensor places;       // I64: those that the reference takes
-    int axis;
+    brazen_tensor scores; // a subject's
+    brazen_tensor places; // I64: those that the reference takes
+    // An unsorted TopK's values, which follow the order of its places. Others have no name here.
+    brazen_tensor values;
+    int axis; // or BZ_ALL_AXES, where places count through the whole tensor
     bool is_sorted;
     bool reads_input; // its scores are an input of the plan
 
@@ -33,6 +36,9 @@ void bz_close_choices(bz_choices *choices);
 // The places that the op gives for `scores`. They hold until its next use.
 brazen_status bz_choose(bz_choice *choice, const brazen_tensor *sample, const brazen_tensor *scores,
                         const brazen_tensor **places, brazen_error *err);
+
+// Sets its `values` to the scores at its places, and returns whether they have changed.
+bool bz_take_values(bz_choice *choice, const brazen_tensor *scores);
 
 // What taking `places` for `best` loses: the norm of the differences between their scores, over the
 // norm of the best scores' lead on their lines' means. Ties lose nothing, in any order. It is

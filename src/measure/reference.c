@@ -31,13 +31,15 @@ brazen_status bz_open_reference(const brazen_graph *source, const bz_specializat
                                 bz_reference *out, brazen_error *err) {
     *out = (bz_reference){0};
     BZ_TRY(bz_find_choices(source, request, threads, &out->arena, &out->choices, err));
-    const int own_count = request->input_count;
-    out->input_count = own_count + out->choices.count;
-    out->inputs = BZ_NEW(&out->arena, brazen_tensor, out->input_count);
+    out->inputs = BZ_NEW(&out->arena, brazen_tensor, request->input_count + 2 * out->choices.count);
     if (!out->inputs) return bz_out_of_memory(err);
-    for (int i = 0; i < out->input_count; i++)
-        out->inputs[i] =
-            i < own_count ? request->inputs[i] : out->choices.items[i - own_count].places;
+    out->input_count = out->sample_input_count = request->input_count;
+    for (int i = 0; i < request->input_count; i++) out->inputs[i] = request->inputs[i];
+    for (int i = 0; i < out->choices.count; i++) {
+        const bz_choice *choice = &out->choices.items[i];
+        out->inputs[out->input_count++] = choice->places;
+        if (choice->values.name) out->inputs[out->input_count++] = choice->values;
+    }
     bz_specialization cut = *request;
     cut.inputs = out->inputs;
     cut.input_count = out->input_count;
@@ -60,8 +62,7 @@ const brazen_tensor *bz_reference_output(const bz_reference *reference, const ch
 // ---- Running ----
 
 static void start(bz_reference *reference, const brazen_tensor *sample) {
-    for (int i = 0; i < reference->input_count - reference->choices.count; i++)
-        reference->inputs[i] = sample[i];
+    for (int i = 0; i < reference->sample_input_count; i++) reference->inputs[i] = sample[i];
     bz_start_probe(&reference->probe, reference->inputs);
 }
 
@@ -107,9 +108,10 @@ static brazen_status run_until_settled(bz_reference *reference, const brazen_ten
         changed = false;
         for (int i = 0; i < reference->choices.count; i++) {
             bz_choice *choice = &reference->choices.items[i];
-            if (choice->subject_mark) continue;
-            BZ_TRY(
-                choose_again(sample, own_scores(reference, choice), known, choice, &changed, err));
+            const brazen_tensor *scores = own_scores(reference, choice);
+            if (!choice->subject_mark)
+                BZ_TRY(choose_again(sample, scores, known, choice, &changed, err));
+            if (choice->values.name) changed |= bz_take_values(choice, scores);
         }
     }
     return BRAZEN_OK;

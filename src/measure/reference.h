@@ -1,6 +1,6 @@
 // The FP32 run that a plan is judged against.
 //
-// A choice (TopK, ArgMax, ArgMin) turns the least rounding into other places, after which rows no
+// A choice (such as TopK or ArgMax) turns the least rounding into other places, after which rows no
 // longer line up. So the reference takes each choice's places as an input. It follows the choices
 // of the side that it judges, and the choices themselves are judged by their scores.
 #pragma once
@@ -10,8 +10,8 @@
 typedef struct {
     bz_probe probe; // its outputs include the choices' scores, so find them by name
     bz_choices choices;
-    brazen_tensor *inputs; // of the last run: the sample's, and then the choices' places
-    int input_count;
+    brazen_tensor *inputs; // of the last run: the sample's, and then what the choices give
+    int input_count, sample_input_count;
     bz_arena arena;
 } bz_reference;
 

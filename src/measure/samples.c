@@ -82,7 +82,9 @@ static brazen_status draw_in_own_range(bz_pattern pattern, const brazen_tensor *
     const bz_recipe_in_use from_0_to_1 = {.changes = "{\"mean\": [0, 0, 0], \"std\": [1, 1, 1]}"};
     BZ_TRY(bz_draw_pattern(pattern, from_0_to_1, input, err));
     for (int64_t i = 0; bz_is_float(input->dtype) && i < count; i++) {
-        const double shade = bz_load_float(input->dtype, input->data, i);
+        // The true levels are unknown, and ours might by chance be numbers that need no rounding.
+        const double dither = pattern == BZ_PALE ? fmod((double)i * M_SQRT2, 1) / 255 : 0;
+        const double shade = bz_load_float(input->dtype, input->data, i) + dither;
         bz_store_float(input->dtype, input->data, i, least + shade * (greatest - least));
     }
     return BRAZEN_OK;

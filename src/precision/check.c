@@ -41,7 +41,7 @@ static brazen_status widen_for_low_contrast(checker *c, bool *widened, brazen_er
     const double tolerance = judge->options->tolerance;
     for (int i = 0; i < judge->samples.count && !*widened; i++) {
         const double suspect =
-            c->shows_cancellation[i] ? 0.5 : judge->samples.items[i].suspect_above;
+            c->shows_cancellation[i] ? 0.25 : judge->samples.items[i].suspect_above;
         if (suspect == 0 || c->best.errors[i] <= suspect * tolerance) continue;
         bz_repair repair;
         BZ_TRY(bz_trace_trial(judge, &c->best, i, &repair, err));
@@ -82,14 +82,15 @@ static brazen_status repair(checker *c, brazen_error *err) {
 
 // ---- Pruning: guesses that made no difference are taken back ----
 
-// Or pruning would give the low-contrast samples their whole allowance again.
+// Or pruning would give the low-contrast samples their whole allowance again. How much cancels
+// varies widely with a picture's grey level, so the margin is wide.
 static void keep_low_contrast_gains(checker *c) {
     bz_judge *judge = &c->judge;
     bool any = false;
     for (int i = 0; i < judge->samples.count; i++) any |= c->shows_cancellation[i];
     for (int i = 0; any && i < judge->samples.count; i++) {
         if (judge->samples.items[i].suspect_above == 0) continue;
-        const double reached = fmax(judge->options->tolerance, 2 * c->best.errors[i]);
+        const double reached = fmax(judge->options->tolerance / 4, 2 * c->best.errors[i]);
         bz_set_limit(judge, &c->best, i, fmin(reached, judge->limits[i]));
     }
 }

@@ -94,3 +94,24 @@ def test_a_map_of_classes_may_differ_where_they_nearly_tie(tmp_path):
     assert engine.describe()["checks"]["fp16"]["widened"] == []
     classes, expected = engine(x.numpy()), model(x).numpy()
     assert (classes != expected).mean() > 0.1 and (classes % 4 != expected % 4).mean() < 0.01
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("kept", [slice(1), slice(2)], ids=["values", "both"])
+def test_an_unsorted_top_k_may_have_any_order(kept, precision):
+    torch.manual_seed(0)
+    model = nn.Sequential(linear(), Function(lambda x: x.topk(100, 1, sorted=False)[kept]))
+    x = torch.randn(1, 150, WIDTH)
+    fast = package.compile(model, (x,), precision=precision, device="cpu")
+    assert not torch.allclose(fast(x)[0], model(x)[0], atol=0.1)
+    assert torch.allclose(fast(x)[0], model(x)[0].sort(1, descending=True).values, atol=1e-2)
+
+
+def test_unpooling_may_take_another_of_two_nearly_equal_pixels():
+    def pool_and_unpool(x):
+        return nn.functional.max_unpool2d(*nn.functional.max_pool2d(x, 2, return_indices=True), 2)
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), Function(pool_and_unpool), nn.Conv2d(8, 3, 3))
+    fast = package.compile(model, (torch.randn(1, 3, 66, 66),), precision="fp16", device="cpu")
+    assert fast.engine.describe()["checks"]["fp16"]["widened"] == []
