@@ -29,11 +29,12 @@ static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err
     const bz_device *device = job->destination->gpu ? job->destination->gpu : &cpu;
     bz_backend_options backend = job->backend;
     if (device == &cpu) backend.target = &cpu.target;
+    if (device == &cpu && bz_is_gpu(job->backend.target)) backend.emulated = job->backend.target;
     const bz_check_options options = {
         .request = &job->request,
         .backend = &backend,
         .device = device,
-        .emulates = !bz_same_target(backend.target, job->backend.target),
+        .emulates = backend.emulated,
         .tolerance = settings->tolerance > 0 ? settings->tolerance
                                              : bz_default_tolerance(job->passes.precision),
         .samples = bz_samples_for(planner->source, settings, planner->options)};

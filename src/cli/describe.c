@@ -142,7 +142,7 @@ static void print_precision(const json_t *engine, bool layers) {
         print_check(precision, entry, layers);
         if (json_is_true(json_object_get(entry, "built_in_samples")) &&
             !json_object_get(json_object_get(engine, "annotations"), "recipe"))
-            puts("  these built-in samples assume normalised inputs; --samples checks on your own");
+            puts("  these samples are normalised photos; if your inputs are not, give --samples");
     }
     json_array_foreach(json_object_get(options, "keep_fp32"), index, entry) {
         fputs("kept in FP32: ", stdout);

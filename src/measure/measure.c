@@ -82,10 +82,14 @@ bool bz_measure_floats(const float *result, const float *reference, brazen_shape
     out->cosine =
         own > 0 && sum.reference > 0 ? product / sqrt(own * sum.reference) : own == sum.reference;
     out->error = sum.reference > 0 ? sqrt(sum.difference / sum.reference) : out->max_abs;
-    if (out->non_finite) out->error = out->max_abs = out->mse = INFINITY, out->cosine = NAN;
-    // Among probabilities, the small ones are meant to count for little.
-    if (out->non_finite || count == 0 || shape.rank == 0 || (least == 0 && out->peak <= 1))
+    if (out->non_finite) {
+        out->error = out->max_abs = out->mse = INFINITY;
+        out->cosine = NAN;
         return true;
+    }
+    // Among probabilities, the small ones are meant to count for little.
+    const bool may_be_probabilities = least == 0 && out->peak <= 1;
+    if (count == 0 || shape.rank == 0 || may_be_probabilities) return true;
     return measure_channels(result, reference, shape, shape.rank - 1, out) &&
            (shape.rank < 3 || measure_channels(result, reference, shape, 1, out));
 }
