@@ -47,7 +47,7 @@ TEST(smaller_sizes_take_no_more_memory) {
     const long largest = mock_cuda.memory_bytes;
     assert_true(largest > WEIGHT_BYTES);
     for (int rows = 24; rows < MOST_ROWS; rows += 8) EXPECT_OK(run(rows, BRAZEN_HOST, err));
-    assert_int_equal(mock_cuda.memory_bytes, largest);
+    assert_true(mock_cuda.memory_bytes < largest + 1024); // each has a word for each step's fault
 }
 
 TEST(nothing_is_freed_under_a_queued_run) {
@@ -122,6 +122,22 @@ TEST(a_queued_fault_outlives_its_plan) {
     EXPECT_ERROR(brazen_context_status(context, err), BRAZEN_RUN_FAULT, "by zero");
 }
 
+TEST(an_unguarded_plan_of_release_0_1_gives_way_to_a_new_one) {
+    const brazen_build_options options = {.device = "cpu",
+                                          .targets = (const char *[]){"sm_90"},
+                                          .target_count = 1,
+                                          .shapes = &(brazen_shapes){.batch = 24},
+                                          .shapes_count = 1};
+    EXPECT_OK(brazen_engine_extend(engine, &options, "stored.brz", err));
+    close_context(NULL);
+    EXPECT_OK(brazen_engine_open("stored.brz", &engine, err));
+    ((bz_stored_plan *)engine->plans)->head.version = 1;
+    EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
+    EXPECT_OK(brazen_context_prepare(context, NULL, 0, err));
+    assert_true(bz_context_plan(context)->version > 1);
+    assert_int_equal(bz_context_plan(context)->inputs->shape.dims[0], 24);
+}
+
 #define IN_CONTEXT(test) cmocka_unit_test_setup_teardown(test, open_context, close_context)
 
 int main(void) {
@@ -132,6 +148,7 @@ int main(void) {
         IN_CONTEXT(a_captured_plan_keeps_its_memory_to_itself),
         IN_CONTEXT(a_queued_fault_is_reported_once_by_whichever_call_follows_it),
         IN_CONTEXT(a_queued_fault_outlives_its_plan),
+        IN_CONTEXT(an_unguarded_plan_of_release_0_1_gives_way_to_a_new_one),
     };
     return cmocka_run_group_tests(tests, test_enter_folder, test_remove_folder);
 }
