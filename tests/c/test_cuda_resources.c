@@ -106,6 +106,7 @@ TEST(a_forked_child_is_told_that_it_cannot_use_the_gpu) {
 }
 
 int main(int argc, char **argv) {
+    mock_cuda.compiles_nothing = true;
     if (argc > 1) shapes = (int)strtol(argv[1], NULL, 10);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_build_reports_a_failed_call),

@@ -15,7 +15,7 @@ from small_models import CASES
 
 # In a process of its own, since Ray must not be imported before on_loopback.
 LOSING_A_NODE = """
-import json, os, sys, threading, time, brazen, brazen.ray
+import glob, json, os, sys, threading, time, brazen, brazen.ray
 with brazen.ray.on_loopback():
     import ray, ray.cluster_utils
     patience = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
@@ -26,13 +26,21 @@ with brazen.ray.on_loopback():
 ray.init(cluster.address)
 log = {}
 
-def lose_the_node_once_both_have_a_worker():
-    while not os.path.isdir("out") or ray.available_resources().get("CPU"):
+class HeldWorker(brazen.ray._Worker):
+    def __call__(self, batch, folder=os.getcwd()):
+        open(f"{folder}/{os.getpid()}.busy", "w").close()
+        while not os.path.exists(f"{folder}/lost"):
+            time.sleep(0.01)
+        return super().__call__(batch)
+
+def lose_the_node_once_both_are_busy():
+    while len(glob.glob("*.busy")) < 2:
         time.sleep(0.01)
     cluster.remove_node(doomed, allow_graceful=False)
-    log["done_before"] = len(os.listdir("out"))
+    open("lost", "w").close()
 
-threading.Thread(target=lose_the_node_once_both_have_a_worker, daemon=True).start()
+brazen.ray._Worker = HeldWorker
+threading.Thread(target=lose_the_node_once_both_are_busy, daemon=True).start()
 log["reports"] = list(brazen.ray.predict(brazen.build(sys.argv[1], size=(168, 168)), "in", "out"))
 with open("log.json", "w") as file:
     json.dump(log, file)
@@ -60,7 +68,6 @@ def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
     python("-c", LOSING_A_NODE, model, cwd=tmp_path)
 
     log = json.loads((tmp_path / "log.json").read_text())
-    assert log["done_before"] < len(frames)
     done = sorted(os.path.basename(report["input"]) for report in log["reports"])
     assert done == sorted(os.listdir(tmp_path / "in"))
     engine = brazen.build(model, size=(168, 168))

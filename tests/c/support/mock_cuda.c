@@ -187,6 +187,31 @@ static const struct {
     {"cuGraphExecDestroy", release},
 };
 
+// ---- NVRTC, with `compiles_nothing` ----
+
+static const char empty_code[64] = "\177ELF";
+
+static int compile_nothing(void) { return 0; }
+
+static int give_code_size(void *program, size_t *size) {
+    (void)program;
+    *size = sizeof empty_code;
+    return 0;
+}
+
+static int give_code(void *program, char *code) {
+    (void)program;
+    memcpy(code, empty_code, sizeof empty_code);
+    return 0;
+}
+
+static void *idle_compiler_function(const char *symbol) {
+    if (!strcmp(symbol, "nvrtcCompileProgram")) return compile_nothing;
+    if (!strcmp(symbol, "nvrtcGetCUBINSize") || !strcmp(symbol, "nvrtcGetPTXSize"))
+        return give_code_size;
+    return !strcmp(symbol, "nvrtcGetCUBIN") || !strcmp(symbol, "nvrtcGetPTX") ? give_code : NULL;
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void *__real_dlopen(const char *name, int flags);
 void *__wrap_dlopen(const char *name, int flags);
@@ -198,6 +223,8 @@ void *__wrap_dlopen(const char *name, int flags) {
 }
 
 void *__wrap_dlsym(void *library, const char *symbol) {
+    void *idle = mock_cuda.compiles_nothing ? idle_compiler_function(symbol) : NULL;
+    if (idle) return idle;
     if (library != &mock_cuda) return __real_dlsym(library, symbol);
     for (int i = 0; i < BZ_COUNT(functions); i++)
         if (strcmp(functions[i].symbol, symbol) == 0) return functions[i].function;

@@ -19,6 +19,8 @@ typedef struct {
     int init_error; // what cuInit returns
     // A test's own judgement of a cubin or of PTX, as the driver's error or 0. May be NULL.
     int (*judge_code)(bool is_cubin);
+    // Set before the first kernel is compiled: NVRTC then gives empty code at once.
+    bool compiles_nothing;
 } mock_cuda_state;
 
 extern mock_cuda_state mock_cuda;
