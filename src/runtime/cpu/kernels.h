@@ -21,11 +21,11 @@ typedef struct {
     float *c;
     int64_t start_stride, addend_stride, c_stride;
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
-    bool rectify;
+    bool with_relu;
     bool c_is_cold; // it is worth fetching while the sums are made
     // Each float of `a` and `b` is two BF16 numbers, of neighbours in depth. There is then one
     // segment, and the rows are evenly spaced.
-    bool in_pairs;
+    bool in_bf16;
     // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.
     uintptr_t prefetch;
     int64_t prefetch_step;
@@ -56,13 +56,13 @@ typedef struct {
     float *scores, *highest, *total, *sums;
     int64_t keys, width, sum_rows; // `width` is in whole vectors
     float factor;                  // above zero
-    bool in_pairs;                 // the weights are left as pair_rows leaves them
+    bool in_bf16;                  // the weights are left as pair_rows leaves them
 } bz_cpu_softmax_step;
 
 typedef struct {
     const char *name;
     int lanes, tile_vectors;     // floats in a vector; vectors across a full tile
-    int pair_rows_at_once;       // in a full tile that is `in_pairs`; 0 where none may be
+    int pair_rows_at_once;       // in a full tile that is `in_bf16`; 0 where none may be
     bool (*ask_for_pairs)(void); // of the system, where that is needed
 
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
@@ -70,7 +70,7 @@ typedef struct {
 
     // One tile's (side + 2)^2 pixels to as many points, which lie `stride` apart in whole vectors.
     void (*winograd_input)(float *to, int64_t stride, const float *const *pixels, int64_t channels,
-                           bool rectify, int side);
+                           bool with_relu, int side);
     // Those points to side x side pixels, of `channels` floats in whole vectors.
     void (*winograd_output)(float *to, int64_t row_stride, const float *from, int64_t stride,
                             const float *bias, int64_t channels, int side);

@@ -15,7 +15,7 @@ static float pair_product(const float *a, const float *b) {
 
 // Like the real unit, it knows the left side only by its first row and the distance to the second.
 static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
-    if (!tile->in_pairs) {
+    if (!tile->in_bf16) {
         bz_cpu_portable.multiply(tile, rows, vectors);
         return;
     }
@@ -29,7 +29,7 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
             float sum = tile->start ? tile->start[i * tile->start_stride + j] : 0;
             for (int64_t k = 0; k < tile->depth; k++) sum += pair_product(a + k, b + k * width);
             if (tile->addend) sum += tile->addend[i * tile->addend_stride + j];
-            tile->c[i * tile->c_stride + j] = tile->rectify && sum < 0 ? 0 : sum;
+            tile->c[i * tile->c_stride + j] = tile->with_relu && sum < 0 ? 0 : sum;
         }
     }
 }

@@ -84,18 +84,19 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
     if (tall && wide) STORE_MATRIX(3, c + SIDE * tile->c_stride + SIDE, tile->c_stride);
 }
 
-static void add_and_rectify(const bz_cpu_tile *tile, int64_t rows, int64_t columns) {
+static void add_and_apply_relu(const bz_cpu_tile *tile, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
         for (int64_t j = 0; j < columns; j += LANES) {
             vec sum = load(tile->c + i * tile->c_stride + j);
             if (tile->addend) sum += load(tile->addend + i * tile->addend_stride + j);
-            store(tile->c + i * tile->c_stride + j, tile->rectify ? at_least(sum, splat(0)) : sum);
+            store(tile->c + i * tile->c_stride + j,
+                  tile->with_relu ? at_least(sum, splat(0)) : sum);
         }
     }
 }
 
 static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
-    if (!tile->in_pairs) {
+    if (!tile->in_bf16) {
         multiply(tile, rows, vectors);
         return;
     }
@@ -111,5 +112,6 @@ static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int
         }
     }
     __asm__ volatile("tilerelease");
-    if (tile->addend || tile->rectify) add_and_rectify(tile, rows, width * (1 + tile->more_panels));
+    if (tile->addend || tile->with_relu)
+        add_and_apply_relu(tile, rows, width * (1 + tile->more_panels));
 }

@@ -9,16 +9,16 @@
 
 typedef float loose_float __attribute__((aligned(2), may_alias));
 
-INLINE vec accumulate(vec a, vec b, vec sum, const bool in_pairs __attribute__((unused))) {
+INLINE vec accumulate(vec a, vec b, vec sum, const bool in_bf16 __attribute__((unused))) {
 #ifdef ADD_PAIR_PRODUCTS
-    if (in_pairs) return ADD_PAIR_PRODUCTS(a, b, sum);
+    if (in_bf16) return ADD_PAIR_PRODUCTS(a, b, sum);
 #endif
     return multiply_add(a, b, sum);
 }
 
 // All but `tile` are constants wherever this is inlined.
 INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int rows,
-                           const int vectors, const bool in_pairs) {
+                           const int vectors, const bool in_bf16) {
     const int64_t left = panel * vectors * LANES;
     vec sums[BZ_TILE_ROWS][TILE_VECTORS];
     if (tile->addend)
@@ -51,7 +51,7 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
             prefetch += (uintptr_t)prefetch_step;
             EACH_ROW {
                 const vec factor = splat(a[i][k]);
-                EACH_VECTOR sums[i][j] = accumulate(factor, row[j], sums[i][j], in_pairs);
+                EACH_VECTOR sums[i][j] = accumulate(factor, row[j], sums[i][j], in_bf16);
             }
         }
     }
@@ -59,45 +59,45 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
     if (tile->addend)
         EACH_ROW EACH_VECTOR sums[i][j] +=
             load(tile->addend + i * tile->addend_stride + left + j * LANES);
-    if (tile->rectify) EACH_ROW EACH_VECTOR sums[i][j] = at_least(sums[i][j], splat(0));
+    if (tile->with_relu) EACH_ROW EACH_VECTOR sums[i][j] = at_least(sums[i][j], splat(0));
     float *const c = tile->c + left;
     const int64_t c_stride = tile->c_stride;
     EACH_ROW EACH_VECTOR store(c + i * c_stride + j * LANES, sums[i][j]);
 }
 
 INLINE void multiply_tile(const bz_cpu_tile *tile, const int rows, const int vectors,
-                          const bool in_pairs) {
+                          const bool in_bf16) {
     for (int64_t panel = 0; panel <= tile->more_panels; panel++)
-        multiply_panel(tile, panel, rows, vectors, in_pairs);
+        multiply_panel(tile, panel, rows, vectors, in_bf16);
 }
 
 INLINE void multiply_rows(const bz_cpu_tile *tile, int64_t rows, const int vectors,
-                          const bool in_pairs) {
+                          const bool in_bf16) {
     switch (rows) {
-    case 1: multiply_tile(tile, 1, vectors, in_pairs); break;
-    case 2: multiply_tile(tile, 2, vectors, in_pairs); break;
-    case 3: multiply_tile(tile, 3, vectors, in_pairs); break;
-    case 4: multiply_tile(tile, 4, vectors, in_pairs); break;
-    case 5: multiply_tile(tile, 5, vectors, in_pairs); break;
-    default: multiply_tile(tile, BZ_TILE_ROWS, vectors, in_pairs);
+    case 1: multiply_tile(tile, 1, vectors, in_bf16); break;
+    case 2: multiply_tile(tile, 2, vectors, in_bf16); break;
+    case 3: multiply_tile(tile, 3, vectors, in_bf16); break;
+    case 4: multiply_tile(tile, 4, vectors, in_bf16); break;
+    case 5: multiply_tile(tile, 5, vectors, in_bf16); break;
+    default: multiply_tile(tile, BZ_TILE_ROWS, vectors, in_bf16);
     }
 }
 
 INLINE void multiply_any(const bz_cpu_tile *tile, int64_t rows, int64_t vectors,
-                         const bool in_pairs) {
+                         const bool in_bf16) {
     switch (vectors) {
-    case 1: multiply_rows(tile, rows, 1, in_pairs); break;
+    case 1: multiply_rows(tile, rows, 1, in_bf16); break;
 #if TILE_VECTORS == 4
-    case 2: multiply_rows(tile, rows, 2, in_pairs); break;
-    case 3: multiply_rows(tile, rows, 3, in_pairs); break;
+    case 2: multiply_rows(tile, rows, 2, in_bf16); break;
+    case 3: multiply_rows(tile, rows, 3, in_bf16); break;
 #endif
-    default: multiply_rows(tile, rows, TILE_VECTORS, in_pairs);
+    default: multiply_rows(tile, rows, TILE_VECTORS, in_bf16);
     }
 }
 
 static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
 #ifdef ADD_PAIR_PRODUCTS
-    if (tile->in_pairs) multiply_any(tile, rows, vectors, true);
+    if (tile->in_bf16) multiply_any(tile, rows, vectors, true);
     else
 #endif
         multiply_any(tile, rows, vectors, false);

@@ -78,7 +78,7 @@ INLINE vec short_weight(vec exponent) {
 INLINE vec weigh_column(const bz_cpu_softmax_step *step, float *scores, vec high, float factor) {
     const int64_t keys = step->keys, width = step->width;
     vec sum = splat(0);
-    for (int64_t key = 0; step->in_pairs && key < keys; key += 2) {
+    for (int64_t key = 0; step->in_bf16 && key < keys; key += 2) {
         const float *from = scores + key * width;
         const vec first = short_weight((load(from) - high) * factor);
         const vec second =
@@ -86,7 +86,7 @@ INLINE vec weigh_column(const bz_cpu_softmax_step *step, float *scores, vec high
         store(scores + key / 2 * width, paired(first, second));
         sum += first + second;
     }
-    if (step->in_pairs) return sum;
+    if (step->in_bf16) return sum;
     for (int64_t key = 0; key < keys; key++) {
         const vec weight = exp2_weight((load(scores + key * width) - high) * factor, false);
         store(scores + key * width, weight);

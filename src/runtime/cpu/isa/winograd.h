@@ -35,14 +35,14 @@ INLINE void gather_line(const vec m[6], vec y[4], const int side) {
 }
 
 INLINE void spread_channels(float *to, int64_t stride, const float *const *pixels, int64_t channel,
-                            const int64_t count, const bool rectify, const int side) {
+                            const int64_t count, const bool with_relu, const int side) {
     const int span = side + 2;
     vec half[6][6];
     for (int i = 0; i < span; i++) {
         vec d[6];
         UNROLLED(int j = 0; j < span; j++) {
             d[j] = load_up_to(pixels[i * span + j] + channel, count);
-            if (rectify) d[j] = at_least(d[j], splat(0));
+            if (with_relu) d[j] = at_least(d[j], splat(0));
         }
         spread_line(d, half[i], side);
     }
@@ -55,19 +55,19 @@ INLINE void spread_channels(float *to, int64_t stride, const float *const *pixel
 }
 
 INLINE void spread_tile(float *to, int64_t stride, const float *const *pixels, int64_t channels,
-                        bool rectify, const int side) {
+                        bool with_relu, const int side) {
     for (int64_t c = 0; c < channels; c += LANES) {
         if (channels - c < LANES)
-            spread_channels(to, stride, pixels, c, channels - c, rectify, side);
-        else if (rectify) spread_channels(to, stride, pixels, c, LANES, true, side);
+            spread_channels(to, stride, pixels, c, channels - c, with_relu, side);
+        else if (with_relu) spread_channels(to, stride, pixels, c, LANES, true, side);
         else spread_channels(to, stride, pixels, c, LANES, false, side);
     }
 }
 
 static void winograd_input(float *to, int64_t stride, const float *const *pixels, int64_t channels,
-                           bool rectify, int side) {
-    if (side == 2) spread_tile(to, stride, pixels, channels, rectify, 2);
-    else spread_tile(to, stride, pixels, channels, rectify, 4);
+                           bool with_relu, int side) {
+    if (side == 2) spread_tile(to, stride, pixels, channels, with_relu, 2);
+    else spread_tile(to, stride, pixels, channels, with_relu, 4);
 }
 
 INLINE void gather_tile(float *to, int64_t row_stride, const float *from, int64_t stride,

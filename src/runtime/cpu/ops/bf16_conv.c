@@ -26,7 +26,7 @@ static bool suits(const bz_cpu_step *step) {
            bz_cpu_takes_pairs(step, 0, window_elements(step));
 }
 
-static void rectify(uint16_t *numbers, int64_t count) {
+static void apply_relu(uint16_t *numbers, int64_t count) {
     enum { MINUS_ZERO = 0x8000, MINUS_INFINITY = 0xFF80 }; // NaN lies above
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
@@ -79,7 +79,7 @@ static void gather_windows(const bz_cpu_call *call, int64_t group, int64_t first
                         pixel - line * out[2], to);
         }
     }
-    if (step->params.rectify_input) rectify(rows, count * window_elements(step));
+    if (step->params.rectify_input) apply_relu(rows, count * window_elements(step));
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
@@ -92,7 +92,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                      .gather = gather_windows,
                                      .segments = 1,
                                      .depth = window_elements(step) / 2,
-                                     .in_pairs = true};
+                                     .in_bf16 = true};
     bz_cpu_prepare_product(step, &self->product);
     if (step->params.skips_zero_weights) self->marks_at = bz_cpu_prepare_redo(step);
     return true;

@@ -11,19 +11,18 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     linear *self = step->details;
     const int64_t rows = step->shape.dims[0], depth = step->in[0].width;
-    const bool in_pairs = !step->params.normalize_input && bz_cpu_takes_pairs(step, 0, depth);
+    const bool in_bf16 = !step->params.normalize_input && bz_cpu_takes_pairs(step, 0, depth);
     if (step->params.normalize_input)
         self->normalized_at = bz_cpu_reserve(&step->shared_floats, rows * depth);
-    else bz_cpu_want_array(step, 0, in_pairs ? BRAZEN_BF16 : BRAZEN_F32);
-    const int64_t stride =
-        step->params.normalize_input ? depth : step->in[0].strides[0] >> in_pairs;
+    else bz_cpu_want_array(step, 0, in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
+    const int64_t stride = step->params.normalize_input ? depth : step->in[0].strides[0] >> in_bf16;
     self->product = (bz_cpu_product){.groups = 1,
                                      .rows = rows,
                                      .columns = step->width,
                                      .a_rows = bz_layout_strided(1, &rows, &stride, 0),
                                      .segments = 1,
-                                     .depth = depth >> in_pairs,
-                                     .in_pairs = in_pairs};
+                                     .depth = depth >> in_bf16,
+                                     .in_bf16 = in_bf16};
     bz_cpu_prepare_product(step, &self->product);
     return true;
 }

@@ -23,7 +23,7 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
         bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
     const int64_t depth = bz_max(1, product->segments * product->depth);
     const int64_t deepest = weights / panel;
-    product->tile_rows = bz_cpu_tile_height(step->kernels, product->in_pairs);
+    product->tile_rows = bz_cpu_tile_height(step->kernels, product->in_bf16);
     const int64_t depth_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
     product->pass_depth = bz_cpu_even_part(product->depth, deepest, depth_at_once);
     product->pass_segments = bz_cpu_even_part(product->segments, deepest / product->pass_depth, 1);
@@ -40,8 +40,8 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
     product->group_floats = product->padded_columns * (depth + 1);
     choose_blocks(step, product);
-    step->packing = product->in_pairs;
-    bz_cpu_set_width(&step->in[1], depth << product->in_pairs);
+    step->packing = product->in_bf16;
+    bz_cpu_set_width(&step->in[1], depth << product->in_bf16);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
     if (product->gather)
@@ -69,7 +69,7 @@ void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_
 }
 
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
-                       int64_t columns, float *bias, float *weights, bool in_pairs) {
+                       int64_t columns, float *bias, float *weights, bool in_bf16) {
     const bz_cpu_step *step = call->step;
     const int64_t panel = panel_width(step->kernels), depth = step->in[1].width;
     const int64_t width = bz_round_up(columns, step->kernels->lanes);
@@ -77,12 +77,12 @@ void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t f
     if (step->main_count > 2)
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
                     bz_cpu_float_rows(bias, 0));
-    if (columns < width && !in_pairs) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
+    if (columns < width && !in_bf16) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
     // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
     const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
     for (int64_t k = 0; k < depth; k += slice) {
         const bz_cpu_block block = {filter, columns, k, bz_min(slice, depth - k)};
-        if (in_pairs) {
+        if (in_bf16) {
             bz_cpu_read_pairs(call, thread, &step->in[1], block, weights + k / 2 * width, width);
             continue;
         }
@@ -105,7 +105,7 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     bz_cpu_pack_panel(call, thread, group * product->columns + first,
                       bz_min(panel, product->columns - first), bias + first,
                       bias + product->padded_columns + first * product->segments * product->depth,
-                      product->in_pairs);
+                      product->in_bf16);
 }
 
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
@@ -195,13 +195,13 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
     }
     const bool is_direct = output.data && (addend.data || !epilogue->addend);
     task->tile.c_is_cold = is_direct;
-    task->tile.rectify =
+    task->tile.with_relu =
         is_direct && epilogue->activation == call->step->kernels->functions[BZ_RELU];
     multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
                   is_direct ? addend : (bz_cpu_matrix){0});
     const bz_cpu_floats sums = {output.data, output.row_stride};
     if (!is_direct) bz_cpu_finish(call, thread, band, partial);
-    else if (epilogue->activation && !task->tile.rectify)
+    else if (epilogue->activation && !task->tile.with_relu)
         epilogue->activation(output.data, sums.stride, sums, sums, band.rows, band.columns);
 }
 
@@ -267,7 +267,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                 .offsets = k ? &offset : product->offsets + segment,
                 .segments = bz_min(product->pass_segments, product->segments - segment),
                 .depth = bz_min(product->pass_depth, product->depth - k),
-                .in_pairs = product->in_pairs};
+                .in_bf16 = product->in_bf16};
             run_pass(call, thread, &task);
         }
     }
@@ -288,7 +288,7 @@ void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, 
 void bz_cpu_multiply_rows(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const float *a,
                           int64_t a_stride, int64_t rows) {
     static const int64_t no_offset = 0;
-    const bz_cpu_tiling tiling = bz_cpu_tile_rows(rows, bz_cpu_tile_height(kernels, tile.in_pairs));
+    const bz_cpu_tiling tiling = bz_cpu_tile_rows(rows, bz_cpu_tile_height(kernels, tile.in_bf16));
     const int64_t vectors = tile.c_stride >> __builtin_ctz((unsigned)kernels->lanes);
     const float *starts[BZ_MAX_PAIR_ROWS];
     tile.a = starts;

@@ -17,7 +17,7 @@ typedef struct {
     const int64_t *offsets;
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
     void (*gather)(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count, void *to);
-    bool in_pairs; // the left side is BF16, and all of the above count its pairs as floats
+    bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
@@ -34,7 +34,7 @@ void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, 
 
 // Packs `columns` rows of operand 1 from row `filter` on as one panel, and their bias.
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
-                       int64_t columns, float *bias, float *weights, bool in_pairs);
+                       int64_t columns, float *bias, float *weights, bool in_bf16);
 
 // Whether the operand, in rows of `depth`, can go to the kernel as pairs of BF16 numbers.
 static inline bool bz_cpu_takes_pairs(const bz_cpu_step *step, int operand, int64_t depth) {
@@ -42,8 +42,8 @@ static inline bool bz_cpu_takes_pairs(const bz_cpu_step *step, int operand, int6
     return kernels->pair_rows_at_once && step->in[operand].dtype == BRAZEN_BF16 && depth % 2 == 0 &&
            (!kernels->ask_for_pairs || kernels->ask_for_pairs());
 }
-static inline int64_t bz_cpu_tile_height(const bz_cpu_kernels *kernels, bool in_pairs) {
-    return in_pairs ? kernels->pair_rows_at_once : BZ_TILE_ROWS;
+static inline int64_t bz_cpu_tile_height(const bz_cpu_kernels *kernels, bool in_bf16) {
+    return in_bf16 ? kernels->pair_rows_at_once : BZ_TILE_ROWS;
 }
 // Reads a block as BF16 and transposes its pairs, into rows of `width` floats that end in zeros.
 // The block passes through the thread's tile.
