@@ -24,6 +24,12 @@ typedef struct {
 BRAZEN_API brazen_status brazen_model_open(const char *model, const brazen_model_options *options,
                                            brazen_graph **out, brazen_error *err);
 
+// Gives a graph its recipe and its labels from the configs of transformers or timm in `folder`, as
+// an ONNX file there would get them. The image input is `pixel_values`, or the only one. Call it
+// once the graph has its outputs, whose names tell the result.
+BRAZEN_API brazen_status brazen_graph_read_configs(brazen_graph *graph, const char *folder,
+                                                   brazen_error *err);
+
 // ---- Building ----
 
 // One plan's inputs. Those left out take the model's own shape. `dtype` may be 0, and `data` is

@@ -1,7 +1,6 @@
 // brazen build: a model becomes an engine file, or an engine gains plans.
 #include "base/file.h"
 #include "base/image_layout.h"
-#include "base/model_options.h"
 #include "cli/describe.h"
 #include "cli/run_files.h"
 
@@ -114,7 +113,11 @@ brazen_status bz_build_command(bz_cli *cli, brazen_error *err) {
     BZ_TRY(say_which_device(cli, err));
     brazen_engine *old = NULL;
     brazen_engine_open(cli->model, &old, NULL); // a damaged one is reported when read as a model
-    if (old) bz_note_unused_options(cli->model, &cli->model_options);
+    const brazen_model_options *reading = &cli->model_options;
+    if (old && (reading->family || reading->num_tokens || reading->resolution_level ||
+                reading->onnx_compatible))
+        bz_note(&cli->build.reporter,
+                "warning: options for checkpoints do not change the engine '%s'", cli->model);
     // The usual name holds the size, which is known only once the engine is built.
     const bool needs_name = !cli->output && !old;
     char unnamed[BZ_PARTIAL_PATH_SIZE];

@@ -2,6 +2,7 @@
 
 #include "import/checkpoint/checkpoint.h"
 #include "import/hub/hub.h"
+#include "import/onnx/onnx.h"
 #include "models/families.h"
 #include "models/models.h"
 
@@ -147,19 +148,45 @@ static bool is_config_of(const char *name, const char *chosen) {
     return false;
 }
 
-// Such as model.onnx_data.
-static bool holds_weights_of(const char *name, const char *chosen) {
-    return strstr(chosen, ".onnx") && strncmp(name, chosen, strlen(chosen)) == 0;
-}
-
-static brazen_status fetch_all(const bz_repository *repository,
-                               bool (*belongs)(const char *name, const char *chosen),
-                               const char *chosen, brazen_error *err) {
+static brazen_status fetch_configs(const bz_repository *repository, const char *chosen,
+                                   brazen_error *err) {
     for (int i = 0; i < repository->files.count; i++) {
         const char *name = repository->files.items[i];
-        if (belongs(name, chosen)) BZ_TRY(bz_fetch_file(repository, name, err));
+        if (is_config_of(name, chosen)) BZ_TRY(bz_fetch_file(repository, name, err));
     }
     return BRAZEN_OK;
+}
+
+typedef struct {
+    const bz_repository *repository;
+    const char *model;
+    brazen_error *err;
+} data_fetcher;
+
+// The importer reports a file that the repository lacks.
+static brazen_status fetch_data_file(void *user, bz_bytes location) {
+    const data_fetcher *fetcher = user;
+    const bz_repository *repository = fetcher->repository;
+    const size_t folder = (size_t)(last_part(fetcher->model) - fetcher->model);
+    for (int i = 0; i < repository->files.count; i++) {
+        const char *name = repository->files.items[i];
+        if (strlen(name) == folder + location.size && strncmp(name, fetcher->model, folder) == 0 &&
+            memcmp(name + folder, location.data, location.size) == 0)
+            return bz_fetch_file(repository, name, fetcher->err);
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status fetch_external_data(const bz_repository *repository, const char *chosen,
+                                         const char *path, brazen_error *err) {
+    bz_bytes file;
+    BZ_TRY(bz_map_file(path, &file, err));
+    const brazen_status status =
+        bz_looks_like_onnx(file) ? bz_find_onnx_data_files(file, fetch_data_file,
+                                                           &(data_fetcher){repository, chosen, err})
+                                 : BRAZEN_OK;
+    bz_unmap_file(&file);
+    return status;
 }
 
 // Spares the download of weights that no family would take. A file that the id names is fetched
@@ -168,7 +195,7 @@ static brazen_status check_type(const bz_repository *repository, const char *cho
                                 brazen_error *err) {
     const char *path = bz_format(repository->arena, "%s/" BZ_CONFIG_FILE, repository->snapshot);
     if (!path) return bz_out_of_memory(err);
-    if (repository->file || strstr(chosen, ".onnx") || !bz_has_usual_name(chosen) ||
+    if (repository->id.file || strstr(chosen, ".onnx") || !bz_has_usual_name(chosen) ||
         !bz_exists(path))
         return BRAZEN_OK;
     json_t *config;
@@ -193,12 +220,12 @@ static brazen_status fetch_shards(const bz_repository *repository, const char *i
 // The configs come first, so that a snapshot that has weights has them too.
 static brazen_status fetch_model(const bz_repository *repository, const char *chosen,
                                  char path[PATH_MAX], brazen_error *err) {
-    BZ_TRY(fetch_all(repository, is_config_of, chosen, err));
+    BZ_TRY(fetch_configs(repository, chosen, err));
     BZ_TRY(check_type(repository, chosen, err));
-    BZ_TRY(fetch_all(repository, holds_weights_of, chosen, err));
     BZ_TRY(bz_fetch_file(repository, chosen, err));
     BZ_TRY(set_path(path, repository->snapshot, chosen, err));
     if (strstr(chosen, ".index.json")) BZ_TRY(fetch_shards(repository, chosen, path, err));
+    if (strstr(chosen, ".onnx")) BZ_TRY(fetch_external_data(repository, chosen, path, err));
     bz_remember_revision(repository);
     return BRAZEN_OK;
 }
@@ -209,7 +236,7 @@ static brazen_status locate_on_hub(const char *model, const brazen_reporter *rep
     brazen_status status = bz_open_repository(model, reporter, arena, &repository, err);
     if (status != BRAZEN_OK)
         return bz_prefix(err, status, "'%s' is no file here, and as a hub model", model);
-    const char *chosen = repository.file;
+    const char *chosen = repository.id.file;
     bz_file_names names = {repository.files.items, repository.files.count};
     if (!repository.online) BZ_TRY(list_folder(repository.snapshot, arena, &names, err));
     if (!chosen) BZ_TRY(choose_file(model, names, &chosen, err));

@@ -123,3 +123,12 @@ brazen_status bz_describe_onnx_file(const char *path, const brazen_model_options
     if (status == BRAZEN_OK) return status;
     return bz_prefix(err, status == BRAZEN_BAD_ARGUMENT ? BRAZEN_BAD_MODEL : status, "'%s'", path);
 }
+
+brazen_status brazen_graph_read_configs(brazen_graph *graph, const char *folder,
+                                        brazen_error *err) {
+    BZ_TRY(brazen_graph_status(graph, err));
+    char path[PATH_MAX];
+    if (!folder || snprintf(path, sizeof path, "%s/model.onnx", folder) >= (int)sizeof path)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the folder's path is NULL or too long");
+    return bz_describe_onnx_file(path, &(brazen_model_options){0}, graph, err);
+}

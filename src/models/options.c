@@ -7,3 +7,10 @@ const char *bz_token_option(const brazen_model_options *options) {
            : options->onnx_compatible  ? "`onnx_compatible`"
                                        : NULL;
 }
+
+void bz_note_unused_options(const char *model, const brazen_model_options *options) {
+    const char *option = options->family ? "`family`" : bz_token_option(options);
+    if (option)
+        bz_note(&options->reporter, "warning: %s is for checkpoints, and does not change '%s'",
+                option, model);
+}

@@ -6,7 +6,7 @@ import json
 import threading
 from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 Request = namedtuple("Request", "host method path token start")
 
@@ -20,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             with contextlib.suppress(ConnectionError):  # a client may stop listening
                 self.wfile.write(body[:send])
 
@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.log.append(Request(host, self.command, path, self.headers["Authorization"], start))
         kind = "listing" if path.startswith("/api/") else "content" if host == "storage" else "file"
         fault = hub.faults[kind].pop(0) if hub.faults.get(kind) else {}
+        if host == "front":
+            return self.reply(308, {"Location": hub.urls["hub"] + self.path}, b"moved")
         if "code" in fault:
             return self.reply(fault["code"], fault.get("headers", ()), fault.get("body", b"no"))
         if kind == "listing":
@@ -56,14 +58,23 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.server.hub.renewals.append((self.path, form))
+        code, reply = self.server.hub.renewal
+        self.reply(code, (), json.dumps(reply).encode())
+
 
 class MockHub:
-    """`faults` maps "listing", "file" or "content" to what the next such requests get."""
+    """`faults` maps "listing", "file" or "content" to what the next such requests get.
+
+    "front" only redirects to the hub, as a proxy on another port may.
+    """
 
     def __init__(self, files):
         self.files, self.commit, self.faults, self.log = dict(files), "a" * 40, {}, []
-        self.servers, self.urls = [], {}
-        for role, name in ("hub", "127.0.0.1"), ("storage", "localhost"):
+        self.servers, self.urls, self.renewals, self.renewal = [], {}, [], (400, {})
+        for role, name in ("hub", "127.0.0.1"), ("front", "127.0.0.1"), ("storage", "localhost"):
             server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
             server.hub, server.role = self, role
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

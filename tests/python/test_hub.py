@@ -1,5 +1,6 @@
 """Downloads, against a mock of the hub."""
 
+import configparser
 import hashlib
 import json
 import os
@@ -10,9 +11,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
+import numpy as np
+import onnx
 import pytest
 from checkpoint_files import sharded
-from harness import BUILD, brazen
+from harness import BUILD, brazen, run_tensors
 from mock_hub import MockHub
 from safetensors.torch import load_file
 from small_models import CASES
@@ -121,6 +124,107 @@ def test_an_id_may_name_a_space_a_file_and_a_revision(hub):
     assert (hub.cache / "spaces--brazen-tests--small" / "refs" / "refs" / "pr" / "1").exists()
 
 
+@pytest.mark.parametrize(
+    "uri",
+    [
+        f"hf://models/{ID}",
+        f"hf://{ID}@main/{WEIGHTS}",
+        f"hf://datasets/{ID}@refs/pr/12/{WEIGHTS}",
+        f"hf://spaces/{ID}@topic%2Fone/",
+    ],
+)
+def test_a_uri_means_what_it_does_to_the_python_client(hub, uri):
+    meant = huggingface_hub.utils.parse_hf_uri(uri)
+    assert labels(uri) == "abcdefg"
+    assert hub.log[0].path == f"/api/{meant.type}s/{meant.id}/revision/{meant.revision or 'main'}"
+    python_client(
+        hub, WEIGHTS, repo_type=meant.type, revision=meant.revision, local_files_only=True
+    )
+
+
+def test_an_unknown_type_is_refused_before_its_weights_download(hub):
+    hub.files["config.json"] = b'{"model_type": "swin"}'
+    said = inspect(status=2).stderr
+    assert "'swin'" in said and "brazen.build" in said
+    assert not hub.downloads()
+
+
+def test_an_onnx_file_brings_its_data_and_opens_from_the_shared_store(hub, tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 17]> g(float[4] x) => (float[4] y) { y = Add(x, w) }'
+    model, weights = onnx.parser.parse_model(text), np.arange(4, dtype=np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="w.pb", size_threshold=0)
+    hub.files = {"onnx/model.onnx": (tmp_path / "m.onnx").read_bytes(), "onnx/other.pb": b"?"}
+    hub.files["onnx/w.pb"] = (tmp_path / "w.pb").read_bytes()
+
+    def result():
+        return run_tensors(ID, {"x": weights}, tmp_path / "run", "--device", "cpu")["y"].tolist()
+
+    assert result() == [0, 2, 4, 6]
+    assert len(hub.downloads()) == 2
+    for blob in list((hub.folder / "blobs").iterdir()):  # where Xet downloads are put
+        (shared := hub.cache / "blobs" / blob.name[:2] / blob.name).parent.mkdir(parents=True)
+        blob.rename(shared)
+        blob.symlink_to(os.path.relpath(shared, blob.parent))
+    assert result() == [0, 2, 4, 6]
+    data = hub.folder / "blobs" / hashlib.sha256(hub.files["onnx/w.pb"]).hexdigest()
+    data.unlink()
+    data.symlink_to(tmp_path / "w.pb")
+    assert "leads out of the model's folder" in brazen("inspect", ID, status=2).stderr
+
+
+def test_an_endpoint_may_redirect_to_the_hub_and_its_token_stays_behind(hub):
+    hub.faults["content"] = [{"send": 1000}]
+    assert labels(HF_ENDPOINT=hub.urls["front"], HF_TOKEN="secret") == "abcdefg"
+    assert {request.host for request in hub.log if request.token} == {"front"}
+    assert hub.downloads() == [0, 1000]
+    assert stored(hub) == hub.files[WEIGHTS]
+
+
+def test_a_redirect_to_a_file_here_is_not_followed(hub, folder):
+    hub.faults["listing"] = [
+        {"code": 302, "headers": {"Location": (folder / "config.json").as_uri()}}
+    ]
+    assert "scheme 'file'" in inspect(status=3).stderr
+
+
+def log_in(hub, seconds_left):
+    hub.cache.parent.mkdir()
+    (hub.cache.parent / "token").write_text("old")
+    logins = configparser.ConfigParser()
+    logins["another"] = {"hf_token": "other"}
+    expiry = int(time.time()) + seconds_left
+    logins["browser"] = {"hf_token": "old", "refresh_token": "a+b&c", "expires_at": expiry}
+    logins["last"] = {"hf_token": "final"}
+    with open(hub.cache.parent / "stored_tokens", "w") as file:
+        logins.write(file)
+    return hub.cache.parent / "stored_tokens"
+
+
+def test_a_browser_login_is_renewed_once_and_stored_for_the_python_client(hub):
+    store = log_in(hub, -5)
+    hub.renewal = 200, {"access_token": "new", "refresh_token": "next", "expires_in": 10**6}
+    assert "warning" not in inspect().stderr + inspect().stderr
+    form = {"grant_type": ["refresh_token"], "refresh_token": ["a+b&c"]}
+    form["client_id"] = [huggingface_hub.constants.DEVICE_CODE_OAUTH_CLIENT_ID]
+    assert hub.renewals == [("/oauth/token", form)]
+    assert {request.token for request in hub.log if request.host == "hub"} == {"Bearer new"}
+    (logins := configparser.ConfigParser()).read(store)
+    assert [logins[name]["hf_token"] for name in logins.sections()] == ["other", "new", "final"]
+    assert logins["browser"]["refresh_token"] == "next"
+    assert int(logins["browser"]["expires_at"]) > time.time() + 10**5
+    assert (store.parent / "token").read_text() == "new"
+    assert store.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("seconds_left", "sent"), [(3600, "Bearer old"), (-5, None)])
+def test_a_login_that_cannot_be_renewed_serves_until_it_expires(hub, seconds_left, sent):
+    before = (store := log_in(hub, seconds_left)).read_text()
+    assert ("hf auth login" in inspect().stderr) == (sent is None)
+    assert hub.log[0].token == sent
+    assert store.read_text() == before
+
+
 def test_a_mistyped_path_is_not_sent_to_the_hub(hub, tmp_path):
     (tmp_path / "brazen-tests").mkdir()
     for path in ID, "models/secret.onnx", "./a/b", "../a", str(tmp_path / "a"), "secret":
@@ -160,11 +264,14 @@ def test_a_refusal_is_explained_and_not_tried_again(hub, kind, code, cause, word
     assert stored(hub) == hub.files[WEIGHTS]
 
 
-def test_faults_that_pass_are_waited_out(hub):
-    busy = {"code": 429, "headers": {"Retry-After": 1}}
+@pytest.mark.parametrize(
+    "headers", [{"Retry-After": 1}, {"RateLimit": '"api";r=0;t=0', "Retry-After": 200}], ids=str
+)
+def test_faults_that_pass_are_waited_out(hub, headers):
+    busy = {"code": 429, "headers": headers}
     hub.faults = {"listing": [busy], "file": [{"code": 500}], "content": [{"code": 502}]}
     start = time.monotonic()
-    inspect()
+    assert "a wait of 1 s" in inspect().stderr
     assert time.monotonic() - start > 1
     assert stored(hub) == hub.files[WEIGHTS]
 
@@ -183,16 +290,19 @@ def test_a_download_cut_short_goes_on(hub, whole):
     assert stored(hub) == hub.files[WEIGHTS]
 
 
-def test_an_interrupted_download_resumes_in_the_next_run(hub):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=str)
+def test_an_interrupted_download_resumes_in_the_next_run(hub, ending):
     stalled, ended = threading.Event(), threading.Event()
     hub.faults["content"] = [{"send": 7000}, {"wait": lambda: (stalled.set(), ended.wait(60))}]
     with subprocess.Popen([BUILD / "brazen", "inspect", ID], stderr=subprocess.PIPE) as process:
         assert stalled.wait(60)
         assert any(b"downloading model" in line for line in iter(process.stderr.readline, b""))
-        process.send_signal(signal.SIGINT)
+        (partial,) = (hub.folder / "blobs").glob("*.incomplete")
+        assert partial.name.endswith(f".{process.pid}.incomplete")
+        process.send_signal(ending)
         process.communicate()
     ended.set()
-    assert process.returncode in (130, -signal.SIGINT)
+    assert process.returncode in (130, -ending)
     assert not (hub.folder / "snapshots" / hub.commit / WEIGHTS).exists()
     inspect()
     assert hub.downloads() == [0, 7000, 7000]

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     const char *stage; // for progress
     const brazen_reporter *reporter;
     int timeout_seconds; // of connecting, and of a stall
+    const char *form;    // to post, URL-encoded, or NULL; it follows no redirect
     bool once;           // give up at the first fault
 } bz_request;
 
@@ -26,3 +28,6 @@ brazen_status bz_http_describe(const bz_request *request, bz_remote_file *out, b
 // when unknown. What has arrived stays in the file after a failure.
 brazen_status bz_http_download(const bz_request *request, FILE *file, int64_t size, int64_t limit,
                                brazen_error *err);
+
+// The caller owns `*out`, which is NULL where the reply is not JSON.
+brazen_status bz_ask_for_json(const bz_request *request, json_t **out, brazen_error *err);

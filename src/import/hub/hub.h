@@ -3,20 +3,17 @@
 
 #include "base/arena.h"
 #include "base/file.h"
-
-// Whether a name that is no file should be looked for on the hub. The form is
-// [hf://][spaces/]OWNER/NAME[/FILE][@REVISION], but a mistyped path must not leave the machine.
-bool bz_is_hub_id(const char *model);
+#include "import/hub/id.h"
 
 typedef struct {
-    const char *file;            // the one that the id names, or NULL
+    bz_hub_id id;
     const char *snapshot;        // the folder that fetched files appear in
     bool online;                 // otherwise that folder is all there is
     BZ_LIST(const char *) files; // what the hub has
 
     bz_arena *arena;
     const brazen_reporter *reporter;
-    const char *id, *revision, *commit; // `id` is OWNER/NAME, after any "spaces/"
+    const char *commit;
     const char *endpoint, *token, *cache, *folder_name;
 } bz_repository;
 

@@ -14,3 +14,9 @@ brazen_status bz_import_onnx(const char *path, const brazen_reporter *reporter, 
                              brazen_error *err);
 // The same for a model in memory, which the graph borrows.
 brazen_status bz_import_onnx_bytes(bz_bytes model, brazen_graph **out, brazen_error *err);
+
+// Calls `found` with what may be the name of a file of external data, for each that the file holds,
+// without reading its graph. It stops at the first failure.
+brazen_status bz_find_onnx_data_files(bz_bytes file,
+                                      brazen_status (*found)(void *user, bz_bytes name),
+                                      void *user);

@@ -1,11 +1,13 @@
 // Tensors, whose elements may be raw bytes, a repeated field or part of another file.
 #include "base/shape.h"
+#include "import/onnx/onnx.h"
 #include "import/onnx/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void unmap(void *file) { bz_unmap_file(file); }
 
@@ -38,13 +40,39 @@ static bool climbs(const char *location) {
     return location[0] == '/';
 }
 
-// A link may lead to where the model itself really is, as in Hugging Face's cache.
-static bool stays_with_model(bz_onnx_reader *r, const char *real_path) {
-    char folder[PATH_MAX + 1], real[PATH_MAX];
-    snprintf(folder, sizeof folder, "%.*s.", folder_length(r->path), r->path);
+// Whether `real_path` lies in the folder `relative`, as seen from the one that holds `path`.
+static bool is_under(const char *real_path, const char *path, const char *relative) {
+    char folder[2 * PATH_MAX], real[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s%s", folder_length(path), path, relative);
     if (!realpath(folder, real)) return false;
     snprintf(folder, sizeof folder, "%s%s", real, real[1] ? "/" : "");
-    return is_beside(real_path, folder) || (realpath(r->path, real) && is_beside(real_path, real));
+    return is_beside(real_path, folder);
+}
+
+// A link may lead to where the model itself really is. In Hugging Face's cache the model links to
+// its repository's folder `blobs`, whose large files link on to the `blobs` of the whole cache.
+static bool stays_with_model(bz_onnx_reader *r, const char *real_path) {
+    char link[PATH_MAX] = "", blob[2 * PATH_MAX], real[PATH_MAX];
+    if (is_under(real_path, r->path, ".")) return true;
+    if (realpath(r->path, real) && is_beside(real_path, real)) return true;
+    if (readlink(r->path, link, sizeof link - 1) < 0 || !strstr(link, "../blobs/")) return false;
+    snprintf(blob, sizeof blob, "%.*s%s", *link == '/' ? 0 : folder_length(r->path), r->path, link);
+    return is_under(real_path, blob, ".") || is_under(real_path, blob, "../../blobs");
+}
+
+brazen_status bz_find_onnx_data_files(bz_bytes file,
+                                      brazen_status (*found)(void *user, bz_bytes name),
+                                      void *user) {
+    static const char key[] = "\x0A\x08location"; // an entry's first field; its value follows
+    const uint8_t *end = file.data + file.size;
+    for (const uint8_t *at = file.data;
+         (at = memmem(at, (size_t)(end - at), key, sizeof key - 1));) {
+        at += sizeof key - 1;
+        bz_field value = {{at, (size_t)(end - at)}};
+        if (bz_step_field(&value) && value.number == ENTRY_VALUE && value.type == PB_WT_STRING)
+            BZ_TRY(found(user, value.bytes));
+    }
+    return BRAZEN_OK;
 }
 
 static void list_file(bz_onnx_reader *r, const char *path) {

@@ -1,0 +1,77 @@
+#include "import/hub/environment.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { USUAL_TIMEOUT_S = 10, LONGEST_TIMEOUT_S = 3600, LOCK_POLL_US = 100000 };
+
+const char *bz_hub_variable(const char *name, const char *older_name) {
+    const char *value = getenv(name);
+    return value && *value ? value : older_name ? bz_hub_variable(older_name, NULL) : NULL;
+}
+
+bool bz_hub_flag(const char *name, const char *older_name) {
+    const char *value = bz_hub_variable(name, older_name);
+    return value && fnmatch("@(1|on|yes|true)", value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+int bz_hub_timeout(const char *name) {
+    const char *value = bz_hub_variable(name, NULL);
+    const long seconds = value ? strtol(value, NULL, 10) : 0;
+    if (seconds <= 0) return USUAL_TIMEOUT_S;
+    return seconds > LONGEST_TIMEOUT_S ? LONGEST_TIMEOUT_S : (int)seconds;
+}
+
+const char *bz_hub_path(bz_arena *arena, const char *name, const char *older_name,
+                        const char *parent, const char *otherwise) {
+    const char *value = bz_hub_variable(name, older_name), *home = getenv("HOME");
+    if (!value) return parent ? bz_format(arena, "%s/%s", parent, otherwise) : NULL;
+    return home && strncmp(value, "~/", 2) == 0 ? bz_format(arena, "%s%s", home, value + 1) : value;
+}
+
+const char *bz_first_word(bz_arena *arena, const char *text) {
+    text += strspn(text, " \t\r\n");
+    return *text ? bz_copy(arena, text, strcspn(text, " \t\r\n")) : NULL;
+}
+
+char *bz_read_small_file(bz_arena *arena, const char *path) {
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    bz_bytes file;
+    if (!path || bz_map_file(path, &file, NULL) != BRAZEN_OK) return NULL;
+    char *text = bz_copy(arena, file.data, file.size);
+    bz_unmap_file(&file);
+    return text && strncmp(text, byte_order_mark, 3) == 0 ? text + 3 : text;
+}
+
+const char *bz_read_word(bz_arena *arena, const char *path) {
+    const char *text = bz_read_small_file(arena, path);
+    return text ? bz_first_word(arena, text) : NULL;
+}
+
+brazen_status bz_cannot_write(const char *path, brazen_error *err) {
+    return bz_fail(err, BRAZEN_SYSTEM_ERROR,
+                   "cannot write '%s': %m; HF_HOME can name another cache", path);
+}
+
+// The Python client deletes its lock file when it is done, so the one locked must still be there.
+brazen_status bz_take_hub_lock(const char *path, const brazen_reporter *reporter, int *out,
+                               brazen_error *err) {
+    for (;;) {
+        *out = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+        if (*out < 0) return bz_cannot_write(path, err);
+        struct stat info;
+        const bool busy = flock(*out, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        if (!busy && fstat(*out, &info) == 0 && info.st_nlink) return BRAZEN_OK;
+        close(*out);
+        BZ_TRY(bz_progress(reporter, "waiting for another download", 0, 0, err));
+        usleep(LOCK_POLL_US);
+    }
+}
