@@ -11,7 +11,7 @@
 typedef struct {
     bz_destination destination;
     bz_plan_request request;
-    const bz_stored_plan *kept; // a plan of the old engine that will do as it is, or NULL
+    const bz_plan *kept; // a plan of the old engine that will do as it is, or NULL
 } wanted_plan;
 
 typedef struct {
@@ -82,9 +82,8 @@ static brazen_status want_with_photo_plan(build *b, bz_destination destination,
     return want(b, (wanted_plan){destination, request}, err);
 }
 
-static brazen_status request_of(build *b, const bz_stored_plan *stored, bz_plan_request *out,
+static brazen_status request_of(build *b, const bz_plan *plan, bz_plan_request *out,
                                 brazen_error *err) {
-    const bz_plan *plan = &stored->head;
     brazen_tensor *inputs = BZ_NEW(&b->arena, brazen_tensor, plan->input_count);
     if (!inputs) return bz_out_of_memory(err);
     for (int i = 0; i < plan->input_count; i++) {
@@ -94,18 +93,18 @@ static brazen_status request_of(build *b, const bz_stored_plan *stored, bz_plan_
         if (now && !inputs[i].data) inputs[i].dtype = now->dtype;
     }
     *out = (bz_plan_request){inputs, plan->input_count};
-    if (stored->is_cut) out->outputs = stored->selection;
+    if (plan->is_cut) out->outputs = plan->selection;
     return BRAZEN_OK;
 }
 
 static brazen_status want_old_plans(build *b, brazen_error *err) {
     for (int i = 0; i < b->old->plan_count; i++) {
-        const bz_stored_plan *stored = &b->old->plans[i];
-        const bz_target *target = &stored->head.target;
+        const bz_plan *stored = &b->old->plans[i];
+        const bz_target *target = &stored->target;
         wanted_plan plan = {.destination.target = *target};
         BZ_TRY(request_of(b, stored, &plan.request, err));
         if (bz_same_settings(&b->settings, &b->old_settings, target) && !b->options->sample_count &&
-            stored->head.version == bz_backend_for(target)->plan_version)
+            stored->version == bz_backend_for(target)->plan_version)
             plan.kept = stored;
         else BZ_TRY(find_destination(b, target->name, &plan.destination, err));
         BZ_TRY(want(b, plan, err));

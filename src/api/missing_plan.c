@@ -31,7 +31,7 @@ static brazen_status write_plan(plan_search *m, bz_planner *planner, brazen_engi
         if (!bz_read_check_record(from->manifest, precision, planner->checks))
             return bz_out_of_memory(err);
         for (int i = 0; i < from->plan_count; i++)
-            destination.has_earlier_plan |= bz_same_target(&from->plans[i].head.target, own);
+            destination.has_earlier_plan |= bz_same_target(&from->plans[i].target, own);
     }
     BZ_TRY(bz_add_plan(planner, &destination, &m->request, err));
     if (!bz_write_check_records(planner->checks, planner->writer->manifest))

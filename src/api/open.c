@@ -38,7 +38,7 @@ static bool recipe_matters(const opener *o, const bz_settings *own) {
     const json_t *recipe = bz_engine_annotation(engine, "recipe");
     bool alike = true;
     for (int i = 0; i < engine->plan_count; i++) {
-        const bz_plan *plan = &engine->plans[i].head;
+        const bz_plan *plan = &engine->plans[i];
         for (int k = 0; k < plan->input_count; k++)
             alike &= bz_scale_pixels_alike((bz_recipe_in_use){recipe, own->recipe},
                                            (bz_recipe_in_use){recipe, o->options.recipe},

@@ -55,7 +55,7 @@ static brazen_status choose_precision(plan_job *job, brazen_error *err) {
     return BRAZEN_OK;
 }
 
-void bz_warn_if_mostly_fp32(const bz_stored_plan *plan, const brazen_reporter *reporter) {
+void bz_warn_if_mostly_fp32(const bz_plan *plan, const brazen_reporter *reporter) {
     if (plan->fp32_share <= 0.5) return;
     bz_note(reporter,
             "warning: %.0f%% of the plan's work is in FP32, so it is little faster than an FP32 "
@@ -81,11 +81,11 @@ static brazen_status write_plan(plan_job *job, brazen_error *err) {
     const bool fell_back = job->passes.precision != job->table.precision;
     if (fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
         return bz_out_of_memory(err);
-    bz_stored_plan plan = {0};
-    BZ_TRY(bz_parse_plan_head(entry, &job->table.arena, &plan, err));
-    BZ_TRY(bz_check_workspace(plan.head.arena_bytes, planner->options->workspace, err));
+    bz_plan plan = {0};
+    BZ_TRY(bz_parse_plan_entry(entry, &job->table.arena, &plan, err));
+    BZ_TRY(bz_check_workspace(plan.arena_bytes, planner->options->workspace, err));
     bz_warn_if_mostly_fp32(&plan, job->backend.reporter);
-    if (!bz_is_gpu(job->backend.target) || !may_take_photos(planner->source, &plan.head))
+    if (!bz_is_gpu(job->backend.target) || !may_take_photos(planner->source, &plan))
         return BRAZEN_OK;
     return bz_add_vision_code(planner->writer, job->backend.target, job->backend.reporter, entry,
                               err);

@@ -28,7 +28,7 @@ typedef struct {
 brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *destination,
                           const bz_plan_request *request, brazen_error *err);
 // Adding a plan warns by itself. This is for one that comes from the cache.
-void bz_warn_if_mostly_fp32(const bz_stored_plan *plan, const brazen_reporter *reporter);
+void bz_warn_if_mostly_fp32(const bz_plan *plan, const brazen_reporter *reporter);
 
 bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *settings,
                                  const brazen_build_options *options);

@@ -10,7 +10,7 @@ bz_interface bz_engine_interface(const brazen_engine *engine) {
     bz_interface model = {engine->inputs, engine->input_count,
                           json_object_get(engine->manifest, "annotations")};
     for (int i = engine->plan_count - 1; i >= 0; i--)
-        if (!engine->plans[i].is_cut) model.usual = &engine->plans[i].head;
+        if (!engine->plans[i].is_cut) model.usual = &engine->plans[i];
     return model;
 }
 

@@ -70,9 +70,9 @@ static brazen_status copy_named_blob(bz_engine_writer *engine, const brazen_engi
 }
 
 brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
-                           const bz_stored_plan *stored, json_t **plan, brazen_error *err) {
-    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "details"), err));
-    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->json, "vision_code"), err));
+                           const bz_plan *stored, json_t **plan, brazen_error *err) {
+    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->entry, "details"), err));
+    BZ_TRY(copy_named_blob(engine, from, json_object_get(stored->entry, "vision_code"), err));
     json_t *details;
     BZ_TRY(bz_read_plan_details(&from->blobs, stored, &details, err));
     const json_t *buffers = json_object_get(details, "buffers");
@@ -82,7 +82,7 @@ brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
             copy_named_blob(engine, from, json_object_get(json_array_get(buffers, i), "blob"), err);
     json_decref(details);
     BZ_TRY(status);
-    *plan = json_deep_copy(stored->json);
+    *plan = json_deep_copy(stored->entry);
     return json_array_append_new(json_object_get(engine->manifest, "plans"), *plan) == 0
                ? BRAZEN_OK
                : bz_out_of_memory(err);

@@ -15,7 +15,7 @@ brazen_status bz_write_plan(bz_engine_writer *engine, bz_graph *graph,
                             const bz_backend_options *options, json_t **plan, brazen_error *err);
 // Copies a plan of another engine, with the blobs that it needs.
 brazen_status bz_copy_plan(bz_engine_writer *engine, const brazen_engine *from,
-                           const bz_stored_plan *stored, json_t **plan, brazen_error *err);
+                           const bz_plan *stored, json_t **plan, brazen_error *err);
 // Whether an inner value of the source graph is among these inputs.
 bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, int count);
 

@@ -44,7 +44,7 @@ static brazen_status open_own_engine(const bz_backend_options *options, const bz
     if (device->ordinal < 0) malloc_trim(0);
     const brazen_context_options where = {device->id, options->threads};
     BZ_TRY(brazen_context_create(out->engine, &where, &out->context, err));
-    const bz_plan *plan = &out->engine->plans->head;
+    const bz_plan *plan = out->engine->plans;
     BZ_TRY(
         bz_context_choose(out->context, &(bz_plan_request){plan->inputs, plan->input_count}, err));
     return attach(out, err);

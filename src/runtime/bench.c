@@ -157,7 +157,7 @@ static json_t *describe_setting(const bench *b) {
         json_pack("{ss so ss so sb sb si sf sI sI}", "device", context->device.id, "device_name",
                   bz_json_text(context->device.name), "precision", plan->precision, "shapes",
                   shapes, "copies", b->options.with_copies && !on_cpu, "tuned",
-                  json_object_get(context->chosen->program->stored->json, "tuned_on") != NULL,
+                  json_object_get(context->chosen->program->plan.entry, "tuned_on") != NULL,
                   "kernels", plan->step_count, "flops", flops, "arena_bytes",
                   (json_int_t)plan->arena_bytes, "weight_bytes", weight_bytes);
     return on_cpu ? bz_json_set(report, "threads", json_integer(context->device.threads)) : report;

@@ -12,7 +12,7 @@
 
 static bool has_plan_for(const brazen_engine *engine, const bz_device *device) {
     for (int i = 0; i < engine->plan_count; i++)
-        if (bz_plan_runs_on(&engine->plans[i].head, device)) return true;
+        if (bz_plan_runs_on(&engine->plans[i], device)) return true;
     return false;
 }
 
@@ -115,7 +115,7 @@ static size_t idle_plan_limit(const brazen_context *context, const bz_program *n
 static bz_instance *find_instance(brazen_context *context, const bz_plan_request *request) {
     const brazen_engine *engine = context->engine;
     // "Any plan" means the engine's first, whatever ran before.
-    const bz_stored_plan *first =
+    const bz_plan *first =
         request->input_count ? NULL : bz_find_plan(engine, engine, &context->device, request);
     for (bz_instance **link = &context->instances, *instance; (instance = *link);
          link = &instance->next) {

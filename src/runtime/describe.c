@@ -34,8 +34,7 @@ static json_t *sum_of(json_t *sizes) {
 }
 
 // Takes the blobs that the plan uses out of `unused`.
-static json_t *describe_plan(const brazen_engine *engine, const bz_stored_plan *plan,
-                             json_t *unused) {
+static json_t *describe_plan(const brazen_engine *engine, const bz_plan *plan, json_t *unused) {
     json_t *details;
     if (bz_read_plan_details(&engine->blobs, plan, &details, NULL) != BRAZEN_OK) return NULL;
     const json_t *buffers = json_object_get(details, "buffers");
@@ -49,7 +48,7 @@ static json_t *describe_plan(const brazen_engine *engine, const bz_stored_plan *
         steps =
             bz_json_append(steps, without(json_array_get(stored, i), (const char *[]){"body"}, 1));
     json_decref(details);
-    return bz_json_set(without(plan->json, (const char *[]){"details", "vision_code"}, 2), "steps",
+    return bz_json_set(without(plan->entry, (const char *[]){"details", "vision_code"}, 2), "steps",
                        steps);
 }
 

@@ -41,10 +41,10 @@ static brazen_status read_header(bz_bytes file, bz_engine_header *header, brazen
 
 static brazen_status read_plans(brazen_engine *engine, brazen_error *err) {
     const json_t *list = json_object_get(engine->manifest, "plans");
-    bz_stored_plan *plans = BZ_NEW(&engine->arena, bz_stored_plan, json_array_size(list));
+    bz_plan *plans = BZ_NEW(&engine->arena, bz_plan, json_array_size(list));
     if (!plans) return bz_out_of_memory(err);
     for (size_t i = 0; i < json_array_size(list); i++)
-        BZ_TRY(bz_parse_plan_head(json_array_get(list, i), &engine->arena, &plans[i], err));
+        BZ_TRY(bz_parse_plan_entry(json_array_get(list, i), &engine->arena, &plans[i], err));
     engine->plans = plans;
     engine->plan_count = (int)json_array_size(list);
     return BRAZEN_OK;

@@ -38,7 +38,7 @@ struct brazen_engine {
     const brazen_tensor *inputs;
     int input_count;
     bz_names selection; // as given to `--outputs`
-    const bz_stored_plan *plans;
+    const bz_plan *plans;
     int plan_count;
 
     bz_weight_store weights;

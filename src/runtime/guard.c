@@ -69,7 +69,7 @@ static brazen_status run_in_fp32(brazen_context *context, bz_run run, bz_fault o
             cure);
     const bz_plan_request request = {.inputs = plan->inputs,
                                      .input_count = plan->input_count,
-                                     .outputs = narrow->program->stored->selection,
+                                     .outputs = narrow->program->plan.selection,
                                      .in_fp32 = true};
     brazen_status status = bz_context_instance(context, &request, &wide, err);
     if (status == BRAZEN_OK)

@@ -18,7 +18,7 @@ static bool print_plans(FILE *text, bz_arena *arena, const brazen_engine *engine
     enum { MOST_LISTED = 12 }; // which leaves the command room in the message
     int listed = 0;
     for (int i = 0; i < engine->plan_count; i++) {
-        const bz_plan *plan = &engine->plans[i].head;
+        const bz_plan *plan = &engine->plans[i];
         if (engine->plans[i].is_cut || ++listed > MOST_LISTED) continue;
         const char *shapes = list_shapes(arena, plan->inputs, plan->input_count);
         if (!shapes) return false;

@@ -6,18 +6,16 @@
 #include <string.h>
 #include <zlib.h>
 
-brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
-                                 brazen_error *err) {
-    bz_plan *head = &out->head;
+brazen_status bz_parse_plan_entry(const json_t *json, bz_arena *arena, bz_plan *out,
+                                  brazen_error *err) {
     json_int_t arena_bytes;
     const char *target;
     if (json_unpack((json_t *)json, "{ss ss si sI}", "target", &target, "precision",
-                    &head->precision, "version", &head->version, "arena_bytes",
-                    &arena_bytes) != 0 ||
+                    &out->precision, "version", &out->version, "arena_bytes", &arena_bytes) != 0 ||
         arena_bytes < 0 || arena_bytes > BZ_MAX_ARENA_BYTES)
         return bz_damaged(err, "a plan lacks a valid target, precision, version or arena size");
-    head->arena_bytes = arena_bytes;
-    bz_target *assumed = &head->target;
+    out->arena_bytes = arena_bytes;
+    bz_target *assumed = &out->target;
     *assumed = bz_target_named(target);
     // A plan of version 1 does not say, and is taken to be for a typical device.
     if (json_unpack((json_t *)json, "{s?i s?i s?i}", "multiprocessors", &assumed->multiprocessors,
@@ -26,11 +24,11 @@ brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_
         return bz_damaged(err, "what a plan assumed of its device is malformed");
     out->is_cut = json_is_true(json_object_get(json, "cut"));
     out->fp32_share = json_number_value(json_object_get(json, "fp32_share"));
-    out->json = json;
-    BZ_TRY(bz_parse_ports(json_object_get(json, "inputs"), false, arena, &head->inputs,
-                          &head->input_count, err));
-    BZ_TRY(bz_parse_ports(json_object_get(json, "outputs"), false, arena, &head->outputs,
-                          &head->output_count, err));
+    out->entry = json;
+    BZ_TRY(bz_parse_ports(json_object_get(json, "inputs"), false, arena, &out->inputs,
+                          &out->input_count, err));
+    BZ_TRY(bz_parse_ports(json_object_get(json, "outputs"), false, arena, &out->outputs,
+                          &out->output_count, err));
     return bz_parse_names(json_object_get(json, "selection"), arena, &out->selection, err);
 }
 
@@ -120,10 +118,10 @@ static bool read_mark(const json_t *json, const bz_plan *plan, bz_plan_mark *mar
            bz_layout_elements(layout) == bz_elements(mark->shape);
 }
 
-brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_stored_plan *stored,
-                                   json_t **out, brazen_error *err) {
+brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_plan *stored, json_t **out,
+                                   brazen_error *err) {
     const bz_blob *blob;
-    BZ_TRY(bz_read_blob(blobs, json_object_get(stored->json, "details"), &blob, err));
+    BZ_TRY(bz_read_blob(blobs, json_object_get(stored->entry, "details"), &blob, err));
     if (blob->bytes.size > INT_MAX) return bz_damaged(err, "a plan is too long");
     return bz_parse_stored_json(blob->bytes, "a plan", out, err);
 }
@@ -167,10 +165,10 @@ static brazen_status read_lists(const bz_blob_store *blobs, bz_plan *plan, braze
     return BRAZEN_OK;
 }
 
-brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *stored, bz_plan *out,
+brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_plan *stored, bz_plan *out,
                            brazen_error *err) {
-    *out = stored->head;
-    const json_t *vision_code = json_object_get(stored->json, "vision_code");
+    *out = *stored;
+    const json_t *vision_code = json_object_get(stored->entry, "vision_code");
     if (vision_code) {
         const bz_blob *blob;
         BZ_TRY(bz_read_blob(blobs, vision_code, &blob, err));

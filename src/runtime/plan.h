@@ -48,9 +48,15 @@ typedef struct {
     // An input with `data` decides shapes: the plan holds only for that value.
     const brazen_tensor *inputs, *outputs;
     int input_count, output_count;
+    int64_t arena_bytes;
+    bz_names selection;  // the outputs that it was asked for; none means the model's own
+    bool is_cut;         // whether an inner value is among its inputs
+    double fp32_share;   // of its work, where it was meant to be narrower and has been widened
+    const json_t *entry; // in the manifest
+
+    // The rest is empty in an engine's list of plans. bz_read_plan gives a copy that has it.
     const bz_buffer *buffers;
     int buffer_count;
-    int64_t arena_bytes;
     const bz_step *steps; // they run in this order
     int step_count;
     const bz_plan_mark *marks;
@@ -63,22 +69,13 @@ typedef struct {
     json_t *details; // holds the steps' bodies
 } bz_plan;
 
-// What the manifest says of a plan: `head` lacks buffers, steps, marks and code.
-typedef struct {
-    bz_plan head;
-    bz_names selection; // the outputs that it was asked for; none means the model's own
-    bool is_cut;        // whether an inner value is among its inputs
-    double fp32_share;  // of its work, where it was meant to be narrower and has been widened
-    const json_t *json;
-} bz_stored_plan;
-
-brazen_status bz_parse_plan_head(const json_t *json, bz_arena *arena, bz_stored_plan *out,
-                                 brazen_error *err);
+brazen_status bz_parse_plan_entry(const json_t *json, bz_arena *arena, bz_plan *out,
+                                  brazen_error *err);
 // A plan's buffers, steps and marks as stored. The caller owns `*out`.
-brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_stored_plan *stored,
-                                   json_t **out, brazen_error *err);
+brazen_status bz_read_plan_details(const bz_blob_store *blobs, const bz_plan *stored, json_t **out,
+                                   brazen_error *err);
 // The plan borrows from `blobs` and `stored`. Free it with bz_free_plan.
-brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_stored_plan *stored, bz_plan *out,
+brazen_status bz_read_plan(const bz_blob_store *blobs, const bz_plan *stored, bz_plan *out,
                            brazen_error *err);
 void bz_free_plan(bz_plan *plan); // does nothing to a zeroed one
 // Drops the steps' bodies and the transient blobs, which take more memory than the rest of a plan.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
-                        const bz_stored_plan *own, const brazen_engine *engine) {
+                        const bz_plan *own, const brazen_engine *engine) {
     if (own) return program->stored == own || program->replaces == own;
     return program->in_fp32 == request->in_fp32 &&
            request->input_count == program->plan.input_count &&
@@ -25,7 +25,7 @@ static void destroy_program(bz_program *program) {
 }
 
 static bz_program *reuse_program(brazen_engine *engine, const bz_device *device,
-                                 const bz_plan_request *request, const bz_stored_plan *own) {
+                                 const bz_plan_request *request, const bz_plan *own) {
     bz_lock_briefly(&engine->lock);
     bz_program *program = engine->programs;
     while (program && !(program->device.ordinal == device->ordinal &&
@@ -75,8 +75,8 @@ static brazen_status load_program(const demand *wanted, bz_program *program, bra
 }
 
 // Without a `stored` plan, one is made.
-static brazen_status new_program(const demand *wanted, const bz_stored_plan *stored,
-                                 bz_program **out, brazen_error *err) {
+static brazen_status new_program(const demand *wanted, const bz_plan *stored, bz_program **out,
+                                 brazen_error *err) {
     bz_program *program = malloc(sizeof *program);
     if (!program) return bz_out_of_memory(err);
     *program = (bz_program){.users = 1,
@@ -91,23 +91,22 @@ static brazen_status new_program(const demand *wanted, const bz_stored_plan *sto
 }
 
 // `flaw` completes "the plan ...".
-static brazen_status replace_plan(demand wanted, const bz_stored_plan *own, const char *flaw,
+static brazen_status replace_plan(demand wanted, const bz_plan *own, const char *flaw,
                                   bz_program **out, brazen_error *err) {
-    const bz_plan_request same = {own->head.inputs, own->head.input_count, own->selection};
+    const bz_plan_request same = {own->inputs, own->input_count, own->selection};
     wanted.request = &same;
     BZ_TRY(new_program(&wanted, NULL, out, err));
     (*out)->replaces = own;
     bz_note(wanted.reporter,
             "the plan for %s %s, so an untuned one stands in; `brazen build ENGINE` stores a tuned "
             "one",
-            own->head.target.name, flaw);
+            own->target.name, flaw);
     return BRAZEN_OK;
 }
 
-static brazen_status load_or_replace(const demand *wanted, const bz_stored_plan *own,
-                                     bz_program **out, brazen_error *err) {
-    const bz_plan *plan = &own->head;
-    const bz_fit_text drawback = bz_plan_drawback(plan, wanted->device);
+static brazen_status load_or_replace(const demand *wanted, const bz_plan *own, bz_program **out,
+                                     brazen_error *err) {
+    const bz_fit_text drawback = bz_plan_drawback(own, wanted->device);
     if (*drawback.text && bz_can_make_plans(wanted->engine)) {
         const brazen_status status = replace_plan(*wanted, own, drawback.text, out, err);
         if (status == BRAZEN_OK || status == BRAZEN_CANCELLED) return status;
@@ -116,17 +115,17 @@ static brazen_status load_or_replace(const demand *wanted, const bz_stored_plan 
     if (status == BRAZEN_OK && *drawback.text)
         bz_note(wanted->reporter,
                 "the plan for %s %s; building it again on this machine mends that",
-                plan->target.name, drawback.text);
+                own->target.name, drawback.text);
     if (status != BRAZEN_NO_PLAN) return status;
 
-    const bz_fit_text refusal = bz_describe_needed_driver(plan, wanted->device);
+    const bz_fit_text refusal = bz_describe_needed_driver(own, wanted->device);
     if (bz_can_make_plans(wanted->engine))
         status = replace_plan(*wanted, own, refusal.text, out, err);
     if (status == BRAZEN_OK) return status;
-    return bz_prefix(err, status, "the plan for %s %s", plan->target.name, refusal.text);
+    return bz_prefix(err, status, "the plan for %s %s", own->target.name, refusal.text);
 }
 
-static brazen_status add_program(const demand *wanted, const bz_stored_plan *own, bz_program **out,
+static brazen_status add_program(const demand *wanted, const bz_plan *own, bz_program **out,
                                  brazen_error *err) {
     brazen_engine *engine = wanted->engine;
     const brazen_status status =
@@ -144,8 +143,7 @@ static brazen_status add_program(const demand *wanted, const bz_stored_plan *own
 brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const brazen_reporter *reporter,
                                  bz_program **out, brazen_error *err) {
-    const bz_stored_plan *own =
-        request->in_fp32 ? NULL : bz_find_plan(engine, engine, device, request);
+    const bz_plan *own = request->in_fp32 ? NULL : bz_find_plan(engine, engine, device, request);
     *out = reuse_program(engine, device, request, own);
     if (*out) return BRAZEN_OK;
     bz_lock_for_work(&engine->loading);

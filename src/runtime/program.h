@@ -11,10 +11,10 @@ typedef struct {
 
 typedef struct bz_program {
     struct bz_program *next;
-    int users; // contexts; guarded by the engine's lock
-    const bz_stored_plan *stored;
-    const bz_stored_plan *replaces; // the engine's own plan, which does not fit the device; or NULL
-    bz_plan plan;
+    int users;               // contexts; guarded by the engine's lock
+    const bz_plan *stored;   // in its engine's list
+    const bz_plan *replaces; // the engine's own plan, which does not fit the device; or NULL
+    bz_plan plan;            // the same, with its steps
     bz_plan_file file;
     bool in_fp32; // as in its request
     bz_device device;
@@ -24,7 +24,7 @@ typedef struct bz_program {
 
 // `own` is the engine's own plan for the request, which is then the only answer, or NULL.
 bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
-                        const bz_stored_plan *own, const brazen_engine *engine);
+                        const bz_plan *own, const brazen_engine *engine);
 // Roughly the memory that destroying it would free, on the host and the device together.
 size_t bz_program_own_bytes(const bz_program *program);
 

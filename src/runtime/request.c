@@ -33,23 +33,21 @@ static bool has_outputs_named(const bz_plan *plan, bz_names names) {
     return names.count == plan->output_count;
 }
 
-bool bz_plan_answers(const bz_stored_plan *plan, const bz_plan_request *request,
+bool bz_plan_answers(const bz_plan *plan, const bz_plan_request *request,
                      const brazen_engine *engine) {
     const bz_names outputs = request->outputs.count ? request->outputs : engine->selection;
-    if (!bz_same_names(plan->selection, outputs) && !has_outputs_named(&plan->head, outputs))
-        return false;
+    if (!bz_same_names(plan->selection, outputs) && !has_outputs_named(plan, outputs)) return false;
     if (request->input_count == 0) return !plan->is_cut;
-    return bz_inputs_suit_plan(&plan->head, request->inputs, request->input_count);
+    return bz_inputs_suit_plan(plan, request->inputs, request->input_count);
 }
 
-const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
-                                   const bz_device *device, const bz_plan_request *request) {
-    const bz_stored_plan *found = NULL;
+const bz_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
+                            const bz_device *device, const bz_plan_request *request) {
+    const bz_plan *found = NULL;
     for (int i = 0; i < file->plan_count; i++) {
-        const bz_stored_plan *plan = &file->plans[i];
-        if (!bz_plan_answers(plan, request, engine) || !bz_plan_runs_on(&plan->head, device))
-            continue;
-        if (bz_same_target(&plan->head.target, &device->target)) return plan;
+        const bz_plan *plan = &file->plans[i];
+        if (!bz_plan_answers(plan, request, engine) || !bz_plan_runs_on(plan, device)) continue;
+        if (bz_same_target(&plan->target, &device->target)) return plan;
         if (!found) found = plan;
     }
     return found;
@@ -58,17 +56,16 @@ const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engin
 brazen_status bz_explain_missing_plan(const brazen_engine *engine, const bz_device *device,
                                       const bz_plan_request *request, brazen_status status,
                                       brazen_error *err) {
-    for (const bz_stored_plan *plan = engine->plans; plan < engine->plans + engine->plan_count;
-         plan++)
-        if (bz_plan_answers(plan, request, engine) && bz_needs_newer_driver(&plan->head, device))
-            return bz_prefix(err, status, "the plan for %s %s", plan->head.target.name,
-                             bz_describe_needed_driver(&plan->head, device).text);
+    for (const bz_plan *plan = engine->plans; plan < engine->plans + engine->plan_count; plan++)
+        if (bz_plan_answers(plan, request, engine) && bz_needs_newer_driver(plan, device))
+            return bz_prefix(err, status, "the plan for %s %s", plan->target.name,
+                             bz_describe_needed_driver(plan, device).text);
     return status;
 }
 
 bool bz_input_decides_shapes(const brazen_engine *engine, const char *name) {
     for (int i = 0; i < engine->plan_count; i++) {
-        const bz_plan *plan = &engine->plans[i].head;
+        const bz_plan *plan = &engine->plans[i];
         const brazen_tensor *port = bz_find_port(plan->inputs, plan->input_count, name);
         if (port && port->data) return true;
     }

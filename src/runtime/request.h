@@ -16,12 +16,12 @@ bool bz_same_names(bz_names a, bz_names b);
 // Whether its value does so in any of the engine's plans.
 bool bz_input_decides_shapes(const brazen_engine *engine, const char *name);
 bool bz_inputs_suit_plan(const bz_plan *plan, const brazen_tensor *inputs, int count);
-bool bz_plan_answers(const bz_stored_plan *plan, const bz_plan_request *request,
+bool bz_plan_answers(const bz_plan *plan, const bz_plan_request *request,
                      const brazen_engine *engine);
 // The plan in `file` that answers a request made of `engine`, or NULL. One for the device's own
 // target comes before one that merely runs there.
-const bz_stored_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
-                                   const bz_device *device, const bz_plan_request *request);
+const bz_plan *bz_find_plan(const brazen_engine *file, const brazen_engine *engine,
+                            const bz_device *device, const bz_plan_request *request);
 
 // BRAZEN_NO_PLAN, with the command that adds the plan (no_plan.c).
 brazen_status bz_fail_without_plan(const brazen_engine *engine, const bz_device *device,

@@ -34,7 +34,7 @@ static brazen_shape shape_to_try(const brazen_predictor *predictor, bz_size usua
     bz_ports_for_size(&plain, usual, 1, &ports);
     brazen_shape known = ports.inputs[0].shape;
     for (int i = engine->plan_count - 1; i >= 0; i--) {
-        const bz_plan *plan = &engine->plans[i].head;
+        const bz_plan *plan = &engine->plans[i];
         if (plan->input_count != 1 || plan->inputs->shape.rank != shape.rank) continue;
         known = plan->inputs->shape;
         if (bz_same_size(bz_size_in(&plain, known), predictor->forced)) break;
@@ -83,7 +83,7 @@ static bool can_fill(const bz_recipe *recipe, brazen_shape shape) {
 // NULL unless photos can fill it, and it runs on `device` where there is one.
 static const brazen_tensor *stored_input(const brazen_predictor *predictor, int plan_index,
                                          const bz_device *device) {
-    const bz_plan *plan = &predictor->context->engine->plans[plan_index].head;
+    const bz_plan *plan = &predictor->context->engine->plans[plan_index];
     const brazen_tensor *input =
         bz_find_port(plan->inputs, plan->input_count, predictor->recipe.input);
     const bool fits = input && can_fill(&predictor->recipe, input->shape) &&

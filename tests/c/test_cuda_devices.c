@@ -75,8 +75,7 @@ static bool play(void *argument) {
     brazen_context *contexts[2] = {0};
     brazen_error error = {""};
     if (brazen_engine_open("model.brz", &engine, NULL) != BRAZEN_OK) return false;
-    if (s->compiled_by)
-        ((bz_stored_plan *)engine->plans)->head.target.cuda_version = s->compiled_by;
+    if (s->compiled_by) ((bz_plan *)engine->plans)->target.cuda_version = s->compiled_by;
     const brazen_context_options options = {.reporter.note = keep_note};
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < 2 && status == BRAZEN_OK; i++) {

@@ -131,7 +131,7 @@ TEST(an_unguarded_plan_of_release_0_1_gives_way_to_a_new_one) {
     EXPECT_OK(brazen_engine_extend(engine, &options, "stored.brz", err));
     close_context(NULL);
     EXPECT_OK(brazen_engine_open("stored.brz", &engine, err));
-    ((bz_stored_plan *)engine->plans)->head.version = 1;
+    ((bz_plan *)engine->plans)->version = 1;
     EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
     EXPECT_OK(brazen_context_prepare(context, NULL, 0, err));
     assert_true(bz_context_plan(context)->version > 1);
