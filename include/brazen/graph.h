@@ -70,7 +70,8 @@ typedef struct {
 // `outputs` unless that is NULL.
 BRAZEN_API brazen_value *brazen_add_node(brazen_graph *graph, const brazen_node *node,
                                          brazen_value **outputs);
-// A branch of If. It may use the values of `parent`, which owns it and shares its errors.
+// A branch of If, or the body of Loop or Scan. It may use the values of `parent`, which owns it and
+// shares its errors. A body's inputs take the types and shapes that its node passes them.
 BRAZEN_API brazen_graph *brazen_subgraph(brazen_graph *parent);
 
 // Names a value, so that `--outputs` and comparisons can refer to it. A name that is taken

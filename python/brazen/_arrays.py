@@ -12,6 +12,7 @@ from ._errors import InputError
 
 Tensor = tuple[str, int, tuple[int, ...], int, int]  # name, dtype, shape, address, memory
 HOST, CUDA = 0, 1
+SHAPE_SUFFIX = "#shape"  # of an output that holds another's true shape; those come last
 
 # In the order of brazen_dtype, which starts at 1.
 TYPE_NAMES = (
@@ -140,3 +141,13 @@ def numpy_type(tensor: Tensor) -> np.dtype[Any]:
     if TYPE_NAMES[tensor[1]] == "bfloat16":
         raise InputError(f"'{tensor[0]}' is bfloat16, which NumPy lacks; use PyTorch's tensors")
     return np.dtype(TYPE_NAMES[tensor[1]])
+
+
+def without_padding(names: list[str], results: list[Any]) -> tuple[list[str], list[Any]]:
+    """Cuts each result whose size depends on data to its true shape, which is another result."""
+    named = dict(zip(names, results, strict=True))
+    for name in names:
+        if (shape := named.pop(name + SHAPE_SUFFIX, None)) is not None:
+            real = named[name][tuple(map(slice, shape.tolist()))]
+            named[name] = real.contiguous() if is_torch(real) else np.ascontiguousarray(real)
+    return list(named), list(named.values())

@@ -14,6 +14,8 @@ import numpy as np
 
 from . import _native
 from ._arrays import (
+    SHAPE_SUFFIX,
+    without_padding,
     CUDA,
     HOST,
     TYPE_NAMES,
@@ -104,10 +106,11 @@ class Engine:
                 outputs = [
                     (*p[:3], r.data_ptr(), memory) for p, r in zip(ports, results, strict=True)
                 ]
-            _native.run(context, tensors, tuple(outputs), stream, waits)
+            trims = out is None and names[-1].endswith(SHAPE_SUFFIX)
+            _native.run(context, tensors, tuple(outputs), stream, waits or trims)
         finally:
             self._idle[stream].append(context)
-        return names, results
+        return without_padding(names, results) if trims else (names, results)
 
     def raise_for_status(self) -> None:
         """Waits for the calls that were only queued on a GPU, and raises the fault of any.

@@ -20,6 +20,8 @@ typedef enum {
 // FP32 absorbs any finite score into a bias this low, so adding it is the same as replacing.
 #define BZ_MASKING_BIAS (-1e30F)
 
+#define BZ_MOST_ROI_SAMPLES 1024 // along a side of a bin, where their number is fixed
+
 // A sliding window. Index 0 is the height and 1 the width.
 typedef struct {
     int size[2], stride[2], dilation[2], pad_before[2], pad_after[2];

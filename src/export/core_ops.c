@@ -95,7 +95,7 @@ static bz_out_op *softmax(bz_out_translation *t, const bz_node *node) {
 static bz_out_op *norm(bz_out_translation *t, const bz_node *node) {
     bz_out_model *m = t->m;
     const int64_t *size = node->shape.dims;
-    if (m->node && bz_word_position("GroupNormalization InstanceNormalization", m->node->op) >= 0) {
+    if (m->node && bz_word_index("GroupNormalization InstanceNormalization", m->node->op) >= 0) {
         const bz_view x = bz_reshape(m->graph, node->in[0], BZ_SHAPE(1, size[0], size[1]));
         bz_out_op *in[] = {bz_out_read(t, x), bz_out_filled(m, BRAZEN_F32, BZ_SHAPE(size[0]), 1),
                            bz_out_filled(m, BRAZEN_F32, BZ_SHAPE(size[0]), 0)};

@@ -42,7 +42,7 @@ static brazen_status read_back(bz_out_model *m, const bz_export_request *request
 
 static void begin(bz_translator *hooks, bz_graph *graph) {
     (void)hooks;
-    graph->omits_guards = true;
+    graph->is_for_export = true;
 }
 
 static void lower(bz_translator *hooks, bz_lowering *op) {

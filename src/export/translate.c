@@ -110,7 +110,7 @@ static bz_view view_named(const bz_graph *graph, const char *name) {
 
 // The node that ends a spelled-out norm becomes the whole norm, and those before it go unused.
 static bool lower_as_norm(const bz_out_translation *t, bz_lowering *op) {
-    const bool is_elementwise = op->wanted[0] && bz_word_position("Div Mul", op->node->op) >= 0;
+    const bool is_elementwise = op->wanted[0] && bz_word_index("Div Mul", op->node->op) >= 0;
     const bz_found_norm *norm =
         is_elementwise ? bz_table_get(&t->survey->norms, op->node->out[0]->name) : NULL;
     if (!norm) return false;
@@ -149,12 +149,12 @@ static void translate_in_order(bz_out_translation *t, const bz_node *before,
 static void lower(bz_translator *hooks, bz_lowering *op) {
     bz_out_translation *t = (bz_out_translation *)hooks;
     t->m->node = op->node;
-    const bool is_view = bz_word_position(VIEW_OPS, op->node->op) >= 0;
+    const bool is_view = bz_word_index(VIEW_OPS, op->node->op) >= 0;
     prepare_operands(t, op, is_view);
     const bz_node *before = op->graph->last;
     if (!lower_as_norm(t, op)) bz_lower_node(op);
     const int first = t->m->ops.count;
-    if (bz_word_position("GRU LSTM RNN", op->node->op) >= 0) translate_in_order(t, before, op);
+    if (bz_word_index("GRU LSTM RNN", op->node->op) >= 0) translate_in_order(t, before, op);
     for (int i = 0; i < op->out_count && !bz_failed(op); i++) {
         if (!op->wanted[i]) continue;
         const brazen_value *source = op->node->out[i];
@@ -182,7 +182,7 @@ bz_out_op *bz_out_input(bz_out_model *m, const char *name, brazen_dtype dtype, b
 static void begin(bz_translator *hooks, bz_graph *graph) {
     bz_out_translation *t = (bz_out_translation *)hooks;
     bz_out_model *m = t->m;
-    graph->omits_guards = true;
+    graph->is_for_export = true;
     *m = (bz_out_model){m->format, graph};
     *t = (bz_out_translation){t->hooks, m, t->request, t->survey};
     for (int i = 0; i < graph->inputs.count; i++) {

@@ -10,12 +10,12 @@
 
 static bool casts_to_16_bits(const bz_source_node *node) {
     const brazen_attr *to = strcmp(node->op, "Cast") == 0 ? bz_find_attr(node, "to") : NULL;
-    return to && to->string && bz_word_position("f16 bf16", to->string) >= 0;
+    return to && to->string && bz_word_index("f16 bf16", to->string) >= 0;
 }
 
 static bool inputs_are_operands(const bz_source_node *node, const bool *is_operand) {
-    if (bz_word_position(REARRANGING_OPS, node->op) < 0 && !casts_to_16_bits(node))
-        return bz_word_position("Cast CastLike Shape Size", node->op) < 0;
+    if (bz_word_index(REARRANGING_OPS, node->op) < 0 && !casts_to_16_bits(node))
+        return bz_word_index("Cast CastLike Shape Size", node->op) < 0;
     for (int i = 0; i < node->out_count; i++)
         if (node->out[i] && is_operand[node->out[i]->id]) return true;
     return false;

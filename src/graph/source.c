@@ -162,7 +162,9 @@ static void take_name(brazen_graph *graph, brazen_value *value, const char *name
     value->name = name;
 }
 
-static bool is_input(const brazen_value *value) { return !value->producer && !value->tensor.data; }
+static bool is_input(const brazen_value *value) {
+    return !value->producer && !value->tensor.data && !value->scope->parent;
+}
 
 static void name_value(brazen_graph *graph, brazen_value *value, const char *name) {
     brazen_value *holder = bz_table_get(&graph->root->names, name);
@@ -228,14 +230,13 @@ static bool check_data(brazen_graph *graph, const brazen_tensor *tensor) {
 brazen_value *brazen_input(brazen_graph *graph, const char *name, brazen_dtype dtype,
                            brazen_shape shape) {
     if (!name || !*name) misuse(graph, "an input needs a name");
-    if (failed(graph) || !name) return NULL;
-    if (graph->parent) misuse(graph, "input '%s': a subgraph has no inputs of its own", name);
+    if (!can_change(graph) || !name) return NULL;
     brazen_tensor smallest = {name, dtype, shape};
     for (int axis = 0; axis < BRAZEN_MAX_RANK; axis++)
         if (shape.dims[axis] == -1) smallest.shape.dims[axis] = 1;
     brazen_value *value =
         check_type(graph, "input", &smallest) ? new_value(graph, "Input", NULL) : NULL;
-    brazen_value **slot = value ? checked(graph, BZ_PUSH(&graph->arena, &graph->inputs)) : NULL;
+    brazen_value **slot = value ? checked(graph, BZ_PUSH(arena_of(graph), &graph->inputs)) : NULL;
     if (!slot) return NULL;
     *slot = value;
     name_value(graph, value, name);

@@ -1,36 +1,12 @@
 #include "graph/specialize.h"
 
 #include "graph/arithmetic_operands.h"
-#include "graph/ops/algebra.h"
+#include "graph/counted/counted.h"
 #include "graph/ops/table.h"
-#include "graph/specialize_ports.h"
+#include "graph/specializer.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-// A larger input is data, and a plan for each of its values would be no use.
-#define MOST_ELEMENTS_THAT_DECIDE_SHAPES 64
-
-typedef struct {
-    bz_view view;
-    brazen_dtype declared;
-    const bz_sequence *sequence; // or NULL
-} lowered_value;
-
-typedef struct {
-    const brazen_graph *source;
-    const bz_specialization *request;
-    bz_chosen_ports ports;
-    bz_graph *graph;
-    lowered_value *values;        // by id
-    const bool *feeds_arithmetic; // by id
-    // The operands of the node at hand, with room for `capacity`.
-    bz_view *in, *out;
-    brazen_dtype *in_types, *out_types;
-    bool *wanted;
-    int capacity;
-    bool start_again; // an input has turned out to decide shapes
-} specializer;
 
 brazen_status bz_check_ops(const brazen_graph *source, brazen_error *err) {
     bz_arena arena = {0};
@@ -41,23 +17,24 @@ brazen_status bz_check_ops(const brazen_graph *source, brazen_error *err) {
     return status;
 }
 
-static bool failed(const specializer *s) { return s->graph->status != BRAZEN_OK; }
+static bool failed(const bz_specializer *s) { return s->graph->status != BRAZEN_OK; }
 
-static void run_out_of_memory(specializer *s) {
+static void run_out_of_memory(bz_specializer *s) {
     bz_graph_fail(s->graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
 }
 
 // ---- Values ----
 
 // An empty tensor becomes a constant, so that no step ever has nothing to work on.
-static void define(specializer *s, const brazen_value *value, bz_view view, brazen_dtype declared) {
+static void define(bz_specializer *s, const brazen_value *value, bz_view view,
+                   brazen_dtype declared) {
     void *data;
     if (view.value && bz_elements(view.shape) == 0)
         view = bz_new_constant(s->graph, view.value->dtype, view.shape, &data);
-    s->values[value->id] = (lowered_value){view, declared};
+    s->values[value->id] = (bz_lowered_value){view, declared};
 }
 
-static lowered_value look_up(specializer *s, const brazen_value *value) {
+bz_lowered_value bz_look_up(bz_specializer *s, const brazen_value *value) {
     const brazen_tensor *tensor = &value->tensor;
     if (s->values[value->id].view.value || failed(s)) return s->values[value->id];
     if (tensor->dtype && (tensor->data || brazen_tensor_bytes(tensor) == 0)) {
@@ -71,11 +48,39 @@ static lowered_value look_up(specializer *s, const brazen_value *value) {
     return s->values[value->id];
 }
 
-static brazen_dtype port_type(const specializer *s, brazen_dtype declared) {
+// The trips of a loop share their names, by which the precision check knows values. So they are
+// marked only where they must stay FP32, which that check does not reach.
+static void mark(bz_specializer *s, const brazen_value *value) {
+    const bz_lowered_value *lowered = &s->values[value->id];
+    if (!bz_holds_floats(lowered->view) || (s->loop_depth && !lowered->follows_selection)) return;
+    bz_graph *graph = s->graph;
+    const char *name = s->loop_depth
+                           ? bz_format(&graph->arena, "%s#%d", value->name, graph->marks.count)
+                           : value->name;
+    if (!name) run_out_of_memory(s);
+    bz_add_mark(graph, name, value->producer->module, lowered->view);
+    if (!failed(s))
+        graph->marks.items[graph->marks.count - 1].follows_selection = lowered->follows_selection;
+}
+
+void bz_define_result(bz_specializer *s, const brazen_value *value, bz_lowered_value lowered) {
+    define(s, value, lowered.view, lowered.declared);
+    lowered.view = s->values[value->id].view;
+    const bool is_constant = bz_is_constant(lowered.view);
+    lowered.follows_selection &= !is_constant || lowered.sequence || bz_has_counts(&lowered.counts);
+    s->values[value->id] = lowered;
+    if (!is_constant) mark(s, value);
+}
+
+static brazen_dtype port_type(const bz_specializer *s, brazen_dtype declared) {
     return s->request->io_type && bz_is_float(declared) ? s->request->io_type : declared;
 }
 
-static bz_view add_folded_input(specializer *s, const bz_chosen_input *input) {
+static bool has_host_data(const bz_chosen_input *input) {
+    return input->tensor.data && input->tensor.memory == BRAZEN_HOST;
+}
+
+static bz_view add_folded_input(bz_specializer *s, const bz_chosen_input *input) {
     const brazen_tensor *tensor = &input->tensor;
     const brazen_dtype dtype = port_type(s, input->declared);
     const int64_t elements = bz_elements(tensor->shape);
@@ -88,7 +93,7 @@ static bz_view add_folded_input(specializer *s, const bz_chosen_input *input) {
     return port->view;
 }
 
-static void add_inputs(specializer *s) {
+static void add_inputs(bz_specializer *s) {
     for (int i = 0; i < s->ports.inputs.count; i++) {
         const bz_chosen_input *input = &s->ports.inputs.items[i];
         const bz_view view = input->decides_shapes
@@ -96,33 +101,25 @@ static void add_inputs(specializer *s) {
                                  : bz_add_input(s->graph, input->value->name,
                                                 port_type(s, input->declared), input->tensor.shape);
         define(s, input->value, view, input->declared);
+        if (!failed(s)) s->graph->inputs.items[i].has_data = has_host_data(input);
     }
 }
 
 // ---- Inputs whose values decide shapes ----
 
-static void trace_back(const bz_graph *graph, bool *reached) {
-    for (const bz_node *node = graph->last; node; node = node->previous)
-        for (int i = 0; reached[node->out[0].value->id] && i < node->in_count; i++)
-            reached[node->in[i].value->id] = true;
-}
-
 // `view` had to be constant, and the graph has failed for it. It will be on the next attempt if the
 // inputs that it comes from can be folded. Otherwise this improves the error where it can.
-static void fold_inputs_behind(specializer *s, bz_view view) {
+static void fold_inputs_behind(bz_specializer *s, bz_view view) {
     bz_graph *graph = s->graph;
-    bool *reached = BZ_NEW(&graph->arena, bool, graph->value_count);
+    bool *reached = bz_find_ancestors(graph, view);
     if (!reached) return;
-    reached[view.value->id] = true;
-    trace_back(graph, reached);
     const char *without_data = NULL;
     bool any = false;
     for (int i = 0; i < graph->inputs.count; i++) {
         bz_chosen_input *input = &s->ports.inputs.items[i];
         if (input->decides_shapes || !reached[graph->inputs.items[i].view.value->id]) continue;
-        if (bz_elements(input->tensor.shape) > MOST_ELEMENTS_THAT_DECIDE_SHAPES) return;
-        if (!input->tensor.data || input->tensor.memory != BRAZEN_HOST)
-            without_data = input->value->name;
+        if (bz_elements(input->tensor.shape) > BZ_MOST_ELEMENTS_THAT_DECIDE_SHAPES) return;
+        if (!has_host_data(input)) without_data = input->value->name;
         input->decides_shapes = any = true;
     }
     s->start_again = any && !without_data;
@@ -135,7 +132,7 @@ static void fold_inputs_behind(specializer *s, bz_view view) {
 
 // ---- Nodes ----
 
-static void say_where(specializer *s, const bz_source_node *node) {
+static void say_where(bz_specializer *s, const bz_source_node *node) {
     char shapes[512] = "";
     for (int i = 0; i < node->in_count && i < 8; i++) {
         const size_t used = strlen(shapes);
@@ -148,142 +145,140 @@ static void say_where(specializer *s, const bz_source_node *node) {
                           in_module ? " in " : "", in_module ? node->module : "", node->op, shapes);
 }
 
-static bool make_room(specializer *s, int count) {
+static bool make_room(bz_specializer *s, int count) {
     if (count <= s->capacity) return true;
     bz_arena *arena = &s->graph->arena;
-    s->in = BZ_NEW(arena, bz_view, count);
-    s->out = BZ_NEW(arena, bz_view, count);
-    s->in_types = BZ_NEW(arena, brazen_dtype, count);
-    s->out_types = BZ_NEW(arena, brazen_dtype, count);
-    s->wanted = BZ_NEW(arena, bool, count);
+    bz_lowering *room = &s->operands;
+    room->in = BZ_NEW(arena, bz_view, count);
+    room->out = BZ_NEW(arena, bz_view, count);
+    room->in_types = BZ_NEW(arena, brazen_dtype, count);
+    room->out_types = BZ_NEW(arena, brazen_dtype, count);
+    room->in_counts = BZ_NEW(arena, bz_counts, count);
+    room->out_counts = BZ_NEW(arena, bz_counts, count);
+    room->in_ranges = BZ_NEW(arena, const bz_range *, count);
+    room->wanted = s->wanted = BZ_NEW(arena, bool, count);
     s->capacity = count;
-    return s->in && s->out && s->in_types && s->out_types && s->wanted;
+    return room->in && room->out && room->in_types && room->out_types && room->in_counts &&
+           room->out_counts && room->in_ranges && room->wanted;
 }
 
 // The first float decides, since later ones may be scales or bounds. A computed one comes first.
-static bool computes_on_doubles(const specializer *s, int count) {
-    for (int i = 0; i < count; i++)
-        if (bz_is_float(s->in_types[i]) && !bz_is_constant(s->in[i]))
-            return s->in_types[i] == BRAZEN_F64 && s->out_types[0] == BRAZEN_F64;
-    return s->out_types[0] == BRAZEN_F64;
+static bool computes_on_doubles(const bz_lowering *op) {
+    for (int i = 0; i < op->in_count; i++)
+        if (bz_is_float(op->in_types[i]) && !bz_is_constant(op->in[i]))
+            return op->in_types[i] == BRAZEN_F64 && op->out_types[0] == BRAZEN_F64;
+    return op->out_types[0] == BRAZEN_F64;
 }
 
-static bz_lowering begin_lowering(specializer *s, const bz_source_node *node) {
-    bz_lowering op = {.graph = s->graph, .node = node, .sizes_may_vary = s->ports.sizes_may_vary};
+static bz_lowering begin_lowering(bz_specializer *s, const bz_source_node *node) {
     const int count = (int)bz_max(BZ_MAX_NAMED_OPERANDS, bz_max(node->in_count, node->out_count));
-    if (!make_room(s, count)) {
-        run_out_of_memory(s);
-        return op;
-    }
+    if (!make_room(s, count)) run_out_of_memory(s);
+    bz_lowering op = s->operands;
+    op.graph = s->graph;
+    op.node = node;
+    op.in_count = node->in_count;
+    op.out_count = node->out_count;
+    op.sizes_may_vary = s->ports.sizes_may_vary;
+    if (failed(s)) return op;
     brazen_dtype float_type = 0;
     for (int i = 0; i < count; i++) {
         const bool given = i < node->in_count && node->in[i];
-        const lowered_value input = given ? look_up(s, node->in[i]) : (lowered_value){0};
-        s->in[i] = input.view;
-        if (i == 0) op.in_sequence = input.sequence;
-        else if (input.sequence) bz_invalid(&op, "its input number %d is a sequence", i + 1);
-        s->in_types[i] = input.declared;
-        s->out[i] = (bz_view){0};
+        const bz_lowered_value input = given ? bz_look_up(s, node->in[i]) : (bz_lowered_value){0};
+        op.in[i] = input.view;
+        op.in_types[i] = input.declared;
+        op.in_counts[i] = input.counts;
+        op.in_ranges[i] = input.range;
+        op.selects |= input.follows_selection;
+        op.out[i] = (bz_view){0};
+        op.out_counts[i] = (bz_counts){0};
         s->wanted[i] = i < node->out_count && node->out[i] && s->ports.needed[node->out[i]->id];
         if (!float_type && bz_is_float(input.declared)) float_type = input.declared;
     }
-    for (int i = 0; i < count; i++) s->out_types[i] = float_type ? float_type : BRAZEN_F32;
-    s->graph->in_double = s->graph->keeps_doubles && computes_on_doubles(s, count);
-    op.in = s->in;
-    op.out = s->out;
-    op.in_count = node->in_count;
-    op.out_count = node->out_count;
-    op.in_types = s->in_types;
-    op.out_types = s->out_types;
-    op.wanted = s->wanted;
+    for (int i = 0; i < count; i++) op.out_types[i] = float_type ? float_type : BRAZEN_F32;
+    s->graph->in_double = s->graph->keeps_doubles && computes_on_doubles(&op);
     op.feeds_arithmetic = s->wanted[0] && s->feeds_arithmetic[node->out[0]->id];
     return op;
 }
 
-static void lower_op(specializer *s, bz_lowering *op) {
+static void take_sequence(bz_specializer *s, bz_lowering *op) {
+    for (int i = 0; i < op->in_count; i++) {
+        const bz_sequence *sequence =
+            op->node->in[i] ? s->values[op->node->in[i]->id].sequence : NULL;
+        if (i == 0) op->in_sequence = sequence;
+        else if (sequence) bz_invalid(op, "its input number %d is a sequence", i + 1);
+    }
+}
+
+static void lower_op(bz_specializer *s, bz_lowering *op) {
+    take_sequence(s, op);
+    if (failed(s)) return;
     bz_translator *translator = s->request->translator;
     if (translator) translator->lower(translator, op);
-    else bz_lower_node(op);
+    else bz_lower_with_counts(op);
+    op->selects |= s->graph->enabled.value != NULL;
+    for (int i = 0; i < op->out_count; i++) op->selects |= bz_has_counts(&op->out_counts[i]);
+    for (int i = 0; op->selects && i < op->in_count; i++)
+        if (op->node->in[i]) s->feeds_selection[op->node->in[i]->id] = true;
     for (int i = 0; i < op->out_count && !failed(s); i++) {
         if (!op->wanted[i]) continue;
-        const brazen_value *value = op->node->out[i];
-        const bool floats = bz_holds_floats(op->out[i]);
-        define(s, value, op->out[i], floats ? op->out_types[i] : bz_type_of(op->out[i]));
-        s->values[value->id].sequence = op->out_sequence;
-        if (floats && !bz_is_constant(s->values[value->id].view))
-            bz_add_mark(s->graph, value->name, op->node->module, op->out[i]);
+        const bz_view y = op->out[i];
+        bz_define_result(
+            s, op->node->out[i],
+            (bz_lowered_value){y, bz_holds_floats(y) ? op->out_types[i] : bz_type_of(y),
+                               op->out_sequence, op->out_counts[i], op->out_range, op->selects});
     }
 }
 
-static const brazen_graph *choose_branch(bz_lowering *op, int depth) {
-    if (!op->in[0].value) bz_invalid(op, "its condition is missing");
-    if (depth == BZ_MAX_BRANCH_DEPTH) bz_unsupported(op, "its branches are nested too deeply");
-    const char *name = bz_int_input(op, 0, 0) ? "then_branch" : "else_branch";
-    const brazen_attr *attr = bz_find_attr(op->node, name);
-    if (attr && attr->kind == BRAZEN_ATTR_GRAPH && attr->graph->outputs.count == op->out_count)
-        return bz_failed(op) ? NULL : attr->graph;
-    bz_invalid(op, "'%s' must be a graph with %d outputs", name, op->out_count);
-    return NULL;
-}
-
-static void lower_nodes(specializer *s, const brazen_graph *graph, int depth);
-
-static void lower_if(specializer *s, bz_lowering *op, int depth) {
-    const brazen_graph *branch = choose_branch(op, depth);
-    if (!branch) return;
-    lower_nodes(s, branch, depth + 1);
-    for (int i = 0; i < op->out_count; i++) {
-        const brazen_value *value = op->node->out[i];
-        if (value && s->ports.needed[value->id])
-            s->values[value->id] = look_up(s, branch->outputs.items[i].value);
-    }
-}
-
-static void lower_nodes(specializer *s, const brazen_graph *graph, int depth) {
+void bz_lower_nodes(bz_specializer *s, const brazen_graph *graph) {
     for (int n = 0; n < graph->nodes.count && !failed(s); n++) {
         const bz_source_node *node = graph->nodes.items[n];
         if (!bz_node_is_needed(node, s->ports.needed)) continue;
-        if (depth == 0 && n % 64 == 63)
+        if (!graph->parent && n % 64 == 63)
             s->graph->status = bz_progress(s->request->reporter, "Specialising", n,
                                            graph->nodes.count, &s->graph->error);
         s->graph->module = node->module ? node->module : node->name;
         s->graph->result_name = node->out_count && node->out[0] ? node->out[0]->name : NULL;
         bz_lowering op = begin_lowering(s, node);
-        if (!failed(s) && strcmp(node->op, "If") == 0) lower_if(s, &op, depth);
+        if (!failed(s) && bz_has_word(BZ_CONTROL_FLOW_OPS, node->op)) bz_lower_control_flow(s, &op);
         else if (!failed(s)) lower_op(s, &op);
         if (op.needed_constant.value) fold_inputs_behind(s, op.needed_constant);
         if (failed(s) && !op.has_own_message) say_where(s, node);
     }
 }
 
-static void attempt(specializer *s) {
+static void attempt(bz_specializer *s) {
     s->start_again = false;
-    s->capacity = 0;
+    s->capacity = s->unrolled_nodes = 0;
     memset(s->values, 0, (size_t)s->source->values.count * sizeof *s->values);
+    memset(s->feeds_selection, 0, (size_t)s->source->values.count * sizeof *s->feeds_selection);
     add_inputs(s);
     bz_translator *translator = s->request->translator;
     if (translator && !failed(s)) translator->begin(translator, s->graph);
-    lower_nodes(s, s->source, 0);
+    bz_lower_nodes(s, s->source);
     s->graph->module = s->graph->result_name = NULL;
-    s->graph->in_double = false;
     for (int i = 0; i < s->ports.outputs.count && !failed(s); i++) {
         const bz_source_output *output = &s->ports.outputs.items[i];
-        const lowered_value value = look_up(s, output->value);
+        const bz_lowered_value value = bz_look_up(s, output->value);
         if (value.sequence)
             bz_graph_fail(s->graph, BRAZEN_UNSUPPORTED,
                           "output '%s' is a sequence; only tensors are supported", output->name);
-        bz_add_output(s->graph, output->name, port_type(s, value.declared), value.view);
+        s->graph->in_double = s->graph->keeps_doubles && value.declared == BRAZEN_F64;
+        bz_add_output(s->graph, output->name, port_type(s, value.declared),
+                      bz_zero_padding(s->graph, value.view, &value.counts));
     }
+    s->graph->in_double = false;
+    if (!failed(s)) bz_finish_selections(s);
     if (!failed(s) && !translator) bz_remove_dead(s->graph);
 }
 
-static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *err) {
+static brazen_status specialize(bz_specializer *s, bz_arena *arena, brazen_error *err) {
     BZ_TRY(brazen_graph_status(s->source, err));
     BZ_TRY(bz_choose_ports(s->source, s->request, arena, &s->ports, err));
     BZ_TRY(bz_check_needed_ops(s->source, s->ports.needed, false, err));
-    s->values = BZ_NEW(arena, lowered_value, s->source->values.count + 1);
+    s->values = BZ_NEW(arena, bz_lowered_value, s->source->values.count + 1);
     s->feeds_arithmetic = bz_find_arithmetic_operands(s->source, arena);
-    if (!s->values || !s->feeds_arithmetic) return bz_out_of_memory(err);
+    s->feeds_selection = BZ_NEW(arena, bool, s->source->values.count + 1);
+    if (!s->values || !s->feeds_arithmetic || !s->feeds_selection) return bz_out_of_memory(err);
     do {
         bz_graph_destroy(s->graph);
         s->graph = bz_graph_create();
@@ -298,7 +293,7 @@ static brazen_status specialize(specializer *s, bz_arena *arena, brazen_error *e
 brazen_status bz_specialize(const brazen_graph *source, const bz_specialization *request,
                             bz_graph **out, brazen_error *err) {
     bz_arena arena = {0};
-    specializer s = {.source = source, .request = request};
+    bz_specializer s = {.source = source, .request = request};
     const brazen_status status = specialize(&s, &arena, err);
     bz_arena_free(&arena);
     if (status != BRAZEN_OK) bz_graph_destroy(s.graph);

@@ -4,6 +4,10 @@
 #include "graph/core/graph.h"
 #include "graph/source.h"
 
+// An output whose size depends on data is padded with zeros to its bound. After the model's outputs
+// comes one more for each such, with this after its name, that holds its true shape.
+#define BZ_SHAPE_SUFFIX "#shape"
+
 struct bz_lowering;
 
 // For one who translates the model node by node. The core graph is then only its scratch paper,

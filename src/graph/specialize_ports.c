@@ -53,7 +53,7 @@ static brazen_status refuse_output(chooser *c, const char *pattern) {
 
 static brazen_status add_matches(chooser *c, bz_table *chosen, const char *pattern) {
     const brazen_graph *source = c->source;
-    bool found = false;
+    bool found = strstr(pattern, BZ_SHAPE_SUFFIX); // which comes with its output
     for (int i = 0; i < source->outputs.count; i++) {
         if (!bz_name_matches(pattern, source->outputs.items[i].name)) continue;
         BZ_TRY(add_output(c, chosen, source->outputs.items[i]));

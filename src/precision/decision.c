@@ -29,6 +29,30 @@ static int count_recorded(const bz_precision_table *table) {
     return count;
 }
 
+typedef struct {
+    bz_hash size_class;
+    bool ends_early;
+    bz_specialization request; // what to check
+} survey;
+
+// Rounding may change what a selection keeps, and nothing after it could then be compared. All of
+// that is FP32, so the check ends with the values that it reads.
+static brazen_status take_survey(bz_precision_table *table, const bz_check_options *options,
+                                 survey *out, brazen_error *err) {
+    bz_graph *graph;
+    BZ_TRY(bz_specialize(table->source, options->request, &graph, err));
+    *out = (survey){bz_find_size_class(graph), graph->has_selection && !options->make_subject,
+                    *options->request};
+    if (out->ends_early) {
+        const bz_name_list *names = &graph->before_selection;
+        out->request.output_count = names->count;
+        out->request.outputs =
+            bz_copy(&table->arena, names->items, (size_t)names->count * sizeof *names->items);
+    }
+    bz_graph_destroy(graph);
+    return out->ends_early && !out->request.outputs ? bz_out_of_memory(err) : BRAZEN_OK;
+}
+
 brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options *options,
                               bz_check_rule rule, bz_check_records *records, bool *is_met,
                               bz_probe *checked, brazen_error *err) {
@@ -37,8 +61,10 @@ brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options 
     *is_met = !record->device || record->is_met;
     if (rule == BZ_NEVER_CHECK) return BRAZEN_OK;
 
-    bz_hash size_class;
-    BZ_TRY(bz_find_size_class(table->source, options->request, &size_class, err));
+    survey seen;
+    BZ_TRY(take_survey(table, options, &seen, err));
+    if (seen.ends_early && !seen.request.output_count) return BRAZEN_OK;
+    const bz_hash size_class = seen.size_class;
     const bool has_passed = bz_has_size_class(record, size_class);
     *is_met |= has_passed;
     // A check that fails takes longest, and FP32 needs none.
@@ -46,7 +72,10 @@ brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options 
 
     bz_widen_as_before(table);
     bz_check_record found;
-    BZ_TRY(bz_check_precision(table, options, &found, checked, err));
+    bz_check_options part = *options;
+    part.request = &seen.request;
+    BZ_TRY(bz_check_precision(table, &part, &found, checked, err));
+    if (seen.ends_early) bz_close_probe(checked);
     report(&found, table->precision, count_recorded(table), options->backend->reporter);
     *is_met = found.is_met;
     if (!bz_merge_check_record(record, &found, &records->arena) ||

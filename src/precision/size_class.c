@@ -73,14 +73,9 @@ static void add_node(bz_hash *hash, const bz_node *node) {
     add_constants(hash, node);
 }
 
-// The graph is read before any pass, as passes fold numbers into weights and decide by size.
-brazen_status bz_find_size_class(const brazen_graph *source, const bz_specialization *request,
-                                 bz_hash *out, brazen_error *err) {
-    bz_graph *graph;
-    BZ_TRY(bz_specialize(source, request, &graph, err));
-    *out = (bz_hash){0};
+bz_hash bz_find_size_class(const bz_graph *graph) {
+    bz_hash hash = {0};
     for (const bz_node *node = graph->first; node; node = node->next)
-        if (bz_holds_floats(node->out[0])) add_node(out, node);
-    bz_graph_destroy(graph);
-    return BRAZEN_OK;
+        if (bz_holds_floats(node->out[0])) add_node(&hash, node);
+    return hash;
 }

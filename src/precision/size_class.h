@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/hash.h"
-#include "graph/specialize.h"
+#include "graph/core/graph.h"
 
-brazen_status bz_find_size_class(const brazen_graph *source, const bz_specialization *request,
-                                 bz_hash *out, brazen_error *err);
+// The graph must have met no pass, as passes fold numbers into weights and decide by size.
+bz_hash bz_find_size_class(const bz_graph *graph);

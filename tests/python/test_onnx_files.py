@@ -272,13 +272,13 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
 
 def test_unsupported_ops_are_listed_at_once_with_their_nodes(tmp_path):
     body = """
-        [first] a = NonZero(x) [second] b = local.Mystery(a) [third] c = local.Mystery(b)
+        [first] a = RandomNormalLike(x) [second] b = local.Mystery(a) [third] c = local.Mystery(b)
         yes = Constant<value = bool {1}>()
         y = If(yes) <then_branch = p() => (t) { [inner] t = Bernoulli(c) },
                      else_branch = q() => (t) { t = Identity(c) }>"""
     onnx.save(parse(body), path := tmp_path / "model.onnx")
     message = refusal(path)
-    assert "NonZero: node 'first' (the shape of its result depends on data)" in message
+    assert "RandomNormalLike: node 'first'" in message
     assert "local.Mystery: nodes 'second', 'third'" in message
     assert "Bernoulli: node 'inner'" in message
 
@@ -338,7 +338,7 @@ CORNERS = {
     ),
     "shrinking": (10, "s = Constant<value = float[4] {1, 1, 2, 0.6}>() y = Resize(x, s)"),
     "softcap": (23, "y = Attention<softcap = 2.0, is_causal = 1>(x, x, x)"),
-    "unused": (17, "unused = NonZero(x) y = Relu(x)"),
+    "unused": (17, "unused = RandomNormalLike(x) y = Relu(x)"),
     "power": (
         17,
         """base = Constant<value = int64 {3000}>() two = Constant<value = float {2}>()

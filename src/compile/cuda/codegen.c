@@ -22,6 +22,12 @@ uint32_t bz_float_bits(double number) {
     return bits;
 }
 
+uint64_t bz_real_bits(double number, bool in_double) {
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return in_double ? bits : bz_float_bits(number);
+}
+
 // Floats are written as their bits, which covers infinities and no locale can change.
 void bz_cuda_write_float(FILE *source, const char *name, double number) {
     fprintf(source, "#define %s __uint_as_float(%#" PRIx32 "u)\n", name, bz_float_bits(number));
@@ -31,7 +37,7 @@ void bz_cuda_write_float(FILE *source, const char *name, double number) {
 
 static const char *type_name(brazen_dtype dtype) { return bz_type_row(dtype)->in_cuda; }
 
-static const char *number_name(bool is_float) { return is_float ? "float" : "i64"; }
+static const char *number_name(bool is_float) { return is_float ? "real" : "i64"; }
 
 // Leaves room for the indices of a last, partial tile.
 static bool is_huge(int64_t elements) { return elements > INT32_MAX - (1 << 24); }
@@ -174,11 +180,11 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 bool bz_cuda_outputs_are_narrow(const bz_node *node) {
     for (int i = 0; i < node->out_count; i++)
         if (!bz_is_narrow_float(node->out[i].value->dtype)) return false;
-    return true;
+    return !node->params.in_double;
 }
 
 static const char *const one_instruction[BZ_SCALAR_COUNT] = {
-    [BZ_RELU] = "larger(a, 0.f)", [BZ_MAX] = "larger(a, b)", [BZ_MIN] = "smaller(a, b)"};
+    [BZ_RELU] = "larger(a, (real)0)", [BZ_MAX] = "larger(a, b)", [BZ_MIN] = "smaller(a, b)"};
 
 static const char *const approximations[BZ_SCALAR_COUNT] = {
     [BZ_DIV] = "__fdividef(a, b)",
@@ -278,8 +284,8 @@ bool bz_cuda_is_scalar(const bz_expr *expr, int term) {
     return true;
 }
 
-uint64_t bz_cuda_literal_bits(const bz_term *term) {
-    return term->is_float ? bz_float_bits(term->number) : (uint64_t)term->integer;
+uint64_t bz_cuda_literal_bits(const bz_term *term, bool in_double) {
+    return term->is_float ? bz_real_bits(term->number, in_double) : (uint64_t)term->integer;
 }
 
 static int scalars_before(const bz_expr *expr, int term) {
@@ -288,11 +294,12 @@ static int scalars_before(const bz_expr *expr, int term) {
     return count;
 }
 
-static void write_literal(FILE *source, const bz_expr *expr, int t, int first_scalar) {
-    fprintf(source, " = %s(", expr->terms[t].is_float ? "float_of" : "(i64)");
+static void write_literal(FILE *source, const bz_expr *expr, int t, int first_scalar,
+                          bool in_double) {
+    fprintf(source, " = %s(", expr->terms[t].is_float ? "real_of" : "(i64)");
     if (bz_cuda_is_scalar(expr, t))
         fprintf(source, "buffers.scalars[%d]);\n", first_scalar + scalars_before(expr, t));
-    else fprintf(source, "%#" PRIx64 "ull);\n", bz_cuda_literal_bits(&expr->terms[t]));
+    else fprintf(source, "%#" PRIx64 "ull);\n", bz_cuda_literal_bits(&expr->terms[t], in_double));
 }
 
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
@@ -301,7 +308,7 @@ int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, 
         const bz_term *term = &expr->terms[t];
         fprintf(source, "    %s t%d", number_name(term->is_float), t);
         if (term->function == BZ_RESULT) fputs(" = result;\n", source);
-        else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar);
+        else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar, false);
         else write_call(source, expr, t, true);
     }
     fprintf(source, "    return t%d;\n}\n", expr->outputs[0]);
@@ -321,7 +328,7 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
     case BZ_OPERAND:
         fprintf(source, " = element_of(fetched.%s[i / %d], i %% %d);\n", a->buffer, a->run, a->run);
         break;
-    case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0); break;
+    case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0, node->params.in_double); break;
     default: write_call(source, &node->epilogue, t, facts->exact[t]);
     }
 }

@@ -3,8 +3,8 @@
 // Kernels see a tensor as rows of `columns` elements, and work on `width` (1, 2, 4 or 8)
 // neighbours in a row, starting at a multiple of `width`, which divides `columns`. The generated
 // code moves them in one access where the layout allows it, and one by one where not.
-// `index` is int, or long long for a node with 2^31 elements anywhere. `number` below is float,
-// or i64 for integers and truths.
+// `index` is int, or long long for a node with 2^31 elements anywhere. `number` below is i64 for
+// integers and truths, and else `real`: float, or double in a node that computes in FP64.
 #pragma once
 
 #include "graph/core/ops.h"
@@ -43,8 +43,9 @@ int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, 
 // there. So are all but those that shape the code, such as an exponent: a model may have learnt
 // any other.
 bool bz_cuda_is_scalar(const bz_expr *expr, int term);
-uint64_t bz_cuda_literal_bits(const bz_term *term);
-uint32_t bz_float_bits(double number); // of the nearest float
+uint64_t bz_cuda_literal_bits(const bz_term *term, bool in_double);
+uint64_t bz_real_bits(double number, bool in_double); // for real_of
+uint32_t bz_float_bits(double number);                // of the nearest float
 
 //     INLINE index <name>(index row, index column); // the element's position under `layout`
 void bz_cuda_write_position(FILE *source, const char *name, const bz_layout *layout,

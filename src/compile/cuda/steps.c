@@ -18,7 +18,8 @@ static bool add_scalars_of(bz_kernel_step *step, const bz_expr *expr, bz_arena *
     bool added = true;
     for (int t = 0; t < expr->count && added; t++)
         if (bz_cuda_is_scalar(expr, t))
-            added = add_scalar(step, bz_cuda_literal_bits(&expr->terms[t]), arena);
+            added = add_scalar(
+                step, bz_cuda_literal_bits(&expr->terms[t], step->node.params.in_double), arena);
     return added;
 }
 

@@ -14,7 +14,8 @@ static const bz_tactic *const tactics[] = {
     &bz_general_pad,        &bz_general_pool,    &bz_general_resize,
     &bz_general_gather,     &bz_general_norm,    &bz_general_softmax,
     &bz_general_reduce,     &bz_general_scan,    &bz_general_top,
-    &bz_general_scatter,    &bz_general_custom,  NULL,
+    &bz_general_scatter,    &bz_general_compact, &bz_general_nms,
+    &bz_general_roi_align,  &bz_general_custom,  NULL,
 };
 
 static void ask_tactics(const bz_target *gpu, bool fallbacks, bz_candidates *candidates) {

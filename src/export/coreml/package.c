@@ -33,9 +33,9 @@ static void clean_name(char *name) {
     for (char *letter = name; *letter; letter++)
         if (!isascii(*letter) || !isalnum(*letter)) *letter = '_';
     if (*name && !isdigit(*name) &&
-        bz_word_position("any bool program func tensor list dict tuple true false string state "
-                         "bf16 fp16 fp32 fp64 int8 int16 int32 int64 uint8 uint16 uint32 uint64",
-                         name) < 0)
+        bz_word_index("any bool program func tensor list dict tuple true false string state "
+                      "bf16 fp16 fp32 fp64 int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+                      name) < 0)
         return;
     memmove(name + 2, name, strlen(name) + 1);
     name[0] = 'v';

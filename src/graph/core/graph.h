@@ -54,8 +54,8 @@ struct bz_node {
     bz_name_list modules;  // the PyTorch modules (or source nodes) that it covers
     bz_name_list products; // the source's products that it covers, each named by its result
     bz_node *previous, *next;
-    bool is_doubted; // it may have lost its last reader: see bz_remove_dead_near
-    bz_node *next_doubted;
+    bool may_be_dead; // it may have lost its last reader: see bz_remove_dead_near
+    bz_node *next_maybe_dead;
 };
 
 // An input or an output, with the type that the caller sees.
@@ -64,6 +64,7 @@ typedef struct {
     brazen_dtype dtype;
     bz_view view;
     bool decides_shapes; // an input that was folded: `view` is the constant that it must equal
+    bool has_data;       // an input whose value the request gives, so that it could be folded
 } bz_port;
 
 // Says that a value of the source graph equals `view`. A mark keeps nothing alive: it holds only
@@ -71,7 +72,8 @@ typedef struct {
 typedef struct {
     const char *name, *module;
     bz_view view;
-    int previous; // the same value's mark before this one, counted from 1
+    int previous;           // the same value's mark before this one, counted from 1
+    bool follows_selection; // it depends on what NonZero or the like kept, and so stays FP32
 } bz_mark;
 
 typedef struct {
@@ -79,18 +81,21 @@ typedef struct {
     bz_node *first, *last; // in an order in which they can run
     int value_count;
     BZ_LIST(bz_port) inputs, outputs;
-    BZ_LIST(bz_mark) marks;    // in the source's order
-    bz_node *cursor;           // new nodes go before this one, or last when it is NULL
+    BZ_LIST(bz_mark) marks;        // in the source's order
+    bool has_selection;            // an output follows one
+    bz_name_list before_selection; // if so, the source's last floats that do not
+    bz_node *cursor;               // new nodes go before this one, or last when it is NULL
     const char *module;        // what new nodes cover when `cursor` is NULL; else they inherit its
     const char *result_name;   // of the source node that is being lowered
     bool keeps_resized_tables; // a Resize of constants with a large result stays a node
-    bool omits_guards;         // bz_guard adds no node: another runtime will run the graph
-    bool keeps_doubles;        // what the source declares as F64 is computed so
-    bool in_double;            // new nodes compute in FP64, and floats that would be F32 are F64
+    bool is_for_export; // another runtime will run it, so it has no guards and no counted axes
+    bz_view enabled; // a truth, inside a branch that may not be taken: guards hold only if it does
+    bool keeps_doubles; // what the source declares as F64 is computed so
+    bool in_double;     // new nodes compute in FP64, and floats that would be F32 are F64
     brazen_status status;
     brazen_error error;
     BZ_LIST(bz_value *) values; // by id
-    bz_node *doubted;
+    bz_node *maybe_dead;
     int checked_values; // those from this id on are newer than the last removal of the dead
     double work_done, work_earned; // on constants, in operations: see bz_afford_work
 } bz_graph;

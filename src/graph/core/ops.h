@@ -60,6 +60,18 @@ extern const bz_op bz_op_scatter;
 extern const bz_op bz_op_concat;
 // x of any rank -> that rank. pad_before, pad_after (none negative), pad_mode, fill.
 extern const bz_op bz_op_pad;
+
+// truths[R,N] -> [R,N] (I64): the places of those that hold, in order, and then zeros.
+extern const bz_op bz_op_compact;
+// boxes[B,N,4], scores[B,C,N], limits[2] -> [B,C,count] (I64): the boxes that greedy non-maximum
+// suppression keeps, best first, and then -1. A box is its lowest corner and then its highest. The
+// limits are the IoU above which a box suppresses another, and the score that one must exceed.
+extern const bz_op bz_op_nms;
+// x[B,H,W,C], boxes[R,4], images[R] -> [R,window.size,C]: the mean of bilinear samples in each bin.
+// A box is its top, left, height and width. A bin has `count` samples a side, or with 0 about one
+// for each pixel.
+extern const bz_op bz_op_roi_align;
+
 // A constant bz_custom_node as U8, then the inputs -> [N] (F32): a plugin's outputs, joined.
 extern const bz_op bz_op_custom;
 brazen_status bz_custom_call_of(const bz_view *in, int count, bz_custom_call *c, brazen_error *err);

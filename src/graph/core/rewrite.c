@@ -18,11 +18,11 @@ static void unlink_node(bz_graph *graph, const bz_node *node) {
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
 }
 
-static void doubt(bz_graph *graph, bz_node *node) {
-    if (!node || node->is_doubted) return;
-    node->is_doubted = true;
-    node->next_doubted = graph->doubted;
-    graph->doubted = node;
+static void list_as_maybe_dead(bz_graph *graph, bz_node *node) {
+    if (!node || node->may_be_dead) return;
+    node->may_be_dead = true;
+    node->next_maybe_dead = graph->maybe_dead;
+    graph->maybe_dead = node;
 }
 
 void bz_move_node(bz_graph *graph, bz_node *node, bz_node *before) {
@@ -73,7 +73,7 @@ void bz_set_operand(bz_graph *graph, bz_node *node, int index, bz_view view) {
     assert(index >= 0 && index <= node->in_count);
     if (index < node->in_count) {
         node->in[index].value->uses--;
-        doubt(graph, node->in[index].value->producer);
+        list_as_maybe_dead(graph, node->in[index].value->producer);
     } else if (!bz_push(&graph->arena, &node->in, &node->in_count, sizeof *node->in)) {
         bz_graph_out_of_memory(graph);
         return;
@@ -89,7 +89,7 @@ void bz_set_output(bz_graph *graph, bz_node *node, int index, bz_view view, int 
     if (index == node->out_count) node->out_count++;
     node->out[index] = view;
     node->epilogue.outputs[index] = term;
-    doubt(graph, view.value->producer);
+    list_as_maybe_dead(graph, view.value->producer);
     view.value->producer = node;
     for (int i = 0; i < node->out_count; i++)
         if (node->out[i].value == old) return;
@@ -165,7 +165,7 @@ void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement) {
     for (int i = 0; i < graph->outputs.count; i++)
         redirect_use(graph, &change, &graph->outputs.items[i].view, NULL);
     redirect_marks(graph, &change);
-    doubt(graph, old->producer);
+    list_as_maybe_dead(graph, old->producer);
 }
 
 // ---- Dropping what is dead ----
@@ -178,7 +178,7 @@ static bool is_input_port(const bz_graph *graph, const bz_value *value) {
 
 void bz_drop_if_unused(bz_graph *graph, bz_value *value) {
     if (value->uses) return;
-    doubt(graph, value->producer);
+    list_as_maybe_dead(graph, value->producer);
     if (!value->owns_data || is_input_port(graph, value)) return;
     free((void *)value->data);
     value->data = NULL;
@@ -244,13 +244,13 @@ static void drop_dead_outputs(bz_graph *graph, bz_node *node) {
 
 void bz_remove_dead_near(bz_graph *graph, bz_node *node) {
     if (graph->status != BRAZEN_OK) return;
-    doubt(graph, node);
+    list_as_maybe_dead(graph, node);
     for (; graph->checked_values < graph->values.count; graph->checked_values++)
         bz_drop_if_unused(graph, graph->values.items[graph->checked_values]);
-    while ((node = graph->doubted)) {
-        graph->doubted = node->next_doubted;
+    while ((node = graph->maybe_dead)) {
+        graph->maybe_dead = node->next_maybe_dead;
         drop_dead_outputs(graph, node);
-        node->is_doubted = node->out_count == 0; // so that it is never dropped twice
+        node->may_be_dead = node->out_count == 0; // so that it is never dropped twice
         if (node->out_count) continue;
         if (graph->cursor == node) graph->cursor = node->next;
         unlink_node(graph, node);
@@ -264,7 +264,7 @@ void bz_remove_dead(bz_graph *graph) {
     for (int i = 0; i < graph->outputs.count; i++) graph->outputs.items[i].view.value->uses++;
     for (bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count; i++) node->in[i].value->uses++;
-        doubt(graph, node);
+        list_as_maybe_dead(graph, node);
     }
     graph->checked_values = 0;
     bz_remove_dead_near(graph, NULL);

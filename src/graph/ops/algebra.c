@@ -23,6 +23,12 @@ bz_view bz_keep_where(bz_graph *graph, bz_view condition, bz_view x, double othe
     return bz_select(graph, condition, x, bz_number_like(graph, x, otherwise));
 }
 
+bz_view bz_guarded(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault) {
+    if (!bz_holds_floats(x)) return bz_guard(graph, x, condition, fault);
+    const bz_view checked = bz_guard(graph, condition, condition, fault);
+    return checked.value == condition.value ? x : bz_keep_where(graph, checked, x, 0);
+}
+
 bz_view bz_scale_and_shift(bz_graph *graph, bz_view x, bz_view scale, bz_view shift) {
     if (scale.value) x = bz_binary(graph, BZ_MUL, x, scale);
     return shift.value ? bz_binary(graph, BZ_ADD, x, shift) : x;

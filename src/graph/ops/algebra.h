@@ -11,6 +11,8 @@ bz_view bz_with_number(bz_graph *graph, bz_scalar function, bz_view x, double nu
 bz_view bz_clamp(bz_graph *graph, bz_view x, double lowest, double highest);
 // `x` where the condition holds, and a number elsewhere.
 bz_view bz_keep_where(bz_graph *graph, bz_view condition, bz_view x, double otherwise);
+// bz_guard for any type. The condition broadcasts.
+bz_view bz_guarded(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault);
 // x * scale + shift. Either may be absent.
 bz_view bz_scale_and_shift(bz_graph *graph, bz_view x, bz_view scale, bz_view shift);
 // ONNX's Cast, except that a float stays as it is for every float type.

@@ -212,17 +212,15 @@ static bz_view assertion(bz_lowering *op) {
         holds = bz_reshape(g, holds, (brazen_shape){0});
     }
     double is_true;
-    if (bz_is_uniform(holds, &is_true)) {
+    if (bz_is_uniform(holds, &is_true) && (is_true || !g->enabled.value)) {
         if (is_true) return x;
         op->has_own_message = message != NULL;
         return bz_invalid(op, "%s", message ? message : "its condition is false");
     }
-    if (g->omits_guards) return x;
     // A fault is reported by the modules of its step.
     const char *described = message ? bz_format(&g->arena, "%s (%s)", g->module, message) : NULL;
     if (described) g->module = described;
-    if (!bz_holds_floats(x)) return bz_guard(g, x, holds, fault);
-    return bz_keep_where(g, bz_guard(g, holds, holds, fault), x, 0);
+    return bz_guarded(g, x, holds, fault);
 }
 
 #define OF_FLOATS(name, function)                                                                  \

@@ -52,18 +52,9 @@ const char *bz_string_attr(bz_lowering *op, const char *name, const char *otherw
     return otherwise;
 }
 
-int bz_word_position(const char *words, const char *word) {
-    for (int position = 0; *words; position++) {
-        const size_t length = strcspn(words, " ");
-        if (strlen(word) == length && memcmp(words, word, length) == 0) return position;
-        words += length + (words[length] == ' ');
-    }
-    return -1;
-}
-
 int bz_choice_attr(bz_lowering *op, const char *name, const char *choices) {
     const char *chosen = bz_string_attr(op, name, NULL);
-    const int position = chosen ? bz_word_position(choices, chosen) : 0;
+    const int position = chosen ? bz_word_index(choices, chosen) : 0;
     if (position >= 0) return position;
     bz_unsupported(op, "%s='%s' is not supported; the choices are: %s", name, chosen, choices);
     return 0;
@@ -83,6 +74,29 @@ int bz_axis_attr(bz_lowering *op, const char *name, int64_t otherwise, int rank)
 }
 
 // ---- Constant inputs ----
+
+bool *bz_find_ancestors(bz_graph *graph, bz_view view) {
+    bool *reached = BZ_NEW(&graph->arena, bool, graph->value_count + 1);
+    if (!reached || !view.value) return reached;
+    reached[view.value->id] = true;
+    for (const bz_node *node = graph->last; node; node = node->previous)
+        for (int i = 0; reached[node->out[0].value->id] && i < node->in_count; i++)
+            reached[node->in[i].value->id] = true;
+    return reached;
+}
+
+bz_provenance bz_provenance_of(bz_graph *graph, bz_view view) {
+    const bool *reached = bz_find_ancestors(graph, view);
+    if (!reached) bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
+    bz_provenance found = BZ_FROM_GIVEN_INTEGERS;
+    for (int i = 0; reached && i < graph->inputs.count; i++) {
+        const bz_port *port = &graph->inputs.items[i];
+        if (port->decides_shapes || !reached[port->view.value->id]) continue;
+        if (port->view.value->elements > BZ_MOST_ELEMENTS_THAT_DECIDE_SHAPES) return BZ_FROM_DATA;
+        if (!port->has_data || bz_is_float(port->dtype)) found = BZ_FROM_SMALL_INPUTS;
+    }
+    return found;
+}
 
 bool bz_need_constant(bz_lowering *op, int input) {
     if (bz_failed(op) || !op->in[input].value) return false;

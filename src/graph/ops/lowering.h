@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/number.h"
+#include "base/words.h"
 #include "graph/core/ops.h"
 #include "graph/source.h"
 
@@ -17,6 +18,18 @@ typedef struct {
     int count;
     bz_view *items;
 } bz_sequence;
+
+// An axis whose length depends on data is laid out at its bound, and has a count: one I64 that says
+// how many of its first places are real. What lies after them is padding, and means nothing.
+typedef struct {
+    bz_value *of[BRAZEN_MAX_RANK]; // NULL for an axis that is whole
+} bz_counts;
+
+// What is known before a run of a few numbers that were computed from counts. All are constants.
+typedef struct {
+    bz_view least, most;
+    bz_view counts; // I64: for each element that is a count unchanged, its value's id + 1; else 0
+} bz_range;
 
 // One source node on its way to the core graph.
 typedef struct bz_lowering {
@@ -32,6 +45,10 @@ typedef struct bz_lowering {
     brazen_dtype *in_types, *out_types;
     // Where the first input or output is a sequence, its view is only a stand-in for one of these.
     const bz_sequence *in_sequence, *out_sequence;
+    // Beside `in` and `out`. Ops seldom see these: graph/counted handles them.
+    bz_counts *in_counts, *out_counts;
+    const bz_range **in_ranges, *out_range;
+    bool selects; // its results follow a selection (see bz_mark), even if they have no counts
     bool sizes_may_vary;     // the model has an input with a dynamic size
     bool feeds_arithmetic;   // something does more with the first output than move or cast it
     bool has_own_message;    // set with an error that is the model's own text, and needs no place
@@ -87,9 +104,17 @@ const char *bz_string_attr(bz_lowering *op, const char *name, const char *otherw
 int bz_choice_attr(bz_lowering *op, const char *name, const char *choices);
 brazen_dtype bz_type_attr(bz_lowering *op, const char *name, brazen_dtype otherwise);
 int bz_axis_attr(bz_lowering *op, const char *name, int64_t otherwise, int rank);
-int bz_word_position(const char *words, const char *word); // -1 when it is not there
 
 // ---- Inputs that must be constant. One that is left out is empty, or `otherwise`. ----
+
+// A larger input is data, and a plan for each of its values would be no use.
+#define BZ_MOST_ELEMENTS_THAT_DECIDE_SHAPES 64
+
+// What a computed value depends on, from the easiest to fold.
+typedef enum { BZ_FROM_GIVEN_INTEGERS, BZ_FROM_SMALL_INPUTS, BZ_FROM_DATA } bz_provenance;
+bz_provenance bz_provenance_of(bz_graph *graph, bz_view view);
+// By value id, whether `view` is computed from it. NULL when memory runs out.
+bool *bz_find_ancestors(bz_graph *graph, bz_view view);
 
 bool bz_need_constant(bz_lowering *op, int input);
 bz_ints bz_ints_input(bz_lowering *op, int input);

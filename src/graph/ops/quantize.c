@@ -6,8 +6,8 @@
 
 // A scale or a zero point, made to broadcast to `shape`: one number, or one for each position or
 // block of `axis`.
-static bz_view spread(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis,
-                      int64_t block) {
+static bz_view broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis,
+                               int64_t block) {
     bz_graph *g = op->graph;
     if (!numbers.value) return numbers;
     if (bz_elements(numbers.shape) == 1) return bz_reshape(g, numbers, (brazen_shape){0});
@@ -25,9 +25,9 @@ static bz_view spread(bz_lowering *op, bz_view numbers, brazen_shape shape, int6
     return bz_slice(g, bz_repeat_each(g, numbers, along, block), along, 0, size, 1);
 }
 
-static bz_view spread_by_attrs(bz_lowering *op, int input) {
+static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
     const int64_t axis = bz_int_attr(op, "axis", 1), block = bz_int_attr(op, "block_size", 0);
-    return spread(op, op->in[input], op->in[0].shape, axis, block);
+    return broadcast_along(op, op->in[input], op->in[0].shape, axis, block);
 }
 
 static bz_view less_zero_point(bz_graph *g, bz_view x, bz_view zero_point) {
@@ -52,9 +52,9 @@ static bz_view quantize(bz_lowering *op) {
     bz_graph *g = op->graph;
     const brazen_dtype dtype =
         op->in[2].value ? op->in_types[2] : bz_type_attr(op, "output_dtype", BRAZEN_U8);
-    const bz_view scale = bz_cast(g, spread_by_attrs(op, 1), BRAZEN_F32);
+    const bz_view scale = bz_cast(g, broadcast_by_attrs(op, 1), BRAZEN_F32);
     const bz_view x = bz_binary(g, BZ_DIV, bz_cast(g, op->in[0], BRAZEN_F32), scale);
-    return to_levels(op, x, spread_by_attrs(op, 2), dtype);
+    return to_levels(op, x, broadcast_by_attrs(op, 2), dtype);
 }
 
 static bz_view dequantize(bz_lowering *op) {
@@ -62,8 +62,8 @@ static bz_view dequantize(bz_lowering *op) {
     op->out_types[0] = bz_type_attr(op, "output_dtype", op->in_types[1]);
     BZ_REQUIRE(op, bz_is_float(op->out_types[0]), "its result must be a float");
     const bz_view levels =
-        bz_cast(g, less_zero_point(g, op->in[0], spread_by_attrs(op, 2)), BRAZEN_F32);
-    return bz_binary(g, BZ_MUL, levels, spread_by_attrs(op, 1));
+        bz_cast(g, less_zero_point(g, op->in[0], broadcast_by_attrs(op, 2)), BRAZEN_F32);
+    return bz_binary(g, BZ_MUL, levels, broadcast_by_attrs(op, 1));
 }
 
 static bz_view quantize_dynamically(bz_lowering *op) {
@@ -98,8 +98,8 @@ static bz_view multiply_levels(bz_lowering *op, bz_view a, bz_view a_zero, bz_vi
 
 static bz_view convolve_levels(bz_lowering *op, bz_view x, bz_view x_zero, bz_view w,
                                bz_view w_zero, bz_view bias) {
-    x = less_zero_point(op->graph, x, spread(op, x_zero, x.shape, 1, 0));
-    w = less_zero_point(op->graph, w, spread(op, w_zero, w.shape, 0, 0));
+    x = less_zero_point(op->graph, x, broadcast_along(op, x_zero, x.shape, 1, 0));
+    w = less_zero_point(op->graph, w, broadcast_along(op, w_zero, w.shape, 0, 0));
     return bz_convolve_by_attrs(op, x, w, bias);
 }
 
@@ -131,7 +131,7 @@ static bz_view quantized_conv(bz_lowering *op) {
     BZ_REQUIRE(op, bz_elements(in[X_SCALE].shape) == 1 && bz_elements(in[Y_SCALE].shape) == 1,
                "its input and its output must have one scale each");
     const bz_view sums = convolve_levels(op, in[X], in[X_ZERO], in[W], in[W_ZERO], in[BIAS]);
-    return requantize(op, sums, in[X_SCALE], spread(op, in[W_SCALE], sums.shape, 1, 0));
+    return requantize(op, sums, in[X_SCALE], broadcast_along(op, in[W_SCALE], sums.shape, 1, 0));
 }
 
 #define EXACT "Exact, but without tensor cores"

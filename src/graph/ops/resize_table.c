@@ -81,11 +81,14 @@ static void fill_row(const bz_resize_method *method, const bz_resized_axis *axis
     const footprint print = footprint_of(method, axis, out);
     double total = 0;
     for (int64_t tap = 0; tap < taps; tap++) total += weight_of(method, axis, &print, tap);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        const int64_t index = print.first + bz_min(tap, print.count - 1);
-        indices[out * taps + tap] = (int32_t)bz_min(bz_max(index, 0), axis->in - 1);
-        bz_store_float(weight_type, weights, out * taps + tap,
-                       total ? weight_of(method, axis, &print, tap) / total : 0);
+    // The last tap is repeated to fill the row, and shares its weight: a zero would turn an
+    // infinity into a NaN.
+    for (int64_t place = 0; place < taps; place++) {
+        const int64_t tap = bz_min(place, print.count - 1);
+        const double parts = tap == print.count - 1 ? (double)(taps - tap) : 1;
+        const double weight = total ? weight_of(method, axis, &print, tap) / total / parts : 0;
+        indices[out * taps + place] = (int32_t)bz_min(bz_max(print.first + tap, 0), axis->in - 1);
+        bz_store_float(weight_type, weights, out * taps + place, weight);
     }
 }
 

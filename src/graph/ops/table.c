@@ -54,7 +54,7 @@ static void find_missing(const brazen_graph *source, const bool *needed, int dep
     for (int n = 0; n < source->nodes.count; n++) {
         const bz_source_node *node = source->nodes.items[n];
         if (!bz_node_is_needed(node, needed)) continue;
-        if (strcmp(node->op, "If") != 0 && !bz_find_source_op(node->op) &&
+        if (!bz_has_word(BZ_CONTROL_FLOW_OPS, node->op) && !bz_find_source_op(node->op) &&
             !bz_find_custom_op(node->op))
             add_missing(missing, node);
         for (int i = 0; depth_left && i < node->attr_count; i++)
@@ -68,8 +68,6 @@ static void describe_missing(FILE *text, const missing_op *entry, int names) {
     for (int i = 0; i < entry->count && i < names; i++)
         fprintf(text, "%s '%.100s'", i ? "," : "", entry->nodes[i]);
     if (entry->count > names) fprintf(text, " and %d more", entry->count - names);
-    if (bz_word_position("NonZero NonMaxSuppression Unique Compress", entry->op) >= 0)
-        fputs(" (the shape of its result depends on data)", text);
 }
 
 brazen_status bz_check_needed_ops(const brazen_graph *source, const bool *needed, bool in_branches,
@@ -99,7 +97,7 @@ static void check_against_row(bz_lowering *op, const bz_source_op *row) {
     for (int i = row->max_inputs; i < node->in_count; i++)
         if (op->in[i].value) bz_invalid(op, "it takes at most %d inputs", row->max_inputs);
     for (int i = 0; i < node->attr_count; i++)
-        if (bz_word_position(row->attributes, node->attrs[i].name) < 0)
+        if (bz_word_index(row->attributes, node->attrs[i].name) < 0)
             bz_unsupported(op, "the attribute '%s' is not supported", node->attrs[i].name);
     if (op->in_sequence && row->takes != BZ_TAKES_SEQUENCE)
         bz_unsupported(op, "it takes a tensor, not a sequence");
@@ -112,19 +110,27 @@ static void check_against_row(bz_lowering *op, const bz_source_op *row) {
                        brazen_dtype_name(op->in_types[0]));
 }
 
-void bz_lower_node(bz_lowering *op) {
+// `room` is for the row of a plugin's op.
+static const bz_source_op *checked_row(bz_lowering *op, bz_source_op *room) {
     const bz_source_op *row = bz_find_source_op(op->node->op);
     const brazen_custom_op *custom = bz_find_custom_op(op->node->op);
-    const bz_source_op custom_row = custom ? bz_custom_row(custom) : (bz_source_op){0};
     if (custom && row)
         bz_invalid(op, "a plugin has the name of this built-in op; give its own a domain");
-    if (custom) row = &custom_row;
-    if (!row) {
-        bz_unsupported(op, "the op is not supported; docs/ops.md lists those that are");
-        return;
+    if (custom) {
+        *room = bz_custom_row(custom);
+        row = room;
     }
-    check_against_row(op, row);
-    if (bz_failed(op)) return;
+    if (row) check_against_row(op, row);
+    else bz_unsupported(op, "the op is not supported; docs/ops.md lists those that are");
+    return bz_failed(op) ? NULL : row;
+}
+
+bool bz_check_node(bz_lowering *op) { return checked_row(op, &(bz_source_op){0}); }
+
+void bz_lower_node(bz_lowering *op) {
+    bz_source_op custom_row;
+    const bz_source_op *row = checked_row(op, &custom_row);
+    if (!row) return;
     op->variant = row->variant;
     const bz_view first = row->lower(op);
     op->out[0] = first;

@@ -70,39 +70,25 @@ static bz_view is_near_image(bz_graph *g, const bz_sampled_axis *axis) {
     return bz_binary(g, BZ_EQUAL, position, bz_clamp(g, position, -1, (double)axis->size));
 }
 
-static bz_view roi_align(bz_lowering *op) {
+// In gathers, which an export and FP64 need. `sides` are the boxes' tops, lefts, heights and
+// widths.
+static bz_view roi_align_by_gathers(bz_lowering *op, const bz_view *sides, bz_view images,
+                                    const int64_t *bins, int64_t ratio) {
     bz_graph *g = op->graph;
     const bz_view x = op->in[0];
-    const int64_t count = op->in[1].shape.dims[0], ratio = bz_int_attr(op, "sampling_ratio", 0);
-    const int64_t bins[] = {bz_int_attr(op, "output_height", 1),
-                            bz_int_attr(op, "output_width", 1)};
-    const bool half_pixel =
-        !bz_choice_attr(op, "coordinate_transformation_mode", "half_pixel output_half_pixel");
-    bz_choice_attr(op, "mode", "avg");
-    if (ratio <= 0)
-        return bz_unsupported(op, "with sampling_ratio=0 the number of samples depends on data; "
-                                  "export with sampling_ratio=2");
-    const brazen_shape points = BZ_SHAPE(1, count, bins[0], ratio, bins[1], ratio);
-    bz_valid_shape(op, points);
-    BZ_REQUIRE(op,
-               x.shape.rank == 4 && bz_same_shape(op->in[1].shape, BZ_SHAPE(count, 4)) &&
-                   bz_same_shape(op->in[2].shape, BZ_SHAPE(count)),
-               "it takes images, boxes [R,4] and R image numbers");
-    bz_view boxes = bz_with_number(g, BZ_MUL, op->in[1], bz_float_attr(op, "spatial_scale", 1));
-    if (half_pixel) boxes = bz_with_number(g, BZ_SUB, boxes, 0.5);
-    const bz_view images = bz_checked_indices(op, op->in[2], x.shape.dims[0]);
+    const int64_t count = images.shape.dims[0], channels = x.shape.dims[1];
+    if (ratio == 0)
+        return bz_unsupported(op, "in an export or in FP64 it needs a positive sampling_ratio");
+    if (!bz_valid_shape(op, BZ_SHAPE(1, count, bins[0], ratio, bins[1], ratio)))
+        return (bz_view){0};
     bz_sampler sampler = {BZ_SAMPLE_LINEAR, BZ_OUTSIDE_BORDER, .rank = 2,
                           .image = bz_along_axis(g, images, 1, 4)};
-    for (int i = 0; i < 2; i++) {
-        bz_sampled_axis *axis = &sampler.axes[i];
-        axis->size = x.shape.dims[2 + i];
-        axis->step = ramp(g, bins[i] * ratio, 2 + i, 4, 0.5, (double)(bins[i] * ratio));
-        axis->start = bz_along_axis(g, bz_pick(g, boxes, 1, 1 - i), 1, 4);
-        axis->scale =
-            bz_binary(g, BZ_SUB, bz_along_axis(g, bz_pick(g, boxes, 1, 3 - i), 1, 4), axis->start);
-        if (!half_pixel) axis->scale = bz_with_number(g, BZ_MAX, axis->scale, 1);
-    }
-    const int64_t channels = x.shape.dims[1];
+    for (int i = 0; i < 2; i++)
+        sampler.axes[i] = (bz_sampled_axis){
+            .size = x.shape.dims[2 + i],
+            .step = ramp(g, bins[i] * ratio, 2 + i, 4, 0.5, (double)(bins[i] * ratio)),
+            .scale = bz_along_axis(g, sides[2 + i], 1, 4),
+            .start = bz_along_axis(g, sides[i], 1, 4)};
     const bz_view pixels = bz_reshape(
         g, as_pixels(g, x, 1), BZ_SHAPE(1, x.shape.dims[0] * bz_axis_step(x.shape, 1), channels));
     bz_view y =
@@ -112,7 +98,43 @@ static bz_view roi_align(bz_lowering *op) {
     y = bz_keep_where(g, bz_along_axis(g, near, 1, 3), y, 0);
     y = bz_reshape(g, y, BZ_SHAPE(count, bins[0], ratio, bins[1], ratio, channels));
     y = bz_reduce_any(op, y, 1U << 2 | 1U << 4, BZ_COMBINE_MEAN);
-    return bz_move_axis(g, bz_reshape(g, y, BZ_SHAPE(count, bins[0], bins[1], channels)), 3, 1);
+    return bz_reshape(g, y, BZ_SHAPE(count, bins[0], bins[1], channels));
+}
+
+static bz_view roi_align(bz_lowering *op) {
+    bz_graph *g = op->graph;
+    const bz_view x = op->in[0];
+    const int64_t count = op->in[1].shape.dims[0];
+    const int64_t ratio = bz_max(bz_int_attr(op, "sampling_ratio", 0), 0);
+    const int64_t bins[] = {bz_int_attr(op, "output_height", 1),
+                            bz_int_attr(op, "output_width", 1)};
+    const bool half_pixel =
+        !bz_choice_attr(op, "coordinate_transformation_mode", "half_pixel output_half_pixel");
+    bz_choice_attr(op, "mode", "avg");
+    BZ_REQUIRE(op,
+               x.shape.rank == 4 && bz_same_shape(op->in[1].shape, BZ_SHAPE(count, 4)) &&
+                   bz_same_shape(op->in[2].shape, BZ_SHAPE(count)) && bz_holds_floats(op->in[1]),
+               "it takes images, boxes [R,4] and R image numbers");
+    BZ_REQUIRE(op,
+               bz_min(bins[0], bins[1]) > 0 && bz_max(bins[0], bins[1]) <= BZ_LARGEST_WINDOW_NUMBER,
+               "its output's size is out of range");
+    if (count == 0)
+        return bz_filled(g, BRAZEN_F32, BZ_SHAPE(0, x.shape.dims[1], bins[0], bins[1]), 0);
+    bz_view boxes = bz_with_number(g, BZ_MUL, op->in[1], bz_float_attr(op, "spatial_scale", 1));
+    if (half_pixel) boxes = bz_with_number(g, BZ_SUB, boxes, 0.5);
+    bz_view sides[4];
+    for (int i = 0; i < 2; i++) { // the boxes give x first
+        sides[i] = bz_slice(g, boxes, 1, 1 - i, 1, 1);
+        sides[2 + i] = bz_binary(g, BZ_SUB, bz_slice(g, boxes, 1, 3 - i, 1, 1), sides[i]);
+        if (!half_pixel) sides[2 + i] = bz_with_number(g, BZ_MAX, sides[2 + i], 1);
+    }
+    const bz_view images = bz_checked_indices(op, op->in[2], x.shape.dims[0]);
+    BZ_STOP_IF_FAILED(op);
+    if (g->is_for_export || g->in_double)
+        return bz_move_axis(g, roi_align_by_gathers(op, sides, images, bins, ratio), 3, 1);
+    const bz_op_params params = {.window.size = {(int)bins[0], (int)bins[1]}, .count = ratio};
+    const bz_view in[] = {bz_move_axis(g, x, 1, 3), bz_concat(g, sides, 4, 1), images};
+    return bz_move_axis(g, bz_emit(g, &bz_op_roi_align, &params, in, BZ_COUNT(in)), 3, 1);
 }
 
 // Where each tap of each window lies on one axis, as [1, kernel..., output...].
@@ -206,6 +228,6 @@ static const bz_source_op ops[] = {
      "1-D to 3-D"},
     {"RoiAlign", 3, 3, BZ_TAKES_FLOATS,
      "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-     roi_align, 0, "`mode` must be `avg`, and `sampling_ratio` positive"},
+     roi_align, 0, "`mode` must be `avg`"},
 };
 const bz_op_group bz_warp_ops = {NULL, ops, BZ_COUNT(ops)};

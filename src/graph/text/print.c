@@ -80,6 +80,16 @@ static void print_tensor(printer *p, const brazen_tensor *tensor) {
     fputc('}', p->stream);
 }
 
+static void print_inputs(const printer *p, const brazen_graph *graph, int indent) {
+    for (int i = 0; i < graph->inputs.count; i++) {
+        fprintf(p->stream, "%*s", indent, "");
+        print_name(p, graph->inputs.items[i]->name);
+        fputs(" = input ", p->stream);
+        print_type(p, &graph->inputs.items[i]->tensor);
+        fputc('\n', p->stream);
+    }
+}
+
 static void print_statements(printer *p, const brazen_graph *graph, const char *module, int indent);
 
 static void print_attr(printer *p, const brazen_attr *attr, const char *module, int indent) {
@@ -91,6 +101,7 @@ static void print_attr(printer *p, const brazen_attr *attr, const char *module, 
         print_tensor(p, attr->tensor);
     } else if (attr->kind == BRAZEN_ATTR_GRAPH) {
         fputs("{\n", p->stream);
+        print_inputs(p, attr->graph, indent + 4);
         print_statements(p, attr->graph, module, indent + 4);
         fprintf(p->stream, "%*s}", indent, "");
     } else {
@@ -166,12 +177,7 @@ static void find_used(const brazen_graph *graph, bool *used) {
 
 static void print_graph(printer *p, const brazen_graph *graph, bool *used) {
     fprintf(p->stream, "%s %d\n", BZ_GRAPH_TEXT_MAGIC, BZ_GRAPH_TEXT_VERSION);
-    for (int i = 0; i < graph->inputs.count; i++) {
-        print_name(p, graph->inputs.items[i]->name);
-        fputs(" = input ", p->stream);
-        print_type(p, &graph->inputs.items[i]->tensor);
-        fputc('\n', p->stream);
-    }
+    print_inputs(p, graph, 0);
     find_used(graph, used);
     for (int id = 0; id < graph->values.count; id++) {
         const brazen_value *value = graph->values.items[id];

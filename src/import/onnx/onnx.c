@@ -3,6 +3,7 @@
 #include "import/onnx/onnx.h"
 
 #include "base/json.h"
+#include "graph/ops/table.h"
 #include "import/onnx/modules.h"
 #include "import/onnx/upgrade.h"
 
@@ -84,7 +85,8 @@ static brazen_value *resolve(importer *im, scope *s, const char *name) {
 static bool is_standard(const char *domain) { return !*domain || strcmp(domain, "ai.onnx") == 0; }
 
 static const char *qualified(importer *im, const char *domain, const char *op) {
-    return is_standard(domain) ? op : joined(im, domain, ".", op);
+    const bool is_built_in = strcmp(op, "EfficientNMS_TRT") == 0; // which files put in any domain
+    return is_standard(domain) || is_built_in ? op : joined(im, domain, ".", op);
 }
 
 // ---- Attributes ----
@@ -161,7 +163,7 @@ static brazen_attr read_attribute(importer *im, scope *s, const bz_onnx_node *no
             bz_onnx_tensor(r, bz_bytes_field(r, message, ATTRIBUTE_TENSOR), node->name);
         attr = (brazen_attr){name, BRAZEN_ATTR_TENSOR};
         attr.tensor = bz_onnx_checked(r, bz_copy(&r->arena, &tensor, sizeof tensor));
-    } else if (kind == KIND_GRAPH && strcmp(node->op, "If") == 0) {
+    } else if (kind == KIND_GRAPH && bz_has_word(BZ_CONTROL_FLOW_OPS, node->op)) {
         attr = (brazen_attr){name, BRAZEN_ATTR_GRAPH};
         attr.graph = import_branch(im, s, bz_bytes_field(r, message, ATTRIBUTE_GRAPH));
     }
@@ -269,7 +271,7 @@ static bz_onnx_node begin_node(importer *im, scope *s, bz_bytes message) {
         if (!*name) name = bz_text_of(r, output.bytes);
     }
     // A Split's unnamed outputs still take their share.
-    if (strcmp(node.op, "Split") == 0 || strcmp(node.op, "If") == 0) node.output_count = position;
+    if (bz_has_word("Split " BZ_CONTROL_FLOW_OPS, node.op)) node.output_count = position;
     node.name = joined(im, s->prefix, name, "");
     node.outputs = BZ_ONNX_NEW(r, brazen_value *, node.output_count + 1);
     node.inputs =
@@ -385,8 +387,10 @@ static void import_graph(importer *im, scope *s, bz_bytes message) {
     BZ_EACH_FIELD (r, port, message, GRAPH_INPUT) {
         const char *name = bz_text_field(r, port.bytes, PORT_NAME);
         if (bz_table_get(&s->names, name)) continue;
-        if (s->outer) bz_onnx_invalid(r, "a branch of If cannot have the input '%s'", name);
-        bind(im, s, name, (binding){add_input(r, name, port.bytes)});
+        // A body's inputs are whatever its node passes them, and files need not declare that.
+        brazen_value *input = s->outer ? brazen_input(s->graph, name, BRAZEN_F32, (brazen_shape){0})
+                                       : add_input(r, name, port.bytes);
+        bind(im, s, name, (binding){input});
     }
     import_nodes(im, s, message, GRAPH_NODE);
     bz_table listed = {0};

@@ -31,7 +31,7 @@ static void set_input(bz_onnx_node *node, int position, brazen_value *value) {
 }
 
 static bool is_one_of(const bz_onnx_node *node, const char *ops) {
-    return bz_word_position(ops, node->op) >= 0;
+    return bz_word_index(ops, node->op) >= 0;
 }
 
 static bool is_one_integer(const brazen_attr *attr) {
@@ -182,6 +182,8 @@ void bz_add_upgraded(bz_onnx_node *node) {
         respell(node, "mode", "bilinear", "linear");
         respell(node, "mode", "bicubic", "cubic");
     }
+    if (opset < 9 && is_one_of(node, "Scan"))
+        node->op = "Scan-8"; // which had a batch, and is refused
     if (opset < 13 && is_one_of(node, "Softmax LogSoftmax Hardmax")) add_flat_softmax(node);
     else add(node);
 }

@@ -119,6 +119,13 @@ const kernel_case kernel_cases[] = {
     {"top", "general.top", "x = input f32[4,200]\n y, at = TopK(x, [7])\n output y\n output at", BRAZEN_F32},
     {"scatter", "general.scatter",
      "at = input i64[9,30]\n new = input f32[9,30]\n" ONE("4,30", "ScatterElements(x, at, new, reduction=\"add\")"), BRAZEN_F32},
+    {"compact", "general.compact", ONE("2500", "NonZero(Greater(x, 0.25))"), BRAZEN_F32},
+    {"nms", "general.nms", "s = input f32[2,3,700]\n" ONE("2,700,4", "NonMaxSuppression(x, s, [40], 0.3, 0.1)"), BRAZEN_F32},
+    {"roi_align", "general.roi_align",
+     "at = input f32[5,4]\n" ONE("2,24,9,11", "RoiAlign(x, Mul(at, [4.0,4.0,20.0,20.0]), [0,1,1,0,1], output_height=2, output_width=3)")},
+    {"fp64", "general.product",
+     "x = input f64[2,37,21]\n t, at = TopK(Pad(Relu(x), [0,0,1,0,0,2], 0.1), [21])\n"
+     "y = MatMul(Softmax(CumSum(t, 1)), Transpose(Gelu(x), perm=[0,2,1]))\n output y", BRAZEN_F32},
     {"gather", "general.gather", "at = input i64[5,3]\n" ONE("4,40", "Gather(x, at)")},
     {"transpose", "general.map", ONE("2,48,33,35", "Transpose(Sigmoid(x), perm=[0,2,3,1])"), .multiprocessors = 2},
     {"slices", "general.map", ONE("9,64", "Sub(Slice(x, [8], [32], [1]), Slice(x, [61], [37], [1], [-1]))")},

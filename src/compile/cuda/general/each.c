@@ -150,7 +150,8 @@ static void write_pad(FILE *source, const bz_node *node, int part) {
     const uint64_t whole = (uint64_t)bz_load_int(BRAZEN_F64, &node->params.fill, 0);
     fputc('\n', source);
     if (bz_is_float(node->in[0].value->dtype))
-        bz_cuda_write_float(source, "FILL", node->params.fill);
+        fprintf(source, "#define FILL real_of(%#" PRIx64 "ull)\n",
+                bz_real_bits(node->params.fill, node->params.in_double));
     else fprintf(source, "#define FILL (i64)%#" PRIx64 "ull\n", whole);
 }
 
@@ -216,9 +217,26 @@ static void offer_gather(const bz_node *node, const bz_target *gpu, bz_candidate
     offer_each(node, gpu, &op, candidates);
 }
 
+static void write_roi_align(FILE *source, const bz_node *node, int part) {
+    const int64_t *x = node->in[0].shape.dims, *out = node->shape.dims;
+    bz_cuda_write_reader(source, node, 0, x[3], part);
+    bz_cuda_write_reader(source, node, 1, 4, 4);
+    bz_cuda_write_reader(source, node, 2, 1, 1);
+    BZ_DEFINE(source, {"IMAGES", x[0]}, {"IN_H", x[1]}, {"IN_W", x[2]}, {"CHANNELS", x[3]},
+              {"OUT_H", out[1]}, {"OUT_W", out[2]}, {"RATIO", node->params.count});
+}
+
+static void offer_roi_align(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
+    const int part = part_of(node, node->shape.dims[3]);
+    const each_op op = {"general.roi_align", "boxes.cuh roi_align.cuh each.cu", part, 1, 1,
+                        write_roi_align};
+    offer_each(node, gpu, &op, candidates);
+}
+
 const bz_tactic bz_general_map = {&bz_op_map, true, offer_map};
 const bz_tactic bz_general_concat = {&bz_op_concat, true, offer_concat};
 const bz_tactic bz_general_pad = {&bz_op_pad, true, offer_pad};
 const bz_tactic bz_general_pool = {&bz_op_pool, true, offer_pool};
 const bz_tactic bz_general_resize = {&bz_op_resize, true, offer_resize};
 const bz_tactic bz_general_gather = {&bz_op_gather, true, offer_gather};
+const bz_tactic bz_general_roi_align = {&bz_op_roi_align, true, offer_roi_align};

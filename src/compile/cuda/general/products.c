@@ -14,6 +14,11 @@ bz_product_sizes bz_product_sizes_of(const bz_node *node) {
                               w[3]};
 }
 
+// Integers and FP64 have one small tile.
+static bool multiplies_in_fp32(const bz_node *node) {
+    return bz_is_float(node->in[0].value->dtype) && !node->params.in_double;
+}
+
 static int64_t last_size(brazen_shape shape) { return shape.dims[shape.rank - 1]; }
 
 void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
@@ -76,7 +81,7 @@ static void offer_few_rows(const bz_node *node, const bz_target *gpu, bz_candida
 
 static void offer_thin(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
-    if (!bz_is_float(node->in[0].value->dtype)) return;
+    if (!multiplies_in_fp32(node)) return;
     if (sizes.m <= 8) {
         offer_few_rows(node, gpu, candidates);
     } else if (sizes.n <= 4) {
@@ -115,7 +120,7 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
 static void offer_tiled(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t results = bz_elements(node->shape) / gpu->multiprocessors;
-    if (!bz_is_float(node->in[0].value->dtype)) {
+    if (!multiplies_in_fp32(node)) {
         offer_tile(node, gpu, (tile){32, 32, 4, 4, 1}, candidates);
         return;
     }

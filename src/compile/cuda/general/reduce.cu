@@ -11,7 +11,7 @@ template <class T> INLINE auto entry(T number, index place) {
 template <class T> INLINE auto outcome(T total) {
     if constexpr (GIVES_PLACE) return (i64)(LENGTH ? total.place : 0);
     else if constexpr (COMBINE != MEAN) return total;
-    else if constexpr (same<T, float>) return total / LENGTH;
+    else if constexpr (is_float<T>) return total / LENGTH;
     else return total / (LENGTH ? LENGTH : 1);
 }
 

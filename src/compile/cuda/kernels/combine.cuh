@@ -4,7 +4,7 @@ enum { REPLACE, SUM, PRODUCT, MAXIMUM, MINIMUM, MEAN, ARGMAX, ARGMIN }; // as bz
 template <int how, class T> INLINE T neutral() {
     constexpr bool wants_largest = how == MAXIMUM || how == ARGMAX;
     if constexpr (!wants_largest && how != MINIMUM && how != ARGMIN) return how == PRODUCT;
-    else if constexpr (same<T, float>) return wants_largest ? -infinity() : infinity();
+    else if constexpr (is_float<T>) return wants_largest ? -infinity() : infinity();
     else return (i64)((1ull << 63) - !wants_largest);
 }
 
@@ -27,7 +27,7 @@ template <int how, class T> INLINE T combine(T so_far, T next) {
     else if constexpr (how == MAXIMUM) return larger(so_far, next);
     else if constexpr (how == MINIMUM) return smaller(so_far, next);
     else if constexpr (how == REPLACE) return next;
-    else if constexpr (same<T, float>) return how == PRODUCT ? so_far * next : so_far + next;
+    else if constexpr (is_float<T>) return how == PRODUCT ? so_far * next : so_far + next;
     else return (i64)(how == PRODUCT ? (u64)so_far * (u64)next : (u64)so_far + (u64)next);
 }
 

@@ -10,7 +10,13 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
+#ifdef IN_DOUBLE
+typedef double real;
+INLINE real real_of(u64 scalar) { return __longlong_as_double(scalar); }
+#else
 typedef float real;
+INLINE real real_of(u64 scalar) { return __uint_as_float((u32)scalar); }
+#endif
 struct f16 {
     u16 bits;
 };
@@ -69,6 +75,8 @@ INLINE float smaller(float a, float b) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
+INLINE double larger(double a, double b) { return a > b || a != a ? a : b; }
+INLINE double smaller(double a, double b) { return a < b || a != a ? a : b; }
 INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
 
@@ -166,11 +174,11 @@ template <class T, int n> INLINE void load_run(Run<T, n> &run, const T *from) {
     else run.word[0] = *(const u8 *)from;
 }
 
-// Yields a float or an i64.
+// Yields a floating-point number or an i64.
 template <class T, int n> INLINE auto element_of(const Run<T, n> &run, int i) {
     if constexpr (sizeof(T) == 8) {
         const i64 bits = (i64)((u64)run.word[2 * i + 1] << 32 | run.word[2 * i]);
-        if constexpr (same<T, double>) return (float)__longlong_as_double(bits);
+        if constexpr (same<T, double>) return (real)__longlong_as_double(bits);
         else return bits;
     } else if constexpr (same<T, float>) return __uint_as_float(run.word[i]);
     else if constexpr (is_half<T>)
@@ -183,7 +191,7 @@ template <class T, class Number> INLINE u64 stored_bits(Number x) {
     if constexpr (same<T, float>) return __float_as_uint((float)x);
     else if constexpr (same<T, double>) return (u64)__double_as_longlong((double)x);
     else if constexpr (same<T, bool>) return x != 0;
-    else if constexpr (same<Number, float>)
+    else if constexpr (is_float<Number>)
         return stored_bits<T>(x > -9.2e18f && x < 9.2e18f ? (i64)x : 0);
     else return (u64)x & ~0ull >> (64 - 8 * sizeof(T));
 }

@@ -191,8 +191,11 @@ bz_view bz_select(bz_graph *graph, bz_view condition, bz_view when_true, bz_view
 
 bz_view bz_guard(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault) {
     double holds;
-    if (bz_is_constant(condition) ? bz_is_uniform(condition, &holds) && holds : graph->omits_guards)
+    if (bz_is_constant(condition) ? bz_is_uniform(condition, &holds) && holds
+                                  : graph->is_for_export)
         return x;
+    if (graph->enabled.value)
+        condition = bz_select(graph, graph->enabled, condition, bz_int_constant(graph, 1));
     const bz_view in[] = {x, condition, bz_int_constant(graph, fault)};
     return map_function(graph, BZ_GUARD, in, BZ_COUNT(in));
 }

@@ -1,0 +1,272 @@
+"""Sizes and control flow that depend on data, against ONNX Runtime and torchvision."""
+
+import brazen
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import torchvision
+from harness import brazen as command
+from onnx import helper, numpy_helper, parser
+
+RANDOM = np.random.default_rng(0)
+CONSTANTS = {
+    "zero": np.float32(0),
+    "half": np.float32(0.5),
+    "yes": np.array(True),
+    **{f"s{n}".replace("-", "_"): np.int64(n) for n in range(-1, 8)},
+    **{f"v{n}".replace("-", "_"): np.int64([n]) for n in range(-3, 8)},
+}
+# Leaves `k`, the places of the rows of `x` that begin with a positive number, and `r`, those rows.
+ROWS = """first = Gather<axis = 1>(x, s0) wanted = Greater(first, zero) places = NonZero(wanted)
+          k = Squeeze(places, v0) r = Gather(x, k) shape = Shape(r) n = Gather(shape, s0)
+          count = Unsqueeze(n, v0)"""
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def save(folder, body, inputs, outputs="y", **constants):
+    header = '<ir_version: 10, opset_import: ["" : 18, "TRT" : 1]>'
+    model = parser.parse_model(f"{header} g () => () {{ {body} }}")
+    for name, array in (CONSTANTS | constants).items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    for name, array in inputs.items():
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs.split()))
+    onnx.save(model, path := folder / "model.onnx")
+    return path
+
+
+def run(engine, inputs):
+    results = engine(**inputs)
+    return [results] if isinstance(results, np.ndarray) else list(results)
+
+
+def compare(path, device, cases, tolerance=1e-5, **options):
+    """One engine must serve all the cases. Returns it."""
+    quiet = onnxruntime.SessionOptions()
+    quiet.log_severity_level, quiet.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(path, quiet, providers=["CPUExecutionProvider"])
+    engine = brazen.build(path, device=device, **({"precision": "fp32"} | options))
+    for inputs in cases:
+        for got, wanted in zip(run(engine, inputs), session.run(None, inputs), strict=True):
+            np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
+    return engine
+
+
+def rows_kept(*counts):
+    for count in counts:
+        x = normal(30, 4)
+        x[:, 0] = np.abs(x[:, 0]) * RANDOM.permutation(np.where(np.arange(30) < count, 1, -1))
+        yield {"x": x}
+
+
+# ---- Ops on what was selected ----
+
+ANY_COUNT = {
+    "NonZero": "p = Greater(r, half) y = NonZero(p)",
+    "Compress": "y = Compress<axis = 0>(x, wanted)",
+    "arithmetic": "e = Exp(r) s = Gather(x, k) y = Div(s, e)",
+    "integer division": "d = Add(k, s1) e = Mul(d, d) y = Div(e, d)",
+    "sum": "e = Exp(r) y = ReduceSum(e, v0)",
+    "softmax": "y = Softmax<axis = 0>(r)",
+    "running sum": "y = CumSum<reverse = 1>(r, s0)",
+    "product of both": "t = Transpose(r) y = MatMul(t, r)",
+    "linear": "w = Transpose(x) y = MatMul(r, w)",
+    "sort": "v, y = TopK<axis = 0>(r, count)",
+    "best few": "m = Min(count, v5) y, i = TopK<axis = 0, largest = 0>(r, m)",
+    "head": "y = Slice(r, v0, v5)",
+    "tail": "y = Slice(r, v_3, count)",
+    "concat": "y = Concat<axis = 0>(r, x, r)",
+    "flatten": "y = Reshape(r, v_1)",
+    "regroup": "f = Reshape(r, v_1) s = Concat<axis = 0>(v_1, v2) y = Reshape(f, s)",
+    "fill": "z = ConstantOfShape<value = float[1] {2}>(shape) y = Concat<axis = 1>(r, z)",
+    "range": "y = Range(s0, n, s1)",
+    "expand": "c = Unsqueeze(k, v1) y = Expand(c, shape)",
+    "pad to a size": "h = Slice(r, v0, v7) s = Shape<end = 1>(h) m = Sub(v7, s) "
+    "p = Concat<axis = 0>(v0, v0, m, v0) y = Pad(h, p, half)",
+    "scatter": "c = Unsqueeze(k, v1) e = Exp(r) y = ScatterND(x, c, e)",
+    "gather tuples": "p = Greater(x, half) q = NonZero(p) t = Transpose(q) y = GatherND(x, t)",
+    "if empty": """e = Equal(n, s0) y = If(e) <
+        then_branch = a () => (u) { u = Slice(x, v0, v2) },
+        else_branch = b () => (w) { l = Gather(r, v_1) w = Add(r, l) }>""",
+    "loop over rows": """y = Loop(n, yes, half) <body = b (int64 i, bool c, float s) => (d, t) {
+        d = Identity(c) row = Gather(r, i) m = ReduceMax<keepdims = 0>(row) t = Add(s, m) }>""",
+}
+NOT_EMPTY = {
+    "mean": "y = ReduceMean(r, v0)",
+    "best": "e = Neg(r) y = ArgMax(e)",
+    "last": "y = Gather(r, s_1)",
+    "unique": "c = Cast<to = 7>(r) u = Gather<axis = 1>(c, s1) a, b, y = Unique<sorted = 0>(u)",
+}
+
+
+@pytest.mark.parametrize("name", [*ANY_COUNT, *NOT_EMPTY])
+def test_ops_on_selected_rows(device, tmp_path, name):
+    cases = list(rows_kept(11, 30, 1, *([0] if name in ANY_COUNT else [])))
+    compare(save(tmp_path, f"{ROWS} {(ANY_COUNT | NOT_EMPTY)[name]}", cases[0]), device, cases)
+
+
+def test_an_index_past_the_selected_rows_is_an_error(device, tmp_path):
+    enough, too_few = rows_kept(6, 5)
+    engine = compare(save(tmp_path, f"{ROWS} y = Gather(r, s5)", enough), device, [enough])
+    with pytest.raises(brazen.Error, match="index"):
+        engine(**too_few)
+
+
+def test_an_op_that_cannot_take_a_selection_says_so(tmp_path):
+    path = save(tmp_path, f'{ROWS} y = Einsum<equation = "ij->j">(r)', next(rows_kept(1)))
+    with pytest.raises(brazen.Error, match=r"Einsum.*depends on data"):
+        brazen.build(path, device="cpu")
+
+
+def test_a_long_selection(device, tmp_path):
+    cases = [{"x": normal(3, 1501) > limit} for limit in (0, 3, -9)]
+    compare(save(tmp_path, "y = NonZero(x)", cases[0]), device, cases)
+
+
+def test_given_outputs_are_padded_and_come_with_their_shapes(device, tmp_path):
+    (inputs,) = rows_kept(3)
+    engine = brazen.build(save(tmp_path, ROWS, inputs, "r"), device=device, precision="fp32")
+    out = [np.ones((30, 4), np.float32), np.ones(2, np.int64)]
+    assert list(engine(**inputs, out=out)["r#shape"]) == [3, 4]
+    np.testing.assert_array_equal(out[0][:3], inputs["x"][inputs["x"][:, 0] > 0])
+    assert not out[0][3:].any()
+
+
+# ---- Boxes ----
+
+
+def boxes(*shape, size=20):
+    corners = RANDOM.uniform(-0.2 * size, size, (*shape, 2))
+    return np.float32(
+        np.concatenate([corners, corners + RANDOM.uniform(0, size, corners.shape)], -1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch", "classes", "count", "most"), [(1, 1, 1500, 2**63 - 1), (2, 3, 40, 6)]
+)
+def test_non_max_suppression(device, tmp_path, batch, classes, count, most):
+    cases = [{"b": boxes(batch, count), "s": normal(batch, classes, count) - low} for low in (0, 9)]
+    body = "y = NonMaxSuppression(b, s, most, half, zero)"
+    compare(save(tmp_path, body, cases[0], most=np.int64([most])), device, cases)
+
+
+def test_efficient_nms(device, tmp_path):
+    inputs = {"b": boxes(2, 50), "s": normal(2, 50, 3)}
+    body = """n, corners, scores, classes = TRT.EfficientNMS_TRT
+              <score_threshold = 1.5, iou_threshold = 0.3, max_output_boxes = 20>(b, s)"""
+    engine = brazen.build(
+        save(tmp_path, body, inputs, "n corners scores classes"), device=device, precision="fp32"
+    )
+    n, corners, scores, classes = engine(**inputs)
+    for i, (b, s) in enumerate(zip(*map(torch.from_numpy, inputs.values()), strict=True)):
+        box, kind = torch.nonzero(s > 1.5).T
+        kept = torchvision.ops.batched_nms(b[box], s[box, kind], kind, 0.3)
+        assert 0 < len(kept) == n[i, 0] < 20
+        for got, wanted in (corners, b[box]), (scores, s[box, kind]), (classes, kind):
+            np.testing.assert_array_equal(got[i, : len(kept)], wanted[kept])
+            assert not got[i, len(kept) :].any()
+
+
+@pytest.mark.parametrize(("ratio", "aligned"), [(0, True), (0, False), (3, True)])
+def test_roi_align_with_any_sampling_ratio(device, tmp_path, ratio, aligned):
+    inputs = {"x": normal(2, 8, 13, 17), "b": boxes(9, size=40), "i": RANDOM.integers(0, 2, 9)}
+    mode = "half_pixel" if aligned else "output_half_pixel"
+    body = f"""y = RoiAlign<output_height = 2, output_width = 3, spatial_scale = 0.5,
+               sampling_ratio = {ratio}, coordinate_transformation_mode = "{mode}">(x, b, i)"""
+    y = brazen.build(save(tmp_path, body, inputs), device=device, precision="fp32")(**inputs)
+    x, b, i = map(torch.from_numpy, inputs.values())
+    wanted = torchvision.ops.roi_align(
+        x, torch.cat([i[:, None], b], 1), (2, 3), 0.5, ratio, aligned
+    )
+    np.testing.assert_allclose(y, wanted, atol=1e-5)
+
+
+class Detector(torch.nn.Module):
+    """Two stages, which end as torchvision's detectors do."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = torch.nn.Conv2d(3, 8, 4, 4)
+        self.head = torch.nn.Linear(8 * 2 * 2, 3)
+        self.register_buffer("anchors", torch.from_numpy(boxes(64)))
+
+    def forward(self, x):
+        features = self.features(x)
+        rows = features[0].flatten(1).T
+        scores = rows[:, 4].sigmoid()
+        found = torchvision.ops.clip_boxes_to_image(self.anchors + rows[:, :4], (32, 32))
+        keep = scores > 0.6
+        found, scores, kinds = found[keep], scores[keep], rows[keep, 5:].argmax(1)
+        best = torchvision.ops.batched_nms(found, scores, kinds, 0.4)[:10]
+        pooled = torchvision.ops.roi_align(features, [found[best]], 2, 0.25)
+        return found[best], self.head(pooled.flatten(1)).softmax(1), kinds[best]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])
+def test_a_detector_from_pytorch(device, tmp_path, precision, tolerance):
+    torch.manual_seed(0)
+    x, path = torch.randn(3, 1, 3, 32, 32), tmp_path / "detector.onnx"
+    torch.onnx.export(Detector(), (x[0],), path, dynamo=False, opset_version=17, input_names=["x"])
+    compare(path, device, [{"x": each} for each in x.numpy()], tolerance, precision=precision)
+
+
+# ---- Control flow ----
+
+POSITIVE = "total = ReduceSum<keepdims = 0>(x) positive = Greater(total, zero)"
+CONTROL_FLOW = {
+    "if": f"""{POSITIVE} y, z = If(positive) <
+        then_branch = a () => (p, q) {{ p = Sqrt(x) q = Slice(x, v0, v2) }},
+        else_branch = b () => (u, w) {{ u = Neg(x) w = Slice(x, v1, v7) }}>""",
+    "no fault where not taken": f"""{POSITIVE} d = Cast<to = 7>(positive) y, z = If(positive) <
+        then_branch = a () => (p, q) {{ p = Div(s7, d) i = Sub(s1, d) j = Mul(i, far) q = Gather(x, j) }},
+        else_branch = b () => (u, w) {{ u = Identity(s3) w = Gather(x, s2) }}>""",
+    "for": """y, z = Loop(s4, "", x) <body = b (int64 i, bool c, float[30, 4] s) => (d, t, e) {
+        d = Identity(c) t = Tanh(s) e = Gather(t, i) }>""",
+    "no trips": """y, z = Loop(s0, yes, x) <body = b (int64 i, bool c, float[30, 4] s) => (d, t, float[4] e) {
+        d = Identity(c) t = Tanh(s) e = Gather(t, i) }>""",
+    "growing": """y, z = Loop(s3, yes, x) <body = b (int64 i, bool c, float[n, 4] s) => (d, t, e) {
+        d = Identity(c) t = Concat<axis = 0>(s, x) e = Identity(i) }>""",
+    "until": f"""{POSITIVE} y, z = Loop(s7, positive, total) <
+        body = b (int64 i, bool c, float s) => (d, t, e) {{
+        t = Mul(s, half) f = Floor(t) d = Greater(f, half) e = Neg(t) }}>""",
+    "scan": """start = Gather<axis = 1>(x, s0) y, z = Scan(start, x) <num_scan_inputs = 1,
+        scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
+        body = b (float[30] s, float[30] item) => (t, e) { m = Mul(s, half) t = Add(m, item) e = Sin(t) }>""",
+}
+
+
+@pytest.mark.parametrize("name", CONTROL_FLOW)
+def test_control_flow(device, tmp_path, name):
+    cases = [{"x": np.abs(normal(30, 4)) * scale} for scale in (1, 0.1, -1, 100)]
+    path = save(tmp_path, CONTROL_FLOW[name], cases[0], "y z", far=np.int64(1000))
+    compare(path, device, cases)
+
+
+def test_a_loop_is_kept_in_an_engine_and_exported(tmp_path):
+    inputs = {"x": normal(30, 4)}
+    engine = compare(save(tmp_path, CONTROL_FLOW["for"], inputs, "y z"), "cpu", [inputs])
+    engine.save(tmp_path / "loop.brazen")
+    path = tmp_path / "unrolled.onnx"
+    command("export", tmp_path / "loop.brazen", "-o", path, "--precision", "fp32")
+    for got, wanted in zip(
+        run(compare(path, "cpu", [inputs]), inputs), run(engine, inputs), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, atol=1e-6)
+
+
+def test_a_loop_with_no_bound_is_refused(tmp_path):
+    body = CONTROL_FLOW["until"].replace("Loop(s7", 'Loop(""')
+    with pytest.raises(brazen.Error, match="needs a trip count"):
+        brazen.build(save(tmp_path, body, {"x": normal(30, 4)}, "y z"), device="cpu")
+
+
+def test_a_model_with_no_inputs(device, tmp_path):
+    compare(save(tmp_path, "y = Range(s1, s7, s2)", {}), device, [{}])
