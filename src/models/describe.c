@@ -64,12 +64,13 @@ json_t *bz_describe_classes(bz_net *net, const char *output) {
 }
 
 json_t *bz_describe_embedding(const char *output) {
-    return json_pack("{s:s, s:s}", "kind", "tensors", "output", output);
+    return json_pack("{s:s, s:s}", "kind", "embedding", "output", output);
 }
 
-json_t *bz_describe_queries(bz_net *net) {
-    (void)net;
-    return json_pack("{s:s}", "kind", "tensors");
+json_t *bz_describe_queries(bool has_no_object_class) {
+    return json_pack("{s:s, s:s, s:s, s:s}", "kind", "boxes", "format",
+                     has_no_object_class ? "detr" : "detr_sigmoid", "output", "logits", "boxes",
+                     "pred_boxes");
 }
 
 void bz_annotate_family(bz_net *net, const char *family) {

@@ -19,7 +19,8 @@ void bz_annotate_recipe(bz_net *net, const bz_recipe *recipe, json_t *result);
 // Results for it. They are NULL when out of memory.
 json_t *bz_describe_classes(bz_net *net, const char *output);
 json_t *bz_describe_embedding(const char *output);
-json_t *bz_describe_queries(bz_net *net); // DETR's outputs `logits` and `pred_boxes`
+// DETR's outputs `logits` and `pred_boxes`. Without that class, each score has its own sigmoid.
+json_t *bz_describe_queries(bool has_no_object_class);
 
 void bz_annotate_family(bz_net *net, const char *family);
 void bz_annotate_multiple(bz_net *net, int64_t multiple); // that a given size is rounded up to

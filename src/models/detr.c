@@ -168,7 +168,7 @@ static void build(bz_net *net) {
     encoder.positions = sine_positions(g, bz_sizes_of(g, x, 2, 4), width);
     x = bz_encoder_blocks(net, &encoder, bz_planes_to_tokens(g, x));
     add_heads(net, decode(net, &encoder, x), width);
-    bz_annotate_recipe(net, &recipe, bz_describe_queries(net));
+    bz_annotate_recipe(net, &recipe, bz_describe_queries(true));
 }
 
 const bz_family bz_detr = {

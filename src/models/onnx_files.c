@@ -2,6 +2,7 @@
 #include "base/image_layout.h"
 #include "base/json.h"
 #include "base/number.h"
+#include "base/words.h"
 #include "graph/source.h"
 #include "models/config.h"
 #include "models/describe.h"
@@ -41,7 +42,7 @@ static const char *output_named(const brazen_graph *graph, const char *name) {
 
 // By the class of transformers that the model was; a config that names none leaves it to the
 // shapes.
-static json_t *describe_result(bz_net *net) {
+static json_t *describe_result(bz_net *net, const bz_recipe *recipe) {
     const brazen_graph *graph = net->graph;
     const json_t *classes = bz_config_member(net->config, "architectures");
     const char *class = json_string_value(json_array_get(classes, 0));
@@ -55,7 +56,16 @@ static json_t *describe_result(bz_net *net) {
     if (logits && !output_named(graph, "last_hidden_state") &&
         fnmatch("*For@(Image|Video)Classification*", class, FNM_EXTMATCH) == 0)
         return bz_describe_classes(net, logits);
-    if (only && strstr(class, "ForDepthEstimation")) {
+    if (output_named(graph, "logits") && output_named(graph, "pred_boxes") && net->model_type) {
+        const bool by_softmax = bz_has_word("detr table-transformer yolos", net->model_type);
+        if (by_softmax || bz_has_word("conditional_detr deformable_detr rt_detr rt_detr_v2 d_fine",
+                                      net->model_type))
+            return bz_describe_queries(by_softmax);
+    }
+    const bool sees_whole_photo = !recipe->crop.width;
+    if (logits && sees_whole_photo && strstr(class, "ForSemanticSegmentation"))
+        return json_pack("{s:s, s:s}", "kind", "segments", "output", logits);
+    if (only && sees_whole_photo && strstr(class, "ForDepthEstimation")) {
         const json_t *type = bz_config_member(net->config, "depth_estimation_type");
         const bool is_metric =
             json_is_string(type) && strcmp(json_string_value(type), "metric") == 0;
@@ -75,7 +85,7 @@ static void describe_from_configs(bz_net *net, const brazen_tensor *input) {
     const json_int_t frames = json_integer_value(bz_config_member(net->config, "num_frames"));
     if (input->shape.rank == 5) recipe.frame_count = (int)bz_min(bz_max(frames, 1), INT32_MAX);
     bz_fit_recipe_to_input(&recipe, input, layout);
-    bz_annotate_recipe(net, &recipe, describe_result(net));
+    bz_annotate_recipe(net, &recipe, describe_result(net, &recipe));
     bz_suggest_shape(net, input, &recipe);
 }
 

@@ -2,6 +2,7 @@
 
 import json
 
+import brazen as package
 import numpy as np
 import pytest
 import skimage.data
@@ -58,5 +59,32 @@ def test_published_model_matches(name, tmp_path):
         assert [item["index"] for item in ours] == top.indices.tolist()
         assert error([item["probability"] for item in ours], top.values) < 1e-3
     else:
-        (path,) = tmp_path.glob("photo*/pooler_output.npy")
-        assert error(np.load(path).ravel(), expected["pooler_output"][0]) < 1e-3
+        assert error(np.load(tmp_path / "embeddings.npy"), expected["pooler_output"]) < 1e-3
+
+
+@torch.no_grad()
+def test_vit_gives_transformers_probabilities():
+    name, photo = "google/vit-base-patch16-224", Image.fromarray(skimage.data.chelsea())
+    model, prepare = with_transformers(transformers.ViTForImageClassification)(name)
+    expected = model(prepare(photo))["logits"][0].softmax(0)
+    classes = package.build(name, device="cpu").predict(photo)
+    np.testing.assert_allclose(classes.probabilities, expected, atol=1e-4)
+    assert "cat" in classes.top[0].label
+
+
+@torch.no_grad()
+def test_detr_finds_transformers_boxes():
+    name, photo = "facebook/detr-resnet-50", Image.fromarray(skimage.data.coffee())
+    model = transformers.DetrForObjectDetection.from_pretrained(name)
+    size = {"shortest_edge": 320, "longest_edge": 1333}  # a sixth of the work at its own
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", size=size)
+    outputs = model(**processor(photo, return_tensors="pt"))
+    (expected,) = processor.post_process_object_detection(outputs, 0.5, [photo.size[::-1]])
+    found = package.build(name, device="cpu").predict(photo, recipe={"resize": {"size": 320}})
+    order = expected["scores"].argsort(descending=True)
+    assert list(found.labels) == [
+        model.config.id2label[i] for i in expected["labels"][order].tolist()
+    ]
+    assert "cup" in found.labels
+    np.testing.assert_allclose(found.scores, expected["scores"][order], atol=1e-3)
+    np.testing.assert_allclose(found.boxes, expected["boxes"][order], atol=1)

@@ -47,9 +47,9 @@ def timm_way(folder):
     return timm.data.create_transform(**timm.data.resolve_data_config(config))
 
 
-def transformers_way(kind, **settings):
+def transformers_way(kind, backend="Pil", **settings):
     def way(folder):
-        processor = getattr(transformers, f"{kind}ImageProcessorPil")(**IMAGENET | settings)
+        processor = getattr(transformers, f"{kind}ImageProcessor{backend}")(**IMAGENET | settings)
         processor.save_pretrained(folder)
         return lambda image: processor(image, return_tensors="pt").pixel_values[0]
 
@@ -63,6 +63,8 @@ WAYS = {
     "dinov2": transformers_way(
         "Bit", size={"shortest_edge": 256}, crop_size={"height": 224, "width": 224}
     ),
+    "clip": transformers_way("CLIP", size=56, crop_size=56),
+    "dinov3": transformers_way("DINOv3ViT", backend="", size=56),
 }
 
 
@@ -75,6 +77,9 @@ def test_photo_is_prepared_as_its_library_does(name, device, tmp_path):
         with torch.no_grad():
             expected = model(prepare(Image.fromarray(pixels))[None])
         results = predict(tmp_path, pixels, device, path)
+        if "logits" not in expected:
+            results = {"embedding": np.load(tmp_path / "out/embeddings.npy")}
+            expected = {"embedding": expected.get("image_embeds", expected.get("pooler_output"))}
         for output, wanted in expected.items():
             assert error(results[output].reshape(wanted.shape), wanted) < 2e-5
         if "logits" in expected:
