@@ -14,10 +14,9 @@ import numpy as np
 
 from . import _native
 from ._arrays import (
-    SHAPE_SUFFIX,
-    without_padding,
     CUDA,
     HOST,
+    SHAPE_SUFFIX,
     TYPE_NAMES,
     Outputs,
     describe,
@@ -25,6 +24,7 @@ from ._arrays import (
     is_torch,
     numpy_type,
     torch_types,
+    without_padding,
 )
 from ._errors import InputError
 from ._options import BuildOptions, Path, for_native
