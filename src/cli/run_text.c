@@ -72,11 +72,15 @@ static brazen_status labels_from_json(const json_t *json, bz_arena *arena, bz_wo
     return BRAZEN_OK;
 }
 
-static brazen_status parse_labels(const char *text, bz_arena *arena, bz_words *out,
-                                  brazen_error *err) {
+static brazen_status parse_labels(const char *path, const char *text, bz_arena *arena,
+                                  bz_words *out, brazen_error *err) {
     const char *start = text + strspn(text, " \t\r\n");
-    const bool is_json =
-        *start == '{' || (*start == '[' && strchr("\"[]", start[1 + strspn(start + 1, " \t\r\n")]));
+    if (strncmp(start, "```", 3) == 0)
+        return bz_fail(err, BRAZEN_BAD_FILE,
+                       "it starts with a Markdown fence; delete the ``` lines");
+    const char *extension = strrchr(path, '.');
+    const bool is_json = (extension && strcasecmp(extension, ".json") == 0) || *start == '{' ||
+                         (*start == '[' && strchr("\"[]", start[1 + strspn(start + 1, " \t\r\n")]));
     if (!is_json) return labels_from_lines(text, arena, out, err);
     json_error_t problem;
     json_t *json = json_loads(text, 0, &problem);
@@ -90,7 +94,7 @@ static brazen_status parse_labels(const char *text, bz_arena *arena, bz_words *o
 brazen_status bz_read_labels(const char *path, bz_arena *arena, bz_words *out, brazen_error *err) {
     char *text = NULL;
     BZ_TRY(bz_read_text(path, arena, &text, err));
-    brazen_status status = parse_labels(text, arena, out, err);
+    brazen_status status = parse_labels(path, text, arena, out, err);
     if (status == BRAZEN_OK && !out->count) status = bz_fail(err, BRAZEN_BAD_FILE, "it is empty");
     return status == BRAZEN_OK ? status : bz_prefix(err, status, "the label file '%s'", path);
 }

@@ -72,8 +72,9 @@ def write_models(folder):
         return shutil.move(CASES[case].write(scratch)[0], folder / name)
 
     place("resnet", "microsoft/resnet-50")
-    place("detr", "facebook/detr-resnet-50")
-    place("dinov2", "facebook/dinov2-small")
+    for case, name in ("detr", "facebook/detr-resnet-50"), ("dinov2", "facebook/dinov2-small"):
+        settings = '{"do_center_crop": false, "size": {"height": 56, "width": 56}, "resample": 2}'
+        (place(case, name) / "preprocessor_config.json").write_text(settings)
     place("depth-anything", "depth-anything/Depth-Anything-V2-Small-hf")
     place("depth-anything-original-v2", "depth_anything_v2_vits.pth")
     place("timesformer", "TimeSformer_divST_8x32_224_K400.pyth")

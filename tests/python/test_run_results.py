@@ -130,6 +130,14 @@ def test_labels_for_another_number_of_classes_are_refused(tmp_path):
     assert "has 3 classes, but 'labels.txt' names 4" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "cause"), [("a.txt", "```json", "fence"), ("a.json", "// names", "not JSON")]
+)
+def test_json_with_lines_around_it_is_not_taken_for_three_names(name, start, cause, tmp_path):
+    (tmp_path / name).write_text(f'{start}\n["red", "green", "blue"]\n```\n')
+    assert cause in run(tmp_path, photos.colour_model(tmp_path), "--labels", name, status=2).stderr
+
+
 def test_a_format_that_the_model_lacks_is_refused(tmp_path):
     done = run(tmp_path, photos.brightness_model(tmp_path, 8, 8), "--save", "glb", status=2)
     assert "offers png16, npy, picture, exr, all" in done.stderr
