@@ -146,14 +146,17 @@ class Engine:
         stretch: bool = False,
         fov_x: float | None = None,
         recipe: str | Mapping[str, Any] | None = None,
+        score: float | None = None,
+        iou: float | None = None,
     ) -> Any:
         """Prepares a photo or a clip as the model's authors do, runs it and finishes the result.
 
         `photo` is a path, a PIL image or a uint8 RGB array [H,W,3]; a video model takes a path
-        or frames [T,H,W,3]. A classifier gives `Classes`, a depth model an array [H,W], and any
-        other its one result or `Outputs`. `recipe` is a name, such as "imagenet", or a recipe.
+        or frames [T,H,W,3]. It gives `Classes`, `Boxes` or `Segments`; an array for depth, a
+        picture or an embedding; and otherwise the one result or `Outputs`. `recipe` is a name,
+        such as "imagenet", or a recipe. `score` and `iou` are a detector's thresholds.
         """
-        settings = to_settings(size, stretch, fov_x, recipe, batch=1)
+        settings = to_settings(size, stretch, fov_x, recipe, 1, score, iou)
         mine = self._this_thread
         if getattr(mine, "settings", None) != settings:
             if not hasattr(mine, "context"):
@@ -172,6 +175,8 @@ class Engine:
         stretch: bool = False,
         fov_x: float | None = None,
         recipe: str | Mapping[str, Any] | None = None,
+        score: float | None = None,
+        iou: float | None = None,
         batch: int | None = None,
         return_errors: bool = False,
     ) -> Predictions:
@@ -182,7 +187,7 @@ class Engine:
         """
         if isinstance(photos, str | os.PathLike):
             photos = [photos]
-        settings = to_settings(size, stretch, fov_x, recipe, batch or 0)
+        settings = to_settings(size, stretch, fov_x, recipe, batch or 0, score, iou)
         pipeline = _native.create_pipeline(self._handle, self.device, self._threads, settings)
         return Predictions(pipeline, self.device, photos, return_errors)
 

@@ -28,8 +28,8 @@ def to_settings(
     fov_x: float | None,
     recipe: str | Mapping[str, Any] | None,
     batch: int,
-    score: float | None = None,
-    iou: float | None = None,
+    score: float | None,
+    iou: float | None,
 ) -> Settings:
     width, height = size or (0, 0)
     text = json.dumps(recipe) if recipe else None
