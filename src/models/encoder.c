@@ -44,27 +44,15 @@ static brazen_value *linear(const block *b, brazen_value *x, const char *name, u
 
 // ---- Attention ----
 
+static void enter_attention(const block *b) {
+    const char *module = b->encoder->attention.module;
+    bz_enter(b->net, module ? key_in(b->net, b->name, module) : b->name);
+}
+
 static brazen_value *with_positions(const block *b, brazen_value *x, brazen_value *positions) {
     if (!positions) return x;
     bz_enter(b->net, b->name);
     return BRAZEN_OP(b->net->graph, "Add", x, positions);
-}
-
-// Element i of a head's first half and of its second are a point, which turns by angle i.
-static brazen_value *rotate(const block *b, brazen_value *x) {
-    brazen_graph *g = b->net->graph;
-    const bz_encoder *encoder = b->encoder;
-    if (!encoder->angles || bz_net_failed(b->net)) return x;
-    const int64_t half = encoder->width / encoder->heads / 2;
-    brazen_value *angles = BZ_RESHAPE(g, encoder->angles, -1, 1, 1, half);
-    brazen_value *sines = BRAZEN_OP(g, "Sin", angles);
-    brazen_value *halves = BZ_RESHAPE(g, x, 0, 0, encoder->heads, 2, half);
-    brazen_value *backwards = BRAZEN_INT_LIST(g, -1);
-    brazen_value *swapped = BRAZEN_OP(g, "Slice", halves, backwards, BRAZEN_INT_LIST(g, -BZ_TO_END),
-                                      BRAZEN_INT_LIST(g, 3), backwards);
-    x = BRAZEN_OP(g, "Add", BRAZEN_OP(g, "Mul", halves, BRAZEN_OP(g, "Cos", angles)),
-                  BRAZEN_OP(g, "Mul", swapped, BZ_JOIN(g, 2, BRAZEN_OP(g, "Neg", sines), sines)));
-    return BZ_RESHAPE(g, x, 0, 0, encoder->width);
 }
 
 static brazen_value *attend_apart(const block *b, brazen_value *x) {
@@ -78,9 +66,53 @@ static brazen_value *attend_apart(const block *b, brazen_value *x) {
     brazen_value *q = linear(b, for_queries, keys->query, BZ_QUERY_BIAS, width, width);
     brazen_value *k = linear(b, for_keys, keys->key, BZ_KEY_BIAS, width, width);
     brazen_value *v = linear(b, memory ? memory : x, keys->value, BZ_VALUE_BIAS, width, width);
-    bz_enter(b->net, keys->module ? key_in(b->net, b->name, keys->module) : b->name);
-    q = rotate(b, q);
-    return bz_attend(b->net->graph, q, rotate(b, k), v, encoder->heads);
+    enter_attention(b);
+    return bz_attend(b->net->graph, q, k, v, encoder->heads);
+}
+
+// Element i of a head's first half and of its second are a point, which turns by angle i.
+static brazen_value *rotate(brazen_graph *g, brazen_value *x, brazen_value *angles,
+                            int64_t head_width) {
+    angles = BZ_RESHAPE(g, angles, -1, 1, 1, head_width / 2);
+    brazen_value *sines = BRAZEN_OP(g, "Sin", angles);
+    brazen_value *halves = BZ_RESHAPE(g, x, 0, 0, -1, 2, head_width / 2);
+    brazen_value *backwards = BRAZEN_INT_LIST(g, -1);
+    brazen_value *swapped = BRAZEN_OP(g, "Slice", halves, backwards, BRAZEN_INT_LIST(g, -BZ_TO_END),
+                                      BRAZEN_INT_LIST(g, 3), backwards);
+    x = BRAZEN_OP(g, "Add", BRAZEN_OP(g, "Mul", halves, BRAZEN_OP(g, "Cos", angles)),
+                  BRAZEN_OP(g, "Mul", swapped, BZ_JOIN(g, 2, BRAZEN_OP(g, "Neg", sines), sines)));
+    return BZ_RESHAPE(g, x, 0, 0, -1);
+}
+
+// The three Linears are joined here, so that they are one product and the rotations one kernel.
+// Apart, each would take a part of its rotation as an epilogue, and could then merge with no other.
+static brazen_value *attend_rotated(const block *b, brazen_value *x) {
+    bz_net *net = b->net;
+    brazen_graph *g = net->graph;
+    const bz_encoder *encoder = b->encoder;
+    const bz_attention_keys *keys = &encoder->attention;
+    const int64_t width = encoder->width;
+    const char *const names[] = {keys->query, keys->key, keys->value};
+    const char *modules[3];
+    brazen_value *weights[3], *biases[3];
+    enter_attention(b);
+    for (int i = 0; i < 3; i++) {
+        modules[i] = key_in(net, b->name, names[i]);
+        weights[i] = bz_parameter(net, modules[i], "weight", BRAZEN_SHAPE(width, width));
+        biases[i] =
+            encoder->missing_biases & BZ_QUERY_BIAS << i
+                ? BRAZEN_OP(g, "Expand", brazen_scalar(g, BRAZEN_F32, 0), BRAZEN_INT_LIST(g, width))
+                : bz_parameter(net, modules[i], "bias", BRAZEN_SHAPE(width));
+    }
+    x = BRAZEN_OP(g, "MatMul", x,
+                  BZ_PERMUTE(g, BZ_JOIN(g, 0, weights[0], weights[1], weights[2]), 1, 0));
+    x = BRAZEN_OP(g, "Add", x, BZ_JOIN(g, 0, biases[0], biases[1], biases[2]));
+    brazen_value *parts[3];
+    for (int i = 0; i < 3; i++)
+        parts[i] = brazen_name(g, bz_cut(g, x, 2, i * width, (i + 1) * width), modules[i]);
+    x = rotate(g, bz_cut(g, x, 2, 0, 2 * width), encoder->angles, width / encoder->heads);
+    return bz_attend(g, bz_cut(g, x, 2, 0, width), bz_cut(g, x, 2, width, BZ_TO_END), parts[2],
+                     encoder->heads);
 }
 
 static brazen_value *attend_fused(const block *b, brazen_value *x) {
@@ -89,7 +121,7 @@ static brazen_value *attend_fused(const block *b, brazen_value *x) {
     const bz_attention_keys *keys = &encoder->attention;
     const int64_t width = encoder->width;
     brazen_value *qkv = linear(b, x, keys->fused, BZ_QKV_BIAS, width, 3 * width);
-    bz_enter(b->net, keys->module ? key_in(b->net, b->name, keys->module) : b->name);
+    enter_attention(b);
     if (!encoder->frames) return bz_attend_fused(g, qkv, encoder->heads);
     qkv = BRAZEN_OP(g, "Reshape", qkv,
                     BZ_JOIN(g, 0, encoder->frames, BRAZEN_INT_LIST(g, -1, 3 * width)));
@@ -99,7 +131,9 @@ static brazen_value *attend_fused(const block *b, brazen_value *x) {
 
 static brazen_value *attention(const block *b, brazen_value *x) {
     const bz_encoder *encoder = b->encoder;
-    x = encoder->attention.fused ? attend_fused(b, x) : attend_apart(b, x);
+    x = encoder->attention.fused ? attend_fused(b, x)
+        : encoder->angles        ? attend_rotated(b, x)
+                                 : attend_apart(b, x);
     return linear(b, x, encoder->attention.output, BZ_OUTPUT_BIAS, encoder->width, encoder->width);
 }
 

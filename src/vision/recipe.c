@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "vision/results/results.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -19,6 +20,18 @@ enum { MAX_TOKENS = 1 << 24, MAX_FRAMES = 4096, WHITE = 255 };
 
 // ---- Reading ----
 
+// The member that jansson was reading at `position` of an object's format, or NULL. Every letter
+// there takes one pointer, and a key's is followed by ':' or '?'.
+static const char *member_at(const char *format, int position, va_list arguments) {
+    const char *member = NULL;
+    for (int i = 0; format[i] && i < position; i++) {
+        if (!isalpha((unsigned char)format[i])) continue;
+        const void *argument = va_arg(arguments, const void *);
+        if (format[i + 1] == ':' || format[i + 1] == '?') member = argument;
+    }
+    return member;
+}
+
 brazen_status bz_unpack_recipe(const json_t *json, const char *part, brazen_error *err,
                                const char *format, ...) {
     if (!json || json_is_null(json)) return BRAZEN_OK;
@@ -27,7 +40,19 @@ brazen_status bz_unpack_recipe(const json_t *json, const char *part, brazen_erro
     va_start(arguments, format);
     const int failed = json_vunpack_ex((json_t *)json, &problem, JSON_STRICT, format, arguments);
     va_end(arguments);
-    return failed ? bz_fail(err, BRAZEN_BAD_MODEL, "%s: %s", part, problem.text) : BRAZEN_OK;
+    if (!failed) return BRAZEN_OK;
+    va_start(arguments, format);
+    const char *member = member_at(format, problem.position, arguments);
+    va_end(arguments);
+    const char *dot = *part ? "." : "", *names = strstr(problem.text, ": ");
+    const enum json_error_code code = json_error_code(&problem);
+    if (code == json_error_end_of_input_expected && json_is_object(json) && names)
+        return bz_fail(err, BRAZEN_BAD_MODEL, "%s has unknown members%s", *part ? part : "it",
+                       names);
+    if (!member) return bz_fail(err, BRAZEN_BAD_MODEL, "%s: %s", part, problem.text);
+    if (code == json_error_item_not_found)
+        return bz_fail(err, BRAZEN_BAD_MODEL, "%s%s%s is missing", part, dot, member);
+    return bz_fail(err, BRAZEN_BAD_MODEL, "%s%s%s: %s", part, dot, member, problem.text);
 }
 
 brazen_status bz_choose_word(const char *member, const char *word, const char *choices, int *out,
@@ -134,11 +159,11 @@ static brazen_status parse(const json_t *json, bz_recipe *out, brazen_error *err
     json_t *mean = NULL, *std = NULL, *resize = NULL, *crop = NULL, *frames = NULL, *result = NULL;
     int choice = 0;
     if (!json_is_object(json)) return bz_fail(err, BRAZEN_BAD_MODEL, "it is not a JSON object");
-    BZ_TRY(bz_unpack_recipe(json, "its members", err,
-                            "{s:s, s?s, s?s, s?s, s?o, s?o, s:o, s?o, s?o, s?o}", "input",
-                            &out->input, "aspect_ratio", &out->aspect_ratio, "layout", &out->layout,
-                            "channels", &channels, "mean", &mean, "std", &std, "resize", &resize,
-                            "crop", &crop, "frames", &frames, "result", &result));
+    BZ_TRY(bz_unpack_recipe(json, "", err, "{s:s, s?s, s?s, s?s, s?o, s?o, s:o, s?o, s?o, s?o}",
+                            "input", &out->input, "aspect_ratio", &out->aspect_ratio, "layout",
+                            &out->layout, "channels", &channels, "mean", &mean, "std", &std,
+                            "resize", &resize, "crop", &crop, "frames", &frames, "result",
+                            &result));
     BZ_TRY(bz_choose_word("layout", out->layout, LAYOUTS, &choice, err));
     BZ_TRY(bz_choose_word("channels", channels, CHANNELS, &choice, err));
     out->bgr = choice == BGR;

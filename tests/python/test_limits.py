@@ -67,6 +67,7 @@ def doubling_lists():
 
 def expanded_weights(path):
     folder = CASES["resnet"].write(path.parent / "model")[0]
+    (folder / "config.json").rename(path.parent / "config.json")
     one = torch.ones(1)
     vast = {"classifier.1.weight": one.expand(2**30, 128), "classifier.1.bias": one.expand(2**30)}
     torch.save(load_file(folder / "model.safetensors") | vast, path)

@@ -114,6 +114,26 @@ def test_without_a_recipe_the_named_ones_are_listed(tmp_path):
     assert (tmp_path / "model_40x30.brz").exists()
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"resize": {"size": 8.5}}, "resize.size: Expected integer"),
+        ({"crop": {"rounding": 1}}, "crop.rounding: Expected string"),
+        ({"frames": {"step": 1}}, "frames.count is missing"),
+        ({"remarks": "none"}, "it has unknown members: remarks"),
+        ({"layout": 4}, "recipe: layout: Expected string"),
+        ({"mean": [0, 0, "1"]}, "mean: Expected real"),
+        (
+            {"result": {"kind": "colours"}},
+            "result.kind is 'colours', expected one of auto, tensors",
+        ),
+    ],
+)
+def test_a_fault_in_a_recipe_is_named(changes, words, tmp_path):
+    with pytest.raises(package.Error, match=words):
+        seen(model(tmp_path, "f32[1,3,8,8]"), {"base": "imagenet"} | changes)
+
+
 SCORES = np.array([4, 3, -5, 0.5], np.float32)
 SIGMOID, SOFTMAX = 1 / (1 + np.exp(-SCORES)), np.exp(SCORES) / np.exp(SCORES).sum()
 ENDINGS = {
