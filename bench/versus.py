@@ -1,7 +1,6 @@
 """Times this build against another of Brazen on one GPU, which is the quick way to judge a change.
 
-Both get the same seeded weights and input. Kernels are first compiled for all workloads at once;
-tuning and timing then have the GPU to themselves. The difference is between the builds' results.
+Both get the same seeded weights and input. The difference is between the builds' results.
 """
 
 import argparse
@@ -11,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,9 +36,9 @@ class Side:
         words = [self.command, *map(str, arguments), "--quiet", "--device", "cuda"]
         return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    def build(self, timings: str, *more: str) -> float:
+    def build(self, timings: Path, *more: str) -> float:
         started = time.perf_counter()
-        options = ["--strip", "--timing-cache", self.folder / timings, *self.flags, *more]
+        options = ["--strip", "--timing-cache", timings, *self.flags, *more]
         self.call("build", self.model, "-o", self.engine, *options)
         return time.perf_counter() - started
 
@@ -74,26 +72,26 @@ def write_case(word: str, folder: Path, commands: list[Path]) -> list[Side]:
     return sides
 
 
-def compare(word: str, before: Side, after: Side, layers: Path | None) -> dict[str, object]:
-    before.build("alone.txt", "--no-check")
-    after.build("alone.txt")
+def compare(word: str, before: Side, after: Side, kept: Path) -> dict[str, object]:
+    before.build(kept / "other-timings.txt", "--no-check")
+    seconds = after.build(kept / "timings.txt")
     turns = [[side.bench()["median_ms"] for side in (before, after)] for _ in range(ROUNDS)]
     old, new = np.median(turns, axis=0)
     pairs = zip(after.results(), before.results(), strict=True)
     difference = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
-    if layers:
-        report = {
-            "steps": after.bench("--layers"),
-            "timings": (after.folder / "alone.txt").read_text(),
-        }
-        with layers.open("a") as file:
-            print(json.dumps({"workload": word, **report}), file=file)
+    with (kept / "steps.jsonl").open("a") as file:
+        print(json.dumps({"workload": word, **after.bench("--layers")}), file=file)
+    checks = json.loads(
+        subprocess.check_output([after.command, "inspect", after.engine, "--json"])
+    )["checks"]
     return {
         "Workload": word,
         "Other, ms": f"{old:.4f}",
         "This, ms": f"{new:.4f}",
         "Speed-up": f"{old / new:.3f}",
         "Difference": f"{difference:.1e}",
+        "Widened": sum(len(check["widened"]) for check in checks.values()),
+        "Build, s": f"{seconds:.1f}",
     }
 
 
@@ -101,20 +99,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other build's folder")
     parser.add_argument("workloads", nargs="*", default=HEADLINE, metavar="NAME[:PRECISION]")
-    parser.add_argument("--layers", type=Path, help="add each step's time to this file, as JSON")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="a folder for each step's time, and for timings that spare the next run its tuning",
+    )
     options = parser.parse_args()
     commands = [options.other / "brazen", BUILD / "brazen"]
     with tempfile.TemporaryDirectory() as scratch:
         jobs = [(word, Path(scratch, str(i)), commands) for i, word in enumerate(options.workloads)]
         with multiprocessing.get_context("fork").Pool(len(jobs)) as processes:
             cases = processes.starmap(write_case, jobs)
-        with ThreadPoolExecutor(2 * len(cases)) as threads:
-            sides = [side for case in cases for side in case]
-            list(threads.map(lambda side: side.build("crowded.txt", "--no-check"), sides))
         for number, (word, (before, after)) in enumerate(
             zip(options.workloads, cases, strict=True)
         ):
-            print_row(compare(word, before, after, options.layers), number == 0)
+            print_row(compare(word, before, after, options.keep or Path(scratch)), number == 0)
     return 0
 
 

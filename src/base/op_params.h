@@ -39,6 +39,7 @@ typedef struct {
     bool centred;
     bool counts_padding;
     bool in_double;          // the op and its epilogue compute floats in FP64
+    bool splits_factors;     // an FP32 product may run on tensor cores, with an error of 1e-6
     bool skips_zero_weights; // a weight of 0 stands for no product, so no NaN comes through it
     bool bias_masks;         // a bias of BZ_MASKING_BIAS or less replaces its score, even a NaN
     int64_t count;

@@ -17,13 +17,14 @@ const bz_target bz_common_gpu_target = {GPU(80, 108, 99)};
 // Oldest first. A GPU with no row is like the last before it whose code it runs. Code that may meet
 // any later GPU keeps to the least shared memory that one has.
 static const bz_target gpus[] = {
-    {GPU(80, 108, 99)},
+    {GPU(80, 108, 99), .has_fast_tf32 = true},
     {GPU(86, 82, 99)},
-    {GPU(87, 16, 99)},
+    {GPU(87, 16, 99), .has_fast_tf32 = true},
     {GPU(89, 128, 99)},
-    {GPU(90, 132, 227), .overlaps_kernels = true, .has_clusters = true, .has_warpgroups = true,
-     .is_exclusive = true},
-    {GPU(100, 132, 99), .overlaps_kernels = true, .has_clusters = true},
+    {GPU(90, 132, 227), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true,
+     .has_warpgroups = true, .is_exclusive = true},
+    {GPU(100, 132, 99), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true},
+    {GPU(120, 132, 99), .overlaps_kernels = true, .has_clusters = true},
 };
 
 bz_target bz_cuda_target(int sm) {

@@ -36,6 +36,12 @@ static inline const bz_target *bz_target_of(const bz_pass_options *options) {
     return options->target ? options->target : &bz_cpu_target;
 }
 
+// Whether FP32 products go to the tensor cores. A plan that keeps its weights is a reference for
+// others, so it stays apart from their kernels.
+static inline bool bz_splits_fp32(const bz_pass_options *options) {
+    return bz_target_of(options)->has_fast_tf32 && !options->keeps_weights;
+}
+
 typedef struct {
     const char *name;
     const bz_op *root; // NULL for any op

@@ -146,6 +146,7 @@ static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_
     const int count = node->op->factors;
     if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
     const brazen_dtype dtype = type_to_multiply_in(node, options, facts);
+    node->params.splits_factors = dtype == BRAZEN_F32 && bz_splits_fp32(options);
     graph->cursor = node;
     for (int i = 0; i < count; i++)
         if (node->in[i].value->dtype != dtype)

@@ -60,15 +60,20 @@ void bz_write_definitions(FILE *source, const bz_definition *definitions) {
                 definitions->value);
 }
 
-void bz_define_zero_weights(FILE *source, const bz_node *node) {
-    if (!node->params.skips_zero_weights || bz_elements(node->in[0].shape) == 0) return;
-    const int64_t *w = node->in[1].shape.dims;
-    fputs("#define SKIPS_ZERO_WEIGHTS\nnamespace slow {\n", source);
+void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores) {
+    const bz_op_params *params = &node->params;
+    if (bz_elements(node->in[0].shape) == 0 ||
+        !(params->skips_zero_weights || (params->normalize_input && on_tensor_cores)))
+        return;
+    const brazen_shape x = node->in[0].shape, w = node->in[1].shape;
+    if (params->skips_zero_weights) fputs("#define SKIPS_ZERO_WEIGHTS\n", source);
+    fputs("#define REDOES\nnamespace slow {\n", source);
     bz_define_window(source, node);
-    BZ_DEFINE(source, {"DEPTH", w[3]}, {"FILTERS", w[0] / node->params.groups},
-              {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
-              {"RECTIFY", node->params.rectify_input});
-    const int64_t columns[] = {node->in[0].shape.dims[3], w[1] * w[2] * w[3], w[0]};
+    BZ_DEFINE(source, {"DEPTH", w.dims[w.rank - 1]},
+              {"FILTERS", w.dims[0] / bz_max(params->groups, 1)},
+              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RECTIFY", params->rectify_input},
+              {"NORMALIZE", params->normalize_input});
+    const int64_t columns[] = {x.dims[x.rank - 1], bz_elements_between(w, 1, w.rank), w.dims[0]};
     for (int i = 0; i < 3; i++) bz_cuda_write_reader(source, node, i, columns[i], 1);
     fputs("}\n", source);
 }

@@ -28,8 +28,8 @@ typedef struct {
 } bz_definition;
 void bz_write_definitions(FILE *source, const bz_definition *definitions);
 #define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
-// What kernels/zero_weights.cuh needs.
-void bz_define_zero_weights(FILE *source, const bz_node *node);
+// What kernels/redo.cuh needs, apart from EPSILON.
+void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores);
 // An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope,
 // and biased(score, scale, bias).
 void bz_define_scale(const bz_kernel_writer *kernel);

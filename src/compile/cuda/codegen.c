@@ -303,7 +303,10 @@ static void write_literal(FILE *source, const bz_expr *expr, int t, int first_sc
 }
 
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
-    fprintf(source, "INLINE float %s(const Buffers &buffers, float result) {\n", name);
+    fprintf(
+        source,
+        "INLINE float %s(const Buffers &buffers, float result) {\n    const bool exists = true;\n",
+        name);
     for (int t = 0; t <= expr->outputs[0]; t++) {
         const bz_term *term = &expr->terms[t];
         fprintf(source, "    %s t%d", number_name(term->is_float), t);
@@ -341,7 +344,8 @@ static void write_finish(FILE *source, const bz_node *node, const epilogue_facts
         outputs[i] = write_access(source, "store", node, node->in_count + i, columns, width);
     fprintf(source,
             "template <class Number>\n"
-            "INLINE void finish(" PLACE ", const Number (&result)[%d], const Fetched &fetched) {\n",
+            "INLINE void finish_if(bool exists, " PLACE ", const Number (&result)[%d],\n"
+            "    const Fetched &fetched, Overflow<OVERFLOW_TEST> &overflow) {\n",
             width);
     for (int i = 0; i < node->out_count; i++)
         fprintf(source, "    %s out%d[%d];\n", number_name(expr->terms[expr->outputs[i]].is_float),
@@ -355,12 +359,19 @@ static void write_finish(FILE *source, const bz_node *node, const epilogue_facts
     for (int i = 0; i < node->out_count; i++) {
         const access *a = &outputs[i];
         if (bz_has_short_range(node->out[i].value->dtype))
-            fprintf(source, "    note_overflow<OVERFLOW_TEST>(buffers.faults, out%d);\n", i);
-        fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) store_run<%d>(", a->runs, a->run);
+            fprintf(source, "    overflow.watch(exists, out%d);\n", i);
+        fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) store_run<%d>(exists, ", a->runs,
+                a->run);
         write_address(source, a);
         fprintf(source, ", out%d + r * %d);\n", i, a->run);
     }
-    fputs("}\n", source);
+    fprintf(source,
+            "}\ntemplate <class Number>\n"
+            "INLINE void finish(" PLACE ", const Number (&result)[%d], const Fetched &fetched) {\n"
+            "    Overflow<OVERFLOW_TEST> overflow;\n"
+            "    finish_if(true, buffers, row, column, result, fetched, overflow);\n"
+            "    overflow.report(buffers.faults);\n}\n",
+            width);
 }
 
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width) {

@@ -30,6 +30,8 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 //     INLINE void finish(const Buffers &, index row, index column, const number (&result)[width],
 //                        const Fetched &); // computes and stores every output; a Map ignores
 //                        `result`
+// finish_if(exists, ..., Overflow &) is the same with no branch, for a vector that may lie past an
+// edge, and leaves the caller to report an overflow.
 // `fetch` is `fetch_constants`, which may precede the wait, and `fetch_computed`, with its
 // arguments. Where every output has 16 bits, it may use approximations that are finer than their
 // rounding.

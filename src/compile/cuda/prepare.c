@@ -7,6 +7,8 @@
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/tensor_cores.h"
 
+static int piece_of(bz_view view) { return bz_piece_elements(view.value->dtype); }
+
 static bool is_port(const bz_graph *graph, const bz_value *value) {
     for (int i = 0; i < graph->outputs.count; i++)
         if (graph->outputs.items[i].view.value == value) return true;
@@ -67,9 +69,10 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     const bz_window window = node->params.window;
     const int64_t *in = node->in[0].shape.dims, *out = node->shape.dims;
     const int64_t down = window.stride[0], across = window.stride[1];
+    const int piece = piece_of(node->in[0]);
     int64_t channels = in[3];
-    while (down * across * channels % 8) channels++;
-    const int64_t pixel = down * channels, depth = bz_round_up(window.size[1] * pixel, 8);
+    while (down * across * channels % piece) channels++;
+    const int64_t pixel = down * channels, depth = bz_round_up(window.size[1] * pixel, piece);
     const int64_t taps = bz_ceil_div(window.size[0], down), rows = out[1] - 1 + taps;
     const int64_t height = bz_round_up(bz_max(rows * down, window.pad_before[0] + in[1]), down);
     const int64_t width = bz_round_up(
@@ -99,7 +102,8 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
 
 static void pad_channels(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     const int last = node->in[0].shape.rank - 1;
-    const int64_t channels = node->in[0].shape.dims[last], padded = bz_round_up(channels, 8);
+    const int64_t channels = node->in[0].shape.dims[last],
+                  padded = bz_round_up(channels, piece_of(node->in[0]));
     bz_op_params padding = {0};
     padding.pad_after[last] = padded - channels;
     bz_set_operand(graph, node, 0, padded_copy(graph, node->in[0], &padding, NULL));
@@ -109,7 +113,7 @@ static void pad_channels(bz_graph *graph, bz_node *node, bz_weight_order *order)
 
 static void make_mappable(bz_graph *graph, bz_node *node, int operand) {
     const bz_view view = node->in[operand];
-    if (!view.value || view.shape.dims[view.shape.rank - 1] % 8) return;
+    if (!view.value || view.shape.dims[view.shape.rank - 1] % piece_of(view)) return;
     bz_tensor_map map;
     const bool mappable = view.shape.rank == 4 ? bz_map_of_view(view, &map)
                                                : bz_hopper_can_map(view, view.shape.dims[1]);
@@ -124,7 +128,7 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     bz_weight_order order = bz_plain_weight_order(node->in[1].shape);
     if (bz_suits_tensor_cores(node)) {
         if (is_stem(node)) widen_stem(graph, node, &order);
-        else if (x.shape.dims[x.shape.rank - 1] % 8 && !node->params.normalize_input)
+        else if (x.shape.dims[x.shape.rank - 1] % piece_of(x) && !node->params.normalize_input)
             pad_channels(graph, node, &order);
         if (on_hopper && node->params.pad_mode == BZ_PAD_EDGE && graph->status == BRAZEN_OK &&
             !bz_window_allows_patches(&node->params.window)) {
@@ -133,8 +137,8 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
         }
         make_mappable(graph, node, 0);
     }
-    order.for_hopper =
-        bz_hopper_orders_weights(node, gpu) && order.shape.dims[order.shape.rank - 1] % 8 == 0;
+    order.for_hopper = bz_hopper_orders_weights(node, gpu) &&
+                       order.shape.dims[order.shape.rank - 1] % piece_of(x) == 0;
     bz_prepare_weights(graph, node, x.value->dtype, &order);
     if (graph->status != BRAZEN_OK || !bz_is_depthwise(node)) return;
     const bz_view by_tap = bz_transpose(graph, node->in[1], (int[]){1, 2, 0, 3});
@@ -155,15 +159,16 @@ static void prepare_matmul(bz_graph *graph, bz_node *node, const bz_target *gpu)
     const int64_t *out = node->shape.dims, depth = node->in[0].shape.dims[2];
     for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && depth >= 16; i++) {
         const bz_view view = node->in[i];
-        if (!view.value || !bz_mma_type(view.value->dtype) || bz_lies_in_pieces(&view)) continue;
-        const bz_op_params padding = {.pad_after = {0, 0, bz_round_up(depth, 8) - depth}};
+        if (!view.value || !bz_mma_type(node) || bz_lies_in_pieces(&view)) continue;
+        const bz_op_params padding = {
+            .pad_after = {0, 0, bz_round_up(depth, piece_of(view)) - depth}};
         bz_set_operand(graph, node, i, padded_copy(graph, view, &padding, NULL));
     }
 }
 
 static void prepare_attention(bz_graph *graph, bz_node *node, const bz_target *gpu) {
     (void)gpu;
-    if (!bz_mma_type(node->in[0].value->dtype)) return;
+    if (!bz_is_narrow_float(node->in[0].value->dtype)) return;
     for (int operand = 0; operand < 3; operand++) make_mappable(graph, node, operand);
 }
 

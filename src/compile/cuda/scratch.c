@@ -94,19 +94,19 @@ static brazen_status point_steps(const bz_kernel_steps *steps, const place *plac
     return BRAZEN_OK;
 }
 
-brazen_status bz_make_scratch(const bz_graph *graph, const bz_kernel_steps *steps, void *stream,
-                              bz_arena *arena, bz_scratch *out, brazen_error *err) {
-    place *places = BZ_NEW(arena, place, graph->value_count);
+brazen_status bz_make_scratch(const bz_kernel_steps *steps, void *stream, bz_arena *arena,
+                              bz_scratch *out, brazen_error *err) {
+    place *places = BZ_NEW(arena, place, steps->value_count);
     *out = (bz_scratch){.words = BZ_NEW(arena, uint64_t *, steps->count),
                         .hints = BZ_NEW(arena, bz_hints, steps->count)};
     if (!places || !out->words || !out->hints) return bz_out_of_memory(err);
     int64_t bytes;
     find_lifetimes(steps, places);
-    BZ_TRY(lay_out(places, graph->value_count, arena, &bytes, err));
+    BZ_TRY(lay_out(places, steps->value_count, arena, &bytes, err));
     BZ_TRY(
         bz_cuda_allocate((size_t)bytes + BZ_FAULT_BYTES, "timing the kernels", &out->memory, err));
     BZ_TRY(point_steps(steps, places, out->memory + (bz_address)bytes, arena, out, err));
-    for (int i = 0; i < graph->value_count; i++)
+    for (int i = 0; i < steps->value_count; i++)
         if (places[i].value && !places[i].value->producer)
             BZ_TRY(fill_place(&places[i], out->memory, stream, arena, err));
     return BZ_CUDA(err, cuStreamSynchronize, stream);

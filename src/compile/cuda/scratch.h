@@ -12,5 +12,5 @@ typedef struct {
 } bz_scratch;
 
 // The caller frees `memory`, on failure too.
-brazen_status bz_make_scratch(const bz_graph *graph, const bz_kernel_steps *steps, void *stream,
-                              bz_arena *arena, bz_scratch *out, brazen_error *err);
+brazen_status bz_make_scratch(const bz_kernel_steps *steps, void *stream, bz_arena *arena,
+                              bz_scratch *out, brazen_error *err);

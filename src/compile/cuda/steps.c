@@ -2,11 +2,11 @@
 
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/excite/excite.h"
+#include "compile/cuda/hopper/hopper.h"
 
 #include <math.h>
 
-// Each looks for a group of nodes that ends with the given one.
-static bz_fusion *const fusions[] = {bz_fuse_excitation};
+static bz_step_rewrite *const rewrites[] = {bz_fuse_excitation, bz_hopper_split_weights};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);
@@ -37,7 +37,7 @@ static bool list_scalars(bz_kernel_step *step, bz_arena *arena) {
 brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
                                    brazen_dtype precision, bz_arena *arena, bz_kernel_steps *out,
                                    brazen_error *err) {
-    *out = (bz_kernel_steps){0};
+    *out = (bz_kernel_steps){.value_count = graph->value_count};
     bool *is_taken = BZ_NEW(arena, bool, graph->value_count); // by a node's first output
     const bz_overflow_test *tests = bz_choose_overflow_tests(graph, arena);
     if (!is_taken || !tests) return bz_out_of_memory(err);
@@ -46,8 +46,11 @@ brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
         bz_kernel_step *step = BZ_PUSH(arena, out);
         if (!step) return bz_out_of_memory(err);
         *step = (bz_kernel_step){*node, {node}, 1};
-        for (int i = 0; i < BZ_COUNT(fusions) && step->member_count == 1; i++)
-            BZ_TRY(fusions[i](node, gpu, arena, step, err));
+        for (int i = 0; i < BZ_COUNT(rewrites) && step->member_count == 1; i++)
+            BZ_TRY(rewrites[i](node, gpu, arena, step, err));
+        for (int i = 0; i < step->node.in_count; i++)
+            if (step->node.in[i].value->id == BZ_NEW_VALUE)
+                step->node.in[i].value->id = out->value_count++;
         for (int i = 0; i < step->member_count; i++)
             is_taken[step->members[i]->out[0].value->id] = true;
         for (int i = 0; i < node->out_count && bz_is_narrow_float(precision); i++)

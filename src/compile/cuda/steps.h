@@ -6,6 +6,7 @@
 #include "compile/cuda/overflow.h"
 
 #define BZ_MAX_MEMBERS 4
+#define BZ_NEW_VALUE (-1)
 
 typedef struct {
     bz_node node;                           // as the kernel sees it; it is in no graph
@@ -18,11 +19,16 @@ typedef struct {
     bz_overflow_test overflow_test;
 } bz_kernel_step;
 
-typedef BZ_LIST(bz_kernel_step) bz_kernel_steps;
+typedef struct {
+    bz_kernel_step *items;
+    int count;
+    int value_count; // their values have ids below this
+} bz_kernel_steps;
 
-// Where `last` ends a group that one kernel can run, this makes `step` that group.
-typedef brazen_status bz_fusion(const bz_node *last, const bz_target *gpu, bz_arena *arena,
-                                bz_kernel_step *step, brazen_error *err);
+// Changes the step of `node`, which so far is just that node: it may take in the nodes before it,
+// or get constants in another form. Those have the id BZ_NEW_VALUE, until the list gives them one.
+typedef brazen_status bz_step_rewrite(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+                                      bz_kernel_step *step, brazen_error *err);
 
 // The steps live in `arena`, and borrow from the graph. `precision` is the plan's.
 brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,

@@ -2,13 +2,15 @@
 
 #include "compile/cuda/codegen.h"
 
-const char *bz_mma_type(brazen_dtype dtype) {
+const char *bz_mma_type(const bz_node *node) {
+    const brazen_dtype dtype = node->in[0].value->dtype;
+    if (node->params.splits_factors) return "tf32";
     return bz_is_narrow_float(dtype) ? bz_type_row(dtype)->in_cuda : NULL;
 }
 
 bool bz_has_tensor_core_operands(const bz_node *node) {
-    return bz_mma_type(node->in[0].value->dtype) && node->in[0].value->elements > 0 &&
-           !bz_is_constant(node->in[0]) && bz_is_constant(node->in[1]) && node->params.groups <= 1;
+    return bz_mma_type(node) && node->in[0].value->elements > 0 && !bz_is_constant(node->in[0]) &&
+           bz_is_constant(node->in[1]) && node->params.groups <= 1;
 }
 
 bool bz_suits_tensor_cores(const bz_node *node) {
@@ -18,7 +20,7 @@ bool bz_suits_tensor_cores(const bz_node *node) {
 }
 
 bool bz_lies_in_pieces(const bz_view *view) {
-    if (!bz_mma_type(view->value->dtype) || bz_elements(view->shape) == 0) return false;
+    if (bz_elements(view->shape) == 0) return false;
     const int piece = bz_piece_elements(view->value->dtype);
     return view->shape.dims[view->shape.rank - 1] % piece == 0 &&
            bz_cuda_run_length(view, piece) == piece;

@@ -6,8 +6,8 @@
 // Kernels move operands in pieces of this many bytes, and multiply a row of this many at a step.
 enum { BZ_PIECE_BYTES = 16, BZ_STEP_BYTES = 128 };
 
-// PTX's name for the type, or NULL for one that they do not multiply as it is.
-const char *bz_mma_type(brazen_dtype dtype);
+// PTX's name for the type that a product multiplies in, or NULL if it keeps off the tensor cores.
+const char *bz_mma_type(const bz_node *node);
 static inline int bz_piece_elements(brazen_dtype dtype) {
     return BZ_PIECE_BYTES / (int)brazen_dtype_size(dtype);
 }
@@ -16,5 +16,5 @@ static inline int bz_piece_elements(brazen_dtype dtype) {
 // also work for them.
 bool bz_has_tensor_core_operands(const bz_node *node);
 bool bz_suits_tensor_cores(const bz_node *node);
-// Whether they multiply the view's type, and its last axis lies in whole pieces.
+// Whether the view's last axis lies in whole pieces.
 bool bz_lies_in_pieces(const bz_view *view);

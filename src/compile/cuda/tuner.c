@@ -249,8 +249,7 @@ static brazen_status tune(tuner *t, brazen_error *err) {
     BZ_TRY(pick_contenders(selection, err));
     BZ_TRY(load_kernels(t, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &t->stream, BZ_STREAM_NON_BLOCKING));
-    BZ_TRY(bz_make_scratch(selection->graph, &selection->steps, t->stream, &selection->arena,
-                           &t->scratch, err));
+    BZ_TRY(bz_make_scratch(&selection->steps, t->stream, &selection->arena, &t->scratch, err));
     double milliseconds;
     BZ_TRY(time_plan(t, &milliseconds, err));
     for (int i = 0; i < selection->classes.count; i++) {

@@ -11,12 +11,14 @@ typedef struct {
 } machine;
 
 static const machine tensor_cores = {2.5, 500e6, 2.5e6, 5e6, 48};
+static const machine split_fp32 = {2.5, 140e6, 2.5e6, 5e6, 48};
 static const machine gpu_fp32 = {2.5, 30e6, 2.5e6, 5e6, 32};
 static const machine cpu = {1, 200e3, 40e3, 10e3, 16};
 
 static const machine *machine_of(const bz_pass_options *options) {
     if (!bz_target_of(options)->has_tensor_cores) return &cpu;
-    return bz_is_narrow_float(options->precision) ? &tensor_cores : &gpu_fp32;
+    if (bz_is_narrow_float(options->precision)) return &tensor_cores;
+    return bz_splits_fp32(options) ? &split_fp32 : &gpu_fp32;
 }
 
 double bz_traffic_cost(const bz_pass_options *options, int64_t elements) {

@@ -10,5 +10,5 @@ extern const bz_op bz_op_excite;
 enum { BZ_EXCITE_MEAN, BZ_EXCITE_INNER, BZ_EXCITE_OUTER, BZ_EXCITE_MAP };
 enum { BZ_EXCITE_CLUSTER = 8 }; // the most blocks that share an image
 
-bz_fusion bz_fuse_excitation;
+bz_step_rewrite bz_fuse_excitation;
 extern const bz_tactic bz_excite_tactic;

@@ -36,13 +36,14 @@ static void offer_share(const bz_node *node, const bz_target *gpu, int most_chan
               {"RECTIFY", node->params.rectify_input});
     for (int i = 0; i < 3; i++)
         bz_cuda_write_reader(kernel.source, i == 1 ? &by_tap : node, i, out[3], width);
-    bz_define_zero_weights(kernel.source, node);
+    bz_cuda_write_float(kernel.source, "EPSILON", 0);
+    bz_define_redo(kernel.source, node, false);
     bz_cuda_write_epilogue(kernel.source, node, out[3], width);
     const double loads =
         taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
     const double per_thread = taps * width * pixels + loads * (4 + 1.5 * width);
     const double turns = fmax((double)workers / (128. * gpu->multiprocessors), 2);
-    bz_end_kernel(&kernel, "zero_weights.cuh depthwise.cu",
+    bz_end_kernel(&kernel, "redo.cuh depthwise.cu",
                   bz_memory_estimate(node) + turns * per_thread / 1700);
 }
 

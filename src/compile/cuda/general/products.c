@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#define PRODUCT "cluster.cuh combine.cuh product.cuh zero_weights.cuh "
+#define PRODUCT "cluster.cuh combine.cuh product.cuh redo.cuh "
 
 bz_product_sizes bz_product_sizes_of(const bz_node *node) {
     const int64_t *out = node->shape.dims, *w = node->in[1].shape.dims;
@@ -42,7 +42,6 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
         fputs("#define HAS_BIAS\n", source);
         bz_cuda_write_reader(source, node, 2, last_size(node->shape), width);
     }
-    bz_define_zero_weights(source, node);
     bz_cuda_write_epilogue(source, node, last_size(node->shape), width);
 }
 
@@ -64,6 +63,7 @@ static void offer_thin_with(const bz_node *node, const bz_target *gpu, int tm, i
         return;
     BZ_DEFINE(kernel.source, {"TM", tm}, {"TN", tn}, {"GROUP", group}, {"PIECES", pieces});
     bz_write_product(kernel.source, node, read, 1);
+    bz_define_redo(kernel.source, node, false);
     const double per_thread =
         (double)(pieces * read) * (tm * tn + 2 * (tm + tn)) + 2 * tm * tn * log2(group) + 50;
     const double instructions = per_thread * (double)tiles * group / gpu->multiprocessors;
@@ -110,6 +110,7 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
               {"TEAMS", t.teams});
     bz_write_product(kernel.source, node, bz_width_dividing(sizes.depth, 4),
                      bz_width_dividing(sizes.n, 4));
+    bz_define_redo(kernel.source, node, false);
     const double turns = (double)bz_ceil_div(blocks, gpu->multiprocessors);
     const double per_cycle = t.tm * t.tn > 16 ? 85 : t.teams > 1 ? 40 : 55; // products
     const double cycles_per_step = 16 * fmax(turns * t.bm * t.bn * t.teams / per_cycle, 45);

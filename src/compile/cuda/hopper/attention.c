@@ -99,8 +99,8 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     // The top score is found before scaling, which a negative scale would turn around.
-    if (!gpu->has_warpgroups || node->main_count > 3 || node->in[1].shape.dims[2] <= 32 ||
-        !(node->params.scale > 0))
+    if (!gpu->has_warpgroups || !bz_is_narrow_float(node->in[0].value->dtype) ||
+        node->main_count > 3 || node->in[1].shape.dims[2] <= 32 || !(node->params.scale > 0))
         return;
     bz_tensor_map maps[3];
     for (int i = 0; i < 3; i++)

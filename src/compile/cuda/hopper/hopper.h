@@ -8,6 +8,10 @@ extern const bz_tactic bz_hopper_linear, bz_hopper_conv, bz_hopper_attention;
 
 // Whether a Linear or Conv is work for these kernels, once its operands are laid out for them.
 bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu);
+// Whether they offer anything for it as it is.
+bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu);
+// Gives the step of an FP32 product that they take its weights as two planes of words.
+bz_step_rewrite bz_hopper_split_weights;
 // Whether its weights take these kernels' order. No size decides it, so plans share the weights.
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu);
 // Whether a tensor map can address the view as rows of `columns` neighbours.

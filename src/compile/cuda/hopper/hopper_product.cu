@@ -2,7 +2,7 @@
 //
 // One warp loads weights, starting while the previous kernel still runs, and another activations.
 // TEAMS teams of GROUPS warpgroups take the block's tiles in turn, so that one team's epilogue
-// overlaps the other's products. A step multiplies 64 channels of one tap. PAIRED blocks take
+// overlaps the other's products. A step multiplies 128 bytes of one tap. PAIRED blocks take
 // neighbouring rows, and each loads half of the weights for both.
 INLINE void init_barriers(u32 base) {
     for (int s = 0; s < STAGES; s++) {

@@ -76,6 +76,7 @@ static bool describe(const bz_node *node, bz_product *product, bz_tensor_map *x_
         .edge = node->params.pad_mode == BZ_PAD_EDGE,
         .rectify = node->params.rectify_input,
         .normalize = node->params.normalize_input,
+        .element_bytes = (int)brazen_dtype_size(x.value->dtype),
         .width = columns % 32 == 0 ? 8 : 2 - (int)(columns % 2),
         .epilogue_work = epilogue_work(node),
         .bytes = bz_node_bytes(node),
@@ -131,8 +132,7 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
         {"BIAS_AT", tiling->bias_at}, {"BARRIERS_AT", tiling->barriers_at}, {0},
     };
     // clang-format on
-    bz_cuda_write_reader(source, node, 0, product->channels, 8);
-    bz_define_zero_weights(source, node);
+    bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, product->columns, product->width);
     bz_write_hopper_prelude(source, node, &tiling->warpgroups, tiling->bn, constants);
     bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
@@ -142,10 +142,11 @@ static bz_tensor_map weight_map(const bz_node *node, const bz_tiling *tiling) {
     const bz_view w = node->in[1];
     const int size = (int)brazen_dtype_size(w.value->dtype);
     const int64_t columns = w.shape.dims[0], depth = bz_elements(w.shape) / columns;
+    const bool is_split = node->params.splits_factors;
     return (bz_tensor_map){
         .element_bytes = size,
         .rank = 2,
-        .sizes = {depth, columns},
+        .sizes = {depth, is_split ? 2 * columns : columns},
         .strides = {size, size * depth},
         .box = {BZ_STEP_BYTES / size, tiling->paired ? tiling->bn / 2 : tiling->bn}};
 }
@@ -171,15 +172,24 @@ static void offer_tiling(const bz_node *node, const bz_product *product, const b
     candidate->maps[1].recipe = weight_map(node, tiling);
     write_kernel(kernel.source, node, product, tiling);
     bz_end_kernel(&kernel,
-                  "zero_weights.cuh product_tiles.cuh product_loader.cuh product_main_loop.cuh "
+                  "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_main_loop.cuh "
                   "product_store.cuh "
                   "hopper_product.cu",
                   tiling->estimate);
 }
 
+bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu) {
+    bz_product product;
+    bz_tensor_map x_map;
+    bz_tiling tilings[BZ_MAX_TILINGS];
+    return bz_hopper_wants_product(node, gpu) && describe(node, &product, &x_map) &&
+           bz_choose_tilings(&product, gpu, tilings) > 0;
+}
+
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_product product;
     bz_tensor_map x_map;
+    if (node->in[1].value->dtype == BRAZEN_F32) return; // they were not split
     if (!bz_hopper_wants_product(node, gpu) || !describe(node, &product, &x_map)) return;
     bz_tiling tilings[BZ_MAX_TILINGS];
     const int count = bz_choose_tilings(&product, gpu, tilings);

@@ -10,6 +10,7 @@ typedef struct {
     bz_window window;
     bool windowed; // the rows of x do not lie at one stride
     bool edge, rectify, normalize;
+    int element_bytes;    // of x. Four are FP32, which is split (kernels/split.cuh)
     int width;            // neighbouring results that one thread holds
     double epilogue_work; // instructions for each result, roughly
     double bytes;         // that it must move

@@ -10,6 +10,9 @@ struct Results : Share {
         const int run = WIDTH == 8 ? 8 : 2;
         return first_of(v) / run * 4 * run + lane % 4 * run + first_of(v) % run;
     }
+    __device__ bool has_column(const Tile &tile, int v) const {
+        return COLUMNS % BN == 0 || tile.column + column_of(v) < COLUMNS;
+    }
     __device__ __forceinline__ void copy_vector(int v, float (&to)[WIDTH]) const {
         UNROLL
         for (int i = 0; i < WIDTH; i++)
@@ -19,11 +22,7 @@ struct Results : Share {
 
     // With a split sum, each vector of each warp is finished by one block of the cluster.
     __device__ u32 owner_of(int v) const { return (u32)(warp * VECTORS + v) % SPLITS; }
-    // For a vector whose row exists.
-    __device__ bool stores(const Tile &tile, int v) const {
-        return (COLUMNS % BN == 0 || tile.column + column_of(v) < COLUMNS) &&
-               (SPLITS == 1 || owner_of(v) == blockIdx.z);
-    }
+    __device__ bool owns(int v) const { return SPLITS == 1 || owner_of(v) == blockIdx.z; }
     __device__ u32 partial_of(int v, int rank) const {
         return PARTIALS_AT + ((u32)(warp * VECTORS + v) / SPLITS * SPLITS + rank) * 1024 +
                16 * lane;
@@ -64,16 +63,19 @@ INLINE void copy_bias(u32 to, const float *bias, int first_column, int lane) {
                          : "memory");
 }
 
-INLINE void redo_tile(const Buffers &buffers, const Results &share, const Tile &tile) {
+// Bit 2 * block + half of `rows` says which of the thread's rows to redo.
+INLINE void redo_tile(const Buffers &buffers, const Results &share, const Tile &tile, u32 rows) {
 #pragma unroll 1
     for (int v = 0; v < VECTORS; v++) {
-        const int row = tile.row(share.warp_row(Results::block_of(v)) + v % 2 * 8 + share.lane / 4);
-        if (row >= 0 && share.stores(tile, v))
-            redo_without_zero_weights(buffers, row, tile.column + share.column_of(v));
+        const int block = Results::block_of(v);
+        const int row = tile.row(share.warp_row(block) + v % 2 * 8 + share.lane / 4);
+        if (rows >> 2 * block + v % 2 & 1 && row >= 0 && share.owns(v) && share.has_column(tile, v))
+            redo_vector(buffers, row, tile.column + share.column_of(v));
     }
 }
 
-// Multiplies between fetching the epilogue's operands and using them.
+// Multiplies between fetching the epilogue's operands and using them. Only the stores of a
+// vector depend on whether it exists: with no branch between vectors, their latencies overlap.
 INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &tile, u32 turn,
                          u32 bias_at) {
     // As many of the epilogue's operands as there are registers for are on their way already.
@@ -85,10 +87,11 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
     for (int i = 0; i < 2 * ROW_BLOCKS; i++)
         rows[i / 2][i % 2] = tile.row(share.warp_row(i / 2) + i % 2 * 8 + share.lane / 4);
     const auto row_of = [&](int v) { return rows[Results::block_of(v)][v % 2]; };
-    const auto is_mine = [&](int v) { return row_of(v) >= 0 && share.stores(tile, v); };
+    const auto exists = [&](int v) { return row_of(v) >= 0 && share.has_column(tile, v); };
     const auto fetch_vector = [&](int v) {
-        if (is_mine(v))
-            fetch(buffers, row_of(v), tile.column + share.column_of(v), fetched[v % ahead]);
+        const int column = share.has_column(tile, v) ? share.column_of(v) : 0;
+        if (share.owns(v))
+            fetch(buffers, max(row_of(v), 0), tile.column + column, fetched[v % ahead]);
     };
 
     copy_bias(share.base + bias_at, buffers.in2, tile.column, share.lane);
@@ -101,18 +104,18 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
     __syncwarp();
 
     float scales[ROW_BLOCKS][2];
+    u32 rows_to_redo = 0;
     UNROLL
     for (int i = 0; i < 2 * ROW_BLOCKS; i++) {
-        const auto read = [&](int column, float(&x)[8]) {
-            read0(buffers, max(rows[i / 2][i % 2], 0), column, x);
-        };
-        scales[i / 2][i % 2] =
-            NORMALIZE ? share.statistics[i / 2][i % 2].factor(CHANNELS, EPSILON, read) : 1.f;
+        float &scale = scales[i / 2][i % 2];
+        scale = NORMALIZE ? share.statistics[i / 2][i % 2].factor(CHANNELS, EPSILON) : 1.f;
+        rows_to_redo |= (scale == 0) << i;
     }
     NanProbe probe;
+    Overflow<OVERFLOW_TEST> overflow;
     UNROLL
     for (int v = 0; v < VECTORS; v++) {
-        if (is_mine(v)) {
+        if (share.owns(v)) {
             struct __align__(WIDTH == 8 ? 16 : 4 * WIDTH) Bias {
                 float at[WIDTH];
             };
@@ -124,11 +127,13 @@ INLINE void compute_tile(const Buffers &buffers, Results &share, const Tile &til
             for (int i = 0; i < WIDTH; i++)
                 result[i] = fmaf(result[i], scales[Results::block_of(v)][v % 2], bias.at[i]);
             probe.add(result);
-            finish(buffers, row_of(v), tile.column + share.column_of(v), result,
-                   fetched[v % ahead]);
+            finish_if(exists(v), buffers, row_of(v), tile.column + share.column_of(v), result,
+                      fetched[v % ahead], overflow);
         }
         if (v + ahead < VECTORS) fetch_vector(v + ahead);
     }
-    if (probe.found()) redo_tile(buffers, share, tile);
+    overflow.report(buffers.faults);
+    if (probe.found()) rows_to_redo = ~0u;
+    if (rows_to_redo) redo_tile(buffers, share, tile, rows_to_redo);
     __syncwarp();
 }

@@ -3,19 +3,22 @@ enum {
     WARPS = 4 * GROUPS,
     BM = 64 * GROUPS * ROW_BLOCKS,
     TAPS = KERNEL_H * KERNEL_W,
-    CHUNKS = (CHANNELS + 63) / 64,
+    SPLIT = same<In0, float>, // see split.cuh; the weights then come in two planes
+    STEP_DEPTH = 128 / (int)sizeof(In0),
+    CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH,
     // The blocks of a cluster split the sum into parts.
     PARTS = PATCHED ? CHUNKS : CHUNKS * TAPS,
     PART_STEPS = PATCHED ? TAPS : 1,
-    HALF_STEP = CHANNELS <= 32 ? 1 : 2, // products of 16 channels
-    IN_REGISTERS = PATCHED || RECTIFY || NORMALIZE,
+    HALF_STEP = 2 * CHANNELS <= STEP_DEPTH ? 1 : 2, // products, each of 32 bytes of a row
+    IN_REGISTERS = PATCHED || RECTIFY || NORMALIZE || SPLIT,
 
     TILES_N = (COLUMNS + BN - 1) / BN,
     TILES_X = (OUT_W + TILE_W - 1) / TILE_W,
     TILES_Y = (OUT_H + TILE_H - 1) / TILE_H,
     PATCH_W = TILE_W + KERNEL_W - 1,
     X_PITCH = (X_BYTES + 1023) / 1024 * 1024,
-    W_BYTES = 128 * BN,
+    PLANE_BYTES = 128 * BN,
+    W_BYTES = (1 + SPLIT) * PLANE_BYTES,
 
     VECTORS = ROW_BLOCKS * BN / 2 / WIDTH, // of a thread's sums
 

@@ -11,13 +11,19 @@ static int tap_count(const bz_product *product) {
 }
 static int tile_rows(const bz_tiling *tiling) { return 64 * tiling->groups * tiling->blocks; }
 
-static bool reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
-    return tiling->patched || product->rectify || product->normalize;
+static bool is_split(const bz_product *product) { return product->element_bytes == 4; }
+static int weight_bytes(const bz_product *product, const bz_tiling *tiling) {
+    return BZ_STEP_BYTES * tiling->bn * (is_split(product) ? 2 : 1);
 }
 
-// What a cluster divides among its blocks: chunks of 64 channels with patches, else steps.
+static bool reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
+    return tiling->patched || product->rectify || product->normalize || is_split(product);
+}
+
+// What a cluster divides among its blocks: chunks of channels with patches, else steps.
 static int64_t part_count(const bz_product *product, const bz_tiling *tiling) {
-    return bz_ceil_div(product->channels, 64) * (tiling->patched ? 1 : tap_count(product));
+    return bz_ceil_div(product->channels * product->element_bytes, BZ_STEP_BYTES) *
+           (tiling->patched ? 1 : tap_count(product));
 }
 
 static int64_t steps_per_tile(const bz_product *product, const bz_tiling *tiling) {
@@ -62,7 +68,8 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
     const int operands = !reads_into_registers(product, tiling)  ? 0
                          : tiling->patched || product->normalize ? 24
                                                                  : 18;
-    const int needed = tiling->blocks * (tiling->bn / 2 + operands + 2) + 38;
+    const int for_splitting = is_split(product) ? tiling->bn / 2 + 18 : 0;
+    const int needed = tiling->blocks * (tiling->bn / 2 + operands + for_splitting + 2) + 38;
     if (!bz_plan_warpgroups(tiling->groups * tiling->teams, occupancy, needed, &tiling->warpgroups))
         return false;
     // The assembler refuses an instruction that needs more than a thread has at its start.
@@ -71,11 +78,11 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
     return true;
 }
 
-static void lay_out_shared_memory(bz_tiling *tiling) {
+static void lay_out_shared_memory(const bz_product *product, bz_tiling *tiling) {
     enum { BARRIER_BYTES = 512 };
     const int warps = 4 * tiling->teams * tiling->groups;
     const int partials = tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
-    tiling->x_at = tiling->stages * BZ_STEP_BYTES * tiling->bn;
+    tiling->x_at = tiling->stages * weight_bytes(product, tiling);
     tiling->partials_at = tiling->x_at + tiling->x_stages * (int)bz_round_up(tiling->x_bytes, 1024);
     tiling->bias_at = tiling->partials_at;
     if (tiling->splits > 1) tiling->bias_at += 1024 * (int)bz_round_up(partials, tiling->splits);
@@ -83,10 +90,10 @@ static void lay_out_shared_memory(bz_tiling *tiling) {
     tiling->shared_bytes = tiling->barriers_at + BARRIER_BYTES;
 }
 
-static void use_stages(bz_tiling *tiling, int stages) {
+static void use_stages(const bz_product *product, bz_tiling *tiling, int stages) {
     tiling->stages = stages;
     if (!tiling->patched) tiling->x_stages = stages;
-    lay_out_shared_memory(tiling);
+    lay_out_shared_memory(product, tiling);
 }
 
 // Takes as many stages as there is room and use for.
@@ -95,14 +102,15 @@ static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tilin
     const int64_t steps = steps_per_tile(product, tiling);
     tiling->x_bytes = activation_bytes(product, tiling);
     tiling->x_stages = (int)bz_min(turns * steps / tap_count(product), 1 + tiling->teams);
-    use_stages(tiling, 0);
+    use_stages(product, tiling, 0);
     const int fixed = tiling->shared_bytes;
-    use_stages(tiling, 1);
+    use_stages(product, tiling, 1);
     const int stage = tiling->shared_bytes - fixed;
     const int room = (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - fixed) / stage;
     tiling->resident = tiling->patched && bz_cluster_size(tiling) == 1 &&
                        product->columns <= tiling->bn && steps <= bz_min(room, 24);
-    use_stages(tiling, (int)(tiling->resident ? steps : bz_min(bz_min(room, 12), turns * steps)));
+    use_stages(product, tiling,
+               (int)(tiling->resident ? steps : bz_min(bz_min(room, 12), turns * steps)));
     // A stage is released only once the next step is under way.
     return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
 }
@@ -117,20 +125,29 @@ static double blend(double a, double b, double sharpness) {
 static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
                           double turns) {
     const double rows = tile_rows(tiling), columns = tiling->bn;
-    const double depth = product->channels <= 32 ? 0.5 : 1;
+    const double depth = 2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
+    const double planes = is_split(product) ? 2 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
     const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
     const bool resident = tiling->resident && tiling->tiles > tiling->grid;
     const double bytes =
-        (resident ? 0 : 128 * columns / (tiling->paired ? 2 : 1)) +
+        (resident ? 0 : 128 * planes * columns / (tiling->paired ? 2 : 1)) +
         activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
-    const double tensor_cores = depth * rows * columns / 31.4;
-    const double shared_memory = 0.92 * (depth * rows / 64 * (64 + columns) + bytes / 256);
+    const double tensor_cores = planes * depth * rows * columns / 31.4;
+    const double shared_memory = 0.92 * (depth * rows / 64 * (64 + planes * columns) + bytes / 256);
     const bool stalls =
         tiling->groups == 1 && neighbours == 1 && reads_into_registers(product, tiling);
     const double from_l2 = bytes / fmin(200, 6700 / busy);
     const double latency = all_in_flight ? 0 : 340 / fmax(tiling->stages - 1, 1) / neighbours;
-    return blend(fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0), fmax(from_l2, latency), 6);
+    double compute = fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0);
+    if (is_split(product)) {
+        // A warpgroup splits its operands, and adds up its sums between its own products.
+        const double splitting = depth * 130 * tiling->blocks, adding = columns * tiling->blocks;
+        const double issuing = tiling->groups * (splitting + adding / 2);
+        const double alone = fmax(tensor_cores / tiling->groups, 2 * splitting) + adding + 100;
+        compute = blend(fmax(compute, issuing), alone / neighbours, 4);
+    }
+    return blend(compute, fmax(from_l2, latency), 6);
 }
 
 static double estimate(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling) {

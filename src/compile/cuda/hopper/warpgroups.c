@@ -4,6 +4,7 @@
 #include "compile/cuda/codegen.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 // A multiprocessor has four quarters, each with 512 registers for every lane of its warps.
 static int registers_for(int warps) {
@@ -35,15 +36,18 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
     const int sums = columns / 2;
     fprintf(source, "INLINE void %s(float (&d)[%d], %s, u64 b, int add) {\n", name, sums,
             from_registers ? "const u32 (&a)[4]" : "u64 a");
+    const bool is_tf32 = strcmp(type, "tf32") == 0; // which is never transposed
     fprintf(source,
             "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; "
-            "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
-            sums, columns, type, type);
+            "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
+            sums, columns, is_tf32 ? 8 : 16, type, type);
     for (int i = 0; i < sums; i++) fprintf(source, "%s%%%d", i ? "," : "", i);
     if (from_registers)
-        fprintf(source, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, p, 1, 1, %d; }\" :", sums + 2, sums + 3,
-                sums + 4, sums + 5, sums + 1, transposed);
-    else fprintf(source, "}, %%%d, %%%d, p, 1, 1, 0, %d; }\" :", sums + 2, sums + 1, transposed);
+        fprintf(source, "}, {%%%d,%%%d,%%%d,%%%d}", sums + 2, sums + 3, sums + 4, sums + 5);
+    else fprintf(source, "}, %%%d", sums + 2);
+    fprintf(source, ", %%%d, p, 1, 1", sums + 1);
+    if (!is_tf32) fprintf(source, "%s, %d", from_registers ? "" : ", 0", transposed);
+    fputs("; }\" :", source);
     for (int i = 0; i < sums; i++) fprintf(source, "%s\"+f\"(d[%d])", i ? "," : "", i);
     fprintf(source, " : \"r\"(add), \"l\"(b), %s);\n}\n",
             from_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");
@@ -51,7 +55,7 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
 
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
                              int columns, const bz_definition *constants) {
-    const char *type = bz_mma_type(node->in[0].value->dtype);
+    const char *type = bz_mma_type(node);
     fprintf(source, "enum { OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
             warpgroups->occupancy, warpgroups->given ? warpgroups->registers : 0,
             warpgroups->given);
@@ -60,13 +64,14 @@ void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgro
     fprintf(source, " };\n%s%s", bz_cuda_source("fragments.cuh"), bz_cuda_source("hopper.cuh"));
     write_mma(source, "mma", type, columns, false, false);
     write_mma(source, "mma", type, columns, true, false);
+    write_mma(source, "mma_correction", "bf16", columns, true, false);
     write_mma(source, "mma_transposed", type, 64, true, true);
 }
 
 bool bz_hopper_can_map(bz_view view, int64_t columns) {
     bz_layout rows, within;
     const int piece = bz_piece_elements(view.value->dtype);
-    if (!bz_mma_type(view.value->dtype) || view.value->elements > INT32_MAX || columns % piece ||
+    if (view.value->elements > INT32_MAX || columns % piece ||
         !bz_layout_split(&view.layout, columns, &rows, &within) ||
         !bz_layout_is_contiguous(&within) || rows.digits > 3 || rows.offset % piece)
         return false;

@@ -17,6 +17,7 @@ bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *ou
 int bz_shared_bytes_at(const bz_target *gpu, int occupancy); // the most for each block
 
 // Writes the constants, hopper.cuh, and mma() for 64 x `columns` sums of the node's first type.
+// mma_correction() is the same in BF16, for kernels/split.cuh.
 // mma_transposed() is for 64 columns, of an operand that is stored with the summed axis slowest.
 // The constants end with a zeroed one, and are ints whatever the node's size.
 void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,

@@ -129,35 +129,36 @@ template <class T> INLINE float2 unpack(u32 pair) {
 // For base/scalars.def.
 INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x; }
 INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
-#define FAULT(kind) (buffers.faults[kind] = 1, (i64)0)
+#define FAULT(kind) (exists ? buffers.faults[kind] = 1 : 0, (i64)0)
 
 enum { NO_TEST, ANY_INFINITY_TEST, EXACT_OVERFLOW_TEST }; // as bz_overflow_test
-// Sets the byte of BZ_FAULT_OVERFLOW for numbers that are about to be stored as FP16. A branch here
-// would keep the compiler from interleaving an epilogue's vectors, so the store is predicated.
-template <int test, class Number, int n>
-INLINE void note_overflow(u8 *faults, const Number (&x)[n]) {
-    if constexpr (test == ANY_INFINITY_TEST) {
-        u32 peak = 0;
+// Watches numbers that are about to be stored as FP16.
+template <int test> struct Overflow {
+    u32 pair_peak = 0;
+    float peak = 0;
+
+    template <class Number, int n> __device__ void watch(bool exists, const Number (&x)[n]) {
+        u32 next_pair = pair_peak;
+        float next = peak;
         UNROLL
-        for (int i = 0; i < n; i += 2) {
-            u32 sizes = pack<f16>((float)x[i], n > 1 ? (float)x[i + 1] : 0.f);
-            asm("abs.f16x2 %0, %0;" : "+r"(sizes));
-            if (i == 0) peak = sizes;
-            else asm("max.f16x2 %0, %0, %1;" : "+r"(peak) : "r"(sizes));
+        for (int i = 0; i < n; i++) {
+            // x * 0 + x turns an infinity into NaN, which both maxima pass over.
+            if (test == EXACT_OVERFLOW_TEST)
+                next = fmaxf(next, fabsf(fmaf((float)x[i], 0.f, (float)x[i])));
+            if (test == ANY_INFINITY_TEST && i % 2 == 0)
+                asm("{ .reg .b32 sizes; abs.f16x2 sizes, %1; max.f16x2 %0, %0, sizes; }"
+                    : "+r"(next_pair)
+                    : "r"(pack<f16>((float)x[i], n > 1 ? (float)x[i + 1] : 0.f)));
         }
-        asm volatile("{ .reg .pred low, high; setp.eq.f16x2 low|high, %1, %2;"
-                     "  or.pred low, low, high; @low st.global.u8 [%0 + 1], 1; }" ::"l"(faults),
-                     "r"(peak), "r"(0x7C007C00));
-    } else if constexpr (test == EXACT_OVERFLOW_TEST) {
-        // x * 0 + x turns an infinity into NaN, which fmaxf passes over.
-        float peak = 0;
-        UNROLL
-        for (int i = 0; i < n; i++) peak = fmaxf(peak, fabsf(fmaf((float)x[i], 0.f, (float)x[i])));
-        asm volatile("{ .reg .pred over; setp.ge.f32 over, %1, 65520.0;"
-                     "  @over st.global.u8 [%0 + 1], 1; }" ::"l"(faults),
-                     "f"(peak));
+        pair_peak = exists ? next_pair : pair_peak;
+        peak = exists ? next : peak;
     }
-}
+    __device__ void report(u8 *faults) const {
+        constexpr int overflow = 1; // as bz_fault_kind
+        const bool has_infinity = (pair_peak + 0x04000400) & 0x80008000;
+        if (has_infinity || peak >= 65520.f) faults[overflow] = 1;
+    }
+};
 
 // `n` neighbours as they are stored: at most 16 bytes, which move in one aligned access.
 template <class T, int n> struct Run { u32 word[(sizeof(T) * n + 3) / 4]; };
@@ -196,7 +197,21 @@ template <class T, class Number> INLINE u64 stored_bits(Number x) {
     else return (u64)x & ~0ull >> (64 - 8 * sizeof(T));
 }
 
-template <int n, class T, class Number> INLINE void store_run(T *to, const Number *from) {
+// Predicated by hand: the compiler would branch around the store and all that leads up to it.
+#define STORE_IF(type, registers)                                                                  \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." type " [%1], " registers    \
+                 "; }" ::"r"((int)exists),                                                         \
+                 "l"(to), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]))
+template <int bytes> INLINE void store_words(bool exists, void *to, const u32 (&word)[4]) {
+    if constexpr (bytes == 16) STORE_IF("v4.b32", "{%2, %3, %4, %5}");
+    else if constexpr (bytes == 8) STORE_IF("v2.b32", "{%2, %3}");
+    else if constexpr (bytes == 4) STORE_IF("b32", "%2");
+    else if constexpr (bytes == 2) STORE_IF("b16", "%2");
+    else STORE_IF("b8", "%2");
+}
+
+template <int n, class T, class Number>
+INLINE void store_run(bool exists, T *to, const Number *from) {
     u32 word[4] = {};
     UNROLL
     for (int i = 0; i < n; i++) {
@@ -208,10 +223,5 @@ template <int n, class T, class Number> INLINE void store_run(T *to, const Numbe
             if constexpr (sizeof(T) == 8) word[2 * i + 1] = (u32)(bits >> 32);
         }
     }
-    if constexpr (sizeof(T) * n == 16)
-        *(uint4 *)to = make_uint4(word[0], word[1], word[2], word[3]);
-    else if constexpr (sizeof(T) * n == 8) *(uint2 *)to = make_uint2(word[0], word[1]);
-    else if constexpr (sizeof(T) * n == 4) *(u32 *)to = word[0];
-    else if constexpr (sizeof(T) * n == 2) *(u16 *)to = (u16)word[0];
-    else *(u8 *)to = (u8)word[0];
+    store_words<sizeof(T) * n>(exists, to, word);
 }

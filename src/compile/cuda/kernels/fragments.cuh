@@ -8,10 +8,11 @@ INLINE float row_max(float x) {
     return fmaxf(x, __shfl_xor_sync(~0u, x, 2));
 }
 
-template <class T> INLINE u32 rectify_pair(u32 pair) {
-    if constexpr (same<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0));
-    else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(0));
-    return pair;
+template <class T> INLINE u32 relu_word(u32 word) {
+    if constexpr (same<T, float>) word = __float_as_uint(larger(__uint_as_float(word), 0.f));
+    else if constexpr (same<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(word) : "r"(0));
+    else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(word) : "r"(0));
+    return word;
 }
 
 // Normalising a row on its way through a product. The weights' rows sum to zero, so the mean drops
@@ -23,30 +24,11 @@ struct RowStatistics {
         squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
     }
 
-    // The factor for the row's sums. `read(column, eight)` gives its numbers once more.
-    template <class Read> __device__ float factor(int count, float epsilon, Read read) const {
+    // The factor for the row's sums, or 0 where the variance has cancelled. Rounded weights sum to
+    // zero only nearly, so the sums of such a row are mostly error, and it has to be redone.
+    __device__ float factor(int count, float epsilon) const {
         const float mean = row_sum(total) * (1.f / count);
         const float variance = row_sum(squares) * (1.f / count) - mean * mean;
-        if (__builtin_expect(variance < mean * mean * 0x1p-12f, 0))
-            return careful_factor(count, epsilon, read);
-        return rsqrtf(variance + epsilon);
-    }
-
-    // For a row whose variance has cancelled. Rounded weights sum to zero only nearly, so the sums
-    // of a constant row are all error, and get no weight.
-    template <class Read>
-    static __device__ float careful_factor(int count, float epsilon, Read read) {
-        float x[8], first = 0, total = 0, squares = 0;
-#pragma unroll 1
-        for (int column = 0; column < count; column += 8) {
-            read(column, x);
-            if (column == 0) first = x[0];
-            UNROLL
-            for (int i = 0; i < 8; i++)
-                total += x[i] - first, squares += (x[i] - first) * (x[i] - first);
-        }
-        const float mean = total * (1.f / count);
-        if (squares == 0 && epsilon > 0) return 0;
-        return rsqrtf(fmaxf(squares * (1.f / count) - mean * mean, 0.f) + epsilon);
+        return variance < mean * mean * 0x1p-12f ? 0 : rsqrtf(variance + epsilon);
     }
 };

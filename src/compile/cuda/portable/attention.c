@@ -49,6 +49,7 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, block_shape s
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    if (!bz_is_narrow_float(node->in[0].value->dtype)) return;
     for (int i = 0; i < 3; i++)
         if (!bz_lies_in_pieces(&node->in[i]) || node->in[i].shape.dims[3] > 128 ||
             node->in[i].value->dtype != node->in[0].value->dtype)

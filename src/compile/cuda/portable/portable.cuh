@@ -21,14 +21,16 @@ INLINE void load_matrices(u32 (&to)[4], u32 address) {
                  : "memory");
 }
 
-// sums[16x8] += a[16x16] b[8x16]^T. Sum i of a lane is row lane/4 + 8*(i/2), column
-// 2*(lane%4) + i%2.
-#define MMA(type)                                                                                  \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"                              \
+// sums[16x8] += a[16xK] b[8xK]^T, where K numbers take 32 bytes. Sum i of a lane is row
+// lane/4 + 8*(i/2), column 2*(lane%4) + i%2.
+struct tf32;
+#define MMA(depth, type)                                                                           \
+    asm("mma.sync.aligned.m16n8k" depth ".row.col.f32." type "." type ".f32"                       \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-INLINE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    if constexpr (same<In0, f16>) MMA("f16");
-    else MMA("bf16");
+template <class T = In0> INLINE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    if constexpr (same<T, tf32>) MMA("8", "tf32");
+    else if constexpr (same<T, f16>) MMA("16", "f16");
+    else MMA("16", "bf16");
 }

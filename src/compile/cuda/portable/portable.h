@@ -6,4 +6,4 @@
 #include "compile/cuda/tensor_cores.h"
 
 extern const bz_tactic bz_portable_linear, bz_portable_matmul, bz_portable_conv,
-    bz_portable_attention;
+    bz_portable_attention, bz_split_attention;

@@ -1,7 +1,11 @@
 // Linear, MatMul and Conv on tensor cores. A block makes BM x BN results and each of its warps
-// WM x WN. A step multiplies 64 along K, from one of STAGES buffers of swizzled 128-byte rows.
-constexpr int STEPS = (K + 63) / 64, STAGE_BYTES = 128 * (BM + BN), PASS = THREADS / 8;
-constexpr int MI = WM / 16, NI = WN / 8, SLICES = K >= 64 ? 4 : (K + 15) / 16;
+// WM x WN. A step multiplies one of STAGES buffers of swizzled 128-byte rows, in slices of 32
+// bytes. FP32 operands are split as they are loaded (split.cuh).
+constexpr bool SPLIT = same<In0, float>;
+constexpr int PIECE = 16 / sizeof(In0), STEP_DEPTH = 8 * PIECE;
+constexpr int STEPS = (K + STEP_DEPTH - 1) / STEP_DEPTH, STAGE_BYTES = 128 * (BM + BN);
+constexpr int PASS = THREADS / 8, MI = WM / 16, NI = WN / 8;
+constexpr int SLICES = K >= STEP_DEPTH ? 4 : (K + 2 * PIECE - 1) / (2 * PIECE);
 constexpr uindex TILES_N = (N + BN - 1) / BN, TILES_M = (M + BM - 1) / BM;
 
 // A thread copies the same 16-byte piece of every PASS-th row.
@@ -31,13 +35,14 @@ struct Copier {
     __device__ void copy_left(int step, int stage) const {
         UNROLL
         for (int i = 0; i < BM / PASS; i++) {
-            const LeftPlace place = left_place(batch, left[i], 64 * step + threadIdx.x % 8 * 8);
+            const LeftPlace place =
+                left_place(batch, left[i], STEP_DEPTH * step + threadIdx.x % 8 * PIECE);
             copy_piece(to + stage * STAGE_BYTES + 128 * i * PASS,
                        buffers.in0 + left_at(place.row, place.column), place.exists);
         }
     }
     __device__ void copy_right(int step, int stage) const {
-        const index k = 64 * step + threadIdx.x % 8 * 8;
+        const index k = STEP_DEPTH * step + threadIdx.x % 8 * PIECE;
         const bool exists = k < K;
         UNROLL
         for (int i = 0; i < BN / PASS; i++)
@@ -46,7 +51,7 @@ struct Copier {
     }
 };
 
-// A warp's operands for 16 along K.
+// A warp's operands for one slice.
 struct Slice {
     u32 a[MI][4], b[NI / 2][4];
 };
@@ -56,6 +61,7 @@ struct Share {
     float sums[MI][NI][4] = {};
     RowStatistics statistics[MI][2];
     NanProbe probe;
+    Overflow<OVERFLOW_TEST> overflow;
 
     __device__ __forceinline__ void load(Slice &to, u32 step, int slice) const {
         const u32 stage = shared_base() + step % STAGES * STAGE_BYTES;
@@ -72,12 +78,37 @@ struct Share {
                           stage + 128 * (right_row + 16 * n) + 16 * (right_piece ^ lane % 8));
     }
 
-    __device__ __forceinline__ void multiply(Slice &slice) {
+    __device__ __forceinline__ void multiply_split(Slice &slice) {
+        Slice pairs;
+        UNROLL
+        for (int i = 0; i < 2 * NI; i++)
+            pairs.b[i / 4][i % 4] = split<false>(slice.b[i / 4][i % 4]);
         UNROLL
         for (int m = 0; m < MI; m++) {
             UNROLL
             for (int i = 0; i < 4; i++) {
-                if (RECTIFY) slice.a[m][i] = rectify_pair<In0>(slice.a[m][i]);
+                if (RECTIFY) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
+                pairs.a[m][i] = split<true>(slice.a[m][i]);
+            }
+            UNROLL
+            for (int n = 0; n < NI; n++) {
+                const int first = n % 2 * 2;
+                float part[4] = {};
+                mma<bf16>(part, pairs.a[m], pairs.b[n / 2][first], pairs.b[n / 2][first + 1]);
+                mma<tf32>(part, slice.a[m], slice.b[n / 2][first], slice.b[n / 2][first + 1]);
+                UNROLL
+                for (int i = 0; i < 4; i++) sums[m][n][i] += part[i];
+            }
+        }
+    }
+
+    __device__ __forceinline__ void multiply(Slice &slice) {
+        if (SPLIT) return multiply_split(slice);
+        UNROLL
+        for (int m = 0; m < MI; m++) {
+            UNROLL
+            for (int i = 0; i < 4; i++) {
+                if (RECTIFY) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
                 if (NORMALIZE) statistics[m][i % 2].add(unpack<In0>(slice.a[m][i]));
             }
             UNROLL
@@ -95,12 +126,14 @@ struct Share {
         return first_n + first_column + first / 8 * 32 + lane % 4 * 8 + first % 8;
     }
 
-    __device__ void redo(const Buffers &buffers, index batch, index first_m, index first_n) const {
+    // Bit r of `rows` says which of the lane's rows to redo.
+    __device__ void redo(const Buffers &buffers, index batch, index first_m, index first_n,
+                         u32 rows) const {
 #pragma unroll 1
         for (int i = 0; i < 2 * MI * 2 * NI; i += WIDTH) {
             const index m = row_of(first_m, i / (2 * NI)), n = column_of(first_n, i % (2 * NI));
-            if (m < M && n < N)
-                redo_without_zero_weights(buffers, result_row(batch, m), result_column(batch, n));
+            if (rows >> i / (2 * NI) & 1 && m < M && n < N)
+                redo_vector(buffers, result_row(batch, m), result_column(batch, n));
         }
     }
 
@@ -125,8 +158,8 @@ struct Share {
                 result[i] = fmaf(sums[r / 2][(first + i) / 2][r % 2 * 2 + (first + i) % 2],
                                  scales[r / 2][r % 2], bias[i]);
             probe.add(result);
-            if (M % BM == 0 || m_of(r) < M)
-                finish(buffers, result_row(batch, m_of(r)), column, result, fetched[r]);
+            finish_if(M % BM == 0 || m_of(r) < M, buffers, result_row(batch, m_of(r)), column,
+                      result, fetched[r], overflow);
         }
     }
 };
@@ -173,16 +206,17 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     asm volatile("cp.async.wait_all;" ::: "memory");
 
     float scales[MI][2];
+    u32 rows_to_redo = 0;
     UNROLL
     for (int r = 0; r < 2 * MI; r++) {
-        const auto read = [&](int column, float(&x)[8]) {
-            read0(buffers, min(share.row_of(first_m, r), M - 1), column, x);
-        };
-        scales[r / 2][r % 2] =
-            NORMALIZE ? share.statistics[r / 2][r % 2].factor(K, EPSILON, read) : 1.f;
+        float &scale = scales[r / 2][r % 2];
+        scale = NORMALIZE ? share.statistics[r / 2][r % 2].factor(K, EPSILON) : 1.f;
+        rows_to_redo |= (scale == 0) << r;
     }
     UNROLL
     for (int first = 0; first < 2 * NI; first += WIDTH)
         share.store(buffers, batch, first_m, first_n, first, scales);
-    if (share.probe.found()) share.redo(buffers, batch, first_m, first_n);
+    share.overflow.report(buffers.faults);
+    if (share.probe.found()) rows_to_redo = ~0u;
+    if (rows_to_redo) share.redo(buffers, batch, first_m, first_n, rows_to_redo);
 }
