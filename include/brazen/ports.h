@@ -11,8 +11,9 @@
 extern "C" {
 #endif
 
-// The ports as declared, with -1 for a size that may vary. An output has a type and a shape only
-// where the model's file states them. Fails if the graph has an op that Brazen lacks.
+// The ports as declared, with -1 for a size that may vary, and the graph's "annotations". An output
+// has a type and a shape only where the model's file states them. Fails if the graph has an op that
+// Brazen lacks.
 BRAZEN_API brazen_status brazen_graph_ports(const brazen_graph *graph, char **report,
                                             brazen_error *err);
 

@@ -26,7 +26,7 @@ from ._arrays import (
     torch_types,
     without_padding,
 )
-from ._errors import InputError
+from ._errors import InputError, UnsupportedError
 from ._options import BuildOptions, Path, for_native
 from ._predictor import Predictions, Predictor, to_settings
 
@@ -264,6 +264,21 @@ def load_plugin(path: Path) -> None:
     _native.load_plugin(os.fsencode(path))
 
 
+def _compile_instead(model: Path, options: BuildOptions, refusal: Exception) -> Engine | None:
+    """For a folder or a hub id that the library cannot read, as against cannot build."""
+    if os.path.isfile(model):
+        return None
+    with suppress(UnsupportedError):
+        _native.open_graph(os.fsencode(model))
+        return None
+    try:
+        from ._torch import hub_models
+
+        return hub_models.build(os.fspath(model), options)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"{refusal}. For that, install {error.name}") from error
+
+
 def build(
     model: Path,
     *,
@@ -275,7 +290,8 @@ def build(
 ) -> Engine:
     """An engine for an ONNX file, a checkpoint, a model folder or a Hugging Face id.
 
-    It is cached, so only the first call builds it.
+    It is cached, so only the first call builds it. A model that is not built in is compiled from
+    transformers or timm, and is not cached.
     """
     if resolution_level is not None and not 0 <= resolution_level <= 9:
         raise InputError(f"resolution_level is {resolution_level}, expected 0 to 9")
@@ -286,5 +302,10 @@ def build(
         "onnx_compatible": onnx_compatible,
     }
     owners: list[object] = []
-    handle = _native.open_model(os.fsencode(model), reading, for_native(options, owners))
+    try:
+        handle = _native.open_model(os.fsencode(model), reading, for_native(options, owners))
+    except UnsupportedError as refusal:
+        if any(reading.values()) or not (engine := _compile_instead(model, options, refusal)):
+            raise
+        return engine
     return Engine(handle, options.get("device"), options.get("threads", 0))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ._arrays import Outputs
+from ._arrays import SHAPE_SUFFIX, Outputs
 from ._engine import Engine, build, load
 from ._errors import InputError, MismatchError, UnsupportedError
 from ._options import BuildOptions
@@ -80,7 +80,8 @@ class TRTModule(CompiledModule):
 
     @property
     def output_names(self) -> list[str]:
-        return list(self._names[1] or self.engine._outputs)
+        own = (name for name in self.engine._outputs if not name.endswith(SHAPE_SUFFIX))
+        return list(self._names[1] or own)
 
     @output_names.setter
     def output_names(self, names: Sequence[str]) -> None:

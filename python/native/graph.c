@@ -34,6 +34,15 @@ static PyObject *graph_ports(PyObject *self, PyObject *capsule) {
     return bz_py_report_or_error(json, status, &err);
 }
 
+static PyObject *read_configs(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_graph *graph = NULL;
+    const char *folder = NULL;
+    if (!PyArg_ParseTuple(args, "O&y", bz_py_graph, &graph, &folder)) return NULL;
+    brazen_error err;
+    return bz_py_none_or_error(brazen_graph_read_configs(graph, folder, &err), &err);
+}
+
 static void leave_to_parent(void *graph) { (void)graph; }
 
 static PyObject *create_subgraph(PyObject *self, PyObject *owner) {
@@ -164,14 +173,10 @@ static PyObject *annotate(PyObject *self, PyObject *args) {
     return value_or_error(graph, NULL);
 }
 
-PyMethodDef bz_py_graph_functions[] = {{"create_graph", create_graph, METH_NOARGS},
-                                       {"add_input", add_input, METH_VARARGS},
-                                       {"add_output", add_output, METH_VARARGS},
-                                       {"add_constant", add_constant, METH_VARARGS},
-                                       {"add_node", add_node, METH_VARARGS},
-                                       {"name_value", name_value, METH_VARARGS},
-                                       {"annotate", annotate, METH_VARARGS},
-                                       {"create_subgraph", create_subgraph, METH_O},
-                                       {"open_graph", open_graph, METH_VARARGS},
-                                       {"graph_ports", graph_ports, METH_O},
-                                       {0}};
+PyMethodDef bz_py_graph_functions[] = {
+    {"create_graph", create_graph, METH_NOARGS},  {"add_input", add_input, METH_VARARGS},
+    {"add_output", add_output, METH_VARARGS},     {"add_constant", add_constant, METH_VARARGS},
+    {"add_node", add_node, METH_VARARGS},         {"name_value", name_value, METH_VARARGS},
+    {"annotate", annotate, METH_VARARGS},         {"create_subgraph", create_subgraph, METH_O},
+    {"open_graph", open_graph, METH_VARARGS},     {"graph_ports", graph_ports, METH_O},
+    {"read_configs", read_configs, METH_VARARGS}, {0}};

@@ -8,12 +8,12 @@
 
 #include <brazen/ports.h>
 
-// Takes over both lists.
-static brazen_status write_report(json_t *inputs, json_t *outputs, char **report,
+// Takes over `others`, an object, and both lists.
+static brazen_status write_report(json_t *others, json_t *inputs, json_t *outputs, char **report,
                                   brazen_error *err) {
-    json_t *both = bz_json_set(bz_json_set(json_object(), "inputs", inputs), "outputs", outputs);
-    *report = bz_json_dump(both, 0);
-    json_decref(both);
+    json_t *all = bz_json_set(bz_json_set(others, "inputs", inputs), "outputs", outputs);
+    *report = bz_json_dump(all, 0);
+    json_decref(all);
     return *report ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -36,7 +36,8 @@ brazen_status brazen_graph_ports(const brazen_graph *graph, char **report, braze
     }
     for (int i = 0; i < graph->outputs.count; i++)
         outputs = bz_json_append(outputs, declared_output(graph, i));
-    return write_report(inputs, outputs, report, err);
+    json_t *others = bz_json_set(json_object(), "annotations", json_deep_copy(graph->annotations));
+    return write_report(others, inputs, outputs, report, err);
 }
 
 static json_t *list_ports(const bz_port *ports, int count) {
@@ -59,7 +60,7 @@ static brazen_status specialize_ports(const brazen_graph *source, const bz_setti
     bz_graph *graph;
     BZ_TRY(bz_specialize(source, &request, &graph, err));
     const brazen_status status =
-        write_report(list_ports(graph->inputs.items, graph->inputs.count),
+        write_report(json_object(), list_ports(graph->inputs.items, graph->inputs.count),
                      list_ports(graph->outputs.items, graph->outputs.count), report, err);
     bz_graph_destroy(graph);
     return status;

@@ -166,10 +166,10 @@ def test_unsupported_ops_are_listed_together_with_their_modules():
     for name, function in parts.items():
         body.add_module(name, Calling(function))
     with pytest.raises(brazen.UnsupportedError) as caught:
-        brazen.compile(nn.Sequential(body, Calling(lambda x: x[x > 0])), torch.rand(4))
+        brazen.compile(nn.Sequential(body, Calling(lambda x: x * x.sum().item())), torch.rand(4))
     assert "aten.lgamma.default: in 0.first, 0.third" in str(caught.value)
     assert "aten.erfinv.default: in 0.second" in str(caught.value)
-    assert "size depends on the data: in 1" in str(caught.value)
+    assert "number that depends on the data): in 1" in str(caught.value)
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm2d(3)], ids=["dropout", "batch norm"])

@@ -6,6 +6,7 @@ import brazen
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import nn, tensor
 
 
@@ -91,6 +92,27 @@ def test_empty_tensors_compile():
     assert (
         brazen.compile(Calling(lambda x: x * 2), torch.ones(0, 4))(torch.ones(0, 4)).shape[0] == 0
     )
+
+
+def test_sizes_may_depend_on_the_data(device):
+    def function(boxes, scores):
+        kept = torchvision.ops.nms(boxes, scores, 0.3)
+        likely = scores > 0.5
+        best = torchvision.ops.nms(boxes[likely], scores[likely], 0.3)
+        return kept, boxes[kept[:3]] * 2, boxes[likely][best], boxes[boxes > 9], likely.nonzero()
+
+    torch.manual_seed(0)
+    boxes, scores = torch.rand(12, 4).cumsum(1) * 4, torch.rand(12)
+    fast = brazen.compile(Calling(function), (boxes, scores), device=device, precision="fp32")
+    for inputs in (boxes, scores.flip(0)), (boxes[:1].repeat(12, 1), scores), (boxes, scores / 2):
+        torch.testing.assert_close(fast(*inputs), function(*inputs))
+
+
+def test_a_count_of_one_is_not_squeezed_wrongly():
+    fast = brazen.compile(Calling(lambda x: x.nonzero().squeeze()), tensor([1, 0, 1]))
+    assert fast(tensor([1, 1, 1])).tolist() == [0, 1, 2]
+    with pytest.raises(brazen.Error, match="traced only for results"):
+        fast(tensor([0, 1, 0]))
 
 
 def test_negative_padding_crops_last():

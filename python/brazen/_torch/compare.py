@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .._arrays import torch_codes
+from .._arrays import SHAPE_SUFFIX, torch_codes
 from .._engine import Engine
 from .._errors import InputError
 from .._options import on_host
@@ -175,9 +175,14 @@ def compare(
     owners: list[object] = []
     context, given = engine._new_context(), on_host(tensors, owners)
     shapes = {port[0]: port[2] for port in _native.prepare(context, given)}
-    expected = _pair(shapes, outputs)
-    for name, shape in shapes.items():
-        _check_shape(name, shape, expected[name])
+    expected = _pair([name for name in shapes if not name.endswith(SHAPE_SUFFIX)], outputs)
+    for name, y in list(expected.items()):
+        if name + SHAPE_SUFFIX in shapes and y.ndim == len(shapes[name]):
+            # A result whose size depends on the data is padded to its bound.
+            expected[name + SHAPE_SUFFIX] = torch.tensor(y.shape)
+            expected[name] = y.new_zeros([*map(max, shapes[name], y.shape)])
+            expected[name][tuple(map(slice, y.shape))] = y
+        _check_shape(name, shapes[name], expected[name])
 
     reference = on_host(inner | expected, owners)
     report = json.loads(

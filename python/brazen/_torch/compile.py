@@ -67,13 +67,17 @@ def compile_traced(
     keywords: dict[str, Any],
     options: BuildOptions,
     names: PortNames = _keep_names,
+    is_made_up: bool = False,
     **annotations: Any,
 ) -> CompiledModule:
+    """An example that `is_made_up` leaves the precision check its built-in samples."""
     parameters = parameter_names(module, len(args))
     graph, tensors = _convert(traces, parameters, args, keywords, names)
-    for key, value in {**annotations, "name": type(module).__name__}.items():
+    for key, value in {"name": type(module).__name__, **annotations}.items():
         if value is not None:
             graph.annotate(key, value)
+    if is_made_up:
+        tensors = {name: torch.zeros_like(x) for name, x in tensors.items()}
     fast = CompiledModule(build_graph(graph, tensors, options), traces.general.call_spec.out_spec)
     if options.get("check", True):
         comparison = compare(module, fast, args, keywords, tolerance=options.get("tolerance"))

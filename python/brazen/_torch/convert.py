@@ -18,12 +18,7 @@ from .sizes import plain
 from .trace import assumptions, user_inputs
 
 _SHOWN_PATHS = 4
-# What these say of sizes is among the trace's assumptions.
-_CHECKS_OF_SIZES = (
-    "aten._assert_scalar",
-    "aten._assert_tensor_metadata",
-    "aten.sym_constrain_range",
-)
+_IDLE_CHECKS = ("aten._assert_tensor_metadata", "aten.sym_constrain_range")
 _READS_DATA = ("aten._local_scalar_dense", "aten.item")
 
 
@@ -160,13 +155,18 @@ class Converter:
             self.refusals[what][self.graph.module or "the top level"] = None
             self.refused.add(node)
             made = self._stand_in(example)
-        return _typed(made, example) if isinstance(example, torch.Tensor) else made
+        if isinstance(example, torch.Tensor) and isinstance(made := _typed(made, example), Value):
+            self.graph.bind_counts(made)
+        return made
 
     def _lower(self, node: Node, example: Any) -> Any:
         name, g = str(node.target), self.graph
         if name.startswith(_READS_DATA):
             raise Refusal("(.item() and its like: a Python number that depends on the data)")
-        if name.startswith(_CHECKS_OF_SIZES):
+        if name.startswith(_IDLE_CHECKS):
+            return None
+        if name.startswith("aten._assert_scalar"):
+            g.assume(self._read(node.args[0]))
             return None
         if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
             return plain(example)

@@ -93,6 +93,8 @@ def _left_to_pytorch(
         is_elsewhere = any(x.device != device for each in near for x in _tensors(each))
         if is_elsewhere or any(map(_varies_with_data, near)):
             left.add(node)
+        if _tensors(node) and _varies_with_data(node) and not any(map(_varies_with_data, near[1:])):
+            causes[str(node.target)] = None
     if causes:
         settings.note(", ".join(causes))
     # The results of one op stay together.

@@ -53,6 +53,7 @@ class SizedGraph(Graph):
         super().__init__(parent)
         self._integers: dict[Any, Value] = {}
         self._spellings: dict[Any, Any] = {}  # of symbols, for messages
+        self._counts: set[Any] = set()
         self._conditions: list[Any] = []
         self._sizes_hold: Value | None = None
         self._assertions: list[tuple[Value, str]] = []
@@ -74,6 +75,21 @@ class SizedGraph(Graph):
                 self._integers[symbol] = self._floor_divide(actual - offset, step)
             if size.xreplace(self._spellings) != actual or not size.is_Symbol:
                 self._conditions.append(sympy.Eq(actual, size, evaluate=False))
+
+    def bind_counts(self, value: Value) -> None:
+        """A symbol that first shows in a result's shape is a size that depends on the data."""
+        for axis, size in enumerate(value.shape):
+            if isinstance(size, sympy.Symbol) and size not in self._integers:
+                self._integers[size] = self.op(
+                    "Gather", self.op("Shape", value), self.integer(axis)
+                )
+                self._counts.add(size)
+
+    def assume(self, condition: Any) -> None:
+        """For what a trace assumed of such sizes, which only a run can check."""
+        if self._counts & getattr(condition, "free_symbols", set()):
+            message = f"the module was traced only for results whose sizes have {condition}"
+            self.assert_all(self.integer(condition), message)
 
     def require(self, conditions: Iterable[Any]) -> None:
         """No plan can be made unless the sizes meet the conditions, once results are `checked`.

@@ -10,6 +10,7 @@ from unittest import mock
 
 import sympy
 import torch
+from torch._library.fake_impl import FakeImplCtx
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -42,6 +43,8 @@ def _tracing() -> Iterator[None]:
             mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True),
             # It would be dropped as dead code, unlike its overload with a message.
             mock.patch("torch.fx.node._side_effectful_functions", kept),
+            # torchvision's nms would be taken to keep two boxes or more.
+            mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
             # PyTorch's own makes a Python bool of the tensor.
             mock.patch("torch._check_tensor_all_with", _assert_all),
         ):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._arrays import CUDA, HOST, TYPE_NAMES, TYPE_WORDS, Tensor
+from .._arrays import CUDA, HOST, SHAPE_SUFFIX, TYPE_NAMES, TYPE_WORDS, Tensor
 from .._engine import Engine
 from .._errors import Error, InputError, UnsupportedError
 from . import _cuda
@@ -32,7 +32,7 @@ LIMITS = ("min", "opt", "max")
 
 
 def input_tensor(port: Mapping[str, Any], sizes: Sequence[int], owners: list[object]) -> Tensor:
-    """With no type or address, unless the port has a `value`: `sizes` are then its data, in `owners`."""
+    """It has no type or address, unless the port has a `value`. `sizes` are then its data."""
     if "value" not in port:
         return port["name"], 0, tuple(sizes), 0, HOST
     code = TYPE_WORDS.index(port["dtype"])
@@ -264,6 +264,12 @@ class IExecutionContext(Interface):
         self._addresses: dict[str, int] = {}
         self._has_warned = False
         self.active_optimization_profile = 0
+        if padded := [name for name in engine._outputs if name + SHAPE_SUFFIX in engine._outputs]:
+            engine._logger.log(
+                ILogger.WARNING,
+                f"the size of {', '.join(padded)} depends on the data. Each is padded with "
+                f"zeros to its largest, and the output NAME{SHAPE_SUFFIX} has its true shape",
+            )
 
     def _refuse(self, problem: object) -> bool:
         self.engine._logger.log(ILogger.ERROR, str(problem))

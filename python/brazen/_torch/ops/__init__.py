@@ -1,6 +1,16 @@
 """How each ATen op is said in source ops. Importing a file here fills the table."""
 
-from . import arithmetic, indexing, layers, layout, matrices, quantization, reductions, sampling
+from . import (
+    arithmetic,
+    indexing,
+    layers,
+    layout,
+    matrices,
+    quantization,
+    reductions,
+    sampling,
+    selection,
+)
 from .table import LOWERINGS, Builder
 
 __all__ = [
@@ -14,4 +24,5 @@ __all__ = [
     "quantization",
     "reductions",
     "sampling",
+    "selection",
 ]

@@ -50,9 +50,17 @@ def gather(g: Builder, x: Value, axis: int, indices: Value, *_: object) -> Value
 def index(g: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
     """The indexed axes become one, which goes first unless they are neighbours."""
     given = {axis: each for axis, each in enumerate(indices) if each}
-    if any(each.dtype in (torch.bool, torch.uint8) for each in given.values()):
-        raise Refusal("with a mask, whose result's size depends on the data")
     first = min(given)
+    if any(each.dtype in (torch.bool, torch.uint8) for each in given.values()):
+        if len(given) > 1:
+            raise Refusal("with a mask beside other indices")
+        mask = given[first]
+        truths = g.operand(mask, torch.bool)
+        if mask.rank != 1:
+            before, after = x.shape[:first], x.shape[first + mask.rank :]
+            x = g.reshape(x, (*before, math.prod(mask.shape), *after))
+            truths = g.reshape(truths, [-1])
+        return g.op("Compress", x, truths, axis=first)
     if len(given) == 1:
         return g.op("Gather", x, given[first], axis=first)
     others = [axis for axis in range(x.rank) if axis not in given]
@@ -107,6 +115,8 @@ def index_put(
         after = x.rank - mask.rank - (len(indices) - 1)
         mask = g.reshape(mask, mask.shape + (1,) * after)
         return g.op("Where", mask, g.reshape(g.operand(values), []), x)
+    if any(each and each.dtype in (torch.bool, torch.uint8) for each in indices):
+        raise Refusal("with a mask, and more than one number to write")
     positions = index(g, _positions(g, x), indices)
     return _write(g, x, positions, values, "add" if accumulates else "none")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import sympy
 import torch
 
 from ..graph import Refusal, Size, Value
@@ -16,9 +17,17 @@ def same(g: Builder, x: Value, *_: object) -> Value:
     return x
 
 
-@lowers("view", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")
+@lowers("view", "_unsafe_view", "unsqueeze")
 def reshape(g: Builder, x: Value, *_: object) -> Value:
     return x if x.shape == g.shape else g.reshape(x, g.shape)
+
+
+@lowers("squeeze", "squeeze.dim", "squeeze.dims")
+def squeeze(g: Builder, x: Value, axes: Sequence[int] | int | None = None) -> Value:
+    """The trace took a size that depends on the data not to be 1."""
+    for axis in range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes:
+        g.assume(x.rank and sympy.Ne(x.shape[axis], 1))
+    return reshape(g, x)
 
 
 @lowers("permute")
