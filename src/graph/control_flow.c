@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define MOST_UNROLLED_NODES 20000
+#define MOST_UNROLLED_NODES 50000
 #define MOST_UNCERTAIN_TRIPS 1024 // as a message says
 
 // ---- Subgraphs ----
@@ -143,6 +143,14 @@ typedef struct {
     bz_lowered_value like; // all of them
 } collected_output;
 
+// A carried value to which each trip only adds at the end. Copying all of it in each trip would
+// take quadratic time, so the trips are given an empty one, and their parts are joined once.
+typedef struct {
+    const bz_source_node *concat; // NULL for any other carried value
+    int axis;
+    BZ_LIST(bz_lowered_value) parts;
+} appending;
+
 typedef struct {
     bz_specializer *s;
     bz_lowering *op;
@@ -150,8 +158,73 @@ typedef struct {
     int first_input, first_output; // the body's that are carried
     int carried_count, collected_count;
     bz_lowered_value *carried;
+    appending *appended; // beside `carried`
     collected_output *collected;
 } loop;
+
+static int count_uses(const brazen_graph *graph, const brazen_value *value) {
+    int count = 0;
+    for (int i = 0; i < graph->outputs.count; i++) count += graph->outputs.items[i].value == value;
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const bz_source_node *node = graph->nodes.items[n];
+        for (int i = 0; i < node->in_count; i++) count += node->in[i] == value;
+        for (int i = 0; i < node->attr_count; i++)
+            if (node->attrs[i].kind == BRAZEN_ATTR_GRAPH)
+                count += count_uses(node->attrs[i].graph, value);
+    }
+    return count;
+}
+
+static void append(const loop *l, appending *list, bz_lowered_value part, bz_view condition) {
+    bz_graph *g = l->op->graph;
+    if (condition.value && !bz_failed(l->op)) {
+        const bz_view length = bz_true_length(g, part.view, &part.counts, list->axis);
+        part.counts.of[list->axis] = bz_as_count(g, bz_keep_where(g, condition, length, 0));
+    }
+    bz_lowered_value *slot = BZ_PUSH(&g->arena, &list->parts);
+    if (slot) *slot = part;
+    else bz_graph_fail(g, BRAZEN_OUT_OF_MEMORY, "out of memory");
+}
+
+static void find_appending(const loop *l, int index) {
+    const brazen_value *before = l->body->inputs.items[l->first_input + index];
+    const brazen_value *after = l->body->outputs.items[l->first_output + index].value;
+    const bz_source_node *node = after->producer;
+    bz_lowered_value *carried = &l->carried[index];
+    if (!node || strcmp(node->op, "Concat") != 0 || !node->in_count || node->in[0] != before ||
+        count_uses(l->body, before) != 1 || count_uses(l->body, after) != 1 || carried->sequence)
+        return;
+    bz_lowering concat = {.graph = l->op->graph, .node = node};
+    appending *list = &l->appended[index];
+    *list = (appending){node, bz_axis_attr(&concat, "axis", 0, carried->view.shape.rank)};
+    append(l, list, *carried, (bz_view){0});
+    if (bz_failed(l->op)) return;
+    carried->view = bz_slice(concat.graph, carried->view, list->axis, 0, 0, 1);
+    carried->counts.of[list->axis] = NULL;
+    carried->range = NULL;
+}
+
+static bz_lowered_value final_value(const loop *l, int index) {
+    const appending *list = &l->appended[index];
+    bz_lowered_value result = {.declared = l->carried[index].declared};
+    if (!list->concat) return l->carried[index];
+    bz_lowering concat = {.graph = l->op->graph,
+                          .node = list->concat,
+                          .in_count = list->parts.count,
+                          .out = &result.view,
+                          .out_counts = &result.counts};
+    concat.in = bz_scratch(&concat, concat.in_count, sizeof *concat.in);
+    concat.in_counts = bz_scratch(&concat, concat.in_count, sizeof *concat.in_counts);
+    for (int i = 0; i < concat.in_count && !bz_failed(&concat); i++) {
+        concat.in[i] = list->parts.items[i].view;
+        concat.in_counts[i] = list->parts.items[i].counts;
+        result.follows_selection |=
+            list->parts.items[i].follows_selection || bz_has_counts(&concat.in_counts[i]);
+    }
+    concat.graph->in_double = concat.graph->keeps_doubles && result.declared == BRAZEN_F64;
+    if (!bz_failed(&concat)) bz_counted_concat(&concat);
+    return result;
+}
 
 static bool begin_loop(loop *l, int first_initial) {
     l->collected_count = l->op->out_count - l->carried_count;
@@ -160,8 +233,11 @@ static bool begin_loop(loop *l, int first_initial) {
     if (bz_failed(l->op)) return false;
     l->carried = bz_scratch(l->op, l->carried_count + 1, sizeof *l->carried);
     l->collected = bz_scratch(l->op, l->collected_count + 1, sizeof *l->collected);
-    for (int i = 0; l->carried && i < l->carried_count; i++)
+    l->appended = bz_scratch(l->op, l->carried_count + 1, sizeof *l->appended);
+    for (int i = 0; i < l->carried_count && !bz_failed(l->op); i++) {
         l->carried[i] = input_of(l->s, l->op, first_initial + i);
+        find_appending(l, i);
+    }
     return !bz_failed(l->op);
 }
 
@@ -192,9 +268,11 @@ static void unroll_trip(const loop *l, bz_view condition) {
     s->loop_depth++;
     lower_when(s, l->body, condition);
     s->loop_depth--;
-    for (int i = 0; i < l->carried_count && !is_false(condition); i++)
-        l->carried[i] =
-            either(l->op, condition, output_of(s, l->body, l->first_output + i), l->carried[i]);
+    for (int i = 0; i < l->carried_count && !is_false(condition); i++) {
+        const bz_lowered_value next = output_of(s, l->body, l->first_output + i);
+        if (l->appended[i].concat) append(l, &l->appended[i], next, condition);
+        else l->carried[i] = either(l->op, condition, next, l->carried[i]);
+    }
     for (int i = 0; i < l->collected_count && !bz_failed(l->op); i++)
         collect(l, &l->collected[i], output_of(s, l->body, l->first_output + l->carried_count + i));
 }
@@ -278,7 +356,7 @@ static void lower_loop(bz_specializer *s, bz_lowering *op) {
     if (is_false(trips) && l.collected_count) unroll_trip(&l, bz_cast(g, trips, BRAZEN_BOOL));
     for (int i = 0; i < op->in_count && !bz_is_constant(trips); i++)
         if (op->node->in[i]) s->feeds_selection[op->node->in[i]->id] = true;
-    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, l.carried[i]);
+    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, final_value(&l, i));
     for (int i = 0; i < l.collected_count; i++)
         give_result(s, op, l.carried_count + i, stacked(&l, &l.collected[i], 0, trips));
 }
@@ -325,7 +403,7 @@ static void lower_scan(bz_specializer *s, bz_lowering *op) {
         }
         unroll_trip(&l, trips ? (bz_view){0} : bz_filled(g, BRAZEN_BOOL, (brazen_shape){0}, 0));
     }
-    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, l.carried[i]);
+    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, final_value(&l, i));
     for (int i = 0; i < l.collected_count; i++) {
         const int rank = l.collected[i].like.view.shape.rank + 1;
         const int axis = bz_axis(op, listed(op, "scan_output_axes", i), rank);

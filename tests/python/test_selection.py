@@ -9,6 +9,7 @@ import torch
 import torchvision
 from harness import brazen as command
 from onnx import helper, numpy_helper, parser
+from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 RANDOM = np.random.default_rng(0)
 CONSTANTS = {
@@ -218,6 +219,36 @@ def test_a_detector_from_pytorch(device, tmp_path, precision, tolerance):
     compare(path, device, [{"x": each} for each in x.numpy()], tolerance, precision=precision)
 
 
+class MaskPaster(torch.nn.Module):
+    """The end of Mask R-CNN."""
+
+    def forward(self, masks, corners):
+        keep = masks[:, 0, 0, 0] > 0
+        size = [torch.tensor(24), torch.tensor(30)]
+        return paste_masks_in_image(masks[keep], corners[keep, :4], size)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_masks_are_resized_to_their_boxes(device, tmp_path):
+    corners = np.tile(np.clip(boxes(4), 0, 24), 8)  # as wide as a picture, which sets the bounds
+    cases = [{"m": normal(4, 1, 14, 14) + shift, "c": corners} for shift in (9, 0, -9)]
+    example, path = tuple(map(torch.from_numpy, cases[0].values())), tmp_path / "masks.onnx"
+    torch.onnx.export(MaskPaster(), example, path, dynamo=False, input_names=["m", "c"])
+    engine = compare(path, device, cases)
+    with pytest.raises(brazen.Error, match="assertion"):
+        engine(m=cases[0]["m"], c=corners * np.float32([1, 1, 50, 50] * 8))
+
+
+def test_the_check_mends_what_a_selection_reads(device, tmp_path):
+    body = """far = MatMul(input, up) shifted = Add(far, offset) size = Abs(shifted)
+              back = MatMul(size, up) x = Sub(back, offset)"""
+    cases = [{"input": case["x"]} for case in rows_kept(9)]
+    constants = {"up": np.eye(4, dtype=np.float32)[::-1].copy(), "offset": np.float32(3000)}
+    path = save(tmp_path, f"{body} {ROWS}", cases[0], "r", **constants)
+    engine = compare(path, device, cases, 5e-3, precision="fp16")
+    assert engine.describe()["checks"]["fp16"]["error_before"] > 0.1
+
+
 # ---- Control flow ----
 
 POSITIVE = "total = ReduceSum<keepdims = 0>(x) positive = Greater(total, zero)"
@@ -226,20 +257,27 @@ CONTROL_FLOW = {
         then_branch = a () => (p, q) {{ p = Sqrt(x) q = Slice(x, v0, v2) }},
         else_branch = b () => (u, w) {{ u = Neg(x) w = Slice(x, v1, v7) }}>""",
     "no fault where not taken": f"""{POSITIVE} d = Cast<to = 7>(positive) y, z = If(positive) <
-        then_branch = a () => (p, q) {{ p = Div(s7, d) i = Sub(s1, d) j = Mul(i, far) q = Gather(x, j) }},
+        then_branch = a () => (p, q) {{
+            p = Div(s7, d) i = Sub(s1, d) j = Mul(i, far) q = Gather(x, j) }},
         else_branch = b () => (u, w) {{ u = Identity(s3) w = Gather(x, s2) }}>""",
     "for": """y, z = Loop(s4, "", x) <body = b (int64 i, bool c, float[30, 4] s) => (d, t, e) {
         d = Identity(c) t = Tanh(s) e = Gather(t, i) }>""",
-    "no trips": """y, z = Loop(s0, yes, x) <body = b (int64 i, bool c, float[30, 4] s) => (d, t, float[4] e) {
+    "no trips": """y, z = Loop(s0, yes, x) <
+        body = b (int64 i, bool c, float[30, 4] s) => (d, t, float[4] e) {
         d = Identity(c) t = Tanh(s) e = Gather(t, i) }>""",
     "growing": """y, z = Loop(s3, yes, x) <body = b (int64 i, bool c, float[n, 4] s) => (d, t, e) {
         d = Identity(c) t = Concat<axis = 0>(s, x) e = Identity(i) }>""",
     "until": f"""{POSITIVE} y, z = Loop(s7, positive, total) <
         body = b (int64 i, bool c, float s) => (d, t, e) {{
         t = Mul(s, half) f = Floor(t) d = Greater(f, half) e = Neg(t) }}>""",
+    "appending until": f"""{POSITIVE} y, z = Loop(s4, positive, total, x) <
+        body = b (int64 i, bool c, float s, float[n, 4] all) => (d, t, more) {{
+        t = Mul(s, half) f = Floor(t) d = Greater(f, half) e = Mul(x, t)
+        more = Concat<axis = 0>(all, e) }}>""",
     "scan": """start = Gather<axis = 1>(x, s0) y, z = Scan(start, x) <num_scan_inputs = 1,
         scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
-        body = b (float[30] s, float[30] item) => (t, e) { m = Mul(s, half) t = Add(m, item) e = Sin(t) }>""",
+        body = b (float[30] s, float[30] item) => (t, e) {
+        m = Mul(s, half) t = Add(m, item) e = Sin(t) }>""",
 }
 
 

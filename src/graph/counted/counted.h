@@ -57,6 +57,9 @@ static inline bool bz_size_varies(bz_size size) { return size.least != size.most
 bz_size bz_size_input(bz_lowering *op, int input, int index);
 // Gives a computed input with no range the widest one.
 void bz_allow_any_size(bz_lowering *op, int input);
+// The same for sizes that shape a new tensor. It guesses their bound, and a run that passes it
+// fails.
+void bz_guess_bounds(bz_lowering *op, int input);
 // Lowers a node none of whose inputs has counts, and gives its result a range where that follows.
 void bz_lower_with_ranges(bz_lowering *op);
 const bz_range *bz_new_range(bz_lowering *op, bz_range range);
@@ -70,6 +73,14 @@ void bz_refuse_counts(bz_lowering *op, const char *what);
 // Refuses counts on the inputs from `first` on. Returns whether the graph is still sound.
 bool bz_only_counts_before(bz_lowering *op, int first);
 
+// Puts the bounds in the place of an input that gives sizes, and gives the counts that go with
+// them.
+brazen_shape bz_take_bounds(bz_lowering *op, int input, bz_counts *counts);
+// The real places of an axis, which may lie anywhere, by their `places` in `x`.
+bz_view bz_rearranged(bz_lowering *op, bz_view x, int axis, bz_view places);
+
+// rules.c and resize.c
+bz_counted_rule bz_counted_batch, bz_counted_resize;
 // shapes.c
 bz_counted_rule bz_counted_reshape, bz_counted_flatten, bz_counted_squeeze, bz_counted_unsqueeze,
     bz_counted_transpose, bz_counted_shape, bz_counted_size, bz_counted_expand, bz_counted_filling,

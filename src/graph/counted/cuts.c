@@ -2,8 +2,7 @@
 #include "graph/counted/counted.h"
 #include "graph/ops/table.h"
 
-// The real places of an axis, which may lie anywhere, by their `places` in `x`.
-static bz_view rearranged(bz_lowering *op, bz_view x, int axis, bz_view places) {
+bz_view bz_rearranged(bz_lowering *op, bz_view x, int axis, bz_view places) {
     bz_graph *g = op->graph;
     brazen_shape shape = x.shape;
     shape.dims[axis] = bz_elements(places.shape);
@@ -48,7 +47,7 @@ static bz_view cut(bz_lowering *op, bz_view x, bz_counts *counts, int axis, bz_s
     if (!bz_size_varies(start) && start.most >= 0)
         return bz_slice(g, x, axis, bound ? start.most : 0, bound, bound > 1 ? step : 1);
     const bz_view steps = bz_with_number(g, BZ_MUL, bz_iota(g, bound), (double)step);
-    return rearranged(op, x, axis, bz_binary(g, BZ_ADD, steps, first));
+    return bz_rearranged(op, x, axis, bz_binary(g, BZ_ADD, steps, first));
 }
 
 // The ordinary Slice cuts the other axes first, and leaves these whole.
@@ -125,6 +124,7 @@ void bz_counted_split(bz_lowering *op) {
 void bz_counted_concat(bz_lowering *op) {
     bz_graph *g = op->graph;
     const int rank = op->in[0].shape.rank, axis = bz_axis_attr(op, "axis", 0, rank);
+    if (!bz_has_attr(op, "axis")) bz_invalid(op, "the attribute 'axis' is missing");
     bz_input_axis *axes = bz_scratch(op, op->in_count, sizeof *axes);
     for (int i = 0; i < op->in_count; i++)
         if (!op->in[i].value || op->in[i].shape.rank != rank)
@@ -156,8 +156,8 @@ void bz_counted_concat(bz_lowering *op) {
         stored_at += op->in[i].shape.dims[axis];
         has_gaps |= op->in_counts[i].of[axis] != NULL;
     }
-    if (!bz_failed(op)) bz_lower_node(op);
-    if (closes_gaps && !bz_failed(op)) op->out[0] = rearranged(op, op->out[0], axis, places);
+    if (!bz_failed(op)) op->out[0] = bz_concat(g, op->in, op->in_count, axis);
+    if (closes_gaps && !bz_failed(op)) op->out[0] = bz_rearranged(op, op->out[0], axis, places);
     op->out_counts[0].of[axis] = bz_as_count(g, total);
 }
 

@@ -49,6 +49,39 @@ void bz_allow_any_size(bz_lowering *op, int input) {
                                     bz_broadcast(g, bz_int_constant(g, WIDEST_SIZE), shape)});
 }
 
+// Looks through the Concats that made a list, for an element that is a constant.
+static bool find_constant(bz_view list, int64_t index, int64_t *number) {
+    const bz_node *joining = list.value->producer;
+    if (bz_is_constant(list)) *number = element_of(list, index);
+    if (!joining || joining->op != &bz_op_concat || joining->shape.dims[0] != 1)
+        return bz_is_constant(list);
+    const bz_view *part = joining->in;
+    for (index = bz_layout_at(&list.layout, index); index >= bz_elements(part->shape); part++)
+        index -= bz_elements(part->shape);
+    return find_constant(*part, index, number);
+}
+
+// Such sizes are those of boxes in a picture, perhaps with a margin.
+void bz_guess_bounds(bz_lowering *op, int input) {
+    bz_graph *g = op->graph;
+    const bz_view sizes = op->in[input];
+    if (sizes.shape.rank != 1 || bz_type_of(sizes) != BRAZEN_I64) return;
+    int64_t longest = 0, least[BRAZEN_MAX_RANK], most[BRAZEN_MAX_RANK];
+    for (int i = 0; i < g->inputs.count; i++)
+        for (int axis = 0; axis < g->inputs.items[i].view.shape.rank; axis++)
+            longest = bz_max(longest, g->inputs.items[i].view.shape.dims[axis]);
+    const int count = (int)sizes.shape.dims[0];
+    for (int i = 0; i < count; i++) {
+        least[i] = -1;
+        most[i] = longest + longest / 8 + 8;
+        if (find_constant(sizes, i, &most[i])) least[i] = most[i];
+    }
+    const bz_range range = {bz_int_list(g, least, count), bz_int_list(g, most, count)};
+    op->in_ranges[input] = bz_new_range(op, range);
+    op->in[input] =
+        bz_guard(g, sizes, bz_binary(g, BZ_LESS_EQUAL, sizes, range.most), BZ_FAULT_ASSERTION);
+}
+
 // ---- Following a node ----
 
 // The node's first result for other operands, which it may reorder.

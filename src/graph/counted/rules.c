@@ -37,7 +37,7 @@ static void on_leading_axes(bz_lowering *op, int first) {
     for (int i = 0; i < op->out_count; i++) op->out_counts[i] = op->in_counts[0];
 }
 
-static void by_batch(bz_lowering *op) {
+void bz_counted_batch(bz_lowering *op) {
     const bool mixes_rows =
         bz_flag_attr(op, "transA", false) || bz_flag_attr(op, "training_mode", false);
     on_leading_axes(op, !mixes_rows);
@@ -173,9 +173,10 @@ static const rule_row rules[] = {
      elementwise},
     {"Assert CastLike DequantizeLinear Dropout QuantizeLinear Trilu", like_first_input},
     {"AveragePool BatchNormalization Conv ConvTranspose DepthToSpace Gemm GlobalAveragePool "
-     "GlobalMaxPool GroupNormalization InstanceNormalization MaxPool Resize SpaceToDepth",
-     by_batch},
+     "GlobalMaxPool GroupNormalization InstanceNormalization MaxPool SpaceToDepth",
+     bz_counted_batch},
     {"LayerNormalization LpNormalization RMSNormalization", norm},
+    {"Resize", bz_counted_resize, 1U << 3},
     {"RoiAlign", roi_align},
     {"MatMul", matmul},
     {"LogSoftmax Softmax", softmax},
@@ -214,15 +215,21 @@ static const rule_row *find_rule(const bz_lowering *op) {
     return NULL;
 }
 
+static bool is_open_size(bz_lowering *op, int input, bz_provenance least) {
+    const bz_view sizes = op->in[input];
+    return sizes.value && !bz_is_constant(sizes) && !op->in_ranges[input] &&
+           bz_elements(sizes.shape) <= BRAZEN_MAX_RANK &&
+           bz_provenance_of(op->graph, sizes) >= least;
+}
+
 // A small input is better folded, where a plan for each of its values can be had.
 static void allow_sizes_from_data(bz_lowering *op) {
-    const bool is_top = strcmp(op->node->op, "TopK") == 0;
-    if (!is_top && strcmp(op->node->op, "Slice") != 0) return;
-    for (int i = 1; i < (is_top ? 2 : 3); i++)
-        if (op->in[i].value && !bz_is_constant(op->in[i]) && !op->in_ranges[i] &&
-            bz_provenance_of(op->graph, op->in[i]) >=
-                (is_top ? BZ_FROM_SMALL_INPUTS : BZ_FROM_DATA))
-            bz_allow_any_size(op, i);
+    if (is_op(op, "TopK") && is_open_size(op, 1, BZ_FROM_SMALL_INPUTS)) bz_allow_any_size(op, 1);
+    for (int i = 1; i < 3 && is_op(op, "Slice"); i++)
+        if (is_open_size(op, i, BZ_FROM_DATA)) bz_allow_any_size(op, i);
+    const int sizes = is_op(op, "Resize") ? 3 : 0;
+    if (is_op(op, "ConstantOfShape Resize") && is_open_size(op, sizes, BZ_FROM_DATA))
+        bz_guess_bounds(op, sizes);
 }
 
 // A count that is known after all makes its axis whole.

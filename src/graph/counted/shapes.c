@@ -172,9 +172,7 @@ void bz_counted_transpose(bz_lowering *op) {
 
 // ---- Making ----
 
-// Puts the bounds in the place of an input that gives sizes, and gives the counts that go with
-// them.
-static brazen_shape take_bounds(bz_lowering *op, int input, bz_counts *counts) {
+brazen_shape bz_take_bounds(bz_lowering *op, int input, bz_counts *counts) {
     bz_graph *g = op->graph;
     brazen_shape shape = {(int)bz_min(bz_elements(op->in[input].shape), BRAZEN_MAX_RANK + 1)};
     if (!bz_only_counts_before(op, input) || !bz_valid_shape(op, shape)) return (brazen_shape){0};
@@ -192,7 +190,7 @@ static brazen_shape take_bounds(bz_lowering *op, int input, bz_counts *counts) {
 }
 
 void bz_counted_filling(bz_lowering *op) {
-    take_bounds(op, 0, &op->out_counts[0]);
+    bz_take_bounds(op, 0, &op->out_counts[0]);
     if (!bz_failed(op)) bz_lower_node(op);
 }
 
@@ -200,7 +198,7 @@ void bz_counted_filling(bz_lowering *op) {
 void bz_counted_expand(bz_lowering *op) {
     bz_graph *g = op->graph;
     bz_counts counts = {0};
-    op->in[1] = bz_filled(g, BRAZEN_BOOL, take_bounds(op, 1, &counts), 0);
+    op->in[1] = bz_filled(g, BRAZEN_BOOL, bz_take_bounds(op, 1, &counts), 0);
     op->in_counts[1] = counts;
     op->out_counts[0] = bz_unify_broadcast(op, 2);
     op->in[1] = bz_int_list(g, op->in[1].shape.dims, op->in[1].shape.rank);
@@ -209,7 +207,7 @@ void bz_counted_expand(bz_lowering *op) {
 
 void bz_counted_tile(bz_lowering *op) {
     bz_counts *counts = &op->out_counts[0];
-    const brazen_shape repeats = take_bounds(op, 1, counts), shape = op->in[0].shape;
+    const brazen_shape repeats = bz_take_bounds(op, 1, counts), shape = op->in[0].shape;
     for (int axis = 0; axis < repeats.rank && axis < shape.rank; axis++) {
         bz_value *own = op->in_counts[0].of[axis];
         if (own && (counts->of[axis] || repeats.dims[axis] != 1))
