@@ -2,6 +2,7 @@
 
 #include "base/npy.h"
 #include "base/shape.h"
+#include "base/true_shape.h"
 #include "cli/run_files.h"
 #include "cli/run_finite.h"
 
@@ -59,7 +60,7 @@ static bool is_an_input_file(bz_cli *cli, const char *path) {
 static brazen_status run_and_save(bz_cli *cli, brazen_context *context, const brazen_tensor *inputs,
                                   const char *folder, brazen_error *err) {
     BZ_TRY(brazen_context_prepare(context, inputs, cli->input_files.count, err));
-    const int count = brazen_context_output_count(context);
+    int count = brazen_context_output_count(context);
     brazen_tensor *outputs = BZ_NEW(&cli->arena, brazen_tensor, count);
     if (!outputs) return bz_out_of_memory(err);
     for (int i = 0; i < count; i++) {
@@ -79,6 +80,7 @@ static brazen_status run_and_save(bz_cli *cli, brazen_context *context, const br
     }
     BZ_TRY(bz_progress(&cli->build.reporter, "running", 0, 0, err));
     BZ_TRY(brazen_context_run(context, inputs, cli->input_files.count, outputs, count, NULL, err));
+    count = bz_trim_outputs(outputs, count);
     BZ_TRY(bz_make_folders(folder, err));
     bool has_warned = false;
     for (int i = 0; i < count; i++) {

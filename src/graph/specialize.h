@@ -1,12 +1,9 @@
 // From the source graph to the core graph: infers shapes, lowers each op and folds constants.
 #pragma once
 
+#include "base/true_shape.h"
 #include "graph/core/graph.h"
 #include "graph/source.h"
-
-// An output whose size depends on data is padded with zeros to its bound. After the model's outputs
-// comes one more for each such, with this after its name, that holds its true shape.
-#define BZ_SHAPE_SUFFIX "#shape"
 
 struct bz_lowering;
 

@@ -1,6 +1,7 @@
 // How many photos go into one run, and whether the model keeps them apart.
 #include "base/hash.h"
 #include "base/shape.h"
+#include "base/true_shape.h"
 #include "vision/predictor.h"
 #include "vision/results/results.h"
 
@@ -90,8 +91,11 @@ static brazen_status run_pair(const independence_test *test, int first, int othe
 
 static brazen_status run_test(independence_test *test, bool *passed, brazen_error *err) {
     bz_hash all_a[2] = {0}, all_b[2] = {0}, mixed[2] = {0};
+    const bz_plan *plan = bz_context_plan(test->predictor->context);
+    // A size that depends on data is one for the whole batch.
+    *passed = bz_own_output_count(plan->outputs, plan->output_count) == plan->output_count;
+    if (!*passed) return BRAZEN_OK;
     if (!make_clips(test)) return bz_out_of_memory(err);
-    *passed = true;
     BZ_TRY(run_pair(test, 0, 0, all_a, passed, err));
     BZ_TRY(run_pair(test, 1, 1, all_b, passed, err));
     BZ_TRY(run_pair(test, 0, 1, mixed, passed, err));

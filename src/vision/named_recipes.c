@@ -101,7 +101,7 @@ static const bz_named_recipe recipes[] = {
     {"inception", "stretched, -1 to 1", IMAGENET_SIDE, "classes depth segments", inception},
     {"raw", "stretched, 0 to 255", IMAGENET_SIDE, "classes depth segments", raw},
     {"yolo", "letterbox, 0 to 1, boxes", 640, "boxes", yolo},
-    {"image", "whole photo, 0 to 1, a picture out", 256, "picture", image},
+    {"image", "whole photo, 0 to 1, a picture out", 256, "picture boxes", image},
 };
 
 const bz_named_recipe *bz_find_named_recipe(const char *name) {

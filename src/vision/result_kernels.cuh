@@ -183,8 +183,8 @@ BZ_PIXEL_FUNCTION void bz_picture_pixel(const bz_picture_args *a, int x, int y) 
 
 // ---- Boxes ----
 
-// In the order of their words in results/boxes.c.
-enum { BZ_YOLO, BZ_YOLOV5, BZ_BOX_ROWS, BZ_DETR, BZ_DETR_SIGMOID };
+// In the order of their words in results/box_formats.c.
+enum { BZ_YOLO, BZ_YOLOV5, BZ_BOX_ROWS, BZ_BOX_LISTS, BZ_DETR, BZ_DETR_SIGMOID };
 enum { BZ_BLOCK_THREADS = 256, BZ_THREAD_GROUP = 16 };
 
 typedef struct {
@@ -202,7 +202,8 @@ typedef struct {
 typedef struct {
     bz_extent extent, input;
     int format, class_count;
-    bz_grid scores, boxes; // the same, unless the format is DETR's
+    bz_grid scores, boxes; // the same, unless the format is DETR's or lists
+    bz_grid classes;       // of lists
     float threshold;
     bz_box *candidates; // in the input's pixels; written only where `ranks` is not negative
     float *ranks;       // the score, or -1 under the threshold
@@ -218,6 +219,9 @@ BZ_PIXEL_FUNCTION void bz_score_candidate(const bz_candidates_args *a, int index
     } else if (a->format == BZ_BOX_ROWS) {
         box->score = bz_grid_number(scores, index, 4);
         box->class_index = (int)bz_clamp(bz_grid_number(scores, index, 5), 0, 1e9F);
+    } else if (a->format == BZ_BOX_LISTS) {
+        box->score = bz_grid_number(scores, index, 0);
+        box->class_index = (int)bz_clamp(bz_grid_number(&a->classes, index, 0), 0, 1e9F);
     } else {
         const int first = a->format == BZ_DETR ? 0 : a->format == BZ_YOLO ? 4 : 5;
         box->class_index =
@@ -246,7 +250,7 @@ BZ_PIXEL_FUNCTION void bz_candidates_pixel(const bz_candidates_args *a, int x, i
             bz_grid_number(&a->boxes, box.row, i) * (a->format >= BZ_DETR ? (float)side : 1);
         if (!bz_is_finite(numbers[i])) a->oddities->is_not_finite = 1;
     }
-    const int has_corners = a->format == BZ_BOX_ROWS; // and not a centre and a size
+    const int has_corners = a->format == BZ_BOX_ROWS || a->format == BZ_BOX_LISTS;
     box.x0 = has_corners ? numbers[0] : numbers[0] - numbers[2] / 2;
     box.y0 = has_corners ? numbers[1] : numbers[1] - numbers[3] / 2;
     box.x1 = has_corners ? numbers[2] : numbers[0] + numbers[2] / 2;
@@ -400,7 +404,9 @@ BZ_PIXEL_FUNCTION void bz_mask_logits_pixel(const bz_mask_logits_args *a, int x,
 
 typedef struct {
     bz_extent extent;
-    bz_grid logits;
+    bz_grid scores;
+    int channel;
+    float threshold;
     bz_affine map;
     bz_box box; // outside which the mask is empty
     unsigned char *mask;
@@ -410,8 +416,8 @@ BZ_PIXEL_FUNCTION void bz_mask_pixel(const bz_mask_args *a, int x, int y) {
     int is_inside = (float)x >= a->box.x0 && (float)x < a->box.x1 && (float)y >= a->box.y0 &&
                     (float)y < a->box.y1;
     if (is_inside) {
-        const bz_neighbours near = bz_find_neighbours(&a->logits, a->map, x, y);
-        is_inside = bz_interpolate(&a->logits, &near, 0) > 0;
+        const bz_neighbours near = bz_find_neighbours(&a->scores, a->map, x, y);
+        is_inside = bz_interpolate(&a->scores, &near, a->channel) > a->threshold;
     }
     a->mask[(long long)y * a->extent.width + x] = (unsigned char)is_inside;
 }

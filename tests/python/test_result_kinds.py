@@ -9,7 +9,7 @@ import photos
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import brazen, error
+from harness import brazen, error, run_tensors
 from PIL import Image
 from torchvision.ops import batched_nms, box_convert
 
@@ -135,6 +135,40 @@ def test_detr_s_boxes_are_those_of_transformers(layout, name, device, tmp_path):
     order = expected["scores"].argsort(descending=True)
     assert len(order) > 10
     check_boxes(found, *(expected[key][order] for key in ("boxes", "scores", "labels")))
+
+
+def test_outputs_whose_size_depends_on_data_give_boxes_or_their_true_size(device, tmp_path):
+    """They are laid out as those of torchvision's Mask R-CNN."""
+    torch.manual_seed(0)
+    corners, scores = torch.rand(6, 4) * 8, torch.tensor([0.6, 0.1, 0.9, 0.4, 0.7, 0.2])
+    masks = torch.rand(6, 1, 6, 10)
+    given = {"boxes": corners, "ids": torch.arange(6.0), "scores": scores, "masks": masks}
+    lines = [f"keep = Greater({photos.tensor_text(scores.numpy())}, ReduceMean(x, keepdims=0))"]
+    lines += [
+        f"{k} = Compress({photos.tensor_text(v.numpy())}, keep, axis=0)" for k, v in given.items()
+    ]
+    lines += [
+        'labels = Cast(ids, to="i64")',
+        *(f"output {k}" for k in ("boxes", "labels", "scores", "masks")),
+    ]
+    engine, grey = build(write(tmp_path, lines, "1,3,6,10"), device), np.full((12, 20, 3), 77, "u1")
+    found, best = engine.predict(grey, recipe="image"), torch.tensor([2, 4, 0])
+    check_boxes(
+        found, (2 * corners[best]).clamp(max=torch.tensor([20, 12, 20, 12])), scores[best], best
+    )
+    expected = F.interpolate(masks[best], (12, 20), mode="bilinear")[:, 0] > 0.5
+    np.testing.assert_array_equal(found.masks, expected)
+    assert engine.predict(grey * 0 + 255, recipe="image").masks.shape == (0, 12, 20)
+    outputs = engine.predict(grey, recipe={"input": "x"} | photos.exactly(6, 10))
+    assert outputs.names == ("boxes", "labels", "scores", "masks")
+    np.testing.assert_array_equal(outputs.boxes, corners[scores > 0.3])
+
+
+def test_the_command_saves_such_a_tensor_at_its_true_size(tmp_path):
+    model = write(tmp_path, ["y = NonZero(x)", "output y"], "3,4")
+    x = np.eye(3, 4, 1, np.float32)
+    outputs = run_tensors(model, {"x": x}, tmp_path)
+    assert list(outputs) == ["y"] and np.array_equal(outputs["y"], np.nonzero(x))
 
 
 def test_each_photo_of_a_batch_gets_its_own_boxes(device, tmp_path):

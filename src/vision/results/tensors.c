@@ -1,4 +1,5 @@
 // The model's outputs as they are.
+#include "base/true_shape.h"
 #include "vision/predictor.h"
 #include "vision/results/results.h"
 
@@ -16,6 +17,9 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
         result.data = bz_copy(&job->prediction->arena, result.data, bytes);
         BZ_TRY(bz_add_result(job, result, err));
     }
+    brazen_prediction *prediction = job->prediction;
+    prediction->results.count =
+        bz_trim_outputs(prediction->results.items, prediction->results.count);
     return BRAZEN_OK;
 }
 
