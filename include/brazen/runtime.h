@@ -187,7 +187,12 @@ typedef struct {
     int iterations;
     bool with_copies; // count copying the inputs to the GPU and the outputs back
     bool by_step;     // also time each step
-    void *reserved[8];
+    // With 1 or 2, runs are queued that many at a time, and their uploads, kernels and downloads
+    // are timed apart, on a stream each. The times are then the kernels'. The report gains
+    // `wall_ms`, and a `trace` with each run's start and end of the call, the upload, the kernels
+    // and the download.
+    size_t in_flight;
+    void *reserved[7];
 } brazen_bench_options;
 
 // Times whole runs, each from start to finish by the device's clock. `*report` is a JSON object

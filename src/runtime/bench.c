@@ -15,7 +15,9 @@
 typedef struct {
     int64_t runs, stride;
     double sum, least, most;
-    double *kept; // those of runs 0, stride, 2 * stride and so on
+    double *kept;         // those of runs 0, stride, 2 * stride and so on
+    bz_run_trace *traces; // of the same runs, if they are in flight together
+    double wall;          // from the first of those to the end of the last
     int kept_count;
 } series;
 
@@ -25,7 +27,8 @@ typedef struct {
     bz_arena arena;
     bz_run run;
     series timed;
-    double *batch;          // the times of the latest runs
+    double *batch; // the times of the latest runs
+    bz_run_trace *batch_traces;
     double seconds_per_run; // on the host's clock
 } bench;
 
@@ -72,7 +75,8 @@ static brazen_status bind_tensors(bench *b, brazen_error *err) {
     return bz_context_bind(b->context, inputs, count, outputs, plan->output_count, &b->run, err);
 }
 
-static void add_time(series *s, double ms) {
+// `trace` is NULL unless the series has traces.
+static void add_time(series *s, double ms, const bz_run_trace *trace) {
     s->sum += ms;
     s->least = fmin(s->least, ms);
     s->most = fmax(s->most, ms);
@@ -81,14 +85,44 @@ static void add_time(series *s, double ms) {
         s->kept_count /= 2;
         s->stride *= 2;
         for (int i = 0; i < s->kept_count; i++) s->kept[i] = s->kept[2 * i];
+        for (int i = 0; trace && i < s->kept_count; i++) s->traces[i] = s->traces[2 * i];
     }
+    if (trace) s->traces[s->kept_count] = *trace;
     s->kept[s->kept_count++] = ms;
 }
 
-static bool resize(double **times, int64_t count) {
-    double *resized = realloc(*times, (size_t)count * sizeof **times);
-    if (resized) *times = resized;
+// Leaves the list as it was when memory runs out.
+static bool resize(void *list, int64_t count, size_t size) {
+    void *resized = realloc(*(void **)list, (size_t)count * size);
+    if (resized) *(void **)list = resized;
     return resized != NULL;
+}
+
+static brazen_status time_batch(bench *b, int count, brazen_error *err) {
+    if (!resize(&b->batch, count, sizeof *b->batch)) return bz_out_of_memory(err);
+    BZ_TRY(b->context->executor->time(b->context->chosen->state, &b->run, b->options.with_copies,
+                                      count, b->batch, err));
+    for (int i = 0; i < count; i++) add_time(&b->timed, b->batch[i], NULL);
+    return BRAZEN_OK;
+}
+
+// A batch's first upload starts where the last batch ended, so that the pause is not counted.
+static brazen_status trace_batch(bench *b, int count, brazen_error *err) {
+    series *s = &b->timed;
+    if (!resize(&b->batch_traces, count, sizeof *s->traces) ||
+        !resize(&s->traces, bz_min(s->runs + count, MOST_KEPT), sizeof *s->traces))
+        return bz_out_of_memory(err);
+    BZ_TRY(b->context->executor->trace(b->context->chosen->state, &b->run, b->options.with_copies,
+                                       (int)b->options.in_flight, count, b->batch_traces, err));
+    const double shift = s->wall - b->batch_traces[0].upload.start;
+    for (bz_run_trace *run = b->batch_traces; run < b->batch_traces + count; run++) {
+        bz_span *const spans[] = {&run->enqueue, &run->upload, &run->compute, &run->download};
+        for (int i = 0; i < BZ_COUNT(spans); i++)
+            *spans[i] = (bz_span){spans[i]->start + shift, spans[i]->end + shift};
+        add_time(s, run->compute.end - run->compute.start, run);
+        s->wall = run->download.end;
+    }
+    return BRAZEN_OK;
 }
 
 // Replaces the times with those of at least `runs` runs that last at least `seconds`.
@@ -96,18 +130,16 @@ static brazen_status time_runs(bench *b, const char *stage, double seconds, int 
                                brazen_error *err) {
     const double start = bz_seconds();
     series *s = &b->timed;
-    *s = (series){.stride = 1, .least = INFINITY, .kept = s->kept};
+    *s = (series){.stride = 1, .least = INFINITY, .kept = s->kept, .traces = s->traces};
     for (double elapsed = 0; s->runs < runs || elapsed < seconds;) {
         const double share = fmin(seconds > 0 ? elapsed / seconds : 1, (double)s->runs / runs);
         BZ_TRY(bz_progress(&b->context->reporter, stage, (int64_t)(100 * share), 100, err));
         const double wanted =
             fmax((double)(runs - s->runs), (seconds - elapsed) / b->seconds_per_run);
         const int batch = (int)fmax(1, fmin(ceil(wanted), BATCH_SECONDS / b->seconds_per_run));
-        if (!resize(&b->batch, batch) || !resize(&s->kept, bz_min(s->runs + batch, MOST_KEPT)))
+        if (!resize(&s->kept, bz_min(s->runs + batch, MOST_KEPT), sizeof *s->kept))
             return bz_out_of_memory(err);
-        BZ_TRY(b->context->executor->time(b->context->chosen->state, &b->run,
-                                          b->options.with_copies, batch, b->batch, err));
-        for (int i = 0; i < batch; i++) add_time(s, b->batch[i]);
+        BZ_TRY(b->options.in_flight ? trace_batch(b, batch, err) : time_batch(b, batch, err));
         const double now = bz_seconds() - start;
         b->seconds_per_run = fmax((now - elapsed) / batch, 1e-7);
         elapsed = now;
@@ -139,6 +171,16 @@ static json_t *add_statistics(json_t *report, const series *s) {
         report = bz_json_set(report, figures[i].key, json_real(figures[i].value));
     report = bz_json_set(report, "iterations", json_integer(s->runs));
     return bz_json_set(report, "times_ms", list);
+}
+
+static json_t *add_trace(json_t *report, const series *s) {
+    json_t *list = json_array();
+    for (const bz_run_trace *run = s->traces; run < s->traces + s->kept_count; run++)
+        list = bz_json_append(list,
+                              json_pack("[ff ff ff ff]", run->enqueue.start, run->enqueue.end,
+                                        run->upload.start, run->upload.end, run->compute.start,
+                                        run->compute.end, run->download.start, run->download.end));
+    return bz_json_set(bz_json_set(report, "wall_ms", json_real(s->wall)), "trace", list);
 }
 
 static json_t *describe_setting(const bench *b) {
@@ -185,6 +227,9 @@ static brazen_status run_bench(bench *b, json_t **report, brazen_error *err) {
     if (!(options->seconds >= 0) || isnan(options->warm_up_seconds) || options->iterations < 0)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the duration and the iterations must not be negative");
+    if (options->in_flight > BZ_MOST_IN_FLIGHT)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "at most %d runs can be timed in flight",
+                       BZ_MOST_IN_FLIGHT);
     BZ_TRY(bind_tensors(b, err));
     const bool is_default = options->seconds == 0 && options->iterations == 0;
     BZ_TRY(time_runs(b, "warming up", options->warm_up_seconds ? options->warm_up_seconds : 0.2, 1,
@@ -192,6 +237,7 @@ static brazen_status run_bench(bench *b, json_t **report, brazen_error *err) {
     BZ_TRY(time_runs(b, "timing", is_default ? 1 : options->seconds,
                      is_default ? 10 : (int)bz_max(options->iterations, 1), err));
     *report = add_statistics(describe_setting(b), &b->timed);
+    if (options->in_flight) *report = add_trace(*report, &b->timed);
     return options->by_step ? add_steps(b, report, err) : BRAZEN_OK;
 }
 
@@ -202,11 +248,13 @@ brazen_status brazen_context_bench(brazen_context *context, const brazen_bench_o
     if (options) b.options = *options;
     json_t *json = NULL;
     brazen_status status = run_bench(&b, &json, err);
-    if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(9))))
+    if (status == BRAZEN_OK && !(*report = bz_json_dump(json, JSON_REAL_PRECISION(12))))
         status = bz_out_of_memory(err);
     json_decref(json);
     free(b.timed.kept);
+    free(b.timed.traces);
     free(b.batch);
+    free(b.batch_traces);
     bz_arena_free(&b.arena);
     return status;
 }

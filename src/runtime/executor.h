@@ -20,6 +20,16 @@ bool bz_run_uses_port(const bz_plan *plan, const bz_run *run, int port);
 const brazen_tensor *bz_run_tensor(const bz_plan *plan, const bz_run *run, int port);
 bool bz_uses_host_memory(const bz_plan *plan, const bz_run *run);
 
+typedef struct {
+    double start, end; // in milliseconds
+} bz_span;
+
+// When each part of a run took place. `enqueue` is the host's call.
+typedef struct {
+    bz_span enqueue, upload, compute, download;
+} bz_run_trace;
+#define BZ_MOST_IN_FLIGHT 2
+
 // A program is a plan made ready for a device. It never changes, and contexts share it. A workspace
 // is one context's working memory, and a state is what it takes to run one program there.
 typedef struct {
@@ -60,6 +70,10 @@ typedef struct {
     // of a typical run.
     brazen_status (*time)(void *state, const bz_run *run, bool with_copies, int count,
                           double *milliseconds, brazen_error *err);
+    // Like `time`, but up to `in_flight` runs are queued at once, so that one's copies overlap
+    // another's kernels. Times count from just before the first run.
+    brazen_status (*trace)(void *state, const bz_run *run, bool with_copies, int in_flight,
+                           int count, bz_run_trace *traces, brazen_error *err);
     brazen_status (*time_steps)(void *state, const bz_run *run, double *milliseconds,
                                 brazen_error *err);
 } bz_executor;

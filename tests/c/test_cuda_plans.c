@@ -2,12 +2,15 @@
 // mock.
 #include "base/shape.h"
 #include "runtime/context.h"
+#include "runtime/cuda/transfer.h"
 #include "support/mock_cuda.h"
 #include "support/test.h"
 #include "support/test_folder.h"
 #include "support/test_graph.h"
 
 #include <brazen/builder.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { WIDTH = 512, MOST_ROWS = 40, WEIGHT_BYTES = 2 * WIDTH * WIDTH };
 
@@ -138,6 +141,41 @@ TEST(an_unguarded_plan_of_release_0_1_gives_way_to_a_new_one) {
     assert_int_equal(bz_context_plan(context)->inputs->shape.dims[0], 24);
 }
 
+TEST(a_host_tensor_of_many_pieces_comes_back_whole) {
+    enum { BYTES = (5 << 20) + 3 };
+    static uint8_t sent[BYTES], received[BYTES], locked[BYTES], device[BYTES];
+    uint64_t seed = 1;
+    for (int i = 0; i < BYTES; i++) sent[i] = (uint8_t)test_random(&seed);
+    bz_cuda_transfer transfer = {sent, locked, (uintptr_t)device, BYTES, .threads = 3};
+    EXPECT_OK(bz_cuda_upload(&transfer, NULL, err));
+    assert_true(memcmp(device, sent, BYTES) == 0);
+    memset(locked, 0, BYTES);
+    transfer.host = received;
+    EXPECT_OK(bz_cuda_start_download(&transfer, NULL, err));
+    EXPECT_OK(bz_cuda_finish_download(&transfer, NULL, err));
+    assert_true(memcmp(received, sent, BYTES) == 0);
+}
+
+TEST(timing_runs_in_flight_gives_all_back_whichever_call_fails) {
+    EXPECT_OK(run(24, BRAZEN_HOST, err));
+    const brazen_bench_options options = {
+        .warm_up_seconds = -1, .iterations = 3, .with_copies = true, .in_flight = 2};
+    const long held = mock_cuda.held;
+    long turn = 0;
+    do {
+        char *report;
+        mock_cuda.has_failed = false;
+        mock_cuda.calls_left = turn++;
+        const brazen_status status = brazen_context_bench(context, &options, &report, NULL);
+        mock_cuda.calls_left = -1;
+        assert_int_equal(status, mock_cuda.has_failed ? BRAZEN_SYSTEM_ERROR : BRAZEN_OK);
+        assert_true(mock_cuda.has_failed || test_contains(report, "\"trace\": [["));
+        assert_int_equal(mock_cuda.held, held);
+        free(report);
+    } while (mock_cuda.has_failed);
+    assert_true(turn > 50);
+}
+
 #define IN_CONTEXT(test) cmocka_unit_test_setup_teardown(test, open_context, close_context)
 
 int main(void) {
@@ -148,6 +186,8 @@ int main(void) {
         IN_CONTEXT(a_captured_plan_keeps_its_memory_to_itself),
         IN_CONTEXT(a_queued_fault_is_reported_once_by_whichever_call_follows_it),
         IN_CONTEXT(a_queued_fault_outlives_its_plan),
+        IN_CONTEXT(a_host_tensor_of_many_pieces_comes_back_whole),
+        IN_CONTEXT(timing_runs_in_flight_gives_all_back_whichever_call_fails),
         IN_CONTEXT(an_unguarded_plan_of_release_0_1_gives_way_to_a_new_one),
     };
     return cmocka_run_group_tests(tests, test_enter_folder, test_remove_folder);

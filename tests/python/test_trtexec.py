@@ -1,5 +1,6 @@
 """brazen trtexec takes trtexec's command lines, and prints and writes what its scripts read."""
 
+import itertools
 import json
 import re
 
@@ -62,6 +63,12 @@ def test_build_save_load_and_export(onnx_file, device, tmp_path):
         assert figures == pytest.approx(expected, rel=1e-4)
     throughput = float(re.search(r"Throughput: (\S+) qps", log)[1])
     assert throughput == pytest.approx(20e3 / times[-1]["endD2hMs"], rel=1e-4)
+    stages = ("H2d", "Compute", "D2h")
+    for run in times:
+        moments = [run[f"{edge}{stage}Ms"] for stage in stages for edge in ("start", "end")]
+        assert all(a <= b + 2e-3 for a, b in itertools.pairwise(moments))  # a tick of the timer
+        assert run["latencyMs"] == pytest.approx(run["h2dMs"] + run["computeMs"] + run["d2hMs"])
+        assert (run["h2dMs"] > 0 and run["d2hMs"] > 0) == (device != "cpu")
     count, *layers = json.loads((tmp_path / "p.json").read_text())
     assert count == {"count": 1} and "=== Profile" in log
     assert sum(layer["percentage"] for layer in layers) == pytest.approx(100)

@@ -40,6 +40,7 @@ static const flag flags[] = {
     {"avgRuns", "N", AT(average_runs), "default 10"},
     {"percentile", "P,...", AT(percentiles), "default 90,95,99"},
     {"noDataTransfers", NULL, AT(no_transfers), "leave out the copies to and from the GPU"},
+    {"exposeDMA", NULL, AT(expose_dma), "let no run's copies overlap another's kernels"},
     {"dumpOutput", NULL, AT(dump_output), "print the outputs"},
     {"exportOutput", "FILE", AT(export_output), "write them as JSON"},
     {"exportTimes", "FILE", AT(export_times), "write each run's times as JSON"},
@@ -63,9 +64,9 @@ static const struct {
             "heuristic maxTactics tacticSources preview noBuilderCache noCompilationCache "
             "errorOnTimingCacheMiss directIO decomposableAttentions ",
      "Brazen times all of its candidate kernels"},
-    {false, "streams infStreams maxAuxStreams threads exposeDMA useSpinWait noSpinWait sleepTime "
+    {false, "streams infStreams maxAuxStreams threads useSpinWait noSpinWait sleepTime "
             "idleTime useManagedMemory allocationStrategy persistentCacheRatio separateProfileRun ",
-     "runs are timed one at a time, on one stream"},
+     "one thread times the runs, whose kernels share one stream"},
     {false, "versionCompatible vc hardwareCompatibilityLevel excludeLeanRuntime useRuntime "
             "leanDLLPath runtimePlatform ",
      "an engine keeps its graph, and makes a plan for any GPU and any later release"},

@@ -9,7 +9,7 @@ typedef struct {
     const char *fp16, *bf16, *best, *input_formats, *output_formats, *sparsity;
     const char *layer_precisions, *layer_output_types;
     const char *shapes, *min_shapes, *opt_shapes, *max_shapes;
-    const char *skip_inference, *load_inputs, *device, *no_transfers;
+    const char *skip_inference, *load_inputs, *device, *no_transfers, *expose_dma;
     const char *warm_up, *duration, *iterations, *average_runs, *percentiles;
     const char *dump_output, *export_output, *export_times, *dump_profile, *export_profile;
     const char *dump_layers, *export_layers;

@@ -9,12 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LATENCY, H2D, COMPUTE, D2H, SERIES_COUNT };
+// All but the last are in the order of the library's trace.
+enum { ENQUEUE, H2D, COMPUTE, D2H, LATENCY, SERIES_COUNT };
 
 typedef struct {
     int count;
     double runs; // more than `count` where the series are a sample of a long timing
-    double *ms[SERIES_COUNT];
+    double wall_ms;
+    double *start_ms[LATENCY], *ms[SERIES_COUNT];
 } trace;
 
 brazen_status bz_read_trtexec_timing(const bz_trtexec_flags *flags, bz_arena *arena,
@@ -79,21 +81,21 @@ static void log_averages(const trace *t, int runs) {
             bz_log('I', "... Omitting %d lines", lines - 2 * SHOWN_AT_EACH_END);
             i = lines - SHOWN_AT_EACH_END;
         }
-        const double latency = sum_of(t->ms[LATENCY] + i * runs, runs) / runs;
         bz_log('I', "Average on %d runs - GPU latency: %g ms - Host latency: %g ms (enqueue %g ms)",
-               runs, sum_of(t->ms[COMPUTE] + i * runs, runs) / runs, latency, latency);
+               runs, sum_of(t->ms[COMPUTE] + i * runs, runs) / runs,
+               sum_of(t->ms[LATENCY] + i * runs, runs) / runs,
+               sum_of(t->ms[ENQUEUE] + i * runs, runs) / runs);
     }
 }
 
-// Each run is waited for, so the call that starts it lasts as long as it does.
 static void log_summary(const trace *t, const bz_trtexec_timing *timing) {
-    const double seconds = sum_of(t->ms[LATENCY], t->count) / t->count * t->runs / 1e3;
+    const double seconds = t->wall_ms / 1e3;
     bz_log('I', "Timing trace has %.0f queries over %g s", t->runs, seconds);
     log_averages(t, (int)timing->average_runs);
     bz_log('I', "=== Performance summary ===");
     bz_log('I', "Throughput: %g qps", t->runs / seconds);
     log_series("Latency", t->ms[LATENCY], t->count, timing);
-    log_series("Enqueue Time", t->ms[LATENCY], t->count, timing);
+    log_series("Enqueue Time", t->ms[ENQUEUE], t->count, timing);
     log_series("H2D Latency", t->ms[H2D], t->count, timing);
     log_series("GPU Compute Time", t->ms[COMPUTE], t->count, timing);
     log_series("D2H Latency", t->ms[D2H], t->count, timing);
@@ -103,18 +105,24 @@ static void log_summary(const trace *t, const bz_trtexec_timing *timing) {
 }
 
 static json_t *times_json(const trace *t) {
+    static const struct {
+        const char *start, *end, *length;
+    } keys[] = {[ENQUEUE] = {"startEnqMs", "endEnqMs"},
+                [H2D] = {"startH2dMs", "endH2dMs", "h2dMs"},
+                [COMPUTE] = {"startComputeMs", "endComputeMs", "computeMs"},
+                [D2H] = {"startD2hMs", "endD2hMs", "d2hMs"},
+                [LATENCY] = {.length = "latencyMs"}};
     json_t *list = json_array();
-    double start = 0;
-    for (int i = 0; i < t->count; start += t->ms[LATENCY][i++]) {
-        const double copied = start + t->ms[H2D][i], computed = copied + t->ms[COMPUTE][i];
-        const double end = start + t->ms[LATENCY][i];
-        list =
-            bz_json_append(list, json_pack("{sf sf sf sf sf sf sf sf sf sf sf sf}", "startEnqMs",
-                                           start, "endEnqMs", end, "startH2dMs", start, "endH2dMs",
-                                           copied, "startComputeMs", copied, "endComputeMs",
-                                           computed, "startD2hMs", computed, "endD2hMs", end,
-                                           "h2dMs", t->ms[H2D][i], "computeMs", t->ms[COMPUTE][i],
-                                           "d2hMs", t->ms[D2H][i], "latencyMs", t->ms[LATENCY][i]));
+    for (int i = 0; i < t->count; i++) {
+        json_t *run = json_object();
+        for (int series = 0; series < LATENCY; series++) {
+            const double start = t->start_ms[series][i];
+            run = bz_json_set(run, keys[series].start, json_real(start));
+            run = bz_json_set(run, keys[series].end, json_real(start + t->ms[series][i]));
+        }
+        for (int series = H2D; series < SERIES_COUNT; series++)
+            run = bz_json_set(run, keys[series].length, json_real(t->ms[series][i]));
+        list = bz_json_append(list, run);
     }
     return list;
 }
@@ -149,35 +157,23 @@ static brazen_status report_profile(const bz_trtexec_flags *flags, const json_t 
 
 // ---- Timing ----
 
-static brazen_status time_series(brazen_context *context, const brazen_bench_options *options,
-                                 json_t **out, brazen_error *err) {
-    char *text;
-    BZ_TRY(brazen_context_bench(context, options, &text, err));
-    *out = json_loads(text, 0, NULL);
-    free(text);
-    return *out ? BRAZEN_OK : bz_out_of_memory(err);
-}
-
-static double share_of_inputs(const brazen_context *context) {
-    double in = 0, out = 0;
-    for (int i = 0; i < brazen_context_input_count(context); i++)
-        in += (double)brazen_tensor_bytes(brazen_context_input(context, i));
-    for (int i = 0; i < brazen_context_output_count(context); i++)
-        out += (double)brazen_tensor_bytes(brazen_context_output(context, i));
-    return in / fmax(in + out, 1);
-}
-
-// What copying adds is divided between the two directions by their bytes.
-static brazen_status make_trace(const json_t *whole, const json_t *compute, double input_share,
-                                bz_arena *arena, trace *t, brazen_error *err) {
-    t->count = (int)json_array_size(whole);
-    for (int series = 0; series < SERIES_COUNT; series++)
-        if (!(t->ms[series] = BZ_NEW(arena, double, t->count))) return bz_out_of_memory(err);
-    for (int i = 0; i < t->count; i++) {
-        t->ms[COMPUTE][i] = json_number_value(json_array_get(compute, i));
-        t->ms[LATENCY][i] = fmax(json_number_value(json_array_get(whole, i)), t->ms[COMPUTE][i]);
-        t->ms[H2D][i] = (t->ms[LATENCY][i] - t->ms[COMPUTE][i]) * input_share;
-        t->ms[D2H][i] = (t->ms[LATENCY][i] - t->ms[COMPUTE][i]) * (1 - input_share);
+// A run's latency is the sum of its three parts, without the waits between them.
+static brazen_status read_trace(const json_t *report, bz_arena *arena, trace *t,
+                                brazen_error *err) {
+    const json_t *runs = json_object_get(report, "trace");
+    *t = (trace){(int)json_array_size(runs), bz_number_in(report, "iterations"),
+                 bz_number_in(report, "wall_ms")};
+    if (!(t->ms[LATENCY] = BZ_NEW(arena, double, t->count))) return bz_out_of_memory(err);
+    for (int series = 0; series < LATENCY; series++) {
+        double *starts = t->start_ms[series] = BZ_NEW(arena, double, t->count);
+        double *ms = t->ms[series] = BZ_NEW(arena, double, t->count);
+        if (!starts || !ms) return bz_out_of_memory(err);
+        for (int i = 0; i < t->count; i++) {
+            const json_t *run = json_array_get(runs, (size_t)i);
+            starts[i] = json_number_value(json_array_get(run, 2 * (size_t)series));
+            ms[i] = json_number_value(json_array_get(run, 2 * (size_t)series + 1)) - starts[i];
+            if (series != ENQUEUE) t->ms[LATENCY][i] += ms[i];
+        }
     }
     return BRAZEN_OK;
 }
@@ -185,33 +181,26 @@ static brazen_status make_trace(const json_t *whole, const json_t *compute, doub
 brazen_status bz_time_as_trtexec(const bz_trtexec_flags *flags, const bz_trtexec_timing *timing,
                                  brazen_context *context, const brazen_tensor *inputs,
                                  bz_arena *arena, brazen_error *err) {
-    brazen_bench_options options = {
+    const brazen_bench_options options = {
         .inputs = inputs,
         .input_count = brazen_context_input_count(context),
         .warm_up_seconds = timing->warm_up_ms > 0 ? timing->warm_up_ms / 1e3 : -1,
         .seconds = timing->seconds,
         .iterations = (int)fmax(timing->iterations, 1),
-        .with_copies = !flags->no_transfers && strcmp(brazen_context_device(context), "cpu") != 0,
-        .by_step = flags->dump_profile || flags->export_profile};
-    json_t *whole = NULL, *compute = NULL;
-    BZ_TRY(time_series(context, &options, &whole, err));
-    const json_t *times = json_object_get(whole, "times_ms");
-    brazen_status status = BRAZEN_OK;
-    if (options.with_copies) {
-        options = (brazen_bench_options){inputs, options.input_count, options.warm_up_seconds,
-                                         .iterations = (int)json_array_size(times)};
-        status = time_series(context, &options, &compute, err);
-    }
+        .with_copies = !flags->no_transfers,
+        .by_step = flags->dump_profile || flags->export_profile,
+        .in_flight = flags->expose_dma ? 1 : 2};
+    char *text;
+    BZ_TRY(brazen_context_bench(context, &options, &text, err));
+    json_t *report = json_loads(text, 0, NULL);
+    free(text);
+    if (!report) return bz_out_of_memory(err);
     trace t;
-    if (status == BRAZEN_OK)
-        status = make_trace(times, compute ? json_object_get(compute, "times_ms") : times,
-                            share_of_inputs(context), arena, &t, err);
-    t.runs = bz_number_in(whole, "iterations");
+    brazen_status status = read_trace(report, arena, &t, err);
     if (status == BRAZEN_OK && flags->export_times)
         status = bz_export_json(flags->export_times, times_json(&t), err);
     if (status == BRAZEN_OK) log_summary(&t, timing);
-    if (status == BRAZEN_OK) status = report_profile(flags, json_object_get(whole, "steps"), err);
-    json_decref(whole);
-    json_decref(compute);
+    if (status == BRAZEN_OK) status = report_profile(flags, json_object_get(report, "steps"), err);
+    json_decref(report);
     return status;
 }

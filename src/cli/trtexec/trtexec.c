@@ -33,8 +33,12 @@ static brazen_status choose_device(job *j, brazen_error *err) {
     BZ_TRY(brazen_device_find("auto", &j->device, err));
     j->cli->build.device = j->device.id;
     if (strcmp(j->device.id, "cpu") == 0) {
-        bz_log('W',
-               "There is no GPU, so the model runs on the CPU, and \"GPU\" times are the CPU's");
+        brazen_error cause = {""};
+        brazen_device_find("cuda", &(brazen_device){0}, &cause);
+        bz_log(
+            'W',
+            "There is no GPU (%s), so the model runs on the CPU, and \"GPU\" times are the CPU's",
+            cause.message);
     } else {
         char request[16];
         snprintf(request, sizeof request, "cuda:%d", (int)ordinal);

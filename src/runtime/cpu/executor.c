@@ -173,6 +173,20 @@ static brazen_status time_runs(void *state, const bz_run *run, bool with_copies,
     return BRAZEN_OK;
 }
 
+// The CPU copies nothing, and its runs end before their calls do.
+static brazen_status trace_runs(void *state, const bz_run *run, bool with_copies, int in_flight,
+                                int count, bz_run_trace *traces, brazen_error *err) {
+    (void)with_copies, (void)in_flight;
+    const double origin = bz_seconds();
+    for (int i = 0; i < count; i++) {
+        const double start = 1e3 * (bz_seconds() - origin);
+        BZ_TRY(run_all(state, run, err));
+        const double end = 1e3 * (bz_seconds() - origin);
+        traces[i] = (bz_run_trace){{start, end}, {start, start}, {start, end}, {end, end}};
+    }
+    return BRAZEN_OK;
+}
+
 // Each step's least time in whole runs, so that it meets the caches as it usually does.
 static brazen_status time_steps(void *opaque, const bz_run *run, double *milliseconds,
                                 brazen_error *err) {
@@ -202,5 +216,6 @@ const bz_executor bz_cpu_executor = {
     .run_step = run_step,
     .read = read_buffer,
     .time = time_runs,
+    .trace = trace_runs,
     .time_steps = time_steps,
 };

@@ -54,7 +54,7 @@ static brazen_status create_workspace(const bz_device *device, void **out, braze
     BZ_TRY(enter_device(device, &gpu, err));
     bz_cuda_workspace *workspace = malloc(sizeof *workspace);
     if (!workspace) return leave(bz_out_of_memory(err));
-    *workspace = (bz_cuda_workspace){.gpu = gpu};
+    *workspace = (bz_cuda_workspace){.gpu = gpu, .threads = device->threads};
     const brazen_status status = leave(bz_cuda_open_workspace(workspace, err));
     if (status == BRAZEN_OK) *out = workspace;
     else destroy_workspace(workspace);
@@ -91,9 +91,21 @@ static brazen_status create(void *program, void *workspace, void **out, brazen_e
     return status;
 }
 
-static brazen_status run_all(void *state, const bz_run *run, brazen_error *err) {
+static bool uses_gpu_memory(const bz_plan *plan, const bz_run *run) {
+    for (int i = 0; i < plan->input_count + plan->output_count; i++)
+        if (bz_run_tensor(plan, run, i)->memory != BRAZEN_HOST) return true;
+    return false;
+}
+
+// Host tensors need no place in the default stream. On a stream of its own, a context's copies
+// overlap the kernels of other contexts.
+static brazen_status run_all(void *opaque, const bz_run *run, brazen_error *err) {
+    bz_cuda_state *state = opaque;
+    bz_run placed = *run;
+    if (!run->stream && !uses_gpu_memory(state->program->plan, run))
+        placed.stream = state->workspace->stream;
     BZ_TRY(enter(state, err));
-    return leave(bz_cuda_run(state, run, err));
+    return leave(bz_cuda_run(state, &placed, err));
 }
 
 static bz_fault take_fault(void *state) {
@@ -152,6 +164,13 @@ static brazen_status time_runs(void *state, const bz_run *run, bool with_copies,
     return leave(bz_cuda_time_runs(state, &own, with_copies, count, milliseconds, err));
 }
 
+static brazen_status trace_runs(void *state, const bz_run *run, bool with_copies, int in_flight,
+                                int count, bz_run_trace *traces, brazen_error *err) {
+    const bz_run own = on_own_stream(state, run);
+    BZ_TRY(enter(state, err));
+    return leave(bz_cuda_trace_runs(state, &own, with_copies, in_flight, count, traces, err));
+}
+
 static brazen_status time_steps(void *state, const bz_run *run, double *milliseconds,
                                 brazen_error *err) {
     const bz_run own = on_own_stream(state, run);
@@ -174,4 +193,5 @@ const bz_executor bz_cuda_executor = {.accepts = accepts,
                                       .run_step = run_step,
                                       .read = read_buffer,
                                       .time = time_runs,
+                                      .trace = trace_runs,
                                       .time_steps = time_steps};

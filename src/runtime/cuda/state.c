@@ -161,25 +161,28 @@ static brazen_status place_port(bz_cuda_state *state, const bz_run *run, int ind
     port->is_copied = on_host || port->address % KERNEL_ALIGNMENT != 0;
     if (!port->is_copied) return BRAZEN_OK;
     bz_cuda_staging *staging = &state->memory->ports[index];
-    BZ_TRY(bz_cuda_fit_staging(state->workspace, staging, bytes, on_host, err));
+    const bool is_pageable = on_host && !bz_cuda_is_page_locked(tensor->data, bytes);
+    BZ_TRY(bz_cuda_fit_staging(state->workspace, staging, bytes, is_pageable, err));
     port->address = staging->copy;
+    if (on_host)
+        port->transfer =
+            (bz_cuda_transfer){tensor->data, is_pageable ? staging->pinned : tensor->data,
+                               staging->copy, bytes, state->workspace->threads};
     return BRAZEN_OK;
 }
 
-// Host data goes in pieces, so that one crosses the bus while the next is being pinned.
-static brazen_status copy_in(const bz_cuda_staging *port, const brazen_tensor *tensor, void *stream,
+static brazen_status copy_in(const bz_cuda_port *port, const brazen_tensor *tensor, void *stream,
                              brazen_error *err) {
-    enum { PIECE = 1 << 20 };
-    const size_t bytes = brazen_tensor_bytes(tensor);
-    if (tensor->memory == BRAZEN_CUDA)
-        return BZ_CUDA(err, cuMemcpyDtoDAsync, port->copy, address_of(tensor), bytes, stream);
-    for (size_t done = 0; done < bytes; done += PIECE) {
-        const size_t piece = bytes - done < PIECE ? bytes - done : PIECE;
-        char *pinned = (char *)port->pinned + done;
-        memcpy(pinned, (const char *)tensor->data + done, piece);
-        BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, port->copy + done, pinned, piece, stream));
-    }
-    return BRAZEN_OK;
+    if (tensor->memory == BRAZEN_HOST) return bz_cuda_upload(&port->transfer, stream, err);
+    return BZ_CUDA(err, cuMemcpyDtoDAsync, port->address, address_of(tensor),
+                   brazen_tensor_bytes(tensor), stream);
+}
+
+static brazen_status start_copy_out(const bz_cuda_port *port, const brazen_tensor *tensor,
+                                    void *stream, brazen_error *err) {
+    if (tensor->memory == BRAZEN_HOST) return bz_cuda_start_download(&port->transfer, stream, err);
+    return BZ_CUDA(err, cuMemcpyDtoDAsync, address_of(tensor), port->address,
+                   brazen_tensor_bytes(tensor), stream);
 }
 
 brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error *err) {
@@ -192,7 +195,7 @@ brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error
     if (program->seal >= 0) point_seal(state, run);
     for (int i = 0; i < program->plan->input_count; i++)
         if (state->ports[i].is_copied)
-            BZ_TRY(copy_in(&state->memory->ports[i], &run->inputs[i], run->stream, err));
+            BZ_TRY(copy_in(&state->ports[i], &run->inputs[i], run->stream, err));
     return BRAZEN_OK;
 }
 
@@ -201,25 +204,16 @@ static bool waits(const bz_cuda_state *state, const bz_run *run) {
 }
 
 brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_error *err) {
-    const int first = state->program->plan->input_count;
-    for (int i = first; i < port_count(state); i++) {
-        const brazen_tensor *tensor = tensor_of(state, run, i);
-        const bz_cuda_staging *port = &state->memory->ports[i];
-        const size_t bytes = brazen_tensor_bytes(tensor);
-        if (!state->ports[i].is_copied) continue;
-        if (tensor->memory == BRAZEN_HOST)
-            BZ_TRY(BZ_CUDA(err, cuMemcpyDtoHAsync, port->pinned, port->copy, bytes, run->stream));
-        else
-            BZ_TRY(BZ_CUDA(err, cuMemcpyDtoDAsync, address_of(tensor), port->copy, bytes,
-                           run->stream));
-    }
+    const bz_plan *plan = state->program->plan;
+    const bz_cuda_port *ports = state->ports + plan->input_count;
+    for (int i = 0; i < plan->output_count; i++)
+        if (ports[i].is_copied)
+            BZ_TRY(start_copy_out(&ports[i], &run->outputs[i], run->stream, err));
     if (!waits(state, run)) return BRAZEN_OK;
     BZ_TRY(BZ_CUDA(err, cuStreamSynchronize, run->stream));
-    for (int i = first; i < port_count(state); i++) {
-        const brazen_tensor *tensor = tensor_of(state, run, i);
-        if (state->ports[i].is_copied && tensor->memory == BRAZEN_HOST)
-            memcpy(tensor->data, state->memory->ports[i].pinned, brazen_tensor_bytes(tensor));
-    }
+    for (int i = 0; i < plan->output_count; i++)
+        if (ports[i].is_copied && run->outputs[i].memory == BRAZEN_HOST)
+            BZ_TRY(bz_cuda_finish_download(&ports[i].transfer, run->stream, err));
     return BRAZEN_OK;
 }
 

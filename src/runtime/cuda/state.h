@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/guard.h"
 #include "runtime/cuda/program.h"
+#include "runtime/cuda/transfer.h"
 #include "runtime/cuda/workspace.h"
 
 // An input or an output. Kernels use the caller's own memory where they can, and else a copy.
@@ -11,6 +12,7 @@ typedef struct {
     bz_address address; // what the kernels use in this run
     bz_address checked; // the caller's last pointer that was found to be on this GPU
     bool is_copied;
+    bz_cuda_transfer transfer; // of the last tensor that was in host memory
 } bz_cuda_port;
 
 typedef struct {
@@ -47,3 +49,5 @@ brazen_status bz_cuda_time_runs(bz_cuda_state *state, const bz_run *run, bool wi
                                 int count, double *milliseconds, brazen_error *err);
 brazen_status bz_cuda_time_steps(bz_cuda_state *state, const bz_run *run, double *milliseconds,
                                  brazen_error *err);
+brazen_status bz_cuda_trace_runs(bz_cuda_state *state, const bz_run *run, bool with_copies,
+                                 int in_flight, int count, bz_run_trace *traces, brazen_error *err);

@@ -21,8 +21,9 @@ typedef struct {
 
 typedef struct {
     const bz_cuda_gpu *gpu;
+    int threads; // of the host
     bz_cuda_memory memory;
-    void *stream;    // our own, for recording, timing and looking inside
+    void *stream;    // our own, for host tensors, recording, timing and looking inside
     void *queue_end; // an event after the last queued run
     bool has_queued_runs;
     // The driver orders the launches of one graph, whatever their streams. This is the graph of the
@@ -30,7 +31,7 @@ typedef struct {
     const void *last_graph;
 } bz_cuda_workspace;
 
-// `workspace` starts zeroed but for its GPU. Close it even if opening fails.
+// `workspace` starts zeroed but for its GPU and threads. Close it even if opening fails.
 brazen_status bz_cuda_open_workspace(bz_cuda_workspace *workspace, brazen_error *err);
 void bz_cuda_close_workspace(bz_cuda_workspace *workspace);
 
