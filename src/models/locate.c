@@ -23,7 +23,7 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "pytorch_model.bin.index.json",
                                           "model.pt",
                                           "model.onnx",
-                                          ONNX_FOLDER "model.onnx"};
+                                          "onnx/model.onnx"};
 
 bool bz_exists(const char *path) { return stat(path, &(struct stat){0}) == 0; }
 
