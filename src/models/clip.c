@@ -105,6 +105,7 @@ const bz_family bz_clip = {
     .names = "clip",
     .transformers_keys = {"vision_model.embeddings.class_embedding", "embeddings.class_embedding"},
     .model_types = "clip, clip_vision_model",
+    .classes = "CLIP@(Model|VisionModel?(WithProjection)|ForImageClassification)",
     .needs_config = true,
     .build = build_clip,
 };
@@ -155,9 +156,10 @@ static void build_siglip(bz_net *net) {
 const bz_family bz_siglip = {
     .name = "siglip",
     .names = "siglip",
-    .transformers_keys = {"vision_model.embeddings.position_embedding.weight",
-                          "embeddings.position_embedding.weight"},
+    .transformers_keys = {"vision_model.embeddings.patch_embedding.weight",
+                          "embeddings.patch_embedding.weight"},
     .model_types = "siglip, siglip_vision_model",
+    .classes = "Siglip@(Model|VisionModel|ForImageClassification)",
     .needs_config = true,
     .build = build_siglip,
 };

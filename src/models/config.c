@@ -143,6 +143,7 @@ static bool is_harmless(const char *key) {
 
 void bz_config_allow(bz_net *net, const json_t *config, const char *members) {
     bz_config_require(net, config, "pruned_heads", "{}");
+    bz_config_require(net, config, "num_channels", "3");
     const char *key;
     const json_t *value;
     json_object_foreach((json_t *)config, key, value) {
@@ -159,6 +160,7 @@ void bz_config_allow(bz_net *net, const json_t *config, const char *members) {
 void bz_check_timm_arguments(bz_net *net) {
     static const char harmless[] = "num_classes, in_chans, img_size, dynamic_img_size, drop_rate, "
                                    "drop_path_rate, zero_init_last, pretrained";
+    bz_config_require(net, bz_config_member(net->config, "model_args"), "in_chans", "3");
     const char *key;
     const json_t *value;
     json_object_foreach(bz_config_member(net->config, "model_args"), key, value) {

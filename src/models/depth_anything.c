@@ -237,5 +237,6 @@ const bz_family bz_depth_anything = {
     .original_keys = {"depth_head.scratch.layer1_rn.weight", "depth_head.projects.0.weight"},
     .transformers_keys = {"neck.convs.0.weight", "neck.fusion_stage.layers.0.projection.weight"},
     .model_types = "depth_anything",
+    .classes = "DepthAnythingForDepthEstimation",
     .build = build,
 };

@@ -177,6 +177,7 @@ const bz_family bz_detr = {
     .transformers_keys = {"model.query_position_embeddings.weight",
                           "class_labels_classifier.weight"},
     .model_types = "detr",
+    .classes = "DetrForObjectDetection",
     .needs_config = true,
     .build = build,
 };

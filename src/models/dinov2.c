@@ -199,6 +199,7 @@ const bz_family bz_dinov2 = {
                           "dinov2_with_registers.encoder.layer.0.layer_scale1.lambda1",
                           "encoder.layer.0.layer_scale1.lambda1", "embeddings.mask_token"},
     .model_types = "dinov2, dinov2_with_registers",
+    .classes = "Dinov2?(WithRegisters)@(Model|Backbone|ForImageClassification)",
     .timm_architectures = TIMM_NAMES,
     .find_doubt = find_doubt,
     .build = build,

@@ -93,6 +93,7 @@ const bz_family bz_dinov3 = {
     .names = "dinov3",
     .transformers_keys = {"embeddings.cls_token", "embeddings.patch_embeddings.weight"},
     .model_types = "dinov3_vit",
+    .classes = "DINOv3ViTModel",
     .needs_config = true,
     .build = build,
 };

@@ -8,7 +8,7 @@ extern const bz_family *const bz_families[];
 
 const bz_family *bz_family_named(const char *name); // NULL when there is none
 // The family that a config.json names, as transformers or timm write it; NULL if it names no type.
-// A type that no family has is BRAZEN_UNSUPPORTED.
+// A type or a class that no family has is BRAZEN_UNSUPPORTED.
 brazen_status bz_family_of_config(const json_t *config, const bz_family **out, brazen_error *err);
 
 typedef struct {

@@ -14,6 +14,7 @@ typedef struct {
     // another is told so.
     const char *original_keys[3], *transformers_keys[5];
     const char *model_types;        // in transformers' config.json
+    const char *classes;            // an fnmatch pattern for its `architectures`
     const char *timm_architectures; // an fnmatch pattern for those in timm's
     bool needs_config;              // others have the same keys, so only its type tells it
     bool takes_token_options;       // `num_tokens`, `resolution_level` and `onnx_compatible`

@@ -17,12 +17,9 @@
 static const char *const configs[] = {BZ_CONFIG_FILES};
 
 // In order of preference.
-static const char *const usual_names[] = {"model.safetensors",
-                                          "model.safetensors.index.json",
-                                          "pytorch_model.bin",
-                                          "pytorch_model.bin.index.json",
-                                          "model.pt",
-                                          "model.onnx",
+static const char *const usual_names[] = {"model.safetensors", "model.safetensors.index.json",
+                                          "pytorch_model.bin", "pytorch_model.bin.index.json",
+                                          "model.pt",          "model.onnx",
                                           "onnx/model.onnx"};
 
 bool bz_exists(const char *path) { return stat(path, &(struct stat){0}) == 0; }

@@ -73,10 +73,11 @@ static void refuse_unknown(bz_net *net, const bz_family *asked, const weight_set
     else if (asked)
         bz_refuse(net, "it holds no %s weights: its first tensor is '%.80s'", asked->name, first);
     else if (inner->family)
-        brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
-                          "it is no built-in model, but has %s weights under '%.80s'. Export the "
-                          "whole model to ONNX, or take that part alone with `family` (%s)",
-                          inner->family->name, place_of(net, inner), inner->family->names);
+        brazen_graph_fail(
+            net->graph, BRAZEN_UNSUPPORTED,
+            "it is no built-in model, but has %s weights under '%.80s'. Take that "
+            "part alone with `family` (%s), or for the whole use brazen.compile or ONNX",
+            inner->family->name, place_of(net, inner), inner->family->names);
     else
         brazen_graph_fail(net->graph, BRAZEN_UNSUPPORTED,
                           "neither its tensors (the first is '%.80s') nor a " BZ_CONFIG_FILE

@@ -236,19 +236,29 @@ static bz_recipe preprocessing(bz_net *net) {
     return recipe;
 }
 
+// Without a classifier, the outputs have the names and shapes of transformers' ResNetModel.
 static void build(bz_net *net) {
     brazen_graph *g = net->graph;
     bz_config_require(net, net->config, "global_pool", "\"avg\"");
     bz_check_timm_arguments(net);
-    const bz_resnet_design design = net->transformers
-                                        ? (bz_resnet_design){"resnet.", true, net->config}
-                                        : (bz_resnet_design){""};
+    const bool classifies = net->transformers ? bz_count_modules(net, "resnet.encoder.stages")
+                                              : bz_config_count(net, net->config, "num_classes", 1);
+    bz_resnet_design design = {""};
+    if (net->transformers)
+        design = (bz_resnet_design){classifies ? "resnet." : "", true, net->config};
     const bz_recipe recipe = preprocessing(net);
     int64_t channels = 0;
-    brazen_value *x = bz_run_resnet(
+    brazen_value *planes = bz_run_resnet(
         net, &design, bz_image_input(net, "input", bz_usual_shape(&recipe)), &channels);
-    bz_enter(net, net->transformers ? "resnet.pooler" : "avgpool");
-    x = brazen_name(g, BRAZEN_OP(g, "Flatten", BRAZEN_OP(g, "GlobalAveragePool", x)), "features");
+    bz_enter(net, net->transformers ? bz_key(net, "%spooler", design.prefix) : "avgpool");
+    brazen_value *x = BRAZEN_OP(g, "GlobalAveragePool", planes);
+    if (!classifies) {
+        brazen_output(g, "last_hidden_state", planes);
+        brazen_output(g, "pooler_output", x);
+        bz_annotate_recipe(net, &recipe, bz_describe_embedding("pooler_output"));
+        return;
+    }
+    x = brazen_name(g, BRAZEN_OP(g, "Flatten", x), "features");
     const char *head = net->transformers ? "classifier.1" : "fc";
     brazen_output(g, "logits", bz_classifier_layer(net, x, head, channels));
     bz_annotate_recipe(net, &recipe, bz_describe_classes(net, "logits"));
@@ -259,8 +269,10 @@ const bz_family bz_resnet = {
     .names = "resnet",
     .original_keys = {"layer1.0.conv1.weight", "layer4.0.bn1.running_var"},
     .transformers_keys = {"resnet.embedder.embedder.convolution.weight",
-                          "resnet.embedder.embedder.normalization.running_var"},
+                          "resnet.embedder.embedder.normalization.running_var",
+                          "embedder.embedder.convolution.weight"},
     .model_types = "resnet",
+    .classes = "ResNet@(Model|ForImageClassification)",
     .timm_architectures = "?(wide_)resne?(x)t+([0-9])?(_2|_+([0-9])x+([0-9])d)",
     .find_doubt = find_doubt,
     .checks_modules = true,

@@ -256,5 +256,6 @@ const bz_family bz_timesformer = {
     .original_keys = {"time_embed", "blocks.0.temporal_fc.weight"},
     .transformers_keys = {"timesformer.embeddings.cls_token", "timesformer.layernorm.weight"},
     .model_types = "timesformer",
+    .classes = "TimesformerForVideoClassification",
     .build = build,
 };

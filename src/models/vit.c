@@ -106,6 +106,7 @@ const bz_family bz_vit = {
     .transformers_keys = {"vit.embeddings.cls_token", "deit.embeddings.cls_token",
                           "embeddings.cls_token"},
     .model_types = "vit, deit",
+    .classes = "@(ViT|DeiT)@(Model|ForImageClassification?(WithTeacher))",
     .needs_config = true,
     .build = build,
 };

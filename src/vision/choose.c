@@ -25,14 +25,24 @@ static brazen_status find_image_input(const brazen_engine *engine, const char *n
                    input->name, brazen_dtype_name(input->dtype), bz_shape_text(input->shape).text);
 }
 
-// The size asked for, else the model's own, else one that the engine was built for, else `usual`.
+// Its rank is negative where the model has none.
+static brazen_shape default_shape(const brazen_engine *engine, const char *input) {
+    const json_t *dims = json_object_get(bz_engine_annotation(engine, "default_shapes"), input);
+    brazen_shape shape;
+    shape.rank = bz_parse_integers(dims, shape.dims, BRAZEN_MAX_RANK);
+    return shape;
+}
+
+// The size asked for, else the model's own, else one that the engine was built for, else the
+// model's default, else `usual`.
 static brazen_shape shape_to_try(const brazen_predictor *predictor, bz_size usual) {
     const brazen_engine *engine = predictor->context->engine;
     brazen_shape shape = engine->inputs->shape;
     const bz_recipe plain = {.layout = bz_image_layout(shape), .frame_count = 1};
     bz_photo_ports ports;
     bz_ports_for_size(&plain, usual, 1, &ports);
-    brazen_shape known = ports.inputs[0].shape;
+    brazen_shape known = default_shape(engine, engine->inputs->name);
+    if (known.rank != shape.rank) known = ports.inputs[0].shape;
     for (int i = engine->plan_count - 1; i >= 0; i--) {
         const bz_plan *plan = &engine->plans[i];
         if (plan->input_count != 1 || plan->inputs->shape.rank != shape.rank) continue;
@@ -119,10 +129,7 @@ static const brazen_tensor *nearest_stored(const brazen_predictor *predictor, bz
 static bool keeps_to_stored_sizes(const brazen_predictor *predictor) {
     const bz_recipe *recipe = &predictor->recipe;
     if (predictor->forced.width || recipe->rule == BZ_TOKENS) return false;
-    const json_t *shapes = bz_engine_annotation(predictor->context->engine, "default_shapes");
-    const json_t *dims = json_object_get(shapes, recipe->input);
-    brazen_shape shape;
-    shape.rank = bz_parse_integers(dims, shape.dims, BRAZEN_MAX_RANK);
+    const brazen_shape shape = default_shape(predictor->context->engine, recipe->input);
     // A model that takes photos at their own size has no size that is meant.
     if (shape.rank != (int)strlen(recipe->layout)) return recipe->rule != BZ_NATIVE;
     const bz_size usual = bz_size_in(recipe, shape);

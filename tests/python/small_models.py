@@ -269,6 +269,7 @@ CASES = {
     "resnet": resnet(),
     "resnet-basic": resnet(layer_type="basic", embedding_size=32, downsample_in_first_stage=True),
     "resnet-v1": resnet(downsample_in_bottleneck=True),
+    "resnet-headless": by_type("ResNetModel", small_backbone(), plainly, PHOTOS[1:]),
     "resnet-torchvision": Case(from_torchvision(torchvision.models.resnet18), PHOTOS),
     "resnet-grouped": Case(from_torchvision(grouped_resnet), PHOTOS[1:]),
     "resnet-timm": Case(from_timm("resnet26", lambda model, x: {"logits": model(x)}), PHOTOS),

@@ -336,6 +336,10 @@ def edit_config(folder, **changes):
         ("resnet", "use_blur_pool", True),
         ("dinov2", "model_type", "beit"),
         ("dinov2", "rope_theta", 100),
+        ("vit", "num_channels", 1),
+        ("vit", "hidden_act", "mish"),
+        ("vit", "image_size", [28, 112]),
+        ("detr", "position_embedding_type", "learned"),
         ("resnet-timm", "architecture", "resnetblur50"),
         ("resnet-timm", "global_pool", "max"),
         ("dinov2-timm", "architecture", "vit_tiny_patch16_224"),
@@ -349,6 +353,14 @@ def test_a_setting_that_changes_the_maths_is_refused(name, key, value, tmp_path)
     edit_config(tmp_path, **{key: value})
     message = refusal(tmp_path)
     assert key in message or value in message
+
+
+def test_another_class_of_a_known_type_is_refused_by_name(tmp_path):
+    CASES["siglip"].write(tmp_path)
+    assert "warning" not in inspect(tmp_path).stderr
+    edit_config(tmp_path, architectures=["SiglipWithMyHead"])
+    assert re.search("SiglipWithMyHead.*brazen.build", refusal(tmp_path))
+    assert report(tmp_path, "--family", "siglip")["plans"]
 
 
 def test_timms_arguments_that_change_the_maths_are_refused(tmp_path):

@@ -260,6 +260,16 @@ def test_ultralytics_metadata_gives_the_recipe_and_the_labels(tmp_path):
     assert package.build(tmp_path).describe()["annotations"]["labels"] == names
 
 
+def test_a_transformer_with_no_processor_needs_a_recipe_and_keeps_its_own_size(tmp_path):
+    folder, reference = CASES["clip"].write(tmp_path)
+    np.save(tmp_path / "photo.npy", PIXELS)
+    said = brazen("run", folder, "photo.npy", status=2, cwd=tmp_path).stderr
+    assert "no preprocessor_config.json" in said
+    brazen("run", folder, "photo.npy", "--recipe", "clip", "--device", "cpu", cwd=tmp_path)
+    expected = reference(NAMED["clip"]()[None])["image_embeds"].detach()
+    assert error(np.load(tmp_path / "out/embeddings.npy"), expected) < 1e-4
+
+
 def test_an_export_keeps_its_recipe_and_labels(tmp_path):
     folder, _ = CASES["resnet"].write(tmp_path / "model")
     brazen("export", folder, "-o", tmp_path / "exported.onnx", "--precision", "fp32")
