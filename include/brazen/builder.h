@@ -78,7 +78,11 @@ typedef struct {
     brazen_reporter reporter;
     // As in brazen_predictor_options. It tells the check how photos will be prepared, and no more.
     const char *recipe;
-    void *reserved[7];
+
+    // For debugging the compiler (docs/debugging.md).
+    const char *skip_passes; // names of passes and rules, with commas between
+    const char *dump;        // a folder for the graph after each pass, and the GPU kernels' sources
+    void *reserved[5];
 } brazen_build_options;
 
 // Writes an engine file. An existing file is replaced whole or not at all.

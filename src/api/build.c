@@ -104,7 +104,7 @@ static brazen_status want_old_plans(build *b, brazen_error *err) {
         wanted_plan plan = {.destination.target = *target};
         BZ_TRY(request_of(b, stored, &plan.request, err));
         if (bz_same_settings(&b->settings, &b->old_settings, target) && !b->options->sample_count &&
-            stored->version == bz_backend_for(target)->plan_version)
+            !b->options->dump && stored->version == bz_backend_for(target)->plan_version)
             plan.kept = stored;
         else BZ_TRY(find_destination(b, target->name, &plan.destination, err));
         BZ_TRY(want(b, plan, err));

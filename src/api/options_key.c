@@ -9,7 +9,7 @@
 
 // A new option takes a reserved place, and stops the build here. One that is among the settings is
 // in the key already; add any other below, or it would find engines that were built without it.
-_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 7, "is the option in the key?");
+_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 5, "is the option in the key?");
 _Static_assert(BZ_COUNT(((brazen_model_options *)0)->reserved) == 8, "is the option in the key?");
 
 static brazen_status hash_settings(const brazen_build_options *options, const bz_device *device,
@@ -40,7 +40,7 @@ static bz_hash hash_plans(bz_hash key, const brazen_build_options *options,
                               bz_asks_for_own_precision(options), (size_t)options->target_count};
     key = bz_hash_more(key, numbers, sizeof numbers);
     key = bz_hash_text_more(bz_hash_text_more(key, device->name), device->target.name);
-    key = bz_hash_text_more(key, options->timing_cache);
+    key = bz_hash_text_more(bz_hash_text_more(key, options->timing_cache), options->dump);
     for (int i = 0; options->targets && i < options->target_count; i++)
         key = bz_hash_text_more(key, options->targets[i]);
     for (int i = 0; options->shapes && i < options->shapes_count; i++) {

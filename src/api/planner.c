@@ -69,10 +69,21 @@ static bool may_take_photos(const brazen_graph *source, const bz_plan *plan) {
     return found;
 }
 
+// The check's trials leave no files, so the plan is compiled once more.
+static brazen_status ask_for_dump(plan_job *job, brazen_error *err) {
+    const bz_planner *planner = job->planner;
+    bz_close_probe(&job->checked);
+    const size_t number = 1 + json_array_size(json_object_get(planner->writer->manifest, "plans"));
+    job->passes.dump_folder =
+        bz_format(&job->table.arena, "%s/plan-%zu", planner->options->dump, number);
+    return job->passes.dump_folder ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
 // A plan that the check has compiled is copied, so that what ships is what was checked.
 static brazen_status write_plan(plan_job *job, brazen_error *err) {
     const bz_planner *planner = job->planner;
     BZ_TRY(choose_precision(job, err));
+    if (planner->options->dump) BZ_TRY(ask_for_dump(job, err));
     const brazen_engine *checked = job->checked.engine;
     json_t *entry = NULL;
     BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &entry, err)
@@ -110,7 +121,8 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
                                 .narrows_doubles = settings->precision != 0},
                     .passes = {.precision = precision,
                                .target = imitates_gpu ? &bz_common_gpu_target : target,
-                               .reporter = &options->reporter},
+                               .reporter = &options->reporter,
+                               .skipped = settings->skip_passes},
                     .backend = {.target = target,
                                 .device = destination->tunes ? destination->gpu : NULL,
                                 .timing_cache = options->timing_cache,

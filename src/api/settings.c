@@ -13,7 +13,8 @@ brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings
         .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
         .tolerance = json_number_value(json_object_get(json, "tolerance")),
         .no_check = json_is_true(json_object_get(json, "no_check")),
-        .recipe = json_string_value(json_object_get(json, "recipe"))};
+        .recipe = json_string_value(json_object_get(json, "recipe")),
+        .skip_passes = json_string_value(json_object_get(json, "skip_passes"))};
     BZ_TRY(bz_parse_names(json_object_get(json, "outputs"), arena, &out->outputs, err));
     return bz_parse_names(json_object_get(json, "keep_fp32"), arena, &out->keep_fp32, err);
 }
@@ -60,6 +61,10 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
     if (options->tolerance > 0 || options->sample_count) settings->no_check = false;
     settings->no_check |= options->no_check;
     if (options->recipe) settings->recipe = options->recipe;
+    if (options->skip_passes) {
+        BZ_TRY(bz_check_pass_names(options->skip_passes, err));
+        settings->skip_passes = options->skip_passes;
+    }
     return BRAZEN_OK;
 }
 
@@ -76,6 +81,8 @@ json_t *bz_settings_json(const bz_settings *settings) {
     if (settings->tolerance > 0)
         json = bz_json_set(json, "tolerance", json_real(settings->tolerance));
     if (settings->recipe) json = bz_json_set(json, "recipe", bz_json_text(settings->recipe));
+    if (settings->skip_passes)
+        json = bz_json_set(json, "skip_passes", json_string(settings->skip_passes));
     return settings->no_check ? bz_json_set(json, "no_check", json_true()) : json;
 }
 
@@ -84,13 +91,14 @@ brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *targe
     return target->has_tensor_cores ? BRAZEN_F16 : BRAZEN_F32;
 }
 
+static bool same_text(const char *a, const char *b) { return strcmp(a ? a : "", b ? b : "") == 0; }
+
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target) {
     const brazen_dtype precision = bz_precision_on(a, target);
     if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||
-        !bz_same_names(a->outputs, b->outputs))
+        !bz_same_names(a->outputs, b->outputs) || !same_text(a->skip_passes, b->skip_passes))
         return false;
     if (precision == BRAZEN_F32) return true;
     return bz_same_names(a->keep_fp32, b->keep_fp32) && a->tolerance == b->tolerance &&
-           a->no_check == b->no_check &&
-           strcmp(a->recipe ? a->recipe : "", b->recipe ? b->recipe : "") == 0;
+           a->no_check == b->no_check && same_text(a->recipe, b->recipe);
 }

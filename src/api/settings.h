@@ -12,7 +12,8 @@ typedef struct {
     bz_names outputs, keep_fp32;
     double tolerance; // 0 for the default
     bool no_check;
-    const char *recipe; // changes to the model's, for the check's samples; or NULL
+    const char *recipe;      // changes to the model's, for the check's samples; or NULL
+    const char *skip_passes; // or NULL
 } bz_settings;
 
 // The names live in `arena`, and in the JSON or the engine.

@@ -99,6 +99,10 @@ static const option options[] = {
     {"--num-tokens", "N", COUNT, AT(model_options.num_tokens), OPENS, "MoGe-2: how many tokens the encoder sees"},
     {"--resolution-level", "0..9", TEXT, AT(resolution_level), OPENS, "MoGe-2: the same as a level (default 9)"},
     {"--onnx-compatible", NULL, FLAG, AT(model_options.onnx_compatible), OPENS, "MoGe-2: the maths of upstream's ONNX mode"},
+
+    HEADING("Debugging"),
+    {"--skip-passes", "A,B", TEXT, AT(build.skip_passes), BUILDS, "switch these passes or rules of the compiler off"},
+    {"--dump", "FOLDER", TEXT, AT(build.dump), BZ_BUILD, "write the graph after each pass, and each GPU kernel's source"},
 };
 // clang-format on
 

@@ -66,7 +66,9 @@ static void find_range(const frame *f, picture *p) {
     p->high = -p->low;
     for (int64_t i = 0; i < 3 * f->width * f->height; i++) {
         const double value = value_at(f, p, i / 3, (int)(i % 3));
-        if (isfinite(value)) p->low = fmin(p->low, value), p->high = fmax(p->high, value);
+        if (!isfinite(value)) continue;
+        p->low = fmin(p->low, value);
+        p->high = fmax(p->high, value);
     }
 }
 
@@ -91,7 +93,8 @@ static bool write_figure(FILE *page, const frame *f, const picture *p, const cha
     if (!file) return false;
     const int32_t header[13] = {(int32_t)size,    0,           BMP_HEADER_BYTES, 40, (int32_t)width,
                                 (int32_t)-height, 1 | 24 << 16};
-    file[0] = 'B', file[1] = 'M';
+    file[0] = 'B';
+    file[1] = 'M';
     memcpy(file + 2, header, sizeof header);
     for (int64_t y = 0; y < height; y++)
         for (int64_t x = 0; x < width; x++)

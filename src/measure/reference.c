@@ -87,7 +87,9 @@ static brazen_status choose_again(const brazen_tensor *sample, const brazen_tens
     double least = known.tolerance;
     for (const brazen_tensor *other = known.tensors; other < known.tensors + known.count; other++) {
         const double regret = bz_regret(choice, scores, other, best, choice->is_sorted);
-        if (regret <= least) least = regret, taken = other;
+        if (!(regret <= least)) continue;
+        least = regret;
+        taken = other;
     }
     int64_t *places = choice->places.data;
     for (int64_t i = 0, count = bz_elements(choice->places.shape); i < count; i++) {

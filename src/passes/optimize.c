@@ -1,6 +1,10 @@
 // The passes, in order. Within a pass, the first rule that fires on a node wins.
+#include "base/words.h"
+#include "passes/dump.h"
 #include "passes/recognize.h"
 #include "passes/rules.h"
+
+#include <string.h>
 
 // Later passes can then compare values by identity, and meet one spelling of each function.
 static const bz_rule clean[] = {
@@ -94,12 +98,39 @@ static const bz_pass before_precision[] = {
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 
-static brazen_status run_passes(bz_graph *graph, const bz_pass *passes, int count, int done,
+// Stages count from the specialised graph, 0. Choosing the types is one too.
+enum { TYPES_STAGE = 1 + BZ_COUNT(before_precision) };
+
+static brazen_status run_passes(bz_graph *graph, const bz_pass *passes, int count, int first_stage,
                                 const bz_pass_options *options, brazen_error *err) {
-    const int total = BZ_COUNT(before_precision) + BZ_COUNT(after_precision);
+    const int total = TYPES_STAGE + 1 + BZ_COUNT(after_precision);
     for (int i = 0; i < count && !options->unfused; i++) {
-        BZ_TRY(bz_progress(options->reporter, "optimising", done + i, total, err));
+        BZ_TRY(bz_progress(options->reporter, "optimising", first_stage + i, total, err));
         BZ_TRY(bz_run_pass(graph, &passes[i], options, err));
+        BZ_TRY(bz_dump_graph(graph, options, first_stage + i, passes[i].name, err));
+    }
+    return BRAZEN_OK;
+}
+
+static bool has_name(const bz_pass *passes, int count, const char *name) {
+    bool found = false;
+    for (const bz_pass *pass = passes; pass < passes + count; pass++) {
+        found |= strcmp(pass->name, name) == 0;
+        for (int i = 0; i < pass->rule_count; i++) found |= strcmp(pass->rules[i].name, name) == 0;
+    }
+    return found;
+}
+
+brazen_status bz_check_pass_names(const char *skipped, brazen_error *err) {
+    for (const char *at = skipped; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
+        char name[64];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(at, ", "), at);
+        if (!has_name(before_precision, BZ_COUNT(before_precision), name) &&
+            !has_name(after_precision, BZ_COUNT(after_precision), name))
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                           "`skip_passes` names '%s', which is no pass or rule; docs/debugging.md "
+                           "lists them",
+                           name);
     }
     return BRAZEN_OK;
 }
@@ -112,12 +143,14 @@ brazen_status bz_recognize(bz_graph *graph, const bz_pass_options *options, braz
 brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, brazen_error *err) {
     BZ_TRY(bz_graph_status(graph, err));
     bz_remove_dead(graph);
-    BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 0, options, err));
+    BZ_TRY(bz_dump_graph(graph, options, 0, "specialised", err));
+    BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 1, options, err));
     bz_choose_precision(graph, options);
     bz_separate_outputs(graph);
     BZ_TRY(bz_graph_status(graph, err));
     bz_remove_dead(graph);
-    BZ_TRY(run_passes(graph, after_precision, BZ_COUNT(after_precision), BZ_COUNT(before_precision),
-                      options, err));
+    BZ_TRY(bz_dump_graph(graph, options, TYPES_STAGE, "types", err));
+    BZ_TRY(run_passes(graph, after_precision, BZ_COUNT(after_precision), TYPES_STAGE + 1, options,
+                      err));
     return bz_graph_verify(graph, err);
 }

@@ -1,5 +1,7 @@
 #include "passes/pass.h"
 
+#include "base/words.h"
+
 #include <stdlib.h>
 
 // Far more than any real graph takes. Rules that undo each other must not hang a build.
@@ -14,6 +16,7 @@ static bool apply_first_rule(bz_graph *graph, bz_node *node, const bz_pass *pass
     if (node->params.in_double) return false;
     for (const bz_rule *rule = pass->rules; rule < pass->rules + pass->rule_count; rule++) {
         if (rule->root && rule->root != node->op) continue;
+        if (options->skipped && bz_has_word(options->skipped, rule->name)) continue;
         graph->cursor = node;
         const bool changed = rule->apply(graph, node, options);
         graph->cursor = NULL;
@@ -48,7 +51,7 @@ brazen_status bz_run_pass(bz_graph *graph, const bz_pass *pass, const bz_pass_op
                           brazen_error *err) {
     bz_remove_dead(graph);
     brazen_status status = BRAZEN_OK;
-    bool changed = true;
+    bool changed = !options->skipped || !bz_has_word(options->skipped, pass->name);
     for (int sweeps = 0; changed && status == BRAZEN_OK && sweeps < MAX_SWEEPS; sweeps++) {
         changed = false;
         status = sweep(graph, pass, options, &changed, err);

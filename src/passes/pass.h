@@ -30,6 +30,10 @@ typedef struct {
     bool unfused;       // only what a back end cannot do without: the baseline for comparisons
     bool keeps_weights; // no scale is folded into a Linear, which spares a copy of most weights
     const brazen_reporter *reporter;
+
+    // For debugging; both may be NULL.
+    const char *skipped;     // names of passes and rules, with commas between
+    const char *dump_folder; // gets the graph after each pass, and a back end's own files
 } bz_pass_options;
 
 static inline const bz_target *bz_target_of(const bz_pass_options *options) {
@@ -58,6 +62,9 @@ typedef struct {
 // Applies the rules until none fires, drops dead nodes and verifies the graph.
 brazen_status bz_run_pass(bz_graph *graph, const bz_pass *pass, const bz_pass_options *options,
                           brazen_error *err);
+
+// Fails if a name in `skipped` is that of no pass or rule.
+brazen_status bz_check_pass_names(const char *skipped, brazen_error *err);
 
 // All passes in order. Afterwards the graph is ready for a back end:
 // - each computed value has its storage type. The weights of Linear and Conv may still be of any

@@ -48,8 +48,8 @@ def test_library_messages_name_options_so_that_every_interface_can_respell_them(
         literals = re.findall(
             r'^\s*//.*|\'(?:\\.|.)\'|"((?:\\.|[^"\\\n])*)"', path.read_text(), re.M
         )
-        text = re.sub(r"`(brazen|pip|git) [^`]*`", "", "".join(literals))
+        text = re.sub(r"`(brazen|pip|git|hf) [^`]*`", "", "".join(literals))
         assert not re.search(r"(?<![\w-])--[a-z]", text), path
-        if not path.is_relative_to(ROOT / "src" / "graph" / "ops"):  # these name ONNX's attributes
+        if not path.is_relative_to(ROOT / "src" / "graph"):  # these name ONNX's attributes
             named |= set(re.findall(r"`([a-z][^`=]*)[^`]*`", text))
     assert len(named) > 20 and named <= known

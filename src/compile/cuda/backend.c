@@ -1,7 +1,8 @@
 // The GPU back end: lists each node's candidates, chooses among them and writes the steps.
 #include "base/json.h"
 #include "compile/cuda/codegen.h"
-#include "compile/cuda/selection.h"
+#include "compile/cuda/dump.h"
+#include "passes/dump.h"
 #include "runtime/cuda/program.h"
 
 #include <string.h>
@@ -169,10 +170,13 @@ static brazen_status write_code(bz_selection *selection, const char *seal, bz_pl
             (bz_cuda_unit){candidate->name, candidate->source, .estimate = candidate->estimate};
     }
     units[classes] = (bz_cuda_unit){"seal", seal};
+    const bz_pass_options *passes = selection->options->passes;
     const bz_nvrtc_options options = {.target = &selection->target,
+                                      .keeps_logs = passes && passes->dump_folder,
                                       .threads = selection->options->threads,
                                       .reporter = selection->options->reporter};
-    const brazen_status status = bz_cuda_compile(units, count, &options, err);
+    brazen_status status = bz_cuda_compile(units, count, &options, err);
+    if (status == BRAZEN_OK && options.keeps_logs) status = bz_dump_kernels(selection, units, err);
     for (int i = 0; i < count && status == BRAZEN_OK; i++)
         codes[i < classes ? selection->classes.items[i]->first_step : selection->steps.count] =
             bz_blob_buffer(writer, units[i].code.data, units[i].code.size);
@@ -204,6 +208,7 @@ static brazen_status write_plan(bz_graph *graph, const bz_backend_options *optio
     if (options->device && bz_code_runs_on(options->target, &options->device->target))
         BZ_TRY(bz_cuda_find(options->device->ordinal, &selection.gpu, err));
     BZ_TRY(bz_cuda_prepare(graph, &selection.target, err));
+    BZ_TRY(bz_dump_graph(graph, options->passes, BZ_BACK_END_STAGE, "gpu", err));
     brazen_status status = choose(&selection, err);
     if (status == BRAZEN_OK) status = write_steps(&selection, writer, err);
     bz_record_cuda_version(writer, bz_nvrtc_version(&selection.target));

@@ -188,13 +188,18 @@ brazen_status bz_nvrtc_identity(const bz_target *target, bz_hash *out, brazen_er
 
 // ---- One source ----
 
-static brazen_status report_log(const compiler *nvrtc, void *program, const char *name,
-                                brazen_error *err) {
+static char *read_log(const compiler *nvrtc, void *program) {
     size_t size = 0;
     nvrtc->nvrtcGetProgramLogSize(program, &size);
     char *log = calloc(size + 1, 1);
+    if (log) nvrtc->nvrtcGetProgramLog(program, log);
+    return log;
+}
+
+static brazen_status report_log(const compiler *nvrtc, void *program, const char *name,
+                                brazen_error *err) {
+    char *log = read_log(nvrtc, program);
     if (!log) return bz_out_of_memory(err);
-    nvrtc->nvrtcGetProgramLog(program, log);
     bz_write_error(err, "NVRTC could not compile '%s': %s", name, log);
     free(log);
     return BRAZEN_SYSTEM_ERROR;
@@ -234,19 +239,24 @@ static brazen_status take_code(const compiler *nvrtc, void *program, const bz_ta
 }
 
 static brazen_status compile(const compiler *nvrtc, bz_cuda_unit *unit, const bz_target *target,
-                             brazen_error *err) {
+                             bool keeps_log, brazen_error *err) {
     const option arch = architecture(target);
-    const char *const options[] = {arch.text, LANGUAGE,   "-default-device",
-                                   "-w",      "-minimal", "--no-cache"};
+    const char *verbosity = keeps_log ? "--ptxas-options=-v" : "-w";
+    const char *const options[] = {
+        arch.text,  LANGUAGE,    "-default-device", verbosity, "--diag-suppress=177",
+        "-minimal", "--no-cache"};
+    // 177 warns of the many helpers that a kernel does not use.
     // The last two are for 12.9 on. Threads take turns in NVRTC's parser, so the built-ins that
     // it is spared shorten every build. Its cache would keep each kernel a second time.
     const int count = BZ_COUNT(options) - 2 * (nvrtc->version < 12090);
     void *program;
     if (nvrtc->nvrtcCreateProgram(&program, unit->source, "kernel.cu", 0, NULL, NULL) != 0)
         return bz_out_of_memory(err);
-    const brazen_status status = nvrtc->nvrtcCompileProgram(program, count, options) == 0
-                                     ? take_code(nvrtc, program, target, &unit->code, err)
-                                     : report_log(nvrtc, program, unit->name, err);
+    brazen_status status = nvrtc->nvrtcCompileProgram(program, count, options) == 0
+                               ? take_code(nvrtc, program, target, &unit->code, err)
+                               : report_log(nvrtc, program, unit->name, err);
+    if (keeps_log) unit->log = read_log(nvrtc, program);
+    if (keeps_log && !unit->log) status = bz_out_of_memory(err);
     nvrtc->nvrtcDestroyProgram(&program);
     return status;
 }
@@ -293,7 +303,8 @@ typedef struct {
 } job;
 
 static bool entry_path(const job *work, const bz_nvrtc_options *options, char path[PATH_MAX]) {
-    return !options->uncached && bz_cache_path("kernels", work->key.text, path, NULL) == BRAZEN_OK;
+    return !options->uncached && !options->keeps_logs &&
+           bz_cache_path("kernels", work->key.text, path, NULL) == BRAZEN_OK;
 }
 
 // Kernels that run for longer mostly compile for longer. Starting with them ends threads together.
@@ -319,8 +330,9 @@ static void compile_some(void *argument, int member) {
     for (int i; b->status == BRAZEN_OK && (i = b->next++) < b->count;) {
         brazen_error error;
         char path[PATH_MAX];
-        brazen_status outcome = compile(b->nvrtc, b->jobs[i]->unit, b->options->target, &error),
-                      fine = BRAZEN_OK;
+        brazen_status outcome =
+            compile(b->nvrtc, b->jobs[i]->unit, b->options->target, b->options->keeps_logs, &error);
+        brazen_status fine = BRAZEN_OK;
         if (outcome == BRAZEN_OK && entry_path(b->jobs[i], b->options, path))
             write_entry(path, b->jobs[i]->unit->code);
         b->done++;
@@ -368,7 +380,7 @@ static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
         char path[PATH_MAX];
         work->unit = &units[i];
         work->key = bz_hash_hex(bz_hash_more(identity, units[i].source, strlen(units[i].source)));
-        work->twin = bz_table_get(&seen, work->key.text);
+        work->twin = options->keeps_logs ? NULL : bz_table_get(&seen, work->key.text);
         if (work->twin) continue;
         if (!bz_table_set(arena, &seen, work->key.text, work->unit)) return bz_out_of_memory(err);
         if (!entry_path(work, options, path) || !read_entry(path, &work->unit->code))
@@ -396,6 +408,8 @@ brazen_status bz_cuda_compile(bz_cuda_unit *units, int count, const bz_nvrtc_opt
 void bz_cuda_free_code(bz_cuda_unit *units, int count) {
     for (int i = 0; i < count; i++) {
         free((void *)units[i].code.data);
+        free(units[i].log);
         units[i].code = (bz_bytes){0};
+        units[i].log = NULL;
     }
 }

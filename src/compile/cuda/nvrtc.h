@@ -10,6 +10,7 @@ typedef struct {
     const char *source;
     bz_bytes code;   // the result, for bz_cuda_load_module. The caller frees it, on failure too
     double estimate; // of its time to run, in microseconds; may be 0
+    char *log;       // with `keeps_logs`: warnings, registers and spills. It is freed with the code
 } bz_cuda_unit;
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     int threads;                     // 0 is all
     bool uncached;                   // neither reads nor writes the cache
     const brazen_reporter *reporter; // may be NULL
+    bool keeps_logs;                 // and so compiles every source anew
 } bz_nvrtc_options;
 
 // Compiles in parallel, and equal sources once. Needs no GPU.
