@@ -183,7 +183,9 @@ static brazen_status describe_model(build *b, brazen_error *err) {
         inputs = bz_json_append(inputs, bz_json_port(&b->model.inputs[i]));
     json_object_del(annotations, "files"); // paths on the machine that built it
     json_object_del(annotations, "engine_options");
-    annotations = bz_json_set(annotations, "probabilities", bz_probability_outputs(b->source));
+    const bz_names selected = b->settings.outputs;
+    annotations = bz_json_set(annotations, "probabilities",
+                              bz_probability_outputs(b->source, selected.items, selected.count));
     json_t *members = json_pack("{so so so}", "inputs", inputs, "annotations", annotations,
                                 "options", bz_settings_json(&b->settings));
     return json_object_update_new(b->writer.manifest, members) == 0 ? BRAZEN_OK

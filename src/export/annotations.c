@@ -7,7 +7,8 @@
 #include <string.h>
 
 static const char *as_text(bz_out_model *m, const json_t *json) {
-    char *dumped = json ? bz_out_checked(m, bz_json_dump(json, JSON_COMPACT)) : NULL;
+    char *dumped =
+        json ? bz_out_checked(m, bz_json_dump(json, JSON_COMPACT | JSON_ENCODE_ANY)) : NULL;
     const char *text = dumped ? bz_out_checked(m, bz_strdup(&m->graph->arena, dumped)) : NULL;
     free(dumped);
     return text;

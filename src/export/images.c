@@ -18,6 +18,7 @@ bz_out_op *bz_out_images(bz_out_translation *t, const bz_port *port) {
     const brazen_shape shape = port->view.shape;
     if (!json_object_get(annotations, "family") || shape.rank < 4 || shape.dims[1] != 3)
         return NULL;
+    if (json_object_get(annotations, "recipe_refusal")) return NULL; // its scaling is not known
     // A model that prepares its own pixels takes them from 0 to 1.
     bz_recipe recipe;
     const json_t *json = json_object_get(annotations, "recipe");

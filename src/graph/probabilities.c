@@ -5,6 +5,7 @@
 #include "base/shape.h"
 #include "base/words.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -69,13 +70,21 @@ static double upper_bound(const brazen_value *value, int *visits) {
     return bound;
 }
 
-json_t *bz_probability_outputs(const brazen_graph *graph) {
+static json_t *add_if_probability(json_t *names, const char *name, const brazen_value *value) {
+    // Weights such as 1/3 are rounded.
+    return upper_bound(value, &(int){0}) < 1.01 ? bz_json_append(names, bz_json_text(name)) : names;
+}
+
+json_t *bz_probability_outputs(const brazen_graph *graph, const char *const *selected, int count) {
     json_t *names = json_array();
-    for (int i = 0; i < graph->outputs.count; i++) {
-        const bz_source_output *output = &graph->outputs.items[i];
-        // Weights such as 1/3 are rounded.
-        if (upper_bound(output->value, &(int){0}) < 1.01)
-            names = bz_json_append(names, bz_json_text(output->name));
+    for (int i = 0; i < graph->outputs.count; i++)
+        names =
+            add_if_probability(names, graph->outputs.items[i].name, graph->outputs.items[i].value);
+    for (int i = 0; count && i < graph->values.count; i++) {
+        const brazen_value *value = graph->values.items[i];
+        for (int k = 0; k < count; k++)
+            if (strcmp(selected[k], value->name) == 0 || fnmatch(selected[k], value->name, 0) == 0)
+                names = add_if_probability(names, value->name, value);
     }
     return names;
 }

@@ -3,6 +3,6 @@
 
 #include "graph/source.h"
 
-// The names of the outputs that a softmax or a sigmoid keeps between 0 and 1, as a JSON list. NULL
-// when out of memory.
-json_t *bz_probability_outputs(const brazen_graph *graph);
+// The names of the outputs, and of the values among `selected`, that a softmax or a sigmoid keeps
+// between 0 and 1, as a JSON list. NULL when out of memory.
+json_t *bz_probability_outputs(const brazen_graph *graph, const char *const *selected, int count);

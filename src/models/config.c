@@ -160,6 +160,11 @@ void bz_config_allow(bz_net *net, const json_t *config, const char *members) {
 void bz_check_timm_arguments(bz_net *net) {
     static const char harmless[] = "num_classes, in_chans, img_size, dynamic_img_size, drop_rate, "
                                    "drop_path_rate, zero_init_last, pretrained";
+    if (bz_config_member(net->config, "pretrained_cfg"))
+        bz_config_allow(
+            net, net->config,
+            "architecture num_classes num_features global_pool pretrained_cfg model_args "
+            "label_names label_descriptions do_pooling");
     bz_config_require(net, bz_config_member(net->config, "model_args"), "in_chans", "3");
     const char *key;
     const json_t *value;

@@ -6,7 +6,7 @@
 
 enum { HEAD_WIDTH = 64, PATCH = 14 };
 
-#define TIMM_NAMES "vit_*_dinov2"
+#define TIMM_NAMES "vit_@(small|base|large)_patch14_dinov2"
 
 // The keys of the authors' code, which timm has too, and those of transformers.
 static const bz_dinov2_design original = {
@@ -155,7 +155,7 @@ static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value 
 // Only the authors' code has a mask token. timm's other ViTs have the same keys as its DINOv2, and
 // other numbers of heads.
 static const char *find_doubt(bz_net *net) {
-    if (bz_has_weight(net, "mask_token") || fnmatch(TIMM_NAMES "*", net->title, 0) == 0)
+    if (bz_has_weight(net, "mask_token") || fnmatch(TIMM_NAMES "*", net->title, FNM_EXTMATCH) == 0)
         return NULL;
     return "it has no mask_token, as is so of timm's DINOv2 and of its other ViTs";
 }

@@ -154,8 +154,7 @@ static bool accept_configs(bz_net *net, const char *path, const bz_family *famil
     if (family->needs_config && !net->config)
         bz_refuse(net, "%s needs its " BZ_CONFIG_FILE " beside the weights", family->name);
     brazen_error error;
-    const brazen_status status =
-        net->transformers ? bz_read_processor_config(net, path, &error) : 0;
+    const brazen_status status = bz_read_processor_config(net, path, &error);
     if (status != BRAZEN_OK) brazen_graph_fail(net->graph, status, "%s", error.message);
     return config->family == family;
 }

@@ -342,6 +342,7 @@ def edit_config(folder, **changes):
         ("detr", "position_embedding_type", "learned"),
         ("resnet-timm", "architecture", "resnetblur50"),
         ("resnet-timm", "global_pool", "max"),
+        ("resnet-timm", "output_stride", 16),
         ("dinov2-timm", "architecture", "vit_tiny_patch16_224"),
         ("dinov2", "hidden_act", "gelu_new"),
         ("depth-anything", "reassemble_factors", [4, 2, 1, 1]),

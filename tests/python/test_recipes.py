@@ -160,6 +160,13 @@ def test_only_scores_that_are_not_probabilities_get_a_softmax(ending, tmp_path):
     np.testing.assert_allclose([top[i] for i in range(4)], ENDINGS[ending], 1e-5)
 
 
+def test_a_chosen_inner_value_that_is_a_probability_gets_no_softmax(tmp_path):
+    scores = f"s = Add(Mul(Flatten(ReduceMean(x)), 0.0), {photos.tensor_text(SCORES[None])})"
+    path = model(tmp_path, "f32[1,3,8,8]", scores, "p = Sigmoid(s)", "y = Neg(p)")
+    classes = package.build(path, device="cpu", outputs=["p"]).predict(PIXELS, recipe="imagenet")
+    np.testing.assert_allclose(classes.probabilities, SIGMOID, 1e-5)
+
+
 # ---- From a model's files ----
 
 
