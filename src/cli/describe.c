@@ -77,6 +77,8 @@ static void print_plan(const json_t *plan, size_t index, bool layers) {
            json_is_true(json_object_get(plan, "cut")) ? " for photos" : "", kernels,
            kernels == 1 ? "" : "s", bz_number_in(plan, "flops") / 1e9,
            bz_size_text(bz_number_in(plan, "arena_bytes")).text);
+    const double wide_share = bz_number_in(plan, "fp32_share");
+    if (wide_share > 0) printf(", %.0f%% of its work in FP32", 100 * wide_share);
     if (*bz_text_in(plan, "tuned_on")) fputs(", tuned on ", stdout);
     else if (strcmp(bz_text_in(plan, "target"), "cpu") != 0) fputs(", not tuned", stdout);
     bz_print_text(stdout, bz_text_in(plan, "tuned_on"));

@@ -1,6 +1,7 @@
 // Fails each allocation of a call in turn. The call must then report that, or give the right result
 // after all. Sanitizers find crashes and leaks; files and mappings are counted here.
 #include "base/file.h"
+#include "graph/source.h"
 #include "support/test.h"
 #include "support/test_folder.h"
 
@@ -180,6 +181,21 @@ SWEEP(building_with_the_precision_check, check_engine_file, 7) {
     return brazen_build(graph, &options, "made.brz", err);
 }
 
+static void check_choices(void) {
+    EXPECT_OK(brazen_engine_open("made.brz", &made_engine, err));
+    assert_true(test_contains(brazen_engine_describe(made_engine), "\"met\":true"));
+}
+
+// Built-in samples, a top-k, and a value that must be widened.
+SWEEP(repairing_a_model_with_a_choice, check_choices, 5) {
+    static const char text[] = "brazen-graph 1\nx = input f32[1,3,2,2]\nk = const i64[1] {1}\n"
+                               "large = Mul(x, 100000.0)\nscores = Mul(CumSum(large, 3), 0.00001)\n"
+                               "best, y = TopK(scores, k)\noutput y\n";
+    BZ_TRY(bz_source_parse(text, sizeof text - 1, NULL, 0, &made_graph, err));
+    return brazen_build(made_graph, &(brazen_build_options){"cpu", .precision = "fp16"}, "made.brz",
+                        err);
+}
+
 SWEEP(opening_and_running, check_result, 1) {
     BZ_TRY(brazen_engine_open("model.brz", &made_engine, err));
     return run_on(made_engine, 1, err);
@@ -237,6 +253,7 @@ int main(void) {
         cmocka_unit_test(reading_onnx),
         cmocka_unit_test(building),
         cmocka_unit_test(building_with_the_precision_check),
+        cmocka_unit_test(repairing_a_model_with_a_choice),
         cmocka_unit_test(opening_and_running),
         cmocka_unit_test(running_at_a_new_size),
         cmocka_unit_test(comparing),

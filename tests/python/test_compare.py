@@ -53,6 +53,14 @@ def test_the_figures_are_numpys(case, tmp_path):
     brazen("compare", model, "--reference", tmp_path / "wrong.npz", "--tolerance", 0.5, *options)
 
 
+@pytest.mark.parametrize(("off_by", "status"), [(5e-4, 0), (2e-3, 1)])
+def test_fp32_is_held_to_a_thousandth(case, off_by, status, tmp_path):
+    model, x, y = case
+    np.savez(tmp_path / "off.npz", x=x, y=y * (1 + off_by))
+    options = ["--reference", tmp_path / "off.npz", "--precision", "fp32"]
+    assert compare(model, *options, status=status)["tolerance"] == 1e-3
+
+
 def dump(content, path):
     path.write_bytes(pickle.dumps(content))
 

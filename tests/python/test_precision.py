@@ -331,6 +331,8 @@ def test_a_plan_that_is_mostly_fp32_says_so_each_time(exported, tmp_path):
     for _ in range(2):
         assert "work is in FP32" in brazen(*run, "--keep-fp32", "hazard", cwd=tmp_path).stderr
     assert brazen(*run, "--keep-fp32", "after.1.2", cwd=tmp_path).stderr == ""
+    engine, _, _ = build(model, tmp_path, "--device", "cpu", "--keep-fp32", "*")
+    assert "100% of its work in FP32" in brazen("inspect", engine).stdout
 
 
 def test_a_passing_check_leads_with_an_error_within_its_tolerance(exported, tmp_path):

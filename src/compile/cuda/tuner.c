@@ -31,16 +31,16 @@ brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to
     const int repeats = (int)fmin(fmax(300 / estimate, 2), MOST_REPEATS);
     bz_launch chain[MOST_REPEATS];
     for (int i = 0; i < repeats; i++) chain[i] = *launch, chain[i].hints = (bz_hints){0};
-    bz_replay replay;
-    BZ_TRY(bz_record_replay(chain, repeats, stream, &replay, NULL, err));
+    bz_cuda_graph graph;
+    BZ_TRY(bz_record_cuda_graph(chain, repeats, stream, &graph, NULL, err));
     double times[5] = {0};
-    brazen_status status = bz_time_replays(&replay, 1, 2, stream, times, err);
+    brazen_status status = bz_time_cuda_graphs(&graph, 1, 2, stream, times, err);
     *microseconds = fmin(times[0], times[1]) * 1000 / repeats;
     if (status == BRAZEN_OK && *microseconds < 1.5 * to_beat) {
-        status = bz_time_replays(&replay, 1, BZ_COUNT(times), stream, times, err);
+        status = bz_time_cuda_graphs(&graph, 1, BZ_COUNT(times), stream, times, err);
         *microseconds = bz_typical(times, BZ_COUNT(times)) * 1000 / repeats;
     }
-    bz_destroy_replay(&replay);
+    bz_destroy_cuda_graph(&graph);
     return status;
 }
 
@@ -182,18 +182,18 @@ static brazen_status time_in_place(tuner *t, bz_kernel_class *class, int most, i
     int finalists[MOST_FINALISTS];
     const int count = list_finalists(class, most, finalists);
     if (count == 1) return BRAZEN_OK;
-    bz_replay replays[MOST_FINALISTS] = {0};
+    bz_cuda_graph graphs[MOST_FINALISTS] = {0};
     double times[MOST_FINALISTS * MOST_ROUNDS], best = INFINITY;
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < count && status == BRAZEN_OK; i++) {
         status = use(t, class, finalists[i], err);
         if (status == BRAZEN_OK)
-            status = bz_record_replay(t->plan, t->selection->steps.count, t->stream, &replays[i],
-                                      NULL, err);
+            status = bz_record_cuda_graph(t->plan, t->selection->steps.count, t->stream, &graphs[i],
+                                          NULL, err);
     }
     if (status == BRAZEN_OK)
-        status = bz_time_replays(replays, count, rounds, t->stream, times, err);
-    for (int i = 0; i < count; i++) bz_destroy_replay(&replays[i]);
+        status = bz_time_cuda_graphs(graphs, count, rounds, t->stream, times, err);
+    for (int i = 0; i < count; i++) bz_destroy_cuda_graph(&graphs[i]);
     BZ_TRY(status);
     for (int i = 0; i < count; i++) {
         // The time alone is far less noisy, so it decides between near equals.
@@ -210,11 +210,11 @@ static brazen_status time_plan(tuner *t, double *milliseconds, brazen_error *err
     const bz_selection *selection = t->selection;
     for (int i = 0; i < selection->classes.count; i++)
         BZ_TRY(use(t, selection->classes.items[i], selection->classes.items[i]->choice, err));
-    bz_replay replay;
+    bz_cuda_graph graph;
     double times[3] = {0};
-    BZ_TRY(bz_record_replay(t->plan, selection->steps.count, t->stream, &replay, NULL, err));
-    const brazen_status status = bz_time_replays(&replay, 1, 3, t->stream, times, err);
-    bz_destroy_replay(&replay);
+    BZ_TRY(bz_record_cuda_graph(t->plan, selection->steps.count, t->stream, &graph, NULL, err));
+    const brazen_status status = bz_time_cuda_graphs(&graph, 1, 3, t->stream, times, err);
+    bz_destroy_cuda_graph(&graph);
     *milliseconds = bz_typical(times, 3);
     return status;
 }

@@ -120,44 +120,44 @@ static brazen_status capture(const bz_launch *launches, int count, void *stream,
     return BRAZEN_OK;
 }
 
-brazen_status bz_record_replay(const bz_launch *launches, int count, void *stream, bz_replay *out,
-                               void **nodes, brazen_error *err) {
-    *out = (bz_replay){0};
+brazen_status bz_record_cuda_graph(const bz_launch *launches, int count, void *stream,
+                                   bz_cuda_graph *out, void **nodes, brazen_error *err) {
+    *out = (bz_cuda_graph){0};
     BZ_TRY(BZ_CUDA(err, cuStreamBeginCapture, stream, BZ_CAPTURE_RELAXED));
     brazen_status status = capture(launches, count, stream, nodes, err);
-    const int ended = bz_cuda.cuStreamEndCapture(stream, &out->graph);
+    const int ended = bz_cuda.cuStreamEndCapture(stream, &out->recorded);
     if (status == BRAZEN_OK) status = bz_cuda_check(ended, "cuStreamEndCapture", err);
     if (status == BRAZEN_OK)
-        status = BZ_CUDA(err, cuGraphInstantiateWithFlags, &out->executable, out->graph, 0);
-    if (status != BRAZEN_OK) bz_destroy_replay(out);
+        status = BZ_CUDA(err, cuGraphInstantiateWithFlags, &out->executable, out->recorded, 0);
+    if (status != BRAZEN_OK) bz_destroy_cuda_graph(out);
     return status;
 }
 
-brazen_status bz_patch_replay(const bz_replay *replay, void *node, const bz_launch *launch,
-                              brazen_error *err) {
+brazen_status bz_patch_cuda_graph(const bz_cuda_graph *graph, void *node, const bz_launch *launch,
+                                  brazen_error *err) {
     parameters all = parameters_of(launch);
     const bz_cuda_node_config config = {.function = launch->function,
                                         .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
                                         .block = {launch->threads, 1, 1},
                                         .shared_bytes = launch->shared_bytes,
                                         .parameters = all.list};
-    return BZ_CUDA(err, cuGraphExecKernelNodeSetParams, replay->executable, node, &config);
+    return BZ_CUDA(err, cuGraphExecKernelNodeSetParams, graph->executable, node, &config);
 }
 
-void bz_destroy_replay(bz_replay *replay) {
-    if (replay->executable) bz_cuda.cuGraphExecDestroy(replay->executable);
-    if (replay->graph) bz_cuda.cuGraphDestroy(replay->graph);
-    *replay = (bz_replay){0};
+void bz_destroy_cuda_graph(bz_cuda_graph *graph) {
+    if (graph->executable) bz_cuda.cuGraphExecDestroy(graph->executable);
+    if (graph->recorded) bz_cuda.cuGraphDestroy(graph->recorded);
+    *graph = (bz_cuda_graph){0};
 }
 
 enum { RUNS_IN_FLIGHT = 32 };
 
 // The host stays up to RUNS_IN_FLIGHT runs ahead, so that its own delays are not timed.
-static brazen_status time_with(void *(*events)[2], const bz_replay *replays, int count, int rounds,
-                               void *stream, double *milliseconds, brazen_error *err) {
+static brazen_status time_with(void *(*events)[2], const bz_cuda_graph *graphs, int count,
+                               int rounds, void *stream, double *milliseconds, brazen_error *err) {
     const int64_t runs = (int64_t)count * rounds;
     for (int i = 0; i < count; i++)
-        BZ_TRY(BZ_CUDA(err, cuGraphLaunch, replays[i].executable, stream));
+        BZ_TRY(BZ_CUDA(err, cuGraphLaunch, graphs[i].executable, stream));
     for (int64_t run = 0; run < runs + RUNS_IN_FLIGHT; run++) {
         void **pair = events[run % RUNS_IN_FLIGHT];
         const int64_t ended = run - RUNS_IN_FLIGHT;
@@ -169,21 +169,21 @@ static brazen_status time_with(void *(*events)[2], const bz_replay *replays, int
         }
         if (run >= runs) continue;
         BZ_TRY(BZ_CUDA(err, cuEventRecord, pair[0], stream));
-        BZ_TRY(BZ_CUDA(err, cuGraphLaunch, replays[run % count].executable, stream));
+        BZ_TRY(BZ_CUDA(err, cuGraphLaunch, graphs[run % count].executable, stream));
         BZ_TRY(BZ_CUDA(err, cuEventRecord, pair[1], stream));
     }
     return BRAZEN_OK;
 }
 
-brazen_status bz_time_replays(const bz_replay *replays, int count, int rounds, void *stream,
-                              double *milliseconds, brazen_error *err) {
+brazen_status bz_time_cuda_graphs(const bz_cuda_graph *graphs, int count, int rounds, void *stream,
+                                  double *milliseconds, brazen_error *err) {
     void *events[RUNS_IN_FLIGHT][2] = {0};
     const int64_t needed = 2 * bz_min(RUNS_IN_FLIGHT, (int64_t)count * rounds);
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < needed && status == BRAZEN_OK; i++)
         status = BZ_CUDA(err, cuEventCreate, &events[i / 2][i % 2], 0);
     if (status == BRAZEN_OK)
-        status = time_with(events, replays, count, rounds, stream, milliseconds, err);
+        status = time_with(events, graphs, count, rounds, stream, milliseconds, err);
     for (int i = 0; i < needed; i++)
         if (events[i / 2][i % 2]) bz_cuda.cuEventDestroy(events[i / 2][i % 2]);
     return status;

@@ -63,20 +63,20 @@ brazen_status bz_queue_launches(const bz_launch *launches, int count, void *stre
 
 // Launches recorded as one graph. Destroying a zeroed one does nothing.
 typedef struct {
-    void *graph, *executable;
-} bz_replay;
+    void *recorded, *executable;
+} bz_cuda_graph;
 
 // Records on `stream`, which nobody else may be using. `nodes` is NULL, or receives each launch's
-// node, by which later replays can be given other buffers.
-brazen_status bz_record_replay(const bz_launch *launches, int count, void *stream, bz_replay *out,
-                               void **nodes, brazen_error *err);
-brazen_status bz_patch_replay(const bz_replay *replay, void *node, const bz_launch *launch,
-                              brazen_error *err);
-void bz_destroy_replay(bz_replay *replay);
+// node, by which later launches can be given other buffers.
+brazen_status bz_record_cuda_graph(const bz_launch *launches, int count, void *stream,
+                                   bz_cuda_graph *out, void **nodes, brazen_error *err);
+brazen_status bz_patch_cuda_graph(const bz_cuda_graph *graph, void *node, const bz_launch *launch,
+                                  brazen_error *err);
+void bz_destroy_cuda_graph(bz_cuda_graph *graph);
 
-// Runs the replays in turn, `rounds` times after an untimed round. Taking turns spreads a drift of
-// the clock evenly. Replay i's times are at `milliseconds + i * rounds`.
-brazen_status bz_time_replays(const bz_replay *replays, int count, int rounds, void *stream,
-                              double *milliseconds, brazen_error *err);
+// Runs the graphs in turn, `rounds` times after an untimed round. Taking turns spreads a drift of
+// the clock evenly. Graph i's times are at `milliseconds + i * rounds`.
+brazen_status bz_time_cuda_graphs(const bz_cuda_graph *graphs, int count, int rounds, void *stream,
+                                  double *milliseconds, brazen_error *err);
 // The mean of the middle half, which is finer than the timer's tick. Sorts the numbers.
 double bz_typical(double *numbers, int count);

@@ -125,7 +125,7 @@ void bz_cuda_close_state(bz_cuda_state *state) {
     bz_cuda_wait(state->workspace, NULL);
     // No event of ours follows the launches of a caller's graph.
     if (state->memory == &state->own_memory) bz_cuda.cuCtxSynchronize();
-    bz_destroy_replay(&state->replay);
+    bz_destroy_cuda_graph(&state->graph);
     bz_cuda_close_guard(&state->guard);
     bz_cuda_free_memory(&state->own_memory);
 }
@@ -219,16 +219,16 @@ brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_er
 
 // ---- Running ----
 
-brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err) {
+brazen_status bz_cuda_update_graph(bz_cuda_state *state, brazen_error *err) {
     const int count = state->launch_count;
-    if (!state->replay.executable) {
+    if (!state->graph.executable) {
         memset(state->is_stale, 0, (size_t)count * sizeof *state->is_stale);
-        return bz_record_replay(state->launches, count, state->workspace->stream, &state->replay,
-                                state->nodes, err);
+        return bz_record_cuda_graph(state->launches, count, state->workspace->stream, &state->graph,
+                                    state->nodes, err);
     }
     for (int i = 0; i < count; i++) {
         if (state->is_stale[i])
-            BZ_TRY(bz_patch_replay(&state->replay, state->nodes[i], &state->launches[i], err));
+            BZ_TRY(bz_patch_cuda_graph(&state->graph, state->nodes[i], &state->launches[i], err));
         state->is_stale[i] = false;
     }
     return BRAZEN_OK;
@@ -237,7 +237,7 @@ brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err) {
 static brazen_status take_memory(bz_cuda_state *state, brazen_error *err) {
     bz_cuda_workspace *workspace = state->workspace;
     if (state->memory == &state->own_memory) return BRAZEN_OK;
-    if (workspace->last_graph != state->replay.executable || !workspace->last_graph)
+    if (workspace->last_graph != state->graph.executable || !workspace->last_graph)
         BZ_TRY(bz_cuda_wait(workspace, err));
     state->own_memory = workspace->memory;
     state->memory = &state->own_memory;
@@ -258,8 +258,8 @@ static brazen_status run_in_capture(bz_cuda_state *state, const bz_run *run, bra
 
 static brazen_status launch_run(bz_cuda_state *state, const bz_run *run, brazen_error *err) {
     BZ_TRY(bz_cuda_bind(state, run, err));
-    BZ_TRY(bz_cuda_update_replay(state, err));
-    BZ_TRY(BZ_CUDA(err, cuGraphLaunch, state->replay.executable, run->stream));
+    BZ_TRY(bz_cuda_update_graph(state, err));
+    BZ_TRY(BZ_CUDA(err, cuGraphLaunch, state->graph.executable, run->stream));
     return bz_cuda_deliver(state, run, err);
 }
 
@@ -268,7 +268,7 @@ brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error 
     int capturing;
     BZ_TRY(BZ_CUDA(err, cuStreamIsCapturing, run->stream, &capturing));
     if (capturing) return run_in_capture(state, run, err);
-    BZ_TRY(bz_cuda_follow_queued_runs(workspace, state->replay.executable, run->stream, err));
+    BZ_TRY(bz_cuda_follow_queued_runs(workspace, state->graph.executable, run->stream, err));
     const brazen_status status = launch_run(state, run, err);
     if (status != BRAZEN_OK) {
         bz_cuda.cuStreamSynchronize(run->stream); // for whatever part of it was queued
@@ -280,6 +280,6 @@ brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error 
     }
     bool has_copies = false;
     for (int i = 0; i < port_count(state); i++) has_copies |= state->ports[i].is_copied;
-    return bz_cuda_end_queued_run(workspace, has_copies ? NULL : state->replay.executable,
+    return bz_cuda_end_queued_run(workspace, has_copies ? NULL : state->graph.executable,
                                   run->stream, err);
 }

@@ -29,7 +29,7 @@ typedef struct {
     bz_launch *launches; // that many, as are the next two
     bool *is_stale;      // the graph's node has other buffers than the launch
     void **nodes;
-    bz_replay replay;
+    bz_cuda_graph graph;
 } bz_cuda_state;
 
 // `state` starts zeroed but for its program and workspace. Close it even if opening fails.
@@ -40,7 +40,7 @@ bz_address bz_cuda_buffer_address(const bz_cuda_state *state, int buffer);
 
 // A run is these in order. Binding points the launches at the tensors and queues the copies in.
 brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error *err);
-brazen_status bz_cuda_update_replay(bz_cuda_state *state, brazen_error *err);
+brazen_status bz_cuda_update_graph(bz_cuda_state *state, brazen_error *err);
 brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 

@@ -22,7 +22,7 @@ brazen_status bz_cuda_time_runs(bz_cuda_state *state, const bz_run *run, bool wi
                                 int count, double *milliseconds, brazen_error *err) {
     BZ_TRY(bz_cuda_run(state, run, err));
     if (!with_copies)
-        return bz_time_replays(&state->replay, 1, count, run->stream, milliseconds, err);
+        return bz_time_cuda_graphs(&state->graph, 1, count, run->stream, milliseconds, err);
     void *events[2] = {0};
     const brazen_status status = time_copying_runs(state, run, events, count, milliseconds, err);
     for (int i = 0; i < 2; i++)
@@ -35,16 +35,16 @@ enum { ROUNDS = 9 };
 // How much longer the steps from `first` take when they end with `step` than just before it.
 static brazen_status time_share(bz_cuda_state *state, int first, int step, double *share,
                                 brazen_error *err) {
-    bz_replay replays[2] = {0};
+    bz_cuda_graph graphs[2] = {0};
     double times[2 * ROUNDS] = {0};
     const int count = first < step ? 2 : 1;
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < count && status == BRAZEN_OK; i++)
-        status = bz_record_replay(state->launches + first, step - first + 1 - i,
-                                  state->workspace->stream, &replays[i], NULL, err);
+        status = bz_record_cuda_graph(state->launches + first, step - first + 1 - i,
+                                      state->workspace->stream, &graphs[i], NULL, err);
     if (status == BRAZEN_OK)
-        status = bz_time_replays(replays, count, ROUNDS, state->workspace->stream, times, err);
-    for (int i = 0; i < count; i++) bz_destroy_replay(&replays[i]);
+        status = bz_time_cuda_graphs(graphs, count, ROUNDS, state->workspace->stream, times, err);
+    for (int i = 0; i < count; i++) bz_destroy_cuda_graph(&graphs[i]);
     *share = fmax(bz_typical(times, ROUNDS) - bz_typical(times + ROUNDS, ROUNDS), 1e-4);
     return status;
 }
