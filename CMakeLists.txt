@@ -22,7 +22,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
-                    -Wno-format-truncation -fno-math-errno -fopenmp-simd)
+                    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> -fno-math-errno -fopenmp-simd)
 # Threads and signal handlers run a library's code for as long as the process lives.
 add_link_options(LINKER:-z,nodelete)
 if(BRAZEN_SANITIZE)
@@ -139,7 +139,7 @@ add_library(triton_brazen MODULE ${files})
 target_link_libraries(triton_brazen PRIVATE brazen base_part)
 
 # The command needs no Python, so the package is built only where Python's headers are.
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(Python_FOUND AND (SKBUILD OR NOT CMAKE_CROSSCOMPILING))
   add_subdirectory(python)
 endif()

@@ -201,7 +201,7 @@ static brazen_status list_photos(const brazen_predictor *predictor, const brazen
 static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *frames, int count,
                              bool may_batch, brazen_prediction **out, brazen_error *err) {
     for (int i = 0; i < count; i++) out[i] = NULL;
-    photo *photos = calloc((size_t)count, sizeof *photos);
+    photo *photos = calloc((unsigned)count, sizeof *photos);
     if (!photos) return bz_out_of_memory(err);
     brazen_status status = list_photos(predictor, frames, count, photos, out, err);
     if (status == BRAZEN_OK) status = run_groups(predictor, photos, count, may_batch, err);

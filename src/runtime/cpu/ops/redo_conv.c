@@ -105,7 +105,8 @@ static void redo_channel(const bz_cpu_call *call, bz_cpu_thread *thread, const v
     const bz_cpu_step *step = call->step;
     const int64_t depth = self->filters.width;
     const int64_t group = channel / (step->shape.dims[3] / step->params.groups);
-    float *const filter = thread->scratch, bias;
+    float *const filter = thread->scratch;
+    float bias = 0;
     bz_cpu_read(call, &self->filters, (bz_cpu_block){channel, 1, 0, depth},
                 bz_cpu_float_rows(filter, depth));
     bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, channel, 1}, bz_cpu_float_rows(&bias, 1));
