@@ -122,6 +122,20 @@ def test_threads_that_cannot_start_are_done_without(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.gpu
+def test_a_forked_child_is_told_that_it_cannot_use_the_gpu(tmp_path):
+    done = python(
+        """
+        check(engine := brazen.build("m.onnx", batch=1, device="cuda"), 1)
+        if os.fork() == 0:
+            check(engine, 1)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 1
+        check(engine, 1)""",
+        tmp_path,
+    )
+    assert done.returncode == 0 and "was forked" in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize("has_handler", [False, True])
 def test_the_hosts_own_bus_errors_stay_its_own(has_handler, tmp_path):
     done = python(

@@ -31,7 +31,9 @@ brazen_status bz_cuda_clear_faults(const bz_cuda_guard *guard, void *stream, bra
 }
 
 bz_fault bz_cuda_take_fault(const bz_cuda_guard *guard) {
-    if (!guard->report || !*guard->report) return (bz_fault){BZ_NO_FAULT};
+    // A forked child lacks the page-locked memory that holds the report.
+    if (!guard->report || bz_cuda_check_process(NULL) != BRAZEN_OK || !*guard->report)
+        return (bz_fault){BZ_NO_FAULT};
     const uint32_t report = atomic_exchange(guard->report, 0);
     return (bz_fault){(bz_fault_kind)(report % BZ_FAULT_BYTES), (int)(report / BZ_FAULT_BYTES)};
 }
