@@ -134,7 +134,7 @@ brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
                              const brazen_tensor *frames, brazen_error *err) {
     BZ_TRY(bz_allocate_frames(pipeline, item, frames, err));
     for (int i = 0; i < pipeline->frame_count; i++)
-        if (frames[i].memory == BRAZEN_HOST && brazen_tensor_bytes(&frames[i]))
+        if (frames[i].memory == BRAZEN_HOST && item->frames[i].data)
             memcpy(item->frames[i].data, frames[i].data, brazen_tensor_bytes(&frames[i]));
     return BRAZEN_OK;
 }

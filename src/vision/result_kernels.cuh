@@ -2,14 +2,8 @@
 // a GPU this text follows that one's.
 #pragma once
 
-#ifdef __CUDACC__
-// For a kernel that runs as one block, whose threads work together. On the host it has one thread.
-#define BZ_SHARED __shared__
-#define BZ_SYNC_THREADS() __syncthreads()
-#else
+#ifndef __CUDACC__
 #include "vision/vision_kernels.cuh"
-#define BZ_SHARED
-#define BZ_SYNC_THREADS() (void)0
 #endif
 
 // ---- Reading outputs ----
@@ -308,20 +302,22 @@ BZ_PIXEL_FUNCTION int bz_suppresses(const bz_box *kept, const bz_box *box, float
     return width * height / (areas - width * height) > iou;
 }
 
-// The best of all threads' offers, which each of them gets.
-BZ_PIXEL_FUNCTION bz_offer bz_best_offer(bz_offer mine, int thread, int threads) {
-    BZ_SHARED bz_offer offers[BZ_BLOCK_THREADS], group_offers[BZ_BLOCK_THREADS / BZ_THREAD_GROUP];
-    if (threads == 1) return mine;
+// The best of all threads' offers, which each of them gets. The host has only one.
+BZ_PIXEL_FUNCTION bz_offer bz_best_offer(bz_offer mine) {
+#ifdef __CUDACC__
+    __shared__ bz_offer offers[BZ_BLOCK_THREADS], group_offers[BZ_BLOCK_THREADS / BZ_THREAD_GROUP];
+    const int thread = (int)threadIdx.x;
     offers[thread] = mine;
-    BZ_SYNC_THREADS();
+    __syncthreads();
     if (thread < BZ_BLOCK_THREADS / BZ_THREAD_GROUP) {
         for (int i = thread; i < BZ_BLOCK_THREADS; i += BZ_BLOCK_THREADS / BZ_THREAD_GROUP)
             mine = bz_better_offer(mine, offers[i]);
         group_offers[thread] = mine;
     }
-    BZ_SYNC_THREADS();
+    __syncthreads();
     for (int i = 0; i < BZ_BLOCK_THREADS / BZ_THREAD_GROUP; i++)
         mine = bz_better_offer(mine, group_offers[i]);
+#endif
     return mine;
 }
 
@@ -339,7 +335,7 @@ BZ_PIXEL_FUNCTION void bz_select_boxes_pixel(const bz_select_boxes_args *a, int 
         end += threads;
     }
     for (; count < a->most; count++) {
-        const int best = bz_best_offer(mine, thread, threads).index;
+        const int best = bz_best_offer(mine).index;
         if (best < 0) break;
         const bz_box kept = a->candidates[best];
         const int old_end = end;

@@ -8,6 +8,7 @@
 #include "support/test_load.h"
 
 #include <brazen/builder.h>
+#include <brazen/vision.h>
 
 #include <stdlib.h>
 
@@ -84,6 +85,54 @@ static void fail_each_driver_call(brazen_status (*call)(brazen_error *), long st
 TEST(a_build_reports_a_failed_call) { fail_each_driver_call(build, 11); }
 TEST(a_context_reports_a_failed_call) { fail_each_driver_call(use, 1); }
 
+enum { PHOTOS = 3, PHOTO_BYTES = 6 * 8 * 3 };
+
+static brazen_status predict_on(brazen_context *context, brazen_prediction **out,
+                                brazen_error *err) {
+    const brazen_predictor_options options = {.recipe = "imagenet", .batch = 2};
+    brazen_predictor *predictor;
+    BZ_TRY(brazen_predictor_create(context, &options, &predictor, err));
+    const brazen_tensor photo = {.dtype = BRAZEN_U8,
+                                 .shape = BZ_SHAPE(6, 8, 3),
+                                 .data = brazen_predictor_allocate(predictor, PHOTO_BYTES)};
+    const brazen_status status = brazen_predict_many(
+        predictor, (brazen_tensor[PHOTOS]){photo, photo, photo}, PHOTOS, out, err);
+    brazen_predictor_free(predictor, photo.data);
+    brazen_predictor_destroy(predictor);
+    return status;
+}
+
+// Some failures cost only speed, such as that of page-locking.
+TEST(predictions_outlive_their_predictor_and_give_everything_back) {
+    brazen_graph *source = test_parse("x = input f32[2,3,8,8]\n y = ReduceMean(x, [1])\n output y");
+    EXPECT_OK(brazen_build(source, &(brazen_build_options){.device = "cuda", .no_check = true},
+                           "depth.brz", err));
+    brazen_graph_destroy(source);
+    long turn = 0;
+    do {
+        brazen_engine *engine;
+        brazen_context *context;
+        brazen_prediction *predictions[PHOTOS] = {0};
+        EXPECT_OK(brazen_engine_open("depth.brz", &engine, err));
+        EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
+        mock_cuda.has_failed = false;
+        mock_cuda.calls_left = turn++;
+        const brazen_status status = predict_on(context, predictions, NULL);
+        mock_cuda.calls_left = -1;
+        brazen_context_destroy(context);
+        brazen_engine_destroy(engine);
+        assert_true(status == BRAZEN_OK || (mock_cuda.has_failed && status == BRAZEN_SYSTEM_ERROR));
+        for (int i = 0; i < PHOTOS; i++) {
+            assert_int_equal(predictions[i] != NULL, status == BRAZEN_OK);
+            if (predictions[i])
+                assert_int_equal(brazen_prediction_find(predictions[i], "depth")->shape.dims[1], 8);
+            brazen_prediction_destroy(predictions[i]);
+        }
+        assert_int_equal(mock_cuda.held, 0);
+    } while (mock_cuda.has_failed);
+    assert_true(turn > 50);
+}
+
 static bool is_refused_as_forked(void *context) {
     brazen_error running = {""}, opening = {""};
     run_and_time(context, &running);
@@ -111,6 +160,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_build_reports_a_failed_call),
         cmocka_unit_test(a_context_reports_a_failed_call),
+        cmocka_unit_test(predictions_outlive_their_predictor_and_give_everything_back),
         cmocka_unit_test(a_forked_child_is_told_that_it_cannot_use_the_gpu),
         cmocka_unit_test(memory_is_flat_over_runs),
         cmocka_unit_test(memory_is_flat_over_shapes),

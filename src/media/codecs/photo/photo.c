@@ -44,7 +44,7 @@ static brazen_status load_header(bz_photo *photo, brazen_error *err) {
     if (can_move(photo->format)) {
         option = "n";
         value = -1; // every frame
-    } else if (photo->format == BZ_TIFF) {
+    } else if (photo->pages.count) {
         option = "page";
         value = photo->pages.items[photo->index].directory;
     }
@@ -82,7 +82,7 @@ static double frame_seconds(const bz_photo *photo, int index) {
     if (!can_move(photo->format)) return 1;
     if (vips_image_get_typeof(photo->image, "delay"))
         vips_image_get_array_int(photo->image, "delay", &delays, &count);
-    return index < count && delays[index] > 10 ? delays[index] / 1000.0 : 0.1;
+    return delays && index < count && delays[index] > 10 ? delays[index] / 1000.0 : 0.1;
 }
 
 brazen_status bz_open_photo(bz_bytes file, bz_photo_format format, bz_photo **out,

@@ -21,9 +21,10 @@ static void describe_filters(const AVFrame *frame, char *out, size_t size) {
     const bool is_hdr = bz_is_hdr((bz_colour_space){frame->color_primaries, frame->color_trc});
     const char *alpha = bz_has_alpha(frame) ? "a" : "";
     // Standard-range video is shown by sRGB's curve, whichever it names.
-    const int transfer = is_hdr ? frame->color_trc : AVCOL_TRC_IEC61966_2_1;
-    const int primaries =
-        frame->color_primaries == AVCOL_PRI_UNSPECIFIED ? AVCOL_PRI_BT2020 : frame->color_primaries;
+    const int transfer = is_hdr ? (int)frame->color_trc : AVCOL_TRC_IEC61966_2_1;
+    const int primaries = frame->color_primaries == AVCOL_PRI_UNSPECIFIED
+                              ? AVCOL_PRI_BT2020
+                              : (int)frame->color_primaries;
     const bool is_bt2020 = frame->colorspace == AVCOL_SPC_BT2020_NCL ||
                            (is_hdr && frame->colorspace == AVCOL_SPC_UNSPECIFIED);
     snprintf(out, size,
@@ -89,7 +90,7 @@ brazen_status bz_tone_map_photo(const brazen_tensor *wide, bz_colour_space space
     frame->linesize[0] = 2 * row_length;
     bz_tone_mapper mapper = {0};
     const brazen_status status = bz_tone_map(&mapper, frame, err);
-    if (status == BRAZEN_OK)
+    if (status == BRAZEN_OK && mapper.srgb)
         av_image_copy_plane(out, row_length, mapper.srgb->data[0], mapper.srgb->linesize[0],
                             row_length, frame->height);
     bz_free_tone_mapper(&mapper);
