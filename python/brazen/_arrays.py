@@ -3,12 +3,15 @@
 import functools
 import sys
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _native
 from ._errors import InputError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Tensor = tuple[str, int, tuple[int, ...], int, int]  # name, dtype, shape, address, memory
 HOST, CUDA = 0, 1
@@ -33,7 +36,7 @@ class Outputs(tuple[Any, ...]):
 
     names: tuple[str, ...]
 
-    def __new__(cls, arrays: Iterable[Any], names: Iterable[str] = ()) -> Self:
+    def __new__(cls, arrays: Iterable[Any], names: Iterable[str] = ()) -> "Self":
         outputs = super().__new__(cls, arrays)
         outputs.names = tuple(names)
         return outputs

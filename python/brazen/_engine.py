@@ -8,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from ._arrays import (
 from ._errors import InputError, UnsupportedError
 from ._options import BuildOptions, Path, for_native
 from ._predictor import Predictions, Predictor, to_settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Port(NamedTuple):
@@ -206,7 +209,7 @@ class Engine:
         opset: int | None = None,
         ios: int | None = None,
         quantize: str | None = None,
-        **options: Unpack[BuildOptions],
+        **options: "Unpack[BuildOptions]",
     ) -> dict[str, Any]:
         """Writes an .onnx file or an .mlpackage, and gives what `brazen export --json` prints.
 
@@ -286,7 +289,7 @@ def build(
     num_tokens: int | None = None,
     resolution_level: int | None = None,
     onnx_compatible: bool = False,
-    **options: Unpack[BuildOptions],
+    **options: "Unpack[BuildOptions]",
 ) -> Engine:
     """An engine for an ONNX file, a checkpoint, a model folder or a Hugging Face id.
 

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import tensorrt as trt
 from ._errors import UnsupportedError
 from .tensorrt._running import open_engine
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = [
     "CreateConfig",
@@ -37,7 +40,7 @@ class ShapeTuple(NamedTuple):
 
 
 class Profile(dict[str, ShapeTuple]):
-    def add(self, name: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]) -> Self:
+    def add(self, name: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]) -> "Self":
         self[name] = ShapeTuple(min, opt, max)
         return self
 

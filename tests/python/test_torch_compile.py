@@ -66,6 +66,7 @@ def test_every_kind_of_change_to_a_weight_is_seen(device, engines):
 
     changes = [fused_step, new_statistics, last_byte, lambda: alias.copy_(alias.flip(0))]
     changes.append(lambda: setattr(bias, "data", bias + 1))
+    changes.append(lambda: setattr(module[0].weight, "data", module[0].weight.data.mT))
     before = fast(x)
     for change in changes:
         change()
@@ -111,6 +112,14 @@ def test_sizes_that_never_come_again_stop_costing_builds(engines):
     for size in [*range(2, 12), 11, 11, 11]:
         assert fast(torch.ones(size)).tolist() == [2] * size
     assert len(engines) == 5
+
+
+def test_autocast_is_no_reason_to_use_pytorch(caplog):
+    module, x = network(), torch.randn(1, 3, 8, 8)
+    with torch.autocast("cpu"):
+        y, expected = torch.compile(module, backend="brazen")(x), module(x)
+    assert y.dtype == torch.bfloat16 and error(y.float(), expected.float()) < 2e-2
+    assert not notes(caplog)
 
 
 def test_floats_may_change():

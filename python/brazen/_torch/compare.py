@@ -86,15 +86,15 @@ def _check_shape(name: str, shape: Sequence[int], expected: torch.Tensor) -> Non
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """By default PyTorch's FP32 convolutions on a GPU keep only 10 bits."""
-    settings: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [setting.fp32_precision for setting in settings]
-    try:
-        for setting in settings:
-            setting.fp32_precision = "ieee"
+    cudnn: Any = torch.backends.cudnn
+    # PyTorch 2.9 has a new switch, and raises if a program uses both.
+    is_new = hasattr(cudnn, "conv")
+    name, exact = ("fp32_precision", "ieee") if is_new else ("allow_tf32", False)
+    with ExitStack() as stack:
+        for setting in cudnn.conv if is_new else cudnn, torch.backends.cuda.matmul:
+            stack.callback(setattr, setting, name, getattr(setting, name))
+            setattr(setting, name, exact)
         yield
-    finally:
-        for setting, precision in zip(settings, before, strict=True):
-            setting.fp32_precision = precision
 
 
 @contextmanager
@@ -116,15 +116,19 @@ def _recording(module: torch.nn.Module, record: dict[str, torch.Tensor]) -> Iter
         yield
 
 
-class _RecordingChoices(torch.overrides.TorchFunctionMode):
-    """Keeps the places that top-k and its like pick, so that ties are not taken for errors."""
+class _Watching(torch.overrides.TorchFunctionMode):
+    """Notes the types that the module computes in, and records the places that top-k and its like
+    pick, so that ties are not taken for errors."""
 
     def __init__(self, record: dict[str, torch.Tensor]) -> None:
         super().__init__()
         self.record = record
+        self.types: set[torch.dtype] = set()
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.types.add(result.dtype)
         # A traced graph calls overloads, such as "topk.default".
         if (name := getattr(function, "__name__", "").partition(".")[0]) in _CHOICES:
             places = result[1] if isinstance(result, tuple) else result
@@ -146,10 +150,10 @@ def _pair(names: Collection[str], expected: Mapping[str, torch.Tensor]) -> dict[
     raise InputError(f"the engine gives {list(names)}, but the module {list(expected)}")
 
 
-def _usual_tolerance(module: torch.nn.Module, engine: Engine) -> float:
+def _usual_tolerance(own_types: Collection[torch.dtype], engine: Engine) -> float:
     """The module's own rounding counts too."""
     types = {_PRECISIONS.get(plan["precision"]) for plan in engine.describe()["plans"]}
-    types |= {weight.dtype for weight in module.parameters()}
+    types.update(own_types)
     return max(_native.default_tolerance(torch_codes().get(dtype, 0)) for dtype in {*types, None})
 
 
@@ -166,12 +170,12 @@ def compare(
     args, keywords = as_arguments(inputs, kwargs)
     fast = as_module(fast)
     engine, tensors = fast.engine, fast.engine_inputs(args, keywords)
-    tolerance = tolerance or _usual_tolerance(module, engine)
     inner: dict[str, torch.Tensor] = {}
-    with torch.no_grad(), _without_tf32(), _RecordingChoices(inner), ExitStack() as stack:
+    with torch.no_grad(), _without_tf32(), _Watching(inner) as watching, ExitStack() as stack:
         if layers:
             stack.enter_context(_recording(module, inner))
         outputs = tensors_among(named_outputs(module(*copies(args), **copies(keywords))))
+    tolerance = tolerance or _usual_tolerance(watching.types, engine)
     owners: list[object] = []
     context, given = engine._new_context(), on_host(tensors, owners)
     shapes = {port[0]: port[2] for port in _native.prepare(context, given)}

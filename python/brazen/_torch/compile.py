@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -28,6 +28,9 @@ from .signature import (
 from .size_one import Traces, trace_all_sizes
 from .trace import Example
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 # Takes "input" or "output" and the module's own names for those tensors, and gives the engine's.
 PortNames = Callable[[str, list[str]], Sequence[str]]
 
@@ -44,7 +47,7 @@ def compile(
     dynamic_shapes: Any = None,
     recipe: Mapping[str, Any] | None = None,
     labels: Sequence[str] | None = None,
-    **options: Unpack[BuildOptions],
+    **options: "Unpack[BuildOptions]",
 ) -> CompiledModule:
     """Compiles `module` for example `inputs`, and checks the result against it on them.
 

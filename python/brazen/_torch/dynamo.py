@@ -55,7 +55,8 @@ class _Instance:
 
     def __init__(self, weights: Sequence[torch.Tensor], forget: Callable[[Any], Any]) -> None:
         self.references = [weakref.ref(weight, forget) for weight in weights]
-        self.fingerprint, self.last_fingerprint = Fingerprint(), cast(Hashable, None)
+        self.fingerprint = Fingerprint()
+        self.last_fingerprint: object = None
         self.fragments, self.calls = _Recent(), _Recent()  # by the inputs' sizes and the numbers
 
     def drop_if_stale(self, weights: Sequence[torch.Tensor]) -> None:
@@ -173,7 +174,7 @@ def backend(
     """`options` are those of building, and `freeze_weights`."""
     # TorchDynamo ends a graph before an op whose result's size depends on the data.
     ending = getattr(getattr(graph, "compile_subgraph_reason", None), "reason", "")
-    if op := re.search(r"Operator `([\w.]+)`", ending):
+    if op := re.search(r"[Oo]perator:? `?(\w+\.[\w.]+)", ending):
         _note(op[1])
     return _CompiledGraph(graph, examples, options or {}).__call__
 

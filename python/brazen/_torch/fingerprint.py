@@ -39,21 +39,22 @@ template <typename T> T brazen_hash_block(T address, T size, T seed) {
 
 
 class Fingerprint:
-    """Called with the same tensors, gives the same answer until their memory changes."""
+    """Called with the same tensors, gives the same answer until they change."""
 
     def __init__(self) -> None:
-        self._addresses: tuple[int, ...] = ()
+        self._layouts: list[object] = []
         self._hashers: list[Callable[[], int]] = []
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
-        addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-        if addresses != self._addresses:
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> tuple[object, ...]:
+        # Assigning to `.data` can change any of these.
+        layouts: list[object] = [(x.data_ptr(), x.shape, x.stride()) for x in tensors]
+        if layouts != self._layouts:
             self._hashers = [
                 _hasher(device, [x for x in tensors if x.device == device])
                 for device in dict.fromkeys(x.device for x in tensors)
             ]
-            self._addresses = addresses
-        return hash(addresses), *[hasher() for hasher in self._hashers]
+            self._layouts = layouts
+        return self._layouts, *[hasher() for hasher in self._hashers]
 
 
 def _extent(x: torch.Tensor) -> int:

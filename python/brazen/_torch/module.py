@@ -1,6 +1,6 @@
 """An engine as an nn.Module."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,6 +9,9 @@ from .._engine import Engine, load
 from .._errors import InputError
 from .._options import Path
 from .signature import ANNOTATION, Signature
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class CompiledModule(torch.nn.Module):
@@ -32,7 +35,7 @@ class CompiledModule(torch.nn.Module):
         self._signature = Signature(**stored) if stored else None
         self._engine, self._device = engine, engine.device
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+    def _apply(self, fn: Any, recurse: bool = True) -> "Self":
         """`to`, `cuda` and `cpu` move the engine, which makes a plan there at its next call."""
         here = torch.device(self._engine.device if self._engine else "cpu")
         if (there := fn(torch.empty(0, device=here)).device) != here:

@@ -63,7 +63,8 @@ def outline(spec: Any, flat: list[Any]) -> Any:
     """A pytree as JSON. This uses up `flat`, its leaves: names of tensors, or {"value": ...}."""
     if spec.is_leaf():
         return flat.pop(0)
-    parts = [outline(child, flat) for child in spec.children()]
+    children = spec.children() if hasattr(spec, "children") else spec.children_specs  # before 2.10
+    parts = [outline(child, flat) for child in children]
     if isinstance(spec.type, type) and issubclass(spec.type, Mapping):
         keys = spec.unflatten([0] * spec.num_leaves).keys()
         return {"dict": [[key, part] for key, part in zip(keys, parts, strict=True)]}

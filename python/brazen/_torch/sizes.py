@@ -170,7 +170,8 @@ class SizedGraph(Graph):
         if kind in ("FloorDiv", "CleanDiv"):
             return self._floor_divide(*parts)
         if size.is_Relational:
-            sides = map(self.integer if all(map(is_whole, parts)) else self._real, parts)
+            fits = all(is_whole(x) and not (x.is_Integer and abs(x) >= 2**63) for x in parts)
+            sides = map(self.integer if fits else self._real, parts)
             answer = self.op(_COMPARISONS[size.rel_op], *sides)
             return self.op("Not", answer) if size.rel_op == "!=" else answer
         if kind in ("Not", "Abs"):

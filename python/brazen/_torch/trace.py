@@ -111,7 +111,9 @@ class Example:
                 sizes[leaf] = varying
         with _tracing():
             dynamic = sizes.dynamic_shapes(self.module, args, kwargs) if any(self.axes) else None  # type: ignore[no-untyped-call]
-            return torch.export.export(self.module, args, kwargs, dynamic_shapes=dynamic)
+            return torch.export.export(
+                self.module, args, kwargs, dynamic_shapes=dynamic, strict=False
+            )
 
 
 def _find_axes(tree: Any, dynamic: Any, found: dict[int, dict[int, Any]]) -> None:

@@ -1,15 +1,19 @@
 """Enums, shapes and loggers, and what is said of the calls that are missing."""
 
 import enum
+import inspect
 import math
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 # By a pattern in the name that was asked for. The first that matches is given.
 _ADVICE = {
@@ -42,12 +46,12 @@ class Interface:
         raise missing(type(self).__name__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        declared = (vars(kind).get("__annotations__", ()) for kind in type(self).__mro__)
+        declared = (inspect.get_annotations(kind) for kind in type(self).__mro__)
         if not (name[0] == "_" or hasattr(type(self), name) or any(name in d for d in declared)):
             raise missing(type(self).__name__, name)
         super().__setattr__(name, value)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:
