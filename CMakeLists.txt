@@ -135,7 +135,8 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 list_sources(files integrations/triton)
-add_library(triton_brazen MODULE ${files})
+add_library(triton_brazen MODULE ${files} src/runtime/cuda/driver.c src/media/codecs.c
+                                 src/media/formats.c src/media/frames.c)
 target_link_libraries(triton_brazen PRIVATE brazen base_part)
 
 # The command needs no Python, so the package is built only where Python's headers are.

@@ -3,7 +3,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 list_sources(files tests/c/support)
 add_library(test_support STATIC ${files})
 target_link_libraries(test_support PUBLIC base_part runtime_part builder_part PkgConfig::cmocka)
-target_include_directories(test_support PUBLIC tests/c)
+target_include_directories(test_support PUBLIC tests/c integrations)
 
 foreach(kind c gpu)
   add_custom_target(${kind}_tests)
@@ -22,9 +22,14 @@ foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_mems
   target_link_options(c_test_allocation_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 target_link_options(c_test_threads PRIVATE LINKER:--wrap=pthread_create)
-foreach(mocked cuda_devices cuda_plans cuda_resources)
+foreach(mocked cuda_devices cuda_plans cuda_resources cuda_triton)
   target_link_options(c_test_${mocked} PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
 endforeach()
+# The Triton back end's requests, without the loading that needs a whole server.
+get_target_property(files triton_brazen SOURCES)
+list(FILTER files EXCLUDE REGEX "/(config|model|driver)\\.c$")
+target_sources(c_test_cuda_triton PRIVATE ${files})
+target_sources(gpu_test_triton PRIVATE ${files})
 
 # Each tests/fuzz/fuzz_NAME.c is a libFuzzer target. Without libFuzzer, mutate.c drives it.
 if(BRAZEN_LIBFUZZER) # clang takes many minutes to optimise the vector kernels once they are traced

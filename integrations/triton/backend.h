@@ -2,19 +2,40 @@
 #pragma once
 
 #include "base/arena.h"
+#include "runtime/cuda/driver.h"
 #include "triton_api.h"
 
+#include <brazen/vision.h>
 #include <jansson.h>
 
 typedef struct {
     brazen_engine *engine;
     int64_t max_batch; // 0 when requests are not merged
     int threads;
+    bool takes_photos;
+    char *recipe; // for them, or NULL for the engine's own
 } bz_served_model;
+#define BZ_PHOTO_INPUT "photo"
+
+typedef struct {
+    bz_address address;
+    size_t bytes;
+} bz_gpu_buffer;
+
+// What an instance needs for tensors in GPU memory. It stays zeroed until it meets one.
+typedef struct {
+    const bz_cuda_gpu *gpu;
+    void *stream;
+    bz_arena arena;
+    BZ_LIST(bz_gpu_buffer) buffers; // for the inputs, then the outputs
+} bz_gpu_memory;
 
 typedef struct {
     const bz_served_model *model;
     brazen_context *context;
+    brazen_predictor *predictor; // NULL unless the model takes photos
+    int ordinal;                 // of its GPU, or -1
+    bz_gpu_memory gpu;
     bz_arena arena;
     brazen_tensor *ports; // the inputs
     int input_count;
@@ -41,8 +62,73 @@ brazen_status bz_new_outputs(const brazen_context *context, bz_arena *arena, bra
 brazen_status bz_prepare_batch(brazen_context *context, brazen_tensor *inputs, int count,
                                int64_t rows, int64_t most, brazen_error *err);
 
+// For a model that takes photos. The caller owns `*out`.
+brazen_status bz_new_predictor(const bz_served_model *model, brazen_context *context,
+                               brazen_predictor **out, brazen_error *err);
+
 // ---- config.c ----
 
 // Fills in what `config` leaves out, and refuses batching that would mix requests' numbers.
-brazen_status bz_complete_config(brazen_engine *engine, json_t *config, bool may_change,
+brazen_status bz_complete_config(const bz_served_model *model, json_t *config, bool may_change,
                                  brazen_error *err);
+
+// ---- memory.c ----
+
+typedef struct {
+    char *data;
+    bool is_on_gpu;
+    int64_t ordinal; // of that GPU
+} bz_place;
+
+// The copy has finished on return. Clearing GPU memory is only queued, on the instance's stream.
+brazen_status bz_copy_place(bz_gpu_memory *gpu, bz_place to, bz_place from, size_t bytes,
+                            brazen_error *err);
+brazen_status bz_clear_place(bz_gpu_memory *gpu, bz_place place, size_t bytes, brazen_error *err);
+// Gives the tensor the instance's buffer for that port, which grows as need be.
+brazen_status bz_put_on_gpu(bz_gpu_memory *gpu, int ordinal, int port, brazen_tensor *tensor,
+                            brazen_error *err);
+void bz_free_gpu_memory(bz_gpu_memory *gpu);
+
+// ---- requests.c ----
+
+typedef struct {
+    triton_instance *instance;
+    bz_served_instance *served;
+    triton_request **requests;
+    int count;
+
+    bz_arena arena;
+    int64_t rows; // of all the requests
+    uint64_t start, compute_start, compute_end;
+} bz_batch;
+
+typedef struct {
+    brazen_status status;
+    const brazen_tensor *outputs; // one request's own
+    int output_count;
+    brazen_prediction *prediction; // that they point into, or NULL
+} bz_answer;
+
+typedef struct {
+    const char *name;
+    triton_input *handle;
+    brazen_shape shape;
+    uint64_t bytes;
+    uint32_t buffer_count;
+} bz_sent_input;
+
+uint64_t bz_triton_now(void); // in nanoseconds
+bz_place bz_place_of(const bz_served_instance *served, const brazen_tensor *tensor, size_t offset);
+brazen_status bz_find_sent_input(triton_request *request, const char *name, const char *type_name,
+                                 bz_sent_input *out, brazen_error *err);
+brazen_status bz_sent_buffer(const bz_sent_input *input, uint32_t index, bz_place *place,
+                             uint64_t *bytes, brazen_error *err);
+// Joins its buffers.
+brazen_status bz_gather_input(bz_gpu_memory *gpu, const bz_sent_input *input, bz_place to,
+                              brazen_error *err);
+
+// ---- tensors.c and photos.c ----
+
+// Each runs the batch, and fills in an answer for each of its requests.
+brazen_status bz_run_tensors(bz_batch *batch, bz_answer *answers, brazen_error *err);
+brazen_status bz_run_photos(bz_batch *batch, bz_answer *answers, brazen_error *err);

@@ -81,3 +81,10 @@ brazen_status bz_prepare_batch(brazen_context *context, brazen_tensor *inputs, i
         status = prepare_for(context, inputs, count, batch, err);
     return status;
 }
+
+brazen_status bz_new_predictor(const bz_served_model *model, brazen_context *context,
+                               brazen_predictor **out, brazen_error *err) {
+    BZ_TRY(brazen_predictor_create(context, &(brazen_predictor_options){model->recipe}, out, err));
+    if (brazen_predictor_frame_count(*out) == 1) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_UNSUPPORTED, "the model takes videos, so serve its tensors");
+}

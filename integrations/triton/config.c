@@ -11,6 +11,7 @@ enum { USUAL_MAX_BATCH = 8 };
 typedef struct {
     brazen_engine *engine;
     brazen_context *context;
+    brazen_predictor *predictor;
     bz_arena arena;
     brazen_tensor *inputs; // of the engine's first plan
     int input_count;
@@ -33,10 +34,12 @@ static int64_t default_max_batch(const brazen_engine *engine) {
     return most;
 }
 
+static uint32_t next_random(uint32_t *seed) { return *seed = *seed * 1664525 + 1013904223; }
+
 static void fill_rows(const brazen_tensor *tensor, int64_t first, int64_t end, uint32_t seed) {
     const int64_t length = bz_elements(tensor->shape) / tensor->shape.dims[0];
     for (int64_t i = first * length; i < end * length; i++) {
-        seed = seed * 1664525 + 1013904223;
+        next_random(&seed);
         bz_store_float(tensor->dtype, tensor->data, i,
                        bz_is_float(tensor->dtype) ? (seed >> 8) * 0x1p-24 : seed >> 31);
     }
@@ -80,6 +83,16 @@ static brazen_status check_rows_are_apart(survey *s, int64_t most, brazen_error 
     return BRAZEN_OK;
 }
 
+static brazen_status use_batches(survey *s, json_t *config, int64_t most, brazen_error *err) {
+    s->batches = true;
+    const bool has_scheduler =
+        json_object_get(config, "dynamic_batching") || json_object_get(config, "sequence_batching");
+    if (json_object_set_new(config, "max_batch_size", json_integer(most)) ||
+        (!has_scheduler && json_object_set_new(config, "dynamic_batching", json_object())))
+        return bz_out_of_memory(err);
+    return BRAZEN_OK;
+}
+
 // A configuration that lists its tensors has already decided whether they have a batch.
 static brazen_status settle_batching(survey *s, json_t *config, bool may_change,
                                      brazen_error *err) {
@@ -91,13 +104,7 @@ static brazen_status settle_batching(survey *s, json_t *config, bool may_change,
     const brazen_status status = check_rows_are_apart(s, most, err);
     if (status == BRAZEN_UNSUPPORTED && !asked) return BRAZEN_OK;
     if (status != BRAZEN_OK) return bz_prefix(err, status, "max_batch_size must be 0");
-    s->batches = true;
-    const bool has_scheduler =
-        json_object_get(config, "dynamic_batching") || json_object_get(config, "sequence_batching");
-    if (json_object_set_new(config, "max_batch_size", json_integer(most)) ||
-        (!has_scheduler && json_object_set_new(config, "dynamic_batching", json_object())))
-        return bz_out_of_memory(err);
-    return BRAZEN_OK;
+    return use_batches(s, config, most, err);
 }
 
 // ---- Tensors ----
@@ -137,19 +144,57 @@ static brazen_status list_tensors(survey *s, json_t *inputs, json_t *outputs, br
     return BRAZEN_OK;
 }
 
-static brazen_status complete(survey *s, json_t *config, bool may_change, brazen_error *err) {
+// ---- Photos ----
+
+// Only a prediction shows which results the model has, so one is made of noise.
+static brazen_status list_results(survey *s, json_t *outputs, brazen_error *err) {
+    brazen_tensor noise = {NULL, BRAZEN_U8, BZ_SHAPE(480, 640, 3)};
+    BZ_TRY(bz_allocate_tensors(&noise, 1, &s->arena, err));
+    uint32_t seed = 1;
+    for (int64_t i = 0; i < bz_elements(noise.shape); i++)
+        ((uint8_t *)noise.data)[i] = (uint8_t)(next_random(&seed) >> 24);
+    BZ_TRY(brazen_predict(s->predictor, &noise, 1, err));
+    for (int i = 0; i < brazen_predictor_result_count(s->predictor); i++) {
+        brazen_tensor result = *brazen_predictor_result(s->predictor, i);
+        result.shape.rank = (int)bz_min(result.shape.rank + 1, BRAZEN_MAX_RANK); // for the batch
+        BZ_TRY(list_tensor(s, outputs, &result, true, err));
+    }
+    return BRAZEN_OK;
+}
+
+static brazen_status complete_for_photos(survey *s, json_t *config, brazen_error *err) {
+    const int64_t asked = json_integer_value(json_object_get(config, "max_batch_size"));
+    json_t *inputs = json_object_get(config, "input"), *outputs = json_object_get(config, "output");
+    BZ_TRY(use_batches(s, config, asked ? asked : USUAL_MAX_BATCH, err));
+    if (!json_array_size(inputs) &&
+        json_array_append_new(inputs, json_pack("{s:s, s:s, s:[i]}", "name", BZ_PHOTO_INPUT,
+                                                "data_type", "TYPE_STRING", "dims", 1)))
+        return bz_out_of_memory(err);
+    return json_array_size(outputs) ? BRAZEN_OK : list_results(s, outputs, err);
+}
+
+static brazen_status complete(survey *s, const bz_served_model *model, json_t *config,
+                              bool may_change, brazen_error *err) {
     const brazen_context_options options = {.reporter = bz_triton_log};
     BZ_TRY(brazen_context_create(s->engine, &options, &s->context, err));
+    if (model->takes_photos) {
+        if (!may_change && json_integer_value(json_object_get(config, "max_batch_size")) < 1)
+            return bz_fail(err, BRAZEN_BAD_FILE,
+                           "a model that takes photos needs a max_batch_size");
+        BZ_TRY(bz_new_predictor(model, s->context, &s->predictor, err));
+        return complete_for_photos(s, config, err);
+    }
     BZ_TRY(bz_first_inputs(s->context, &s->arena, &s->inputs, &s->input_count, err));
     BZ_TRY(settle_batching(s, config, may_change, err));
     return list_tensors(s, json_object_get(config, "input"), json_object_get(config, "output"),
                         err);
 }
 
-brazen_status bz_complete_config(brazen_engine *engine, json_t *config, bool may_change,
+brazen_status bz_complete_config(const bz_served_model *model, json_t *config, bool may_change,
                                  brazen_error *err) {
-    survey s = {engine};
-    const brazen_status status = complete(&s, config, may_change, err);
+    survey s = {model->engine};
+    const brazen_status status = complete(&s, model, config, may_change, err);
+    brazen_predictor_destroy(s.predictor);
     brazen_context_destroy(s.context);
     bz_arena_free(&s.arena);
     return status;

@@ -54,9 +54,25 @@ static brazen_status open_engine(triton_model *model, const json_t *config, braz
     return brazen_engine_open(path, out, err);
 }
 
+// NULL when the configuration lacks it.
+static const char *parameter(const json_t *config, const char *key) {
+    const json_t *value = json_object_get(json_object_get(config, "parameters"), key);
+    return json_string_value(json_object_get(value, "string_value"));
+}
+
+static brazen_status read_kind(const json_t *config, bz_served_model *out, brazen_error *err) {
+    const char *kind = parameter(config, "takes"), *recipe = parameter(config, "recipe");
+    out->takes_photos = kind && strcmp(kind, "photos") == 0;
+    if (kind && !out->takes_photos && strcmp(kind, "tensors") != 0)
+        return bz_fail(err, BRAZEN_BAD_FILE, "'takes' is '%s', expected tensors or photos", kind);
+    if (recipe && !out->takes_photos)
+        return bz_fail(err, BRAZEN_BAD_FILE, "'recipe' is for a model whose 'takes' is photos");
+    out->recipe = recipe ? strdup(recipe) : NULL;
+    return recipe && !out->recipe ? bz_out_of_memory(err) : BRAZEN_OK;
+}
+
 static brazen_status read_threads(const json_t *config, int *out, brazen_error *err) {
-    const json_t *parameter = json_object_get(json_object_get(config, "parameters"), "threads");
-    const char *text = json_string_value(json_object_get(parameter, "string_value"));
+    const char *text = parameter(config, "threads");
     if (!text) return BRAZEN_OK;
     char *end = NULL;
     const long count = strtol(text, &end, 10);
@@ -71,15 +87,18 @@ static brazen_status load(triton_model *model, json_t *config, bz_served_model *
     bool may_change = false;
     BZ_TRY(bz_from_triton(TRITONBACKEND_ModelAutoCompleteConfig(model, &may_change), err));
     BZ_TRY(read_threads(config, &out->threads, err));
+    BZ_TRY(read_kind(config, out, err));
     BZ_TRY(open_engine(model, config, &out->engine, err));
-    BZ_TRY(bz_complete_config(out->engine, config, may_change, err));
+    BZ_TRY(bz_complete_config(out, config, may_change, err));
     out->max_batch = json_integer_value(json_object_get(config, "max_batch_size"));
     if (may_change) BZ_TRY(write_config(model, config, err));
     return bz_from_triton(TRITONBACKEND_ModelSetState(model, out), err);
 }
 
 static void unload(bz_served_model *served) {
-    if (served) brazen_engine_destroy(served->engine);
+    if (!served) return;
+    brazen_engine_destroy(served->engine);
+    free(served->recipe);
     free(served);
 }
 
@@ -111,17 +130,22 @@ static brazen_status start(triton_instance *instance, bz_served_instance *out, b
     BZ_TRY(bz_from_triton(TRITONBACKEND_ModelInstanceKind(instance, &kind), err));
     BZ_TRY(bz_from_triton(TRITONBACKEND_ModelInstanceDeviceId(instance, &ordinal), err));
     out->model = served;
+    out->ordinal = kind == TRITON_GPU_INSTANCE ? ordinal : -1;
     char device[24] = "cpu";
     if (kind == TRITON_GPU_INSTANCE) snprintf(device, sizeof device, "cuda:%d", ordinal);
     const brazen_context_options options = {device, out->model->threads, bz_triton_log};
     BZ_TRY(brazen_context_create(out->model->engine, &options, &out->context, err));
-    BZ_TRY(bz_first_inputs(out->context, &out->arena, &out->ports, &out->input_count, err));
+    if (out->model->takes_photos)
+        BZ_TRY(bz_new_predictor(out->model, out->context, &out->predictor, err));
+    else BZ_TRY(bz_first_inputs(out->context, &out->arena, &out->ports, &out->input_count, err));
     return bz_from_triton(TRITONBACKEND_ModelInstanceSetState(instance, out), err);
 }
 
 static void stop(bz_served_instance *served) {
     if (!served) return;
+    brazen_predictor_destroy(served->predictor);
     brazen_context_destroy(served->context);
+    bz_free_gpu_memory(&served->gpu);
     bz_arena_free(&served->arena);
     free(served);
 }

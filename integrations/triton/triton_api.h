@@ -65,6 +65,10 @@ triton_error *TRITONBACKEND_RequestInput(triton_request *request, const char *na
 triton_error *TRITONBACKEND_RequestOutputCount(triton_request *request, uint32_t *count);
 triton_error *TRITONBACKEND_RequestOutputName(triton_request *request, uint32_t index,
                                               const char **name);
+// Where the server would put an output. The last two go in as a wish; `bytes` may be NULL.
+triton_error *TRITONBACKEND_RequestOutputBufferProperties(triton_request *request, const char *name,
+                                                          size_t *bytes, int *memory,
+                                                          int64_t *ordinal);
 triton_error *TRITONBACKEND_RequestRelease(triton_request *request, uint32_t flags);
 triton_error *TRITONBACKEND_InputProperties(triton_input *input, const char **name, int *type,
                                             const int64_t **dims, uint32_t *rank, uint64_t *bytes,

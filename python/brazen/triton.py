@@ -30,17 +30,26 @@ def find_server() -> str:
     return str(Path(package.origin).parent / "tritonserver" / "bin" / "tritonserver")
 
 
-def _write_model(engine: Engine, folder: Path, options: argparse.Namespace) -> None:
+def _write_model(
+    engine: Engine, folder: Path, options: argparse.Namespace, **parameters: object
+) -> None:
     (folder / "1").mkdir(parents=True)
     engine.save(folder / "1" / "model.brz")
+    # Triton looks for a back end beside the model too, where it is far from libbrazen.
+    (folder / BACKEND.name).symlink_to(BACKEND.resolve())
     kind, _, ordinal = engine.device.partition(":")
     place = "KIND_CPU" if kind == "cpu" else f"KIND_GPU gpus: [{ordinal}]"
-    threads = max(len(os.sched_getaffinity(0)) // options.instances, 1)
-    (folder / "config.pbtxt").write_text(
-        f'backend: "brazen"\nmax_batch_size: {options.max_batch}\n'
-        f"instance_group {{ count: {options.instances} kind: {place} }}\n"
-        f'parameters {{ key: "threads" value {{ string_value: "{threads}" }} }}\n'
-    )
+    parameters["threads"] = max(len(os.sched_getaffinity(0)) // options.instances, 1)
+    lines = [
+        'backend: "brazen"',
+        f"max_batch_size: {options.max_batch}",
+        f"instance_group {{ count: {options.instances} kind: {place} }}",
+    ]
+    for key, value in parameters.items():
+        # Each byte in octal, so that no text can end the string.
+        escaped = "".join(f"\\{byte:03o}" for byte in str(value).encode())
+        lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{escaped}" }} }}')
+    (folder / "config.pbtxt").write_text("\n".join(lines) + "\n")
 
 
 def _build(options: argparse.Namespace) -> Engine:
@@ -57,10 +66,10 @@ def _serve(options: argparse.Namespace, others: list[str], folder: Path) -> int:
         raise InputError(f"--name is '{options.name}', expected a word that can name a folder")
     server = find_server()
     engine = _build(options)
-    _write_model(engine, folder / "models" / options.name, options)
-    # Triton looks for a back end beside the model too, where it is far from libbrazen.
-    backend = folder / "models" / options.name / BACKEND.name
-    backend.symlink_to(BACKEND.resolve())
+    kind = {"takes": "photos"} if options.photos or options.recipe else {}
+    if options.recipe:
+        kind["recipe"] = options.recipe
+    _write_model(engine, folder / "models" / options.name, options, **kind)
     addresses = [f"--{protocol}-address={options.host}" for protocol in ("http", "grpc", "metrics")]
     libraries = [str(BACKEND.parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     process = subprocess.Popen(
@@ -80,6 +89,8 @@ def main() -> int:
     parser.add_argument("--name", default="model", help="what clients ask for (default: model)")
     parser.add_argument("--host", default="127.0.0.1", help="where to listen (default: loopback)")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--photos", action="store_true", help="take encoded photos, not tensors")
+    parser.add_argument("--recipe", help="for those: a name or JSON (default: the model's own)")
     parser.add_argument("--instances", type=int, default=1, help="how many batches run at once")
     parser.add_argument("--max-batch", type=int, default=0, help="default: 8 if the model batches")
     options, others = parser.parse_known_args()

@@ -128,6 +128,25 @@ brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_e
     return BRAZEN_OK;
 }
 
+brazen_status bz_decode_photo(bz_bytes file, bz_frames *frames, brazen_tensor *out,
+                              brazen_error *err) {
+    *frames = (bz_frames){0};
+    bz_content content = BZ_HOLDS_OTHER;
+    bz_photo_format format = BZ_JPEG;
+    BZ_TRY(bz_tell_content(file, &content, &format, err));
+    if (content != BZ_HOLDS_PHOTO)
+        return bz_fail(err, BRAZEN_BAD_FILE,
+                       "it is not a JPEG, PNG, WebP, GIF, TIFF, HEIF or PNM file");
+    BZ_TRY(bz_load_photo_codecs(&frames->photo_codecs, err));
+    BZ_TRY(frames->photo_codecs->open(file, format, &frames->photo, &frames->info, err));
+    if (frames->info.length > 1)
+        return bz_fail(err, BRAZEN_BAD_FILE, "it has several frames or pages, expected one photo");
+    bool found;
+    BZ_TRY(bz_next_frame(frames, &found, err));
+    *out = bz_new_frame(frames, &frames->arena);
+    return out->data ? bz_copy_frame(frames, out, err) : bz_out_of_memory(err);
+}
+
 // The true length, which for a video takes a pass over the file.
 static brazen_status count_frames(const bz_frames *frames, int64_t *count, brazen_error *err) {
     *count = frames->info.length;

@@ -33,6 +33,11 @@ brazen_tensor bz_new_frame(const bz_frames *frames, bz_arena *arena);
 // Once for each frame at most.
 brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_error *err);
 
+// The pixels of a file in memory that holds one photo. They last until `frames` is closed, which
+// it must be whatever happens.
+brazen_status bz_decode_photo(bz_bytes file, bz_frames *frames, brazen_tensor *out,
+                              brazen_error *err);
+
 // What one prediction takes: the first frame, or those that a video model picks. They last until
 // `frames` is closed.
 brazen_status bz_read_clip(bz_frames *frames, const brazen_predictor *predictor,

@@ -1,5 +1,7 @@
 """The Triton back end, in NVIDIA's own server on loopback."""
 
+import io
+import json
 import os
 import socket
 import subprocess
@@ -12,6 +14,7 @@ import pytest
 import torch
 from brazen.triton import BACKEND, find_server
 from harness import BUILD, brazen, error
+from PIL import Image
 from small_models import CASES
 from tritonclient import http, utils
 
@@ -25,6 +28,18 @@ RAGGED = """max_batch_size: 4
 input { name: "x" data_type: TYPE_FP32 dims: [-1] allow_ragged_batch: true }
 """
 TWO = "instance_group { count: 2 kind: KIND_CPU }"
+GUARDED = "x = input f32[?,2]\ny = Softmax(Exp(x))\noutput y"
+BRIGHTNESS = "x = input f32[?,3,8,8]\ny = ReduceMean(x, [2,3], keepdims=0)\noutput y"
+RECIPE = {
+    "input": "x",
+    "resize": {"rule": "exact", "width": 8, "height": 8},
+    "mean": [0, 0, 0],
+    "std": [1, 1, 1],
+    "result": {"kind": "classes", "output": "y"},
+}
+PHOTOS = f"""parameters {{ key: "takes" value {{ string_value: "photos" }} }}
+parameters {{ key: "recipe" value {{ string_value: {json.dumps(json.dumps(RECIPE))} }} }}
+"""
 MODELS = {
     "double": (DOUBLE + "output total", "--shapes x:1x2", WAITING + TWO),
     "pairs": (PAIRS, "--shapes x:1x4", RAGGED + WAITING),
@@ -33,6 +48,8 @@ MODELS = {
     "mixing-batched": (MIXING, "--shapes x:2x2", "max_batch_size: 4"),
     "running": ("x = input f32[?,2]\ny = CumSum(x, 0)\noutput y", "--shapes x:2x2", ""),
     "scalars": (SCALARS, "", ""),
+    "guarded": (GUARDED, "--shapes x:1x2 --precision fp16 --device cpu", TWO),
+    "photos": (BRIGHTNESS, "--shapes x:1x3x8x8", PHOTOS + WAITING),
 }
 
 
@@ -136,6 +153,49 @@ def test_a_model_that_mixes_rows_is_never_batched(client):
 
 def test_scalars_travel_as_lists_of_one(client):
     assert client.infer("scalars", request(x=[1, 2], gain=[3])).as_numpy("y").tolist() == [9]
+
+
+def test_a_request_that_overflows_fp16_is_run_wider(client):
+    assert client.infer("guarded", request(x=[[12, 13]])).as_numpy("y").tolist() == [[0, 1]]
+
+
+def encoded(*colours, kind="PNG"):
+    """A request with a plain photo of each colour."""
+    files = []
+    for colour in colours:
+        Image.new("RGB", (40 + colour[0], 30), colour).save(file := io.BytesIO(), kind)
+        files.append(file.getvalue())
+    return photo_request(*files)
+
+
+def photo_request(*files):
+    array = np.array(files, object).reshape(-1, 1)
+    return [http.InferInput("photo", array.shape, "BYTES").set_data_from_numpy(array)]
+
+
+def test_photos_of_any_size_are_batched_and_a_bad_one_fails_alone(client):
+    colours = [(255, 0, 51), (0, 102, 255), (10, 20, 30)]
+    for spoilt in ([], [photo_request(b"no photo")]):
+        sent = [encoded(colour) for colour in colours] + spoilt
+        pending = [client.async_infer("photos", inputs) for inputs in sent]
+        for colour, each in zip(colours, pending, strict=False):
+            logits = each.get_result().as_numpy("logits")
+            np.testing.assert_allclose(logits, np.array([colour]) / 255, atol=2e-3)
+    with pytest.raises(utils.InferenceServerException, match="not a JPEG"):
+        pending[-1].get_result()
+    with pytest.raises(utils.InferenceServerException, match="one photo in each request"):
+        client.infer("photos", encoded(*colours))
+    (counts,) = client.get_inference_statistics("photos")["model_stats"]
+    assert counts["execution_count"] < counts["inference_count"] == 6
+
+
+def test_one_command_serves_photos(tmp_path):
+    (tmp_path / "m.txt").write_text(f"brazen-graph 1\n{BRIGHTNESS}\n")
+    command = [sys.executable, "-m", "brazen.triton", tmp_path / "m.txt", "--device=cpu"]
+    command += ["--recipe", json.dumps(RECIPE)]
+    with serving(command, tmp_path / "log", {"PYTHONPATH": str(BUILD / "python")}) as client:
+        result = client.infer("model", encoded((0, 0, 255), kind="JPEG"))
+    assert result.as_numpy("probabilities").argmax() == 2
 
 
 def test_one_command_serves_a_checkpoint(tmp_path):

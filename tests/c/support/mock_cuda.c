@@ -141,6 +141,11 @@ static int copy(void *to, const void *from, size_t bytes) {
     return outcome();
 }
 
+static int download(void *to, const void *from, size_t bytes) {
+    mock_cuda.downloads++;
+    return copy(to, from, bytes);
+}
+
 // A function's surplus arguments are ignored, and one that is not here only succeeds or fails.
 static const struct {
     const char *symbol;
@@ -162,7 +167,7 @@ static const struct {
     {"cuMemAllocHost_v2", allocate},
     {"cuMemFreeHost", release},
     {"cuMemcpyHtoDAsync_v2", copy},
-    {"cuMemcpyDtoHAsync_v2", copy},
+    {"cuMemcpyDtoHAsync_v2", download},
     {"cuMemcpyDtoDAsync_v2", copy},
     {"cuPointerGetAttribute", give_zero},
     {"cuModuleLoadData", load_module},
