@@ -8,9 +8,9 @@ static const char introduction[] =
     "[onnx.md](onnx.md) covers older opsets, types and conformance, and [plugins.md](plugins.md) "
     "how\n"
     "to add an op. An attribute that is not listed is refused.\n\n"
-    "`Constant`, local functions and `If` work too. The condition of an `If`, and every input "
-    "that\n"
-    "decides a shape, must follow from constants, shapes and inputs of at most 64 elements.\n\n"
+    "`Constant`, local functions, `If`, `Loop` and `Scan` work too. An input that decides a shape\n"
+    "must follow from constants, shapes, inputs of at most 64 elements, or a\n"
+    "[selection](onnx.md#sizes-that-depend-on-data).\n\n"
     "`build/ops_page > docs/ops.md` writes this page.\n";
 
 int main(void) {

@@ -4,7 +4,9 @@
 #include "api/stored_source.h"
 #include "base/number.h"
 #include "base/tolerance.h"
+#include "base/true_shape.h"
 #include "compare/pairing.h"
+#include "measure/selection.h"
 
 #include <math.h>
 #include <string.h>
@@ -78,6 +80,32 @@ static brazen_status expect(bz_comparison *c, int output, const brazen_tensor *e
     return BRAZEN_OK;
 }
 
+// A stored result has its true shape, so it is padded as the plan's is.
+static brazen_status expect_padded(bz_comparison *c, int output, const brazen_tensor *stored,
+                                   brazen_error *err) {
+    const brazen_tensor *outputs = c->subject.outputs;
+    const char *name = bz_format(&c->arena, "%s" BZ_SHAPE_SUFFIX, outputs[output].name);
+    if (!name) return bz_out_of_memory(err);
+    const brazen_tensor *shape = bz_find_port(outputs, c->subject.plan->output_count, name);
+    brazen_tensor padded = {stored->name, stored->dtype, outputs[output].shape};
+    const int rank = padded.shape.rank;
+    bool fits = shape && stored->shape.rank == rank;
+    int64_t strides[BRAZEN_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        fits &= stored->shape.dims[axis] <= padded.shape.dims[axis];
+        strides[axis] = bz_elements_between(padded.shape, axis + 1, rank);
+    }
+    if (!fits) return expect(c, output, stored, err);
+    padded.data = bz_alloc(&c->arena, brazen_tensor_bytes(&padded), 1);
+    if (!padded.data) return bz_out_of_memory(err);
+    const bz_layout real = bz_layout_strided(rank, stored->shape.dims, strides, 0);
+    bz_layout_write(padded.dtype, padded.data, &real, 0, stored->dtype, stored->data,
+                    bz_elements(stored->shape));
+    c->outcomes[shape - outputs].expected =
+        (brazen_tensor){name, BRAZEN_I64, shape->shape, (void *)stored->shape.dims};
+    return expect(c, output, &padded, err);
+}
+
 static brazen_status expect_stored(bz_comparison *c, bool holds_inputs, brazen_error *err) {
     const bz_plan *plan = c->subject.plan;
     const bz_tensor_file *file = &c->file;
@@ -85,17 +113,18 @@ static brazen_status expect_stored(bz_comparison *c, bool holds_inputs, brazen_e
         const brazen_tensor *input = bz_tensor_in_file(file, plan->inputs[i].name);
         if (input) c->is_used[input - file->tensors.items] = true;
     }
+    const int count = bz_own_output_count(plan->outputs, plan->output_count);
     // With the inputs given apart, a tuple may hold them all the same.
-    holds_inputs |= file->tensors.count == plan->input_count + plan->output_count;
+    holds_inputs |= file->tensors.count == plan->input_count + count;
     const int first = file->is_positional && holds_inputs ? plan->input_count : 0;
     for (int i = 0; i < first && i < file->tensors.count; i++) c->is_used[i] = true;
-    for (int i = 0; i < plan->output_count; i++) {
+    for (int i = 0; i < count; i++) {
         const brazen_tensor *tensor = bz_tensor_in_file(file, plan->outputs[i].name);
         if (!tensor && file->is_positional && first + i < file->tensors.count)
             tensor = &file->tensors.items[first + i];
         if (!tensor) continue;
         c->is_used[tensor - file->tensors.items] = true;
-        BZ_TRY(expect(c, i, tensor, err));
+        BZ_TRY(expect_padded(c, i, tensor, err));
     }
     return BRAZEN_OK;
 }
@@ -129,11 +158,12 @@ static brazen_status request_like_subject(bz_comparison *c, const brazen_graph *
                                           const brazen_tensor *inputs, bz_specialization *out,
                                           brazen_error *err) {
     const bz_plan *plan = c->subject.plan;
-    const char **outputs = BZ_NEW(&c->arena, const char *, plan->output_count);
+    const int count = bz_own_output_count(plan->outputs, plan->output_count);
+    const char **outputs = BZ_NEW(&c->arena, const char *, count);
     if (!outputs || !inputs) return bz_out_of_memory(err);
-    *out = (bz_specialization){inputs, plan->input_count, outputs, plan->output_count,
+    *out = (bz_specialization){inputs, plan->input_count, outputs, count,
                                .reporter = &c->context->reporter};
-    for (int i = 0; i < plan->output_count; i++) {
+    for (int i = 0; i < count; i++) {
         outputs[i] = plan->outputs[i].name;
         if (!has_value(graph, outputs[i])) out->output_count = 0;
     }
@@ -160,8 +190,7 @@ brazen_status bz_open_own_graph(bz_comparison *c, brazen_error *err) {
     bz_specialization request;
     BZ_TRY(request_like_subject(c, c->source, c->subject.plan->inputs, &request, err));
     const bz_device *device = &c->context->device;
-    const brazen_status status =
-        bz_open_reference(c->source, &request, true, device, device->threads, &c->own, err);
+    const brazen_status status = bz_open_whole_reference(c->source, &request, device, &c->own, err);
     if (status != BRAZEN_OK) return bz_prefix(err, status, "the reference");
     c->choice_outcomes = BZ_NEW(&c->arena, bz_outcome, c->own.choices.count);
     if (!c->choice_outcomes) return bz_out_of_memory(err);
@@ -173,7 +202,7 @@ brazen_status bz_open_own_graph(bz_comparison *c, brazen_error *err) {
 // Outputs pair by name. One whose name the other model lacks takes the next of its shape.
 static brazen_status expect_computed(bz_comparison *c, brazen_error *err) {
     BZ_TRY(c->options.other ? open_other(c, err) : bz_open_own_graph(c, err));
-    const bz_probe *reference = c->options.other ? &c->other : &c->own.probe;
+    const bz_probe *reference = c->options.other ? &c->other : bz_last_part(&c->own);
     const bz_plan *plan = c->subject.plan;
     const brazen_tensor *others = reference->outputs;
     const int other_count = reference->plan->output_count;

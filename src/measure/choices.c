@@ -67,7 +67,7 @@ static const bz_port *find_port(const bz_port *ports, int count, const char *nam
     return NULL;
 }
 
-// Returns false for one whose places are known before the run.
+// Returns false for one whose places are known before the run, or follow a selection.
 static bool take_shapes(const bz_graph *graph, bz_choice *choice) {
     const bz_port *places =
         find_port(graph->outputs.items, graph->outputs.count, choice->places.name);
@@ -75,7 +75,8 @@ static bool take_shapes(const bz_graph *graph, bz_choice *choice) {
         choice->reads_input
             ? find_port(graph->inputs.items, graph->inputs.count, choice->scores.name)
             : find_port(graph->outputs.items, graph->outputs.count, choice->scores.name);
-    if (!places || !scores || bz_is_constant(places->view)) return false;
+    if (!places || !scores || bz_is_constant(places->view) || places->follows_selection)
+        return false;
     choice->scores.dtype = bz_is_float(scores->dtype) ? BRAZEN_F32 : scores->dtype;
     choice->scores.shape = scores->view.shape;
     choice->places.dtype = BRAZEN_I64;

@@ -13,7 +13,8 @@ typedef struct {
     brazen_tensor values;
     int axis; // or BZ_ALL_AXES, where places count through the whole tensor
     bool is_sorted;
-    bool reads_input; // its scores are an input of the plan
+    bool reads_input;  // its scores are an input of the plan
+    bool is_selection; // it has only scores, which a selection reads (measure/selection.h)
 
     bz_probe chooser;              // the op alone, on the CPU
     brazen_tensor *chooser_inputs; // the plan's inputs, and then the scores

@@ -50,13 +50,15 @@ brazen_status bz_open_reference(const brazen_graph *source, const bz_specializat
 
 void bz_close_reference(bz_reference *reference) {
     bz_close_probe(&reference->probe);
+    bz_close_probe(&reference->tail);
     bz_close_choices(&reference->choices);
     bz_arena_free(&reference->arena);
     *reference = (bz_reference){0};
 }
 
 const brazen_tensor *bz_reference_output(const bz_reference *reference, const char *name) {
-    return bz_find_port(reference->probe.outputs, reference->probe.plan->output_count, name);
+    const bz_probe *probe = bz_last_part(reference);
+    return bz_find_port(probe->outputs, probe->plan->output_count, name);
 }
 
 // ---- Running ----
@@ -68,8 +70,9 @@ static void start(bz_reference *reference, const brazen_tensor *sample) {
 
 static const brazen_tensor *own_scores(const bz_reference *reference, const bz_choice *choice) {
     const char *name = choice->scores.name;
-    return choice->reads_input ? bz_find_port(reference->inputs, reference->input_count, name)
-                               : bz_reference_output(reference, name);
+    return choice->reads_input
+               ? bz_find_port(reference->inputs, reference->input_count, name)
+               : bz_find_port(reference->probe.outputs, reference->probe.plan->output_count, name);
 }
 
 typedef struct {
@@ -100,6 +103,20 @@ static brazen_status choose_again(const brazen_tensor *sample, const brazen_tens
     return BRAZEN_OK;
 }
 
+static brazen_status run_tail(bz_reference *reference, const brazen_tensor *sample,
+                              brazen_error *err) {
+    if (!reference->tail.plan) return BRAZEN_OK;
+    for (int i = 0; i < reference->sample_input_count; i++) reference->tail_inputs[i] = sample[i];
+    for (int i = 0; i < reference->choices.count; i++) {
+        const bz_choice *choice = &reference->choices.items[i];
+        if (choice->is_selection && !choice->subject_mark)
+            memcpy(choice->scores.data, own_scores(reference, choice)->data,
+                   brazen_tensor_bytes(&choice->scores));
+    }
+    bz_start_probe(&reference->tail, reference->tail_inputs);
+    return bz_finish_probe(&reference->tail, err);
+}
+
 // A choice's scores may depend on earlier choices, so each run settles at least one more.
 static brazen_status run_until_settled(bz_reference *reference, const brazen_tensor *sample,
                                        known_places known, brazen_error *err) {
@@ -111,12 +128,12 @@ static brazen_status run_until_settled(bz_reference *reference, const brazen_ten
         for (int i = 0; i < reference->choices.count; i++) {
             bz_choice *choice = &reference->choices.items[i];
             const brazen_tensor *scores = own_scores(reference, choice);
-            if (!choice->subject_mark)
+            if (!choice->subject_mark && !choice->is_selection)
                 BZ_TRY(choose_again(sample, scores, known, choice, &changed, err));
             if (choice->values.name) changed |= bz_take_values(choice, scores);
         }
     }
-    return BRAZEN_OK;
+    return run_tail(reference, sample, err);
 }
 
 brazen_status bz_run_reference(bz_reference *reference, const brazen_tensor *sample,
@@ -138,6 +155,7 @@ static brazen_status take_choice(bz_probe *subject, const brazen_tensor *sample,
     BZ_TRY(bz_read_marked_buffer(subject, mark, &buffer, err));
     bz_layout_read(choice->scores.dtype, choice->scores.data, mark->dtype, buffer, &mark->layout, 0,
                    bz_elements(mark->shape));
+    if (choice->is_selection) return BRAZEN_OK;
     bool changed = false;
     return choose_again(sample, &choice->scores, (known_places){0}, choice, &changed, err);
 }
@@ -168,9 +186,10 @@ static brazen_status measure_choice(const bz_reference *reference, const brazen_
     choice->measure = (bz_measure){0};
     if (!choice->subject_mark) return BRAZEN_OK;
     const brazen_tensor *scores = own_scores(reference, choice), *best;
-    BZ_TRY(bz_choose(choice, sample, scores, &best, err));
     if (!bz_measure_tensors(&choice->scores, scores, true, &choice->measure))
         return bz_out_of_memory(err);
+    if (choice->is_selection) return BRAZEN_OK;
+    BZ_TRY(bz_choose(choice, sample, scores, &best, err));
     // Neighbours swap at the least rounding, so only an order that is largely lost counts.
     const double of_set = bz_regret(choice, scores, &choice->places, best, false);
     const double of_order = bz_regret(choice, scores, &choice->places, best, choice->is_sorted);

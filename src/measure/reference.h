@@ -12,6 +12,8 @@ typedef struct {
     bz_choices choices;
     brazen_tensor *inputs; // of the last run: the sample's, and then what the choices give
     int input_count, sample_input_count;
+    bz_probe tail; // the part from the selections on, if that is apart (measure/selection.h)
+    brazen_tensor *tail_inputs; // the sample's, and then the scores of those choices
     bz_arena arena;
 } bz_reference;
 
@@ -34,5 +36,9 @@ brazen_status bz_follow_subject(bz_reference *reference, bz_probe *subject,
 brazen_status bz_start_together(bz_reference *reference, bz_probe *subject,
                                 const brazen_tensor *sample, brazen_error *err);
 
+// The probe that has the model's outputs.
+static inline const bz_probe *bz_last_part(const bz_reference *reference) {
+    return reference->tail.plan ? &reference->tail : &reference->probe;
+}
 // Of the last run. NULL when there is no such output.
 const brazen_tensor *bz_reference_output(const bz_reference *reference, const char *name);

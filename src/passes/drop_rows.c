@@ -146,7 +146,8 @@ bool bz_read_concat_parts(bz_graph *graph, bz_node *concat, const bz_pass_option
     (void)options;
     const bz_value *value = concat->out[0].value;
     bz_view view = {0};
-    if (!bz_is_plain(concat) || bz_is_output(graph, value)) return false;
+    if (!bz_is_plain(concat) || bz_is_output(graph, value) || bz_feeds_selection(graph, value))
+        return false;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
         if (!find_in_part(concat, use.node->in[use.operand], &view) || bz_is_constant(view))
             return false;

@@ -8,7 +8,7 @@
 typedef struct {
     brazen_dtype widened;  // or 0
     brazen_dtype required; // of the products that read it, or 0
-    bool is_marked;
+    bool is_marked, follows_selection;
 } value_facts;
 
 // A type that holds the numbers of both. Either may be 0.
@@ -26,9 +26,15 @@ static void add_entry(const bz_pass_options *options, const char *name, value_fa
     }
 }
 
+bool bz_feeds_selection(const bz_graph *graph, const bz_value *value) {
+    for (int at = value->last_mark; at; at = graph->marks.items[at - 1].previous)
+        if (graph->marks.items[at - 1].feeds_selection) return true;
+    return false;
+}
+
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
                              const bz_pass_options *options) {
-    value_facts facts = {0};
+    value_facts facts = {bz_feeds_selection(graph, value) ? BRAZEN_F32 : 0};
     for (int at = value->last_mark; at; at = graph->marks.items[at - 1].previous)
         add_entry(options, graph->marks.items[at - 1].name, &facts);
     for (int i = 0; value->is_input && i < graph->inputs.count; i++)
@@ -74,8 +80,7 @@ static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_mar
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
         if (use.node->params.in_double) return true;
         if (use.node->op == &bz_op_attention && use.operand == 3) return true;
-        if (use.node->op == &bz_op_nms || (use.node->op == &bz_op_roi_align && use.operand == 1))
-            return true;
+        if (use.node->op == &bz_op_roi_align && use.operand == 1) return true;
         if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))
             return true;
         is_inner &= is_simple(use.node);
@@ -97,6 +102,21 @@ static void widen_unmarked_operands(const bz_node *node, value_facts reader, val
     }
 }
 
+// Marks say where a selection begins to matter, but the steps inside a source op have none.
+static void widen_after_selections(const bz_graph *graph, value_facts *facts) {
+    for (const bz_node *node = graph->first; node; node = node->next) {
+        bool follows = node->op == &bz_op_nms || node->op == &bz_op_compact;
+        for (int i = 0; i < node->in_count; i++)
+            follows |= facts[node->in[i].value->id].follows_selection;
+        if (node->op == &bz_op_nms) widen_unmarked_operands(node, (value_facts){BRAZEN_F32}, facts);
+        for (int i = 0; i < node->out_count; i++) {
+            value_facts *result = &facts[node->out[i].value->id];
+            result->follows_selection |= follows;
+            if (result->follows_selection) result->widened = result->required = BRAZEN_F32;
+        }
+    }
+}
+
 static void choose_types(bz_graph *graph, const bz_pass_options *options, value_facts *facts) {
     for (int i = 0; i < graph->marks.count; i++) {
         const bz_mark *mark = &graph->marks.items[i];
@@ -104,12 +124,14 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
         value_facts *marked = &facts[mark->view.value->id];
         marked->is_marked = true;
         add_entry(options, mark->name, marked);
-        if (mark->follows_selection) marked->widened = marked->required = BRAZEN_F32;
+        if (mark->feeds_selection) marked->widened = BRAZEN_F32;
+        marked->follows_selection |= mark->follows_selection;
     }
     for (int i = 0; i < graph->inputs.count; i++) {
         const bz_port *port = &graph->inputs.items[i];
         add_entry(options, port->name, &facts[port->view.value->id]);
     }
+    widen_after_selections(graph, facts);
     for (bz_node *node = graph->last; node; node = node->previous) {
         widen_unmarked_operands(node, (value_facts){ruled_type(node, options)}, facts);
         for (int i = 0; i < node->out_count; i++) {

@@ -33,3 +33,5 @@ void bz_separate_outputs(bz_graph *graph);
 // The type that the precision table gives a value, or 0.
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
                              const bz_pass_options *options);
+// Such a value must stay stored, so that a comparison can follow the selection from it.
+bool bz_feeds_selection(const bz_graph *graph, const bz_value *value);

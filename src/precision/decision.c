@@ -1,5 +1,6 @@
 #include "precision/decision.h"
 
+#include "measure/selection.h"
 #include "precision/size_class.h"
 
 #include <math.h>
@@ -35,22 +36,17 @@ typedef struct {
     bz_specialization request; // what to check
 } survey;
 
-// Rounding may change what a selection keeps, and nothing after it could then be compared. All of
-// that is FP32, so the check ends with the values that it reads.
+// What follows a selection is FP32, so the check ends before it.
 static brazen_status take_survey(bz_precision_table *table, const bz_check_options *options,
                                  survey *out, brazen_error *err) {
     bz_graph *graph;
     BZ_TRY(bz_specialize(table->source, options->request, &graph, err));
     *out = (survey){bz_find_size_class(graph), graph->has_selection && !options->make_subject,
                     *options->request};
-    if (out->ends_early) {
-        const bz_name_list *names = &graph->before_selection;
-        out->request.output_count = names->count;
-        out->request.outputs =
-            bz_copy(&table->arena, names->items, (size_t)names->count * sizeof *names->items);
-    }
+    const bool has_room =
+        !out->ends_early || bz_end_before_selection(graph, &table->arena, &out->request);
     bz_graph_destroy(graph);
-    return out->ends_early && !out->request.outputs ? bz_out_of_memory(err) : BRAZEN_OK;
+    return has_room ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
 brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options *options,

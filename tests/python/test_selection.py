@@ -155,7 +155,8 @@ def boxes(*shape, size=20):
 def test_non_max_suppression(device, tmp_path, batch, classes, count, most):
     cases = [{"b": boxes(batch, count), "s": normal(batch, classes, count) - low} for low in (0, 9)]
     body = "y = NonMaxSuppression(b, s, most, half, zero)"
-    compare(save(tmp_path, body, cases[0], most=np.int64([most])), device, cases)
+    # Boxes are never rounded, whatever the precision.
+    compare(save(tmp_path, body, cases[0], most=np.int64([most])), device, cases, precision="fp16")
 
 
 def test_efficient_nms(device, tmp_path):
@@ -196,7 +197,7 @@ class Detector(torch.nn.Module):
         super().__init__()
         self.features = torch.nn.Conv2d(3, 8, 4, 4)
         self.head = torch.nn.Linear(8 * 2 * 2, 3)
-        self.register_buffer("anchors", torch.from_numpy(boxes(64)))
+        self.register_buffer("anchors", torch.rand(64, 2, 2).cumsum(1).flatten(1) * 16)
 
     def forward(self, x):
         features = self.features(x)
@@ -210,13 +211,33 @@ class Detector(torch.nn.Module):
         return found[best], self.head(pooled.flatten(1)).softmax(1), kinds[best]
 
 
+def exported_detector(folder):
+    torch.manual_seed(0)
+    x, path = torch.randn(3, 1, 3, 32, 32), folder / "detector.onnx"
+    torch.onnx.export(Detector(), (x[0],), path, dynamo=False, opset_version=17, input_names=["x"])
+    return x.numpy(), path
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])
 def test_a_detector_from_pytorch(device, tmp_path, precision, tolerance):
-    torch.manual_seed(0)
-    x, path = torch.randn(3, 1, 3, 32, 32), tmp_path / "detector.onnx"
-    torch.onnx.export(Detector(), (x[0],), path, dynamo=False, opset_version=17, input_names=["x"])
-    compare(path, device, [{"x": each} for each in x.numpy()], tolerance, precision=precision)
+    x, path = exported_detector(tmp_path)
+    compare(path, device, [{"x": each} for each in x], tolerance, precision=precision)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compare_judges_a_detector_and_finds_a_wrong_box(device, tmp_path):
+    x, path = exported_detector(tmp_path)
+    engine = tmp_path / "detector.brz"
+    command("build", path, "-o", engine, "--precision", "fp16", "--device", device)
+    command("compare", engine, "--layers", "--device", device)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    stored = dict(zip(names, map(torch.from_numpy, session.run(None, {"x": x[0]})), strict=True))
+    for status in 0, 1:
+        torch.save({"x": torch.from_numpy(x[0]), **stored}, file := tmp_path / "stored.pt")
+        command("compare", engine, "--reference", file, "--device", device, status=status)
+        stored[names[0]][1] += 5
 
 
 class MaskPaster(torch.nn.Module):

@@ -63,8 +63,9 @@ typedef struct {
     const char *name;
     brazen_dtype dtype;
     bz_view view;
-    bool decides_shapes; // an input that was folded: `view` is the constant that it must equal
-    bool has_data;       // an input whose value the request gives, so that it could be folded
+    bool decides_shapes;    // an input that was folded: `view` is the constant that it must equal
+    bool has_data;          // an input whose value the request gives, so that it could be folded
+    bool follows_selection; // as in bz_mark
 } bz_port;
 
 // Says that a value of the source graph equals `view`. A mark keeps nothing alive: it holds only
@@ -74,6 +75,7 @@ typedef struct {
     bz_view view;
     int previous;           // the same value's mark before this one, counted from 1
     bool follows_selection; // it depends on what NonZero or the like kept, and so stays FP32
+    bool feeds_selection;   // it does not, but such a value reads it, so it is stored in FP32
 } bz_mark;
 
 typedef struct {

@@ -14,7 +14,8 @@ static void add_true_shapes(bz_specializer *s) {
     }
 }
 
-static void list_name(bz_graph *graph, const char *name) {
+static void list_float(bz_graph *graph, const char *name, const bz_value *value) {
+    if (value->last_mark) graph->marks.items[value->last_mark - 1].feeds_selection = true;
     const char **slot = BZ_PUSH(&graph->arena, &graph->before_selection);
     if (slot) *slot = name;
     else bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
@@ -32,7 +33,7 @@ static bool list_results(bz_specializer *s, const bz_source_node *node) {
             continue;
         if (value->scope->parent || lowered->sequence || !bz_holds_floats(lowered->view))
             has_others = true;
-        else list_name(s->graph, value->name);
+        else list_float(s->graph, value->name, lowered->view.value);
     }
     return has_others;
 }
@@ -54,8 +55,11 @@ static void list_last_floats(bz_specializer *s, const brazen_graph *graph) {
 }
 
 void bz_finish_selections(bz_specializer *s) {
-    for (int i = 0; i < s->ports.outputs.count; i++)
-        s->graph->has_selection |= s->values[s->ports.outputs.items[i].value->id].follows_selection;
+    for (int i = 0; i < s->ports.outputs.count; i++) {
+        bz_port *port = &s->graph->outputs.items[i];
+        port->follows_selection = s->values[s->ports.outputs.items[i].value->id].follows_selection;
+        s->graph->has_selection |= port->follows_selection;
+    }
     if (!s->graph->has_selection) return;
     add_true_shapes(s);
     for (int i = 0; i < s->ports.outputs.count; i++)
