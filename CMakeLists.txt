@@ -57,7 +57,8 @@ endfunction()
 function(add_part name)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC include src)
-  target_link_libraries(${name} PUBLIC PkgConfig::runtime_needs Threads::Threads m)
+  target_link_libraries(${name} PUBLIC PkgConfig::runtime_needs Threads::Threads m
+                        ${CMAKE_DL_LIBS})
 endfunction()
 
 list_sources(files src/base)
