@@ -3,10 +3,10 @@
 #include "graph/core/ops.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     LONGEST_SAFE_SOFTMAX = 1 << 14, // the mean weight of a longer one is subnormal in FP16
-    SHORTEST_SAFE_NORM = 16,        // fewer numbers may well be nearly equal
     LARGEST_PLAIN_CONSTANT = 16,    // position tables stay below it, and coordinates do not
     MOST_ELEMENTS_READ = 4096,      // of a constant
     MOST_MAPS_AFTER_SOFTMAX = 4,
@@ -68,8 +68,8 @@ static void add_node(bz_hash *hash, const bz_node *node) {
     if (terms) add_magnitude(hash, (double)terms);
     if (node->op == &bz_op_softmax)
         add_magnitude(hash, (double)bz_max(node->shape.dims[1], LONGEST_SAFE_SOFTMAX));
-    if (node->op == &bz_op_norm)
-        add_magnitude(hash, (double)bz_min(node->shape.dims[1], SHORTEST_SAFE_NORM));
+    // Over a pale picture, much of a norm's variance is its borders', which goes with the side.
+    if (node->op == &bz_op_norm) add_magnitude(hash, sqrt((double)node->shape.dims[1]));
     add_constants(hash, node);
 }
 
@@ -77,5 +77,9 @@ bz_hash bz_find_size_class(const bz_graph *graph) {
     bz_hash hash = {0};
     for (const bz_node *node = graph->first; node; node = node->next)
         if (bz_holds_floats(node->out[0])) add_node(&hash, node);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const char *name = graph->outputs.items[i].name;
+        hash = bz_hash_more(hash, name, strlen(name) + 1);
+    }
     return hash;
 }

@@ -2,8 +2,9 @@
 //
 // Most kernels give numbers of the same size at any shape: a convolution, a mean or attention has
 // no larger or finer results for more pixels. What does change them is the length of a plain sum,
-// and a number worked out from the shape, such as a grid of coordinates. Shapes are in one size
-// class when all of those agree to within a factor of two, which the check's margins cover.
+// the side of a picture that is normalised as a whole, and a number worked out from the shape, such
+// as a grid of coordinates. Plans for the same outputs are in one size class when all of those
+// agree to within a factor of two, which the check's margins cover.
 #pragma once
 
 #include "base/hash.h"

@@ -195,6 +195,13 @@ def test_pale_photos_meet_the_tolerance(eps, own_samples, device, tmp_path):
         assert error(result, model(x).detach()) < 1e-2
 
 
+def test_a_norm_over_a_larger_picture_is_in_another_size_class(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.InstanceNorm2d(4))
+    path = export(model, pale_photo(1), tmp_path / "m.onnx", dynamic_axes={"x": [2, 3]})
+    sizes = ["--size=16x16", "--size=20x24", "--size=64x64"]
+    assert len(build(path, tmp_path, "--device", "cpu", *sizes)[1]["size_classes"]) == 2
+
+
 def test_bf16_has_the_range_without_widening(exported, device, tmp_path):
     model, x, expected = exported("large-activation")
     engine, check, _ = build(model, tmp_path, "--device", device, precision="bf16")
