@@ -59,8 +59,10 @@ BRAZEN_API const char *brazen_predictor_colours(const brazen_predictor *predicto
 // The name of a class, or NULL if the engine has none for it. It lives as long as the engine.
 BRAZEN_API const char *brazen_predictor_label(const brazen_predictor *predictor, int64_t index);
 
-// How many frames one prediction takes: 1 unless the model is for video.
+// How many frames one prediction takes: 1 unless the model is for video or for pairs.
 BRAZEN_API int brazen_predictor_frame_count(const brazen_predictor *predictor);
+// Whether those are two photos for two inputs, as optical flow and stereo take.
+BRAZEN_API bool brazen_predictor_takes_pairs(const brazen_predictor *predictor);
 // Which frame of a video of `length` frames goes in place `index`. The numbers never decrease.
 BRAZEN_API int64_t brazen_predictor_pick_frame(const brazen_predictor *predictor, int index,
                                                int64_t length, double frames_per_second);

@@ -155,7 +155,9 @@ class Engine:
         """Prepares a photo or a clip as the model's authors do, runs it and finishes the result.
 
         `photo` is a path, a PIL image or a uint8 RGB array [H,W,3]; a video model takes a path
-        or frames [T,H,W,3]. It gives `Classes`, `Boxes` or `Segments`; an array for depth, a
+        or frames [T,H,W,3], and a model of two photos a pair of them.
+
+        It gives `Classes`, `Boxes` or `Segments`; an array for depth, a
         picture or an embedding; and otherwise the one result or `Outputs`. `recipe` is a name,
         such as "imagenet", or a recipe. `score` and `iou` are a detector's thresholds.
         """
@@ -168,6 +170,9 @@ class Engine:
                 _native.create_predictor(mine.context, settings), self.device
             )
             mine.settings = settings
+        if mine.predictor.is_pair_of_paths(photo):  # which only a pipeline reads
+            pipeline = _native.create_pipeline(self._handle, self.device, self._threads, settings)
+            return next(Predictions(pipeline, self.device, [photo], return_errors=False))
         return mine.predictor(photo)
 
     def predict_many(

@@ -45,17 +45,26 @@ class Predictor:
 
     def __init__(self, handle: object, device: str) -> None:
         self._handle, self._device = handle, device
-        self.kind, self._frame_count = _native.describe_predictor(handle)
+        self.kind, self._frame_count, self._takes_pairs = _native.describe_predictor(handle)
 
     def __call__(self, photo: Any) -> Any:
-        if _is_path(photo):
+        if _is_path(photo) and not self._takes_pairs:
             return to_result(self.kind, _native.predict_file(self._handle, os.fsencode(photo)))
         tensors, _owners = self.describe_frames(photo)
         return to_result(self.kind, _native.predict(self._handle, tensors))
 
-    def describe_frames(self, photo: Any) -> tuple[tuple[Tensor, ...], tuple[Any, ...]]:
+    def is_pair_of_paths(self, photo: Any) -> bool:
+        is_pair = self._takes_pairs and isinstance(photo, tuple | list) and len(photo) == 2
+        return is_pair and all(map(_is_path, photo))
+
+    def describe_frames(
+        self, photo: Any, copies_gpu_memory: bool = False
+    ) -> tuple[tuple[Tensor, ...], tuple[Any, ...]]:
         """The frames of one prediction, and the objects that own their memory."""
-        frames = [describe("photo", shown_pixels(f), self._device) for f in self._pick(photo)]
+        picked = [shown_pixels(frame) for frame in self._pick(photo)]
+        if copies_gpu_memory:
+            picked = [f.clone() if is_torch(f) and f.is_cuda else f for f in picked]
+        frames = [describe("photo", frame, self._device) for frame in picked]
         if is_torch(frame := frames[-1][1]) and frame.is_cuda:
             # A predictor waits only for the default stream, and PyTorch's may be another.
             sys.modules["torch"].cuda.current_stream(frame.device).synchronize()
@@ -65,6 +74,10 @@ class Predictor:
         """Frames that are as many as the model takes have been picked already."""
         if self._frame_count == 1:
             return [photo]
+        if self._takes_pairs:
+            if _is_path(photo) or not hasattr(photo, "__len__") or len(photo) != 2:
+                raise InputError("the model takes a pair: two paths, or two images or arrays")
+            return list(photo)
         if not hasattr(photo, "__len__") or not len(photo) or getattr(photo, "ndim", 4) != 4:
             raise InputError("the model takes a video: a path, or uint8 frames [T,H,W,3]")
         places = range(self._frame_count)
@@ -151,12 +164,12 @@ class Predictions(Iterator[Any]):
             if _is_path(photo):
                 name = "'" + re.sub(r"(?<=://)[^/]*@", "", os.fsdecode(photo)) + "'"
                 _native.add_photo(self._pipeline, os.fsencode(photo))
+            elif self._predictor.is_pair_of_paths(photo):
+                name = f"'{os.fsdecode(photo[0])}'"
+                _native.add_photo(self._pipeline, os.fsencode(photo[0]), os.fsencode(photo[1]))
             else:
                 # The iterable may fill the same memory again. The library copies the host's.
-                is_on_gpu = is_torch(photo) and photo.is_cuda
-                frames, kept = self._predictor.describe_frames(
-                    photo.clone() if is_on_gpu else photo
-                )
+                frames, kept = self._predictor.describe_frames(photo, copies_gpu_memory=True)
                 owners = kept if frames[0][4] == CUDA else None
                 _native.add_photo(self._pipeline, frames)
         except ValueError as error:

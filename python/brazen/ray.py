@@ -17,10 +17,11 @@ from unittest import mock
 
 import numpy as np
 
+from . import _native
 from ._arrays import Outputs
 from ._engine import Engine, build, load
 from ._errors import Error, InputError
-from ._results import Classes
+from ._results import Boxes, Classes, Segments
 
 _EXTENSIONS = (
     ".jpg .jpeg .jpe .jfif .png .webp .heic .heif .avif .tif .tiff .gif .bmp .ppm .pgm .npy"
@@ -29,12 +30,39 @@ _FEWEST_IN_A_TASK, _MOST_IN_A_TASK = 8, 1024  # photos
 _MOST_FRUITLESS_TRIES = 3
 
 
+def _findings(result: Any) -> dict[str, Any]:
+    if isinstance(result, Classes):
+        return {"top": [each._asdict() for each in result.top]}
+    if isinstance(result, Boxes):
+        key, columns = "boxes", {"score": result.scores, "box": result.boxes}
+    elif isinstance(result, Segments):
+        key, columns = "classes", {"share": result.shares}
+    else:
+        return {}
+    rows = [
+        {"index": int(result.classes[i]), "label": label}
+        | {name: column[i].tolist() for name, column in columns.items()}
+        for i, label in enumerate(result.labels)
+    ]
+    return {key: rows}
+
+
+def _contents(result: Any) -> tuple[str, Any]:
+    """The extension of a result's file, which is empty if it has none, and its array or arrays."""
+    if isinstance(result, Classes):
+        return "", None
+    if isinstance(result, Boxes | Segments):
+        return ".npz", {k: v for k, v in vars(result).items() if isinstance(v, np.ndarray)}
+    return (".npz", dict(result.items())) if isinstance(result, Outputs) else (".npy", result)
+
+
 class _Worker:
     def __init__(self, engine: Any, device: str, threads: int, folder: Path, output: Path) -> None:
         import ray
 
         self.engine = load(ray.get(engine), device, threads)
         self.folder, self.output = folder, output
+        self.provenance = _native.open_provenance(os.fsencode(output))
         self.node = ray.get_runtime_context().get_node_id()
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[str]]:
@@ -56,17 +84,20 @@ class _Worker:
             return {"error": str(result)}
         if next(frames, None) is not None:
             return {"error": "it has several frames or pages; give it to `brazen run`"}
-        if isinstance(result, Classes):
-            return {"top": [each._asdict() for each in result.top]}
-        is_named = isinstance(result, Outputs)
-        path = self.output / f"{name}{'.npz' if is_named else '.npy'}"
+        extension, arrays = _contents(result)
+        if not extension:
+            return _findings(result)
+        path = self.output / (name + extension)
         path.parent.mkdir(parents=True, exist_ok=True)
         # A worker may die at any moment, so a file takes its name only once it is whole.
         partial = path.with_name(f".{path.name}.partial")
         with open(partial, "wb") as file:
-            np.savez(file, **result) if is_named else np.save(file, result)
+            np.savez(file, **arrays) if extension == ".npz" else np.save(file, arrays)
         partial.replace(path)
-        return {"file": str(path)}
+        _native.record_result(
+            self.provenance, os.fsencode(name + extension), os.fsencode(self.folder / name)
+        )
+        return _findings(result) | {"file": str(path)}
 
 
 def _list_photos(folder: Path, output: Path) -> list[str]:
@@ -84,6 +115,23 @@ def _list_photos(folder: Path, output: Path) -> list[str]:
     return visible
 
 
+def _check_results(engine: Engine, folder: Path, output: Path, names: list[str]) -> None:
+    """Only a prediction shows which file a photo gets, so one is made where that matters."""
+    provenance = _native.open_provenance(os.fsencode(output))
+    for name, extension in itertools.product(names, (".npy", ".npz")):
+        path, origin = output / (name + extension), os.fsencode(folder / name)
+        if not os.path.lexists(path) or _native.is_own_result(
+            provenance, os.fsencode(name + extension), origin
+        ):
+            continue
+        result = next(engine.predict_many([folder / name], return_errors=True))
+        if not isinstance(result, Error) and _contents(result)[0] == extension:
+            raise InputError(
+                f"a result would replace '{path}', which Brazen did not make from '{name}' here; "
+                "choose another folder, or give --overwrite (overwrite=True)"
+            )
+
+
 def predict(
     engine: Engine,
     folder: str | os.PathLike[str],
@@ -91,10 +139,11 @@ def predict(
     *,
     workers: int | None = None,
     threads: int = 1,
+    overwrite: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Gives a report for each photo as it is done, on the cluster that `ray.init` has joined.
 
-    A report has "input", and "top" for a classifier, "file" for another model or else "error".
+    A report has "input", and "error" or else what the model found and, but for a classifier, "file".
     There is a worker for each GPU, or without GPUs for every `threads` cores. When one is lost,
     what is left is shared among those that remain.
     """
@@ -106,7 +155,10 @@ def predict(
     if threads < 1 or (workers is not None and workers < 1):
         raise InputError("there must be at least one worker and one thread")
     paths = Path(folder).resolve(), Path(output).resolve()
-    left = dict.fromkeys(json.dumps(name) for name in _list_photos(*paths))
+    names = _list_photos(*paths)
+    if not overwrite:
+        _check_results(engine, *paths, names)
+    left = dict.fromkeys(map(json.dumps, names))
     shared, fruitless_tries = ray.put(engine.to_bytes()), 0
     while left:
         resources, count_before = ray.cluster_resources(), len(left)
@@ -163,7 +215,11 @@ def _run(options: argparse.Namespace) -> int:
 
             ray.init("local", include_dashboard=False)
     results, failures = sys.stdout, 0
-    settings = {"workers": options.workers, "threads": options.threads}
+    settings = {
+        "workers": options.workers,
+        "threads": options.threads,
+        "overwrite": options.overwrite,
+    }
     with redirect_stdout(sys.stderr):  # Ray prints there too
         for report in predict(engine, options.folder, options.output, **settings):
             print(json.dumps(report), file=results, flush=True)
@@ -178,6 +234,9 @@ def main() -> int:
     parser.add_argument("model", help="an engine, or anything that `brazen build` takes")
     parser.add_argument("folder")
     parser.add_argument("-o", "--output", default="out", help="the folder for the results")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that Brazen did not make"
+    )
     parser.add_argument("--address", help="the cluster to join (default: start one here)")
     parser.add_argument("--workers", type=int, help="default: as many as there is room for")
     parser.add_argument("--threads", type=int, default=1, help="the cores of each worker")

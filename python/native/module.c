@@ -199,6 +199,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier)
                    PyModule_AddFunctions(module, bz_py_array_functions) ||
                    PyModule_AddFunctions(module, bz_py_fingerprint_functions) ||
                    PyModule_AddFunctions(module, bz_py_pipeline_functions) ||
+                   PyModule_AddFunctions(module, bz_py_provenance_functions) ||
                    PyModule_AddFunctions(module, bz_py_vision_functions)))
         Py_CLEAR(module);
     return module;

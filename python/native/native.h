@@ -22,7 +22,7 @@
 // Each file's functions, ending with an empty row.
 extern PyMethodDef bz_py_graph_functions[], bz_py_engine_functions[], bz_py_context_functions[],
     bz_py_array_functions[], bz_py_vision_functions[], bz_py_pipeline_functions[],
-    bz_py_fingerprint_functions[];
+    bz_py_provenance_functions[], bz_py_fingerprint_functions[];
 
 // Sends notes to the "brazen" logger, and stops the work when a signal handler raises.
 extern const brazen_reporter bz_py_reporter;

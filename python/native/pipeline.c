@@ -53,18 +53,19 @@ static PyObject *wants_input(PyObject *self, PyObject *capsule) {
     return read_pipeline(capsule, &pipeline) ? PyBool_FromLong(bz_wants_input(pipeline)) : NULL;
 }
 
-// Takes a path as bytes, or a tuple of frames.
+// Takes a path as bytes and any second one, or a tuple of frames.
 static PyObject *add_photo(PyObject *self, PyObject *args) {
     (void)self;
     bz_pipeline *pipeline = NULL;
     PyObject *input = NULL;
-    if (!PyArg_ParseTuple(args, "O&O", read_pipeline, &pipeline, &input)) return NULL;
+    const char *second = NULL;
+    if (!PyArg_ParseTuple(args, "O&O|y", read_pipeline, &pipeline, &input, &second)) return NULL;
     brazen_error err;
     brazen_status status = BRAZEN_OK;
     if (PyBytes_Check(input)) {
         char *path = NULL;
         if (PyBytes_AsStringAndSize(input, &path, NULL)) return NULL;
-        return bz_py_none_or_error(bz_add_path(pipeline, path, NULL, &err), &err);
+        return bz_py_none_or_error(bz_add_path(pipeline, path, second, NULL, &err), &err);
     }
     bz_arena arena = {0};
     int count = 0;

@@ -122,13 +122,14 @@ static PyObject *create_predictor(PyObject *self, PyObject *args) {
     return bz_py_wrap(predictor, "predictor", destroy_predictor, owner);
 }
 
-// Gives (kind of result, frames in a prediction).
+// Gives (kind of result, frames in a prediction, whether they are a pair).
 static PyObject *describe_predictor(PyObject *self, PyObject *capsule) {
     (void)self;
     brazen_predictor *predictor = NULL;
     if (!read_predictor(capsule, &predictor)) return NULL;
-    return Py_BuildValue("ii", brazen_predictor_kind(predictor),
-                         brazen_predictor_frame_count(predictor));
+    return Py_BuildValue("iiN", brazen_predictor_kind(predictor),
+                         brazen_predictor_frame_count(predictor),
+                         PyBool_FromLong(brazen_predictor_takes_pairs(predictor)));
 }
 
 static PyObject *hand_over(const brazen_predictor *predictor, brazen_prediction *prediction,

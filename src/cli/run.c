@@ -51,10 +51,12 @@ static brazen_status check_labels(const runner *run, const bz_item *item, brazen
 static brazen_status check_run_once(runner *run, const bz_item *item, brazen_error *err) {
     bz_lock_for_work(&run->lock);
     if (!run->is_checked) {
-        const int frame_count = brazen_predictor_frame_count(bz_pipeline_predictor(run->pipeline));
+        const brazen_predictor *predictor = bz_pipeline_predictor(run->pipeline);
+        const bool takes_clips =
+            brazen_predictor_frame_count(predictor) > 1 && !brazen_predictor_takes_pairs(predictor);
         run->verdict = check_labels(run, item, &run->objection);
         if (run->verdict == BRAZEN_OK)
-            run->verdict = bz_check_all_results(&run->saving, &run->inputs, item, frame_count,
+            run->verdict = bz_check_all_results(&run->saving, &run->inputs, item, takes_clips,
                                                 &run->objection);
         run->is_checked = true;
     }
@@ -120,6 +122,8 @@ static json_t *start_report(const runner *run, const bz_item *item) {
     const bz_run_setting setting = setting_of(run, item);
     json_t *report = json_pack("{s:o, s:s, s:s}", "input", bz_json_text(job->saver.input->name),
                                "device", setting.device, "precision", setting.precision);
+    if (job->saver.input->second)
+        report = bz_json_set(report, "second", bz_json_text(job->saver.input->second));
     json_t *findings = json_object_get(item->attachment, "findings");
     if (item->input->is_video && item->prediction)
         report = extend(report, json_pack("{s:I, s:f}", "frame", (json_int_t)item->index, "seconds",
@@ -212,7 +216,8 @@ static brazen_status add_inputs(runner *run, brazen_error *err) {
         input_job *job = calloc(1, sizeof *job);
         if (!job) return bz_out_of_memory(err);
         job->saver = (bz_saver){&run->saving, &run->inputs.items[run->added]};
-        const brazen_status status = bz_add_path(run->pipeline, job->saver.input->path, job, err);
+        const brazen_status status =
+            bz_add_path(run->pipeline, job->saver.input->path, job->saver.input->second, job, err);
         if (status != BRAZEN_OK) free(job);
         BZ_TRY(status);
     }
@@ -318,6 +323,8 @@ static brazen_status run_photos(runner *run, brazen_error *err) {
                                  cli->build.reporter, cli->build.workspace};
     BZ_TRY(bz_create_pipeline(&options, &run->pipeline, err));
     BZ_TRY(set_up_saving(run, err));
+    if (brazen_predictor_takes_pairs(bz_pipeline_predictor(run->pipeline)))
+        bz_pair_inputs(&run->inputs);
     return run_inputs(run, err);
 }
 

@@ -191,3 +191,9 @@ brazen_status bz_list_inputs(bz_cli *cli, const bz_provenance *results, bz_run_i
     }
     return make_stems_unique(&cli->arena, out, err);
 }
+
+void bz_pair_inputs(bz_run_inputs *inputs) {
+    if (inputs->count == 1) return;
+    inputs->count--;
+    for (int i = 0; i < inputs->count; i++) inputs->items[i].second = inputs->items[i + 1].path;
+}

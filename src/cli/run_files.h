@@ -20,12 +20,17 @@ bool bz_has_file(const bz_file_set *set, const char *path);
 
 typedef struct {
     const char *path;
-    const char *name; // to show: the path, less any password in a URL
-    const char *stem; // of its results, under the output folder; no two inputs share one
+    const char *name;   // to show: the path, less any password in a URL
+    const char *stem;   // of its results, under the output folder; no two inputs share one
+    const char *second; // the photo that a model of pairs takes with it, or NULL
     bool is_live;
     bool is_nameless; // the same path may give something else next time
 } bz_run_input;
 typedef BZ_LIST(bz_run_input) bz_run_inputs;
+
+// For a model of pairs: gives each input the next one, and drops the last. One alone stays as it
+// is.
+void bz_pair_inputs(bz_run_inputs *inputs);
 
 // Expands the command's paths, in order. A folder gives its photos and videos at any depth, sorted,
 // apart from hidden ones and earlier results.

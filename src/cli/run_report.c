@@ -128,6 +128,9 @@ brazen_status bz_print_report(const bz_cli *cli, json_t *report, brazen_error *e
     if (cli->json || !report) return bz_print_json(report, err);
     bz_print_text(stdout, json_string_value(json_object_get(report, "input")));
     const json_t *frame = json_object_get(report, "frame");
+    const char *second = json_string_value(json_object_get(report, "second"));
+    if (second) fputs(" and ", stdout);
+    bz_print_text(stdout, second);
     if (frame) printf(", frame %lld", (long long)json_integer_value(frame));
     putchar('\n');
     print_findings(report);

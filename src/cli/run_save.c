@@ -118,6 +118,11 @@ static brazen_status check_files(bz_saver *saver, bz_input source, const bz_item
     saver->source = source;
     if (!saver->origin && !saver->input->is_nameless) {
         saver->origin = bz_origin_of(&saver->arena, saver->input->path);
+        if (saver->origin && saver->input->second) {
+            const char *second = bz_origin_of(&saver->arena, saver->input->second);
+            saver->origin =
+                second ? bz_format(&saver->arena, "%s\n%s", saver->origin, second) : NULL;
+        }
         if (!saver->origin) return bz_out_of_memory(err);
     }
     return for_each_file(saver, example, check_file, err);
@@ -141,10 +146,10 @@ static brazen_status check_input(bz_saver *saver, const bz_item *example, bool t
 }
 
 brazen_status bz_check_all_results(const bz_save_options *options, const bz_run_inputs *inputs,
-                                   const bz_item *example, int frame_count, brazen_error *err) {
+                                   const bz_item *example, bool takes_clips, brazen_error *err) {
     for (int i = 0; i < inputs->count; i++) {
         bz_saver saver = {options, &inputs->items[i]};
-        const brazen_status status = check_input(&saver, example, frame_count > 1, err);
+        const brazen_status status = check_input(&saver, example, takes_clips, err);
         bz_close_saver(&saver);
         if (status != BRAZEN_OK) return bz_prefix(err, status, "'%s'", inputs->items[i].name);
     }

@@ -22,7 +22,7 @@ brazen_status bz_choose_formats(const char *words, bool has_folder, bz_save_opti
                                 brazen_error *err);
 // Fails if a result of any input would replace what it may not. `example` shows their names.
 brazen_status bz_check_all_results(const bz_save_options *options, const bz_run_inputs *inputs,
-                                   const bz_item *example, int frame_count, brazen_error *err);
+                                   const bz_item *example, bool takes_clips, brazen_error *err);
 
 typedef struct {
     const char *key; // what follows the stem, such as "depth.png"

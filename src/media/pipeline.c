@@ -35,6 +35,8 @@ static brazen_status add_lane(bz_pipeline *pipeline, brazen_error *err) {
     options->predictor.recipe = brazen_predictor_recipe(lane->predictor);
     options->predictor.stretch = false;
     pipeline->frame_count = brazen_predictor_frame_count(lane->predictor);
+    pipeline->takes_pairs = brazen_predictor_takes_pairs(lane->predictor);
+    pipeline->takes_clips = pipeline->frame_count > 1 && !pipeline->takes_pairs;
     pipeline->batch = brazen_predictor_batch(lane->predictor);
     const size_t batch = (size_t)pipeline->batch;
     lane->items = calloc(batch, sizeof(bz_queued_item *));
@@ -74,7 +76,7 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
         BZ_TRY(add_lane(pipeline, err));
     const int threads = options->context.threads ? options->context.threads : bz_default_threads();
     pipeline->most_workers =
-        (int)bz_min(threads, pipeline->frame_count > 1 ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
+        (int)bz_min(threads, pipeline->takes_clips ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
     bool has_started = add_workers(pipeline);
     for (int i = 0; has_started && i < pipeline->lane_count; i++)
         has_started = start_thread(pipeline, bz_predict_batches, &pipeline->lanes[i]);
@@ -150,10 +152,13 @@ bool bz_wants_input(bz_pipeline *pipeline) {
     return wants;
 }
 
-static bz_queued_input *new_input(const bz_pipeline *pipeline, const char *path, void *tag) {
-    bz_queued_input *input = calloc(1, sizeof *input + strlen(path) + 1);
+static bz_queued_input *new_input(const bz_pipeline *pipeline, const char *path, const char *second,
+                                  void *tag) {
+    const size_t size = strlen(path) + 1, second_size = second ? strlen(second) + 1 : 0;
+    bz_queued_input *input = calloc(1, sizeof *input + size + second_size);
     if (!input) return NULL;
-    memcpy(input->path, path, strlen(path) + 1);
+    memcpy(input->path, path, size);
+    if (second) input->second = memcpy(input->path + size, second, second_size);
     input->input.tag = tag;
     input->end = bz_new_item(pipeline, input);
     if (!input->end) {
@@ -180,10 +185,11 @@ static void add_input(bz_pipeline *pipeline, bz_queued_input *input, bool is_dec
     if (needs_workers && pipeline->worker_count < pipeline->most_workers) add_workers(pipeline);
 }
 
-brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, void *tag, brazen_error *err) {
-    bz_queued_input *input = new_input(pipeline, path, tag);
+brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, const char *second, void *tag,
+                          brazen_error *err) {
+    bz_queued_input *input = new_input(pipeline, path, second, tag);
     if (!input) return bz_out_of_memory(err);
-    input->kind = bz_source_kind_of(path);
+    input->kind = second ? BZ_FILE : bz_source_kind_of(path);
     input->input.is_live = input->kind != BZ_FILE;
     add_input(pipeline, input, false);
     return BRAZEN_OK;
@@ -194,7 +200,7 @@ brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_tensor *frames, 
     if (count != pipeline->frame_count)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "got %d frames, expected %d", count,
                        pipeline->frame_count);
-    bz_queued_input *input = new_input(pipeline, "", tag);
+    bz_queued_input *input = new_input(pipeline, "", NULL, tag);
     if (!input) return bz_out_of_memory(err);
     const brazen_status status = bz_copy_frames(pipeline, input->end, frames, err);
     if (status == BRAZEN_OK) add_input(pipeline, input, true);

@@ -59,8 +59,10 @@ const brazen_predictor *bz_pipeline_predictor(const bz_pipeline *pipeline);
 
 // Add inputs for as long as this holds, or close the pipeline; else a batch may wait for ever.
 bool bz_wants_input(bz_pipeline *pipeline);
-// A file, or anything else that bz_source_kind_of knows.
-brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, void *tag, brazen_error *err);
+// A file, or anything else that bz_source_kind_of knows. A model for pairs takes a `second`
+// photo with a photo, and without one each frame of a video with the next. Otherwise that is NULL.
+brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, const char *second, void *tag,
+                          brazen_error *err);
 // As many frames as one prediction takes. Those on the host are copied, and those on a GPU must
 // last until their item is taken.
 brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_tensor *frames, int count,

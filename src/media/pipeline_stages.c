@@ -1,13 +1,7 @@
-// The pipeline's threads: readers, lanes and finishers. Each holds the lock except while it works.
-#include "base/shape.h"
-#include "media/frames.h"
+// The pipeline's queues, lanes and finishers. A thread holds the lock except while it works.
 #include "media/pipeline_state.h"
 
 #include <string.h>
-
-static brazen_status cancelled(brazen_error *err) {
-    return bz_fail(err, BRAZEN_CANCELLED, "cancelled");
-}
 
 // ---- Queues ----
 
@@ -28,7 +22,7 @@ bz_queued_item *bz_pop_item(bz_item_queue *queue) {
     return item;
 }
 
-static bz_queued_item *pop_waiting(bz_pipeline *pipeline, bz_queued_input *input) {
+bz_queued_item *bz_pop_waiting(bz_pipeline *pipeline, bz_queued_input *input) {
     bz_queued_item *item = bz_pop_item(&input->waiting);
     pipeline->waiting_bytes -= item->bytes;
     return item;
@@ -43,7 +37,7 @@ void bz_queue_item(bz_pipeline *pipeline, bz_queued_item *item) {
 
 // How many items the next batch has, or 0 while more are to come. Except for a live input, timing
 // has no say in this, so that a second run gives the same bits.
-static int ready_count(const bz_pipeline *pipeline) {
+int bz_ready_count(const bz_pipeline *pipeline) {
     int count = 0;
     size_t bytes = 0;
     for (const bz_queued_input *input = pipeline->inputs; input; input = input->next) {
@@ -56,124 +50,6 @@ static int ready_count(const bz_pipeline *pipeline) {
         if (!input->is_read) return 0;
     }
     return pipeline->is_closed ? count : 0;
-}
-
-// ---- Reading ----
-
-static brazen_status decode_frame(const bz_pipeline *pipeline, bz_frames *frames,
-                                  bz_queued_item *item, brazen_error *err) {
-    const brazen_tensor frame = {.dtype = BRAZEN_U8,
-                                 .shape = BZ_SHAPE(frames->info.height, frames->info.width, 3)};
-    item->item.index = frames->position - 1;
-    item->item.seconds = frames->seconds;
-    BZ_TRY(bz_allocate_frames(pipeline, item, &frame, err));
-    return bz_copy_frame(frames, item->frames, err);
-}
-
-static void queue_frame(bz_pipeline *pipeline, bz_queued_item *item) {
-    bz_queued_input *input = item->input;
-    bz_queued_item *late = NULL;
-    pthread_mutex_lock(&pipeline->lock);
-    if (input->input.info.is_real_time && input->waiting.count) {
-        late = pop_waiting(pipeline, input);
-        input->dropped++;
-    }
-    bz_queue_item(pipeline, item);
-    // Waiting here, with a batch ready, is what keeps a long video's memory flat.
-    while (!input->input.info.is_real_time &&
-           (input->waiting.count > pipeline->batch || input->waiting.bytes > BZ_BATCH_BYTES))
-        pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
-    pthread_mutex_unlock(&pipeline->lock);
-    bz_free_item(pipeline, late);
-}
-
-static brazen_status read_video(bz_pipeline *pipeline, bz_queued_input *input, bz_frames *frames,
-                                brazen_error *err) {
-    while (!input->stop) {
-        bool found = false;
-        BZ_TRY(bz_next_frame(frames, &found, err));
-        if (!found) return BRAZEN_OK;
-        bz_queued_item *item = bz_new_item(pipeline, input);
-        if (!item) return bz_out_of_memory(err);
-        const brazen_status status = decode_frame(pipeline, frames, item, err);
-        if (status == BRAZEN_OK) queue_frame(pipeline, item);
-        else bz_free_item(pipeline, item);
-        BZ_TRY(status);
-    }
-    return cancelled(err);
-}
-
-static bool goes_on(void *input, const char *stage, int64_t done, int64_t total) {
-    (void)stage, (void)done, (void)total;
-    return !((bz_queued_input *)input)->stop;
-}
-
-static brazen_status read_clip(const bz_pipeline *pipeline, bz_queued_input *input,
-                               bz_frames *frames, brazen_error *err) {
-    const brazen_reporter reporter = {.progress = goes_on, .user = input};
-    brazen_tensor *clip = NULL;
-    BZ_TRY(bz_read_clip(frames, pipeline->lanes->predictor, &reporter, &clip, err));
-    return bz_copy_frames(pipeline, input->end, clip, err);
-}
-
-// Videos are read one at a time, since a decoder takes all cores and much memory by itself.
-static void wait_as_video(bz_pipeline *pipeline, bz_queued_input *input, bz_frames *frames) {
-    pthread_mutex_lock(&pipeline->lock);
-    input->input.is_video = true;
-    pthread_cond_broadcast(&pipeline->can_predict);
-    const bool is_first = pipeline->inputs == input;
-    pthread_mutex_unlock(&pipeline->lock);
-    if (is_first) return;
-    bz_close_frames(frames);
-    pthread_mutex_lock(&pipeline->lock);
-    while (pipeline->inputs != input) pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
-    pthread_mutex_unlock(&pipeline->lock);
-}
-
-static brazen_status read_input(bz_pipeline *pipeline, bz_queued_input *input, bz_frames *frames,
-                                brazen_error *err) {
-    const bz_source source = {input->path, input->kind, &input->stop};
-    if (input->stop) return cancelled(err);
-    if (!input->input.is_live || pipeline->frame_count > 1) {
-        BZ_TRY(bz_open_source(source, frames, err));
-        if (pipeline->frame_count > 1) return read_clip(pipeline, input, frames, err);
-    }
-    if (!input->input.is_live && !frames->is_video) {
-        BZ_TRY(bz_next_frame(frames, &(bool){false}, err));
-        return decode_frame(pipeline, frames, input->end, err);
-    }
-    wait_as_video(pipeline, input, frames);
-    if (!frames->is_video) BZ_TRY(bz_open_source(source, frames, err));
-    pthread_mutex_lock(&pipeline->lock);
-    input->input.info = frames->info;
-    pthread_mutex_unlock(&pipeline->lock);
-    return read_video(pipeline, input, frames, err);
-}
-
-// A full queue holds a reader back only if a lane can shorten it.
-void *bz_read_inputs(void *argument) {
-    bz_pipeline *pipeline = argument;
-    pthread_mutex_lock(&pipeline->lock);
-    while (!pipeline->is_ending) {
-        bz_queued_input *input = pipeline->unread;
-        if (!input || (pipeline->waiting_bytes >= BZ_WAITING_BYTES && ready_count(pipeline))) {
-            pthread_cond_wait(&pipeline->can_read, &pipeline->lock);
-            continue;
-        }
-        do pipeline->unread = pipeline->unread->next;
-        while (pipeline->unread && pipeline->unread->is_read);
-        if (pipeline->unread) pthread_cond_signal(&pipeline->can_read);
-        pthread_mutex_unlock(&pipeline->lock);
-        bz_item *end = &input->end->item;
-        bz_frames frames = {0};
-        end->status = read_input(pipeline, input, &frames, &end->error);
-        if (end->status != BRAZEN_OK) end->frames = NULL;
-        bz_close_frames(&frames);
-        pthread_mutex_lock(&pipeline->lock);
-        bz_queue_item(pipeline, input->end);
-    }
-    pthread_mutex_unlock(&pipeline->lock);
-    return NULL;
 }
 
 // ---- Finishing ----
@@ -249,7 +125,7 @@ static void take_batch(bz_lane *lane, int count) {
     bz_pipeline *pipeline = lane->pipeline;
     for (int i = 0; i < count; i++) {
         bz_queued_input *input = pipeline->inputs;
-        bz_queued_item *item = lane->items[i] = pop_waiting(pipeline, input);
+        bz_queued_item *item = lane->items[i] = bz_pop_waiting(pipeline, input);
         item->turn = input->turns_given++;
         item->item.dropped = input->dropped;
         push_item(&pipeline->taken, item);
@@ -283,7 +159,7 @@ static int choose_runnable(bz_queued_item **items, int count) {
         bz_queued_item *item = items[i];
         if (!item->item.frames) continue;
         if (item->input->stop) {
-            item->item.status = cancelled(&item->item.error);
+            item->item.status = bz_cancel_item(&item->item.error);
             continue;
         }
         items[i] = items[runnable];
@@ -306,7 +182,7 @@ void *bz_predict_batches(void *argument) {
     while (!pipeline->is_ending) {
         const bool may_start =
             lane == &pipeline->lanes[pipeline->next_lane] && has_room_for_batch(pipeline);
-        const int count = may_start ? ready_count(pipeline) : 0;
+        const int count = may_start ? bz_ready_count(pipeline) : 0;
         if (!count) {
             pthread_cond_wait(&pipeline->can_predict, &pipeline->lock);
             continue;

@@ -1,4 +1,5 @@
-// A pipeline from the inside. pipeline.c has the caller's side, and pipeline_stages.c the threads'.
+// A pipeline from the inside. pipeline.c has the caller's side, and the other two files the
+// threads'.
 #pragma once
 
 #include "media/pipeline.h"
@@ -40,6 +41,7 @@ typedef struct bz_queued_input {
     brazen_status status;                           // of the first item that failed
     brazen_error error;
     bz_source_kind kind;
+    const char *second; // NULL, or the path that follows the first
     char path[];
 } bz_queued_input;
 
@@ -56,6 +58,7 @@ typedef struct {
 struct bz_pipeline {
     bz_pipeline_options options;
     int frame_count, batch, most_workers;
+    bool takes_pairs, takes_clips;
     bz_lane lanes[BZ_MAX_LANES];
     int lane_count;
     int fork_generation;
@@ -83,7 +86,13 @@ brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *it
 brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
                              const brazen_tensor *frames, brazen_error *err);
 
+static inline brazen_status bz_cancel_item(brazen_error *err) {
+    return bz_fail(err, BRAZEN_CANCELLED, "cancelled");
+}
+
 // These need the lock.
+int bz_ready_count(const bz_pipeline *pipeline);
+bz_queued_item *bz_pop_waiting(bz_pipeline *pipeline, bz_queued_input *input);
 void bz_queue_item(bz_pipeline *pipeline, bz_queued_item *item);
 bz_queued_item *bz_pop_item(bz_item_queue *queue);
 

@@ -8,9 +8,16 @@
 
 // ---- Before there is a recipe ----
 
+static bool are_alike(const brazen_tensor *a, const brazen_tensor *b) {
+    return a->dtype == b->dtype && bz_same_shape(a->shape, b->shape);
+}
+
 static brazen_status find_image_input(const brazen_engine *engine, const char *name,
                                       const brazen_tensor **out, brazen_error *err) {
-    if (engine->input_count != 1)
+    const bool is_pair = engine->input_count == 2 &&
+                         are_alike(&engine->inputs[0], &engine->inputs[1]) &&
+                         bz_takes_photos(engine->inputs);
+    if (engine->input_count != 1 && !is_pair)
         return bz_fail(err, BRAZEN_UNSUPPORTED,
                        "the model has %d inputs, so a photo alone cannot run it; give each as a "
                        "tensor (`inputs`)",
@@ -45,7 +52,8 @@ static brazen_shape shape_to_try(const brazen_predictor *predictor, bz_size usua
     if (known.rank != shape.rank) known = ports.inputs[0].shape;
     for (int i = engine->plan_count - 1; i >= 0; i--) {
         const bz_plan *plan = &engine->plans[i];
-        if (plan->input_count != 1 || plan->inputs->shape.rank != shape.rank) continue;
+        if (plan->input_count != engine->input_count || plan->inputs->shape.rank != shape.rank)
+            continue;
         known = plan->inputs->shape;
         if (bz_same_size(bz_size_in(&plain, known), predictor->forced)) break;
     }
@@ -63,14 +71,18 @@ brazen_status bz_find_model_ports(void *user, const char *input, bz_size usual, 
     const brazen_tensor *declared = NULL;
     BZ_TRY(find_image_input(predictor->context->engine, input, &declared, err));
     if (!out) return BRAZEN_OK;
-    const brazen_tensor wanted = {declared->name, .shape = shape_to_try(predictor, usual)};
-    BZ_TRY(bz_context_choose(predictor->context, &(bz_plan_request){&wanted, 1}, err));
+    const int count = predictor->context->engine->input_count;
+    const char *second = count == 2 ? declared[1].name : NULL;
+    const brazen_shape shape = shape_to_try(predictor, usual);
+    const brazen_tensor wanted[] = {{declared->name, .shape = shape}, {second, .shape = shape}};
+    BZ_TRY(bz_context_choose(predictor->context, &(bz_plan_request){wanted, count}, err));
     const bz_plan *plan = bz_context_plan(predictor->context);
     const char *layout = bz_image_layout(declared->shape);
     const bool is_open = bz_image_size(layout, declared->shape, 'w') < 0 &&
                          bz_image_size(layout, declared->shape, 'h') < 0;
-    *out = (bz_model_ports){*plan->inputs, layout, is_open && !predictor->forced.width,
-                            plan->outputs, plan->output_count};
+    *out = (bz_model_ports){
+        *plan->inputs,      layout, is_open && !predictor->forced.width, plan->outputs,
+        plan->output_count, second};
     return BRAZEN_OK;
 }
 
@@ -165,6 +177,7 @@ static brazen_status choose_shape(brazen_predictor *predictor, brazen_shape shap
     // Leaving the type open lets a model with ports of any type answer.
     if (bz_find_port(engine->inputs, engine->input_count, ports.inputs[0].name))
         ports.inputs[0].dtype = 0;
+    if (recipe->second_input) ports.inputs[1].dtype = ports.inputs[0].dtype;
     const bz_plan_request request = {
         ports.inputs, ports.input_count, {ports.outputs, ports.output_count}};
     return bz_context_choose(predictor->context, &request, err);
@@ -182,8 +195,10 @@ static brazen_status check_ports(const brazen_predictor *predictor, brazen_error
     const brazen_tensor *pixels = bz_find_port(plan->inputs, plan->input_count, recipe->input);
     const brazen_tensor *ratio =
         bz_find_port(plan->inputs, plan->input_count, recipe->aspect_ratio);
-    if (!pixels || plan->input_count != 1 + (ratio != NULL) ||
-        (ratio && bz_elements(ratio->shape) != 1))
+    const brazen_tensor *second =
+        bz_find_port(plan->inputs, plan->input_count, recipe->second_input);
+    if (!pixels || plan->input_count != 1 + (ratio || second) ||
+        (second && !are_alike(pixels, second)) || (ratio && bz_elements(ratio->shape) != 1))
         return bz_fail(err, BRAZEN_UNSUPPORTED,
                        "these outputs need more than a photo; give tensors (`inputs`)");
     if (!can_fill(recipe, pixels->shape) || bz_pixel_type(pixels->dtype) < 0)

@@ -142,7 +142,8 @@ brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
     bz_mirror *input = &feeder->memory[BZ_INPUT_MEMORY];
     const bz_size photo = bz_photo_size(frames);
     kernel_arguments args = {0};
-    BZ_TRY(bz_reserve(feeder->worker, input, brazen_tensor_bytes(port), err));
+    const size_t copies = recipe->second_input ? 2 : 1; // the second input follows the first
+    BZ_TRY(bz_reserve(feeder->worker, input, copies * brazen_tensor_bytes(port), err));
     BZ_TRY(set_up_resizing(feeder, photo, bz_size_in(recipe, port->shape), placement, &args, err));
     BZ_TRY(set_up_storing(feeder, port, &args, err));
 
@@ -151,8 +152,9 @@ brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
     const int64_t end = fills_batch ? bz_elements(port->shape) : (item + 1) * item_stride;
     for (int frame = 0; frame < recipe->frame_count; frame++) {
         BZ_TRY(resize_rows(feeder, &frames[frame], args.columns.first_row, &args.rows, err));
-        for (int64_t at = item * item_stride + frame * frame_stride; at < end; at += item_stride) {
-            void *place = (char *)input->device + (size_t)at * brazen_dtype_size(port->dtype);
+        for (int64_t at = item * item_stride; at < end; at += item_stride) {
+            void *place = (char *)input->device +
+                          (size_t)(at + frame * frame_stride) * brazen_dtype_size(port->dtype);
             BZ_TRY(store_frame(feeder->worker, &args, place, err));
         }
     }

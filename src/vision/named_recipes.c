@@ -115,6 +115,7 @@ json_t *bz_named_recipe_json(const bz_named_recipe *named, const bz_model_ports 
     const bz_size size = bz_size_in(&laid_out, ports->input.shape);
     bz_recipe recipe = named->make(ports, size);
     bz_fit_recipe_to_input(&recipe, &ports->input, ports->layout);
+    recipe.second_input = ports->second_input;
     return bz_recipe_json(&recipe, bz_recognise_result(named->result_kinds, &recipe, ports));
 }
 

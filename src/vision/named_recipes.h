@@ -9,7 +9,8 @@ typedef struct {
     const char *layout;  // as the model declares it, which may show more than those sizes do
     bool has_open_size;  // the model takes other widths and heights too
     const brazen_tensor *outputs;
-    int output_count; // 0 where they are not known
+    int output_count;         // 0 where they are not known
+    const char *second_input; // like the first, in a model for pairs
 } bz_model_ports;
 
 typedef struct {

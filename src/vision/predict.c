@@ -30,7 +30,8 @@ static brazen_status check_frames(const bz_recipe *recipe, const brazen_tensor *
             return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the photo has more than %d million pixels",
                            (int)(MAX_PIXELS / 1000000));
         if (!bz_same_shape(shape, frames[0].shape))
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the frames of a clip differ in size");
+            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the %s differ in size",
+                           recipe->second_input ? "photos of a pair" : "frames of a clip");
     }
     return BRAZEN_OK;
 }
@@ -55,8 +56,10 @@ brazen_status bz_run_model(brazen_predictor *predictor, bz_size photo_size, bool
     double ratio = 0;        // room for any type
     for (int i = 0; i < plan->input_count; i++) {
         inputs[i] = plan->inputs[i];
-        if (&plan->inputs[i] == bz_pixel_port(predictor)) {
-            inputs[i].data = predictor->memory[BZ_INPUT_MEMORY].device;
+        const bool is_first = &plan->inputs[i] == bz_pixel_port(predictor);
+        if (is_first || predictor->recipe.second_input) {
+            inputs[i].data = (char *)predictor->memory[BZ_INPUT_MEMORY].device +
+                             (is_first ? 0 : brazen_tensor_bytes(&inputs[i]));
             inputs[i].memory = bz_worker_memory(&predictor->worker);
         } else {
             bz_store_float(inputs[i].dtype, &ratio, 0,

@@ -172,6 +172,10 @@ int brazen_predictor_frame_count(const brazen_predictor *predictor) {
     return predictor->recipe.frame_count;
 }
 
+bool brazen_predictor_takes_pairs(const brazen_predictor *predictor) {
+    return predictor->recipe.second_input;
+}
+
 int64_t brazen_predictor_pick_frame(const brazen_predictor *predictor, int index, int64_t length,
                                     double frames_per_second) {
     return bz_pick_frame(&predictor->recipe, index, length, frames_per_second);

@@ -57,6 +57,11 @@ brazen_status bz_prepare_photo(const json_t *own, const char *changes, const bra
     brazen_status status = settle(own, changes, &named, &settled, err);
     if (status == BRAZEN_OK) {
         bz_recipe recipe = settled.recipe;
+        if (recipe.second_input) { // each input gets its photo by itself
+            if (strcmp(recipe.second_input, named.name) == 0) recipe.input = named.name;
+            recipe.second_input = NULL;
+            recipe.frame_count = 1;
+        }
         if (strcmp(recipe.input, named.name) != 0)
             recipe = (bz_recipe){.std = {1, 1, 1}, .filter.antialias = true};
         bz_fit_recipe_to_input(&recipe, &named, bz_image_layout(named.shape));

@@ -159,11 +159,11 @@ static brazen_status parse(const json_t *json, bz_recipe *out, brazen_error *err
     json_t *mean = NULL, *std = NULL, *resize = NULL, *crop = NULL, *frames = NULL, *result = NULL;
     int choice = 0;
     if (!json_is_object(json)) return bz_fail(err, BRAZEN_BAD_MODEL, "it is not a JSON object");
-    BZ_TRY(bz_unpack_recipe(json, "", err, "{s:s, s?s, s?s, s?s, s?o, s?o, s:o, s?o, s?o, s?o}",
-                            "input", &out->input, "aspect_ratio", &out->aspect_ratio, "layout",
-                            &out->layout, "channels", &channels, "mean", &mean, "std", &std,
-                            "resize", &resize, "crop", &crop, "frames", &frames, "result",
-                            &result));
+    BZ_TRY(bz_unpack_recipe(
+        json, "", err, "{s:s, s?s, s?s, s?s, s?s, s?o, s?o, s:o, s?o, s?o, s?o}", "input",
+        &out->input, "second_input", &out->second_input, "aspect_ratio", &out->aspect_ratio,
+        "layout", &out->layout, "channels", &channels, "mean", &mean, "std", &std, "resize",
+        &resize, "crop", &crop, "frames", &frames, "result", &result));
     BZ_TRY(bz_choose_word("layout", out->layout, LAYOUTS, &choice, err));
     BZ_TRY(bz_choose_word("channels", channels, CHANNELS, &choice, err));
     out->bgr = choice == BGR;
@@ -173,6 +173,10 @@ static brazen_status parse(const json_t *json, bz_recipe *out, brazen_error *err
     BZ_TRY(parse_resize(resize, out, err));
     BZ_TRY(parse_crop(crop, out, err));
     BZ_TRY(parse_frames(frames, out, err));
+    if (out->second_input && (out->aspect_ratio || strchr(out->layout, 't')))
+        return bz_fail(err, BRAZEN_BAD_MODEL,
+                       "second_input goes with neither clips nor aspect_ratio");
+    if (out->second_input) out->frame_count = 2;
     return bz_parse_result(result, out, err);
 }
 
@@ -231,8 +235,9 @@ static json_t *channels_json(const double numbers[3]) {
 }
 
 json_t *bz_recipe_json(const bz_recipe *recipe, json_t *result) {
-    json_t *json = json_pack("{s:s, s:s*, s:s}", "input", recipe->input, "aspect_ratio",
-                             recipe->aspect_ratio, "layout", recipe->layout);
+    json_t *json = json_pack("{s:s, s:s*, s:s*, s:s}", "input", recipe->input, "second_input",
+                             recipe->second_input, "aspect_ratio", recipe->aspect_ratio, "layout",
+                             recipe->layout);
     if (strchr(recipe->layout, 't')) json = bz_json_set(json, "frames", frames_json(recipe));
     json = bz_json_set(json, "resize", resize_json(recipe));
     if (recipe->crop.width) json = bz_json_set(json, "crop", crop_json(recipe));

@@ -46,7 +46,8 @@ typedef struct {
 // Its strings belong to the JSON that it was read from.
 typedef struct {
     const char *input, *aspect_ratio;
-    const char *layout; // see base/image_layout.h
+    const char *second_input; // of a pair, whose photos count as two frames
+    const char *layout;       // see base/image_layout.h
     bool bgr, grey;
     double mean[3], std[3];
 

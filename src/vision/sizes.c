@@ -180,6 +180,8 @@ void bz_ports_for_size(const bz_recipe *recipe, bz_size input, int64_t batch, bz
     *out = (bz_photo_ports){.inputs = {{recipe->input, BRAZEN_F32, shape},
                                        {recipe->aspect_ratio, BRAZEN_F32, BZ_SHAPE(1)}},
                             .input_count = recipe->aspect_ratio ? 2 : 1};
+    if (recipe->second_input)
+        out->inputs[out->input_count++] = (brazen_tensor){recipe->second_input, BRAZEN_F32, shape};
     const bz_result_recipe *result = &recipe->result;
     for (int i = 0; result->kind && result->kind->ends_plan && i < BZ_MAX_RESULT_OUTPUTS; i++)
         if (result->outputs[i]) out->outputs[out->output_count++] = result->outputs[i];

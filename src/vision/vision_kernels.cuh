@@ -8,8 +8,10 @@
     X(resize_rows)                                                                                 \
     X(resize_columns)                                                                              \
     X(arrange)                                                                                     \
-    X(depth) X(samples) X(geometry) X(winners) X(segments) X(picture) X(candidates)                \
-        X(select_boxes) X(keypoints) X(mask_logits) X(mask)
+    X(depth)                                                                                       \
+    X(samples)                                                                                     \
+    X(geometry) X(winners) X(segments) X(picture) X(candidates) X(select_boxes) X(keypoints)       \
+        X(mask_logits) X(mask)
 
 #ifdef __CUDACC__
 #define BZ_PIXEL_FUNCTION static __device__ __forceinline__
@@ -137,19 +139,30 @@ BZ_PIXEL_FUNCTION void bz_resize_rows_pixel(const bz_resize_rows_args *a, int x,
 
 BZ_PIXEL_FUNCTION void bz_resize_columns_pixel(const bz_resize_columns_args *a, int x, int y) {
     const bz_word *taps = a->taps.words + y * a->taps.stride, *weights = taps + 2;
+    const int count = taps[1].whole;
     const long long row = a->extent.width * 3LL;
-    for (int channel = 0; channel < 3; channel++) {
-        const bz_word *from = a->rows + (taps[0].whole - a->first_row) * row + x * 3LL +
-                              (a->bgr ? 2 - channel : channel);
-        float level = 0;
-        if (a->is_uint8) {
-            int sum = 0;
-            for (int i = 0; i < taps[1].whole; i++) sum += weights[i].whole * from[i * row].whole;
-            level = (float)bz_round_to_byte(sum);
-        } else {
-            for (int i = 0; i < taps[1].whole; i++) level += weights[i].real * from[i * row].real;
+    const bz_word *from = a->rows + (taps[0].whole - a->first_row) * row + x * 3LL;
+    float red = 0, green = 0, blue = 0;
+    if (a->is_uint8) {
+        int fixed_red = 0, fixed_green = 0, fixed_blue = 0;
+        for (int i = 0; i < count; i++, from += row) {
+            fixed_red += weights[i].whole * from[0].whole;
+            fixed_green += weights[i].whole * from[1].whole;
+            fixed_blue += weights[i].whole * from[2].whole;
         }
-        level = (level / 255 - a->mean[channel]) / a->std[channel];
+        red = (float)bz_round_to_byte(fixed_red);
+        green = (float)bz_round_to_byte(fixed_green);
+        blue = (float)bz_round_to_byte(fixed_blue);
+    } else {
+        for (int i = 0; i < count; i++, from += row) {
+            red += weights[i].real * from[0].real;
+            green += weights[i].real * from[1].real;
+            blue += weights[i].real * from[2].real;
+        }
+    }
+    const float levels[3] = {a->bgr ? blue : red, green, a->bgr ? red : blue};
+    for (int channel = 0; channel < 3; channel++) {
+        const float level = (levels[channel] / 255 - a->mean[channel]) / a->std[channel];
         const long long at = channel * a->channel_stride + (long long)y * a->extent.width + x;
         if (a->is_f16) ((unsigned short *)a->input)[at] = bz_float_to_f16(level);
         else ((float *)a->input)[at] = level;

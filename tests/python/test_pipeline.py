@@ -110,6 +110,27 @@ def test_photos_and_videos_come_back_in_their_order(tmp_path):
     assert [depth.mean() for array in arrays for depth in array.reshape(-1, 8, 8)] == expected
 
 
+def test_a_model_of_two_photos_takes_each_with_the_next(device, tmp_path):
+    inputs = "".join(f"{name} = input f32[?,3,8,8]\n" for name in "ab")
+    (tmp_path / "m.txt").write_text(f"brazen-graph 1\n{inputs}y = Sub(b, a)\noutput y\n")
+    frames = photos.clip(4, 8, 8)
+    steps = np.diff(frames.astype(int), axis=0).transpose(0, 3, 1, 2)[:, None]
+    paths = [tmp_path / f"{i}.npy" for i in range(4)]
+    for path, pixels in [*zip(paths, frames, strict=True), (tmp_path / "v.npy", frames)]:
+        np.save(path, pixels)
+    engine = library.build(tmp_path / "m.txt", device=device, precision="fp32", on_demand=True)
+    for pair in frames[:2], paths[:2]:
+        assert error(engine.predict(pair, recipe="raw"), steps[0]) < 1e-5
+    for given in itertools.pairwise(frames), itertools.pairwise(paths), tmp_path / "v.npy":
+        assert error(list(engine.predict_many(given, recipe="raw", batch=2)), steps) < 1e-5
+
+    run = partial(brazen, "run", "m.txt", "--recipe=raw", "--device=cpu", cwd=tmp_path)
+    run(*paths)
+    assert error([np.load(tmp_path / f"out/{i}/y.npy") for i in range(3)], steps) < 1e-5
+    assert "--overwrite" in run(*paths[::2], status=2).stderr
+    assert "takes two" in run(paths[0], status=2).stderr
+
+
 @pytest.mark.gpu
 def test_frames_on_the_gpu_may_be_refilled(tmp_path):
     import torch

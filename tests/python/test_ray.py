@@ -10,6 +10,7 @@ import numpy as np
 import photos
 import pytest
 from harness import BUILD
+from brazen.ray import _check_results
 from PIL import Image
 from small_models import CASES
 
@@ -74,6 +75,10 @@ def test_every_photo_is_done_though_a_node_is_lost(tmp_path):
     for number, frame in enumerate(frames):
         result = np.load(tmp_path / f"out/{number}.npy.npy")
         np.testing.assert_array_equal(result, engine.predict(frame))
+
+    np.save(tmp_path / "out/9.npy.npy", np.zeros(1))  # the last by name, so the others pass first
+    with pytest.raises(brazen.InputError, match=r"/9\.npy\.npy"):
+        _check_results(engine, tmp_path / "in", tmp_path / "out", done)
 
 
 def test_one_command_runs_a_folder_and_reports_a_bad_file(tmp_path):
