@@ -67,7 +67,11 @@ def seed_module(module: nn.Module) -> nn.Module:
 
 
 def save_pretrained(kind: Any, config: Any, folder: Path) -> Path:
-    model: Any = seed_module(kind(config))
+    with torch.device("meta"):  # drawing weights that are then replaced would take most of the time
+        model: Any = kind(config)
+    for tensor in model.to_empty(device="cpu").buffers():
+        tensor.zero_()
+    seed_module(model)
     model.save_pretrained(folder)
     return folder
 

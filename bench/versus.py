@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from gpu import BUILD, print_row
 from workloads import HEADLINE, WORKLOADS
 
@@ -55,6 +56,7 @@ class Side:
 
 
 def write_case(word: str, folder: Path, commands: list[Path]) -> list[Side]:
+    torch.set_num_threads(1)
     name, _, precision = word.partition(":")
     workload, precision = WORKLOADS[name], precision or "fp16"
     folder.mkdir()
@@ -110,11 +112,14 @@ def main() -> int:
         jobs = [(word, Path(scratch, str(i)), commands) for i, word in enumerate(options.workloads)]
         with multiprocessing.get_context("fork").Pool(len(jobs)) as processes:
             cases = processes.starmap(write_case, jobs)
-        for number, (word, (before, after)) in enumerate(
-            zip(options.workloads, cases, strict=True)
-        ):
-            print_row(compare(word, before, after, options.keep or Path(scratch)), number == 0)
-    return 0
+        rows = []
+        for word, (before, after) in zip(options.workloads, cases, strict=True):
+            try:
+                rows.append(compare(word, before, after, options.keep or Path(scratch)))
+                print_row(rows[-1], len(rows) == 1)
+            except subprocess.CalledProcessError as error:
+                print(f"{word} failed: {error}", file=sys.stderr)
+    return 0 if len(rows) == len(cases) else 1
 
 
 if __name__ == "__main__":

@@ -66,6 +66,8 @@ foreach(file IN LISTS files)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
 endforeach()
 
+add_executable(hopper_costs bench/hopper_costs.c)
+target_link_libraries(hopper_costs PRIVATE test_support)
 add_executable(bench_launch bench/launch.c src/runtime/runtime_only.c)
 target_link_libraries(bench_launch PRIVATE base_part runtime_part)
 

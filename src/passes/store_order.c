@@ -1,4 +1,5 @@
 #include "passes/rules.h"
+#include "passes/tools/channel_groups.h"
 #include "passes/tools/draft.h"
 
 // These kernels load their first operand in tiles, which must be rows of memory.
@@ -40,8 +41,10 @@ static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
 
 // A value that is read in another order, as after a pixel shuffle, is stored in that order.
 bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
-    (void)options;
-    if (node->main_count == 0 || !wants_rows((bz_use){.node = node})) return false;
+    bz_channel_groups groups;
+    if (node->main_count == 0 || !wants_rows((bz_use){.node = node}) ||
+        bz_find_channel_groups(node, bz_target_of(options), &groups))
+        return false;
     const bz_view x = node->in[0];
     bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
     bz_origin origin;

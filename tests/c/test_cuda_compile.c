@@ -4,12 +4,6 @@
 #include "support/kernel_cases.h"
 #include "support/test.h"
 
-#include <string.h>
-
-static bool is_of(const bz_candidate *candidate, const char *tactic) {
-    return strncmp(candidate->name, tactic, strlen(tactic)) == 0;
-}
-
 static void keeps_its_meaning_and_compiles(void **state) {
     const kernel_case *given = *state;
     prepared_case prepared = prepare_kernel_case(given);
@@ -20,23 +14,23 @@ static void keeps_its_meaning_and_compiles(void **state) {
     REQUIRE(test_graph_error(prepared.graph, reference) < tolerance);
     bz_graph_destroy(reference);
 
-    bool compiled = false;
+    unsigned compiled = 0;
     for (int step = 0; step < prepared.steps.count; step++) {
         bz_candidates candidates;
         EXPECT_OK(
             bz_cuda_list_candidates(&prepared.steps.items[step], &prepared.gpu, &candidates, err));
-        for (int i = 0; i < candidates.list.count && !compiled; i++) {
+        for (int i = 0; i < candidates.list.count; i++) {
             const bz_candidate *candidate = &candidates.list.items[i];
-            if (!is_of(candidate, given->tactic)) continue;
+            if (!(variants_met(given, candidate) & ~compiled)) continue;
             bz_cuda_unit unit = {candidate->name, candidate->source};
             EXPECT_OK(bz_cuda_compile(&unit, 1, &(bz_nvrtc_options){&prepared.gpu}, err));
-            compiled = unit.code.size > 0;
+            if (unit.code.size > 0) compiled |= variants_met(given, candidate);
             bz_cuda_free_code(&unit, 1);
         }
         bz_free_candidates(&candidates);
     }
     free_prepared_case(&prepared);
-    REQUIRE(compiled);
+    assert_int_equal(compiled, all_variants(given));
 }
 
 int main(int argc, char **argv) {

@@ -14,6 +14,8 @@ typedef struct {
     prepared_case prepared;
     void **values; // by id, as the interpreter computed them
     bz_address faults;
+    const kernel_case *given;
+    unsigned variants; // that have run
     int failures;
     unsigned launches;
 } session;
@@ -81,6 +83,7 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, s->faults, 0, sizeof faults, NULL));
     EXPECT_OK(BZ_CUDA(err, cuStreamSynchronize, NULL));
     s->failures += faults != 0;
+    s->variants |= variants_met(s->given, candidate);
     fputs(faults ? " FALSE ALARM\n" : "\n", stderr);
     bz_unload_kernel(&kernel);
 }
@@ -123,24 +126,25 @@ static void check_step(session *s, const bz_kernel_step *step) {
 
 static void every_candidate_matches_the_reference(void **state) {
     kernel_case given = *(const kernel_case *)*state;
-    session s = {0};
+    session s = {.given = &given};
     EXPECT_OK(bz_cuda_find(0, &s.device, err));
     EXPECT_OK(bz_cuda_enter(s.device, err));
     if (!s.device->target.has_warpgroups) given.sm = 80;
     s.prepared = prepare_kernel_case(&given);
     const bz_graph *graph = s.prepared.graph;
-    REQUIRE(s.values = calloc((size_t)graph->value_count, sizeof *s.values));
+    REQUIRE(s.values = calloc((size_t)s.prepared.steps.value_count, sizeof *s.values));
     const test_tensors inputs = test_random_inputs(graph, 1);
     for (int i = 0; i < inputs.count; i++)
         s.values[graph->inputs.items[i].view.value->id] = inputs.items[i].data;
     s.faults = upload((uint8_t[BZ_FAULT_BYTES]){0}, BZ_FAULT_BYTES);
     for (int i = 0; i < s.prepared.steps.count; i++) check_step(&s, &s.prepared.steps.items[i]);
     bz_cuda_free(s.faults - GUARD_BYTES);
-    for (int i = 0; i < graph->value_count; i++) free(s.values[i]);
+    for (int i = 0; i < s.prepared.steps.value_count; i++) free(s.values[i]);
     free(s.values);
     free_prepared_case(&s.prepared);
     bz_cuda_leave();
     assert_int_equal(s.failures, 0);
+    if (s.device->target.has_warpgroups) assert_int_equal(s.variants, all_variants(&given));
 }
 
 int main(int argc, char **argv) {

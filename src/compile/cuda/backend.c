@@ -124,8 +124,7 @@ static brazen_status choose(bz_selection *selection, brazen_error *err) {
         machine = bz_hash_more(machine, selection->gpu->name, strlen(selection->gpu->name));
     const bz_pass_options *passes = selection->options->passes;
     BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target,
-                                passes ? passes->precision : BRAZEN_F32, &selection->arena,
-                                &selection->steps, err));
+                                passes ? passes->precision : BRAZEN_F32, &selection->steps, err));
     selection->class_of = BZ_NEW(&selection->arena, bz_kernel_class *, selection->steps.count);
     if (!selection->class_of) return bz_out_of_memory(err);
     for (int i = 0; i < selection->steps.count; i++)

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     bz_arena arena;
-    const bz_graph *graph;
+    bz_graph *graph;
     const bz_backend_options *options;
     bz_target target;
     const bz_cuda_gpu *gpu; // to time on, or NULL

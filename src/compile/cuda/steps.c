@@ -2,11 +2,13 @@
 
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/excite/excite.h"
+#include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
 
 #include <math.h>
 
-static bz_step_rewrite *const rewrites[] = {bz_fuse_excitation, bz_hopper_split_weights};
+static bz_step_rewrite *const rewrites[] = {bz_fuse_excitation, bz_hopper_split_weights,
+                                            bz_split_group_norm};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);
@@ -34,9 +36,9 @@ static bool list_scalars(bz_kernel_step *step, bz_arena *arena) {
            add_scalar(step, bz_float_bits(node->params.scale * M_LOG2E), arena);
 }
 
-brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
-                                   brazen_dtype precision, bz_arena *arena, bz_kernel_steps *out,
-                                   brazen_error *err) {
+brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen_dtype precision,
+                                   bz_kernel_steps *out, brazen_error *err) {
+    bz_arena *arena = &graph->arena;
     *out = (bz_kernel_steps){.value_count = graph->value_count};
     bool *is_taken = BZ_NEW(arena, bool, graph->value_count); // by a node's first output
     const bz_overflow_test *tests = bz_choose_overflow_tests(graph, arena);
@@ -56,6 +58,11 @@ brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
         for (int i = 0; i < node->out_count && bz_is_narrow_float(precision); i++)
             step->overflow_test = bz_max(step->overflow_test, tests[node->out[i].value->id]);
         if (!list_scalars(step, arena)) return bz_out_of_memory(err);
+        const bz_node *helper = step->helper;
+        if (!helper) continue;
+        step = BZ_PUSH(arena, out);
+        if (!step) return bz_out_of_memory(err);
+        *step = (bz_kernel_step){*helper, {helper}, 1};
     }
     for (int first = 0, last = out->count - 1; first < last; first++, last--) {
         const bz_kernel_step later = out->items[first];
@@ -63,6 +70,19 @@ brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
         out->items[last] = later;
     }
     return BRAZEN_OK;
+}
+
+bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, bz_node *out) {
+    bool possible = !bz_uses_function(&node->epilogue, BZ_INDEX);
+    *out = *node;
+    out->in = in;
+    for (int i = 0; possible && i < node->in_count; i++) {
+        in[i] = node->in[i];
+        possible = bz_layout_compose(&node->in[i].layout, order, &in[i].layout);
+    }
+    for (int i = 0; possible && i < node->out_count; i++)
+        possible = bz_layout_compose(&node->out[i].layout, order, &out->out[i].layout);
+    return possible;
 }
 
 bool bz_step_can_fault(const bz_kernel_step *step) {

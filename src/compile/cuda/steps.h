@@ -1,4 +1,5 @@
-// A prepared graph as the kernels that will run it. A step stands for one node or for several. The
+// A prepared graph as the kernels that will run it. A step stands for one node, for several or for
+// part of one. The
 // graph stays as it is, so it still says what each step must compute.
 #pragma once
 
@@ -12,6 +13,8 @@ typedef struct {
     bz_node node;                           // as the kernel sees it; it is in no graph
     const bz_node *members[BZ_MAX_MEMBERS]; // the graph's nodes, in order
     int member_count;
+    // A node that is in no graph either, and runs first as a step of its own; or NULL.
+    const bz_node *helper;
     // The kernel's arguments: the numbers of the epilogue, then from `first_extra` on the op's own.
     // Steps that differ only in these share a kernel.
     BZ_LIST(uint64_t) scalars;
@@ -25,16 +28,20 @@ typedef struct {
     int value_count; // their values have ids below this
 } bz_kernel_steps;
 
-// Changes the step of `node`, which so far is just that node: it may take in the nodes before it,
-// or get constants in another form. Those have the id BZ_NEW_VALUE, until the list gives them one.
+// Changes the step of `node`, which so far is just that node. It may take in the nodes before it,
+// get constants in another form, or get a helper. New values have the id BZ_NEW_VALUE, until the
+// list gives them one.
 typedef brazen_status bz_step_rewrite(const bz_node *node, const bz_target *gpu, bz_arena *arena,
                                       bz_kernel_step *step, brazen_error *err);
 
-// The steps live in `arena`, and borrow from the graph. `precision` is the plan's.
-brazen_status bz_list_kernel_steps(const bz_graph *graph, const bz_target *gpu,
-                                   brazen_dtype precision, bz_arena *arena, bz_kernel_steps *out,
-                                   brazen_error *err);
+// The steps live as long as the graph. `precision` is the plan's.
+brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen_dtype precision,
+                                   bz_kernel_steps *out, brazen_error *err);
 bool bz_step_can_fault(const bz_kernel_step *step);
+
+// A copy of the node whose element i is the old `order(i)`, with `in` as its list of operands. It
+// is for ops whose first operand has the result's shape. False when no layouts can express it.
+bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, bz_node *out);
 
 // Buffers count a step's operands, then its outputs.
 static inline int bz_buffer_count(const bz_node *node) { return node->in_count + node->out_count; }

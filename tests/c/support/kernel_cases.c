@@ -33,50 +33,60 @@
     "w2 = random f32[" #channels "," #hidden ",1,1]\n b2 = random f32[" #channels "]\n"            \
     "h = Conv(GlobalAveragePool(c), w1, b1)\n g = " outer "(Conv(" inner ", w2, b2))\n"            \
     "y = MaxPool(Mul(g, c), kernel_shape=[2,2])\n output y"
+#define GROUPED(norm)                                                                              \
+    "x = input f32[2,8,59,61]\n w = random f32[80,8,1,1]\n g = positive f32[80]\n"                 \
+    "h = Tanh(Conv(Add(x, 1.0), w))\n n = " norm "\n"                                              \
+    "y = MaxPool(Mul(n, Sigmoid(n)), kernel_shape=[2,2], strides=[2,2])\n output y"
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
 
 // clang-format off
 const kernel_case kernel_cases[] = {
-    {"linear", "hopper.product", PLAIN(300, 384, 384)},
+    {"linear", "hopper.product g1 g2 o1 o2", PLAIN(300, 384, 384)},
     {"linear_bf16", "hopper.product", PLAIN(130, 128, 96), BRAZEN_BF16},
-    {"linear_deep", "hopper.product", PLAIN(49, 2048, 128)},
-    {"linear_many_turns", "hopper.product", PLAIN(1000, 200, 512), .multiprocessors = 3},
-    {"linear_paired", "hopper.product", PLAIN(570, 1024, 384), .multiprocessors = 6},
-    {"linear_shallow", "hopper.product", PLAIN(3000, 24, 64), .multiprocessors = 4},
+    {"linear_deep", "hopper.product split2 split3 split4 split8", PLAIN(49, 2048, 128)},
+    {"linear_many_turns", "hopper.product t2", PLAIN(1000, 200, 512), .multiprocessors = 3},
+    {"linear_paired", "hopper.product paired g3", PLAIN(570, 1024, 384), .multiprocessors = 6},
+    {"linear_shallow", "hopper.product 256x", PLAIN(3000, 24, 64), .multiprocessors = 4},
     {"linear_odd", "hopper.product", PLAIN(77, 51, 35)},
     {"linear_even", "hopper.product", PLAIN(200, 64, 1000), .multiprocessors = 8},
-    {"linear_normed", "hopper.product", NORMED(260, 384, 288)},
-    {"linear_normed_many_turns", "hopper.product", NORMED(900, 96, 384), .multiprocessors = 3},
+    {"linear_normed", "hopper.product paired", NORMED(260, 384, 288)},
+    {"linear_normed_many_turns", "hopper.product t2", NORMED(900, 96, 384), .multiprocessors = 3},
     {"linear_strided", "hopper.product",
      "x = input f32[3,50,64]\n w = random f32[64,96]\n"
      "y = MatMul(Slice(Tanh(MatMul(x, w)), [1,0], [50,64], [1,2]), w)\n output y"},
-    {"conv", "hopper.product", CONV("2,64,19,23", "64,3,3", 64, "x", SAME)},
-    {"conv_many_turns", "hopper.product", CONV("2,64,40,37", "64,3,3", 64, "x", SAME), .multiprocessors = 3},
+    {"conv", "hopper.product patch paired split", CONV("2,64,19,23", "64,3,3", 64, "x", SAME)},
+    {"conv_many_turns", "hopper.product resident t2", CONV("2,64,40,37", "64,3,3", 64, "x", SAME), .multiprocessors = 3},
     {"conv_wide_many_turns", "hopper.product", CONV("3,136,14,14", "136,3,3", 160, "x", SAME), .multiprocessors = 2},
-    {"conv_deep", "hopper.product", CONV("1,512,7,7", "512,3,3", 64, "x", SAME)},
+    {"conv_deep", "hopper.product patch split8", CONV("1,512,7,7", "512,3,3", 64, "x", SAME)},
     {"conv_strided", "hopper.product", CONV("2,72,21,18", "72,3,3", 96, "x", SAME ", strides=[2,2]")},
     {"conv_strided_1x1", "hopper.product", CONV("2,128,15,14", "128,1,1", 64, "x", "strides=[2,2]")},
     {"conv_dilated", "hopper.product", CONV("1,32,20,17", "32,3,2", 40, "x", "pads=[2,0,1,3], dilations=[2,3]")},
-    {"conv_edge", "hopper.product", CONV("2,32,33,29", "32,3,3", 32, EDGED("x"), "group=1"), .multiprocessors = 4},
+    {"conv_edge", "hopper.product resident paired", CONV("2,32,33,29", "32,3,3", 32, EDGED("x"), "group=1"), .multiprocessors = 4},
     {"conv_rectified", "hopper.product",
      "x = input f32[1,64,21,30]\n w = random f32[64,64,3,3]\n h = Conv(x, w, " SAME ")\n"
      "y = Add(Conv(" EDGED("Relu(h)") ", w), h)\n output y"},
     {"conv_narrow", "hopper.product", CONV("1,32,40,40", "32,3,3", 12, "x", SAME)},
-    {"conv_stem", "hopper.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]")},
+    {"conv_stem", "hopper.product patch", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]")},
     {"conv_patches", "hopper.product", CONV("1,3,70,98", "3,14,14", 96, "x", "strides=[14,14]")},
     {"conv_transposed", "hopper.product",
      "x = input f32[1,48,9,11]\n w = random f32[48,32,2,2]\n y = ConvTranspose(x, w, strides=[2,2])\n output y"},
-    {"split_linear", "hopper.product", PLAIN(300, 392, 384), BRAZEN_F32},
+    {"split_linear", "hopper.product split", PLAIN(300, 392, 384), BRAZEN_F32},
     {"split_linear_deep", "hopper.product", PLAIN(49, 4608, 128), BRAZEN_F32},
-    {"split_linear_paired", "hopper.product", PLAIN(570, 512, 384), BRAZEN_F32, .multiprocessors = 6},
+    {"split_linear_paired", "hopper.product paired t2 128x128", PLAIN(570, 512, 384), BRAZEN_F32, .multiprocessors = 6},
     {"split_linear_odd", "hopper.product", PLAIN(77, 13, 35), BRAZEN_F32},
-    {"split_conv", "hopper.product", CONV("2,40,19,23", "40,3,3", 64, "x", SAME), BRAZEN_F32, .multiprocessors = 3},
+    {"split_conv", "hopper.product patch", CONV("2,40,19,23", "40,3,3", 64, "x", SAME), BRAZEN_F32, .multiprocessors = 3},
     {"split_conv_rectified", "hopper.product", CONV("1,32,21,18", "32,3,3", 96, "Relu(x)", SAME ", strides=[2,2]"), BRAZEN_F32},
     {"split_stem", "hopper.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), BRAZEN_F32},
-    {"attention", "hopper.attention", SELF("1,2,530,64")},
+    {"attention", "hopper.attention pipelined split1 split2 split3 split4 128x 192x", SELF("1,2,530,64")},
     {"attention_peaked", "hopper.attention",
      QKV("1,1,200,64", "1,1,900,64", "1,1,900,64") "y = MatMul(Softmax(Mul(s, 12.0)), v)\n output y"},
     {"attention_short_bf16", "hopper.attention", SELF("2,2,197,64"), BRAZEN_BF16},
+    {"attention_72", "hopper.attention pipelined split2", SELF("1,2,330,72")},
+    {"attention_128", "hopper.attention", ATTENTION("1,1,200,128", "1,1,430,128", "1,1,430,160")},
+    {"attention_512", "hopper.attention", SELF("1,1,210,512")},
+    {"attention_long_bias", "hopper.attention pipelined split2", BIASED("2,2,197,64", "2,2,297,64", "2,2,297,64", "b = random f32[1,2,197,297]")},
+    {"attention_long_mask", "hopper.attention",
+     BIASED("2,1,150,80", "2,1,300,80", "2,1,300,80", "m = input bool[2,1,150,1]\n n = input bool[2,1,1,300]\n b = Where(And(m, n), 0.0, -3e38)")},
     {"attention_cross", "hopper.attention", ATTENTION("1,3,100,32", "1,3,325,32", "1,3,325,40")},
 
     {"portable_linear", "portable.product", PLAIN(1000, 200, 500), .sm = 80, .multiprocessors = 4},
@@ -89,18 +99,18 @@ const kernel_case kernel_cases[] = {
     {"portable_stem", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), .sm = 80},
     {"grouped_conv", "portable.product", CONV("1,64,14,15", "16,3,3", 96, "x", SAME ", group=4")},
     {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y"},
-    {"portable_attention", "portable.attention", SELF("1,2,530,64"), .sm = 80},
+    {"portable_attention", "portable.attention staged 4x32", SELF("1,2,530,64"), .sm = 80},
     {"portable_attention_reversed", "portable.attention",
      QKV("1,2,70,32", "1,2,150,32", "1,2,150,32") "y = Attention(q, k, v, scale=-3.0)\n output y", .sm = 80},
     {"portable_split_linear", "portable.product", PLAIN(333, 1300, 450), BRAZEN_F32, 80, 16},
     {"portable_split_conv", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), BRAZEN_F32, 80},
     {"split_matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y", BRAZEN_F32},
-    {"split_attention", "portable.attention", SELF("1,2,530,64"), BRAZEN_F32},
-    {"split_attention_bias", "portable.attention",
+    {"split_attention", "portable.attention fp32", SELF("1,2,530,64"), BRAZEN_F32},
+    {"split_attention_bias", "portable.attention fp32",
      BIASED("2,2,25,36", "2,2,77,36", "2,2,77,100", "b = random f32[1,2,25,77]"), BRAZEN_F32},
-    {"attention_of_frames", "portable.attention", SELF("37,3,8,64")},
+    {"attention_of_frames", "portable.attention 4x16x16", SELF("37,3,8,64")},
     {"attention_wide", "portable.attention", ATTENTION("1,2,90,128", "1,2,150,128", "1,2,150,80")},
-    {"attention_bias", "portable.attention", BIASED("5,3,49,32", "5,3,49,32", "5,3,49,32", "b = random f32[1,3,49,49]")},
+    {"attention_bias", "portable.attention staged", BIASED("5,3,49,32", "5,3,49,32", "5,3,49,32", "b = random f32[1,3,49,49]")},
     {"attention_mask", "portable.attention",
      BIASED("2,2,70,48", "2,2,140,48", "2,2,140,48", "m = input bool[2,1,1,140]\n b = Where(m, 0.0, -inf)")},
 
@@ -115,7 +125,7 @@ const kernel_case kernel_cases[] = {
     {"thin_stem", "thin.product", CONV("1,3,31,30", "3,3,3", 4, "x", SAME ", strides=[2,2]")},
     {"few_columns", "thin.product", PLAIN(999, 32, 3)},
     {"linear_fp32", "general.product", PLAIN(333, 130, 450), BRAZEN_F32, .sm = 86, .multiprocessors = 16},
-    {"linear_deep_fp32", "general.product", PLAIN(45, 676, 110), BRAZEN_F32, .sm = 86},
+    {"linear_deep_fp32", "general.product 16x16", PLAIN(45, 676, 110), BRAZEN_F32, .sm = 86},
     {"linear_shallow_fp32", "general.product", PLAIN(70, 67, 33), BRAZEN_F32, .sm = 86},
     {"conv_deep_fp32", "general.product", CONV("1,48,9,7", "24,3,3", 40, "x", SAME ", group=2"), BRAZEN_F32, .sm = 86},
     {"conv_fp32", "general.product", CONV("2,6,21,18", "3,3,3", 20, "x", SAME ", group=2"), BRAZEN_F32, .sm = 86},
@@ -123,6 +133,10 @@ const kernel_case kernel_cases[] = {
      BIASED("2,2,45,70", "2,2,77,70", "2,2,77,150", "b = random f32[1,2,45,77]"), BRAZEN_F32},
     {"norm", "general.norm", "g = positive f32[384]\n" ONE("131,384", "LayerNormalization(x, g, g)")},
     {"norm_long", "general.norm", "g = positive f32[40001]\n" ONE("2,40001", "LayerNormalization(x, g, g)"), BRAZEN_F32},
+    {"group_norm", "general.group_norm", GROUPED("GroupNormalization(h, g, g, num_groups=8)"), .multiprocessors = 7},
+    {"group_norm_reshaped", "general.moments",
+     GROUPED("Reshape(InstanceNormalization(Reshape(h, [2,4,-1]), Slice(g, [0], [4]), Slice(g, [4], [8])), [2,80,59,61])"), BRAZEN_F32},
+    {"instance_norm", "general.group_norm", GROUPED("InstanceNormalization(h, g, g)")},
     {"softmax", "general.softmax", ONE("7,1000", "Softmax(Mul(x, 9.0))"), BRAZEN_F32},
     {"reduce_along", "general.reduce", ONE("3,30001", "ReduceMax(x, [1])")},
     {"reduce_across", "general.reduce", ONE("2,3000,24", "ReduceMean(Abs(x), [1])")},
@@ -141,16 +155,33 @@ const kernel_case kernel_cases[] = {
      "x = input f64[2,37,21]\n t, at = TopK(Pad(Relu(x), [0,0,1,0,0,2], 0.1), [21])\n"
      "y = MatMul(Softmax(CumSum(t, 1)), Transpose(Gelu(x), perm=[0,2,1]))\n output y", BRAZEN_F32},
     {"gather", "general.gather", "at = input i64[5,3]\n" ONE("4,40", "Gather(x, at)")},
-    {"transpose", "general.map", ONE("2,48,33,35", "Transpose(Sigmoid(x), perm=[0,2,3,1])"), .multiprocessors = 2},
+    {"transpose", "general.map across", ONE("2,48,33,35", "Transpose(Sigmoid(x), perm=[0,2,3,1])"), .multiprocessors = 2},
     {"slices", "general.map", ONE("9,64", "Sub(Slice(x, [8], [32], [1]), Slice(x, [61], [37], [1], [-1]))")},
     {"concat", "general.concat", ONE("2,7,24", "Concat(x, Exp(x), x, axis=1)")},
     {"pad", "general.pad", ONE("2,3,9,8", "Pad(x, [0,0,2,1,0,0,3,4], mode=\"reflect\")")},
     {"pool", "general.pool", ONE("2,16,13,12", "AveragePool(x, kernel_shape=[3,3], strides=[2,2], " SAME ")")},
-    {"resize", "general.resize", ONE("1,16,9,11", "Resize(x, _, _, [1,16,31,20], mode=\"linear\")"), .multiprocessors = 1},
+    {"resize", "general.resize 1x4", ONE("1,16,9,11", "Resize(x, _, _, [1,16,31,20], mode=\"linear\")"), .multiprocessors = 1},
     {"resize_antialiased", "general.resize", ONE("1,3,60,70", "Resize(x, _, _, [1,3,21,20], mode=\"cubic\", antialias=1)")},
 };
 // clang-format on
 const int kernel_case_count = BZ_COUNT(kernel_cases);
+
+unsigned variants_met(const kernel_case *given, const bz_candidate *candidate) {
+    const char *word = given->variants;
+    if (strncmp(candidate->name, word, strcspn(word, " ")) != 0) return 0;
+    unsigned met = 1;
+    for (unsigned bit = 2; (word = strchr(word, ' ')); bit *= 2, word++)
+        if (memmem(candidate->name, strlen(candidate->name), word, 1 + strcspn(word + 1, " ")))
+            met |= bit;
+    return met;
+}
+
+unsigned all_variants(const kernel_case *given) {
+    unsigned all = 1;
+    for (const char *letter = given->variants; *letter; letter++)
+        if (*letter == ' ') all = 2 * all + 1;
+    return all;
+}
 
 prepared_case prepare_kernel_case(const kernel_case *given) {
     prepared_case prepared = {.source = test_parse("%s\n", given->text),
@@ -162,7 +193,7 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
     EXPECT_OK(bz_list_kernel_steps(prepared.graph, &prepared.gpu, options.precision,
-                                   &prepared.arena, &prepared.steps, err));
+                                   &prepared.steps, err));
     return prepared;
 }
 

@@ -6,7 +6,8 @@
 
 typedef struct {
     const char *name;
-    const char *tactic; // that must offer a candidate for the case
+    // The tactic that must offer a candidate, then words that must each be in one's name.
+    const char *variants;
     const char *text;
     brazen_dtype precision; // 0 is FP16
     int sm;                 // 0 is 90
@@ -23,6 +24,10 @@ typedef struct {
     bz_arena arena;
     bz_kernel_steps steps;
 } prepared_case;
+
+// A bit for each word of the case's `variants` that the candidate meets, and all of those bits.
+unsigned variants_met(const kernel_case *given, const bz_candidate *candidate);
+unsigned all_variants(const kernel_case *given);
 
 prepared_case prepare_kernel_case(const kernel_case *given);
 void free_prepared_case(prepared_case *prepared);

@@ -46,18 +46,7 @@ typedef struct {
 } reordered_map;
 
 static bool reorder(const bz_node *node, const bz_layout *order, reordered_map *out) {
-    bool possible = node->in_count <= BZ_MAX_TERMS;
-    for (int t = 0; t < node->epilogue.count; t++)
-        possible &= node->epilogue.terms[t].function != BZ_INDEX;
-    out->node = *node;
-    out->node.in = out->in;
-    for (int i = 0; possible && i < node->in_count; i++) {
-        out->in[i] = node->in[i];
-        possible = bz_layout_compose(&node->in[i].layout, order, &out->in[i].layout);
-    }
-    for (int i = 0; possible && i < node->out_count; i++)
-        possible = bz_layout_compose(&node->out[i].layout, order, &out->node.out[i].layout);
-    return possible;
+    return node->in_count <= BZ_MAX_TERMS && bz_reorder_node(node, order, out->in, &out->node);
 }
 
 // Where a full-sized operand lies across the output, lets a warp's lanes follow the operand while
@@ -197,6 +186,10 @@ static void offer_resize(const bz_node *node, const bz_target *gpu, bz_candidate
     const each_op op = {"general.resize", "resize.cuh each.cu", part, 1,
                         is_light ? 4 : 1, write_resize};
     offer_each(node, gpu, &op, candidates);
+    // With few channels, a thread may also take neighbouring pixels, and store them at once.
+    if (is_light && part < 4)
+        offer_each(node, gpu, &(each_op){op.name, op.files, part, 4 / part, 1, write_resize},
+                   candidates);
 }
 
 static void write_gather(FILE *source, const bz_node *node, int part) {

@@ -1,5 +1,4 @@
-// The tactic for Attention with heads of up to 64 and no bias: hopper_attention.cu at a few block
-// shapes.
+// The tactic for Attention: hopper_attention.cu at a few block shapes.
 #include "compile/cuda/hopper/warpgroups.h"
 
 #include "base/number.h"
@@ -21,13 +20,26 @@ static const block_shape shapes[] = {
     {2, 2, 96, false, 1}, {2, 2, 64, true, 1},   {3, 1, 128, false, 1}, {3, 1, 128, true, 1},
     {3, 1, 96, true, 1},  {4, 1, 112, false, 1},
 };
+// For heads above 64 or a bias, which leave fewer registers for the scores.
+static const block_shape crowded_shapes[] = {
+    {1, 1, 64, false, 2}, {1, 1, 64, false, 3}, {1, 2, 64, true, 1},  {2, 1, 128, true, 1},
+    {2, 1, 96, true, 1},  {2, 1, 64, true, 1},  {2, 1, 64, false, 1}, {2, 1, 64, false, 2},
+    {3, 1, 64, true, 1},  {3, 1, 64, false, 1}, {1, 1, 48, true, 1},  {2, 1, 32, false, 1},
+};
+
+enum { MOST_HEAD_SIZE = 512, MOST_COLUMNS = 256 };
 
 typedef struct {
     block_shape shape;
     int bn, stages, shared_bytes;
-    int64_t rounds, blocks; // tiles of keys for each warpgroup; blocks in the grid
+    int columns;                  // of the values, that one block makes
+    int key_chunks, value_chunks; // of 64 along a head
+    int64_t rounds, blocks;       // tiles of keys for each warpgroup; blocks in the grid
     bz_warpgroups warpgroups;
 } schedule;
+
+// A partial result is its values, the top score and the total weight. The pitch avoids conflicts.
+static int partial_pitch(const schedule *plan) { return (int)bz_round_up(plan->columns, 32) + 8; }
 
 static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape shape,
                           schedule *out) {
@@ -37,22 +49,37 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
     // The smallest tile that takes no more rounds than the largest would.
     out->rounds = bz_ceil_div(keys, shape.most_keys * shape.key_splits);
     out->bn = (int)bz_round_up(bz_ceil_div(keys, out->rounds * shape.key_splits), 16);
-    out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups);
-    const int registers = 32 + out->bn / 2 + (shape.pipelined ? out->bn / 4 + 28 : 32);
+    const int64_t value_size = node->shape.dims[3];
+    const int64_t column_tiles = bz_ceil_div(value_size, MOST_COLUMNS);
+    out->columns = (int)(column_tiles > 1 ? bz_round_up(bz_ceil_div(value_size, column_tiles), 64)
+                                          : value_size);
+    out->key_chunks = (int)bz_ceil_div(q[3], 64);
+    out->value_chunks = (int)bz_ceil_div(out->columns, 64);
+    out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups) * column_tiles;
+    const int for_bias = node->main_count > 3 ? out->bn / 2 + 4 : 0;
+    const int registers = (int)bz_max(out->columns / 2, 24) + out->bn / 2 + for_bias +
+                          (shape.pipelined ? out->bn / 4 + 28 : 32);
     if (bz_ceil_div(keys, out->bn) < shape.key_splits || (shape.pipelined && out->rounds < 2) ||
         64 * (shape.query_groups - 1) >= q[2] ||
         !bz_plan_warpgroups(groups, shape.occupancy, registers, &out->warpgroups))
         return false;
 
-    const int queries = 8192 * shape.query_groups, barriers = 512, stage = 256 * out->bn;
+    const int queries = 8192 * shape.query_groups * out->key_chunks, barriers = 512;
+    const int stage = BZ_STEP_BYTES * out->bn * (out->key_chunks + out->value_chunks);
     const int room = (bz_shared_bytes_at(gpu, shape.occupancy) - queries - barriers) / stage;
     const int wanted = (int)bz_min(out->rounds, shape.key_splits > 1 ? 2 : 3);
     out->stages = (int)bz_min(room / shape.key_splits, wanted) * shape.key_splits;
-    out->shared_bytes = (int)bz_max(out->stages * stage + queries, groups * 64 * 72 * 4) + barriers;
-    return out->stages > 0;
+    const int partials = groups * 64 * partial_pitch(out) * (int)sizeof(float);
+    out->shared_bytes = (int)bz_max(out->stages * stage + queries, partials) + barriers;
+    // A pipelined round holds two tiles at once. The assembler refuses an instruction that needs
+    // more registers than a thread has at its start.
+    return out->stages >= shape.key_splits * (shape.pipelined ? 2 : 1) &&
+           out->shared_bytes <= bz_shared_bytes_at(gpu, shape.occupancy) &&
+           out->columns / 2 + 32 <= 65536 / out->warpgroups.threads;
 }
 
-// The tensor cores and the exponentials each need 4 cycles for a key and 64 queries. They overlap
+// The tensor cores and the exponentials each need 4 cycles for a key and 64 queries, at
+// a head size of 64. They overlap
 // better the more warpgroups share a multiprocessor.
 static double estimate(const bz_target *gpu, const schedule *plan) {
     // Blocks that can share a multiprocessor often do, even while others are idle.
@@ -62,7 +89,8 @@ static double estimate(const bz_target *gpu, const schedule *plan) {
     const int groups = plan->shape.query_groups * plan->shape.key_splits;
     const double cycles_per_key =
         plan->shape.pipelined ? 5.2 + 4.5 / (groups * together) : 6 + 5.5 / (groups * together);
-    const double round = groups * (plan->bn + 12) * cycles_per_key;
+    const double wider_heads = 2.2 * (plan->key_chunks + plan->value_chunks - 2);
+    const double round = groups * (plan->bn + 12) * (cycles_per_key + wider_heads);
     return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
 }
 
@@ -83,33 +111,46 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         candidate->maps[i].recipe = maps[i];
         candidate->maps[i].recipe.box[1] = i == 0 ? 64 * shape->query_groups : plan->bn;
     }
+    const bool biased = node->main_count > 3;
+    const int bias_run = bz_width_dividing(v[2], 2);
     // clang-format off
     const bz_definition constants[] = {
         {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]}, {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]},
         {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
         {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
-        {"SHARED_BYTES", plan->shared_bytes}, {0},
+        {"COLUMNS", plan->columns}, {"PARTIAL_PITCH", partial_pitch(plan)},
+        {"BIASED", biased}, {"BIAS_RUN", bias_run}, {"SHARED_BYTES", plan->shared_bytes}, {0},
     };
     // clang-format on
     bz_cuda_write_epilogue(kernel.source, node, v[3], 8);
-    bz_write_hopper_prelude(kernel.source, node, &plan->warpgroups, plan->bn, constants);
+    if (biased) {
+        fputs("#define HAS_BIAS\n", kernel.source);
+        bz_cuda_write_reader(kernel.source, node, 3, v[2], bias_run);
+    }
+    bz_write_hopper_prelude(kernel.source, &plan->warpgroups, constants);
+    bz_write_mma(kernel.source, "mma", bz_mma_type(node), plan->bn, BZ_FROM_SHARED);
+    bz_write_mma(kernel.source, "mma_transposed", bz_mma_type(node), plan->columns,
+                 BZ_FROM_REGISTERS_BY_TRANSPOSED);
     bz_define_scale(&kernel);
     bz_end_kernel(&kernel, "hopper_attention.cu", estimate(gpu, plan));
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    // The top score is found before scaling, which a negative scale would turn around.
+    // Without a bias the top score is found before scaling, which a negative scale would turn
+    // around.
+    const bool biased = node->main_count > 3;
     if (!gpu->has_warpgroups || !bz_is_narrow_float(node->in[0].value->dtype) ||
-        node->main_count > 3 || node->in[1].shape.dims[2] <= 32 || !(node->params.scale > 0))
+        node->in[1].shape.dims[2] <= 32 || !(biased || node->params.scale > 0))
         return;
     bz_tensor_map maps[3];
     for (int i = 0; i < 3; i++)
         if (node->in[i].value->dtype != node->in[0].value->dtype ||
-            node->in[i].shape.dims[3] > 64 || !bz_map_of_view(node->in[i], &maps[i]))
+            node->in[i].shape.dims[3] > MOST_HEAD_SIZE || !bz_map_of_view(node->in[i], &maps[i]))
             return;
-    for (int i = 0; i < BZ_COUNT(shapes); i++) {
+    const bool is_crowded = biased || node->in[0].shape.dims[3] > 64 || node->shape.dims[3] > 64;
+    for (int i = 0; i < (is_crowded ? BZ_COUNT(crowded_shapes) : BZ_COUNT(shapes)); i++) {
         schedule plan;
-        if (make_schedule(node, gpu, shapes[i], &plan))
+        if (make_schedule(node, gpu, is_crowded ? crowded_shapes[i] : shapes[i], &plan))
             offer_schedule(node, gpu, &plan, maps, candidates);
     }
 }

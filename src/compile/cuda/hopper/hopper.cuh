@@ -109,10 +109,10 @@ INLINE void load_windows(u32 to, const TensorMap &map, u32 barrier, int channel,
 // ---- Tensor cores ----
 // Sum i of a thread is row lane/4 + 8*(i/2%2) of its warp's 16, column 8*(i/4) + 2*(lane%4) + i%2.
 
-// A tile of 128-byte rows with the 128-byte swizzle. Sixteen elements on is +2 along a row, and
-// +128 down the rows.
-INLINE u64 tile_descriptor(u32 address) {
-    return (address & 0x3FFFF) >> 4 | 64ull << 16 | 64ull << 32 | 1ull << 62;
+// A tile of 128-byte rows with the 128-byte swizzle. Thirty-two bytes on is +2 along a row, and 16
+// rows are +128. A transposed operand of over 64 columns goes on in tiles `next_tile` bytes apart.
+INLINE u64 tile_descriptor(u32 address, u32 next_tile = 1024) {
+    return (address & 0x3FFFF) >> 4 | (u64)next_tile / 16 << 16 | 64ull << 32 | 1ull << 62;
 }
 // In such a tile, the address from which a lane loads its part of the first 16x16 operand. The
 // k-th operand is at this ^ 32k.

@@ -1,4 +1,5 @@
-// Attention on Hopper's tensor cores, for heads of up to 64, reading q, k and v where they lie.
+// Attention on Hopper's tensor cores, with any bias, reading q, k and v where they lie. A head
+// comes in chunks of 64, and a block makes COLUMNS of its values.
 //
 // A block has QUERY_GROUPS x KEY_SPLITS warpgroups. Each takes 64 queries and every KEY_SPLITS-th
 // tile of BN keys; splitting the keys fills the chip at batch 1. With PIPELINED, a warpgroup's
@@ -9,16 +10,17 @@ enum {
     STEPS = (KEYS + BN - 1) / BN,
     ROUNDS = (STEPS + KEY_SPLITS - 1) / KEY_SPLITS,
     TAKES_TURNS = PIPELINED && GROUPS > 1,
-    TILE_BYTES = 128 * BN,
-    // A partial result is 64 values, the top score and the total weight. The pitch avoids
-    // conflicts.
-    PARTIAL_PITCH = 72,
+    KEY_CHUNKS = (HEAD_SIZE + 63) / 64,
+    VALUE_CHUNKS = (COLUMNS + 63) / 64,
+    COLUMN_TILES = (VALUE_SIZE + COLUMNS - 1) / COLUMNS,
+    CHUNK_BYTES = 128 * BN,
+    Q_CHUNK_BYTES = 8192 * QUERY_GROUPS,
     PARTIALS_BYTES = GROUPS * 64 * PARTIAL_PITCH * 4,
 
     // Offsets in shared memory. The partial results reuse the tiles' space.
-    V_AT = STAGES * TILE_BYTES,
-    Q_AT = 2 * V_AT,
-    Q_END = Q_AT + QUERY_GROUPS * 8192,
+    V_AT = STAGES * KEY_CHUNKS * CHUNK_BYTES,
+    Q_AT = V_AT + STAGES * VALUE_CHUNKS * CHUNK_BYTES,
+    Q_END = Q_AT + KEY_CHUNKS * Q_CHUNK_BYTES,
     K_FULL = Q_END > PARTIALS_BYTES ? Q_END : PARTIALS_BYTES,
     V_FULL = K_FULL + 16 * STAGES,
     TO_EMPTY = 8 * STAGES, // from a `full` barrier to its `empty` one
@@ -28,32 +30,44 @@ static_assert(Q_FULL + 8 <= SHARED_BYTES, "the tactic reserved too little shared
 static_assert(STAGES % KEY_SPLITS == 0 && STEPS >= KEY_SPLITS, "each split needs its own tiles");
 
 struct Place {
-    int first_query, head, batch;
+    int first_column, first_query, head, batch;
     __device__ Place() {
         const u32 tiles = (QUERIES + 64 * QUERY_GROUPS - 1) / (64 * QUERY_GROUPS);
-        first_query = blockIdx.x % tiles * 64 * QUERY_GROUPS;
-        head = blockIdx.x / tiles % HEADS, batch = blockIdx.x / tiles / HEADS;
+        const u32 number = blockIdx.x / COLUMN_TILES;
+        first_column = blockIdx.x % COLUMN_TILES * COLUMNS;
+        first_query = number % tiles * 64 * QUERY_GROUPS;
+        head = number / tiles % HEADS, batch = number / tiles / HEADS;
     }
 };
 
-INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers) {
+template <int chunks>
+INLINE void load_tiles(const TensorMap &map, int first_column, u32 tiles, u32 barriers) {
     const Place place;
     Ring<STAGES> ring(0);
 #pragma unroll 1
     for (int step = 0; step < STEPS; step++, ring.advance()) {
         const u32 full = barriers + 8 * ring.slot;
         barrier_wait(full + TO_EMPTY, ring.parity ^ 1);
-        barrier_expect(full, TILE_BYTES);
-        load_tile(tiles + ring.slot * TILE_BYTES, map, full, 0, step * BN, place.head, place.batch);
+        barrier_expect(full, chunks * CHUNK_BYTES);
+        UNROLL
+        for (int c = 0; c < chunks; c++)
+            load_tile(tiles + (ring.slot * chunks + c) * CHUNK_BYTES, map, full,
+                      first_column + 64 * c, step * BN, place.head, place.batch);
     }
 }
+
+// Scores are kept unscaled, unless a bias is added to them. This takes them to powers of two.
+INLINE float to_exponent(const Buffers &buffers) { return BIASED ? 1.44269504f : SCALE_LOG2; }
+// What a row's scores are measured from. A mask may hide all of them.
+INLINE float origin_of(float top) { return BIASED && top == -infinity() ? 0 : top; }
 
 // One thread's share of 64 queries: parts of two rows.
 struct Rows {
     const Buffers &buffers;
     u32 base, queries;
     int lane;
-    float scores[BN / 2], values[32], top[2], total[2], shrink[2];
+    index bias_rows[2];
+    float scores[BN / 2], bias[BN / 2], values[COLUMNS / 2], top[2], total[2], shrink[2];
     bool has_shrunk;
     u32 weights[BN / 16][4];
 
@@ -65,17 +79,33 @@ struct Rows {
 
     __device__ __forceinline__ void issue_scores(const Ring<STAGES> &ring) {
         barrier_wait(base + K_FULL + 8 * ring.slot, ring.parity);
+        const u64 keys = tile_descriptor(base + ring.slot * KEY_CHUNKS * CHUNK_BYTES);
         mma_begin();
         UNROLL
         for (int k = 0; k < (HEAD_SIZE + 15) / 16; k++)
-            mma(scores, tile_descriptor(queries) + 2 * k,
-                tile_descriptor(base + ring.slot * TILE_BYTES) + 2 * k, k);
+            mma(scores, tile_descriptor(queries) + k / 4 * (Q_CHUNK_BYTES / 16) + k % 4 * 2,
+                keys + k / 4 * (CHUNK_BYTES / 16) + k % 4 * 2, k);
         mma_commit();
+    }
+
+    // It arrives while the scores are multiplied.
+    __device__ __forceinline__ void load_bias(int step) {
+#ifdef HAS_BIAS
+        UNROLL
+        for (int i = 0; i < BN / 2; i += BIAS_RUN) {
+            const int key = step * BN + i / 4 * 8 + lane % 4 * 2 + i % 2;
+            read3(buffers, bias_rows[i / 2 % 2], KEYS % BN ? min(key, KEYS - BIAS_RUN) : key,
+                  (float(&)[BIAS_RUN])bias[i]);
+        }
+#endif
     }
 
     // Turns scores into weights relative to the top score so far, in place.
     __device__ __forceinline__ void exponentiate(int step) {
+        const float unit = to_exponent(buffers);
         pin(scores);
+        UNROLL
+        for (int i = 0; BIASED && i < BN / 2; i++) scores[i] = biased(scores[i], SCALE, bias[i]);
         if (KEYS % BN && step == STEPS - 1) {
             UNROLL
             for (int i = KEYS % BN / 8 * 4; i < BN / 2; i++)
@@ -86,18 +116,21 @@ struct Rows {
         for (int i = 0; i < BN / 2; i++) next[i % 4] = fmaxf(next[i % 4], scores[i]);
         // Weights may grow to 256 before the top is moved, which after the first tile is rare.
         const float highest[2] = {fmaxf(next[0], next[1]), fmaxf(next[2], next[3])};
-        const float growth = fmaxf(highest[0] - top[0], highest[1] - top[1]) * SCALE_LOG2;
+        const float growth = fmaxf(highest[0] - top[0], highest[1] - top[1]) * unit;
         has_shrunk = __any_sync(~0u, !(growth <= 8));
         UNROLL
         for (int r = 0; r < 2; r++) {
             if (!has_shrunk) continue;
             const float new_top = row_max(highest[r]);
-            shrink[r] = fast_exp2((top[r] - new_top) * SCALE_LOG2);
+            shrink[r] = fast_exp2((top[r] - origin_of(new_top)) * unit);
             top[r] = new_top, total[r] *= shrink[r];
         }
         UNROLL
         for (int i = 0; i < BN / 2; i++) {
-            scores[i] = fast_exp2(fmaf(scores[i], SCALE_LOG2, top[i / 2 % 2] * -SCALE_LOG2));
+            // A mask may be the lowest float, which must not be scaled before it is subtracted.
+            const float origin = origin_of(top[i / 2 % 2]);
+            scores[i] = fast_exp2(BIASED ? (scores[i] - origin) * unit
+                                         : fmaf(scores[i], unit, origin * -unit));
             sums[i % 4] = i < 4 ? scores[i] : sums[i % 4] + scores[i];
         }
         UNROLL
@@ -115,18 +148,18 @@ struct Rows {
     __device__ __forceinline__ void shrink_values() {
         if (has_shrunk) {
             UNROLL
-            for (int i = 0; i < 32; i++) values[i] *= shrink[i / 2 % 2];
+            for (int i = 0; i < COLUMNS / 2; i++) values[i] *= shrink[i / 2 % 2];
         }
         pin(values);
     }
 
     __device__ __forceinline__ void issue_values(const Ring<STAGES> &ring) {
         barrier_wait(base + V_FULL + 8 * ring.slot, ring.parity);
+        const u64 tile =
+            tile_descriptor(base + V_AT + ring.slot * VALUE_CHUNKS * CHUNK_BYTES, CHUNK_BYTES);
         mma_begin();
         UNROLL
-        for (int k = 0; k < BN / 16; k++)
-            mma_transposed(values, weights[k],
-                           tile_descriptor(base + V_AT + ring.slot * TILE_BYTES) + 128 * k, 1);
+        for (int k = 0; k < BN / 16; k++) mma_transposed(values, weights[k], tile + 128 * k, 1);
         mma_commit();
     }
 
@@ -137,6 +170,7 @@ struct Rows {
     }
 
     __device__ __forceinline__ void weigh(const Ring<STAGES> &ring, int step) {
+        load_bias(step);
         issue_scores(ring);
         mma_wait<0>();
         release(K_FULL, ring);
@@ -157,7 +191,7 @@ struct Rows {
     __device__ __forceinline__ void attend(int group) {
         const int split = group / QUERY_GROUPS;
         UNROLL
-        for (int i = 0; i < 32; i++) values[i] = 0;
+        for (int i = 0; i < COLUMNS / 2; i++) values[i] = 0;
         top[0] = top[1] = -infinity(), total[0] = total[1] = 0;
         Ring<STAGES> ring(split);
         barrier_wait(base + Q_FULL, 0);
@@ -168,6 +202,7 @@ struct Rows {
             const Ring<STAGES> earlier = ring;
             ring.advance(KEY_SPLITS);
             if (PIPELINED) {
+                load_bias(step);
                 await_turn(group);
                 issue_scores(ring);
                 issue_values(earlier);
@@ -195,41 +230,43 @@ struct Rows {
         for (int r = 0; r < 2; r++) {
             float *row = (float *)shared_memory + (16 * warp + 8 * r + lane / 4) * PARTIAL_PITCH;
             UNROLL
-            for (int j = 0; j < 8; j++)
+            for (int j = 0; j < COLUMNS / 8; j++)
                 ((float2 *)row)[4 * j + lane % 4] = {values[4 * j + 2 * r],
                                                      values[4 * j + 2 * r + 1]};
             const float2 statistics = {top[r], row_sum(total[r])};
-            if (lane % 4 == 0) ((float2 *)row)[32] = statistics;
+            if (lane % 4 == 0) ((float2 *)row)[COLUMNS / 2] = statistics;
         }
     }
 };
 
 // Joins the splits' partial results for 8 values of one query.
 INLINE void finish_vector(const Buffers &buffers, const Place &place, int query, int column) {
-    if (place.first_query + query >= QUERIES || column >= VALUE_SIZE) return;
+    if (place.first_query + query >= QUERIES || place.first_column + column >= VALUE_SIZE) return;
     const float *partial = (const float *)shared_memory + query * PARTIAL_PITCH;
     const int next_split = 64 * QUERY_GROUPS * PARTIAL_PITCH;
     float top = -infinity(), total = 0, result[8] = {};
     UNROLL
-    for (int s = 0; s < KEY_SPLITS; s++) top = fmaxf(top, partial[s * next_split + 64]);
+    for (int s = 0; s < KEY_SPLITS; s++) top = fmaxf(top, partial[s * next_split + COLUMNS]);
     UNROLL
     for (int s = 0; s < KEY_SPLITS; s++, partial += next_split) {
-        const float share = KEY_SPLITS > 1 ? fast_exp2((partial[64] - top) * SCALE_LOG2) : 1.f;
+        const float share =
+            KEY_SPLITS > 1 ? fast_exp2((partial[COLUMNS] - origin_of(top)) * to_exponent(buffers))
+                           : 1.f;
         const float4 low = *(const float4 *)(partial + column);
         const float4 high = *(const float4 *)(partial + column + 4);
         const float values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-        total += share * partial[65];
+        total += share * partial[COLUMNS + 1];
         UNROLL
         for (int i = 0; i < 8; i++) result[i] += share * values[i];
     }
-    const float inverse = __fdividef(1.f, total);
+    const float inverse = BIASED && total == 0 ? 0 : __fdividef(1.f, total);
     UNROLL
     for (int i = 0; i < 8; i++) result[i] *= inverse;
     const index row =
         ((index)place.batch * QUERIES + place.first_query + query) * HEADS + place.head;
     Fetched fetched;
-    fetch(buffers, row, column, fetched);
-    finish(buffers, row, column, result, fetched);
+    fetch(buffers, row, place.first_column + column, fetched);
+    finish(buffers, row, place.first_column + column, result, fetched);
 }
 
 extern "C" __global__ __launch_bounds__(THREADS,
@@ -255,13 +292,17 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp >= 4 * GROUPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
         wait_for_previous_kernel();
-        if (warp == 4 * GROUPS && lane == 0) load_tiles(k, base, base + K_FULL), hints.prefetch();
+        if (warp == 4 * GROUPS && lane == 0)
+            load_tiles<KEY_CHUNKS>(k, 0, base, base + K_FULL), hints.prefetch();
         if (warp == 4 * GROUPS + 1 && lane == 0) {
-            barrier_expect(base + Q_FULL, QUERY_GROUPS * 8192);
-            load_tile(base + Q_AT, q, base + Q_FULL, 0, place.first_query, place.head, place.batch);
+            barrier_expect(base + Q_FULL, KEY_CHUNKS * Q_CHUNK_BYTES);
+            UNROLL
+            for (int c = 0; c < KEY_CHUNKS; c++)
+                load_tile(base + Q_AT + c * Q_CHUNK_BYTES, q, base + Q_FULL, 64 * c,
+                          place.first_query, place.head, place.batch);
             // The first scores come sooner when the values do not compete with their keys.
             barrier_wait(base + Q_FULL, 0);
-            load_tiles(v, base + V_AT, base + V_FULL);
+            load_tiles<VALUE_CHUNKS>(v, place.first_column, base + V_AT, base + V_FULL);
         }
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();
@@ -269,13 +310,21 @@ extern "C" __global__ __launch_bounds__(THREADS,
         Rows rows(buffers);
         rows.base = base, rows.queries = base + Q_AT + warp / 4 % QUERY_GROUPS * 8192,
         rows.lane = lane;
+        UNROLL
+        for (int r = 0; r < 2; r++) {
+            const int query = place.first_query + warp % (4 * QUERY_GROUPS) * 16 + 8 * r + lane / 4;
+            rows.bias_rows[r] =
+                ((index)place.batch * HEADS + place.head) * QUERIES + min(query, QUERIES - 1);
+        }
         rows.attend(warp / 4);
         sync_threads(128 * GROUPS);
         rows.store_partial(warp);
         sync_threads(128 * GROUPS);
-        UNROLL
-        for (int i = 0; i < 512 * QUERY_GROUPS; i += 128 * GROUPS)
-            if (i + threadIdx.x < 512 * QUERY_GROUPS)
-                finish_vector(buffers, place, (i + threadIdx.x) / 8, threadIdx.x % 8 * 8);
+        constexpr u32 across = COLUMNS / 8, vectors = 64 * QUERY_GROUPS * across;
+#pragma unroll 4
+        for (u32 first = 0; first < vectors; first += 128 * GROUPS) {
+            const u32 i = first + threadIdx.x;
+            if (i < vectors) finish_vector(buffers, place, i / across, i % across * 8);
+        }
     }
 }

@@ -53,7 +53,7 @@ static double epilogue_work(const bz_node *node) {
     return work;
 }
 
-static bool describe(const bz_node *node, bz_product *product, bz_tensor_map *x_map) {
+bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map *x_map) {
     const bz_view w = node->in[1];
     const int64_t columns = w.shape.dims[0];
     const bz_layout expected = bz_hopper_weight_layout(columns, bz_elements(w.shape) / columns);
@@ -134,7 +134,10 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
     // clang-format on
     bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, product->columns, product->width);
-    bz_write_hopper_prelude(source, node, &tiling->warpgroups, tiling->bn, constants);
+    bz_write_hopper_prelude(source, &tiling->warpgroups, constants);
+    bz_write_mma(source, "mma", bz_mma_type(node), tiling->bn, BZ_FROM_SHARED);
+    bz_write_mma(source, "mma", bz_mma_type(node), tiling->bn, BZ_FROM_REGISTERS);
+    bz_write_mma(source, "mma_correction", "bf16", tiling->bn, BZ_FROM_REGISTERS);
     bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
 }
 
@@ -156,7 +159,8 @@ static void offer_tiling(const bz_node *node, const bz_product *product, const b
     char patch[32] = "", split[16] = "";
     if (tiling->paired) snprintf(split, sizeof split, " paired");
     if (tiling->patched)
-        snprintf(patch, sizeof patch, " patch%dx%d", tiling->tile_w, tiling->tile_h);
+        snprintf(patch, sizeof patch, " patch%dx%d%s", tiling->tile_w, tiling->tile_h,
+                 tiling->resident ? " resident" : "");
     if (tiling->splits > 1) snprintf(split, sizeof split, " split%d", tiling->splits);
     bz_kernel_writer kernel;
     if (!bz_begin_kernel(&kernel, candidates, node, tiling->grid, tiling->warpgroups.threads,
@@ -182,7 +186,7 @@ bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu) {
     bz_product product;
     bz_tensor_map x_map;
     bz_tiling tilings[BZ_MAX_TILINGS];
-    return bz_hopper_wants_product(node, gpu) && describe(node, &product, &x_map) &&
+    return bz_hopper_wants_product(node, gpu) && bz_describe_product(node, &product, &x_map) &&
            bz_choose_tilings(&product, gpu, tilings) > 0;
 }
 
@@ -190,7 +194,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     bz_product product;
     bz_tensor_map x_map;
     if (node->in[1].value->dtype == BRAZEN_F32) return; // they were not split
-    if (!bz_hopper_wants_product(node, gpu) || !describe(node, &product, &x_map)) return;
+    if (!bz_hopper_wants_product(node, gpu) || !bz_describe_product(node, &product, &x_map)) return;
     bz_tiling tilings[BZ_MAX_TILINGS];
     const int count = bz_choose_tilings(&product, gpu, tilings);
     for (int i = 0; i < count; i++) offer_tiling(node, &product, &tilings[i], x_map, candidates);

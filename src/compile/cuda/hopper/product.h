@@ -43,6 +43,46 @@ static inline int bz_cluster_size(const bz_tiling *tiling) {
     return tiling->paired ? 2 : tiling->splits;
 }
 
+static inline int bz_tap_count(const bz_product *product) {
+    return product->window.size[0] * product->window.size[1];
+}
+static inline int bz_tile_rows(const bz_tiling *tiling) {
+    return 64 * tiling->groups * tiling->blocks;
+}
+
+static inline bool bz_is_split(const bz_product *product) { return product->element_bytes == 4; }
+
+static inline bool bz_reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
+    return tiling->patched || product->rectify || product->normalize || bz_is_split(product);
+}
+
+// What a cluster divides among its blocks: chunks of channels with patches, else steps.
+static inline int64_t bz_part_count(const bz_product *product, const bz_tiling *tiling) {
+    return bz_ceil_div(product->channels * product->element_bytes, BZ_STEP_BYTES) *
+           (tiling->patched ? 1 : bz_tap_count(product));
+}
+
+static inline int64_t bz_steps_per_tile(const bz_product *product, const bz_tiling *tiling) {
+    return bz_ceil_div(bz_part_count(product, tiling), tiling->splits) *
+           (tiling->patched ? bz_tap_count(product) : 1);
+}
+
+typedef struct {
+#define COST(name, value) double name;
+#include "compile/cuda/hopper/product_costs.def"
+#undef COST
+} bz_product_costs;
+extern const bz_product_costs bz_h100_costs;
+
+// In microseconds.
+double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling,
+                          const bz_product_costs *costs);
+
+// False unless the operands lie as the kernel wants them.
+bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map *x_map);
+// Derives the members from `stages` on, but for `row_tiles`. False when the tiling does not fit.
+bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occupancy,
+                        bz_tiling *tiling);
 bool bz_window_allows_patches(const bz_window *window);
 // The most promising tilings, best first. Returns how many.
 int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling *out);

@@ -1,38 +1,16 @@
-// Lists the tilings of a product that fit a multiprocessor, and ranks them by a model of their
-// time. The model only has to put the fastest among the first few: timing does the rest.
+// Lists the tilings of a product that fit a multiprocessor, and keeps those that promise most.
 #include "compile/cuda/hopper/product.h"
 
 #include "base/number.h"
 
 #include <math.h>
 
-static int tap_count(const bz_product *product) {
-    return product->window.size[0] * product->window.size[1];
-}
-static int tile_rows(const bz_tiling *tiling) { return 64 * tiling->groups * tiling->blocks; }
-
-static bool is_split(const bz_product *product) { return product->element_bytes == 4; }
 static int weight_bytes(const bz_product *product, const bz_tiling *tiling) {
-    return BZ_STEP_BYTES * tiling->bn * (is_split(product) ? 2 : 1);
-}
-
-static bool reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
-    return tiling->patched || product->rectify || product->normalize || is_split(product);
-}
-
-// What a cluster divides among its blocks: chunks of channels with patches, else steps.
-static int64_t part_count(const bz_product *product, const bz_tiling *tiling) {
-    return bz_ceil_div(product->channels * product->element_bytes, BZ_STEP_BYTES) *
-           (tiling->patched ? 1 : tap_count(product));
-}
-
-static int64_t steps_per_tile(const bz_product *product, const bz_tiling *tiling) {
-    return bz_ceil_div(part_count(product, tiling), tiling->splits) *
-           (tiling->patched ? tap_count(product) : 1);
+    return BZ_STEP_BYTES * tiling->bn * (bz_is_split(product) ? 2 : 1);
 }
 
 static int activation_bytes(const bz_product *product, const bz_tiling *tiling) {
-    if (!tiling->patched) return 128 * tile_rows(tiling);
+    if (!tiling->patched) return 128 * bz_tile_rows(tiling);
     return 128 * (tiling->tile_w + product->window.size[1] - 1) *
            (tiling->tile_h + product->window.size[0] - 1);
 }
@@ -50,25 +28,26 @@ bool bz_window_allows_patches(const bz_window *window) {
 static int64_t choose_rectangle(const bz_product *product, bz_tiling *tiling) {
     double least = INFINITY;
     int64_t fewest = 0;
-    for (int width = 1; width <= bz_min(product->out_w, bz_min(tile_rows(tiling), 128)); width++) {
-        const int64_t tallest = bz_min(tile_rows(tiling) / width, 128);
+    for (int width = 1; width <= bz_min(product->out_w, bz_min(bz_tile_rows(tiling), 128));
+         width++) {
+        const int64_t tallest = bz_min(bz_tile_rows(tiling) / width, 128);
         const int64_t down = bz_ceil_div(product->out_h, tallest);
         const int64_t tiles = down * bz_ceil_div(product->out_w, width);
         bz_tiling trial = *tiling;
         trial.tile_w = width, trial.tile_h = (int)bz_ceil_div(product->out_h, down);
         // Eight rows are read together, and conflict when they wrap around the rectangle.
         const double cost = (double)tiles * (activation_bytes(product, &trial) +
-                                             tile_rows(tiling) * (width % 8 ? 530 : 500));
+                                             bz_tile_rows(tiling) * (width % 8 ? 530 : 500));
         if (cost < least) least = cost, fewest = tiles, *tiling = trial;
     }
     return fewest * product->images;
 }
 
 static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
-    const int operands = !reads_into_registers(product, tiling)  ? 0
-                         : tiling->patched || product->normalize ? 24
-                                                                 : 18;
-    const int for_splitting = is_split(product) ? tiling->bn / 2 + 18 : 0;
+    const int operands = !bz_reads_into_registers(product, tiling) ? 0
+                         : tiling->patched || product->normalize   ? 24
+                                                                   : 18;
+    const int for_splitting = bz_is_split(product) ? tiling->bn / 2 + 18 : 0;
     const int needed = tiling->blocks * (tiling->bn / 2 + operands + for_splitting + 2) + 38;
     if (!bz_plan_warpgroups(tiling->groups * tiling->teams, occupancy, needed, &tiling->warpgroups))
         return false;
@@ -81,7 +60,7 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
 static void lay_out_shared_memory(const bz_product *product, bz_tiling *tiling) {
     enum { BARRIER_BYTES = 512 };
     const int warps = 4 * tiling->teams * tiling->groups;
-    const int partials = tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
+    const int partials = bz_tile_rows(tiling) * tiling->bn / 256; // in units of 1024 bytes
     tiling->x_at = tiling->stages * weight_bytes(product, tiling);
     tiling->partials_at = tiling->x_at + tiling->x_stages * (int)bz_round_up(tiling->x_bytes, 1024);
     tiling->bias_at = tiling->partials_at;
@@ -99,9 +78,9 @@ static void use_stages(const bz_product *product, bz_tiling *tiling, int stages)
 // Takes as many stages as there is room and use for.
 static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tiling *tiling) {
     const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid);
-    const int64_t steps = steps_per_tile(product, tiling);
+    const int64_t steps = bz_steps_per_tile(product, tiling);
     tiling->x_bytes = activation_bytes(product, tiling);
-    tiling->x_stages = (int)bz_min(turns * steps / tap_count(product), 1 + tiling->teams);
+    tiling->x_stages = (int)bz_min(turns * steps / bz_tap_count(product), 1 + tiling->teams);
     use_stages(product, tiling, 0);
     const int fixed = tiling->shared_bytes;
     use_stages(product, tiling, 1);
@@ -115,68 +94,11 @@ static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tilin
     return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
 }
 
-// Like the larger of two limits, but slower where both are near.
-static double blend(double a, double b, double sharpness) {
-    return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
-}
-
-// Clock cycles for one step of one tile. The constants here and below were fitted to 1,500 timings
-// of the products of ResNet-50 and of ViTs on an H100.
-static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
-                          double turns) {
-    const double rows = tile_rows(tiling), columns = tiling->bn;
-    const double depth = 2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
-    const double planes = is_split(product) ? 2 : 1;
-    const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
-    const bool all_in_flight = tiling->stages >= steps_per_tile(product, tiling);
-    const bool resident = tiling->resident && tiling->tiles > tiling->grid;
-    const double bytes =
-        (resident ? 0 : 128 * planes * columns / (tiling->paired ? 2 : 1)) +
-        activation_bytes(product, tiling) / (tiling->patched ? tap_count(product) : 1.);
-    const double tensor_cores = planes * depth * rows * columns / 31.4;
-    const double shared_memory = 0.92 * (depth * rows / 64 * (64 + planes * columns) + bytes / 256);
-    const bool stalls =
-        tiling->groups == 1 && neighbours == 1 && reads_into_registers(product, tiling);
-    const double from_l2 = bytes / fmin(200, 6700 / busy);
-    const double latency = all_in_flight ? 0 : 340 / fmax(tiling->stages - 1, 1) / neighbours;
-    double compute = fmax(tensor_cores, shared_memory) + (stalls ? 80 : 0);
-    if (is_split(product)) {
-        // A warpgroup splits its operands, and adds up its sums between its own products.
-        const double splitting = depth * 130 * tiling->blocks, adding = columns * tiling->blocks;
-        const double issuing = tiling->groups * (splitting + adding / 2);
-        const double alone = fmax(tensor_cores / tiling->groups, 2 * splitting) + adding + 100;
-        compute = blend(fmax(compute, issuing), alone / neighbours, 4);
-    }
-    return blend(compute, fmax(from_l2, latency), 6);
-}
-
-static double estimate(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling) {
-    // Large clusters do not reach every multiprocessor.
-    const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
-    const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
-    const double turns = (double)bz_ceil_div(blocks, bz_max(usable, 1));
-    const double busy = (double)bz_min(gpu->multiprocessors, blocks);
-    const double results = (double)tile_rows(tiling) * tiling->bn;
-    const bool shares = tiling->warpgroups.occupancy > 1;
-    // Blocks that can share a multiprocessor often do, even while others are idle.
-    const double crowding = shares && turns == 1 ? 1 + 0.37 * busy / gpu->multiprocessors : 1;
-    const double products = (double)steps_per_tile(product, tiling) * crowding *
-                            step_cycles(product, tiling, busy, turns);
-    const double exchange = tiling->splits > 1 ? 700 + 0.29 * results + 80 * tiling->splits
-                            : tiling->paired   ? 400
-                                               : 0;
-    // Mostly the time that the L2 cache takes to accept the results.
-    const double epilogue = results / tiling->splits *
-                            (0.11 + product->epilogue_work / (tiling->groups == 1 ? 195 : 340));
-    const double exposed = tiling->teams > 1 || shares ? 0.26 : 0.7;
-    const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);
-    const double cycles = 2200 + products + exchange + epilogue + (turns - 1) * later_turn;
-    return blend(cycles / 1700, product->bytes > 40e6 ? product->bytes / 3.5e6 : 0, 3);
-}
-
-static bool complete(const bz_product *product, const bz_target *gpu, int occupancy,
-                     bz_tiling *tiling) {
+bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occupancy,
+                        bz_tiling *tiling) {
     if (!fit_registers(product, tiling, occupancy)) return false;
+    tiling->tiles = bz_ceil_div(tiling->row_tiles, tiling->paired ? 2 : 1) *
+                    bz_ceil_div(product->columns, tiling->bn);
     const int64_t slots = gpu->multiprocessors * occupancy;
     tiling->grid = (int)bz_min(tiling->tiles, tiling->paired ? slots / 2 : slots);
     if (tiling->paired &&
@@ -185,7 +107,7 @@ static bool complete(const bz_product *product, const bz_target *gpu, int occupa
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
         (product->width != 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
-         tiling->splits > part_count(product, tiling) || steps_per_tile(product, tiling) < 2))
+         tiling->splits > bz_part_count(product, tiling) || bz_steps_per_tile(product, tiling) < 2))
         return false;
     if (!fit_stages(product, gpu, tiling)) return false;
     // Nothing is gained by claiming a whole multiprocessor for a block that fits in half of one.
@@ -193,7 +115,7 @@ static bool complete(const bz_product *product, const bz_target *gpu, int occupa
     if (occupancy == 1 && !tiling->paired && tiling->shared_bytes <= bz_shared_bytes_at(gpu, 2) &&
         fit_registers(product, &shared, 2))
         return false;
-    tiling->estimate = estimate(product, gpu, tiling);
+    tiling->estimate = bz_estimate_tiling(product, gpu, tiling, &bz_h100_costs);
     return true;
 }
 
@@ -201,7 +123,7 @@ static bool complete(const bz_product *product, const bz_target *gpu, int occupa
 static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling) {
     int alike = 0, displaced = count;
     for (int i = 0; i < count; i++)
-        if (tile_rows(&list[i]) == tile_rows(tiling) && list[i].bn == tiling->bn &&
+        if (bz_tile_rows(&list[i]) == bz_tile_rows(tiling) && list[i].bn == tiling->bn &&
             list[i].splits == tiling->splits && list[i].paired == tiling->paired &&
             list[i].patched == tiling->patched && ++alike == 2)
             displaced = i;
@@ -224,9 +146,8 @@ static int try_schedules(const bz_product *product, const bz_target *gpu, bz_til
             bz_tiling tiling = tile;
             tiling.teams = schedules[i].teams, tiling.splits = schedules[i].splits;
             tiling.paired = schedules[i].paired;
-            tiling.tiles = bz_ceil_div(tile.row_tiles, tiling.paired ? 2 : 1) *
-                           bz_ceil_div(product->columns, tile.bn);
-            if (tiling.groups * tiling.teams <= 4 && complete(product, gpu, occupancy, &tiling))
+            if (tiling.groups * tiling.teams <= 4 &&
+                bz_complete_tiling(product, gpu, occupancy, &tiling))
                 count = keep_if_promising(list, count, &tiling);
         }
     return count;
@@ -246,7 +167,7 @@ int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling
                               .tile_w = 1,
                               .tile_h = 1};
             tile.row_tiles = patched ? choose_rectangle(product, &tile)
-                                     : bz_ceil_div(product->rows, tile_rows(&tile));
+                                     : bz_ceil_div(product->rows, bz_tile_rows(&tile));
             for (int bn = 32; bn <= 256 && bn < product->columns + 32; bn += 32) {
                 tile.bn = (int)bz_min(bn, bz_round_up(product->columns, 8));
                 count = try_schedules(product, gpu, tile, out, count);

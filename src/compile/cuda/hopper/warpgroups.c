@@ -31,8 +31,9 @@ int bz_shared_bytes_at(const bz_target *gpu, int occupancy) {
 }
 
 // wgmma names every register of its sums, so each width needs its own wrapper.
-static void write_mma(FILE *source, const char *name, const char *type, int columns,
-                      bool from_registers, bool transposed) {
+void bz_write_mma(FILE *source, const char *name, const char *type, int columns, bz_mma_form form) {
+    const bool from_registers = form != BZ_FROM_SHARED;
+    const bool transposed = form == BZ_FROM_REGISTERS_BY_TRANSPOSED;
     const int sums = columns / 2;
     fprintf(source, "INLINE void %s(float (&d)[%d], %s, u64 b, int add) {\n", name, sums,
             from_registers ? "const u32 (&a)[4]" : "u64 a");
@@ -53,19 +54,14 @@ static void write_mma(FILE *source, const char *name, const char *type, int colu
             from_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");
 }
 
-void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_definition *constants) {
-    const char *type = bz_mma_type(node);
+void bz_write_hopper_prelude(FILE *source, const bz_warpgroups *warpgroups,
+                             const bz_definition *constants) {
     fprintf(source, "enum { OCCUPANCY = %d, TAKEN_REGISTERS = %d, GIVEN_REGISTERS = %d",
             warpgroups->occupancy, warpgroups->given ? warpgroups->registers : 0,
             warpgroups->given);
     for (; constants->name; constants++)
         fprintf(source, ", %s = %" PRId64, constants->name, constants->value);
     fprintf(source, " };\n%s%s", bz_cuda_source("fragments.cuh"), bz_cuda_source("hopper.cuh"));
-    write_mma(source, "mma", type, columns, false, false);
-    write_mma(source, "mma", type, columns, true, false);
-    write_mma(source, "mma_correction", "bf16", columns, true, false);
-    write_mma(source, "mma_transposed", type, 64, true, true);
 }
 
 bool bz_hopper_can_map(bz_view view, int64_t columns) {

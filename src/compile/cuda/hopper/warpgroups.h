@@ -16,12 +16,16 @@ typedef struct {
 bool bz_plan_warpgroups(int groups, int occupancy, int needed, bz_warpgroups *out);
 int bz_shared_bytes_at(const bz_target *gpu, int occupancy); // the most for each block
 
-// Writes the constants, hopper.cuh, and mma() for 64 x `columns` sums of the node's first type.
-// mma_correction() is the same in BF16, for kernels/split.cuh.
-// mma_transposed() is for 64 columns, of an operand that is stored with the summed axis slowest.
-// The constants end with a zeroed one, and are ints whatever the node's size.
-void bz_write_hopper_prelude(FILE *source, const bz_node *node, const bz_warpgroups *warpgroups,
-                             int columns, const bz_definition *constants);
+// Writes the constants, which end with a zeroed one, and hopper.cuh. They are ints whatever the
+// node's size.
+void bz_write_hopper_prelude(FILE *source, const bz_warpgroups *warpgroups,
+                             const bz_definition *constants);
+
+// Where wgmma finds its left operand, and how its right one lies in shared memory.
+typedef enum { BZ_FROM_SHARED, BZ_FROM_REGISTERS, BZ_FROM_REGISTERS_BY_TRANSPOSED } bz_mma_form;
+//     INLINE void <name>(float (&sums)[columns / 2], left, u64 right, int add);
+// for 64 x `columns` sums. A transposed operand is stored with the summed axis slowest.
+void bz_write_mma(FILE *source, const char *name, const char *type, int columns, bz_mma_form form);
 
 // The tiled map of a view of rank 4, whose axes it lists in reverse. False when there is none.
 bool bz_map_of_view(bz_view view, bz_tensor_map *map);

@@ -1,0 +1,216 @@
+// The timings behind the cost model of Hopper's product kernel, and its fit.
+//     hopper_costs time > bench/hopper_timings.txt   on an H100, after a change to the kernel
+//     hopper_costs fit < bench/hopper_timings.txt    prints constants for product_costs.def
+#include "compile/cuda/hopper/product.h"
+#include "compile/cuda/scratch.h"
+#include "compile/cuda/selection.h"
+#include "support/kernel_cases.h"
+#include "support/test.h"
+
+#include <cminpack.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A convolution of a square picture, which with a window of 1 is a Linear.
+typedef struct {
+    int images, side, channels, columns, window, stride;
+    bool is_fp32;
+} problem;
+
+// clang-format off
+static const problem problems[] = {
+    // ResNet-50's, at batches of 1 and 64
+    {1, 56, 64, 64, 3, 1}, {1, 56, 64, 256, 1, 1}, {1, 28, 128, 128, 3, 1}, {1, 28, 512, 128, 1, 1},
+    {1, 14, 256, 256, 3, 1}, {1, 14, 1024, 256, 1, 1}, {1, 7, 512, 512, 3, 1}, {1, 7, 512, 2048, 1, 1},
+    {64, 56, 64, 64, 3, 1}, {64, 56, 64, 256, 1, 1}, {64, 56, 128, 128, 3, 2}, {64, 28, 512, 128, 1, 1},
+    {64, 14, 256, 256, 3, 1}, {64, 14, 256, 1024, 1, 1}, {64, 7, 512, 512, 3, 1},
+    // those of ViT-S, B and L, and of their heads
+    {1, 37, 384, 1152, 1, 1}, {1, 37, 1536, 384, 1, 1}, {1, 37, 768, 3072, 1, 1}, {1, 37, 768, 768, 1, 1},
+    {1, 37, 1024, 3072, 1, 1}, {1, 37, 4096, 1024, 1, 1}, {1, 148, 256, 256, 3, 1}, {1, 296, 64, 32, 3, 1},
+    // in FP32
+    {1, 56, 64, 64, 3, 1, true}, {1, 14, 256, 256, 3, 1, true}, {1, 14, 1024, 256, 1, 1, true},
+    {64, 56, 64, 256, 1, 1, true}, {64, 28, 128, 128, 3, 1, true}, {64, 14, 1024, 256, 1, 1, true},
+    {1, 37, 384, 1536, 1, 1, true}, {1, 37, 1536, 384, 1, 1, true},
+};
+// clang-format on
+
+enum {
+    COSTS = sizeof(bz_product_costs) / sizeof(double),
+    MOST = BZ_COUNT(problems) * BZ_MAX_TILINGS
+};
+
+typedef struct {
+    prepared_case prepared;
+    int step; // of the product
+    bz_product product;
+} subject;
+
+// Between two other nodes, so that its operand and its result lie as they do inside a model.
+static subject prepare(const problem *p) {
+    char text[512];
+    const int pad = p->window / 2;
+    snprintf(text, sizeof text,
+             "x = input f32[%d,%d,%d,%d]\n w = random f32[%d,%d,%d,%d]\n"
+             "c = Relu(Conv(Tanh(x), w, pads=[%d,%d,%d,%d], strides=[%d,%d]))\n"
+             "y = MaxPool(c, kernel_shape=[2,2], strides=[2,2])\n output y",
+             p->images, p->channels, p->side, p->side, p->columns, p->channels, p->window,
+             p->window, pad, pad, pad, pad, p->stride, p->stride);
+    subject s = {prepare_kernel_case(
+        &(kernel_case){.text = text, .precision = p->is_fp32 ? BRAZEN_F32 : BRAZEN_F16})};
+    while (!s.prepared.steps.items[s.step].node.op->factors) s.step++;
+    bz_tensor_map map;
+    REQUIRE(bz_describe_product(&s.prepared.steps.items[s.step].node, &s.product, &map));
+    return s;
+}
+
+// ---- Timing ----
+
+static void time_problem(int number, const bz_cuda_gpu *gpu, void *stream) {
+    subject s = prepare(&problems[number]);
+    bz_tiling tilings[BZ_MAX_TILINGS];
+    bz_cuda_unit units[BZ_MAX_TILINGS];
+    bz_candidates candidates;
+    bz_scratch scratch;
+    // The product alone, with its operand made noise like an input.
+    bz_kernel_steps steps = s.prepared.steps;
+    steps.items += s.step, steps.count = 1;
+    steps.items->node.in[0].value->producer = NULL;
+    const int count = bz_choose_tilings(&s.product, &s.prepared.gpu, tilings);
+    EXPECT_OK(bz_cuda_list_candidates(steps.items, &s.prepared.gpu, &candidates, err));
+    const bz_candidate *list = candidates.list.items; // Hopper's come first, in the same order
+    for (int i = 0; i < count; i++) units[i] = (bz_cuda_unit){list[i].name, list[i].source};
+    EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){&s.prepared.gpu}, err));
+    EXPECT_OK(bz_make_scratch(&steps, stream, &s.prepared.arena, &scratch, err));
+    for (int i = 0; i < count; i++) {
+        const bz_tiling *t = &tilings[i];
+        bz_kernel kernel;
+        bz_launch launch;
+        double microseconds;
+        REQUIRE(list[i].estimate == t->estimate);
+        EXPECT_OK(bz_load_kernel(gpu, units[i].code, &kernel, err));
+        EXPECT_OK(bz_candidate_launch(&list[i], &kernel, true, scratch.words[0], &launch, err));
+        EXPECT_OK(bz_time_launch(&launch, t->estimate, INFINITY, stream, &microseconds, err));
+        printf("%d %d %d %d %d %d %d %d %d %d %d %d %.2f\n", number, t->groups, t->blocks, t->bn,
+               t->teams, t->splits, t->paired, t->patched, t->tile_w, t->tile_h, (int)t->row_tiles,
+               t->warpgroups.occupancy, microseconds);
+        bz_unload_kernel(&kernel);
+    }
+    bz_cuda_free(scratch.memory);
+    bz_cuda_free_code(units, count);
+    bz_free_candidates(&candidates);
+    free_prepared_case(&s.prepared);
+}
+
+static void time_all(void) {
+    const bz_cuda_gpu *gpu;
+    void *stream;
+    EXPECT_OK(bz_cuda_find(0, &gpu, err));
+    EXPECT_OK(bz_cuda_enter(gpu, err));
+    EXPECT_OK(BZ_CUDA(err, cuStreamCreate, &stream, BZ_STREAM_NON_BLOCKING));
+    printf("# %s: problem groups blocks bn teams splits paired patched tile_w tile_h row_tiles "
+           "occupancy microseconds\n",
+           gpu->name);
+    for (int i = 0; i < BZ_COUNT(problems); i++) time_problem(i, gpu, stream);
+    bz_cuda_leave();
+}
+
+// ---- Fitting ----
+
+typedef struct {
+    int problem;
+    bz_tiling tiling;
+    double microseconds;
+} timing;
+
+static bz_target h100;
+static bz_product products[BZ_COUNT(problems)];
+static timing timings[MOST];
+static int timing_count;
+
+static void read_timings(void) {
+    char line[256];
+    while (timing_count < MOST && fgets(line, sizeof line, stdin)) {
+        if (line[0] == '#') continue;
+        int n[12];
+        char *rest = line;
+        for (int i = 0; i < BZ_COUNT(n); i++) n[i] = (int)strtol(rest, &rest, 10);
+        REQUIRE(n[0] >= 0 && n[0] < BZ_COUNT(problems));
+        timing *t = &timings[timing_count];
+        *t = (timing){n[0],
+                      {n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], .row_tiles = n[10]},
+                      strtod(rest, NULL)};
+        timing_count += bz_complete_tiling(&products[t->problem], &h100, n[11], &t->tiling);
+    }
+}
+
+// Each constant is its present value times e to the power of its parameter.
+static bz_product_costs costs_at(const double *parameters) {
+    bz_product_costs costs = bz_h100_costs;
+#define COST(name, value) costs.name *= exp(*parameters++);
+#include "compile/cuda/hopper/product_costs.def"
+#undef COST
+    return costs;
+}
+
+static double estimate(const timing *t, const bz_product_costs *costs) {
+    return bz_estimate_tiling(&products[t->problem], &h100, &t->tiling, costs);
+}
+
+// A pull towards the present values holds those that the timings say little about.
+static int residuals(void *unused, int count, int parameter_count, const double *parameters,
+                     double *out, int flag) {
+    (void)unused, (void)count, (void)flag;
+    const bz_product_costs costs = costs_at(parameters);
+    for (int i = 0; i < timing_count; i++)
+        out[i] = log(estimate(&timings[i], &costs) / timings[i].microseconds);
+    for (int i = 0; i < parameter_count; i++) out[timing_count + i] = 0.2 * parameters[i];
+    return 0;
+}
+
+// What matters is how much slower than the best timed tiling the model's own choice is.
+static void print_quality(const char *title, const bz_product_costs *costs) {
+    double squares = 0, loss = 0;
+    for (int number = 0; number < BZ_COUNT(problems); number++) {
+        double best = INFINITY, chosen = INFINITY, lowest = INFINITY;
+        for (const timing *t = timings; t < timings + timing_count; t++) {
+            if (t->problem != number) continue;
+            const double own = estimate(t, costs);
+            squares += pow(log(own / t->microseconds), 2);
+            best = fmin(best, t->microseconds);
+            if (own < lowest) chosen = t->microseconds;
+            lowest = fmin(lowest, own);
+        }
+        loss += chosen / best - 1;
+    }
+    printf("%s: estimates are %.1f%% off, and first choices %.1f%% slower than the best\n", title,
+           100 * sqrt(squares / timing_count), 100 * loss / BZ_COUNT(problems));
+}
+
+static void fit(void) {
+    h100 = bz_cuda_target(90);
+    for (int i = 0; i < BZ_COUNT(problems); i++) {
+        subject s = prepare(&problems[i]);
+        products[i] = s.product;
+        free_prepared_case(&s.prepared);
+    }
+    read_timings();
+    static double parameters[COSTS], errors[MOST + COSTS], work[(MOST + COSTS + 6) * (COSTS + 1)];
+    int pivots[COSTS];
+    REQUIRE(lmdif1(residuals, NULL, timing_count + COSTS, COSTS, parameters, errors, 1e-6, pivots,
+                   work, BZ_COUNT(work)) > 0);
+    const bz_product_costs fitted = costs_at(parameters);
+#define COST(name, value)                                                                          \
+    printf("%-24s %10.3g, now %.3g\n", #name, fitted.name, bz_h100_costs.name);
+#include "compile/cuda/hopper/product_costs.def"
+#undef COST
+    print_quality("Now", &bz_h100_costs);
+    print_quality("Fitted", &fitted);
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], "time") == 0) time_all();
+    else if (argc == 2 && strcmp(argv[1], "fit") == 0) fit();
+    else return fputs("usage: hopper_costs time|fit\n", stderr), 2;
+    return 0;
+}

@@ -1,0 +1,83 @@
+// A model of a tiling's time. It only has to put the fastest among the first few: timing does the
+// rest.
+#include "compile/cuda/hopper/product.h"
+
+#include <math.h>
+
+const bz_product_costs bz_h100_costs = {
+#define COST(name, value) value,
+#include "compile/cuda/hopper/product_costs.def"
+#undef COST
+};
+
+// Like the larger of two limits, but slower where both are near.
+static double blend(double a, double b, double sharpness) {
+    return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
+}
+
+// Clock cycles for one step of one tile.
+static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
+                          double turns, const bz_product_costs *costs) {
+    const double rows = bz_tile_rows(tiling), columns = tiling->bn;
+    const double depth = 2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
+    const double planes = bz_is_split(product) ? 2 : 1;
+    const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
+    const bool all_in_flight = tiling->stages >= bz_steps_per_tile(product, tiling);
+    const bool resident = tiling->resident && tiling->tiles > tiling->grid;
+    const double bytes = (resident ? 0 : 128 * planes * columns / (tiling->paired ? 2 : 1)) +
+                         tiling->x_bytes / (tiling->patched ? bz_tap_count(product) : 1.);
+    const double tensor_cores = planes * depth * rows * columns / costs->results_per_cycle;
+    const double shared_memory =
+        costs->shared_row_cycles * (depth * rows / 64 * (64 + planes * columns) + bytes / 256);
+    const bool stalls =
+        tiling->groups == 1 && neighbours == 1 && bz_reads_into_registers(product, tiling);
+    const double from_l2 = bytes / fmin(costs->block_l2_bytes, costs->chip_l2_bytes / busy);
+    const double latency =
+        all_in_flight ? 0 : costs->load_cycles / fmax(tiling->stages - 1, 1) / neighbours;
+    double compute = fmax(tensor_cores, shared_memory) + (stalls ? costs->stall_cycles : 0);
+    if (bz_is_split(product)) {
+        // A warpgroup splits its operands, and adds up its sums between its own products.
+        const double splitting = depth * costs->splitting_cycles * tiling->blocks,
+                     adding = costs->adding_cycles * columns * tiling->blocks;
+        const double issuing = tiling->groups * (splitting + adding / 2);
+        const double alone =
+            fmax(tensor_cores / tiling->groups, 2 * splitting) + adding + costs->draining_cycles;
+        compute = blend(fmax(compute, issuing), alone / neighbours, 4);
+    }
+    return blend(compute, fmax(from_l2, latency), 6);
+}
+
+double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling,
+                          const bz_product_costs *costs) {
+    // Large clusters do not reach every multiprocessor.
+    const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
+    const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
+    const double turns = (double)bz_ceil_div(blocks, bz_max(usable, 1));
+    const double busy = (double)bz_min(gpu->multiprocessors, blocks);
+    const double results = (double)bz_tile_rows(tiling) * tiling->bn;
+    const bool shares = tiling->warpgroups.occupancy > 1;
+    // Blocks that can share a multiprocessor often do, even while others are idle.
+    const double crowding =
+        shares && turns == 1 ? 1 + costs->crowding * busy / gpu->multiprocessors : 1;
+    const double products = (double)bz_steps_per_tile(product, tiling) * crowding *
+                            step_cycles(product, tiling, busy, turns, costs);
+    const double exchange = tiling->splits > 1
+                                ? costs->exchange_cycles + costs->exchange_result_cycles * results +
+                                      costs->exchange_block_cycles * tiling->splits
+                            : tiling->paired ? costs->pairing_cycles
+                                             : 0;
+    // Mostly the time that the L2 cache takes to accept the results.
+    const double epilogue =
+        results / tiling->splits *
+        (costs->store_cycles +
+         product->epilogue_work /
+             (tiling->groups == 1 ? costs->lone_epilogue_work : costs->epilogue_work));
+    const double exposed =
+        tiling->teams > 1 || shares ? costs->exposed_in_turns : costs->exposed_alone;
+    const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);
+    const double cycles =
+        costs->start_cycles + products + exchange + epilogue + (turns - 1) * later_turn;
+    const double cycles_per_microsecond = 1700, cache_bytes = 40e6;
+    return blend(cycles / cycles_per_microsecond,
+                 product->bytes > cache_bytes ? product->bytes / costs->memory_bytes : 0, 3);
+}
