@@ -121,7 +121,7 @@ brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
     if (can_write_beside(entry)) {
         const brazen_status status = make(user, entry->path, &entry->engine, &cause);
         if (status == BRAZEN_OK) trim_cache(entry->path);
-        else if (err) *err = cause;
+        else if (err && status != BRAZEN_SYSTEM_ERROR) *err = cause;
         if (status != BRAZEN_SYSTEM_ERROR) return status;
     }
     // A failure that was not the disk's comes again.

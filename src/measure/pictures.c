@@ -94,8 +94,9 @@ static void draw_row(void *job, int64_t y) {
 // A model whose recipe cannot be followed still runs on tensors, and is checked as if it had none.
 static brazen_status prepare(bz_recipe_in_use recipe, const brazen_tensor *photo,
                              const brazen_tensor *frame, brazen_error *err) {
-    const brazen_status status = bz_prepare_photo(recipe.own, recipe.changes, photo, frame, err);
-    if (status == BRAZEN_OK || status == BRAZEN_OUT_OF_MEMORY) return status;
+    const brazen_status status = bz_prepare_photo(recipe.own, recipe.changes, photo, frame, NULL);
+    if (status == BRAZEN_OK) return status;
+    if (status == BRAZEN_OUT_OF_MEMORY) return bz_out_of_memory(err);
     return bz_prepare_photo(NULL, NULL, photo, frame, err);
 }
 

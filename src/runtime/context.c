@@ -165,13 +165,14 @@ static brazen_status try_to_add_instance(brazen_context *context, const bz_plan_
 // When memory runs out, the plans that are kept for later give way to the one that is needed now.
 static brazen_status add_instance(brazen_context *context, const bz_plan_request *request,
                                   bz_instance **out, brazen_error *err) {
-    brazen_status status = try_to_add_instance(context, request, out, err);
+    brazen_error cause; // a failed try must not reach `err` if a later one succeeds
+    brazen_status status = try_to_add_instance(context, request, out, &cause);
     if (status == BRAZEN_OUT_OF_MEMORY) {
         BZ_TRY(trim_instances(context, 0, NULL, err));
         bz_drop_idle_programs(context->engine);
-        status = try_to_add_instance(context, request, out, err);
+        status = try_to_add_instance(context, request, out, &cause);
     }
-    BZ_TRY(status);
+    if (status != BRAZEN_OK) return bz_fail(err, status, "%s", cause.message);
     return trim_instances(context, idle_plan_limit(context, (*out)->program), *out, err);
 }
 

@@ -25,8 +25,10 @@ static brazen_status settle(const json_t *own, const char *changes, const brazen
                             bz_settled_recipe *out, brazen_error *err) {
     sample_model model = {input};
     bz_recipe_sources sources = {own, .changes = changes, .find_ports = find_ports, .user = &model};
-    const brazen_status status = bz_settle_recipe(&sources, out, err);
-    if (!model.has_no_recipe) return status;
+    brazen_error cause;
+    const brazen_status status = bz_settle_recipe(&sources, out, &cause);
+    if (status == BRAZEN_OK) return status;
+    if (!model.has_no_recipe) return bz_fail(err, status, "%s", cause.message);
     sources.changes = "imagenet";
     return bz_settle_recipe(&sources, out, err);
 }
