@@ -143,7 +143,7 @@ def predict(
 ) -> Iterator[dict[str, Any]]:
     """Gives a report for each photo as it is done, on the cluster that `ray.init` has joined.
 
-    A report has "input", and "error" or else what the model found and, but for a classifier, "file".
+    A report has "input", and "error" or else the findings and, but for a classifier, "file".
     There is a worker for each GPU, or without GPUs for every `threads` cores. When one is lost,
     what is left is shared among those that remain.
     """

@@ -232,8 +232,7 @@ static bz_queued_item *wait_for_item(bz_pipeline *pipeline, const struct timespe
         if (pipeline->taken.first && pipeline->taken.first->stage == BZ_FINISHED)
             item = bz_pop_item(&pipeline->taken);
     } while (!item && pipeline->open_inputs &&
-             pthread_cond_clockwait(&pipeline->can_take, &pipeline->lock, CLOCK_MONOTONIC,
-                                    deadline) == 0);
+             pthread_cond_timedwait(&pipeline->can_take, &pipeline->lock, deadline) == 0);
     if (item) {
         pipeline->open_inputs -= item->item.is_last;
         pthread_cond_broadcast(&pipeline->can_predict);
@@ -244,7 +243,7 @@ static bz_queued_item *wait_for_item(bz_pipeline *pipeline, const struct timespe
 
 const bz_item *bz_take_item(bz_pipeline *pipeline, int milliseconds) {
     struct timespec deadline = {0};
-    if (milliseconds) clock_gettime(CLOCK_MONOTONIC, &deadline);
+    if (milliseconds) clock_gettime(CLOCK_REALTIME, &deadline);
     const int64_t nanoseconds = deadline.tv_nsec + milliseconds * 1000000LL;
     deadline =
         (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};

@@ -9,8 +9,8 @@ import brazen
 import numpy as np
 import photos
 import pytest
-from harness import BUILD
 from brazen.ray import _check_results
+from harness import BUILD
 from PIL import Image
 from small_models import CASES
 
