@@ -119,7 +119,7 @@ static brazen_status map_colours(const brazen_tensor *wide, bz_colour_space spac
     return codecs->map_colours(wide, space, out, err);
 }
 
-brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_error *err) {
+static brazen_status copy_pixels(bz_frames *frames, const brazen_tensor *to, brazen_error *err) {
     if (frames->photo)
         return frames->photo_codecs->pixels(frames->photo, map_colours, to->data, err);
     if (frames->video) return frames->video_codecs->pixels(frames->video, to->data, err);
@@ -145,6 +145,10 @@ brazen_status bz_decode_photo(bz_bytes file, bz_frames *frames, brazen_tensor *o
     BZ_TRY(bz_next_frame(frames, &found, err));
     *out = bz_new_frame(frames, &frames->arena);
     return out->data ? bz_copy_frame(frames, out, err) : bz_out_of_memory(err);
+}
+
+brazen_status bz_copy_frame(bz_frames *frames, const brazen_tensor *to, brazen_error *err) {
+    return bz_unless_changed(frames->file, copy_pixels(frames, to, err), err);
 }
 
 // The true length, which for a video takes a pass over the file.

@@ -1,6 +1,7 @@
 """Sharing a function between engines and PyTorch, which gets the ops that Brazen cannot take."""
 
 import operator
+import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +32,15 @@ _NOT_FOR_BRAZEN = (UnsupportedError, MismatchError, ModelError)
 # Without one of these, FP16 would gain little, and the numbers are often box corners.
 _PRODUCTS = ("conv", "linear", "mm", "matmul", "attention")
 _tracing = threading.RLock()  # torch.export changes global state
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may have held it."""
+    global _tracing
+    _tracing = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def accelerate(

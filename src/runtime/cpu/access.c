@@ -7,19 +7,26 @@
 typedef float loose_float __attribute__((aligned(1), may_alias));
 typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
 
+#if __has_builtin(__builtin_shufflevector)
+#define SHUFFLE __builtin_shufflevector
+#else // GCC 11
+#define SHUFFLE(a, b, ...)                                                                         \
+    __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
 static void transpose_four(loose_float *to, int64_t to_stride, const loose_float *from,
                            int64_t from_stride) {
     const quad a = *(const quad *)from, b = *(const quad *)(from + from_stride);
     const quad c = *(const quad *)(from + 2 * from_stride);
     const quad d = *(const quad *)(from + 3 * from_stride);
-    const quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-    const quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-    const quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
-    const quad cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-    *(quad *)to = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
-    *(quad *)(to + to_stride) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
-    *(quad *)(to + 2 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
-    *(quad *)(to + 3 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+    const quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5);
+    const quad ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+    const quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5);
+    const quad cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(quad *)to = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+    *(quad *)(to + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+    *(quad *)(to + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+    *(quad *)(to + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
 }
 
 static bz_cpu_matrix transposed(bz_cpu_matrix matrix) {
