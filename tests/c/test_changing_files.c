@@ -3,6 +3,7 @@
 #include "support/test.h"
 #include "support/test_folder.h"
 #include "support/test_fork.h"
+#include "support/test_graph.h"
 
 #include <brazen/builder.h>
 #include <fcntl.h>
@@ -238,11 +239,35 @@ TEST(a_child_can_make_the_plan_that_its_parent_was_making) {
     assert_true(status == 0 && succeeded);
 }
 
+// Near a NaN, a fast convolution goes back to the weights in the file.
+TEST(a_convolution_that_meets_a_nan_never_uses_a_changed_file) {
+    enum { CHANNELS = 192, SIDE = 16 };
+    brazen_graph *graph = test_parse("x = input f32[1,192,16,16]\n w = random f32[192,192,3,3]\n"
+                                     "y = Conv(x, w, pads=[1,1,1,1])\n output y");
+    EXPECT_OK(brazen_build(graph, &(brazen_build_options){.device = "cpu"}, "conv.brz", err));
+    brazen_graph_destroy(graph);
+    copy_and_age("conv.brz");
+    brazen_engine *engine;
+    EXPECT_OK(brazen_engine_open("live", &engine, err));
+    brazen_context *context = new_context(engine, (brazen_reporter){0});
+    static float x[CHANNELS * SIDE * SIDE] = {NAN}, y[CHANNELS * SIDE * SIDE];
+    const brazen_tensor in = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, CHANNELS, SIDE, SIDE), x};
+    const brazen_tensor out = {"y", BRAZEN_F32, in.shape, y};
+    EXPECT_OK(brazen_context_run(context, &in, 1, &out, 1, NULL, err));
+    apply(EMPTY, NULL);
+    assert_int_not_equal(brazen_context_run(context, &in, 1, &out, 1, NULL, NULL), BRAZEN_OK);
+    x[0] = 1;
+    EXPECT_OK(brazen_context_run(context, &in, 1, &out, 1, NULL, err));
+    brazen_context_destroy(context);
+    brazen_engine_destroy(engine);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_open_engine_keeps_its_loaded_plans_and_makes_none_from_a_changed_file),
         cmocka_unit_test(an_engine_may_change_at_any_stage),
         cmocka_unit_test(a_model_may_change_at_any_stage),
+        cmocka_unit_test(a_convolution_that_meets_a_nan_never_uses_a_changed_file),
         cmocka_unit_test(a_child_can_make_the_plan_that_its_parent_was_making),
     };
     return cmocka_run_group_tests(tests, set_up, test_remove_folder);

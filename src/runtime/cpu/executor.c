@@ -105,25 +105,33 @@ typedef struct {
     cpu_state *state;
     int first, end;
     double *least_ms; // each step's least time so far, or NULL
+    brazen_status status;
+    brazen_error *err;
 } stretch;
 
-static void run_one_step(cpu_state *state, bz_cpu_team *team, int index) {
+static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index,
+                                  brazen_error *err) {
     const bz_cpu_step *step = &state->program->steps[index];
     bz_cpu_call call = bz_cpu_call_in(state->workspace, step, state->buffers, team);
+    bool has_read_file = false;
     call.fault = &state->step_fault;
+    call.has_read_file = &has_read_file;
     call.notes_overflow = bz_guards_against_overflow(state->program->plan);
     if (step->op->pack && !step->packed) step->op->pack(&call);
     bz_cpu_stage_arrays(&call);
     step->op->run(&call);
     const bz_fault_kind kind = (bz_fault_kind)atomic_exchange(call.fault, BZ_NO_FAULT);
     if (kind && !state->first_fault.kind) state->first_fault = (bz_fault){kind, index};
+    for (int i = 1; has_read_file && i < step->main_count; i++)
+        BZ_TRY(bz_unless_changed((bz_bytes){state->buffers[step->in[i].buffer]}, BRAZEN_OK, err));
+    return BRAZEN_OK;
 }
 
 static void lead_steps(bz_cpu_team *team, void *argument) {
-    const stretch *steps = argument;
-    for (int i = steps->first; i < steps->end; i++) {
+    stretch *steps = argument;
+    for (int i = steps->first; i < steps->end && steps->status == BRAZEN_OK; i++) {
         const double start = steps->least_ms ? bz_seconds() : 0;
-        run_one_step(steps->state, team, i);
+        steps->status = run_one_step(steps->state, team, i, steps->err);
         if (steps->least_ms)
             steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (bz_seconds() - start));
     }
@@ -132,9 +140,9 @@ static void lead_steps(bz_cpu_team *team, void *argument) {
 static brazen_status run_steps(cpu_state *state, const bz_run *run, int first, int end,
                                double *least_ms, brazen_error *err) {
     if (first == 0) BZ_TRY(bind_tensors(state, run, err));
-    bz_cpu_lead_team(state->workspace->thread_count, lead_steps,
-                     &(stretch){state, first, end, least_ms});
-    return BRAZEN_OK;
+    stretch steps = {state, first, end, least_ms, .err = err};
+    bz_cpu_lead_team(state->workspace->thread_count, lead_steps, &steps);
+    return steps.status;
 }
 
 static brazen_status run_all(void *opaque, const bz_run *run, brazen_error *err) {

@@ -88,7 +88,9 @@ typedef struct {
     bz_cpu_thread *threads;
     int thread_count;
     bz_cpu_team *team;
-    atomic_int *fault;   // the step's bz_fault_kind in this run
+    atomic_int *fault; // the step's bz_fault_kind in this run
+    // Set by a step that has read weights, which it otherwise has packed, from the engine's file.
+    bool *has_read_file;
     bool notes_overflow; // as it writes a view
 } bz_cpu_call;
 

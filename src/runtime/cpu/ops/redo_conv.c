@@ -127,6 +127,7 @@ void bz_cpu_redo_near_non_finite(const bz_cpu_call *call, int64_t marks_at, int 
     redo self = {marks, marks + count_pixels(x), &found_any, margin, step->in[1]};
     bz_cpu_parallel(call, x.dims[0] * x.dims[1], mark_input_line, &self);
     if (!found_any) return;
+    *call->has_read_file = true;
     bz_cpu_set_width(&self.filters, bz_elements_between(self.filters.shape, 1, 4));
     bz_cpu_parallel(call, step->shape.dims[0] * step->shape.dims[1], mark_output_line, &self);
     bz_cpu_parallel(call, step->shape.dims[3], redo_channel, &self);
