@@ -60,6 +60,15 @@ static void note_time(bz_video *video, const AVPacket *packet) {
     video->reached = fmax(video->reached, ((double)packet->pts + (double)packet->duration) * tick);
 }
 
+// When their server hangs up, RTMP and multipart JPEG give an error in place of an end.
+static bool has_hung_up(const bz_video *video, int result) {
+    const bz_container *container = &video->container;
+    if (!video->is_real_time || !container->format->pb || !container->format->pb->eof_reached)
+        return false;
+    return result == AVERROR_INVALIDDATA ||
+           (result == AVERROR(EIO) && av_stristart(container->source.path, "rtmp", NULL));
+}
+
 // The next packet of our stream, or AVERROR_EOF.
 static int read_packet(bz_video *video) {
     AVPacket *packet = video->packet;
@@ -70,7 +79,7 @@ static int read_packet(bz_video *video) {
         if (result >= 0) note_time(video, packet);
     } while (result >= 0 && packet->stream_index != video->stream->index);
     if (result == AVERROR_EOF && has_ended_early(video)) return AVERROR_INVALIDDATA;
-    if (result < 0) return result;
+    if (result < 0) return has_hung_up(video, result) ? AVERROR_EOF : result;
     video->packet_count += !(packet->flags & AV_PKT_FLAG_DISCARD); // trimmed away by an edit list
     return packet->flags & AV_PKT_FLAG_CORRUPT && !video->is_real_time ? AVERROR_INVALIDDATA : 0;
 }
