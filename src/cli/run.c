@@ -12,6 +12,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { POLL_MILLISECONDS = 100, USUAL_TOP = 5 };
 
@@ -302,6 +303,7 @@ static brazen_status set_up_saving(runner *run, brazen_error *err) {
     for (int i = 0; i < run->inputs.count; i++)
         if (!bz_add_file(&cli->arena, &saving->folder.inputs, run->inputs.items[i].path))
             return bz_out_of_memory(err);
+    saving->folder.is_new = access(saving->folder.path, F_OK) != 0;
     BZ_TRY(bz_make_folders(saving->folder.path, err));
     if (saving->kind != BRAZEN_RESULT_EMBEDDING) return BRAZEN_OK;
     return bz_open_embeddings(cli, &saving->folder, &run->inputs, &run->embeddings, err);

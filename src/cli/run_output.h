@@ -8,6 +8,7 @@
 typedef struct {
     const char *path;
     bool overwrites;
+    bool is_new; // this run made it, so nothing in it can clash
     bz_provenance provenance;
     bz_file_set inputs; // never replaced
 } bz_output_folder;

@@ -147,7 +147,7 @@ static brazen_status check_input(bz_saver *saver, const bz_item *example, bool t
 
 brazen_status bz_check_all_results(const bz_save_options *options, const bz_run_inputs *inputs,
                                    const bz_item *example, bool takes_clips, brazen_error *err) {
-    for (int i = 0; i < inputs->count; i++) {
+    for (int i = 0; i < inputs->count && !options->folder.is_new; i++) {
         bz_saver saver = {options, &inputs->items[i]};
         const brazen_status status = check_input(&saver, example, takes_clips, err);
         bz_close_saver(&saver);

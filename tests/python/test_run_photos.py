@@ -291,6 +291,14 @@ def test_a_photo_that_is_cut_short_is_refused(name, tmp_path):
     assert not done.stdout
 
 
+@pytest.mark.parametrize("name", ["cut.gif", "cut.webp", "cut.png", "cut.tif"])
+def test_an_animation_that_is_cut_short_leaves_no_result(name, tmp_path):
+    CLEAN.save(tmp_path / name, save_all=True, append_images=[CLEAN.rotate(90), CLEAN.rotate(180)])
+    os.truncate(tmp_path / name, (tmp_path / name).stat().st_size * 3 // 4)
+    done = brazen("run", *photos.brightness_model(tmp_path, 8, 8), name, status=2, cwd=tmp_path)
+    assert "cut short" in done.stderr and not os.listdir(tmp_path / "out")
+
+
 def test_floating_point_pixels_are_refused(tmp_path):
     Image.fromarray(PIXELS[..., 0] / np.float32(255)).save(tmp_path / "float.tif")
     done = brazen("run", *photos.echo_model(tmp_path, *SIZE), "float.tif", status=2, cwd=tmp_path)

@@ -50,6 +50,7 @@ brazen_status bz_list_tiff_pages(bz_bytes file, bz_arena *arena, bz_tiff_pages *
 
 // ---- tags.c ----
 
+bool bz_is_gif_cut_short(bz_bytes file);
 // EXIF's number for it, from 1 to 8.
 int bz_read_orientation(bz_bytes file, bz_photo_format format, VipsImage *header);
 // The colour space that a PNG or HEIF file names by number. Zeroes where it names none.

@@ -91,6 +91,8 @@ brazen_status bz_open_photo(bz_bytes file, bz_photo_format format, bz_photo **ou
     if (!photo) return bz_out_of_memory(err);
     *photo = (bz_photo){file, format};
     *info = (bz_video_info){.is_paged = format == BZ_TIFF};
+    if (format == BZ_GIF && bz_is_gif_cut_short(file))
+        return bz_fail(err, BRAZEN_BAD_FILE, "the photo is damaged or cut short");
     if (info->is_paged) BZ_TRY(bz_list_tiff_pages(file, &photo->arena, &photo->pages, err));
     BZ_TRY(load_page(photo, info, err));
     photo->index = -1;

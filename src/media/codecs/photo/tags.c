@@ -45,3 +45,24 @@ int bz_read_orientation(bz_bytes file, bz_photo_format format, VipsImage *header
     }
     return 1;
 }
+
+// The flags' top bit says that one follows, and their lowest three give its size.
+static size_t colour_table_bytes(uint8_t flags) {
+    return flags & 0x80 ? (size_t)6 << (flags & 7) : 0;
+}
+
+// Each block is an extension or a frame, and ends with pieces that start with their size, the last
+// of them empty. libvips takes whatever frames there are, even a part of one.
+bool bz_is_gif_cut_short(bz_bytes file) {
+    enum { SCREEN_FLAGS = 10, HEADER_BYTES = 13, FRAME_FLAGS = 9, FRAME_HEADER_BYTES = 11 };
+    if (file.size < HEADER_BYTES) return true;
+    size_t at = HEADER_BYTES + colour_table_bytes(file.data[SCREEN_FLAGS]);
+    while (at < file.size && (file.data[at] == '!' || file.data[at] == ',')) {
+        if (file.data[at] == '!') at += 2;
+        else if (at + FRAME_FLAGS >= file.size) return true;
+        else at += FRAME_HEADER_BYTES + colour_table_bytes(file.data[at + FRAME_FLAGS]);
+        while (at < file.size && file.data[at]) at += 1 + (size_t)file.data[at];
+        at++;
+    }
+    return at > file.size;
+}
