@@ -19,21 +19,19 @@ static bool pass_progress(void *user, const char *stage, int64_t done, int64_t t
 }
 
 static void pass_note(void *user, const char *text) {
-    const brazen_reporter *reporter = &((bz_pipeline *)user)->options.context.reporter;
-    if (reporter->note) reporter->note(reporter->user, text);
+    const bz_pipeline *pipeline = user;
+    const brazen_reporter *reporter = &pipeline->options.context.reporter;
+    if (reporter->note && !pipeline->is_repeating) reporter->note(reporter->user, text);
 }
 
 static brazen_status add_lane(bz_pipeline *pipeline, brazen_error *err) {
-    bz_pipeline_options *options = &pipeline->options;
+    const bz_pipeline_options *options = &pipeline->options;
     bz_lane *lane = &pipeline->lanes[pipeline->lane_count++];
     lane->pipeline = pipeline;
     brazen_context_options settings = options->context;
     settings.reporter = (brazen_reporter){pass_progress, pass_note, pipeline};
     BZ_TRY(brazen_context_create(options->engine, &settings, &lane->context, err));
     BZ_TRY(brazen_predictor_create(lane->context, &options->predictor, &lane->predictor, err));
-    // A further lane takes the recipe as it is now settled, and so repeats no note about it.
-    options->predictor.recipe = brazen_predictor_recipe(lane->predictor);
-    options->predictor.stretch = false;
     pipeline->frame_count = brazen_predictor_frame_count(lane->predictor);
     pipeline->takes_pairs = brazen_predictor_takes_pairs(lane->predictor);
     pipeline->takes_clips = pipeline->frame_count > 1 && !pipeline->takes_pairs;
@@ -72,8 +70,9 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
                               .can_finish = PTHREAD_COND_INITIALIZER,
                               .can_take = PTHREAD_COND_INITIALIZER};
     BZ_TRY(add_lane(pipeline, err));
-    if (strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0)
-        BZ_TRY(add_lane(pipeline, err));
+    pipeline->is_repeating = strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0;
+    if (pipeline->is_repeating) BZ_TRY(add_lane(pipeline, err));
+    pipeline->is_repeating = false;
     const int threads = options->context.threads ? options->context.threads : bz_default_threads();
     pipeline->most_workers =
         (int)bz_min(threads, pipeline->takes_clips ? MAX_CLIP_READERS : BZ_MAX_WORKERS);

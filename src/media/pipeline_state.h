@@ -61,6 +61,7 @@ struct bz_pipeline {
     bool takes_pairs, takes_clips;
     bz_lane lanes[BZ_MAX_LANES];
     int lane_count;
+    bool is_repeating; // a further lane is being made, whose notes would be the first one's
     int fork_generation;
     pthread_t threads[BZ_MAX_LANES + 2 * BZ_MAX_WORKERS];
     int thread_count, worker_count;
