@@ -177,9 +177,10 @@ static bz_out_op *concat(bz_out_translation *t, const bz_node *node) {
 
 // ---- Indexing ----
 
-// Counts negative indices from the end, and clamps the rest, as the core ops do.
-static bz_view in_range(bz_graph *g, bz_view indices, int64_t size) {
-    return bz_clamp(g, bz_wrap_indices(g, indices, size), 0, (double)size - 1);
+// Counts negative indices from the end.
+static bz_view in_range(const bz_out_model *m, bz_view indices, int64_t size) {
+    indices = bz_wrap_indices(m->graph, indices, size);
+    return m->format->checks_indices ? indices : bz_clamp(m->graph, indices, 0, (double)size - 1);
 }
 
 static bz_out_op *gather(bz_out_translation *t, const bz_node *node) {
@@ -191,7 +192,7 @@ static bz_out_op *gather(bz_out_translation *t, const bz_node *node) {
     for (int axis = 0; axis < 3; axis += 2)
         is_list &= indices.shape.dims[axis] == 1 || bz_repeats_along(indices, axis);
     if (is_list) indices = bz_pick(g, bz_pick(g, indices, 2, 0), 0, 0);
-    indices = in_range(g, indices, node->in[0].shape.dims[1]);
+    indices = in_range(t->m, indices, node->in[0].shape.dims[1]);
     bz_out_op *in[] = {x.op, is_list ? bz_out_read(t, indices) : read_like(t, indices, x)};
     const bz_out_op draft = {is_list ? BZ_OUT_GATHER : BZ_OUT_GATHER_ALONG};
     return add_along(t->m, draft, x, count, in, 2);
@@ -200,7 +201,7 @@ static bz_out_op *gather(bz_out_translation *t, const bz_node *node) {
 static bz_out_op *scatter(bz_out_translation *t, const bz_node *node) {
     const along x = read_along(t, node->in[0], 1);
     const int64_t size = node->shape.dims[1];
-    bz_out_op *in[] = {x.op, read_like(t, in_range(t->m->graph, node->in[1], size), x),
+    bz_out_op *in[] = {x.op, read_like(t, in_range(t->m, node->in[1], size), x),
                        read_like(t, node->in[2], x)};
     if (in[0]->dtype == BRAZEN_BOOL)
         in[0] = bz_out_cast(t->m, in[0], BRAZEN_I32); // neither format scatters truths

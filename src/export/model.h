@@ -96,6 +96,7 @@ typedef struct {
     bool has_layer_norm, has_attention, compares_integers;
     bool broadcasts_choices; // to the shape of the condition that selects between them
     bool takes_images;
+    bool checks_indices;     // one that is out of range is an error, and not undefined
     bool keeps_small_planes; // convolves a constant as it runs, where that is less to store
     brazen_dtype (*port_type)(brazen_dtype declared);
     const char *(*obstacle)(const bz_out_model *model,

@@ -230,7 +230,7 @@ static bool begin_loop(loop *l, int first_initial) {
     l->collected_count = l->op->out_count - l->carried_count;
     if (l->carried_count < 0 || l->collected_count < 0)
         bz_invalid(l->op, "it needs an input and an output for each value that it carries");
-    if (bz_failed(l->op)) return false;
+    if (bz_failed(l->op) || !l->body) return false;
     l->carried = bz_scratch(l->op, l->carried_count + 1, sizeof *l->carried);
     l->collected = bz_scratch(l->op, l->collected_count + 1, sizeof *l->collected);
     l->appended = bz_scratch(l->op, l->carried_count + 1, sizeof *l->appended);
@@ -247,8 +247,9 @@ static void bind(const loop *l, int input, bz_lowered_value value) {
 
 static void collect(const loop *l, collected_output *output, bz_lowered_value value) {
     if (value.sequence || value.view.shape.rank == BRAZEN_MAX_RANK ||
-        (output->items.count && (!bz_same_shape(value.view.shape, output->like.view.shape) ||
-                                 memcmp(&value.counts, &output->like.counts, sizeof value.counts))))
+        (output->items.count &&
+         (!bz_same_shape(value.view.shape, output->like.view.shape) ||
+          memcmp(&value.counts, &output->like.counts, sizeof value.counts) != 0)))
         bz_unsupported(l->op, "what it collects must be tensors of one shape");
     bz_view *slot = BZ_PUSH(&l->op->graph->arena, &output->items);
     if (slot) *slot = value.view;

@@ -489,6 +489,17 @@ def test_what_a_format_lacks_is_respelled(case, name, tmp_path):
         assert absent not in {node.op_type for node in onnx.load(path).graph.node}
 
 
+@pytest.mark.parametrize("bad", [[0, 4], [0, -5], [3, 0]])
+def test_an_index_out_of_range_stays_an_error(bad, tmp_path):
+    inputs = {"x": draw(3, 4).numpy(), "at": np.int64([[2, -4]])}
+    signature = "(float[3,4] x, int64[1,2] at) => (float[1] y)"
+    subject = from_text(signature, "{ y = GatherND(x, at) }", inputs, tmp_path)
+    export(subject, path := tmp_path / "out.onnx", "--precision", "fp32")
+    assert_close(run_onnx(path, inputs), subject.expected, 1e-6)
+    with pytest.raises(Exception, match=r"out of (data bounds|range)"):
+        run_onnx(path, inputs | {"at": np.int64([bad])})
+
+
 def test_tensorrt_meets_narrow_integers_only_at_the_ports(tmp_path):
     body = """{ t = Transpose(x) s = Add(t, t) n = Cast<to = 3>(s) f = Cast<to = 1>(n)
                 y = Mul(f, f) z = Cast<to = 2>(n) }"""
@@ -546,6 +557,10 @@ def test_an_export_carries_its_recipe_and_labels(subjects, tmp_path):
     carried = metadata("resnet")
     assert carried["brazen.labels"] == list("abcdefg")
     assert carried["brazen.recipe"]["result"] == {"kind": "classes", "output": "logits"}
+    brazen("build", tmp_path / "out.onnx", "-o", engine := tmp_path / "engine.brz")
+    read_back = json.loads(brazen("inspect", engine, "--json").stdout)["annotations"]
+    assert read_back["recipe"] == carried["brazen.recipe"]
+    assert read_back["labels"] == carried["brazen.labels"]
     assert "brazen.recipe" not in metadata("moge"), "its recipe starts at an inner value"
     export(subjects("resnet"), path := tmp_path / "out.mlpackage")
     entries = mil.load(path)[0].description.metadata.userDefined

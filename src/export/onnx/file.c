@@ -179,6 +179,7 @@ bz_out_format bz_onnx_format(int opset) {
                            .integer = BRAZEN_I64,
                            .has_layer_norm = opset >= 17,
                            .compares_integers = opset >= 12,
+                           .checks_indices = true,
                            .broadcasts_choices = true,
                            .port_type = as_declared,
                            .obstacle = bz_onnx_obstacle};

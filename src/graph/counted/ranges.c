@@ -130,7 +130,7 @@ static bz_range follow_moves(bz_lowering *op) {
 }
 
 static bool may_be_negative(bz_lowering *op, int input) {
-    const bz_view least = op->in_ranges[input]->least;
+    const bz_view least = op->in_ranges[input] ? op->in_ranges[input]->least : op->in[input];
     double is_negative;
     return !bz_is_uniform(bz_with_number(op->graph, BZ_LESS, least, 0), &is_negative) ||
            is_negative;

@@ -30,7 +30,11 @@ bz_view bz_checked_indices(bz_lowering *op, bz_view indices, int64_t size) {
     const int64_t lowest = bz_type_of(indices) == BRAZEN_U64 ? 0 : -size;
     const bz_view not_below = bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, lowest), indices);
     const bz_view not_above = bz_with_number(g, BZ_LESS, indices, (double)size);
-    return bz_guard(g, indices, bz_binary(g, BZ_AND, not_below, not_above), BZ_FAULT_BAD_INDEX);
+    const bz_view is_valid = bz_binary(g, BZ_AND, not_below, not_above);
+    // The other runtime must still see a bad index once it has been wrapped, or joined with others.
+    if (g->is_for_export)
+        return bz_keep_where(g, is_valid, bz_cast(g, indices, BRAZEN_I64), INT32_MAX / 2);
+    return bz_guard(g, indices, is_valid, BZ_FAULT_BAD_INDEX);
 }
 
 // Whether checked indices are start, start + step, start + 2 * step, ...

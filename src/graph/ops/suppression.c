@@ -144,6 +144,7 @@ static bz_view efficient_nms(bz_lowering *op) {
     const int64_t batch = all.scores.shape.dims[0], classes = all.scores.shape.dims[1];
     const int64_t count = all.scores.shape.dims[2], each = bz_min(most, count);
     const int64_t sets = batch * all.corners.shape.dims[1], found = bz_min(most, classes * each);
+    BZ_REQUIRE(op, sets > 0, "it has no boxes");
     const float least_score = (float)bz_float_attr(op, "score_threshold", 0.5);
     bz_view kept =
         suppress(g, bz_reshape(g, all.corners, BZ_SHAPE(sets, count, 4)),
