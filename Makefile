@@ -10,7 +10,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 # Packages are installed uncompiled, so without its cache every import of PyTorch takes many seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all demo check test test-gpu fuzz lint bench-cpu bench-gpu clean
+.PHONY: all demo check test test-gpu fuzz lint bench-cpu bench-gpu wheel clean
 .PHONY: build-packages test-packages test-build all-builds
 
 all: build-packages
@@ -74,6 +74,10 @@ bench-cpu: all test-packages $(VENV)/tests
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
 	$(PYTHON) bench/cpu.py
 
+wheel: build-packages
+	cmake/install-packages python3-venv python3-dev
+	cmake/make-wheel
+
 build-packages:
 	cmake/install-packages $(shell cat cmake/build-packages.txt)
 
@@ -95,4 +99,4 @@ $(VENV)/nvrtc: | $(PYTHON)
 	touch $@
 
 clean:
-	rm -rf build build-aarch64 build-asan build-debug build-fuzz build-tsan
+	rm -rf build build-aarch64 build-asan build-debug build-fuzz build-tsan build-wheel dist

@@ -5,9 +5,14 @@ if(SKBUILD)
   endif()
   set_target_properties(brazen-cli triton_brazen PROPERTIES INSTALL_RPATH $ORIGIN)
   set_target_properties(brazen-python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-  install(TARGETS brazen brazen-cli ${modules} triton_brazen
+  install(TARGETS ${libraries} brazen-cli ${modules} triton_brazen
           RUNTIME DESTINATION brazen/lib LIBRARY DESTINATION brazen/lib NAMELINK_SKIP)
   install(TARGETS brazen-python DESTINATION brazen)
+  install(DIRECTORY include/brazen DESTINATION brazen/include)
+  if(BRAZEN_LICENSES) # of the libraries that make-wheel goes on to bundle
+    install(DIRECTORY ${BRAZEN_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
+    target_compile_definitions(builder_part PRIVATE BZ_BUNDLES_CURL)
+  endif()
   return()
 endif()
 

@@ -104,6 +104,21 @@ static int on_progress(void *user, curl_off_t a, curl_off_t b, curl_off_t c, cur
     return report(user) != BRAZEN_OK;
 }
 
+// NULL leaves it to libcurl.
+static const char *certificates_file(void) {
+    const char *named = getenv("SSL_CERT_FILE");
+    if (named && *named) return named;
+#ifdef BZ_BUNDLES_CURL // which knows only the machine that it was built on
+    static const char *const usual[] = {"/etc/pki/tls/certs/ca-bundle.crt", // Red Hat's
+                                        "/etc/ssl/ca-bundle.pem"};          // SUSE's
+    for (int i = 0; i < BZ_COUNT(usual); i++)
+        if (access(usual[i], R_OK) == 0) return usual[i];
+    return "/etc/ssl/certs/ca-certificates.crt";
+#else
+    return NULL;
+#endif
+}
+
 static brazen_status begin(transfer *t) {
     const bz_request *request = t->request;
     CURL *curl = t->curl = curl_easy_init();
@@ -120,8 +135,8 @@ static brazen_status begin(transfer *t) {
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, t);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, t);
-    const char *certificates = getenv("SSL_CERT_FILE");
-    if (certificates && *certificates) curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
+    const char *certificates = certificates_file();
+    if (certificates) curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, t);
     if (!t->file) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
