@@ -86,7 +86,7 @@ BRAZEN_API size_t brazen_tensor_bytes(const brazen_tensor *tensor);
 typedef struct {
     char id[16];     // "cpu" or "cuda:N"
     char target[16]; // "cpu" or "sm_NN"
-    char name[128];  // the maker's
+    char name[128];  // as its vendor calls it
 } brazen_device;
 BRAZEN_API brazen_status brazen_device_find(const char *request, brazen_device *out,
                                             brazen_error *err);

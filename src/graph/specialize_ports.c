@@ -93,7 +93,7 @@ static bool must_run(const chooser *c, const bz_source_node *node) {
     return false;
 }
 
-static void spread_need(chooser *c, const brazen_graph *graph, int depth) {
+static void mark_needed(chooser *c, const brazen_graph *graph, int depth) {
     for (int n = graph->nodes.count - 1; n >= 0; n--) {
         const bz_source_node *node = graph->nodes.items[n];
         if (!must_run(c, node)) continue;
@@ -102,7 +102,7 @@ static void spread_need(chooser *c, const brazen_graph *graph, int depth) {
             if (node->attrs[i].kind != BRAZEN_ATTR_GRAPH) continue;
             const brazen_graph *branch = node->attrs[i].graph;
             for (int k = 0; k < branch->outputs.count; k++) need(c, branch->outputs.items[k].value);
-            spread_need(c, branch, depth + 1);
+            mark_needed(c, branch, depth + 1);
         }
     }
 }
@@ -236,7 +236,7 @@ brazen_status bz_choose_ports(const brazen_graph *source, const bz_specializatio
     BZ_TRY(find_all_given(&c, &any_inner));
     BZ_TRY(choose_outputs(&c));
     for (int i = 0; i < ports->outputs.count; i++) need(&c, ports->outputs.items[i].value);
-    spread_need(&c, source, 0);
+    mark_needed(&c, source, 0);
     return choose_inputs(&c, any_inner);
 }
 
@@ -246,6 +246,6 @@ bool *bz_needed_by_outputs(const brazen_graph *source, bz_arena *arena) {
     chooser c = {.ports = &ports, .given = BZ_NEW(arena, const brazen_tensor *, values)};
     if (!ports.needed || !c.given) return NULL;
     for (int i = 0; i < source->outputs.count; i++) need(&c, source->outputs.items[i].value);
-    spread_need(&c, source, 0);
+    mark_needed(&c, source, 0);
     return ports.needed;
 }

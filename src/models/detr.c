@@ -73,7 +73,7 @@ static brazen_value *sine_positions(brazen_graph *g, brazen_value *grid, int64_t
         places = BRAZEN_OP(g, "Div", places,
                            BRAZEN_OP(g, "Add", count, brazen_scalar(g, BRAZEN_F32, 1e-6)));
         places = BRAZEN_OP(g, "Mul", places, brazen_scalar(g, BRAZEN_F32, 2 * M_PI));
-        brazen_value *angles = bz_spread_frequencies(g, places, LONGEST_PERIOD, width / 4);
+        brazen_value *angles = bz_position_angles(g, places, LONGEST_PERIOD, width / 4);
         angles = BZ_RESHAPE(g, angles, 0, 0, 1);
         axes[axis] = BZ_JOIN(g, 2, BRAZEN_OP(g, "Sin", angles), BRAZEN_OP(g, "Cos", angles));
         axes[axis] = BZ_RESHAPE(g, axes[axis], 0, -1);

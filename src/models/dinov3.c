@@ -57,7 +57,7 @@ static brazen_value *rotary_angles(bz_net *net, const bz_encoder *encoder, braze
     for (int axis = 0; axis < 2; axis++) {
         brazen_value *places = bz_cell_centres(g, bz_cut(g, grid, 0, axis, axis + 1));
         places = BRAZEN_OP(g, "Mul", places, brazen_scalar(g, BRAZEN_F32, 2 * M_PI));
-        axes[axis] = bz_spread_frequencies(g, places, base, encoder->width / encoder->heads / 4);
+        axes[axis] = bz_position_angles(g, places, base, encoder->width / encoder->heads / 4);
     }
     return BRAZEN_OP(g, "Pad", bz_join_axes(g, axes[0], axes[1], grid),
                      BRAZEN_INT_LIST(g, other_tokens, 0, 0, 0));

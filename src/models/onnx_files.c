@@ -124,7 +124,7 @@ brazen_status bz_describe_onnx_file(const char *path, const brazen_model_options
                                     brazen_graph *graph, brazen_error *err) {
     bz_net net = {.graph = graph, .options = options};
     json_t *metadata = json_incref(json_object_get(graph->annotations, "metadata"));
-    json_object_del(graph->annotations, "metadata"); // it may hold paths on its maker's machine
+    json_object_del(graph->annotations, "metadata"); // it may hold paths on its author's machine
     net.title = bz_net_checked(&net, bz_model_title(&net.arena, path));
     if (net.title) describe(&net, path, metadata);
     json_decref(metadata);

@@ -93,8 +93,8 @@ brazen_value *bz_cell_centres(brazen_graph *g, brazen_value *count) {
                      count);
 }
 
-brazen_value *bz_spread_frequencies(brazen_graph *g, brazen_value *places, double base,
-                                    int64_t count) {
+brazen_value *bz_position_angles(brazen_graph *g, brazen_value *places, double base,
+                                 int64_t count) {
     brazen_value *end = brazen_scalar(g, BRAZEN_F32, (double)count);
     brazen_value *steps = BRAZEN_OP(g, "Range", brazen_scalar(g, BRAZEN_F32, 0), end,
                                     brazen_scalar(g, BRAZEN_F32, 1));

@@ -35,8 +35,7 @@ int bz_read_image_side(bz_net *net, const json_t *config);
 // The centres of `count` ([1]) cells between -1 and 1.
 brazen_value *bz_cell_centres(brazen_graph *g, brazen_value *count);
 // [places,count]: each of `places` times base ^ (-i / count).
-brazen_value *bz_spread_frequencies(brazen_graph *g, brazen_value *places, double base,
-                                    int64_t count);
+brazen_value *bz_position_angles(brazen_graph *g, brazen_value *places, double base, int64_t count);
 // [rows * columns, 2 * width] from a table for each axis, [rows,width] and [columns,width].
 brazen_value *bz_join_axes(brazen_graph *g, brazen_value *rows, brazen_value *columns,
                            brazen_value *grid);

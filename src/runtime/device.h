@@ -8,7 +8,7 @@ typedef struct {
     int ordinal; // of the GPU, or -1 for the CPU
     char id[16]; // "cpu" or "cuda:N"
     bz_target target;
-    char name[128]; // the maker's
+    char name[128]; // as its vendor calls it
     int threads;    // of the host, for work on this device; 0 means all
 } bz_device;
 

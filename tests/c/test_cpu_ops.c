@@ -16,7 +16,7 @@ TEST(norm_and_softmax_take_rows_of_any_length) {
     for (int i = 0; i < BZ_COUNT(widths); i++) {
         const brazen_shape shape = BZ_SHAPE(widths[i] == 70 ? 130 : 4, widths[i]);
         test_cpu_op((test_op){&bz_op_norm, {.centred = i != 1, .epsilon = 1e-3}, {{shape}}});
-        test_cpu_op((test_op){&bz_op_softmax, .in = {{shape, .spread = 200}}});
+        test_cpu_op((test_op){&bz_op_softmax, .in = {{shape, .amplitude = 200}}});
     }
     test_cpu_op((test_op){&bz_op_softmax, .in = {with_nans(BZ_SHAPE(9, 21))}});
     test_cpu_op((test_op){&bz_op_softmax,
@@ -84,7 +84,7 @@ TEST(top_keeps_equals_in_order_and_puts_nan_first) {
     }
 }
 
-TEST(top_is_right_at_any_count_and_spread) {
+TEST(top_is_right_at_any_count_and_amplitude) {
     static const int64_t sizes[][3] = {{1100, 8, 3}, {2, 3000, 1}, {2, 3000, 100}, {3, 500, 500}};
     for (int i = 0; i < BZ_COUNT(sizes); i++) {
         const bz_op_params params = {.combine = i % 2 ? BZ_COMBINE_MIN : BZ_COMBINE_MAX,
@@ -92,7 +92,7 @@ TEST(top_is_right_at_any_count_and_spread) {
         const brazen_shape shape = BZ_SHAPE(sizes[i][0], sizes[i][1]);
         test_cpu_op(
             (test_op){&bz_op_top, params, {{shape, .special_count = 3, .special = -INFINITY}}});
-        test_cpu_op((test_op){&bz_op_top, params, {{shape, BRAZEN_I64, .spread = 0x1p62F}}});
+        test_cpu_op((test_op){&bz_op_top, params, {{shape, BRAZEN_I64, .amplitude = 0x1p62F}}});
     }
 }
 
@@ -121,7 +121,7 @@ TEST(map_transposes_broadcasts_and_converts) {
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[2];
         const bz_view x = test_cpu_operand(
-            graph, (test_operand){BZ_SHAPE(2, 70, 133), dtype, .spread = 100}, inputs);
+            graph, (test_operand){BZ_SHAPE(2, 70, 133), dtype, .amplitude = 100}, inputs);
         const bz_view column =
             test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1), dtype}, inputs);
         const bz_view turned = bz_transpose(graph, x, (int[]){0, 2, 1});
@@ -139,7 +139,7 @@ static void check_function(bz_scalar function, test_operand operand) {
     const bz_view a = test_cpu_operand(graph, operand, inputs),
                   b = test_cpu_operand(graph, operand, inputs);
     const bz_view c =
-        test_cpu_operand(graph, (test_operand){operand.shape, BRAZEN_I8, .spread = 2}, inputs);
+        test_cpu_operand(graph, (test_operand){operand.shape, BRAZEN_I8, .amplitude = 2}, inputs);
     const int arity = bz_scalars[function].arity;
     const bz_view y = arity == 1   ? bz_unary(graph, function, a)
                       : arity == 2 ? bz_binary(graph, function, a, b)
@@ -153,13 +153,13 @@ static void check_function(bz_scalar function, test_operand operand) {
 }
 
 TEST(every_scalar_function_matches_the_reference) {
-    const float spreads[] = {1e-3F, 0.6F, 7};
+    const float amplitudes[] = {1e-3F, 0.6F, 7};
     for (bz_scalar function = BZ_ADD; function < BZ_SCALAR_COUNT; function++) {
         const brazen_shape shape = BZ_SHAPE(203);
         for (int i = 0;
-             strcmp(bz_scalars[function].on_floats, "NONE") != 0 && i < BZ_COUNT(spreads); i++)
-            check_function(function, (test_operand){shape, .spread = spreads[i], .special = NAN,
-                                                    .special_count = 4});
+             strcmp(bz_scalars[function].on_floats, "NONE") != 0 && i < BZ_COUNT(amplitudes); i++)
+            check_function(function, (test_operand){shape, .amplitude = amplitudes[i],
+                                                    .special = NAN, .special_count = 4});
         if (strcmp(bz_scalars[function].on_integers, "NONE") != 0)
             check_function(function, (test_operand){shape, BRAZEN_I64});
     }
@@ -223,12 +223,12 @@ TEST(operands_that_are_the_same_along_a_row_are_read_once) {
     const bz_view x = test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 37)}, inputs);
     const bz_view column = test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1)}, inputs);
     const bz_view mask =
-        test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1), BRAZEN_I8, .spread = 2}, inputs);
+        test_cpu_operand(graph, (test_operand){BZ_SHAPE(70, 1), BRAZEN_I8, .amplitude = 2}, inputs);
     bz_add_output(graph, "product", BRAZEN_F32, bz_binary(graph, BZ_MUL, x, column));
     bz_add_output(graph, "choice", BRAZEN_F32, bz_select(graph, mask, x, column));
     bz_add_output(graph, "masked", BRAZEN_F32,
                   bz_select(graph, mask, bz_float_constant(graph, 2), x));
-    bz_add_output(graph, "spread", BRAZEN_I32,
+    bz_add_output(graph, "broadcast", BRAZEN_I32,
                   bz_materialize(graph, bz_broadcast(graph, mask, x.shape), BRAZEN_I32));
     test_cpu_graph(graph, inputs, 0);
     bz_graph_destroy(graph);
@@ -242,7 +242,7 @@ int main(void) {
         cmocka_unit_test(reduce_combines_in_every_way),
         cmocka_unit_test(scan_scatter_and_gather_go_along_the_middle_axis),
         cmocka_unit_test(top_keeps_equals_in_order_and_puts_nan_first),
-        cmocka_unit_test(top_is_right_at_any_count_and_spread),
+        cmocka_unit_test(top_is_right_at_any_count_and_amplitude),
         cmocka_unit_test(concat_joins_parts_of_any_size),
         cmocka_unit_test(pad_fills_in_every_mode),
         cmocka_unit_test(map_transposes_broadcasts_and_converts),

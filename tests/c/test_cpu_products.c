@@ -35,7 +35,7 @@ static test_op attention(int64_t heads, int64_t queries, int64_t keys, int64_t d
                          int64_t value_depth) {
     return (test_op){&bz_op_attention,
                      {.scale = 0.7},
-                     {{BZ_SHAPE(2, heads, queries, depth), .spread = 3},
+                     {{BZ_SHAPE(2, heads, queries, depth), .amplitude = 3},
                       {BZ_SHAPE(2, heads, keys, depth)},
                       {BZ_SHAPE(2, heads, keys, value_depth)}}};
 }
@@ -213,7 +213,7 @@ TEST(bf16_attention_takes_a_bias_and_masks) {
         test_op op = attention(2, 19, 61, 8, 8);
         op.in[0].dtype = op.in[1].dtype = op.in[2].dtype = BRAZEN_BF16;
         op.in[3] =
-            (test_operand){BZ_SHAPE(2, 2, 19, 61), BRAZEN_F32, .spread = 4,
+            (test_operand){BZ_SHAPE(2, 2, 19, 61), BRAZEN_F32, .amplitude = 4,
                            .special = specials[i / 2], .special_count = i / 2 == 2 ? 9 : 20000};
         op.params.bias_masks = i % 2;
         op.tolerance = 0x1p-8;

@@ -35,41 +35,43 @@ static bool touches_floats(const bz_node *node) {
     return node->main_count && bz_holds_floats(node->in[0]);
 }
 
-bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype) {
+bz_view bz_add_or_fold(bz_graph *graph, const bz_node *prototype, brazen_dtype dtype) {
     if (dtype == BRAZEN_F32) dtype = bz_float_type(graph);
-    if (!bz_graph_check_shape(graph, draft->shape)) return (bz_view){0};
-    const int64_t elements = bz_elements(draft->shape);
-    if (elements == 0) return bz_empty_constant(graph, dtype, draft->shape);
-    const bool is_kept = graph->keeps_resized_tables && draft->op == &bz_op_resize &&
+    if (!bz_graph_check_shape(graph, prototype->shape)) return (bz_view){0};
+    const int64_t elements = bz_elements(prototype->shape);
+    if (elements == 0) return bz_empty_constant(graph, dtype, prototype->shape);
+    const bool is_kept = graph->keeps_resized_tables && prototype->op == &bz_op_resize &&
                          elements > LARGE_TABLE_ELEMENTS && dtype == BRAZEN_F32;
-    if (all_constant(draft->in, draft->in_count) && !is_kept) return fold(graph, *draft, dtype);
+    if (all_constant(prototype->in, prototype->in_count) && !is_kept)
+        return fold(graph, *prototype, dtype);
 
-    bz_node *node = bz_new_node(graph, draft->op);
+    bz_node *node = bz_new_node(graph, prototype->op);
     if (!node) return (bz_view){0};
-    node->params = draft->params;
-    node->params.in_double = graph->in_double && touches_floats(draft);
-    node->shape = draft->shape;
-    node->main_count = draft->main_count;
-    node->epilogue = draft->epilogue;
-    for (int i = 0; i < draft->in_count; i++) bz_set_operand(graph, node, i, draft->in[i]);
-    const bz_view result = bz_dense_view(bz_new_value(graph, dtype, elements), draft->shape);
-    bz_set_output(graph, node, 0, result, draft->epilogue.outputs[0]);
+    node->params = prototype->params;
+    node->params.in_double = graph->in_double && touches_floats(prototype);
+    node->shape = prototype->shape;
+    node->main_count = prototype->main_count;
+    node->epilogue = prototype->epilogue;
+    for (int i = 0; i < prototype->in_count; i++) bz_set_operand(graph, node, i, prototype->in[i]);
+    const bz_view result = bz_dense_view(bz_new_value(graph, dtype, elements), prototype->shape);
+    bz_set_output(graph, node, 0, result, prototype->epilogue.outputs[0]);
     return graph->status == BRAZEN_OK ? result : (bz_view){0};
 }
 
 bz_view bz_emit(bz_graph *graph, const bz_op *op, const bz_op_params *params, const bz_view *in,
                 int count) {
     if (bz_cannot_use(graph, in, count)) return (bz_view){0};
-    bz_node draft = {.op = op, .in = (bz_view *)in, .in_count = count, .main_count = count};
-    if (params) draft.params = *params;
+    bz_node prototype = {.op = op, .in = (bz_view *)in, .in_count = count, .main_count = count};
+    if (params) prototype.params = *params;
     brazen_dtype dtype = 0;
-    graph->status = op->infer(&draft, &draft.shape, &dtype, &graph->error);
+    graph->status = op->infer(&prototype, &prototype.shape, &dtype, &graph->error);
     if (graph->status != BRAZEN_OK) return (bz_view){0};
     bz_decomposition *const decompose = graph->in_double ? bz_decomposition_of(op) : NULL;
-    if (decompose && bz_is_float(dtype) && bz_elements(draft.shape))
-        return bz_reshape(graph, decompose(graph, &draft), draft.shape);
-    draft.epilogue.outputs[0] = bz_expr_leaf(&draft.epilogue, BZ_RESULT, bz_is_float(dtype), 0);
-    return bz_add_or_fold(graph, &draft, bz_folded_dtype(dtype, in, count));
+    if (decompose && bz_is_float(dtype) && bz_elements(prototype.shape))
+        return bz_reshape(graph, decompose(graph, &prototype), prototype.shape);
+    prototype.epilogue.outputs[0] =
+        bz_expr_leaf(&prototype.epilogue, BZ_RESULT, bz_is_float(dtype), 0);
+    return bz_add_or_fold(graph, &prototype, bz_folded_dtype(dtype, in, count));
 }
 
 bz_view bz_along_rows(bz_graph *graph, const bz_op *op, const bz_op_params *params, bz_view x,

@@ -30,8 +30,8 @@ int64_t bz_distinct_elements(bz_view view);
 // explain: a file of a few bytes could otherwise ask for years of it (docs/limits.md).
 bool bz_afford_work(bz_graph *graph, double operations);
 
-// Adds a copy of `draft`, a node in no graph whose epilogue has one output, or folds it.
-bz_view bz_add_or_fold(bz_graph *graph, const bz_node *draft, brazen_dtype dtype);
+// Adds a copy of `prototype`, a node in no graph whose epilogue has one output, or folds it.
+bz_view bz_add_or_fold(bz_graph *graph, const bz_node *prototype, brazen_dtype dtype);
 // As bz_interpret_node, with the memory of output i at `outputs[i]`.
 brazen_status bz_compute_node(const bz_node *node, void *const *buffers, void *const *outputs,
                               brazen_error *err);

@@ -171,7 +171,7 @@ static void fit_transposed(bz_lowering *op, bz_sliding *sliding) {
 }
 
 // Puts the dilation's zeros between the taps, and fills the kernel up to whole strides.
-static bz_view spread_kernel(bz_graph *g, bz_view w, int axis, const bz_slide *slide) {
+static bz_view dilate_kernel(bz_graph *g, bz_view w, int axis, const bz_slide *slide) {
     brazen_shape shape = w.shape;
     if (slide->dilation > 1) {
         shape.dims[axis] *= slide->dilation;
@@ -185,7 +185,7 @@ static bz_view spread_kernel(bz_graph *g, bz_view w, int axis, const bz_slide *s
 
 // w[C,O/groups,...] as the weights of the phases, whose outputs are ordered (group, phase, o).
 static bz_view phase_weights(bz_graph *g, bz_view w, const bz_sliding *sliding, int64_t groups) {
-    for (int i = 0; i < sliding->rank; i++) w = spread_kernel(g, w, 2 + i, &sliding->axes[i]);
+    for (int i = 0; i < sliding->rank; i++) w = dilate_kernel(g, w, 2 + i, &sliding->axes[i]);
     brazen_shape shape = BZ_SHAPE(groups * w.shape.dims[1], w.shape.dims[0] / groups);
     bz_walk walk = {0};
     bz_loop(&walk, groups, shape.dims[1] * bz_axis_step(w.shape, 0));

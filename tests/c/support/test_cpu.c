@@ -76,10 +76,12 @@ void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double toleran
 // Floats are rounded to `precision` first.
 static void fill(void *data, test_operand operand, brazen_dtype precision, uint64_t seed) {
     const int64_t count = bz_elements(operand.shape);
-    const float spread = operand.spread ? operand.spread : bz_is_float(operand.dtype) ? 1 : 9;
+    const float amplitude = operand.amplitude            ? operand.amplitude
+                            : bz_is_float(operand.dtype) ? 1
+                                                         : 9;
     for (int64_t i = 0; i < count; i++) {
         double number;
-        bz_store_float(precision, &number, 0, test_random_float(&seed) * spread);
+        bz_store_float(precision, &number, 0, test_random_float(&seed) * amplitude);
         bz_store_float(operand.dtype, data, i, bz_load_float(precision, &number, 0));
     }
     for (int64_t i = 0; i < operand.special_count; i++)

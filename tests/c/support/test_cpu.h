@@ -3,13 +3,13 @@
 
 #include "graph/core/ops.h"
 
-// One main operand. Floats are uniform in [-spread, spread), or [-1, 1) if that is 0.
+// One main operand. Floats are uniform in [-amplitude, amplitude), or [-1, 1) if that is 0.
 typedef struct {
     brazen_shape shape;
     brazen_dtype dtype; // 0 for F32
     bool is_constant;
     const void *data; // makes it a dense constant with just these elements
-    float spread;
+    float amplitude;
     int64_t special_count; // how many elements, chosen at random, become `special`
     float special;
 } test_operand;

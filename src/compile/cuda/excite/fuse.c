@@ -1,4 +1,4 @@
-// Finds Map(..., Linear(Linear(mean(x)))) where the Map spreads the gates over x's pixels.
+// Finds Map(..., Linear(Linear(mean(x)))) where the Map broadcasts the gates over x's pixels.
 #include "compile/cuda/excite/excite.h"
 
 #include "base/number.h"
