@@ -8,10 +8,10 @@
 
 #define GPU(number, count, shared_kib)                                                             \
     .name = "sm_" #number, .kind = BZ_CUDA, .has_tensor_cores = true, .has_costly_steps = true,    \
-    .normalizes_in_products = true, .depth_multiple = 8, .least_grouped_norm = 1 << 19,            \
+    .normalizes_in_products = true, .k_multiple = 8, .least_grouped_norm = 1 << 19,                \
     .sm = (number), .multiprocessors = (count), .shared_bytes = (shared_kib) << 10
 
-const bz_target bz_cpu_target = {.name = "cpu", .kind = BZ_CPU, .depth_multiple = 1};
+const bz_target bz_cpu_target = {.name = "cpu", .kind = BZ_CPU, .k_multiple = 1};
 const bz_target bz_common_gpu_target = {GPU(80, 108, 99)};
 
 // Oldest first. A GPU with no row is like the last before it whose code it runs. Code that may meet

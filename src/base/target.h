@@ -17,7 +17,7 @@ typedef struct {
     bool has_fast_tf32;          // so much faster than FP32 that split FP32 products pay
     bool has_costly_steps;       // starting a step costs more than repeating a little work
     bool normalizes_in_products; // a LayerNorm on the way into a product is nearly free
-    int depth_multiple;          // of products that need no padded copy
+    int k_multiple;              // of products that need no padded copy
     int least_grouped_norm;      // elements from which GroupNorm walks whole pixels; 0 is never
 
     // For GPUs alone.

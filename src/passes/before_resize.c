@@ -56,10 +56,10 @@ static bz_view emit_swapped(bz_graph *graph, const bz_node *resize, const bz_op_
 
 static bool swapping_pays(const bz_node *node, const bz_node *resize, int64_t taps, int64_t outputs,
                           const bz_pass_options *options) {
-    const int64_t input = bz_elements(resize->in[0].shape), depth = resize->shape.dims[3];
-    const int64_t shares = taps * bz_channels(node->shape), pixels = input / depth;
+    const int64_t input = bz_elements(resize->in[0].shape), in_channels = resize->shape.dims[3];
+    const int64_t shares = taps * bz_channels(node->shape), pixels = input / in_channels;
     const int64_t sources = resize->in[1].shape.dims[1] * resize->in[3].shape.dims[1];
-    const double after = bz_product_cost(options, input, pixels, depth, shares) +
+    const double after = bz_product_cost(options, input, pixels, in_channels, shares) +
                          bz_resize_cost(options, pixels * shares, outputs, taps * sources);
     return pixels * taps < INT32_MAX &&
            bz_is_cheaper(after, bz_node_cost(options, node) + bz_node_cost(options, resize));
@@ -79,11 +79,11 @@ bool bz_multiply_before_resizing(bz_graph *graph, bz_node *node, const bz_pass_o
     const bz_op_params *params = is_conv ? &node->params : &pointwise;
     const bz_view x = node->in[0];
     const bz_node *resize = bz_plain_producer(x, &bz_op_resize);
-    const int64_t depth = bz_channels(x.shape), channels = bz_channels(node->shape);
+    const int64_t in_channels = bz_channels(x.shape), channels = bz_channels(node->shape);
     bz_layout rows;
     if (!resize || x.value->uses != 1 || params->groups > 1 || params->skips_zero_weights ||
-        has_window_in_padding(&params->window) || resize->shape.dims[3] != depth ||
-        !bz_is_float(x.value->dtype) || !bz_whole_rows(&x.layout, depth, &rows) ||
+        has_window_in_padding(&params->window) || resize->shape.dims[3] != in_channels ||
+        !bz_is_float(x.value->dtype) || !bz_whole_rows(&x.layout, in_channels, &rows) ||
         (is_conv && !(bz_is_dense(x) && bz_same_shape(x.shape, resize->shape))) ||
         bz_widened_type(graph, x.value, options))
         return false;
@@ -95,7 +95,7 @@ bool bz_multiply_before_resizing(bz_graph *graph, bz_node *node, const bz_pass_o
 
     // The bias comes last, so it does not matter what the Resize's weights sum to.
     const bz_view weights =
-        bz_reshape(graph, node->in[1], BZ_SHAPE(channels, size[0], size[1], depth));
+        bz_reshape(graph, node->in[1], BZ_SHAPE(channels, size[0], size[1], in_channels));
     const bz_view result =
         bz_binary(graph, BZ_ADD, emit_swapped(graph, resize, params, weights, output), node->in[2]);
     bz_replace_result(graph, node,

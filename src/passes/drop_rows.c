@@ -63,9 +63,9 @@ static bz_view narrow_rows(bz_graph *graph, const bz_node *node, const bz_layout
     if (!bz_whole_rows(kept, node->shape.dims[1], &rows)) return (bz_view){0};
     bz_view in[3] = {node->in[0]};
     for (int i = 1; i < node->main_count; i++) in[i] = node->in[i];
-    const int64_t depth = in[0].shape.dims[1];
-    const bz_layout elements = bz_elements_of_rows(&rows, depth);
-    if (!bz_reindex(node->in[0], &elements, BZ_SHAPE(bz_layout_elements(&rows), depth), &in[0]))
+    const int64_t k_size = in[0].shape.dims[1];
+    const bz_layout elements = bz_elements_of_rows(&rows, k_size);
+    if (!bz_reindex(node->in[0], &elements, BZ_SHAPE(bz_layout_elements(&rows), k_size), &in[0]))
         return (bz_view){0};
     return bz_emit(graph, node->op, &node->params, in, node->main_count);
 }

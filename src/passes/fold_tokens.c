@@ -49,19 +49,19 @@ bool bz_fold_tokens(bz_graph *graph, bz_node *concat, const bz_pass_options *opt
         return false;
     const bz_node *linear = found.linear;
     const brazen_shape shape = concat->in[1].shape;
-    const int64_t depth = linear->in[0].shape.dims[1], tokens = concat->in[0].shape.dims[1];
+    const int64_t k_size = linear->in[0].shape.dims[1], tokens = concat->in[0].shape.dims[1];
     // Tensor cores load rows of whole 16-byte pieces.
-    const int64_t more_depth = bz_round_up(depth, bz_target_of(options)->depth_multiple) - depth;
+    const int64_t k_padding = bz_round_up(k_size, bz_target_of(options)->k_multiple) - k_size;
     if (bz_layout_is_contiguous(&linear->in[0].layout) || 8 * tokens > shape.dims[1]) return false;
 
-    const bz_op_params rows = {.pad_before = {0, tokens}, .pad_after = {0, 0, more_depth}};
-    bz_view x = bz_reshape(graph, linear->in[0], BZ_SHAPE(shape.dims[0], shape.dims[1], depth));
+    const bz_op_params rows = {.pad_before = {0, tokens}, .pad_after = {0, 0, k_padding}};
+    bz_view x = bz_reshape(graph, linear->in[0], BZ_SHAPE(shape.dims[0], shape.dims[1], k_size));
     x = bz_emit(graph, &bz_op_pad, &rows, &x, 1);
     bz_inherit_modules(graph, x, linear);
     bz_view weights = linear->in[1];
-    if (more_depth)
+    if (k_padding)
         weights =
-            bz_emit(graph, &bz_op_pad, &(bz_op_params){.pad_after = {0, more_depth}}, &weights, 1);
+            bz_emit(graph, &bz_op_pad, &(bz_op_params){.pad_after = {0, k_padding}}, &weights, 1);
     const bz_view products = bz_linear(graph, x, weights, (bz_view){0});
     bz_inherit_modules(graph, products, linear);
     found.tables[found.table_count++] = bz_broadcast(graph, linear->in[2], shape);

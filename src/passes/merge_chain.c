@@ -18,12 +18,12 @@ typedef struct {
 static bool find_feed(const bz_graph *graph, bz_view x, const bz_pass_options *options,
                       feed *found) {
     const bz_node *inner = found->inner = x.value->producer;
-    const int64_t depth = x.shape.dims[1];
+    const int64_t k_size = x.shape.dims[1];
     if (!inner || !bz_has_weights(inner) || !bz_is_plain(inner) || inner->params.groups > 1 ||
-        bz_channels(inner->shape) % depth || bz_widened_type(graph, x.value, options))
+        bz_channels(inner->shape) % k_size || bz_widened_type(graph, x.value, options))
         return false;
-    found->pieces = bz_channels(inner->shape) / depth;
-    return bz_whole_rows(&x.layout, depth, &found->rows);
+    found->pieces = bz_channels(inner->shape) / k_size;
+    return bz_whole_rows(&x.layout, k_size, &found->rows);
 }
 
 static double merged_cost(const feed *found, int64_t channels, const bz_pass_options *options) {
@@ -53,7 +53,7 @@ bool bz_merge_into_producer(bz_graph *graph, bz_node *linear, const bz_pass_opti
     const bz_node *inner = found.inner;
     const int64_t channels = bz_channels(linear->shape), middle = linear->in[0].shape.dims[1];
     brazen_shape shape = inner->in[1].shape;
-    const int64_t depth = bz_elements_between(shape, 1, shape.rank);
+    const int64_t k_size = bz_elements_between(shape, 1, shape.rank);
     shape.dims[0] = found.pieces * channels;
 
     const bz_matrix outer = bz_load_matrix(graph, linear->in[1]);
@@ -62,8 +62,8 @@ bool bz_merge_into_producer(bz_graph *graph, bz_node *linear, const bz_pass_opti
     const bz_matrix weights = bz_new_matrix(graph, shape);
     const bz_matrix bias = bz_new_matrix(graph, BZ_SHAPE(shape.dims[0]));
     for (int64_t piece = 0; bias.data && piece < found.pieces; piece++) {
-        bz_multiply_add(channels, middle, depth, outer.data, first.data + piece * middle * depth,
-                        weights.data + piece * channels * depth);
+        bz_multiply_add(channels, middle, k_size, outer.data, first.data + piece * middle * k_size,
+                        weights.data + piece * channels * k_size);
         bz_read_floats(linear->in[2], bias.data + piece * channels);
         bz_add_row_products(outer.view, first_bias.data + piece * middle,
                             bias.data + piece * channels);

@@ -97,18 +97,19 @@ bool bz_merge_pointwise_into_conv(bz_graph *graph, bz_node *conv, const bz_pass_
     brazen_shape input = conv->in[0].shape;
     if (!linear || linear->shape.dims[1] != input.dims[3]) return false;
     const int *size = conv->params.window.size;
-    const int64_t middle = input.dims[3], depth = linear->in[0].shape.dims[1];
+    const int64_t middle = input.dims[3], in_channels = linear->in[0].shape.dims[1];
     const int64_t channels = conv->shape.dims[3], outputs = bz_elements(conv->shape);
-    input.dims[3] = depth;
+    input.dims[3] = in_channels;
     const double cost = bz_product_cost(options, bz_elements(input), outputs / channels,
-                                        depth * size[0] * size[1], channels);
+                                        in_channels * size[0] * size[1], channels);
     if (!merging_pays(graph, linear, conv, cost, outputs, options)) return false;
 
     const bz_matrix taps = load_taps(graph, conv);
-    const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(size[0], size[1], channels, depth));
+    const bz_matrix merged =
+        bz_new_matrix(graph, BZ_SHAPE(size[0], size[1], channels, in_channels));
     const bz_matrix tap_biases = bz_new_matrix(graph, BZ_SHAPE(size[0], size[1], channels));
-    bz_multiply_add(taps.rows, middle, depth, taps.data, bz_load_matrix(graph, linear->in[1]).data,
-                    merged.data);
+    bz_multiply_add(taps.rows, middle, in_channels, taps.data,
+                    bz_load_matrix(graph, linear->in[1]).data, merged.data);
     bz_multiply_add(taps.rows, middle, 1, taps.data, bz_load_matrix(graph, linear->in[2]).data,
                     tap_biases.data);
     if (!bz_survives_rounding(&merged, options->precision)) return false;
@@ -151,7 +152,8 @@ static void merge_phases(bz_graph *graph, const bz_node *linear, const bz_node *
     const bz_matrix first_bias = bz_load_matrix(graph, linear->in[2]);
     if (graph->status != BRAZEN_OK) return;
     const int *size = conv->params.window.size;
-    const int64_t channels = conv->shape.dims[3], middle = taps.columns, depth = first.columns;
+    const int64_t channels = conv->shape.dims[3], middle = taps.columns,
+                  in_channels = first.columns;
     for (int64_t phase = 0; phase < stride * stride; phase++) {
         for (int tap = 0; tap < size[0] * size[1]; tap++) {
             const int64_t y = phase / stride + tap / size[1], x = phase % stride + tap % size[1];
@@ -159,8 +161,8 @@ static void merge_phases(bz_graph *graph, const bz_node *linear, const bz_node *
             const int64_t row =
                 ((y / stride * 2 + x / stride) * stride * stride + phase) * channels;
             const float *weights = taps.data + tap * channels * middle;
-            bz_multiply_add(channels, middle, depth, weights, first.data + piece * depth,
-                            merged.data + row * depth);
+            bz_multiply_add(channels, middle, in_channels, weights,
+                            first.data + piece * in_channels, merged.data + row * in_channels);
             bz_multiply_add(channels, middle, 1, weights, first_bias.data + piece,
                             tap_biases.data + row);
         }
@@ -176,14 +178,15 @@ bool bz_merge_transposed_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
     const int64_t stride =
         linear && pads_with_zeros(&conv->params) ? find_stride(linear, conv, &rows) : 0;
     if (!stride) return false;
-    const int64_t *dims = conv->in[0].shape.dims, depth = linear->in[0].shape.dims[1];
-    const brazen_shape input = BZ_SHAPE(dims[0], dims[1] / stride, dims[2] / stride, depth);
+    const int64_t *dims = conv->in[0].shape.dims, in_channels = linear->in[0].shape.dims[1];
+    const brazen_shape input = BZ_SHAPE(dims[0], dims[1] / stride, dims[2] / stride, in_channels);
     const int64_t cells = dims[0] * (input.dims[1] + 1) * (input.dims[2] + 1);
     const int64_t phases = stride * stride, channels = phases * conv->shape.dims[3];
-    const double cost = bz_product_cost(options, bz_elements(input), cells, 4 * depth, channels);
+    const double cost =
+        bz_product_cost(options, bz_elements(input), cells, 4 * in_channels, channels);
     if (!merging_pays(graph, linear, conv, cost, cells * channels, options)) return false;
 
-    const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(2, 2, channels, depth));
+    const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(2, 2, channels, in_channels));
     const bz_matrix tap_biases = bz_new_matrix(graph, BZ_SHAPE(2, 2, channels));
     merge_phases(graph, linear, conv, stride, merged, tap_biases);
     if (!bz_survives_rounding(&merged, options->precision)) return false;

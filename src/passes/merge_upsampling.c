@@ -87,8 +87,9 @@ bool bz_merge_upsampling_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
         !find_stencil(&(bz_resampling){resize, &conv->params, 1}, conv->shape.dims[2], &columns))
         return false;
     const int64_t phases = rows.factor * columns.factor, channels = conv->shape.dims[3];
-    const int64_t input = bz_elements(resize->in[0].shape), depth = x.shape.dims[3];
-    if (!bz_is_cheaper(bz_product_cost(options, input, input / depth, 9 * depth, phases * channels),
+    const int64_t input = bz_elements(resize->in[0].shape), in_channels = x.shape.dims[3];
+    if (!bz_is_cheaper(bz_product_cost(options, input, input / in_channels, 9 * in_channels,
+                                       phases * channels),
                        bz_node_cost(options, conv) + bz_node_cost(options, resize)))
         return false;
 

@@ -6,9 +6,9 @@
 #include <math.h>
 #include <string.h>
 
-static test_op linear(int64_t rows, int64_t depth, int64_t columns) {
-    return (test_op){&bz_op_linear, .in = {{BZ_SHAPE(rows, depth)},
-                                           {BZ_SHAPE(columns, depth), .is_constant = true},
+static test_op linear(int64_t rows, int64_t k_size, int64_t columns) {
+    return (test_op){&bz_op_linear, .in = {{BZ_SHAPE(rows, k_size)},
+                                           {BZ_SHAPE(columns, k_size), .is_constant = true},
                                            {BZ_SHAPE(columns), .is_constant = true}}};
 }
 
@@ -31,13 +31,13 @@ static test_op lopsided(test_op op, bz_pad_mode mode) {
     return op;
 }
 
-static test_op attention(int64_t heads, int64_t queries, int64_t keys, int64_t depth,
-                         int64_t value_depth) {
+static test_op attention(int64_t heads, int64_t queries, int64_t keys, int64_t head_size,
+                         int64_t value_size) {
     return (test_op){&bz_op_attention,
                      {.scale = 0.7},
-                     {{BZ_SHAPE(2, heads, queries, depth), .amplitude = 3},
-                      {BZ_SHAPE(2, heads, keys, depth)},
-                      {BZ_SHAPE(2, heads, keys, value_depth)}}};
+                     {{BZ_SHAPE(2, heads, queries, head_size), .amplitude = 3},
+                      {BZ_SHAPE(2, heads, keys, head_size)},
+                      {BZ_SHAPE(2, heads, keys, value_size)}}};
 }
 
 TEST(linear_is_right_for_every_tile_shape) {
@@ -116,7 +116,7 @@ TEST(conv_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
-// Each case runs with BF16 operands too, and has the even depth that pairs need.
+// Each case runs with BF16 operands too, and has the even K that pairs need.
 TEST(bf16_conv_gathers_any_window) {
     test_cpu_op(conv(BZ_SHAPE(2, 15, 14, 3), 16, 4, 1, 2, 1));
     test_cpu_op(conv(BZ_SHAPE(1, 7, 6, 12), 64, 3, 2, 1, 2));

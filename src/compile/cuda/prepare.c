@@ -72,11 +72,11 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     const int piece = piece_of(node->in[0]);
     int64_t channels = in[3];
     while (down * across * channels % piece) channels++;
-    const int64_t pixel = down * channels, depth = bz_round_up(window.size[1] * pixel, piece);
+    const int64_t pixel = down * channels, k_size = bz_round_up(window.size[1] * pixel, piece);
     const int64_t taps = bz_ceil_div(window.size[0], down), rows = out[1] - 1 + taps;
     const int64_t height = bz_round_up(bz_max(rows * down, window.pad_before[0] + in[1]), down);
     const int64_t width = bz_round_up(
-        bz_max((out[2] - 1) * across + bz_ceil_div(depth, pixel), window.pad_before[1] + in[2]),
+        bz_max((out[2] - 1) * across + bz_ceil_div(k_size, pixel), window.pad_before[1] + in[2]),
         across);
 
     bz_op_params padding = take_padding(&node->params);
@@ -87,17 +87,17 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
         bz_layout_strided(4, (int64_t[]){in[0] * height / down, down, width, channels},
                           (int64_t[]){width * pixel, channels, pixel, 1}, 0);
     bz_view x = padded_copy(graph, node->in[0], &padding, &interleaved);
-    x.shape = BZ_SHAPE(in[0], rows, out[2], depth);
+    x.shape = BZ_SHAPE(in[0], rows, out[2], k_size);
     x.layout = bz_layout_strided(
         4, x.shape.dims, (int64_t[]){height * width * channels, width * pixel, across * pixel, 1},
         0);
     bz_set_operand(graph, node, 0, x);
     node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
     // The wider window also reads pixels that the true one does not.
-    node->params.skips_zero_weights |= depth > window.size[1] * pixel || window.size[0] % down;
-    *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, depth),
+    node->params.skips_zero_weights |= k_size > window.size[1] * pixel || window.size[0] % down;
+    *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, k_size),
                                .rows_together = down,
-                               .strides = {depth, channels, pixel}};
+                               .strides = {k_size, channels, pixel}};
 }
 
 static void pad_channels(bz_graph *graph, bz_node *node, bz_weight_order *order) {
@@ -156,12 +156,12 @@ static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu
 // A copy pays for itself once each element is used many times.
 static void prepare_matmul(bz_graph *graph, bz_node *node, const bz_target *gpu) {
     (void)gpu;
-    const int64_t *out = node->shape.dims, depth = node->in[0].shape.dims[2];
-    for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && depth >= 16; i++) {
+    const int64_t *out = node->shape.dims, k_size = node->in[0].shape.dims[2];
+    for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && k_size >= 16; i++) {
         const bz_view view = node->in[i];
         if (!view.value || !bz_mma_type(node) || bz_lies_in_pieces(&view)) continue;
         const bz_op_params padding = {
-            .pad_after = {0, 0, bz_round_up(depth, piece_of(view)) - depth}};
+            .pad_after = {0, 0, bz_round_up(k_size, piece_of(view)) - k_size}};
         bz_set_operand(graph, node, i, padded_copy(graph, view, &padding, NULL));
     }
 }

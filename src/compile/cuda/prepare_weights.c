@@ -30,13 +30,13 @@ static void centre(float *weights, int64_t count) {
 static void store_output(const bz_node *node, int64_t output, const bz_weight_order *order,
                          float *scratch, brazen_dtype dtype, char *to) {
     const bz_view w = node->in[1];
-    const int64_t depth = bz_elements(w.shape) / w.shape.dims[0];
+    const int64_t k_size = bz_elements(w.shape) / w.shape.dims[0];
     const int64_t channels = w.shape.dims[w.shape.rank - 1];
     const int64_t width = w.shape.rank == 4 ? w.shape.dims[2] : 1;
-    bz_layout_read(BRAZEN_F32, scratch, w.value->dtype, w.value->data, &w.layout, output * depth,
-                   depth);
-    if (node->params.normalize_input) centre(scratch, depth);
-    for (int64_t tap = 0; tap < depth / channels; tap++) {
+    bz_layout_read(BRAZEN_F32, scratch, w.value->dtype, w.value->data, &w.layout, output * k_size,
+                   k_size);
+    if (node->params.normalize_input) centre(scratch, k_size);
+    for (int64_t tap = 0; tap < k_size / channels; tap++) {
         const int64_t y = tap / width;
         const int64_t at = y / order->rows_together * order->strides[0] +
                            y % order->rows_together * order->strides[1] +
@@ -57,9 +57,9 @@ typedef struct {
 static void reorder_output(void *job, int64_t output) {
     reordering *r = job;
     const brazen_dtype dtype = r->to.value->dtype;
-    const int64_t depth = bz_elements(r->order->shape) / r->order->shape.dims[0];
-    const int64_t at = bz_layout_at(&r->to.layout, output * depth);
-    float *scratch = malloc((size_t)depth * sizeof *scratch);
+    const int64_t k_size = bz_elements(r->order->shape) / r->order->shape.dims[0];
+    const int64_t at = bz_layout_at(&r->to.layout, output * k_size);
+    float *scratch = malloc((size_t)k_size * sizeof *scratch);
     if (!scratch) r->out_of_memory = true;
     else
         store_output(r->node, output, r->order, scratch, dtype,
@@ -69,13 +69,13 @@ static void reorder_output(void *job, int64_t output) {
 
 static bz_view reordered(bz_graph *graph, const bz_node *node, brazen_dtype dtype,
                          const bz_weight_order *order) {
-    const int64_t outputs = order->shape.dims[0], depth = bz_elements(order->shape) / outputs;
+    const int64_t outputs = order->shape.dims[0], k_size = bz_elements(order->shape) / outputs;
     void *data;
     bz_view w = bz_new_constant(graph, dtype, order->shape, &data);
     if (!data) return w;
-    if (order->for_hopper) w.layout = bz_hopper_weight_layout(outputs, depth);
+    if (order->for_hopper) w.layout = bz_hopper_weight_layout(outputs, k_size);
     reordering job = {node, order, w, data};
-    bz_parallel_for(bz_threads_if(outputs * depth > 1 << 16), outputs, reorder_output, &job);
+    bz_parallel_for(bz_threads_if(outputs * k_size > 1 << 16), outputs, reorder_output, &job);
     return job.out_of_memory ? bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory") : w;
 }
 

@@ -31,7 +31,7 @@ static bool tiles_the_input(const bz_sliding *sliding) {
 static bz_view convolve_patches(bz_graph *g, bz_view x, bz_view w, bz_view bias,
                                 const bz_sliding *sliding) {
     const bool channels_fastest = bz_is_channels_last(x);
-    const int64_t channels = x.shape.dims[1], depth = bz_axis_step(w.shape, 0);
+    const int64_t channels = x.shape.dims[1], k_size = bz_axis_step(w.shape, 0);
     bz_walk walk = {0};
     bz_loop(&walk, x.shape.dims[0], bz_axis_step(x.shape, 0));
     for (int i = 0; i < sliding->rank; i++)
@@ -42,9 +42,9 @@ static bz_view convolve_patches(bz_graph *g, bz_view x, bz_view w, bz_view bias,
         bz_loop(&walk, sliding->axes[i].size, bz_axis_step(x.shape, 2 + i));
     if (channels_fastest) bz_loop(&walk, channels, bz_axis_step(x.shape, 1));
     const int64_t rows = bz_elements(bz_sliding_shape(sliding, x.shape.dims[0], 1));
-    const bz_view patches = bz_walk_view(g, x, &walk, BZ_SHAPE(rows, depth));
+    const bz_view patches = bz_walk_view(g, x, &walk, BZ_SHAPE(rows, k_size));
     if (channels_fastest) w = channels_last(g, w);
-    return bz_linear(g, patches, bz_reshape(g, w, BZ_SHAPE(w.shape.dims[0], depth)), bias);
+    return bz_linear(g, patches, bz_reshape(g, w, BZ_SHAPE(w.shape.dims[0], k_size)), bias);
 }
 
 // Channels-last [...,H,W,C] as rank 4, where a single spatial axis is the width.
@@ -89,12 +89,12 @@ static bz_view convolve_by_matmul(bz_lowering *op, bz_view x, bz_view w, const b
                                   int64_t groups) {
     bz_graph *g = op->graph;
     const bz_view windows = bz_windows(op, x, sliding, 0);
-    const int64_t *size = windows.shape.dims, depth = bz_axis_step(w.shape, 0);
+    const int64_t *size = windows.shape.dims, k_size = bz_axis_step(w.shape, 0);
     bz_view columns =
         bz_reshape(g, windows, BZ_SHAPE(size[0], groups, w.shape.dims[1], size[2], size[3]));
     columns =
-        bz_reshape(g, bz_move_axis(g, columns, 3, 4), BZ_SHAPE(size[0], groups, depth, size[2]));
-    const bz_view rows = bz_reshape(g, w, BZ_SHAPE(groups, w.shape.dims[0] / groups, depth));
+        bz_reshape(g, bz_move_axis(g, columns, 3, 4), BZ_SHAPE(size[0], groups, k_size, size[2]));
+    const bz_view rows = bz_reshape(g, w, BZ_SHAPE(groups, w.shape.dims[0] / groups, k_size));
     return bz_matmul(op, rows, columns);
 }
 

@@ -44,8 +44,8 @@ bz_view bz_matmul(bz_lowering *op, bz_view a, bz_view b) {
     if (a_is_row) a = bz_along_axis(g, a, 1, 2);
     b = b_is_column ? bz_along_axis(g, b, 1, 2) : swap_last_axes(g, b);
     BZ_STOP_IF_FAILED(op);
-    const int64_t depth = a.shape.dims[a.shape.rank - 1], other = b.shape.dims[b.shape.rank - 1];
-    BZ_REQUIRE(op, depth == other, "the inner sizes %" PRId64 " and %" PRId64 " differ%s", depth,
+    const int64_t k_size = a.shape.dims[a.shape.rank - 1], other = b.shape.dims[b.shape.rank - 1];
+    BZ_REQUIRE(op, k_size == other, "the inner sizes %" PRId64 " and %" PRId64 " differ%s", k_size,
                other, bz_is_constant(a) || bz_is_constant(b) ? bz_baked_size_advice(op) : "");
     brazen_shape batch;
     BZ_REQUIRE(op, bz_broadcast_shapes(batch_of(a), batch_of(b), &batch),
@@ -54,7 +54,7 @@ bz_view bz_matmul(bz_lowering *op, bz_view a, bz_view b) {
     if (!a_is_row) shape.dims[shape.rank++] = a.shape.dims[a.shape.rank - 2];
     if (!b_is_column) shape.dims[shape.rank++] = b.shape.dims[b.shape.rank - 2];
     if (!bz_valid_shape(op, shape)) return (bz_view){0};
-    if (depth == 0 || bz_elements(shape) == 0) return bz_filled(g, bz_type_of(a), shape, 0);
+    if (k_size == 0 || bz_elements(shape) == 0) return bz_filled(g, bz_type_of(a), shape, 0);
     return bz_reshape(g, multiply_rows(op, a, b, batch), shape);
 }
 

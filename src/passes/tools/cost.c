@@ -30,13 +30,13 @@ double bz_step_cost(const bz_pass_options *options, int64_t elements) {
     return machine_of(options)->launch + bz_traffic_cost(options, elements);
 }
 
-double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t rows, int64_t depth,
+double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t rows, int64_t k_size,
                        int64_t channels) {
     const machine *target = machine_of(options);
     const double flops =
-        2 * (double)rows * (double)depth * (double)bz_max(channels, target->narrowest);
+        2 * (double)rows * (double)k_size * (double)bz_max(channels, target->narrowest);
     const double per_element = bz_traffic_cost(options, 1);
-    const double elements = (double)input + (double)(rows + depth) * (double)channels;
+    const double elements = (double)input + (double)(rows + k_size) * (double)channels;
     return target->launch + fmax(flops / target->flops, elements * per_element);
 }
 

@@ -8,8 +8,8 @@
 double bz_traffic_cost(const bz_pass_options *options, int64_t elements);
 // A node that does little but move this much.
 double bz_step_cost(const bz_pass_options *options, int64_t elements);
-// A Linear or Conv that reads `input` elements and makes rows x channels sums of `depth` products.
-double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t rows, int64_t depth,
+// A Linear or Conv that reads `input` elements and makes rows x channels sums of `k_size` products.
+double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t rows, int64_t k_size,
                        int64_t channels);
 // A Resize that makes each element from `taps` others.
 double bz_resize_cost(const bz_pass_options *options, int64_t input, int64_t output, int64_t taps);

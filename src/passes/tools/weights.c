@@ -99,13 +99,13 @@ void bz_scale_outputs(const bz_matrix *matrix, const float *factors) {
                     &(scaling){matrix->data, count / outputs, factors});
 }
 
-enum { BLOCK_ROWS = 4, BLOCK_COLUMNS = 8, BLOCK_DEPTH = 256, STRIP_ROWS = 128 };
+enum { BLOCK_ROWS = 4, BLOCK_COLUMNS = 8, BLOCK_K = 256, STRIP_ROWS = 128 };
 
 // The fixed sizes let the compiler keep `sums` in vector registers.
-static void multiply_block(const float *const *rows, float (*panel)[BLOCK_COLUMNS], int64_t depth,
+static void multiply_block(const float *const *rows, float (*panel)[BLOCK_COLUMNS], int64_t k_size,
                            float (*result)[BLOCK_COLUMNS]) {
     float sums[BLOCK_ROWS][BLOCK_COLUMNS] = {{0}};
-    for (int64_t i = 0; i < depth; i++) {
+    for (int64_t i = 0; i < k_size; i++) {
 #pragma GCC unroll 4
         for (int row = 0; row < BLOCK_ROWS; row++) {
 #pragma omp simd
@@ -116,17 +116,17 @@ static void multiply_block(const float *const *rows, float (*panel)[BLOCK_COLUMN
     memcpy(result, sums, sizeof sums);
 }
 
-// c[m,width] += a[m,depth] b[depth,width], where a's rows are `k` apart and the others' `n`.
-static void multiply_panel(int64_t m, int64_t depth, int64_t width, int64_t k, int64_t n,
+// c[m,width] += a[m,k_size] b[k_size,width], where a's rows are `k` apart and the others' `n`.
+static void multiply_panel(int64_t m, int64_t k_size, int64_t width, int64_t k, int64_t n,
                            const float *a, const float *b, float *c) {
-    float panel[BLOCK_DEPTH][BLOCK_COLUMNS], sums[BLOCK_ROWS][BLOCK_COLUMNS];
-    for (int64_t i = 0; i < depth; i++)
+    float panel[BLOCK_K][BLOCK_COLUMNS], sums[BLOCK_ROWS][BLOCK_COLUMNS];
+    for (int64_t i = 0; i < k_size; i++)
         for (int column = 0; column < BLOCK_COLUMNS; column++)
             panel[i][column] = column < width ? b[i * n + column] : 0;
     for (int64_t top = 0; top < m; top += BLOCK_ROWS) {
         const float *rows[BLOCK_ROWS];
         for (int row = 0; row < BLOCK_ROWS; row++) rows[row] = a + bz_min(top + row, m - 1) * k;
-        multiply_block(rows, panel, depth, sums);
+        multiply_block(rows, panel, k_size, sums);
         for (int row = 0; row < BLOCK_ROWS && top + row < m; row++)
             for (int column = 0; column < width; column++)
                 c[(top + row) * n + column] += sums[row][column];
@@ -143,9 +143,9 @@ static void multiply_tile(void *job, int64_t tile) {
     const product *p = job;
     const int64_t k = p->k, n = p->n, across = bz_ceil_div(n, TILE);
     const int64_t top = tile / across * STRIP_ROWS, first = tile % across * TILE;
-    for (int64_t inner = 0; inner < k; inner += BLOCK_DEPTH)
+    for (int64_t inner = 0; inner < k; inner += BLOCK_K)
         for (int64_t left = first; left < bz_min(first + TILE, n); left += BLOCK_COLUMNS)
-            multiply_panel(bz_min(STRIP_ROWS, p->m - top), bz_min(BLOCK_DEPTH, k - inner),
+            multiply_panel(bz_min(STRIP_ROWS, p->m - top), bz_min(BLOCK_K, k - inner),
                            bz_min(BLOCK_COLUMNS, n - left), k, n, p->a + top * k + inner,
                            p->b + inner * n + left, p->c + top * n + left);
 }
@@ -263,13 +263,13 @@ bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w,
 
 static bz_view fold_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias) {
     // A constant that repeats over the batch is multiplied once.
-    const int64_t rows = x.shape.dims[0], depth = x.shape.dims[1], channels = w.shape.dims[0];
+    const int64_t rows = x.shape.dims[0], k_size = x.shape.dims[1], channels = w.shape.dims[0];
     const bool repeats = x.layout.digits && !x.layout.strides[0] && rows % x.layout.sizes[0] == 0;
     const int64_t copies = repeats ? x.layout.sizes[0] : 1, count = rows / copies;
     const bz_matrix a = bz_load_matrix(graph, bz_slice(graph, x, 0, 0, count, 1));
     const bz_matrix b = bz_load_matrix(graph, bz_transpose(graph, w, (int[]){1, 0}));
     const bz_matrix c = bz_load_matrix(graph, bz_broadcast(graph, bias, BZ_SHAPE(count, channels)));
-    bz_multiply_add(count, depth, channels, a.data, b.data, c.data);
+    bz_multiply_add(count, k_size, channels, a.data, b.data, c.data);
     const bz_view all = bz_broadcast(graph, c.view, BZ_SHAPE(copies, count, channels));
     return bz_reshape(graph, all, BZ_SHAPE(rows, channels));
 }

@@ -12,10 +12,10 @@
 
 // One tile of a product: c = start + a b + addend, of a few rows and a few whole vectors.
 typedef struct {
-    // Row i of `a` is `segments` runs of `depth` numbers: a[i][offsets[segment] + k].
+    // Row i of `a` is `segments` runs of `k_size` numbers: a[i][offsets[segment] + k].
     const float *const *a;
     const int64_t *offsets;
-    int64_t segments, depth;
+    int64_t segments, k_size;
     const float *b;              // dense: one row of the tile's width for each k
     const float *start, *addend; // either may be NULL
     float *c;
@@ -23,7 +23,7 @@ typedef struct {
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
     bool with_relu;
     bool c_is_cold; // it is worth fetching while the sums are made
-    // Each float of `a` and `b` is two BF16 numbers, of neighbours in depth. There is then one
+    // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. There is then one
     // segment, and the rows are evenly spaced.
     bool in_bf16;
     // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.

@@ -27,7 +27,7 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
         for (int64_t j = 0; j < width * (1 + tile->more_panels); j++) {
             const float *b = tile->b + j / width * tile->b_step + j % width;
             float sum = tile->start ? tile->start[i * tile->start_stride + j] : 0;
-            for (int64_t k = 0; k < tile->depth; k++) sum += pair_product(a + k, b + k * width);
+            for (int64_t k = 0; k < tile->k_size; k++) sum += pair_product(a + k, b + k * width);
             if (tile->addend) sum += tile->addend[i * tile->addend_stride + j];
             tile->c[i * tile->c_stride + j] = tile->with_relu && sum < 0 ? 0 : sum;
         }

@@ -51,9 +51,9 @@ static void declare(generator *g, const char *name, const char *kind, brazen_sha
     write(g, "%s# = %s%s]", name, kind, sizes);
 }
 
-static bool is_small(const generator *g, int64_t depth) {
+static bool is_small(const generator *g, int64_t k_size) {
     const int64_t elements = bz_elements(g->shape);
-    return elements > 0 && elements <= MOST_ELEMENTS && elements * depth <= MOST_PRODUCTS;
+    return elements > 0 && elements <= MOST_ELEMENTS && elements * k_size <= MOST_PRODUCTS;
 }
 
 // Mostly the channels or the last axis alone.
@@ -156,10 +156,10 @@ static bool transposed_convolution(generator *g) {
 }
 
 static bool linear(generator *g) {
-    const int64_t depth = g->shape.dims[3];
+    const int64_t k_size = g->shape.dims[3];
     if (one_in(g, 2)) g->shape.dims[3] = channel_count(g);
-    if (!is_small(g, depth)) return false;
-    declare(g, "w", "random f32", BZ_SHAPE(g->shape.dims[3], depth));
+    if (!is_small(g, k_size)) return false;
+    declare(g, "w", "random f32", BZ_SHAPE(g->shape.dims[3], k_size));
     write(g, "v# = MatMul(@, Transpose(w#))");
     return true;
 }

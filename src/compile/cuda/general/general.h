@@ -18,7 +18,7 @@ bool bz_is_depthwise(const bz_node *node);
 // A Linear, MatMul or Conv as kernels/product.cuh sees it.
 typedef struct {
     int64_t batches, m, n, k;
-    int64_t depth; // the neighbours along k that are also neighbours in a row of operand 0
+    int64_t k_run; // the neighbours along k that are also neighbours in a row of operand 0
 } bz_product_sizes;
 
 bz_product_sizes bz_product_sizes_of(const bz_node *node);

@@ -51,7 +51,7 @@ static void offer_thin_with(const bz_node *node, const bz_target *gpu, int tm, i
                             int most_pieces, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int read =
-        bz_width_dividing(sizes.depth, bz_is_narrow_float(node->in[0].value->dtype) ? 8 : 4);
+        bz_width_dividing(sizes.k_run, bz_is_narrow_float(node->in[0].value->dtype) ? 8 : 4);
     const int64_t runs = bz_max(sizes.k / read, 1);
     const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 256);
     const int threads = group > 128 ? group : 128;
@@ -108,7 +108,7 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
         return;
     BZ_DEFINE(kernel.source, {"BM", t.bm}, {"BN", t.bn}, {"TM", t.tm}, {"TN", t.tn},
               {"TEAMS", t.teams});
-    bz_write_product(kernel.source, node, bz_width_dividing(sizes.depth, 4),
+    bz_write_product(kernel.source, node, bz_width_dividing(sizes.k_run, 4),
                      bz_width_dividing(sizes.n, 4));
     bz_define_redo(kernel.source, node, false);
     const double turns = (double)bz_ceil_div(blocks, gpu->multiprocessors);

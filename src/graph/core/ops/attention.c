@@ -13,18 +13,19 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
 // One row of q[B*H*Q,D]. The sum so far is rescaled whenever a higher score turns up.
 static void attend(const bz_array *in, const bz_scalar_value *bias, const bz_op_params *params,
                    int64_t row, bz_scalar_value *to) {
-    const int64_t depth = in[0].shape.dims[3], keys = in[1].shape.dims[2],
+    const int64_t head_size = in[0].shape.dims[3], keys = in[1].shape.dims[2],
                   width = in[2].shape.dims[3];
     const int64_t first_key = row / in[0].shape.dims[2] * keys;
     double highest = -HUGE_VAL, total = 0;
     for (int64_t k = 0; k < keys; k++) {
-        const bz_scalar_value *key = in[1].elements + (first_key + k) * depth;
+        const bz_scalar_value *key = in[1].elements + (first_key + k) * head_size;
         const bz_scalar_value *value = in[2].elements + (first_key + k) * width;
         const double addend = bias ? bias[k].number : 0;
         const bool is_masked = params->bias_masks && addend <= BZ_MASKING_BIAS;
         const double score =
-            is_masked ? addend
-                      : params->scale * bz_dot(in[0].elements + row * depth, key, depth) + addend;
+            is_masked
+                ? addend
+                : params->scale * bz_dot(in[0].elements + row * head_size, key, head_size) + addend;
         const double fade = score > highest ? exp(highest - score) : 1;
         highest = fmax(highest, score);
         const double weight = score == -HUGE_VAL ? 0 : exp(score - highest);

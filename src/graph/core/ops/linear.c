@@ -14,13 +14,13 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
 static void reference_row(void *job, int64_t m) {
     const bz_reference_call *call = job;
     const bz_array *in = call->in;
-    const int64_t depth = in[0].shape.dims[1], columns = in[1].shape.dims[0];
-    bz_scalar_value *row = in[0].elements + m * depth;
+    const int64_t k_size = in[0].shape.dims[1], columns = in[1].shape.dims[0];
+    bz_scalar_value *row = in[0].elements + m * k_size;
     if (call->params->normalize_input)
-        bz_normalize_row(row, depth, true, call->params->epsilon, row);
+        bz_normalize_row(row, k_size, true, call->params->epsilon, row);
     for (int64_t n = 0; n < columns; n++)
         call->result->elements[m * columns + n].number =
-            bz_dot(row, in[1].elements + n * depth, depth) + in[2].elements[n].number;
+            bz_dot(row, in[1].elements + n * k_size, k_size) + in[2].elements[n].number;
 }
 
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {

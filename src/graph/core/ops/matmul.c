@@ -19,13 +19,13 @@ static void reference_row(void *job, int64_t row) {
     const bz_reference_call *call = job;
     const bz_array *in = call->in, *result = call->result;
     const int64_t rows = result->shape.dims[1], columns = result->shape.dims[2];
-    const int64_t depth = in[0].shape.dims[2];
-    const bz_scalar_value *a = in[0].elements + row * depth;
+    const int64_t k_size = in[0].shape.dims[2];
+    const bz_scalar_value *a = in[0].elements + row * k_size;
     for (int64_t n = 0; n < columns; n++) {
-        const bz_scalar_value *b = in[1].elements + (row / rows * columns + n) * depth;
+        const bz_scalar_value *b = in[1].elements + (row / rows * columns + n) * k_size;
         bz_scalar_value *to = &result->elements[row * columns + n];
-        if (result->is_float) to->number = bz_dot(a, b, depth);
-        else to->integer = integer_dot(a, b, depth);
+        if (result->is_float) to->number = bz_dot(a, b, k_size);
+        else to->integer = integer_dot(a, b, k_size);
     }
 }
 

@@ -36,7 +36,7 @@ static void shape_registers(int64_t rows) {
     __asm__ volatile("ldtilecfg %0" ::"m"(shapes));
 }
 
-// Sixteen steps in depth. `tall` and `wide` say whether the second row and column of sums exist.
+// Sixteen steps in K. `tall` and `wide` say whether the second row and column of sums exist.
 INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64_t b_stride,
                          const bool tall, const bool wide) {
     LOAD_MATRIX(4, a, a_stride);
@@ -65,7 +65,7 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
 
     const float *const a = tile->a[0] + tile->offsets[0];
     const int64_t a_stride = rows > 1 ? tile->a[1] - tile->a[0] : 0;
-    const int64_t rest = tile->depth % SIDE, whole = tile->depth - rest;
+    const int64_t rest = tile->k_size % SIDE, whole = tile->k_size - rest;
     for (int64_t k = 0; k < whole; k += SIDE)
         add_matrices(a + k, a_stride, b + k * width, width, tall, wide);
     if (rest) { // zeros on both sides, as what lies beyond either may be NaN

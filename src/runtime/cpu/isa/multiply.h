@@ -38,9 +38,9 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
     EACH_ROW a[i] = tile->a[i];
     const int64_t prefetch_step = tile->prefetch_step;
     uintptr_t prefetch =
-        tile->prefetch + (uintptr_t)(panel * prefetch_step * tile->segments * tile->depth);
+        tile->prefetch + (uintptr_t)(panel * prefetch_step * tile->segments * tile->k_size);
     for (int64_t segment = 0; segment < tile->segments; segment++) {
-        const float *const end = b + tile->depth * vectors * LANES;
+        const float *const end = b + tile->k_size * vectors * LANES;
         for (int64_t k = tile->offsets[segment]; b != end; k++, b += vectors * LANES) {
             vec row[TILE_VECTORS];
             EACH_VECTOR row[j] = load(b + j * LANES);

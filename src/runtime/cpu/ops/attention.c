@@ -11,8 +11,8 @@
 #define MOST_KEYS 384 // in a block
 
 typedef struct {
-    int64_t heads, queries, keys, depth, value_depth, query_block, query_blocks, key_block;
-    bool in_bf16;                      // then `depth` counts pairs
+    int64_t heads, queries, keys, head_size, value_size, query_block, query_blocks, key_block;
+    bool in_bf16;                      // then `head_size` counts pairs
     double query_factor, score_factor; // the scale and the change to base 2, wherever is cheapest
     // Places in a thread's scratch. It keeps one head's k, and its v in transposed blocks of keys.
     int64_t v_pitch, k_at, v_at, staged_at, q_at, scores_at, sums_at, highest_at, total_at;
@@ -33,7 +33,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     *self = (attention){q[1], q[2], v[2], q[3], v[3], block, bz_ceil_div(q[2], block)};
     self->in_bf16 = step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
     for (int i = 0; i < 3; i++) self->in_bf16 &= bz_cpu_takes_pairs(step, i, q[3]);
-    self->depth >>= self->in_bf16;
+    self->head_size >>= self->in_bf16;
     self->score_factor = step->main_count == 4 ? M_LOG2E
                          : self->in_bf16       ? step->params.scale * M_LOG2E
                                                : 1;
@@ -41,16 +41,16 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->key_block =
         bz_cpu_even_part(self->keys, bz_min(MOST_KEYS, step->cache_floats / 8 / block),
                          bz_cpu_tile_height(step->kernels, self->in_bf16));
-    step->width = self->heads * self->value_depth;
+    step->width = self->heads * self->value_size;
     int64_t *floats = &step->thread_floats;
-    self->k_at = bz_cpu_reserve(floats, self->keys * self->depth);
+    self->k_at = bz_cpu_reserve(floats, self->keys * self->head_size);
     self->v_pitch = self->key_block >> self->in_bf16;
     self->v_at = bz_cpu_reserve(floats, bz_ceil_div(self->keys, self->key_block) *
-                                            self->value_depth * self->v_pitch);
-    self->staged_at = bz_cpu_reserve(floats, self->key_block * self->value_depth);
-    self->q_at = bz_cpu_reserve(floats, self->depth * block);
+                                            self->value_size * self->v_pitch);
+    self->staged_at = bz_cpu_reserve(floats, self->key_block * self->value_size);
+    self->q_at = bz_cpu_reserve(floats, self->head_size * block);
     self->scores_at = bz_cpu_reserve(floats, self->key_block * block);
-    self->sums_at = bz_cpu_reserve(floats, self->value_depth * block);
+    self->sums_at = bz_cpu_reserve(floats, self->value_size * block);
     self->highest_at = bz_cpu_reserve(floats, block);
     self->total_at = bz_cpu_reserve(floats, block);
     if (step->params.bias_masks || (step->main_count == 4 && self->in_bf16))
@@ -73,19 +73,19 @@ static void read_transposed(const bz_cpu_call *call, int operand, bz_cpu_block b
 
 static void read_head(const bz_cpu_call *call, float *scratch, int64_t head) {
     const attention *self = call->step->details;
-    const int64_t first = head * self->keys, depth = call->step->in[1].width;
-    bz_cpu_read(
-        call, &call->step->in[1], (bz_cpu_block){first, self->keys, 0, depth},
-        (bz_cpu_matrix){self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32, scratch + self->k_at, depth, 1});
-    const bz_cpu_matrix staged = bz_cpu_float_rows(scratch + self->staged_at, self->value_depth);
+    const int64_t first = head * self->keys, head_size = call->step->in[1].width;
+    bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){first, self->keys, 0, head_size},
+                (bz_cpu_matrix){self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32, scratch + self->k_at,
+                                head_size, 1});
+    const bz_cpu_matrix staged = bz_cpu_float_rows(scratch + self->staged_at, self->value_size);
     for (int64_t key = 0; key < self->keys; key += self->key_block) {
         const int64_t keys = bz_min(self->key_block, self->keys - key);
-        float *const v = scratch + self->v_at + (key >> self->in_bf16) * self->value_depth;
+        float *const v = scratch + self->v_at + (key >> self->in_bf16) * self->value_size;
         bz_cpu_read(call, &call->step->in[2],
-                    (bz_cpu_block){first + key, keys, 0, self->value_depth}, staged);
-        if (self->in_bf16) call->step->kernels->pair_rows(staged.data, keys, self->value_depth);
+                    (bz_cpu_block){first + key, keys, 0, self->value_size}, staged);
+        if (self->in_bf16) call->step->kernels->pair_rows(staged.data, keys, self->value_size);
         bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, v, 1, self->v_pitch}, staged,
-                    (keys + self->in_bf16) >> self->in_bf16, self->value_depth);
+                    (keys + self->in_bf16) >> self->in_bf16, self->value_size);
     }
 }
 
@@ -97,7 +97,7 @@ static void read_queries(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_
         bz_cpu_read_pairs(call, thread, &call->step->in[0], queries, q, width);
     } else {
         read_transposed(call, 0, queries, q, width);
-        scale(call->step->kernels, q, self->depth * width, self->query_factor);
+        scale(call->step->kernels, q, self->head_size * width, self->query_factor);
     }
 }
 
@@ -128,14 +128,14 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     const attention *self = call->step->details;
     const bz_cpu_kernels *kernels = call->step->kernels;
     const int64_t keys = bz_min(self->key_block, self->keys - key);
-    const float *const k = scratch + self->k_at + key * self->depth;
-    const float *const v = scratch + self->v_at + (key >> self->in_bf16) * self->value_depth;
+    const float *const k = scratch + self->k_at + key * self->head_size;
+    const float *const v = scratch + self->v_at + (key >> self->in_bf16) * self->value_size;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
     const bool has_bias = call->step->main_count == 4, starts_at_bias = has_bias && !self->in_bf16;
     const bz_cpu_block bias = {queries.row, queries.rows, key, keys};
     if (starts_at_bias) read_transposed(call, 3, bias, scores, width);
     bz_cpu_multiply_rows(kernels,
-                         (bz_cpu_tile){.depth = self->depth,
+                         (bz_cpu_tile){.k_size = self->head_size,
                                        .b = scratch + self->q_at,
                                        .in_bf16 = self->in_bf16,
                                        .start = starts_at_bias ? scores : NULL,
@@ -143,29 +143,29 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
                                        .c_stride = width,
                                        .prefetch = (uintptr_t)v,
                                        .prefetch_step = 24},
-                         k, self->depth, keys);
+                         k, self->head_size, keys);
     if (has_bias && self->in_bf16) scale_and_add_bias(call, scratch, bias, width);
     if (replaces_masked) replace_masked_scores(call, scratch, bias, width);
     kernels->weigh_scores(&(bz_cpu_softmax_step){
         scores, scratch + self->highest_at, scratch + self->total_at, sums, keys, width,
-        key ? self->value_depth : 0, (float)self->score_factor, self->in_bf16});
+        key ? self->value_size : 0, (float)self->score_factor, self->in_bf16});
     bz_cpu_multiply_rows(kernels,
-                         (bz_cpu_tile){.depth = (keys + self->in_bf16) >> self->in_bf16,
+                         (bz_cpu_tile){.k_size = (keys + self->in_bf16) >> self->in_bf16,
                                        .in_bf16 = self->in_bf16,
                                        .b = scores,
                                        .start = sums,
                                        .c = sums,
                                        .c_stride = width,
-                                       .prefetch = (uintptr_t)(k + keys * self->depth),
+                                       .prefetch = (uintptr_t)(k + keys * self->head_size),
                                        .prefetch_step = 24},
-                         v, self->v_pitch, self->value_depth);
+                         v, self->v_pitch, self->value_size);
 }
 
 // Returns false if a query met a score of NaN.
 static bool attend_to_all(const bz_cpu_call *call, float *scratch, bz_cpu_block queries,
                           int64_t width, bool replaces_masked) {
     const attention *self = call->step->details;
-    memset(scratch + self->sums_at, 0, (size_t)(self->value_depth * width) * sizeof(float));
+    memset(scratch + self->sums_at, 0, (size_t)(self->value_size * width) * sizeof(float));
     for (int64_t i = 0; i < width; i++) {
         scratch[self->highest_at + i] = -FLT_MAX;
         scratch[self->total_at + i] = 0;
@@ -216,7 +216,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         attend_to_all(call, scratch, queries, width, true);
     finish(call, thread,
            (bz_cpu_block){head / self->heads * self->queries + first, queries.rows,
-                          head % self->heads * self->value_depth, self->value_depth},
+                          head % self->heads * self->value_size, self->value_size},
            width);
 }
 

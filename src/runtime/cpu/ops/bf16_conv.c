@@ -91,7 +91,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                      .columns = step->shape.dims[3] / step->params.groups,
                                      .gather = gather_windows,
                                      .segments = 1,
-                                     .depth = window_elements(step) / 2,
+                                     .k_size = window_elements(step) / 2,
                                      .in_bf16 = true};
     bz_cpu_prepare_product(step, &self->product);
     if (step->params.skips_zero_weights) self->marks_at = bz_cpu_prepare_redo(step);

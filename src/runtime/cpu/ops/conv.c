@@ -53,7 +53,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                      .a_rows = bz_layout_strided(3, out, steps, 0),
                                      .a_group_stride = channels,
                                      .segments = channels ? window->size[0] * runs : 1,
-                                     .depth = window->size[1] / runs * channels,
+                                     .k_size = window->size[1] / runs * channels,
                                      .offsets = offsets};
     bz_cpu_prepare_product(step, &self->product);
     if (step->params.skips_zero_weights) self->marks_at = bz_cpu_prepare_redo(step);

@@ -10,18 +10,19 @@ static bool check(const bz_cpu_step *step) { return bz_cpu_shapes_match(step, "M
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     linear *self = step->details;
-    const int64_t rows = step->shape.dims[0], depth = step->in[0].width;
-    const bool in_bf16 = !step->params.normalize_input && bz_cpu_takes_pairs(step, 0, depth);
+    const int64_t rows = step->shape.dims[0], k_size = step->in[0].width;
+    const bool in_bf16 = !step->params.normalize_input && bz_cpu_takes_pairs(step, 0, k_size);
     if (step->params.normalize_input)
-        self->normalized_at = bz_cpu_reserve(&step->shared_floats, rows * depth);
+        self->normalized_at = bz_cpu_reserve(&step->shared_floats, rows * k_size);
     else bz_cpu_want_array(step, 0, in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
-    const int64_t stride = step->params.normalize_input ? depth : step->in[0].strides[0] >> in_bf16;
+    const int64_t stride =
+        step->params.normalize_input ? k_size : step->in[0].strides[0] >> in_bf16;
     self->product = (bz_cpu_product){.groups = 1,
                                      .rows = rows,
                                      .columns = step->width,
                                      .a_rows = bz_layout_strided(1, &rows, &stride, 0),
                                      .segments = 1,
-                                     .depth = depth >> in_bf16,
+                                     .k_size = k_size >> in_bf16,
                                      .in_bf16 = in_bf16};
     bz_cpu_prepare_product(step, &self->product);
     return true;
@@ -38,12 +39,12 @@ static void normalize_rows(const bz_cpu_call *call, bz_cpu_thread *thread, const
     (void)thread;
     const linear *self = job;
     const bz_cpu_step *step = call->step;
-    const int64_t depth = self->product.depth, first = index * NORM_ROWS;
-    const bz_cpu_block block = {first, bz_min(NORM_ROWS, self->product.rows - first), 0, depth};
-    float *const to = call->shared + self->normalized_at + first * depth;
+    const int64_t k_size = self->product.k_size, first = index * NORM_ROWS;
+    const bz_cpu_block block = {first, bz_min(NORM_ROWS, self->product.rows - first), 0, k_size};
+    float *const to = call->shared + self->normalized_at + first * k_size;
     const bz_cpu_matrix x = bz_cpu_read_floats(call, &step->in[0], block, to);
     for (int64_t row = 0; row < block.rows; row++)
-        step->kernels->norm(to + row * depth, bz_cpu_shifted(x, row, 0).data, depth, true,
+        step->kernels->norm(to + row * k_size, bz_cpu_shifted(x, row, 0).data, k_size, true,
                             (float)step->params.epsilon);
 }
 

@@ -15,7 +15,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                          .a_rows = bz_layout_strided(1, a->shape.dims + 1, a->strides + 1, 0),
                          .a_group_stride = a->strides[0],
                          .segments = 1,
-                         .depth = a->width};
+                         .k_size = a->width};
     bz_cpu_prepare_product(step, product);
     return true;
 }

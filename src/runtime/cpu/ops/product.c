@@ -21,31 +21,33 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     const int64_t panel = panel_width(step->kernels);
     const int64_t weights =
         bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
-    const int64_t depth = bz_max(1, product->segments * product->depth);
-    const int64_t deepest = weights / panel;
+    const int64_t k_size = bz_max(1, product->segments * product->k_size);
+    const int64_t longest_k = weights / panel;
     product->tile_rows = bz_cpu_tile_height(step->kernels, product->in_bf16);
-    const int64_t depth_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
-    product->pass_depth = bz_cpu_even_part(product->depth, deepest, depth_at_once);
-    product->pass_segments = bz_cpu_even_part(product->segments, deepest / product->pass_depth, 1);
-    if (product->pass_depth < product->depth) product->pass_segments = 1;
-    product->task_columns = bz_cpu_even_part(product->columns, bz_min(weights / depth, 512), panel);
-    const int64_t rows = bz_min(bz_max(step->cache_floats / 3 / depth, 96), MOST_TASK_ROWS);
+    const int64_t k_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
+    product->pass_k_size = bz_cpu_even_part(product->k_size, longest_k, k_at_once);
+    product->pass_segments =
+        bz_cpu_even_part(product->segments, longest_k / product->pass_k_size, 1);
+    if (product->pass_k_size < product->k_size) product->pass_segments = 1;
+    product->task_columns =
+        bz_cpu_even_part(product->columns, bz_min(weights / k_size, 512), panel);
+    const int64_t rows = bz_min(bz_max(step->cache_floats / 3 / k_size, 96), MOST_TASK_ROWS);
     product->task_rows = bz_cpu_even_part(product->rows, rows, product->tile_rows);
 }
 
 void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     static const int64_t no_offset = 0;
     if (!product->offsets) product->offsets = &no_offset;
-    const int64_t depth = product->segments * product->depth;
+    const int64_t k_size = product->segments * product->k_size;
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
-    product->group_floats = product->padded_columns * (depth + 1);
+    product->group_floats = product->padded_columns * (k_size + 1);
     choose_blocks(step, product);
     step->packing = product->in_bf16;
-    bz_cpu_set_width(&step->in[1], depth << product->in_bf16);
+    bz_cpu_set_width(&step->in[1], k_size << product->in_bf16);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
     if (product->gather)
-        product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * depth);
+        product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * k_size);
 }
 
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count) {
@@ -71,17 +73,17 @@ void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
                        int64_t columns, float *bias, float *weights, bool in_bf16) {
     const bz_cpu_step *step = call->step;
-    const int64_t panel = panel_width(step->kernels), depth = step->in[1].width;
+    const int64_t panel = panel_width(step->kernels), k_size = step->in[1].width;
     const int64_t width = bz_round_up(columns, step->kernels->lanes);
     memset(bias, 0, (size_t)width * sizeof(float));
     if (step->main_count > 2)
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
                     bz_cpu_float_rows(bias, 0));
-    if (columns < width && !in_bf16) memset(weights, 0, (size_t)(width * depth) * sizeof(float));
+    if (columns < width && !in_bf16) memset(weights, 0, (size_t)(width * k_size) * sizeof(float));
     // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
     const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
-    for (int64_t k = 0; k < depth; k += slice) {
-        const bz_cpu_block block = {filter, columns, k, bz_min(slice, depth - k)};
+    for (int64_t k = 0; k < k_size; k += slice) {
+        const bz_cpu_block block = {filter, columns, k, bz_min(slice, k_size - k)};
         if (in_bf16) {
             bz_cpu_read_pairs(call, thread, &step->in[1], block, weights + k / 2 * width, width);
             continue;
@@ -104,7 +106,7 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     float *const bias = call->packed + group * product->group_floats;
     bz_cpu_pack_panel(call, thread, group * product->columns + first,
                       bz_min(panel, product->columns - first), bias + first,
-                      bias + product->padded_columns + first * product->segments * product->depth,
+                      bias + product->padded_columns + first * product->segments * product->k_size,
                       product->in_bf16);
 }
 
@@ -119,7 +121,7 @@ typedef struct {
     int64_t task_rows, down, across; // the last two count one group's tasks
 } product_job;
 
-// One task: a block of one group's result, summed in passes over parts of the depth.
+// One task: a block of one group's result, summed in passes over parts of K.
 typedef struct {
     const bz_cpu_product *product;
     const float *a[MOST_TASK_ROWS], *bias;
@@ -127,7 +129,7 @@ typedef struct {
     int64_t column, width; // its first column in the group, and its columns in whole vectors
     bz_cpu_tiling tiling;
     bz_cpu_tile tile; // holds what is the same throughout a pass
-    int64_t done;     // the depth of earlier passes
+    int64_t done;     // how much of K earlier passes summed
 } product_task;
 
 static void find_rows(const bz_layout *layout, const float *a, int64_t first, int64_t count,
@@ -148,14 +150,14 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
                           int64_t end, bz_cpu_matrix partial, bz_cpu_matrix sums,
                           bz_cpu_matrix addend) {
     const bz_cpu_product *product = task->product;
-    const int64_t panel = panel_width(kernels), depth = product->segments * product->depth;
+    const int64_t panel = panel_width(kernels), k_size = product->segments * product->k_size;
     const int64_t top = bz_cpu_tile_start(task->tiling, first);
     const int lane_bits = __builtin_ctz((unsigned)kernels->lanes);
     bz_cpu_tile *tile = &task->tile;
     tile->start_stride = task->done ? partial.row_stride : 0;
     tile->addend_stride = addend.row_stride;
     tile->c_stride = sums.row_stride;
-    tile->b_step = panel * depth;
+    tile->b_step = panel * k_size;
     const int64_t whole_panels = task->width / panel, whole = whole_panels * panel;
     for (int64_t index = first; index < end; index++) {
         const int64_t row = bz_cpu_tile_start(task->tiling, index), i = row - top;
@@ -164,14 +166,14 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
         for (int64_t j = 0; j < task->width; j += j < whole ? whole : panel) {
             const int64_t width = bz_min(panel, task->width - j);
             tile->more_panels = j < whole ? whole_panels - 1 : 0;
-            tile->b = task->bias + product->padded_columns + (task->column + j) * depth +
+            tile->b = task->bias + product->padded_columns + (task->column + j) * k_size +
                       task->done * width;
             tile->start = task->done ? (float *)partial.data + i * partial.row_stride + j
                                      : task->bias + task->column + j;
             tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
             tile->c = (float *)sums.data + i * sums.row_stride + j;
             kernels->multiply(tile, rows, width >> lane_bits);
-            tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->depth *
+            tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->k_size *
                                           (1 + tile->more_panels));
         }
     }
@@ -208,18 +210,18 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
 static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task) {
     const bz_cpu_product *product = task->product;
     bz_cpu_tile *tile = &task->tile;
-    const int64_t depth = product->segments * product->depth, tiles = task->tiling.count;
-    const int64_t end = task->done + tile->segments * tile->depth;
+    const int64_t k_size = product->segments * product->k_size, tiles = task->tiling.count;
+    const int64_t end = task->done + tile->segments * tile->k_size;
 
     // Weights are used in the order in which they lie, so a pass fetches those that follow its own.
     const float *const panels = task->bias + product->padded_columns;
-    const bool wraps = end == depth && task->column + task->width == product->padded_columns &&
+    const bool wraps = end == k_size && task->column + task->width == product->padded_columns &&
                        product->groups == 1;
     tile->prefetch =
-        (uintptr_t)(wraps ? panels : panels + task->column * depth + end * task->width);
+        (uintptr_t)(wraps ? panels : panels + task->column * k_size + end * task->width);
     tile->prefetch_step = bz_min(64, bz_ceil_div(4 * panel_width(call->step->kernels), tiles));
 
-    if (end < depth) {
+    if (end < k_size) {
         const bz_cpu_matrix sums = bz_cpu_float_rows(thread->scratch, task->width);
         multiply_band(call->step->kernels, task, 0, tiles, sums, sums, (bz_cpu_matrix){0});
     } else {
@@ -254,19 +256,19 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         if (thread->holds != index / job->across)
             product->gather(call, group, row, task.result.rows, rows);
         thread->holds = index / job->across;
-        for (int64_t i = 0; i < task.result.rows; i++) task.a[i] = rows + i * product->depth;
+        for (int64_t i = 0; i < task.result.rows; i++) task.a[i] = rows + i * product->k_size;
     } else {
         find_rows(&product->a_rows, job->a + group * product->a_group_stride, row, task.result.rows,
                   task.a);
     }
 
     for (int64_t segment = 0; segment < product->segments; segment += product->pass_segments) {
-        for (int64_t k = 0; k == 0 || k < product->depth; k += product->pass_depth) {
+        for (int64_t k = 0; k == 0 || k < product->k_size; k += product->pass_k_size) {
             const int64_t offset = product->offsets[segment] + k;
             task.tile = (bz_cpu_tile){
                 .offsets = k ? &offset : product->offsets + segment,
                 .segments = bz_min(product->pass_segments, product->segments - segment),
-                .depth = bz_min(product->pass_depth, product->depth - k),
+                .k_size = bz_min(product->pass_k_size, product->k_size - k),
                 .in_bf16 = product->in_bf16};
             run_pass(call, thread, &task);
         }
@@ -302,6 +304,6 @@ void bz_cpu_multiply_rows(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const
         kernels->multiply(&tile, height, vectors);
         tile.c += height * tile.c_stride;
         if (tile.start) tile.start = tile.c;
-        tile.prefetch += (uintptr_t)(tile.prefetch_step * tile.depth);
+        tile.prefetch += (uintptr_t)(tile.prefetch_step * tile.k_size);
     }
 }

@@ -2,7 +2,7 @@
 // where it lies and whose right side is packed.
 //
 // Each group's packed weights are its bias and then panels. A panel is as wide as a full tile (the
-// last has just enough whole vectors) and holds one row for each step in depth.
+// last has just enough whole vectors) and holds one row for each step in K.
 #pragma once
 
 #include "runtime/cpu/step.h"
@@ -10,10 +10,10 @@
 typedef struct {
     int64_t groups, rows, columns; // the last two are of one group
     bool groups_stack;             // they follow one another down the result, not across it
-    // The left side's row r of group g is `segments` runs of `depth` floats, which start at
+    // The left side's row r of group g is `segments` runs of `k_size` floats, which start at
     // a_rows(r) + g * a_group_stride + offsets[segment].
     bz_layout a_rows;
-    int64_t a_group_stride, segments, depth;
+    int64_t a_group_stride, segments, k_size;
     const int64_t *offsets;
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
     void (*gather)(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count, void *to);
@@ -21,7 +21,7 @@ typedef struct {
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
-    int64_t tile_rows, task_rows, task_columns, pass_segments, pass_depth;
+    int64_t tile_rows, task_rows, task_columns, pass_segments, pass_k_size;
     int64_t gathered_at; // in a thread's scratch
 } bz_cpu_product;
 
@@ -36,11 +36,11 @@ void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, 
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
                        int64_t columns, float *bias, float *weights, bool in_bf16);
 
-// Whether the operand, in rows of `depth`, can go to the kernel as pairs of BF16 numbers.
-static inline bool bz_cpu_takes_pairs(const bz_cpu_step *step, int operand, int64_t depth) {
+// Whether the operand, in rows of `k_size`, can go to the kernel as pairs of BF16 numbers.
+static inline bool bz_cpu_takes_pairs(const bz_cpu_step *step, int operand, int64_t k_size) {
     const bz_cpu_kernels *kernels = step->kernels;
-    return kernels->pair_rows_at_once && step->in[operand].dtype == BRAZEN_BF16 && depth % 2 == 0 &&
-           (!kernels->ask_for_pairs || kernels->ask_for_pairs());
+    return kernels->pair_rows_at_once && step->in[operand].dtype == BRAZEN_BF16 &&
+           k_size % 2 == 0 && (!kernels->ask_for_pairs || kernels->ask_for_pairs());
 }
 static inline int64_t bz_cpu_tile_height(const bz_cpu_kernels *kernels, bool in_bf16) {
     return in_bf16 ? kernels->pair_rows_at_once : BZ_TILE_ROWS;

@@ -103,16 +103,16 @@ static void redo_channel(const bz_cpu_call *call, bz_cpu_thread *thread, const v
                          int64_t channel) {
     const redo *self = job;
     const bz_cpu_step *step = call->step;
-    const int64_t depth = self->filters.width;
+    const int64_t k_size = self->filters.width;
     const int64_t group = channel / (step->shape.dims[3] / step->params.groups);
     float *const filter = thread->scratch;
     float bias = 0;
-    bz_cpu_read(call, &self->filters, (bz_cpu_block){channel, 1, 0, depth},
-                bz_cpu_float_rows(filter, depth));
+    bz_cpu_read(call, &self->filters, (bz_cpu_block){channel, 1, 0, k_size},
+                bz_cpu_float_rows(filter, k_size));
     bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, channel, 1}, bz_cpu_float_rows(&bias, 1));
     for (int64_t output = 0, end = count_pixels(step->shape); output < end; output++) {
         if (!self->is_suspect[output]) continue;
-        thread->tile[0] = bias + convolve(call, filter, group, output, filter + depth);
+        thread->tile[0] = bias + convolve(call, filter, group, output, filter + k_size);
         bz_cpu_finish(call, thread, (bz_cpu_block){output, 1, channel, 1},
                       bz_cpu_float_rows(thread->tile, 1));
     }

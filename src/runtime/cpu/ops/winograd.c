@@ -223,7 +223,7 @@ static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t til
                                 : point_weights(call, filter, width, 0) + COMMON_POINTS * floats;
         bz_cpu_multiply_rows(
             call->step->kernels,
-            (bz_cpu_tile){.depth = self->channels,
+            (bz_cpu_tile){.k_size = self->channels,
                           .b = weights,
                           .c = scratch + self->sums_at + point * self->sum_stride,
                           .c_stride = width,
