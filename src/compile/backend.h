@@ -25,6 +25,10 @@ int bz_value_buffer(bz_plan_writer *writer, const bz_value *value);
 int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size);
 // Adds the node's step, taking over `body` (NULL counts as out of memory). Nodes come in order.
 void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body);
+// Says that from `step` on, position i of `value` is position `layout(i)` of `host`. No step names
+// such a value, but its marks still hold. `layout` is borrowed.
+void bz_place_value(bz_plan_writer *writer, const bz_value *value, const bz_value *host,
+                    const bz_layout *layout, int step);
 // The CUDA version of the compiler that made the steps' code.
 void bz_record_cuda_version(bz_plan_writer *writer, int version);
 

@@ -10,7 +10,11 @@
 typedef struct {
     bz_home home;
     int port;
-    bz_lifetime life;    // its `first_step` is -1 until a step has written the buffer
+    bz_lifetime life; // its `first_step` is -1 until a step has written the buffer
+    int whole_after;  // the last step that writes it
+    // For a value that lies within another's buffer, which this one only names once more.
+    const bz_layout *within;
+    int host;
     const char *blob;    // NULL until it is written
     bz_bytes blob_bytes; // a constant's; all of those are written at once, at the end
     bool is_table;       // a constant that an epilogue reads
@@ -102,7 +106,8 @@ static void keep_alive(bz_plan_writer *writer, const bz_value *value, bool is_wr
     const int step = (int)json_array_size(writer->steps), index = bz_value_buffer(writer, value);
     if (index < 0) return;
     bz_lifetime *life = &writer->buffers.items[index].life;
-    if (is_written) life->first_step = step;
+    if (is_written && life->first_step < 0) life->first_step = step;
+    if (is_written) writer->buffers.items[index].whole_after = step;
     life->last_step = step;
 }
 
@@ -117,6 +122,16 @@ void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic
     json_t *step = json_pack("{ss so sf sf so}", "tactic", tactic, "modules", modules_json(node),
                              "flops", flops, "bytes", bz_node_bytes(node), "body", body);
     if (json_array_append_new(writer->steps, step) != 0) run_out_of_memory(writer);
+}
+
+void bz_place_value(bz_plan_writer *writer, const bz_value *value, const bz_value *host,
+                    const bz_layout *layout, int step) {
+    const int outer = bz_value_buffer(writer, host), own = bz_value_buffer(writer, value);
+    if (own < 0) return;
+    buffer *placed = &writer->buffers.items[own];
+    placed->within = layout;
+    placed->host = outer;
+    placed->whole_after = step;
 }
 
 void bz_record_cuda_version(bz_plan_writer *writer, int version) { writer->cuda_version = version; }
@@ -162,9 +177,14 @@ static brazen_status place_in_arena(bz_plan_writer *writer, int64_t *arena_bytes
     if (!lives) return bz_out_of_memory(err);
     int count = 0;
     for (int i = 0; i < writer->buffers.count; i++)
-        if (writer->buffers.items[i].home == BZ_IN_ARENA)
+        if (writer->buffers.items[i].home == BZ_IN_ARENA && !writer->buffers.items[i].within)
             lives[count++] = &writer->buffers.items[i].life;
-    return bz_plan_memory(lives, count, arena_bytes, err);
+    BZ_TRY(bz_plan_memory(lives, count, arena_bytes, err));
+    for (int i = 0; i < writer->buffers.count; i++) {
+        buffer *b = &writer->buffers.items[i];
+        if (b->within) b->life = writer->buffers.items[b->host].life;
+    }
+    return BRAZEN_OK;
 }
 
 static json_t *buffer_json(const buffer *b) {
@@ -187,12 +207,15 @@ static int stored_buffer(const bz_plan_writer *writer, bz_view view) {
 static json_t *with_mark(json_t *list, const bz_plan_writer *writer, const bz_mark *mark) {
     const int index = stored_buffer(writer, mark->view);
     if (index < 0) return list;
-    const bz_layout *layout = &mark->view.layout;
+    const buffer *stored = &writer->buffers.items[index];
+    bz_layout placed = mark->view.layout;
+    if (stored->within && !bz_layout_compose(stored->within, &placed, &placed)) return list;
+    const bz_layout *layout = &placed;
     return bz_json_append(
         list, json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
-                        writer->buffers.items[index].life.first_step, index,
-                        brazen_dtype_name(mark->view.value->dtype), bz_json_shape(mark->view.shape),
-                        (json_int_t)layout->offset, bz_json_integers(layout->sizes, layout->digits),
+                        stored->whole_after, index, brazen_dtype_name(mark->view.value->dtype),
+                        bz_json_shape(mark->view.shape), (json_int_t)layout->offset,
+                        bz_json_integers(layout->sizes, layout->digits),
                         bz_json_integers(layout->strides, layout->digits)));
 }
 

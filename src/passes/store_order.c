@@ -39,6 +39,15 @@ static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
     return !bz_is_output(graph, value);
 }
 
+// On a GPU, slices that a Concat reads are written straight into its result, side by side.
+static bool is_sliced_for_a_join(const bz_graph *graph, bz_view x, const bz_pass_options *options) {
+    if (!bz_target_of(options)->has_costly_steps || bz_elements(x.shape) == x.value->elements)
+        return false;
+    for (bz_use use = bz_first_use(graph, x.value); use.node; bz_next_use(&use))
+        if (use.node->op == &bz_op_concat) return x.layout.strides[x.layout.digits - 1] == 1;
+    return false;
+}
+
 // A value that is read in another order, as after a pixel shuffle, is stored in that order.
 bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     bz_channel_groups groups;
@@ -49,10 +58,10 @@ bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_opt
     bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
     bz_origin origin;
     bz_layout to_new, store;
-    if (bz_layout_is_contiguous(&x.layout) || !find_order(x, &whole.layout) ||
-        !bz_layout_invert(&whole.layout, &to_new) || !bz_find_origin(whole, &origin) ||
-        origin.node->op == &bz_op_attention || !bz_layout_invert(&origin.at, &store) ||
-        !suits_every_reader(graph, x.value, &to_new))
+    if (bz_layout_is_contiguous(&x.layout) || is_sliced_for_a_join(graph, x, options) ||
+        !find_order(x, &whole.layout) || !bz_layout_invert(&whole.layout, &to_new) ||
+        !bz_find_origin(whole, &origin) || origin.node->op == &bz_op_attention ||
+        !bz_layout_invert(&origin.at, &store) || !suits_every_reader(graph, x.value, &to_new))
         return false;
     bz_node *producer = origin.node;
     bz_value *reordered = bz_new_value(graph, x.value->dtype, x.value->elements);

@@ -125,6 +125,7 @@ static brazen_status choose(bz_selection *selection, brazen_error *err) {
     const bz_pass_options *passes = selection->options->passes;
     BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target,
                                 passes ? passes->precision : BRAZEN_F32, &selection->steps, err));
+    BZ_TRY(bz_place_joins(selection->graph, &selection->steps, &selection->placements, err));
     selection->class_of = BZ_NEW(&selection->arena, bz_kernel_class *, selection->steps.count);
     if (!selection->class_of) return bz_out_of_memory(err);
     for (int i = 0; i < selection->steps.count; i++)
@@ -197,6 +198,10 @@ static brazen_status write_steps(bz_selection *selection, bz_plan_writer *writer
         json_t *body = body_json(writer, step, chosen(class), codes[class->first_step]);
         if (seal && i == count - 1) body = bz_json_set(body, "seal", json_integer(codes[count]));
         bz_add_step(writer, &step->node, chosen(class)->name, body);
+    }
+    for (int i = 0; i < selection->placements.count; i++) {
+        const bz_placement *placed = &selection->placements.items[i];
+        bz_place_value(writer, placed->value, placed->host, &placed->layout, placed->step);
     }
     return BRAZEN_OK;
 }

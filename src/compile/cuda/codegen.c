@@ -46,6 +46,7 @@ static bool needs_wide_index(const bz_node *node) {
     bool wide = is_huge(bz_elements(node->shape));
     for (int i = 0; i < node->in_count; i++)
         wide |= is_huge(node->in[i].value->elements) || is_huge(bz_elements(node->in[i].shape));
+    for (int i = 0; i < node->out_count; i++) wide |= is_huge(node->out[i].value->elements);
     return wide;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compile/backend.h"
+#include "compile/cuda/joins.h"
 #include "compile/cuda/nvrtc.h"
 #include "compile/cuda/tactic.h"
 #include "runtime/cuda/launch.h"
@@ -25,6 +26,7 @@ typedef struct {
     bz_target target;
     const bz_cuda_gpu *gpu; // to time on, or NULL
     bz_kernel_steps steps;
+    bz_placements placements;
     bz_kernel_class **class_of; // by step
     BZ_LIST(bz_kernel_class *) classes;
 } bz_selection;

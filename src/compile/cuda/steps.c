@@ -8,7 +8,7 @@
 #include <math.h>
 
 static bz_step_rewrite *const rewrites[] = {bz_fuse_excitation, bz_hopper_split_weights,
-                                            bz_split_group_norm};
+                                            bz_hopper_split_attention, bz_split_group_norm};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);

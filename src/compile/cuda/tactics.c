@@ -2,19 +2,48 @@
 #include "compile/cuda/excite/excite.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
+#include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/portable/portable.h"
 
 // In the order in which they are asked, so that one may hold back behind a better.
 static const bz_tactic *const tactics[] = {
-    &bz_hopper_linear,   &bz_hopper_conv,       &bz_hopper_attention,   &bz_portable_linear,
-    &bz_portable_matmul, &bz_portable_conv,     &bz_portable_attention, &bz_split_attention,
-    &bz_depthwise_conv,  &bz_excite_tactic,     &bz_moments_tactic,     &bz_group_norm_tactic,
-    &bz_thin_linear,     &bz_thin_matmul,       &bz_thin_conv,          &bz_general_linear,
-    &bz_general_matmul,  &bz_general_conv,      &bz_general_attention,  &bz_general_map,
-    &bz_general_concat,  &bz_general_pad,       &bz_general_pool,       &bz_general_resize,
-    &bz_general_gather,  &bz_general_norm,      &bz_general_softmax,    &bz_general_reduce,
-    &bz_general_scan,    &bz_general_top,       &bz_general_scatter,    &bz_general_compact,
-    &bz_general_nms,     &bz_general_roi_align, &bz_general_custom,     NULL,
+    &bz_hopper_linear,
+    &bz_hopper_conv,
+    &bz_hopper_attention,
+    &bz_portable_linear,
+    &bz_portable_matmul,
+    &bz_portable_conv,
+    &bz_portable_attention,
+    &bz_split_attention,
+    &bz_depthwise_conv,
+    &bz_excite_tactic,
+    &bz_moments_tactic,
+    &bz_split_heads_tactic,
+    &bz_group_norm_tactic,
+    &bz_thin_linear,
+    &bz_thin_matmul,
+    &bz_thin_conv,
+    &bz_general_linear,
+    &bz_general_matmul,
+    &bz_general_conv,
+    &bz_general_attention,
+    &bz_general_map,
+    &bz_general_concat,
+    &bz_general_pad,
+    &bz_general_pool,
+    &bz_general_resize,
+    &bz_general_gather,
+    &bz_general_norm,
+    &bz_general_softmax,
+    &bz_general_reduce,
+    &bz_general_scan,
+    &bz_general_top,
+    &bz_general_scatter,
+    &bz_general_compact,
+    &bz_general_nms,
+    &bz_general_roi_align,
+    &bz_general_custom,
+    NULL,
 };
 
 static void ask_tactics(const bz_target *gpu, bool fallbacks, bz_candidates *candidates) {

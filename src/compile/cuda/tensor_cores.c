@@ -2,6 +2,9 @@
 
 #include "compile/cuda/codegen.h"
 
+#include <math.h>
+#include <string.h>
+
 const char *bz_mma_type(const bz_node *node) {
     const brazen_dtype dtype = node->in[0].value->dtype;
     if (node->params.splits_factors) return "tf32";
@@ -24,4 +27,17 @@ bool bz_lies_in_pieces(const bz_view *view) {
     const int piece = bz_piece_elements(view->value->dtype);
     return view->shape.dims[view->shape.rank - 1] % piece == 0 &&
            bz_cuda_run_length(view, piece) == piece;
+}
+
+bz_split_float bz_split(float whole, bool is_left) {
+    enum { DROPPED = 0x1FFF }; // the bits that TF32 lacks
+    uint32_t bits;
+    memcpy(&bits, &whole, sizeof bits);
+    if (!(fabsf(whole) < 3.38e38F)) return (bz_split_float){bits & ~(uint32_t)DROPPED};
+    bits = (bits + DROPPED / 2 + (bits >> 13 & 1)) & ~(uint32_t)DROPPED;
+    float high;
+    memcpy(&high, &bits, sizeof bits);
+    const uint32_t low = bz_float_to_bf16(whole - high);
+    const uint32_t rest = bz_float_to_bf16(is_left ? high : whole);
+    return (bz_split_float){bits, is_left ? rest << 16 | low : low << 16 | rest};
 }

@@ -18,3 +18,9 @@ bool bz_has_tensor_core_operands(const bz_node *node);
 bool bz_suits_tensor_cores(const bz_node *node);
 // Whether the view's last axis lies in whole pieces.
 bool bz_lies_in_pieces(const bz_view *view);
+
+// A float as kernels/split.cuh splits it on Hopper.
+typedef struct {
+    uint32_t high, correction;
+} bz_split_float;
+bz_split_float bz_split(float whole, bool is_left);

@@ -1,4 +1,5 @@
 // The tactic for Attention: hopper_attention.cu at a few block shapes.
+#include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/hopper/warpgroups.h"
 
 #include "base/number.h"
@@ -27,14 +28,21 @@ static const block_shape crowded_shapes[] = {
     {3, 1, 64, true, 1},  {3, 1, 64, false, 1}, {1, 1, 48, true, 1},  {2, 1, 32, false, 1},
 };
 
+// For FP32, whose tiles are four times the bytes.
+static const block_shape split_shapes[] = {
+    {1, 2, 64, false, 1}, {1, 2, 96, false, 1}, {1, 3, 32, false, 1}, {2, 1, 64, false, 1},
+    {2, 1, 32, false, 1}, {3, 1, 64, false, 1}, {1, 1, 32, false, 1},
+};
+
 enum { MOST_HEAD_SIZE = 512, MOST_COLUMNS = 256 };
 
 typedef struct {
     block_shape shape;
     int bn, stages, shared_bytes;
-    int columns;                  // of the values, that one block makes
-    int key_chunks, value_chunks; // of 64 along a head
-    int64_t rounds, blocks;       // tiles of keys for each warpgroup; blocks in the grid
+    int columns;            // of the values, that one block makes
+    int key_chunks;         // of 128 bytes, along a head
+    int value_bytes;        // of a tile
+    int64_t rounds, blocks; // tiles of keys for each warpgroup; blocks in the grid
     bz_warpgroups warpgroups;
 } schedule;
 
@@ -45,27 +53,31 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
                           schedule *out) {
     const int64_t *q = node->in[0].shape.dims, keys = node->in[1].shape.dims[2];
     const int groups = shape.query_groups * shape.key_splits;
+    const bool is_split = node->params.splits_factors;
     *out = (schedule){.shape = shape};
     // The smallest tile that takes no more rounds than the largest would.
     out->rounds = bz_ceil_div(keys, shape.most_keys * shape.key_splits);
-    out->bn = (int)bz_round_up(bz_ceil_div(keys, out->rounds * shape.key_splits), 16);
+    out->bn =
+        (int)bz_round_up(bz_ceil_div(keys, out->rounds * shape.key_splits), is_split ? 32 : 16);
     const int64_t value_size = node->shape.dims[3];
     const int64_t column_tiles = bz_ceil_div(value_size, MOST_COLUMNS);
     out->columns = (int)(column_tiles > 1 ? bz_round_up(bz_ceil_div(value_size, column_tiles), 64)
                                           : value_size);
-    out->key_chunks = (int)bz_ceil_div(q[3], 64);
-    out->value_chunks = (int)bz_ceil_div(out->columns, 64);
+    out->key_chunks = (int)(is_split ? 2 * bz_ceil_div(q[3], 32) : bz_ceil_div(q[3], 64));
+    out->value_bytes =
+        out->bn * (int)(is_split ? 8 * out->columns : 2 * bz_round_up(out->columns, 64));
     out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups) * column_tiles;
     const int for_bias = node->main_count > 3 ? out->bn / 2 + 4 : 0;
-    const int registers = (int)bz_max(out->columns / 2, 24) + out->bn / 2 + for_bias +
-                          (shape.pipelined ? out->bn / 4 + 28 : 32);
+    const int for_splitting = is_split ? out->columns / 2 + 3 * out->bn / 4 : 0;
+    const int registers = for_splitting + (int)bz_max(out->columns / 2, 24) + out->bn / 2 +
+                          for_bias + (shape.pipelined ? out->bn / 4 + 28 : 32);
     if (bz_ceil_div(keys, out->bn) < shape.key_splits || (shape.pipelined && out->rounds < 2) ||
         64 * (shape.query_groups - 1) >= q[2] ||
         !bz_plan_warpgroups(groups, shape.occupancy, registers, &out->warpgroups))
         return false;
 
     const int queries = 8192 * shape.query_groups * out->key_chunks, barriers = 512;
-    const int stage = BZ_STEP_BYTES * out->bn * (out->key_chunks + out->value_chunks);
+    const int stage = BZ_STEP_BYTES * out->bn * out->key_chunks + out->value_bytes;
     const int room = (bz_shared_bytes_at(gpu, shape.occupancy) - queries - barriers) / stage;
     const int wanted = (int)bz_min(out->rounds, shape.key_splits > 1 ? 2 : 3);
     out->stages = (int)bz_min(room / shape.key_splits, wanted) * shape.key_splits;
@@ -89,7 +101,8 @@ static double estimate(const bz_target *gpu, const schedule *plan) {
     const int groups = plan->shape.query_groups * plan->shape.key_splits;
     const double cycles_per_key =
         plan->shape.pipelined ? 5.2 + 4.5 / (groups * together) : 6 + 5.5 / (groups * together);
-    const double wider_heads = 2.2 * (plan->key_chunks + plan->value_chunks - 2);
+    const double value_chunks = (double)plan->value_bytes / plan->bn / BZ_STEP_BYTES;
+    const double wider_heads = 2.2 * (plan->key_chunks + value_chunks - 2);
     const double round = groups * (plan->bn + 12) * (cycles_per_key + wider_heads);
     return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
 }
@@ -111,6 +124,8 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         candidate->maps[i].recipe = maps[i];
         candidate->maps[i].recipe.box[1] = i == 0 ? 64 * shape->query_groups : plan->bn;
     }
+    const bool is_split = node->params.splits_factors;
+    if (is_split) candidate->maps[2].recipe.box[1] = 2 * plan->columns;
     const bool biased = node->main_count > 3;
     const int bias_run = bz_width_dividing(v[2], 2);
     // clang-format off
@@ -119,6 +134,7 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
         {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
         {"COLUMNS", plan->columns}, {"PARTIAL_PITCH", partial_pitch(plan)},
+        {"SPLIT", is_split}, {"KEY_CHUNKS", plan->key_chunks}, {"V_BYTES", plan->value_bytes},
         {"BIASED", biased}, {"BIAS_RUN", bias_run}, {"SHARED_BYTES", plan->shared_bytes}, {0},
     };
     // clang-format on
@@ -128,29 +144,78 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         bz_cuda_write_reader(kernel.source, node, 3, v[2], bias_run);
     }
     bz_write_hopper_prelude(kernel.source, &plan->warpgroups, constants);
+    const bz_mma_form of_values = is_split ? BZ_FROM_REGISTERS : BZ_FROM_REGISTERS_BY_TRANSPOSED;
     bz_write_mma(kernel.source, "mma", bz_mma_type(node), plan->bn, BZ_FROM_SHARED);
-    bz_write_mma(kernel.source, "mma_transposed", bz_mma_type(node), plan->columns,
-                 BZ_FROM_REGISTERS_BY_TRANSPOSED);
+    bz_write_mma(kernel.source, "mma", bz_mma_type(node), plan->columns, of_values);
+    bz_write_mma(kernel.source, "mma_correction", "bf16", plan->bn, BZ_FROM_SHARED);
+    bz_write_mma(kernel.source, "mma_correction", "bf16", plan->columns, BZ_FROM_REGISTERS);
     bz_define_scale(&kernel);
-    bz_end_kernel(&kernel, "hopper_attention.cu", estimate(gpu, plan));
+    bz_end_kernel(&kernel, "split.cuh hopper_attention.cu", estimate(gpu, plan));
+}
+
+// Without a bias the top score is found before scaling, which a negative scale would turn around.
+static bool suits(const bz_node *node, const bz_target *gpu) {
+    return gpu->has_warpgroups && node->in[1].shape.dims[2] > 32 &&
+           (node->main_count > 3 || node->params.scale > 0);
+}
+
+brazen_status bz_hopper_split_attention(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+                                        bz_kernel_step *step, brazen_error *err) {
+    enum { LEAST_ROWS = 128, MOST_SIZE = 128 }; // fewer rows do not repay the second launch
+    if (node->op != &bz_op_attention || !node->params.splits_factors || !suits(node, gpu))
+        return BRAZEN_OK;
+    const brazen_shape q = node->in[0].shape, v = node->in[2].shape;
+    if (bz_min(q.dims[2], v.dims[2]) < LEAST_ROWS || bz_max(q.dims[3], v.dims[3]) > MOST_SIZE ||
+        q.dims[3] == 0 || q.dims[3] % 4 || v.dims[3] % 8 ||
+        bz_split_heads_of(q, v).starts[3] > INT32_MAX / 2)
+        return BRAZEN_OK;
+    schedule plan;
+    for (int i = 0; i < BZ_COUNT(split_shapes); i++)
+        if (make_schedule(node, gpu, split_shapes[i], &plan))
+            return bz_add_split_heads(step, arena, err);
+    return BRAZEN_OK;
+}
+
+static bz_tensor_map map_of_words(int64_t start, int64_t columns, int64_t rows, brazen_shape q) {
+    return (bz_tensor_map){
+        .offset = 4 * start,
+        .element_bytes = 4,
+        .rank = 4,
+        .sizes = {columns, rows, q.dims[1], q.dims[0]},
+        .strides = {4, 4 * columns, 4 * columns * rows, 4 * columns * rows * q.dims[1]},
+        .box = {BZ_STEP_BYTES / 4, 1, 1, 1}};
+}
+
+static bool find_maps(const bz_kernel_step *step, const bz_node *node, bz_tensor_map *maps) {
+    if (step->helper) {
+        const brazen_shape q = node->in[0].shape, v = node->in[2].shape;
+        const bz_split_heads parts = bz_split_heads_of(q, v);
+        maps[0] = map_of_words(parts.starts[0], 2 * parts.depth, q.dims[2], q);
+        maps[1] = map_of_words(parts.starts[1], 2 * parts.depth, v.dims[2], q);
+        maps[2] = map_of_words(parts.starts[2], parts.keys, 2 * v.dims[3], q);
+        return true;
+    }
+    for (int i = 0; i < 3; i++)
+        if (!bz_is_narrow_float(node->in[i].value->dtype) ||
+            node->in[i].value->dtype != node->in[0].value->dtype ||
+            node->in[i].shape.dims[3] > MOST_HEAD_SIZE || !bz_map_of_view(node->in[i], &maps[i]))
+            return false;
+    return true;
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    // Without a bias the top score is found before scaling, which a negative scale would turn
-    // around.
-    const bool biased = node->main_count > 3;
-    if (!gpu->has_warpgroups || !bz_is_narrow_float(node->in[0].value->dtype) ||
-        node->in[1].shape.dims[2] <= 32 || !(biased || node->params.scale > 0))
-        return;
     bz_tensor_map maps[3];
-    for (int i = 0; i < 3; i++)
-        if (node->in[i].value->dtype != node->in[0].value->dtype ||
-            node->in[i].shape.dims[3] > MOST_HEAD_SIZE || !bz_map_of_view(node->in[i], &maps[i]))
-            return;
-    const bool is_crowded = biased || node->in[0].shape.dims[3] > 64 || node->shape.dims[3] > 64;
-    for (int i = 0; i < (is_crowded ? BZ_COUNT(crowded_shapes) : BZ_COUNT(shapes)); i++) {
+    if (!suits(node, gpu) || !find_maps(candidates->step, node, maps)) return;
+    const block_shape *list = shapes;
+    int count = BZ_COUNT(shapes);
+    if (node->params.splits_factors) {
+        list = split_shapes, count = BZ_COUNT(split_shapes);
+    } else if (node->main_count > 3 || node->in[0].shape.dims[3] > 64 || node->shape.dims[3] > 64) {
+        list = crowded_shapes, count = BZ_COUNT(crowded_shapes);
+    }
+    for (int i = 0; i < count; i++) {
         schedule plan;
-        if (make_schedule(node, gpu, is_crowded ? crowded_shapes[i] : shapes[i], &plan))
+        if (make_schedule(node, gpu, list[i], &plan))
             offer_schedule(node, gpu, &plan, maps, candidates);
     }
 }

@@ -12,6 +12,8 @@ bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu);
 bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu);
 // Gives the step of an FP32 product that they take its weights as two planes of words.
 bz_step_rewrite bz_hopper_split_weights;
+// Gives the step of an FP32 Attention that they take a helper, which splits its operands.
+bz_step_rewrite bz_hopper_split_attention;
 // Whether its weights take these kernels' order. No size decides it, so plans share the weights.
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu);
 // Whether a tensor map can address the view as rows of `columns` neighbours.

@@ -1,5 +1,6 @@
 // Attention on Hopper's tensor cores, with any bias, reading q, k and v where they lie. A head
-// comes in chunks of 64, and a block makes COLUMNS of its values.
+// comes in chunks of 64, and a block makes COLUMNS of its values. With SPLIT, the operands are
+// FP32 as split_heads.h lays them out.
 //
 // A block has QUERY_GROUPS x KEY_SPLITS warpgroups. Each takes 64 queries and every KEY_SPLITS-th
 // tile of BN keys; splitting the keys fills the chip at batch 1. With PIPELINED, a warpgroup's
@@ -10,8 +11,9 @@ enum {
     STEPS = (KEYS + BN - 1) / BN,
     ROUNDS = (STEPS + KEY_SPLITS - 1) / KEY_SPLITS,
     TAKES_TURNS = PIPELINED && GROUPS > 1,
-    KEY_CHUNKS = (HEAD_SIZE + 63) / 64,
-    VALUE_CHUNKS = (COLUMNS + 63) / 64,
+    CHUNK_DEPTH = SPLIT ? 32 : 64,
+    VALUE_CHUNKS = ((SPLIT ? BN : COLUMNS) + CHUNK_DEPTH - 1) / CHUNK_DEPTH,
+    WEIGHT_SLICES = 4 * BN / CHUNK_DEPTH, // each the depth of one product
     COLUMN_TILES = (VALUE_SIZE + COLUMNS - 1) / COLUMNS,
     CHUNK_BYTES = 128 * BN,
     Q_CHUNK_BYTES = 8192 * QUERY_GROUPS,
@@ -19,7 +21,7 @@ enum {
 
     // Offsets in shared memory. The partial results reuse the tiles' space.
     V_AT = STAGES * KEY_CHUNKS * CHUNK_BYTES,
-    Q_AT = V_AT + STAGES * VALUE_CHUNKS * CHUNK_BYTES,
+    Q_AT = V_AT + STAGES * V_BYTES,
     Q_END = Q_AT + KEY_CHUNKS * Q_CHUNK_BYTES,
     K_FULL = Q_END > PARTIALS_BYTES ? Q_END : PARTIALS_BYTES,
     V_FULL = K_FULL + 16 * STAGES,
@@ -27,6 +29,7 @@ enum {
     Q_FULL = V_FULL + 16 * STAGES,
 };
 static_assert(Q_FULL + 8 <= SHARED_BYTES, "the tactic reserved too little shared memory");
+static_assert(!SPLIT || !PIPELINED, "a tile's values are added before the next one shrinks them");
 static_assert(STAGES % KEY_SPLITS == 0 && STEPS >= KEY_SPLITS, "each split needs its own tiles");
 
 struct Place {
@@ -40,19 +43,24 @@ struct Place {
     }
 };
 
-template <int chunks>
-INLINE void load_tiles(const TensorMap &map, int first_column, u32 tiles, u32 barriers) {
+template <bool is_values> INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers) {
+    constexpr int chunks = is_values ? VALUE_CHUNKS : KEY_CHUNKS;
+    constexpr int chunk_bytes = is_values ? V_BYTES / VALUE_CHUNKS : CHUNK_BYTES;
     const Place place;
     Ring<STAGES> ring(0);
 #pragma unroll 1
     for (int step = 0; step < STEPS; step++, ring.advance()) {
         const u32 full = barriers + 8 * ring.slot;
         barrier_wait(full + TO_EMPTY, ring.parity ^ 1);
-        barrier_expect(full, chunks * CHUNK_BYTES);
+        barrier_expect(full, chunks * chunk_bytes);
         UNROLL
-        for (int c = 0; c < chunks; c++)
-            load_tile(tiles + (ring.slot * chunks + c) * CHUNK_BYTES, map, full,
-                      first_column + 64 * c, step * BN, place.head, place.batch);
+        for (int c = 0; c < chunks; c++) {
+            const u32 to = tiles + (ring.slot * chunks + c) * chunk_bytes;
+            const int column = CHUNK_DEPTH * c + (is_values ? place.first_column : 0);
+            if (SPLIT && is_values)
+                load_tile(to, map, full, step * BN + column, 0, place.head, place.batch);
+            else load_tile(to, map, full, column, step * BN, place.head, place.batch);
+        }
     }
 }
 
@@ -69,7 +77,10 @@ struct Rows {
     index bias_rows[2];
     float scores[BN / 2], bias[BN / 2], values[COLUMNS / 2], top[2], total[2], shrink[2];
     bool has_shrunk;
-    u32 weights[BN / 16][4];
+    u32 weights[WEIGHT_SLICES][4];
+    // For SPLIT: the weights' BF16 pairs, and the values of one tile.
+    u32 corrections[WEIGHT_SLICES][4];
+    float tile_values[COLUMNS / 2];
 
     __device__ explicit Rows(const Buffers &buffers) : buffers(buffers) {}
 
@@ -81,10 +92,18 @@ struct Rows {
         barrier_wait(base + K_FULL + 8 * ring.slot, ring.parity);
         const u64 keys = tile_descriptor(base + ring.slot * KEY_CHUNKS * CHUNK_BYTES);
         mma_begin();
+        constexpr int slices = (4 * HEAD_SIZE + CHUNK_DEPTH - 1) / CHUNK_DEPTH;
+        const auto at = [](int k, int chunk_bytes) {
+            return k / 4 * (chunk_bytes / 16) + k % 4 * 2;
+        };
         UNROLL
-        for (int k = 0; k < (HEAD_SIZE + 15) / 16; k++)
-            mma(scores, tile_descriptor(queries) + k / 4 * (Q_CHUNK_BYTES / 16) + k % 4 * 2,
-                keys + k / 4 * (CHUNK_BYTES / 16) + k % 4 * 2, k);
+        for (int k = 0; SPLIT && k < slices; k++)
+            mma_correction(scores, tile_descriptor(queries) + at(2 * KEY_CHUNKS + k, Q_CHUNK_BYTES),
+                           keys + at(2 * KEY_CHUNKS + k, CHUNK_BYTES), k);
+        UNROLL
+        for (int k = 0; k < slices; k++)
+            mma(scores, tile_descriptor(queries) + at(k, Q_CHUNK_BYTES), keys + at(k, CHUNK_BYTES),
+                SPLIT || k);
         mma_commit();
     }
 
@@ -128,9 +147,10 @@ struct Rows {
         UNROLL
         for (int i = 0; i < BN / 2; i++) {
             // A mask may be the lowest float, which must not be scaled before it is subtracted.
+            // That is also the more accurate order.
             const float origin = origin_of(top[i / 2 % 2]);
-            scores[i] = fast_exp2(BIASED ? (scores[i] - origin) * unit
-                                         : fmaf(scores[i], unit, origin * -unit));
+            scores[i] = fast_exp2(BIASED || SPLIT ? (scores[i] - origin) * unit
+                                                  : fmaf(scores[i], unit, origin * -unit));
             sums[i % 4] = i < 4 ? scores[i] : sums[i % 4] + scores[i];
         }
         UNROLL
@@ -140,9 +160,17 @@ struct Rows {
     // The layout of sums is already that of an operand in registers.
     __device__ __forceinline__ void narrow_weights() {
         UNROLL
-        for (int i = 0; i < BN / 4; i++)
-            weights[i / 4][i % 4] = pack<In0>(scores[2 * i], scores[2 * i + 1]);
+        for (int i = 0; i < 4 * WEIGHT_SLICES; i++) {
+            u32 &word = weights[i / 4][i % 4];
+            if constexpr (SPLIT) {
+                word = __float_as_uint(scores[i / 4 * 4 + i % 2 * 2 + i / 2 % 2]);
+                corrections[i / 4][i % 4] = split<true>(word);
+            } else {
+                word = pack<In0>(scores[2 * i], scores[2 * i + 1]);
+            }
+        }
         pin(weights);
+        if (SPLIT) pin(corrections);
     }
 
     __device__ __forceinline__ void shrink_values() {
@@ -155,16 +183,27 @@ struct Rows {
 
     __device__ __forceinline__ void issue_values(const Ring<STAGES> &ring) {
         barrier_wait(base + V_FULL + 8 * ring.slot, ring.parity);
-        const u64 tile =
-            tile_descriptor(base + V_AT + ring.slot * VALUE_CHUNKS * CHUNK_BYTES, CHUNK_BYTES);
+        const u32 tile = base + V_AT + ring.slot * V_BYTES;
+        const auto at = [&](int k) {
+            return tile_descriptor(tile) + k / 4 * 16 * COLUMNS + k % 4 * 2;
+        };
         mma_begin();
         UNROLL
-        for (int k = 0; k < BN / 16; k++) mma_transposed(values, weights[k], tile + 128 * k, 1);
+        for (int k = 0; SPLIT && k < WEIGHT_SLICES; k++)
+            mma_correction(tile_values, corrections[k], at(k) + 8 * COLUMNS, k);
+        UNROLL
+        for (int k = 0; k < WEIGHT_SLICES; k++) {
+            if (SPLIT) mma(tile_values, weights[k], at(k), 1);
+            else mma(values, weights[k], tile_descriptor(tile, CHUNK_BYTES) + 128 * k, 1);
+        }
         mma_commit();
     }
 
     __device__ __forceinline__ void await_values(const Ring<STAGES> &ring) {
         mma_wait<0>();
+        if (SPLIT) pin(tile_values);
+        UNROLL
+        for (int i = 0; SPLIT && i < COLUMNS / 2; i++) values[i] += tile_values[i];
         pin(values);
         release(V_FULL, ring);
     }
@@ -293,16 +332,16 @@ extern "C" __global__ __launch_bounds__(THREADS,
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
         wait_for_previous_kernel();
         if (warp == 4 * GROUPS && lane == 0)
-            load_tiles<KEY_CHUNKS>(k, 0, base, base + K_FULL), hints.prefetch();
+            load_tiles<false>(k, base, base + K_FULL), hints.prefetch();
         if (warp == 4 * GROUPS + 1 && lane == 0) {
             barrier_expect(base + Q_FULL, KEY_CHUNKS * Q_CHUNK_BYTES);
             UNROLL
             for (int c = 0; c < KEY_CHUNKS; c++)
-                load_tile(base + Q_AT + c * Q_CHUNK_BYTES, q, base + Q_FULL, 64 * c,
+                load_tile(base + Q_AT + c * Q_CHUNK_BYTES, q, base + Q_FULL, CHUNK_DEPTH * c,
                           place.first_query, place.head, place.batch);
             // The first scores come sooner when the values do not compete with their keys.
             barrier_wait(base + Q_FULL, 0);
-            load_tiles<VALUE_CHUNKS>(v, place.first_column, base + V_AT, base + V_FULL);
+            load_tiles<true>(v, base + V_AT, base + V_FULL);
         }
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();

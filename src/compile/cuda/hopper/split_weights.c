@@ -4,7 +4,6 @@
 
 #include "base/threads.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { CHUNK = 1 << 14 };
@@ -18,17 +17,11 @@ static void split_chunk(void *opaque, int64_t chunk) {
     const splitting *job = opaque;
     const int64_t count = job->weights->elements;
     for (int64_t i = chunk * CHUNK; i < bz_min((chunk + 1) * CHUNK, count); i++) {
-        float whole, high;
-        uint32_t bits;
-        memcpy(&bits, (const char *)job->weights->data + i * sizeof bits, sizeof bits);
-        memcpy(&whole, &bits, sizeof bits);
-        const bool is_finite = fabsf(whole) < 3.38e38F;
-        bits = (bits + (is_finite ? 0x1000 : 0)) & ~0x1FFFU;
-        memcpy(&high, &bits, sizeof bits);
-        const uint32_t pair =
-            (uint32_t)bz_float_to_bf16(whole - high) << 16 | bz_float_to_bf16(whole);
-        job->planes[i] = bits;
-        job->planes[count + i] = is_finite ? pair : 0;
+        float whole;
+        memcpy(&whole, (const char *)job->weights->data + i * sizeof whole, sizeof whole);
+        const bz_split_float words = bz_split(whole, false);
+        job->planes[i] = words.high;
+        job->planes[count + i] = words.correction;
     }
 }
 

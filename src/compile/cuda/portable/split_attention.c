@@ -28,7 +28,7 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, int warps, in
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    if (!node->params.splits_factors) return;
+    if (!node->params.splits_factors || candidates->step->helper) return;
     for (int i = 0; i < 3; i++) {
         const int64_t size = node->in[i].shape.dims[3];
         if (size % 4 || size > 128 || bz_elements(node->in[i].shape) == 0) return;
