@@ -14,7 +14,9 @@ TIDY_PARTS = 12  # so that workers can share the slowest linter
 def lint(*command):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
-        pytest.fail((done.stdout or done.stderr)[:8000], pytrace=False)
+        said = done.stdout + done.stderr
+        findings = [line for line in said.splitlines() if ": error: " in line]  # without traces
+        pytest.fail("\n".join(findings) or said, pytrace=False)
 
 
 def c_files():
