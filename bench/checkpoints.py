@@ -31,7 +31,7 @@ DAMPED = rf"{LAST_DEPTH_CONV}|output_blocks|output_projections|temporal_(fc|dens
 seed = 0
 
 
-def centre_and_spread(name: str, shape: Sequence[int]) -> tuple[float, float]:
+def mean_and_std(name: str, shape: Sequence[int]) -> tuple[float, float]:
     if re.search(r"gamma|lambda1", name):
         return 0.3, 0.1
     if re.search(r"token|pos_embed|time_embed|(position|time)_embeddings", name):
@@ -48,11 +48,11 @@ def centre_and_spread(name: str, shape: Sequence[int]) -> tuple[float, float]:
 def seeded(shapes: Mapping[str, Sequence[int]]) -> dict[str, Tensor]:
     weights = {}
     for name, shape in shapes.items():
-        centre, spread = centre_and_spread(name, shape)
+        mean, std = mean_and_std(name, shape)
         # From the raw bits, which NumPy promises never to change.
         bits = np.random.PCG64(zlib.crc32(name.encode(), seed)).random_raw(math.prod(shape))
         uniform = torch.from_numpy((bits >> 40).astype(np.float32)) / 2**23 - 1
-        weights[name] = (uniform * (spread * math.sqrt(3)) + centre).reshape(tuple(shape))
+        weights[name] = (uniform * (std * math.sqrt(3)) + mean).reshape(tuple(shape))
     return weights
 
 

@@ -47,6 +47,7 @@ extern const brazen_reporter bz_triton_log;
 // Both give success for success. The first takes over `error`.
 brazen_status bz_from_triton(triton_error *error, brazen_error *err);
 triton_error *bz_to_triton(brazen_status status, const brazen_error *err);
+uint64_t bz_triton_now(void);                        // in nanoseconds
 const char *bz_triton_type_name(brazen_dtype dtype); // "FP32", ...
 
 // Chooses the engine's first plan, and lists its inputs without data.
@@ -80,6 +81,7 @@ typedef struct {
     int64_t ordinal; // of that GPU
 } bz_place;
 
+bz_place bz_place_of(const bz_served_instance *served, const brazen_tensor *tensor, size_t offset);
 // The copy has finished on return. Clearing GPU memory is only queued, on the instance's stream.
 brazen_status bz_copy_place(bz_gpu_memory *gpu, bz_place to, bz_place from, size_t bytes,
                             brazen_error *err);
@@ -109,6 +111,8 @@ typedef struct {
     brazen_prediction *prediction; // that they point into, or NULL
 } bz_answer;
 
+// ---- inputs.c ----
+
 typedef struct {
     const char *name;
     triton_input *handle;
@@ -117,8 +121,6 @@ typedef struct {
     uint32_t buffer_count;
 } bz_sent_input;
 
-uint64_t bz_triton_now(void); // in nanoseconds
-bz_place bz_place_of(const bz_served_instance *served, const brazen_tensor *tensor, size_t offset);
 brazen_status bz_find_sent_input(triton_request *request, const char *name, const char *type_name,
                                  bz_sent_input *out, brazen_error *err);
 brazen_status bz_sent_buffer(const bz_sent_input *input, uint32_t index, bz_place *place,

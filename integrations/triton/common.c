@@ -2,6 +2,8 @@
 
 #include "base/number.h"
 
+#include <time.h>
+
 static void log_note(void *user, const char *text) {
     (void)user;
     bz_from_triton(TRITONSERVER_LogMessage(TRITON_WARNING, "brazen", 0, text), NULL);
@@ -87,4 +89,10 @@ brazen_status bz_new_predictor(const bz_served_model *model, brazen_context *con
     BZ_TRY(brazen_predictor_create(context, &(brazen_predictor_options){model->recipe}, out, err));
     if (brazen_predictor_frame_count(*out) == 1) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_UNSUPPORTED, "the model takes videos, so serve its tensors");
+}
+
+uint64_t bz_triton_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }

@@ -81,3 +81,8 @@ void bz_free_gpu_memory(bz_gpu_memory *gpu) {
     }
     bz_arena_free(&gpu->arena);
 }
+
+bz_place bz_place_of(const bz_served_instance *served, const brazen_tensor *tensor, size_t offset) {
+    return (bz_place){(char *)tensor->data + offset, tensor->memory == BRAZEN_CUDA,
+                      served->ordinal};
+}

@@ -159,6 +159,12 @@ static brazen_status check_known(const brazen_tensor *input, brazen_error *err) 
                    input->shape.rank >= 4 ? ", or with `width, height` and `batch=N`" : "");
 }
 
+// Whether the tensor's value could decide shapes.
+static bool has_small_value(const brazen_tensor *tensor) {
+    return tensor->data && tensor->dtype && tensor->memory == BRAZEN_HOST &&
+           bz_elements(tensor->shape) <= BZ_MOST_DECIDING_ELEMENTS;
+}
+
 brazen_status bz_resolve_shapes(const bz_interface *model, const brazen_shapes *shapes,
                                 const brazen_reporter *reporter, bz_arena *arena,
                                 bz_plan_request *out, brazen_error *err) {
@@ -178,7 +184,7 @@ brazen_status bz_resolve_shapes(const bz_interface *model, const brazen_shapes *
         BZ_TRY(check_known(&inputs[i], err));
         if (bz_check_shape(inputs[i].shape, err) != BRAZEN_OK)
             return bz_prefix(err, BRAZEN_BAD_ARGUMENT, "input '%s'", inputs[i].name);
-        if (!bz_has_small_value(&inputs[i])) inputs[i].data = NULL;
+        if (!has_small_value(&inputs[i])) inputs[i].data = NULL;
     }
     *out = (bz_plan_request){inputs, model->input_count};
     return BRAZEN_OK;
@@ -198,11 +204,6 @@ brazen_status brazen_context_prepare_shapes(brazen_context *context, const braze
     return status;
 }
 
-bool bz_has_small_value(const brazen_tensor *tensor) {
-    return tensor->data && tensor->dtype && tensor->memory == BRAZEN_HOST &&
-           bz_elements(tensor->shape) <= BZ_MOST_DECIDING_ELEMENTS;
-}
-
 bz_hash bz_hash_inputs(bz_hash so_far, const brazen_tensor *inputs, int count) {
     for (int i = 0; i < count; i++) {
         const brazen_tensor *input = &inputs[i];
@@ -211,7 +212,7 @@ bz_hash bz_hash_inputs(bz_hash so_far, const brazen_tensor *inputs, int count) {
         so_far = bz_hash_more(so_far, name, strlen(name) + 1);
         so_far = bz_hash_more(so_far, shape.text, strlen(shape.text) + 1);
         so_far = bz_hash_more(so_far, &input->dtype, sizeof input->dtype);
-        if (bz_has_small_value(input))
+        if (has_small_value(input))
             so_far = bz_hash_more(so_far, input->data, brazen_tensor_bytes(input));
     }
     return so_far;

@@ -26,7 +26,5 @@ brazen_status bz_resolve_shapes(const bz_interface *model, const brazen_shapes *
                                 const brazen_reporter *reporter, bz_arena *arena,
                                 bz_plan_request *out, brazen_error *err);
 
-// Whether the tensor's value could decide shapes.
-bool bz_has_small_value(const brazen_tensor *tensor);
 // Covers names, types, shapes and small values.
 bz_hash bz_hash_inputs(bz_hash so_far, const brazen_tensor *inputs, int count);

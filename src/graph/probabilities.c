@@ -60,12 +60,14 @@ static double upper_bound(const brazen_value *value, int *visits) {
         return upper_bound(node->in[0], visits) / scalar_of(node->in[1]);
     const bool multiplies = strcmp(node->op, "Mul") == 0, adds = bz_has_word("Add Sum", node->op);
     if (!multiplies && !adds && !bz_has_word("Concat Max Min Mean", node->op)) return NAN;
-    double bound = multiplies;
+    double bound = multiplies ? 1 : 0;
     for (int i = 0; i < node->in_count; i++) {
         const double constant = scalar_of(node->in[i]);
         const double most = constant >= 0 ? constant : upper_bound(node->in[i], visits);
         if (isnan(most)) return NAN;
-        bound = multiplies ? bound * most : adds ? bound + most : fmax(bound, most);
+        if (multiplies) bound *= most;
+        else if (adds) bound += most;
+        else bound = fmax(bound, most);
     }
     return bound;
 }

@@ -11,12 +11,14 @@ enum { MOST_KEPT_LABELS = 2000 };
 
 // Hues go round by the golden angle, in two brightnesses.
 bz_colour bz_colour_of(int number) {
-    const double hue = 6 * fmod(0.58 + number * 0.381966, 1), value = number % 2 ? 215 : 255;
+    const double first_turn = 0.58, golden_turn = 0.381966, saturation = 0.85;
+    const double hue = 6 * fmod(first_turn + number * golden_turn, 1); // in sixths of a turn
+    const double value = number % 2 ? 215 : 255;
     bz_colour colour;
     for (int channel = 0; channel < 3; channel++) {
         const double sector = fmod(hue + 5 - 2 * channel, 6);
         const double lack = fmax(0, fmin(fmin(sector, 4 - sector), 1));
-        colour.levels[channel] = (uint8_t)(value * (1 - 0.85 * lack));
+        colour.levels[channel] = (uint8_t)(value * (1 - saturation * lack));
     }
     return colour;
 }
@@ -24,7 +26,7 @@ bz_colour bz_colour_of(int number) {
 static int width_of(const brazen_tensor *image) { return (int)image->shape.dims[1]; }
 static int height_of(const brazen_tensor *image) { return (int)image->shape.dims[0]; }
 
-int bz_line_width(const brazen_tensor *photo) {
+static int line_width(const brazen_tensor *photo) {
     return (int)bz_max((width_of(photo) + height_of(photo)) / 600, 2);
 }
 
@@ -58,7 +60,7 @@ static void fill(const brazen_tensor *photo, float left, float top, float right,
 
 // The line lies inside the box, so that it shows along the photo's edges too.
 void bz_draw_box(const brazen_tensor *photo, const float corners[4], bz_colour colour) {
-    const float line = (float)bz_line_width(photo);
+    const float line = (float)line_width(photo);
     const float left = fmaxf(corners[0], 0), right = fminf(corners[2], (float)width_of(photo));
     const float top = fmaxf(corners[1], 0), bottom = fminf(corners[3], (float)height_of(photo));
     fill(photo, left, top, right, top + line, colour);
@@ -76,7 +78,7 @@ static void draw_disc(const brazen_tensor *photo, float x, float y, float radius
 }
 
 void bz_draw_dot(const brazen_tensor *photo, const float centre[2], bz_colour colour) {
-    draw_disc(photo, centre[0], centre[1], 2 * (float)bz_line_width(photo), colour);
+    draw_disc(photo, centre[0], centre[1], 2 * (float)line_width(photo), colour);
 }
 
 void bz_draw_line(const brazen_tensor *photo, const float from[2], const float to[2],
@@ -86,7 +88,7 @@ void bz_draw_line(const brazen_tensor *photo, const float from[2], const float t
     for (int step = 0; step <= steps; step++) {
         const float share = (float)step / (float)steps;
         draw_disc(photo, from[0] + across * share, from[1] + down * share,
-                  (float)bz_line_width(photo) / 2, colour);
+                  (float)line_width(photo) / 2, colour);
     }
 }
 

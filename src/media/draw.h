@@ -15,8 +15,7 @@ typedef struct {
     bz_table labels;
 } bz_typesetter;
 
-// Lines and letters grow with the photo.
-int bz_line_width(const brazen_tensor *photo);
+// Letters grow with the photo, as lines do.
 int bz_label_height(const brazen_tensor *photo);
 
 void bz_draw_box(const brazen_tensor *photo, const float corners[4], bz_colour colour);

@@ -131,8 +131,10 @@ void bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, bz
 
 // In OpenGL's axes: y up, and z towards the viewer.
 void bz_colour_normals(const float *normals, int64_t count, uint8_t *rgb) {
-    for (int64_t i = 0; i < 3 * count; i++)
-        rgb[i] = to_byte((normals[i] * (i % 3 ? -0.5F : 0.5F) + 0.5F) * 255);
+    for (int64_t i = 0; i < 3 * count; i++) {
+        const float component = i % 3 == 0 ? normals[i] : -normals[i];
+        rgb[i] = to_byte((component * 0.5F + 0.5F) * 255);
+    }
 }
 
 // 0 for one that does not fit.

@@ -13,7 +13,8 @@ typedef struct {
 
 // A type that holds the numbers of both. Either may be 0.
 static brazen_dtype wider(brazen_dtype a, brazen_dtype b) {
-    return !a || !b ? a | b : a == b ? a : BRAZEN_F32;
+    if (!a) return b;
+    return !b || a == b ? a : BRAZEN_F32;
 }
 
 static void add_entry(const bz_pass_options *options, const char *name, value_facts *facts) {

@@ -32,12 +32,12 @@ static void compare(const char *name, exercise *run, int variants) {
 
 // The portable tile is narrower, so it takes the same product a vector at a time.
 static void multiply(const bz_cpu_kernels *kernels, float *out, int variant) {
-    enum { K_SIZE = 9, SEGMENTS = 2, STRIDE = 20 };
+    enum { K_SIZE = 9, SEGMENTS = 2, STRIDE = 20, MOST_VECTORS = 4 };
     const int rows = 1 + variant % BZ_TILE_ROWS, vectors = 1 + variant / BZ_TILE_ROWS;
     const int at_once = kernels == &bz_cpu_neon ? vectors : 1;
     const float *a[BZ_TILE_ROWS] = {x, x + 31, x + 70, x + 99, x + 150, x + 201};
     for (int j = 0; j < vectors * LANES; j += at_once * LANES) {
-        float b[K_SIZE * SEGMENTS * BZ_MAX_TILE_VECTORS * LANES];
+        float b[K_SIZE * SEGMENTS * MOST_VECTORS * LANES];
         for (int i = 0; i < K_SIZE * SEGMENTS * at_once * LANES; i++)
             b[i] = y[i / (at_once * LANES) * STRIDE + j + i % (at_once * LANES)];
         kernels->multiply(&(bz_cpu_tile){a, (int64_t[]){0, 40}, SEGMENTS, K_SIZE, b, x + j, y + j,

@@ -228,12 +228,14 @@ static brazen_status refine(tuner *t, brazen_error *err) {
     BZ_TRY(time_plan(t, &milliseconds, err));
     const bool is_short = milliseconds < 2.5;
     const int rounds = (int)fmin(fmax(12 / milliseconds, 4), MOST_ROUNDS);
-    const int turns = milliseconds > 50 ? 0 : milliseconds < 0.4 ? 2 * classes : classes;
+    const int passes = milliseconds < 0.4 ? 2 : 1;
+    const int turns = milliseconds > 50 ? 0 : passes * classes;
+    const double least_share = is_short ? 0.006 : 0.015; // of the plan's time
     for (int turn = 0; turn < turns; turn++) {
         bz_kernel_class *class = selection->classes.items[turn % classes];
         const bool matters =
-            !class->is_settled && class->members * class->microseconds[class->choice] >
-                                      (is_short ? 6 : 15) * milliseconds;
+            !class->is_settled &&
+            class->members * class->microseconds[class->choice] > least_share * 1000 * milliseconds;
         if (matters) BZ_TRY(time_in_place(t, class, is_short ? MOST_FINALISTS : 3, rounds, err));
         BZ_TRY(bz_progress(selection->options->reporter, "timing kernels in place", turn + 1, turns,
                            err));

@@ -78,7 +78,11 @@ static bz_message head_of(onnx_file *f, const bz_out_op *constant, uint64_t *off
 }
 
 static int ir_version(int opset) {
-    return opset < 12 ? 6 : opset < 15 ? 7 : opset < 19 ? 8 : opset < 21 ? 9 : opset < 23 ? 10 : 11;
+    if (opset < 12) return 6;
+    if (opset < 15) return 7;
+    if (opset < 19) return 8;
+    if (opset < 21) return 9;
+    return opset < 23 ? 10 : 11;
 }
 
 // The graph is the last field, and its weights are its last. Returns the size of the model's file.

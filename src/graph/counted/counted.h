@@ -20,10 +20,7 @@ bz_value *bz_as_count(bz_graph *graph, bz_view number); // of one integer
 bz_view bz_true_length(bz_graph *graph, bz_view x, const bz_counts *counts, int axis);
 // All of them, as a list.
 bz_view bz_true_shape(bz_graph *graph, bz_view x, const bz_counts *counts);
-// Whether each place is real along the counted ones among `axes`. It broadcasts to the shape of
-// `x`, and is the null view if there are none.
-bz_view bz_real_places(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes);
-// `x`, with the padding of those axes replaced by the scalar `fill`.
+// `x`, with the padding of the counted ones among `axes` replaced by the scalar `fill`.
 bz_view bz_fill_padding(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes,
                         bz_view fill);
 bz_view bz_zero_padding(bz_graph *graph, bz_view x, const bz_counts *counts);

@@ -27,7 +27,9 @@ bz_view bz_true_shape(bz_graph *graph, bz_view x, const bz_counts *counts) {
     return x.shape.rank > 1 ? bz_concat(graph, lengths, x.shape.rank, 0) : x.value ? lengths[0] : x;
 }
 
-bz_view bz_real_places(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes) {
+// Whether each place is real along the counted ones among `axes`. It broadcasts to the shape of
+// `x`, and is the null view if there are none.
+static bz_view real_places(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes) {
     bz_view all = {0};
     for (int axis = 0; axis < x.shape.rank; axis++) {
         if (!counts->of[axis] || !(axes >> axis & 1)) continue;
@@ -40,7 +42,7 @@ bz_view bz_real_places(bz_graph *graph, bz_view x, const bz_counts *counts, unsi
 
 bz_view bz_fill_padding(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes,
                         bz_view fill) {
-    const bz_view is_real = bz_real_places(graph, x, counts, axes);
+    const bz_view is_real = real_places(graph, x, counts, axes);
     return is_real.value ? bz_select(graph, is_real, x, fill) : x;
 }
 

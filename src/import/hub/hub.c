@@ -127,8 +127,9 @@ static bool is_intact(const char *path, const bz_remote_file *remote) {
     if (intact && is_hex(remote->etag, 2 * (size_t)SHA256_DIGEST_LENGTH)) {
         unsigned char digest[SHA256_DIGEST_LENGTH];
         intact = SHA256(file.data, file.size, digest);
-        for (int i = 0; intact && i < 2 * SHA256_DIGEST_LENGTH; i++)
-            intact = remote->etag[i] == HEX_DIGITS[digest[i / 2] >> (i % 2 ? 0 : 4) & 15];
+        for (size_t i = 0; intact && i < SHA256_DIGEST_LENGTH; i++)
+            intact = remote->etag[2 * i] == HEX_DIGITS[digest[i] / 16] &&
+                     remote->etag[2 * i + 1] == HEX_DIGITS[digest[i] % 16];
     }
     bz_unmap_file(&file);
     return intact;

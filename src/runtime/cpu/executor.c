@@ -76,12 +76,6 @@ static brazen_status create(void *opaque, void *workspace, void **out, brazen_er
     return BRAZEN_OK;
 }
 
-void bz_cpu_note_fault(const bz_cpu_call *call, bz_fault_kind kind) {
-    int noted = atomic_load(call->fault);
-    while (noted < (int)kind && !atomic_compare_exchange_weak(call->fault, &noted, (int)kind))
-        continue;
-}
-
 // Another plan may have moved the arena since the last run.
 static brazen_status bind_tensors(cpu_state *state, const bz_run *run, brazen_error *err) {
     const bz_plan *plan = state->program->plan;

@@ -7,7 +7,6 @@
 
 #define BZ_TILE_ROWS 6
 #define BZ_MAX_PAIR_ROWS 32
-#define BZ_MAX_TILE_VECTORS 4
 #define BZ_MAX_LANES 16
 
 // One tile of a product: c = start + a b + addend, of a few rows and a few whole vectors.

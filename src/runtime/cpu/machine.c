@@ -40,7 +40,9 @@ const bz_cpu_kernels *bz_cpu_supported_kernels(int index) {
 // Blocks that fill a larger cache make too few tasks to share evenly.
 int64_t bz_cpu_cache_floats(void) {
     const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); // 0 where the C library cannot tell
-    return bz_min(bz_max(bytes > 0 ? bytes : 1 << 20, 256 << 10), 1 << 20) / (int64_t)sizeof(float);
+    const int64_t least = 256 << 10, most = 1 << 20;
+    const int64_t used = bytes > 0 ? bz_min(bz_max(bytes, least), most) : most;
+    return used / (int64_t)sizeof(float);
 }
 
 void bz_cpu_describe(bz_device *out) {

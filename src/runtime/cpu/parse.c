@@ -193,23 +193,6 @@ static brazen_status read_views(const bz_plan *plan, const json_t *body, bz_aren
     return BRAZEN_OK;
 }
 
-bool bz_cpu_shapes_match(const bz_cpu_step *step, const char *pattern) {
-    const int64_t *sizes['Z' - 'A' + 1] = {NULL};
-    for (int operand = 0; *pattern; operand++) {
-        const bool is_result = *pattern == '-';
-        const brazen_shape *shape = is_result ? &step->shape : &step->in[operand].shape;
-        pattern += strspn(pattern, "-> ");
-        if (strcspn(pattern, " ") != (size_t)shape->rank) return false;
-        for (int axis = 0; axis < shape->rank; axis++) {
-            const int64_t **size = &sizes[*pattern++ - 'A'];
-            if (*size && **size != shape->dims[axis]) return false;
-            *size = &shape->dims[axis];
-        }
-        pattern += *pattern == ' ';
-    }
-    return true;
-}
-
 brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_arena *arena,
                                 bz_cpu_step *step, brazen_error *err) {
     if (!read_shape(json_object_get(body, "shape"), &step->shape) || !bz_elements(step->shape))

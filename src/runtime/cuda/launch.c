@@ -49,6 +49,7 @@ brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_e
         if (axis < recipe->rank) span += (sizes[axis] - 1) * strides[axis];
     }
     const uint64_t row_bytes = size * box[0];
+    // As CUtensorMapSwizzle numbers them.
     const int swizzle = row_bytes == 128 ? 3 : row_bytes == 64 ? 2 : row_bytes == 32 ? 1 : 0;
     const bz_address start = buffer + (uint64_t)recipe->offset;
     const uint32_t rank = (uint32_t)recipe->rank;

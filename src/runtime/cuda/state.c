@@ -219,7 +219,7 @@ brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_er
 
 // ---- Running ----
 
-brazen_status bz_cuda_update_graph(bz_cuda_state *state, brazen_error *err) {
+static brazen_status update_graph(bz_cuda_state *state, brazen_error *err) {
     const int count = state->launch_count;
     if (!state->graph.executable) {
         memset(state->is_stale, 0, (size_t)count * sizeof *state->is_stale);
@@ -258,7 +258,7 @@ static brazen_status run_in_capture(bz_cuda_state *state, const bz_run *run, bra
 
 static brazen_status launch_run(bz_cuda_state *state, const bz_run *run, brazen_error *err) {
     BZ_TRY(bz_cuda_bind(state, run, err));
-    BZ_TRY(bz_cuda_update_graph(state, err));
+    BZ_TRY(update_graph(state, err));
     BZ_TRY(BZ_CUDA(err, cuGraphLaunch, state->graph.executable, run->stream));
     return bz_cuda_deliver(state, run, err);
 }

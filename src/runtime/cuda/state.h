@@ -38,9 +38,9 @@ void bz_cuda_close_state(bz_cuda_state *state);
 
 bz_address bz_cuda_buffer_address(const bz_cuda_state *state, int buffer);
 
-// A run is these in order. Binding points the launches at the tensors and queues the copies in.
+// A run binds, launches and delivers. Binding points the launches at the tensors and queues the
+// copies in.
 brazen_status bz_cuda_bind(bz_cuda_state *state, const bz_run *run, brazen_error *err);
-brazen_status bz_cuda_update_graph(bz_cuda_state *state, brazen_error *err);
 brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error *err);
 

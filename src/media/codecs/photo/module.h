@@ -15,7 +15,7 @@ brazen_status bz_photo_pixels(bz_photo *photo, bz_colour_mapper *map_colours, ui
                               brazen_error *err);
 void bz_close_photo(bz_photo *photo);
 
-// ---- module.c ----
+// ---- vips_calls.c ----
 
 // `status`, with `what` and libvips' reason.
 brazen_status bz_fail_with_vips(brazen_status status, const char *what, brazen_error *err);

@@ -118,7 +118,8 @@ static inline uint64_t key_at(const row_of_numbers *row, int64_t place) {
     uint64_t bits;
     memcpy(&bits, &number, sizeof bits);
     const uint64_t magnitude = bits & ~sign;
-    return isnan(number) ? 0 : (bits & sign ? sign - magnitude : sign + magnitude) ^ flip;
+    const uint64_t ascending = bits & sign ? sign - magnitude : sign + magnitude;
+    return isnan(number) ? 0 : ascending ^ flip;
 }
 
 // Adds those of [first, end) that may beat the bar, by a quick test where the numbers are floats.
