@@ -79,12 +79,12 @@ static bz_out_op *read_like(bz_out_translation *t, bz_view x, along like) {
     return bz_out_read(t, bz_reshape(t->m->graph, x, shape));
 }
 
-static bz_out_op *add_along(bz_out_model *m, bz_out_op draft, along x, int64_t size,
+static bz_out_op *add_along(bz_out_model *m, bz_out_op prototype, along x, int64_t size,
                             bz_out_op *const *in, int count) {
-    draft.shape = x.op->shape;
-    draft.shape.dims[x.axis] = size;
-    draft.axis = x.axis;
-    return bz_out_add(m, draft, in, count);
+    prototype.shape = x.op->shape;
+    prototype.shape.dims[x.axis] = size;
+    prototype.axis = x.axis;
+    return bz_out_add(m, prototype, in, count);
 }
 
 static bz_out_op *softmax(bz_out_translation *t, const bz_node *node) {
@@ -108,9 +108,9 @@ static bz_out_op *norm(bz_out_translation *t, const bz_node *node) {
         const brazen_shape row = bz_sub_shape(x->shape, rows.axis, x->shape.rank);
         bz_out_op *in[] = {x, bz_out_filled(m, BRAZEN_F32, row, 1),
                            bz_out_filled(m, BRAZEN_F32, row, 0)};
-        const bz_out_op draft = {BZ_OUT_LAYER_NORM, x->shape, .params = node->params,
-                                 .axis = rows.axis};
-        return bz_out_add(m, draft, in, 3);
+        const bz_out_op prototype = {BZ_OUT_LAYER_NORM, x->shape, .params = node->params,
+                                     .axis = rows.axis};
+        return bz_out_add(m, prototype, in, 3);
     }
     if (node->params.centred)
         x = bz_out_map(m, BZ_SUB, x, bz_out_reduce(m, x, rows.axis, rows.end_axis, BZ_COMBINE_MEAN),
@@ -157,8 +157,9 @@ static bz_out_op *scan(bz_out_translation *t, const bz_node *node) {
 
 static bz_out_op *top(bz_out_translation *t, const bz_node *node) {
     const along x = read_rows(t, node->in[0], 1);
-    const bz_out_op draft = {BZ_OUT_TOP, .dtype = t->m->format->integer, .params = node->params};
-    return add_along(t->m, draft, x, node->params.count, &x.op, 1);
+    const bz_out_op prototype = {BZ_OUT_TOP, .dtype = t->m->format->integer,
+                                 .params = node->params};
+    return add_along(t->m, prototype, x, node->params.count, &x.op, 1);
 }
 
 static bz_out_op *concat(bz_out_translation *t, const bz_node *node) {
@@ -194,8 +195,8 @@ static bz_out_op *gather(bz_out_translation *t, const bz_node *node) {
     if (is_list) indices = bz_pick(g, bz_pick(g, indices, 2, 0), 0, 0);
     indices = in_range(t->m, indices, node->in[0].shape.dims[1]);
     bz_out_op *in[] = {x.op, is_list ? bz_out_read(t, indices) : read_like(t, indices, x)};
-    const bz_out_op draft = {is_list ? BZ_OUT_GATHER : BZ_OUT_GATHER_ALONG};
-    return add_along(t->m, draft, x, count, in, 2);
+    const bz_out_op prototype = {is_list ? BZ_OUT_GATHER : BZ_OUT_GATHER_ALONG};
+    return add_along(t->m, prototype, x, count, in, 2);
 }
 
 static bz_out_op *scatter(bz_out_translation *t, const bz_node *node) {
@@ -262,8 +263,9 @@ static brazen_shape as_channels_first(brazen_shape shape) {
 static bz_out_op *conv(bz_out_translation *t, const bz_node *node) {
     bz_out_op *in[] = {bz_out_read_as(t, node->in[0], channels_first),
                        bz_out_read_as(t, node->in[1], channels_first), bz_out_read(t, node->in[2])};
-    const bz_out_op draft = {BZ_OUT_CONV, as_channels_first(node->shape), .params = node->params};
-    return bz_out_add(t->m, draft, in, 3);
+    const bz_out_op prototype = {BZ_OUT_CONV, as_channels_first(node->shape),
+                                 .params = node->params};
+    return bz_out_add(t->m, prototype, in, 3);
 }
 
 // ---- Products ----

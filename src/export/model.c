@@ -24,12 +24,14 @@ static void append(bz_out_model *m, bz_out_op *op) {
     if (slot) *slot = op;
 }
 
-static bz_out_op *find_equal(const bz_out_model *m, const bz_out_op *draft, const bz_out_op *x) {
+static bz_out_op *find_equal(const bz_out_model *m, const bz_out_op *prototype,
+                             const bz_out_op *x) {
     for (int i = m->ops.count - 1; i >= 0 && i >= m->ops.count - RECENT_OPS; i--) {
         bz_out_op *op = m->ops.items[i];
-        if (op->kind == draft->kind && op->in[0] == x && bz_same_shape(op->shape, draft->shape) &&
-            op->axis == draft->axis && op->start == draft->start && op->step == draft->step &&
-            memcmp(op->order, draft->order, sizeof op->order) == 0)
+        if (op->kind == prototype->kind && op->in[0] == x &&
+            bz_same_shape(op->shape, prototype->shape) && op->axis == prototype->axis &&
+            op->start == prototype->start && op->step == prototype->step &&
+            memcmp(op->order, prototype->order, sizeof op->order) == 0)
             return op;
     }
     return NULL;
@@ -46,20 +48,21 @@ brazen_shape bz_out_port_shape(const bz_out_model *m, brazen_shape shape) {
     return bz_out_squeezed(shape, m->format->max_port_rank);
 }
 
-bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, int count) {
+bz_out_op *bz_out_add(bz_out_model *m, bz_out_op prototype, bz_out_op *const *in, int count) {
     bz_arena *arena = &m->graph->arena;
-    const bool may_repeat = count && bz_out_moves_only(&draft) && draft.kind != BZ_OUT_IDENTITY;
-    bz_out_op *op = may_repeat ? find_equal(m, &draft, in[0]) : NULL;
+    const bool may_repeat =
+        count && bz_out_moves_only(&prototype) && prototype.kind != BZ_OUT_IDENTITY;
+    bz_out_op *op = may_repeat ? find_equal(m, &prototype, in[0]) : NULL;
     if (op) return op;
-    if (count && !draft.dtype)
-        draft.dtype =
-            bz_is_float(in[0]->dtype) && !bz_out_moves_only(&draft) ? BRAZEN_F32 : in[0]->dtype;
-    draft.in = bz_out_checked(m, bz_copy(arena, in, (size_t)count * sizeof(bz_out_op *)));
-    draft.in_count = count;
-    draft.node = m->node;
-    op = draft.in ? bz_out_checked(m, bz_copy(arena, &draft, sizeof draft)) : NULL;
+    if (count && !prototype.dtype)
+        prototype.dtype =
+            bz_is_float(in[0]->dtype) && !bz_out_moves_only(&prototype) ? BRAZEN_F32 : in[0]->dtype;
+    prototype.in = bz_out_checked(m, bz_copy(arena, in, (size_t)count * sizeof(bz_out_op *)));
+    prototype.in_count = count;
+    prototype.node = m->node;
+    op = prototype.in ? bz_out_checked(m, bz_copy(arena, &prototype, sizeof prototype)) : NULL;
     if (!op) {
-        m->spare = (bz_out_op){BZ_OUT_INPUT, draft.shape, draft.dtype, .name = ""};
+        m->spare = (bz_out_op){BZ_OUT_INPUT, prototype.shape, prototype.dtype, .name = ""};
         return &m->spare;
     }
     if (op->kind != BZ_OUT_CONSTANT) append(m, op);
@@ -98,17 +101,17 @@ bz_out_op *bz_out_transpose(bz_out_model *m, bz_out_op *x, const int *order) {
     if (x->kind == BZ_OUT_CONSTANT)
         return bz_out_constant(m, bz_transpose(m->graph, x->constant, order), x->name);
     const bool merges = x->kind == BZ_OUT_TRANSPOSE;
-    bz_out_op draft = {BZ_OUT_TRANSPOSE, {x->shape.rank}};
+    bz_out_op prototype = {BZ_OUT_TRANSPOSE, {x->shape.rank}};
     bool moves = false;
     for (int axis = 0, last = -1; axis < x->shape.rank; axis++) {
-        draft.shape.dims[axis] = x->shape.dims[order[axis]];
-        draft.order[axis] = merges ? x->order[order[axis]] : order[axis];
-        if (draft.shape.dims[axis] == 1) continue;
-        moves |= draft.order[axis] < last;
-        last = draft.order[axis];
+        prototype.shape.dims[axis] = x->shape.dims[order[axis]];
+        prototype.order[axis] = merges ? x->order[order[axis]] : order[axis];
+        if (prototype.shape.dims[axis] == 1) continue;
+        moves |= prototype.order[axis] < last;
+        last = prototype.order[axis];
     }
     if (merges) x = x->in[0];
-    return moves ? bz_out_add(m, draft, &x, 1) : bz_out_reshape(m, x, draft.shape);
+    return moves ? bz_out_add(m, prototype, &x, 1) : bz_out_reshape(m, x, prototype.shape);
 }
 
 bz_out_op *bz_out_swap_last_axes(bz_out_model *m, bz_out_op *x) {
@@ -123,9 +126,9 @@ bz_out_op *bz_out_slice(bz_out_model *m, bz_out_op *x, int axis, int64_t start, 
                         int64_t step) {
     if (count == 1) step = 1;
     if (count == x->shape.dims[axis] && step == 1) return x;
-    bz_out_op draft = {BZ_OUT_SLICE, x->shape, .axis = axis, .start = start, .step = step};
-    draft.shape.dims[axis] = count;
-    return bz_out_add(m, draft, &x, 1);
+    bz_out_op prototype = {BZ_OUT_SLICE, x->shape, .axis = axis, .start = start, .step = step};
+    prototype.shape.dims[axis] = count;
+    return bz_out_add(m, prototype, &x, 1);
 }
 
 bz_out_op *bz_out_convert(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
@@ -168,22 +171,22 @@ bz_out_op *bz_out_wrap(bz_out_model *m, bz_out_op *x, brazen_dtype dtype) {
 
 bz_out_op *bz_out_matmul(bz_out_model *m, bz_out_op *a, bz_out_op *b) {
     if (a->shape.rank < 2 || b->shape.rank < 2) return a; // stand-ins, once the model has failed
-    bz_out_op draft = {BZ_OUT_MATMUL};
+    bz_out_op prototype = {BZ_OUT_MATMUL};
     bz_broadcast_shapes(bz_sub_shape(a->shape, 0, a->shape.rank - 2),
-                        bz_sub_shape(b->shape, 0, b->shape.rank - 2), &draft.shape);
-    draft.shape.dims[draft.shape.rank++] = a->shape.dims[a->shape.rank - 2];
-    draft.shape.dims[draft.shape.rank++] = b->shape.dims[b->shape.rank - 1];
-    return bz_out_add(m, draft, BZ_OUT_OPERANDS(a, b));
+                        bz_sub_shape(b->shape, 0, b->shape.rank - 2), &prototype.shape);
+    prototype.shape.dims[prototype.shape.rank++] = a->shape.dims[a->shape.rank - 2];
+    prototype.shape.dims[prototype.shape.rank++] = b->shape.dims[b->shape.rank - 1];
+    return bz_out_add(m, prototype, BZ_OUT_OPERANDS(a, b));
 }
 
 bz_out_op *bz_out_reduce(bz_out_model *m, bz_out_op *x, int axis, int end_axis,
                          bz_combine combine) {
     if (!bz_is_float(x->dtype)) x = bz_out_cast(m, x, BRAZEN_I64);
-    bz_out_op draft = {BZ_OUT_REDUCE, x->shape, .params.combine = combine, .axis = axis,
-                       .end_axis = end_axis};
-    if (combine >= BZ_COMBINE_ARGMAX) draft.dtype = m->format->integer;
-    for (int i = axis; i < end_axis; i++) draft.shape.dims[i] = 1;
-    return bz_out_add(m, draft, &x, 1);
+    bz_out_op prototype = {BZ_OUT_REDUCE, x->shape, .params.combine = combine, .axis = axis,
+                           .end_axis = end_axis};
+    if (combine >= BZ_COMBINE_ARGMAX) prototype.dtype = m->format->integer;
+    for (int i = axis; i < end_axis; i++) prototype.shape.dims[i] = 1;
+    return bz_out_add(m, prototype, &x, 1);
 }
 
 // ---- Rewriting ----

@@ -134,8 +134,8 @@ static inline bool bz_out_moves_only(const bz_out_op *op) {
 // Without its axes of length 1, the last first, until it has at most `rank`.
 brazen_shape bz_out_squeezed(brazen_shape shape, int rank);
 brazen_shape bz_out_port_shape(const bz_out_model *m, brazen_shape shape);
-// A draft's shape is required. Its type defaults to the first operand's.
-bz_out_op *bz_out_add(bz_out_model *m, bz_out_op draft, bz_out_op *const *in, int count);
+// A prototype's shape is required. Its type defaults to the first operand's.
+bz_out_op *bz_out_add(bz_out_model *m, bz_out_op prototype, bz_out_op *const *in, int count);
 #define BZ_OUT_OPERANDS(...)                                                                       \
     BRAZEN_LIST(bz_out_op *, __VA_ARGS__), BRAZEN_LENGTH(void *, __VA_ARGS__)
 bz_out_op *bz_out_constant(bz_out_model *m, bz_view view, const char *name);

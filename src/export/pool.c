@@ -53,9 +53,9 @@ static bz_out_op *pool_by_slices(bz_out_model *m, const bz_node *node, bz_out_op
 bz_out_op *bz_out_pool(bz_out_translation *t, const bz_node *node) {
     bz_out_op *x = bz_out_read_as(t, node->in[0], (int[]){0, 3, 1, 2});
     const int64_t *out = node->shape.dims, *further = node->params.pad_after;
-    bz_out_op draft = {BZ_OUT_POOL, BZ_SHAPE(out[0], out[3], out[1], out[2]),
-                       .params = node->params};
-    bz_window *window = &draft.params.window;
+    bz_out_op prototype = {BZ_OUT_POOL, BZ_SHAPE(out[0], out[3], out[1], out[2]),
+                           .params = node->params};
+    bz_window *window = &prototype.params.window;
     // Neither TensorRT nor Core ML dilates a pool, and ONNX Runtime refuses padding as wide as one.
     for (int i = 0; i < 2; i++)
         if (window->dilation[i] > 1 ||
@@ -63,11 +63,11 @@ bz_out_op *bz_out_pool(bz_out_translation *t, const bz_node *node) {
             return pool_by_slices(t->m, node, x);
     // The rounded-up last window becomes more padding. Where the rest of that counts, it is added
     // first.
-    if (draft.params.counts_padding && (further[0] || further[1])) {
+    if (prototype.params.counts_padding && (further[0] || further[1])) {
         x = pad_planes(t->m, x, window, (int64_t[]){0, 0}, 0);
         for (int i = 0; i < 2; i++) window->pad_before[i] = window->pad_after[i] = 0;
-        draft.params.counts_padding = false;
+        prototype.params.counts_padding = false;
     }
     for (int i = 0; i < 2; i++) window->pad_after[i] += (int)further[i];
-    return bz_out_add(t->m, draft, &x, 1);
+    return bz_out_add(t->m, prototype, &x, 1);
 }

@@ -30,10 +30,10 @@ static bz_out_op *resize_axis(bz_out_translation *t, bz_out_op *x, int axis, con
     const int64_t taps = table[0].shape.dims[1];
     if (in == out && axis_is(m->graph, table, in, BZ_REPEAT_PIXELS)) return x;
     if (taps == 1) {
-        bz_out_op draft = {BZ_OUT_GATHER, x->shape, .axis = axis};
-        draft.shape.dims[axis] = out;
+        bz_out_op prototype = {BZ_OUT_GATHER, x->shape, .axis = axis};
+        prototype.shape.dims[axis] = out;
         bz_out_op *places = bz_out_read(t, bz_reshape(m->graph, table[0], BZ_SHAPE(out)));
-        return bz_out_add(m, draft, BZ_OUT_OPERANDS(x, places));
+        return bz_out_add(m, prototype, BZ_OUT_OPERANDS(x, places));
     }
     void *data;
     const bz_view view = bz_new_constant(m->graph, BRAZEN_F32, BZ_SHAPE(out, in), &data);

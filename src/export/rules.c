@@ -77,11 +77,11 @@ static bz_out_op *absorb(bz_out_model *m, bz_out_op *op) {
     if (scales)
         in[1] = combined(m, BZ_MUL, x->in[1],
                          is_conv ? bz_along_axis(m->graph, numbers, 0, 4) : numbers, other->name);
-    bz_out_op draft = *x;
-    draft.name = op->name;
-    draft.uses = 0;
+    bz_out_op prototype = *x;
+    prototype.name = op->name;
+    prototype.uses = 0;
     m->node = x->node;
-    return bz_out_add(m, draft, in, 3);
+    return bz_out_add(m, prototype, in, 3);
 }
 
 // ---- GELU ----
@@ -196,10 +196,10 @@ static bz_out_op *fuse_attention(bz_out_model *m, bz_out_op *op) {
     bz_out_op *q = without_scale(scores->in[0], &scale), *k = without_scale(scores->in[1], &scale);
     if (fabs(scale - 1) > 1e-6) q = bz_out_with_number(m, BZ_MUL, q, scale);
     bz_out_op *in[] = {q, bz_out_swap_last_axes(m, k), op->in[1], bias};
-    const bz_out_op draft = {BZ_OUT_ATTENTION, op->shape,
-                             .runs_wide = p->is_wide || p->runs_wide || p->in[0]->is_wide ||
-                                          scores->is_wide};
-    return bz_out_add(m, draft, in, bias ? 4 : 3);
+    const bz_out_op prototype = {BZ_OUT_ATTENTION, op->shape,
+                                 .runs_wide = p->is_wide || p->runs_wide || p->in[0]->is_wide ||
+                                              scores->is_wide};
+    return bz_out_add(m, prototype, in, bias ? 4 : 3);
 }
 
 void bz_out_simplify(bz_out_model *m) {

@@ -4,10 +4,11 @@
 #include "base/number.h"
 
 static bz_out_op *plain(bz_out_model *m, bz_scalar function, bz_out_op *const *in, int arity) {
-    bz_out_op draft = {BZ_OUT_MAP, in[0]->shape, .function = function};
-    for (int i = 1; i < arity; i++) bz_broadcast_shapes(draft.shape, in[i]->shape, &draft.shape);
-    if (bz_scalars[function].yields == BZ_YIELDS_TRUTH) draft.dtype = BRAZEN_BOOL;
-    return bz_out_add(m, draft, in, arity);
+    bz_out_op prototype = {BZ_OUT_MAP, in[0]->shape, .function = function};
+    for (int i = 1; i < arity; i++)
+        bz_broadcast_shapes(prototype.shape, in[i]->shape, &prototype.shape);
+    if (bz_scalars[function].yields == BZ_YIELDS_TRUTH) prototype.dtype = BRAZEN_BOOL;
+    return bz_out_add(m, prototype, in, arity);
 }
 
 static bz_out_op *as_number(bz_out_model *m, bz_out_op *x) {

@@ -133,9 +133,9 @@ static bz_out_op *repeat_digits(bz_out_model *m, bz_out_op *x, const bz_layout *
     for (int digit = 0; digit < layout->digits; before *= layout->sizes[digit++]) {
         if (layout->strides[digit]) continue;
         x = around(m, x, before, 1);
-        bz_out_op draft = {BZ_OUT_EXPAND, x->shape};
-        draft.shape.dims[1] = layout->sizes[digit];
-        x = bz_out_add(m, draft, &x, 1);
+        bz_out_op prototype = {BZ_OUT_EXPAND, x->shape};
+        prototype.shape.dims[1] = layout->sizes[digit];
+        x = bz_out_add(m, prototype, &x, 1);
     }
     return x;
 }

@@ -75,6 +75,9 @@ static void *open_beside_path(int major) {
     return library;
 }
 
+// The command is no Python program, yet `pip install nvidia-cuda-nvrtc-cu12` must serve it wherever
+// pip puts the library: beside Brazen, in a virtual environment, in conda's or the system's Python
+// (both found by the PATH), or in the user's home.
 static void *open_version(int major) {
     char name[32], own[PATH_MAX] = "";
     Dl_info info;
