@@ -104,6 +104,13 @@ BRAZEN_API brazen_status brazen_open(const char *model, const brazen_model_optio
                                      const brazen_build_options *options, brazen_engine **out,
                                      brazen_error *err);
 
+// Where `options->recipe` scales pixels otherwise than the check of `engine` did, gives the engine
+// that is checked for it, through the cache. `*out` is NULL where `engine` itself serves. Of the
+// other options, `device`, `threads` and `reporter` are read.
+BRAZEN_API brazen_status brazen_engine_for_recipe(const brazen_engine *engine,
+                                                  const brazen_build_options *options,
+                                                  brazen_engine **out, brazen_error *err);
+
 // brazen_context_prepare, with the shorthands and defaults that building has.
 BRAZEN_API brazen_status brazen_context_prepare_shapes(brazen_context *context,
                                                        const brazen_shapes *shapes,

@@ -60,6 +60,7 @@ class Engine:
         # A context's queued work may still be running, so it is reused only on the same stream.
         self._idle: defaultdict[int, list[object]] = defaultdict(list, {0: [context]})
         self._this_thread = threading.local()
+        self._by_recipe: dict[str | None, object] = {None: handle}
 
     def __call__(self, *arrays: Any, out: Any = None, **named: Any) -> Any:
         """Runs the model on arrays given by position or by name.
@@ -141,6 +142,13 @@ class Engine:
         except IndexError:
             return self._new_context()
 
+    def _handle_for(self, recipe: str | None) -> object:
+        """The engine whose precision was checked on pixels as this recipe scales them."""
+        if recipe is not None and recipe not in self._by_recipe:
+            checked = _native.engine_for_recipe(self._handle, self.device, self._threads, recipe)
+            self._by_recipe.setdefault(recipe, checked or self._handle)
+        return self._by_recipe[recipe]
+
     def predict(
         self,
         photo: Any,
@@ -162,16 +170,17 @@ class Engine:
         such as "imagenet", or a recipe. `score` and `iou` are a detector's thresholds.
         """
         settings = to_settings(size, stretch, fov_x, recipe, 1, score, iou)
-        mine = self._this_thread
+        mine, handle = self._this_thread, self._handle_for(settings[0])
         if getattr(mine, "settings", None) != settings:
-            if not hasattr(mine, "context"):
-                mine.context = self._new_context()
+            if getattr(mine, "handle", None) is not handle:
+                mine.context = _native.create_context(handle, self.device, self._threads)[0]
+                mine.handle = handle
             mine.predictor = Predictor(
                 _native.create_predictor(mine.context, settings), self.device
             )
             mine.settings = settings
         if mine.predictor.is_pair_of_paths(photo):  # which only a pipeline reads
-            pipeline = _native.create_pipeline(self._handle, self.device, self._threads, settings)
+            pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
             return next(Predictions(pipeline, self.device, [photo], return_errors=False))
         return mine.predictor(photo)
 
@@ -196,7 +205,8 @@ class Engine:
         if isinstance(photos, str | os.PathLike):
             photos = [photos]
         settings = to_settings(size, stretch, fov_x, recipe, batch or 0, score, iou)
-        pipeline = _native.create_pipeline(self._handle, self.device, self._threads, settings)
+        handle = self._handle_for(settings[0])
+        pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
         return Predictions(pipeline, self.device, photos, return_errors)
 
     def describe(self) -> dict[str, Any]:

@@ -62,6 +62,21 @@ static PyObject *open_model(PyObject *self, PyObject *args) {
     return engine_or_error(engine, NULL, status, &err);
 }
 
+// Gives None where the engine itself serves.
+static PyObject *engine_for_recipe(PyObject *self, PyObject *args) {
+    (void)self;
+    brazen_engine *engine = NULL, *checked = NULL;
+    brazen_build_options options = {.reporter = bz_py_reporter};
+    if (!PyArg_ParseTuple(args, "O&sis", bz_py_engine, &engine, &options.device, &options.threads,
+                          &options.recipe))
+        return NULL;
+    brazen_error err;
+    brazen_status status;
+    WITHOUT_GIL(status = brazen_engine_for_recipe(engine, &options, &checked, &err));
+    return checked ? engine_or_error(checked, NULL, status, &err)
+                   : bz_py_none_or_error(status, &err);
+}
+
 static PyObject *build_graph(PyObject *self, PyObject *args) {
     (void)self;
     brazen_graph *graph = NULL;
@@ -148,6 +163,7 @@ static PyObject *engine_ports(PyObject *self, PyObject *args) {
 PyMethodDef bz_py_engine_functions[] = {{"open_engine", open_engine, METH_VARARGS},
                                         {"load_engine", load_engine, METH_O},
                                         {"open_model", open_model, METH_VARARGS},
+                                        {"engine_for_recipe", engine_for_recipe, METH_VARARGS},
                                         {"build_graph", build_graph, METH_VARARGS},
                                         {"export_model", export_model, METH_VARARGS},
                                         {"save_engine", save_engine, METH_VARARGS},

@@ -11,8 +11,9 @@ typedef struct {
     brazen_model_options model_options;
     brazen_build_options options;
     bz_device device;
-    brazen_graph *graph;   // the model, once it has been read
-    brazen_engine *engine; // or the model, if it is an engine
+    brazen_graph *graph;         // the model, once it has been read
+    const brazen_engine *engine; // or the model, if it is an engine
+    brazen_engine *owned_engine; // the same, if it was opened here
     bz_arena arena;
 } opener;
 
@@ -90,30 +91,13 @@ static brazen_status build_entry(void *user, const char *path, brazen_engine **o
     return bz_build_engine(o->graph, o->engine, &o->options, path, out, err);
 }
 
-static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *err) {
-    BZ_TRY(bz_find_device(o->options.device, &o->device, err));
-    if (o->file.kind == BZ_ENGINE_FILE) {
-        BZ_TRY(bz_progress(&o->options.reporter, "opening the engine", 0, 0, err));
-        BZ_TRY(brazen_engine_open(o->file.path, &o->engine, err));
-        bz_note_unused_options(o->file.name, &o->model_options);
-        bool will_do;
-        BZ_TRY(has_settings(o, &will_do, err));
-        if (will_do) {
-            *out = o->engine;
-            o->engine = NULL;
-            return BRAZEN_OK;
-        }
-        if (!bz_engine_has_source(o->engine))
-            return bz_fail(
-                err, BRAZEN_BAD_ARGUMENT,
-                "'%s' was built with `strip`, so its precision, I/O type, outputs and "
-                "targets cannot change: leave those options out, or give the model itself",
-                o->file.path);
-    }
+static brazen_status find_or_build(opener *o, brazen_engine **out, brazen_error *err) {
     bz_hash model;
     BZ_TRY(hash_model(o, &model, err));
     bz_hash key = bz_hash_more(bz_library_key(), &model, sizeof model);
     BZ_TRY(bz_hash_options(&o->model_options, &o->options, &o->device, &key, err));
+    // The options' key leaves it out for FP32, but an engine's own precision is not among them.
+    if (o->engine) key = bz_hash_text_more(key, o->options.recipe);
     bz_cached entry;
     bz_find_cached("engines", key, NULL, &entry);
     if (entry.engine) {
@@ -127,6 +111,30 @@ static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *er
     return BRAZEN_OK;
 }
 
+static brazen_status open_model(opener *o, brazen_engine **out, brazen_error *err) {
+    BZ_TRY(bz_find_device(o->options.device, &o->device, err));
+    if (o->file.kind == BZ_ENGINE_FILE) {
+        BZ_TRY(bz_progress(&o->options.reporter, "opening the engine", 0, 0, err));
+        BZ_TRY(brazen_engine_open(o->file.path, &o->owned_engine, err));
+        o->engine = o->owned_engine;
+        bz_note_unused_options(o->file.name, &o->model_options);
+        bool will_do;
+        BZ_TRY(has_settings(o, &will_do, err));
+        if (will_do) {
+            *out = o->owned_engine;
+            o->owned_engine = NULL;
+            return BRAZEN_OK;
+        }
+        if (!bz_engine_has_source(o->engine))
+            return bz_fail(
+                err, BRAZEN_BAD_ARGUMENT,
+                "'%s' was built with `strip`, so its precision, I/O type, outputs and "
+                "targets cannot change: leave those options out, or give the model itself",
+                o->file.path);
+    }
+    return find_or_build(o, out, err);
+}
+
 brazen_status brazen_open(const char *model, const brazen_model_options *model_options,
                           const brazen_build_options *options, brazen_engine **out,
                           brazen_error *err) {
@@ -137,7 +145,33 @@ brazen_status brazen_open(const char *model, const brazen_model_options *model_o
     BZ_TRY(bz_find_model(model, &o.model_options.reporter, &o.file, err));
     const brazen_status status = open_model(&o, out, err);
     brazen_graph_destroy(o.graph);
-    brazen_engine_destroy(o.engine);
+    brazen_engine_destroy(o.owned_engine);
+    bz_arena_free(&o.arena);
+    return status;
+}
+
+static brazen_status check_for_recipe(opener *o, brazen_engine **out, brazen_error *err) {
+    BZ_TRY(bz_find_device(o->options.device, &o->device, err));
+    bool will_do;
+    BZ_TRY(has_settings(o, &will_do, err));
+    return will_do ? BRAZEN_OK : find_or_build(o, out, err);
+}
+
+brazen_status brazen_engine_for_recipe(const brazen_engine *engine,
+                                       const brazen_build_options *options, brazen_engine **out,
+                                       brazen_error *err) {
+    *out = NULL;
+    if (!engine || !options)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the engine or the options are NULL");
+    opener o = {.engine = engine,
+                .model_options.reporter = options->reporter,
+                .options = {.device = options->device,
+                            .on_demand = true,
+                            .threads = options->threads,
+                            .reporter = options->reporter,
+                            .recipe = options->recipe}};
+    const brazen_status status = check_for_recipe(&o, out, err);
+    brazen_graph_destroy(o.graph);
     bz_arena_free(&o.arena);
     return status;
 }

@@ -7,6 +7,10 @@
 enum { HEAD_WIDTH = 64, PATCH = 14 };
 
 #define TIMM_NAMES "vit_@(small|base|large)_patch14_dinov2"
+#define PUBLISHED_NAMES "dinov2_vit[sblg]14?(_reg4)_pretrain*"
+#define ORIGINAL_MODULES                                                                           \
+    "@(patch_embed?(.proj|.norm)|norm|head|blocks?(.+([0-9])?(.@(norm[12]|ls[12]|drop_path[12]|"   \
+    "attn?(.@(qkv|proj|attn_drop|proj_drop))|mlp?(.@(fc[12]|act|drop|w12|w3))))))"
 
 // The keys of the authors' code, which timm has too, and those of transformers.
 static const bz_dinov2_design original = {
@@ -153,11 +157,16 @@ static void add_classifier(bz_net *net, const bz_dinov2_design *d, brazen_value 
 }
 
 // Only the authors' code has a mask token. timm's other ViTs have the same keys as its DINOv2, and
-// other numbers of heads.
+// other numbers of heads. So may the authors' class, at a width that they did not publish.
 static const char *find_doubt(bz_net *net) {
-    if (bz_has_weight(net, "mask_token") || fnmatch(TIMM_NAMES "*", net->title, FNM_EXTMATCH) == 0)
-        return NULL;
-    return "it has no mask_token, as is so of timm's DINOv2 and of its other ViTs";
+    if (fnmatch(TIMM_NAMES "*", net->title, FNM_EXTMATCH) == 0) return NULL;
+    if (!bz_has_weight(net, "mask_token"))
+        return "it has no mask_token, as is so of timm's DINOv2 and of its other ViTs";
+    if (fnmatch(PUBLISHED_NAMES, net->title, FNM_EXTMATCH) == 0) return NULL;
+    if (!bz_lists_modules_as(net, ORIGINAL_MODULES, "blocks.0.drop_path1"))
+        return "neither its name nor a list of its modules shows that it is the authors' network";
+    if (published_depth(bz_weight_size(net, "mask_token", -1)) > 1) return NULL;
+    return "its width is not a published one, so its number of heads is unknown";
 }
 
 // timm resizes the position table in another way.

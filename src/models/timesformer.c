@@ -8,6 +8,7 @@
 
 #include "base/number.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,12 @@ enum {
     PUBLISHED_DEPTH = 12,
     SSV2_CLASSES = 174
 };
+
+#define PUBLISHED_NAMES "TimeSformer_divST_+([0-9x])_+([0-9])_@(K400|K600|SSv2|HowTo100M)*"
+#define ORIGINAL_MODULES                                                                           \
+    "@(dropout|patch_embed?(.proj)|pos_drop|time_drop|norm|head|blocks?(.+([0-9])?(.@(norm[12]|"   \
+    "temporal_norm1|temporal_fc|drop_path|?(temporal_)attn?(.@(qkv|proj|attn_drop|proj_drop))|"    \
+    "mlp?(.@(fc[12]|act|drop))))))"
 
 typedef struct {
     const char *token, *positions, *times, *patches, *norm, *head;
@@ -233,6 +240,26 @@ static bz_recipe preprocessing(const model *m) {
     return recipe;
 }
 
+static bool was_trained_as_published(bz_net *net) {
+    json_t *settings = NULL;
+    bz_checkpoint_setting(net->checkpoint, "cfg", &settings, NULL);
+    const char *text = json_string_value(settings);
+    const bool found = text && strstr(text, "\n  MODEL_NAME: vit_base_patch16_224\n");
+    json_decref(settings);
+    return found;
+}
+
+// No tensor shows the number of heads or the norms' epsilon, which the authors' class leaves open.
+static const char *find_doubt(bz_net *net) {
+    if (fnmatch(PUBLISHED_NAMES, net->title, FNM_EXTMATCH | FNM_CASEFOLD) == 0) return NULL;
+    if (!was_trained_as_published(net) && !bz_lists_modules_as(net, ORIGINAL_MODULES, "time_drop"))
+        return "neither its name, its 'cfg' nor a list of its modules shows that it is the "
+               "authors' network";
+    if (bz_agreed_size(net, original_keys.norm, original_keys.token, -1) == PUBLISHED_WIDTH)
+        return NULL;
+    return "its width is not the published one, so its number of heads is unknown";
+}
+
 static void build(bz_net *net) {
     brazen_graph *g = net->graph;
     model m = read_design(net);
@@ -257,5 +284,6 @@ const bz_family bz_timesformer = {
     .transformers_keys = {"timesformer.embeddings.cls_token", "timesformer.layernorm.weight"},
     .model_types = "timesformer",
     .classes = "TimesformerForVideoClassification",
+    .find_doubt = find_doubt,
     .build = build,
 };

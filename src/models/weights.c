@@ -6,6 +6,7 @@
 #include "base/words.h"
 #include "graph/source.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -171,6 +172,16 @@ const bz_stored_module *bz_next_module(bz_net *net, int *index, const char **nam
         return module;
     }
     return NULL;
+}
+
+bool bz_lists_modules_as(bz_net *net, const char *pattern, const char *landmark) {
+    bool has_landmark = false;
+    const char *name;
+    for (int index = 0; bz_next_module(net, &index, &name);) {
+        if (*name && fnmatch(pattern, name, FNM_EXTMATCH) != 0) return false;
+        has_landmark |= strcmp(name, landmark) == 0;
+    }
+    return has_landmark;
 }
 
 static bool ends_in(const char *key, const char *names) {

@@ -57,6 +57,10 @@ void bz_skip_weights(bz_net *net, const char *prefix);
 // is "". `*index` starts at 0, and NULL ends the list.
 const bz_stored_module *bz_next_module(bz_net *net, int *index, const char **name);
 
+// Whether the file lists its modules, and all their names match the fnmatch pattern. One must be
+// `landmark`, which has no tensors, so that the list says more than the keys do.
+bool bz_lists_modules_as(bz_net *net, const char *pattern, const char *landmark);
+
 // Refuses tensors inside the network that nothing asked for, and warns of those outside it. Returns
 // the number of parameters.
 int64_t bz_account_for_weights(bz_net *net);

@@ -10,6 +10,7 @@ enum {
     LARGEST_PLAIN_CONSTANT = 16,    // position tables stay below it, and coordinates do not
     MOST_ELEMENTS_READ = 4096,      // of a constant
     MOST_MAPS_AFTER_SOFTMAX = 4,
+    LARGEST_LOCAL_WINDOW = 64, // in pixels; a larger one may be a whole picture's statistic
 };
 
 static void add_magnitude(bz_hash *hash, double number) {
@@ -63,13 +64,60 @@ static int64_t count_terms(const bz_node *node) {
     return node->in[0].shape.dims[node->in[0].shape.rank - 1];
 }
 
+// Over a pale picture, much of a variance is the borders', whose share goes with the side.
+static void add_statistic(bz_hash *hash, int64_t pixels) {
+    add_magnitude(hash, sqrt((double)pixels));
+}
+
+// The only value that it reads besides constants. NULL for none, or with `*has_several` for more.
+static const bz_value *sole_variable(const bz_node *node, bool *has_several) {
+    const bz_value *found = NULL;
+    *has_several = false;
+    for (int i = 0; i < node->in_count; i++) {
+        if (bz_is_constant(node->in[i])) continue;
+        *has_several |= found && found != node->in[i].value;
+        found = node->in[i].value;
+    }
+    return *has_several ? NULL : found;
+}
+
+// Adds each reduction that an operand is a function of alone, looking through one concatenation.
+// NOLINTNEXTLINE(misc-no-recursion): once
+static void add_reductions_behind(bz_hash *hash, const bz_node *node) {
+    for (int i = 0; i < node->in_count; i++) {
+        bool has_several;
+        for (const bz_value *value = node->in[i].value; value && value->producer;
+             value = sole_variable(value->producer, &has_several)) {
+            const bz_node *producer = value->producer;
+            if (producer->op == &bz_op_reduce) add_statistic(hash, producer->in[0].shape.dims[1]);
+            if (producer->op != &bz_op_concat) continue;
+            if (node->op != &bz_op_concat) add_reductions_behind(hash, producer);
+            break;
+        }
+    }
+}
+
+// A norm may be spelled out in any way, so every reduction counts whose result meets another
+// variable. A classifier's pooling, which only layers with weights read, does not.
+static void add_statistics(bz_hash *hash, const bz_node *node) {
+    bool has_several;
+    sole_variable(node, &has_several);
+    if (has_several && node->op != &bz_op_concat) add_reductions_behind(hash, node);
+    if (node->op == &bz_op_norm) add_statistic(hash, node->shape.dims[1]);
+    const int *window = node->params.window.size;
+    const int64_t pixels = node->op == &bz_op_pool ? (int64_t)window[0] * window[1]
+                           : node->op == &bz_op_resize
+                               ? node->in[1].shape.dims[1] * node->in[3].shape.dims[1]
+                               : 0;
+    if (pixels > LARGEST_LOCAL_WINDOW) add_statistic(hash, pixels);
+}
+
 static void add_node(bz_hash *hash, const bz_node *node) {
     const int64_t terms = count_terms(node);
     if (terms) add_magnitude(hash, (double)terms);
     if (node->op == &bz_op_softmax)
         add_magnitude(hash, (double)bz_max(node->shape.dims[1], LONGEST_SAFE_SOFTMAX));
-    // Over a pale picture, much of a norm's variance is its borders', which goes with the side.
-    if (node->op == &bz_op_norm) add_magnitude(hash, sqrt((double)node->shape.dims[1]));
+    add_statistics(hash, node);
     add_constants(hash, node);
 }
 

@@ -33,7 +33,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_count_accepted();
     brazen_graph *graph;
     brazen_error error;
-    bz_open_checkpoint_model(path, NULL, &graph, &error);
+    // The file's name can vouch for only one family.
+    const brazen_model_options as_timesformer = {.family = "timesformer"};
+    if (bz_open_checkpoint_model(path, NULL, &graph, &error) == BRAZEN_BAD_ARGUMENT)
+        bz_open_checkpoint_model(path, &as_timesformer, &graph, &error);
     brazen_graph_destroy(graph);
     return 0;
 }

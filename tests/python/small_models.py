@@ -196,6 +196,11 @@ def timm_tokens(model, x):
 # ---- With recorded outputs ----
 
 
+# Published names, which show what a bare file holds.
+DINOV2_FILE = "dinov2_vits14_pretrain.pth"
+TIMESFORMER_FILE = "TimeSformer_divST_8x32_224_K400.pyth"
+
+
 def dinov2_shapes(width, depth, registers=0, gated=False):
     shapes = checkpoints.dinov2_shapes(width, depth)
     if gated:
@@ -209,7 +214,7 @@ def dinov2_shapes(width, depth, registers=0, gated=False):
 
 def original_dinov2(**changes):
     shapes = dinov2_shapes(WIDTH, 2, **changes)
-    return lambda folder: saved(seeded(shapes), folder / "dinov2.pth")
+    return lambda folder: saved(seeded(shapes), folder / DINOV2_FILE)
 
 
 def depth_anything_shapes(depth=12, width=64, features=16, channels=(8, 16, 24, 32), gated=False):
@@ -252,7 +257,7 @@ def moge(flags, shapes=((1, 3, 21, 34),), **changes):
 
 def original_timesformer(folder):
     weights = checkpoints.timesformer_weights(WIDTH, depth=2, frames=4, grid=3, classes=7)
-    return saved({"model_state": weights}, folder / "clips.pyth")
+    return saved({"model_state": weights}, folder / TIMESFORMER_FILE)
 
 
 def stack(activation, in_norm, hidden_norm, **more):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import checkpoints
 import numpy as np
 import pytest
 import timm
@@ -380,6 +381,55 @@ def test_timms_dinov2_needs_its_config_or_the_users_word(tmp_path):
     )
     for name, tensor in model(torch.from_numpy(x)).items():
         assert error(result[name], tensor.detach()) < 1e-4
+
+
+def with_modules(tensors, *bare_modules):
+    """As `state_dict()` gives it, for a network that also has these modules without tensors."""
+    root = torch.nn.Module()
+    for key in [*tensors, *(f"{name}." for name in bare_modules)]:
+        *path, leaf = key.split(".")
+        module = root
+        for name in path:
+            if not hasattr(module, name):
+                module.add_module(name, torch.nn.Module())
+            module = getattr(module, name)
+        if leaf:
+            module.register_buffer(leaf, tensors[key])
+    return root.state_dict()
+
+
+def hollow_dinov2(width, depth):
+    shapes = checkpoints.dinov2_shapes(width, depth)
+    return {key: torch.zeros(shape, dtype=torch.half) for key, shape in shapes.items()}
+
+
+def test_a_bare_dinov2_must_show_that_it_is_one(tmp_path):
+    small, path = hollow_dinov2(128, 1), tmp_path / "backbone.pth"
+    own = ["patch_embed.norm", "head", "blocks.0.drop_path1", "blocks.0.attn.proj_drop"]
+    for content, doubt in (
+        (small, "neither its name"),
+        (with_modules(small, *own, "blocks.0.attn.rope"), "neither its name"),
+        (with_modules(small, *own), "number of heads"),
+    ):
+        torch.save(content, path)
+        assert re.search(f"{doubt}.*--family dinov2", refusal(path))
+    assert report(path, "--family", "dinov2")["annotations"]["family"] == "dinov2"
+    torch.save(with_modules(hollow_dinov2(384, 12), *own), path)
+    assert report(path)["annotations"]["family"] == "dinov2"
+
+
+def test_a_bare_timesformer_must_show_that_it_is_one(tmp_path):
+    weights, path = checkpoints.timesformer_weights(64, 1, 2, 2, 3), tmp_path / "clips.pyth"
+    settings = "MODEL:\n  MODEL_NAME: vit_base_patch16_224\n"
+    for content, doubt in (
+        ({"model_state": weights}, "neither its name"),
+        (with_modules(weights, "model.time_drop", "model.shift"), "neither its name"),
+        (with_modules(weights, "model.time_drop", "model.blocks.0.mlp.act"), "number of heads"),
+        ({"model_state": weights, "cfg": settings}, "number of heads"),
+    ):
+        torch.save(content, path)
+        assert re.search(f"{doubt}.*--family timesformer", refusal(path))
+    assert report(path, "--family", "timesformer")["annotations"]["family"] == "timesformer"
 
 
 def test_a_config_saved_on_windows_keeps_its_labels(tmp_path):

@@ -14,7 +14,7 @@ import pytest
 import torch
 from harness import BUILD, brazen, error, run_tensors
 from hazards import export
-from small_models import CASES
+from small_models import CASES, DINOV2_FILE
 from torch import nn
 
 DYNAMIC = {"x": {0: "batch", 2: "height", 3: "width"}}
@@ -92,7 +92,7 @@ def test_building_an_engine_again_adds_plans(network, engine, tmp_path):
 @pytest.mark.parametrize("target", ["cpu", "sm_90"])
 def test_a_further_plan_adds_under_2_mb(target, tmp_path):
     weights = checkpoints.seeded(checkpoints.dinov2_shapes(640, 1))
-    torch.save(weights, model := tmp_path / "dinov2.pth")
+    torch.save(weights, model := tmp_path / DINOV2_FILE)
     options = ["-o", engine := tmp_path / "engine.brz", "--target", target, "--no-check"]
     brazen("build", model, "--size", "518x518", *options)
     before = engine.stat().st_size
@@ -160,7 +160,9 @@ def test_a_table_that_repeats_itself_is_stored_small(tmp_path):
 
 
 def test_a_further_plan_gives_what_a_first_one_does(device, tmp_path):
-    torch.save(checkpoints.seeded(checkpoints.dinov2_shapes(640, 1)), model := tmp_path / "v.pth")
+    torch.save(
+        checkpoints.seeded(checkpoints.dinov2_shapes(640, 1)), model := tmp_path / DINOV2_FILE
+    )
     options = ["--device", device, "--no-check"]
     brazen("build", model, "--size", "14x14", "-o", engine := tmp_path / "engine.brz", *options)
     pixels = {"input": torch.randn(2, 3, 14 * 15, 14 * 29)}

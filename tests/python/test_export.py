@@ -276,7 +276,7 @@ def test_package_matches_pytorch(subjects, name, tmp_path):
 
 def test_a_package_takes_rgb_for_a_model_that_takes_blue_first(tmp_path):
     weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=174)
-    torch.save({"model_state": weights}, model := tmp_path / "something-something.pyth")
+    torch.save({"model_state": weights}, model := tmp_path / "TimeSformer_divST_8_224_SSv2.pyth")
     export(Subject(model, {}, {}, []), path := tmp_path / "m.mlpackage")
     spec, function = mil.load(path)
     rgb = np.random.default_rng(0).uniform(0, 255, (2, 3, 32, 32)) * [[[[1]], [[0.5]], [[0.1]]]]

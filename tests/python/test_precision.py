@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from brazen import build as build_engine
 from harness import brazen, error, run_tensors
 from hazards import HAZARDS, TOKENS, WIDTH, Block, Function, export, hazard, healthy, linear
 from onnx.reference import ReferenceEvaluator
+from small_models import TIMESFORMER_FILE
 from torch import nn
 
 ORDINARY_CHANNELS = [channel for channel in range(WIDTH) if channel != 7]
@@ -148,7 +150,7 @@ def test_timesformer_with_a_growing_residual_stream(device, tmp_path):
     for block in range(12):
         for part in "weight", "bias":
             weights[f"model.blocks.{block}.mlp.fc2.{part}"] *= 3.0 ** (block + 1)
-    torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+    torch.save({"model_state": weights}, model := tmp_path / TIMESFORMER_FILE)
     options = ["--device", device, "--shapes", "input:1x3x2x32x32"]
     engine, check, _ = build(model, tmp_path, *options)
     assert check["met"] and check["error_before"] is None
@@ -200,6 +202,34 @@ def test_a_norm_over_a_larger_picture_is_in_another_size_class(tmp_path):
     path = export(model, pale_photo(1), tmp_path / "m.onnx", dynamic_axes={"x": [2, 3]})
     sizes = ["--size=16x16", "--size=20x24", "--size=64x64"]
     assert len(build(path, tmp_path, "--device", "cpu", *sizes)[1]["size_classes"]) == 2
+
+
+def centred(x, mean):
+    return (x - mean(x)) / (mean((x - mean(x)).square()) + 1e-5).sqrt()
+
+
+def pixel_mean(x):
+    return x.mean((2, 3), keepdim=True)
+
+
+POOLINGS = {
+    "two passes": (lambda x: centred(x, pixel_mean), 2),
+    "by rows": (lambda x: centred(x, lambda y: y.mean(3, True).mean(2, True)), 2),
+    "one pass": (lambda x: pixel_mean(x * x) - pixel_mean(x).square(), 2),
+    "joined": (lambda x: x * torch.cat([pixel_mean(x), x.amax((2, 3), True)], 1)[:, 2:6], 2),
+    "over channels": (lambda x: centred(x, lambda y: y.mean(1, True)), 1),
+    "classifier": (lambda x: torch.cat([x[..., 0, 0], x.mean((2, 3))], 1).softmax(1), 1),
+}
+
+
+@pytest.mark.parametrize("name", POOLINGS)
+def test_a_norm_that_is_spelled_out_depends_on_size_too(name, tmp_path):
+    function, classes = POOLINGS[name]
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), Function(function))
+    path = export(model, pale_photo(1), tmp_path / "m.onnx", dynamic_axes={"x": [2, 3]})
+    check = build(path, tmp_path, "--device", "cpu", "--size=16x16", "--size=64x64")[1]
+    assert len(check["size_classes"]) == classes
 
 
 def test_bf16_has_the_range_without_widening(exported, device, tmp_path):
@@ -286,7 +316,7 @@ def test_each_size_is_checked_at_its_own_shapes(kind, when, device, tmp_path):
 
 def test_sizes_that_change_no_magnitude_share_a_check(tmp_path):
     weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=7)
-    torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+    torch.save({"model_state": weights}, model := tmp_path / TIMESFORMER_FILE)
     shapes = [f"--shapes=input:{sizes}" for sizes in ("1x3x2x32x32", "3x3x2x96x64")]
     assert len(build(model, tmp_path, "--device", "cpu", *shapes)[1]["size_classes"]) == 1
     _, path = of_any_size(WeightedMean, tmp_path)
@@ -329,6 +359,29 @@ def test_the_check_scales_its_samples_as_run_is_told_to(given, tmp_path):
     assert "widened" in notes and "overflow" not in notes
     expected = model(torch.full((1, 3, 32, 32), 200.0)).detach()[0]
     assert error(np.load(tmp_path / "out" / "photo_logits.npy"), expected) < 1e-2
+
+
+@pytest.mark.parametrize("many", [False, True], ids=["predict", "predict_many"])
+def test_the_check_scales_its_samples_as_predict_is_told_to(many, tmp_path):
+    """Pixels as small as these are subnormal in FP16, which no overflow gives away."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.ReLU(), nn.Conv2d(4, 4, 3, bias=False))
+    path = export(model, torch.zeros(1, 3, 16, 16), tmp_path / "m.onnx")
+    engine = build_engine(path, precision="fp16", device="cpu")
+    photo = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    for std in 1, 1e6, 1:
+        recipe = {
+            "input": "x",
+            "resize": {"rule": "exact", "width": 16, "height": 16},
+            "mean": [0] * 3,
+            "std": [std] * 3,
+        }
+        if many:
+            result = next(engine.predict_many([photo], recipe=recipe))
+        else:
+            result = engine.predict(photo, recipe=recipe)
+        x = torch.from_numpy(photo).permute(2, 0, 1)[None] / 255 / std
+        assert error(result, model(x).detach()) < 1e-2
 
 
 def test_a_plan_that_is_mostly_fp32_says_so_each_time(exported, tmp_path):
@@ -422,7 +475,7 @@ def test_a_sample_of_the_wrong_shape_is_named(exported, tmp_path):
 def test_a_photo_is_scaled_as_the_model_expects(recipe, tmp_path):
     if recipe:
         weights = checkpoints.timesformer_weights(64, depth=1, frames=2, grid=2, classes=7)
-        torch.save({"model_state": weights}, model := tmp_path / "clips.pyth")
+        torch.save({"model_state": weights}, model := tmp_path / TIMESFORMER_FILE)
         shape, name, mean, std = (1, 3, 2, 32, 32), "input", 0.45, 0.225
     else:
         shape, name = (1, 3, 32, 32), "x"
