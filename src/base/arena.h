@@ -17,8 +17,9 @@ char *bz_format(bz_arena *arena, const char *format, ...) BZ_PRINTF(2);
 char *bz_format_list(bz_arena *arena, const char *format, va_list arguments);
 void bz_arena_free(bz_arena *arena);
 
-// A list that grows in an arena:  BZ_LIST(int) numbers = {0};  int *slot = BZ_PUSH(arena,
-// &numbers); Pushing moves the items, and yields the new zeroed one or NULL.
+// A list that grows in an arena. Pushing moves the items, and yields the new zeroed one or NULL.
+//     BZ_LIST(int) numbers = {0};
+//     int *slot = BZ_PUSH(arena, &numbers);
 #define BZ_LIST(type)                                                                              \
     struct {                                                                                       \
         type *items; /* NOLINT(bugprone-macro-parentheses) */                                      \

@@ -14,12 +14,6 @@ static const char *as_text(bz_out_model *m, const json_t *json) {
     return text;
 }
 
-static bool is_source_value(const brazen_graph *source, const char *name) {
-    for (int i = 0; i < source->outputs.count; i++)
-        if (strcmp(source->outputs.items[i].name, name) == 0) return true;
-    return bz_table_get(&source->names, name);
-}
-
 static bool is_port(const bz_out_model *m, const char *name) {
     for (int i = 0; i < m->inputs.count; i++)
         if (strcmp(m->inputs.items[i]->name, name) == 0) return true;
@@ -33,7 +27,7 @@ static bool names_only_ports(const bz_out_model *m, const brazen_graph *source, 
     json_t *member;
     json_object_foreach(members, key, member) {
         const char *text = strcmp(key, "kind") != 0 ? json_string_value(member) : NULL;
-        if (text && is_source_value(source, text) && !is_port(m, text)) return false;
+        if (text && bz_find_source_value(source, text) && !is_port(m, text)) return false;
     }
     return true;
 }

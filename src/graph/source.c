@@ -286,6 +286,12 @@ brazen_value *brazen_ints(brazen_graph *graph, const int64_t *numbers, int count
 
 // ---- Nodes ----
 
+const brazen_value *bz_find_source_value(const brazen_graph *graph, const char *name) {
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (strcmp(graph->outputs.items[i].name, name) == 0) return graph->outputs.items[i].value;
+    return bz_table_get(&graph->names, name);
+}
+
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name) {
     for (int i = 0; i < node->attr_count; i++)
         if (strcmp(node->attrs[i].name, name) == 0) return &node->attrs[i];

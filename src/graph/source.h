@@ -61,6 +61,8 @@ void bz_add_source_file(brazen_graph *graph, bz_bytes file);
 brazen_status bz_unless_source_changed(const brazen_graph *graph, brazen_status status,
                                        brazen_error *err);
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name); // NULL when absent
+// The value that an output of this name gives, or else the value of this name. NULL when absent.
+const brazen_value *bz_find_source_value(const brazen_graph *graph, const char *name);
 
 // ---- The text form (docs/graph-text.md) ----
 

@@ -1,6 +1,7 @@
 #include "measure/choices.h"
 
 #include "base/number.h"
+#include "base/sort.h"
 #include "graph/specialize_ports.h"
 
 #include <math.h>
@@ -222,11 +223,6 @@ static double mean_of_finite(line scores) {
     return sum / (double)bz_max(count, 1);
 }
 
-static int least_first(const void *a, const void *b) {
-    const double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 // False when a place is out of range.
 static bool take_scores(line scores, line places, bool in_order, double *out) {
     for (int64_t i = 0; i < places.count; i++) {
@@ -235,7 +231,7 @@ static bool take_scores(line scores, line places, bool in_order, double *out) {
         if (place < 0 || place >= scores.count) return false;
         out[i] = score_at(scores, place);
     }
-    if (!in_order) qsort(out, (size_t)places.count, sizeof *out, least_first);
+    if (!in_order) bz_sort_doubles(out, (size_t)places.count);
     return true;
 }
 

@@ -224,12 +224,6 @@ static int count_places(const repairer *r) {
     return r->repair->layers->count + r->repair->result_count;
 }
 
-static const brazen_value *result_value(const brazen_graph *source, const char *name) {
-    for (int i = 0; i < source->outputs.count; i++)
-        if (strcmp(source->outputs.items[i].name, name) == 0) return source->outputs.items[i].value;
-    return bz_table_get(&source->names, name);
-}
-
 static place place_at(const repairer *r, int index) {
     const bz_layers *layers = r->repair->layers;
     if (index < layers->count) {
@@ -237,7 +231,7 @@ static place place_at(const repairer *r, int index) {
         return (place){layer->partner ? value_of(r, layer) : NULL, layer, error_of(layer)};
     }
     const bz_result *result = &r->repair->results[index - layers->count];
-    const brazen_value *value = result_value(r->table->source, result->name);
+    const brazen_value *value = bz_find_source_value(r->table->source, result->name);
     const bz_layer *layer = layer_of(r, value);
     return (place){layer && layer->partner ? NULL : value, NULL, result->error};
 }

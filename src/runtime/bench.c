@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/number.h"
+#include "base/sort.h"
 #include "runtime/context.h"
 
 #include <math.h>
@@ -147,17 +148,12 @@ static brazen_status time_runs(bench *b, const char *stage, double seconds, int 
     return BRAZEN_OK;
 }
 
-static int compare_times(const void *a, const void *b) {
-    const double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 // Sorts the times.
 static json_t *add_statistics(json_t *report, const series *s) {
     const int count = s->kept_count;
     json_t *list = json_array();
     for (int i = 0; i < count; i++) list = bz_json_append(list, json_real(s->kept[i]));
-    qsort(s->kept, (size_t)count, sizeof *s->kept, compare_times);
+    bz_sort_doubles(s->kept, (size_t)count);
     const struct {
         const char *key;
         double value;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/sort.h"
 #include "cli/describe.h"
 #include "cli/trtexec/log.h"
 
@@ -46,11 +47,6 @@ brazen_status bz_export_json(const char *path, json_t *json, brazen_error *err) 
 
 // ---- The summary ----
 
-static int ascending(const void *a, const void *b) {
-    const double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 static double sum_of(const double *ms, int count) {
     double sum = 0;
     for (int i = 0; i < count; i++) sum += ms[i];
@@ -59,7 +55,7 @@ static double sum_of(const double *ms, int count) {
 
 // Sorts the series.
 static void log_series(const char *label, double *ms, int count, const bz_trtexec_timing *timing) {
-    qsort(ms, (size_t)count, sizeof *ms, ascending);
+    bz_sort_doubles(ms, (size_t)count);
     char percentiles[64 * BZ_MOST_PERCENTILES] = "";
     for (int i = 0; i < timing->percentile_count; i++) {
         const int rank = (int)ceil(timing->percentiles[i] * count / 100 - 1e-9);

@@ -2,7 +2,7 @@
 #include "graph/ops/algebra.h"
 #include "graph/ops/table.h"
 
-static bz_view one_term(bz_lowering *op) { return bz_unary(op->graph, op->variant, op->in[0]); }
+static bz_view unary(bz_lowering *op) { return bz_unary(op->graph, op->variant, op->in[0]); }
 
 static bz_view gelu(bz_lowering *op) {
     const bool by_tanh = bz_choice_attr(op, "approximate", "none tanh");
@@ -24,11 +24,13 @@ static bz_view hard_swish(bz_lowering *op) {
     return bz_binary(op->graph, BZ_MUL, x, bz_hard_sigmoid(op->graph, x, 1.0 / 6, 0.5));
 }
 
-static bz_view swish(bz_lowering *op) {
-    bz_graph *g = op->graph;
-    const double alpha = bz_float_attr(op, "alpha", 1);
-    const bz_view x = op->in[0], gate = alpha == 1 ? x : bz_with_number(g, BZ_MUL, x, alpha);
+bz_view bz_swish(bz_graph *g, bz_view x, double alpha) {
+    const bz_view gate = alpha == 1 ? x : bz_with_number(g, BZ_MUL, x, alpha);
     return bz_binary(g, BZ_MUL, x, bz_unary(g, BZ_SIGMOID, gate));
+}
+
+static bz_view swish(bz_lowering *op) {
+    return bz_swish(op->graph, op->in[0], bz_float_attr(op, "alpha", 1));
 }
 
 static bz_view where_negative(bz_graph *g, bz_view x, bz_view instead) {
@@ -159,15 +161,15 @@ static const bz_source_op ops[] = {
     {"LogSoftmax", 1, 1, BZ_TAKES_FLOATS, "axis", log_softmax},
     {"Mish", 1, 1, BZ_TAKES_FLOATS, "", mish},
     {"PRelu", 2, 2, BZ_TAKES_ANY, "", parametric_relu},
-    {"Relu", 1, 1, BZ_TAKES_ANY, "", one_term, BZ_RELU},
+    {"Relu", 1, 1, BZ_TAKES_ANY, "", unary, BZ_RELU},
     {"Selu", 1, 1, BZ_TAKES_FLOATS, "alpha gamma", selu},
     {"Shrink", 1, 1, BZ_TAKES_ANY, "bias lambd", shrink},
-    {"Sigmoid", 1, 1, BZ_TAKES_FLOATS, "", one_term, BZ_SIGMOID},
+    {"Sigmoid", 1, 1, BZ_TAKES_FLOATS, "", unary, BZ_SIGMOID},
     {"Softmax", 1, 1, BZ_TAKES_FLOATS, "axis", softmax},
     {"Softplus", 1, 1, BZ_TAKES_FLOATS, "", softplus},
     {"Softsign", 1, 1, BZ_TAKES_FLOATS, "", softsign},
     {"Swish", 1, 1, BZ_TAKES_FLOATS, "alpha", swish},
-    {"Tanh", 1, 1, BZ_TAKES_FLOATS, "", one_term, BZ_TANH},
+    {"Tanh", 1, 1, BZ_TAKES_FLOATS, "", unary, BZ_TANH},
     {"ThresholdedRelu", 1, 1, BZ_TAKES_FLOATS, "alpha", thresholded_relu},
 };
 const bz_op_group bz_activation_ops = {"Activations", ops, BZ_COUNT(ops)};

@@ -73,5 +73,6 @@ bz_view bz_take_along(bz_lowering *op, bz_view x, bz_view indices, int axis);
 // bz_reduce, also for no axes, no elements and every integer type.
 bz_view bz_reduce_any(bz_lowering *op, bz_view x, unsigned axes, bz_combine combine);
 bz_view bz_log_softmax(bz_lowering *op, bz_view x, int axis);
+bz_view bz_swish(bz_graph *graph, bz_view x, double alpha);
 bz_view bz_hard_sigmoid(bz_graph *graph, bz_view x, double slope, double offset);
 bz_view bz_leaky_relu(bz_graph *graph, bz_view x, bz_view slope);

@@ -63,10 +63,7 @@ static bz_view biased_gelu(bz_lowering *op) {
 }
 
 static bz_view quick_gelu(bz_lowering *op) {
-    bz_graph *g = op->graph;
-    const double alpha = bz_float_attr(op, "alpha", 1.702);
-    const bz_view x = op->in[0], gate = alpha == 1 ? x : bz_with_number(g, BZ_MUL, x, alpha);
-    return bz_binary(g, BZ_MUL, x, bz_unary(g, BZ_SIGMOID, gate));
+    return bz_swish(op->graph, op->in[0], bz_float_attr(op, "alpha", 1.702));
 }
 
 // The variant says whether the mean is taken off, and with that whether there is a shift.

@@ -1,6 +1,7 @@
 #include "runtime/cuda/launch.h"
 
 #include "base/number.h"
+#include "base/sort.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -190,13 +191,8 @@ brazen_status bz_time_cuda_graphs(const bz_cuda_graph *graphs, int count, int ro
     return status;
 }
 
-static int by_size(const void *a, const void *b) {
-    const double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
 double bz_typical(double *numbers, int count) {
-    qsort(numbers, (size_t)count, sizeof *numbers, by_size);
+    bz_sort_doubles(numbers, (size_t)count);
     const int trimmed = (count + 1) / 4;
     double sum = 0;
     for (int i = trimmed; i < count - trimmed; i++) sum += numbers[i];
