@@ -109,7 +109,8 @@ list(APPEND libraries brazen)
 
 # libvips and FFmpeg are slow to load, so each is in a module that is opened on first use.
 if(BRAZEN_MEDIA)
-  pkg_check_modules(photo_needs REQUIRED IMPORTED_TARGET vips>=8.12 libjpeg libtiff-4)
+  pkg_check_modules(photo_needs REQUIRED IMPORTED_TARGET vips>=8.12 libjpeg libtiff-4
+                    libwebpdemux)
   list_sources(files src/media/codecs/photo)
   add_library(brazen-media MODULE ${files} src/media/codecs/upright.c)
   target_link_libraries(brazen-media PRIVATE base_part PkgConfig::photo_needs)

@@ -124,7 +124,7 @@ brazen_status bz_save_depth_colours(bz_saver *saver, const bz_format_row *format
 
 static brazen_status write_levels(bz_saver *saver, bz_frame_time time, const brazen_tensor *depth,
                                   brazen_error *err) {
-    const bz_depth_scale *scale = &saver->level_scale;
+    bz_depth_scale *scale = &saver->level_scale;
     const int64_t count = bz_elements(depth->shape);
     brazen_tensor levels;
     BZ_TRY(bz_new_image(saver, BRAZEN_U16, depth->shape, &levels, err));
@@ -132,7 +132,8 @@ static brazen_status write_levels(bz_saver *saver, bz_frame_time time, const bra
         static const bz_format_row exact = {"exr", "depth", "exr"};
         const int64_t unfit = bz_depth_to_millimetres(depth->data, count, levels.data);
         saver->unfit_pixels += unfit;
-        if (unfit) BZ_TRY(bz_save_image(saver, &exact, time, depth, err));
+        if (!saver->frame_count) scale->renews_exr = bz_has_old_result(saver, &exact);
+        if (unfit || scale->renews_exr) BZ_TRY(bz_save_image(saver, &exact, time, depth, err));
     } else {
         bz_stretch_to_16_bits(depth->data, count, scale->range, levels.data);
     }

@@ -16,6 +16,7 @@ typedef struct {
     bz_new_file *held; // never committed
     int64_t held_count, held_bytes;
     bool is_following; // frames are no longer held, and the range follows them slowly
+    bool renews_exr;   // an earlier run left one, which would no longer match the levels
 } bz_depth_scale;
 
 // These are formats' ways to save.

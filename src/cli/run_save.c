@@ -220,6 +220,12 @@ brazen_status bz_save_array(bz_saver *saver, const bz_format_row *format, const 
     return bz_add_row(output, array, err);
 }
 
+bool bz_has_old_result(bz_saver *saver, const bz_format_row *format) {
+    const char *name = name_file(saver, format, NULL);
+    return name && saver->origin &&
+           bz_is_own_result(&saver->options->folder.provenance, name, saver->origin);
+}
+
 brazen_status bz_drop_old_result(bz_saver *saver, const bz_format_row *format, brazen_error *err) {
     const bz_output_folder *folder = &saver->options->folder;
     const char *name = name_file(saver, format, NULL);

@@ -83,6 +83,8 @@ brazen_status bz_save_image(bz_saver *saver, const bz_format_row *format, bz_fra
                             const brazen_tensor *image, brazen_error *err);
 brazen_status bz_save_array(bz_saver *saver, const bz_format_row *format, const bz_item *item,
                             const brazen_tensor *array, brazen_error *err);
+// Whether an earlier run left this file for the same input.
+bool bz_has_old_result(bz_saver *saver, const bz_format_row *format);
 // For a file that this prediction does not give, so that an earlier run's is not taken for it.
 brazen_status bz_drop_old_result(bz_saver *saver, const bz_format_row *format, brazen_error *err);
 // In the scratch arena.

@@ -4,6 +4,8 @@ import json
 import os
 import shlex
 import struct
+import subprocess
+import sys
 
 import brazen as library
 import cv2
@@ -233,6 +235,25 @@ def test_python_sees_a_path_and_its_pil_image_as_the_command_does(tmp_path):
             given = engine.predict(photo, recipe=json.loads(recipe))
             levels = np.rint(given[0].transpose(1, 2, 0) * 255)
             assert np.abs(levels - twin).mean() <= allowed, (name, photo)
+
+
+def test_a_forked_child_reads_every_kind_that_its_parent_has(tmp_path):
+    model, _, recipe = photos.echo_model(tmp_path, *SIZE)
+    for name, (write, _) in KINDS.items():
+        write(tmp_path / name)
+    code = """if True:
+        import json, os, signal, sys, brazen
+        model, recipe, *paths = sys.argv[1:]
+        engine = brazen.build(model, on_demand=True, device="cpu")
+        read = lambda: [engine.predict(path, recipe=json.loads(recipe)).tobytes() for path in paths]
+        expected = read()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int(read() != expected))
+        sys.exit(os.wait()[1] != 0)"""
+    package = {"PYTHONPATH": os.path.dirname(os.path.dirname(library.__file__))}
+    words = [sys.executable, "-c", code, model, recipe.read_text(), *KINDS]
+    subprocess.run(words, cwd=tmp_path, env=os.environ | package, check=True)
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.png", "a.tif"])

@@ -52,6 +52,8 @@ def test_metric_depth_is_in_millimetres_and_what_does_not_fit_is_kept_as_exr(tmp
     assert error(exr(tmp_path / "out/a_depth.exr"), millimetres / 1000) < 1e-6
     near = photos.brightness_model(tmp_path, *photos.SCENE_SIZE, gain=65.0, metric=True)
     assert "exr" not in run(tmp_path, near, "-o", "near").stdout
+    run(tmp_path, near)  # the earlier EXR must not outlive the levels that it went with
+    assert error(exr(tmp_path / "out/a_depth.exr"), PIXELS[..., 1] / 255 * 65) < 1e-6
 
 
 @pytest.fixture(scope="module")

@@ -37,6 +37,15 @@ brazen_status bz_render_text(const char *text, int pixels, bz_arena *arena, braz
 brazen_status bz_decode_jpeg(bz_bytes file, const VipsImage *header, uint8_t *out,
                              brazen_error *err);
 
+// ---- webp.c ----
+
+typedef struct bz_webp bz_webp;
+// A frame as RGBA, whose pixels last until the next call. `*state` starts as NULL, and `index`
+// never falls.
+brazen_status bz_decode_webp(bz_bytes file, VipsImage *header, int index, bz_webp **state,
+                             VipsImage **out, brazen_error *err);
+void bz_close_webp(bz_webp *webp);
+
 // ---- tiff.c ----
 
 typedef struct {

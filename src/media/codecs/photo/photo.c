@@ -24,6 +24,7 @@ struct bz_photo {
     bz_photo_format format;
     bz_arena arena;
     bz_tiff_pages pages;
+    bz_webp *webp;
 
     VipsImage *image; // the current page, or all the frames of an animation one below another
     int height;       // of one frame, as it is stored
@@ -128,6 +129,8 @@ static brazen_status stored_frame(bz_photo *photo, VipsObject *scope, bz_arena *
         *frame = vips_image_new_from_memory(pixels, size, image->Xsize, image->Ysize, image->Bands,
                                             VIPS_FORMAT_UCHAR);
         if (*frame) (*frame)->Type = image->Type;
+    } else if (photo->format == BZ_WEBP) {
+        BZ_TRY(bz_decode_webp(photo->file, image, photo->index, &photo->webp, frame, err));
     } else {
         const int top = can_move(photo->format) ? photo->index * photo->height : 0;
         vips_crop(image, frame, 0, top, image->Xsize, photo->height, NULL);
@@ -186,6 +189,7 @@ brazen_status bz_photo_pixels(bz_photo *photo, bz_colour_mapper *map_colours, ui
 void bz_close_photo(bz_photo *photo) {
     if (!photo) return;
     VIPS_UNREF(photo->image);
+    bz_close_webp(photo->webp);
     bz_arena_free(&photo->arena);
     free(photo);
 }
