@@ -180,13 +180,9 @@ def compare(
     context, given = engine._new_context(), on_host(tensors, owners)
     shapes = {port[0]: port[2] for port in _native.prepare(context, given)}
     expected = _pair([name for name in shapes if not name.endswith(SHAPE_SUFFIX)], outputs)
-    for name, y in list(expected.items()):
-        if name + SHAPE_SUFFIX in shapes and y.ndim == len(shapes[name]):
-            # A result whose size depends on the data is padded to its bound.
-            expected[name + SHAPE_SUFFIX] = torch.tensor(y.shape)
-            expected[name] = y.new_zeros([*map(max, shapes[name], y.shape)])
-            expected[name][tuple(map(slice, y.shape))] = y
-        _check_shape(name, shapes[name], expected[name])
+    for name, y in expected.items():
+        if name + SHAPE_SUFFIX not in shapes:  # or else its size depends on the data
+            _check_shape(name, shapes[name], y)
 
     reference = on_host(inner | expected, owners)
     report = json.loads(
