@@ -66,7 +66,7 @@ static brazen_status add_depth_output(job *j, brazen_error *err) {
     const json_t *result =
         json_object_get(json_object_get(source->annotations, "recipe"), "result");
     if (!j->request.is_coreml || j->settings.outputs.count || !json_object_get(result, "points") ||
-        !bz_table_get(&source->names, "depth"))
+        !bz_dict_get(&source->names, "depth"))
         return BRAZEN_OK;
     const char **names = BZ_NEW(&j->arena, const char *, source->outputs.count + 1);
     if (!names) return bz_out_of_memory(err);

@@ -53,7 +53,7 @@ static brazen_status read_text(const char *path, brazen_graph **out, brazen_erro
 
 // MoGe-2's own export takes its token count as an input.
 static bool give_token_count(brazen_graph *graph, int count) {
-    const brazen_value *input = bz_table_get(&graph->names, "num_tokens");
+    const brazen_value *input = bz_dict_get(&graph->names, "num_tokens");
     if (!count || !input || input->producer || bz_is_source_constant(input)) return false;
     char json[48];
     snprintf(json, sizeof json, "{\"num_tokens\": %d}", count);

@@ -71,34 +71,34 @@ void *bz_push(bz_arena *arena, void *items, int *count, size_t size) {
     return memset(data + used * size, 0, size);
 }
 
-struct bz_table_slot {
+struct bz_dict_slot {
     const char *key;
     void *value;
 };
 
-static struct bz_table_slot *find_slot(const bz_table *table, const char *key) {
+static struct bz_dict_slot *find_slot(const bz_dict *dict, const char *key) {
     for (size_t i = bz_hash_bytes(key, strlen(key)).low;; i++) {
-        struct bz_table_slot *slot = &table->slots[i & (table->capacity - 1)];
+        struct bz_dict_slot *slot = &dict->slots[i & (dict->capacity - 1)];
         if (!slot->key || strcmp(slot->key, key) == 0) return slot;
     }
 }
 
-void *bz_table_get(const bz_table *table, const char *key) {
-    return table->count ? find_slot(table, key)->value : NULL;
+void *bz_dict_get(const bz_dict *dict, const char *key) {
+    return dict->count ? find_slot(dict, key)->value : NULL;
 }
 
-bool bz_table_set(bz_arena *arena, bz_table *table, const char *key, void *value) {
-    if (2 * table->count >= table->capacity) {
-        bz_table larger = {.capacity = table->capacity ? 2 * table->capacity : 16,
-                           .count = table->count};
-        larger.slots = BZ_NEW(arena, struct bz_table_slot, larger.capacity);
+bool bz_dict_set(bz_arena *arena, bz_dict *dict, const char *key, void *value) {
+    if (2 * dict->count >= dict->capacity) {
+        bz_dict larger = {.capacity = dict->capacity ? 2 * dict->capacity : 16,
+                          .count = dict->count};
+        larger.slots = BZ_NEW(arena, struct bz_dict_slot, larger.capacity);
         if (!larger.slots) return false;
-        for (size_t i = 0; i < table->capacity; i++)
-            if (table->slots[i].key) *find_slot(&larger, table->slots[i].key) = table->slots[i];
-        *table = larger;
+        for (size_t i = 0; i < dict->capacity; i++)
+            if (dict->slots[i].key) *find_slot(&larger, dict->slots[i].key) = dict->slots[i];
+        *dict = larger;
     }
-    struct bz_table_slot *slot = find_slot(table, key);
-    table->count += !slot->key;
-    *slot = (struct bz_table_slot){key, value};
+    struct bz_dict_slot *slot = find_slot(dict, key);
+    dict->count += !slot->key;
+    *slot = (struct bz_dict_slot){key, value};
     return true;
 }

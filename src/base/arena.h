@@ -30,10 +30,10 @@ void bz_arena_free(bz_arena *arena);
                                         sizeof(__typeof__(*(list)->items))))
 void *bz_push(bz_arena *arena, void *items, int *count, size_t size);
 
-// A table from strings to pointers, in an arena. It borrows its keys. Zeroed, it is empty.
+// A hash map from strings to pointers, in an arena. It borrows its keys. Zeroed, it is empty.
 typedef struct {
-    struct bz_table_slot *slots;
+    struct bz_dict_slot *slots;
     size_t capacity, count;
-} bz_table;
-void *bz_table_get(const bz_table *table, const char *key); // NULL when absent
-bool bz_table_set(bz_arena *arena, bz_table *table, const char *key, void *value);
+} bz_dict;
+void *bz_dict_get(const bz_dict *dict, const char *key); // NULL when absent
+bool bz_dict_set(bz_arena *arena, bz_dict *dict, const char *key, void *value);

@@ -33,12 +33,12 @@ static char *name_key(bz_arena *arena, const char *name, bool ignore_case) {
     return key;
 }
 
-const char *bz_claim_name(bz_arena *arena, bz_table *taken, const char *wanted, bool ignore_case) {
+const char *bz_claim_name(bz_arena *arena, bz_dict *taken, const char *wanted, bool ignore_case) {
     for (int number = 1; wanted; number++) {
         const char *name = number == 1 ? wanted : bz_format(arena, "%s-%d", wanted, number);
         char *key = name_key(arena, name, ignore_case);
         if (!key) break;
-        if (!bz_table_get(taken, key)) return bz_table_set(arena, taken, key, key) ? name : NULL;
+        if (!bz_dict_get(taken, key)) return bz_dict_set(arena, taken, key, key) ? name : NULL;
     }
     return NULL;
 }
@@ -59,12 +59,12 @@ bool bz_add_file(bz_arena *arena, bz_file_set *set, const char *path) {
     identity file;
     if (!identify(path, &file)) return true;
     char *key = bz_strdup(arena, file.text);
-    return key && bz_table_set(arena, &set->identities, key, key);
+    return key && bz_dict_set(arena, &set->identities, key, key);
 }
 
 bool bz_has_file(const bz_file_set *set, const char *path) {
     identity file;
-    return identify(path, &file) && bz_table_get(&set->identities, file.text);
+    return identify(path, &file) && bz_dict_get(&set->identities, file.text);
 }
 
 // ---- Listing ----
@@ -158,17 +158,17 @@ static brazen_status add_folder(bz_cli *cli, const char *folder, const bz_proven
 // Case is ignored because memory cards and shared drives ignore it. Inputs whose stem is their own
 // keep it, so a.jpg, a.png and a-2.jpg give a, a-3 and a-2.
 static brazen_status make_stems_unique(bz_arena *arena, bz_run_inputs *list, brazen_error *err) {
-    bz_table taken = {0};
+    bz_dict taken = {0};
     char **keys = BZ_NEW(arena, char *, list->count);
     if (!keys) return bz_out_of_memory(err);
     for (int i = 0; i < list->count; i++) {
         keys[i] = name_key(arena, list->items[i].stem, true);
         if (!keys[i]) return bz_out_of_memory(err);
-        if (!bz_table_get(&taken, keys[i]) && !bz_table_set(arena, &taken, keys[i], keys[i]))
+        if (!bz_dict_get(&taken, keys[i]) && !bz_dict_set(arena, &taken, keys[i], keys[i]))
             return bz_out_of_memory(err);
     }
     for (int i = 0; i < list->count; i++) {
-        if (bz_table_get(&taken, keys[i]) == keys[i]) continue;
+        if (bz_dict_get(&taken, keys[i]) == keys[i]) continue;
         list->items[i].stem = bz_claim_name(arena, &taken, list->items[i].stem, true);
         if (!list->items[i].stem) return bz_out_of_memory(err);
     }

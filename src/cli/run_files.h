@@ -9,11 +9,11 @@
 // `name` as one harmless part of a path. NULL when memory runs out, here and below.
 char *bz_safe_file_name(bz_arena *arena, const char *name);
 // `wanted`, or else the first of `wanted-2`, `wanted-3`, ... that is not `taken`, which it joins.
-const char *bz_claim_name(bz_arena *arena, bz_table *taken, const char *wanted, bool ignore_case);
+const char *bz_claim_name(bz_arena *arena, bz_dict *taken, const char *wanted, bool ignore_case);
 
 // A set of files, whatever paths lead to them. Zeroed, it is empty.
 typedef struct {
-    bz_table identities;
+    bz_dict identities;
 } bz_file_set;
 bool bz_add_file(bz_arena *arena, bz_file_set *set, const char *path); // false when out of memory
 bool bz_has_file(const bz_file_set *set, const char *path);

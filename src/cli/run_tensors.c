@@ -11,7 +11,7 @@
 
 const char **bz_tensor_file_names(bz_arena *arena, const brazen_tensor *tensors, int count) {
     const char **names = BZ_NEW(arena, const char *, count);
-    bz_table taken = {0};
+    bz_dict taken = {0};
     // Names that need no change come first, so that they are never the ones to get a number.
     for (int pass = 0; names && pass < 2; pass++) {
         for (int i = 0; i < count; i++) {

@@ -134,7 +134,7 @@ static brazen_status expect_stored(bz_comparison *c, bool holds_inputs, brazen_e
 static bool has_value(const brazen_graph *graph, const char *name) {
     for (int i = 0; i < graph->outputs.count; i++)
         if (strcmp(graph->outputs.items[i].name, name) == 0) return true;
-    const brazen_value *value = bz_table_get(&graph->names, name);
+    const brazen_value *value = bz_dict_get(&graph->names, name);
     return value && value->producer;
 }
 
@@ -145,7 +145,7 @@ static brazen_tensor *inputs_for_other(bz_comparison *c, const brazen_tensor *in
     brazen_tensor *renamed = bz_copy(&c->arena, inputs, (size_t)count * sizeof *inputs);
     bool has_all = true;
     for (int i = 0; i < count; i++) {
-        const brazen_value *value = bz_table_get(&graph->names, inputs[i].name);
+        const brazen_value *value = bz_dict_get(&graph->names, inputs[i].name);
         has_all &= value && !value->producer;
     }
     for (int i = 0; renamed && !has_all && i < count && i < graph->inputs.count; i++)

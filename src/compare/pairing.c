@@ -3,7 +3,7 @@
 #include <string.h>
 
 typedef struct {
-    bz_table results;              // from a module, to the last value computed inside it
+    bz_dict results;               // from a module, to the last value computed inside it
     BZ_LIST(const char *) modules; // with those that only contain others
 } module_index;
 
@@ -11,12 +11,12 @@ static bool index_module(module_index *index, bz_arena *arena, const char *modul
                          brazen_value *result) {
     const char *name = bz_copy(arena, module, length);
     if (!name) return false;
-    if (!bz_table_get(&index->results, name)) {
+    if (!bz_dict_get(&index->results, name)) {
         const char **slot = BZ_PUSH(arena, &index->modules);
         if (!slot) return false;
         *slot = name;
     }
-    return bz_table_set(arena, &index->results, name, result);
+    return bz_dict_set(arena, &index->results, name, result);
 }
 
 // The length of the start, such as "model.", that wrapping a model for export gives every module.
@@ -59,21 +59,21 @@ bool bz_pair_with_plan(bz_layers *layers, const brazen_graph *source, const bz_p
     // Exporters number their values, so a name alone may mean two things in two files.
     for (int i = 0; i < other_plan->mark_count; i++) {
         const bz_plan_mark *partner = &other_plan->marks[i];
-        const bz_plan_mark *own = bz_table_get(&layers->own_mark, partner->name);
+        const bz_plan_mark *own = bz_dict_get(&layers->own_mark, partner->name);
         const bool is_output = other_plan->buffers[partner->buffer].home == BZ_IN_OUTPUT;
         if (own && (is_output || strcmp(own->module, partner->module) == 0))
             bz_pair_layer(layers, partner->name, partner);
     }
     if (source == other) return true;
     module_index own = {0}, others = {0};
-    bz_table marks = {0};
+    bz_dict marks = {0};
     if (!index_modules(source, true, arena, &own) || !index_modules(other, true, arena, &others) ||
         !bz_index_marks(other_plan, arena, &marks))
         return false;
     for (int i = 0; i < own.modules.count; i++) {
-        const brazen_value *value = bz_table_get(&own.results, own.modules.items[i]);
-        const brazen_value *partner = bz_table_get(&others.results, own.modules.items[i]);
-        if (partner) bz_pair_layer(layers, value->name, bz_table_get(&marks, partner->name));
+        const brazen_value *value = bz_dict_get(&own.results, own.modules.items[i]);
+        const brazen_value *partner = bz_dict_get(&others.results, own.modules.items[i]);
+        if (partner) bz_pair_layer(layers, value->name, bz_dict_get(&marks, partner->name));
     }
     return true;
 }
@@ -97,11 +97,11 @@ bool bz_pair_with_tensors(bz_layers *layers, const brazen_graph *source,
         return false;
     for (int i = 0; i < count; i++) {
         const char *name = tensors[i].name;
-        const brazen_value *result = bz_table_get(&index.results, name);
+        const brazen_value *result = bz_dict_get(&index.results, name);
         const char *const names[] = {name, result ? result->name : name};
         for (int k = 0; k < BZ_COUNT(names) && !is_paired[i]; k++) {
-            bz_layer *layer = bz_table_get(&layers->by_name, names[k]);
-            const bz_plan_mark *mark = bz_table_get(&layers->own_mark, names[k]);
+            bz_layer *layer = bz_dict_get(&layers->by_name, names[k]);
+            const bz_plan_mark *mark = bz_dict_get(&layers->own_mark, names[k]);
             is_paired[i] = layer && bz_same_shape_but_for_ones(mark->shape, tensors[i].shape);
             if (!is_paired[i] || layer->expected) continue;
             layer->mark = mark;

@@ -6,7 +6,7 @@
 bool bz_starts_inside(const brazen_graph *source, const brazen_tensor *inputs, int count) {
     for (int i = 0; i < count; i++) {
         const char *name = inputs[i].name;
-        const brazen_value *value = name ? bz_table_get(&source->names, name) : NULL;
+        const brazen_value *value = name ? bz_dict_get(&source->names, name) : NULL;
         if (value && value->producer) return true;
     }
     return false;

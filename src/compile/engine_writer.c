@@ -141,7 +141,7 @@ static memory_key key_of(bz_bytes bytes) {
 
 static bool remember(bz_engine_writer *writer, bz_bytes bytes, const char *name) {
     const char *key = bz_strdup(&writer->arena, key_of(bytes).text);
-    return key && bz_table_set(&writer->arena, &writer->lasting, key, (void *)name);
+    return key && bz_dict_set(&writer->arena, &writer->lasting, key, (void *)name);
 }
 
 brazen_status bz_remember_blob(bz_engine_writer *writer, const bz_blob *blob, brazen_error *err) {
@@ -154,13 +154,13 @@ static bool place(bz_engine_writer *writer, bz_bytes bytes, bool lasting, placem
         *name = bz_strdup(&writer->arena, bz_hash_hex(at->hash).text);
         if (!*name || (lasting && !remember(writer, bytes, *name))) return false;
     }
-    if (bz_table_get(&writer->written, *name) ||
+    if (bz_dict_get(&writer->written, *name) ||
         (writer->parent && bz_find_blob(&writer->parent->blobs, *name)))
         return true;
     at->offset = next_offset(writer);
     at->bytes = bytes;
     writer->size = at->offset + bytes.size;
-    return bz_table_set(&writer->arena, &writer->written, *name, writer) &&
+    return bz_dict_set(&writer->arena, &writer->written, *name, writer) &&
            json_array_append_new(
                json_object_get(writer->manifest, "blobs"),
                json_pack("[sII]", *name, (json_int_t)at->offset, (json_int_t)bytes.size)) == 0;
@@ -182,7 +182,7 @@ static brazen_status write_blobs(bz_engine_writer *writer, const bz_bytes *blobs
                                  brazen_error *err) {
     size_t total = 0;
     for (int i = 0; i < count; i++) {
-        names[i] = bz_table_get(&writer->lasting, key_of(blobs[i]).text);
+        names[i] = bz_dict_get(&writer->lasting, key_of(blobs[i]).text);
         total += blobs[i].size;
     }
     bz_parallel_for(bz_threads_if(total > PARALLEL_BYTES), count, hash_blob,
@@ -217,7 +217,7 @@ brazen_status bz_lend_blobs(bz_engine_writer *writer, const bz_bytes *blobs, int
         const char *name = bz_strdup(&writer->arena, bz_hash_hex(places[i].hash).text);
         bz_blob *lent = name ? BZ_PUSH(&writer->arena, &writer->lent) : NULL;
         if (!lent || !remember(writer, blobs[i], name) ||
-            !bz_table_set(&writer->arena, &writer->written, name, writer))
+            !bz_dict_set(&writer->arena, &writer->written, name, writer))
             return bz_out_of_memory(err);
         *lent = (bz_blob){name, blobs[i]};
     }

@@ -15,9 +15,9 @@ typedef struct {
     json_t *manifest;      // the caller adds to it; "blobs" and "plans" are there from the start
     brazen_engine *parent; // blobs that it has are not written again; may be NULL
     bz_arena arena;
-    bz_table written;      // the names of the blobs so far
+    bz_dict written;       // the names of the blobs so far
     BZ_LIST(bz_blob) lent; // which count as written
-    bz_table lasting; // from the address and size of memory that outlives the writer, to its name
+    bz_dict lasting; // from the address and size of memory that outlives the writer, to its name
     struct bz_write_job *background; // lasting blobs that another thread is writing, or NULL
 } bz_engine_writer;
 

@@ -27,7 +27,7 @@ struct bz_plan_writer {
     bz_arena arena;
     BZ_LIST(buffer) buffers;
     BZ_LIST(int) buffer_by_value; // one more than its number, or 0
-    bz_table buffer_by_blob;      // to an int
+    bz_dict buffer_by_blob;       // to an int
     json_t *steps;
     double flops;
     int cuda_version;
@@ -82,10 +82,10 @@ int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size) {
     if (writer->status == BRAZEN_OK)
         writer->status = bz_write_blob(writer->engine, data, size, &name, &writer->error);
     if (writer->status != BRAZEN_OK) return -1;
-    int *known = bz_table_get(&writer->buffer_by_blob, name);
+    int *known = bz_dict_get(&writer->buffer_by_blob, name);
     if (known) return *known;
     known = BZ_NEW(&writer->arena, int, 1);
-    if (!known || !bz_table_set(&writer->arena, &writer->buffer_by_blob, name, known))
+    if (!known || !bz_dict_set(&writer->arena, &writer->buffer_by_blob, name, known))
         return run_out_of_memory(writer);
     return *known = add_buffer(writer, (buffer){.home = BZ_IN_BLOB, .blob = name});
 }

@@ -118,7 +118,7 @@ struct bz_out_model {
     BZ_LIST(bz_out_alias) aliases;
     BZ_LIST(bz_out_refusal) refusals;
     const bz_source_node *node; // of new ops
-    bz_table names;
+    bz_dict names;
     bz_out_op spare; // stands in for new ops once memory has run out
 };
 

@@ -13,14 +13,14 @@ const char *bz_out_unique_name(bz_out_model *m, const char *stem, const char *en
         if (!bz_out_checked(m, name)) return "";
         name[strlen(name) - 2] = '\0';
         if (m->format->clean_name) m->format->clean_name(name);
-        if (bz_table_get(&m->names, name)) continue;
-        if (!bz_table_set(arena, &m->names, name, name)) bz_out_checked(m, NULL);
+        if (bz_dict_get(&m->names, name)) continue;
+        if (!bz_dict_set(arena, &m->names, name, name)) bz_out_checked(m, NULL);
         return name;
     }
 }
 
 static void give_name(bz_out_model *m, bz_out_op *op, const char *stem, const char *ending) {
-    if (op->name && bz_table_get(&m->names, op->name) == op->name) return;
+    if (op->name && bz_dict_get(&m->names, op->name) == op->name) return;
     op->name = op->name ? bz_out_unique_name(m, op->name, "") : bz_out_unique_name(m, stem, ending);
 }
 

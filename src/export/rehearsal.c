@@ -62,18 +62,18 @@ static void lower(bz_translator *hooks, bz_lowering *op) {
 // ---- The source's names ----
 
 static void take_source_marks(bz_graph *graph, const bz_out_model *m) {
-    bz_table views = {0}; // by an op's name
+    bz_dict views = {0}; // by an op's name
     for (int i = 0; i < graph->marks.count; i++) {
         bz_mark *mark = &graph->marks.items[i];
         mark->view.value->last_mark = 0;
-        if (!bz_table_set(&graph->arena, &views, mark->name, &mark->view))
+        if (!bz_dict_set(&graph->arena, &views, mark->name, &mark->view))
             bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
     }
     graph->marks.items = NULL;
     graph->marks.count = 0;
     for (int i = 0; i < m->aliases.count; i++) {
         const bz_out_alias *alias = &m->aliases.items[i];
-        const bz_view *stored = alias->op->uses ? bz_table_get(&views, alias->op->name) : NULL;
+        const bz_view *stored = alias->op->uses ? bz_dict_get(&views, alias->op->name) : NULL;
         bz_view view = alias->mark.view;
         if (!stored || !bz_layout_compose(&stored->layout, &view.layout, &view.layout)) continue;
         view.value = stored->value;

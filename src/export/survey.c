@@ -39,7 +39,7 @@ static bool list_norms(const bz_graph *graph, bz_survey *out) {
         found.operand = bz_strdup(&out->arena, found.operand);
         void *kept = bz_copy(&out->arena, &found, sizeof found);
         if (!found.operand || !kept ||
-            !bz_table_set(&out->arena, &out->norms, graph->marks.items[i].name, kept))
+            !bz_dict_set(&out->arena, &out->norms, graph->marks.items[i].name, kept))
             return false;
     }
     return true;
@@ -51,10 +51,10 @@ static bool list_wide_values(const bz_graph *graph, const bz_export_request *req
     for (int i = 0; i < graph->marks.count; i++) {
         const bz_value *value = graph->marks.items[i].view.value;
         if (value && value->producer && value->dtype == BRAZEN_F32)
-            fits &= bz_table_set(&out->arena, &out->wide_names, graph->marks.items[i].name, out);
+            fits &= bz_dict_set(&out->arena, &out->wide_names, graph->marks.items[i].name, out);
     }
     for (int i = 0; i < request->widened_count; i++)
-        fits &= bz_table_set(&out->arena, &out->wide_names, request->widened[i].name, out);
+        fits &= bz_dict_set(&out->arena, &out->wide_names, request->widened[i].name, out);
     return fits;
 }
 

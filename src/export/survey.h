@@ -14,8 +14,8 @@ typedef struct {
 
 typedef struct {
     bz_arena arena;
-    bz_table norms;      // to a bz_found_norm
-    bz_table wide_names; // of values that are FP32: by the precision policy, or by the request
+    bz_dict norms;      // to a bz_found_norm
+    bz_dict wide_names; // of values that are FP32: by the precision policy, or by the request
 } bz_survey;
 
 // The caller frees the arena, whatever happens.

@@ -69,7 +69,7 @@ static void name_constant(bz_out_translation *t, bz_view view, const brazen_valu
 }
 
 static void keep_wide(bz_out_translation *t, bz_view view, const char *name) {
-    if (!is_computed(view) || !bz_table_get(&t->survey->wide_names, name)) return;
+    if (!is_computed(view) || !bz_dict_get(&t->survey->wide_names, name)) return;
     const bz_out_binding *known = binding_of(t, view.value);
     bz_out_op *op = known && known->op ? known->op : bz_out_read(t, view);
     while (bz_out_moves_only(op)) op = op->in[0];
@@ -112,7 +112,7 @@ static bz_view view_named(const bz_graph *graph, const char *name) {
 static bool lower_as_norm(const bz_out_translation *t, bz_lowering *op) {
     const bool is_elementwise = op->wanted[0] && bz_word_index("Div Mul", op->node->op) >= 0;
     const bz_found_norm *norm =
-        is_elementwise ? bz_table_get(&t->survey->norms, op->node->out[0]->name) : NULL;
+        is_elementwise ? bz_dict_get(&t->survey->norms, op->node->out[0]->name) : NULL;
     if (!norm) return false;
     bz_graph *g = op->graph;
     const bz_view rows =

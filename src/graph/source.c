@@ -150,12 +150,12 @@ void brazen_graph_annotate(brazen_graph *graph, const char *key, const char *jso
 // ---- Names ----
 
 static void take_name(brazen_graph *graph, brazen_value *value, const char *name) {
-    bz_table *names = &graph->root->names;
-    while (name && bz_table_get(names, name))
+    bz_dict *names = &graph->root->names;
+    while (name && bz_dict_get(names, name))
         name = checked(graph, bz_format(arena_of(graph), "%s_%d", name, value->id));
     if (!name) return;
-    if ((value->name && !bz_table_set(arena_of(graph), names, value->name, NULL)) ||
-        !bz_table_set(arena_of(graph), names, name, value))
+    if ((value->name && !bz_dict_set(arena_of(graph), names, value->name, NULL)) ||
+        !bz_dict_set(arena_of(graph), names, name, value))
         checked(graph, NULL);
     // A node that was given no name goes by its first output's.
     if (value->producer && value->producer->name == value->name) value->producer->name = name;
@@ -167,7 +167,7 @@ static bool is_input(const brazen_value *value) {
 }
 
 static void name_value(brazen_graph *graph, brazen_value *value, const char *name) {
-    brazen_value *holder = bz_table_get(&graph->root->names, name);
+    brazen_value *holder = bz_dict_get(&graph->root->names, name);
     if (holder && holder != value && is_input(value) && is_input(holder))
         misuse(graph, "two inputs are named '%s'", name);
     else if (holder && holder != value && (!holder->was_named || is_input(value)))
@@ -289,7 +289,7 @@ brazen_value *brazen_ints(brazen_graph *graph, const int64_t *numbers, int count
 const brazen_value *bz_find_source_value(const brazen_graph *graph, const char *name) {
     for (int i = 0; i < graph->outputs.count; i++)
         if (strcmp(graph->outputs.items[i].name, name) == 0) return graph->outputs.items[i].value;
-    return bz_table_get(&graph->names, name);
+    return bz_dict_get(&graph->names, name);
 }
 
 const brazen_attr *bz_find_attr(const bz_source_node *node, const char *name) {

@@ -45,7 +45,7 @@ struct brazen_graph {
 
     bz_arena arena;
     BZ_LIST(brazen_value *) values; // by id
-    bz_table names;                 // to brazen_value
+    bz_dict names;                  // to brazen_value
     json_t *annotations;            // an object
     const char *module;
     brazen_status status;

@@ -33,10 +33,10 @@ bool bz_name_matches(const char *pattern, const char *name) {
     return pattern[strspn(pattern, "*")] == '\0';
 }
 
-static brazen_status add_output(chooser *c, bz_table *chosen, bz_source_output output) {
-    if (bz_table_get(chosen, output.name)) return BRAZEN_OK;
+static brazen_status add_output(chooser *c, bz_dict *chosen, bz_source_output output) {
+    if (bz_dict_get(chosen, output.name)) return BRAZEN_OK;
     bz_source_output *slot = BZ_PUSH(c->arena, &c->ports->outputs);
-    if (!slot || !bz_table_set(c->arena, chosen, output.name, output.value))
+    if (!slot || !bz_dict_set(c->arena, chosen, output.name, output.value))
         return bz_out_of_memory(c->err);
     *slot = output;
     return BRAZEN_OK;
@@ -51,7 +51,7 @@ static brazen_status refuse_output(chooser *c, const char *pattern) {
                    names ? names : "");
 }
 
-static brazen_status add_matches(chooser *c, bz_table *chosen, const char *pattern) {
+static brazen_status add_matches(chooser *c, bz_dict *chosen, const char *pattern) {
     const brazen_graph *source = c->source;
     bool found = strstr(pattern, BZ_SHAPE_SUFFIX); // which comes with its output
     for (int i = 0; i < source->outputs.count; i++) {
@@ -71,7 +71,7 @@ static brazen_status add_matches(chooser *c, bz_table *chosen, const char *patte
 }
 
 static brazen_status choose_outputs(chooser *c) {
-    bz_table chosen = {0};
+    bz_dict chosen = {0};
     for (int i = 0; i < c->request->output_count; i++)
         BZ_TRY(add_matches(c, &chosen, c->request->outputs[i]));
     for (int i = 0; c->request->output_count == 0 && i < c->source->outputs.count; i++)
@@ -113,7 +113,7 @@ static const brazen_value *find_given(const brazen_graph *source, const char *na
     if (!name) return position < source->inputs.count ? source->inputs.items[position] : NULL;
     for (int i = 0; i < source->inputs.count; i++)
         if (strcmp(source->inputs.items[i]->name, name) == 0) return source->inputs.items[i];
-    const brazen_value *inner = bz_table_get(&source->names, name);
+    const brazen_value *inner = bz_dict_get(&source->names, name);
     return inner && inner->producer ? inner : NULL;
 }
 

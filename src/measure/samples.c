@@ -121,7 +121,7 @@ static bool may_differ(const sampler *s, const brazen_tensor *input, int axis) {
     const int rank = input->shape.rank;
     if (axis == 0 ? rank > 1 : rank >= 4 && axis >= rank - 2) return true;
     const brazen_graph *source = s->sources.source;
-    const brazen_value *declared = source ? bz_table_get(&source->names, input->name) : NULL;
+    const brazen_value *declared = source ? bz_dict_get(&source->names, input->name) : NULL;
     return declared && (declared->tensor.shape.rank < 0 || declared->tensor.shape.dims[axis] < 0);
 }
 

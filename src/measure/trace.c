@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-bool bz_index_marks(const bz_plan *plan, bz_arena *arena, bz_table *out) {
+bool bz_index_marks(const bz_plan *plan, bz_arena *arena, bz_dict *out) {
     for (int i = 0; i < plan->mark_count; i++)
-        if (!bz_table_set(arena, out, plan->marks[i].name, (void *)&plan->marks[i])) return false;
+        if (!bz_dict_set(arena, out, plan->marks[i].name, (void *)&plan->marks[i])) return false;
     return true;
 }
 
@@ -31,14 +31,14 @@ bool bz_list_layers(const bz_plan *plan, bz_arena *arena, bz_layers *out) {
         for (int k = out->count - 1; k >= 0 && items[k].mark->step == mark->step; k--)
             if (is_same_value(items[k].mark, mark)) at = k;
         if (at == out->count) items[out->count++].mark = mark;
-        if (!bz_table_set(arena, &out->by_name, mark->name, &items[at])) return false;
+        if (!bz_dict_set(arena, &out->by_name, mark->name, &items[at])) return false;
     }
     return true;
 }
 
 void bz_pair_layer(bz_layers *layers, const char *name, const bz_plan_mark *partner) {
-    bz_layer *layer = bz_table_get(&layers->by_name, name);
-    const bz_plan_mark *mark = bz_table_get(&layers->own_mark, name);
+    bz_layer *layer = bz_dict_get(&layers->by_name, name);
+    const bz_plan_mark *mark = bz_dict_get(&layers->own_mark, name);
     if (!layer || !partner || bz_is_paired(layer) || !bz_same_shape(mark->shape, partner->shape))
         return;
     layer->mark = mark;

@@ -17,13 +17,13 @@ typedef struct {
 typedef struct {
     bz_layer *items; // in the order of their steps
     int count;
-    bz_table by_name;  // to a bz_layer, under each of its names
-    bz_table own_mark; // to the bz_plan_mark of that name
+    bz_dict by_name;  // to a bz_layer, under each of its names
+    bz_dict own_mark; // to the bz_plan_mark of that name
 } bz_layers;
 
 // These are false when memory runs out.
 bool bz_list_layers(const bz_plan *plan, bz_arena *arena, bz_layers *out);
-bool bz_index_marks(const bz_plan *plan, bz_arena *arena, bz_table *out);
+bool bz_index_marks(const bz_plan *plan, bz_arena *arena, bz_dict *out);
 // Pairs the value `name` with `partner`, if it is stored, has no partner yet and has that shape.
 void bz_pair_layer(bz_layers *layers, const char *name, const bz_plan_mark *partner);
 

@@ -98,11 +98,11 @@ static brazen_status set_label(bz_typesetter *typesetter, const char *text, int 
                                const brazen_tensor **out, brazen_error *err) {
     if (typesetter->labels.count >= MOST_KEPT_LABELS) {
         bz_arena_free(&typesetter->arena);
-        typesetter->labels = (bz_table){0};
+        typesetter->labels = (bz_dict){0};
     }
     char key[300];
     snprintf(key, sizeof key, "%d %s", pixels, text);
-    *out = bz_table_get(&typesetter->labels, key);
+    *out = bz_dict_get(&typesetter->labels, key);
     if (*out) return BRAZEN_OK;
     brazen_tensor *ink = BZ_NEW(&typesetter->arena, brazen_tensor, 1);
     const char *kept = bz_strdup(&typesetter->arena, key);
@@ -111,8 +111,8 @@ static brazen_status set_label(bz_typesetter *typesetter, const char *text, int 
     BZ_TRY(bz_load_photo_codecs(&codecs, err));
     BZ_TRY(codecs->render_text(text, pixels, &typesetter->arena, ink, err));
     *out = ink;
-    return bz_table_set(&typesetter->arena, &typesetter->labels, kept, ink) ? BRAZEN_OK
-                                                                            : bz_out_of_memory(err);
+    return bz_dict_set(&typesetter->arena, &typesetter->labels, kept, ink) ? BRAZEN_OK
+                                                                           : bz_out_of_memory(err);
 }
 
 brazen_status bz_draw_label(const brazen_tensor *photo, bz_typesetter *typesetter, const char *text,

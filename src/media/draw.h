@@ -12,7 +12,7 @@ bz_colour bz_colour_of(int number);
 // Zeroed, it is ready. It keeps the labels that it has set, for a video's next frames.
 typedef struct {
     bz_arena arena;
-    bz_table labels;
+    bz_dict labels;
 } bz_typesetter;
 
 // Letters grow with the photo, as lines do.

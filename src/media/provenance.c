@@ -71,7 +71,7 @@ static void drop_old_lines(const bz_provenance *provenance, const char *text, si
         bz_create_file(path_in(provenance, RECORD_NAME).text, &file, NULL) != BRAZEN_OK)
         return;
     for (const char *line = text; line < text + size; line += strlen(line) + 1)
-        if (bz_table_get(&provenance->lines, line) == line)
+        if (bz_dict_get(&provenance->lines, line) == line)
             fprintf(file.stream, "%s %s\n", line, line + ORIGIN_AT);
     bz_commit_file(&file, NULL);
 }
@@ -89,7 +89,7 @@ brazen_status bz_open_provenance(const char *folder, bz_provenance *out, brazen_
     for (char *line; (line = strsep(&rest, "\n"));) {
         if (strlen(line) != LINE_LENGTH - 1) continue;
         line[HASH_LENGTH] = 0;
-        if (!bz_table_set(&out->arena, &out->lines, line, line)) return bz_out_of_memory(err);
+        if (!bz_dict_set(&out->arena, &out->lines, line, line)) return bz_out_of_memory(err);
     }
     drop_old_lines(out, text, size);
     return BRAZEN_OK;
@@ -112,7 +112,7 @@ bool bz_is_own_result(const bz_provenance *provenance, const char *name, const c
     if (!provenance->lines.count) return false;
     record_line now = line_for(provenance, name, origin ? origin : "");
     now.text[HASH_LENGTH] = 0;
-    const char *then = bz_table_get(&provenance->lines, now.text);
+    const char *then = bz_dict_get(&provenance->lines, now.text);
     return then && memcmp(then + STAMP_AT, now.text + STAMP_AT, HASH_LENGTH) == 0 &&
            (!origin || memcmp(then + ORIGIN_AT, now.text + ORIGIN_AT, HASH_LENGTH) == 0);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     const char *folder;
     bz_arena arena;
-    bz_table lines; // from before this run, by their first hash
+    bz_dict lines; // from before this run, by their first hash
 } bz_provenance;
 
 // Borrows `folder`, which need not exist. Close `out` whatever happens. Once it is open, any thread

@@ -73,7 +73,9 @@ static int64_t read_width(bz_net *net, const bz_dinov2_design *d) {
 }
 
 static int published_depth(int64_t width) {
-    return width == 384 || width == 768 ? 12 : width == 1024 ? 24 : width == 1536 ? 40 : 1;
+    if (width == 384 || width == 768) return 12;
+    if (width == 1024) return 24;
+    return width == 1536 ? 40 : 1;
 }
 
 // The layouts above have the keys of the giant's gated MLP.

@@ -219,7 +219,9 @@ static int frame_step(const model *m) {
     const char *line = json_is_string(settings) ? strstr(json_string_value(settings), key) : NULL;
     const long step = line ? strtol(line + sizeof key - 1, NULL, 10) : 0;
     json_decref(settings);
-    return step > 0 && step <= 1024 ? (int)step : m->frames <= 8 ? 32 : m->frames <= 16 ? 16 : 4;
+    if (step > 0 && step <= 1024) return (int)step;
+    if (m->frames <= 8) return 32;
+    return m->frames <= 16 ? 16 : 4;
 }
 
 static bz_recipe preprocessing(const model *m) {

@@ -83,14 +83,14 @@ void bz_choose_weights(bz_net *net, const char *group, const char *prefix) {
         entry->key = key + strlen(prefix);
         if (bz_has_weight(net, entry->key))
             bz_refuse(net, "tensor '%s' is there twice", stored->name);
-        if (!bz_table_set(&net->arena, &net->by_key, entry->key, entry)) bz_net_checked(net, NULL);
+        if (!bz_dict_set(&net->arena, &net->by_key, entry->key, entry)) bz_net_checked(net, NULL);
     }
 }
 
-bool bz_has_weight(const bz_net *net, const char *key) { return bz_table_get(&net->by_key, key); }
+bool bz_has_weight(const bz_net *net, const char *key) { return bz_dict_get(&net->by_key, key); }
 
 static weight *find(bz_net *net, const char *key) {
-    weight *entry = bz_table_get(&net->by_key, key);
+    weight *entry = bz_dict_get(&net->by_key, key);
     if (!entry) bz_refuse(net, "tensor '%s%s' is missing", net->prefix, key);
     return bz_net_failed(net) ? NULL : entry;
 }

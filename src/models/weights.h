@@ -21,7 +21,7 @@ typedef struct {
     bz_arena arena;
     const char *prefix; // what the file has before each key
     BZ_LIST(struct bz_weight *) weights;
-    bz_table by_key;
+    bz_dict by_key;
 } bz_net;
 
 // Frees what it holds, but for the graph and the checkpoint.

@@ -17,7 +17,7 @@ static const bz_source_node *product_behind(const brazen_value *value, int steps
 
 static const bz_layer *layer_behind(const brazen_value *value, const bz_layers *layers) {
     for (int steps = 0; value && value->producer && steps < MOST_STEPS_TO_LAYER; steps++) {
-        const bz_layer *layer = bz_table_get(&layers->by_name, value->name);
+        const bz_layer *layer = bz_dict_get(&layers->by_name, value->name);
         if (layer || !value->producer->in_count) return layer;
         value = value->producer->in[0];
     }

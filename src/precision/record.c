@@ -29,19 +29,18 @@ static bool add_value(bz_recorded_values *list, bz_recorded_value value, bz_aren
 // A value keeps the reason for which it was first widened.
 static bool merge_values(bz_recorded_values *into, const bz_recorded_values *later,
                          bz_arena *arena) {
-    bz_table unknown = {0};
+    bz_dict unknown = {0};
     for (int i = 0; i < later->count; i++)
-        if (!bz_table_set(arena, &unknown, later->items[i].name, &later->items[i])) return false;
+        if (!bz_dict_set(arena, &unknown, later->items[i].name, &later->items[i])) return false;
     for (bz_recorded_value *known = into->items; known < into->items + into->count; known++) {
-        const bz_recorded_value *again = bz_table_get(&unknown, known->name);
+        const bz_recorded_value *again = bz_dict_get(&unknown, known->name);
         if (!again) continue;
         known->dtype = again->dtype;
         known->is_storage_only = again->is_storage_only;
-        if (!bz_table_set(arena, &unknown, known->name, NULL)) return false;
+        if (!bz_dict_set(arena, &unknown, known->name, NULL)) return false;
     }
     for (int i = 0; i < later->count; i++)
-        if (bz_table_get(&unknown, later->items[i].name) &&
-            !add_value(into, later->items[i], arena))
+        if (bz_dict_get(&unknown, later->items[i].name) && !add_value(into, later->items[i], arena))
             return false;
     return true;
 }

@@ -19,11 +19,11 @@ typedef struct {
 enum { IS_ADDEND = 1, IS_FACTOR = 2 };
 
 static const bz_layer *layer_of(const repairer *r, const brazen_value *value) {
-    return value ? bz_table_get(&r->repair->layers->by_name, value->name) : NULL;
+    return value ? bz_dict_get(&r->repair->layers->by_name, value->name) : NULL;
 }
 
 static const brazen_value *value_of(const repairer *r, const bz_layer *layer) {
-    return bz_table_get(&r->table->source->names, layer->mark->name);
+    return bz_dict_get(&r->table->source->names, layer->mark->name);
 }
 
 static bool is_product(const bz_source_node *node) {

@@ -129,21 +129,21 @@ bool bz_list_widened(bz_precision_table *table, bool with_guesses, bz_recorded_v
     return !table->is_out_of_memory;
 }
 
-static void index_recorded_names(bz_precision_table *table, bz_table *out) {
+static void index_recorded_names(bz_precision_table *table, bz_dict *out) {
     for (int i = 0; i < table->source->values.count; i++) {
         brazen_value *value = table->source->values.items[i];
         table->is_out_of_memory |=
-            !bz_table_set(&table->arena, out, recorded_name(table, value->name), value);
+            !bz_dict_set(&table->arena, out, recorded_name(table, value->name), value);
     }
 }
 
 void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *values) {
-    bz_table by_recorded_name = {0};
+    bz_dict by_recorded_name = {0};
     for (int i = 0; i < values->count; i++) {
         const char *name = values->items[i].name;
-        const brazen_value *value = bz_table_get(&table->source->names, name);
+        const brazen_value *value = bz_dict_get(&table->source->names, name);
         if (!value && !by_recorded_name.count) index_recorded_names(table, &by_recorded_name);
-        if (!value) value = bz_table_get(&by_recorded_name, name);
+        if (!value) value = bz_dict_get(&by_recorded_name, name);
         bz_widen(table, (bz_wide_value){value, values->items[i].dtype, BZ_RECORDED,
                                         values->items[i].is_storage_only});
     }

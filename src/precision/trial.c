@@ -64,7 +64,7 @@ static brazen_status open_reference(bz_judge *judge, brazen_error *err) {
     if (judge->reference.probe.plan) return BRAZEN_OK;
     BZ_TRY(bz_open_reference(judge->table->source, &judge->request, false, options->device,
                              options->backend->threads, &judge->reference, err));
-    judge->reference_marks = (bz_table){0};
+    judge->reference_marks = (bz_dict){0};
     return bz_index_marks(judge->reference.probe.plan, &judge->arena, &judge->reference_marks)
                ? BRAZEN_OK
                : bz_out_of_memory(err);
@@ -212,7 +212,7 @@ brazen_status bz_trace_trial(bz_judge *judge, bz_trial *trial, int sample, bz_re
         return bz_out_of_memory(err);
     for (int i = 0; i < probe->plan->mark_count; i++) {
         const char *name = probe->plan->marks[i].name;
-        bz_pair_layer(layers, name, bz_table_get(&judge->reference_marks, name));
+        bz_pair_layer(layers, name, bz_dict_get(&judge->reference_marks, name));
     }
     BZ_TRY(bz_start_together(&judge->reference, probe, judge->samples.items[sample].inputs, err));
     BZ_TRY(bz_trace(probe, &judge->reference.probe, layers, true, reporter_of(judge), err));

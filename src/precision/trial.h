@@ -16,7 +16,7 @@ typedef struct {
     double *limits; // by sample: the error that it may have
 
     bz_reference reference;
-    bz_table reference_marks;
+    bz_dict reference_marks;
     brazen_tensor **expected; // by sample, in the plan's order
     bool *is_void;            // by sample: FP32 gives mostly NaN, so that nothing is compared
     bool *overflows_port;     // by output: its own type is too narrow, which no widening mends

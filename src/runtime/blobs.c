@@ -54,7 +54,7 @@ brazen_status bz_index_blobs(bz_blob_store *store, bz_bytes file, bool is_mapped
         blob->bytes = (bz_bytes){file.data + offset, (size_t)size};
         if (file.size <= CHECKED_WHOLE_BYTES) BZ_TRY(check_blob(blob, err));
         if (blob->checked && is_mapped) bz_drop_pages(blob->bytes); // a run needs few of them
-        if (!bz_table_set(&store->arena, &store->by_name, blob->name, blob))
+        if (!bz_dict_set(&store->arena, &store->by_name, blob->name, blob))
             return bz_out_of_memory(err);
     }
     return check_padding(file, reached, end, err);
@@ -65,7 +65,7 @@ brazen_status bz_borrow_blob(bz_blob_store *store, const char *name, bz_bytes by
     bz_blob *blob = BZ_NEW(&store->arena, bz_blob, 1);
     if (!blob) return bz_out_of_memory(err);
     *blob = (bz_blob){.name = bz_strdup(&store->arena, name), .bytes = bytes, .checked = true};
-    return blob->name && bz_table_set(&store->arena, &store->by_name, blob->name, blob)
+    return blob->name && bz_dict_set(&store->arena, &store->by_name, blob->name, blob)
                ? BRAZEN_OK
                : bz_out_of_memory(err);
 }
@@ -77,7 +77,7 @@ void bz_free_blob_store(bz_blob_store *store) {
 
 bz_blob *bz_find_blob(const bz_blob_store *store, const char *name) {
     bz_blob *blob = NULL;
-    for (; store && !blob; store = store->parent) blob = bz_table_get(&store->by_name, name);
+    for (; store && !blob; store = store->parent) blob = bz_dict_get(&store->by_name, name);
     return blob;
 }
 

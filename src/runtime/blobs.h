@@ -22,7 +22,7 @@ typedef struct bz_blob_store {
     const struct bz_blob_store *parent; // has the blobs that this one lacks; may be NULL
     bool is_transient;                  // it is closed once its one plan has been loaded
     bz_arena arena;
-    bz_table by_name;
+    bz_dict by_name;
     bz_blob *in_file;
     size_t count_in_file;
 } bz_blob_store;

@@ -78,7 +78,7 @@ static brazen_status read_buffer(const bz_blob_store *blobs, bz_plan *plan, cons
                               .data = blob->bytes.data,
                               .is_mapped = blob->is_mapped,
                               .is_transient =
-                                  blobs->is_transient && bz_table_get(&blobs->by_name, blob->name),
+                                  blobs->is_transient && bz_dict_get(&blobs->by_name, blob->name),
                               .content = bz_hash_bytes(blob->name, strlen(blob->name))};
         const json_t *inflated = json_object_get(json, "inflated_bytes");
         return inflated ? inflate_buffer(json_integer_value(inflated), plan, buffer, err)

@@ -194,10 +194,10 @@ def test_attention_and_layer_norm_are_spelled_as_tensorrt_fuses_them(tmp_path):
 
     model = Function(forward, nn.LayerNorm(16), nn.Linear(16, 48)).eval()
     graph = check_onnx(from_module(model, draw(1, 5, 16), tmp_path, 11), tmp_path, "fp16").graph
-    makers = {node.output[0]: node for node in graph.node}
+    producers = {node.output[0]: node for node in graph.node}
     chain = [next(node for node in reversed(graph.node) if node.op_type == "MatMul")]
     for _ in range(3):
-        chain.append(makers[chain[-1].input[0]])
+        chain.append(producers[chain[-1].input[0]])
     assert [node.op_type for node in chain] == ["MatMul", "Softmax", "MatMul", "Mul"]
     kinds = Counter(node.op_type for node in graph.node)
     assert (kinds["LayerNormalization"], kinds["ReduceMean"], kinds["Cast"]) == (1, 0, 2)

@@ -92,7 +92,7 @@ static brazen_status name_class(bz_kernel_class *class, bz_hash key, brazen_erro
     return BRAZEN_OK;
 }
 
-static brazen_status classify(bz_selection *selection, bz_table *known, int index, bz_hash machine,
+static brazen_status classify(bz_selection *selection, bz_dict *known, int index, bz_hash machine,
                               brazen_error *err) {
     bz_arena *arena = &selection->arena;
     const bz_kernel_step *own = &selection->steps.items[index];
@@ -104,12 +104,12 @@ static brazen_status classify(bz_selection *selection, bz_table *known, int inde
     *slot = fresh;
     BZ_TRY(bz_cuda_list_candidates(own, &selection->target, &fresh->candidates, err));
     BZ_TRY(name_class(fresh, machine, err));
-    *step = bz_table_get(known, fresh->key.text);
+    *step = bz_dict_get(known, fresh->key.text);
     if (*step) {
         bz_free_candidates(&fresh->candidates);
         selection->classes.count--;
     } else {
-        if (!bz_table_set(arena, known, fresh->key.text, fresh)) return bz_out_of_memory(err);
+        if (!bz_dict_set(arena, known, fresh->key.text, fresh)) return bz_out_of_memory(err);
         *step = fresh;
     }
     (*step)->members++;
@@ -117,7 +117,7 @@ static brazen_status classify(bz_selection *selection, bz_table *known, int inde
 }
 
 static brazen_status choose(bz_selection *selection, brazen_error *err) {
-    bz_table known = {0};
+    bz_dict known = {0};
     bz_hash machine;
     BZ_TRY(bz_nvrtc_identity(&selection->target, &machine, err));
     if (selection->gpu)

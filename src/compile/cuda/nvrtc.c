@@ -376,16 +376,16 @@ static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
     const bz_hash identity = identity_of(nvrtc, options->target);
     job *jobs = BZ_NEW(arena, job, count), **missing = BZ_NEW(arena, job *, count);
     if (!jobs || !missing) return bz_out_of_memory(err);
-    bz_table seen = {0};
+    bz_dict seen = {0};
     int missing_count = 0;
     for (int i = 0; i < count; i++) {
         job *work = &jobs[i];
         char path[PATH_MAX];
         work->unit = &units[i];
         work->key = bz_hash_hex(bz_hash_more(identity, units[i].source, strlen(units[i].source)));
-        work->twin = options->keeps_logs ? NULL : bz_table_get(&seen, work->key.text);
+        work->twin = options->keeps_logs ? NULL : bz_dict_get(&seen, work->key.text);
         if (work->twin) continue;
-        if (!bz_table_set(arena, &seen, work->key.text, work->unit)) return bz_out_of_memory(err);
+        if (!bz_dict_set(arena, &seen, work->key.text, work->unit)) return bz_out_of_memory(err);
         if (!entry_path(work, options, path) || !read_entry(path, &work->unit->code))
             missing[missing_count++] = work;
     }

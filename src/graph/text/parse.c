@@ -20,7 +20,7 @@ static const char *expect_name(bz_scanner *s) {
 }
 
 static brazen_value *find_value(const bz_scanner *s, const char *name) {
-    brazen_value *value = bz_table_get(&s->graph->names, name);
+    brazen_value *value = bz_dict_get(&s->graph->names, name);
     return value && value->was_named ? value : NULL;
 }
 

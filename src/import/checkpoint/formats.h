@@ -15,8 +15,8 @@ brazen_status bz_read_pickles(bz_checkpoint *checkpoint, bz_bytes file, brazen_e
 
 // What the persistent ids of a pickle refer to.
 typedef struct {
-    bz_table storages; // key to bz_bytes
-    bz_table tensors;  // key to bz_stored_tensor; only the tar format has these
+    bz_dict storages; // key to bz_bytes
+    bz_dict tensors;  // key to bz_stored_tensor; only the tar format has these
     bool big_endian;
 } bz_torch_records;
 

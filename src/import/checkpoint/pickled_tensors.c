@@ -77,7 +77,7 @@ static brazen_status read_sizes(walk *w, const bz_pickled *tuple, brazen_shape *
 // The id is ("storage", type, key, location, count[, None or (view key, offset, count)]).
 static brazen_status find_storage(walk *w, const bz_pickled *id, size_t element, bz_bytes *out) {
     const char *key = bz_storage_key(&w->checkpoint->arena, bz_pickled_item(id, 2));
-    const bz_bytes *storage = key ? bz_table_get(&w->records->storages, key) : NULL;
+    const bz_bytes *storage = key ? bz_dict_get(&w->records->storages, key) : NULL;
     if (!storage) return bz_fail(w->err, BRAZEN_BAD_FILE, "its data is not in the file");
     *out = *storage;
     const bz_pickled *view = bz_pickled_item(id, 5);
@@ -223,7 +223,7 @@ static brazen_status read_tensor(walk *w, const bz_pickled *object, bz_stored_te
         out->type_name = "a quantized tensor";
     if (object->kind == BZ_PICKLED_PERSISTENT && w->records->tensors.count) {
         const char *key = bz_storage_key(&w->checkpoint->arena, object->arguments);
-        const bz_stored_tensor *tensor = key ? bz_table_get(&w->records->tensors, key) : NULL;
+        const bz_stored_tensor *tensor = key ? bz_dict_get(&w->records->tensors, key) : NULL;
         if (tensor) *out = *tensor;
     }
     return BRAZEN_OK;

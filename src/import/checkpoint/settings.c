@@ -109,7 +109,7 @@ bool bz_is_shard_index(bz_bytes file) {
 static brazen_status list_shards(json_t *map, bz_arena *arena, bz_file_names *out,
                                  brazen_error *err) {
     if (!json_object_size(map)) return bz_fail(err, BRAZEN_BAD_FILE, "it lists no tensors");
-    bz_table seen = {0};
+    bz_dict seen = {0};
     const char *tensor;
     json_t *value;
     json_object_foreach(map, tensor, value) {
@@ -117,10 +117,10 @@ static brazen_status list_shards(json_t *map, bz_arena *arena, bz_file_names *ou
         if (!name || !*name || *name == '.' || strpbrk(name, "/\\"))
             return bz_fail(err, BRAZEN_BAD_FILE,
                            "the shard of '%s' is not a plain name of a file beside it", tensor);
-        if (bz_table_get(&seen, name)) continue;
+        if (bz_dict_get(&seen, name)) continue;
         char *copy = bz_strdup(arena, name);
         const char **slot = BZ_PUSH(arena, out);
-        if (!copy || !slot || !bz_table_set(arena, &seen, copy, copy)) return bz_out_of_memory(err);
+        if (!copy || !slot || !bz_dict_set(arena, &seen, copy, copy)) return bz_out_of_memory(err);
         *slot = copy;
     }
     return BRAZEN_OK;

@@ -8,7 +8,7 @@ typedef struct {
     bz_arena *arena;
     brazen_error *err;
     bz_torch_records records;
-    bz_table types; // from a storage's key to its class
+    bz_dict types; // from a storage's key to its class
 } reader;
 
 static brazen_status damaged(reader *r, const char *part) {
@@ -19,16 +19,16 @@ static brazen_status unpickle(reader *r, bz_bytes *rest, bz_pickled **out) {
     return bz_unpickle(r->arena, rest, out, NULL, r->err);
 }
 
-static brazen_status put(reader *r, bz_table *table, const bz_pickled *key, void *value) {
+static brazen_status put(reader *r, bz_dict *table, const bz_pickled *key, void *value) {
     const char *text = bz_storage_key(r->arena, key);
     if (!text) return damaged(r, "storages");
-    return value && bz_table_set(r->arena, table, text, value) ? BRAZEN_OK
-                                                               : bz_out_of_memory(r->err);
+    return value && bz_dict_set(r->arena, table, text, value) ? BRAZEN_OK
+                                                              : bz_out_of_memory(r->err);
 }
 
-static void *get(reader *r, const bz_table *table, const bz_pickled *key) {
+static void *get(reader *r, const bz_dict *table, const bz_pickled *key) {
     const char *text = bz_storage_key(r->arena, key);
-    return text ? bz_table_get(table, text) : NULL;
+    return text ? bz_dict_get(table, text) : NULL;
 }
 
 static brazen_status take_elements(reader *r, bz_bytes *rest, const bz_pickled *key, uint64_t count,

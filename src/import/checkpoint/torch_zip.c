@@ -115,7 +115,7 @@ static brazen_status read_record(archive *a) {
         bz_arena *arena = &a->checkpoint->arena;
         const char *key = bz_strdup(arena, record + 5);
         bz_bytes *storage = BZ_NEW(arena, bz_bytes, 1);
-        if (!key || !storage || !bz_table_set(arena, &a->records.storages, key, storage))
+        if (!key || !storage || !bz_dict_set(arena, &a->records.storages, key, storage))
             return bz_out_of_memory(a->err);
         return read_entry(a, &info, storage);
     }

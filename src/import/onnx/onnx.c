@@ -35,7 +35,7 @@ typedef struct {
 typedef struct scope {
     struct scope *outer; // whose names a branch may use
     brazen_graph *graph;
-    bz_table names;     // to bindings
+    bz_dict names;      // to bindings
     const char *prefix; // of the names of its values and nodes
     int opset;
     const call *call; // NULL outside functions
@@ -43,7 +43,7 @@ typedef struct scope {
 
 typedef struct {
     bz_onnx_reader *r;
-    bz_table functions; // to bz_bytes
+    bz_dict functions; // to bz_bytes
     int depth, node_count;
     bool is_from_pytorch;
 } importer;
@@ -61,16 +61,16 @@ static const char *joined(importer *im, const char *a, const char *b, const char
 static void bind(importer *im, scope *s, const char *name, binding meaning) {
     bz_onnx_reader *r = im->r;
     if (!*name) return;
-    if (bz_table_get(&s->names, name)) bz_onnx_invalid(r, "'%s' is defined twice", name);
-    if (!bz_table_set(&r->arena, &s->names, name,
-                      bz_onnx_checked(r, bz_copy(&r->arena, &meaning, sizeof meaning))))
+    if (bz_dict_get(&s->names, name)) bz_onnx_invalid(r, "'%s' is defined twice", name);
+    if (!bz_dict_set(&r->arena, &s->names, name,
+                     bz_onnx_checked(r, bz_copy(&r->arena, &meaning, sizeof meaning))))
         bz_onnx_checked(r, NULL);
 }
 
 static brazen_value *resolve(importer *im, scope *s, const char *name) {
     if (!*name) return NULL;
     binding *found = NULL;
-    while (s && !(found = bz_table_get(&s->names, name))) s = s->outer;
+    while (s && !(found = bz_dict_get(&s->names, name))) s = s->outer;
     if (!found) {
         bz_onnx_invalid(im->r, "'%s' is used, but nothing in the file defines it", name);
     } else if (!found->value && found->producer) {
@@ -287,7 +287,7 @@ static void name_outputs(importer *im, scope *s, bz_bytes message, const bz_onnx
     int position = 0;
     BZ_EACH_FIELD (im->r, output, message, NODE_OUTPUT) {
         const char *name = bz_text_of(im->r, output.bytes);
-        binding *slot = bz_table_get(&s->names, name);
+        binding *slot = bz_dict_get(&s->names, name);
         if (slot && node->outputs[position])
             slot->value =
                 brazen_name(s->graph, node->outputs[position], joined(im, s->prefix, name, ""));
@@ -301,7 +301,7 @@ static void add_node(importer *im, scope *s, bz_bytes message) {
     bz_onnx_node node = begin_node(im, s, message);
     const char *module = bz_onnx_module(r, message);
     if (!*module && s->call) module = s->call->module;
-    const bz_bytes *function = bz_table_get(
+    const bz_bytes *function = bz_dict_get(
         &im->functions, joined(im, node.op, ":", bz_text_field(r, message, NODE_OVERLOAD)));
     if (!function) read_attributes(im, s, message, &node);
     if (bz_onnx_failed(r) || !node.outputs || !node.inputs) return;
@@ -386,19 +386,19 @@ static void import_graph(importer *im, scope *s, bz_bytes message) {
     // Older files list their weights among the inputs too.
     BZ_EACH_FIELD (r, port, message, GRAPH_INPUT) {
         const char *name = bz_text_field(r, port.bytes, PORT_NAME);
-        if (bz_table_get(&s->names, name)) continue;
+        if (bz_dict_get(&s->names, name)) continue;
         // A body's inputs are whatever its node passes them, and files need not declare that.
         brazen_value *input = s->outer ? brazen_input(s->graph, name, BRAZEN_F32, (brazen_shape){0})
                                        : add_input(r, name, port.bytes);
         bind(im, s, name, (binding){input});
     }
     import_nodes(im, s, message, GRAPH_NODE);
-    bz_table listed = {0};
+    bz_dict listed = {0};
     json_t *declared = s->outer ? NULL : json_array();
     BZ_EACH_FIELD (r, port, message, GRAPH_OUTPUT) {
         const char *name = bz_text_field(r, port.bytes, PORT_NAME);
-        if (!s->outer && bz_table_get(&listed, name)) continue;
-        if (!bz_table_set(&r->arena, &listed, name, s)) bz_onnx_checked(r, NULL);
+        if (!s->outer && bz_dict_get(&listed, name)) continue;
+        if (!bz_dict_set(&r->arena, &listed, name, s)) bz_onnx_checked(r, NULL);
         brazen_output(s->graph, name, resolve(im, s, name));
         if (declared) declared = bz_json_append(declared, declared_output(r, name, port.bytes));
     }
@@ -432,7 +432,7 @@ static void import_model(bz_onnx_reader *r, bz_bytes model) {
                                    bz_text_field(r, function.bytes, FUNCTION_NAME));
         const char *key = joined(&im, op, ":", bz_text_field(r, function.bytes, FUNCTION_OVERLOAD));
         void *bytes = bz_copy(&r->arena, &function.bytes, sizeof function.bytes);
-        if (!bytes || !bz_table_set(&r->arena, &im.functions, key, bytes)) bz_onnx_checked(r, NULL);
+        if (!bytes || !bz_dict_set(&r->arena, &im.functions, key, bytes)) bz_onnx_checked(r, NULL);
     }
     scope top = {NULL, r->graph, {0}, "", read_opset(r, model, MODEL_OPSET, BZ_NEWEST_OPSET)};
     import_graph(&im, &top, graph);

@@ -12,8 +12,8 @@
 typedef struct {
     brazen_graph *graph;
     const char *path;
-    bz_arena arena;      // for what is needed only while reading
-    bz_table data_files; // from an external tensor's location to its bz_bytes
+    bz_arena arena;     // for what is needed only while reading
+    bz_dict data_files; // from an external tensor's location to its bz_bytes
 } bz_onnx_reader;
 
 static inline bool bz_onnx_failed(const bz_onnx_reader *r) { return r->graph->status != BRAZEN_OK; }

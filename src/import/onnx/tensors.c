@@ -84,7 +84,7 @@ static void list_file(bz_onnx_reader *r, const char *path) {
 }
 
 static const bz_bytes *data_file(bz_onnx_reader *r, const char *location) {
-    const bz_bytes *file = bz_table_get(&r->data_files, location);
+    const bz_bytes *file = bz_dict_get(&r->data_files, location);
     if (file) return file;
     const char *path = bz_onnx_checked(
         r, bz_format(&r->arena, "%.*s%s", folder_length(r->path), r->path, location));
@@ -103,7 +103,7 @@ static const bz_bytes *data_file(bz_onnx_reader *r, const char *location) {
     else file = bz_onnx_map(r, path);
     if (!file) return NULL;
     list_file(r, path);
-    if (!bz_table_set(&r->arena, &r->data_files, location, (void *)file)) bz_onnx_checked(r, NULL);
+    if (!bz_dict_set(&r->arena, &r->data_files, location, (void *)file)) bz_onnx_checked(r, NULL);
     return file;
 }
 
