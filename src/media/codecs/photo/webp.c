@@ -10,26 +10,25 @@ struct bz_webp {
     int frames_done;
 };
 
-static brazen_status open_webp(bz_bytes file, const VipsImage *header, int height, bz_webp **out,
-                               brazen_error *err) {
-    bz_webp *webp = calloc(1, sizeof *webp);
-    if (!webp) return bz_out_of_memory(err);
-    webp->decoder = WebPAnimDecoderNew(&(WebPData){file.data, file.size}, NULL);
+// NULL for a file that libwebp refuses, or sizes otherwise than libvips did.
+static WebPAnimDecoder *open_decoder(bz_bytes file, int width, int height) {
+    WebPAnimDecoder *decoder = WebPAnimDecoderNew(&(WebPData){file.data, file.size}, NULL);
     WebPAnimInfo info;
-    if (webp->decoder && WebPAnimDecoderGetInfo(webp->decoder, &info) &&
-        (int)info.canvas_width == header->Xsize && (int)info.canvas_height == height) {
-        *out = webp;
-        return BRAZEN_OK;
-    }
-    bz_close_webp(webp);
-    return bz_fail_to_decode("libwebp cannot read its frames", err);
+    if (decoder && WebPAnimDecoderGetInfo(decoder, &info) && (int)info.canvas_width == width &&
+        (int)info.canvas_height == height)
+        return decoder;
+    WebPAnimDecoderDelete(decoder);
+    return NULL;
 }
 
 brazen_status bz_decode_webp(bz_bytes file, VipsImage *header, int index, bz_webp **state,
                              VipsImage **out, brazen_error *err) {
     const int height = vips_image_get_page_height(header);
-    if (!*state) BZ_TRY(open_webp(file, header, height, state, err));
+    if (!*state) *state = calloc(1, sizeof **state);
     bz_webp *webp = *state;
+    if (!webp) return bz_out_of_memory(err);
+    if (!webp->decoder) webp->decoder = open_decoder(file, header->Xsize, height);
+    if (!webp->decoder) return bz_fail_to_decode("libwebp cannot read its frames", err);
     // Each frame is drawn over those before it, so none can be skipped.
     for (int milliseconds; webp->frames_done <= index; webp->frames_done++)
         if (!WebPAnimDecoderGetNext(webp->decoder, &webp->canvas, &milliseconds))
