@@ -18,7 +18,8 @@ foreach(kind c gpu)
   endforeach()
 endforeach()
 
-foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_memstream fmemopen mmap)
+foreach(function malloc calloc realloc posix_memalign strdup vasprintf open_memstream fmemopen mmap
+                 json_loadb)
   target_link_options(c_test_allocation_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 target_link_options(c_test_threads PRIVATE LINKER:--wrap=pthread_create)

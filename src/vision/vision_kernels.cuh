@@ -4,14 +4,23 @@
 #pragma once
 
 #define BZ_VISION_VERSION(name) bz_vision1_##name
+// clang-format off
 #define BZ_VISION_KERNELS(X)                                                                       \
     X(resize_rows)                                                                                 \
     X(resize_columns)                                                                              \
     X(arrange)                                                                                     \
     X(depth)                                                                                       \
     X(samples)                                                                                     \
-    X(geometry) X(winners) X(segments) X(picture) X(candidates) X(select_boxes) X(keypoints)       \
-        X(mask_logits) X(mask)
+    X(geometry)                                                                                    \
+    X(winners)                                                                                     \
+    X(segments)                                                                                    \
+    X(picture)                                                                                     \
+    X(candidates)                                                                                  \
+    X(select_boxes)                                                                                \
+    X(keypoints)                                                                                   \
+    X(mask_logits)                                                                                 \
+    X(mask)
+// clang-format on
 
 #ifdef __CUDACC__
 #define BZ_PIXEL_FUNCTION static __device__ __forceinline__

@@ -41,6 +41,24 @@ WRAP(FILE *, open_memstream, NULL, (char **text, size_t *size), text, size)
 WRAP(FILE *, fmemopen, NULL, (void *data, size_t size, const char *mode), data, size, mode)
 WRAP(void *, mmap, MAP_FAILED, (void *at, size_t size, int use, int flags, int file, off_t offset),
      at, size, use, flags, file, offset)
+
+static bool is_parsing;
+json_t *__real_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error) {
+    is_parsing = true;
+    json_t *json = __real_json_loadb(text, size, flags, error);
+    is_parsing = false;
+    return json;
+}
+
+// jansson 2.14 runs past the end of its token buffer when it cannot double it
+// (akheron/jansson#362), which no caller can prevent. So allocations that may be that one are
+// spared.
+static void *allocate_for_jansson(size_t size) {
+    const bool may_be_token_buffer = is_parsing && size >= 32 && (size & (size - 1)) == 0;
+    return may_be_token_buffer ? __real_malloc(size) : __wrap_malloc(size);
+}
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
 
 enum { SIDE = 6, CLASSES = 4 };
@@ -225,7 +243,7 @@ SWEEP(exporting, check_onnx_file, 1) {
 static int set_up(void **state) {
     if (test_enter_folder(state)) return 1;
     setenv("OMP_NUM_THREADS", "1", true);
-    json_set_alloc_funcs(__wrap_malloc, free);
+    json_set_alloc_funcs(allocate_for_jansson, free);
     uint64_t seed = 1;
     for (int i = 0; i < BZ_COUNT(image); i++) image[i] = test_random_float(&seed);
     EXPECT_OK(bz_write_file("model.txt", model_text, strlen(model_text), err));
