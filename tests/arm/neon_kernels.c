@@ -41,7 +41,7 @@ static void multiply(const bz_cpu_kernels *kernels, float *out, int variant) {
         for (int i = 0; i < K_SIZE * SEGMENTS * at_once * LANES; i++)
             b[i] = y[i / (at_once * LANES) * STRIDE + j + i % (at_once * LANES)];
         kernels->multiply(&(bz_cpu_tile){a, (int64_t[]){0, 40}, SEGMENTS, K_SIZE, b, x + j, y + j,
-                                         out + j, 0, STRIDE, STRIDE, .rectify = variant % 2},
+                                         out + j, 0, STRIDE, STRIDE, .with_relu = variant % 2},
                           rows, at_once);
     }
 }
