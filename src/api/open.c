@@ -25,8 +25,10 @@ static brazen_status hash_model(opener *o, bz_hash *key, brazen_error *err) {
     }
     if (o->file.kind == BZ_CHECKPOINT) return bz_checkpoint_model_key(o->file.path, key, err);
     *key = bz_hash_file_status((bz_hash){0}, o->file.path);
-    if (!o->graph) BZ_TRY(bz_read_model(&o->file, &o->model_options, &o->graph, err));
-    const json_t *files = json_object_get(o->graph->annotations, "files");
+    brazen_graph *graph = o->graph;
+    if (!graph) BZ_TRY(bz_read_model(&o->file, &o->model_options, &graph, err));
+    o->graph = graph;
+    const json_t *files = json_object_get(graph->annotations, "files");
     for (size_t i = 0; i < json_array_size(files); i++)
         *key = bz_hash_file_status(*key, json_string_value(json_array_get(files, i)));
     return BRAZEN_OK;

@@ -118,8 +118,8 @@ static void print_check(const char *precision, const json_t *check, bool layers)
         puts(bz_error_text(json_object_get(entry, "error")).text);
     }
     if (json_is_true(json_object_get(check, "met")) && uses_allowance)
-        puts("  flat and pale samples are there to find hazards, and may have ten times the "
-             "tolerance");
+        puts("  flat and pale samples are there to find hazards, and may have two to ten times "
+             "the tolerance");
     json_array_foreach(widened, index, entry) {
         if (index == USUALLY_LISTED && !layers) {
             printf("  and %zu more, which `brazen inspect --layers` lists\n", count - index);

@@ -18,8 +18,11 @@ typedef struct {
 typedef BZ_LIST(bz_sample) bz_samples;
 
 // The multiple of the tolerance that the sample's error may be. A flat picture leaves a sound model
-// with little but rounding to respond to.
-static inline double bz_allowance(const bz_sample *sample) { return sample->is_extreme ? 10 : 1; }
+// with little but rounding to respond to. Real photos can be low in contrast, so those have less.
+static inline double bz_allowance(const bz_sample *sample) {
+    if (sample->suspect_above > 0) return sample->suspect_above + 1;
+    return sample->is_extreme ? 10 : 1;
+}
 
 typedef struct {
     bz_recipe_in_use recipe;

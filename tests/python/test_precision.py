@@ -197,6 +197,20 @@ def test_pale_photos_meet_the_tolerance(eps, own_samples, device, tmp_path):
         assert error(result, model(x).detach()) < 1e-2
 
 
+def test_an_error_that_grows_by_degrees_on_pale_photos_is_repaired_too(tmp_path):
+    torch.manual_seed(1)
+    layers = []
+    for inputs in [3] + [16] * 9:
+        layers += [nn.Conv2d(inputs, 16, 3, padding=1, padding_mode="reflect")]
+        layers += [nn.GroupNorm(4, 16), nn.SiLU()]
+    model, x = nn.Sequential(*layers), pale_photo(0.5)
+    path, expected = export(model, x, tmp_path / "m.onnx"), model(x).detach()
+    for options, is_right in ([], True), (["--no-check"], False):
+        engine, _, _ = build(path, tmp_path, "--device", "cpu", *options)
+        result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
+        assert (error(result, expected) < 1e-2) == is_right
+
+
 def test_a_norm_over_a_larger_picture_is_in_another_size_class(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.InstanceNorm2d(4))
     path = export(model, pale_photo(1), tmp_path / "m.onnx", dynamic_axes={"x": [2, 3]})
