@@ -46,7 +46,7 @@ foreach(file IN LISTS files)
   add_executable(${name} ${file} tests/fuzz/harness.c)
   target_link_libraries(${name} PRIVATE base_part runtime_part builder_part)
   target_link_options(${name} PRIVATE LINKER:--wrap=bz_map_file,--wrap=bz_unmap_file
-                                      LINKER:--wrap=fsync)
+                                      LINKER:--wrap=bz_finish_reading,--wrap=fsync)
   if(BRAZEN_LIBFUZZER)
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   else()

@@ -65,6 +65,13 @@ void __wrap_bz_unmap_file(bz_bytes *file) {
     *file = (bz_bytes){0};
 }
 
+// The linker does not wrap the call that the real one makes within its own file.
+brazen_status __wrap_bz_finish_reading(bz_bytes *file, brazen_status status, brazen_error *err) {
+    (void)err;
+    __wrap_bz_unmap_file(file);
+    return status;
+}
+
 int __wrap_fsync(int descriptor) {
     (void)descriptor;
     return 0;
