@@ -63,12 +63,11 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
     if (!pipeline) return bz_out_of_memory(err);
     *pipeline = (bz_pipeline){.options = *options,
                               .fork_generation = bz_fork_generation(),
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .can_read = PTHREAD_COND_INITIALIZER,
-                              .has_room = PTHREAD_COND_INITIALIZER,
-                              .can_predict = PTHREAD_COND_INITIALIZER,
-                              .can_finish = PTHREAD_COND_INITIALIZER,
-                              .can_take = PTHREAD_COND_INITIALIZER};
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_cond_t *const conditions[] = {&pipeline->can_read, &pipeline->has_room,
+                                          &pipeline->can_predict, &pipeline->can_finish,
+                                          &pipeline->can_take};
+    for (int i = 0; i < BZ_COUNT(conditions); i++) pthread_cond_init(conditions[i], NULL);
     BZ_TRY(add_lane(pipeline, err));
     pipeline->is_repeating = strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0;
     if (pipeline->is_repeating) BZ_TRY(add_lane(pipeline, err));
