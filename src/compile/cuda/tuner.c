@@ -233,10 +233,13 @@ static brazen_status refine(tuner *t, brazen_error *err) {
     const double least_share = is_short ? 0.006 : 0.015; // of the plan's time
     for (int turn = 0; turn < turns; turn++) {
         bz_kernel_class *class = selection->classes.items[turn % classes];
-        const bool matters =
-            !class->is_settled &&
-            class->members * class->microseconds[class->choice] > least_share * 1000 * milliseconds;
-        if (matters) BZ_TRY(time_in_place(t, class, is_short ? MOST_FINALISTS : 3, rounds, err));
+        const double microseconds =
+            class->is_settled ? 0 : class->members * class->microseconds[class->choice];
+        const double share = microseconds / (1000 * milliseconds);
+        if (share > 0.1 && milliseconds < 10)
+            BZ_TRY(time_in_place(t, class, MOST_FINALISTS, (int)bz_max(rounds, 10), err));
+        else if (share > least_share)
+            BZ_TRY(time_in_place(t, class, is_short ? MOST_FINALISTS : 3, rounds, err));
         BZ_TRY(bz_progress(selection->options->reporter, "timing kernels in place", turn + 1, turns,
                            err));
     }
