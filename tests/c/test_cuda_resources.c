@@ -85,6 +85,33 @@ static void fail_each_driver_call(brazen_status (*call)(brazen_error *), long st
 TEST(a_build_reports_a_failed_call) { fail_each_driver_call(build, 11); }
 TEST(a_context_reports_a_failed_call) { fail_each_driver_call(use, 1); }
 
+static int modules_loaded;
+static int count_module(bool is_cubin) {
+    modules_loaded += is_cubin;
+    return 0;
+}
+
+TEST(programs_share_equal_kernels_until_the_last_one_goes) {
+    brazen_engine *engine;
+    brazen_context *context;
+    EXPECT_OK(build(err));
+    mock_cuda.judge_code = count_module;
+    EXPECT_OK(brazen_engine_open("model.brz", &engine, err));
+    EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
+    EXPECT_OK(run_and_time(context, err));
+    const int of_one = modules_loaded;
+    assert_true(of_one > 0);
+    EXPECT_OK(use(err));
+    assert_int_equal(modules_loaded, of_one);
+    EXPECT_OK(run_and_time(context, err));
+    brazen_context_destroy(context);
+    brazen_engine_destroy(engine);
+    assert_int_equal(mock_cuda.held, 0);
+    EXPECT_OK(use(err));
+    assert_int_equal(modules_loaded, 2 * of_one);
+    mock_cuda.judge_code = NULL;
+}
+
 enum { PHOTOS = 3, PHOTO_BYTES = 6 * 8 * 3 };
 
 static brazen_status predict_on(brazen_context *context, brazen_prediction **out,
@@ -160,6 +187,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_build_reports_a_failed_call),
         cmocka_unit_test(a_context_reports_a_failed_call),
+        cmocka_unit_test(programs_share_equal_kernels_until_the_last_one_goes),
         cmocka_unit_test(predictions_outlive_their_predictor_and_give_everything_back),
         cmocka_unit_test(a_forked_child_is_told_that_it_cannot_use_the_gpu),
         cmocka_unit_test(memory_is_flat_over_runs),

@@ -98,7 +98,7 @@ static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *ste
 brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
     const bz_plan *plan = program->plan;
     program->steps = BZ_NEW(&program->arena, bz_cuda_step, plan->step_count);
-    program->kernels = BZ_NEW(&program->arena, bz_kernel, plan->buffer_count);
+    program->kernels = BZ_NEW(&program->arena, bz_shared_kernel *, plan->buffer_count);
     program->blobs = BZ_NEW(&program->arena, bz_address, plan->buffer_count);
     if (!program->steps || !program->kernels || !program->blobs) return bz_out_of_memory(err);
     for (int i = 0; i < plan->step_count; i++) {
@@ -122,16 +122,17 @@ brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
 
 static brazen_status load_kernel(bz_cuda_program *program, int buffer, brazen_error *err) {
     const bz_buffer *code = &program->plan->buffers[buffer];
-    bz_kernel *kernel = &program->kernels[buffer];
-    if (kernel->module) return BRAZEN_OK;
-    return bz_load_kernel(program->gpu, (bz_bytes){code->data, (size_t)code->bytes}, kernel, err);
+    bz_shared_kernel **kernel = &program->kernels[buffer];
+    if (*kernel) return BRAZEN_OK;
+    return bz_acquire_kernel(program->gpu, (bz_bytes){code->data, (size_t)code->bytes}, kernel,
+                             err);
 }
 
 static brazen_status load_kernels(bz_cuda_program *program, brazen_error *err) {
     for (int i = 0; i < program->plan->step_count; i++) {
         bz_cuda_step *step = &program->steps[i];
         BZ_TRY(load_kernel(program, step->code, err));
-        step->geometry.function = program->kernels[step->code].function;
+        step->geometry.function = program->kernels[step->code]->kernel.function;
         step->geometry.overlaps = bz_launches_overlap(&program->plan->target, program->gpu);
     }
     return program->seal < 0 ? BRAZEN_OK : load_kernel(program, program->seal, err);
@@ -216,7 +217,7 @@ void bz_cuda_unload_program(void *opaque) {
     // Entering fails once the driver has shut down at exit, having freed all of this itself.
     if (bz_cuda_enter(program->gpu, NULL) == BRAZEN_OK) {
         for (int i = 0; program->kernels && i < program->plan->buffer_count; i++)
-            bz_unload_kernel(&program->kernels[i]);
+            bz_release_kernel(program->kernels[i]);
         bz_cuda_leave();
     }
     bz_arena_free(&program->arena);

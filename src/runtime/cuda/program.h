@@ -1,7 +1,7 @@
 // A GPU plan made ready for one device: its steps read, its code loaded, its weights uploaded.
 #pragma once
 
-#include "runtime/cuda/launch.h"
+#include "runtime/cuda/shared_kernels.h"
 #include "runtime/executor.h"
 
 // Each version only adds to the one before, so all of them run.
@@ -25,9 +25,9 @@ typedef struct {
     const bz_plan *plan;
     const bz_cuda_gpu *gpu;
     bz_cuda_step *steps;
-    int seal;           // the buffer with its code, or -1 for a plan that cannot fault
-    bz_kernel *kernels; // by buffer
-    bz_address *blobs;  // by buffer; 0 for one that no step reads
+    int seal;                   // the buffer with its code, or -1 for a plan that cannot fault
+    bz_shared_kernel **kernels; // by buffer
+    bz_address *blobs;          // by buffer; 0 for one that no step reads
 } bz_cuda_program;
 
 // The part of loading that needs no GPU: reads and checks the steps of `program->plan`.

@@ -81,7 +81,7 @@ static brazen_status add_seal(bz_cuda_state *state, brazen_error *err) {
     bz_launch *seal = &state->launches[plan->step_count];
     BZ_TRY(bz_cuda_open_guard(&state->guard, plan->step_count, state->workspace->stream, err));
     if (!bz_cuda_make_seal(&state->guard, plan, &state->arena, seal)) return bz_out_of_memory(err);
-    seal->function = program->kernels[program->seal].function;
+    seal->function = program->kernels[program->seal]->kernel.function;
     seal->overlaps = bz_launches_overlap(&plan->target, program->gpu);
     return BRAZEN_OK;
 }
