@@ -34,7 +34,7 @@ typedef struct {
     int groups;
     bz_pad_mode pad_mode;
     bz_combine combine;
-    bool rectify_input;   // the op reads max(x, 0)
+    bool relu_input;      // the op reads max(x, 0)
     bool normalize_input; // the op reads each row of x as a centred Norm with `epsilon` gives it
     bool centred;
     bool counts_padding;

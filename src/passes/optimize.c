@@ -68,7 +68,7 @@ static const bz_rule prologues[] = {
     {"normalize", &bz_op_linear, bz_normalize_in_linear},
     {"unread-rows", &bz_op_norm, bz_drop_unread_rows},
     {"unroll", &bz_op_reduce, bz_unroll_sum},
-    {"rectify", &bz_op_map, bz_rectify_in_conv},
+    {"relu-input", &bz_op_map, bz_move_relu_into_conv},
 };
 
 static const bz_rule epilogues[] = {

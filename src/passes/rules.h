@@ -21,7 +21,7 @@ bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
 
 // After precision is chosen.
-bz_rewrite bz_rectify_in_conv, bz_split_table;
+bz_rewrite bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_normalize_in_linear, bz_unroll_sum;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;

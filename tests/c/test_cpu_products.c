@@ -27,7 +27,7 @@ static test_op lopsided(test_op op, bz_pad_mode mode) {
     op.params.window.pad_before[1] = 4;
     op.params.window.pad_after[0] = 3;
     op.params.pad_mode = mode;
-    op.params.rectify_input = true;
+    op.params.relu_input = true;
     return op;
 }
 
@@ -124,7 +124,7 @@ TEST(bf16_conv_gathers_any_window) {
     test_op op = conv(BZ_SHAPE(2, 9, 8, 6), 20, 3, 1, 1, 1);
     op.in[0].special = -NAN;
     op.in[0].special_count = 1;
-    op.params.rectify_input = true;
+    op.params.relu_input = true;
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
     op.params.window.dilation[0] = op.params.window.stride[1] = op.params.window.dilation[1] = 2;
     test_cpu_op(lopsided(op, BZ_PAD_CONSTANT));

@@ -69,8 +69,8 @@ TEST(a_layer_norm_that_is_stored_anyway_stays) {
           "r = Conv(Relu(c), w2, pads=[1,1,1,1])\n"
 
 TEST(a_relu_is_applied_on_loading_only_if_a_skip_needs_its_operand) {
-    EXPECT_PLAN(for_cpu, UNIT "y = Add(r, c)\n output y", "Conv !relu", "Conv rectify_input add");
-    EXPECT_PLAN(for_cpu, UNIT "output r", "Conv relu", "Conv !rectify_input");
+    EXPECT_PLAN(for_cpu, UNIT "y = Add(r, c)\n output y", "Conv !relu", "Conv relu_input add");
+    EXPECT_PLAN(for_cpu, UNIT "output r", "Conv relu", "Conv !relu_input");
 }
 
 #define PROJECTIONS                                                                                \

@@ -69,9 +69,9 @@ void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores) {
     if (params->skips_zero_weights) fputs("#define SKIPS_ZERO_WEIGHTS\n", source);
     fputs("#define REDOES\nnamespace slow {\n", source);
     bz_define_window(source, node);
-    BZ_DEFINE(source, {"DEPTH", w.dims[w.rank - 1]},
+    BZ_DEFINE(source, {"GROUP_CHANNELS", w.dims[w.rank - 1]},
               {"FILTERS", w.dims[0] / bz_max(params->groups, 1)},
-              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RECTIFY", params->rectify_input},
+              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RELU_INPUT", params->relu_input},
               {"NORMALIZE", params->normalize_input});
     const int64_t columns[] = {x.dims[x.rank - 1], bz_elements_between(w, 1, w.rank), w.dims[0]};
     for (int i = 0; i < 3; i++) bz_cuda_write_reader(source, node, i, columns[i], 1);

@@ -26,7 +26,7 @@ extern const bz_op bz_op_linear;
 // a[B,M,K], b[B,N,K] -> [B,M,N], of floats or integers.
 extern const bz_op bz_op_matmul;
 // x[B,H,W,C], w[O,kh,kw,C/groups], bias[O] -> [B,OH,OW,O].
-// window, groups, pad_mode (CONSTANT, which is zeros, or EDGE), rectify_input, skips_zero_weights.
+// window, groups, pad_mode (CONSTANT, which is zeros, or EDGE), relu_input, skips_zero_weights.
 extern const bz_op bz_op_conv;
 // q[B,H,Q,D], k[B,H,K,D], v[B,H,K,E] and optionally bias[B,H,Q,K] -> [B,Q,H,E]:
 // softmax(scale * q k^T + bias) v. A row whose scores are all -infinity gives zeros. bias_masks.

@@ -37,7 +37,7 @@ static void print_params(FILE *stream, const bz_op_params *params) {
     if (params->groups > 1) fprintf(stream, " groups=%d", params->groups);
     if (params->pad_mode) fprintf(stream, " pad_mode=%s", modes[params->pad_mode]);
     if (params->combine) fprintf(stream, " combine=%s", combines[params->combine]);
-    if (params->rectify_input) fputs(" rectify_input", stream);
+    if (params->relu_input) fputs(" relu_input", stream);
     if (params->normalize_input) fputs(" normalize_input", stream);
     if (params->centred) fputs(" centred", stream);
     if (params->counts_padding) fputs(" counts_padding", stream);

@@ -31,8 +31,9 @@ typedef struct {
     int length; // 0 unless it is a list
 } bz_cpu_field;
 
-#define BZ_FIELD(member, type, length)                                                             \
-    { #member, offsetof(bz_op_params, member), sizeof(((bz_op_params *)0)->member), type, length }
+#define BZ_NAMED_FIELD(name, member, type, length)                                                 \
+    { name, offsetof(bz_op_params, member), sizeof(((bz_op_params *)0)->member), type, length }
+#define BZ_FIELD(member, type, length) BZ_NAMED_FIELD(#member, member, type, length)
 static const bz_cpu_field bz_cpu_fields[] = {
     BZ_FIELD(window.size, BZ_FIELD_INT, 2),
     BZ_FIELD(window.stride, BZ_FIELD_INT, 2),
@@ -42,7 +43,7 @@ static const bz_cpu_field bz_cpu_fields[] = {
     BZ_FIELD(groups, BZ_FIELD_INT, 0),
     BZ_FIELD(pad_mode, BZ_FIELD_PAD_MODE, 0),
     BZ_FIELD(combine, BZ_FIELD_COMBINE, 0),
-    BZ_FIELD(rectify_input, BZ_FIELD_BOOL, 0),
+    BZ_NAMED_FIELD("rectify_input", relu_input, BZ_FIELD_BOOL, 0), // as engines store it
     BZ_FIELD(normalize_input, BZ_FIELD_BOOL, 0),
     BZ_FIELD(centred, BZ_FIELD_BOOL, 0),
     BZ_FIELD(counts_padding, BZ_FIELD_BOOL, 0),

@@ -62,7 +62,7 @@ const kernel_case kernel_cases[] = {
     {"conv_strided_1x1", "hopper.product", CONV("2,128,15,14", "128,1,1", 64, "x", "strides=[2,2]")},
     {"conv_dilated", "hopper.product", CONV("1,32,20,17", "32,3,2", 40, "x", "pads=[2,0,1,3], dilations=[2,3]")},
     {"conv_edge", "hopper.product resident paired", CONV("2,32,33,29", "32,3,3", 32, EDGED("x"), "group=1"), .multiprocessors = 4},
-    {"conv_rectified", "hopper.product",
+    {"conv_relu_input", "hopper.product",
      "x = input f32[1,64,21,30]\n w = random f32[64,64,3,3]\n h = Conv(x, w, " SAME ")\n"
      "y = Add(Conv(" EDGED("Relu(h)") ", w), h)\n output y"},
     {"conv_narrow", "hopper.product", CONV("1,32,40,40", "32,3,3", 12, "x", SAME)},
@@ -75,7 +75,7 @@ const kernel_case kernel_cases[] = {
     {"split_linear_paired", "hopper.product paired t2 128x128", PLAIN(570, 512, 384), BRAZEN_F32, .multiprocessors = 6},
     {"split_linear_odd", "hopper.product", PLAIN(77, 13, 35), BRAZEN_F32},
     {"split_conv", "hopper.product patch", CONV("2,40,19,23", "40,3,3", 64, "x", SAME), BRAZEN_F32, .multiprocessors = 3},
-    {"split_conv_rectified", "hopper.product", CONV("1,32,21,18", "32,3,3", 96, "Relu(x)", SAME ", strides=[2,2]"), BRAZEN_F32},
+    {"split_conv_relu_input", "hopper.product", CONV("1,32,21,18", "32,3,3", 96, "Relu(x)", SAME ", strides=[2,2]"), BRAZEN_F32},
     {"split_stem", "hopper.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), BRAZEN_F32},
     {"attention", "hopper.attention pipelined split1 split2 split3 split4 128x 192x", SELF("1,2,530,64")},
     {"attention_peaked", "hopper.attention",

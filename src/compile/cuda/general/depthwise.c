@@ -33,7 +33,7 @@ static void offer_share(const bz_node *node, const bz_target *gpu, int most_chan
     bz_define_window(kernel.source, node);
     BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", width},
               {"PIXELS", pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
-              {"RECTIFY", node->params.rectify_input});
+              {"RELU_INPUT", node->params.relu_input});
     for (int i = 0; i < 3; i++)
         bz_cuda_write_reader(kernel.source, i == 1 ? &by_tap : node, i, out[3], width);
     bz_cuda_write_float(kernel.source, "EPSILON", 0);

@@ -45,7 +45,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read0(buffers, (image * IN_H + near_y) * IN_W + near_x, channel, pixel);
             UNROLL
             for (int c = 0; c < WIDTH; c++) {
-                if (RECTIFY) pixel[c] = larger(pixel[c], 0.f);
+                if (RELU_INPUT) pixel[c] = larger(pixel[c], 0.f);
                 if (!EDGE && (x != near_x || y != near_y)) pixel[c] = 0;
                 UNROLL
                 for (int j = 0; j < KERNEL_W; j++) {

@@ -24,5 +24,5 @@ typedef struct {
 bz_product_sizes bz_product_sizes_of(const bz_node *node);
 // All that product.cuh needs, for runs of `read` along k and of `width` along n.
 void bz_write_product(FILE *source, const bz_node *node, int read, int width);
-// BATCH, HEADS, QUERIES, KEYS, DEPTH, VALUE_DEPTH, the scales, and HAS_BIAS where there is one.
+// BATCH, HEADS, QUERIES, KEYS, HEAD_SIZE, VALUE_SIZE, the scales, and HAS_BIAS where there is one.
 void bz_define_attention(const bz_kernel_writer *kernel, const bz_node *node);

@@ -1,10 +1,11 @@
 // Any attention, in true FP32, with a running softmax so that no scores are stored. A warp takes 8
 // queries; its lanes are 32 keys while scoring, and columns of v while summing. A block makes up to
 // 32 x RUNS columns of the result.
-constexpr int QUERY_TILE = THREADS / 4, DEPTH_TILE = DEPTH < 64 ? (DEPTH ? DEPTH : 1) : 64;
+constexpr int QUERY_TILE = THREADS / 4,
+              HEAD_TILE = HEAD_SIZE < 64 ? (HEAD_SIZE ? HEAD_SIZE : 1) : 64;
 constexpr int COLUMN_TILE = 32 * RUNS;
 constexpr uindex TILES_Q = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
-constexpr uindex TILES_E = (VALUE_DEPTH + COLUMN_TILE - 1) / COLUMN_TILE;
+constexpr uindex TILES_E = (VALUE_SIZE + COLUMN_TILE - 1) / COLUMN_TILE;
 
 struct __align__(16) Eight {
     float at[8];
@@ -25,8 +26,8 @@ INLINE void load_tile(Read read, index first_row, index rows_left, index first_c
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
-    __shared__ Eight q_tile[THREADS / 32][DEPTH_TILE], weights[THREADS / 32][32];
-    __shared__ float k_tile[DEPTH_TILE][33], v_tile[32][COLUMN_TILE];
+    __shared__ Eight q_tile[THREADS / 32][HEAD_TILE], weights[THREADS / 32][32];
+    __shared__ float k_tile[HEAD_TILE][33], v_tile[32][COLUMN_TILE];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const index first_column = blockIdx.x % TILES_E * COLUMN_TILE;
     const index first_query = blockIdx.x / TILES_E % TILES_Q * QUERY_TILE;
@@ -42,22 +43,23 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         __syncthreads();
         load_tile<32, COLUMN_TILE>([&](index r, index c, float(&x)[1]) { read2(buffers, r, c, x); },
                                    head * KEYS + first_key, KEYS - first_key, first_column,
-                                   VALUE_DEPTH - first_column,
+                                   VALUE_SIZE - first_column,
                                    [&](int r, int c, float x) { v_tile[r][c] = x; });
-        for (index depth = 0; depth == 0 || depth < DEPTH; depth += DEPTH_TILE) {
-            if (depth > 0) __syncthreads();
-            if (first_key == 0 || DEPTH > DEPTH_TILE)
-                load_tile<QUERY_TILE, DEPTH_TILE>(
+        for (index first_d = 0; first_d == 0 || first_d < HEAD_SIZE; first_d += HEAD_TILE) {
+            if (first_d > 0) __syncthreads();
+            if (first_key == 0 || HEAD_SIZE > HEAD_TILE)
+                load_tile<QUERY_TILE, HEAD_TILE>(
                     [&](index r, index c, float(&x)[1]) { read0(buffers, r, c, x); },
-                    head * QUERIES + first_query, QUERIES - first_query, depth, DEPTH - depth,
+                    head * QUERIES + first_query, QUERIES - first_query, first_d,
+                    HEAD_SIZE - first_d,
                     [&](int r, int c, float x) { q_tile[r / 8][c].at[r % 8] = x; });
-            load_tile<32, DEPTH_TILE>(
+            load_tile<32, HEAD_TILE>(
                 [&](index r, index c, float(&x)[1]) { read1(buffers, r, c, x); },
-                head * KEYS + first_key, KEYS - first_key, depth, DEPTH - depth,
+                head * KEYS + first_key, KEYS - first_key, first_d, HEAD_SIZE - first_d,
                 [&](int r, int c, float x) { k_tile[c][r] = x; });
             __syncthreads();
 #pragma unroll 8
-            for (int d = 0; d < DEPTH_TILE; d++) {
+            for (int d = 0; d < HEAD_TILE; d++) {
                 const Eight q = q_tile[warp][d];
                 UNROLL
                 for (int i = 0; i < 8; i++) scores[i] += q.at[i] * k_tile[d][lane];
@@ -109,7 +111,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         UNROLL
         for (int j = 0; j < RUNS; j++) {
             const index column = first_column + lane + 32 * j;
-            if (query >= QUERIES || column >= VALUE_DEPTH) continue;
+            if (query >= QUERIES || column >= VALUE_SIZE) continue;
             const float result[1] = {totals[i] == 0 ? 0 : sums[i][j] / totals[i]};
             Fetched fetched;
             fetch(buffers, row, column, fetched);

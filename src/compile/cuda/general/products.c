@@ -30,7 +30,7 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
     BZ_DEFINE(source, {"BATCHES", sizes.batches}, {"M", sizes.m}, {"N", sizes.n}, {"K", sizes.k},
               {"READ", read}, {"WIDTH", width}, {"CONVOLVES", node->op == &bz_op_conv},
               {"PADDED", (before[0] | before[1] | after[0] | after[1]) != 0},
-              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RECTIFY", params->rectify_input},
+              {"EDGE", params->pad_mode == BZ_PAD_EDGE}, {"RELU_INPUT", params->relu_input},
               {"NORMALIZE", params->normalize_input},
               {"HAS_INPUT", bz_elements(node->in[0].shape) > 0},
               {"CONSTANT_WEIGHTS",
@@ -144,7 +144,7 @@ void bz_define_attention(const bz_kernel_writer *kernel, const bz_node *node) {
     FILE *source = kernel->source;
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     BZ_DEFINE(source, {"BATCH", q[0]}, {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]},
-              {"DEPTH", q[3]}, {"VALUE_DEPTH", v[3]});
+              {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]});
     bz_define_scale(kernel);
     if (node->main_count == 4) fputs("#define HAS_BIAS\n", source);
 }

@@ -14,13 +14,13 @@ template <int rows> struct Loader {
     Number held[count][READ];
 
     static __device__ int row(int i) { return (member() + i * MEMBERS) / per_row % rows; }
-    static __device__ int depth() { return member() % per_row * READ; }
+    static __device__ int first_k() { return member() % per_row * READ; }
     __device__ void store(Number (*tile)[rows + 4]) {
         if (member() >= rows * per_row) return;
         UNROLL
         for (int i = 0; i < count; i++) {
             UNROLL
-            for (int j = 0; j < READ; j++) tile[depth() + j][row(i)] = held[i][j];
+            for (int j = 0; j < READ; j++) tile[first_k() + j][row(i)] = held[i][j];
         }
     }
 };
@@ -88,7 +88,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const auto load_left = [&](index k) {
         UNROLL
         for (int i = 0; i < left.count; i++) {
-            read_left(buffers, batch, starts[i], k + team() * BK + left.depth(), left.held[i]);
+            read_left(buffers, batch, starts[i], k + team() * BK + left.first_k(), left.held[i]);
             if (!NORMALIZE) continue;
             const float2 row = statistics[left.row(i)];
             UNROLL
@@ -99,7 +99,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         UNROLL
         for (int i = 0; i < right.count; i++)
             read_right(buffers, batch, min(first_n + right.row(i), N - 1),
-                       k + team() * BK + right.depth(), right.held[i]);
+                       k + team() * BK + right.first_k(), right.held[i]);
     };
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();

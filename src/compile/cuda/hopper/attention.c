@@ -22,7 +22,7 @@ static const block_shape shapes[] = {
     {3, 1, 96, true, 1},  {4, 1, 112, false, 1},
 };
 // For heads above 64 or a bias, which leave fewer registers for the scores.
-static const block_shape crowded_shapes[] = {
+static const block_shape few_register_shapes[] = {
     {1, 1, 64, false, 2}, {1, 1, 64, false, 3}, {1, 2, 64, true, 1},  {2, 1, 128, true, 1},
     {2, 1, 96, true, 1},  {2, 1, 64, true, 1},  {2, 1, 64, false, 1}, {2, 1, 64, false, 2},
     {3, 1, 64, true, 1},  {3, 1, 64, false, 1}, {1, 1, 48, true, 1},  {2, 1, 32, false, 1},
@@ -190,8 +190,8 @@ static bool find_maps(const bz_kernel_step *step, const bz_node *node, bz_tensor
     if (step->helper) {
         const brazen_shape q = node->in[0].shape, v = node->in[2].shape;
         const bz_split_heads parts = bz_split_heads_of(q, v);
-        maps[0] = map_of_words(parts.starts[0], 2 * parts.depth, q.dims[2], q);
-        maps[1] = map_of_words(parts.starts[1], 2 * parts.depth, v.dims[2], q);
+        maps[0] = map_of_words(parts.starts[0], 2 * parts.head_size, q.dims[2], q);
+        maps[1] = map_of_words(parts.starts[1], 2 * parts.head_size, v.dims[2], q);
         maps[2] = map_of_words(parts.starts[2], parts.keys, 2 * v.dims[3], q);
         return true;
     }
@@ -209,9 +209,11 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     const block_shape *list = shapes;
     int count = BZ_COUNT(shapes);
     if (node->params.splits_factors) {
-        list = split_shapes, count = BZ_COUNT(split_shapes);
+        list = split_shapes;
+        count = BZ_COUNT(split_shapes);
     } else if (node->main_count > 3 || node->in[0].shape.dims[3] > 64 || node->shape.dims[3] > 64) {
-        list = crowded_shapes, count = BZ_COUNT(crowded_shapes);
+        list = few_register_shapes;
+        count = BZ_COUNT(few_register_shapes);
     }
     for (int i = 0; i < count; i++) {
         schedule plan;

@@ -18,5 +18,5 @@ bz_step_rewrite bz_hopper_split_attention;
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu);
 // Whether a tensor map can address the view as rows of `columns` neighbours.
 bool bz_hopper_can_map(bz_view view, int64_t columns);
-// Where the kernels expect the weights of `rows` outputs, with `depth` elements each.
-bz_layout bz_hopper_weight_layout(int64_t rows, int64_t depth);
+// Where the kernels expect the weights of `rows` outputs, with `k_size` elements each.
+bz_layout bz_hopper_weight_layout(int64_t rows, int64_t k_size);

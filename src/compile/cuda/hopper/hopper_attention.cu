@@ -11,9 +11,9 @@ enum {
     STEPS = (KEYS + BN - 1) / BN,
     ROUNDS = (STEPS + KEY_SPLITS - 1) / KEY_SPLITS,
     TAKES_TURNS = PIPELINED && GROUPS > 1,
-    CHUNK_DEPTH = SPLIT ? 32 : 64,
-    VALUE_CHUNKS = ((SPLIT ? BN : COLUMNS) + CHUNK_DEPTH - 1) / CHUNK_DEPTH,
-    WEIGHT_SLICES = 4 * BN / CHUNK_DEPTH, // each the depth of one product
+    CHUNK_K = SPLIT ? 32 : 64,
+    VALUE_CHUNKS = ((SPLIT ? BN : COLUMNS) + CHUNK_K - 1) / CHUNK_K,
+    WEIGHT_SLICES = 4 * BN / CHUNK_K, // each the K of one product
     COLUMN_TILES = (VALUE_SIZE + COLUMNS - 1) / COLUMNS,
     CHUNK_BYTES = 128 * BN,
     Q_CHUNK_BYTES = 8192 * QUERY_GROUPS,
@@ -56,7 +56,7 @@ template <bool is_values> INLINE void load_tiles(const TensorMap &map, u32 tiles
         UNROLL
         for (int c = 0; c < chunks; c++) {
             const u32 to = tiles + (ring.slot * chunks + c) * chunk_bytes;
-            const int column = CHUNK_DEPTH * c + (is_values ? place.first_column : 0);
+            const int column = CHUNK_K * c + (is_values ? place.first_column : 0);
             if (SPLIT && is_values)
                 load_tile(to, map, full, step * BN + column, 0, place.head, place.batch);
             else load_tile(to, map, full, column, step * BN, place.head, place.batch);
@@ -92,7 +92,7 @@ struct Rows {
         barrier_wait(base + K_FULL + 8 * ring.slot, ring.parity);
         const u64 keys = tile_descriptor(base + ring.slot * KEY_CHUNKS * CHUNK_BYTES);
         mma_begin();
-        constexpr int slices = (4 * HEAD_SIZE + CHUNK_DEPTH - 1) / CHUNK_DEPTH;
+        constexpr int slices = (4 * HEAD_SIZE + CHUNK_K - 1) / CHUNK_K;
         const auto at = [](int k, int chunk_bytes) {
             return k / 4 * (chunk_bytes / 16) + k % 4 * 2;
         };
@@ -337,7 +337,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
             barrier_expect(base + Q_FULL, KEY_CHUNKS * Q_CHUNK_BYTES);
             UNROLL
             for (int c = 0; c < KEY_CHUNKS; c++)
-                load_tile(base + Q_AT + c * Q_CHUNK_BYTES, q, base + Q_FULL, CHUNK_DEPTH * c,
+                load_tile(base + Q_AT + c * Q_CHUNK_BYTES, q, base + Q_FULL, CHUNK_K * c,
                           place.first_query, place.head, place.batch);
             // The first scores come sooner when the values do not compete with their keys.
             barrier_wait(base + Q_FULL, 0);

@@ -15,10 +15,10 @@ bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu) {
 
 // Sums come out of the tensor cores in pairs, 8 columns apart. With output 8q + 2j + e of each 32
 // stored in row 8j + 2q + e, four such pairs are 8 neighbouring outputs.
-bz_layout bz_hopper_weight_layout(int64_t rows, int64_t depth) {
-    if (rows % 32) return bz_layout_dense(rows * depth);
-    return bz_layout_strided(4, (int64_t[]){rows / 32, 4, 4, 2 * depth},
-                             (int64_t[]){32 * depth, 2 * depth, 8 * depth, 1}, 0);
+bz_layout bz_hopper_weight_layout(int64_t rows, int64_t k_size) {
+    if (rows % 32) return bz_layout_dense(rows * k_size);
+    return bz_layout_strided(4, (int64_t[]){rows / 32, 4, 4, 2 * k_size},
+                             (int64_t[]){32 * k_size, 2 * k_size, 8 * k_size, 1}, 0);
 }
 
 // x as [images, height, width, channels]. A Linear's rows may take up to three strides.
@@ -74,7 +74,7 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
         .window = is_conv ? node->params.window : (bz_window){{1, 1}, {1, 1}, {1, 1}},
         .windowed = is_conv || x.shape.dims[1] > 1,
         .edge = node->params.pad_mode == BZ_PAD_EDGE,
-        .rectify = node->params.rectify_input,
+        .relu_input = node->params.relu_input,
         .normalize = node->params.normalize_input,
         .element_bytes = (int)brazen_dtype_size(x.value->dtype),
         .width = columns % 32 == 0 ? 8 : 2 - (int)(columns % 2),
@@ -118,7 +118,7 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
         {"STRIDE_H", window->stride[0]}, {"STRIDE_W", window->stride[1]},
         {"DILATION_H", window->dilation[0]}, {"DILATION_W", window->dilation[1]},
         {"PAD_H", window->pad_before[0]}, {"PAD_W", window->pad_before[1]},
-        {"WINDOWED", product->windowed}, {"EDGE", product->edge}, {"RECTIFY", product->rectify},
+        {"WINDOWED", product->windowed}, {"EDGE", product->edge}, {"RELU_INPUT", product->relu_input},
         {"NORMALIZE", product->normalize}, {"WIDTH", product->width},
         {"GROUPS", tiling->groups}, {"ROW_BLOCKS", tiling->blocks}, {"BN", tiling->bn},
         {"TEAMS", tiling->teams}, {"SPLITS", tiling->splits}, {"PATCHED", tiling->patched},
@@ -144,13 +144,13 @@ static void write_kernel(FILE *source, const bz_node *node, const bz_product *pr
 static bz_tensor_map weight_map(const bz_node *node, const bz_tiling *tiling) {
     const bz_view w = node->in[1];
     const int size = (int)brazen_dtype_size(w.value->dtype);
-    const int64_t columns = w.shape.dims[0], depth = bz_elements(w.shape) / columns;
+    const int64_t columns = w.shape.dims[0], k_size = bz_elements(w.shape) / columns;
     const bool is_split = node->params.splits_factors;
     return (bz_tensor_map){
         .element_bytes = size,
         .rank = 2,
-        .sizes = {depth, is_split ? 2 * columns : columns},
-        .strides = {size, size * depth},
+        .sizes = {k_size, is_split ? 2 * columns : columns},
+        .strides = {size, size * k_size},
         .box = {BZ_STEP_BYTES / size, tiling->paired ? tiling->bn / 2 : tiling->bn}};
 }
 

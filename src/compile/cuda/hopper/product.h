@@ -9,7 +9,7 @@ typedef struct {
     int64_t images, in_h, in_w, out_h, out_w, channels;
     bz_window window;
     bool windowed; // the rows of x do not lie at one stride
-    bool edge, rectify, normalize;
+    bool edge, relu_input, normalize;
     int element_bytes;    // of x. Four are FP32, which is split (kernels/split.cuh)
     int width;            // neighbouring results that one thread holds
     double epilogue_work; // instructions for each result, roughly
@@ -53,7 +53,7 @@ static inline int bz_tile_rows(const bz_tiling *tiling) {
 static inline bool bz_is_split(const bz_product *product) { return product->element_bytes == 4; }
 
 static inline bool bz_reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
-    return tiling->patched || product->rectify || product->normalize || bz_is_split(product);
+    return tiling->patched || product->relu_input || product->normalize || bz_is_split(product);
 }
 
 // What a cluster divides among its blocks: chunks of channels with patches, else steps.

@@ -19,16 +19,17 @@ static double blend(double a, double b, double sharpness) {
 static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
                           double turns, const bz_product_costs *costs) {
     const double rows = bz_tile_rows(tiling), columns = tiling->bn;
-    const double depth = 2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
+    const double step_share =
+        2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
     const double planes = bz_is_split(product) ? 2 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
     const bool all_in_flight = tiling->stages >= bz_steps_per_tile(product, tiling);
     const bool resident = tiling->resident && tiling->tiles > tiling->grid;
     const double bytes = (resident ? 0 : 128 * planes * columns / (tiling->paired ? 2 : 1)) +
                          tiling->x_bytes / (tiling->patched ? bz_tap_count(product) : 1.);
-    const double tensor_cores = planes * depth * rows * columns / costs->results_per_cycle;
+    const double tensor_cores = planes * step_share * rows * columns / costs->results_per_cycle;
     const double shared_memory =
-        costs->shared_row_cycles * (depth * rows / 64 * (64 + planes * columns) + bytes / 256);
+        costs->shared_row_cycles * (step_share * rows / 64 * (64 + planes * columns) + bytes / 256);
     const bool stalls =
         tiling->groups == 1 && neighbours == 1 && bz_reads_into_registers(product, tiling);
     const double from_l2 = bytes / fmin(costs->block_l2_bytes, costs->chip_l2_bytes / busy);
@@ -37,7 +38,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     double compute = fmax(tensor_cores, shared_memory) + (stalls ? costs->stall_cycles : 0);
     if (bz_is_split(product)) {
         // A warpgroup splits its operands, and adds up its sums between its own products.
-        const double splitting = depth * costs->splitting_cycles * tiling->blocks,
+        const double splitting = step_share * costs->splitting_cycles * tiling->blocks,
                      adding = costs->adding_cycles * columns * tiling->blocks;
         const double issuing = tiling->groups * (splitting + adding / 2);
         const double alone =

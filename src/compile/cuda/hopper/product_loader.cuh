@@ -9,13 +9,13 @@ INLINE void load_weights(const TensorMap &map, u32 base, const Hints &hints) {
             barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
             barrier_expect(full, W_BYTES);
             // A last chunk may run into the next tap's weights, where it meets zeros.
-            const int depth = step % TAPS * CHANNELS + step / TAPS * STEP_DEPTH;
+            const int first_k = step % TAPS * CHANNELS + step / TAPS * STEP_K;
             UNROLL
             for (int plane = 0; plane <= SPLIT; plane++) {
                 const u32 to = base + ring.slot * W_BYTES + plane * PLANE_BYTES;
                 const u32 row = plane * COLUMNS + column, half = blockIdx.z * (BN / 2);
-                if (PAIRED) load_tile_for_pair(to + 128 * half, map, full, depth, row + half);
-                else load_tile(to, map, full, depth, row);
+                if (PAIRED) load_tile_for_pair(to + 128 * half, map, full, first_k, row + half);
+                else load_tile(to, map, full, first_k, row);
             }
             ring.advance();
         }
@@ -39,11 +39,11 @@ INLINE void load_activations(const TensorMap &map, u32 base, const Hints &hints)
             const u32 to = base + X_AT + ring.slot * X_PITCH, full = base + X_FULL + 8 * ring.slot;
             barrier_wait(base + X_EMPTY + 8 * ring.slot, ring.parity ^ 1);
             barrier_expect(full, X_BYTES);
-            if (PATCHED) load_tile(to, map, full, STEP_DEPTH * part, x, y, tile.image);
+            if (PATCHED) load_tile(to, map, full, STEP_K * part, x, y, tile.image);
             else if (WINDOWED)
-                load_windows(to, map, full, part / TAPS * STEP_DEPTH, x, y, tile.image,
+                load_windows(to, map, full, part / TAPS * STEP_K, x, y, tile.image,
                              part % KERNEL_W * DILATION_W, part % TAPS / KERNEL_W * DILATION_H);
-            else load_tile(to, map, full, STEP_DEPTH * part, tile.first_row);
+            else load_tile(to, map, full, STEP_K * part, tile.first_row);
             ring.advance();
         }
     }

@@ -30,7 +30,7 @@ struct Share {
                 load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
                 UNROLL
                 for (int i = 0; i < 4; i++) {
-                    if (RECTIFY) operand[i] = relu_word<In0>(operand[i]);
+                    if (RELU_INPUT) operand[i] = relu_word<In0>(operand[i]);
                     if (NORMALIZE) statistics[b][i % 2].add(unpack<In0>(operand[i]));
                     if (SPLIT) corrections[half][b][k][i] = split<true>(operand[i]);
                 }

@@ -4,13 +4,13 @@ enum {
     BM = 64 * GROUPS * ROW_BLOCKS,
     TAPS = KERNEL_H * KERNEL_W,
     SPLIT = same<In0, float>, // see split.cuh; the weights then come in two planes
-    STEP_DEPTH = 128 / (int)sizeof(In0),
-    CHUNKS = (CHANNELS + STEP_DEPTH - 1) / STEP_DEPTH,
+    STEP_K = 128 / (int)sizeof(In0),
+    CHUNKS = (CHANNELS + STEP_K - 1) / STEP_K,
     // The blocks of a cluster split the sum into parts.
     PARTS = PATCHED ? CHUNKS : CHUNKS * TAPS,
     PART_STEPS = PATCHED ? TAPS : 1,
-    HALF_STEP = 2 * CHANNELS <= STEP_DEPTH ? 1 : 2, // products, each of 32 bytes of a row
-    IN_REGISTERS = PATCHED || RECTIFY || NORMALIZE || SPLIT,
+    HALF_STEP = 2 * CHANNELS <= STEP_K ? 1 : 2, // products, each of 32 bytes of a row
+    IN_REGISTERS = PATCHED || RELU_INPUT || NORMALIZE || SPLIT,
 
     TILES_N = (COLUMNS + BN - 1) / BN,
     TILES_X = (OUT_W + TILE_W - 1) / TILE_W,

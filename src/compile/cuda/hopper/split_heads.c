@@ -8,8 +8,8 @@
 bz_split_heads bz_split_heads_of(brazen_shape q, brazen_shape v) {
     const int64_t heads = q.dims[0] * q.dims[1];
     bz_split_heads parts = {bz_round_up(q.dims[3], 32), bz_round_up(v.dims[2], 8)};
-    parts.starts[1] = heads * q.dims[2] * 2 * parts.depth;
-    parts.starts[2] = parts.starts[1] + heads * v.dims[2] * 2 * parts.depth;
+    parts.starts[1] = heads * q.dims[2] * 2 * parts.head_size;
+    parts.starts[2] = parts.starts[1] + heads * v.dims[2] * 2 * parts.head_size;
     parts.starts[3] = parts.starts[2] + heads * 2 * v.dims[3] * parts.keys;
     return parts;
 }
@@ -28,7 +28,7 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
     for (int part = 0; part < count; part++) {
         const int64_t rows = in[part].shape.dims[2], size = in[part].shape.dims[3];
         for (int64_t i = 0; i < bz_elements(in[part].shape); i++) {
-            int64_t at = i / size * 2 * parts.depth + i % size, plane = parts.depth;
+            int64_t at = i / size * 2 * parts.head_size + i % size, plane = parts.head_size;
             if (part == 2) {
                 const int64_t key = i / size % rows,
                               place = key / 8 * 8 + key % 8 / 2 + key % 2 * 4;
@@ -79,9 +79,9 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(workers, THREADS), THREADS, 1,
                          "hopper.split_heads"))
         return;
-    BZ_DEFINE(kernel.source, {"DEPTH", node->in[0].shape.dims[3]}, {"PADDED_DEPTH", parts.depth},
-              {"KEYS", v[2]}, {"PADDED_KEYS", parts.keys}, {"VALUE_DEPTH", v[3]},
-              {"K_AT", starts[1]}, {"V_AT", starts[2]}, {"WORKERS", workers});
+    BZ_DEFINE(kernel.source, {"HEAD_SIZE", node->in[0].shape.dims[3]},
+              {"PADDED_HEAD_SIZE", parts.head_size}, {"KEYS", v[2]}, {"PADDED_KEYS", parts.keys},
+              {"VALUE_SIZE", v[3]}, {"K_AT", starts[1]}, {"V_AT", starts[2]}, {"WORKERS", workers});
     for (int i = 0; i < 3; i++)
         bz_cuda_write_reader(kernel.source, node, i, node->in[i].shape.dims[3], i < 2 ? 4 : 1);
     bz_end_kernel(&kernel, "split.cuh split_heads.cu", bz_memory_estimate(node));

@@ -9,23 +9,23 @@ template <bool is_left> INLINE void store_split(const float *four, u32 *to, inde
 }
 
 INLINE void split_query_or_key(const Buffers &buffers, uindex worker) {
-    constexpr index query_rows = K_AT / (2 * PADDED_DEPTH);
-    const index row = worker / (PADDED_DEPTH / 4), column = worker % (PADDED_DEPTH / 4) * 4;
-    u32 *to = buffers.out0 + row * 2 * PADDED_DEPTH + column;
+    constexpr index query_rows = K_AT / (2 * PADDED_HEAD_SIZE);
+    const index row = worker / (PADDED_HEAD_SIZE / 4), column = worker % (PADDED_HEAD_SIZE / 4) * 4;
+    u32 *to = buffers.out0 + row * 2 * PADDED_HEAD_SIZE + column;
     float x[4] = {};
     if (row < query_rows) {
-        if (column < DEPTH) read0(buffers, row, column, x);
-        store_split<true>(x, to, PADDED_DEPTH);
+        if (column < HEAD_SIZE) read0(buffers, row, column, x);
+        store_split<true>(x, to, PADDED_HEAD_SIZE);
     } else {
-        if (column < DEPTH) read1(buffers, row - query_rows, column, x);
-        store_split<false>(x, to, PADDED_DEPTH);
+        if (column < HEAD_SIZE) read1(buffers, row - query_rows, column, x);
+        store_split<false>(x, to, PADDED_HEAD_SIZE);
     }
 }
 
 INLINE void split_values(const Buffers &buffers, uindex worker) {
-    constexpr index plane = VALUE_DEPTH * PADDED_KEYS;
-    const index column = worker % VALUE_DEPTH, head = worker / (plane / 8);
-    const index first_key = worker / VALUE_DEPTH % (PADDED_KEYS / 8) * 8;
+    constexpr index plane = VALUE_SIZE * PADDED_KEYS;
+    const index column = worker % VALUE_SIZE, head = worker / (plane / 8);
+    const index first_key = worker / VALUE_SIZE % (PADDED_KEYS / 8) * 8;
     float x[2][4];
     UNROLL
     for (int i = 0; i < 8; i++) {

@@ -21,13 +21,14 @@ struct LeftPlace {
 INLINE LeftPlace left_place(index batch, LeftRow start, uindex k) {
     bool exists = k < (uindex)K;
     if (!CONVOLVES) return {start.row, exists ? (index)k : 0, exists};
-    constexpr uindex depth = K ? K / (KERNEL_H * KERNEL_W) : 1;
-    const uindex tap = KERNEL_H * KERNEL_W > 1 ? k / depth : 0;
+    constexpr uindex group_channels = K ? K / (KERNEL_H * KERNEL_W) : 1;
+    const uindex tap = KERNEL_H * KERNEL_W > 1 ? k / group_channels : 0;
     index y = start.top + (index)(tap / KERNEL_W) * DILATION_H;
     index x = start.left + (index)(tap % KERNEL_W) * DILATION_W;
     if (EDGE) y = max((index)0, min(y, IN_H - 1)), x = max((index)0, min(x, IN_W - 1));
     else if (PADDED) exists &= (uindex)y < (uindex)IN_H && (uindex)x < (uindex)IN_W;
-    return {exists ? start.row + y * IN_W + x : 0, (index)(batch * depth + k % depth), exists};
+    return {exists ? start.row + y * IN_W + x : 0,
+            (index)(batch * group_channels + k % group_channels), exists};
 }
 
 // Where a sum goes in the node's result.
@@ -41,7 +42,7 @@ INLINE void read_left(const Buffers &buffers, index batch, LeftRow start, index 
     if (HAS_INPUT) read0(buffers, place.row, place.column, to);
     UNROLL
     for (int i = 0; i < READ; i++)
-        to[i] = !HAS_INPUT || !place.exists ? 0 : RECTIFY ? larger(to[i], (Number)0) : to[i];
+        to[i] = !HAS_INPUT || !place.exists ? 0 : RELU_INPUT ? larger(to[i], (Number)0) : to[i];
 }
 
 INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Number (&to)[READ]) {

@@ -26,14 +26,14 @@ struct Normalization {
         float first[1], x[1], total = 0, squares = 0;
         slow::read0(buffers, row, 0, first);
 #pragma unroll 1
-        for (index k = 0; k < DEPTH; k++) {
+        for (index k = 0; k < GROUP_CHANNELS; k++) {
             slow::read0(buffers, row, k, x);
             total += x[0] - first[0];
             squares += (x[0] - first[0]) * (x[0] - first[0]);
         }
-        const float offset = total / DEPTH;
+        const float offset = total / GROUP_CHANNELS;
         mean = first[0] + offset;
-        factor = rsqrtf(fmaxf(squares / DEPTH - offset * offset, 0.f) + EPSILON);
+        factor = rsqrtf(fmaxf(squares / GROUP_CHANNELS - offset * offset, 0.f) + EPSILON);
         if (squares == 0 && EPSILON > 0) factor = 0;
     }
 };
@@ -44,7 +44,7 @@ INLINE float weight_at(const Buffers &buffers, index column, index k) {
     if constexpr (is_float<In1>) return weight[0];
     // Split weights are words in two planes: see split.cuh.
     Buffers second_plane = buffers;
-    second_plane.in1 += FILTERS * KERNEL_H * KERNEL_W * DEPTH;
+    second_plane.in1 += FILTERS * KERNEL_H * KERNEL_W * GROUP_CHANNELS;
     slow::read1(second_plane, column, k, correction);
     return __uint_as_float((u32)weight[0]) + unpack<bf16>((u32)correction[0]).y;
 }
@@ -56,16 +56,17 @@ INLINE float sum_of(const Buffers &buffers, uindex row, index column, Normalizat
     float bias[1], sum = 0;
     slow::read2(buffers, 0, column, bias);
 #pragma unroll 1
-    for (index k = 0; k < KERNEL_H * KERNEL_W * DEPTH && sum == sum && norm.factor != 0; k++) {
-        index y = top + k / DEPTH / KERNEL_W * DILATION_H;
-        index x = left + k / DEPTH % KERNEL_W * DILATION_W;
+    for (index k = 0; k < KERNEL_H * KERNEL_W * GROUP_CHANNELS && sum == sum && norm.factor != 0;
+         k++) {
+        index y = top + k / GROUP_CHANNELS / KERNEL_W * DILATION_H;
+        index x = left + k / GROUP_CHANNELS % KERNEL_W * DILATION_W;
         if (EDGE) y = max((index)0, min(y, IN_H - 1)), x = max((index)0, min(x, IN_W - 1));
         const float weight = weight_at(buffers, column, k);
         if (weight == 0 || (uindex)y >= (uindex)IN_H || (uindex)x >= (uindex)IN_W) continue;
         float number[1];
-        slow::read0(buffers, (first_line + y) * IN_W + x, column / FILTERS * DEPTH + k % DEPTH,
-                    number);
-        sum += (RECTIFY ? larger(number[0], 0.f) : number[0] - norm.mean) * weight;
+        slow::read0(buffers, (first_line + y) * IN_W + x,
+                    column / FILTERS * GROUP_CHANNELS + k % GROUP_CHANNELS, number);
+        sum += (RELU_INPUT ? larger(number[0], 0.f) : number[0] - norm.mean) * weight;
     }
     return fmaf(sum, norm.factor, bias[0]);
 }

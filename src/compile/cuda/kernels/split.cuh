@@ -1,7 +1,7 @@
 // FP32 products on tensor cores. With x = xh + xl and w = wh + wl, where xh and wh are rounded to
 // TF32, x w = xh wh + (xl w + xh wl). The first term is a TF32 product, and the bracket one BF16
-// product of twice the depth, whose pairs lie just where the TF32 numbers do. Every part has FP32's
-// range, and the error is under 1e-6.
+// product of twice the length, whose pairs lie just where the TF32 numbers do. Every part has
+// FP32's range, and the error is under 1e-6.
 //
 // Tensor cores round their sums towards zero, which adds up. So kernels let them take only a few
 // terms, and add those partial sums in registers.

@@ -10,9 +10,9 @@ typedef struct {
 } block_shape;
 
 // As the kernel lays its tiles out.
-static int staged_bytes(int64_t depth, int64_t value_depth, int keys, int64_t steps) {
+static int staged_bytes(int64_t head_size, int64_t value_size, int keys, int64_t steps) {
     const int64_t pitches =
-        (bz_round_up(2 * depth, 64) | 64) + bz_round_up(2 * value_depth, 64) + 16;
+        (bz_round_up(2 * head_size, 64) | 64) + bz_round_up(2 * value_size, 64) + 16;
     return (int)(bz_min(steps, 2) * keys * pitches);
 }
 

@@ -24,8 +24,8 @@ INLINE void load_matrices(u32 (&to)[4], u32 address) {
 // sums[16x8] += a[16xK] b[8xK]^T, where K numbers take 32 bytes. Sum i of a lane is row
 // lane/4 + 8*(i/2), column 2*(lane%4) + i%2.
 struct tf32;
-#define MMA(depth, type)                                                                           \
-    asm("mma.sync.aligned.m16n8k" depth ".row.col.f32." type "." type ".f32"                       \
+#define MMA(k_size, type)                                                                          \
+    asm("mma.sync.aligned.m16n8k" k_size ".row.col.f32." type "." type ".f32"                      \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))

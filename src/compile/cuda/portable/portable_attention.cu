@@ -6,14 +6,14 @@
 //
 // No operand is ever transposed. A sum may be taken in any order, so lanes load q and k in whole
 // 16-byte pieces. And a lane loads V_RUN neighbouring values, which makes its results neighbours.
-constexpr int DEPTH_CHUNKS = (DEPTH + 31) / 32, V_RUN = VALUE_DEPTH % 64 ? 4 : 8;
-constexpr int VALUE_CHUNKS = (VALUE_DEPTH + 8 * V_RUN - 1) / (8 * V_RUN);
+constexpr int KEY_CHUNKS = (HEAD_SIZE + 31) / 32, V_RUN = VALUE_SIZE % 64 ? 4 : 8;
+constexpr int VALUE_CHUNKS = (VALUE_SIZE + 8 * V_RUN - 1) / (8 * V_RUN);
 constexpr int STEPS = (KEYS + BN - 1) / BN, WARPS = THREADS / 32;
 constexpr int HALVES = QUERIES > 8 ? 2 : 1; // of a block of 16 queries
 constexpr uindex WARP_TILES = (QUERIES + 16 * MI - 1) / (16 * MI);
 constexpr uindex HEAD_WARPS = STAGED ? (WARP_TILES + WARPS - 1) / WARPS * WARPS : WARP_TILES;
 // In bytes, and such that loads do not conflict.
-constexpr int K_PITCH = 64 * DEPTH_CHUNKS | 64, V_PITCH = 16 * V_RUN * VALUE_CHUNKS + 16;
+constexpr int K_PITCH = 64 * KEY_CHUNKS | 64, V_PITCH = 16 * V_RUN * VALUE_CHUNKS + 16;
 constexpr int STAGE_BYTES = BN * (K_PITCH + V_PITCH);
 constexpr float LOG2_E = 1.44269504f;
 
@@ -43,7 +43,7 @@ struct Rows {
     const Buffers &buffers;
     index head, first_query; // the head counts on through the images
     int line, part;          // lane / 4 and lane % 4
-    Run<In0, 8> queries[MI][2][DEPTH_CHUNKS];
+    Run<In0, 8> queries[MI][2][KEY_CHUNKS];
     Run<In2, V_RUN> held_values[STAGED ? 1 : BN / 16][VALUE_CHUNKS][4];
     float bias[MI][BN / 8][4], scores[MI][BN / 8][4], values[MI][VALUE_CHUNKS][V_RUN][4];
     float top[MI][2], total[MI][2];
@@ -55,11 +55,10 @@ struct Rows {
 
     __device__ void stage(int step) const {
         const u32 to = shared_base() + step % 2 * STAGE_BYTES;
-        stage_rows<DEPTH, K_PITCH>(to, head, step * BN,
-                                   [&](index r, index c) { return buffers.in1 + k_at(r, c); });
-        stage_rows<VALUE_DEPTH, V_PITCH>(to + BN * K_PITCH, head, step * BN, [&](index r, index c) {
-            return buffers.in2 + v_at(r, c);
-        });
+        stage_rows<HEAD_SIZE, K_PITCH>(to, head, step * BN,
+                                       [&](index r, index c) { return buffers.in1 + k_at(r, c); });
+        stage_rows<VALUE_SIZE, V_PITCH>(to + BN * K_PITCH, head, step * BN,
+                                        [&](index r, index c) { return buffers.in2 + v_at(r, c); });
         commit_copies();
     }
 
@@ -67,10 +66,11 @@ struct Rows {
         UNROLL
         for (int r = 0; r < 2 * MI; r++) {
             UNROLL
-            for (int c = 0; c < DEPTH_CHUNKS; c++)
+            for (int c = 0; c < KEY_CHUNKS; c++)
                 load_or_zero(queries[r / 2][r % 2][c],
                              buffers.in0 + q_at(query_row(r / 2, r % 2), 32 * c + 8 * part),
-                             r % 2 < HALVES && (DEPTH % 32 == 0 || 32 * c + 8 * part < DEPTH));
+                             r % 2 < HALVES &&
+                                 (HEAD_SIZE % 32 == 0 || 32 * c + 8 * part < HEAD_SIZE));
             top[r / 2][r % 2] = -infinity(), total[r / 2][r % 2] = 0;
             UNROLL
             for (int i = 0; i < VALUE_CHUNKS * V_RUN * 2; i++)
@@ -104,7 +104,7 @@ struct Rows {
                          STAGED ? (const In2 *)(staged + key * V_PITCH) + column
                                 : buffers.in2 + v_at(key_row(head, step * BN + key), column),
                          16 * group + i / 2 * 8 < KEYS &&
-                             (VALUE_DEPTH % 32 == 0 || column < VALUE_DEPTH));
+                             (VALUE_SIZE % 32 == 0 || column < VALUE_SIZE));
         }
     }
 
@@ -114,14 +114,14 @@ struct Rows {
             UNROLL
             for (int i = 0; i < 4 * MI; i++) scores[i / 4][j][i % 4] = 0;
             UNROLL
-            for (int c = 0; c < DEPTH_CHUNKS && 8 * j < KEYS; c++) {
+            for (int c = 0; c < KEY_CHUNKS && 8 * j < KEYS; c++) {
                 const int key = 8 * j + line, column = 32 * c + 8 * part;
                 const char *staged = shared_memory + step % 2 * STAGE_BYTES;
                 Run<In1, 8> k;
                 load_or_zero(k,
                              STAGED ? (const In1 *)(staged + key * K_PITCH) + column
                                     : buffers.in1 + k_at(key_row(head, step * BN + key), column),
-                             DEPTH % 32 == 0 || column < DEPTH);
+                             HEAD_SIZE % 32 == 0 || column < HEAD_SIZE);
                 UNROLL
                 for (int i = 0; i < 2 * MI; i++) {
                     const u32 *low = queries[i / 2][0][c].word + i % 2 * 2;
@@ -217,7 +217,7 @@ struct Rows {
         for (int first = 0; first < VALUE_CHUNKS * 2 * V_RUN; first += 8) {
             const int c = first / (2 * V_RUN), within = first % (2 * V_RUN);
             const int column = (4 * c + part) * 2 * V_RUN + within;
-            if (query(m, half) >= QUERIES || column >= VALUE_DEPTH) continue;
+            if (query(m, half) >= QUERIES || column >= VALUE_SIZE) continue;
             float result[8];
             UNROLL
             for (int i = 0; i < 8; i++)

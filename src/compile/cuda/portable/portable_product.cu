@@ -2,10 +2,10 @@
 // WM x WN. A step multiplies one of STAGES buffers of swizzled 128-byte rows, in slices of 32
 // bytes. FP32 operands are split as they are loaded (split.cuh).
 constexpr bool SPLIT = same<In0, float>;
-constexpr int PIECE = 16 / sizeof(In0), STEP_DEPTH = 8 * PIECE;
-constexpr int STEPS = (K + STEP_DEPTH - 1) / STEP_DEPTH, STAGE_BYTES = 128 * (BM + BN);
+constexpr int PIECE = 16 / sizeof(In0), STEP_K = 8 * PIECE;
+constexpr int STEPS = (K + STEP_K - 1) / STEP_K, STAGE_BYTES = 128 * (BM + BN);
 constexpr int PASS = THREADS / 8, MI = WM / 16, NI = WN / 8;
-constexpr int SLICES = K >= STEP_DEPTH ? 4 : (K + 2 * PIECE - 1) / (2 * PIECE);
+constexpr int SLICES = K >= STEP_K ? 4 : (K + 2 * PIECE - 1) / (2 * PIECE);
 constexpr uindex TILES_N = (N + BN - 1) / BN, TILES_M = (M + BM - 1) / BM;
 
 // A thread copies the same 16-byte piece of every PASS-th row.
@@ -36,13 +36,13 @@ struct Copier {
         UNROLL
         for (int i = 0; i < BM / PASS; i++) {
             const LeftPlace place =
-                left_place(batch, left[i], STEP_DEPTH * step + threadIdx.x % 8 * PIECE);
+                left_place(batch, left[i], STEP_K * step + threadIdx.x % 8 * PIECE);
             copy_piece(to + stage * STAGE_BYTES + 128 * i * PASS,
                        buffers.in0 + left_at(place.row, place.column), place.exists);
         }
     }
     __device__ void copy_right(int step, int stage) const {
-        const index k = STEP_DEPTH * step + threadIdx.x % 8 * PIECE;
+        const index k = STEP_K * step + threadIdx.x % 8 * PIECE;
         const bool exists = k < K;
         UNROLL
         for (int i = 0; i < BN / PASS; i++)
@@ -87,7 +87,7 @@ struct Share {
         for (int m = 0; m < MI; m++) {
             UNROLL
             for (int i = 0; i < 4; i++) {
-                if (RECTIFY) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
+                if (RELU_INPUT) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
                 pairs.a[m][i] = split<true>(slice.a[m][i]);
             }
             UNROLL
@@ -108,7 +108,7 @@ struct Share {
         for (int m = 0; m < MI; m++) {
             UNROLL
             for (int i = 0; i < 4; i++) {
-                if (RECTIFY) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
+                if (RELU_INPUT) slice.a[m][i] = relu_word<In0>(slice.a[m][i]);
                 if (NORMALIZE) statistics[m][i % 2].add(unpack<In0>(slice.a[m][i]));
             }
             UNROLL

@@ -2,7 +2,7 @@
 // queries through tiles of BN keys, which the block splits once into shared memory.
 //
 // A sum may be taken in any order, so lanes load four neighbours at a time, of q, k and v alike.
-constexpr int DEPTH_CHUNKS = (DEPTH + 15) / 16, VALUE_CHUNKS = (VALUE_DEPTH + 31) / 32;
+constexpr int KEY_CHUNKS = (HEAD_SIZE + 15) / 16, VALUE_CHUNKS = (VALUE_SIZE + 31) / 32;
 constexpr int STEPS = (KEYS + BN - 1) / BN, BLOCK_QUERIES = THREADS / 2;
 constexpr uindex HEAD_BLOCKS = (QUERIES + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
 // Pitches are in pieces of 16 bytes, and such that loads do not conflict. A tile has two planes.
@@ -58,7 +58,7 @@ struct Rows {
     const Buffers &buffers;
     index head, first_query; // the head counts on through the images
     int line, part;          // lane / 4 and lane % 4
-    Left queries[DEPTH_CHUNKS][2];
+    Left queries[KEY_CHUNKS][2];
     float scores[BN / 8][4], values[VALUE_CHUNKS][4][4], top[2], total[2], shrink[2];
 
     __device__ index query(int half) const { return first_query + 8 * half + line; }
@@ -68,11 +68,11 @@ struct Rows {
 
     __device__ __forceinline__ void load_queries() {
         UNROLL
-        for (int c = 0; c < DEPTH_CHUNKS; c++) {
+        for (int c = 0; c < KEY_CHUNKS; c++) {
             float q[2][4] = {};
             UNROLL
             for (int half = 0; half < 2; half++)
-                if (16 * c + 4 * part < DEPTH)
+                if (16 * c + 4 * part < HEAD_SIZE)
                     read0(buffers, query_row(half), 16 * c + 4 * part, q[half]);
             queries[c][0].set(q[0][0], q[0][1], q[1][0], q[1][1]);
             queries[c][1].set(q[0][2], q[0][3], q[1][2], q[1][3]);
@@ -85,7 +85,7 @@ struct Rows {
         UNROLL
         for (int i = 0; i < BN / 2; i++) scores[i / 4][i % 4] = 0;
         UNROLL
-        for (int i = 0; i < DEPTH_CHUNKS * (BN / 8); i++) {
+        for (int i = 0; i < KEY_CHUNKS * (BN / 8); i++) {
             const int c = i / (BN / 8), j = i % (BN / 8);
             const uint4 *at = pieces() + (8 * j + line) * K_PITCH + 4 * c + part;
             const uint4 high = at[0], pairs = at[K_PLANE];
@@ -160,7 +160,7 @@ struct Rows {
         UNROLL
         for (int v = 0; v < 2 * VALUE_CHUNKS; v++) {
             const int column = v / 2 * 32 + 8 * part + v % 2 * 4;
-            if (query(half) >= QUERIES || column >= VALUE_DEPTH) continue;
+            if (query(half) >= QUERIES || column >= VALUE_SIZE) continue;
             float result[4];
             UNROLL
             for (int i = 0; i < 4; i++)
@@ -176,8 +176,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const int lane = threadIdx.x % 32;
     const index first_query = blockIdx.x % HEAD_BLOCKS * BLOCK_QUERIES + threadIdx.x / 32 * 16;
     Rows rows = {buffers, (index)(blockIdx.x / HEAD_BLOCKS), first_query, lane / 4, lane % 4};
-    Staged<DEPTH, 4 * DEPTH_CHUNKS> keys;
-    Staged<VALUE_DEPTH, 8 * VALUE_CHUNKS> values;
+    Staged<HEAD_SIZE, 4 * KEY_CHUNKS> keys;
+    Staged<VALUE_SIZE, 8 * VALUE_CHUNKS> values;
     const auto load = [&](int step) {
         keys.load(rows.head, step,
                   [&](index r, index c, float(&x)[4]) { read1(buffers, r, c, x); });

@@ -73,7 +73,7 @@ static void reference_pixel(void *job, int64_t pixel) {
 }
 
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
-    for (int64_t i = 0, end = bz_elements(in[0].shape); params->rectify_input && i < end; i++)
+    for (int64_t i = 0, end = bz_elements(in[0].shape); params->relu_input && i < end; i++)
         if (in[0].elements[i].number < 0) in[0].elements[i].number = 0;
     const int64_t pixels = bz_elements_between(result->shape, 0, 3);
     const double work = (double)pixels * (double)bz_elements(in[1].shape);

@@ -1,5 +1,5 @@
 // A convolution that multiplies in BF16. A matrix unit wants its left side as evenly spaced rows in
-// one piece, so each task first gathers its windows, padded and rectified, in the thread's cache.
+// one piece, so each task first gathers its windows, with padding and ReLU, in the thread's cache.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
@@ -79,7 +79,7 @@ static void gather_windows(const bz_cpu_call *call, int64_t group, int64_t first
                         pixel - line * out[2], to);
         }
     }
-    if (step->params.rectify_input) apply_relu(rows, count * window_elements(step));
+    if (step->params.relu_input) apply_relu(rows, count * window_elements(step));
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {

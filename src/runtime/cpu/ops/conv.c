@@ -1,5 +1,5 @@
 // Any convolution, as a product whose rows are windows read where they lie in the image. An image
-// that needs padding, rectifying or converting is first copied once.
+// that needs padding, a ReLU or converting is first copied once.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
@@ -16,7 +16,7 @@ static void lay_out_input(bz_cpu_step *step, conv *self, int64_t strides[3]) {
     const int64_t *x = step->in[0].shape.dims;
     self->copy_rows = bz_cpu_window_span(window, 0, step->shape.dims[1]);
     self->copy_columns = bz_cpu_window_span(window, 1, step->shape.dims[2]);
-    self->copies = step->params.rectify_input || window->pad_before[0] || window->pad_before[1] ||
+    self->copies = step->params.relu_input || window->pad_before[0] || window->pad_before[1] ||
                    self->copy_rows > x[1] || self->copy_columns > x[2];
     if (self->copies) {
         strides[2] = x[3];

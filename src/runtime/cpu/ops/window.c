@@ -41,11 +41,11 @@ static void read_pixels(const bz_cpu_call *call, bz_cpu_block block, float *to, 
     if (!from.data) {
         from = bz_cpu_float_rows(to, stride);
         bz_cpu_read(call, &step->in[0], block, from);
-        if (!step->params.rectify_input) return;
+        if (!step->params.relu_input) return;
     }
     const bz_cpu_floats x = {from.data, from.row_stride};
     const bool is_one_run = stride == block.columns && x.stride == stride;
-    (step->params.rectify_input ? step->kernels->functions[BZ_RELU] : step->kernels->copy)(
+    (step->params.relu_input ? step->kernels->functions[BZ_RELU] : step->kernels->copy)(
         to, stride, x, x, is_one_run ? 1 : block.rows,
         is_one_run ? block.rows * stride : block.columns);
 }

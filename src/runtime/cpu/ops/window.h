@@ -20,7 +20,7 @@ typedef struct {
     int64_t image, row, rows, column, columns, channel, channels;
 } bz_cpu_patch;
 
-// Copies a patch as the Conv sees it, padded and rectified, to dense rows of pixels that lie
+// Copies a patch as the Conv sees it, with padding and ReLU, to dense rows of pixels that lie
 // `pixel_floats` apart. What lies between one pixel's channels and the next pixel is zeroed.
 void bz_cpu_read_patch(const bz_cpu_call *call, bz_cpu_patch patch, float *to,
                        int64_t pixel_floats);

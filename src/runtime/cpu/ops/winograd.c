@@ -206,7 +206,7 @@ static void transform_inputs(const bz_cpu_call *call, float *to, corner at, int6
         for (int i = 0; i < span && at.column + 2 * self->side < step->shape.dims[2]; i++)
             fetch(pixels[i * span + span - 1] + self->channels, self->side * self->channels);
         step->kernels->winograd_input(to + tile * self->padded_channels, self->input_stride, pixels,
-                                      self->channels, step->params.rectify_input, self->side);
+                                      self->channels, step->params.relu_input, self->side);
     }
 }
 
