@@ -29,6 +29,11 @@ TEST(a_cast_to_integers_is_not_skipped) {
                 "Linear i32", "Map u8");
 }
 
+TEST(dequantising_bytes_takes_one_node) {
+    EXPECT_PLAN(for_gpu, "x = input u8[6,16]\n y = DequantizeLinear(x, 0.1, u8[] {131})\n output y",
+                "Map to_float sub mul");
+}
+
 TEST(a_transposed_output_is_stored_by_its_producer) {
     EXPECT_PLAN(for_cpu, ROWS "y = Transpose(h)\n output y", "Linear {0+6*1,16*6}");
 }
@@ -116,6 +121,7 @@ int main(void) {
         cmocka_unit_test(a_gated_activation_joins_its_product),
         cmocka_unit_test(a_map_that_reads_other_elements_stays_apart),
         cmocka_unit_test(a_cast_to_integers_is_not_skipped),
+        cmocka_unit_test(dequantising_bytes_takes_one_node),
         cmocka_unit_test(a_transposed_output_is_stored_by_its_producer),
         cmocka_unit_test(each_output_has_a_value_of_its_own),
         cmocka_unit_test(only_a_gpu_repeats_work_to_save_a_node),

@@ -35,6 +35,15 @@ static bz_view less_zero_point(bz_graph *g, bz_view x, bz_view zero_point) {
     return zero_point.value ? bz_binary(g, BZ_SUB, x, zero_point) : x;
 }
 
+// Differences of 8-bit numbers are exact in every float type. Taken there, they fuse with the
+// scaling, which integer results do not, since storing one may wrap it.
+static bz_view float_levels(bz_graph *g, bz_view x, bz_view zero_point) {
+    if (bz_type_of(x) != BRAZEN_I8 && bz_type_of(x) != BRAZEN_U8)
+        return bz_cast(g, less_zero_point(g, x, zero_point), BRAZEN_F32);
+    x = bz_cast(g, x, BRAZEN_F32);
+    return zero_point.value ? bz_binary(g, BZ_SUB, x, bz_cast(g, zero_point, BRAZEN_F32)) : x;
+}
+
 // Rounds, adds the zero point and saturates.
 static bz_view to_levels(bz_lowering *op, bz_view x, bz_view zero_point, brazen_dtype dtype) {
     bz_graph *g = op->graph;
@@ -61,8 +70,7 @@ static bz_view dequantize(bz_lowering *op) {
     bz_graph *g = op->graph;
     op->out_types[0] = bz_type_attr(op, "output_dtype", op->in_types[1]);
     BZ_REQUIRE(op, bz_is_float(op->out_types[0]), "its result must be a float");
-    const bz_view levels =
-        bz_cast(g, less_zero_point(g, op->in[0], broadcast_by_attrs(op, 2)), BRAZEN_F32);
+    const bz_view levels = float_levels(g, op->in[0], broadcast_by_attrs(op, 2));
     return bz_binary(g, BZ_MUL, levels, broadcast_by_attrs(op, 1));
 }
 
