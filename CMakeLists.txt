@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(brazen VERSION 0.1.0 LANGUAGES C)
+project(brazen VERSION 0.2.0 LANGUAGES C)
 
 include(CMakeDependentOption)
 option(BRAZEN_BUILDER "Build libbrazen, the command and the rest, not the runtime alone" ON)

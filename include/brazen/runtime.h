@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 #define BRAZEN_API __attribute__((visibility("default")))
-#define BRAZEN_VERSION "0.1.0"
+#define BRAZEN_VERSION "0.2.0"
 #define BRAZEN_MAX_RANK 8
 
 // Structs that the caller fills in are zero-initialised, and zero always means the default.

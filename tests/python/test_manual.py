@@ -19,7 +19,7 @@ from PIL import Image
 from small_models import CASES
 from torch import nn
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]}
 
 
 def blocks(page, language):
