@@ -169,7 +169,9 @@ static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_
     const int count = node->op->factors;
     if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
     const brazen_dtype dtype = type_to_multiply_in(node, options, facts);
-    node->params.splits_factors = dtype == BRAZEN_F32 && bz_splits_fp32(options);
+    enum { LEAST_SPLIT_FLOPS = 1 << 16 }; // a smaller product would only lose its last bits
+    node->params.splits_factors =
+        dtype == BRAZEN_F32 && bz_splits_fp32(options) && bz_node_flops(node) >= LEAST_SPLIT_FLOPS;
     graph->cursor = node;
     for (int i = 0; i < count; i++)
         if (node->in[i].value->dtype != dtype)
