@@ -10,7 +10,7 @@ typedef struct bz_instance {
     void *state;             // the executor's
     bool has_queued_runs;    // whose faults may be still to come
     bool was_captured;       // into a CUDA graph of the caller, so it lasts as long as the context
-    bool has_noted_overflow; // to the reporter
+    bool has_noted_fp32_run; // to the reporter
     brazen_tensor tensors[]; // room for one run's inputs and then its outputs
 } bz_instance;
 

@@ -10,6 +10,32 @@ bool bz_guards_against_overflow(const bz_plan *plan) {
     return strcmp(plan->precision, "fp32") != 0;
 }
 
+static float peak_of(const char *floats, int64_t count, int64_t step) {
+    uint32_t peak = 0; // magnitudes are ordered as their bits are
+#pragma omp simd reduction(max : peak)
+    for (int64_t i = 0; i < count; i += step) {
+        uint32_t bits;
+        memcpy(&bits, floats + i * (int64_t)sizeof bits, sizeof bits);
+        bits &= INT32_MAX;
+        peak = bits > peak ? bits : peak;
+    }
+    float number;
+    memcpy(&number, &peak, sizeof number);
+    return number;
+}
+
+bool bz_is_too_faint(const bz_plan *plan, const brazen_tensor *input) {
+    enum { PROBES = 61 }; // which settle it for an ordinary input
+    const int64_t count = bz_elements(input->shape);
+    if (input->memory != BRAZEN_HOST || input->dtype != BRAZEN_F32 || count < PROBES) return false;
+    const brazen_dtype precision = bz_precision_named(plan->precision);
+    const double least = bz_type_row(precision)->least_normal;
+    if (!bz_has_short_range(precision) || !(peak_of(input->data, count, count / PROBES) < least))
+        return false;
+    const float peak = peak_of(input->data, count, 1);
+    return peak > 0 && peak < least;
+}
+
 // The last source value that the step stores, or NULL.
 static const char *value_stored_by(const bz_plan *plan, int step) {
     const char *name = NULL;

@@ -14,6 +14,10 @@ typedef struct {
 // right answer.
 bool bz_guards_against_overflow(const bz_plan *plan);
 
+// Whether it is an FP32 tensor on the host whose numbers are not all zero, and all lie where the
+// plan's type loses digits. A few numbers, such as a time step, do not count.
+bool bz_is_too_faint(const bz_plan *plan, const brazen_tensor *input);
+
 typedef struct {
     char text[600];
 } bz_fault_text;

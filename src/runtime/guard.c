@@ -56,17 +56,11 @@ static brazen_status fail_with_fault(const bz_plan *plan, bz_fault fault, brazen
                    bz_fault_cure(fault.kind));
 }
 
-static brazen_status run_in_fp32(brazen_context *context, bz_run run, bz_fault overflow,
-                                 brazen_error *err) {
+// `cause` is such as "the layer 'head' overflows fp16 on this input".
+static brazen_status run_in_fp32(brazen_context *context, bz_run run, const char *cause,
+                                 const char *advice, brazen_error *err) {
     bz_instance *narrow = context->chosen, *wide;
     const bz_plan *plan = &narrow->program->plan;
-    const bz_fault_text layer = bz_describe_fault(plan, overflow);
-    const char *cure = bz_fault_cure(BZ_FAULT_OVERFLOW);
-    if (!bz_can_make_plans(context->engine))
-        return bz_fail(
-            err, BRAZEN_RUN_FAULT, "%s on this input, and %s cannot run it wider: %s", layer.text,
-            bz_engine_has_source(context->engine) ? "libbrazen-runtime" : "a stripped engine",
-            cure);
     const bz_plan_request request = {.inputs = plan->inputs,
                                      .input_count = plan->input_count,
                                      .outputs = narrow->program->plan.selection,
@@ -76,17 +70,41 @@ static brazen_status run_in_fp32(brazen_context *context, bz_run run, bz_fault o
         status = bz_check_tensors("output", wide->program->plan.outputs,
                                   wide->program->plan.output_count, run.outputs, plan->output_count,
                                   err);
-    if (status != BRAZEN_OK)
-        return bz_prefix(err, status, "%s on this input, which needs an FP32 plan", layer.text);
-    if (!narrow->has_noted_overflow)
+    if (status != BRAZEN_OK) return bz_prefix(err, status, "%s, which needs an FP32 plan", cause);
+    if (!narrow->has_noted_fp32_run)
         bz_note(&context->reporter,
-                "%s on this input, so such inputs are run again in FP32. To save that time, build "
-                "the engine with one of them among its `samples`",
-                layer.text);
-    narrow->has_noted_overflow = true;
+                "%s, so such inputs are run again in FP32. To save that time, %s", cause, advice);
+    narrow->has_noted_fp32_run = true;
     bz_fault fault;
     BZ_TRY(run_instance(context, wide, run, &fault, err));
     return fault.kind ? fail_with_fault(&wide->program->plan, fault, err) : BRAZEN_OK;
+}
+
+static brazen_status mend_fault(brazen_context *context, bz_run run, bz_fault fault,
+                                brazen_error *err) {
+    const bz_plan *plan = bz_context_plan(context);
+    if (fault.kind != BZ_FAULT_OVERFLOW) return fail_with_fault(plan, fault, err);
+    char cause[sizeof(bz_fault_text) + 16];
+    snprintf(cause, sizeof cause, "%s on this input", bz_describe_fault(plan, fault).text);
+    if (!bz_can_make_plans(context->engine))
+        return bz_fail(err, BRAZEN_RUN_FAULT, "%s, and %s cannot run it wider: %s", cause,
+                       bz_engine_has_source(context->engine) ? "libbrazen-runtime"
+                                                             : "a stripped engine",
+                       bz_fault_cure(fault.kind));
+    return run_in_fp32(context, run, cause, "build the engine with one of them among its `samples`",
+                       err);
+}
+
+static brazen_status mend_faint_input(brazen_context *context, bz_run run, brazen_error *err) {
+    const bz_plan *plan = bz_context_plan(context);
+    for (int i = 0; i < plan->input_count; i++) {
+        if (!bz_is_too_faint(plan, &run.inputs[i]) || !bz_can_make_plans(context->engine)) continue;
+        char cause[256];
+        snprintf(cause, sizeof cause, "all of the input '%.200s' is too small for %s",
+                 plan->inputs[i].name, plan->precision);
+        return run_in_fp32(context, run, cause, "build the engine with `precision=bf16`", err);
+    }
+    return BRAZEN_OK;
 }
 
 brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *err) {
@@ -101,10 +119,8 @@ brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *
 
     bz_fault fault;
     BZ_TRY(run_instance(context, context->chosen, run, &fault, err));
-    if (!fault.kind) return BRAZEN_OK;
-    const brazen_status status = fault.kind == BZ_FAULT_OVERFLOW
-                                     ? run_in_fp32(context, run, fault, err)
-                                     : fail_with_fault(plan, fault, err);
+    const brazen_status status =
+        fault.kind ? mend_fault(context, run, fault, err) : mend_faint_input(context, run, err);
     if (status != BRAZEN_OK) bz_poison_host_tensors(run.outputs, plan->output_count);
     return status;
 }

@@ -65,6 +65,14 @@ def stored_files():
     return {path: path.read_bytes() for path in cache.rglob("*.brz")}
 
 
+@pytest.mark.parametrize("scale", [1e-6, 1e-9])
+def test_an_input_that_is_too_small_runs_wider(model, device, scale):
+    engine, faint = brazen.build(model, device=device, **FP16), ORDINARY * np.float32(scale)
+    before = engine(ORDINARY)["y"]
+    assert error(engine(faint)["y"], expected(model, faint)[0]) < 1e-5
+    assert (engine(ORDINARY)["y"] == before).all()
+
+
 def test_a_call_that_waits_runs_wider_and_changes_nothing_else(model, device, caplog):
     engine = brazen.build(model, device=device, **FP16)
     before, files = engine(ORDINARY)["y"], stored_files()
@@ -99,7 +107,7 @@ def test_predict_runs_wider(model, device):
         "mean": [0, 0, 0],
         "std": [1 / 30_000] * 3,
     }
-    engine = brazen.build(model, device=device, precision="fp16", batch=1)
+    engine = brazen.build(model, device=device, precision="fp16", batch=1, check=False)
     x = np.float32(pixels.transpose(2, 0, 1)[None] / 255 * 30_000)
     y = engine.predict(Image.fromarray(pixels), recipe=recipe)["y"]
     assert error(y, expected(model, x)[0]) < 1e-4
