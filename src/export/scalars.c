@@ -55,13 +55,34 @@ static bz_out_op *selection(bz_out_model *m, bz_out_op *a, bz_out_op *b, bz_out_
     return plain(m, BZ_SELECT, BZ_OUT_OPERANDS(a, b, condition));
 }
 
+// Neither format has log1p or expm1, and the plain formula loses the digits of a small x. Below this
+// size four terms of the series are taken, and both ways are right to 3e-6.
+#define SERIES_LIMIT 0x1p-5
+
+// `formula`, or for a small x the series x (1 + x (c[0] + x (c[1] + x c[2]))).
+static bz_out_op *with_series(bz_out_model *m, bz_out_op *x, bz_out_op *formula, const double *c) {
+    bz_out_op *size = bz_out_map(m, BZ_ABS, x, NULL, NULL);
+    bz_out_op *is_small = bz_out_with_number(m, BZ_LESS, size, SERIES_LIMIT);
+    // The series of a large x could overflow.
+    x = selection(m, x, bz_out_filled(m, BRAZEN_F32, (brazen_shape){0}, 0), is_small);
+    bz_out_op *series = bz_out_with_number(m, BZ_MUL, x, c[2]);
+    for (int i = 1; i >= -1; i--)
+        series =
+            bz_out_map(m, BZ_MUL, bz_out_with_number(m, BZ_ADD, series, i < 0 ? 1 : c[i]), x, NULL);
+    return selection(m, series, formula, is_small);
+}
+
 bz_out_op *bz_out_map(bz_out_model *m, bz_scalar function, bz_out_op *a, bz_out_op *b,
                       bz_out_op *c) {
     switch (function) {
     case BZ_TO_FLOAT: return bz_out_cast(m, a, BRAZEN_F32);
     case BZ_TO_INTEGER: return bz_out_cast(m, a, BRAZEN_I64);
-    case BZ_EXPM1: return bz_out_with_number(m, BZ_SUB, plain(m, BZ_EXP, &a, 1), 1);
-    case BZ_LOG1P: return bz_out_map(m, BZ_LOG, bz_out_with_number(m, BZ_ADD, a, 1), NULL, NULL);
+    case BZ_EXPM1:
+        return with_series(m, a, bz_out_with_number(m, BZ_SUB, plain(m, BZ_EXP, &a, 1), 1),
+                           (double[]){1.0 / 2, 1.0 / 6, 1.0 / 24});
+    case BZ_LOG1P:
+        b = bz_out_with_number(m, BZ_ADD, a, 1);
+        return with_series(m, a, plain(m, BZ_LOG, &b, 1), (double[]){-1.0 / 2, 1.0 / 3, -1.0 / 4});
     case BZ_EQUAL:
         if (a->dtype == BRAZEN_BOOL && is_number(b, 0)) return negation(m, a);
         break;

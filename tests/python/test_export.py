@@ -489,6 +489,19 @@ def test_what_a_format_lacks_is_respelled(case, name, tmp_path):
         assert absent not in {node.op_type for node in onnx.load(path).graph.node}
 
 
+@BOTH_FORMATS
+def test_results_near_zero_keep_their_digits(name, tmp_path):
+    sizes = torch.logspace(-12, 1.8, 200)
+    x = torch.cat([-sizes, sizes])
+    body = "{ a = Softplus(x) b = Mish(x) c = Elu(x) }"
+    ports = "(float[400] x) => (float[400] a, float[400] b, float[400] c)"
+    subject = from_text(ports, body, {"x": x.numpy()}, tmp_path)
+    export(subject, path := tmp_path / name, "--precision", "fp32")
+    outputs = (run_onnx if name.endswith(".onnx") else run_export)(path, subject.inputs)
+    for output, op in zip("abc", [functional.softplus, functional.mish, functional.elu], strict=True):
+        np.testing.assert_allclose(outputs[output], op(x.double()), rtol=1e-5)
+
+
 @pytest.mark.parametrize("bad", [[0, 4], [0, -5], [3, 0]])
 def test_an_index_out_of_range_stays_an_error(bad, tmp_path):
     inputs = {"x": draw(3, 4).numpy(), "at": np.int64([[2, -4]])}
