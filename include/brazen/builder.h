@@ -16,7 +16,8 @@ typedef struct {
     int resolution_level; // MoGe-2; upstream's level plus one, so that 0 is its default
     bool onnx_compatible; // MoGe-2; the maths of upstream's ONNX mode
     brazen_reporter reporter;
-    void *reserved[8];
+    const char *weight_set; // where a checkpoint has several, such as "state_dict_ema"
+    void *reserved[7];
 } brazen_model_options;
 
 // Reads an ONNX file, a checkpoint, a model folder, a Hugging Face id, graph text or the source

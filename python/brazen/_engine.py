@@ -301,6 +301,7 @@ def build(
     model: Path,
     *,
     family: str | None = None,
+    weight_set: str | None = None,
     num_tokens: int | None = None,
     resolution_level: int | None = None,
     onnx_compatible: bool = False,
@@ -315,6 +316,7 @@ def build(
         raise InputError(f"resolution_level is {resolution_level}, expected 0 to 9")
     reading = {
         "family": family,
+        "weight_set": weight_set,
         "num_tokens": num_tokens or 0,
         "resolution_level": 0 if resolution_level is None else resolution_level + 1,
         "onnx_compatible": onnx_compatible,

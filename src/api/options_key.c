@@ -10,7 +10,7 @@
 // A new option takes a reserved place, and stops the build here. One that is among the settings is
 // in the key already; add any other below, or it would find engines that were built without it.
 _Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 5, "is the option in the key?");
-_Static_assert(BZ_COUNT(((brazen_model_options *)0)->reserved) == 8, "is the option in the key?");
+_Static_assert(BZ_COUNT(((brazen_model_options *)0)->reserved) == 7, "is the option in the key?");
 
 static brazen_status hash_settings(const brazen_build_options *options, const bz_device *device,
                                    bz_hash *key, brazen_error *err) {
@@ -31,7 +31,8 @@ static brazen_status hash_settings(const brazen_build_options *options, const bz
 
 static bz_hash hash_reading(bz_hash key, const brazen_model_options *model) {
     const int numbers[] = {model->num_tokens, model->resolution_level, model->onnx_compatible};
-    return bz_hash_more(bz_hash_text_more(key, model->family), numbers, sizeof numbers);
+    key = bz_hash_text_more(bz_hash_text_more(key, model->family), model->weight_set);
+    return bz_hash_more(key, numbers, sizeof numbers);
 }
 
 static bz_hash hash_plans(bz_hash key, const brazen_build_options *options,

@@ -38,6 +38,7 @@ static const struct {
     {"targets", "--target", "targets"},
     {"threads", "--threads", "threads"},
     {"tolerance", "--tolerance", "tolerance"},
+    {"weight_set", "--weight-set", "weight_set"},
     {"width, height", "--size WxH", "size=(width, height)"},
     {"workspace", "--workspace", "workspace"},
 };

@@ -96,6 +96,7 @@ static const option options[] = {
 
     HEADING("Checkpoints"),
     {"--family", "NAME", TEXT, AT(model_options.family), OPENS, "where a checkpoint cannot tell, such as depth-anything-v2"},
+    {"--weight-set", "NAME", TEXT, AT(model_options.weight_set), OPENS, "where a checkpoint has several, such as state_dict_ema"},
     {"--num-tokens", "N", COUNT, AT(model_options.num_tokens), OPENS, "MoGe-2: how many tokens the encoder sees"},
     {"--resolution-level", "0..9", TEXT, AT(resolution_level), OPENS, "MoGe-2: the same as a level (default 9)"},
     {"--onnx-compatible", NULL, FLAG, AT(model_options.onnx_compatible), OPENS, "MoGe-2: the maths of upstream's ONNX mode"},

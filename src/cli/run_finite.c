@@ -59,6 +59,7 @@ void bz_warn_of_non_finite(bz_cli *cli, bz_run_setting setting, const char *outp
     add_options(command, "--plugin", cli->plugins);
     add_options(command, "--outputs", cli->outputs);
     add_option(command, "--family", cli->model_options.family);
+    add_option(command, "--weight-set", cli->model_options.weight_set);
     add_option(command, "--resolution-level", cli->resolution_level);
     if (cli->model_options.num_tokens)
         fprintf(command, " --num-tokens %d", cli->model_options.num_tokens);

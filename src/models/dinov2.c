@@ -205,6 +205,7 @@ static void build(bz_net *net) {
 const bz_family bz_dinov2 = {
     .name = "dinov2",
     .names = "dinov2",
+    .upstream_group = "teacher",
     .original_keys = {"blocks.0.ls1.gamma", "blocks.0.ls2.gamma"},
     .transformers_keys = {"dinov2.encoder.layer.0.layer_scale1.lambda1",
                           "dinov2_with_registers.encoder.layer.0.layer_scale1.lambda1",

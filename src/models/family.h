@@ -13,6 +13,7 @@ typedef struct {
     // Keys that only this family has, in each layout. Any one will do, so that a file that lacks
     // another is told so.
     const char *original_keys[3], *transformers_keys[5];
+    const char *upstream_group;     // the member of a checkpoint that its loader always takes
     const char *model_types;        // in transformers' config.json
     const char *classes;            // an fnmatch pattern for its `architectures`
     const char *timm_architectures; // an fnmatch pattern for those in timm's

@@ -388,6 +388,7 @@ static void build(bz_net *net) {
 const bz_family bz_moge = {
     .name = "moge-2",
     .names = "moge-2",
+    .upstream_group = "model",
     .original_keys = {"encoder.output_projections.0.weight", "encoder.image_mean"},
     .takes_token_options = true,
     .build = build,

@@ -42,28 +42,74 @@ static bool find_set(bz_net *net, const bz_family *family, const bz_stored_tenso
     return out->prefix;
 }
 
-// Training checkpoints also hold averaged weights and the optimiser's state.
-static int preference(const weight_set *set) {
-    const bool usual = bz_has_word("model, state_dict, model_state, model_state_dict", set->group);
-    return 2 * is_wrapper(set->prefix) + (usual || !*set->group);
+// What the option `weight_set` calls it: where it lies, or "." at the top of the file.
+static const char *name_of(bz_net *net, const weight_set *set) {
+    const int length = (int)strlen(set->prefix) - 1; // without its last dot
+    if (length < 0) return *set->group ? set->group : ".";
+    return bz_key(net, "%s%s%.*s", set->group, *set->group ? "." : "", length, set->prefix);
 }
 
 static const char *place_of(bz_net *net, const weight_set *set) {
     return bz_key(net, "%s%s%s", set->group, *set->group && *set->prefix ? "." : "", set->prefix);
 }
 
-// The likeliest set of the family's weights, and the next one.
-static void look_for(bz_net *net, const bz_family *family, weight_set *best, weight_set *other) {
+typedef BZ_LIST(weight_set) weight_sets;
+
+// Whether `part` is `whole`, or the base model that one of transformers' classes with a head holds.
+static bool belongs_to(const weight_set *part, const weight_set *whole) {
+    const size_t length = strlen(whole->prefix);
+    if (strcmp(part->group, whole->group) != 0 || strncmp(part->prefix, whole->prefix, length) != 0)
+        return false;
+    const char *member = part->prefix + length;
+    for (const char *const *key = whole->family->transformers_keys; *key; key++)
+        if (whole->transformers && strncmp(*key, member, strlen(member)) == 0) return true;
+    return !*member;
+}
+
+static void add_set(bz_net *net, weight_sets *sets, const weight_set *set) {
+    for (int i = 0; i < sets->count; i++) {
+        if (belongs_to(set, &sets->items[i])) return;
+        if (!belongs_to(&sets->items[i], set)) continue;
+        sets->items[i] = *set;
+        return;
+    }
+    weight_set *slot = bz_net_checked(net, BZ_PUSH(&net->arena, sets));
+    if (slot) *slot = *set;
+}
+
+static weight_sets find_sets(bz_net *net, const bz_family *family) {
+    weight_sets sets = {0};
     for (int i = 0; i < net->checkpoint->tensors.count; i++) {
         weight_set set;
-        if (!find_set(net, family, &net->checkpoint->tensors.items[i], &set)) continue;
-        if (!best->family || preference(&set) > preference(best)) {
-            *other = *best;
-            *best = set;
-        } else if (strcmp(set.group, best->group) != 0 || strcmp(set.prefix, best->prefix) != 0) {
-            *other = set;
-        }
+        if (find_set(net, family, &net->checkpoint->tensors.items[i], &set))
+            add_set(net, &sets, &set);
     }
+    return sets;
+}
+
+// The set that the user names, else the only one, else the one that upstream's loader takes.
+static const weight_set *choose_set(bz_net *net, weight_sets sets) {
+    const char *asked = net->options->weight_set;
+    if (!asked && sets.count == 1) return sets.items;
+    const weight_set *chosen = NULL;
+    for (int i = 0; i < sets.count; i++) {
+        const weight_set *set = &sets.items[i];
+        const char *wanted = asked ? asked : set->family->upstream_group;
+        if (!wanted || strcmp(wanted, asked ? name_of(net, set) : set->group) != 0) continue;
+        if (chosen) return NULL;
+        chosen = set;
+    }
+    return chosen;
+}
+
+static void refuse_choice(bz_net *net, weight_sets sets) {
+    const char *asked = net->options->weight_set, *names = "";
+    for (int i = 0; i < sets.count; i++)
+        names = bz_key(net, "%s%s'%.80s'", names, i ? ", " : "", name_of(net, &sets.items[i]));
+    const char *cause = asked ? bz_key(net, "it has no set of weights named '%.80s'", asked)
+                              : "it has several sets of weights";
+    brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT, "%s. Give `weight_set` one of these: %s",
+                      cause, names);
 }
 
 static void refuse_unknown(bz_net *net, const bz_family *asked, const weight_set *inner) {
@@ -85,21 +131,25 @@ static void refuse_unknown(bz_net *net, const bz_family *asked, const weight_set
                           first, bz_list_families(false).text);
 }
 
-// Takes the family's likeliest set of weights, if it has one. Unless `as_part`, one inside a larger
-// model is only noted in `inner`.
+// Whether the file is the family's; if so, takes a set of its weights or fails. Unless `as_part`,
+// one inside a larger model is only noted in `inner`.
 static bool take_weights(bz_net *net, const bz_family *family, bool as_part, weight_set *inner) {
-    weight_set best = {0}, other = {0};
-    look_for(net, family, &best, &other);
-    if (!best.family) return false;
-    if (!as_part && !is_wrapper(best.prefix)) {
-        if (!inner->family) *inner = best;
+    const weight_sets sets = find_sets(net, family);
+    if (!sets.items) return false;
+    const weight_set *chosen = choose_set(net, sets);
+    bool may_take = as_part || (chosen && net->options->weight_set);
+    for (int i = 0; i < sets.count; i++)
+        may_take |= (!chosen || chosen == &sets.items[i]) && is_wrapper(sets.items[i].prefix);
+    if (!may_take) {
+        if (!inner->family) *inner = chosen ? *chosen : sets.items[0];
         return false;
     }
-    if (other.family)
-        bz_warn(net, "'%s' has several sets of weights: using '%s', and not '%s'", net->title,
-                place_of(net, &best), place_of(net, &other));
-    net->transformers = best.transformers;
-    bz_choose_weights(net, best.group, best.prefix);
+    if (!chosen) {
+        refuse_choice(net, sets);
+        return true;
+    }
+    net->transformers = chosen->transformers;
+    bz_choose_weights(net, chosen->group, chosen->prefix);
     return true;
 }
 
@@ -187,7 +237,7 @@ static void build(bz_net *net, const char *path) {
         config.status = bz_family_of_config(net->config, &config.family, &config.error);
     if (config.status == BRAZEN_OUT_OF_MEMORY) bz_net_checked(net, NULL);
     const bz_family *family = find_family(net, &config);
-    if (!family) return;
+    if (!family || bz_net_failed(net)) return;
     if (!family->takes_token_options && bz_token_option(net->options))
         brazen_graph_fail(net->graph, BRAZEN_BAD_ARGUMENT, "%s is for MoGe-2, and this is %s",
                           bz_token_option(net->options), family->name);

@@ -282,6 +282,7 @@ static void build(bz_net *net) {
 const bz_family bz_timesformer = {
     .name = "timesformer",
     .names = "timesformer",
+    .upstream_group = "model_state",
     .original_keys = {"time_embed", "blocks.0.temporal_fc.weight"},
     .transformers_keys = {"timesformer.embeddings.cls_token", "timesformer.layernorm.weight"},
     .model_types = "timesformer",

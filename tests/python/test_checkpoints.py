@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from brazen import build
 from checkpoint_files import WRITERS, prefixed
 from checkpoints import seed_module, seeded
 from harness import brazen, error, run_tensors
@@ -128,11 +129,31 @@ def test_files_that_only_look_like_checkpoints_are_explained(weights, tmp_path):
 # ---- Finding the weights ----
 
 
-def test_averaged_weights_beside_the_usual_ones_are_named(weights, expected, tmp_path):
-    averaged = {name: tensor * 2 for name, tensor in weights.items()}
-    path = saved({"state_dict_ema": averaged, "state_dict": weights}, tmp_path / "last.pth.tar")
-    assert "using 'state_dict', and not 'state_dict_ema'" in inspect(path, *RESNET).stderr
-    assert error(logits(path, tmp_path), expected) < 1e-5
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_one_of_several_sets_of_weights_must_be_named(is_flat, weights, expected, tmp_path):
+    averaged = small_resnet()
+    averaged.fc.weight.data *= -2
+    sets = {"ema": dict(averaged.state_dict()), "model": weights}
+    flat = prefixed(sets["ema"], "ema.") | prefixed(weights, "model.")
+    path = saved(flat if is_flat else sets, tmp_path / "last.pth.tar")
+    for options in [(), RESNET, (*RESNET, "--weight-set", "best")]:
+        assert "--weight-set one of these: 'ema', 'model'" in refusal(path, *options)
+    for name, result in [("model", expected), ("ema", averaged(torch.from_numpy(PIXELS)).detach())]:
+        assert error(logits(path, tmp_path, (*RESNET, "--weight-set", name)), result) < 1e-5
+        engine = build(path, family="resnet", weight_set=name, device="cpu", on_demand=True)
+        assert error(engine(PIXELS), result) < 1e-5
+
+
+def test_dinov2_takes_the_teacher_as_its_own_loader_does(tmp_path):
+    torch.manual_seed(0)
+    settings = {"img_size": 28, "patch_size": 14, "embed_dim": 64, "depth": 1, "num_heads": 1}
+    teacher = timm.models.VisionTransformer(**settings, init_values=1.0, num_classes=0).eval()
+    own = prefixed(teacher.state_dict(), "backbone.")
+    sets = {"student": {name: -tensor for name, tensor in own.items()}, "teacher": own}
+    x = torch.randn(1, 3, 28, 28)
+    options = "--family", "dinov2", "--device", "cpu"
+    outputs = run_tensors(saved(sets, tmp_path / "w.pt"), {"input": x.numpy()}, tmp_path, *options)
+    assert error(outputs["pooler_output"], teacher(x).detach()) < 1e-5
 
 
 def test_part_of_a_larger_model_is_taken_only_when_asked(weights, expected, tmp_path):
