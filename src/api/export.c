@@ -148,8 +148,10 @@ static brazen_status check_precision(job *j, brazen_error *err) {
     const brazen_status status = bz_check_precision(&j->table, &options, &record, &plan, err);
     bz_close_probe(&plan);
     BZ_TRY(status);
-    if (!record.is_met) {
-        j->request.precision = BRAZEN_F32;
+    if (!record.is_met) j->request.precision = BRAZEN_F32;
+    if (record.lacks_samples) {
+        bz_note(reporter, "warning: no ordinary sample can judge fp16, so the export is FP32; give real inputs with `samples`");
+    } else if (!record.is_met) {
         bz_note(reporter,
                 "warning: the tolerance of %g cannot be met short of FP32, so the export is FP32; "
                 "`tolerance` and `samples` change the check, and `no_check` skips it",

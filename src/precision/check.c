@@ -146,8 +146,15 @@ static brazen_status prune(checker *c, brazen_error *err) {
 
 // ---- The whole ----
 
+static bool has_usable_sample(const bz_judge *judge) {
+    for (int i = 0; i < judge->samples.count; i++)
+        if (!judge->samples.items[i].is_extreme && !judge->is_void[i]) return true;
+    return false;
+}
+
 // Of a plan that passes, only samples that are held to the tolerance itself count.
 static double headline_error(const checker *c) {
+    if (!has_usable_sample(&c->judge)) return INFINITY;
     if (c->best.share > 1) return c->best.errors[c->best.worst];
     double worst = 0;
     for (int i = 0; i < c->judge.samples.count; i++)
@@ -169,7 +176,8 @@ static bool make_record(const checker *c, const bz_trial *first, bz_check_record
     const bz_check_options *options = judge->options;
     bz_arena *arena = &judge->table->arena;
     *out = (bz_check_record){.device = bz_strdup(arena, options->device->name),
-                             .is_met = c->best.share <= 1,
+                             .is_met = c->best.share <= 1 && has_usable_sample(judge),
+.lacks_samples = !has_usable_sample(judge),
                              .is_emulated = options->emulates,
                              .has_built_in_samples = !options->samples.given_count,
                              .tolerance = options->tolerance,
@@ -192,8 +200,10 @@ static brazen_status run_check(checker *c, bz_check_record *record, brazen_error
     const bz_trial first = c->best;
     c->shows_cancellation = BZ_NEW(&c->judge.arena, bool, c->judge.samples.count);
     if (!c->shows_cancellation) return bz_out_of_memory(err);
-    BZ_TRY(repair(c, err));
-    if (c->best.share <= 1) BZ_TRY(prune(c, err));
+    if (has_usable_sample(&c->judge)) {
+        BZ_TRY(repair(c, err));
+        if (c->best.share <= 1) BZ_TRY(prune(c, err));
+    }
     return make_record(c, &first, record) ? BRAZEN_OK : bz_out_of_memory(err);
 }
 

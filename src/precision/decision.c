@@ -12,7 +12,9 @@ static void report(const bz_check_record *found, brazen_dtype precision, int kno
     char was[32] = "NaN or infinity";
     if (isfinite(found->error_before))
         snprintf(was, sizeof was, "an error of %.2g", found->error_before);
-    if (!found->is_met)
+    if (found->lacks_samples)
+        bz_note(reporter, "warning: no ordinary sample can judge %s, so the plan is FP32; give real inputs with `samples`", name);
+    else if (!found->is_met)
         bz_note(reporter,
                 "warning: %s gives %s, and the tolerance of %g cannot be met short of FP32, so the "
                 "plan is FP32; `tolerance` and `samples` change the check, and `no_check` skips it",

@@ -23,6 +23,7 @@ typedef BZ_LIST(bz_recorded_value) bz_recorded_values;
 typedef struct {
     const char *device; // NULL where nothing has been checked
     bool is_met, is_emulated, has_built_in_samples;
+    bool lacks_samples; // of one check, and not stored: FP32 gives NaN on every ordinary sample
     double tolerance, error, error_before;
     BZ_LIST(bz_sample_result) samples;
     bz_recorded_values widened;

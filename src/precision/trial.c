@@ -93,8 +93,8 @@ static brazen_status expect(bz_judge *judge, int index, brazen_error *err) {
         judge->is_void[index] |= is_mostly_nan(&probe->outputs[i]);
     if (judge->is_void[index] && !sample->is_extreme)
         bz_note(reporter_of(judge),
-                "warning: the model gives NaN on the sample '%s' even in FP32, so that checks "
-                "nothing; give real inputs with `samples`",
+                "warning: the model gives NaN on the sample '%s' even in FP32, so no plan can "
+                "pass on that one",
                 sample->name);
     return BRAZEN_OK;
 }

@@ -464,11 +464,20 @@ def test_an_engine_is_exported_with_what_its_samples_showed(exported, tmp_path):
     assert error(y, ReferenceEvaluator(str(model)).run(None, {"x": 1000 * x})[0]) < 1e-2
 
 
-def test_a_sample_that_checks_nothing_is_said_so(tmp_path):
+def test_no_plan_passes_without_a_sample_that_can_be_judged(tmp_path):
     text = "brazen-graph 1\nx = input f32[4,16]\ny = Softmax(Sqrt(x))\noutput y\n"
     (model := tmp_path / "model.txt").write_text(text)
-    _, check, messages = build(model, tmp_path, "--device", "cpu")
-    assert "even in FP32" in messages and check["samples"][0]["error"] is None
+    engine, check, messages = build(model, tmp_path, "--device", "cpu")
+    assert "the plan is FP32; give real inputs with --samples" in messages
+    assert not check["met"] and check["error"] is None and check["samples"][0]["error"] is None
+    x = 50 * torch.rand(4, 16, generator=torch.Generator().manual_seed(0))
+    y = run_tensors(engine, {"x": x.numpy()}, tmp_path, "--device", "cpu")["y"]
+    assert error(y, x.sqrt().softmax(1)) < 1e-6
+    exporting = brazen("export", model, "--precision", "fp16", "-o", tmp_path / "half.onnx")
+    assert "the export is FP32" in exporting.stderr
+
+    np.save(sample := tmp_path / "real.npy", x.numpy())
+    assert build(model, tmp_path, "--device", "cpu", "--samples", sample)[1]["met"]
 
 
 def test_samples_that_no_plan_needs_are_said_so(exported, tmp_path):
