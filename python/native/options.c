@@ -12,11 +12,12 @@ static bool unpack(PyObject *dict, const char *format, char **keywords, ...) {
 }
 
 bool bz_py_model_options(PyObject *dict, brazen_model_options *out) {
-    static char *keywords[] = {"family", "weight_set", "num_tokens", "resolution_level", "onnx_compatible", NULL};
+    static char *keywords[] = {"family",           "weight_set",      "num_tokens",
+                               "resolution_level", "onnx_compatible", NULL};
     int onnx_compatible = 0;
     *out = (brazen_model_options){.reporter = bz_py_reporter};
-    const bool ok = unpack(dict, "|zziip:build", keywords, &out->family, &out->weight_set, &out->num_tokens,
-                           &out->resolution_level, &onnx_compatible);
+    const bool ok = unpack(dict, "|zziip:build", keywords, &out->family, &out->weight_set,
+                           &out->num_tokens, &out->resolution_level, &onnx_compatible);
     out->onnx_compatible = onnx_compatible;
     return ok;
 }

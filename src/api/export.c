@@ -150,7 +150,8 @@ static brazen_status check_precision(job *j, brazen_error *err) {
     BZ_TRY(status);
     if (!record.is_met) j->request.precision = BRAZEN_F32;
     if (record.lacks_samples) {
-        bz_note(reporter, "warning: no ordinary sample can judge fp16, so the export is FP32; give real inputs with `samples`");
+        bz_note(reporter, "warning: no ordinary sample can judge fp16, so the export is FP32; give "
+                          "real inputs with `samples`");
     } else if (!record.is_met) {
         bz_note(reporter,
                 "warning: the tolerance of %g cannot be met short of FP32, so the export is FP32; "

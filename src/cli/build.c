@@ -114,8 +114,8 @@ brazen_status bz_build_command(bz_cli *cli, brazen_error *err) {
     brazen_engine *old = NULL;
     brazen_engine_open(cli->model, &old, NULL); // a damaged one is reported when read as a model
     const brazen_model_options *reading = &cli->model_options;
-    if (old && (reading->family || reading->weight_set || reading->num_tokens || reading->resolution_level ||
-                reading->onnx_compatible))
+    if (old && (reading->family || reading->weight_set || reading->num_tokens ||
+                reading->resolution_level || reading->onnx_compatible))
         bz_note(&cli->build.reporter,
                 "warning: options for checkpoints do not change the engine '%s'", cli->model);
     // The usual name holds the size, which is known only once the engine is built.

@@ -65,6 +65,7 @@ struct bz_out_op {
     bool runs_wide;             // it computes in FP32
     bool is_fragile;            // wide, and so is what is computed from it alone
     bool may_hold_mask, carries_mask; // for bz_out_widen_masks; the second, to a softmax
+    double lowest, highest;           // of its elements, for bz_out_guard_outputs
     bool is_port;
     bool is_image;     // an input that takes RGB pixels from 0 to 255
     bool is_quantized; // a constant that is stored as int8, with a scale for each place on `axis`
@@ -84,6 +85,13 @@ typedef struct {
     bz_mark mark;
     bz_out_op *op;
 } bz_out_alias;
+
+// A truth that is false somewhere if an index is out of range, an assertion fails or the like.
+typedef struct {
+    bz_out_op *holds;
+    bz_fault_kind fault;
+    const bz_source_node *node;
+} bz_out_guard;
 
 typedef struct bz_out_model bz_out_model;
 
@@ -116,6 +124,7 @@ struct bz_out_model {
     BZ_LIST(bz_out_op *) inputs;
     BZ_LIST(bz_out_port) outputs;
     BZ_LIST(bz_out_alias) aliases;
+    BZ_LIST(bz_out_guard) guards; // until the first bz_out_rewrite
     BZ_LIST(bz_out_refusal) refusals;
     const bz_source_node *node; // of new ops
     bz_dict names;
@@ -174,6 +183,7 @@ bz_out_op *bz_out_rearrange(bz_out_model *m, bz_out_op *x, const bz_layout *layo
 // ops that a rule adds come before the one that it was given.
 typedef bz_out_op *bz_out_rule(bz_out_model *m, bz_out_op *op);
 void bz_out_rewrite(bz_out_model *m, bz_out_rule *rule);
+void bz_out_guard_outputs(bz_out_model *m);                        // guards.c
 void bz_out_simplify(bz_out_model *m);                             // rules.c
 void bz_out_widen_masks(bz_out_model *m);                          // types.c
 void bz_out_choose_types(bz_out_model *m, brazen_dtype precision); // types.c

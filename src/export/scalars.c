@@ -55,8 +55,8 @@ static bz_out_op *selection(bz_out_model *m, bz_out_op *a, bz_out_op *b, bz_out_
     return plain(m, BZ_SELECT, BZ_OUT_OPERANDS(a, b, condition));
 }
 
-// Neither format has log1p or expm1, and the plain formula loses the digits of a small x. Below this
-// size four terms of the series are taken, and both ways are right to 3e-6.
+// Neither format has log1p or expm1, and the plain formula loses the digits of a small x. Below
+// this size four terms of the series are taken, and both ways are right to 3e-6.
 #define SERIES_LIMIT 0x1p-5
 
 // `formula`, or for a small x the series x (1 + x (c[0] + x (c[1] + x c[2]))).

@@ -146,6 +146,19 @@ static void translate_in_order(bz_out_translation *t, const bz_node *before,
     }
 }
 
+static void take_guards(bz_out_translation *t) {
+    bz_graph *g = t->m->graph;
+    for (int i = 0; i < g->requirements.count && !bz_out_failed(t->m); i++) {
+        const bz_requirement needed = g->requirements.items[i];
+        if (!is_computed(needed.condition)) continue;
+        const bz_view flat = bz_along_axis(g, needed.condition, 0, 1);
+        const bz_out_guard guard = {bz_out_read(t, flat), needed.fault, t->m->node};
+        bz_out_guard *slot = bz_out_checked(t->m, BZ_PUSH(&g->arena, &t->m->guards));
+        if (slot) *slot = guard;
+    }
+    g->requirements.count = 0;
+}
+
 static void lower(bz_translator *hooks, bz_lowering *op) {
     bz_out_translation *t = (bz_out_translation *)hooks;
     t->m->node = op->node;
@@ -168,6 +181,7 @@ static void lower(bz_translator *hooks, bz_lowering *op) {
         keep_wide(t, op->out[i], source->name);
     }
     widen_inner_steps(t->m, first);
+    take_guards(t);
 }
 
 bz_out_op *bz_out_input(bz_out_model *m, const char *name, brazen_dtype dtype, brazen_shape shape) {
@@ -233,6 +247,7 @@ brazen_status bz_out_translate(const bz_export_request *request, bz_out_model *m
     if (status == BRAZEN_OK) status = bz_specialize(request->source, &narrowed.shapes, &graph, err);
     m->graph = graph;
     if (status == BRAZEN_OK) add_ports_and_aliases(&t);
+    if (status == BRAZEN_OK && !bz_out_failed(m)) bz_out_guard_outputs(m);
     bz_arena_free(&survey.arena);
     return status == BRAZEN_OK ? bz_graph_status(graph, err) : status;
 }

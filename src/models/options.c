@@ -9,7 +9,9 @@ const char *bz_token_option(const brazen_model_options *options) {
 }
 
 void bz_note_unused_options(const char *model, const brazen_model_options *options) {
-    const char *option = options->family ? "`family`" : options->weight_set ? "`weight_set`" : bz_token_option(options);
+    const char *option = options->family       ? "`family`"
+                         : options->weight_set ? "`weight_set`"
+                                               : bz_token_option(options);
     if (option)
         bz_note(&options->reporter, "warning: %s is for checkpoints, and does not change '%s'",
                 option, model);

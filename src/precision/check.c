@@ -177,7 +177,7 @@ static bool make_record(const checker *c, const bz_trial *first, bz_check_record
     bz_arena *arena = &judge->table->arena;
     *out = (bz_check_record){.device = bz_strdup(arena, options->device->name),
                              .is_met = c->best.share <= 1 && has_usable_sample(judge),
-.lacks_samples = !has_usable_sample(judge),
+                             .lacks_samples = !has_usable_sample(judge),
                              .is_emulated = options->emulates,
                              .has_built_in_samples = !options->samples.given_count,
                              .tolerance = options->tolerance,

@@ -13,7 +13,10 @@ static void report(const bz_check_record *found, brazen_dtype precision, int kno
     if (isfinite(found->error_before))
         snprintf(was, sizeof was, "an error of %.2g", found->error_before);
     if (found->lacks_samples)
-        bz_note(reporter, "warning: no ordinary sample can judge %s, so the plan is FP32; give real inputs with `samples`", name);
+        bz_note(reporter,
+                "warning: no ordinary sample can judge %s, so the plan is FP32; give real inputs "
+                "with `samples`",
+                name);
     else if (!found->is_met)
         bz_note(reporter,
                 "warning: %s gives %s, and the tolerance of %g cannot be met short of FP32, so the "

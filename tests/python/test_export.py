@@ -498,7 +498,9 @@ def test_results_near_zero_keep_their_digits(name, tmp_path):
     subject = from_text(ports, body, {"x": x.numpy()}, tmp_path)
     export(subject, path := tmp_path / name, "--precision", "fp32")
     outputs = (run_onnx if name.endswith(".onnx") else run_export)(path, subject.inputs)
-    for output, op in zip("abc", [functional.softplus, functional.mish, functional.elu], strict=True):
+    for output, op in zip(
+        "abc", [functional.softplus, functional.mish, functional.elu], strict=True
+    ):
         np.testing.assert_allclose(outputs[output], op(x.double()), rtol=1e-5)
 
 
@@ -511,6 +513,70 @@ def test_an_index_out_of_range_stays_an_error(bad, tmp_path):
     assert_close(run_onnx(path, inputs), subject.expected, 1e-6)
     with pytest.raises(Exception, match=r"out of (data bounds|range)"):
         run_onnx(path, inputs | {"at": np.int64([bad])})
+
+
+def from_lines(lines, folder):
+    (model := folder / "model.txt").write_text(f"brazen-graph 1\n{lines}\n")
+    return Subject(model, {}, {}, [])
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_package_gives_nan_for_an_index_out_of_range(precision, tmp_path):
+    inputs = {"x": draw(3, 4).numpy(), "at": np.int32([2, -3])}
+    signature = "(float[3,4] x, int32[2] at) => (float[2,4] y)"
+    subject = from_text(signature, "{ y = Gather(x, at) }", inputs, tmp_path)
+    export(subject, path := tmp_path / "out.mlpackage", "--precision", precision)
+    assert_close(run_export(path, inputs), subject.expected, TOLERANCES[precision])
+    for bad in [3, -4]:
+        assert np.isnan(run_export(path, inputs | {"at": np.int32([0, bad])})["y"]).all()
+
+
+@BOTH_FORMATS
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_failed_assertion_gives_nan(precision, name, tmp_path):
+    lines = """x = input f32[2,5]
+        y = Tanh(Assert(x, Less(x, 9.0)))
+        best = ArgMax(x, axis=1, keepdims=0)
+        output y
+        output best"""
+    export(from_lines(lines, tmp_path), path := tmp_path / name, "--precision", precision)
+    run = run_onnx if name.endswith(".onnx") else run_export
+    x = draw(2, 5).numpy()
+    assert_close(run(path, {"x": x}), {"y": np.tanh(x), "best": x.argmax(1)}, TOLERANCES[precision])
+    x[1, 3] = 10
+    outputs = run(path, {"x": x})
+    assert np.isnan(outputs["y"]).all() and not outputs["best"].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "cause"),
+    [
+        ("out.onnx", "Assert(x, Less(x, 9))", "remove the assertion"),
+        ("out.mlpackage", "Gather(x, x)", "clamp the index"),
+    ],
+)
+def test_a_fault_that_no_output_could_show_is_refused(name, line, cause, tmp_path):
+    model = from_lines(f"x = input i32[3]\ny = {line}\noutput y", tmp_path).path
+    assert cause in brazen("export", model, "-o", tmp_path / name, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        "at = ArgMax<keepdims = 0>(x)",
+        "v, at = TopK<axis = 0>(x, k)",
+        "i = Cast<to = 7>(x) at = Clip(i, low, high)",
+        "c = Clip(x, least, most) at = Cast<to = 7>(c)",
+    ],
+)
+def test_indices_that_are_in_range_need_no_guard(places, tmp_path):
+    constants = """<int32[4] table = {7, 5, 3, 9}, int64[1] k = {2}, int64 low = {0},
+        int64 high = {3}, float least = {0}, float most = {3}>"""
+    body = f"{constants} {{ {places} y = Gather(table, at) }}"
+    inputs = {"x": 5 * draw(4, 3).numpy()}
+    subject = from_text("(float[4,3] x) => (int32[] y)", body, inputs, tmp_path)
+    export(subject, path := tmp_path / "out.mlpackage", "--precision", "fp32")
+    np.testing.assert_equal(run_export(path, inputs), subject.expected)
 
 
 def test_tensorrt_meets_narrow_integers_only_at_the_ports(tmp_path):

@@ -78,6 +78,12 @@ typedef struct {
     bool feeds_selection;   // it does not, but such a value reads it, so it is stored in FP32
 } bz_mark;
 
+// A condition on run-time data, all of which must be true. It keeps nothing alive.
+typedef struct {
+    bz_view condition;
+    bz_fault_kind fault;
+} bz_requirement;
+
 typedef struct {
     bz_arena arena;
     bz_node *first, *last; // in an order in which they can run
@@ -91,6 +97,7 @@ typedef struct {
     const char *result_name;   // of the source node that is being lowered
     bool keeps_resized_tables; // a Resize of constants with a large result stays a node
     bool is_for_export; // another runtime will run it, so it has no guards and no counted axes
+    BZ_LIST(bz_requirement) requirements; // if so, what guards would have checked
     bz_view enabled; // a truth, inside a branch that may not be taken: guards hold only if it does
     bool keeps_doubles; // what the source declares as F64 is computed so
     bool in_double;     // new nodes compute in FP64, and floats that would be F32 are F64

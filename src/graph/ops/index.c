@@ -31,10 +31,10 @@ bz_view bz_checked_indices(bz_lowering *op, bz_view indices, int64_t size) {
     const bz_view not_below = bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, lowest), indices);
     const bz_view not_above = bz_with_number(g, BZ_LESS, indices, (double)size);
     const bz_view is_valid = bz_binary(g, BZ_AND, not_below, not_above);
+    indices = bz_guard(g, indices, is_valid, BZ_FAULT_BAD_INDEX);
+    if (!g->is_for_export) return indices;
     // The other runtime must still see a bad index once it has been wrapped, or joined with others.
-    if (g->is_for_export)
-        return bz_keep_where(g, is_valid, bz_cast(g, indices, BRAZEN_I64), INT32_MAX / 2);
-    return bz_guard(g, indices, is_valid, BZ_FAULT_BAD_INDEX);
+    return bz_keep_where(g, is_valid, bz_cast(g, indices, BRAZEN_I64), INT32_MAX / 2);
 }
 
 // Whether checked indices are start, start + step, start + 2 * step, ...

@@ -191,9 +191,13 @@ bz_view bz_select(bz_graph *graph, bz_view condition, bz_view when_true, bz_view
 
 bz_view bz_guard(bz_graph *graph, bz_view x, bz_view condition, bz_fault_kind fault) {
     double holds;
-    if (bz_is_constant(condition) ? bz_is_uniform(condition, &holds) && holds
-                                  : graph->is_for_export)
+    if (bz_is_constant(condition) && bz_is_uniform(condition, &holds) && holds) return x;
+    if (graph->is_for_export && !bz_is_constant(condition)) {
+        bz_requirement *slot = BZ_PUSH(&graph->arena, &graph->requirements);
+        if (slot) *slot = (bz_requirement){condition, fault};
+        else bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
         return x;
+    }
     if (graph->enabled.value)
         condition = bz_select(graph, graph->enabled, condition, bz_int_constant(graph, 1));
     const bz_view in[] = {x, condition, bz_int_constant(graph, fault)};
