@@ -179,6 +179,19 @@ def test_a_nan_skips_the_gaps_of_a_transposed_convolution(build, size, stride, d
     assert_same_holes(build(body, {"x": x}, {"w": w}, precision="fp32")(x), expected)
 
 
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(3, 2, 1), (1, 2, 1), (2, 1, 3)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_nan_skips_the_gaps_of_computed_or_fp64_weights(build, dtype, size, stride, dilation):
+    x, w = with_holes(normal(1, 8, 16, 16)).astype(dtype), normal(8, 3, size, 2).astype(dtype)
+    window = f"strides = {[stride] * 2}, dilations = {[dilation] * 2}, group = 2"
+    inputs, constants = ({"x": x, "w": w}, {}) if dtype == np.float32 else ({"x": x}, {"w": w})
+    precision = "fp32" if dtype == np.float32 else None  # naming one would narrow FP64
+    engine = build(f"y = ConvTranspose<{window}>(x, w)", inputs, constants, precision=precision)
+    operands = (torch.from_numpy(each).double() for each in (x, w))
+    expected = F.conv_transpose2d(*operands, stride=stride, dilation=dilation, groups=2)
+    assert_same_holes(engine(**inputs), expected)
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
 @pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
 def test_a_nan_in_a_key_reaches_only_the_queries_that_see_it(build, fill, precision, tolerance):

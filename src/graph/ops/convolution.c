@@ -84,9 +84,11 @@ static bz_view convolve_volumes(bz_graph *g, bz_view x, bz_view w, bz_view bias,
     return sum;
 }
 
-// For weights that are computed at run time, and for integers.
+// For weights that are computed at run time, and for integers. `real_taps` may be absent. If not,
+// it has a row for each equal part of a group's outputs, and no NaN comes through a tap that is 0
+// there.
 static bz_view convolve_by_matmul(bz_lowering *op, bz_view x, bz_view w, const bz_sliding *sliding,
-                                  int64_t groups) {
+                                  int64_t groups, bz_view real_taps) {
     bz_graph *g = op->graph;
     const bz_view windows = bz_windows(op, x, sliding, 0);
     const int64_t *size = windows.shape.dims, k_size = bz_axis_step(w.shape, 0);
@@ -95,17 +97,25 @@ static bz_view convolve_by_matmul(bz_lowering *op, bz_view x, bz_view w, const b
     columns =
         bz_reshape(g, bz_move_axis(g, columns, 3, 4), BZ_SHAPE(size[0], groups, k_size, size[2]));
     const bz_view rows = bz_reshape(g, w, BZ_SHAPE(groups, w.shape.dims[0] / groups, k_size));
-    return bz_matmul(op, rows, columns);
+    if (!real_taps.value) return bz_matmul(op, rows, columns);
+    const int64_t parts = real_taps.shape.dims[0];
+    columns =
+        bz_keep_where(g, bz_reshape(g, real_taps, BZ_SHAPE(parts, k_size, 1)),
+                      bz_reshape(g, columns, BZ_SHAPE(size[0], groups, 1, k_size, size[2])), 0);
+    const brazen_shape by_part = BZ_SHAPE(groups, parts, rows.shape.dims[1] / parts, k_size);
+    return bz_matmul(op, bz_reshape(g, rows, by_part), columns);
 }
 
-bz_view bz_convolve(bz_lowering *op, bz_view x, bz_view w, bz_view bias, const bz_sliding *sliding,
-                    int64_t groups) {
+static bz_view convolve(bz_lowering *op, bz_view x, bz_view w, bz_view bias,
+                        const bz_sliding *sliding, int64_t groups, bz_view real_taps) {
     bz_graph *g = op->graph;
     const brazen_shape shape = bz_sliding_shape(sliding, x.shape.dims[0], w.shape.dims[0]);
     if (!bz_valid_shape(op, shape)) return (bz_view){0};
-    if (!bz_is_constant(w) || !bz_holds_floats(w) || !bz_elements(x.shape) || !bz_elements(w.shape))
-        return add_bias(g, bz_reshape(g, convolve_by_matmul(op, x, w, sliding, groups), shape),
-                        bias);
+    if (real_taps.value || !bz_is_constant(w) || !bz_holds_floats(w) || !bz_elements(x.shape) ||
+        !bz_elements(w.shape))
+        return add_bias(
+            g, bz_reshape(g, convolve_by_matmul(op, x, w, sliding, groups, real_taps), shape),
+            bias);
     const bz_view none = {0}, fused = bz_is_constant(bias) ? bias : none;
     bz_view y;
     if (groups == 1 && tiles_the_input(sliding) && !sliding->has_gaps)
@@ -113,6 +123,11 @@ bz_view bz_convolve(bz_lowering *op, bz_view x, bz_view w, bz_view bias, const b
     else if (sliding->rank == 3) y = convolve_volumes(g, x, w, fused, sliding, groups);
     else y = convolve_planes(g, x, w, fused, sliding, groups);
     return add_bias(g, channels_first(g, y, shape), fused.value ? none : bias);
+}
+
+bz_view bz_convolve(bz_lowering *op, bz_view x, bz_view w, bz_view bias, const bz_sliding *sliding,
+                    int64_t groups) {
+    return convolve(op, x, w, bias, sliding, groups, (bz_view){0});
 }
 
 static bool fits_as_bias(bz_view bias, int64_t channels) {
@@ -205,6 +220,13 @@ static bz_view phase_weights(bz_graph *g, bz_view w, const bz_sliding *sliding, 
     return bz_walk_view(g, w, &walk, shape);
 }
 
+// For each phase, which of its taps come from the kernel of `w` and not from a gap.
+static bz_view find_real_taps(bz_graph *g, bz_view w, const bz_sliding *sliding, int64_t groups) {
+    w.shape.dims[0] /= groups;
+    w.shape.dims[1] = 1;
+    return phase_weights(g, bz_filled(g, BRAZEN_BOOL, w.shape, 1), sliding, 1);
+}
+
 static bz_view interleave_phases(bz_graph *g, bz_view y, const bz_sliding *sliding, int64_t groups,
                                  int64_t channels) {
     const int64_t plane = bz_axis_step(y.shape, 1);
@@ -259,7 +281,11 @@ static bz_view conv_transpose(bz_lowering *op) {
     const bz_view weights = phase_weights(g, w, &sliding, groups);
     BZ_STOP_IF_FAILED(op);
     const bz_view biases = bias.value ? phase_bias(g, bias, groups, weights.shape.dims[0]) : none;
-    bz_view y = bz_convolve(op, x, weights, biases, &phases, groups);
+    // Only the core op skips the gaps' zeros by itself, and it takes neither computed weights nor
+    // FP64.
+    const bool masks_gaps = phases.has_gaps && (!bz_is_constant(w) || g->in_double);
+    const bz_view real_taps = masks_gaps ? find_real_taps(g, w, &sliding, groups) : none;
+    bz_view y = convolve(op, x, weights, biases, &phases, groups, real_taps);
     y = interleave_phases(g, y, &sliding, groups, channels);
     for (int i = 0; i < sliding.rank; i++)
         y = bz_slice(g, y, 2 + i, sliding.axes[i].before, sliding.axes[i].out, 1);
