@@ -36,7 +36,7 @@ static brazen_status find_destination(build *b, const char *name, bz_destination
     *out = (bz_destination){name ? bz_target_named(name) : bz_cpu_target};
     if (out->target.kind == BZ_UNKNOWN_TARGET)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "unknown target '%s': expected cpu, or sm_80 or later, such as sm_90", name);
+                       "unknown target '%s': expected cpu, or sm_75 or later, such as sm_90", name);
     if (name && !bz_is_gpu(&out->target)) return BRAZEN_OK;
     if (!*b->device.id) BZ_TRY(bz_find_device(b->options->device, &b->device, err));
     if (!name) bz_note_unused_gpu(b->options->device, &b->device, &b->options->reporter);

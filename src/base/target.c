@@ -17,6 +17,7 @@ const bz_target bz_common_gpu_target = {GPU(80, 108, 99)};
 // Oldest first. A GPU with no row is like the last before it whose code it runs. Code that may meet
 // any later GPU keeps to the least shared memory that one has.
 static const bz_target gpus[] = {
+    {GPU(75, 40, 64), .lacks_bf16_products = true, .lacks_async_copies = true},
     {GPU(80, 108, 99), .has_fast_tf32 = true},
     {GPU(86, 82, 99)},
     {GPU(87, 16, 99), .has_fast_tf32 = true},

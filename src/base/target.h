@@ -25,6 +25,7 @@ typedef struct {
     int multiprocessors;
     int shared_bytes; // the most that a block may ask for
     int cuda_version; // of a device's driver or a plan's compiler: 13000 for 13.0; 0 if unknown
+    bool lacks_bf16_products, lacks_async_copies;
     bool overlaps_kernels; // programmatic dependent launch
     bool has_clusters;
     bool has_warpgroups; // Hopper's tensor maps and wgmma

@@ -9,7 +9,7 @@ _brazen() {
         case $previous in
         --precision | --io-type) words="fp32 fp16 bf16" ;;
         --device) words="auto cpu cuda" ;;
-        --target) words="cpu sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_120" ;;
+        --target) words="cpu sm_75 sm_80 sm_86 sm_87 sm_89 sm_90 sm_100 sm_120" ;;
         cache) words=clear ;;
         esac
     fi

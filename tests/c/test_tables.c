@@ -29,7 +29,7 @@ TEST(a_number_type_stores_what_its_row_says) {
 }
 
 TEST(code_asks_for_no_more_than_any_gpu_that_runs_it_has) {
-    for (int from = 80; from < 140; from++) {
+    for (int from = 75; from < 140; from++) {
         const bz_target code = bz_cuda_target(from);
         const bz_target named = bz_target_named(code.name);
         assert_true(bz_is_gpu(&named) && named.sm == from);
@@ -41,7 +41,7 @@ TEST(code_asks_for_no_more_than_any_gpu_that_runs_it_has) {
             assert_true(code.has_clusters <= device.has_clusters);
         }
     }
-    assert_int_equal(bz_target_named("sm_75").kind, BZ_UNKNOWN_TARGET);
+    assert_int_equal(bz_target_named("sm_70").kind, BZ_UNKNOWN_TARGET);
     assert_int_equal(bz_target_named("sm_90a").kind, BZ_UNKNOWN_TARGET);
 }
 

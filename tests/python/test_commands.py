@@ -87,7 +87,7 @@ def test_bash_completion(line, expected):
         ("build MODEL --precision", "--precision needs a value"),
         ("build MODEL --size 8 --precision int8", "expected fp32, fp16 or bf16"),
         ("build MODEL --size 8 --device tpu", "expected auto, cpu, cuda"),
-        ("build MODEL --size 8 --target sm_75", "sm_80 or later"),
+        ("build MODEL --size 8 --target sm_70", "sm_75 or later"),
         ("build MODEL --size 8x", "such as 640x480"),
         ("build MODEL --size 8 --batch 0", "--batch is '0'"),
         ("build MODEL --size 8 --threads 1.5", "positive whole number"),

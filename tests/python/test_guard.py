@@ -94,6 +94,19 @@ def test_each_size_has_its_wider_plan(model, device):
         assert error(engine(x)["y"], expected(model, x)[0]) < 1e-5
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_code_for_older_gpus_is_guarded_too(model, target):
+    engine = brazen.build(model, device="cuda", targets=[target], **FP16)
+    assert [plan["target"] for plan in engine.describe()["plans"]] == [target]
+    assert 1e-5 < error(engine(ORDINARY)["y"], expected(model, ORDINARY)[0]) < 1e-2
+    assert error(engine(HUGE)["y"], expected(model, HUGE)[0]) < 1e-5
+    x = ORDINARY.copy()
+    x[0, 0, 0, 0] = np.nan
+    y = engine(x)["y"]
+    assert np.isnan(y[0, 0, 0]).all() and np.isnan(y).sum() == WIDTH
+
+
 def test_the_command_runs_wider(model, device, tmp_path):
     results = run_tensors(model, {"x": HUGE}, tmp_path, "--precision", "fp16", "--device", device)
     assert error(results["y"], expected(model, HUGE)[0]) < 1e-5

@@ -1,6 +1,5 @@
 // A prepared graph as the kernels that will run it. A step stands for one node, for several or for
-// part of one. The
-// graph stays as it is, so it still says what each step must compute.
+// part of one. The graph stays as it is, so it still says what each step must compute.
 #pragma once
 
 #include "base/target.h"

@@ -1,6 +1,7 @@
 // What the tensor cores of any GPU take.
 #pragma once
 
+#include "base/target.h"
 #include "graph/core/ops.h"
 
 // Kernels move operands in pieces of this many bytes, and multiply a row of this many at a step.
@@ -8,6 +9,9 @@ enum { BZ_PIECE_BYTES = 16, BZ_STEP_BYTES = 128 };
 
 // PTX's name for the type that a product multiplies in, or NULL if it keeps off the tensor cores.
 const char *bz_mma_type(const bz_node *node);
+static inline bool bz_gpu_multiplies(const bz_target *gpu, const bz_node *node) {
+    return node->in[0].value->dtype != BRAZEN_BF16 || !gpu->lacks_bf16_products;
+}
 static inline int bz_piece_elements(brazen_dtype dtype) {
     return BZ_PIECE_BYTES / (int)brazen_dtype_size(dtype);
 }

@@ -79,7 +79,7 @@ static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) 
     *target = bz_cuda_target(10 * major + minor);
     if (!bz_is_gpu(target))
         return bz_fail(err, BRAZEN_UNSUPPORTED,
-                       "GPU %d (%s) is %s, and Brazen needs sm_80 (Ampere) or later", ordinal,
+                       "GPU %d (%s) is %s, and Brazen needs sm_75 (Turing) or later", ordinal,
                        gpu->name, target->name);
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->multiprocessors, MULTIPROCESSORS, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->shared_bytes, SHARED_BYTES, device));

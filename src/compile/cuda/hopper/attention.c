@@ -90,9 +90,8 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
            out->columns / 2 + 32 <= 65536 / out->warpgroups.threads;
 }
 
-// The tensor cores and the exponentials each need 4 cycles for a key and 64 queries, at
-// a head size of 64. They overlap
-// better the more warpgroups share a multiprocessor.
+// The tensor cores and the exponentials each need 4 cycles for a key and 64 queries, at a head size
+// of 64. They overlap better the more warpgroups share a multiprocessor.
 static double estimate(const bz_target *gpu, const schedule *plan) {
     // Blocks that can share a multiprocessor often do, even while others are idle.
     const double turns = fmax((double)bz_ceil_div(plan->blocks, gpu->multiprocessors),

@@ -67,6 +67,7 @@ struct Hints {
 INLINE float float_of(u64 scalar) { return __uint_as_float((u32)scalar); }
 INLINE float infinity() { return __uint_as_float(0x7F800000); }
 // NaN wins both.
+#if __CUDA_ARCH__ >= 800
 INLINE float larger(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
@@ -75,6 +76,10 @@ INLINE float smaller(float a, float b) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
+#else
+INLINE float larger(float a, float b) { return a > b || a != a ? a : b; }
+INLINE float smaller(float a, float b) { return a < b || a != a ? a : b; }
+#endif
 INLINE double larger(double a, double b) { return a > b || a != a ? a : b; }
 INLINE double smaller(double a, double b) { return a < b || a != a ? a : b; }
 INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
@@ -105,6 +110,7 @@ INLINE float fast_gelu(float x) {
 
 // ---- Elements in memory ----
 
+#if __CUDA_ARCH__ >= 800
 template <class T> INLINE u32 pack(float low, float high) {
     u32 pair;
     if constexpr (same<T, f16>)
@@ -112,6 +118,23 @@ template <class T> INLINE u32 pack(float low, float high) {
     else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
+// For pairs of FP16 that are not negative. It passes over NaN.
+INLINE u32 larger_pair(u32 a, u32 b) {
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+#else
+template <class T> INLINE u32 narrow_bits(float x) {
+    const u32 whole = __float_as_uint(x);
+    u16 bits = x != x ? 0x7FFF : (whole + 0x7FFF + (whole >> 16 & 1)) >> 16; // to nearest even
+    if constexpr (same<T, f16>) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+template <class T> INLINE u32 pack(float low, float high) {
+    return narrow_bits<T>(high) << 16 | narrow_bits<T>(low);
+}
+INLINE u32 larger_pair(u32 a, u32 b) { return __vmaxu2(a, b & __vcmpleu2(b, 0x7C007C00)); }
+#endif
 template <class T> INLINE float2 unpack(u32 pair) {
     float2 both;
     if constexpr (same<T, f16>) {
@@ -145,10 +168,11 @@ template <int test> struct Overflow {
             // x * 0 + x turns an infinity into NaN, which both maxima pass over.
             if (test == EXACT_OVERFLOW_TEST)
                 next = fmaxf(next, fabsf(fmaf((float)x[i], 0.f, (float)x[i])));
-            if (test == ANY_INFINITY_TEST && i % 2 == 0)
-                asm("{ .reg .b32 sizes; abs.f16x2 sizes, %1; max.f16x2 %0, %0, sizes; }"
-                    : "+r"(next_pair)
-                    : "r"(pack<f16>((float)x[i], n > 1 ? (float)x[i + 1] : 0.f)));
+            if (test == ANY_INFINITY_TEST && i % 2 == 0) {
+                u32 sizes = pack<f16>((float)x[i], n > 1 ? (float)x[i + 1] : 0.f);
+                asm("abs.f16x2 %0, %0;" : "+r"(sizes));
+                next_pair = larger_pair(next_pair, sizes);
+            }
         }
         pair_peak = exists ? next_pair : pair_peak;
         peak = exists ? next : peak;

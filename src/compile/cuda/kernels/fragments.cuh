@@ -10,8 +10,12 @@ INLINE float row_max(float x) {
 
 template <class T> INLINE u32 relu_word(u32 word) {
     if constexpr (same<T, float>) word = __float_as_uint(larger(__uint_as_float(word), 0.f));
+#if __CUDA_ARCH__ >= 800
     else if constexpr (same<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(word) : "r"(0));
     else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(word) : "r"(0));
+#else
+    else word = pack<T>(larger(unpack<T>(word).x, 0.f), larger(unpack<T>(word).y, 0.f));
+#endif
     return word;
 }
 

@@ -19,6 +19,8 @@ static int staged_bytes(int64_t head_size, int64_t value_size, int keys, int64_t
 static void offer_shape(const bz_node *node, const bz_target *gpu, block_shape shape,
                         bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
+    while (shape.staged && staged_bytes(q[3], v[3], shape.most_keys, 2) > gpu->shared_bytes)
+        shape.most_keys -= 16;
     const int64_t steps = bz_ceil_div(v[2], shape.most_keys);
     const int bn = (int)bz_round_up(bz_ceil_div(v[2], steps), 16);
     const int64_t tiles = bz_ceil_div(q[2], 16 * shape.blocks);
@@ -49,7 +51,7 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, block_shape s
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
-    if (!bz_is_narrow_float(node->in[0].value->dtype)) return;
+    if (!bz_is_narrow_float(node->in[0].value->dtype) || !bz_gpu_multiplies(gpu, node)) return;
     for (int i = 0; i < 3; i++)
         if (!bz_lies_in_pieces(&node->in[i]) || node->in[i].shape.dims[3] > 128 ||
             node->in[i].value->dtype != node->in[0].value->dtype)

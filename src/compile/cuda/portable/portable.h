@@ -1,4 +1,4 @@
-// The tactics that use the tensor cores of any GPU from sm_80 on, through cp.async and mma.sync.
+// The tactics that use the tensor cores of any GPU, through mma.sync.
 // Hopper uses them too, for what its own kernels do not take.
 #pragma once
 

@@ -203,7 +203,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             share.multiply(slices[slice % 2]);
         }
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    await_own_copies();
 
     float scales[MI][2];
     u32 rows_to_redo = 0;

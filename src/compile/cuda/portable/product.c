@@ -19,6 +19,7 @@ static int64_t step_count(const bz_node *node) {
     return bz_ceil_div(row_bytes, BZ_STEP_BYTES);
 }
 
+static int stage_bytes(const tile *t) { return BZ_STEP_BYTES * (t->bm + t->bn); }
 static int warp_count(const tile *t) { return t->bm / t->wm * (t->bn / t->wn); }
 
 // A step is bound by the tensor cores or by shared memory, and a lone block hides no latency.
@@ -48,7 +49,7 @@ static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candid
     if (!bz_begin_kernel(&kernel, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
                          "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
         return;
-    kernel.candidate.shared_bytes = (unsigned)(stages * 128 * (t->bm + t->bn));
+    kernel.candidate.shared_bytes = (unsigned)(stages * stage_bytes(t));
     BZ_DEFINE(kernel.source, {"BM", t->bm}, {"BN", t->bn}, {"WM", t->wm}, {"WN", t->wn},
               {"STAGES", stages});
     bz_write_product(kernel.source, node, bz_piece_elements(x->value->dtype),
@@ -66,21 +67,22 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     if (!bz_mma_type(node) || !bz_lies_in_pieces(&node->in[0]) ||
         !bz_lies_in_pieces(&node->in[1]) || sizes.m <= 4 ||
-        node->in[0].value->dtype != node->in[1].value->dtype)
+        node->in[0].value->dtype != node->in[1].value->dtype || !bz_gpu_multiplies(gpu, node))
         return;
     // Beside Hopper's own kernel, which is asked first, only a quicker start can win.
     const bool has_rival = candidates->has_rival;
     if (has_rival && (bz_node_flops(node) > 3e8 || sizes.k > 640)) return;
-    // All within the 99 KiB of shared memory that every such GPU has.
     tile tiles[] = {{128, 128, 64, 64, 3}, {128, 128, 64, 32, 3}, {256, 64, 64, 64, 2},
                     {128, 256, 64, 64, 2}, {192, 128, 48, 64, 2}, {96, 128, 48, 64, 3},
                     {128, 64, 64, 32, 3},  {64, 128, 32, 64, 3},  {128, 96, 32, 96, 3},
                     {64, 64, 32, 32, 4},   {128, 32, 32, 32, 3},  {64, 32, 16, 32, 6},
                     {32, 64, 16, 32, 6},   {32, 32, 16, 32, 10}};
     for (int i = 0; i < BZ_COUNT(tiles); i++) {
-        const bool lacks_registers =
-            node->params.splits_factors && tiles[i].wm * tiles[i].wn > 2048;
-        tiles[i].estimate = lacks_registers ? INFINITY : estimate(node, gpu, &tiles[i]);
+        tile *t = &tiles[i];
+        if (gpu->lacks_async_copies) t->most_stages = 2; // more would only keep other blocks out
+        t->most_stages = (int)bz_min(t->most_stages, gpu->shared_bytes / stage_bytes(t));
+        const bool lacks_registers = node->params.splits_factors && t->wm * t->wn > 2048;
+        t->estimate = lacks_registers || t->most_stages < 2 ? INFINITY : estimate(node, gpu, t);
     }
     qsort(tiles, BZ_COUNT(tiles), sizeof *tiles, by_estimate);
     for (int i = 0; i < (has_rival ? 2 : 7); i++) offer_tile(node, &tiles[i], candidates);
