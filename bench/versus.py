@@ -34,7 +34,7 @@ class Side:
         return self.folder / "engine.brz"
 
     def call(self, *arguments: object) -> str:
-        words = [self.command, *map(str, arguments), "--quiet", "--device", "cuda"]
+        words = [str(self.command), *map(str, arguments), "--quiet", "--device", "cuda"]
         return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def build(self, timings: Path, *more: str) -> float:

@@ -40,8 +40,8 @@ bz_out_op *bz_out_images(bz_out_translation *t, const bz_port *port) {
     if (normalizes && recipe.bgr) x = bz_out_slice(m, x, 1, 2, 3, -1);
     float scales[3], shifts[3];
     for (int i = 0; i < 3; i++) {
-        scales[i] = 1 / (255 * (normalizes ? recipe.std[i] : 1));
-        shifts[i] = normalizes ? -recipe.mean[i] / recipe.std[i] : 0;
+        scales[i] = (float)(1 / (255 * (normalizes ? recipe.std[i] : 1)));
+        shifts[i] = normalizes ? (float)(-recipe.mean[i] / recipe.std[i]) : 0;
     }
     x = bz_out_map(m, BZ_MUL, x, per_channel(m, scales), NULL);
     x->runs_wide = true;
