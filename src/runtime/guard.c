@@ -96,9 +96,10 @@ static brazen_status mend_fault(brazen_context *context, bz_run run, bz_fault fa
 }
 
 static brazen_status mend_faint_input(brazen_context *context, bz_run run, brazen_error *err) {
+    if (!bz_can_make_plans(context->engine)) return BRAZEN_OK;
     const bz_plan *plan = bz_context_plan(context);
     for (int i = 0; i < plan->input_count; i++) {
-        if (!bz_is_too_faint(plan, &run.inputs[i]) || !bz_can_make_plans(context->engine)) continue;
+        if (!bz_is_too_faint(plan, &run.inputs[i])) continue;
         char cause[256];
         snprintf(cause, sizeof cause, "all of the input '%.200s' is too small for %s",
                  plan->inputs[i].name, plan->precision);
