@@ -17,6 +17,10 @@ typedef enum {
     BZ_COMBINE_ARGMIN,
 } bz_combine;
 
+static inline bool bz_gives_index(bz_combine combine) {
+    return combine == BZ_COMBINE_ARGMAX || combine == BZ_COMBINE_ARGMIN;
+}
+
 // FP32 absorbs any finite score into a bias this low, so adding it is the same as replacing.
 #define BZ_MASKING_BIAS (-1e30F)
 

@@ -1,15 +1,11 @@
 #include "graph/core/ops/common.h"
 
-static bool gives_index(bz_combine combine) {
-    return combine == BZ_COMBINE_ARGMAX || combine == BZ_COMBINE_ARGMIN;
-}
-
 static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                            brazen_error *err) {
     BZ_TRY(bz_check_operands(node, "s:ANC", err));
     BZ_TRY(bz_check_combine(node, ~(1U << BZ_COMBINE_REPLACE), err));
     *shape = BZ_SHAPE(node->in[0].shape.dims[0], node->in[0].shape.dims[2]);
-    *dtype = gives_index(node->params.combine) ? BRAZEN_I64 : bz_result_dtype(node->in[0]);
+    *dtype = bz_gives_index(node->params.combine) ? BRAZEN_I64 : bz_result_dtype(node->in[0]);
     return BRAZEN_OK;
 }
 
@@ -33,7 +29,7 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
         const bz_scalar_value *x =
             in->elements + (length ? i / width * length * width + i % width : 0);
         bz_scalar_value *to = &result->elements[i];
-        if (gives_index(params->combine)) {
+        if (bz_gives_index(params->combine)) {
             to->integer = find_best(params->combine, in->is_float, x, length, width);
             continue;
         }
@@ -52,10 +48,10 @@ bz_view bz_reduce(bz_graph *graph, bz_view x, unsigned axes, bz_combine combine)
     const brazen_shape shape = BZ_SHAPE(bz_elements_between(order.shape, 0, order.first),
                                         bz_elements_between(order.shape, order.first, order.end),
                                         bz_elements_between(order.shape, order.end, x.shape.rank));
-    if (shape.dims[1] == 1 && !gives_index(combine)) return x;
+    if (shape.dims[1] == 1 && !bz_gives_index(combine)) return x;
     for (int axis = 0, place = order.first; axis < x.shape.rank; axis++) {
         if (!(axes >> axis & 1)) continue;
-        if (gives_index(combine)) order.axes[place] = axis; // an index counts in row-major order
+        if (bz_gives_index(combine)) order.axes[place] = axis; // an index counts in row-major order
         order.shape.dims[place++] = 1;
     }
     bz_view result = bz_reshape(graph, bz_transpose(graph, x, order.axes), shape);

@@ -7,10 +7,6 @@ static bool check(const bz_cpu_step *step) {
     return bz_cpu_shapes_match(step, "ANC -> AC") && step->params.combine != BZ_COMBINE_REPLACE;
 }
 
-static bool gives_index(bz_combine combine) {
-    return combine == BZ_COMBINE_ARGMAX || combine == BZ_COMBINE_ARGMIN;
-}
-
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
@@ -90,7 +86,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const bz_cpu_matrix x = {bz_cpu_kind(step, view->dtype), (void *)bz_cpu_array(call, 0),
                              view->strides[0], 1};
     const bz_cpu_matrix result =
-        bz_cpu_tile_for(thread, gives_index(combine) ? BRAZEN_I64 : x.dtype, block);
+        bz_cpu_tile_for(thread, bz_gives_index(combine) ? BRAZEN_I64 : x.dtype, block);
     for (int64_t i = 0; i < block.rows; i++) {
         const slab in = {bz_cpu_shifted(x, row + i, column).data,
                          view->shape.dims[1],
@@ -99,7 +95,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                          x.dtype,
                          x.dtype != BRAZEN_I64};
         void *to = bz_cpu_shifted(result, i, 0).data;
-        if (gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
+        if (bz_gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
         else combine_slab(step, in, to);
     }
     bz_cpu_finish(call, thread, block, result);
