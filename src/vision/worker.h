@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/context.h"
-#include "vision/result_kernels.cuh"
+#include "vision/box_kernels.cuh"
 
 #define BZ_KERNEL_ID(name) BZ_KERNEL_##name,
 typedef enum { BZ_VISION_KERNELS(BZ_KERNEL_ID) BZ_KERNEL_COUNT } bz_vision_kernel;
