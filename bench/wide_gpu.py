@@ -1,0 +1,133 @@
+"""The wide benchmark on one GPU, in FP16: a row for each case, and its worst steps.
+
+Cases are prepared side by side, and take turns on the GPU.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from multiprocessing.synchronize import Lock
+from pathlib import Path
+
+import torch
+from gpu import BUILD, Row, print_row
+from wide import floors, modules, peer, sources
+from wide.catalogue import MODELS
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    batch: int
+    route: str
+
+
+def read_cases(word: str) -> list[Case]:
+    rest, _, route = word.partition("@")
+    name, _, batch = rest.partition(":")
+    if name not in MODELS:
+        sys.exit(f"there is no model '{name}': choose from {', '.join(MODELS)}")
+    model = MODELS[name]
+    batches = [int(batch)] if batch else [1, model.batch]
+    return [Case(name, each, route or model.route) for each in batches]
+
+
+def time_brazen(build: Path, source: Path, case: Case, gpu_lock: Lock) -> Row:
+    """From an empty cache."""
+    shapes = MODELS[case.name].shapes(case.batch)
+    flags = ["--strip", "--io-type", "fp16", "--shapes"]
+    flags.append(",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()))
+    with tempfile.TemporaryDirectory() as folder, gpu_lock:
+
+        def call(*words: object) -> bytes:
+            command = [build / "brazen", *map(str, words), "--quiet", "--device", "cuda"]
+            return subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": folder})
+
+        engine, started = Path(folder, "engine.brz"), time.perf_counter()
+        call("build", source, "-o", engine, *flags)
+        seconds = time.perf_counter() - started
+        timing = ["--json", "--layers", "--warm-up", 0.1, "--iterations", peer.RUNS]
+        return {"build_s": seconds, **json.loads(call("bench", engine, *timing))}
+
+
+def measure(case: Case, options: argparse.Namespace, gpu_lock: Lock) -> Row:
+    torch.set_num_threads(1)
+    model = MODELS[case.name]
+    module = modules.make_module(model)
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "model")
+        if case.route == "onnx":
+            sources.write_onnx(model, module, source)
+        else:
+            sources.write_compiled(model, module, case.batch, source)
+        row = vars(case) | time_brazen(BUILD, source, case, gpu_lock)
+        if options.versus:
+            row["other_ms"] = time_brazen(options.versus, source, case, gpu_lock)["median_ms"]
+    if options.peer:
+        row["other_ms"] = peer.time_peer(module, modules.make_inputs(model, case.batch), gpu_lock)
+    return row
+
+
+def cells(row: Row) -> dict[str, object]:
+    ms, other = row["median_ms"], row.get("other_ms")
+    versus = {"Other, ms": f"{other:.3f}", "Speed-up": f"{other / ms:.2f}x"} if other else {}
+    return {
+        "Model": MODELS[row["name"]].title,
+        "Route": row["route"],
+        "Batch": row["batch"],
+        "Brazen, ms": f"{ms:.3f}",
+        **versus,
+        "Times its steps' floors": f"{ms / sum(map(floors.floor_ms, row['steps'])):.1f}",
+        "Kernels": row["kernels"],
+        "Cold build, s": f"{row['build_s']:.0f}",
+    }
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=MODELS, metavar="NAME[:BATCH][@torch|@onnx]")
+    other = parser.add_mutually_exclusive_group()
+    other.add_argument("--versus", type=Path, help="compare with the build in this folder")
+    other.add_argument("--peer", action="store_true", help="compare with best PyTorch")
+    parser.add_argument("--steps", type=int, default=5, help="how many of the worst to show")
+    parser.add_argument("--jobs", type=int, default=4, help="cases that are prepared at once")
+    parser.add_argument("--json", type=Path, help="write every figure here, as it comes")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    cases = [case for word in options.cases for case in read_cases(word)]
+    processes, rows = multiprocessing.get_context("spawn"), []
+    with (
+        processes.Manager() as manager,
+        ProcessPoolExecutor(options.jobs, processes, max_tasks_per_child=1) as pool,
+    ):
+        lock = manager.Lock()
+        jobs = {pool.submit(measure, case, options, lock): case for case in cases}  # type: ignore[arg-type]
+        for job in as_completed(jobs):
+            if error := job.exception():
+                print(f"{jobs[job]} failed: {error!r}", file=sys.stderr)
+                continue
+            rows.append(job.result())
+            print_row(cells(rows[-1]), len(rows) == 1)
+            if options.json:
+                options.json.write_text(json.dumps(rows))
+    if gains := [row["other_ms"] / row["median_ms"] for row in rows if "other_ms" in row]:
+        print(f"\nGeometric mean {statistics.geometric_mean(gains):.2f}x, least {min(gains):.2f}x")
+    for row in rows if options.steps else []:
+        print(f"\n{MODELS[row['name']].title}, batch {row['batch']}")
+        print("\n".join(floors.worst_steps(row, options.steps)))
+    return 0 if len(rows) == len(cases) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
