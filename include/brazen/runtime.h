@@ -50,6 +50,7 @@ typedef enum {
     BRAZEN_U32,
     BRAZEN_U64,
     BRAZEN_BOOL, // one byte, 0 or 1
+    BRAZEN_F8,   // E4M3FN: no infinities, and 448 at most
 } brazen_dtype;
 
 typedef struct {

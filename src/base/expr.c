@@ -55,6 +55,13 @@ int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c) {
     return add_term(expr, term);
 }
 
+static int as_kind(bz_expr *expr, int index, bool is_float) {
+    if (index < 0 || expr->terms[index].is_float == is_float) return index;
+    const bz_term term = expr->terms[index];
+    if (term.function == BZ_OPERAND) return bz_expr_leaf(expr, BZ_OPERAND, is_float, term.integer);
+    return bz_expr_call(expr, is_float ? BZ_TO_FLOAT : BZ_TO_INTEGER, index, 0, 0);
+}
+
 int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, const int *operands) {
     bool needed[BZ_MAX_TERMS] = {false};
     needed[term] = true;
@@ -68,7 +75,8 @@ int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, con
         const int *arguments = source->arguments;
         if (!needed[i]) continue;
         if (source->function == BZ_RESULT) copies[i] = result;
-        else if (source->function == BZ_OPERAND) copies[i] = operands[source->integer];
+        else if (source->function == BZ_OPERAND)
+            copies[i] = as_kind(expr, operands[source->integer], source->is_float);
         else if (bz_scalars[source->function].arity == 0) copies[i] = add_term(expr, *source);
         else
             copies[i] = bz_expr_call(expr, source->function, copies[arguments[0]],
@@ -82,6 +90,7 @@ typedef int64_t i64;
 typedef uint64_t u64;
 #define NONE 0
 #define FAULT(kind) 0
+#define WATCH(a, b) (void)0
 
 static real call_on_floats(bz_scalar function, real a, real b, i64 c) {
     // NOLINTBEGIN(bugprone-branch-clone): a table

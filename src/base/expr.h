@@ -11,7 +11,7 @@
 
 typedef enum {
     BZ_RESULT,  // the op's own result; absent from a Map
-    BZ_OPERAND, // epilogue operand number `integer`
+    BZ_OPERAND, // epilogue operand number `integer`. One of I8 or U8 may be read as a float
     BZ_LITERAL, // `number` or `integer`
     BZ_INDEX,   // the element's row-major index in the result
 #define SCALAR(id, ...) BZ_##id,
@@ -51,7 +51,7 @@ int bz_expr_float(bz_expr *expr, double number);
 int bz_expr_integer(bz_expr *expr, int64_t integer);
 int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c);
 // Copies `term` of `from` with all it needs. Its BZ_RESULT becomes the term `result`, and its
-// operand i the term `operands[i]`.
+// operand i the term `operands[i]`, read as the kind of number that `from` reads.
 int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, const int *operands);
 bool bz_uses_function(const bz_expr *expr, bz_scalar function);
 
@@ -64,6 +64,18 @@ typedef union {
 static inline float bz_round_to_f16(double x) { return bz_f16_to_float(bz_float_to_f16((float)x)); }
 static inline float bz_round_to_bf16(double x) {
     return bz_bf16_to_float(bz_float_to_bf16((float)x));
+}
+static inline float bz_round_to_f8(double x) { return bz_f8_to_float(bz_float_to_f8((float)x)); }
+// NaN gives the lowest.
+static inline float bz_nearest_level(double x, int lowest, int highest) {
+    return x > lowest ? (float)(x < highest ? __builtin_rint(x) : highest) : (float)lowest;
+}
+// The function that gives the levels of I8, U8 or F8.
+static inline bz_scalar bz_quantizer_of(brazen_dtype dtype) {
+    return dtype == BRAZEN_I8 ? BZ_TO_I8 : dtype == BRAZEN_U8 ? BZ_TO_U8 : BZ_TO_F8;
+}
+static inline bool bz_is_quantizer(bz_scalar function) {
+    return function == BZ_TO_I8 || function == BZ_TO_U8 || function == BZ_TO_F8;
 }
 // The fault that BZ_GUARD's last operand names. A plan from a file may hold any number there.
 static inline bz_fault_kind bz_guarded_fault(int64_t kind) {

@@ -77,6 +77,26 @@ uint16_t bz_float_to_bf16(float number) {
     return isnan(number) ? 0x7FC0 : (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
 }
 
+float bz_f8_to_float(uint8_t bits) {
+    const uint32_t magnitude = bits & 0x7FU;
+    const float_bits normal = {.bits = (magnitude << 20) + (120U << 23)};
+    const float size = magnitude < 8 ? (float)magnitude * 0x1p-9F : normal.number;
+    return magnitude == 0x7F ? NAN : bits & 0x80 ? -size : size;
+}
+
+uint8_t bz_float_to_f8(float number) {
+    const int32_t size = (int32_t)((float_bits){number}.bits & 0x7FFFFFFFU);
+    const uint32_t sign = (float_bits){number}.bits >> 24 & 0x80U;
+    const uint32_t normal = ((uint32_t)size - (120U << 23) + 0x7FFFFU + (size >> 20 & 1)) >> 20;
+    // The sum's last place is 2^-9, the subnormal step.
+    const uint32_t subnormal = (float_bits){fabsf(number) + 0x1p14F}.bits & 0xFU;
+    const int32_t least_normal = 121 << 23, largest = 0x43E00000, infinity = 255 << 23;
+    uint32_t bits = choose_bits(size < least_normal, subnormal, normal);
+    bits = choose_bits(size >= largest, 0x7EU, bits);
+    return (uint8_t)choose_bits(size > infinity, 0x7FU, sign | bits);
+}
+
+static uint8_t double_to_f8(double number) { return bz_float_to_f8((float)number); }
 static uint16_t double_to_f16(double number) { return bz_float_to_f16((float)number); }
 static uint16_t double_to_bf16(double number) { return bz_float_to_bf16((float)number); }
 

@@ -48,13 +48,18 @@ static inline const bz_number_type *bz_type_row(brazen_dtype dtype) {
 static inline bool bz_is_float(brazen_dtype dtype) {
     return bz_type_row(dtype)->kind == BZ_KIND_FLOAT;
 }
-// A float with fewer digits than the FP32 in which kernels compute, so that storing it rounds.
-static inline bool bz_is_narrow_float(brazen_dtype dtype) {
-    return bz_is_float(dtype) && bz_type_row(dtype)->digits < bz_type_row(BRAZEN_F32)->digits;
+// The types in which a quantised tensor holds its levels. Storing one saturates.
+static inline bool bz_is_level_type(brazen_dtype dtype) {
+    return dtype == BRAZEN_I8 || dtype == BRAZEN_U8 || dtype == BRAZEN_F8;
 }
-// A float that lacks much of FP32's range, so that ordinary numbers can overflow it.
+// A 16-bit float, with fewer digits than the FP32 in which kernels compute.
+static inline bool bz_is_narrow_float(brazen_dtype dtype) {
+    return bz_is_float(dtype) && bz_type_row(dtype)->size == 2;
+}
+// One that lacks much of FP32's range, so that ordinary numbers can overflow it.
 static inline bool bz_has_short_range(brazen_dtype dtype) {
-    return bz_is_float(dtype) && bz_type_row(dtype)->largest < bz_type_row(BRAZEN_F32)->largest / 2;
+    return bz_is_narrow_float(dtype) &&
+           bz_type_row(dtype)->largest < bz_type_row(BRAZEN_F32)->largest / 2;
 }
 
 // Both give 0 for a word that names nothing.
@@ -68,6 +73,9 @@ float bz_f16_to_float(uint16_t bits);
 uint16_t bz_float_to_f16(float number);
 float bz_bf16_to_float(uint16_t bits);
 uint16_t bz_float_to_bf16(float number);
+// F8 has no infinity, so it saturates.
+float bz_f8_to_float(uint8_t bits);
+uint8_t bz_float_to_f8(float number);
 
 // A float becomes an integer by truncation (NaN gives 0); a narrower integer wraps.
 double bz_load_float(brazen_dtype dtype, const void *data, int64_t index);

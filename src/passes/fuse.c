@@ -27,12 +27,18 @@ static bool draft_operands(bz_draft *draft, const bz_node *host, const bz_node *
     return true;
 }
 
+static bool only_quantizes(const bz_node *map) {
+    return map->out_count == 1 &&
+           bz_is_quantizer(map->epilogue.terms[map->epilogue.outputs[0]].function);
+}
+
 static bool draft_fusion(bz_draft *draft, const bz_node *host, const bz_node *map) {
     int first = 0, terms[BZ_MAX_TERMS];
     while (map->in[first].value->producer != host) first++;
     bz_origin origin;
     bz_layout to_map;
-    if (host->op == &bz_op_attention || bz_elements(host->shape) != bz_elements(map->shape) ||
+    if ((host->op == &bz_op_attention && !only_quantizes(map)) ||
+        bz_elements(host->shape) != bz_elements(map->shape) ||
         !bz_find_origin(map->in[first], &origin) || !bz_layout_invert(&origin.at, &to_map) ||
         (bz_uses_function(&map->epilogue, BZ_INDEX) && !bz_is_identity(&to_map)) ||
         !draft_operands(draft, host, map, &origin.at, &to_map, terms))

@@ -145,6 +145,7 @@ brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, braze
     bz_remove_dead(graph);
     BZ_TRY(bz_dump_graph(graph, options, 0, "specialised", err));
     BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 1, options, err));
+    bz_quantize_products(graph, options);
     bz_choose_precision(graph, options);
     bz_separate_outputs(graph);
     BZ_TRY(bz_graph_status(graph, err));

@@ -17,6 +17,20 @@ typedef struct {
     brazen_dtype operands;
 } bz_product_rule;
 
+// How a tensor is held in 8 bits: a number is (level - zero_point) * scale.
+typedef struct {
+    brazen_dtype dtype; // I8, U8 or F8
+    double scale;
+    int zero_point;
+    double limit; // in levels before they saturate: a larger size fails the run. May be infinite
+} bz_coding;
+
+// A product that multiplies 8-bit levels.
+typedef struct {
+    const char *name; // NULL for every Linear and Conv
+    bz_coding input;
+} bz_level_rule;
+
 typedef struct {
     // The precision policy: one type for values and for products' operands, and its exceptions.
     brazen_dtype precision;
@@ -24,6 +38,8 @@ typedef struct {
     int widened_count;
     const bz_product_rule *product_rules;
     int product_rule_count;
+    const bz_level_rule *level_rules;
+    int level_rule_count;
 
     // What to plan for, also when a CPU will emulate the result. NULL is the CPU.
     const bz_target *target;

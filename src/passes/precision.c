@@ -138,7 +138,9 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
         for (int i = 0; i < node->out_count; i++) {
             bz_value *value = node->out[i].value;
             const value_facts known = facts[value->id];
-            if (!bz_is_float(value->dtype) || node->params.in_double) continue;
+            if (!bz_is_float(value->dtype) || bz_is_level_type(value->dtype) ||
+                node->params.in_double)
+                continue;
             widen_unmarked_operands(node, known, facts);
             value->dtype = needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
                            : known.widened                           ? known.widened
@@ -167,7 +169,9 @@ static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_optio
 static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_options *options,
                                   const value_facts *facts) {
     const int count = node->op->factors;
-    if (count == 0 || !bz_is_float(node->in[0].value->dtype) || node->params.in_double) return;
+    if (count == 0 || !bz_holds_floats(node->in[0]) || bz_multiplies_levels(node) ||
+        node->params.in_double)
+        return;
     const brazen_dtype dtype = type_to_multiply_in(node, options, facts);
     enum { LEAST_SPLIT_FLOPS = 1 << 16 }; // a smaller product would only lose its last bits
     node->params.splits_factors =

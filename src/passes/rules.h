@@ -26,7 +26,8 @@ bz_rewrite bz_normalize_in_linear, bz_unroll_sum;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;
 
-// The two steps that look at the whole graph at once. Errors are left in the graph.
+// The steps that look at the whole graph at once. Errors are left in the graph.
+void bz_quantize_products(bz_graph *graph, const bz_pass_options *options);
 void bz_choose_precision(bz_graph *graph, const bz_pass_options *options);
 void bz_separate_outputs(bz_graph *graph);
 

@@ -156,12 +156,27 @@ TEST(every_scalar_function_matches_the_reference) {
     const float amplitudes[] = {1e-3F, 0.6F, 7};
     for (bz_scalar function = BZ_ADD; function < BZ_SCALAR_COUNT; function++) {
         const brazen_shape shape = BZ_SHAPE(203);
+        if (bz_is_quantizer(function)) continue;
         for (int i = 0;
              strcmp(bz_scalars[function].on_floats, "NONE") != 0 && i < BZ_COUNT(amplitudes); i++)
             check_function(function, (test_operand){shape, .amplitude = amplitudes[i],
                                                     .special = NAN, .special_count = 4});
         if (strcmp(bz_scalars[function].on_integers, "NONE") != 0)
             check_function(function, (test_operand){shape, BRAZEN_I64});
+    }
+}
+
+TEST(quantizers_match_the_reference) {
+    for (bz_scalar function = BZ_TO_I8; function <= BZ_TO_F8; function++) {
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[1];
+        const test_operand numbers = {BZ_SHAPE(2003), .amplitude = 500, .special = 2.5F,
+                                      .special_count = 4};
+        const bz_view x = test_cpu_operand(graph, numbers, inputs);
+        bz_add_output(graph, "levels", BRAZEN_F32,
+                      bz_binary(graph, function, x, bz_float_constant(graph, INFINITY)));
+        test_cpu_graph(graph, inputs, 0);
+        bz_graph_destroy(graph);
     }
 }
 
@@ -247,6 +262,7 @@ int main(void) {
         cmocka_unit_test(pad_fills_in_every_mode),
         cmocka_unit_test(map_transposes_broadcasts_and_converts),
         cmocka_unit_test(every_scalar_function_matches_the_reference),
+        cmocka_unit_test(quantizers_match_the_reference),
         cmocka_unit_test(vector_functions_are_accurate_everywhere),
         cmocka_unit_test(vector_conversions_match_the_scalar_ones),
         cmocka_unit_test(operands_that_are_the_same_along_a_row_are_read_once),

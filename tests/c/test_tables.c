@@ -21,7 +21,7 @@ TEST(a_number_type_stores_what_its_row_says) {
         const double last_digit = ldexp(1, 1 - row->digits);
         assert_true(stored(dtype, 1 + last_digit) == 1 + last_digit);
         assert_true(stored(dtype, 1 + last_digit / 4) == 1);
-        assert_true(isinf(stored(dtype, 2 * row->largest)));
+        assert_true(stored(dtype, 2 * row->largest) == (dtype == BRAZEN_F8 ? 448 : HUGE_VAL));
         const double small = row->least_normal * (1 + last_digit);
         assert_true(stored(dtype, small) == small);
         if (row->precision) assert_int_equal(bz_precision_named(row->precision), dtype);

@@ -14,8 +14,8 @@ typedef bz_scalar_value chunk[CHUNK];
 
 static brazen_dtype wide_dtype(bool is_float) { return is_float ? BRAZEN_F64 : BRAZEN_I64; }
 
-static void read_wide(bz_view view, void *const *buffers, int64_t first, int64_t count,
-                      bz_scalar_value *to) {
+static void read_wide(bz_view view, bool as_floats, void *const *buffers, int64_t first,
+                      int64_t count, bz_scalar_value *to) {
     const bz_value *value = view.value;
     const void *data = value->data ? value->data : buffers[value->id];
     // Gathering and then widening is much faster than both at once.
@@ -23,12 +23,13 @@ static void read_wide(bz_view view, void *const *buffers, int64_t first, int64_t
         chunk stored;
         const int64_t run = bz_min(CHUNK, count - done);
         bz_layout_read(value->dtype, stored, value->dtype, data, &view.layout, first + done, run);
-        bz_convert(wide_dtype(bz_is_float(value->dtype)), to + done, value->dtype, stored, run);
+        bz_convert(wide_dtype(as_floats), to + done, value->dtype, stored, run);
     }
 }
 
 #define NONE 0
 #define FAULT(kind) (*fault = bz_guarded_fault(kind), 0)
+#define WATCH(a, b) (void)(fabs(a) <= (b) || (*fault = BZ_FAULT_OVERFLOW))
 #define STORE_SAME(kind, type, expression) to[i].kind = (type)(expression)
 #define STORE_TRUTH(kind, type, expression) to[i].integer = (i64)(expression)
 #define STORE_INTEGER(kind, type, expression) to[i].integer = (i64)(expression)
@@ -43,7 +44,7 @@ static void read_wide(bz_view view, void *const *buffers, int64_t first, int64_t
         break;
 
 static void call_on_floats(bz_scalar function, const bz_scalar_value *const *in, int64_t count,
-                           bz_scalar_value *restrict to) {
+                           bz_scalar_value *restrict to, bz_fault_kind *fault) {
     switch (function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     CASE(id, result, number, real, on_floats)
@@ -80,7 +81,7 @@ static void evaluate_call(epilogue_run *run, int index, int64_t count) {
     for (int k = 0; k < 3; k++)
         in[k] = run->terms[term->arguments[k < bz_scalars[term->function].arity ? k : 0]];
     if (expr->terms[term->arguments[0]].is_float)
-        call_on_floats(term->function, in, count, run->storage[index]);
+        call_on_floats(term->function, in, count, run->storage[index], &run->fault);
     else call_on_integers(term->function, in, count, run->storage[index], &run->fault);
 }
 
@@ -92,7 +93,8 @@ static void evaluate_term(epilogue_run *run, int index, int64_t first, int64_t c
     switch (term->function) {
     case BZ_RESULT: run->terms[index] = run->result + first; break;
     case BZ_OPERAND:
-        read_wide(node->in[node->main_count + term->integer], run->buffers, first, count, to);
+        read_wide(node->in[node->main_count + term->integer], term->is_float, run->buffers, first,
+                  count, to);
         break;
     case BZ_INDEX:
         for (int64_t i = 0; i < count; i++) to[i].integer = first + i;
@@ -110,7 +112,8 @@ static void evaluate_term(epilogue_run *run, int index, int64_t first, int64_t c
 static brazen_status report_fault(bz_fault_kind fault, brazen_error *err) {
     if (fault == BZ_NO_FAULT) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_MODEL, "%s",
-                   fault == BZ_FAULT_BAD_INDEX          ? "an index is out of range"
+                   fault == BZ_FAULT_OVERFLOW           ? "a number is too large to quantise"
+                   : fault == BZ_FAULT_BAD_INDEX        ? "an index is out of range"
                    : fault == BZ_FAULT_DIVISION_BY_ZERO ? "an integer is divided by zero"
                                                         : "an assertion of the model fails");
 }
@@ -148,9 +151,10 @@ static brazen_status run_reference(bz_arena *arena, const bz_node *node, void *c
     if (!in || !new_array(arena, shape, bz_is_float(dtype), result)) return bz_out_of_memory(err);
     for (int i = 0; i < node->main_count; i++) {
         const bz_view view = node->in[i];
-        if (!new_array(arena, view.shape, bz_holds_floats(view), &in[i]))
+        if (!new_array(arena, view.shape, bz_holds_floats(view) || bz_multiplies_levels(node),
+                       &in[i]))
             return bz_out_of_memory(err);
-        read_wide(view, buffers, 0, bz_elements(view.shape), in[i].elements);
+        read_wide(view, in[i].is_float, buffers, 0, bz_elements(view.shape), in[i].elements);
     }
     node->op->reference(&node->params, in, node->main_count, result);
     return BRAZEN_OK;

@@ -21,6 +21,10 @@ struct bz_array {
 // No main operands and no result of its own: the epilogue is all of it.
 extern const bz_op bz_op_map;
 
+// Linear and Conv may multiply levels: x of I8 or U8 with w of I8, or both of F8. They then have a
+// fourth operand, the F32 constant scales[N], and give `sum * scales[n] + bias[n]`. Integer sums
+// are exact, Conv's padding reads the level `fill`, and neither op has a prologue.
+//
 // x[M,K], w[N,K], bias[N] -> [M,N]. w and bias are constants. normalize_input, epsilon.
 extern const bz_op bz_op_linear;
 // a[B,M,K], b[B,N,K] -> [B,M,N], of floats or integers.
@@ -99,3 +103,11 @@ brazen_status bz_interpret(const bz_graph *graph, const brazen_tensor *inputs,
 // These accept the null view.
 static inline brazen_dtype bz_type_of(bz_view x) { return x.value ? x.value->dtype : BRAZEN_F32; }
 static inline bool bz_holds_floats(bz_view x) { return bz_is_float(bz_type_of(x)); }
+static inline bool bz_holds_levels(bz_view x) { return bz_is_level_type(bz_type_of(x)); }
+// Whether an epilogue may read the operand as that kind of number.
+static inline bool bz_can_read_as(bz_view x, bool floats) {
+    return floats == bz_holds_floats(x) || (floats && bz_holds_levels(x));
+}
+static inline bool bz_multiplies_levels(const bz_node *node) {
+    return (node->op == &bz_op_linear || node->op == &bz_op_conv) && node->main_count == 4;
+}

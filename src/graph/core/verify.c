@@ -50,7 +50,7 @@ static bool is_sound_term(const bz_node *node, int index, brazen_dtype result) {
     case BZ_RESULT: return node->op->reference && term->is_float == bz_is_float(result);
     case BZ_OPERAND:
         return term->integer >= 0 && term->integer < node->in_count - node->main_count &&
-               term->is_float == bz_holds_floats(node->in[node->main_count + term->integer]);
+               bz_can_read_as(node->in[node->main_count + term->integer], term->is_float);
     case BZ_LITERAL: return true;
     case BZ_INDEX: return !term->is_float;
     default: return term->function < BZ_SCALAR_COUNT && is_sound_call(&node->epilogue, index);

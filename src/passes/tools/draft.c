@@ -1,12 +1,16 @@
 #include "passes/tools/draft.h"
 
-int bz_draft_operand(bz_draft *draft, bz_view view) {
+static int read_operand(bz_draft *draft, bz_view view, bool as_floats) {
     int operand = 0;
     while (operand < draft->operand_count && !bz_same_view(draft->operands[operand], view))
         operand++;
     if (!view.value || operand == BZ_COUNT(draft->operands)) return -1;
     if (operand == draft->operand_count) draft->operands[draft->operand_count++] = view;
-    return bz_expr_leaf(&draft->expr, BZ_OPERAND, bz_is_float(view.value->dtype), operand);
+    return bz_expr_leaf(&draft->expr, BZ_OPERAND, as_floats, operand);
+}
+
+int bz_draft_operand(bz_draft *draft, bz_view view) {
+    return read_operand(draft, view, bz_holds_floats(view));
 }
 
 int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *operands) {
@@ -61,7 +65,8 @@ bool bz_finish_draft(bz_draft *draft) {
         if (needed[i] && term->function == BZ_RESULT)
             result = bz_expr_leaf(&draft->expr, BZ_RESULT, term->is_float, 0);
         if (needed[i] && term->function == BZ_OPERAND)
-            operands[term->integer] = bz_draft_operand(draft, rough.operands[term->integer]);
+            operands[term->integer] =
+                read_operand(draft, rough.operands[term->integer], term->is_float);
     }
     for (int i = 0; i < rough.out_count; i++)
         draft->expr.outputs[i] =
@@ -134,6 +139,7 @@ bool bz_stores_unchanged(const bz_node *node, int output) {
     const int index = node->epilogue.outputs[output];
     const bz_term *term = &node->epilogue.terms[index];
     const brazen_dtype dtype = node->out[output].value->dtype;
+    if (term->is_float && bz_is_level_type(dtype)) return false; // its readers want the few bytes
     if (term->is_float || bz_is_float(dtype)) return term->is_float && bz_is_float(dtype);
     if (brazen_dtype_size(dtype) == sizeof(int64_t) || is_truth(node, index)) return true;
     return term->function == BZ_OPERAND &&

@@ -9,6 +9,7 @@ typedef int64_t i64;
 typedef uint64_t u64;
 #define NONE 0
 #define FAULT(kind) (bz_cpu_note_fault(call, bz_guarded_fault(kind)), 0)
+#define WATCH(a, b) (fabs(a) <= (b) ? (void)0 : bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW))
 
 // A term's value on a chunk.
 typedef struct {
@@ -22,8 +23,8 @@ typedef struct {
 
 // NOLINTBEGIN(bugprone-branch-clone): functions that a kind of number lacks have equal cases
 // The two below run functions that have no vector form. `to` is dense.
-static void call_on_floats(const bz_term *term, void *to, const term_value in[3], int64_t rows,
-                           int64_t columns) {
+static void call_on_floats(const bz_cpu_call *call, const bz_term *term, void *to,
+                           const term_value in[3], int64_t rows, int64_t columns) {
     for (int64_t row = 0, i = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns; column++, i++) {
             const real a = AT(real, in[0]), b = AT(real, in[1]);
@@ -165,7 +166,7 @@ static term_value call_function(chunk *at, int index, const term_value *values,
                (bz_cpu_floats){in[1].data, in[1].stride, in[1].is_uniform}, rows, columns);
     else if (on_floats && term->function == BZ_SELECT && in[2].is_uniform)
         select_rows(step->kernels, to.data, in, rows, columns);
-    else if (on_floats) call_on_floats(term, to.data, in, rows, columns);
+    else if (on_floats) call_on_floats(at->call, term, to.data, in, rows, columns);
     else call_on_integers(at->call, term, to.data, in, rows, columns);
     return (term_value){to.data, to.row_stride};
 }

@@ -199,7 +199,10 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
                               .gpu = bz_cuda_target(given->sm ? given->sm : 90)};
     if (given->multiprocessors) prepared.gpu.multiprocessors = given->multiprocessors;
     prepared.graph = test_specialize(prepared.source);
-    const bz_pass_options options = {.precision = given->precision ? given->precision : BRAZEN_F16,
+    const bz_level_rule every_product = {.input = test_coding(given->levels)};
+    const bz_pass_options options = {.level_rules = &every_product,
+                                     .level_rule_count = given->levels != 0,
+                                     .precision = given->precision ? given->precision : BRAZEN_F16,
                                      .target = &prepared.gpu};
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));

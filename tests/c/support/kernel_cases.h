@@ -12,6 +12,7 @@ typedef struct {
     brazen_dtype precision; // 0 is FP16
     int sm;                 // 0 is 90
     int multiprocessors;    // 0 is 132; with a few, a small problem takes many turns
+    brazen_dtype levels;    // I8, U8 or F8: every Linear and Conv takes its input so
 } kernel_case;
 
 extern const kernel_case kernel_cases[];

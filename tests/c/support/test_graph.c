@@ -162,3 +162,8 @@ double test_graph_error(const bz_graph *graph, const bz_graph *reference) {
     test_free_tensors(&references);
     return error;
 }
+
+bz_coding test_coding(brazen_dtype levels) {
+    const double highest = levels == BRAZEN_F8 ? 448 : 127;
+    return (bz_coding){levels, 2 / highest, levels == BRAZEN_U8 ? 120 : 0, HUGE_VAL};
+}

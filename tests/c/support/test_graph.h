@@ -4,6 +4,7 @@
 
 #include "graph/core/ops.h"
 #include "graph/source.h"
+#include "passes/pass.h"
 
 // Parses graph text (docs/graph-text.md) that lacks the version line. Two more statements make
 // seeded constants:
@@ -13,6 +14,8 @@ brazen_graph *test_parse(const char *format, ...) BZ_PRINTF(1);
 // At the declared shapes. The result borrows from `source`, so destroy it first.
 bz_graph *test_specialize(const brazen_graph *source);
 int test_count_ops(const bz_graph *graph, const bz_op *op); // NULL counts every node
+// Levels of that type for numbers of about [-2, 2], with no guard. U8 has a zero point.
+bz_coding test_coding(brazen_dtype levels);
 
 #define TEST_MAX_TENSORS 16
 

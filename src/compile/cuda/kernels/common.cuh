@@ -23,6 +23,9 @@ struct f16 {
 struct bf16 {
     u16 bits;
 };
+struct f8 { // E4M3FN
+    u8 bits;
+};
 
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
@@ -149,7 +152,31 @@ template <class T> INLINE float2 unpack(u32 pair) {
     return both;
 }
 
+INLINE float f8_to_float(u8 bits) {
+    const float number = 256.f * unpack<f16>((bits & 0x80u) << 8 | (bits & 0x7Fu) << 7).x;
+    return (bits & 0x7F) == 0x7F ? __uint_as_float(0x7FC00000) : number;
+}
+// To nearest even, saturating.
+INLINE u8 float_to_f8(float x) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+    return (u8)pair;
+#else
+    const float size = fminf(fabsf(x), 448.f);
+    const u32 whole = __float_as_uint(size);
+    const u32 normal = (whole - (120u << 23) + 0x7FFFF + (whole >> 20 & 1)) >> 20;
+    const u32 bits = size < 0.015625f ? __float2int_rn(size * 512.f) : normal;
+    return x != x ? 0x7F : bits | __float_as_uint(x) >> 24 & 0x80;
+#endif
+}
+
 // For base/scalars.def.
+INLINE float bz_round_to_f8(float x) { return f8_to_float(float_to_f8(x)); }
+INLINE float bz_nearest_level(float x, int lowest, int highest) {
+    return rintf(fminf(fmaxf(x, (float)lowest), (float)highest));
+}
+#define WATCH(a, b) (exists && !(fabs(a) <= (b)) ? buffers.faults[1] = 1 : 0)
 INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x; }
 INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
 #define FAULT(kind) (exists ? buffers.faults[kind] = 1 : 0, (i64)0)
@@ -208,6 +235,7 @@ template <class T, int n> INLINE auto element_of(const Run<T, n> &run, int i) {
     } else if constexpr (same<T, float>) return __uint_as_float(run.word[i]);
     else if constexpr (is_half<T>)
         return i % 2 ? unpack<T>(run.word[i / 2]).y : unpack<T>(run.word[i / 2]).x;
+    else if constexpr (same<T, f8>) return f8_to_float(run.word[i / 4] >> i % 4 * 8);
     else if constexpr (same<T, bool>) return (i64)((u8)(run.word[i / 4] >> i % 4 * 8) != 0);
     else return (i64)(T)(run.word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8);
 }
@@ -216,6 +244,8 @@ template <class T, class Number> INLINE u64 stored_bits(Number x) {
     if constexpr (same<T, float>) return __float_as_uint((float)x);
     else if constexpr (same<T, double>) return (u64)__double_as_longlong((double)x);
     else if constexpr (same<T, bool>) return x != 0;
+    else if constexpr (same<T, f8>) return float_to_f8((float)x);
+    else if constexpr (is_float<Number> && sizeof(T) == 1) return (u8)(int)x;
     else if constexpr (is_float<Number>)
         return stored_bits<T>(x > -9.2e18f && x < 9.2e18f ? (i64)x : 0);
     else return (u64)x & ~0ull >> (64 - 8 * sizeof(T));

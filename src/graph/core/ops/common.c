@@ -46,6 +46,19 @@ brazen_status bz_check_operands(const bz_node *node, const char *signature, braz
                    node->op->name, operands);
 }
 
+brazen_status bz_check_levels(const bz_node *node, brazen_error *err) {
+    const bz_view *in = node->in;
+    const brazen_dtype weights = bz_holds_floats(in[0]) ? BRAZEN_F8 : BRAZEN_I8;
+    if (bz_holds_levels(in[0]) && bz_type_of(in[1]) == weights && bz_type_of(in[3]) == BRAZEN_F32 &&
+        bz_is_constant(in[1]) && bz_is_constant(in[2]) && bz_is_constant(in[3]) &&
+        !node->params.relu_input && !node->params.normalize_input)
+        return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_MODEL,
+                   "%s with scales takes 8-bit levels, constant weights of their kind, and no "
+                   "prologue",
+                   node->op->name);
+}
+
 brazen_status bz_check_combine(const bz_node *node, unsigned allowed, brazen_error *err) {
     const bz_combine combine = node->params.combine;
     if (combine <= BZ_COMBINE_ARGMIN && allowed >> combine & 1) return BRAZEN_OK;

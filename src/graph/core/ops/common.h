@@ -21,6 +21,8 @@ typedef struct {
 // kind: f for floats, i for integers, or s for the same as the first operand. After it is a letter
 // for each axis, and axes with one letter must have one size.
 brazen_status bz_check_operands(const bz_node *node, const char *signature, brazen_error *err);
+// For a Linear or a Conv of levels: their types, and that the rest is as ops.h says.
+brazen_status bz_check_levels(const bz_node *node, brazen_error *err);
 // `allowed` has bit c set for each bz_combine c that the op takes.
 brazen_status bz_check_combine(const bz_node *node, unsigned allowed, brazen_error *err);
 // Sets dims[1] and dims[2] of `shape` to the positions that the window takes on x[B,H,W,C].
@@ -41,6 +43,12 @@ static inline double bz_dot(const bz_scalar_value *a, const bz_scalar_value *b, 
 #pragma omp simd reduction(+ : sum)
     for (int64_t i = 0; i < count; i++) sum += a[i].number * b[i].number;
     return sum;
+}
+
+// What a Linear or a Conv makes of the sum for output channel `n`.
+static inline double bz_scale_sum(const bz_reference_call *call, double sum, int64_t n) {
+    const double scale = call->count == 4 ? call->in[3].elements[n].number : 1;
+    return sum * scale + call->in[2].elements[n].number;
 }
 
 // What combining nothing gives; `so_far` combined with `next` (MEAN sums); and a sum over a count.

@@ -1,10 +1,10 @@
 #include "graph/core/ops/common.h"
 
-#include <string.h>
-
 static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                            brazen_error *err) {
-    BZ_TRY(bz_check_operands(node, "f:BHWC f:OYXG f:O", err));
+    const bool in_levels = bz_multiplies_levels(node);
+    BZ_TRY(bz_check_operands(node, in_levels ? "s:BHWC s:OYXG f:O f:O" : "f:BHWC f:OYXG f:O", err));
+    if (in_levels) BZ_TRY(bz_check_levels(node, err));
     const bz_op_params *params = &node->params;
     const int64_t *x = node->in[0].shape.dims, *w = node->in[1].shape.dims;
     if (params->groups < 1 || x[3] % params->groups || x[3] / params->groups != w[3] ||
@@ -26,7 +26,7 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
     return bz_slide_window(node, shape, err);
 }
 
-// The row or column that a tap reads, or -1 for zeros.
+// The row or column that a tap reads, or -1 for the padding.
 static int64_t source(const bz_op_params *params, int axis, int64_t output, int tap, int64_t size) {
     const int64_t position = bz_tap_position(&params->window, axis, output, tap);
     if (params->pad_mode == BZ_PAD_EDGE) return bz_max(0, bz_min(position, size - 1));
@@ -53,6 +53,15 @@ static void add_tap(const bz_op_params *params, const bz_scalar_value *pixel,
                 pixel + group * channels, tap + o * filter_size, channels);
 }
 
+static void add_padding_tap(double fill, const bz_array *weights, int i, int j,
+                            bz_scalar_value *to) {
+    const int64_t *w = weights->shape.dims;
+    for (int64_t o = 0; o < w[0]; o++) {
+        const bz_scalar_value *tap = weights->elements + ((o * w[1] + i) * w[2] + j) * w[3];
+        for (int64_t c = 0; c < w[3]; c++) to[o].number += fill * tap[c].number;
+    }
+}
+
 static void reference_pixel(void *job, int64_t pixel) {
     const bz_reference_call *call = job;
     const bz_op_params *params = call->params;
@@ -60,16 +69,17 @@ static void reference_pixel(void *job, int64_t pixel) {
     const int64_t *x = in[0].shape.dims, *out = call->result->shape.dims;
     const int64_t image = pixel / out[2] / out[1];
     bz_scalar_value *to = call->result->elements + pixel * out[3];
-    memcpy(to, in[2].elements, (size_t)out[3] * sizeof *to);
     for (int i = 0; i < params->window.size[0]; i++) {
         const int64_t row = source(params, 0, pixel / out[2] % out[1], i, x[1]);
-        for (int j = 0; row >= 0 && j < params->window.size[1]; j++) {
+        for (int j = 0; j < params->window.size[1]; j++) {
             const int64_t column = source(params, 1, pixel % out[2], j, x[2]);
-            if (column >= 0)
+            if (row >= 0 && column >= 0)
                 add_tap(params, in[0].elements + ((image * x[1] + row) * x[2] + column) * x[3],
                         &in[1], i, j, to);
+            else if (params->fill != 0) add_padding_tap(params->fill, &in[1], i, j, to);
         }
     }
+    for (int64_t o = 0; o < out[3]; o++) to[o].number = bz_scale_sum(call, to[o].number, o);
 }
 
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {

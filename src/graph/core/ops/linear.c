@@ -2,7 +2,9 @@
 
 static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                            brazen_error *err) {
-    BZ_TRY(bz_check_operands(node, "f:MK f:NK f:N", err));
+    const bool in_levels = bz_multiplies_levels(node);
+    BZ_TRY(bz_check_operands(node, in_levels ? "s:MK s:NK f:N f:N" : "f:MK f:NK f:N", err));
+    if (in_levels) BZ_TRY(bz_check_levels(node, err));
     if (!bz_is_constant(node->in[1]) || !bz_is_constant(node->in[2]))
         return bz_fail(err, BRAZEN_BAD_MODEL,
                        "the weights and the bias of Linear must be constants");
@@ -18,9 +20,10 @@ static void reference_row(void *job, int64_t m) {
     bz_scalar_value *row = in[0].elements + m * k_size;
     if (call->params->normalize_input)
         bz_normalize_row(row, k_size, true, call->params->epsilon, row);
-    for (int64_t n = 0; n < columns; n++)
-        call->result->elements[m * columns + n].number =
-            bz_dot(row, in[1].elements + n * k_size, k_size) + in[2].elements[n].number;
+    for (int64_t n = 0; n < columns; n++) {
+        const double sum = bz_dot(row, in[1].elements + n * k_size, k_size);
+        call->result->elements[m * columns + n].number = bz_scale_sum(call, sum, n);
+    }
 }
 
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {

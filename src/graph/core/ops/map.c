@@ -90,7 +90,7 @@ static bool is_whole(const bz_expr *expr, const bz_view *in, int count) {
     for (const bz_term *term = expr->terms; term < expr->terms + expr->count; term++) {
         if (term->function == BZ_RESULT) return false;
         if (term->function == BZ_OPERAND && (term->integer < 0 || term->integer >= count ||
-                                             term->is_float != bz_holds_floats(in[term->integer])))
+                                             !bz_can_read_as(in[term->integer], term->is_float)))
             return false;
     }
     return count <= BZ_MAX_TERMS && expr->outputs[0] >= 0 && expr->outputs[0] < expr->count;
