@@ -72,6 +72,31 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
     return BRAZEN_OK;
 }
 
+brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype dtype,
+                             brazen_shape shape, bz_arena *arena, brazen_error *err) {
+    bz_node *node = &step->node, *helper = BZ_NEW(arena, bz_node, 1);
+    bz_value *value = BZ_NEW(arena, bz_value, 1);
+    bz_view *in = BZ_NEW(arena, bz_view, node->in_count + 1);
+    if (!helper || !value || !in) return bz_out_of_memory(err);
+    *value = (bz_value){BZ_NEW_VALUE, dtype, bz_elements(shape), helper};
+    *helper = (bz_node){op,
+                        node->params,
+                        shape,
+                        in,
+                        1,
+                        1,
+                        .out = {{value, shape, bz_layout_dense(value->elements)}},
+                        .out_count = 1,
+                        .modules = node->modules};
+    helper->epilogue.outputs[0] = bz_expr_leaf(&helper->epilogue, BZ_RESULT, bz_is_float(dtype), 0);
+    for (int i = 0; i < node->in_count; i++) in[i + (i >= node->main_count)] = node->in[i];
+    in[node->main_count++] = helper->out[0];
+    node->in = in;
+    node->in_count++;
+    step->helper = helper;
+    return BRAZEN_OK;
+}
+
 bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, bz_node *out) {
     bool possible = !bz_uses_function(&node->epilogue, BZ_INDEX);
     *out = *node;

@@ -38,6 +38,11 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
                                    bz_kernel_steps *out, brazen_error *err);
 bool bz_step_can_fault(const bz_kernel_step *step);
 
+// Gives the step a helper of `op`, with the step's parameters and first operand. Its result becomes
+// the step's last main operand.
+brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype dtype,
+                             brazen_shape shape, bz_arena *arena, brazen_error *err);
+
 // A copy of the node whose element i is the old `order(i)`, with `in` as its list of operands. It
 // is for ops whose first operand has the result's shape. False when no layouts can express it.
 bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, bz_node *out);

@@ -42,36 +42,12 @@ int bz_group_norm_width(bz_view x) {
     return bz_width_dividing(x.shape.dims[2], bz_piece_elements(x.value->dtype));
 }
 
-static brazen_status add_moments(bz_kernel_step *step, bz_arena *arena, brazen_error *err) {
-    bz_node *norm = &step->node, *moments = BZ_NEW(arena, bz_node, 1);
-    bz_value *value = BZ_NEW(arena, bz_value, 1);
-    if (!moments || !value) return bz_out_of_memory(err);
-    const int64_t *x = norm->shape.dims;
-    const brazen_shape shape =
-        BZ_SHAPE(x[0], bz_ceil_div(x[1], norm->params.count), norm->params.groups, 2);
-    *value = (bz_value){BZ_NEW_VALUE, BRAZEN_F32, bz_elements(shape), moments};
-    *moments = (bz_node){&bz_op_moments,
-                         norm->params,
-                         shape,
-                         norm->in,
-                         1,
-                         1,
-                         .out = {{value, shape, bz_layout_dense(value->elements)}},
-                         .out_count = 1,
-                         .modules = norm->modules};
-    moments->epilogue.outputs[0] = bz_expr_leaf(&moments->epilogue, BZ_RESULT, true, 0);
-    for (int i = norm->in_count++; i > 1; i--) norm->in[i] = norm->in[i - 1];
-    norm->in[norm->main_count++] = moments->out[0];
-    step->helper = moments;
-    return BRAZEN_OK;
-}
-
 brazen_status bz_split_group_norm(const bz_node *norm, const bz_target *gpu, bz_arena *arena,
                                   bz_kernel_step *step, brazen_error *err) {
     bz_channel_groups found;
     if (!bz_find_channel_groups(norm, gpu, &found)) return BRAZEN_OK;
     bz_node node;
-    bz_view *in = BZ_NEW(arena, bz_view, norm->in_count + 1);
+    bz_view *in = BZ_NEW(arena, bz_view, norm->in_count);
     if (!in) return bz_out_of_memory(err);
     if (!bz_reorder_node(norm, &found.order, in, &node)) return BRAZEN_OK;
     node.shape = in[0].shape = found.shape;
@@ -85,5 +61,7 @@ brazen_status bz_split_group_norm(const bz_node *norm, const bz_target *gpu, bz_
     node.params.groups = found.groups;
     node.params.count = bz_max(bz_ceil_div(x[1], chunks), bz_ceil_div(LEAST_CHUNK_ELEMENTS, x[2]));
     step->node = node;
-    return add_moments(step, arena, err);
+    const brazen_shape moments =
+        BZ_SHAPE(x[0], bz_ceil_div(x[1], node.params.count), found.groups, 2);
+    return bz_give_helper(step, &bz_op_moments, BRAZEN_F32, moments, arena, err);
 }
