@@ -96,7 +96,7 @@ static void time_problem(int number, const bz_cuda_gpu *gpu, void *stream) {
                t->warpgroups.occupancy, microseconds);
         bz_unload_kernel(&kernel);
     }
-    bz_cuda_free(scratch.memory);
+    bz_free_scratch(&scratch);
     bz_cuda_free_code(units, count);
     bz_free_candidates(&candidates);
     free_prepared_case(&s.prepared);

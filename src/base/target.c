@@ -6,26 +6,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define GPU(number, count, shared_kib)                                                             \
+#define GPU(number, count, shared_kib, own_kib)                                                    \
     .name = "sm_" #number, .kind = BZ_CUDA, .has_tensor_cores = true, .has_costly_steps = true,    \
     .normalizes_in_products = true, .k_multiple = 8, .least_grouped_norm = 1 << 19,                \
-    .sm = (number), .multiprocessors = (count), .shared_bytes = (shared_kib) << 10
+    .sm = (number), .multiprocessors = (count), .shared_bytes = (shared_kib) << 10,                \
+    .own_shared_bytes = (own_kib) << 10
 
 const bz_target bz_cpu_target = {.name = "cpu", .kind = BZ_CPU, .k_multiple = 1};
-const bz_target bz_common_gpu_target = {GPU(80, 108, 99)};
+const bz_target bz_common_gpu_target = {GPU(80, 108, 99, 163)};
 
 // Oldest first. A GPU with no row is like the last before it whose code it runs. Code that may meet
-// any later GPU keeps to the least shared memory that one has.
+// any later GPU must be able to do with the least shared memory that one has.
 static const bz_target gpus[] = {
-    {GPU(75, 40, 64), .lacks_bf16_products = true, .lacks_async_copies = true},
-    {GPU(80, 108, 99), .has_fast_tf32 = true},
-    {GPU(86, 82, 99)},
-    {GPU(87, 16, 99), .has_fast_tf32 = true},
-    {GPU(89, 128, 99)},
-    {GPU(90, 132, 227), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true,
+    {GPU(75, 40, 64, 64), .lacks_bf16_products = true, .lacks_async_copies = true},
+    {GPU(80, 108, 99, 163), .has_fast_tf32 = true},
+    {GPU(86, 82, 99, 99)},
+    {GPU(87, 16, 99, 163), .has_fast_tf32 = true},
+    {GPU(89, 128, 99, 99)},
+    {GPU(90, 132, 227, 227), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true,
      .has_warpgroups = true, .is_exclusive = true},
-    {GPU(100, 132, 99), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true},
-    {GPU(120, 132, 99), .overlaps_kernels = true, .has_clusters = true},
+    {GPU(100, 132, 99, 227), .has_fast_tf32 = true, .overlaps_kernels = true, .has_clusters = true},
+    {GPU(120, 132, 99, 99), .overlaps_kernels = true, .has_clusters = true},
 };
 
 bz_target bz_cuda_target(int sm) {

@@ -23,8 +23,9 @@ typedef struct {
     // For GPUs alone.
     int sm; // 90 for an H100
     int multiprocessors;
-    int shared_bytes; // the most that a block may ask for
-    int cuda_version; // of a device's driver or a plan's compiler: 13000 for 13.0; 0 if unknown
+    int shared_bytes;     // the most that a block may ask for, on any GPU that runs its code
+    int own_shared_bytes; // on this very kind
+    int cuda_version;     // of a device's driver or a plan's compiler: 13000 for 13.0; 0 if unknown
     bool lacks_bf16_products, lacks_async_copies;
     bool overlaps_kernels; // programmatic dependent launch
     bool has_clusters;

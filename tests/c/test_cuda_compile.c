@@ -21,7 +21,10 @@ static void keeps_its_meaning_and_compiles(void **state) {
             bz_cuda_list_candidates(&prepared.steps.items[step], &prepared.gpu, &candidates, err));
         for (int i = 0; i < candidates.list.count; i++) {
             const bz_candidate *candidate = &candidates.list.items[i];
-            assert_true((int)candidate->shared_bytes <= prepared.gpu.shared_bytes);
+            const unsigned least = candidate->least_shared_bytes;
+            assert_true((int)(least ? least : candidate->shared_bytes) <=
+                        prepared.gpu.shared_bytes);
+            assert_true((int)candidate->shared_bytes <= prepared.gpu.own_shared_bytes);
             if (!(variants_met(given, candidate) & ~compiled)) continue;
             bz_cuda_unit unit = {candidate->name, candidate->source};
             EXPECT_OK(bz_cuda_compile(&unit, 1, &(bz_nvrtc_options){&prepared.gpu}, err));

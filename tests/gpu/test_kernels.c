@@ -13,7 +13,7 @@ typedef struct {
     const bz_cuda_gpu *device;
     prepared_case prepared;
     void **values; // by id, as the interpreter computed them
-    bz_address faults;
+    bz_address faults, exchange;
     const kernel_case *given;
     unsigned variants; // that have run
     int failures;
@@ -58,7 +58,7 @@ static double tolerance_of(const bz_node *node) {
 }
 
 static void check_candidate(session *s, const bz_kernel_step *step, const bz_candidate *candidate,
-                            bz_bytes code, const bz_address *buffers) {
+                            unsigned shared_bytes, bz_bytes code, const bz_address *buffers) {
     const bz_node *node = &step->node;
     bz_kernel kernel;
     bz_launch launches[2];
@@ -69,6 +69,8 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     EXPECT_OK(bz_candidate_launch(candidate, &kernel,
                                   bz_launches_overlap(&s->prepared.gpu, s->device), words, launches,
                                   err));
+    launches[0].exchange = s->exchange;
+    launches[0].shared_bytes = shared_bytes;
     launches[1] = launches[0]; // the second overlaps the first
     launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
@@ -116,8 +118,13 @@ static void check_step(session *s, const bz_kernel_step *step) {
     for (int i = 0; i < count; i++)
         units[i] = (bz_cuda_unit){candidates.list.items[i].name, candidates.list.items[i].source};
     EXPECT_OK(bz_cuda_compile(units, count, &(bz_nvrtc_options){&s->prepared.gpu}, err));
-    for (int i = 0; i < count; i++)
-        check_candidate(s, step, &candidates.list.items[i], units[i].code, buffers);
+    for (int i = 0; i < count; i++) {
+        const bz_candidate *one = &candidates.list.items[i];
+        if ((int)one->shared_bytes <= s->device->target.shared_bytes || !one->least_shared_bytes)
+            check_candidate(s, step, one, one->shared_bytes, units[i].code, buffers);
+        if (one->least_shared_bytes)
+            check_candidate(s, step, one, one->least_shared_bytes, units[i].code, buffers);
+    }
     bz_cuda_free_code(units, count);
     bz_free_candidates(&candidates);
     for (int i = 0; i < node->in_count + node->out_count; i++)
@@ -137,7 +144,9 @@ static void every_candidate_matches_the_reference(void **state) {
     for (int i = 0; i < inputs.count; i++)
         s.values[graph->inputs.items[i].view.value->id] = inputs.items[i].data;
     s.faults = upload((uint8_t[BZ_FAULT_BYTES]){0}, BZ_FAULT_BYTES);
+    EXPECT_OK(bz_allocate_exchange(BZ_MOST_EXCHANGE_BYTES, NULL, &s.exchange, err));
     for (int i = 0; i < s.prepared.steps.count; i++) check_step(&s, &s.prepared.steps.items[i]);
+    bz_cuda_free(s.exchange);
     bz_cuda_free(s.faults - GUARD_BYTES);
     for (int i = 0; i < s.prepared.steps.value_count; i++) free(s.values[i]);
     free(s.values);

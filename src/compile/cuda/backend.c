@@ -32,6 +32,10 @@ static json_t *launch_json(const bz_candidate *c) {
         json_pack("{s:[iii], s:i, s:i}", "grid", (int)c->grid[0], (int)c->grid[1], (int)c->grid[2],
                   "threads", (int)c->threads, "shared", (int)c->shared_bytes);
     if (c->cluster > 1) body = bz_json_set(body, "cluster", json_integer(c->cluster));
+    if (c->least_shared_bytes)
+        body = bz_json_set(body, "least_shared", json_integer(c->least_shared_bytes));
+    if (c->exchange_bytes)
+        body = bz_json_set(body, "exchange", json_integer((json_int_t)c->exchange_bytes));
     if (c->map_count == 0) return body;
     json_t *maps = json_array();
     for (int i = 0; i < c->map_count; i++)

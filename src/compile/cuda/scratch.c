@@ -109,5 +109,11 @@ brazen_status bz_make_scratch(const bz_kernel_steps *steps, void *stream, bz_are
     for (int i = 0; i < steps->value_count; i++)
         if (places[i].value && !places[i].value->producer)
             BZ_TRY(fill_place(&places[i], out->memory, stream, arena, err));
+    BZ_TRY(bz_allocate_exchange(BZ_MOST_EXCHANGE_BYTES, stream, &out->exchange, err));
     return BZ_CUDA(err, cuStreamSynchronize, stream);
+}
+
+void bz_free_scratch(bz_scratch *scratch) {
+    bz_cuda_free(scratch->memory);
+    bz_cuda_free(scratch->exchange);
 }

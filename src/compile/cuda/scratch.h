@@ -6,11 +6,12 @@
 #include "runtime/cuda/launch.h"
 
 typedef struct {
-    bz_address memory;
+    bz_address memory, exchange;
     uint64_t **words; // by step, as are the hints
     bz_hints *hints;
 } bz_scratch;
 
-// The caller frees `memory`, on failure too.
+// The caller frees it, on failure too.
 brazen_status bz_make_scratch(const bz_kernel_steps *steps, void *stream, bz_arena *arena,
                               bz_scratch *out, brazen_error *err);
+void bz_free_scratch(bz_scratch *scratch);

@@ -5,17 +5,20 @@
 #include "compile/cuda/steps.h"
 #include "runtime/cuda/tensor_map.h"
 
-// The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints)`. Its tensor maps come
-// first, as __grid_constant__ parameters, and it may leave the last parameter out. `Buffers`
-// (compile/cuda/codegen.h) points to the start of the value of each of the node's operands and
-// outputs; every pointer is 16-byte aligned. Kernels are launched with programmatic dependence
-// where the GPU has it: every block must call wait_for_previous_kernel() before it touches anything
-// but constants, and before it ends.
+// The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints, Exchange *)`. Its
+// tensor maps come first, as __grid_constant__ parameters, and it may leave the last two out.
+// `Buffers` (compile/cuda/codegen.h) points to the start of the value of each of the node's
+// operands and outputs; every pointer is 16-byte aligned. Kernels are launched with programmatic
+// dependence where the GPU has it: every block must call wait_for_previous_kernel() before it
+// touches anything but constants, and before it ends.
 typedef struct {
     char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
     char *source;  // from malloc; the list's owner frees it
     unsigned grid[3], threads, shared_bytes;
-    unsigned cluster; // blocks per cluster, along the grid's z; 0 means none
+    // What it can do with, if `shared_bytes` is more than every GPU that runs its code has; or 0.
+    unsigned least_shared_bytes;
+    size_t exchange_bytes; // see runtime/cuda/launch.h
+    unsigned cluster;      // blocks per cluster, along the grid's z; 0 means none
     struct {
         int operand; // a constant or a value in the arena, never a port
         bz_tensor_map recipe;

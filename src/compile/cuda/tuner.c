@@ -133,6 +133,9 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
                                    bz_launches_overlap(&selection->target, selection->gpu),
                                    t->scratch.words[step], &t->plan[step], err));
         t->plan[step].hints = t->scratch.hints[step];
+        t->plan[step].exchange = t->scratch.exchange;
+        bz_fit_shared_memory(&t->plan[step], candidate_at(class, candidate)->least_shared_bytes,
+                             selection->gpu);
     }
     return BRAZEN_OK;
 }
@@ -270,7 +273,7 @@ brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err) {
     tuner t = {.selection = selection};
     BZ_TRY(bz_cuda_enter(selection->gpu, err));
     const brazen_status status = tune(&t, err);
-    bz_cuda_free(t.scratch.memory);
+    bz_free_scratch(&t.scratch);
     if (t.stream) bz_cuda.cuStreamDestroy(t.stream);
     for (int i = 0; t.kernels && i < selection->classes.count; i++) {
         const bz_kernel_class *class = selection->classes.items[i];

@@ -8,8 +8,9 @@
 #include <string.h>
 
 enum { MAX_GPUS = 64 };
-enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3 };                          // the driver's errors
-enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 }; // device attributes
+// The driver's numbers for errors, and for attributes of devices.
+enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3 };
+enum { MULTIPROCESSORS = 16, L2_BYTES = 38, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 };
 
 struct bz_cuda_functions bz_cuda;
 
@@ -83,6 +84,7 @@ static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) 
                        gpu->name, target->name);
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->multiprocessors, MULTIPROCESSORS, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &target->shared_bytes, SHARED_BYTES, device));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &gpu->l2_bytes, L2_BYTES, device));
     BZ_TRY(BZ_CUDA(err, cuDriverGetVersion, &target->cuda_version));
     gpu->ordinal = ordinal;
     return BZ_CUDA(err, cuDevicePrimaryCtxRetain, &gpu->context, device);

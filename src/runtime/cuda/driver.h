@@ -100,6 +100,7 @@ brazen_status bz_cuda_check(int result, const char *call, brazen_error *err);
 typedef struct {
     int ordinal;
     bz_target target;
+    int l2_bytes;
     char name[128];
     void *context;
 } bz_cuda_gpu;

@@ -70,8 +70,14 @@ brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_e
     return BRAZEN_OK;
 }
 
+brazen_status bz_allocate_exchange(size_t bytes, void *stream, bz_address *out, brazen_error *err) {
+    BZ_TRY(bz_cuda_allocate(bytes, "working memory", out, err));
+    BZ_TRY(BZ_CUDA(err, cuMemsetD8Async, *out, 0, BZ_EXCHANGE_COUNTER_BYTES, stream));
+    return BZ_CUDA(err, cuStreamSynchronize, stream);
+}
+
 typedef struct {
-    void *list[BZ_MAX_TENSOR_MAPS + 2];
+    void *list[BZ_MAX_TENSOR_MAPS + 3];
 } parameters;
 
 static parameters parameters_of(const bz_launch *launch) {
@@ -79,6 +85,7 @@ static parameters parameters_of(const bz_launch *launch) {
     for (int i = 0; i < launch->map_count; i++) all.list[i] = (void *)&launch->maps[i];
     all.list[launch->map_count] = launch->words;
     all.list[launch->map_count + 1] = (void *)&launch->hints;
+    all.list[launch->map_count + 2] = (void *)&launch->exchange;
     return all;
 }
 

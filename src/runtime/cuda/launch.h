@@ -40,6 +40,16 @@ static inline void bz_offer_upcoming(bz_hints *hints, bz_address constant, uint6
 // A step has a byte for each bz_fault_kind, which its kernel sets when it meets such a fault.
 enum { BZ_FAULT_BYTES = 8 };
 
+// Blocks that share a sum meet in the exchange: 32-bit counters, which are zero between kernels,
+// and then their partial sums.
+enum {
+    BZ_EXCHANGE_COUNTERS = 1 << 13,
+    BZ_EXCHANGE_COUNTER_BYTES = 4 * BZ_EXCHANGE_COUNTERS,
+    BZ_MOST_EXCHANGE_BYTES = 20 << 20
+};
+// On failure too, the caller frees `*out`.
+brazen_status bz_allocate_exchange(size_t bytes, void *stream, bz_address *out, brazen_error *err);
+
 typedef struct {
     void *function;
     unsigned grid[3], threads, shared_bytes, cluster;
@@ -50,7 +60,16 @@ typedef struct {
     // kernel of version 1 takes only the buffers.
     uint64_t *words;
     bz_hints hints;
+    bz_address exchange;
 } bz_launch;
+
+// Some kernels ask for all the shared memory of their own kind of GPU, and can do with less on
+// another. `least_bytes` is 0 for the rest.
+static inline void bz_fit_shared_memory(bz_launch *launch, unsigned least_bytes,
+                                        const bz_cuda_gpu *gpu) {
+    if (least_bytes && launch->shared_bytes > (unsigned)gpu->target.shared_bytes)
+        launch->shared_bytes = least_bytes;
+}
 
 // Whether code for `target` may start early on that GPU. Graphs record that from CUDA 12.3 on.
 static inline bool bz_launches_overlap(const bz_target *target, const bz_cuda_gpu *gpu) {

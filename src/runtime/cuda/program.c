@@ -60,6 +60,18 @@ static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int 
                        read_small_numbers(upper, 2, recipe->upper_corner)));
 }
 
+static bool read_memory_needs(const json_t *body, bz_cuda_step *step, size_t *most_exchanged) {
+    int least_shared = 0, exchange = 0;
+    if (json_unpack((json_t *)body, "{s?i, s?i}", "least_shared", &least_shared, "exchange",
+                    &exchange) != 0 ||
+        least_shared < 0 || (exchange && exchange < BZ_EXCHANGE_COUNTER_BYTES))
+        return false;
+    step->least_shared_bytes = (unsigned)least_shared;
+    step->uses_exchange = exchange > 0;
+    if ((size_t)exchange > *most_exchanged) *most_exchanged = (size_t)exchange;
+    return true;
+}
+
 static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *step) {
     json_t *buffers, *starts = NULL, *maps = NULL, *scalars = NULL;
     int grid[3], threads, shared_bytes, cluster = 0, writes = 0;
@@ -109,7 +121,8 @@ brazen_status bz_cuda_read_steps(bz_cuda_program *program, brazen_error *err) {
         step->scalar_count = (int)json_array_size(json_object_get(plan->steps[i].body, "scalars"));
         step->scalars = BZ_NEW(&program->arena, int64_t, step->scalar_count);
         if (!step->buffers || !step->starts || !step->scalars) return bz_out_of_memory(err);
-        if (!read_body(plan, plan->steps[i].body, step))
+        if (!read_body(plan, plan->steps[i].body, step) ||
+            !read_memory_needs(plan->steps[i].body, step, &program->exchange_bytes))
             return bz_fail(err, BRAZEN_BAD_FILE, "step %d of the GPU plan is damaged", i);
     }
     const json_t *seal =
@@ -133,6 +146,7 @@ static brazen_status load_kernels(bz_cuda_program *program, brazen_error *err) {
         bz_cuda_step *step = &program->steps[i];
         BZ_TRY(load_kernel(program, step->code, err));
         step->geometry.function = program->kernels[step->code]->kernel.function;
+        bz_fit_shared_memory(&step->geometry, step->least_shared_bytes, program->gpu);
         step->geometry.overlaps = bz_launches_overlap(&program->plan->target, program->gpu);
     }
     return program->seal < 0 ? BRAZEN_OK : load_kernel(program, program->seal, err);

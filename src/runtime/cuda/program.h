@@ -17,7 +17,8 @@ typedef struct {
     int scalar_count;
     int map_buffers[BZ_MAX_TENSOR_MAPS];
     bz_tensor_map recipes[BZ_MAX_TENSOR_MAPS];
-    bool touches_ports;
+    unsigned least_shared_bytes; // for a GPU that has less than the geometry asks for; or 0
+    bool touches_ports, uses_exchange;
 } bz_cuda_step;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     const bz_cuda_gpu *gpu;
     bz_cuda_step *steps;
     int seal;                   // the buffer with its code, or -1 for a plan that cannot fault
+    size_t exchange_bytes;      // the most that a step needs
     bz_shared_kernel **kernels; // by buffer
     bz_address *blobs;          // by buffer; 0 for one that no step reads
 } bz_cuda_program;

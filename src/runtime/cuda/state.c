@@ -43,6 +43,9 @@ static bz_hints hints_of(const bz_cuda_program *program, int index) {
         const uint64_t bytes = (uint64_t)program->plan->buffers[next->buffers[i]].bytes;
         if (blob) bz_offer_upcoming(&hints, blob, bytes);
     }
+    // More would push this step's own operands out of the cache.
+    const uint64_t room = (uint64_t)program->gpu->l2_bytes / 4;
+    if (hints.upcoming_bytes > room) hints.upcoming_bytes = room;
     return hints;
 }
 
@@ -61,9 +64,21 @@ static brazen_status place_launch(bz_cuda_state *state, int index, brazen_error 
     return BRAZEN_OK;
 }
 
-// A larger plan may have moved the arena since the last run.
+static brazen_status follow_exchange(bz_cuda_state *state, brazen_error *err) {
+    const bz_cuda_program *program = state->program;
+    BZ_TRY(bz_cuda_fit_exchange(state->workspace, state->memory, program->exchange_bytes, err));
+    for (int i = 0; program->exchange_bytes && i < program->plan->step_count; i++) {
+        if (!program->steps[i].uses_exchange) continue;
+        state->is_stale[i] |= state->launches[i].exchange != state->memory->exchange;
+        state->launches[i].exchange = state->memory->exchange;
+    }
+    return BRAZEN_OK;
+}
+
+// A larger plan may have moved the arena, or the exchange, since the last run.
 static brazen_status follow_arena(bz_cuda_state *state, brazen_error *err) {
     const bz_plan *plan = state->program->plan;
+    BZ_TRY(follow_exchange(state, err));
     BZ_TRY(bz_cuda_fit_memory(state->workspace, state->memory, (size_t)plan->arena_bytes,
                               port_count(state), err));
     if (state->placed_at == state->memory->arena) return BRAZEN_OK;

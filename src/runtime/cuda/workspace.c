@@ -1,5 +1,7 @@
 #include "runtime/cuda/workspace.h"
 
+#include "runtime/cuda/launch.h"
+
 #include <stdlib.h>
 
 brazen_status bz_cuda_open_workspace(bz_cuda_workspace *workspace, brazen_error *err) {
@@ -58,6 +60,17 @@ brazen_status bz_cuda_fit_memory(bz_cuda_workspace *workspace, bz_cuda_memory *m
                          "working memory", err);
 }
 
+brazen_status bz_cuda_fit_exchange(bz_cuda_workspace *workspace, bz_cuda_memory *memory,
+                                   size_t bytes, brazen_error *err) {
+    if (memory->exchange_bytes >= bytes) return BRAZEN_OK;
+    if (memory->exchange) BZ_TRY(bz_cuda_wait(workspace, err));
+    bz_cuda_free(memory->exchange);
+    memory->exchange_bytes = 0;
+    BZ_TRY(bz_allocate_exchange(bytes, workspace->stream, &memory->exchange, err));
+    memory->exchange_bytes = bytes;
+    return BRAZEN_OK;
+}
+
 brazen_status bz_cuda_fit_staging(bz_cuda_workspace *workspace, bz_cuda_staging *staging,
                                   size_t bytes, bool with_pinned, brazen_error *err) {
     BZ_TRY(fit_on_device(workspace, &staging->copy, &staging->copy_bytes, bytes,
@@ -74,6 +87,7 @@ brazen_status bz_cuda_fit_staging(bz_cuda_workspace *workspace, bz_cuda_staging 
 
 void bz_cuda_free_memory(bz_cuda_memory *memory) {
     bz_cuda_free(memory->arena);
+    bz_cuda_free(memory->exchange);
     for (int i = 0; i < memory->port_count; i++) {
         bz_cuda_free(memory->ports[i].copy);
         if (memory->ports[i].pinned) bz_cuda.cuMemFreeHost(memory->ports[i].pinned);

@@ -15,6 +15,8 @@ typedef struct {
 typedef struct {
     bz_address arena;
     size_t arena_bytes;
+    bz_address exchange; // see launch.h
+    size_t exchange_bytes;
     bz_cuda_staging *ports; // the inputs, then the outputs
     int port_count;
 } bz_cuda_memory;
@@ -45,6 +47,8 @@ brazen_status bz_cuda_wait(bz_cuda_workspace *workspace, brazen_error *err);
 // These wait for the workspace's queued runs before they replace memory that is too small.
 brazen_status bz_cuda_fit_memory(bz_cuda_workspace *workspace, bz_cuda_memory *memory,
                                  size_t arena_bytes, int port_count, brazen_error *err);
+brazen_status bz_cuda_fit_exchange(bz_cuda_workspace *workspace, bz_cuda_memory *memory,
+                                   size_t bytes, brazen_error *err);
 brazen_status bz_cuda_fit_staging(bz_cuda_workspace *workspace, bz_cuda_staging *staging,
                                   size_t bytes, bool with_pinned, brazen_error *err);
 // No run may still be using it.
