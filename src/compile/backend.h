@@ -25,6 +25,8 @@ int bz_value_buffer(bz_plan_writer *writer, const bz_value *value);
 int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size);
 // Adds the node's step, taking over `body` (NULL counts as out of memory). Nodes come in order.
 void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body);
+// Keeps an earlier node's operands in memory through the step that is added next.
+void bz_keep_operands(bz_plan_writer *writer, const bz_node *node);
 // Says that from `step` on, position i of `value` is position `layout(i)` of `host`. No step names
 // such a value, but its marks still hold. `layout` is borrowed.
 void bz_place_value(bz_plan_writer *writer, const bz_value *value, const bz_value *host,

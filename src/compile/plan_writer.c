@@ -111,8 +111,12 @@ static void keep_alive(bz_plan_writer *writer, const bz_value *value, bool is_wr
     life->last_step = step;
 }
 
-void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body) {
+void bz_keep_operands(bz_plan_writer *writer, const bz_node *node) {
     for (int i = 0; i < node->in_count; i++) keep_alive(writer, node->in[i].value, false);
+}
+
+void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body) {
+    bz_keep_operands(writer, node);
     for (int i = 0; i < node->out_count; i++) keep_alive(writer, node->out[i].value, true);
     for (int i = node->main_count, index; i < node->in_count; i++)
         if ((index = bz_value_buffer(writer, node->in[i].value)) >= 0)

@@ -155,6 +155,8 @@ TEST(depthwise_takes_any_window) {
         for (int stride = 1; stride <= 2; stride++)
             test_cpu_op(conv(BZ_SHAPE(1, 5, 19 + size, 18), 18, size, stride, size / 2, 18));
     test_cpu_op(conv(BZ_SHAPE(2, 17, 4, 80), 80, 3, 1, 1, 80));
+    test_cpu_op(conv(BZ_SHAPE(1, 16, 121, 3), 3, 3, 2, 1, 3));
+    test_cpu_op(conv(BZ_SHAPE(1, 2, 3, 4), 4, 3, 1, 9, 4));
     test_op op = conv(BZ_SHAPE(1, 6, 61, 5), 5, 3, 1, 1, 5);
     op.params.window.dilation[0] = op.params.window.dilation[1] = 2;
     test_cpu_op(lopsided(op, BZ_PAD_CONSTANT));
@@ -221,6 +223,50 @@ TEST(bf16_attention_takes_a_bias_and_masks) {
     }
 }
 
+static void check_optimized(brazen_graph *source) {
+    bz_graph *graph = test_specialize(source);
+    EXPECT_OK(bz_optimize(graph, &(bz_pass_options){BRAZEN_F32}, err));
+    test_tensors inputs = test_random_inputs(graph, 1);
+    test_cpu_graph(graph, inputs.items, 2e-6);
+    test_free_tensors(&inputs);
+    bz_graph_destroy(graph);
+    brazen_graph_destroy(source);
+}
+
+// The last product's output would take the place of the first's input, were that not kept.
+TEST(products_run_inside_the_depthwise_convolutions_that_read_them) {
+    const struct {
+        int height, width, channels, first_size, size, stride;
+    } cases[] = {{31, 30, 72, 1, 3, 1},
+                 {9, 118, 20, 1, 3, 2},
+                 {14, 14, 136, 1, 5, 1},
+                 {33, 16, 16, 3, 3, 2},
+                 {4, 5, 8, 1, 7, 1}};
+    for (int i = 0; i < BZ_COUNT(cases); i++) {
+        const int channels = cases[i].channels, size = cases[i].size, first = cases[i].first_size;
+        check_optimized(test_parse(
+            "x = input f32[2,3,%d,%d]\n u = random f32[5,3,1,1]\n v = random f32[%d,5,%d,%d]\n"
+            "w = random f32[%d,1,%d,%d]\n z = random f32[6,%d,1,1]\n"
+            "wide = HardSwish(Conv(Relu(Conv(x, u)), v, auto_pad=\"SAME_UPPER\"))\n"
+            "h = Conv(wide, w, group=%d, strides=[%d,%d], auto_pad=\"SAME_UPPER\")\n"
+            "y = Conv(Clip(h, 0.0, 6.0), z)\n output y",
+            cases[i].height, cases[i].width, channels, first, first, channels, size, size, channels,
+            channels, cases[i].stride, cases[i].stride));
+    }
+}
+
+TEST(gates_and_joins_run_inside_the_products_that_read_them) {
+    static const char *const middles[] = {
+        "Mul(Concat(a, b, axis=1), Sigmoid(GlobalAveragePool(Concat(b, a, axis=1))))",
+        "Relu(Add(Mul(Concat(a, b, axis=1), s), s))", "Concat(a, b, axis=1)"};
+    for (int i = 0; i < BZ_COUNT(middles); i++)
+        check_optimized(test_parse(
+            "x = input f32[2,3,15,14]\n u = random f32[16,3,3,3]\n v = random f32[24,16,3,3]\n"
+            "s = random f32[40,1,1]\n w = random f32[21,40,1,1]\n a = Relu(Conv(x, u))\n"
+            "b = Conv(a, v, pads=[1,1,1,1])\n y = Conv(%s, w)\n output y",
+            middles[i]));
+}
+
 TEST(activations_and_their_near_misses_follow_a_product) {
     static const char *const activations[] = {
         "HardSwish(h)",       "Mul(h, HardSigmoid(h))", "Mul(HardSigmoid(h, alpha=0.16666667), h)",
@@ -228,16 +274,9 @@ TEST(activations_and_their_near_misses_follow_a_product) {
         "Clip(h, 0.0, 5.0)",  "Gelu(Add(x, h))",        "Add(Tanh(h), x)"};
     for (int i = 0; i < 2 * BZ_COUNT(activations); i++) {
         const int width = i % 2 ? 32 : 21;
-        brazen_graph *source = test_parse("x = input f32[9,%d]\n w = random f32[%d,%d]\n"
-                                          "h = MatMul(x, Mul(w, 20.0))\n y = %s\n output y",
-                                          width, width, width, activations[i / 2]);
-        bz_graph *graph = test_specialize(source);
-        EXPECT_OK(bz_optimize(graph, &(bz_pass_options){BRAZEN_F32}, err));
-        test_tensors inputs = test_random_inputs(graph, 1);
-        test_cpu_graph(graph, inputs.items, 2e-6);
-        test_free_tensors(&inputs);
-        bz_graph_destroy(graph);
-        brazen_graph_destroy(source);
+        check_optimized(test_parse("x = input f32[9,%d]\n w = random f32[%d,%d]\n"
+                                   "h = MatMul(x, Mul(w, 20.0))\n y = %s\n output y",
+                                   width, width, width, activations[i / 2]));
     }
 }
 
@@ -259,6 +298,8 @@ int main(void) {
         cmocka_unit_test(bf16_products_take_odd_sizes_and_strides),
         cmocka_unit_test(bf16_attention_errs_only_by_its_rounded_weights),
         cmocka_unit_test(bf16_attention_takes_a_bias_and_masks),
+        cmocka_unit_test(products_run_inside_the_depthwise_convolutions_that_read_them),
+        cmocka_unit_test(gates_and_joins_run_inside_the_products_that_read_them),
         cmocka_unit_test(activations_and_their_near_misses_follow_a_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

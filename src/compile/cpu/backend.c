@@ -1,9 +1,11 @@
-// The CPU back end. Each node becomes a step as it stands: how to run it is chosen when the plan
-// is loaded, since only then is the processor known.
+// The CPU back end. Each node but a needless join becomes a step: how to run it is chosen when the
+// plan is loaded, since only then is the processor known.
 #include "compile/backend.h"
 
 #include "base/json.h"
 #include "compile/cuda/tactic.h"
+#include "compile/joins.h"
+#include "passes/tools/views.h"
 #include "passes/tools/weights.h"
 #include "runtime/cpu/format.h"
 #include "runtime/cpu/step.h"
@@ -95,16 +97,86 @@ static void narrow_weights(bz_graph *graph, bz_node *node) {
     bz_set_operand(graph, node, 1, (bz_view){narrow.value, weights.shape, weights.layout});
 }
 
+static int64_t run_length(const bz_layout *layout) {
+    const int last = layout->digits - 1;
+    return last >= 0 && layout->strides[last] == 1 ? layout->sizes[last] : 1;
+}
+
+// The step must keep whole vectors, and what it reads as an array must still be one.
+static bool can_follow(const bz_node *step, int buffer, bz_view moved) {
+    const bz_view *old = bz_step_view(step, buffer);
+    int64_t strides[BRAZEN_MAX_RANK];
+    return run_length(&moved.layout) >= bz_min(run_length(&old->layout), BZ_MAX_LANES) &&
+           (buffer >= step->main_count || !bz_layout_strides(&old->layout, old->shape, strides) ||
+            bz_layout_strides(&moved.layout, moved.shape, strides));
+}
+
+typedef struct {
+    bz_node **items; // copies of the graph's nodes
+    int count;
+    int *mentions; // by value: how many views of the steps name it
+    bz_placements placements;
+} step_list;
+
+static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error *err) {
+    int count = 0;
+    for (const bz_node *node = graph->first; node; node = node->next) count++;
+    bz_node *copies = BZ_NEW(&graph->arena, bz_node, count);
+    *steps = (step_list){BZ_NEW(&graph->arena, bz_node *, count), 0,
+                         BZ_NEW(&graph->arena, int, graph->value_count)};
+    if (!copies || !steps->items || !steps->mentions) return bz_out_of_memory(err);
+    count = 0;
+    for (const bz_node *node = graph->first; node; node = node->next, count++) {
+        copies[count] = *node;
+        steps->items[count] = &copies[count];
+    }
+    BZ_TRY(bz_join_in_place(graph, steps->items, count, can_follow, &steps->placements, err));
+    for (bz_node *step = copies; step < copies + count; step++) {
+        if (!step->op) continue;
+        steps->items[steps->count++] = step;
+        for (int i = 0; i < bz_view_count(step); i++)
+            steps->mentions[bz_step_view(step, i)->value->id]++;
+    }
+    return BRAZEN_OK;
+}
+
+// Whether the step could run inside the next. Its operands then live longer, so this names only the
+// pairs that the runtime may join. A guard's fault must name its own step.
+static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
+    if (index < 0 || index + 1 == steps->count) return false;
+    const bz_node *step = steps->items[index], *next = steps->items[index + 1];
+    const bz_value *value = step->out[0].value;
+    const bool is_pair =
+        next->op == &bz_op_linear
+            ? step->op == &bz_op_map || step->op == &bz_op_concat
+            : next->op == &bz_op_conv && next->params.groups > 1 && bz_has_weights(step);
+    return is_pair && step->out_count == 1 && next->in[0].value == value &&
+           steps->mentions[value->id] == 2 && !bz_is_output(graph, value) &&
+           !bz_uses_function(&step->epilogue, BZ_GUARD);
+}
+
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
     if (options->emulated) BZ_TRY(bz_cuda_prepare(graph, options->emulated, err));
-    for (bz_node *node = graph->first; node; node = node->next) {
+    for (bz_node *node = graph->first; node; node = node->next)
         if (bz_has_weights(node)) narrow_weights(graph, node);
+    BZ_TRY(bz_graph_status(graph, err));
+    step_list steps;
+    BZ_TRY(list_steps(graph, &steps, err));
+    for (int i = 0; i < steps.count; i++) {
+        const bz_node *node = steps.items[i];
+        if (may_feed(graph, &steps, i - 1)) bz_keep_operands(writer, steps.items[i - 1]);
+        json_t *body = write_body(writer, node);
+        if (may_feed(graph, &steps, i)) body = bz_json_set(body, "feeds", json_true());
         char tactic[32];
         snprintf(tactic, sizeof tactic, "cpu.%s", node->op->name);
-        bz_add_step(writer, node, tactic, write_body(writer, node));
+        bz_add_step(writer, node, tactic, body);
     }
-    return bz_graph_status(graph, err);
+    for (int i = 0; i < steps.placements.count; i++) {
+        const bz_placement *placed = &steps.placements.items[i];
+        bz_place_value(writer, placed->value, placed->host, &placed->layout, placed->step);
+    }
+    return BRAZEN_OK;
 }
 
 const bz_backend bz_cpu_backend = {.plan_version = BZ_CPU_PLAN_VERSION, .write_plan = write_plan};

@@ -206,13 +206,26 @@ void bz_cpu_read(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block 
     transfer(call, view, block, to, true);
 }
 
+static bool is_diverted(const bz_cpu_call *call, const bz_cpu_view *view) {
+    return call->diversion.data && view == call->step->out;
+}
+
+static bz_cpu_matrix diversion_of(const bz_cpu_call *call, bz_cpu_block block) {
+    return bz_cpu_shifted(call->diversion, block.row - call->diverted.row,
+                          block.column - call->diverted.column);
+}
+
 void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
                   bz_cpu_matrix from) {
-    transfer(call, view, block, from, false);
+    if (!is_diverted(call, view)) transfer(call, view, block, from, false);
+    else
+        bz_cpu_copy(call->step->kernels, diversion_of(call, block), from, block.rows,
+                    block.columns);
 }
 
 bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view,
                               bz_cpu_block block) {
+    if (is_diverted(call, view)) return diversion_of(call, block);
     const float *buffer = call->buffers[view->buffer];
     if (view->dtype != BRAZEN_F32 || !view->splits || (uintptr_t)buffer % sizeof(float))
         return (bz_cpu_matrix){0};
@@ -260,7 +273,7 @@ static void stage_block(const bz_cpu_call *call, bz_cpu_thread *thread, const vo
 void bz_cpu_stage_arrays(const bz_cpu_call *call) {
     for (int i = 0; i < call->step->main_count; i++) {
         const bz_cpu_view *view = &call->step->in[i];
-        if (view->staged_as && bz_elements(view->shape))
+        if (view->staged_as && bz_elements(view->shape) && !(i == 0 && call->feeder))
             bz_cpu_each_block(call, bz_elements(view->shape) / view->width, view->width, 512,
                               stage_block, view);
     }

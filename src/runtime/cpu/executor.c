@@ -103,16 +103,30 @@ typedef struct {
     brazen_error *err;
 } stretch;
 
-static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index,
+static void begin_step(const bz_cpu_call *call) {
+    const bz_cpu_step *step = call->step;
+    if (step->op->pack && !step->packed) step->op->pack(call);
+    bz_cpu_stage_arrays(call);
+    if (step->op->begin) step->op->begin(call);
+}
+
+static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index, bool is_fed,
                                   brazen_error *err) {
     const bz_cpu_step *step = &state->program->steps[index];
-    bz_cpu_call call = bz_cpu_call_in(state->workspace, step, state->buffers, team);
+    bz_cpu_call call = bz_cpu_call_in(state->workspace, step, state->buffers, team), feeder;
     bool has_read_file = false;
     call.fault = &state->step_fault;
     call.has_read_file = &has_read_file;
     call.notes_overflow = bz_guards_against_overflow(state->program->plan);
-    if (step->op->pack && !step->packed) step->op->pack(&call);
-    bz_cpu_stage_arrays(&call);
+    if (is_fed) {
+        feeder = call;
+        feeder.step = step->feeder;
+        feeder.packed = step->feeder->packed;
+        feeder.shared += step->feeder_shared_at;
+        begin_step(&feeder);
+        call.feeder = &feeder;
+    }
+    begin_step(&call);
     step->op->run(&call);
     const bz_fault_kind kind = (bz_fault_kind)atomic_exchange(call.fault, BZ_NO_FAULT);
     if (kind && !state->first_fault.kind) state->first_fault = (bz_fault){kind, index};
@@ -124,8 +138,11 @@ static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index
 static void lead_steps(bz_cpu_team *team, void *argument) {
     stretch *steps = argument;
     for (int i = steps->first; i < steps->end && steps->status == BRAZEN_OK; i++) {
+        const bool feeds = i + 1 < steps->end && steps->state->program->steps[i + 1].feeder;
+        if (feeds && steps->least_ms) steps->least_ms[i] = 0;
+        i += feeds;
         const double start = steps->least_ms ? bz_seconds() : 0;
-        steps->status = run_one_step(steps->state, team, i, steps->err);
+        steps->status = run_one_step(steps->state, team, i, feeds, steps->err);
         if (steps->least_ms)
             steps->least_ms[i] = fmin(steps->least_ms[i], 1e3 * (bz_seconds() - start));
     }

@@ -40,12 +40,17 @@ typedef struct {
 typedef void bz_cpu_function(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_floats b,
                              int64_t rows, int64_t columns);
 
-// One output row of a depthwise convolution. Pixels have `channels` floats, in whole vectors.
+// One output row of a depthwise convolution. Taps beyond the ends of a line read zeros, or its
+// nearest pixel.
 typedef struct {
-    const float *x, *weights, *bias; // the first window's corner; [height][width][channels]
+    const float *const *lines;   // the `height` rows of the input that the windows cover
+    const float *weights, *bias; // [height][width][channels in whole vectors]
     float *y;
-    int64_t pixels, channels, row_step; // `row_step` floats lie between the window's rows
+    int64_t pixels, channels, y_stride;
+    int64_t line_pixels, x_stride, left; // the first window starts `left` pixels before the line
     int height, width, stride, dilation;
+    bool repeats_edge;
+    float ceiling; // unless it is 0, results are kept between 0 and this
 } bz_cpu_depthwise_row;
 
 // A step of a running softmax, in base 2, down each column of factor * scores[keys][width]. The

@@ -200,6 +200,7 @@ brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_aren
     if (!read_params(json_object_get(body, "params"), &step->params))
         return bz_fail(err, BRAZEN_BAD_FILE, "its parameters are not valid");
     BZ_TRY(read_views(plan, body, arena, step, err));
+    step->may_feed = json_is_true(json_object_get(body, "feeds"));
     if (!read_epilogue(body, step))
         return bz_fail(err, BRAZEN_BAD_FILE, "its epilogue is not valid");
 

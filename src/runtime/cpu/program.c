@@ -22,6 +22,7 @@ static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_err
     step->width = step->shape.rank ? step->shape.dims[step->shape.rank - 1] : 1;
     step->short_epilogue = bz_cpu_match_short_epilogue(step);
     step->details = bz_alloc(&program->arena, 1, step->op->details_size);
+    if (index && (!step[-1].op->pack || packs_once(step - 1))) bz_cpu_offer_feeder(step, step - 1);
     if (step->details && step->op->link) BZ_TRY(step->op->link(step, err));
     if (!step->details || (step->op->prepare && !step->op->prepare(step, &program->arena)) ||
         bz_max(step->packed_floats, step->extension_floats) > BZ_MAX_ELEMENTS)

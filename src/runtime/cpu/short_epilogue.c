@@ -52,3 +52,20 @@ bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
     match.holds = step->out_count == 1 && term->function == BZ_RESULT && term->is_float;
     return match;
 }
+
+bz_cpu_matrix bz_cpu_room_for(const bz_cpu_call *call, const bz_cpu_thread *thread,
+                              brazen_dtype kind, bz_cpu_block block) {
+    const bz_cpu_short_epilogue *epilogue = &call->step->short_epilogue;
+    const bz_cpu_matrix output = kind == BRAZEN_F32 && epilogue->holds && !epilogue->addend
+                                     ? bz_cpu_in_place(call, &call->step->out[0], block)
+                                     : (bz_cpu_matrix){0};
+    return output.data ? output : bz_cpu_tile_for(thread, kind, block);
+}
+
+void bz_cpu_finish_room(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                        bz_cpu_matrix room) {
+    bz_cpu_function *const activation = call->step->short_epilogue.activation;
+    const bz_cpu_floats x = {room.data, room.row_stride};
+    if (room.data == thread->tile) bz_cpu_finish(call, thread, block, room);
+    else if (activation) activation(room.data, x.stride, x, x, block.rows, block.columns);
+}

@@ -40,14 +40,16 @@ typedef struct {
 } bz_cpu_short_epilogue;
 
 typedef struct bz_cpu_op bz_cpu_op;
+typedef struct bz_cpu_step bz_cpu_step;
 
-typedef struct {
+struct bz_cpu_step {
     const bz_cpu_op *op;
     bz_op_params params;
     brazen_shape shape;
     bz_cpu_view *in, *out;
     int in_count, main_count, out_count;
     bz_expr epilogue;
+    bool may_feed; // only the next step reads its output, and its operands last through that step
 
     const bz_cpu_kernels *kernels;
     bz_cpu_short_epilogue short_epilogue;
@@ -62,7 +64,11 @@ typedef struct {
     int64_t extension_floats;
     float *extension;
     void *details; // the op's own
-} bz_cpu_step;
+
+    // The step before, if it runs inside this one: see bz_cpu_fetch.
+    const bz_cpu_step *feeder;
+    int64_t feeder_shared_at, feeder_scratch_at;
+};
 
 typedef struct {
     _Alignas(64) atomic_int_fast64_t next_task;
@@ -80,8 +86,20 @@ typedef struct {
 
 typedef struct bz_cpu_team bz_cpu_team;
 
-// One run of one step.
 typedef struct {
+    int64_t row, rows, column, columns;
+} bz_cpu_block;
+
+// A matrix in memory. The strides count elements.
+typedef struct {
+    brazen_dtype dtype;
+    void *data;
+    int64_t row_stride, column_stride;
+} bz_cpu_matrix;
+
+// One run of one step.
+typedef struct bz_cpu_call bz_cpu_call;
+struct bz_cpu_call {
     const bz_cpu_step *step;
     void *const *buffers;
     float *packed, *shared;
@@ -91,8 +109,12 @@ typedef struct {
     atomic_int *fault; // the step's bz_fault_kind in this run
     // Set by a step that has read weights, which it otherwise has packed, from the engine's file.
     bool *has_read_file;
-    bool notes_overflow; // as it writes a view
-} bz_cpu_call;
+    bool notes_overflow;       // as it writes a view
+    const bz_cpu_call *feeder; // NULL also when the steps are run one by one
+    // A feeder's output goes to `diversion`, which starts at this block's corner.
+    bz_cpu_block diverted;
+    bz_cpu_matrix diversion;
+};
 
 // Any thread may call this. The step then goes on, within its buffers. Of several kinds the highest
 // is kept, so that the result does not depend on the threads.
@@ -114,9 +136,17 @@ struct bz_cpu_op {
     // nothing else but the kernels, the first operand's type, `params.groups` and `packing`.
     void (*pack)(const bz_cpu_call *call);
     void (*pack_extension)(const bz_cpu_call *call); // likewise
+    void (*begin)(const bz_cpu_call *call); // any work that must be whole before `run` or `feed`
     void (*run)(const bz_cpu_call *call);
+
+    // For an op that can be a feeder: computes one block of the result, on this thread. The block's
+    // first column is a multiple of BZ_CPU_FEED_COLUMNS.
+    void (*feed)(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block);
+    // For an op that can have one: whether that would pay. It is asked before `prepare`.
+    bool (*wants_feeder)(const bz_cpu_step *step, const bz_cpu_step *feeder);
 };
 #define BZ_CPU_ANY (-1)
+#define BZ_CPU_FEED_COLUMNS 64
 
 // Fills in and validates all of the step down to `epilogue`. Its `kernels` must be set.
 brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_arena *arena,
@@ -134,10 +164,6 @@ static inline int64_t bz_cpu_reserve(int64_t *floats, int64_t more) {
 
 // ---- Threads ----
 
-typedef struct {
-    int64_t row, rows, column, columns;
-} bz_cpu_block;
-
 typedef void bz_cpu_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                          int64_t index);
 typedef void bz_cpu_block_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
@@ -152,13 +178,6 @@ void bz_cpu_each_block(const bz_cpu_call *call, int64_t rows, int64_t columns, i
                        bz_cpu_block_task *task, const void *job);
 
 // ---- Reading and writing views ----
-
-// A matrix in memory. The strides count elements.
-typedef struct {
-    brazen_dtype dtype;
-    void *data;
-    int64_t row_stride, column_stride;
-} bz_cpu_matrix;
 
 static inline bz_cpu_matrix bz_cpu_float_rows(const float *data, int64_t stride) {
     return (bz_cpu_matrix){BRAZEN_F32, (float *)data, stride, 1};
@@ -195,6 +214,15 @@ void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind);
 void bz_cpu_stage_arrays(const bz_cpu_call *call);
 const void *bz_cpu_array(const bz_cpu_call *call, int operand);
 
+// ---- Feeders ----
+
+// Makes `before`, which is prepared, the step's feeder, if both can and want that.
+void bz_cpu_offer_feeder(bz_cpu_step *step, const bz_cpu_step *before);
+// Gives a block of the first operand as rows of floats. A feeder computes it there and then, so the
+// operand as a whole never leaves the cache. It overwrites the thread's tile.
+void bz_cpu_fetch(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                  bz_cpu_matrix to);
+
 // ---- Epilogues ----
 
 // The thread's tile, as dense rows for a block of `kind`.
@@ -214,3 +242,9 @@ void bz_cpu_finish_in_double(const bz_cpu_call *call, bz_cpu_thread *thread, bz_
                              bz_cpu_matrix result);
 
 bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step);
+// Where to compute a block of `kind`: in the output itself if the epilogue is at most an
+// activation, and else in the thread's tile. bz_cpu_finish_room then does what is left.
+bz_cpu_matrix bz_cpu_room_for(const bz_cpu_call *call, const bz_cpu_thread *thread,
+                              brazen_dtype kind, bz_cpu_block block);
+void bz_cpu_finish_room(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
+                        bz_cpu_matrix room);

@@ -106,8 +106,18 @@ INLINE vec sigmoid(vec x) {
     return choose(x < 0, small, splat(1)) / (1 + small);
 }
 
+// x / (1 + 2^power), in half the time of a product with `sigmoid`. The divisor becomes infinite
+// where it would pass 2^127.
+INLINE vec gated(vec x, vec power) {
+    power = at_most(at_least(power, splat(-127)), splat(128));
+    const vec field = power + (ROUNDER + 127), part = power - (field - (ROUNDER + 127));
+    return x / multiply_add(exp2_near_zero(part, 1), (vec)((vec_bits)field << 23), splat(1));
+}
+
 INLINE vec gelu_tanh(vec x) {
-    return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+    const vec slope =
+        multiply_add(x * x, splat(-0.0713548163F * LOG2_E), splat(-1.59576912F * LOG2_E));
+    return gated(x, x * slope);
 }
 
 INLINE vec clamped(vec x, float top) { return at_most(at_least(x, splat(0)), splat(top)); }
@@ -153,6 +163,6 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
         apply(vector_##id, to, stride, a, b, rows, columns);                                       \
     }
 VECTOR_FUNCTIONS(DEFINE_FUNCTION)
-DEFINE_FUNCTION(SILU, a *sigmoid(a))
+DEFINE_FUNCTION(SILU, gated(a, a * -LOG2_E))
 DEFINE_FUNCTION(HARD_SWISH, a *clamped(multiply_add(a, splat(1.0F / 6), splat(0.5F)), 1))
 DEFINE_FUNCTION(RELU6, clamped(a, 6))

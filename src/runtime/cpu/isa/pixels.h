@@ -5,67 +5,109 @@
 
 #define RUN_PIXELS 7
 #define POOL_VECTORS 4
+#ifdef __AVX2__ // where the compiler would load it again for each use
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
 #define EACH_PIXEL UNROLLED(int p = 0; p < pixels; p++)
 
-// One vector of channels of a few pixels side by side.
-INLINE void depthwise_pixels(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
-                             const int pixels) {
-    const int64_t channels = row->channels, pixel_step = row->stride * channels;
-    const float *weights = row->weights + channel;
-    vec sums[RUN_PIXELS];
-    EACH_PIXEL sums[p] = load(row->bias + channel);
-    for (int i = 0; i < row->height; i++) {
-        for (int j = 0; j < row->width; j++, weights += channels) {
-            const float *x = row->x + i * row->row_step + first * pixel_step +
-                             (int64_t)j * row->dilation * channels + channel;
-            const vec weight = load(weights);
-            EACH_PIXEL sums[p] = multiply_add(load(x + p * pixel_step), weight, sums[p]);
-        }
-    }
-    float *const y = row->y + first * channels + channel;
-    EACH_PIXEL store(y + p * channels, sums[p]);
+// The functions below take `count` channels, at most a vector, of a run of pixels from `first` on.
+INLINE void store_run(const bz_cpu_depthwise_row *row, vec sums[RUN_PIXELS], int64_t first,
+                      int64_t channel, const int64_t count, const int64_t stored) {
+    enum { pixels = RUN_PIXELS };
+    const int64_t y_stride = row->y_stride;
+    float *y = row->y + first * y_stride + channel;
+    if (row->ceiling != 0) EACH_PIXEL sums[p] = at_least(sums[p], splat(0));
+    if (row->ceiling != 0 && row->ceiling < INFINITY)
+        EACH_PIXEL sums[p] = at_most(sums[p], splat(row->ceiling));
+    EACH_PIXEL if (p < stored) store_up_to(y + p * y_stride, sums[p], count);
 }
 
-// The same for a window of a known width and stride, which loads each input once for all its taps.
-INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
-                              const int width, const int stride) {
+INLINE void depthwise_any(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
+                          const int64_t count) {
     enum { pixels = RUN_PIXELS };
-    const int64_t channels = row->channels;
+    const int64_t x_stride = row->x_stride, stride = row->stride, last = row->line_pixels - 1;
+    const int64_t tap_floats = bz_round_up(row->channels, LANES);
+    const float *weights = row->weights + channel;
+    vec sums[pixels];
+    EACH_PIXEL sums[p] = load(row->bias + channel);
+    for (int i = 0; i < row->height; i++) {
+        const float *const x = row->lines[i] + channel;
+        for (int64_t j = 0; j < row->width; j++, weights += tap_floats) {
+            const int64_t start = first * stride - row->left + j * row->dilation;
+            const vec weight = load(weights);
+            if (start >= 0 && start + (pixels - 1) * stride <= last) {
+                EACH_PIXEL sums[p] = multiply_add(
+                    load_up_to(x + (start + p * stride) * x_stride, count), weight, sums[p]);
+                continue;
+            }
+            EACH_PIXEL {
+                const int64_t at = start + p * stride, inside = bz_max(0, bz_min(at, last));
+                if (at == inside || row->repeats_edge)
+                    sums[p] =
+                        multiply_add(load_up_to(x + inside * x_stride, count), weight, sums[p]);
+            }
+        }
+    }
+    store_run(row, sums, first, channel, count, row->pixels - first);
+}
+
+// For a window of a known width and stride, which reaches at most half its width beyond the line.
+// It loads each input once for all its taps.
+INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
+                              const int64_t count, const int width, const int stride) {
+    enum { pixels = RUN_PIXELS };
+    const int inputs = (pixels - 1) * stride + width;
+    const int64_t x_stride = row->x_stride, start = first * stride - row->left;
+    const int64_t end = row->line_pixels - start, tap_floats = bz_round_up(row->channels, LANES);
     const float *weights = row->weights + channel;
     vec sums[pixels], taps[7];
     EACH_PIXEL sums[p] = load(row->bias + channel);
     for (int i = 0; i < row->height; i++) {
-        const float *x = row->x + i * row->row_step + first * stride * channels + channel;
-        UNROLLED(int j = 0; j < width; j++, weights += channels) taps[j] = load(weights);
-        UNROLLED(int at = 0; at < (pixels - 1) * stride + width; at++, x += channels) {
-            const vec input = load(x);
+        const float *const line = row->lines[i];
+        int64_t offset = start * x_stride + channel;
+        UNROLLED(int j = 0; j < width; j++, weights += tap_floats) taps[j] = load(weights);
+        UNROLLED(int at = 0; at < inputs; at++, offset += x_stride) {
+            if ((at < width / 2 && start + at < 0) || (at >= inputs - width / 2 && at >= end))
+                continue;
+            vec input = load_up_to(line + offset, count);
+            KEEP_IN_REGISTER(input);
             EACH_PIXEL if (at >= p * stride && at - p * stride < width) sums[p] =
                 multiply_add(input, taps[at - p * stride], sums[p]);
         }
     }
-    float *const y = row->y + first * channels + channel;
-    EACH_PIXEL store(y + p * channels, sums[p]);
+    store_run(row, sums, first, channel, count, pixels);
 }
 
-static void depthwise_run(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel) {
-    const int stride = row->dilation == 1 ? row->stride : 0;
-    if (row->width == 3 && stride == 1) depthwise_sliding(row, first, channel, 3, 1);
-    else if (row->width == 3 && stride == 2) depthwise_sliding(row, first, channel, 3, 2);
-    else if (row->width == 5 && stride == 1) depthwise_sliding(row, first, channel, 5, 1);
-    else if (row->width == 5 && stride == 2) depthwise_sliding(row, first, channel, 5, 2);
-    else if (row->width == 7 && stride == 1) depthwise_sliding(row, first, channel, 7, 1);
-    else depthwise_pixels(row, first, channel, RUN_PIXELS);
+// A width of 0 stands for any window. The last run overlaps the one before, which is quicker than
+// a shorter run.
+INLINE void depthwise_runs(const bz_cpu_depthwise_row *given, const int width, const int stride) {
+    const bz_cpu_depthwise_row row = *given;
+    const int64_t rest = row.channels % LANES, whole = row.channels - rest;
+    for (int64_t next = 0; next < row.pixels; next += RUN_PIXELS) {
+        const int64_t first = width ? bz_min(next, row.pixels - RUN_PIXELS) : next;
+        for (int64_t channel = 0; channel < whole; channel += LANES) {
+            if (width) depthwise_sliding(&row, first, channel, LANES, width, stride);
+            else depthwise_any(&row, first, channel, LANES);
+        }
+        if (rest > 0 && width) depthwise_sliding(&row, first, whole, rest, width, stride);
+        else if (rest > 0) depthwise_any(&row, first, whole, rest);
+    }
 }
 
 static void depthwise(const bz_cpu_depthwise_row *row) {
-    // The last run overlaps the one before, which is quicker than shorter runs.
-    for (int64_t first = 0; first < row->pixels;
-         first += row->pixels < RUN_PIXELS ? 1 : RUN_PIXELS) {
-        for (int64_t channel = 0; channel < row->channels; channel += LANES) {
-            if (row->pixels < RUN_PIXELS) depthwise_pixels(row, first, channel, 1);
-            else depthwise_run(row, bz_min(first, row->pixels - RUN_PIXELS), channel);
-        }
-    }
+    const int64_t right =
+        (row->pixels - 1) * row->stride + row->width - row->left - row->line_pixels;
+    const bool slides = row->dilation == 1 && row->pixels >= RUN_PIXELS && !row->repeats_edge &&
+                        bz_max(row->left, right) <= row->width / 2;
+    const int width = slides ? row->width : 0, stride = row->stride;
+    if (width == 3 && stride == 1) depthwise_runs(row, 3, 1);
+    else if (width == 3 && stride == 2) depthwise_runs(row, 3, 2);
+    else if (width == 5 && stride == 1) depthwise_runs(row, 5, 1);
+    else if (width == 5 && stride == 2) depthwise_runs(row, 5, 2);
+    else if (width == 7 && stride == 1) depthwise_runs(row, 7, 1);
+    else depthwise_runs(row, 0, 0);
 }
 
 INLINE void blend_taps(float *to, const float *from, int64_t stride, const int32_t *indices,

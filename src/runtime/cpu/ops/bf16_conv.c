@@ -64,8 +64,9 @@ static void gather_line(const bz_cpu_step *step, const uint16_t *line, int64_t c
     }
 }
 
-static void gather_windows(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count,
-                           void *rows) {
+static void gather_windows(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group,
+                           int64_t first, int64_t count, void *rows) {
+    (void)thread;
     const bz_cpu_step *step = call->step;
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides,
                   *w = step->in[1].shape.dims;

@@ -27,7 +27,7 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
     (void)job;
     const bz_cpu_step *step = call->step;
     const bz_cpu_matrix result =
-        bz_cpu_tile_for(thread, bz_cpu_kind(step, step->in[0].dtype), block);
+        bz_cpu_room_for(call, thread, bz_cpu_kind(step, step->in[0].dtype), block);
     const int64_t end = block.column + block.columns;
     int64_t start = 0;
     for (const bz_cpu_view *part = step->in; start < end; start += part++->width) {
@@ -37,14 +37,24 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
             bz_cpu_read(call, part, (bz_cpu_block){block.row, block.rows, first - start, columns},
                         bz_cpu_shifted(result, 0, first - block.column));
     }
-    bz_cpu_finish(call, thread, block, result);
+    bz_cpu_finish_room(call, thread, block, result);
 }
 
 static void run(const bz_cpu_call *call) { bz_cpu_each_result_block(call, run_block); }
+
+static void feed(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block) {
+    const int64_t columns = bz_min(block.columns, BZ_CPU_BLOCK), rows = BZ_CPU_BLOCK / columns;
+    for (int64_t i = 0; i < block.rows; i += rows)
+        for (int64_t j = 0; j < block.columns; j += columns)
+            run_block(call, thread, NULL,
+                      (bz_cpu_block){block.row + i, bz_min(rows, block.rows - i), block.column + j,
+                                     bz_min(columns, block.columns - j)});
+}
 
 const bz_cpu_op bz_cpu_concat = {.name = "Concat",
                                  .operands = BZ_CPU_ANY,
                                  .check = check,
                                  .takes_doubles = true,
                                  .prepare = prepare,
-                                 .run = run};
+                                 .run = run,
+                                 .feed = feed};

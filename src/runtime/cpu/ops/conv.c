@@ -75,13 +75,26 @@ static void copy_row(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                       channels);
 }
 
-static void run(const bz_cpu_call *call) {
+static void begin(const bz_cpu_call *call) {
     const conv *self = call->step->details;
     if (self->copies)
         bz_cpu_parallel(call, call->step->shape.dims[0] * self->copy_rows, copy_row, self);
-    bz_cpu_run_product(call, &self->product,
-                       self->copies ? call->shared + self->copy_at : bz_cpu_array(call, 0));
+}
+
+static const float *image(const bz_cpu_call *call) {
+    const conv *self = call->step->details;
+    return self->copies ? call->shared + self->copy_at : bz_cpu_array(call, 0);
+}
+
+static void run(const bz_cpu_call *call) {
+    const conv *self = call->step->details;
+    bz_cpu_run_product(call, &self->product, image(call));
     if (call->step->params.skips_zero_weights) bz_cpu_redo_near_non_finite(call, self->marks_at, 0);
+}
+
+static void feed(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block) {
+    const conv *self = call->step->details;
+    bz_cpu_feed_product(call, &self->product, image(call), thread, block);
 }
 
 const bz_cpu_op bz_cpu_conv = {.name = "Conv",
@@ -90,4 +103,6 @@ const bz_cpu_op bz_cpu_conv = {.name = "Conv",
                                .check = bz_cpu_check_conv,
                                .prepare = prepare,
                                .pack = pack,
-                               .run = run};
+                               .begin = begin,
+                               .run = run,
+                               .feed = feed};

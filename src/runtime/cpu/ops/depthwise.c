@@ -1,41 +1,73 @@
-// Convolutions with one filter for each channel. A task copies a padded patch of a few channels,
-// so that the kernel meets no edges. Each block of channels packs its bias and then its taps.
+// Convolutions with one filter for each channel. Floats are read where they lie. Any other input,
+// and a feeder's, passes through a ring of lines in the thread's cache.
+//
+// A task is a band of rows, in a strip of columns, of a block of channels. The packed weights are,
+// for each BZ_CPU_FEED_COLUMNS channels, their bias and then their taps.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
+#include <math.h>
 #include <string.h>
 
-#define BLOCK_CHANNELS 64
+#define GROUP BZ_CPU_FEED_COLUMNS
+#define MOST_COLUMNS 112 // of the input, in a strip
+#define MOST_ROWS 14     // in a band
 
 typedef struct {
-    int64_t rows, columns; // of the output, in one task
-    int64_t down, across, blocks, taps;
+    int64_t rows, columns, channels; // of the output, in one task
+    int64_t across, blocks, taps;
+    int64_t ring_lines; // 0 when the input is read where it lies
+    int64_t line_floats, ring_at, lines_at;
 } depthwise;
 
 static bool suits(const bz_cpu_step *step) {
     const int64_t channels = step->in[0].width;
     return channels > 1 && step->params.groups == channels && step->shape.dims[3] == channels &&
-           !step->params.skips_zero_weights;
+           !step->params.skips_zero_weights && bz_elements(step->in[0].shape);
+}
+
+// Lines that two threads both need are computed twice, so a tall window would waste too much.
+static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
+    return feeder->op->pack && feeder->params.groups <= 1 &&
+           bz_cpu_window_span(&step->params.window, 0, 1) <= 9;
+}
+
+static bool lies_as_floats(bz_cpu_view *x) {
+    return x->dtype == BRAZEN_F32 && (uintptr_t)x->constant % sizeof(float) == 0 &&
+           bz_layout_strides(&x->layout, x->shape, x->strides) && x->strides[3] == 1;
+}
+
+// A large image is shared out by rows, as the products around it are. A small one is shared out by
+// channels, so that no line is computed twice and each thread reads only some of the weights.
+static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
+    const bz_window *window = &step->params.window;
+    const int64_t *out = step->shape.dims, room = step->cache_floats / 3;
+    self->columns = bz_cpu_even_part(out[2], MOST_COLUMNS / window->stride[1], 1);
+    const int64_t line = bz_cpu_window_span(window, 1, self->columns);
+    const int64_t fitting = bz_min(room / (line * bz_cpu_window_span(window, 0, 2)),
+                                   BZ_CPU_TILE_FLOATS / self->columns);
+    self->channels = bz_cpu_even_part(out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256) : 0, GROUP);
+    self->line_floats = line * bz_min(self->channels, bz_round_up(out[3], step->kernels->lanes));
+    const int64_t spare_lines = room / self->line_floats - bz_cpu_window_span(window, 0, 1);
+    self->rows =
+        bz_cpu_even_part(out[1], bz_min(MOST_ROWS, 1 + spare_lines / window->stride[0]), 1);
+    self->across = bz_ceil_div(out[2], self->columns);
+    self->blocks = bz_ceil_div(out[3], self->channels);
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     depthwise *self = step->details;
     const bz_window *window = &step->params.window;
-    const int64_t *out = step->shape.dims;
-    self->across = bz_ceil_div(out[2], 56);
-    self->columns = bz_ceil_div(out[2], self->across);
-    self->down = bz_ceil_div(out[1], bz_max(1, 14 / window->stride[0]));
-    self->rows = bz_ceil_div(out[1], self->down);
-    self->down = bz_ceil_div(out[1], self->rows);
-    self->across = bz_ceil_div(out[2], self->columns);
-    self->blocks = bz_ceil_div(out[3], BLOCK_CHANNELS);
+    choose_blocks(step, self);
+    if (step->feeder || step->params.relu_input || !lies_as_floats(&step->in[0]))
+        self->ring_lines = bz_cpu_window_span(window, 0, self->rows);
+    self->ring_at = bz_cpu_reserve(&step->thread_floats, self->ring_lines * self->line_floats);
+    self->lines_at = bz_cpu_reserve(&step->thread_floats,
+                                    2 * (int64_t)window->size[0]); // pointers
     self->taps = (int64_t)window->size[0] * window->size[1];
     bz_cpu_set_width(&step->in[1], self->taps);
-    bz_cpu_reserve(&step->packed_floats, self->blocks * (self->taps + 1) * BLOCK_CHANNELS);
-    bz_cpu_reserve(&step->thread_floats, bz_cpu_window_span(window, 0, self->rows) *
-                                             bz_cpu_window_span(window, 1, self->columns) *
-                                             BLOCK_CHANNELS);
+    bz_cpu_reserve(&step->packed_floats, bz_round_up(step->width, GROUP) * (self->taps + 1));
     return true;
 }
 
@@ -43,8 +75,8 @@ static void pack(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     memset(call->packed, 0, (size_t)step->packed_floats * sizeof(float));
-    for (int64_t first = 0; first < step->width; first += BLOCK_CHANNELS) {
-        const int64_t channels = bz_min(BLOCK_CHANNELS, step->width - first);
+    for (int64_t first = 0; first < step->width; first += GROUP) {
+        const int64_t channels = bz_min(GROUP, step->width - first);
         const int64_t width = bz_round_up(channels, step->kernels->lanes);
         float *const bias = call->packed + first * (self->taps + 1);
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, first, channels},
@@ -55,48 +87,145 @@ static void pack(const bz_cpu_call *call) {
     }
 }
 
-static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
-                     int64_t index) {
-    const depthwise *self = job;
-    const bz_cpu_step *step = call->step;
-    const bz_window *window = &step->params.window;
-    const int64_t *out = step->shape.dims, place = index / self->blocks;
-    const int64_t channel = index % self->blocks * BLOCK_CHANNELS;
-    const int64_t left = place % self->across * self->columns;
-    const int64_t top = place / self->across % self->down * self->rows;
-    const int64_t rows = bz_min(self->rows, out[1] - top),
-                  columns = bz_min(self->columns, out[2] - left);
-    const bz_cpu_patch patch = {place / self->across / self->down,       top * window->stride[0],
-                                bz_cpu_window_span(window, 0, rows),     left * window->stride[1],
-                                bz_cpu_window_span(window, 1, columns),  channel,
-                                bz_min(BLOCK_CHANNELS, out[3] - channel)};
-    const int64_t width = bz_round_up(patch.channels, step->kernels->lanes);
-    bz_cpu_read_patch(call, patch, thread->scratch, width);
+typedef struct {
+    int64_t first, end;
+} range;
 
-    const float *const bias = call->packed + channel * (self->taps + 1);
-    bz_cpu_depthwise_row row = {.weights = bias + width,
-                                .bias = bias,
-                                .y = thread->tile,
-                                .pixels = columns,
-                                .channels = width,
-                                .row_step = window->dilation[0] * patch.columns * width,
-                                .height = window->size[0],
+// The input's rows (axis 0) or columns that some outputs read. Windows that lie wholly in the
+// padding get the nearest.
+static range inputs_of(const bz_cpu_step *step, int axis, range outputs) {
+    const bz_window *window = &step->params.window;
+    const int64_t size = step->in[0].shape.dims[1 + axis];
+    const int64_t first = outputs.first * window->stride[axis] - window->pad_before[axis];
+    const int64_t end = first + bz_cpu_window_span(window, axis, outputs.end - outputs.first);
+    return (range){bz_max(0, bz_min(first, size - 1)), bz_max(1, bz_min(end, size))};
+}
+
+typedef struct {
+    int64_t image, channel, channels;
+    range rows, columns, in_columns;
+    // The input's row y starts at x + y * y_stride, with y taken round the ring if there is one.
+    const float *x;
+    int64_t y_stride, x_stride;
+} band;
+
+static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at, range lines) {
+    const bz_cpu_step *step = call->step;
+    const depthwise *self = step->details;
+    const int64_t *x = step->in[0].shape.dims, pixels = at->in_columns.end - at->in_columns.first;
+    for (int64_t y = lines.first, count; y < lines.end; y += count) {
+        const int64_t slot = y % self->ring_lines;
+        count = pixels < x[2] ? 1 : bz_min(lines.end - y, self->ring_lines - slot);
+        const bz_cpu_block block = {(at->image * x[1] + y) * x[2] + at->in_columns.first,
+                                    count * pixels, at->channel, at->channels};
+        float *const to = thread->scratch + self->ring_at + slot * at->y_stride;
+        bz_cpu_fetch(call, thread, block, bz_cpu_float_rows(to, at->x_stride));
+        const bz_cpu_floats fetched = {to, at->x_stride};
+        if (step->params.relu_input)
+            step->kernels->functions[BZ_RELU](to, at->x_stride, fetched, fetched, block.rows,
+                                              block.columns);
+    }
+}
+
+// Finds the lines of one output row's windows, and returns which rows of the window they are.
+static range find_lines(const bz_cpu_step *step, const band *at, int64_t row, const float **lines) {
+    const depthwise *self = step->details;
+    const bz_window *window = &step->params.window;
+    range taps = {0, 0};
+    for (int64_t i = 0; i < window->size[0]; i++) {
+        const int64_t y = row * window->stride[0] - window->pad_before[0] + i * window->dilation[0];
+        const int64_t inside = bz_max(0, bz_min(y, step->in[0].shape.dims[1] - 1));
+        if (y != inside && step->params.pad_mode != BZ_PAD_EDGE) continue;
+        if (taps.end == 0) taps.first = i;
+        taps.end = i + 1;
+        *lines++ = at->x + (self->ring_lines ? inside % self->ring_lines : inside) * at->y_stride;
+    }
+    return taps;
+}
+
+// The kernel itself does the activations that only clamp.
+static float ceiling_of(const bz_cpu_step *step) {
+    bz_cpu_function *const activation = step->short_epilogue.activation;
+    if (activation == step->kernels->relu6) return 6;
+    return activation == step->kernels->functions[BZ_RELU] ? INFINITY : 0;
+}
+
+static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at,
+                         int64_t y) {
+    const bz_cpu_step *step = call->step;
+    const depthwise *self = step->details;
+    const bz_window *window = &step->params.window;
+    const int64_t *out = step->shape.dims;
+    const float **const lines = (const float **)(thread->scratch + self->lines_at);
+    const range taps = find_lines(step, at, y, lines);
+    const bz_cpu_block block = {(at->image * out[1] + y) * out[2] + at->columns.first,
+                                at->columns.end - at->columns.first, at->channel, at->channels};
+    const bz_cpu_matrix room = bz_cpu_room_for(call, thread, BRAZEN_F32, block);
+    bz_cpu_depthwise_row row = {.lines = lines,
+                                .pixels = block.rows,
+                                .y_stride = room.row_stride,
+                                .line_pixels = at->in_columns.end - at->in_columns.first,
+                                .x_stride = at->x_stride,
+                                .left = window->pad_before[1] + at->in_columns.first -
+                                        at->columns.first * window->stride[1],
+                                .height = (int)(taps.end - taps.first),
                                 .width = window->size[1],
                                 .stride = window->stride[1],
-                                .dilation = window->dilation[1]};
-    for (int64_t i = 0; i < rows; i++) {
-        row.x = thread->scratch + i * window->stride[0] * patch.columns * width;
+                                .dilation = window->dilation[1],
+                                .repeats_edge = step->params.pad_mode == BZ_PAD_EDGE,
+                                .ceiling = room.data == thread->tile ? 0 : ceiling_of(step)};
+    for (int64_t done = 0; done < at->channels; done += GROUP) {
+        for (int i = 0; done && i < row.height; i++) lines[i] += GROUP;
+        row.channels = bz_min(GROUP, at->channels - done);
+        row.bias = call->packed + (at->channel + done) * (self->taps + 1);
+        row.weights = row.bias + (1 + taps.first * row.width) *
+                                     bz_round_up(row.channels, step->kernels->lanes);
+        row.y = (float *)room.data + done;
         step->kernels->depthwise(&row);
-        const int64_t pixel = (patch.image * out[1] + top + i) * out[2] + left;
-        bz_cpu_finish(call, thread, (bz_cpu_block){pixel, columns, channel, patch.channels},
-                      bz_cpu_float_rows(row.y, width));
     }
+    if (row.ceiling == 0) bz_cpu_finish_room(call, thread, block, room);
+}
+
+static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                     int64_t index) {
+    const bz_cpu_step *step = call->step;
+    const depthwise *self = step->details;
+    const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
+    const int64_t rows = *(const int64_t *)job, down = bz_ceil_div(out[1], rows);
+    const int64_t strip = index / down / self->blocks;
+    const int64_t top = index % down * rows, left = strip % self->across * self->columns;
+    band at = {.image = strip / self->across,
+               .channel = index / down % self->blocks * self->channels,
+               .rows = {top, bz_min(top + rows, out[1])},
+               .columns = {left, bz_min(left + self->columns, out[2])}};
+    at.channels = bz_min(self->channels, out[3] - at.channel);
+    at.in_columns = inputs_of(step, 1, at.columns);
+    if (self->ring_lines) {
+        at.x = thread->scratch + self->ring_at;
+        at.x_stride = bz_round_up(at.channels, step->kernels->lanes);
+        at.y_stride = (at.in_columns.end - at.in_columns.first) * at.x_stride;
+        range lines = inputs_of(step, 0, at.rows);
+        if (top > 0 && thread->holds == index - 1)
+            lines.first = bz_max(lines.first, inputs_of(step, 0, (range){top - rows, top}).end);
+        fill_ring(call, thread, &at, lines);
+        thread->holds = index;
+    } else {
+        at.x = (const float *)bz_cpu_array(call, 0) + at.image * strides[0] +
+               at.in_columns.first * strides[2] + at.channel;
+        at.y_stride = strides[1];
+        at.x_stride = strides[2];
+    }
+    for (int64_t y = at.rows.first; y < at.rows.end; y++) convolve_row(call, thread, &at, y);
 }
 
 static void run(const bz_cpu_call *call) {
     const depthwise *self = call->step->details;
-    bz_cpu_parallel(call, call->step->shape.dims[0] * self->down * self->across * self->blocks,
-                    run_task, self);
+    const int64_t *out = call->step->shape.dims, strips = out[0] * self->across * self->blocks;
+    // Lower bands, where there would be too few tasks to share evenly.
+    const int64_t wanted = call->thread_count > 1 ? 4 * call->thread_count : 1;
+    const int64_t fewest = bz_max(3, bz_ceil_div(out[1], bz_ceil_div(wanted, strips)));
+    const int64_t rows = bz_cpu_even_part(out[1], bz_min(self->rows, fewest), 1);
+    bz_cpu_parallel(call, strips * bz_ceil_div(out[1], rows), run_task, &rows);
 }
 
 const bz_cpu_op bz_cpu_depthwise = {.name = "Conv",
@@ -106,4 +235,5 @@ const bz_cpu_op bz_cpu_depthwise = {.name = "Conv",
                                     .suits = suits,
                                     .prepare = prepare,
                                     .pack = pack,
-                                    .run = run};
+                                    .run = run,
+                                    .wants_feeder = wants_feeder};

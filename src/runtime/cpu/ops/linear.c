@@ -7,6 +7,20 @@ typedef struct {
 
 static bool check(const bz_cpu_step *step) { return bz_cpu_shapes_match(step, "MK NK N -> MN"); }
 
+// Other ops would lose more by working on a task's few rows than the cache saves.
+static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
+    return !feeder->op->pack && step->in[0].dtype == BRAZEN_F32 && !step->params.normalize_input &&
+           step->shape.dims[0] > BZ_TILE_ROWS;
+}
+
+static void fetch_rows(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
+                       int64_t count, void *to) {
+    (void)group;
+    const int64_t k_size = call->step->in[0].width;
+    bz_cpu_fetch(call, thread, (bz_cpu_block){first, count, 0, k_size},
+                 bz_cpu_float_rows(to, k_size));
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     linear *self = step->details;
@@ -14,13 +28,14 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     const bool in_bf16 = !step->params.normalize_input && bz_cpu_takes_pairs(step, 0, k_size);
     if (step->params.normalize_input)
         self->normalized_at = bz_cpu_reserve(&step->shared_floats, rows * k_size);
-    else bz_cpu_want_array(step, 0, in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
+    else if (!step->feeder) bz_cpu_want_array(step, 0, in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
     const int64_t stride =
         step->params.normalize_input ? k_size : step->in[0].strides[0] >> in_bf16;
     self->product = (bz_cpu_product){.groups = 1,
                                      .rows = rows,
                                      .columns = step->width,
                                      .a_rows = bz_layout_strided(1, &rows, &stride, 0),
+                                     .gather = step->feeder ? fetch_rows : NULL,
                                      .segments = 1,
                                      .k_size = k_size >> in_bf16,
                                      .in_bf16 = in_bf16};
@@ -48,13 +63,25 @@ static void normalize_rows(const bz_cpu_call *call, bz_cpu_thread *thread, const
                             (float)step->params.epsilon);
 }
 
-static void run(const bz_cpu_call *call) {
+static void begin(const bz_cpu_call *call) {
     const linear *self = call->step->details;
-    const bool normalizes = call->step->params.normalize_input;
-    if (normalizes)
+    if (call->step->params.normalize_input)
         bz_cpu_parallel(call, bz_ceil_div(self->product.rows, NORM_ROWS), normalize_rows, self);
-    bz_cpu_run_product(call, &self->product,
-                       normalizes ? call->shared + self->normalized_at : bz_cpu_array(call, 0));
+}
+
+static const float *left_side(const bz_cpu_call *call) {
+    const linear *self = call->step->details;
+    return call->step->params.normalize_input ? call->shared + self->normalized_at
+                                              : bz_cpu_array(call, 0);
+}
+
+static void run(const bz_cpu_call *call) {
+    bz_cpu_run_product(call, &((const linear *)call->step->details)->product, left_side(call));
+}
+
+static void feed(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block) {
+    const linear *self = call->step->details;
+    bz_cpu_feed_product(call, &self->product, left_side(call), thread, block);
 }
 
 const bz_cpu_op bz_cpu_linear = {.name = "Linear",
@@ -63,4 +90,7 @@ const bz_cpu_op bz_cpu_linear = {.name = "Linear",
                                  .check = check,
                                  .prepare = prepare,
                                  .pack = pack,
-                                 .run = run};
+                                 .begin = begin,
+                                 .run = run,
+                                 .feed = feed,
+                                 .wants_feeder = wants_feeder};

@@ -36,8 +36,13 @@ static void run(const bz_cpu_call *call) {
                       ((const map *)step->details)->widest_block, run_block, NULL);
 }
 
+static void feed(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block) {
+    run_block(call, thread, NULL, block);
+}
+
 const bz_cpu_op bz_cpu_map = {.name = "Map",
                               .details_size = sizeof(map),
                               .takes_doubles = true,
                               .prepare = prepare,
-                              .run = run};
+                              .run = run,
+                              .feed = feed};

@@ -57,7 +57,7 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
     const int *dilation = step->params.window.dilation;
     const bz_cpu_matrix result =
-        bz_cpu_tile_for(thread, bz_cpu_kind(step, step->in[0].dtype), block);
+        bz_cpu_room_for(call, thread, bz_cpu_kind(step, step->in[0].dtype), block);
     const bz_cpu_matrix x = {result.dtype, (void *)bz_cpu_array(call, 0), 0, 1};
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];
@@ -78,7 +78,7 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
         if (++column == out[2]) column = 0, row++;
         if (row == out[1]) row = 0, image++;
     }
-    bz_cpu_finish(call, thread, block, result);
+    bz_cpu_finish_room(call, thread, block, result);
 }
 
 static void run(const bz_cpu_call *call) { bz_cpu_each_result_block(call, pool_block); }

@@ -233,32 +233,30 @@ static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_tas
     task->done = end;
 }
 
-static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
-                     int64_t index) {
-    const product_job *job = opaque;
-    const bz_cpu_product *product = job->product;
-    const int64_t group = index / job->across / job->down;
-    const int64_t row = index / job->across % job->down * job->task_rows;
+// The block is one of the group's own result, and no larger than a task.
+static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread,
+                           const bz_cpu_product *product, const float *a, int64_t group,
+                           bz_cpu_block block) {
     product_task task;
     task.product = product;
     task.bias = call->packed + group * product->group_floats;
-    task.column = index % job->across * product->task_columns;
-    task.width = bz_min(product->task_columns, product->padded_columns - task.column);
-    task.result = (bz_cpu_block){row, bz_min(job->task_rows, product->rows - row), task.column,
-                                 bz_min(task.width, product->columns - task.column)};
+    task.column = block.column;
+    task.width = bz_round_up(block.columns, call->step->kernels->lanes);
+    task.result = block;
     if (product->groups_stack) task.result.row += group * product->rows;
     else task.result.column += group * product->columns;
-    task.tiling = bz_cpu_tile_rows(task.result.rows, product->tile_rows);
+    task.tiling = bz_cpu_tile_rows(block.rows, product->tile_rows);
     task.done = 0;
     if (product->gather) {
         float *const rows = thread->scratch + product->gathered_at;
         // Tasks that lie side by side have the same rows.
-        if (thread->holds != index / job->across)
-            product->gather(call, group, row, task.result.rows, rows);
-        thread->holds = index / job->across;
-        for (int64_t i = 0; i < task.result.rows; i++) task.a[i] = rows + i * product->k_size;
+        const int64_t first = group * product->rows + block.row;
+        if (thread->holds != first)
+            product->gather(call, thread, group, block.row, block.rows, rows);
+        thread->holds = first;
+        for (int64_t i = 0; i < block.rows; i++) task.a[i] = rows + i * product->k_size;
     } else {
-        find_rows(&product->a_rows, job->a + group * product->a_group_stride, row, task.result.rows,
+        find_rows(&product->a_rows, a + group * product->a_group_stride, block.row, block.rows,
                   task.a);
     }
 
@@ -273,6 +271,28 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
             run_pass(call, thread, &task);
         }
     }
+}
+
+static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
+                     int64_t index) {
+    const product_job *job = opaque;
+    const bz_cpu_product *product = job->product;
+    const int64_t row = index / job->across % job->down * job->task_rows;
+    const int64_t column = index % job->across * product->task_columns;
+    multiply_block(call, thread, product, job->a, index / job->across / job->down,
+                   (bz_cpu_block){row, bz_min(job->task_rows, product->rows - row), column,
+                                  bz_min(product->task_columns, product->columns - column)});
+}
+
+void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a,
+                         bz_cpu_thread *thread, bz_cpu_block block) {
+    const int64_t rows = bz_cpu_even_part(block.rows, product->task_rows, product->tile_rows);
+    for (int64_t i = 0; i < block.rows; i += rows)
+        for (int64_t j = 0; j < block.columns; j += product->task_columns)
+            multiply_block(call, thread, product, a, 0,
+                           (bz_cpu_block){block.row + i, bz_min(rows, block.rows - i),
+                                          block.column + j,
+                                          bz_min(product->task_columns, block.columns - j)});
 }
 
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a) {

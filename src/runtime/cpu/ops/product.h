@@ -16,7 +16,8 @@ typedef struct {
     int64_t a_group_stride, segments, k_size;
     const int64_t *offsets;
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
-    void (*gather)(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count, void *to);
+    void (*gather)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
+                   int64_t count, void *to);
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
 
     // Set by bz_cpu_prepare_product.
@@ -29,6 +30,9 @@ typedef struct {
 void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product);
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product);
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a);
+// As bz_cpu_op's `feed`, for a product of one group.
+void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a,
+                         bz_cpu_thread *thread, bz_cpu_block block);
 
 // ---- Parts for ops with loops of their own ----
 
