@@ -1,5 +1,6 @@
 // Work that nobody reads, as when a classifier takes one token from its last block. Each rewrite
 // narrows what the node reads in turn, so the saving travels up the graph.
+#include "base/key_pattern.h"
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/weights.h"
@@ -81,10 +82,10 @@ static bz_view narrow_queries(bz_graph *graph, const bz_node *attention, const b
         !bz_layout_strides(&rows, BZ_SHAPE(dims[0], count), strides) || strides[1] < 0 ||
         (dims[0] > 1 && strides[0] != dims[1]) || rows.offset + (count - 1) * strides[1] >= dims[1])
         return (bz_view){0};
-    bz_view in[4];
+    bz_view in[BZ_FIRST_BIAS + BZ_MOST_BIAS_TERMS];
     for (int i = 0; i < attention->main_count; i++) {
         in[i] = attention->in[i];
-        if (i == 0 || i == 3)
+        if (i == 0 || i >= BZ_FIRST_BIAS)
             in[i] = bz_slice(graph, in[i], 2, rows.offset, count, bz_max(strides[1], 1));
     }
     return bz_emit(graph, attention->op, &attention->params, in, attention->main_count);

@@ -74,13 +74,14 @@ static bool adds_to_product(const bz_node *node) {
 
 // Values that are FP32 at any precision: the steps inside one source op (such as a sampler's
 // coordinates), squares on their way to a sum, what is widened to FP64, boxes, and attention's
-// bias, whose masks need the range.
+// bias, whose masks need the range, unless a product makes it.
 static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_marked) {
     bool is_inner = !is_marked && is_simple(value->producer) && !adds_to_product(value->producer) &&
                     !bz_is_output(graph, value);
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
         if (use.node->params.in_double) return true;
-        if (use.node->op == &bz_op_attention && use.operand == 3) return true;
+        if (use.node->op == &bz_op_attention && use.operand >= 3 && !value->producer->op->factors)
+            return true;
         if (use.node->op == &bz_op_roi_align && use.operand == 1) return true;
         if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))
             return true;

@@ -184,6 +184,16 @@ TEST(attention_takes_masks_and_keeps_nan) {
     }
 }
 
+TEST(attention_adds_two_terms_of_a_bias) {
+    for (int masks = 0; masks < 2; masks++) {
+        test_op op = attention(2, 19, 61, 8, 8);
+        op.in[3] = (test_operand){BZ_SHAPE(2, 2, 19, 61), .amplitude = 4};
+        op.in[4] = (test_operand){op.in[3].shape, .special = -INFINITY, .special_count = 900};
+        op.params.bias_masks = masks;
+        test_cpu_op(op);
+    }
+}
+
 TEST(bf16_products_take_odd_sizes_and_strides) {
     const int64_t sizes[][3] = {{13, 2, 70},    {13, 9, 70},   {13, 70, 70},
                                 {13, 4400, 70}, {1, 32, 16},   {16, 64, 32},
@@ -267,6 +277,19 @@ TEST(gates_and_joins_run_inside_the_products_that_read_them) {
             middles[i]));
 }
 
+// The second size has more keys than one block takes.
+TEST(attention_takes_terms_for_lines_and_columns_of_keys) {
+    const int sizes[][2] = {{5, 6}, {23, 19}};
+    for (int i = 0; i < BZ_COUNT(sizes); i++) {
+        const int height = sizes[i][0], width = sizes[i][1];
+        check_optimized(test_parse(
+            "q = input f32[1,2,21,8]\n k = input f32[1,2,%d,8]\n"
+            "lines = input f32[1,2,21,%d,1]\n columns = input f32[1,2,21,1,%d]\n"
+            "y = Attention(q, k, k, Reshape(Add(lines, columns), [1,2,21,-1]))\n output y",
+            height * width, height, width));
+    }
+}
+
 TEST(activations_and_their_near_misses_follow_a_product) {
     static const char *const activations[] = {
         "HardSwish(h)",       "Mul(h, HardSigmoid(h))", "Mul(HardSigmoid(h, alpha=0.16666667), h)",
@@ -295,6 +318,8 @@ int main(void) {
         cmocka_unit_test(depthwise_takes_any_window),
         cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),
+        cmocka_unit_test(attention_adds_two_terms_of_a_bias),
+        cmocka_unit_test(attention_takes_terms_for_lines_and_columns_of_keys),
         cmocka_unit_test(bf16_products_take_odd_sizes_and_strides),
         cmocka_unit_test(bf16_attention_errs_only_by_its_rounded_weights),
         cmocka_unit_test(bf16_attention_takes_a_bias_and_masks),

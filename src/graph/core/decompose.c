@@ -134,8 +134,10 @@ static bz_view attention(bz_graph *graph, const bz_node *node) {
     const brazen_shape rows = BZ_SHAPE(q[0] * q[1] * q[2], keys);
     bz_view scores = bz_reshape(graph, multiply(graph, node->in[0], node->in[1]), rows);
     scores = with_number(graph, BZ_MUL, scores, node->params.scale);
-    if (node->main_count == 4) {
-        const bz_view bias = bz_reshape(graph, node->in[3], rows);
+    if (node->main_count > 3) {
+        bz_view bias = bz_reshape(graph, node->in[3], rows);
+        if (node->main_count > 4)
+            bias = bz_binary(graph, BZ_ADD, bias, bz_reshape(graph, node->in[4], rows));
         scores = bz_binary(graph, BZ_ADD, scores, bias);
         if (node->params.bias_masks)
             scores = bz_select(graph, with_number(graph, BZ_LESS_EQUAL, bias, BZ_MASKING_BIAS),

@@ -1,9 +1,12 @@
+#include "base/key_pattern.h"
 #include "graph/core/ops/common.h"
 
 static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                            brazen_error *err) {
-    BZ_TRY(bz_check_operands(
-        node, node->main_count == 4 ? "f:BHQD f:BHKD f:BHKE f:BHQK" : "f:BHQD f:BHKD f:BHKE", err));
+    const char *operands = node->main_count == 5   ? "f:BHQD f:BHKD f:BHKE f:BHQK f:BHQK"
+                           : node->main_count == 4 ? "f:BHQD f:BHKD f:BHKE f:BHQK"
+                                                   : "f:BHQD f:BHKD f:BHKE";
+    BZ_TRY(bz_check_operands(node, operands, err));
     const int64_t *q = node->in[0].shape.dims;
     *shape = BZ_SHAPE(q[0], q[2], q[1], node->in[2].shape.dims[3]);
     *dtype = BRAZEN_F32;
@@ -11,8 +14,8 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
 }
 
 // One row of q[B*H*Q,D]. The sum so far is rescaled whenever a higher score turns up.
-static void attend(const bz_array *in, const bz_scalar_value *bias, const bz_op_params *params,
-                   int64_t row, bz_scalar_value *to) {
+static void attend(const bz_array *in, int count, const bz_op_params *params, int64_t row,
+                   bz_scalar_value *to) {
     const int64_t head_size = in[0].shape.dims[3], keys = in[1].shape.dims[2],
                   width = in[2].shape.dims[3];
     const int64_t first_key = row / in[0].shape.dims[2] * keys;
@@ -20,7 +23,9 @@ static void attend(const bz_array *in, const bz_scalar_value *bias, const bz_op_
     for (int64_t k = 0; k < keys; k++) {
         const bz_scalar_value *key = in[1].elements + (first_key + k) * head_size;
         const bz_scalar_value *value = in[2].elements + (first_key + k) * width;
-        const double addend = bias ? bias[k].number : 0;
+        double addend = 0;
+        for (int term = BZ_FIRST_BIAS; term < count; term++)
+            addend += in[term].elements[row * keys + k].number;
         const bool is_masked = params->bias_masks && addend <= BZ_MASKING_BIAS;
         const double score =
             is_masked
@@ -40,10 +45,10 @@ static void reference_row(void *job, int64_t row) {
     const bz_reference_call *call = job;
     const bz_array *in = call->in;
     const int64_t heads = in[0].shape.dims[1], queries = in[0].shape.dims[2];
-    const int64_t keys = in[1].shape.dims[2], width = call->result->shape.dims[3];
+    const int64_t width = call->result->shape.dims[3];
     const int64_t query = row % queries, head = row / queries % heads,
                   image = row / queries / heads;
-    attend(in, call->count == 4 ? in[3].elements + row * keys : NULL, call->params, row,
+    attend(in, call->count, call->params, row,
            call->result->elements + ((image * queries + query) * heads + head) * width);
 }
 

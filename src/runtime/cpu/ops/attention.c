@@ -2,6 +2,7 @@
 //
 // It is computed transposed, with queries across the vectors: scores = k q^T and sums = v^T scores.
 // Then the softmax never adds across a vector.
+#include "base/key_pattern.h"
 #include "runtime/cpu/ops/product.h"
 
 #include <float.h>
@@ -17,11 +18,14 @@ typedef struct {
     // Places in a thread's scratch. It keeps one head's k, and its v in transposed blocks of keys.
     int64_t v_pitch, k_at, v_at, staged_at, q_at, scores_at, sums_at, highest_at, total_at;
     int64_t bias_at; // with `bias_masks`, or a bias and `in_bf16`
+    int64_t term_at; // for a bias of two terms
+    bz_key_pattern patterns[BZ_MOST_BIAS_TERMS];
 } attention;
 
 static bool check(const bz_cpu_step *step) {
     if (step->main_count == 3)
         return !step->params.bias_masks && bz_cpu_shapes_match(step, "BHQD BHKD BHKE -> BQHE");
+    if (step->main_count == 5) return bz_cpu_shapes_match(step, "BHQD BHKD BHKE BHQK BHQK -> BQHE");
     return step->main_count == 4 && bz_cpu_shapes_match(step, "BHQD BHKD BHKE BHQK -> BQHE");
 }
 
@@ -34,10 +38,9 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->in_bf16 = step->params.scale > 1e-6 && q[3] <= BZ_CPU_TILE_FLOATS / block;
     for (int i = 0; i < 3; i++) self->in_bf16 &= bz_cpu_takes_pairs(step, i, q[3]);
     self->head_size >>= self->in_bf16;
-    self->score_factor = step->main_count == 4 ? M_LOG2E
-                         : self->in_bf16       ? step->params.scale * M_LOG2E
-                                               : 1;
-    self->query_factor = step->params.scale * (step->main_count == 4 ? 1 : M_LOG2E);
+    const bool has_bias = step->main_count > BZ_FIRST_BIAS;
+    self->score_factor = has_bias ? M_LOG2E : self->in_bf16 ? step->params.scale * M_LOG2E : 1;
+    self->query_factor = step->params.scale * (has_bias ? 1 : M_LOG2E);
     self->key_block =
         bz_cpu_even_part(self->keys, bz_min(MOST_KEYS, step->cache_floats / 8 / block),
                          bz_cpu_tile_height(step->kernels, self->in_bf16));
@@ -53,8 +56,12 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->sums_at = bz_cpu_reserve(floats, self->value_size * block);
     self->highest_at = bz_cpu_reserve(floats, block);
     self->total_at = bz_cpu_reserve(floats, block);
-    if (step->params.bias_masks || (step->main_count == 4 && self->in_bf16))
+    if (step->params.bias_masks || (has_bias && self->in_bf16))
         self->bias_at = bz_cpu_reserve(floats, self->key_block * block);
+    if (step->main_count > BZ_FIRST_BIAS + 1)
+        self->term_at = bz_cpu_reserve(floats, self->key_block * block);
+    for (int i = BZ_FIRST_BIAS; i < step->main_count; i++)
+        self->patterns[i - BZ_FIRST_BIAS] = bz_key_pattern_of(&step->in[i].layout, self->keys);
     return true;
 }
 
@@ -69,6 +76,37 @@ static void read_transposed(const bz_cpu_call *call, int operand, bz_cpu_block b
                             int64_t width) {
     if (block.rows < width) memset(to, 0, (size_t)(block.columns * width) * sizeof(float));
     bz_cpu_read(call, &call->step->in[operand], block, (bz_cpu_matrix){BRAZEN_F32, to, 1, width});
+}
+
+// Transposing is slow, so what repeats along the keys is read once and then copied.
+static void read_term(const bz_cpu_call *call, int operand, bz_cpu_block block, float *to,
+                      int64_t width) {
+    const attention *self = call->step->details;
+    const bz_key_pattern pattern = self->patterns[operand - BZ_FIRST_BIAS];
+    const size_t row_bytes = (size_t)width * sizeof(float);
+    bz_cpu_block part = block;
+    part.columns = pattern.repeats > 1 ? 1 : bz_min(block.columns, pattern.period);
+    for (int64_t done = 0; done < block.columns;) {
+        float *const row = to + done * width;
+        part.column = block.column + done;
+        const int64_t back = done >= pattern.period                      ? pattern.period
+                             : done > 0 && part.column % pattern.repeats ? 1
+                                                                         : 0;
+        if (back) memcpy(row, row - back * width, row_bytes);
+        else read_transposed(call, operand, part, row, width);
+        done += back ? 1 : part.columns;
+    }
+}
+
+static void read_bias(const bz_cpu_call *call, float *scratch, bz_cpu_block block, float *to,
+                      int64_t width) {
+    const attention *self = call->step->details;
+    read_term(call, BZ_FIRST_BIAS, block, to, width);
+    if (call->step->main_count == BZ_FIRST_BIAS + 1) return;
+    float *const second = scratch + self->term_at;
+    read_term(call, BZ_FIRST_BIAS + 1, block, second, width);
+    call->step->kernels->functions[BZ_ADD](to, 0, (bz_cpu_floats){to}, (bz_cpu_floats){second}, 1,
+                                           block.columns * width);
 }
 
 static void read_head(const bz_cpu_call *call, float *scratch, int64_t head) {
@@ -105,7 +143,7 @@ static void replace_masked_scores(const bz_cpu_call *call, float *scratch, bz_cp
                                   int64_t width) {
     const attention *self = call->step->details;
     float *const bias = scratch + self->bias_at, *const scores = scratch + self->scores_at;
-    read_transposed(call, 3, block, bias, width);
+    read_bias(call, scratch, block, bias, width);
     for (int64_t i = 0; i < block.columns * width; i++)
         if (bias[i] <= BZ_MASKING_BIAS) scores[i] = bias[i];
 }
@@ -117,7 +155,7 @@ static void scale_and_add_bias(const bz_cpu_call *call, float *scratch, bz_cpu_b
     const bz_cpu_kernels *kernels = call->step->kernels;
     float *const bias = scratch + self->bias_at, *const scores = scratch + self->scores_at;
     const int64_t count = block.columns * width;
-    read_transposed(call, 3, block, bias, width);
+    read_bias(call, scratch, block, bias, width);
     scale(kernels, scores, count, call->step->params.scale);
     kernels->functions[BZ_ADD](scores, 0, (bz_cpu_floats){scores}, (bz_cpu_floats){bias}, 1, count);
 }
@@ -131,9 +169,10 @@ static void attend(const bz_cpu_call *call, float *scratch, bz_cpu_block queries
     const float *const k = scratch + self->k_at + key * self->head_size;
     const float *const v = scratch + self->v_at + (key >> self->in_bf16) * self->value_size;
     float *const scores = scratch + self->scores_at, *const sums = scratch + self->sums_at;
-    const bool has_bias = call->step->main_count == 4, starts_at_bias = has_bias && !self->in_bf16;
+    const bool has_bias = call->step->main_count > BZ_FIRST_BIAS;
+    const bool starts_at_bias = has_bias && !self->in_bf16;
     const bz_cpu_block bias = {queries.row, queries.rows, key, keys};
-    if (starts_at_bias) read_transposed(call, 3, bias, scores, width);
+    if (starts_at_bias) read_bias(call, scratch, bias, scores, width);
     bz_cpu_multiply_rows(kernels,
                          (bz_cpu_tile){.k_size = self->head_size,
                                        .b = scratch + self->q_at,
