@@ -24,6 +24,9 @@ static inline bool bz_gives_index(bz_combine combine) {
 // FP32 absorbs any finite score into a bias this low, so adding it is the same as replacing.
 #define BZ_MASKING_BIAS (-1e30F)
 
+// The longest sum of products of 8-bit integers. No such sum overflows 32 bits.
+#define BZ_MOST_LEVEL_TERMS 65536
+
 #define BZ_MOST_ROI_SAMPLES 1024 // along a side of a bin, where their number is fixed
 
 // A sliding window. Index 0 is the height and 1 the width.

@@ -70,6 +70,10 @@ static inline bool convert_run(const bz_cpu_kernels *kernels, brazen_dtype to_ty
         return from_type == BRAZEN_F32 ? kernels->narrow(to_type, to, from, count)
                                        : convert_to_half(to_type, to, from_type, from, count);
     if (to_type == BRAZEN_F32 && is_half(from_type)) kernels->widen(to, from_type, from, count);
+    else if (to_type == BRAZEN_F32 && bz_is_level_type(from_type))
+        kernels->widen_bytes(to, from_type, from, count);
+    else if (from_type == BRAZEN_F32 && bz_is_level_type(to_type))
+        kernels->narrow_to_bytes(to_type, to, from, count);
     else bz_convert(to_type, to, from_type, from, count);
     return false;
 }
@@ -109,6 +113,9 @@ static bool copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_ma
     bool overflowed = false;
     if (in_runs && to.row_stride == columns && from.row_stride == columns) {
         overflowed = convert_run(kernels, to.dtype, to.data, from.dtype, from.data, rows * columns);
+    } else if (in_runs && to.dtype == from.dtype && bz_is_level_type(to.dtype)) {
+        kernels->move_levels(&(bz_cpu_level_move){to.dtype, to.dtype, to.data, from.data,
+                                                  to.row_stride, from.row_stride, rows, columns});
     } else if (to.dtype != BRAZEN_F32 || from.dtype != BRAZEN_F32) {
         const int64_t to_step = to.row_stride * (int64_t)brazen_dtype_size(to.dtype);
         const int64_t from_step = from.row_stride * (int64_t)brazen_dtype_size(from.dtype);
@@ -223,17 +230,24 @@ void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block
                     block.columns);
 }
 
-bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view,
-                              bz_cpu_block block) {
+bz_cpu_matrix bz_cpu_as_matrix(const bz_cpu_call *call, const bz_cpu_view *view,
+                               bz_cpu_block block) {
     if (is_diverted(call, view)) return diversion_of(call, block);
-    const float *buffer = call->buffers[view->buffer];
-    if (view->dtype != BRAZEN_F32 || !view->splits || (uintptr_t)buffer % sizeof(float))
-        return (bz_cpu_matrix){0};
+    char *const buffer = call->buffers[view->buffer];
+    const size_t size = bz_type_row(view->dtype)->size;
+    if (!view->splits || (uintptr_t)buffer & (size - 1)) return (bz_cpu_matrix){0};
     const run down = run_at(&view->rows, block.row, block.rows);
     const run across = run_at(&view->within, block.column, block.columns);
-    if (down.count < block.rows || across.count < block.columns || across.stride != 1)
-        return (bz_cpu_matrix){0};
-    return bz_cpu_float_rows(buffer + down.position + across.position, down.stride);
+    if (down.count < block.rows || across.count < block.columns) return (bz_cpu_matrix){0};
+    return (bz_cpu_matrix){view->dtype, buffer + (down.position + across.position) * (int64_t)size,
+                           down.stride, across.stride};
+}
+
+bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view,
+                              bz_cpu_block block) {
+    if (view->dtype != BRAZEN_F32 && !is_diverted(call, view)) return (bz_cpu_matrix){0};
+    const bz_cpu_matrix matrix = bz_cpu_as_matrix(call, view, block);
+    return matrix.column_stride == 1 ? matrix : (bz_cpu_matrix){0};
 }
 
 bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,

@@ -1,6 +1,6 @@
 // Runs an epilogue a term at a time, on chunks small enough that its terms stay in cache. Operands
 // are read, and outputs written, where they lie whenever that is as rows of floats.
-#include "runtime/cpu/step.h"
+#include "runtime/cpu/chain.h"
 
 #include <tgmath.h>
 
@@ -216,8 +216,32 @@ static bool finish_shortly(const bz_cpu_call *call, bz_cpu_block block, bz_cpu_m
     return true;
 }
 
+static bz_cpu_matrix scale_sums(const bz_cpu_call *call, bz_cpu_block block, bz_cpu_matrix sums) {
+    const float *scales = bz_cpu_scales(call) + block.column;
+    const float *bias = bz_cpu_scaled_bias(call) + block.column;
+    for (int64_t i = 0; i < block.rows; i++) {
+        union {
+            int32_t sum;
+            float number;
+        } *const row = bz_cpu_shifted(sums, i, 0).data;
+#pragma omp simd
+        for (int64_t j = 0; j < block.columns; j++)
+            row[j].number = (float)row[j].sum * scales[j] + bias[j];
+    }
+    return bz_cpu_float_rows(sums.data, sums.row_stride);
+}
+
 void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                    bz_cpu_matrix result) {
+    if (bz_is_level_type(result.dtype)) {
+        bz_cpu_write(call, &call->step->out[0], block, result);
+        return;
+    }
+    if (call->step->chain) {
+        bz_cpu_run_chain(call, thread, block, result);
+        return;
+    }
+    if (result.dtype == BRAZEN_I32) result = scale_sums(call, block, result);
     if (finish_shortly(call, block, result)) return;
     const int64_t columns = bz_min(block.columns, BZ_CPU_CHUNK);
     const int64_t rows = (uint32_t)BZ_CPU_CHUNK / (uint32_t)columns;

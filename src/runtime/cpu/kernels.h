@@ -3,7 +3,7 @@
 // which is what makes any division of work between threads give the same bits.
 #pragma once
 
-#include "base/expr.h"
+#include "runtime/cpu/links.h"
 
 #define BZ_TILE_ROWS 6
 #define BZ_MAX_PAIR_ROWS 32
@@ -29,6 +29,24 @@ typedef struct {
     uintptr_t prefetch;
     int64_t prefetch_step;
 } bz_cpu_tile;
+
+// A way to multiply 8-bit levels. Each float of a tile's `a` and `b` is a word of levels that are
+// neighbours in K, and each of `start` and `c` an I32. There is no addend and no ReLU.
+typedef struct bz_cpu_level_unit {
+    brazen_dtype factors; // of `a`: U8 or I8, beside I8 weights; or I16, like the weights
+    int tile_rows;        // if more than BZ_TILE_ROWS, they are as when `in_bf16`
+    void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
+    bool (*ask)(void); // of the system, where that is needed
+    const struct bz_cpu_level_unit *otherwise;
+} bz_cpu_level_unit;
+
+// Copies rows of I8 or U8. Those that change sign are shifted by 128; I16 takes them as they are.
+typedef struct {
+    brazen_dtype to_type, from_type;
+    void *to;
+    const void *from;
+    int64_t to_stride, from_stride, rows, columns; // in levels
+} bz_cpu_level_move;
 
 // A matrix of floats. When `is_uniform`, each row is one vector that stands for all its elements.
 typedef struct {
@@ -70,6 +88,9 @@ typedef struct {
     bool (*ask_for_pairs)(void); // of the system, where that is needed
 
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
+    const bz_cpu_level_unit *level_unit;
+    void (*move_levels)(const bz_cpu_level_move *move);
+    bool (*run_chain)(const bz_cpu_chain_block *block); // returns whether it saw an overflow
     void (*depthwise)(const bz_cpu_depthwise_row *row);
 
     // One tile's (side + 2)^2 pixels to as many points, which lie `stride` apart in whole vectors.
@@ -84,6 +105,8 @@ typedef struct {
     void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits
     // Returns whether a finite number became infinite.
     bool (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
+    void (*widen_bytes)(float *to, brazen_dtype from_type, const void *from, int64_t count);
+    void (*narrow_to_bytes)(brazen_dtype to_type, void *to, const float *from, int64_t count);
 
     void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
     void (*softmax)(float *to, const float *from, int64_t count);
@@ -99,5 +122,5 @@ typedef struct {
                  int64_t channels, bool is_max, float divisor);
 } bz_cpu_kernels;
 
-extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx512, bz_cpu_avx512_bf16,
-    bz_cpu_amx, bz_cpu_neon;
+extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx_vnni, bz_cpu_avx512,
+    bz_cpu_avx512_vnni, bz_cpu_avx512_bf16, bz_cpu_amx, bz_cpu_neon, bz_cpu_neon_dot;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <sys/syscall.h>
 
 // Linux is asked, since it must save the registers. Every processor that has them multiplies BF16.
@@ -16,10 +17,18 @@ static bool has_matrix_unit(void) {
     uint64_t features = 0;
     return syscall(SYS_arch_prctl, GET_SUPPORTED, &features) == 0 && features >> TILE_DATA & 1;
 }
+
+// Clang 14 has no name for it.
+static bool has_avx_vnni(void) {
+    unsigned features = 0, unused;
+    return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features >> 4 & 1;
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 const bz_cpu_kernels *bz_cpu_supported_kernels(int index) {
-    const bz_cpu_kernels *supported[5];
+    const bz_cpu_kernels *supported[7];
     int count = 0;
 #ifdef __x86_64__
     const bool v3 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
@@ -28,9 +37,12 @@ const bz_cpu_kernels *bz_cpu_supported_kernels(int index) {
                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
     if (v4 && has_matrix_unit()) supported[count++] = &bz_cpu_amx;
     if (v4 && __builtin_cpu_supports("avx512bf16")) supported[count++] = &bz_cpu_avx512_bf16;
+    if (v4 && __builtin_cpu_supports("avx512vnni")) supported[count++] = &bz_cpu_avx512_vnni;
     if (v4) supported[count++] = &bz_cpu_avx512;
+    if (v3 && has_avx_vnni()) supported[count++] = &bz_cpu_avx_vnni;
     if (v3) supported[count++] = &bz_cpu_avx2;
 #elif defined(__aarch64__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) supported[count++] = &bz_cpu_neon_dot;
     supported[count++] = &bz_cpu_neon;
 #endif
     supported[count++] = &bz_cpu_portable;

@@ -193,6 +193,21 @@ static brazen_status read_views(const bz_plan *plan, const json_t *body, bz_aren
     return BRAZEN_OK;
 }
 
+// As graph/core/ops.h has them. No sum can then overflow 32 bits.
+static bool multiplies_levels(const bz_cpu_step *step) {
+    if (step->main_count != 4 || !bz_is_level_type(step->in[0].dtype)) return false;
+    const bz_cpu_view *in = step->in;
+    const bz_op_params *params = &step->params;
+    if (!bz_same_shape(in[3].shape, in[2].shape) || !bz_elements(in[1].shape) ||
+        params->relu_input || params->normalize_input)
+        return false;
+    if (in[0].dtype == BRAZEN_F8) return in[1].dtype == BRAZEN_F8 && params->fill == 0;
+    const int lowest = in[0].dtype == BRAZEN_I8 ? -128 : 0;
+    return in[1].dtype == BRAZEN_I8 && !params->skips_zero_weights &&
+           bz_elements_between(in[1].shape, 1, in[1].shape.rank) <= BZ_MOST_LEVEL_TERMS &&
+           bz_nearest_level(params->fill, lowest, lowest + 255) == params->fill;
+}
+
 brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_arena *arena,
                                 bz_cpu_step *step, brazen_error *err) {
     if (!read_shape(json_object_get(body, "shape"), &step->shape) || !bz_elements(step->shape))
@@ -204,10 +219,13 @@ brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_aren
     if (!read_epilogue(body, step))
         return bz_fail(err, BRAZEN_BAD_FILE, "its epilogue is not valid");
 
+    const json_t *name = json_object_get(body, "op");
+    step->has_scales =
+        (is_named(name, "Linear") || is_named(name, "Conv")) && multiplies_levels(step);
     for (int row = 0; row < BZ_COUNT(ops); row++) {
         const bz_cpu_op *op = step->op = ops[row];
-        if (!is_named(json_object_get(body, "op"), op->name)) continue;
-        if ((op->operands != BZ_CPU_ANY && op->operands != step->main_count) ||
+        if (!is_named(name, op->name)) continue;
+        if ((op->operands != BZ_CPU_ANY && op->operands != step->main_count - step->has_scales) ||
             (op->check && !op->check(step)))
             return bz_fail(err, BRAZEN_BAD_FILE, "its operands do not suit the op %s", op->name);
         if (step->params.in_double && !op->takes_doubles) continue;

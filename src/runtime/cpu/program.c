@@ -2,6 +2,7 @@
 #include "runtime/cpu/program.h"
 
 #include "base/processors.h"
+#include "runtime/cpu/chain.h"
 #include "runtime/cpu/machine.h"
 
 #include <stdlib.h>
@@ -13,6 +14,15 @@ static bool packs_once(const bz_cpu_step *step) {
     for (int i = 1; i < step->main_count; i++)
         if (!step->in[i].constant) return false;
     return step->op->pack != NULL;
+}
+
+static bool wants_chain(const bz_cpu_step *step) {
+    bool has_levels = step->gives_sums || bz_uses_function(&step->epilogue, BZ_ROUND);
+    for (int i = 0; i < step->epilogue.count; i++)
+        has_levels |= bz_is_quantizer(step->epilogue.terms[i].function);
+    for (int i = step->main_count; i < step->in_count; i++)
+        has_levels |= bz_is_level_type(step->in[i].dtype);
+    return has_levels;
 }
 
 static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_error *err) {
@@ -29,6 +39,8 @@ static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_err
         return bz_out_of_memory(err);
     for (int i = step->main_count; i < step->in_count + step->out_count; i++)
         bz_cpu_set_width(&step->in[i], step->width);
+    if (wants_chain(step) && !bz_cpu_compile_chain(step, &program->arena))
+        return bz_out_of_memory(err);
     program->shared_floats = bz_max(
         program->shared_floats, step->shared_floats + (packs_once(step) ? 0 : step->packed_floats));
     program->thread_floats = bz_max(program->thread_floats, step->thread_floats);

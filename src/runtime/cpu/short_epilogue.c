@@ -56,6 +56,10 @@ bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
 bz_cpu_matrix bz_cpu_room_for(const bz_cpu_call *call, const bz_cpu_thread *thread,
                               brazen_dtype kind, bz_cpu_block block) {
     const bz_cpu_short_epilogue *epilogue = &call->step->short_epilogue;
+    if (bz_is_level_type(kind)) {
+        const bz_cpu_matrix levels = bz_cpu_as_matrix(call, &call->step->out[0], block);
+        if (levels.column_stride == 1) return levels;
+    }
     const bz_cpu_matrix output = kind == BRAZEN_F32 && epilogue->holds && !epilogue->addend
                                      ? bz_cpu_in_place(call, &call->step->out[0], block)
                                      : (bz_cpu_matrix){0};

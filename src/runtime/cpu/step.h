@@ -39,6 +39,7 @@ typedef struct {
     const bz_cpu_view *addend;
 } bz_cpu_short_epilogue;
 
+typedef struct bz_cpu_chain bz_cpu_chain;
 typedef struct bz_cpu_op bz_cpu_op;
 typedef struct bz_cpu_step bz_cpu_step;
 
@@ -49,10 +50,15 @@ struct bz_cpu_step {
     bz_cpu_view *in, *out;
     int in_count, main_count, out_count;
     bz_expr epilogue;
-    bool may_feed; // only the next step reads its output, and its operands last through that step
+    bool has_scales; // a Linear or a Conv of 8-bit levels, whose operand 3 they are
+    bool may_feed;   // only the next step reads its output, and its operands last through that step
 
     const bz_cpu_kernels *kernels;
     bz_cpu_short_epilogue short_epilogue;
+    const bz_cpu_chain *chain; // or NULL
+    // The op's result is I32 sums, which the epilogue takes through bz_cpu_scales.
+    bool gives_sums;
+    int64_t scales_at; // in `packed`
     int64_t cache_floats;
     int64_t width; // of the result; its last axis unless `prepare` says otherwise
     // The memory that the step needs, in floats: for good, during a run, and for each thread.
@@ -186,6 +192,13 @@ static inline bz_cpu_matrix bz_cpu_float_rows(const float *data, int64_t stride)
 static inline brazen_dtype bz_cpu_kind(const bz_cpu_step *step, brazen_dtype dtype) {
     return !bz_is_float(dtype) ? BRAZEN_I64 : step->params.in_double ? BRAZEN_F64 : BRAZEN_F32;
 }
+// The same for an op that only moves its first operand's numbers: bytes may stay bytes.
+static inline brazen_dtype bz_cpu_moved_kind(const bz_cpu_step *step) {
+    const brazen_dtype dtype = step->in[0].dtype;
+    const bool only_stores = step->out_count == 1 && step->out[0].dtype == dtype &&
+                             step->epilogue.terms[step->epilogue.outputs[0]].function == BZ_RESULT;
+    return only_stores && bz_is_level_type(dtype) ? dtype : bz_cpu_kind(step, dtype);
+}
 static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, int64_t columns) {
     const int64_t size = matrix.dtype == BRAZEN_F32 ? 4 : (int64_t)brazen_dtype_size(matrix.dtype);
     matrix.data =
@@ -196,18 +209,27 @@ static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, i
 // Returns whether a finite number became infinite in a 16-bit type.
 bool bz_cpu_copy(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
                  int64_t columns);
+// As the kernels' move_levels, on matrices whose columns touch.
+static inline void bz_cpu_move_levels(const bz_cpu_call *call, bz_cpu_matrix to, bz_cpu_matrix from,
+                                      int64_t rows, int64_t columns) {
+    call->step->kernels->move_levels(&(bz_cpu_level_move){
+        to.dtype, from.dtype, to.data, from.data, to.row_stride, from.row_stride, rows, columns});
+}
 void bz_cpu_set_width(bz_cpu_view *view, int64_t width); // at first it is the last axis
 void bz_cpu_read(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
                  bz_cpu_matrix to);
 void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
                   bz_cpu_matrix from);
+// The block where it lies, if that is as an aligned matrix; else `data` is NULL.
+bz_cpu_matrix bz_cpu_as_matrix(const bz_cpu_call *call, const bz_cpu_view *view,
+                               bz_cpu_block block);
 // The block where it lies, if that is as aligned rows of floats; else `data` is NULL.
 bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block);
 // The block where it lies if that will do, and else a dense copy in `room`.
 bz_cpu_matrix bz_cpu_read_floats(const bz_cpu_call *call, const bz_cpu_view *view,
                                  bz_cpu_block block, float *room);
 
-// Asks for a main operand as an array of `kind` (F32, F64, I64 or BF16) with `strides`, of which
+// Asks for a main operand as an array of `kind` with `strides`, of which
 // the last is 1, and for BF16 the others even. Unless it already is one, it is copied to shared
 // memory before each run.
 void bz_cpu_want_array(bz_cpu_step *step, int operand, brazen_dtype kind);
@@ -233,7 +255,16 @@ static inline bz_cpu_matrix bz_cpu_tile_for(const bz_cpu_thread *thread, brazen_
 // Runs `task` on blocks that cover the result.
 void bz_cpu_each_result_block(const bz_cpu_call *call, bz_cpu_block_task *task);
 
-// `result` holds the block in rows of F32, F64 or I64. A Map passes a zeroed one.
+// One number for each column of a step that `gives_sums`.
+static inline float *bz_cpu_scales(const bz_cpu_call *call) {
+    return call->packed + call->step->scales_at;
+}
+static inline float *bz_cpu_scaled_bias(const bz_cpu_call *call) {
+    return bz_cpu_scales(call) + call->step->width;
+}
+
+// `result` holds the block in rows of F32, F64 or I64, of sums, or of bz_cpu_moved_kind. It may be
+// overwritten. A Map passes a zeroed one.
 void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                    bz_cpu_matrix result);
 

@@ -34,11 +34,61 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
     }
 }
 
+static int32_t word_product(const void *a, const void *b, bool is_signed) {
+    int32_t sum = 0;
+    for (int i = 0; i < 4; i++)
+        sum +=
+            (is_signed ? ((const int8_t *)a)[i] : ((const uint8_t *)a)[i]) * ((const int8_t *)b)[i];
+    return sum;
+}
+
+static void multiply_bytes(const bz_cpu_tile *tile, int64_t rows, int64_t vectors, bool is_signed) {
+    const int64_t width = vectors * bz_cpu_portable.lanes;
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < width * (1 + tile->more_panels); j++) {
+            const float *b = tile->b + j / width * tile->b_step + j % width;
+            int32_t sum;
+            memcpy(&sum, tile->start + i * tile->start_stride + j, sizeof sum);
+            for (int64_t segment = 0; segment < tile->segments; segment++)
+                for (int64_t k = 0; k < tile->k_size; k++, b += width)
+                    sum += word_product(tile->a[i] + tile->offsets[segment] + k, b, is_signed);
+            memcpy(tile->c + i * tile->c_stride + j, &sum, sizeof sum);
+        }
+    }
+}
+
+static void multiply_unsigned(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    multiply_bytes(tile, rows, vectors, false);
+}
+
+static void multiply_signed(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    multiply_bytes(tile, rows, vectors, true);
+}
+
+static void multiply_byte_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    if (rows > BZ_MAX_PAIR_ROWS || tile->k_size % 16) abort();
+    for (int64_t i = 2; i < rows; i++)
+        if (tile->a[i] - tile->a[i - 1] != tile->a[1] - tile->a[0]) abort();
+    multiply_unsigned(tile, rows, vectors);
+}
+
+const bz_cpu_kernels *test_emulated_dot_products(brazen_dtype factors) {
+    static const bz_cpu_level_unit units[] = {{BRAZEN_U8, BZ_TILE_ROWS, multiply_unsigned},
+                                              {BRAZEN_I8, BZ_TILE_ROWS, multiply_signed}};
+    static bz_cpu_kernels kernels;
+    kernels = bz_cpu_portable;
+    kernels.name = "emulated dot products";
+    kernels.level_unit = &units[factors == BRAZEN_I8];
+    return &kernels;
+}
+
 const bz_cpu_kernels *test_emulated_matrix_unit(void) {
+    static const bz_cpu_level_unit unit = {BRAZEN_U8, BZ_MAX_PAIR_ROWS, multiply_byte_matrices};
     static bz_cpu_kernels kernels;
     kernels = bz_cpu_portable;
     kernels.name = "emulated matrix unit";
     kernels.pair_rows_at_once = BZ_MAX_PAIR_ROWS;
     kernels.multiply = multiply;
+    kernels.level_unit = &unit;
     return &kernels;
 }

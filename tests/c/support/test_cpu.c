@@ -50,9 +50,11 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
     bz_end_lease(&weights);
 }
 
-static bool has_bf16_values(const bz_graph *graph) {
+static bool may_use_matrix_unit(const bz_graph *graph) {
     for (const bz_node *node = graph->first; node; node = node->next)
-        if (node->in_count && node->in[0].value->dtype == BRAZEN_BF16) return true;
+        if (bz_multiplies_levels(node) ||
+            (node->in_count && bz_type_of(node->in[0]) == BRAZEN_BF16))
+            return true;
     return false;
 }
 
@@ -66,8 +68,14 @@ void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double toleran
     EXPECT_OK(bz_read_plan(&engine->blobs, &engine->plans[0], &plan, err));
     for (int i = 0; bz_cpu_supported_kernels(i); i++)
         check_kernels(graph, &plan, bz_cpu_supported_kernels(i), inputs, &expected, tolerance);
-    if (has_bf16_values(graph))
+    if (may_use_matrix_unit(graph))
         check_kernels(graph, &plan, test_emulated_matrix_unit(), inputs, &expected, tolerance);
+    if (graph->last && bz_multiplies_levels(graph->last)) {
+        check_kernels(graph, &plan, test_emulated_dot_products(BRAZEN_U8), inputs, &expected,
+                      tolerance);
+        check_kernels(graph, &plan, test_emulated_dot_products(BRAZEN_I8), inputs, &expected,
+                      tolerance);
+    }
     bz_free_plan(&plan);
     brazen_engine_destroy(engine);
     test_free_tensors(&expected);

@@ -1,6 +1,6 @@
-// BF16 products on Intel's matrix unit. Its eight registers are 16 rows of 16 floats or pairs:
-// 0 to 3 hold two by two of the sums, 4 and 5 the left side, 6 and 7 the right.
-// It is assembly, so that the compiler cannot use the extension anywhere else.
+// BF16 and 8-bit products on Intel's matrix unit. Its eight registers are 16 rows of 16 floats or
+// words: 0 to 3 hold two by two of the sums, 4 and 5 the left side, 6 and 7 the right. It is
+// assembly, so that the compiler cannot use the extension anywhere else.
 #pragma once
 
 #include "runtime/cpu/isa/multiply.h"
@@ -22,7 +22,11 @@ static bool is_matrix_unit_granted(void) {
 #define STORE_MATRIX(number, to, stride)                                                           \
     __asm__ volatile("tilestored %%tmm" #number ", (%0,%1,4)" ::"r"(to), "r"((int64_t)(stride))    \
                      : "memory")
-#define ADD_PRODUCT(sums, a, b) __asm__ volatile("tdpbf16ps %tmm" #b ", %tmm" #a ", %tmm" #sums)
+#define ADD_PRODUCT(sums, a, b)                                                                    \
+    do {                                                                                           \
+        if (in_bytes) __asm__ volatile("tdpbusd %tmm" #b ", %tmm" #a ", %tmm" #sums);              \
+        else __asm__ volatile("tdpbf16ps %tmm" #b ", %tmm" #a ", %tmm" #sums);                     \
+    } while (0)
 
 static void shape_registers(int64_t rows) {
     const uint8_t upper = (uint8_t)bz_min(rows, SIDE), lower = (uint8_t)bz_max(rows - SIDE, 1);
@@ -38,7 +42,7 @@ static void shape_registers(int64_t rows) {
 
 // Sixteen steps in K. `tall` and `wide` say whether the second row and column of sums exist.
 INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64_t b_stride,
-                         const bool tall, const bool wide) {
+                         const bool tall, const bool wide, const bool in_bytes) {
     LOAD_MATRIX(4, a, a_stride);
     LOAD_MATRIX(6, b, b_stride);
     ADD_PRODUCT(0, 4, 6);
@@ -54,7 +58,8 @@ INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64
 
 // The columns from `left` on, whose weights are at `b` in a panel of `width`.
 INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t left, const float *b,
-                              int64_t width, const bool tall, const bool wide) {
+                              int64_t width, const bool tall, const bool wide,
+                              const bool in_bytes) {
     static const float zeros[2 * SIDE];
     const float *const start = tile->start ? tile->start + left : zeros;
     const int64_t start_stride = tile->start ? tile->start_stride : 0;
@@ -67,14 +72,15 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
     const int64_t a_stride = rows > 1 ? tile->a[1] - tile->a[0] : 0;
     const int64_t rest = tile->k_size % SIDE, whole = tile->k_size - rest;
     for (int64_t k = 0; k < whole; k += SIDE)
-        add_matrices(a + k, a_stride, b + k * width, width, tall, wide);
+        add_matrices(a + k, a_stride, b + k * width, width, tall, wide, in_bytes);
     if (rest) { // zeros on both sides, as what lies beyond either may be NaN
         vec last_a[2 * SIDE], last_b[SIDE][2];
         for (int64_t i = 0; i < rows; i++) last_a[i] = load_first(a + i * a_stride + whole, rest);
         for (int64_t k = 0; k < SIDE; k++)
             for (int j = 0; j <= wide; j++)
                 last_b[k][j] = k < rest ? load(b + (whole + k) * width + j * SIDE) : splat(0);
-        add_matrices((const float *)last_a, SIDE, (const float *)last_b, 2 * SIDE, tall, wide);
+        add_matrices((const float *)last_a, SIDE, (const float *)last_b, 2 * SIDE, tall, wide,
+                     in_bytes);
     }
 
     float *const c = tile->c + left;
@@ -95,11 +101,8 @@ static void add_and_apply_relu(const bz_cpu_tile *tile, int64_t rows, int64_t co
     }
 }
 
-static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
-    if (!tile->in_bf16) {
-        multiply(tile, rows, vectors);
-        return;
-    }
+INLINE void multiply_panels(const bz_cpu_tile *tile, int64_t rows, int64_t vectors,
+                            const bool in_bytes) {
     const int64_t width = vectors * SIDE;
     shape_registers(rows);
     for (int64_t panel = 0; panel <= tile->more_panels; panel++) {
@@ -107,11 +110,22 @@ static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int
             const float *const b = tile->b + panel * tile->b_step + j;
             const int64_t left = panel * width + j;
             const bool tall = rows > SIDE, wide = width - j > SIDE;
-            if (tall && wide) multiply_matrices(tile, rows, left, b, width, true, true);
-            else multiply_matrices(tile, rows, left, b, width, tall, wide);
+            if (tall && wide) multiply_matrices(tile, rows, left, b, width, true, true, in_bytes);
+            else multiply_matrices(tile, rows, left, b, width, tall, wide, in_bytes);
         }
     }
     __asm__ volatile("tilerelease");
     if (tile->addend || tile->with_relu)
         add_and_apply_relu(tile, rows, width * (1 + tile->more_panels));
 }
+
+static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    if (tile->in_bf16) multiply_panels(tile, rows, vectors, false);
+    else multiply(tile, rows, vectors);
+}
+
+static void multiply_byte_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    multiply_panels(tile, rows, vectors, true);
+}
+static const bz_cpu_level_unit matrix_level_unit = {
+    BRAZEN_U8, BZ_MAX_PAIR_ROWS, multiply_byte_matrices, is_matrix_unit_granted, &byte_unit};

@@ -1,7 +1,7 @@
 // Between floats and the 16-bit types.
 #pragma once
 
-#include "runtime/cpu/isa/vector.h"
+#include "runtime/cpu/isa/bytes.h"
 
 INLINE vec widened(brazen_dtype type, vec_halves x) {
     return type == BRAZEN_F16 ? from_f16(x) : (vec)(__builtin_convertvector(x, vec_bits) << 16);
@@ -47,10 +47,7 @@ static bool narrow(brazen_dtype to_type, void *to, const float *from, int64_t co
         memcpy(bytes, &last, 2 * (size_t)count);
         overflowed |= overflows(to_type, wide);
     }
-    uint64_t words[LANES / 2], any = 0;
-    memcpy(words, &overflowed, sizeof words);
-    UNROLLED(int i = 0; i < LANES / 2; i++) any |= words[i];
-    return any != 0;
+    return any_lane(overflowed);
 }
 
 // Of two numbers whose low halves are zero.

@@ -1,7 +1,7 @@
 // Scalar functions on vectors. The polynomials are minimax fits; every function keeps NaN.
 #pragma once
 
-#include "runtime/cpu/isa/vector.h"
+#include "runtime/cpu/isa/bytes.h"
 
 #define LOG2_E 1.44269504F
 
@@ -146,6 +146,7 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
     F(NEG, -a)                                                                                     \
     F(ABS, magnitude(a))                                                                           \
     F(RELU, at_least(a, splat(0)))                                                                 \
+    F(ROUND, rounded(a))                                                                           \
     F(SQRT, square_root(a))                                                                        \
     F(EXP, exponential(a))                                                                         \
     F(ERF, error_function(a))                                                                      \

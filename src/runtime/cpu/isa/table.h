@@ -2,6 +2,7 @@
 // for the name and the products.
 #pragma once
 
+#include "runtime/cpu/isa/chain.h"
 #include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
 #include "runtime/cpu/isa/multiply.h"
@@ -17,4 +18,5 @@
     .silu = matrix_SILU, .hard_swish = matrix_HARD_SWISH, .relu6 = matrix_RELU6,                   \
     .functions = {VECTOR_FUNCTIONS(LIST_FUNCTION)}, .widen = widen, .narrow = narrow,              \
     .norm = norm, .softmax = softmax, .weigh_scores = weigh_scores, .pair_rows = pair_rows,        \
-    .blend = blend, .pool = pool
+    .blend = blend, .pool = pool, .move_levels = move_levels, .run_chain = run_chain,              \
+    .widen_bytes = widen_bytes, .narrow_to_bytes = narrow_to_bytes

@@ -1,9 +1,8 @@
 // x86-64-v3: sixteen registers of eight floats.
 #define LANES 8
 #define TILE_VECTORS 2
-#include "runtime/cpu/isa/vector.h"
-
-#include <immintrin.h>
+#define WIDE(name) _mm256_##name
+#include "runtime/cpu/isa/x86_bytes.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec at_least(vec x, vec bound) { return _mm256_max_ps(bound, x); }
@@ -20,6 +19,19 @@ INLINE vec_halves to_f16(vec x) {
     return (vec_halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE vec rounded(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE wide_integers repeated(__m128i x) { return _mm256_broadcastsi128_si256(x); }
+INLINE wide_integers choose_by_bit(wide_integers bytes, int bit, wide_integers set,
+                                   wide_integers clear) {
+    return _mm256_blendv_epi8(clear, set, _mm256_slli_epi16(bytes, 7 - bit));
+}
+INLINE wide_integers permute_words(wide_integers x, vec_mask from) {
+    return _mm256_permutevar8x32_epi32(x, (wide_integers)from);
+}
+
 #include "runtime/cpu/isa/table.h"
 
-const bz_cpu_kernels bz_cpu_avx2 = {.name = "avx2", .multiply = multiply, KERNELS};
+const bz_cpu_kernels bz_cpu_avx2 = {
+    .name = "avx2", .multiply = multiply, .level_unit = &short_unit, KERNELS};
+const bz_cpu_kernels bz_cpu_avx_vnni = {
+    .name = "avx-vnni", .multiply = multiply, .level_unit = &byte_unit, KERNELS};

@@ -1,9 +1,8 @@
 // x86-64-v4: thirty-two registers of sixteen floats.
 #define LANES 16
 #define TILE_VECTORS 4
-#include "runtime/cpu/isa/vector.h"
-
-#include <immintrin.h>
+#define WIDE(name) _mm512_##name
+#include "runtime/cpu/isa/x86_bytes.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec at_least(vec x, vec bound) { return _mm512_max_ps(bound, x); }
@@ -18,6 +17,19 @@ INLINE void store_first(float *to, vec x, int64_t count) {
 INLINE vec from_f16(vec_halves x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE vec_halves to_f16(vec x) {
     return (vec_halves)_mm512_maskz_cvtps_ph(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE vec rounded(vec x) {
+    return _mm512_maskz_roundscale_ps(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT);
+}
+INLINE wide_integers repeated(__m128i x) { return _mm512_broadcast_i32x4(x); }
+INLINE wide_integers choose_by_bit(wide_integers bytes, int bit, wide_integers set,
+                                   wide_integers clear) {
+    const __mmask64 mask = _mm512_test_epi8_mask(bytes, _mm512_set1_epi8((char)(1 << bit)));
+    return _mm512_mask_mov_epi8(clear, mask, set);
+}
+INLINE wide_integers permute_words(wide_integers x, vec_mask from) {
+    return _mm512_permutexvar_epi32((wide_integers)from, x);
 }
 
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
@@ -37,11 +49,18 @@ INLINE vec add_pair_products(vec a, vec b, vec sum) {
 #include "runtime/cpu/isa/amx.h"
 #include "runtime/cpu/isa/table.h"
 
-const bz_cpu_kernels bz_cpu_avx512 = {.name = "avx512", .multiply = multiply, KERNELS};
-const bz_cpu_kernels bz_cpu_avx512_bf16 = {
-    .name = "avx512-bf16", .pair_rows_at_once = BZ_TILE_ROWS, .multiply = multiply, KERNELS};
+const bz_cpu_kernels bz_cpu_avx512 = {
+    .name = "avx512", .multiply = multiply, .level_unit = &short_unit, KERNELS};
+const bz_cpu_kernels bz_cpu_avx512_vnni = {
+    .name = "avx512-vnni", .multiply = multiply, .level_unit = &byte_unit, KERNELS};
+const bz_cpu_kernels bz_cpu_avx512_bf16 = {.name = "avx512-bf16",
+                                           .pair_rows_at_once = BZ_TILE_ROWS,
+                                           .multiply = multiply,
+                                           .level_unit = &byte_unit,
+                                           KERNELS};
 const bz_cpu_kernels bz_cpu_amx = {.name = "amx-bf16",
                                    .pair_rows_at_once = BZ_MAX_PAIR_ROWS,
                                    .ask_for_pairs = is_matrix_unit_granted,
                                    .multiply = multiply_with_matrix_unit,
+                                   .level_unit = &matrix_level_unit,
                                    KERNELS};

@@ -26,8 +26,7 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
                       bz_cpu_block block) {
     (void)job;
     const bz_cpu_step *step = call->step;
-    const bz_cpu_matrix result =
-        bz_cpu_room_for(call, thread, bz_cpu_kind(step, step->in[0].dtype), block);
+    const bz_cpu_matrix result = bz_cpu_room_for(call, thread, bz_cpu_moved_kind(step), block);
     const int64_t end = block.column + block.columns;
     int64_t start = 0;
     for (const bz_cpu_view *part = step->in; start < end; start += part++->width) {

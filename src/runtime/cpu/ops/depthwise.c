@@ -55,6 +55,11 @@ static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     self->blocks = bz_ceil_div(out[3], self->channels);
 }
 
+// The level that padding reads. It is taken off the input, so that the kernel can pad with zeros.
+static float zero_point(const bz_cpu_step *step) {
+    return step->has_scales ? (float)step->params.fill : 0;
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     depthwise *self = step->details;
@@ -66,6 +71,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->lines_at = bz_cpu_reserve(&step->thread_floats,
                                     2 * (int64_t)window->size[0]); // pointers
     self->taps = (int64_t)window->size[0] * window->size[1];
+    step->packing = (int)zero_point(step);
     bz_cpu_set_width(&step->in[1], self->taps);
     bz_cpu_reserve(&step->packed_floats, bz_round_up(step->width, GROUP) * (self->taps + 1));
     return true;
@@ -84,6 +90,12 @@ static void pack(const bz_cpu_call *call) {
         bz_cpu_read(call, &step->in[1], (bz_cpu_block){first, channels, 0, self->taps},
                     (bz_cpu_matrix){BRAZEN_F32, bias + width, 1, width});
         bz_cpu_round_weights(step, bias + width, self->taps * width);
+        bz_cpu_scale_weights(call, first, channels, bias + width, self->taps, width);
+        for (int64_t c = 0; c < channels && zero_point(step) != 0; c++) {
+            double sum = 0;
+            for (int64_t tap = 1; tap <= self->taps; tap++) sum += bias[tap * width + c];
+            bias[c] = (float)(bias[c] + sum * zero_point(step));
+        }
     }
 }
 
@@ -113,6 +125,8 @@ static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     const int64_t *x = step->in[0].shape.dims, pixels = at->in_columns.end - at->in_columns.first;
+    float zero_points[BZ_MAX_LANES];
+    for (int lane = 0; lane < BZ_MAX_LANES; lane++) zero_points[lane] = zero_point(step);
     for (int64_t y = lines.first, count; y < lines.end; y += count) {
         const int64_t slot = y % self->ring_lines;
         count = pixels < x[2] ? 1 : bz_min(lines.end - y, self->ring_lines - slot);
@@ -121,6 +135,10 @@ static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band
         float *const to = thread->scratch + self->ring_at + slot * at->y_stride;
         bz_cpu_fetch(call, thread, block, bz_cpu_float_rows(to, at->x_stride));
         const bz_cpu_floats fetched = {to, at->x_stride};
+        if (zero_point(step) != 0)
+            step->kernels->functions[BZ_SUB](to, at->x_stride, fetched,
+                                             (bz_cpu_floats){zero_points, 0, true}, block.rows,
+                                             block.columns);
         if (step->params.relu_input)
             step->kernels->functions[BZ_RELU](to, at->x_stride, fetched, fetched, block.rows,
                                               block.columns);

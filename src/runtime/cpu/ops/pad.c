@@ -13,7 +13,7 @@ static bool check(const bz_cpu_step *step) {
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
+    bz_cpu_want_array(step, 0, bz_cpu_moved_kind(step));
     return true;
 }
 
@@ -45,8 +45,7 @@ static void run_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void
                       bz_cpu_block block) {
     (void)job;
     const bz_cpu_step *step = call->step;
-    const bz_cpu_matrix result =
-        bz_cpu_tile_for(thread, bz_cpu_kind(step, step->in[0].dtype), block);
+    const bz_cpu_matrix result = bz_cpu_tile_for(thread, bz_cpu_moved_kind(step), block);
     const int64_t size = (int64_t)brazen_dtype_size(result.dtype),
                   end = block.column + block.columns;
     const int last = step->shape.rank - 1;

@@ -7,9 +7,15 @@ static bool check(const bz_cpu_step *step) {
            (step->params.combine == BZ_COMBINE_MAX || step->params.combine == BZ_COMBINE_MEAN);
 }
 
+static brazen_dtype kind_of(const bz_cpu_step *step) {
+    const brazen_dtype dtype = step->in[0].dtype;
+    return step->params.combine == BZ_COMBINE_MAX && !bz_is_float(dtype) ? bz_cpu_moved_kind(step)
+                                                                         : bz_cpu_kind(step, dtype);
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
+    bz_cpu_want_array(step, 0, kind_of(step));
     return true;
 }
 
@@ -50,14 +56,39 @@ static void pool_integers(int64_t *to, const int64_t *from, const int64_t counts
     }
 }
 
+// `flip` is 128 for I8, which then orders as U8 does.
+static inline void highest_bytes(uint8_t *to, const uint8_t *from, const int64_t counts[2],
+                                 const int64_t steps[2], const int channels, uint8_t flip) {
+    uint8_t highest[16] = {0};
+    for (int64_t i = 0; i < counts[0]; i++) {
+        for (int64_t j = 0; j < counts[1]; j++) {
+            const uint8_t *const pixel = from + i * steps[0] + j * steps[1];
+#pragma omp simd
+            for (int c = 0; c < channels; c++) {
+                const uint8_t level = pixel[c] ^ flip;
+                highest[c] = level > highest[c] ? level : highest[c];
+            }
+        }
+    }
+#pragma omp simd
+    for (int c = 0; c < channels; c++) to[c] = highest[c] ^ flip;
+}
+
+static void pool_bytes(uint8_t *to, const uint8_t *from, const int64_t counts[2],
+                       const int64_t steps[2], int64_t channels, uint8_t flip) {
+    if (counts[0] == 0 || counts[1] == 0) flip = 0; // no integers at all give 0
+    int64_t c = 0;
+    for (; c + 16 <= channels; c += 16) highest_bytes(to + c, from + c, counts, steps, 16, flip);
+    if (c < channels) highest_bytes(to + c, from + c, counts, steps, (int)(channels - c), flip);
+}
+
 static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                        bz_cpu_block block) {
     (void)job;
     const bz_cpu_step *step = call->step;
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
     const int *dilation = step->params.window.dilation;
-    const bz_cpu_matrix result =
-        bz_cpu_room_for(call, thread, bz_cpu_kind(step, step->in[0].dtype), block);
+    const bz_cpu_matrix result = bz_cpu_room_for(call, thread, kind_of(step), block);
     const bz_cpu_matrix x = {result.dtype, (void *)bz_cpu_array(call, 0), 0, 1};
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];
@@ -74,6 +105,8 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
         if (result.dtype == BRAZEN_F32)
             step->kernels->pool(to, from, counts, steps, block.columns,
                                 step->params.combine == BZ_COMBINE_MAX, (float)divisor);
+        else if (result.dtype != BRAZEN_I64)
+            pool_bytes(to, from, counts, steps, block.columns, result.dtype == BRAZEN_I8 ? 128 : 0);
         else pool_integers(to, from, counts, steps, block.columns, step->params.combine, divisor);
         if (++column == out[2]) column = 0, row++;
         if (row == out[1]) row = 0, image++;

@@ -23,7 +23,8 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
         bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
     const int64_t k_size = bz_max(1, product->segments * product->k_size);
     const int64_t longest_k = weights / panel;
-    product->tile_rows = bz_cpu_tile_height(step->kernels, product->in_bf16);
+    product->tile_rows = product->level_unit ? product->level_unit->tile_rows
+                                             : bz_cpu_tile_height(step->kernels, product->in_bf16);
     const int64_t k_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
     product->pass_k_size = bz_cpu_even_part(product->k_size, longest_k, k_at_once);
     product->pass_segments =
@@ -61,6 +62,16 @@ void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count
     }
 }
 
+void bz_cpu_scale_weights(const bz_cpu_call *call, int64_t filter, int64_t columns, float *weights,
+                          int64_t rows, int64_t width) {
+    if (!call->step->has_scales) return;
+    float scales[BZ_CPU_FEED_COLUMNS]; // no panel is wider
+    bz_cpu_read(call, &call->step->in[3], (bz_cpu_block){0, 1, filter, columns},
+                bz_cpu_float_rows(scales, 0));
+    call->step->kernels->functions[BZ_MUL](weights, width, (bz_cpu_floats){weights, width},
+                                           (bz_cpu_floats){scales}, rows, columns);
+}
+
 void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_cpu_view *view,
                        bz_cpu_block block, float *to, int64_t width) {
     const int64_t pairs = block.columns / 2;
@@ -94,25 +105,41 @@ void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t f
         bz_cpu_read(call, &step->in[1], block, converts ? tile : to);
         if (converts) bz_cpu_copy(step->kernels, to, tile, block.rows, block.columns);
         bz_cpu_round_weights(step, to.data, block.columns * width);
+        bz_cpu_scale_weights(call, filter, columns, to.data, block.columns, width);
     }
 }
 
-static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+typedef struct {
+    const bz_cpu_product *product;
+    bz_cpu_panel_task *task; // NULL for floats
+} panel_job;
+
+static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
                        int64_t index) {
-    const bz_cpu_product *product = job;
+    const panel_job *job = opaque;
+    const bz_cpu_product *product = job->product;
     const int64_t panel = panel_width(call->step->kernels),
                   panels = bz_ceil_div(product->columns, panel);
     const int64_t group = index / panels, first = index % panels * panel;
     float *const bias = call->packed + group * product->group_floats;
-    bz_cpu_pack_panel(call, thread, group * product->columns + first,
-                      bz_min(panel, product->columns - first), bias + first,
-                      bias + product->padded_columns + first * product->segments * product->k_size,
-                      product->in_bf16);
+    const bz_cpu_panel at = {
+        group * product->columns + first, bz_min(panel, product->columns - first),
+        bz_min(panel, product->padded_columns - first), bias + first,
+        bias + product->padded_columns + first * product->segments * product->k_size};
+    if (job->task) job->task(call, thread, at);
+    else
+        bz_cpu_pack_panel(call, thread, at.filter, at.columns, at.bias, at.weights,
+                          product->in_bf16);
+}
+
+void bz_cpu_each_panel(const bz_cpu_call *call, const bz_cpu_product *product,
+                       bz_cpu_panel_task *task) {
+    const int64_t panels = bz_ceil_div(product->columns, panel_width(call->step->kernels));
+    bz_cpu_parallel(call, product->groups * panels, pack_panel, &(panel_job){product, task});
 }
 
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
-    const int64_t panels = bz_ceil_div(product->columns, panel_width(call->step->kernels));
-    bz_cpu_parallel(call, product->groups * panels, pack_panel, product);
+    bz_cpu_each_panel(call, product, NULL);
 }
 
 typedef struct {
@@ -172,7 +199,8 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
                                      : task->bias + task->column + j;
             tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
             tile->c = (float *)sums.data + i * sums.row_stride + j;
-            kernels->multiply(tile, rows, width >> lane_bits);
+            (product->level_unit ? product->level_unit->multiply
+                                 : kernels->multiply)(tile, rows, width >> lane_bits);
             tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->k_size *
                                           (1 + tile->more_panels));
         }
@@ -187,11 +215,12 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
     bz_cpu_block band = task->result;
     band.row += top;
     band.rows = bz_cpu_tile_start(task->tiling, end) - top;
-    const bz_cpu_matrix partial =
-        bz_cpu_float_rows(thread->scratch + (task->done ? top * task->width : 0), task->width);
+    const bz_cpu_matrix partial = {call->step->gives_sums ? BRAZEN_I32 : BRAZEN_F32,
+                                   thread->scratch + (task->done ? top * task->width : 0),
+                                   task->width, 1};
 
     bz_cpu_matrix output = {0}, addend = {0};
-    if (epilogue->holds && band.columns == task->width) {
+    if (epilogue->holds && partial.dtype == BRAZEN_F32 && band.columns == task->width) {
         output = bz_cpu_in_place(call, &call->step->out[0], band);
         if (epilogue->addend) addend = bz_cpu_in_place(call, epilogue->addend, band);
     }

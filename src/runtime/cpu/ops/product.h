@@ -19,6 +19,7 @@ typedef struct {
     void (*gather)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
                    int64_t count, void *to);
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
+    const bz_cpu_level_unit *level_unit; // if the sides are words of levels, likewise
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
@@ -29,6 +30,14 @@ typedef struct {
 // Operand 1 is the weights, with one row for each column of the result, and operand 2 any bias.
 void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product);
 void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product);
+// The same, for an op that packs the panels in a way of its own.
+typedef struct {
+    int64_t filter, columns, width; // its first row of the weights, how many, and in whole vectors
+    float *bias, *weights;
+} bz_cpu_panel;
+typedef void bz_cpu_panel_task(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_panel panel);
+void bz_cpu_each_panel(const bz_cpu_call *call, const bz_cpu_product *product,
+                       bz_cpu_panel_task *task);
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a);
 // As bz_cpu_op's `feed`, for a product of one group.
 void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a,
@@ -64,6 +73,11 @@ int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit);
 
 // Rounds weights to the type of the first operand, if that has 16 bits and the op has a bias.
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count);
+
+// Levels that are multiplied as floats take their scales into the weights: `rows` of `width`, which
+// start with `columns` from `filter` on.
+void bz_cpu_scale_weights(const bz_cpu_call *call, int64_t filter, int64_t columns, float *weights,
+                          int64_t rows, int64_t width);
 
 // Cuts `rows` into tiles whose heights differ by at most one, since a very short tile is slow. A
 // matrix unit's tiles, which are the taller kind, stay full.

@@ -1,5 +1,6 @@
 #include "runtime/cpu/ops/redo_conv.h"
 
+#include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
 #include <math.h>
@@ -110,6 +111,7 @@ static void redo_channel(const bz_cpu_call *call, bz_cpu_thread *thread, const v
     bz_cpu_read(call, &self->filters, (bz_cpu_block){channel, 1, 0, k_size},
                 bz_cpu_float_rows(filter, k_size));
     bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, channel, 1}, bz_cpu_float_rows(&bias, 1));
+    bz_cpu_scale_weights(call, channel, 1, filter, k_size, 1);
     for (int64_t output = 0, end = count_pixels(step->shape); output < end; output++) {
         if (!self->is_suspect[output]) continue;
         thread->tile[0] = bias + convolve(call, filter, group, output, filter + k_size);

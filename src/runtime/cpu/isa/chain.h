@@ -1,0 +1,165 @@
+// The kernel that runs a chain (links.h).
+#pragma once
+
+#include "runtime/cpu/isa/functions.h"
+#include "runtime/cpu/isa/multiply.h"
+
+#define EACH_X UNROLLED(int i = 0; i < BZ_LINK_VECTORS; i++)
+
+// Where a group's vectors lie in each place, in bytes from its first.
+typedef int64_t group_offsets[BZ_MAX_PLACES][BZ_LINK_VECTORS];
+
+INLINE vec load_from(const char *from, const brazen_dtype dtype, const bool repeats) {
+    if (dtype == BRAZEN_U8 || dtype == BRAZEN_I8) return to_floats(load_bytes(from, dtype));
+    return repeats ? splat(*(const loose_float *)from) : load((const float *)from);
+}
+
+INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, const char *from,
+                         const int64_t *offsets, const brazen_dtype dtype, const bool repeats) {
+    EACH_X {
+        const vec y = load_from(from + offsets[i], dtype, repeats);
+        x[i] = kind == BZ_LINK_LOAD       ? y
+               : kind == BZ_LINK_ADD      ? multiply_add(y, factor, x[i])
+               : kind == BZ_LINK_MULTIPLY ? x[i] * y
+                                          : x[i] / y;
+    }
+}
+
+INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cpu_place *place,
+                    const char *from, const int64_t *offsets) {
+    if (place->dtype == BRAZEN_U8) combine_with(x, kind, factor, from, offsets, BRAZEN_U8, false);
+    else if (place->dtype == BRAZEN_I8)
+        combine_with(x, kind, factor, from, offsets, BRAZEN_I8, false);
+    else if (place->column_bytes || place->is_slot)
+        combine_with(x, kind, factor, from, offsets, BRAZEN_F32, false);
+    else combine_with(x, kind, factor, from, offsets, BRAZEN_F32, true);
+}
+
+INLINE void call_function(vec *x, bz_scalar function) {
+    switch (function) {
+#define CASE(id)                                                                                   \
+    case BZ_##id: EACH_X x[i] = vector_##id(x[i], x[i]); break;
+        BZ_LINK_FUNCTIONS(CASE)
+#undef CASE
+    default: EACH_X x[i] = nearest_f8(x[i]);
+    }
+}
+
+// Sizes order as their bits do, with NaN above all.
+INLINE vec_mask exceed(const vec *x, float limit) {
+    vec_mask peak = {0};
+    EACH_X peak = higher(peak, (vec_mask)magnitude(x[i]));
+    return peak > (vec_mask)splat(limit);
+}
+
+INLINE void store_levels(const vec *x, const bz_cpu_link *link, brazen_dtype dtype, char *to,
+                         const int64_t *offsets) {
+    vec_bytes bytes[BZ_LINK_VECTORS / 4];
+    UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = to_bytes(x + 4 * i, (int)link->a);
+    if (link->table)
+        UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = look_up(link->table, bytes[i]);
+    else if (dtype == BRAZEN_I8) UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] ^= 128;
+    if (offsets[3] == 3 * LANES && offsets[7] == offsets[4] + 3 * LANES && offsets[1] == LANES) {
+        memcpy(to, &bytes[0], sizeof *bytes);
+        memcpy(to + offsets[4], &bytes[1], sizeof *bytes);
+    } else {
+        vec_bytes pieces[] = {bytes[0], bytes[1]};
+        __asm__("" : "+m"(pieces)); // loading them again is cheaper than extracting them
+        EACH_X memcpy(to + offsets[i], (const char *)pieces + i * LANES, LANES);
+    }
+}
+
+INLINE char *address_in(const bz_cpu_place *place, int64_t row, int64_t column) {
+    return place->data + row * place->row_bytes + column * place->column_bytes;
+}
+
+INLINE void load_sums(vec *x, const bz_cpu_place *place, int64_t row, int64_t column,
+                      const int64_t *offsets) {
+    const char *sums = address_in(place, row, column);
+    const char *scales = address_in(place + 1, row, column);
+    const char *bias = address_in(place + 2, row, column);
+    EACH_X {
+        const int64_t across = offsets[BZ_LINK_VECTORS + i];
+        x[i] = multiply_add(to_floats((vec_mask)load((const float *)(sums + offsets[i]))),
+                            load((const float *)(scales + across)),
+                            load((const float *)(bias + across)));
+    }
+}
+
+INLINE void run_links(const bz_cpu_chain_block *block, group_offsets all_offsets, int64_t row,
+                      int64_t column, vec_mask *overflowed) {
+    vec x[BZ_LINK_VECTORS];
+    EACH_X x[i] = splat(0);
+    const bz_cpu_link *const end = block->links + block->link_count;
+    for (const bz_cpu_link *link = block->links; link < end; link++) {
+        const bz_cpu_place *place = &block->places[link->place];
+        const int64_t *offsets = all_offsets[link->place];
+#define AT address_in(place, row, column)
+#define A splat(link->a)
+#define B splat(link->b)
+        switch (link->kind) {
+        case BZ_LINK_LOAD: combine(x, BZ_LINK_LOAD, A, place, AT, offsets); break;
+        case BZ_LINK_LOAD_SUMS:
+            load_sums(x, place, row, column,
+                      (const int64_t *)all_offsets + link->place * BZ_LINK_VECTORS);
+            break;
+        case BZ_LINK_ADD: combine(x, BZ_LINK_ADD, A, place, AT, offsets); break;
+        case BZ_LINK_MULTIPLY: combine(x, BZ_LINK_MULTIPLY, A, place, AT, offsets); break;
+        case BZ_LINK_DIVIDE: combine(x, BZ_LINK_DIVIDE, A, place, AT, offsets); break;
+        case BZ_LINK_AFFINE: EACH_X x[i] = multiply_add(x[i], A, B); break;
+        case BZ_LINK_CLAMP: EACH_X x[i] = at_most(at_least(x[i], A), B); break;
+        case BZ_LINK_LEVEL: EACH_X x[i] = rounded(at_most(at_least(x[i], A), B)); break;
+        case BZ_LINK_LEAK: EACH_X x[i] = choose(x[i] < 0, x[i] * A, x[i]); break;
+        case BZ_LINK_FUNCTION: call_function(x, link->function); break;
+        case BZ_LINK_WATCH: *overflowed |= exceed(x, link->a); break;
+        case BZ_LINK_STORE: {
+            char *const to = AT;
+            EACH_X store((float *)(to + offsets[i]), x[i]);
+            break;
+        }
+        case BZ_LINK_STORE_LEVELS: store_levels(x, link, place->dtype, AT, offsets); break;
+        default: __builtin_unreachable();
+        }
+#undef AT
+#undef A
+#undef B
+    }
+}
+
+// A group is 2^`wide_bits` vectors across. Rows that the block lacks repeat its last.
+static void find_offsets(const bz_cpu_chain_block *block, int wide_bits, group_offsets offsets) {
+    for (int p = 0; p < block->place_count; p++) {
+        const bz_cpu_place *place = &block->places[p];
+        const int64_t vector_bytes = LANES * (place->dtype == BRAZEN_F32 ? 4 : 1);
+        EACH_X {
+            const int64_t row = bz_min(i >> wide_bits, block->rows - 1);
+            const int64_t column = (i & ((1 << wide_bits) - 1)) * LANES;
+            offsets[p][i] = place->is_slot ? i * vector_bytes
+                                           : row * place->row_bytes + column * place->column_bytes;
+        }
+    }
+}
+
+// Takes the columns in strips, of the widest groups that fit. Where a last group would stick out,
+// it moves back over the one before.
+static bool run_chain(const bz_cpu_chain_block *block) {
+    vec_mask overflowed = {0};
+    for (int64_t done = 0; done < block->columns;) {
+        const int64_t left = block->columns - done;
+        int wide_bits = 3;
+        while (wide_bits &&
+               (LANES << wide_bits > block->columns || LANES << wide_bits >= left + LANES))
+            wide_bits--;
+        const int64_t width = LANES << wide_bits, height = BZ_LINK_VECTORS >> wide_bits;
+        const int64_t end = done + ((left + LANES - 1) & -width);
+        const int64_t last_row = bz_max(0, block->rows - height);
+        group_offsets offsets;
+        find_offsets(block, wide_bits, offsets);
+        for (int64_t row = 0; row < block->rows; row += height)
+            for (int64_t column = done; column < end; column += width)
+                run_links(block, offsets, bz_min(row, last_row),
+                          bz_min(column, block->columns - width), &overflowed);
+        done = end;
+    }
+    return any_lane(overflowed);
+}

@@ -1,0 +1,54 @@
+// A chain is an epilogue as a list of links, each of which changes one number x. A kernel takes a
+// few vectors through all the links in registers, where terms would each pass through memory.
+#pragma once
+
+#include "base/expr.h"
+
+#define BZ_MAX_LINKS 64
+#define BZ_MAX_PLACES 20
+#define BZ_LINK_VECTORS 8 // that go through the links together
+
+// `y` is the number at the link's place.
+typedef enum {
+    BZ_LINK_LOAD,         // x = y
+    BZ_LINK_LOAD_SUMS,    // x = y * scale + bias: an I32, and the two places after it
+    BZ_LINK_ADD,          // x += y * a
+    BZ_LINK_MULTIPLY,     // x *= y
+    BZ_LINK_DIVIDE,       // x /= y
+    BZ_LINK_AFFINE,       // x = x * a + b
+    BZ_LINK_CLAMP,        // to [a, b]
+    BZ_LINK_LEVEL,        // likewise, and then to the nearest integer
+    BZ_LINK_LEAK,         // x *= a, where x < 0
+    BZ_LINK_FUNCTION,     // x = function(x)
+    BZ_LINK_WATCH,        // notes an overflow unless |x| <= a
+    BZ_LINK_STORE,        // y = x
+    BZ_LINK_STORE_LEVELS, // y = table[round(x) + a], with the index saturated to a byte
+} bz_cpu_link_kind;
+
+typedef struct {
+    bz_cpu_link_kind kind;
+    int place;
+    float a, b;
+    bz_scalar function;
+    const uint8_t *table; // NULL stores the index itself, less 128 in a place of I8
+} bz_cpu_link;
+
+// A matrix of F32, I32, U8 or I8, whose columns touch or, for F32, may all be one number. A slot
+// has room for the vectors in flight alone.
+typedef struct {
+    char *data;
+    brazen_dtype dtype;
+    bool is_slot;
+    int64_t row_bytes, column_bytes;
+} bz_cpu_place;
+
+// No place that it writes overlaps another, so an element may be computed twice.
+typedef struct {
+    const bz_cpu_link *links;
+    int link_count, place_count;
+    bz_cpu_place places[BZ_MAX_PLACES];
+    int64_t rows, columns; // a row has a whole vector at least
+} bz_cpu_chain_block;
+
+#define BZ_LINK_FUNCTIONS(F)                                                                       \
+    F(ABS) F(SQRT) F(EXP) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND) F(ROUND_F16)

@@ -1,0 +1,275 @@
+// Linear and Conv on 8-bit integers. The product's "floats" are words, each of a few levels that
+// are neighbours in K, and its sums are I32. The epilogue scales them.
+//
+// A kernel takes one type on its left. Levels of the other sign are shifted by 128 on their way to
+// it, and the sums start from what undoes that.
+#include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/window.h"
+
+#include <string.h>
+
+#define MATRIX_WORDS 16 // what a matrix unit takes of K at once
+
+typedef struct {
+    bz_cpu_product product;
+    brazen_dtype factors; // the type of the levels in a word of the left side
+    int64_t word_levels;
+    int64_t taps, channels, channel_words; // the last two are of one tap in one group
+
+    // The windows are read from the operand, or from a padded copy whose groups are whole words.
+    bool copies;
+    int64_t copy_at, copy_rows, copy_columns;
+    // Window r is `runs` runs of `run_levels`, at starts(r) + offsets[run]. These count levels.
+    bz_layout starts;
+    int64_t runs, run_levels, *offsets;
+} level_product;
+
+static bool multiplies_integers(const bz_cpu_step *step) {
+    return step->has_scales && !bz_is_float(step->in[0].dtype);
+}
+
+static bool is_conv(const bz_cpu_step *step) { return step->shape.rank == 4; }
+
+static bool check(const bz_cpu_step *step) { return bz_cpu_shapes_match(step, "MK NK N -> MN"); }
+
+static const char *source(const bz_cpu_call *call) {
+    const level_product *self = call->step->details;
+    return self->copies ? (const char *)(call->shared + self->copy_at) : bz_cpu_array(call, 0);
+}
+
+static void gather(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
+                   int64_t count, void *rows) {
+    (void)thread;
+    const level_product *self = call->step->details;
+    const brazen_dtype dtype = self->copies ? self->factors : call->step->in[0].dtype;
+    const int64_t group_levels =
+        self->copies ? self->channel_words * self->word_levels : self->channels;
+    const int64_t run_words = bz_ceil_div(self->run_levels, self->word_levels);
+    const int last = self->starts.digits - 1;
+    const int64_t line = last < 0 ? 1 : self->starts.sizes[last];
+    const bz_cpu_matrix all = {dtype, (void *)source(call),
+                               last < 0 ? 0 : self->starts.strides[last], 1};
+    const bz_cpu_matrix to = {self->factors, rows, self->product.k_size * self->word_levels, 1};
+    for (int64_t done = 0, windows; done < count; done += windows) {
+        const int64_t start = bz_layout_at(&self->starts, first + done) + group * group_levels;
+        windows = bz_min(count - done, line - (first + done) % line);
+        for (int64_t run = 0; run < self->runs; run++)
+            bz_cpu_move_levels(call, bz_cpu_shifted(to, done, run * run_words * self->word_levels),
+                               bz_cpu_shifted(all, 0, start + self->offsets[run]), windows,
+                               self->run_levels);
+    }
+}
+
+// Sets the strides, in levels, of the image that windows are read from. Returns whether a kernel
+// could read it where it lies.
+static bool lay_out_image(bz_cpu_step *step, level_product *self, bool needs_even_rows,
+                          int64_t strides[3]) {
+    const bz_cpu_view *x = &step->in[0];
+    const bz_window *window = &step->params.window;
+    bool is_usable = x->dtype == self->factors && self->channels % self->word_levels == 0;
+    for (int axis = 0; axis < x->shape.rank - 1; axis++) {
+        strides[axis] = x->strides[axis];
+        is_usable &= strides[axis] % self->word_levels == 0;
+    }
+    if (!is_conv(step))
+        return is_usable && (!needs_even_rows || self->channel_words % MATRIX_WORDS == 0);
+    self->copy_rows = bz_cpu_window_span(window, 0, step->shape.dims[1]);
+    self->copy_columns = bz_cpu_window_span(window, 1, step->shape.dims[2]);
+    self->copies = window->pad_before[0] || window->pad_before[1] ||
+                   self->copy_rows > x->shape.dims[1] || self->copy_columns > x->shape.dims[2] ||
+                   (!is_usable && self->taps > 1);
+    if (self->copies) {
+        strides[2] = step->params.groups * self->channel_words * self->word_levels;
+        strides[1] = self->copy_columns * strides[2];
+        strides[0] = self->copy_rows * strides[1];
+        self->copy_at =
+            bz_cpu_reserve(&step->shared_floats, x->shape.dims[0] * strides[0] / self->word_levels);
+    }
+    return (is_usable || self->copies) && !needs_even_rows;
+}
+
+// Leaves `starts` and `offsets` in units of `unit` levels.
+static bool find_windows(const bz_cpu_step *step, level_product *self, int64_t strides[3],
+                         int64_t unit, bz_arena *arena) {
+    static const bz_window one_tap = {{1, 1}, {1, 1}, {1, 1}};
+    const bz_window *window = is_conv(step) ? &step->params.window : &one_tap;
+    const int64_t tap_levels =
+        self->taps > 1 ? self->channel_words * self->word_levels : self->channels;
+    const int64_t tap_step = window->dilation[1] * strides[2];
+    const int64_t across = tap_step == tap_levels ? 1 : window->size[1];
+    self->runs = window->size[0] * across;
+    self->run_levels = window->size[1] / across * tap_levels;
+    self->offsets = BZ_NEW(arena, int64_t, self->runs);
+    for (int64_t run = 0; self->offsets && run < self->runs; run++)
+        self->offsets[run] =
+            (run / across * window->dilation[0] * strides[1] + run % across * tap_step) / unit;
+    const int axes = step->shape.rank - 1;
+    for (int axis = 0; axis < axes; axis++) {
+        const int64_t stride = strides[axis] * (axis ? window->stride[axis - 1] : 1);
+        strides[axis] = step->shape.dims[axis] == 1 ? 0 : stride / unit;
+    }
+    self->starts = bz_layout_strided(axes, step->shape.dims, strides, 0);
+    return self->offsets != NULL;
+}
+
+static bool prepare(bz_cpu_step *step, bz_arena *arena) {
+    level_product *self = step->details;
+    const bz_cpu_level_unit *unit = step->kernels->level_unit;
+    if (unit->ask && !unit->ask()) unit = unit->otherwise;
+    const bool is_matrix_unit = unit->tile_rows > BZ_TILE_ROWS;
+    const brazen_shape weights = step->in[1].shape;
+    self->factors = unit->factors;
+    self->word_levels = (int64_t)(sizeof(float) / brazen_dtype_size(unit->factors));
+    self->taps = bz_elements_between(weights, 1, weights.rank - 1);
+    self->channels = weights.dims[weights.rank - 1];
+    self->channel_words = bz_ceil_div(self->channels, self->word_levels);
+    bz_cpu_want_array(step, 0, step->in[0].dtype);
+    int64_t strides[3] = {0};
+    const bool is_direct = lay_out_image(step, self, is_matrix_unit, strides);
+    if (!find_windows(step, self, strides, is_direct ? self->word_levels : 1, arena)) return false;
+
+    const int64_t groups = is_conv(step) ? step->params.groups : 1;
+    const int64_t words = self->taps * self->channel_words, segments = is_direct ? self->runs : 1;
+    self->product = (bz_cpu_product){.groups = groups,
+                                     .rows = bz_elements(step->shape) / step->width,
+                                     .columns = step->width / groups,
+                                     .a_rows = self->starts,
+                                     .a_group_stride = self->channel_words,
+                                     .segments = segments,
+                                     .k_size = is_matrix_unit ? bz_round_up(words, MATRIX_WORDS)
+                                                              : words / segments,
+                                     .offsets = is_direct ? self->offsets : NULL,
+                                     .gather = is_direct ? NULL : gather,
+                                     .level_unit = unit};
+    bz_cpu_prepare_product(step, &self->product);
+    bz_cpu_set_width(&step->in[1], self->taps * self->channels);
+    step->packing = unit->tile_rows;
+    step->gives_sums = true;
+    step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
+    const int64_t panel = (int64_t)step->kernels->lanes * step->kernels->tile_vectors;
+    step->thread_floats =
+        bz_max(step->thread_floats,
+               bz_round_up((panel + 1) * segments * self->product.k_size, BZ_MAX_LANES));
+    return true;
+}
+
+// What the kernel's left side has beyond the true levels.
+static int32_t shift_of(const bz_cpu_step *step, const level_product *self) {
+    if (self->factors == BRAZEN_I16 || self->factors == step->in[0].dtype) return 0;
+    return self->factors == BRAZEN_U8 ? 128 : -128;
+}
+
+// Writes a filter as words, and returns the sum of its levels. `levels` is room for them.
+static int32_t read_filter(const bz_cpu_call *call, int64_t filter, int8_t *levels, float *words) {
+    const level_product *self = call->step->details;
+    const int64_t count = self->taps * self->channels;
+    const bz_cpu_matrix taps = {BRAZEN_I8, levels, self->channels, 1};
+    bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){filter, 1, 0, count}, taps);
+    bz_cpu_move_levels(call,
+                       (bz_cpu_matrix){self->factors == BRAZEN_I16 ? BRAZEN_I16 : BRAZEN_I8, words,
+                                       self->channel_words * self->word_levels, 1},
+                       taps, self->taps, self->channels);
+    int32_t sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; i++) sum += levels[i];
+    return sum;
+}
+
+static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_panel panel) {
+    const level_product *self = call->step->details;
+    const int64_t words = self->product.segments * self->product.k_size;
+    int32_t *const starts = (int32_t *)panel.bias;
+    memset(thread->scratch, 0, (size_t)(panel.width * words) * sizeof(float));
+    memset(starts, 0, (size_t)panel.width * sizeof *starts);
+    for (int64_t j = 0; j < panel.columns; j++)
+        starts[j] =
+            -shift_of(call->step, self) *
+            read_filter(call, panel.filter + j, (int8_t *)(thread->scratch + panel.width * words),
+                        thread->scratch + j * words);
+    bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, panel.weights, 1, panel.width},
+                bz_cpu_float_rows(thread->scratch, words), panel.width, words);
+}
+
+static void pack(const bz_cpu_call *call) {
+    const bz_cpu_step *step = call->step;
+    const bz_cpu_block all = {0, 1, 0, step->width};
+    bz_cpu_read(call, &step->in[3], all, bz_cpu_float_rows(bz_cpu_scales(call), 0));
+    bz_cpu_read(call, &step->in[2], all, bz_cpu_float_rows(bz_cpu_scaled_bias(call), 0));
+    bz_cpu_each_panel(call, &((const level_product *)step->details)->product, pack_panel);
+}
+
+static void fill_pixels(const bz_cpu_call *call, bz_cpu_matrix to, int64_t count) {
+    const level_product *self = call->step->details;
+    const int level = (int)call->step->params.fill + shift_of(call->step, self);
+    int16_t *const shorts = to.data;
+    count *= to.row_stride;
+    if (to.dtype != BRAZEN_I16) memset(to.data, level, (size_t)count);
+    else
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) shorts[i] = (int16_t)level;
+}
+
+static void copy_pixels(const bz_cpu_call *call, bz_cpu_matrix to, bz_cpu_matrix from,
+                        int64_t count) {
+    const level_product *self = call->step->details;
+    const int64_t group_levels = self->channel_words * self->word_levels;
+    const int64_t parts = group_levels == self->channels ? 1 : self->product.groups;
+    for (int64_t part = 0; part < parts && count > 0; part++)
+        bz_cpu_move_levels(call, bz_cpu_shifted(to, 0, part * group_levels),
+                           bz_cpu_shifted(from, 0, part * self->channels), count,
+                           call->step->in[0].width / parts);
+}
+
+static void copy_line(const bz_cpu_call *call, int64_t line) {
+    const bz_cpu_step *step = call->step;
+    const level_product *self = step->details;
+    const int64_t *x = step->in[0].shape.dims, *strides = step->in[0].strides;
+    const int64_t pixel_words = self->product.groups * self->channel_words;
+    const bz_cpu_matrix to = {
+        self->factors, call->shared + self->copy_at + line * self->copy_columns * pixel_words,
+        pixel_words * self->word_levels, 1};
+    const bool repeats_edge = step->params.pad_mode == BZ_PAD_EDGE;
+    const int64_t y = line % self->copy_rows - step->params.window.pad_before[0];
+    if (!repeats_edge && (y < 0 || y >= x[1])) {
+        fill_pixels(call, to, self->copy_columns);
+        return;
+    }
+    const int64_t start =
+        line / self->copy_rows * strides[0] + bz_max(0, bz_min(y, x[1] - 1)) * strides[1];
+    bz_cpu_matrix from = {step->in[0].dtype, (char *)bz_cpu_array(call, 0) + start, strides[2], 1};
+    const int64_t left = bz_min(step->params.window.pad_before[1], self->copy_columns);
+    const int64_t end = bz_min(left + x[2], self->copy_columns);
+    copy_pixels(call, bz_cpu_shifted(to, left, 0), from, end - left);
+    from.row_stride = 0;
+    for (int side = 0; side < 2; side++) {
+        const bz_cpu_matrix margin = bz_cpu_shifted(to, side ? end : 0, 0);
+        const int64_t count = side ? self->copy_columns - end : left;
+        if (!repeats_edge) fill_pixels(call, margin, count);
+        else
+            copy_pixels(call, margin, bz_cpu_shifted(from, 0, side * (x[2] - 1) * strides[2]),
+                        count);
+    }
+}
+
+#define LINES_IN_TASK 4
+
+static void copy_lines(const bz_cpu_call *call, bz_cpu_thread *thread, const void *lines,
+                       int64_t index) {
+    (void)thread;
+    const int64_t end = bz_min(*(const int64_t *)lines, (index + 1) * LINES_IN_TASK);
+    for (int64_t line = index * LINES_IN_TASK; line < end; line++) copy_line(call, line);
+}
+
+static void run(const bz_cpu_call *call) {
+    const level_product *self = call->step->details;
+    const int64_t lines = self->copies ? call->step->shape.dims[0] * self->copy_rows : 0;
+    bz_cpu_parallel(call, bz_ceil_div(lines, LINES_IN_TASK), copy_lines, &lines);
+    bz_cpu_run_product(call, &self->product, (const float *)source(call));
+}
+
+#define LEVEL_PRODUCT                                                                              \
+    .operands = 3, .details_size = sizeof(level_product), .suits = multiplies_integers,            \
+    .prepare = prepare, .pack = pack, .run = run
+
+const bz_cpu_op bz_cpu_level_linear = {.name = "Linear", .check = check, LEVEL_PRODUCT};
+const bz_cpu_op bz_cpu_level_conv = {.name = "Conv", .check = bz_cpu_check_conv, LEVEL_PRODUCT};
