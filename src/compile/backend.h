@@ -27,6 +27,8 @@ int bz_blob_buffer(bz_plan_writer *writer, const void *data, size_t size);
 void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic, json_t *body);
 // Keeps an earlier node's operands in memory through the step that is added next.
 void bz_keep_operands(bz_plan_writer *writer, const bz_node *node);
+// Gives the outputs of the step that was added last their memory from an earlier step on.
+void bz_reserve_outputs(bz_plan_writer *writer, const bz_node *node, int step);
 // Says that from `step` on, position i of `value` is position `layout(i)` of `host`. No step names
 // such a value, but its marks still hold. `layout` is borrowed.
 void bz_place_value(bz_plan_writer *writer, const bz_value *value, const bz_value *host,

@@ -128,6 +128,14 @@ void bz_add_step(bz_plan_writer *writer, const bz_node *node, const char *tactic
     if (json_array_append_new(writer->steps, step) != 0) run_out_of_memory(writer);
 }
 
+void bz_reserve_outputs(bz_plan_writer *writer, const bz_node *node, int step) {
+    for (int i = 0, index; i < node->out_count; i++)
+        if ((index = bz_value_buffer(writer, node->out[i].value)) >= 0) {
+            bz_lifetime *life = &writer->buffers.items[index].life;
+            life->first_step = (int)bz_min(life->first_step, step);
+        }
+}
+
 void bz_place_value(bz_plan_writer *writer, const bz_value *value, const bz_value *host,
                     const bz_layout *layout, int step) {
     const int outer = bz_value_buffer(writer, host), own = bz_value_buffer(writer, value);

@@ -8,7 +8,8 @@ static void keeps_its_meaning_and_compiles(void **state) {
     const kernel_case *given = *state;
     prepared_case prepared = prepare_kernel_case(given);
     bz_graph *reference = test_specialize(prepared.source);
-    const double tolerance = given->precision == BRAZEN_F32    ? 1e-6
+    const double tolerance = given->levels                     ? 0.15
+                             : given->precision == BRAZEN_F32  ? 1e-6
                              : given->precision == BRAZEN_BF16 ? 2e-2
                                                                : 3e-3;
     REQUIRE(test_graph_error(prepared.graph, reference) < tolerance);
@@ -16,9 +17,7 @@ static void keeps_its_meaning_and_compiles(void **state) {
 
     unsigned compiled = 0;
     for (int step = 0; step < prepared.steps.count; step++) {
-        bz_candidates candidates;
-        EXPECT_OK(
-            bz_cuda_list_candidates(&prepared.steps.items[step], &prepared.gpu, &candidates, err));
+        bz_candidates candidates = list_candidates(&prepared, &prepared.steps.items[step]);
         for (int i = 0; i < candidates.list.count; i++) {
             const bz_candidate *candidate = &candidates.list.items[i];
             const unsigned least = candidate->least_shared_bytes;

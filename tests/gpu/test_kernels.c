@@ -4,6 +4,7 @@
 #include "support/kernel_cases.h"
 #include "support/test.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,8 +52,12 @@ static double tolerance_of(const bz_node *node) {
     double tolerance = 2e-6;
     for (int i = 0; i < node->in_count + node->out_count; i++) {
         const bz_view *view = i < node->in_count ? &node->in[i] : &node->out[i - node->in_count];
-        if (view->value->dtype == BRAZEN_BF16) return 6e-3;
-        if (view->value->dtype == BRAZEN_F16) tolerance = 8e-4;
+        const brazen_dtype dtype = view->value->dtype;
+        if (dtype == BRAZEN_BF16) tolerance = fmax(tolerance, 6e-3);
+        if (dtype == BRAZEN_F16) tolerance = fmax(tolerance, 8e-4);
+        // Tensor cores sum F8 with some 14 bits, and a result near a tie may get the other level.
+        if (dtype == BRAZEN_F8) tolerance = fmax(tolerance, i < node->in_count ? 2e-3 : 1e-2);
+        if (i >= node->in_count && bz_is_level_type(dtype)) tolerance = fmax(tolerance, 2e-3);
     }
     return tolerance;
 }
@@ -101,7 +106,8 @@ static void check_step(session *s, const bz_kernel_step *step) {
     }
     for (int i = 0; i < node->out_count; i++)
         buffers[node->in_count + i] = upload(NULL, bz_value_bytes(node->out[i].value));
-    for (int m = 0; m < step->member_count; m++) {
+    // A fusion's parts have been interpreted already.
+    for (int m = 0; m < step->member_count && !step->fusion; m++) {
         const bz_node *member = step->members[m];
         for (int i = 0; i < member->out_count; i++) {
             const bz_value *value = member->out[i].value;
@@ -110,8 +116,7 @@ static void check_step(session *s, const bz_kernel_step *step) {
         EXPECT_OK(bz_interpret_node(member, s->values, err));
     }
 
-    bz_candidates candidates;
-    EXPECT_OK(bz_cuda_list_candidates(step, &s->prepared.gpu, &candidates, err));
+    bz_candidates candidates = list_candidates(&s->prepared, step);
     const int count = candidates.list.count;
     bz_cuda_unit *units = BZ_NEW(&candidates.arena, bz_cuda_unit, count);
     REQUIRE(units);

@@ -42,7 +42,7 @@ static const char *number_name(bool is_float) { return is_float ? "real" : "i64"
 // Leaves room for the indices of a last, partial tile.
 static bool is_huge(int64_t elements) { return elements > INT32_MAX - (1 << 24); }
 
-static bool needs_wide_index(const bz_node *node) {
+bool bz_cuda_needs_wide_index(const bz_node *node) {
     bool wide = is_huge(bz_elements(node->shape));
     for (int i = 0; i < node->in_count; i++)
         wide |= is_huge(node->in[i].value->elements) || is_huge(bz_elements(node->in[i].shape));
@@ -51,8 +51,8 @@ static bool needs_wide_index(const bz_node *node) {
 }
 
 void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count) {
-    fputs(needs_wide_index(node) ? "typedef i64 index;\ntypedef u64 uindex;\n"
-                                 : "typedef int index;\ntypedef u32 uindex;\n",
+    fputs(bz_cuda_needs_wide_index(node) ? "typedef i64 index;\ntypedef u64 uindex;\n"
+                                         : "typedef int index;\ntypedef u32 uindex;\n",
           source);
     for (int i = 0; i < node->in_count; i++)
         fprintf(source, "typedef %s In%d;\n", type_name(node->in[i].value->dtype), i);
@@ -178,9 +178,17 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 
 // ---- The epilogue ----
 
+// Whether the output stores what a quantiser gives, whose rounding the store can then do itself.
+static bool stores_levels(const bz_node *node, int output) {
+    const brazen_dtype dtype = node->out[output].value->dtype;
+    const bz_term *stored = &node->epilogue.terms[node->epilogue.outputs[output]];
+    return bz_is_level_type(dtype) && stored->function == bz_quantizer_of(dtype) &&
+           !node->params.in_double;
+}
+
 bool bz_cuda_outputs_are_narrow(const bz_node *node) {
     for (int i = 0; i < node->out_count; i++)
-        if (!bz_is_narrow_float(node->out[i].value->dtype)) return false;
+        if (!bz_is_narrow_float(node->out[i].value->dtype) && !stores_levels(node, i)) return false;
     return !node->params.in_double;
 }
 
@@ -304,10 +312,10 @@ static void write_literal(FILE *source, const bz_expr *expr, int t, int first_sc
 }
 
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
-    fprintf(
-        source,
-        "INLINE float %s(const Buffers &buffers, float result) {\n    const bool exists = true;\n",
-        name);
+    fprintf(source,
+            "INLINE float %s(const Buffers &buffers, float result) {\n"
+            "    const bool exists = true;\n    bool is_out_of_range = false;\n",
+            name);
     for (int t = 0; t <= expr->outputs[0]; t++) {
         const bz_term *term = &expr->terms[t];
         fprintf(source, "    %s t%d", number_name(term->is_float), t);
@@ -315,7 +323,8 @@ int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, 
         else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar, false);
         else write_call(source, expr, t, true);
     }
-    fprintf(source, "    return t%d;\n}\n", expr->outputs[0]);
+    fprintf(source, "    if (is_out_of_range) FAULT(%d);\n    return t%d;\n}\n", BZ_FAULT_OVERFLOW,
+            expr->outputs[0]);
     return first_scalar + scalars_before(expr, expr->count);
 }
 
@@ -330,49 +339,73 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
         fprintf(source, " = (uindex)(row * %" PRId64 " + column + i);\n", columns);
         break;
     case BZ_OPERAND:
-        fprintf(source, " = element_of(fetched.%s[i / %d], i %% %d);\n", a->buffer, a->run, a->run);
+        fprintf(source, " = %s(fetched.%s[i / %d], i %% %d);\n",
+                term->is_float ? "float_in" : "element_of", a->buffer, a->run, a->run);
         break;
     case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0, node->params.in_double); break;
     default: write_call(source, &node->epilogue, t, facts->exact[t]);
     }
 }
 
-static void write_finish(FILE *source, const bz_node *node, const epilogue_facts *facts,
-                         int64_t columns, int width) {
+static void write_evaluation(FILE *source, const bz_node *node, const epilogue_facts *facts,
+                             int64_t columns, int width) {
     const bz_expr *expr = &node->epilogue;
-    access outputs[BZ_MAX_OUTPUTS];
-    for (int i = 0; i < node->out_count; i++)
-        outputs[i] = write_access(source, "store", node, node->in_count + i, columns, width);
-    fprintf(source,
-            "template <class Number>\n"
-            "INLINE void finish_if(bool exists, " PLACE ", const Number (&result)[%d],\n"
-            "    const Fetched &fetched, Overflow<OVERFLOW_TEST> &overflow) {\n",
-            width);
+    fputs("struct Finished {\n", source);
     for (int i = 0; i < node->out_count; i++)
         fprintf(source, "    %s out%d[%d];\n", number_name(expr->terms[expr->outputs[i]].is_float),
                 i, width);
-    fprintf(source, "    UNROLL for (int i = 0; i < %d; i++) {\n", width);
+    fprintf(source,
+            "};\ntemplate <class Number>\n"
+            "INLINE Finished evaluate(bool exists, " PLACE ", const Number (&result)[%d],\n"
+            "    const Fetched &fetched, Overflow<OVERFLOW_TEST> &overflow) {\n"
+            "    Finished finished;\n    bool is_out_of_range = false;\n"
+            "    UNROLL for (int i = 0; i < %d; i++) {\n",
+            width, width);
     for (int t = 0; t < expr->count; t++)
         if (facts->needed[t]) write_term(source, node, facts, t, columns);
+    for (int i = 0; i < node->out_count; i++) {
+        const int term = expr->outputs[i];
+        fprintf(source, "        finished.out%d[i] = t%d;\n", i,
+                stores_levels(node, i) ? expr->terms[term].arguments[0] : term);
+    }
+    fputs("    }\n    overflow.is_out_of_range |= exists & is_out_of_range;\n", source);
     for (int i = 0; i < node->out_count; i++)
-        fprintf(source, "        out%d[i] = t%d;\n", i, expr->outputs[i]);
-    fputs("    }\n", source);
+        if (bz_has_short_range(node->out[i].value->dtype))
+            fprintf(source, "    overflow.watch(exists, finished.out%d);\n", i);
+    fputs("    return finished;\n}\n", source);
+}
+
+static void write_stores(FILE *source, const bz_node *node, int64_t columns, int width) {
+    access outputs[BZ_MAX_OUTPUTS];
+    for (int i = 0; i < node->out_count; i++)
+        outputs[i] = write_access(source, "store", node, node->in_count + i, columns, width);
+    fputs("INLINE void store_outputs(bool exists, " PLACE ", const Finished &finished,\n"
+          "    int skipped = -1) {\n",
+          source);
     for (int i = 0; i < node->out_count; i++) {
         const access *a = &outputs[i];
-        if (bz_has_short_range(node->out[i].value->dtype))
-            fprintf(source, "    overflow.watch(exists, out%d);\n", i);
-        fprintf(source, "    UNROLL for (int r = 0; r < %d; r++) store_run<%d>(exists, ", a->runs,
-                a->run);
+        fprintf(source,
+                "    UNROLL for (int r = 0; r < %d && skipped != %d; r++) store_run<%d>(exists, ",
+                a->runs, i, a->run);
         write_address(source, a);
-        fprintf(source, ", out%d + r * %d);\n", i, a->run);
+        fprintf(source, ", finished.out%d + r * %d);\n", i, a->run);
     }
+    fputs("}\n", source);
+}
+
+static void write_finish(FILE *source, int width) {
     fprintf(source,
+            "template <class Number>\n"
+            "INLINE void finish_if(bool exists, " PLACE ", const Number (&result)[%d],\n"
+            "    const Fetched &fetched, Overflow<OVERFLOW_TEST> &overflow) {\n"
+            "    store_outputs(exists, buffers, row, column,\n"
+            "        evaluate(exists, buffers, row, column, result, fetched, overflow));\n"
             "}\ntemplate <class Number>\n"
             "INLINE void finish(" PLACE ", const Number (&result)[%d], const Fetched &fetched) {\n"
             "    Overflow<OVERFLOW_TEST> overflow;\n"
             "    finish_if(true, buffers, row, column, result, fetched, overflow);\n"
             "    overflow.report(buffers.faults);\n}\n",
-            width);
+            width, width);
 }
 
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width) {
@@ -384,5 +417,7 @@ void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, 
             facts.operands[t] = write_access(source, "fetch", node, operand, columns, width);
     }
     write_fetch(source, node, &facts);
-    write_finish(source, node, &facts, columns, width);
+    write_evaluation(source, node, &facts, columns, width);
+    write_stores(source, node, columns, width);
+    write_finish(source, width);
 }

@@ -1,6 +1,6 @@
 // Writes the CUDA source that ties a kernel to one node. Only numbers from the model reach it.
 //
-// Kernels see a tensor as rows of `columns` elements, and work on `width` (1, 2, 4 or 8)
+// Kernels see a tensor as rows of `columns` elements, and work on `width` (a power of two up to 16)
 // neighbours in a row, starting at a multiple of `width`, which divides `columns`. The generated
 // code moves them in one access where the layout allows it, and one by one where not.
 // `index` is int, or long long for a node with 2^31 elements anywhere. `number` below is i64 for
@@ -15,6 +15,7 @@ const char *bz_cuda_source(const char *name);
 // `index`; the element types In0, In1, ..., Out0, ... (float, f16, bf16, i64, ...); and
 //     struct Buffers { const In0 *in0; ...; Out0 *out0; ...; u8 *faults; u64 scalars[]; };
 void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count);
+bool bz_cuda_needs_wide_index(const bz_node *node);
 // Bytes that a launch must add to that buffer's address. An epilogue's operand comes already at its
 // view's start, so that nodes which differ only in their slice of a value share one kernel.
 int64_t bz_cuda_buffer_start(const bz_node *node, int buffer);
@@ -31,9 +32,10 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 //                        const Fetched &); // computes and stores every output; a Map ignores
 //                        `result`
 // finish_if(exists, ..., Overflow &) is the same with no branch, for a vector that may lie past an
-// edge, and leaves the caller to report an overflow.
+// edge, and leaves the caller to report an overflow. It is `evaluate`, which gives the outputs'
+// numbers as `struct Finished { number out0[width]; ... }`, and then `store_outputs`.
 // `fetch` is `fetch_constants`, which may precede the wait, and `fetch_computed`, with its
-// arguments. Where every output has 16 bits, it may use approximations that are finer than their
+// arguments. Where no output has over 16 bits, it may use approximations that are finer than their
 // rounding.
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width);
 

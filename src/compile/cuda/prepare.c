@@ -94,7 +94,8 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     bz_set_operand(graph, node, 0, x);
     node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
     // The wider window also reads pixels that the true one does not.
-    node->params.skips_zero_weights |= k_size > window.size[1] * pixel || window.size[0] % down;
+    if (!bz_multiplies_levels(node))
+        node->params.skips_zero_weights |= k_size > window.size[1] * pixel || window.size[0] % down;
     *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, k_size),
                                .rows_together = down,
                                .strides = {k_size, channels, pixel}};
@@ -139,10 +140,11 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     }
     order.for_hopper = bz_hopper_orders_weights(node, gpu) &&
                        order.shape.dims[order.shape.rank - 1] % piece_of(x) == 0;
-    bz_prepare_weights(graph, node, x.value->dtype, &order);
+    const brazen_dtype dtype = bz_type_of(node->in[bz_multiplies_levels(node)]);
+    bz_prepare_weights(graph, node, dtype, &order);
     if (graph->status != BRAZEN_OK || !bz_is_depthwise(node)) return;
     const bz_view by_tap = bz_transpose(graph, node->in[1], (int[]){1, 2, 0, 3});
-    const bz_view stored = bz_materialize(graph, by_tap, x.value->dtype);
+    const bz_view stored = bz_materialize(graph, by_tap, dtype);
     bz_set_operand(graph, node, 1, bz_transpose(graph, stored, (int[]){2, 0, 1, 3}));
 }
 

@@ -73,7 +73,7 @@ static bz_view reordered(bz_graph *graph, const bz_node *node, brazen_dtype dtyp
     void *data;
     bz_view w = bz_new_constant(graph, dtype, order->shape, &data);
     if (!data) return w;
-    if (order->for_hopper) w.layout = bz_hopper_weight_layout(outputs, k_size);
+    if (order->for_hopper) w.layout = bz_hopper_weight_layout(node, k_size);
     reordering job = {node, order, w, data};
     bz_parallel_for(bz_threads_if(outputs * k_size > 1 << 16), outputs, reorder_output, &job);
     return job.out_of_memory ? bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory") : w;
@@ -94,5 +94,6 @@ void bz_prepare_weights(bz_graph *graph, bz_node *node, brazen_dtype dtype,
     const bool must_reorder = !is_ready && bz_is_constant(w) && bz_elements(w.shape) > 0;
     bz_set_operand(graph, node, 1,
                    must_reorder ? reordered(graph, node, dtype, order) : dense_as(graph, w, dtype));
-    bz_set_operand(graph, node, 2, dense_as(graph, node->in[2], BRAZEN_F32));
+    for (int i = 2; i < node->main_count; i++)
+        bz_set_operand(graph, node, i, dense_as(graph, node->in[i], BRAZEN_F32));
 }

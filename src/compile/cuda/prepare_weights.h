@@ -13,7 +13,7 @@ typedef struct {
 } bz_weight_order;
 
 bz_weight_order bz_plain_weight_order(brazen_shape shape);
-// Replaces the node's weights with ones of `dtype` in that order, and its bias with a dense F32
-// one.
+// Replaces the node's weights with ones of `dtype` in that order, and its bias and scales with
+// dense F32 ones.
 void bz_prepare_weights(bz_graph *graph, bz_node *node, brazen_dtype dtype,
                         const bz_weight_order *order);

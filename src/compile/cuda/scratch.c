@@ -1,6 +1,7 @@
 #include "compile/cuda/scratch.h"
 
 #include "base/number.h"
+#include "compile/cuda/fusion.h"
 #include "compile/memory.h"
 #include "runtime/plan.h"
 
@@ -47,11 +48,13 @@ static brazen_status fill_place(const place *spot, bz_address memory, void *stre
 static void find_lifetimes(const bz_kernel_steps *steps, place *places) {
     for (int step = 0; step < steps->count; step++) {
         const bz_node *node = &steps->items[step].node;
+        const bz_fusion *fusion = steps->items[step].fusion;
         for (int i = 0; i < bz_buffer_count(node); i++) {
             const bz_value *value = bz_buffer_view(node, i)->value;
             place *spot = &places[value->id];
             if (!spot->value) *spot = (place){value, {(int64_t)bz_value_bytes(value), step}};
-            spot->life.last_step = step;
+            spot->life.last_step =
+                (int)bz_max(spot->life.last_step, fusion ? fusion->last_step : step);
         }
     }
 }
@@ -81,12 +84,11 @@ static brazen_status point_steps(const bz_kernel_steps *steps, const place *plac
         const bz_node *node = &steps->items[step].node;
         bz_address *addresses = BZ_NEW(arena, bz_address, bz_buffer_count(node));
         if (!addresses) return bz_out_of_memory(err);
-        out->hints[step] = bz_first_hints(step);
         for (int i = 0; i < bz_buffer_count(node); i++) {
             const bz_value *value = bz_buffer_view(node, i)->value;
             addresses[i] = out->memory + (bz_address)places[value->id].life.offset;
-            if (step > 0 && value->data)
-                bz_offer_upcoming(&out->hints[step - 1], addresses[i], bz_value_bytes(value));
+            if (value->data)
+                bz_offer_upcoming(&out->hints[step], addresses[i], bz_value_bytes(value));
         }
         out->words[step] = bz_launch_words(&steps->items[step], addresses, faults, arena);
         if (!out->words[step]) return bz_out_of_memory(err);

@@ -7,8 +7,8 @@
 
 typedef struct {
     bz_address memory, exchange;
-    uint64_t **words; // by step, as are the hints
-    bz_hints *hints;
+    uint64_t **words; // by step
+    bz_hints *hints;  // by step, for whichever runs before it
 } bz_scratch;
 
 // The caller frees it, on failure too.

@@ -17,7 +17,12 @@ typedef struct {
     bool is_settled; // there is one candidate, or the cache of timings names the best
     double
         *microseconds; // of each candidate alone once timed; infinite for one that was passed over
+    bool is_used, is_open; // for fusions: they replace their parts; that is still to be decided
 } bz_kernel_class;
+
+static inline const bz_candidate *bz_chosen(const bz_kernel_class *class) {
+    return &class->candidates.list.items[class->choice];
+}
 
 typedef struct {
     bz_arena arena;
@@ -31,6 +36,10 @@ typedef struct {
     BZ_LIST(bz_kernel_class *) classes;
 } bz_selection;
 
+// Fills in what follows `gpu`. The caller frees each class's candidates, on failure too.
+brazen_status bz_select_kernels(bz_selection *selection, brazen_error *err);
+// What a step's body says of the launch.
+json_t *bz_launch_json(const bz_candidate *candidate);
 // Times the classes that are not settled, and makes their choices.
 brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err);
 

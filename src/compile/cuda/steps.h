@@ -8,6 +8,8 @@
 #define BZ_MAX_MEMBERS 4
 #define BZ_NEW_VALUE (-1)
 
+typedef struct bz_fusion bz_fusion; // fusion.h
+
 typedef struct {
     bz_node node;                           // as the kernel sees it; it is in no graph
     const bz_node *members[BZ_MAX_MEMBERS]; // the graph's nodes, in order
@@ -19,6 +21,7 @@ typedef struct {
     BZ_LIST(uint64_t) scalars;
     int first_extra;
     bz_overflow_test overflow_test;
+    const bz_fusion *fusion; // NULL unless it is one. Fusions come after all other steps
 } bz_kernel_step;
 
 typedef struct {

@@ -1,5 +1,6 @@
 // The cache of timings is a text file, oldest line first. After its heading, each line is a class:
 //     key <tab> the chosen candidate <tab> for people: the node, and each candidate's time alone
+#include "compile/cuda/fusion.h"
 #include "compile/cuda/selection.h"
 
 #include <math.h>
@@ -27,19 +28,27 @@ static bool take_line(bz_bytes *rest, bz_bytes *line) {
     return true;
 }
 
-static bool names(bz_bytes line, const bz_kernel_class *class, const bz_candidate *candidate) {
-    char start[KEY_BYTES + sizeof candidate->name + 3];
-    const int size = snprintf(start, sizeof start, "%s\t%s\t", class->key.text, candidate->name);
+// In the place of a candidate's name, for a fusion that lost to its parts.
+#define APART "apart"
+
+static bool names(bz_bytes line, const bz_kernel_class *class, const char *name) {
+    char start[KEY_BYTES + sizeof bz_chosen(class)->name + 3];
+    const int size = snprintf(start, sizeof start, "%s\t%s\t", class->key.text, name);
     return line.size > (size_t)size && memcmp(line.data, start, (size_t)size) == 0;
+}
+
+static void settle(bz_kernel_class *class, int choice, bool is_used) {
+    class->choice = choice;
+    class->is_used = is_used;
+    class->is_settled = true;
+    class->is_open = false;
 }
 
 static void recall(bz_bytes line, bz_kernel_class *class) {
     if (line.size < KEY_BYTES || memcmp(line.data, class->key.text, KEY_BYTES) != 0) return;
-    for (int i = 0; i < class->candidates.list.count; i++) {
-        if (!names(line, class, &class->candidates.list.items[i])) continue;
-        class->choice = i;
-        class->is_settled = true;
-    }
+    if (class->is_open && names(line, class, APART)) settle(class, class->choice, false);
+    for (int i = 0; i < class->candidates.list.count; i++)
+        if (names(line, class, class->candidates.list.items[i].name)) settle(class, i, true);
 }
 
 void bz_recall_choices(bz_selection *selection) {
@@ -55,8 +64,8 @@ void bz_recall_choices(bz_selection *selection) {
 static void write_class(FILE *stream, const bz_kernel_class *class) {
     const bz_node *node = class->node;
     fprintf(stream, "%s\t%s\t%d x %s %s", class->key.text,
-            class->candidates.list.items[class->choice].name, class->members, node->op->name,
-            bz_shape_text(node->shape).text);
+            node->op == &bz_op_fusion && !class->is_used ? APART : bz_chosen(class)->name,
+            class->members, node->op->name, bz_shape_text(node->shape).text);
     for (int i = 0; i < node->main_count && i < 2; i++)
         fprintf(stream, " %s %s", i ? "and" : "of", bz_shape_text(node->in[i].shape).text);
     for (int i = 0; i < class->candidates.list.count; i++)

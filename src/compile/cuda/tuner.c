@@ -1,13 +1,17 @@
 // Times each class's candidates alone, then the best few of them in place. In a real run a kernel
 // overlaps its neighbours and finds its weights in cold memory, which often changes the order.
 #include "base/number.h"
+#include "compile/cuda/fusion.h"
+#include "compile/cuda/schedule.h"
 #include "compile/cuda/scratch.h"
-#include "compile/cuda/selection.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { MOST_REPEATS = 16, MOST_FINALISTS = 5, MOST_ROUNDS = 16 };
+// Milliseconds that a microsecond alone counts for. It is far less noisy than the plan's time, so
+// it decides between near equals.
+static const double WEIGHT_ALONE = 0.3e-3;
 
 brazen_status bz_candidate_launch(const bz_candidate *candidate, const bz_kernel *kernel,
                                   bool overlaps, uint64_t *words, bz_launch *out,
@@ -50,6 +54,8 @@ typedef struct {
     bz_scratch scratch;
     bz_kernel **kernels; // by a class's first step, then by candidate
     bz_launch *plan;     // by step
+    bz_schedule schedule;
+    bz_launch *scheduled; // by slot
 } tuner;
 
 static const bz_candidate *candidate_at(const bz_kernel_class *class, int index) {
@@ -63,7 +69,7 @@ static double estimate_of(const bz_kernel_class *class, int candidate) {
 // Compiling takes most of a build, so a class gets contenders by its share of the whole time.
 static brazen_status pick_contenders(bz_selection *selection, brazen_error *err) {
     double whole = 0;
-    for (int i = 0; i < selection->steps.count; i++)
+    for (int i = 0; i < selection->steps.count && !selection->steps.items[i].fusion; i++)
         whole += estimate_of(selection->class_of[i], selection->class_of[i]->choice);
     for (int i = 0; i < selection->classes.count; i++) {
         bz_kernel_class *class = selection->classes.items[i];
@@ -72,7 +78,7 @@ static brazen_status pick_contenders(bz_selection *selection, brazen_error *err)
         class->microseconds = BZ_NEW(&selection->arena, double, count);
         if (!class->microseconds) return bz_out_of_memory(err);
         const double lowest = estimate_of(class, class->choice);
-        const double most = 2.5 + 150 * class->members * lowest / whole;
+        const double most = 2.5 + (class->is_open ? 60 : 150) * class->members * lowest / whole;
         for (int k = 0; k < count; k++) {
             int better = 0;
             for (int other = 0; other < count; other++)
@@ -132,12 +138,26 @@ static brazen_status use(tuner *t, const bz_kernel_class *class, int candidate, 
                                    &t->kernels[class->first_step][candidate],
                                    bz_launches_overlap(&selection->target, selection->gpu),
                                    t->scratch.words[step], &t->plan[step], err));
-        t->plan[step].hints = t->scratch.hints[step];
         t->plan[step].exchange = t->scratch.exchange;
         bz_fit_shared_memory(&t->plan[step], candidate_at(class, candidate)->least_shared_bytes,
                              selection->gpu);
     }
     return BRAZEN_OK;
+}
+
+// The whole plan, with the present choices.
+static brazen_status record_plan(tuner *t, bz_cuda_graph *graph, brazen_error *err) {
+    const bz_schedule *schedule = &t->schedule;
+    bz_apply_fusions(t->selection, &t->schedule);
+    for (int i = 0; i < schedule->count; i++) {
+        bz_launch *launch = &t->scheduled[i];
+        *launch = t->plan[schedule->slots[i].step];
+        launch->hints = bz_first_hints(i);
+        if (i + 1 == schedule->count) break;
+        const bz_hints *next = &t->scratch.hints[schedule->slots[i + 1].step];
+        bz_offer_upcoming(&launch->hints, next->upcoming, next->upcoming_bytes);
+    }
+    return bz_record_cuda_graph(t->scheduled, schedule->count, t->stream, graph, NULL, err);
 }
 
 static brazen_status time_alone(tuner *t, bz_kernel_class *class, brazen_error *err) {
@@ -146,7 +166,9 @@ static brazen_status time_alone(tuner *t, bz_kernel_class *class, brazen_error *
     const double estimate = candidate_at(class, class->choice)->estimate;
     double best = INFINITY;
     // Values take turns in memory, so the steps before it must make its operands anew.
-    BZ_TRY(bz_queue_launches(t->plan, class->first_step, t->stream, err));
+    const bz_fusion *fusion = t->selection->steps.items[class->first_step].fusion;
+    BZ_TRY(
+        bz_queue_launches(t->plan, fusion ? fusion->last_step : class->first_step, t->stream, err));
     for (int i = 0; i < count; i++) {
         if (!is_needed(class, i)) continue;
         brazen_status status = use(t, class, i, err);
@@ -190,36 +212,60 @@ static brazen_status time_in_place(tuner *t, bz_kernel_class *class, int most, i
     brazen_status status = BRAZEN_OK;
     for (int i = 0; i < count && status == BRAZEN_OK; i++) {
         status = use(t, class, finalists[i], err);
-        if (status == BRAZEN_OK)
-            status = bz_record_cuda_graph(t->plan, t->selection->steps.count, t->stream, &graphs[i],
-                                          NULL, err);
+        if (status == BRAZEN_OK) status = record_plan(t, &graphs[i], err);
     }
     if (status == BRAZEN_OK)
         status = bz_time_cuda_graphs(graphs, count, rounds, t->stream, times, err);
     for (int i = 0; i < count; i++) bz_destroy_cuda_graph(&graphs[i]);
     BZ_TRY(status);
     for (int i = 0; i < count; i++) {
-        // The time alone is far less noisy, so it decides between near equals.
         const double time = bz_typical(times + i * rounds, rounds) +
-                            0.3e-3 * class->members * class->microseconds[finalists[i]];
+                            WEIGHT_ALONE * class->members * class->microseconds[finalists[i]];
         if (time < best) class->choice = finalists[i];
         best = fmin(best, time);
     }
     return use(t, class, class->choice, err);
 }
 
+// A fusion is used if the whole plan is faster with it.
+static brazen_status try_fusion(tuner *t, bz_kernel_class *class, double gain, int rounds,
+                                brazen_error *err) {
+    bz_cuda_graph graphs[2] = {0};
+    double times[2 * MOST_ROUNDS];
+    brazen_status status = BRAZEN_OK;
+    for (int i = 0; i < 2 && status == BRAZEN_OK; i++) {
+        class->is_used = i;
+        status = record_plan(t, &graphs[i], err);
+    }
+    if (status == BRAZEN_OK) status = bz_time_cuda_graphs(graphs, 2, rounds, t->stream, times, err);
+    for (int i = 0; i < 2; i++) bz_destroy_cuda_graph(&graphs[i]);
+    BZ_TRY(status);
+    class->is_used =
+        bz_typical(times + rounds, rounds) - WEIGHT_ALONE * gain < bz_typical(times, rounds);
+    return BRAZEN_OK;
+}
+
 // Runs the present choices, which also brings the GPU up to speed and gives values real numbers.
 static brazen_status time_plan(tuner *t, double *milliseconds, brazen_error *err) {
     const bz_selection *selection = t->selection;
-    for (int i = 0; i < selection->classes.count; i++)
-        BZ_TRY(use(t, selection->classes.items[i], selection->classes.items[i]->choice, err));
+    for (int i = 0; i < selection->classes.count; i++) {
+        const bz_kernel_class *class = selection->classes.items[i];
+        if (class->candidates.list.count) BZ_TRY(use(t, class, class->choice, err));
+    }
     bz_cuda_graph graph;
     double times[3] = {0};
-    BZ_TRY(bz_record_cuda_graph(t->plan, selection->steps.count, t->stream, &graph, NULL, err));
+    BZ_TRY(record_plan(t, &graph, err));
     const brazen_status status = bz_time_cuda_graphs(&graph, 1, 3, t->stream, times, err);
     bz_destroy_cuda_graph(&graph);
     *milliseconds = bz_typical(times, 3);
     return status;
+}
+
+static int count_scheduled(const tuner *t, const bz_kernel_class *class) {
+    int count = 0;
+    for (int i = 0; i < t->schedule.count; i++)
+        count += t->selection->class_of[t->schedule.slots[i].step] == class;
+    return count;
 }
 
 // A short plan affords more finalists, more rounds and a second pass. In a long one, the noise
@@ -234,10 +280,15 @@ static brazen_status refine(tuner *t, brazen_error *err) {
     const int passes = milliseconds < 0.4 ? 2 : 1;
     const int turns = milliseconds > 50 ? 0 : passes * classes;
     const double least_share = is_short ? 0.006 : 0.015; // of the plan's time
+    double gain;
+    if (milliseconds > 50) bz_choose_fusions_by_estimate(selection, &t->schedule);
+    for (bz_kernel_class *class; (class = bz_next_fusion_to_try(selection, &gain));)
+        BZ_TRY(try_fusion(t, class, gain, rounds, err));
+    bz_apply_fusions(selection, &t->schedule);
     for (int turn = 0; turn < turns; turn++) {
         bz_kernel_class *class = selection->classes.items[turn % classes];
         const double microseconds =
-            class->is_settled ? 0 : class->members * class->microseconds[class->choice];
+            class->is_settled ? 0 : count_scheduled(t, class) * class->microseconds[class->choice];
         const double share = microseconds / (1000 * milliseconds);
         if (share > 0.1 && milliseconds < 10)
             BZ_TRY(time_in_place(t, class, MOST_FINALISTS, (int)bz_max(rounds, 10), err));
@@ -253,7 +304,9 @@ static brazen_status tune(tuner *t, brazen_error *err) {
     bz_selection *selection = t->selection;
     t->kernels = BZ_NEW(&selection->arena, bz_kernel *, selection->steps.count);
     t->plan = BZ_NEW(&selection->arena, bz_launch, selection->steps.count);
-    if (!t->kernels || !t->plan) return bz_out_of_memory(err);
+    t->scheduled = BZ_NEW(&selection->arena, bz_launch, selection->steps.count);
+    if (!t->kernels || !t->plan || !t->scheduled || !bz_new_schedule(selection, &t->schedule))
+        return bz_out_of_memory(err);
     BZ_TRY(pick_contenders(selection, err));
     BZ_TRY(load_kernels(t, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &t->stream, BZ_STREAM_NON_BLOCKING));

@@ -1,5 +1,6 @@
 #include "support/kernel_cases.h"
 
+#include "compile/cuda/fusion.h"
 #include "compile/cuda/selection.h"
 #include "support/test.h"
 
@@ -37,6 +38,24 @@
     "x = input f32[2,8,59,61]\n w = random f32[80,8,1,1]\n g = positive f32[80]\n"                 \
     "h = Tanh(Conv(Add(x, 1.0), w))\n n = " norm "\n"                                              \
     "y = MaxPool(Mul(n, Sigmoid(n)), kernel_shape=[2,2], strides=[2,2])\n output y"
+#define BOTTLENECK(x, narrow, wide, skip)                                                          \
+    "x = input f32[" x "]\n w1 = random f32[" #narrow "," #narrow ",3,3]\n"                        \
+    "w2 = random f32[" #wide "," #narrow ",1,1]\n b2 = random f32[" #wide "]\n"                    \
+    "w3 = random f32[" #narrow "," #wide ",1,1]\n b3 = random f32[" #narrow "]\n"                  \
+    "ws = random f32[" #wide "," #narrow ",1,1]\n bs = random f32[" #wide "]\n t = Tanh(x)\n"      \
+    "s = " skip "\n o = Relu(Add(Conv(Relu(Conv(t, w1, " SAME ")), w2, b2), s))\n"                 \
+    "y = MaxPool(Relu(Conv(o, w3, b3)), kernel_shape=[1,2])\n z = MaxPool(o, "                     \
+    "kernel_shape=[1,2])\n"                                                                        \
+    "output y\n output z"
+#define MLP(rows, width, hidden, input)                                                            \
+    "x = input f32[" #rows "," #width "]\n g = positive f32[" #width "]\n t = " input "\n"         \
+    "w1 = random f32[" #width "," #hidden "]\n w2 = random f32[" #hidden "," #width "]\n"          \
+    "y = Add(MatMul(Gelu(MatMul(LayerNormalization(t, g, g), w1)), w2), t)\n output y"
+#define POOLED(x, w, outputs, attributes, pool)                                                    \
+    "x = input f32[" x "]\n w = random f32[" #outputs "," w "]\n b = random f32[" #outputs "]\n"   \
+    "p = MaxPool(Relu(Conv(x, w, b, " attributes ")), strides=[2,2], " pool ")\n"                  \
+    "v = random f32[8," #outputs ",1,1]\n y = Conv(p, v)\n output y"
+#define STEM(x) POOLED(x, "3,7,7", 64, "pads=[3,3,3,3], strides=[2,2]", "kernel_shape=[3,3], " SAME)
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
 
 // clang-format off
@@ -70,6 +89,23 @@ const kernel_case kernel_cases[] = {
     {"conv_patches", "hopper.product", CONV("1,3,70,98", "3,14,14", 96, "x", "strides=[14,14]")},
     {"conv_transposed", "hopper.product",
      "x = input f32[1,48,9,11]\n w = random f32[48,32,2,2]\n y = ConvTranspose(x, w, strides=[2,2])\n output y"},
+    {"fused_side", "hopper.product side then256 then64", BOTTLENECK("2,64,19,23", 64, 256, "Conv(t, ws, bs)"), .multiprocessors = 3},
+    {"fused_side_strided", "hopper.product side split", BOTTLENECK("1,256,7,9", 256, 512, "Conv(Resize(t, _, [1.0,1.0,2.0,2.0]), ws, bs, strides=[2,2])")},
+    {"fused_side_fp32", "hopper.product side", BOTTLENECK("1,40,9,11", 40, 96, "Conv(t, ws, bs)"), BRAZEN_F32},
+    {"fused_chain", "hopper.product then128", BOTTLENECK("3,128,15,14", 128, 512, "Sigmoid(Conv(t, ws, bs))"), .multiprocessors = 2},
+    {"fused_mlp", "hopper.product then96", MLP(700, 96, 384, "Tanh(x)"), .multiprocessors = 2},
+    {"fused_mlp_flat_rows", "hopper.product then192", MLP(90, 192, 256, "Add(Mul(x, Relu(Slice(x, [0], [1], [1]))), 1.0)"), BRAZEN_BF16},
+    {"fused_head", "hopper.product then8",
+     "x = input f32[1,32,41,37]\n w = random f32[32,32,3,3]\n v = random f32[3,32,1,1]\n"
+     "y = Relu(Conv(Relu(Conv(x, w, " SAME ")), v))\n output y", .multiprocessors = 3},
+    {"fused_stem", "hopper.product pooled t2", STEM("2,3,93,86"), .multiprocessors = 2},
+    {"fused_pool", "hopper.product pooled", POOLED("2,32,21,27", "32,3,3", 96, SAME, "kernel_shape=[2,2], ceil_mode=1"), BRAZEN_F32, .multiprocessors = 3},
+    {"int8_linear", "hopper.product g2 split", PLAIN(300, 1040, 384), .levels = BRAZEN_I8},
+    {"int8_linear_odd", "hopper.product", PLAIN(77, 51, 35), .levels = BRAZEN_U8},
+    {"int8_bottleneck", "hopper.product patch then256 then64", BOTTLENECK("2,64,19,23", 64, 256, "Conv(t, ws, bs)"), .multiprocessors = 3, .levels = BRAZEN_U8},
+    {"int8_stem", "hopper.product pooled", STEM("2,3,61,64"), .levels = BRAZEN_I8},
+    {"fp8_mlp", "hopper.product then128 paired", MLP(700, 128, 512, "Tanh(x)"), .multiprocessors = 4, .levels = BRAZEN_F8},
+    {"fp8_conv", "hopper.product patch", CONV("2,144,19,23", "144,3,3", 64, "x", SAME), .levels = BRAZEN_F8},
     {"split_linear", "hopper.product split", PLAIN(300, 392, 384), BRAZEN_F32},
     {"split_linear_deep", "hopper.product", PLAIN(49, 4608, 128), BRAZEN_F32},
     {"split_linear_paired", "hopper.product paired t2 128x128", PLAIN(570, 512, 384), BRAZEN_F32, .multiprocessors = 6},
@@ -208,7 +244,16 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
     EXPECT_OK(bz_list_kernel_steps(prepared.graph, &prepared.gpu, options.precision,
                                    &prepared.steps, err));
+    EXPECT_OK(
+        bz_list_fusions(prepared.graph, &prepared.gpu, &(bz_placements){0}, &prepared.steps, err));
     return prepared;
+}
+
+bz_candidates list_candidates(const prepared_case *prepared, const bz_kernel_step *step) {
+    bz_candidates candidates;
+    EXPECT_OK(step->fusion ? bz_list_fused_candidates(step, &prepared->gpu, &candidates, err)
+                           : bz_cuda_list_candidates(step, &prepared->gpu, &candidates, err));
+    return candidates;
 }
 
 void free_prepared_case(prepared_case *prepared) {

@@ -31,6 +31,7 @@ unsigned variants_met(const kernel_case *given, const bz_candidate *candidate);
 unsigned all_variants(const kernel_case *given);
 
 prepared_case prepare_kernel_case(const kernel_case *given);
+bz_candidates list_candidates(const prepared_case *prepared, const bz_kernel_step *step);
 void free_prepared_case(prepared_case *prepared);
 
 // Runs `test` on each case as a cmocka test, whose state is the case. The arguments name the cases

@@ -2,8 +2,7 @@
 #include "compile/cuda/excite/excite.h"
 
 #include "base/number.h"
-
-#include <string.h>
+#include "compile/cuda/fusion.h"
 
 const bz_op bz_op_excite = {.name = "Excite"};
 
@@ -46,19 +45,6 @@ static bool read_gates_as_result(const bz_node *map, int gate, bz_expr *out) {
     return true;
 }
 
-static bool add_modules(bz_name_list *names, const bz_node *member, bz_arena *arena) {
-    for (int i = 0; i < member->modules.count; i++) {
-        bool is_listed = false;
-        for (int k = 0; k < names->count; k++)
-            is_listed |= strcmp(names->items[k], member->modules.items[i]) == 0;
-        if (is_listed) continue;
-        const char **slot = BZ_PUSH(arena, names);
-        if (!slot) return false;
-        *slot = member->modules.items[i];
-    }
-    return true;
-}
-
 static brazen_status make_step(const bz_node *const *members, int gate, bz_arena *arena,
                                bz_kernel_step *step, brazen_error *err) {
     const bz_node *map = members[BZ_EXCITE_MAP];
@@ -80,7 +66,7 @@ static brazen_status make_step(const bz_node *const *members, int gate, bz_arena
     *step = (bz_kernel_step){node, .member_count = BZ_EXCITE_MAP + 1};
     for (int i = 0; i < step->member_count; i++) {
         step->members[i] = members[i];
-        if (!add_modules(&step->node.modules, members[i], arena)) return bz_out_of_memory(err);
+        if (!bz_add_modules(&step->node.modules, members[i], arena)) return bz_out_of_memory(err);
     }
     return BRAZEN_OK;
 }

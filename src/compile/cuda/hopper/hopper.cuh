@@ -8,7 +8,9 @@ extern __shared__ __align__(1024) char shared_memory[];
 INLINE u32 shared_base() { return (u32)__cvta_generic_to_shared(shared_memory); }
 // The same for all lanes, in a way that the compiler can see.
 INLINE int warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-INLINE void sync_threads(int count) { asm volatile("bar.sync 1, %0;" ::"r"(count) : "memory"); }
+INLINE void sync_threads(int count, int team = 0) {
+    asm volatile("bar.sync %1, %0;" ::"r"(count), "r"(1 + team) : "memory");
+}
 
 // Warpgroups that only issue loads give their registers to those that multiply.
 template <int count> INLINE void give_registers() {
@@ -106,6 +108,11 @@ INLINE void load_windows(u32 to, const TensorMap &map, u32 barrier, int channel,
         : "memory");
 }
 
+// Both the address and the size are multiples of 16.
+INLINE void prefetch_bytes(const void *from, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 // ---- Tensor cores ----
 // Sum i of a thread is row lane/4 + 8*(i/2%2) of its warp's 16, column 8*(i/4) + 2*(lane%4) + i%2.
 
@@ -138,6 +145,16 @@ template <int n> INLINE void pin(float (&registers)[n]) {
 template <int n> INLINE void pin(u32 (&registers)[n]) {
     UNROLL
     for (int i = 0; i < n; i++) asm volatile("" : "+r"(registers[i])::"memory");
+}
+template <int n> INLINE void pin(int (&registers)[n]) {
+    UNROLL
+    for (int i = 0; i < n; i++) asm volatile("" : "+r"(registers[i])::"memory");
+}
+// Even a product that starts a sum names its registers as inputs, which keeps their last values
+// alive unless they are cleared.
+template <class Sum, int blocks, int n> INLINE void clear(Sum (&sums)[blocks][n]) {
+    UNROLL
+    for (int i = 0; i < blocks * n; i++) sums[i / n][i % n] = 0;
 }
 template <class Row, int n> INLINE void pin(Row (&rows)[n]) {
     UNROLL

@@ -1,10 +1,12 @@
 // The tactics that use Hopper's tensor maps and warpgroup products.
 #pragma once
 
+#include "compile/cuda/fusion.h"
 #include "compile/cuda/tactic.h"
 #include "compile/cuda/tensor_cores.h"
 
-extern const bz_tactic bz_hopper_linear, bz_hopper_conv, bz_hopper_attention;
+extern const bz_tactic bz_hopper_linear, bz_hopper_conv, bz_hopper_fusion, bz_hopper_attention;
+bz_fusion_finder bz_hopper_find_fusions;
 
 // Whether a Linear or Conv is work for these kernels, once its operands are laid out for them.
 bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu);
@@ -18,5 +20,5 @@ bz_step_rewrite bz_hopper_split_attention;
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu);
 // Whether a tensor map can address the view as rows of `columns` neighbours.
 bool bz_hopper_can_map(bz_view view, int64_t columns);
-// Where the kernels expect the weights of `rows` outputs, with `k_size` elements each.
-bz_layout bz_hopper_weight_layout(int64_t rows, int64_t k_size);
+// Where the kernels expect the node's weights, with `k_size` elements for each output.
+bz_layout bz_hopper_weight_layout(const bz_node *node, int64_t k_size);

@@ -13,8 +13,26 @@ typedef struct {
     int element_bytes;    // of x. Four are FP32, which is split (kernels/split.cuh)
     int width;            // neighbouring results that one thread holds
     double epilogue_work; // instructions for each result, roughly
+    double stored_bytes;  // for each result
     double bytes;         // that it must move
+
+    // What a fusion adds; else zero.
+    int64_t side_channels; // of a product of one tap, which is added in the same sums
+    int carried_bytes;     // of each result that goes on within the block
+    struct {
+        int64_t columns;
+        int width;
+        double epilogue_work, stored_bytes;
+    } second; // a product of one tap on the results
+    struct {
+        bz_window window;
+        int64_t out_h, out_w;
+    } pool; // the maximum of the results
 } bz_product;
+
+enum { BZ_MAIN_PART, BZ_SIDE_PART, BZ_NEXT_PART }; // of a fusion
+// The output of `main` that is the first operand of `next`, or -1.
+int bz_carried_output(const bz_node *main, const bz_node *next);
 
 typedef struct {
     // A tile is 64 x groups x blocks rows by bn columns. Each of a team's `groups` warpgroups takes
@@ -26,13 +44,15 @@ typedef struct {
     // Otherwise each tap's input is loaded apart, and tile_w and tile_h are 1.
     bool patched;
     int tile_w, tile_h;
-    int stages, x_stages; // buffers for weights and for activations
-    bool resident;        // there is room for all the weights, which are loaded once for all tiles
-    int x_bytes;          // of one buffer of activations, which starts at a multiple of 1024
+    int second_bn, second_stages; // a second product's columns at a time, and its weights' buffers
+    int stages, x_stages;         // buffers for weights and for activations
+    bool resident; // there is room for all the weights, which are loaded once for all tiles
+    int x_bytes;   // of one buffer of activations, which starts at a multiple of 1024
     // Where the parts of shared memory start. The weights come first.
-    int x_at, partials_at, bias_at, barriers_at;
-    int64_t row_tiles, tiles;
-    int grid, shared_bytes, spare_registers;
+    int x_at, second_at, partials_at, bias_at, barriers_at;
+    int factor_bytes;         // of a warp's biases and scales
+    int64_t row_tiles, tiles; // with a second product, a tile has all columns
+    int grid, shared_bytes, spare_registers, second_spare_registers;
     bz_warpgroups warpgroups;
     double estimate; // microseconds
 } bz_tiling;
@@ -52,6 +72,34 @@ static inline int bz_tile_rows(const bz_tiling *tiling) {
 
 static inline bool bz_is_split(const bz_product *product) { return product->element_bytes == 4; }
 
+static inline bool bz_is_pooled(const bz_product *product) { return product->pool.out_h > 0; }
+
+// How far the corners of neighbouring patches' tiles lie apart. Axis 0 is the height.
+static inline int bz_tile_pitch(const bz_product *product, const bz_tiling *tiling, int axis) {
+    const bz_window *pool = &product->pool.window;
+    return (axis ? tiling->tile_w : tiling->tile_h) - pool->size[axis] + pool->stride[axis];
+}
+static inline int64_t bz_tiles_along(const bz_product *product, const bz_tiling *tiling, int axis) {
+    const int64_t pooled = axis ? product->pool.out_w : product->pool.out_h;
+    const int64_t extent = bz_is_pooled(product) ? pooled * product->pool.window.stride[axis]
+                           : axis                ? product->out_w
+                                                 : product->out_h;
+    return bz_ceil_div(extent, bz_tile_pitch(product, tiling, axis));
+}
+
+// How many tiles of columns a block takes in a row, for a second product.
+static inline int bz_sweep(const bz_product *product, const bz_tiling *tiling) {
+    return product->second.columns ? (int)(product->columns / tiling->bn) : 1;
+}
+// Of a tile's biases, and of the scales that a product of levels has too.
+static inline int bz_factor_bytes(int columns, int element_bytes) {
+    return columns * (int)sizeof(float) * (element_bytes == 1 ? 2 : 1);
+}
+// Of 128 bytes of a row of a tile's results.
+static inline int bz_carried_chunks(const bz_product *product, const bz_tiling *tiling) {
+    return (int)bz_ceil_div(tiling->bn * product->carried_bytes, BZ_STEP_BYTES);
+}
+
 static inline bool bz_reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
     return tiling->patched || product->relu_input || product->normalize || bz_is_split(product);
 }
@@ -59,7 +107,8 @@ static inline bool bz_reads_into_registers(const bz_product *product, const bz_t
 // What a cluster divides among its blocks: chunks of channels with patches, else steps.
 static inline int64_t bz_part_count(const bz_product *product, const bz_tiling *tiling) {
     return bz_ceil_div(product->channels * product->element_bytes, BZ_STEP_BYTES) *
-           (tiling->patched ? 1 : bz_tap_count(product));
+               (tiling->patched ? 1 : bz_tap_count(product)) +
+           bz_ceil_div(product->side_channels * product->element_bytes, BZ_STEP_BYTES);
 }
 
 static inline int64_t bz_steps_per_tile(const bz_product *product, const bz_tiling *tiling) {
@@ -80,6 +129,18 @@ double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const
 
 // False unless the operands lie as the kernel wants them.
 bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map *x_map);
+// The same for a step's node, which must also be work for the kernel.
+bool bz_hopper_describes(const bz_node *node, const bz_target *gpu, bz_product *product,
+                         bz_tensor_map *x_map);
+// All of a step, and the maps of its main and side products' inputs.
+typedef struct {
+    const bz_kernel_step *step;
+    const bz_node *main, *side, *next; // the last two may be NULL
+    bz_product product, side_product;
+    bz_tensor_map x_map, side_map;
+} bz_product_step;
+void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
+                      bz_candidates *candidates);
 // Derives the members from `stages` on, but for `row_tiles`. False when the tiling does not fit.
 bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occupancy,
                         bz_tiling *tiling);

@@ -20,7 +20,10 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
                           double turns, const bz_product_costs *costs) {
     const double rows = bz_tile_rows(tiling), columns = tiling->bn;
     const double step_share =
-        2 * product->channels * product->element_bytes <= BZ_STEP_BYTES ? 0.5 : 1;
+        2 * bz_max(product->channels, product->side_channels) * product->element_bytes <=
+                BZ_STEP_BYTES
+            ? 0.5
+            : 1;
     const double planes = bz_is_split(product) ? 2 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
     const bool all_in_flight = tiling->stages >= bz_steps_per_tile(product, tiling);
@@ -48,6 +51,26 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     return blend(compute, fmax(from_l2, latency), 6);
 }
 
+// Of what follows one tile of the first product within the block, apart from an epilogue.
+static double next_cycles(const bz_product *product, const bz_tiling *tiling,
+                          const bz_product_costs *costs) {
+    const double steps = (double)tiling->bn * product->carried_bytes / BZ_STEP_BYTES;
+    if (bz_is_pooled(product)) return 4 * steps * bz_tile_rows(tiling) * costs->shared_row_cycles;
+    if (!product->second.columns) return 0;
+    const double passes = (double)bz_ceil_div(product->second.columns, tiling->second_bn);
+    const double from_l2 = BZ_STEP_BYTES * 3 / costs->block_l2_bytes;
+    return passes * (steps * tiling->second_bn *
+                         fmax(bz_tile_rows(tiling) / costs->results_per_cycle, from_l2) +
+                     costs->load_cycles);
+}
+
+// Mostly the time that the L2 cache takes to accept a result.
+static double result_cycles(double bytes, double work, const bz_tiling *tiling,
+                            const bz_product_costs *costs) {
+    return costs->store_cycles * fmin(bytes, 2) / 2 +
+           work / (tiling->groups == 1 ? costs->lone_epilogue_work : costs->epilogue_work);
+}
+
 double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling,
                           const bz_product_costs *costs) {
     // Large clusters do not reach every multiprocessor.
@@ -60,19 +83,22 @@ double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const
     // Blocks that can share a multiprocessor often do, even while others are idle.
     const double crowding =
         shares && turns == 1 ? 1 + costs->crowding * busy / gpu->multiprocessors : 1;
-    const double products = (double)bz_steps_per_tile(product, tiling) * crowding *
-                            step_cycles(product, tiling, busy, turns, costs);
+    const double sweep = bz_sweep(product, tiling);
+    const double products = sweep * crowding *
+                            ((double)bz_steps_per_tile(product, tiling) *
+                                 step_cycles(product, tiling, busy, turns, costs) +
+                             next_cycles(product, tiling, costs));
     const double exchange = tiling->splits > 1
                                 ? costs->exchange_cycles + costs->exchange_result_cycles * results +
                                       costs->exchange_block_cycles * tiling->splits
                             : tiling->paired ? costs->pairing_cycles
                                              : 0;
-    // Mostly the time that the L2 cache takes to accept the results.
     const double epilogue =
-        results / tiling->splits *
-        (costs->store_cycles +
-         product->epilogue_work /
-             (tiling->groups == 1 ? costs->lone_epilogue_work : costs->epilogue_work));
+        sweep * results / tiling->splits *
+            result_cycles(product->stored_bytes, product->epilogue_work, tiling, costs) +
+        (double)(bz_tile_rows(tiling) * product->second.columns) *
+            result_cycles(product->second.stored_bytes, product->second.epilogue_work, tiling,
+                          costs);
     const double exposed =
         tiling->teams > 1 || shares ? costs->exposed_in_turns : costs->exposed_alone;
     const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);

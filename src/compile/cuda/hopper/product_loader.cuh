@@ -1,25 +1,50 @@
 // The loading warps of hopper_product.cu. One lane of each fills a ring of stages.
-INLINE void load_weights(const TensorMap &map, u32 base, const Hints &hints) {
-    Ring<STAGES> ring(0);
-    for (int number = blockIdx.x; number < TILES; number += GRID) {
-        const int column = Tile(number, hints).column;
+INLINE void load_step_weights(const Maps &maps, u32 to, u32 full, u32 step, int column) {
+    const bool is_side = SIDE_CHANNELS && step >= MAIN_PARTS;
+    const TensorMap &map = is_side ? *maps.at[SIDE_W_MAP] : *maps.at[W_MAP];
+    // A last chunk may run into the next tap's weights, where it meets zeros.
+    const int first_k =
+        is_side ? (step - MAIN_PARTS) * STEP_K : step % TAPS * CHANNELS + step / TAPS * STEP_K;
+    barrier_expect(full, W_BYTES);
+    UNROLL
+    for (int plane = 0; plane <= SPLIT; plane++, to += PLANE_BYTES) {
+        const u32 row = plane * COLUMNS + column, half = blockIdx.z * (BN / 2);
+        if (PAIRED) load_tile_for_pair(to + 128 * half, map, full, first_k, row + half);
+        else load_tile(to, map, full, first_k, row);
+    }
+}
+
+// What the second product multiplies one tile of results by.
+template <class Stages>
+INLINE void load_second_weights(const Maps &maps, u32 base, Stages &ring, int column) {
 #pragma unroll 1
-        for (u32 step = first_part() * PART_STEPS; step < end_part() * PART_STEPS; step++) {
-            const u32 full = base + W_FULL + 8 * ring.slot;
+    for (u32 i = 0; i < SECOND_TILES * CARRIED_CHUNKS; i++, ring.advance()) {
+        const u32 full = base + SECOND_FULL + 8 * ring.slot;
+        barrier_wait(base + SECOND_EMPTY + 8 * ring.slot, ring.parity ^ 1);
+        barrier_expect(full, SECOND_BYTES);
+        load_tile(base + SECOND_AT + ring.slot * SECOND_BYTES, *maps.at[SECOND_MAP], full,
+                  column + i % CARRIED_CHUNKS * (128 / CARRIED_BYTES),
+                  i / CARRIED_CHUNKS * SECOND_BN);
+    }
+}
+
+INLINE void load_weights(const Maps &maps, u32 base, const Hints &hints) {
+    Ring<STAGES> ring(0);
+    Ring<SECOND_COLUMNS ? SECOND_STAGES : 1> second_ring(0);
+    if (SIDE_CHANNELS) prefetch_map(*maps.at[SIDE_W_MAP]);
+    for (u32 turn = 0; has_turn(turn); turn++) {
+        const int column = Tile(turn, hints).column;
+        const bool loads_first = !RESIDENT || turn == 0;
+        const bool loads_second = SECOND_COLUMNS && (!SECOND_RESIDENT || turn < SWEEP);
+        if (!loads_first && !loads_second) break;
+#pragma unroll 1
+        for (u32 step = first_part() * PART_STEPS; loads_first && step < end_part() * PART_STEPS;
+             step++, ring.advance()) {
             barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
-            barrier_expect(full, W_BYTES);
-            // A last chunk may run into the next tap's weights, where it meets zeros.
-            const int first_k = step % TAPS * CHANNELS + step / TAPS * STEP_K;
-            UNROLL
-            for (int plane = 0; plane <= SPLIT; plane++) {
-                const u32 to = base + ring.slot * W_BYTES + plane * PLANE_BYTES;
-                const u32 row = plane * COLUMNS + column, half = blockIdx.z * (BN / 2);
-                if (PAIRED) load_tile_for_pair(to + 128 * half, map, full, first_k, row + half);
-                else load_tile(to, map, full, first_k, row);
-            }
-            ring.advance();
+            load_step_weights(maps, base + ring.slot * W_BYTES, base + W_FULL + 8 * ring.slot, step,
+                              column);
         }
-        if (RESIDENT) break;
+        if (loads_second) load_second_weights(maps, base, second_ring, column);
     }
     hints.prefetch();
     // A block must outlive its partner's last word to it.
@@ -27,19 +52,32 @@ INLINE void load_weights(const TensorMap &map, u32 base, const Hints &hints) {
         barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
 }
 
-INLINE void load_activations(const TensorMap &map, u32 base, const Hints &hints) {
+// A side product has one tap and no padding.
+INLINE void load_side(const TensorMap &map, u32 to, u32 full, u32 chunk, u32 row) {
+    if (SIDE_WINDOWED)
+        load_windows(to, map, full, chunk * STEP_K, row % SIDE_OUT_W * SIDE_STRIDE_W,
+                     row / SIDE_OUT_W % SIDE_OUT_H * SIDE_STRIDE_H, row / (SIDE_OUT_W * SIDE_OUT_H),
+                     0, 0);
+    else load_tile(to, map, full, chunk * STEP_K, row);
+}
+
+INLINE void load_activations(const Maps &maps, u32 base, const Hints &hints) {
+    const TensorMap &map = *maps.at[X_MAP];
     Ring<X_STAGES> ring(0);
     prefetch_map(map);
-    wait_for_previous_kernel();
-    for (int number = blockIdx.x; number < TILES; number += GRID) {
-        const Tile tile(number, hints);
+    if (SIDE_CHANNELS) prefetch_map(*maps.at[SIDE_X_MAP]);
+    wait_before_tensor_loads();
+    for (u32 turn = 0; has_turn(turn); turn++) {
+        const Tile tile(turn, hints);
         const int x = tile.x * STRIDE_W - PAD_W, y = tile.y * STRIDE_H - PAD_H;
 #pragma unroll 1
         for (u32 part = first_part(); part < end_part(); part++) {
             const u32 to = base + X_AT + ring.slot * X_PITCH, full = base + X_FULL + 8 * ring.slot;
             barrier_wait(base + X_EMPTY + 8 * ring.slot, ring.parity ^ 1);
             barrier_expect(full, X_BYTES);
-            if (PATCHED) load_tile(to, map, full, STEP_K * part, x, y, tile.image);
+            if (SIDE_CHANNELS && part >= MAIN_PARTS)
+                load_side(*maps.at[SIDE_X_MAP], to, full, part - MAIN_PARTS, tile.first_row);
+            else if (PATCHED) load_tile(to, map, full, STEP_K * part, x, y, tile.image);
             else if (WINDOWED)
                 load_windows(to, map, full, part / TAPS * STEP_K, x, y, tile.image,
                              part % KERNEL_W * DILATION_W, part % TAPS / KERNEL_W * DILATION_H);

@@ -4,12 +4,13 @@
 struct Share {
     u32 base;
     int warp, lane; // within the team
-    float sums[ROW_BLOCKS][BN / 2];
+    u32 factors_at; // the warp's own copy of the bias and the scales
+    Sum sums[ROW_BLOCKS][BN / 2];
     RowStatistics statistics[ROW_BLOCKS][2]; // of the input's rows, for NORMALIZE
     u32 operands[2][ROW_BLOCKS][HALF_STEP][4];
     // For SPLIT: the operands' BF16 pairs, and the sums of one step.
     u32 corrections[2][ROW_BLOCKS][HALF_STEP][4];
-    float step_sums[ROW_BLOCKS][BN / 2];
+    Sum step_sums[ROW_BLOCKS][BN / 2];
 
     __device__ int block_row(int block) const { return 64 * (warp / 4 * ROW_BLOCKS + block); }
     __device__ int warp_row(int block) const { return block_row(block) + 16 * (warp % 4); }
@@ -30,8 +31,8 @@ struct Share {
                 load_operand(operand, addresses[b] ^ 32 * (half * HALF_STEP + k));
                 UNROLL
                 for (int i = 0; i < 4; i++) {
-                    if (RELU_INPUT) operand[i] = relu_word<In0>(operand[i]);
-                    if (NORMALIZE) statistics[b][i % 2].add(unpack<In0>(operand[i]));
+                    if constexpr (RELU_INPUT) operand[i] = relu_word<In0>(operand[i]);
+                    if constexpr (NORMALIZE) statistics[b][i % 2].add(unpack<In0>(operand[i]));
                     if (SPLIT) corrections[half][b][k][i] = split<true>(operand[i]);
                 }
             }
@@ -98,24 +99,22 @@ struct Share {
                 const int b = i % ROW_BLOCKS, k = i / ROW_BLOCKS % HALF_STEP;
                 const u64 at = weights + 2 * (half * HALF_STEP + k);
                 if (i < HALF_STEP * ROW_BLOCKS)
-                    mma_correction(step_sums[b], corrections[half][b][k], at + PLANE_BYTES / 16,
-                                   half || k);
+                    mma_correction((float(&)[BN / 2]) step_sums[b], corrections[half][b][k],
+                                   at + PLANE_BYTES / 16, half || k);
                 else mma(step_sums[b], operands[half][b][k], at, true);
             }
             mma_commit();
         }
     }
 
-    // `turn` counts the block's tiles.
     __device__ __forceinline__ void multiply(const Tile &tile, u32 turn) {
         Ring<STAGES> weights(RESIDENT ? 0 : turn * PARTS * PART_STEPS);
         Ring<X_STAGES> patches(turn * PARTS);
         u32 previous = 0; // the `empty` barrier of the step in flight
         UNROLL
         for (int b = 0; b < ROW_BLOCKS; b++) statistics[b][0] = statistics[b][1] = {};
-        UNROLL
-        for (int i = 0; SPLIT && i < ROW_BLOCKS * BN / 2; i++)
-            sums[i / (BN / 2)][i % (BN / 2)] = step_sums[i / (BN / 2)][i % (BN / 2)] = 0;
+        if (SPLIT || SECOND_COLUMNS) clear(sums);
+        if (SPLIT) clear(step_sums);
         if (TEAMS > 1 && turn) barrier_wait(base + TURN + 8 * (turn % 2), (turn - 1) / 2 & 1);
 #pragma unroll 1
         for (int part = first_part(); part < end_part(); part++) {

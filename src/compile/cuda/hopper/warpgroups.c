@@ -30,26 +30,32 @@ int bz_shared_bytes_at(const bz_target *gpu, int occupancy) {
     return (gpu->shared_bytes + reserved) / occupancy - reserved;
 }
 
+static bool is_integer(const char *type) { return type[0] == 's' || type[0] == 'u'; }
+
+const char *bz_sum_type(const char *type) { return is_integer(type) ? "int" : "float"; }
+
 // wgmma names every register of its sums, so each width needs its own wrapper.
 void bz_write_mma(FILE *source, const char *name, const char *type, int columns, bz_mma_form form) {
     const bool from_registers = form != BZ_FROM_SHARED;
     const bool transposed = form == BZ_FROM_REGISTERS_BY_TRANSPOSED;
-    const int sums = columns / 2;
-    fprintf(source, "INLINE void %s(float (&d)[%d], %s, u64 b, int add) {\n", name, sums,
-            from_registers ? "const u32 (&a)[4]" : "u64 a");
-    const bool is_tf32 = strcmp(type, "tf32") == 0; // which is never transposed
+    const bool has_16_bits = strstr(type, "16"); // only those can be transposed
+    const int sums = columns / 2, k = has_16_bits ? 16 : strcmp(type, "tf32") == 0 ? 8 : 32;
+    fprintf(source, "INLINE void %s(%s (&d)[%d], %s, u64 b, int add) {\n", name, bz_sum_type(type),
+            sums, from_registers ? "const u32 (&a)[4]" : "u64 a");
     fprintf(source,
             "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; "
-            "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-            sums, columns, is_tf32 ? 8 : 16, type, type);
+            "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {",
+            sums, columns, k, is_integer(type) ? "s32" : "f32", type,
+            is_integer(type) ? "s8" : type);
     for (int i = 0; i < sums; i++) fprintf(source, "%s%%%d", i ? "," : "", i);
     if (from_registers)
         fprintf(source, "}, {%%%d,%%%d,%%%d,%%%d}", sums + 2, sums + 3, sums + 4, sums + 5);
     else fprintf(source, "}, %%%d", sums + 2);
-    fprintf(source, ", %%%d, p, 1, 1", sums + 1);
-    if (!is_tf32) fprintf(source, "%s, %d", from_registers ? "" : ", 0", transposed);
+    fprintf(source, ", %%%d, p%s", sums + 1, is_integer(type) ? "" : ", 1, 1");
+    if (has_16_bits) fprintf(source, "%s, %d", from_registers ? "" : ", 0", transposed);
     fputs("; }\" :", source);
-    for (int i = 0; i < sums; i++) fprintf(source, "%s\"+f\"(d[%d])", i ? "," : "", i);
+    for (int i = 0; i < sums; i++)
+        fprintf(source, "%s\"+%c\"(d[%d])", i ? "," : "", is_integer(type) ? 'r' : 'f', i);
     fprintf(source, " : \"r\"(add), \"l\"(b), %s);\n}\n",
             from_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");
 }

@@ -23,7 +23,8 @@ void bz_write_hopper_prelude(FILE *source, const bz_warpgroups *warpgroups,
 
 // Where wgmma finds its left operand, and how its right one lies in shared memory.
 typedef enum { BZ_FROM_SHARED, BZ_FROM_REGISTERS, BZ_FROM_REGISTERS_BY_TRANSPOSED } bz_mma_form;
-//     INLINE void <name>(float (&sums)[columns / 2], left, u64 right, int add);
+const char *bz_sum_type(const char *type); // "int" or "float"
+//     INLINE void <name>(<that> (&sums)[columns / 2], left, u64 right, int add);
 // for 64 x `columns` sums. A transposed operand is stored with the summed axis slowest.
 void bz_write_mma(FILE *source, const char *name, const char *type, int columns, bz_mma_form form);
 

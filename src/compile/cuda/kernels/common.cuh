@@ -30,19 +30,44 @@ struct f8 { // E4M3FN
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T> constexpr bool is_level = same<T, i8> || same<T, u8> || same<T, f8>;
 template <class T> constexpr bool is_float = is_half<T> || same<T, float> || same<T, double>;
 
-// Programmatic dependent launch: what precedes the wait overlaps the previous kernel.
-INLINE void let_next_kernel_start() {
+// Programmatic dependent launch: what precedes the wait overlaps the previous kernel. The macros
+// are a slot's pace (schedule.h).
+INLINE void signal_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
-INLINE void wait_for_previous_kernel() {
+INLINE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+#if defined(RUNS_BESIDE)
+// The next kernel's wait must cover all earlier ones, so this one may not end before them.
+struct LastWait {
+    __device__ LastWait() { signal_next_kernel(); }
+    __device__ ~LastWait() {
+        if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) await_previous_kernel();
+    }
+};
+#define let_next_kernel_start() const LastWait last_wait
+INLINE void wait_before_tensor_loads() {}
+// Its operands are whole, but this multiprocessor's cache may hold what lay there before.
+INLINE void wait_for_previous_kernel() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+#elif defined(SIGNALS_LATE)
+INLINE void let_next_kernel_start() {}
+INLINE void wait_for_previous_kernel() { await_previous_kernel(), signal_next_kernel(); }
+#else
+INLINE void let_next_kernel_start() { signal_next_kernel(); }
+INLINE void wait_for_previous_kernel() { await_previous_kernel(); }
+#endif
+#ifndef RUNS_BESIDE
+// For a thread that reads through tensor maps alone, which pass by the multiprocessor's cache.
+INLINE void wait_before_tensor_loads() { wait_for_previous_kernel(); }
+#endif
 
 // As bz_hints.
 struct Hints {
@@ -152,40 +177,70 @@ template <class T> INLINE float2 unpack(u32 pair) {
     return both;
 }
 
-INLINE float f8_to_float(u8 bits) {
-    const float number = 256.f * unpack<f16>((bits & 0x80u) << 8 | (bits & 0x7Fu) << 7).x;
-    return (bits & 0x7F) == 0x7F ? __uint_as_float(0x7FC00000) : number;
+// ---- Levels: four to a word ----
+
+template <class T> INLINE float level_in(u32 word, int i) {
+    if constexpr (same<T, f8>) {
+#if __CUDA_ARCH__ >= 890
+        u32 pair;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)(word >> i / 2 * 16)));
+        return i % 2 ? unpack<f16>(pair).y : unpack<f16>(pair).x;
+#else
+        const u32 bits = word >> 8 * i;
+        const float number = 256.f * unpack<f16>((bits & 0x80) << 8 | (bits & 0x7F) << 7).x;
+        return (bits & 0x7F) == 0x7F ? __uint_as_float(0x7FC00000) : number;
+#endif
+    } else {
+        // As the last digits of 2^23. Converting a byte would take four times as long.
+        const u32 raised = same<T, i8> ? word ^ 0x80808080 : word;
+        return __uint_as_float(__byte_perm(raised, 0x4B000000, 0x7650 + i)) -
+               (same<T, i8> ? 0x1p23f + 128 : 0x1p23f);
+    }
 }
-// To nearest even, saturating.
-INLINE u8 float_to_f8(float x) {
+
+INLINE u32 pair_of_f8(float low, float high) {
 #if __CUDA_ARCH__ >= 890
     u16 pair;
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
-    return (u8)pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
 #else
-    const float size = fminf(fabsf(x), 448.f);
-    const u32 whole = __float_as_uint(size);
-    const u32 normal = (whole - (120u << 23) + 0x7FFFF + (whole >> 20 & 1)) >> 20;
-    const u32 bits = size < 0.015625f ? __float2int_rn(size * 512.f) : normal;
-    return x != x ? 0x7F : bits | __float_as_uint(x) >> 24 & 0x80;
+    const auto bits_of = [](float x) -> u32 {
+        const float size = fminf(fabsf(x), 448.f);
+        const u32 whole = __float_as_uint(size);
+        const u32 normal = (whole - (120u << 23) + 0x7FFFF + (whole >> 20 & 1)) >> 20;
+        const u32 bits = size < 0.015625f ? __float2int_rn(size * 512.f) : normal;
+        return x != x ? 0x7F : bits | __float_as_uint(x) >> 24 & 0x80;
+    };
+    return bits_of(high) << 8 | bits_of(low);
 #endif
 }
 
+// The two nearest levels, saturated and with ties to even, below the first two of `earlier`.
+template <class T> INLINE u32 shift_in_levels(float low, float high, u32 earlier) {
+    if constexpr (same<T, f8>) return __byte_perm(pair_of_f8(low, high), earlier, 0x5410);
+    const int a = __float2int_rn(low), b = __float2int_rn(high);
+    if constexpr (same<T, i8>)
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(b), "r"(a));
+    else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(earlier) : "r"(b), "r"(a));
+    return earlier;
+}
+
 // For base/scalars.def.
-INLINE float bz_round_to_f8(float x) { return f8_to_float(float_to_f8(x)); }
+INLINE float bz_round_to_f8(float x) { return level_in<f8>(pair_of_f8(x, x), 0); }
 INLINE float bz_nearest_level(float x, int lowest, int highest) {
     return rintf(fminf(fmaxf(x, (float)lowest), (float)highest));
 }
-#define WATCH(a, b) (exists && !(fabs(a) <= (b)) ? buffers.faults[1] = 1 : 0)
+#define WATCH(a, b) (is_out_of_range |= !(fabs(a) <= (b)))
 INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x; }
 INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
 #define FAULT(kind) (exists ? buffers.faults[kind] = 1 : 0, (i64)0)
 
 enum { NO_TEST, ANY_INFINITY_TEST, EXACT_OVERFLOW_TEST }; // as bz_overflow_test
-// Watches numbers that are about to be stored as FP16.
+// Watches numbers that are about to be stored as FP16, or as levels.
 template <int test> struct Overflow {
     u32 pair_peak = 0;
     float peak = 0;
+    bool is_out_of_range = false;
 
     template <class Number, int n> __device__ void watch(bool exists, const Number (&x)[n]) {
         u32 next_pair = pair_peak;
@@ -207,7 +262,7 @@ template <int test> struct Overflow {
     __device__ void report(u8 *faults) const {
         constexpr int overflow = 1; // as bz_fault_kind
         const bool has_infinity = (pair_peak + 0x04000400) & 0x80008000;
-        if (has_infinity || peak >= 65520.f) faults[overflow] = 1;
+        if (has_infinity || peak >= 65520.f || is_out_of_range) faults[overflow] = 1;
     }
 };
 
@@ -235,17 +290,20 @@ template <class T, int n> INLINE auto element_of(const Run<T, n> &run, int i) {
     } else if constexpr (same<T, float>) return __uint_as_float(run.word[i]);
     else if constexpr (is_half<T>)
         return i % 2 ? unpack<T>(run.word[i / 2]).y : unpack<T>(run.word[i / 2]).x;
-    else if constexpr (same<T, f8>) return f8_to_float(run.word[i / 4] >> i % 4 * 8);
+    else if constexpr (same<T, f8>) return level_in<f8>(run.word[i / 4], i % 4);
     else if constexpr (same<T, bool>) return (i64)((u8)(run.word[i / 4] >> i % 4 * 8) != 0);
     else return (i64)(T)(run.word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8);
+}
+
+template <class T, int n> INLINE auto float_in(const Run<T, n> &run, int i) {
+    if constexpr (is_level<T>) return level_in<T>(run.word[i / 4], i % 4);
+    else return element_of(run, i);
 }
 
 template <class T, class Number> INLINE u64 stored_bits(Number x) {
     if constexpr (same<T, float>) return __float_as_uint((float)x);
     else if constexpr (same<T, double>) return (u64)__double_as_longlong((double)x);
     else if constexpr (same<T, bool>) return x != 0;
-    else if constexpr (same<T, f8>) return float_to_f8((float)x);
-    else if constexpr (is_float<Number> && sizeof(T) == 1) return (u8)(int)x;
     else if constexpr (is_float<Number>)
         return stored_bits<T>(x > -9.2e18f && x < 9.2e18f ? (i64)x : 0);
     else return (u64)x & ~0ull >> (64 - 8 * sizeof(T));
@@ -264,18 +322,30 @@ template <int bytes> INLINE void store_words(bool exists, void *to, const u32 (&
     else STORE_IF("b8", "%2");
 }
 
-template <int n, class T, class Number>
-INLINE void store_run(bool exists, T *to, const Number *from) {
-    u32 word[4] = {};
+// A float that is stored as a level is rounded and saturated.
+template <int n, class T, class Number> INLINE void pack_run(const Number *from, u32 (&word)[4]) {
+    const auto pair_at = [&](int i) {
+        return float2{(float)from[i], n > 1 ? (float)from[i + 1] : 0.f};
+    };
+    word[0] = word[1] = word[2] = word[3] = 0;
     UNROLL
-    for (int i = 0; i < n; i++) {
+    for (int i = n - 1; i >= 0; i--) {
         if constexpr (is_half<T>) {
-            if (i % 2 == 0) word[i / 2] = pack<T>((float)from[i], n > 1 ? (float)from[i + 1] : 0.f);
+            if (i % 2 == 0) word[i / 2] = pack<T>(pair_at(i).x, pair_at(i).y);
+        } else if constexpr (same<T, f8> || (is_level<T> && is_float<Number>)) {
+            if (i % 2 == 0)
+                word[i / 4] = shift_in_levels<T>(pair_at(i).x, pair_at(i).y, word[i / 4]);
         } else {
             const u64 bits = stored_bits<T>(from[i]);
             word[i * sizeof(T) / 4] |= (u32)bits << i * sizeof(T) % 4 * 8;
             if constexpr (sizeof(T) == 8) word[2 * i + 1] = (u32)(bits >> 32);
         }
     }
+}
+
+template <int n, class T, class Number>
+INLINE void store_run(bool exists, T *to, const Number *from) {
+    u32 word[4];
+    pack_run<n, T>(from, word);
     store_words<sizeof(T) * n>(exists, to, word);
 }

@@ -49,12 +49,12 @@ INLINE float weight_at(const Buffers &buffers, index column, index k) {
     return __uint_as_float((u32)weight[0]) + unpack<bf16>((u32)correction[0]).y;
 }
 
+// Without the bias.
 INLINE float sum_of(const Buffers &buffers, uindex row, index column, Normalization norm) {
     const index top = (index)(row / OUT_W % OUT_H) * STRIDE_H - PAD_H;
     const index left = (index)(row % OUT_W) * STRIDE_W - PAD_W;
     const index first_line = row / (OUT_W * OUT_H) * IN_H;
-    float bias[1], sum = 0;
-    slow::read2(buffers, 0, column, bias);
+    float sum = 0;
 #pragma unroll 1
     for (index k = 0; k < KERNEL_H * KERNEL_W * GROUP_CHANNELS && sum == sum && norm.factor != 0;
          k++) {
@@ -68,7 +68,7 @@ INLINE float sum_of(const Buffers &buffers, uindex row, index column, Normalizat
                     column / FILTERS * GROUP_CHANNELS + k % GROUP_CHANNELS, number);
         sum += (RELU_INPUT ? larger(number[0], 0.f) : number[0] - norm.mean) * weight;
     }
-    return fmaf(sum, norm.factor, bias[0]);
+    return sum * norm.factor;
 }
 
 } // namespace slow
@@ -81,7 +81,9 @@ INLINE void redo_vector(const Buffers &buffers, index row, index column) {
     float result[WIDTH] = {};
 #pragma unroll 1
     for (int i = 0; i < WIDTH; i++) {
-        const float sum = slow::sum_of(buffers, row, column + i, norm);
+        float bias[1];
+        slow::read2(buffers, 0, column + i, bias);
+        const float sum = slow::sum_of(buffers, row, column + i, norm) + bias[0];
         UNROLL
         for (int k = 0; k < WIDTH; k++) result[k] = k == i ? sum : result[k];
     }

@@ -1,0 +1,168 @@
+// Finds the steps that Hopper's product kernel can take in beside its own.
+#include "compile/cuda/hopper/product.h"
+
+#include "base/number.h"
+
+#include <string.h>
+
+static bool is_product(const bz_kernel_step *step, const bz_target *gpu, bz_product *product) {
+    const bz_node *node = &step->node;
+    bz_tensor_map map;
+    return (node->op == &bz_op_linear || node->op == &bz_op_conv) && step->member_count == 1 &&
+           bz_hopper_describes(node, gpu, product, &map) && !bz_cuda_needs_wide_index(node);
+}
+
+static bool has_prologue(const bz_node *node) {
+    const bz_op_params *params = &node->params;
+    return params->relu_input || params->normalize_input || params->skips_zero_weights;
+}
+
+static bool has_one_tap(const bz_product *product) {
+    const bz_window *window = &product->window;
+    return bz_tap_count(product) == 1 && !window->pad_before[0] && !window->pad_before[1] &&
+           !window->pad_after[0] && !window->pad_after[1];
+}
+
+static bool are_same_elements(bz_view a, bz_view b) {
+    return a.value == b.value && bz_same_layout(&a.layout, &b.layout);
+}
+
+// ---- A side product: a 1x1 whose result is only added to another's, as in a residual block ----
+
+static int count_uses(const bz_expr *expr, int out_count, int term) {
+    int count = 0;
+    for (int t = term + 1; t < expr->count; t++)
+        for (int k = 0; k < bz_scalars[expr->terms[t].function].arity; k++)
+            count += expr->terms[t].arguments[k] == term;
+    for (int i = 0; i < out_count; i++) count += expr->outputs[i] == term;
+    return count;
+}
+
+// The operand term that is added to the result before anything else sees either, or -1.
+static int first_addend(const bz_node *node) {
+    const bz_expr *expr = &node->epilogue;
+    for (const bz_term *sum = expr->terms; sum < expr->terms + expr->count; sum++)
+        for (int k = 0; k < 2 && sum->function == BZ_ADD; k++) {
+            const int result = sum->arguments[k], addend = sum->arguments[1 - k];
+            if (expr->terms[result].function == BZ_RESULT &&
+                expr->terms[addend].function == BZ_OPERAND &&
+                count_uses(expr, node->out_count, result) == 1 &&
+                count_uses(expr, node->out_count, addend) == 1)
+                return addend;
+        }
+    return -1;
+}
+
+static bool add_side(const bz_fusion_search *search, const bz_product *product, bz_fusion *fusion) {
+    bz_part *main = &fusion->parts[BZ_MAIN_PART];
+    const int addend = first_addend(&main->node);
+    if (addend < 0 || has_prologue(&main->node) || product->element_bytes == 1) return false;
+    const int operand = main->node.main_count + (int)main->node.epilogue.terms[addend].integer;
+    const bz_view added = main->node.in[operand];
+    if (operand >= 32 || !added.value->producer || search->readers[added.value->id] > 1)
+        return false;
+    const int step = search->writers[added.value->id];
+    const bz_node *node = &search->steps->items[step].node;
+    bz_product side;
+    if (!is_product(&search->steps->items[step], search->gpu, &side) || !has_one_tap(&side) ||
+        has_prologue(node) || !bz_is_plain(node) || !are_same_elements(node->out[0], added) ||
+        side.columns != product->columns || bz_type_of(node->in[0]) != bz_type_of(main->node.in[0]))
+        return false;
+    fusion->parts[BZ_SIDE_PART] = bz_part_of(search, step);
+    fusion->parts[BZ_SIDE_PART].unstored_output = 0;
+    main->inner_operands |= 1U << operand;
+    // Adding this changes no number, so the compiler drops it.
+    main->node.epilogue.terms[addend] = (bz_term){BZ_LITERAL, true, .number = -0.0};
+    return true;
+}
+
+// ---- What follows: a second product of one tap, or a max pooling ----
+
+int bz_carried_output(const bz_node *main, const bz_node *next) {
+    for (int i = 0; i < main->out_count; i++)
+        if (are_same_elements(main->out[i], next->in[0])) return i;
+    return -1;
+}
+
+// Lane q of four holds `words` neighbouring words of a row's results. The tensor cores take its
+// word j as word 4j + q of their K, so the weights get that order.
+static bool order_second_weights(bz_fusion_search *search, int words, bz_node *node) {
+    const bz_value *weights = node->in[1].value;
+    const size_t bytes = bz_value_bytes(weights), group = 16 * (size_t)words;
+    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
+    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
+    char *data = bz_alloc(search->arena, bytes, 1);
+    search->out_of_memory |= !value || !in || !data;
+    if (search->out_of_memory) return false;
+    for (size_t at = 0; at < bytes; at += group)
+        for (int i = 0; i < 4 * words; i++)
+            memcpy(data + at + 4 * i,
+                   (const char *)weights->data + at + 4 * (i % 4 * words + i / 4), 4);
+    *value = (bz_value){BZ_NEW_VALUE, weights->dtype, weights->elements, .data = data};
+    node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
+    in[1].value = value;
+    return true;
+}
+
+static bool can_chain(const bz_fusion_search *search, const bz_product *product,
+                      const bz_kernel_step *next) {
+    bz_product second;
+    return is_product(next, search->gpu, &second) && has_one_tap(&second) &&
+           !has_prologue(&next->node) && second.rows == product->rows &&
+           second.channels == product->columns && !bz_is_split(product) && !bz_is_split(&second) &&
+           bz_min(product->columns, second.columns) <= 256 &&
+           next->node.in[1].value->elements == bz_elements(next->node.in[1].shape);
+}
+
+static bool can_pool(const bz_product *product, const bz_node *main, const bz_node *pool) {
+    const bz_window *window = &pool->params.window;
+    const brazen_dtype dtype = bz_type_of(pool->in[0]);
+    const bool has_maximum = bz_is_narrow_float(dtype) || dtype == BRAZEN_F32 ||
+                             dtype == BRAZEN_I8 || dtype == BRAZEN_U8;
+    bool can = pool->params.combine == BZ_COMBINE_MAX && has_maximum && !pool->params.in_double &&
+               bz_same_shape(pool->in[0].shape, main->shape) && !product->edge &&
+               bz_window_allows_patches(&product->window);
+    // No window may lie wholly outside the image.
+    for (int axis = 0; axis < 2 && can; axis++)
+        can = window->dilation[axis] == 1 && window->size[axis] <= 3 && window->stride[axis] == 2 &&
+              window->size[axis] >= 2 && window->pad_before[axis] < window->size[axis] &&
+              2 * (pool->shape.dims[1 + axis] - 1) - window->pad_before[axis] <
+                  main->shape.dims[1 + axis];
+    return can;
+}
+
+static bool add_next(bz_fusion_search *search, const bz_product *product, bz_fusion *fusion) {
+    bz_part *main = &fusion->parts[BZ_MAIN_PART];
+    bz_part next = bz_part_of(search, main->step + 1);
+    const int carried = next.node.main_count ? bz_carried_output(&main->node, &next.node) : -1;
+    if (carried < 0 || product->width < 8) return false;
+    const bz_value *value = next.node.in[0].value;
+    if (search->readers[value->id] == 1) main->unstored_output = carried;
+    next.inner_operands = 1;
+    const int words = product->width * (int)brazen_dtype_size(value->dtype) / 4;
+    if (next.node.op == &bz_op_pool) {
+        if (main->node.out_count > 1 || main->unstored_output < 0 ||
+            !can_pool(product, &main->node, &next.node))
+            return false;
+    } else if (!can_chain(search, product, &search->steps->items[next.step]) ||
+               !order_second_weights(search, words, &next.node)) {
+        return false;
+    }
+    fusion->parts[BZ_NEXT_PART] = next;
+    return true;
+}
+
+static void offer(bz_fusion_search *search, int main, bool with_side, bool with_next) {
+    bz_product product;
+    if (main < 0 || !is_product(&search->steps->items[main], search->gpu, &product)) return;
+    bz_fusion fusion = {{bz_part_of(search, main), {.step = -1}, {.step = -1}}, &bz_hopper_fusion};
+    if ((!with_side || add_side(search, &product, &fusion)) &&
+        (!with_next || add_next(search, &product, &fusion)))
+        bz_add_fusion(search, &fusion);
+}
+
+void bz_hopper_find_fusions(bz_fusion_search *search, int step) {
+    offer(search, step - 1, true, true);
+    offer(search, step - 1, false, true);
+    offer(search, step, true, false);
+}
