@@ -1,5 +1,6 @@
 // The CPU's ops other than products, and its scalar functions.
 #include "base/number.h"
+#include "passes/pass.h"
 #include "runtime/cpu/machine.h"
 #include "support/test.h"
 #include "support/test_cpu.h"
@@ -21,6 +22,25 @@ TEST(norm_and_softmax_take_rows_of_any_length) {
     test_cpu_op((test_op){&bz_op_softmax, .in = {with_nans(BZ_SHAPE(9, 21))}});
     test_cpu_op((test_op){&bz_op_softmax,
                           .in = {{BZ_SHAPE(9, 21), .special = -INFINITY, .special_count = 50}}});
+}
+
+// The pictures lie channels-last, and far from zero.
+TEST(group_norm_walks_pixels_in_chunks) {
+    const int64_t cases[][4] = {{2, 1300, 5, 3}, {1, 70, 300, 1}, {3, 6, 2, 4}};
+    for (int i = 0; i < 2 * BZ_COUNT(cases); i++) {
+        const int64_t *sizes = cases[i / 2]; // images, pixels, groups, and channels in each
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[1];
+        const test_operand picture = {BZ_SHAPE(sizes[0], sizes[1], sizes[2], sizes[3]),
+                                      .special = NAN, .special_count = i == 2};
+        bz_view x = test_cpu_operand(graph, picture, inputs);
+        for (int64_t k = 0; k < bz_elements(x.shape); k++) ((float *)inputs[0].data)[k] += 10;
+        x = bz_transpose(graph, x, (int[]){0, 2, 3, 1});
+        bz_add_output(graph, "y", BRAZEN_F32, bz_norm(graph, x, 0xC, i % 2 == 0, 1e-3));
+        EXPECT_OK(bz_optimize(graph, &(bz_pass_options){BRAZEN_F32}, err));
+        test_cpu_graph(graph, inputs, 2e-6);
+        bz_graph_destroy(graph);
+    }
 }
 
 TEST(pool_clips_its_windows_and_keeps_nan) {
@@ -55,6 +75,7 @@ TEST(reduce_combines_in_every_way) {
         const bz_op_params params = {.combine = combine};
         test_cpu_op((test_op){&bz_op_reduce, params, {with_nans(BZ_SHAPE(3, 7, 270))}});
         test_cpu_op((test_op){&bz_op_reduce, params, {{BZ_SHAPE(4, 6, 3), BRAZEN_I32}}});
+        test_cpu_op((test_op){&bz_op_reduce, params, {with_nans(BZ_SHAPE(9, 21, 1))}});
         if (combine != BZ_COMBINE_PRODUCT)
             test_cpu_op((test_op){&bz_op_reduce, params, {{BZ_SHAPE(5, 4301, 1)}}});
     }
@@ -81,6 +102,12 @@ TEST(top_keeps_equals_in_order_and_puts_nan_first) {
             (test_op){&bz_op_top, {.combine = combine, .count = 7}, {with_nans(BZ_SHAPE(3, 50))}});
         test_cpu_op((test_op){
             &bz_op_top, {.combine = combine, .count = 40}, {{BZ_SHAPE(2, 40), BRAZEN_I8}}});
+        const float specials[] = {NAN, 0, 1, -INFINITY};
+        for (int i = 0; i < 2 * BZ_COUNT(specials); i++)
+            test_cpu_op((test_op){&bz_op_top,
+                                  {.combine = combine, .count = 5},
+                                  {{BZ_SHAPE(4, 203), .special = specials[i / 2],
+                                    .special_count = i % 2 ? 5000 : 12}}});
     }
 }
 
@@ -252,6 +279,7 @@ TEST(operands_that_are_the_same_along_a_row_are_read_once) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(norm_and_softmax_take_rows_of_any_length),
+        cmocka_unit_test(group_norm_walks_pixels_in_chunks),
         cmocka_unit_test(pool_clips_its_windows_and_keeps_nan),
         cmocka_unit_test(resize_blends_any_taps),
         cmocka_unit_test(reduce_combines_in_every_way),

@@ -19,6 +19,7 @@ typedef struct {
     int64_t length, stride, columns;
     brazen_dtype kind;
     bool is_float;
+    bool is_line; // the step has a single column, which is dense
 } slab;
 
 // Short stretches are summed as floats, in vectors, and the stretches in double.
@@ -27,8 +28,7 @@ static void sum_floats(const bz_cpu_kernels *kernels, slab in, bz_scalar_value *
     const float *x = in.x;
     float sums[COLUMNS];
     int64_t done = 0;
-    // A single dense column is folded into several.
-    const bool folds = in.columns == 1 && in.stride == 1;
+    const bool folds = in.is_line; // into several columns
     const int64_t width = folds ? FOLD : in.columns, rows = folds ? in.length / FOLD : in.length;
     const int64_t stride = folds ? FOLD : in.stride;
     for (; done < rows; done += STRETCH) {
@@ -39,12 +39,74 @@ static void sum_floats(const bz_cpu_kernels *kernels, slab in, bz_scalar_value *
     for (int64_t n = rows * FOLD; folds && n < in.length; n++) totals->number += x[n];
 }
 
+// Where the first of the largest (direction 1) or smallest (-1) of a line of floats is.
+static int64_t best_in_line(const float *x, int32_t count, float direction) {
+    float best = -INFINITY;
+    int has_nan = 0;
+#pragma omp simd reduction(max : best) reduction(| : has_nan)
+    for (int32_t i = 0; i < count; i++) {
+        best = direction * x[i] > best ? direction * x[i] : best;
+        has_nan |= x[i] != x[i];
+    }
+    best = has_nan ? NAN : direction * best;
+    int32_t first = count;
+#pragma omp simd reduction(min : first)
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t place = (x[i] == best) | (x[i] != x[i]) ? i : count;
+        first = place < first ? place : first;
+    }
+    return first;
+}
+
+static void best_in_columns(slab in, float direction, int64_t *places) {
+    const float *x = in.x;
+    float best[COLUMNS];
+    int32_t rows[COLUMNS];
+    for (int64_t c = 0; c < in.columns; c++) best[c] = direction * x[c], rows[c] = 0;
+    for (int32_t n = 1; n < in.length; n++) {
+        x += in.stride;
+#pragma omp simd
+        for (int64_t c = 0; c < in.columns; c++) {
+            const float number = direction * x[c];
+            const int32_t beats = -(!(number <= best[c]) & (best[c] == best[c]));
+            rows[c] = (n & beats) | (rows[c] & ~beats);
+            best[c] = beats ? number : best[c];
+        }
+    }
+    for (int64_t c = 0; c < in.columns; c++) places[c] = rows[c];
+}
+
+static bool can_search_floats(slab in) {
+    return in.kind == BRAZEN_F32 && in.length > 0 && in.length <= INT32_MAX;
+}
+
+static void find_best(bool wants_larger, slab in, int64_t *best) {
+    const float direction = wants_larger ? 1 : -1;
+    if (can_search_floats(in)) {
+        if (in.is_line) *best = best_in_line(in.x, (int32_t)in.length, direction);
+        else best_in_columns(in, direction, best);
+        return;
+    }
+    for (int64_t c = 0; c < in.columns; c++) best[c] = 0;
+    for (int64_t n = 1; n < in.length; n++)
+        for (int64_t c = 0; c < in.columns; c++)
+            if (bz_cpu_beats(wants_larger, in.is_float,
+                             bz_cpu_load_number(in.kind, in.x, n * in.stride + c),
+                             bz_cpu_load_number(in.kind, in.x, best[c] * in.stride + c)))
+                best[c] = n;
+}
+
 static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     const bz_combine combine = step->params.combine;
     bz_scalar_value totals[COLUMNS];
     for (int64_t c = 0; c < in.columns; c++) totals[c] = bz_cpu_identity(combine, in.is_float);
     if (in.kind == BRAZEN_F32 && (combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN)) {
         sum_floats(step->kernels, in, totals);
+    } else if (can_search_floats(in) && (combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN)) {
+        int64_t places[COLUMNS];
+        find_best(combine == BZ_COMBINE_MAX, in, places);
+        for (int64_t c = 0; c < in.columns; c++)
+            totals[c] = bz_cpu_load_number(BRAZEN_F32, in.x, places[c] * in.stride + c);
     } else {
         for (int64_t n = 0; n < in.length; n++)
             for (int64_t c = 0; c < in.columns; c++)
@@ -58,31 +120,20 @@ static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
                                 : totals[c]);
 }
 
-static void find_best(bool wants_larger, slab in, int64_t *best) {
-    for (int64_t c = 0; c < in.columns; c++) best[c] = 0;
-    for (int64_t n = 1; n < in.length; n++)
-        for (int64_t c = 0; c < in.columns; c++)
-            if (bz_cpu_beats(wants_larger, in.is_float,
-                             bz_cpu_load_number(in.kind, in.x, n * in.stride + c),
-                             bz_cpu_load_number(in.kind, in.x, best[c] * in.stride + c)))
-                best[c] = n;
-}
-
-static int64_t rows_in_task(const bz_cpu_step *step) {
-    const int64_t work = bz_min(step->width, COLUMNS) * bz_max(1, step->in[0].shape.dims[1]);
-    return bz_max(1, BZ_CPU_BLOCK / work);
-}
+typedef struct {
+    int64_t rows, columns;
+} task_size;
 
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                      int64_t index) {
-    (void)job;
+    const task_size *size = job;
     const bz_cpu_step *step = call->step;
     const bz_cpu_view *view = &step->in[0];
     const bz_combine combine = step->params.combine;
-    const int64_t across = bz_ceil_div(step->width, COLUMNS), rows = rows_in_task(step);
-    const int64_t row = index / across * rows, column = index % across * COLUMNS;
+    const int64_t across = bz_ceil_div(step->width, size->columns), rows = size->rows;
+    const int64_t row = index / across * rows, column = index % across * size->columns;
     const bz_cpu_block block = {row, bz_min(rows, step->shape.dims[0] - row), column,
-                                bz_min(COLUMNS, step->width - column)};
+                                bz_min(size->columns, step->width - column)};
     const bz_cpu_matrix x = {bz_cpu_kind(step, view->dtype), (void *)bz_cpu_array(call, 0),
                              view->strides[0], 1};
     const bz_cpu_matrix result =
@@ -93,7 +144,8 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                          view->strides[1],
                          block.columns,
                          x.dtype,
-                         x.dtype != BRAZEN_I64};
+                         x.dtype != BRAZEN_I64,
+                         step->width == 1 && view->strides[1] == 1};
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (bz_gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
         else combine_slab(step, in, to);
@@ -103,10 +155,13 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
 
 static void run(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
-    bz_cpu_parallel(call,
-                    bz_ceil_div(step->shape.dims[0], rows_in_task(step)) *
-                        bz_ceil_div(step->width, COLUMNS),
-                    run_task, NULL);
+    const int64_t rows = step->shape.dims[0], length = bz_max(1, step->in[0].shape.dims[1]);
+    // Narrower tasks, where there would be fewer than threads.
+    const int64_t share = bz_ceil_div(step->width, bz_ceil_div(call->thread_count, rows));
+    task_size size = {.columns = bz_min(bz_round_up(share, BZ_MAX_LANES), COLUMNS)};
+    size.rows = bz_max(1, BZ_CPU_BLOCK / (bz_min(step->width, size.columns) * length));
+    bz_cpu_parallel(call, bz_ceil_div(rows, size.rows) * bz_ceil_div(step->width, size.columns),
+                    run_task, &size);
 }
 
 const bz_cpu_op bz_cpu_reduce = {.name = "Reduce",

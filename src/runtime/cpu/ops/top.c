@@ -122,19 +122,11 @@ static inline uint64_t key_at(const row_of_numbers *row, int64_t place) {
     return isnan(number) ? 0 : ascending ^ flip;
 }
 
-// Adds those of [first, end) that may beat the bar, by a quick test where the numbers are floats.
-// Their keys are left to be filled in.
-static int64_t add_candidates(const row_of_numbers *row, int64_t first, int64_t end, entry bar,
-                              entry *entries, int64_t count) {
-    if (row->kind != BRAZEN_F32) {
-        for (int64_t i = first; i < end; i++) {
-            entries[count].place = i;
-            count += key_at(row, i) < bar.key;
-        }
-        return count;
-    }
-    const float *x = row->x, direction = row->wants_larger ? 1 : -1,
-                limit = direction * x[bar.place];
+// Adds those of [first, end) that are NaN or beyond `limit`, whose sign is turned where smaller is
+// better. Their keys are left to be filled in.
+static inline int64_t add_floats_above(const row_of_numbers *row, int64_t first, int64_t end,
+                                       float limit, entry *entries, int64_t count) {
+    const float *x = row->x, direction = row->wants_larger ? 1 : -1;
     int found = end - first < CHUNK;
     if (!found) {
 #pragma omp simd reduction(| : found)
@@ -147,9 +139,64 @@ static int64_t add_candidates(const row_of_numbers *row, int64_t first, int64_t 
     return count;
 }
 
+// The same for those of any kind that may beat the bar.
+static int64_t add_candidates(const row_of_numbers *row, int64_t first, int64_t end, entry bar,
+                              entry *entries, int64_t count) {
+    if (row->kind == BRAZEN_F32) {
+        const float number = ((const float *)row->x)[bar.place];
+        return add_floats_above(row, first, end, row->wants_larger ? number : -number, entries,
+                                count);
+    }
+    for (int64_t i = first; i < end; i++) {
+        entries[count].place = i;
+        count += key_at(row, i) < bar.key;
+    }
+    return count;
+}
+
+// The `wanted`th best of the best of each CHUNKth number: at least that many reach it.
+static float find_low_bar(const float *x, int64_t width, float direction, int64_t wanted) {
+    float best[CHUNK], bar = -INFINITY;
+    for (int i = 0; i < CHUNK; i++) best[i] = -INFINITY;
+    for (int64_t first = 0; first + CHUNK <= width; first += CHUNK) {
+#pragma omp simd
+        for (int i = 0; i < CHUNK; i++)
+            best[i] = direction * x[first + i] > best[i] ? direction * x[first + i] : best[i];
+    }
+    for (int i = 0; i < CHUNK; i++) {
+        int reaching = 0;
+#pragma omp simd reduction(+ : reaching)
+        for (int j = 0; j < CHUNK; j++) reaching += best[j] >= best[i];
+        const float offer = reaching >= wanted ? best[i] : -INFINITY;
+        bar = offer > bar ? offer : bar;
+    }
+    return bar;
+}
+
+// For a few of many floats, a first pass sets a bar that hardly more than those reach. False if too
+// many do, as in a row of equal numbers.
+static bool select_few(const row_of_numbers *row, int64_t width, int64_t wanted, entry *entries,
+                       int64_t capacity) {
+    const float bar = find_low_bar(row->x, width, row->wants_larger ? 1 : -1, wanted);
+    if (bar == -INFINITY) return false;
+    const float below = nextafterf(bar, -INFINITY);
+    int64_t count = 0;
+    for (int64_t first = 0; first < width; first += CHUNK) {
+        if (count + CHUNK > capacity) return false;
+        count = add_floats_above(row, first, bz_min(first + CHUNK, width), below, entries, count);
+    }
+    if (count < wanted) return false; // the host may have subnormal numbers read as zero
+    for (int64_t i = 0; i < count; i++) entries[i].key = key_at(row, entries[i].place);
+    sort_first(entries, entries + capacity, count, wanted);
+    return true;
+}
+
 // `entries` has room for twice `capacity`, which is the whole row or well above `wanted`.
 static void select_first(const row_of_numbers *row, int64_t width, int64_t wanted, entry *entries,
                          int64_t capacity) {
+    if (row->kind == BRAZEN_F32 && wanted <= CHUNK * 2 / 3 && width >= 4 * CHUNK &&
+        select_few(row, width, wanted, entries, capacity))
+        return;
     const int64_t full = capacity < width ? capacity - CHUNK : width;
     for (int64_t i = 0; i < full; i++) entries[i] = (entry){key_at(row, i), i};
     sort_first(entries, entries + capacity, full, wanted);
