@@ -12,7 +12,8 @@
     .sm = (number), .multiprocessors = (count), .shared_bytes = (shared_kib) << 10,                \
     .own_shared_bytes = (own_kib) << 10
 
-const bz_target bz_cpu_target = {.name = "cpu", .kind = BZ_CPU, .k_multiple = 1};
+const bz_target bz_cpu_target = {
+    .name = "cpu", .kind = BZ_CPU, .k_multiple = 1, .least_grouped_norm = 1};
 const bz_target bz_common_gpu_target = {GPU(80, 108, 99, 163)};
 
 // Oldest first. A GPU with no row is like the last before it whose code it runs. Code that may meet

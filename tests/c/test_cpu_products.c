@@ -150,6 +150,27 @@ TEST(winograd_is_accurate_on_ragged_tiles) {
     }
 }
 
+static test_op oblong_conv(int height, int width, int dilation) {
+    test_op op = conv(BZ_SHAPE(1, 23, 21, 52), 72, 1, 1, 0, 1);
+    const int pads[] = {height / 2 * dilation, width / 2 * dilation};
+    op.params.window = (bz_window){
+        {height, width}, {1, 1}, {dilation, dilation}, {pads[0], pads[1]}, {pads[0], pads[1]}};
+    op.in[1].shape = BZ_SHAPE(72, height, width, 52);
+    op.tolerance = 8e-6;
+    return op;
+}
+
+// Smaller than this, the direct way would take them.
+TEST(winograd_takes_lines_long_windows_and_dilations) {
+    const int windows[][3] = {{3, 1, 1}, {1, 7, 1}, {2, 2, 1}, {5, 3, 1}, {3, 3, 2}, {1, 3, 3}};
+    for (int i = 0; i < BZ_COUNT(windows); i++) {
+        test_op op = oblong_conv(windows[i][0], windows[i][1], windows[i][2]);
+        op.in[0].special = NAN;
+        op.in[0].special_count = i % 2;
+        test_cpu_op(op);
+    }
+}
+
 TEST(depthwise_takes_any_window) {
     for (int size = 2; size <= 7; size++)
         for (int stride = 1; stride <= 2; stride++)
@@ -315,6 +336,7 @@ int main(void) {
         cmocka_unit_test(bf16_conv_gathers_any_window),
         cmocka_unit_test(conv_takes_weights_that_are_computed),
         cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),
+        cmocka_unit_test(winograd_takes_lines_long_windows_and_dilations),
         cmocka_unit_test(depthwise_takes_any_window),
         cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),

@@ -3,8 +3,10 @@
 #include "compile/backend.h"
 
 #include "base/json.h"
+#include "compile/cuda/steps.h"
 #include "compile/cuda/tactic.h"
 #include "compile/joins.h"
+#include "passes/tools/channel_groups.h"
 #include "passes/tools/views.h"
 #include "passes/tools/weights.h"
 #include "runtime/cpu/format.h"
@@ -118,6 +120,22 @@ typedef struct {
     bz_placements placements;
 } step_list;
 
+// Makes a GroupNorm walk its picture pixel by pixel.
+static brazen_status order_by_pixels(bz_arena *arena, bz_node *step, brazen_error *err) {
+    bz_channel_groups found;
+    bz_node reordered;
+    if (!bz_find_channel_groups(step, &bz_cpu_target, &found)) return BRAZEN_OK;
+    bz_view *in = BZ_NEW(arena, bz_view, step->in_count);
+    if (!in) return bz_out_of_memory(err);
+    if (!bz_reorder_node(step, &found.order, in, &reordered) ||
+        run_length(&in[0].layout) < found.shape.dims[2])
+        return BRAZEN_OK;
+    *step = reordered;
+    step->shape = in[0].shape = found.shape;
+    step->params.groups = found.groups;
+    return BRAZEN_OK;
+}
+
 static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error *err) {
     int count = 0;
     for (const bz_node *node = graph->first; node; node = node->next) count++;
@@ -129,6 +147,7 @@ static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error 
     for (const bz_node *node = graph->first; node; node = node->next, count++) {
         copies[count] = *node;
         steps->items[count] = &copies[count];
+        BZ_TRY(order_by_pixels(&graph->arena, &copies[count], err));
     }
     BZ_TRY(bz_join_in_place(graph, steps->items, count, can_follow, &steps->placements, err));
     for (bz_node *step = copies; step < copies + count; step++) {

@@ -62,14 +62,25 @@ static int inside_affine(const compiler *c, int term, affine *line) {
     return x;
 }
 
-static int inside_leaky_relu(const compiler *c, int term, double *slope) {
+// `slope` gets a term.
+static int inside_leaky_relu(const compiler *c, int term, int *slope) {
     double bound = 0;
     if (c->terms[term].function != BZ_SELECT) return NOWHERE;
-    const int x = argument(c, term, 1);
-    return beside_literal(c, argument(c, term, 2), BZ_LESS, &bound) == x && bound == 0 &&
-                   beside_literal(c, argument(c, term, 0), BZ_MUL, slope) == x
-               ? x
-               : NOWHERE;
+    const int x = argument(c, term, 1), product = argument(c, term, 0);
+    if (beside_literal(c, argument(c, term, 2), BZ_LESS, &bound) != x || bound != 0 ||
+        c->terms[product].function != BZ_MUL)
+        return NOWHERE;
+    const int side = argument(c, product, 1) == x;
+    *slope = argument(c, product, 1 - side);
+    return argument(c, product, side) == x ? x : NOWHERE;
+}
+
+static int inside_silu(const compiler *c, int term) {
+    for (int side = 0; c->terms[term].function == BZ_MUL && side < 2; side++) {
+        const int x = argument(c, term, side), gate = argument(c, term, 1 - side);
+        if (c->terms[gate].function == BZ_SIGMOID && argument(c, gate, 0) == x) return x;
+    }
+    return NOWHERE;
 }
 
 static const bz_cpu_view *operand_of(const compiler *c, int term) {
@@ -160,12 +171,15 @@ static void count_use(compiler *c, int term, bool is_exact) {
     term_facts *facts = &c->facts[term];
     const bz_scalar function = c->terms[term].function;
     double number;
+    int slope;
     facts->is_exact |= is_exact;
     if (facts->uses++) return;
     facts->table_index = find_table_index(c, term);
     if (facts->table_index >= 0) count_use(c, facts->table_index, false);
     else if (bz_is_quantizer(function)) count_use(c, inside_quantizer(c, term, &number), false);
-    else if (inside_leaky_relu(c, term, &number) >= 0) count_use(c, argument(c, term, 1), is_exact);
+    else if (inside_silu(c, term) >= 0) count_use(c, inside_silu(c, term), is_exact);
+    else if (inside_leaky_relu(c, term, &slope) >= 0)
+        count_use(c, argument(c, term, 1), is_exact), count_use(c, slope, is_exact);
     else
         for (int i = 0; i < bz_scalars[function].arity; i++)
             count_use(c, argument(c, term, i), is_exact && function != BZ_ROUND);
@@ -181,7 +195,8 @@ static int add_site(compiler *c, bz_cpu_site site) {
 }
 
 static int add_view(compiler *c, const bz_cpu_view *view, bool is_output) {
-    const brazen_dtype dtype = is_byte(view->dtype) ? view->dtype : BRAZEN_F32;
+    const brazen_dtype dtype =
+        is_byte(view->dtype) || view->dtype == BRAZEN_BF16 ? view->dtype : BRAZEN_F32;
     c->failed |= dtype == BRAZEN_F32 && !bz_is_float(view->dtype);
     return add_site(c, (bz_cpu_site){BZ_AT_VIEW, view, dtype, is_output});
 }
@@ -382,7 +397,7 @@ static void compute(compiler *c, int term) {
     const bz_scalar function = c->terms[term].function;
     affine line;
     double number;
-    int x;
+    int x, slope;
     if (!c->terms[term].is_float) {
         c->failed = true;
     } else if (function == BZ_RESULT) {
@@ -402,9 +417,15 @@ static void compute(compiler *c, int term) {
     } else if ((x = beside_literal(c, term, BZ_MIN, &number)) >= 0) {
         hold(c, x);
         add_clamp(c, BZ_LINK_CLAMP, -INFINITY, number);
-    } else if ((x = inside_leaky_relu(c, term, &number)) >= 0) {
+    } else if ((x = inside_leaky_relu(c, term, &slope)) >= 0) {
+        const int place = is_literal(c, slope, &number) ? NOWHERE : put_in_place(c, slope);
         hold(c, x);
-        add_link(c, BZ_LINK_LEAK, 0, number, 0);
+        if (place == NOWHERE) add_link(c, BZ_LINK_LEAK, 0, number, 0);
+        else add_link(c, BZ_LINK_LEAK_BY, place, 0, 0);
+    } else if ((x = inside_silu(c, term)) >= 0) {
+        hold(c, x);
+        c->may_be_nan = true;
+        add_link(c, BZ_LINK_SILU, 0, 0, 0);
     } else if (function == BZ_ADD || function == BZ_SUB) {
         compute_sum(c, term);
     } else if (function == BZ_MUL || function == BZ_DIV) {

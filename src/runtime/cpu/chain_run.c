@@ -22,16 +22,13 @@ static bz_cpu_matrix find_matrix(const bz_cpu_call *call, const bz_cpu_site *sit
 // Narrow rows are joined into one, so they must lie end to end.
 static bool suits_links(const bz_cpu_site *site, bz_cpu_matrix matrix, bz_cpu_block block,
                         int lanes) {
-    if (!matrix.data || matrix.dtype != site->dtype) return false;
+    const bool is_wider = site->dtype == BRAZEN_BF16 && matrix.dtype == BRAZEN_F32;
+    if (!matrix.data || (matrix.dtype != site->dtype && !is_wider)) return false;
     const bool repeats = matrix.column_stride == 0 && site->dtype == BRAZEN_F32 && !site->is_output;
     if (block.columns >= lanes) return repeats || matrix.column_stride == 1;
     if (repeats) return matrix.row_stride == 0;
     return matrix.column_stride == 1 && matrix.row_stride == block.columns &&
            block.rows * block.columns >= lanes;
-}
-
-static int64_t size_of(brazen_dtype dtype) {
-    return dtype == BRAZEN_F32 || dtype == BRAZEN_I32 ? 4 : 1;
 }
 
 static void fill_room(const bz_cpu_call *call, const bz_cpu_site *site, bz_cpu_block block,
@@ -40,7 +37,7 @@ static void fill_room(const bz_cpu_call *call, const bz_cpu_site *site, bz_cpu_b
     if (from.data) bz_cpu_copy(kernels, room, from, block.rows, block.columns);
     else bz_cpu_read(call, site->view, block, room);
     // Spare lanes repeat a real one, so that they raise no overflow of their own.
-    const int64_t size = size_of(room.dtype);
+    const int64_t size = bz_cpu_place_size(room.dtype);
     for (int64_t lane = block.rows * block.columns; lane < kernels->lanes; lane++)
         memcpy((char *)room.data + lane * size, room.data, (size_t)size);
 }
@@ -53,6 +50,7 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
     work.links = chain->links;
     work.link_count = chain->link_count;
     work.place_count = chain->site_count;
+    work.watches_bf16 = call->notes_overflow;
     work.rows = block.columns < lanes ? 1 : block.rows;
     work.columns =
         block.columns < lanes ? bz_max(lanes, block.rows * block.columns) : block.columns;
@@ -60,7 +58,8 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
     unsigned waiting_outputs = 0;
     for (int i = 0; i < chain->site_count; i++) {
         const bz_cpu_site *site = &chain->sites[i];
-        const bz_cpu_matrix room = {site->dtype, thread->terms + i * ROOM_FLOATS, block.columns, 1};
+        const bz_cpu_matrix room = {site->dtype == BRAZEN_BF16 ? BRAZEN_F32 : site->dtype,
+                                    thread->terms + i * ROOM_FLOATS, block.columns, 1};
         if (site->kind == BZ_AT_SLOT) {
             char *slot = (char *)(thread->terms + BZ_MAX_PLACES * ROOM_FLOATS + i * SLOT_FLOATS);
             work.places[i] = (bz_cpu_place){slot, site->dtype, .is_slot = true};
@@ -72,8 +71,8 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
             else fill_room(call, site, block, matrix, room);
             matrix = room;
         }
-        const int64_t size = size_of(site->dtype);
-        work.places[i] = (bz_cpu_place){matrix.data, site->dtype, false, matrix.row_stride * size,
+        const int64_t size = bz_cpu_place_size(matrix.dtype);
+        work.places[i] = (bz_cpu_place){matrix.data, matrix.dtype, false, matrix.row_stride * size,
                                         matrix.column_stride * size};
     }
     if (call->step->kernels->run_chain(&work)) bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);

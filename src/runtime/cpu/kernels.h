@@ -71,6 +71,26 @@ typedef struct {
     float ceiling; // unless it is 0, results are kept between 0 and this
 } bz_cpu_depthwise_row;
 
+// One tile of Winograd's method has 6 `points` in a line, or 4 x 4, or 6 x 6. They lie
+// `point_stride` apart, in whole vectors.
+typedef struct {
+    const char *const *pixels; // one for each point; `shift` bytes are added to each
+    float *to;
+    int64_t shift, point_stride, channels;
+    int points;
+    bool with_relu, in_bf16; // BF16 pixels have whole vectors of channels
+} bz_cpu_winograd_input;
+
+// y = those points as pixels + bias + addend. A line of points gives one row.
+typedef struct {
+    const float *from, *bias, *addend; // the last may be NULL
+    float *y;
+    int64_t point_stride, channels;
+    int64_t y_steps[2], addend_steps[2]; // to the next row and the next column
+    int points, side, kept[2];           // of its `side` rows and columns, `kept` are stored
+    bool with_relu;
+} bz_cpu_winograd_output;
+
 // A step of a running softmax, in base 2, down each column of factor * scores[keys][width]. The
 // scores become weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to
 // match.
@@ -93,12 +113,9 @@ typedef struct {
     bool (*run_chain)(const bz_cpu_chain_block *block); // returns whether it saw an overflow
     void (*depthwise)(const bz_cpu_depthwise_row *row);
 
-    // One tile's (side + 2)^2 pixels to as many points, which lie `stride` apart in whole vectors.
-    void (*winograd_input)(float *to, int64_t stride, const float *const *pixels, int64_t channels,
-                           bool with_relu, int side);
-    // Those points to side x side pixels, of `channels` floats in whole vectors.
-    void (*winograd_output)(float *to, int64_t row_stride, const float *from, int64_t stride,
-                            const float *bias, int64_t channels, int side);
+    void (*winograd_input)(const bz_cpu_winograd_input *tile);
+    // Returns false if the tile's first filter met an infinity or a NaN.
+    bool (*winograd_output)(const bz_cpu_winograd_output *tile);
 
     bz_cpu_function *copy, *silu, *hard_swish, *relu6;
     bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form
@@ -109,6 +126,9 @@ typedef struct {
     void (*narrow_to_bytes)(brazen_dtype to_type, void *to, const float *from, int64_t count);
 
     void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
+    // Each column's mean, and the sum of its squared deviations from that.
+    void (*moments)(float *means, float *squares, const float *x, int64_t stride, int64_t rows,
+                    int64_t columns);
     void (*softmax)(float *to, const float *from, int64_t count);
     void (*weigh_scores)(const bz_cpu_softmax_step *step);
     // In place, joins each two rows of floats that BF16 holds exactly into one row of pairs.

@@ -19,6 +19,8 @@ typedef enum {
     BZ_LINK_CLAMP,        // to [a, b]
     BZ_LINK_LEVEL,        // likewise, and then to the nearest integer
     BZ_LINK_LEAK,         // x *= a, where x < 0
+    BZ_LINK_LEAK_BY,      // x *= y, where x < 0
+    BZ_LINK_SILU,         // x *= sigmoid(x)
     BZ_LINK_FUNCTION,     // x = function(x)
     BZ_LINK_WATCH,        // notes an overflow unless |x| <= a
     BZ_LINK_STORE,        // y = x
@@ -33,8 +35,8 @@ typedef struct {
     const uint8_t *table; // NULL stores the index itself, less 128 in a place of I8
 } bz_cpu_link;
 
-// A matrix of F32, I32, U8 or I8, whose columns touch or, for F32, may all be one number. A slot
-// has room for the vectors in flight alone.
+// A matrix of F32, BF16, I32, U8 or I8, whose columns touch or, for F32, may all be one number. A
+// slot has room for the vectors in flight alone.
 typedef struct {
     char *data;
     brazen_dtype dtype;
@@ -48,7 +50,12 @@ typedef struct {
     int link_count, place_count;
     bz_cpu_place places[BZ_MAX_PLACES];
     int64_t rows, columns; // a row has a whole vector at least
+    bool watches_bf16;     // a finite number that is stored as infinite is an overflow
 } bz_cpu_chain_block;
+
+static inline int64_t bz_cpu_place_size(brazen_dtype dtype) {
+    return dtype == BRAZEN_F32 || dtype == BRAZEN_I32 ? 4 : dtype == BRAZEN_BF16 ? 2 : 1;
+}
 
 #define BZ_LINK_FUNCTIONS(F)                                                                       \
     F(ABS) F(SQRT) F(EXP) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND) F(ROUND_F16)

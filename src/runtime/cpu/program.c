@@ -16,13 +16,18 @@ static bool packs_once(const bz_cpu_step *step) {
     return step->op->pack != NULL;
 }
 
+// A plain copy, and a short epilogue on FP32, are as quick without.
 static bool wants_chain(const bz_cpu_step *step) {
+    const bz_cpu_short_epilogue *shortly = &step->short_epilogue;
+    const bool is_short = shortly->holds && step->out[0].dtype == BRAZEN_F32 &&
+                          (!shortly->addend || shortly->addend->dtype == BRAZEN_F32);
+    const bool is_copy = step->epilogue.count == 1 && step->out[0].dtype != BRAZEN_BF16;
     bool has_levels = step->gives_sums || bz_uses_function(&step->epilogue, BZ_ROUND);
     for (int i = 0; i < step->epilogue.count; i++)
         has_levels |= bz_is_quantizer(step->epilogue.terms[i].function);
     for (int i = step->main_count; i < step->in_count; i++)
         has_levels |= bz_is_level_type(step->in[i].dtype);
-    return has_levels;
+    return has_levels || (!is_short && !is_copy);
 }
 
 static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_error *err) {

@@ -1,6 +1,7 @@
 // The kernel that runs a chain (links.h).
 #pragma once
 
+#include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
 #include "runtime/cpu/isa/multiply.h"
 
@@ -11,6 +12,7 @@ typedef int64_t group_offsets[BZ_MAX_PLACES][BZ_LINK_VECTORS];
 
 INLINE vec load_from(const char *from, const brazen_dtype dtype, const bool repeats) {
     if (dtype == BRAZEN_U8 || dtype == BRAZEN_I8) return to_floats(load_bytes(from, dtype));
+    if (dtype == BRAZEN_BF16) return load_bf16(from);
     return repeats ? splat(*(const loose_float *)from) : load((const float *)from);
 }
 
@@ -21,6 +23,7 @@ INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, const 
         x[i] = kind == BZ_LINK_LOAD       ? y
                : kind == BZ_LINK_ADD      ? multiply_add(y, factor, x[i])
                : kind == BZ_LINK_MULTIPLY ? x[i] * y
+               : kind == BZ_LINK_LEAK_BY  ? choose(x[i] < 0, x[i] * y, x[i])
                                           : x[i] / y;
     }
 }
@@ -30,6 +33,8 @@ INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cp
     if (place->dtype == BRAZEN_U8) combine_with(x, kind, factor, from, offsets, BRAZEN_U8, false);
     else if (place->dtype == BRAZEN_I8)
         combine_with(x, kind, factor, from, offsets, BRAZEN_I8, false);
+    else if (place->dtype == BRAZEN_BF16)
+        combine_with(x, kind, factor, from, offsets, BRAZEN_BF16, false);
     else if (place->column_bytes || place->is_slot)
         combine_with(x, kind, factor, from, offsets, BRAZEN_F32, false);
     else combine_with(x, kind, factor, from, offsets, BRAZEN_F32, true);
@@ -67,6 +72,18 @@ INLINE void store_levels(const vec *x, const bz_cpu_link *link, brazen_dtype dty
         __asm__("" : "+m"(pieces)); // loading them again is cheaper than extracting them
         EACH_X memcpy(to + offsets[i], (const char *)pieces + i * LANES, LANES);
     }
+}
+
+// Returns the lanes that overflowed. Numbers so large, and NaN, are rare and take the long way.
+INLINE vec_mask store_as_bf16(const vec *x, char *to, const int64_t *offsets) {
+    vec_mask overflowed = {0};
+    if (any_lane(exceed(x, 0x1p127F))) {
+        EACH_X store_halves(to + offsets[i], narrowed(BRAZEN_BF16, x[i]));
+        EACH_X overflowed |= overflows(BRAZEN_BF16, x[i]);
+    } else {
+        EACH_X store_halves(to + offsets[i], nearest_bf16(x[i]));
+    }
+    return overflowed;
 }
 
 INLINE char *address_in(const bz_cpu_place *place, int64_t row, int64_t column) {
@@ -110,11 +127,14 @@ INLINE void run_links(const bz_cpu_chain_block *block, group_offsets all_offsets
         case BZ_LINK_CLAMP: EACH_X x[i] = at_most(at_least(x[i], A), B); break;
         case BZ_LINK_LEVEL: EACH_X x[i] = rounded(at_most(at_least(x[i], A), B)); break;
         case BZ_LINK_LEAK: EACH_X x[i] = choose(x[i] < 0, x[i] * A, x[i]); break;
+        case BZ_LINK_LEAK_BY: combine(x, BZ_LINK_LEAK_BY, A, place, AT, offsets); break;
+        case BZ_LINK_SILU: EACH_X x[i] = vector_SILU(x[i], x[i]); break;
         case BZ_LINK_FUNCTION: call_function(x, link->function); break;
         case BZ_LINK_WATCH: *overflowed |= exceed(x, link->a); break;
         case BZ_LINK_STORE: {
             char *const to = AT;
-            EACH_X store((float *)(to + offsets[i]), x[i]);
+            if (place->dtype == BRAZEN_F32) EACH_X store((float *)(to + offsets[i]), x[i]);
+            else *overflowed |= store_as_bf16(x, to, offsets) & -(int32_t)block->watches_bf16;
             break;
         }
         case BZ_LINK_STORE_LEVELS: store_levels(x, link, place->dtype, AT, offsets); break;
@@ -130,7 +150,7 @@ INLINE void run_links(const bz_cpu_chain_block *block, group_offsets all_offsets
 static void find_offsets(const bz_cpu_chain_block *block, int wide_bits, group_offsets offsets) {
     for (int p = 0; p < block->place_count; p++) {
         const bz_cpu_place *place = &block->places[p];
-        const int64_t vector_bytes = LANES * (place->dtype == BRAZEN_F32 ? 4 : 1);
+        const int64_t vector_bytes = LANES * bz_cpu_place_size(place->dtype);
         EACH_X {
             const int64_t row = bz_min(i >> wide_bits, block->rows - 1);
             const int64_t column = (i & ((1 << wide_bits) - 1)) * LANES;

@@ -7,10 +7,22 @@ INLINE vec widened(brazen_dtype type, vec_halves x) {
     return type == BRAZEN_F16 ? from_f16(x) : (vec)(__builtin_convertvector(x, vec_bits) << 16);
 }
 
-INLINE vec_halves narrowed(brazen_dtype type, vec x) {
-    if (type == BRAZEN_F16) return to_f16(x);
-    const vec_bits bits = (vec_bits)choose(is_nan(x), splat(NAN), x);
+INLINE vec load_bf16(const void *from) {
+    vec_halves x;
+    memcpy(&x, from, sizeof x);
+    return widened(BRAZEN_BF16, x);
+}
+
+INLINE void store_halves(void *to, vec_halves x) { memcpy(to, &x, sizeof x); }
+
+// Not for NaN.
+INLINE vec_halves nearest_bf16(vec x) {
+    const vec_bits bits = (vec_bits)x;
     return __builtin_convertvector((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16, vec_halves);
+}
+
+INLINE vec_halves narrowed(brazen_dtype type, vec x) {
+    return type == BRAZEN_F16 ? to_f16(x) : nearest_bf16(choose(is_nan(x), splat(NAN), x));
 }
 
 static void widen(float *to, brazen_dtype from_type, const void *from, int64_t count) {

@@ -38,6 +38,37 @@ static void norm(float *to, const float *from, int64_t count, bool centred, floa
         store_up_to(to + i, (load_up_to(from + i, count - i) - mean) * scale, count - i);
 }
 
+// The same down `count` columns, at most a vector.
+INLINE vec sums_about(const float *x, int64_t stride, int64_t rows, const int64_t count, vec centre,
+                      const bool squared) {
+    enum { CHAINS = 4 };
+    vec sums[CHAINS] = {0};
+    for (int64_t row = 0; row < rows; row += CHAINS) {
+        UNROLLED(int chain = 0; chain < CHAINS; chain++) {
+            if (row + chain >= rows) break;
+            const vec d = load_up_to(x + (row + chain) * stride, count) - centre;
+            sums[chain] = squared ? multiply_add(d, d, sums[chain]) : sums[chain] + d;
+        }
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+INLINE void column_moments(float *means, float *squares, const float *x, int64_t stride,
+                           int64_t rows, const int64_t count) {
+    const vec first = load_up_to(x, count);
+    const vec mean = first + sums_about(x, stride, rows, count, first, false) / (float)rows;
+    store_up_to(means, mean, count);
+    store_up_to(squares, sums_about(x, stride, rows, count, mean, true), count);
+}
+
+static void moments(float *means, float *squares, const float *x, int64_t stride, int64_t rows,
+                    int64_t columns) {
+    int64_t j = 0;
+    for (; j + LANES <= columns; j += LANES)
+        column_moments(means + j, squares + j, x + j, stride, rows, LANES);
+    if (j < columns) column_moments(means + j, squares + j, x + j, stride, rows, columns - j);
+}
+
 static void softmax(float *to, const float *from, int64_t count) {
     vec highs = splat(-INFINITY);
     int64_t i = 0;

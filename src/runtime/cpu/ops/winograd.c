@@ -1,116 +1,132 @@
-// 3x3 convolutions with fewer multiplications. A tile of side x side outputs is transformed to
-// (side + 2)^2 points, each of which is a product over the channels, and then transformed back.
+// Convolutions with fewer multiplications. A tile's inputs are transformed to points, each of which
+// is a product over the channels, and those are transformed to the tile's outputs.
 //
-// The packed weights are the bias and then panels, each of them [points][channels][width]. They
-// have the 16 points of F(2x2), which are among the 36 of F(4x4). The other 20 are in the
-// extension, so that plans for small and large images share what they can.
+// The packed weights are the bias and then panels, each of them [points][parts][channels][width].
+// They have at most the 16 points of F(2x2, 3x3), which are among the 36 of F(4x4, 3x3). The other
+// 20 are in the extension, so that plans for small and large images share what they can.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
+#include "runtime/cpu/ops/winograd_tiles.h"
 
 #include <math.h>
 #include <string.h>
 
 #define MOST_TILES 54   // in a task
-#define STRIP_PIXELS 16 // across the tiles that go to the epilogue together
+#define STRIP_PIXELS 40 // across the tiles that go to the epilogue together
 
 enum { COMMON_POINTS = 16, MOST_POINTS = 36 };
 
-// The points in the order of their weights, as 6 * row + column in the transform of F(4x4).
+// The points in the order of their weights, as 6 * row + column.
 static const int stored_points[MOST_POINTS] = {0,  1,  2,  5,  6,  7,  8,  11, 12, 13, 14, 17,
                                                30, 31, 32, 35, 3,  4,  9,  10, 15, 16, 18, 19,
                                                20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 33, 34};
 
 typedef struct {
-    int side, points;
-    int64_t channels, padded_channels, padded_filters, panel, panels;
-    int64_t down, across, tiles; // the last counts through the batch
-    int64_t task_tiles;
+    bz_cpu_winograd_tiling tiling;
+    int packed_points;
+    bool in_bf16; // the input
+    int64_t channels, k_size, padded_k_size, padded_filters, panel, panels, task_tiles;
     int64_t zeros_at;                 // in `packed`: a pixel of padding
-    int64_t inputs_at, sums_at;       // in a thread's scratch: [points][tiles][channels or width]
+    int64_t inputs_at, sums_at;       // in a thread's scratch: [points][tiles][K or width]
     int64_t input_stride, sum_stride; // between points
     int64_t marks_at;                 // in shared memory, for bz_cpu_redo_near_non_finite
 } winograd;
 
-// Roughly the time of one way to run the step, in multiplications for each pair of channels. The
-// weights stream from memory, which takes about as long as using each of them 20 times.
-static double cost(const bz_cpu_step *step, int side) {
-    const int64_t *out = step->shape.dims;
-    const int points = (side + 2) * (side + 2);
-    const double tiles = (double)(out[0] * bz_ceil_div(out[1], side) * bz_ceil_div(out[2], side));
-    const double transforms = side == 1 ? 0 : 12 / (double)step->in[0].width + 12 / (double)out[3];
-    return points * (tiles * transforms + (tiles > 20 ? tiles : 20));
-}
-
-// A side of 1 is the direct way.
-static int best_side(const bz_cpu_step *step) {
-    const int side = cost(step, 4) < cost(step, 2) ? 4 : 2;
-    return cost(step, side) < 0.9 * cost(step, 1) ? side : 1;
-}
-
 static bool suits(const bz_cpu_step *step) {
-    const bz_window *window = &step->params.window;
-    for (int axis = 0; axis < 2; axis++)
-        if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
-            return false;
     return step->params.groups == 1 && step->in[0].width >= 16 && step->shape.dims[3] >= 8 &&
-           step->in[1].constant && step->in[2].constant && best_side(step) > 1;
+           step->in[1].constant && step->in[2].constant && bz_cpu_tile_for_winograd(step).points;
 }
 
 // Small weights stay in the level 2 cache beside a few tiles. Larger ones stream through it, and
 // then a task takes many tiles so that they do so seldom.
 static int64_t tiles_in_task(const bz_cpu_step *step, const winograd *self) {
-    const int64_t weights = self->points * self->channels * self->padded_filters;
-    const int64_t tile =
-        self->points * (self->padded_channels + bz_min(self->panel, self->padded_filters));
+    const int64_t points = self->tiling.points;
+    const int64_t weights = points * self->k_size * self->padded_filters;
+    const int64_t tile = points * (self->padded_k_size + bz_min(self->panel, self->padded_filters));
     const int64_t fitting = (step->cache_floats * 13 / 16 - weights) / tile;
     const int64_t most = fitting >= 2 * BZ_TILE_ROWS ? bz_min(fitting, 24) : MOST_TILES;
-    return bz_cpu_even_part(self->tiles, most, BZ_TILE_ROWS);
+    return bz_cpu_even_part(self->tiling.tiles, most, BZ_TILE_ROWS);
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     winograd *self = step->details;
-    const int64_t *out = step->shape.dims, lanes = step->kernels->lanes;
-    bz_cpu_want_array(step, 0, BRAZEN_F32);
-    self->side = best_side(step);
-    self->points = (self->side + 2) * (self->side + 2);
+    const int64_t filters = step->shape.dims[3], lanes = step->kernels->lanes;
+    self->tiling = bz_cpu_tile_for_winograd(step);
+    const int points = self->tiling.points;
+    self->packed_points = (int)bz_min(points, COMMON_POINTS);
     self->channels = step->in[0].width;
-    self->padded_channels = bz_round_up(self->channels, lanes);
-    self->padded_filters = bz_round_up(out[3], lanes);
+    self->in_bf16 = step->in[0].dtype == BRAZEN_BF16 && self->channels % lanes == 0;
+    bz_cpu_want_array(step, 0, self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
+    self->k_size = self->tiling.parts * self->channels;
+    self->padded_k_size = self->k_size - self->channels + bz_round_up(self->channels, lanes);
+    self->padded_filters = bz_round_up(filters, lanes);
     self->panel = lanes * step->kernels->tile_vectors;
-    self->panels = bz_ceil_div(out[3], self->panel);
-    self->down = bz_ceil_div(out[1], self->side);
-    self->across = bz_ceil_div(out[2], self->side);
-    self->tiles = out[0] * self->down * self->across;
+    self->panels = bz_ceil_div(filters, self->panel);
     self->task_tiles = tiles_in_task(step, self);
-    bz_cpu_set_width(&step->in[1], 9 * self->channels);
+    bz_cpu_set_width(&step->in[1], bz_elements_between(step->in[1].shape, 1, 4));
 
+    step->packing = points == COMMON_POINTS ? 4 : self->tiling.side;
     bz_cpu_reserve(&step->packed_floats,
-                   self->padded_filters * (1 + COMMON_POINTS * self->channels));
-    step->extension_floats = self->padded_filters * (self->points - COMMON_POINTS) * self->channels;
+                   self->padded_filters * (1 + self->packed_points * self->k_size));
+    step->extension_floats = self->padded_filters * (points - self->packed_points) * self->k_size;
     self->zeros_at = bz_cpu_reserve(&step->packed_floats, self->channels);
     // An odd number of cache lines between points keeps them from sharing cache sets.
     const int64_t width = bz_min(self->panel, self->padded_filters);
-    self->input_stride = bz_round_up(self->task_tiles * self->padded_channels, 32) + 16;
+    self->input_stride = bz_round_up(self->task_tiles * self->padded_k_size, 32) + 16;
     self->sum_stride = bz_round_up(self->task_tiles * width, 32) + 16;
-    self->inputs_at = bz_cpu_reserve(&step->thread_floats, self->points * self->input_stride);
-    self->sums_at = bz_cpu_reserve(&step->thread_floats, self->points * self->sum_stride);
+    self->inputs_at = bz_cpu_reserve(&step->thread_floats, points * self->input_stride);
+    self->sums_at = bz_cpu_reserve(&step->thread_floats, points * self->sum_stride);
     step->thread_floats =
-        bz_max(step->thread_floats, bz_round_up(9 * self->channels * width, BZ_MAX_LANES));
+        bz_max(step->thread_floats, bz_round_up(step->in[1].width * width, BZ_MAX_LANES));
     self->marks_at = bz_cpu_prepare_redo(step);
     return true;
 }
+
+// ---- Weights ----
 
 // The weights of the `index`th stored point, in the panel of `width` that starts at `filter`.
 static float *point_weights(const bz_cpu_call *call, int64_t filter, int64_t width, int index) {
     const winograd *self = call->step->details;
     if (index < COMMON_POINTS)
         return call->packed + self->padded_filters +
-               (filter * COMMON_POINTS + index * width) * self->channels;
+               (filter * self->packed_points + index * width) * self->k_size;
     return call->step->extension +
            (filter * (MOST_POINTS - COMMON_POINTS) + (index - COMMON_POINTS) * width) *
-               self->channels;
+               self->k_size;
+}
+
+static int taps_in_part(const bz_cpu_winograd_axis *axis) { return axis->span - axis->side + 1; }
+
+// What a part's tap counts for at one of an axis's six points.
+static double tap_factor(const bz_cpu_winograd_axis *axis, int point, int tap) {
+    static const double places[] = {0, 1, -1, 2, -2};
+    static const double scales[] = {1. / 4, -1. / 6, -1. / 6, 1. / 24, 1. / 24};
+    if (axis->span == 1 || point == 5) return tap == taps_in_part(axis) - 1;
+    return scales[point] * pow(places[point], tap);
+}
+
+// `weights` are [taps][floats].
+static void transform_weights(const bz_cpu_step *step, float *to, const float *weights,
+                              int64_t floats, int index, int part) {
+    const bz_cpu_winograd_tiling *tiling = &((const winograd *)step->details)->tiling;
+    const bz_cpu_winograd_axis *down = &tiling->axes[0], *across = &tiling->axes[1];
+    const int *size = step->params.window.size;
+    const int point = tiling->points == 6 ? 7 * index : stored_points[index];
+    const int top = part / across->parts * taps_in_part(down);
+    const int left = part % across->parts * taps_in_part(across);
+    int32_t taps[MOST_POINTS];
+    float factors[MOST_POINTS];
+    int count = 0;
+    for (int i = 0; i < taps_in_part(down) && top + i < size[0]; i++) {
+        for (int j = 0; j < taps_in_part(across) && left + j < size[1]; j++, count++) {
+            taps[count] = (top + i) * size[1] + left + j;
+            factors[count] =
+                (float)(tap_factor(down, point / 6, i) * tap_factor(across, point % 6, j));
+        }
+    }
+    step->kernels->blend(to, weights, floats, taps, factors, count, 1, floats);
 }
 
 typedef struct {
@@ -119,13 +135,6 @@ typedef struct {
 
 static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                        int64_t index) {
-    static const double line[6][3] = {{1. / 4, 0, 0},
-                                      {-1. / 6, -1. / 6, -1. / 6},
-                                      {-1. / 6, 1. / 6, -1. / 6},
-                                      {1. / 24, 1. / 12, 1. / 6},
-                                      {1. / 24, -1. / 12, 1. / 6},
-                                      {0, 0, 1}};
-    static const int32_t taps[9] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
     const winograd *self = call->step->details;
     const point_range *points = job;
     const int64_t filter = index * self->panel,
@@ -135,19 +144,16 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     float *bias = points->first ? thread->terms : call->packed + filter;
     bz_cpu_pack_panel(call, thread, filter, bz_min(width, call->step->width - filter), bias,
                       thread->scratch, false);
-    for (int i = points->first; i < points->end; i++) {
-        const double *down = line[stored_points[i] / 6], *across = line[stored_points[i] % 6];
-        float factors[9];
-        for (int tap = 0; tap < 9; tap++) factors[tap] = (float)(down[tap / 3] * across[tap % 3]);
-        call->step->kernels->blend(point_weights(call, filter, width, i), thread->scratch, floats,
-                                   taps, factors, 9, 1, floats);
-    }
+    for (int i = points->first; i < points->end; i++)
+        for (int part = 0; part < self->tiling.parts; part++)
+            transform_weights(call->step, point_weights(call, filter, width, i) + part * floats,
+                              thread->scratch, floats, i, part);
 }
 
 static void pack(const bz_cpu_call *call) {
     const winograd *self = call->step->details;
     memset(call->packed + self->zeros_at, 0, (size_t)self->channels * sizeof(float));
-    bz_cpu_parallel(call, self->panels, pack_panel, &(point_range){0, COMMON_POINTS});
+    bz_cpu_parallel(call, self->panels, pack_panel, &(point_range){0, self->packed_points});
 }
 
 static void pack_extension(const bz_cpu_call *call) {
@@ -155,141 +161,277 @@ static void pack_extension(const bz_cpu_call *call) {
     bz_cpu_parallel(call, self->panels, pack_panel, &(point_range){COMMON_POINTS, MOST_POINTS});
 }
 
-// Where a tile's first output is.
+// ---- Tiles ----
+
 typedef struct {
-    int64_t image, row, column;
-} corner;
+    int64_t image, tiles[2];
+    int64_t first[2]; // the row and the column of its first output
+} place;
 
-static corner corner_of(const winograd *self, int64_t tile) {
-    const int64_t line = tile / self->across;
-    return (corner){line / self->down, line % self->down * self->side,
-                    tile % self->across * self->side};
+static place place_of(const bz_cpu_winograd_axis axes[2], int64_t tile) {
+    const int64_t line = tile / axes[1].tiles;
+    place at = {line / axes[0].tiles, {line % axes[0].tiles, tile % axes[1].tiles}};
+    for (int i = 0; i < 2; i++) at.first[i] = bz_cpu_first_output(&axes[i], at.tiles[i]);
+    return at;
 }
 
-static void advance(const bz_cpu_step *step, corner *at, int64_t pixels) {
-    at->column += pixels;
-    if (at->column >= step->shape.dims[2])
-        at->column = 0, at->row += ((const winograd *)step->details)->side;
-    if (at->row >= step->shape.dims[1]) at->row = 0, at->image++;
+static void advance(const bz_cpu_winograd_axis axes[2], place *at) {
+    if (++at->tiles[1] == axes[1].tiles) at->tiles[1] = 0, at->tiles[0]++;
+    if (at->tiles[0] == axes[0].tiles) at->tiles[0] = 0, at->image++;
+    for (int i = 0; i < 2; i++) at->first[i] = bz_cpu_first_output(&axes[i], at->tiles[i]);
 }
 
-// The row or column that a tile reads, or -1 for zeros.
-static int64_t source(const bz_cpu_step *step, int axis, int64_t padded) {
-    const int64_t size = step->in[0].shape.dims[1 + axis];
-    const int64_t at = padded - step->params.window.pad_before[axis];
-    if (step->params.pad_mode == BZ_PAD_EDGE) return bz_max(0, bz_min(at, size - 1));
-    return at < size ? bz_max(at, -1) : -1;
-}
-
-static void fetch(const float *from, int64_t floats) {
-    for (int64_t i = 0; i < floats; i += 16) __builtin_prefetch(from + i, 0, 2);
-}
-
-static void transform_inputs(const bz_cpu_call *call, float *to, corner at, int64_t tiles) {
+// `corner` is the input's row and column for the first point.
+static void find_pixels(const bz_cpu_call *call, int64_t image, const int64_t corner[2],
+                        const char **pixels) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
-    const int64_t *strides = step->in[0].strides;
-    const float *const x = bz_cpu_array(call, 0), *const zeros = call->packed + self->zeros_at;
-    const int span = self->side + 2;
-    for (int64_t tile = 0; tile < tiles; tile++, advance(step, &at, self->side)) {
-        const float *pixels[36];
-        int64_t columns[6];
-        for (int j = 0; j < span; j++) columns[j] = source(step, 1, at.column + j);
-        for (int i = 0; i < span; i++) {
-            const int64_t row = source(step, 0, at.row + i),
-                          line = at.image * strides[0] + row * strides[1];
-            for (int j = 0; j < span; j++)
-                pixels[i * span + j] =
-                    (row | columns[j]) < 0 ? zeros : x + line + columns[j] * strides[2];
+    const bz_cpu_winograd_axis *axes = self->tiling.axes;
+    const int64_t *strides = step->in[0].strides, size = self->in_bf16 ? 2 : 4;
+    const char *const x = (const char *)bz_cpu_array(call, 0) + image * strides[0] * size;
+    const char *const zeros = (const char *)(call->packed + self->zeros_at);
+    int64_t offsets[2][6];
+    bool is_zero[2][6];
+    for (int axis = 0; axis < 2; axis++) {
+        for (int i = 0; i < axes[axis].span; i++) {
+            const int64_t at = corner[axis] + i * axes[axis].dilation;
+            const int64_t inside = bz_max(0, bz_min(at, step->in[0].shape.dims[1 + axis] - 1));
+            offsets[axis][i] = inside * strides[1 + axis] * size;
+            is_zero[axis][i] = inside != at && step->params.pad_mode != BZ_PAD_EDGE;
         }
-        // The transform jumps between pixels, which hides from the processor what comes next.
-        for (int i = 0; i < span && at.column + 2 * self->side < step->shape.dims[2]; i++)
-            fetch(pixels[i * span + span - 1] + self->channels, self->side * self->channels);
-        step->kernels->winograd_input(to + tile * self->padded_channels, self->input_stride, pixels,
-                                      self->channels, step->params.relu_input, self->side);
+    }
+    for (int i = 0; i < axes[0].span; i++)
+        for (int j = 0; j < axes[1].span; j++)
+            *pixels++ = is_zero[0][i] | is_zero[1][j] ? zeros : x + offsets[0][i] + offsets[1][j];
+}
+
+// The transform jumps between pixels, which hides from the processor what comes next.
+static void fetch_next_tile(const winograd *self, const bz_cpu_winograd_input *tile,
+                            int64_t pixel_bytes) {
+    const bz_cpu_winograd_axis *axes = self->tiling.axes;
+    const int64_t bytes = self->channels * (self->in_bf16 ? 2 : 4);
+    for (int i = 1; i <= axes[0].span; i++) {
+        const char *pixel = tile->pixels[i * axes[1].span - 1] + tile->shift;
+        for (int j = 0; j < axes[1].side; j++) {
+            pixel += pixel_bytes;
+            for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(pixel + byte, 0, 2);
+        }
+    }
+}
+
+static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64_t tiles,
+                             int part) {
+    const bz_cpu_step *step = call->step;
+    const winograd *self = step->details;
+    const bz_cpu_winograd_axis *axes = self->tiling.axes;
+    const int64_t *x = step->in[0].shape.dims, *strides = step->in[0].strides;
+    const int64_t size = self->in_bf16 ? 2 : 4;
+    const int parts[2] = {part / axes[1].parts, part % axes[1].parts};
+    const char *pixels[MOST_POINTS], *inner_pixels[MOST_POINTS];
+    int64_t inner_at = 0; // where the first of `inner_pixels` is, once they are found
+    bool has_inner = false;
+    bz_cpu_winograd_input tile = {.to = to + part * self->channels,
+                                  .point_stride = self->input_stride,
+                                  .channels = self->channels,
+                                  .points = self->tiling.points,
+                                  .with_relu = step->params.relu_input,
+                                  .in_bf16 = self->in_bf16};
+    for (; tiles; tiles--, advance(axes, &at), tile.to += self->padded_k_size) {
+        int64_t corner[2], room[2]; // the latter is how many pixels lie beyond the tile
+        for (int i = 0; i < 2; i++) {
+            corner[i] = at.first[i] - step->params.window.pad_before[i] +
+                        axes[i].dilation * parts[i] * taps_in_part(&axes[i]);
+            room[i] = x[1 + i] - 1 - corner[i] - (axes[i].span - 1) * axes[i].dilation;
+        }
+        if ((corner[0] | corner[1] | room[0] | room[1]) < 0) {
+            find_pixels(call, at.image, corner, pixels);
+            tile.pixels = pixels;
+            tile.shift = 0;
+        } else { // all tiles that touch no padding differ only by a shift
+            const int64_t first =
+                at.image * strides[0] + corner[0] * strides[1] + corner[1] * strides[2];
+            if (!has_inner) find_pixels(call, at.image, corner, inner_pixels), inner_at = first;
+            has_inner = true;
+            tile.pixels = inner_pixels;
+            tile.shift = (first - inner_at) * size;
+            if (room[1] >= axes[1].side) fetch_next_tile(self, &tile, strides[2] * size);
+        }
+        step->kernels->winograd_input(&tile);
     }
 }
 
 static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t tiles, int64_t filter,
                             int64_t width) {
     const winograd *self = call->step->details;
-    const int64_t floats = self->channels * width,
+    const int points = self->tiling.points;
+    const int64_t floats = self->k_size * width,
                   row_tiles = bz_cpu_tile_rows(tiles, BZ_TILE_ROWS).count;
-    for (int i = 0; i < self->points; i++) {
-        const int point = self->side == 2 ? i : stored_points[i];
-        const float *weights = point_weights(call, filter, width, i);
-        const float *next = i + 1 < self->points
-                                ? point_weights(call, filter, width, i + 1)
-                                : point_weights(call, filter, width, 0) + COMMON_POINTS * floats;
+    for (int i = 0; i < points; i++) {
+        const int point = points == MOST_POINTS ? stored_points[i] : i;
+        const float *next =
+            i + 1 < points ? point_weights(call, filter, width, i + 1)
+                           : point_weights(call, filter, width, 0) + self->packed_points * floats;
         bz_cpu_multiply_rows(
             call->step->kernels,
-            (bz_cpu_tile){.k_size = self->channels,
-                          .b = weights,
+            (bz_cpu_tile){.k_size = self->k_size,
+                          .b = point_weights(call, filter, width, i),
                           .c = scratch + self->sums_at + point * self->sum_stride,
                           .c_stride = width,
                           .prefetch = (uintptr_t)next,
                           .prefetch_step = bz_min(64, bz_ceil_div(4 * width, row_tiles))},
-            scratch + self->inputs_at + point * self->input_stride, self->padded_channels, tiles);
+            scratch + self->inputs_at + point * self->input_stride, self->padded_k_size, tiles);
     }
 }
 
-// A NaN or an infinity among a tile's inputs reaches every filter, so one filter shows it.
-static bool has_finite_points(const winograd *self, const float *sums, int64_t tiles,
-                              int64_t width) {
-    for (int point = 0; point < self->points; point++)
-        for (int64_t tile = 0; tile < tiles; tile++)
-            if (!isfinite(sums[point * self->sum_stride + tile * width])) return false;
-    return true;
+static int64_t first_pixel(const bz_cpu_step *step, place at) {
+    return (at.image * step->shape.dims[1] + at.first[0]) * step->shape.dims[2] + at.first[1];
 }
 
-static void transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, corner at,
+static int outputs_kept(const bz_cpu_winograd_axis *axis, int64_t first) {
+    const int64_t left = axis->outputs - first;
+    return left >= axis->side * axis->dilation ? axis->side
+                                               : (int)bz_ceil_div(left, axis->dilation);
+}
+
+// Points the tile at an image whose rows lie `row_stride` floats apart, and its pixels
+// `pixel_stride`. A line of points that runs down the image is a row to the kernel.
+static void set_steps(const winograd *self, int64_t steps[2], int64_t row_stride,
+                      int64_t pixel_stride) {
+    const bool turns = self->tiling.axes[1].span == 1;
+    steps[turns] = row_stride;
+    steps[!turns] = pixel_stride;
+}
+
+// Returns whether all was finite, as do the two below.
+static bool transform_output(const bz_cpu_step *step, bz_cpu_winograd_output *tile, place at) {
+    const bz_cpu_winograd_axis *axes = ((const winograd *)step->details)->tiling.axes;
+    const bool turns = axes[1].span == 1;
+    for (int i = 0; i < 2; i++) tile->kept[i ^ turns] = outputs_kept(&axes[i], at.first[i]);
+    const bool is_finite = step->kernels->winograd_output(tile);
+    tile->from += tile->channels;
+    return is_finite;
+}
+
+// `output` and `addend` have a row for each pixel.
+static bool store_tiles(const bz_cpu_step *step, bz_cpu_winograd_output tile, place at,
+                        int64_t tiles, bz_cpu_matrix output, bz_cpu_matrix addend) {
+    const winograd *self = step->details;
+    const bz_cpu_winograd_axis *axes = self->tiling.axes;
+    const int64_t down = axes[0].dilation * axes[1].outputs, across = axes[1].dilation;
+    set_steps(self, tile.y_steps, down * output.row_stride, across * output.row_stride);
+    set_steps(self, tile.addend_steps, down * addend.row_stride, across * addend.row_stride);
+    tile.with_relu = step->short_epilogue.activation != NULL;
+    bool is_finite = true;
+    for (; tiles; tiles--, advance(axes, &at)) {
+        tile.y = bz_cpu_shifted(output, first_pixel(step, at), 0).data;
+        if (addend.data) tile.addend = bz_cpu_shifted(addend, first_pixel(step, at), 0).data;
+        is_finite &= transform_output(step, &tile, at);
+    }
+    return is_finite;
+}
+
+// Tiles that touch go to the epilogue together, a row at a time. Dilated ones go pixel by pixel.
+static bool finish_tiles(const bz_cpu_call *call, bz_cpu_thread *thread,
+                         bz_cpu_winograd_output tile, place at, int64_t tiles,
+                         bz_cpu_block filters) {
+    const winograd *self = call->step->details;
+    const bz_cpu_winograd_axis *down = &self->tiling.axes[0], *across = &self->tiling.axes[1];
+    const int64_t width = tile.channels, row_stride = STRIP_PIXELS * width;
+    const bool touch = across->dilation == 1;
+    set_steps(self, tile.y_steps, row_stride, width);
+    bool is_finite = true;
+    while (tiles) {
+        const place first = at;
+        int64_t pixels = 0;
+        do {
+            tile.y = thread->tile + pixels * width;
+            is_finite &= transform_output(call->step, &tile, at);
+            pixels += outputs_kept(across, at.first[1]);
+            advance(self->tiling.axes, &at);
+        } while (--tiles && touch && at.tiles[1] && pixels + across->side <= STRIP_PIXELS);
+        filters.rows = touch ? pixels : 1;
+        for (int64_t i = 0; i < outputs_kept(down, first.first[0]); i++) {
+            for (int64_t j = 0; j < pixels; j += filters.rows) {
+                filters.row = first_pixel(call->step, first) +
+                              i * down->dilation * across->outputs + j * across->dilation;
+                bz_cpu_finish(call, thread, filters,
+                              bz_cpu_float_rows(thread->tile + i * row_stride + j * width, width));
+            }
+        }
+    }
+    return is_finite;
+}
+
+static bool transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, place at,
                               int64_t tiles, int64_t filter, int64_t width) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
-    const int64_t *out = step->shape.dims, row_stride = STRIP_PIXELS * width;
-    const float *sums = thread->scratch + self->sums_at;
-    while (tiles) {
-        int64_t pixels = 0;
-        for (; tiles && pixels < STRIP_PIXELS && at.column + pixels < out[2];
-             tiles--, pixels += self->side, sums += width)
-            step->kernels->winograd_output(thread->tile + pixels * width, row_stride, sums,
-                                           self->sum_stride, call->packed + filter, width,
-                                           self->side);
-        for (int64_t i = 0; i < self->side && at.row + i < out[1]; i++)
-            bz_cpu_finish(call, thread,
-                          (bz_cpu_block){(at.image * out[1] + at.row + i) * out[2] + at.column,
-                                         bz_min(pixels, out[2] - at.column), filter,
-                                         bz_min(width, out[3] - filter)},
-                          bz_cpu_float_rows(thread->tile + i * row_stride, width));
-        advance(step, &at, pixels);
+    const bz_cpu_short_epilogue *epilogue = &step->short_epilogue;
+    const bz_cpu_winograd_output tile = {.from = thread->scratch + self->sums_at,
+                                         .bias = call->packed + filter,
+                                         .point_stride = self->sum_stride,
+                                         .channels = width,
+                                         .points = self->tiling.points,
+                                         .side = self->tiling.side};
+    const bz_cpu_block filters = {0, bz_elements_between(step->shape, 0, 3), filter,
+                                  bz_min(width, step->width - filter)};
+    if (epilogue->holds && filters.columns == width &&
+        (!epilogue->activation || epilogue->activation == step->kernels->functions[BZ_RELU])) {
+        const bz_cpu_matrix output = bz_cpu_in_place(call, &step->out[0], filters);
+        const bz_cpu_matrix addend = epilogue->addend
+                                         ? bz_cpu_in_place(call, epilogue->addend, filters)
+                                         : (bz_cpu_matrix){0};
+        if (output.data && (addend.data || !epilogue->addend))
+            return store_tiles(step, tile, at, tiles, output, addend);
     }
+    return finish_tiles(call, thread, tile, at, tiles, filters);
 }
 
+typedef struct {
+    int64_t task_tiles;
+    atomic_bool *met_non_finite;
+} winograd_job;
+
 // A task is one panel for a block of tiles. A thread keeps the block's transformed inputs.
-static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
                      int64_t index) {
     const winograd *self = call->step->details;
-    atomic_bool *const met_non_finite = *(atomic_bool *const *)job;
-    const int64_t first = index / self->panels * self->task_tiles;
-    const int64_t tiles = bz_min(self->task_tiles, self->tiles - first);
+    const winograd_job *job = opaque;
+    const int64_t first = index / self->panels * job->task_tiles;
+    const int64_t tiles = bz_min(job->task_tiles, self->tiling.tiles - first);
     const int64_t filter = index % self->panels * self->panel;
     const int64_t width = bz_min(self->panel, self->padded_filters - filter);
-    const corner at = corner_of(self, first);
-    if (thread->holds != first)
-        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles);
+    const place at = place_of(self->tiling.axes, first);
+    for (int part = 0; thread->holds != first && part < self->tiling.parts; part++)
+        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, part);
     thread->holds = first;
     multiply_points(call, thread->scratch, tiles, filter, width);
-    if (filter == 0 && !has_finite_points(self, thread->scratch + self->sums_at, tiles, width))
-        *met_non_finite = true;
-    transform_outputs(call, thread, at, tiles, filter, width);
+    if (!transform_outputs(call, thread, at, tiles, filter, width)) *job->met_non_finite = true;
+}
+
+// How far beyond an output's own window its tile reads.
+static int tile_margin(const bz_cpu_winograd_axis *axis, int taps) {
+    const int64_t zero_taps = axis->parts * taps_in_part(axis) - taps;
+    return (int)bz_min((axis->side - 1 + zero_taps) * axis->dilation, INT32_MAX);
 }
 
 static void run(const bz_cpu_call *call) {
     const winograd *self = call->step->details;
+    const bz_cpu_winograd_axis *axes = self->tiling.axes;
+    const int *size = call->step->params.window.size;
     atomic_bool met_non_finite = false;
-    bz_cpu_parallel(call, bz_ceil_div(self->tiles, self->task_tiles) * self->panels, run_task,
-                    &(atomic_bool *){&met_non_finite});
-    if (met_non_finite) bz_cpu_redo_near_non_finite(call, self->marks_at, self->side - 1);
+    // Fewer tiles, where there would be too few tasks to share evenly.
+    const int64_t tiles = self->tiling.tiles,
+                  blocks = bz_ceil_div(2 * call->thread_count - 1, self->panels);
+    const int64_t most =
+        bz_round_up(bz_max(bz_ceil_div(tiles, blocks), 2 * BZ_TILE_ROWS), BZ_TILE_ROWS);
+    const winograd_job job = {bz_cpu_even_part(tiles, bz_min(self->task_tiles, most), BZ_TILE_ROWS),
+                              &met_non_finite};
+    bz_cpu_parallel(call, bz_ceil_div(tiles, job.task_tiles) * self->panels, run_task, &job);
+    if (met_non_finite)
+        bz_cpu_redo_near_non_finite(
+            call, self->marks_at,
+            (int)bz_max(tile_margin(&axes[0], size[0]), tile_margin(&axes[1], size[1])));
 }
 
 const bz_cpu_op bz_cpu_winograd = {.name = "Conv",
