@@ -8,4 +8,5 @@ typedef enum {
     BZ_FAULT_BAD_INDEX = 2,
     BZ_FAULT_DIVISION_BY_ZERO = 3, // of integers
     BZ_FAULT_ASSERTION = 4,        // a condition that the model itself asserts is false
+    BZ_FAULT_INPUT_RANGE = 5,      // an input is smaller or larger than the plan is right for
 } bz_fault_kind;

@@ -28,3 +28,9 @@ const char *bz_image_layout(brazen_shape shape) {
     }
     return usual;
 }
+
+bool bz_looks_like_pictures(brazen_shape shape) {
+    const char *layout = bz_image_layout(shape);
+    const int64_t channels = layout ? bz_image_size(layout, shape, 'c') : 0;
+    return channels == 3 || (shape.rank > 3 && (channels == 1 || channels < 0));
+}

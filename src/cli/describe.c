@@ -110,16 +110,19 @@ static void print_check(const char *precision, const json_t *check, bool layers)
         printf("%zu value%s widened (before: %s)\n", count, count == 1 ? "" : "s",
                bz_error_text(json_object_get(check, "error_before")).text);
     size_t index;
-    bool uses_allowance = false;
     json_array_foreach(json_object_get(check, "samples"), index, entry) {
-        uses_allowance |= bz_number_in(entry, "error") > bz_number_in(check, "tolerance");
         fputs("  sample  ", stdout);
         bz_print_column(bz_text_in(entry, "name"), 20);
         puts(bz_error_text(json_object_get(entry, "error")).text);
     }
-    if (json_is_true(json_object_get(check, "met")) && uses_allowance)
-        puts("  flat and pale samples are there to find hazards, and may have two to ten times "
-             "the tolerance");
+    json_array_foreach(json_object_get(check, "input_ranges"), index, entry) {
+        fputs("  input   ", stdout);
+        bz_print_column(bz_text_in(entry, "name"), 20);
+        printf("needs FP32 unless its peak is from %.2g", bz_number_in(entry, "least"));
+        if (json_is_number(json_object_get(entry, "most")))
+            printf(" to %.2g\n", bz_number_in(entry, "most"));
+        else puts(" up");
+    }
     json_array_foreach(widened, index, entry) {
         if (index == USUALLY_LISTED && !layers) {
             printf("  and %zu more, which `brazen inspect --layers` lists\n", count - index);

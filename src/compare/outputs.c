@@ -30,15 +30,14 @@ static void count_top_classes(const bz_comparison *c, const brazen_tensor *resul
             top_class(result, row, classes) == top_class(&o->expected, row, classes);
 }
 
-static double share_of_tolerance(const bz_comparison *c, const bz_measure *measure,
-                                 const bz_sample *sample) {
-    return bz_worst_error(measure) / c->options.tolerance / bz_allowance(sample);
+static double share_of_tolerance(const bz_comparison *c, const bz_measure *measure) {
+    return bz_worst_error(measure) / c->options.tolerance;
 }
 
 static void keep_worst(bz_comparison *c, const bz_measure *measure, const bz_sample *sample,
                        bz_outcome *o) {
-    const double share = share_of_tolerance(c, measure, sample);
-    if (!o->sample || share > share_of_tolerance(c, &o->measure, o->sample)) {
+    const double share = share_of_tolerance(c, measure);
+    if (!o->sample || share > share_of_tolerance(c, &o->measure)) {
         o->measure = *measure;
         o->sample = sample;
     }
@@ -51,7 +50,7 @@ static void keep_worst(bz_comparison *c, const bz_measure *measure, const bz_sam
 static void note_choices(bz_comparison *c, const bz_sample *sample) {
     for (int i = 0; i < c->own.choices.count; i++) {
         const bz_measure *measure = &c->own.choices.items[i].measure;
-        if (share_of_tolerance(c, measure, sample) > 1)
+        if (share_of_tolerance(c, measure) > 1)
             keep_worst(c, measure, sample, &c->choice_outcomes[i]);
     }
 }
@@ -110,7 +109,7 @@ static brazen_status allow_for_choices(bz_comparison *c, const bz_sample *sample
                                        bz_measure *measures, brazen_error *err) {
     bool fails = false;
     for (int i = 0; i < c->subject.plan->output_count; i++)
-        fails |= share_of_tolerance(c, &measures[i], sample) > 1;
+        fails |= share_of_tolerance(c, &measures[i]) > 1;
     if (!fails || bz_compares_with_own_graph(c) || !bz_engine_has_source(c->context->engine))
         return BRAZEN_OK;
     BZ_TRY(bz_open_own_graph(c, err));
@@ -129,7 +128,7 @@ static brazen_status run_samples(bz_comparison *c, brazen_error *err) {
         BZ_TRY(allow_for_choices(c, sample, measures, err));
         for (int k = 0; k < count; k++) {
             // An extreme sample is reported only where it fails.
-            if (sample->is_extreme && share_of_tolerance(c, &measures[k], sample) <= 1) continue;
+            if (sample->is_extreme && share_of_tolerance(c, &measures[k]) <= 1) continue;
             bz_outcome *o = &c->outcomes[k];
             if (o->expected.data) count_top_classes(c, &c->subject.outputs[k], o);
             keep_worst(c, &measures[k], sample, o);
@@ -144,7 +143,7 @@ static bz_output_finding *add_finding(bz_comparison *c, const bz_outcome *o,
     if (!slot) return NULL;
     *slot = (bz_output_finding){.name = o->name,
                                 .sample = o->sample->name,
-                                .passed = share_of_tolerance(c, &o->measure, o->sample) <= 1,
+                                .passed = share_of_tolerance(c, &o->measure) <= 1,
                                 .measure = o->measure,
                                 .top_agreement =
                                     o->rows ? (double)o->agreeing_rows / (double)o->rows : NAN};

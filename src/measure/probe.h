@@ -40,6 +40,11 @@ brazen_status bz_step_probe(bz_probe *probe, brazen_error *err);
 // Runs the steps that are left, after which `outputs` hold the results.
 brazen_status bz_finish_probe(bz_probe *probe, brazen_error *err);
 
+// Gives and forgets the fault of the finished runs.
+static inline bz_fault bz_take_probe_fault(const bz_probe *probe) {
+    return probe->context->executor->take_fault(probe->context->chosen->state);
+}
+
 // These hold only straight after the mark's step. The buffer is the probe's until the next call,
 // and the caller frees the floats.
 brazen_status bz_read_marked_buffer(bz_probe *probe, const bz_plan_mark *mark, const void **out,

@@ -23,9 +23,8 @@ static bz_sample *add_sample(const sampler *s, bz_pattern pattern, const brazen_
     brazen_tensor *copies = bz_copy_tensors(s->arena, inputs, s->plan->input_count);
     bz_sample *sample = copies ? BZ_PUSH(s->arena, s->samples) : NULL;
     if (!sample) return NULL;
-    *sample = (bz_sample){bz_pattern_names[pattern], copies, pattern != BZ_PHOTO_LIKE};
-    if (pattern == BZ_PALE) sample->suspect_above = 1;
-    if (pattern == BZ_NEARLY_FLAT) sample->suspect_above = 3;
+    *sample = (bz_sample){bz_pattern_names[pattern], copies, pattern != BZ_PHOTO_LIKE,
+                          pattern >= BZ_PALE};
     return sample;
 }
 
@@ -38,7 +37,7 @@ static brazen_status add_pattern(const sampler *s, bz_pattern pattern, bz_sample
     for (int i = 0; i < s->plan->input_count; i++) {
         const brazen_tensor *input = &sample->inputs[i];
         const bool is_ordinary =
-            sample->suspect_above > 0 && !bz_takes_pictures(s->sources.recipe, input);
+            sample->is_low_contrast && !bz_takes_pictures(s->sources.recipe, input);
         if (!s->plan->inputs[i].data)
             BZ_TRY(bz_draw_pattern(is_ordinary ? BZ_PHOTO_LIKE : pattern, s->sources.recipe, input,
                                    err));

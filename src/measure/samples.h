@@ -12,17 +12,9 @@ typedef struct {
     const char *name;
     brazen_tensor *inputs; // the plan's, filled in
     bool is_extreme;       // a built-in one that is unlike an ordinary photo
-    // Of a low-contrast one, the multiple of the tolerance that sound models seldom pass; else 0.
-    double suspect_above;
+    bool is_low_contrast;
 } bz_sample;
 typedef BZ_LIST(bz_sample) bz_samples;
-
-// The multiple of the tolerance that the sample's error may be. A flat picture leaves a sound model
-// with little but rounding to respond to. Real photos can be low in contrast, so those have less.
-static inline double bz_allowance(const bz_sample *sample) {
-    if (sample->suspect_above > 0) return sample->suspect_above + 1;
-    return sample->is_extreme ? 10 : 1;
-}
 
 typedef struct {
     bz_recipe_in_use recipe;

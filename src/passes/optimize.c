@@ -66,6 +66,7 @@ static const bz_rule upsampling[] = {
 static const bz_rule prologues[] = {
     {"share", &bz_op_map, bz_share_equal_nodes},
     {"normalize", &bz_op_linear, bz_normalize_in_linear},
+    {"split-pixels", &bz_op_linear, bz_split_pixels},
     {"unread-rows", &bz_op_norm, bz_drop_unread_rows},
     {"unroll", &bz_op_reduce, bz_unroll_sum},
     {"relu-input", &bz_op_map, bz_move_relu_into_conv},
@@ -148,6 +149,7 @@ brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, braze
     bz_quantize_products(graph, options);
     bz_choose_precision(graph, options);
     bz_separate_outputs(graph);
+    bz_guard_inputs(graph, options);
     BZ_TRY(bz_graph_status(graph, err));
     bz_remove_dead(graph);
     BZ_TRY(bz_dump_graph(graph, options, TYPES_STAGE, "types", err));

@@ -31,6 +31,12 @@ typedef struct {
     bz_coding input;
 } bz_level_rule;
 
+// The plan is right while the input's largest magnitude lies between these, or is 0.
+typedef struct {
+    const char *name;
+    double least, most;
+} bz_input_range;
+
 typedef struct {
     // The precision policy: one type for values and for products' operands, and its exceptions.
     brazen_dtype precision;
@@ -38,6 +44,8 @@ typedef struct {
     int widened_count;
     const bz_product_rule *product_rules;
     int product_rule_count;
+    const bz_input_range *input_ranges; // a run faults outside them
+    int input_range_count;
     const bz_level_rule *level_rules;
     int level_rule_count;
 

@@ -22,7 +22,7 @@ bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
 
 // After precision is chosen.
 bz_rewrite bz_move_relu_into_conv, bz_split_table;
-bz_rewrite bz_normalize_in_linear, bz_unroll_sum;
+bz_rewrite bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;
 
@@ -30,6 +30,7 @@ bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;
 void bz_quantize_products(bz_graph *graph, const bz_pass_options *options);
 void bz_choose_precision(bz_graph *graph, const bz_pass_options *options);
 void bz_separate_outputs(bz_graph *graph);
+void bz_guard_inputs(bz_graph *graph, const bz_pass_options *options);
 
 // The type that the precision table gives a value, or 0.
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,

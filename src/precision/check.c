@@ -1,6 +1,6 @@
 #include "precision/check.h"
 
-#include "precision/trial.h"
+#include "precision/input_range.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,7 +24,7 @@ static brazen_status widen_for_range(checker *c, bool *widened, brazen_error *er
         BZ_TRY(bz_trace_trial(judge, &c->best, i, &repair, err));
         *widened |= bz_widen_large_values(&repair);
     }
-    // An extreme sample's allowance is for the model's own rounding, not for what BF16 adds to it.
+    // Where an extreme sample misses, the digits that BF16 gave up are the first suspect.
     for (int i = 0; i < judge->samples.count && !*widened; i++) {
         const double error = c->best.errors[i];
         if (judge->samples.items[i].is_extreme && isfinite(error) &&
@@ -40,12 +40,10 @@ static brazen_status widen_for_low_contrast(checker *c, bool *widened, brazen_er
     bz_judge *judge = &c->judge;
     const double tolerance = judge->options->tolerance;
     for (int i = 0; i < judge->samples.count && !*widened; i++) {
-        const double suspect =
-            c->shows_cancellation[i] ? 0.25 : judge->samples.items[i].suspect_above;
-        if (suspect == 0 || c->best.errors[i] <= suspect * tolerance) continue;
+        const double suspect = c->shows_cancellation[i] ? tolerance / 4 : tolerance;
+        if (!judge->samples.items[i].is_low_contrast || c->best.errors[i] <= suspect) continue;
         bz_repair repair;
         BZ_TRY(bz_trace_trial(judge, &c->best, i, &repair, err));
-        repair.tolerance = tolerance;
         *widened = bz_widen_before_jumps(&repair, BZ_CANCELLATION_RATIO);
         c->shows_cancellation[i] |= *widened;
     }
@@ -69,9 +67,10 @@ static brazen_status repair(checker *c, brazen_error *err) {
         wants_margin |= before > 1;
         bool widened = false;
         BZ_TRY(widen_for_range(c, &widened, err));
+        if (!widened && (before <= 1 || c->judge.samples.items[c->best.worst].is_low_contrast))
+            BZ_TRY(widen_for_low_contrast(c, &widened, err));
         if (!widened && before > (wants_margin ? 0.5 : 1))
             BZ_TRY(widen_for_error(c, &widened, err));
-        if (!widened && before <= 1) BZ_TRY(widen_for_low_contrast(c, &widened, err));
         if (!widened) break;
         bz_close_probe(&c->best.probe);
         BZ_TRY(bz_run_trial(&c->judge, "checking the repair", 0, INFINITY, &c->best, err));
@@ -82,14 +81,14 @@ static brazen_status repair(checker *c, brazen_error *err) {
 
 // ---- Pruning: guesses that made no difference are taken back ----
 
-// Or pruning would give the low-contrast samples their whole allowance again. How much cancels
+// Or pruning would give the low-contrast samples most of the tolerance again. How much cancels
 // varies widely with a picture's grey level, so the margin is wide.
 static void keep_low_contrast_gains(checker *c) {
     bz_judge *judge = &c->judge;
     bool any = false;
     for (int i = 0; i < judge->samples.count; i++) any |= c->shows_cancellation[i];
     for (int i = 0; any && i < judge->samples.count; i++) {
-        if (judge->samples.items[i].suspect_above == 0) continue;
+        if (!judge->samples.items[i].is_low_contrast) continue;
         const double reached = fmax(judge->options->tolerance / 4, 2 * c->best.errors[i]);
         bz_set_limit(judge, &c->best, i, fmin(reached, judge->limits[i]));
     }
@@ -152,7 +151,7 @@ static bool has_usable_sample(const bz_judge *judge) {
     return false;
 }
 
-// Of a plan that passes, only samples that are held to the tolerance itself count.
+// Of a plan that passes, the ordinary samples say most.
 static double headline_error(const checker *c) {
     if (!has_usable_sample(&c->judge)) return INFINITY;
     if (c->best.share > 1) return c->best.errors[c->best.worst];
@@ -187,15 +186,18 @@ static bool make_record(const checker *c, const bz_trial *first, bz_check_record
         const bz_sample *sample = &judge->samples.items[i];
         bz_sample_result *result = BZ_PUSH(arena, &out->samples);
         if (!result) return false;
-        *result = (bz_sample_result){bz_strdup(arena, basename(sample->name)),
-                                     judge->is_void[i] ? NAN : c->best.errors[i],
-                                     options->tolerance * bz_allowance(sample)};
+        *result =
+            (bz_sample_result){bz_strdup(arena, basename(sample->name)),
+                               judge->is_void[i] ? NAN : c->best.errors[i], options->tolerance};
         if (!result->name) return false;
     }
     return out->device && bz_list_widened(judge->table, out->is_met, &out->widened);
 }
 
 static brazen_status run_check(checker *c, bz_check_record *record, brazen_error *err) {
+    BZ_TRY(bz_begin_trials(&c->judge, &c->best, err));
+    bz_range_search *search = NULL; // an export has no guard that could use it
+    if (!c->judge.options->make_subject) BZ_TRY(bz_begin_range_search(&c->judge, &search, err));
     BZ_TRY(bz_run_first_trial(&c->judge, &c->best, err));
     const bz_trial first = c->best;
     c->shows_cancellation = BZ_NEW(&c->judge.arena, bool, c->judge.samples.count);
@@ -204,7 +206,9 @@ static brazen_status run_check(checker *c, bz_check_record *record, brazen_error
         BZ_TRY(repair(c, err));
         if (c->best.share <= 1) BZ_TRY(prune(c, err));
     }
-    return make_record(c, &first, record) ? BRAZEN_OK : bz_out_of_memory(err);
+    if (!make_record(c, &first, record)) return bz_out_of_memory(err);
+    if (!search || !record->is_met) return BRAZEN_OK;
+    return bz_find_input_ranges(search, &c->best.probe, &record->input_ranges, err);
 }
 
 brazen_status bz_check_precision(bz_precision_table *table, const bz_check_options *options,

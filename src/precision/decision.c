@@ -54,9 +54,9 @@ static brazen_status take_survey(bz_precision_table *table, const bz_check_optio
     return has_room ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
-brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options *options,
-                              bz_check_rule rule, bz_check_records *records, bool *is_met,
-                              bz_probe *checked, brazen_error *err) {
+static brazen_status widen(bz_precision_table *table, const bz_check_options *options,
+                           bz_check_rule rule, bz_check_records *records, bool *is_met,
+                           bz_probe *checked, brazen_error *err) {
     bz_check_record *record = &records->by_precision[table->precision];
     bz_widen_as_recorded(table, &record->widened);
     *is_met = !record->device || record->is_met;
@@ -82,5 +82,15 @@ brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options 
     if (!bz_merge_check_record(record, &found, &records->arena) ||
         (found.is_met && !bz_add_size_class(record, size_class, &records->arena)))
         return bz_out_of_memory(err);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_decide_types(bz_precision_table *table, const bz_check_options *options,
+                              bz_check_rule rule, bz_check_records *records, bool *is_met,
+                              bz_probe *checked, brazen_error *err) {
+    BZ_TRY(widen(table, options, rule, records, is_met, checked, err));
+    table->input_ranges = records->by_precision[table->precision].input_ranges;
+    // The check's plan does not yet guard its inputs.
+    if (table->input_ranges.count) bz_close_probe(checked);
     return BRAZEN_OK;
 }

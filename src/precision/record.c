@@ -45,6 +45,18 @@ static bool merge_values(bz_recorded_values *into, const bz_recorded_values *lat
     return true;
 }
 
+static bool replace_range(bz_input_ranges *into, bz_input_range range, bz_arena *arena) {
+    int kept = 0;
+    for (int i = 0; i < into->count; i++)
+        if (strcmp(into->items[i].name, range.name) != 0) into->items[kept++] = into->items[i];
+    into->count = kept;
+    if (range.least == 0 && isinf(range.most)) return true;
+    range.name = bz_strdup(arena, range.name);
+    bz_input_range *slot = range.name ? BZ_PUSH(arena, into) : NULL;
+    if (slot) *slot = range;
+    return slot;
+}
+
 bool bz_merge_check_record(bz_check_record *into, const bz_check_record *later, bz_arena *arena) {
     if (!into->device) *into = (bz_check_record){.is_met = true, .has_built_in_samples = true};
     if (!into->device || later->error > into->error) {
@@ -58,6 +70,8 @@ bool bz_merge_check_record(bz_check_record *into, const bz_check_record *later, 
     into->error_before = fmax(into->error_before, later->error_before);
     for (int i = 0; i < later->samples.count; i++)
         if (!merge_sample(into, later->samples.items[i], arena)) return false;
+    for (int i = 0; i < later->input_ranges.count; i++)
+        if (!replace_range(&into->input_ranges, later->input_ranges.items[i], arena)) return false;
     return into->device && merge_values(&into->widened, &later->widened, arena);
 }
 
@@ -128,6 +142,11 @@ bool bz_read_check_record(const json_t *manifest, brazen_dtype precision, bz_che
                                          number_in(entry, "tolerance", 0)};
         if (!merge_sample(record, sample, arena)) return false;
     }
+    json_array_foreach(json_object_get(json, "input_ranges"), index, entry) {
+        const bz_input_range range = {text_in(entry, "name"), number_in(entry, "least", 0),
+                                      number_in(entry, "most", INFINITY)};
+        if (!replace_range(&record->input_ranges, range, arena)) return false;
+    }
     json_array_foreach(json_object_get(json, "size_classes"), index, entry) {
         if (!add_size_class(record, text_of(entry), arena)) return false;
     }
@@ -149,6 +168,16 @@ static json_t *value_json(const bz_recorded_value *value) {
     return value->is_storage_only ? bz_json_set(json, "storage_only", json_true()) : json;
 }
 
+static json_t *ranges_json(const bz_input_ranges *ranges) {
+    json_t *list = json_array();
+    for (const bz_input_range *range = ranges->items; range < ranges->items + ranges->count;
+         range++)
+        list =
+            bz_json_append(list, json_pack("{so sf so}", "name", bz_json_text(range->name), "least",
+                                           range->least, "most", bz_json_number(range->most)));
+    return list;
+}
+
 json_t *bz_check_record_json(const bz_check_record *record) {
     json_t *samples = json_array(), *widened = json_array(), *size_classes = json_array();
     for (int i = 0; i < record->samples.count; i++)
@@ -167,6 +196,7 @@ json_t *bz_check_record_json(const bz_check_record *record) {
     json = bz_json_set(json, "built_in_samples", json_boolean(record->has_built_in_samples));
     json = bz_json_set(json, "samples", samples);
     json = bz_json_set(json, "widened", widened);
+    json = bz_json_set(json, "input_ranges", ranges_json(&record->input_ranges));
     return bz_json_set(json, "size_classes", size_classes);
 }
 

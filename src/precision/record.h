@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/number.h"
+#include "passes/pass.h"
 
 typedef struct {
     const char *name;
@@ -18,6 +19,7 @@ typedef struct {
     bool is_storage_only; // as in bz_widening
 } bz_recorded_value;
 typedef BZ_LIST(bz_recorded_value) bz_recorded_values;
+typedef BZ_LIST(bz_input_range) bz_input_ranges;
 
 // For all the plans at one precision. Its strings and lists live in an arena.
 typedef struct {
@@ -27,6 +29,7 @@ typedef struct {
     double tolerance, error, error_before;
     BZ_LIST(bz_sample_result) samples;
     bz_recorded_values widened;
+    bz_input_ranges input_ranges;       // once merged, only those with a limit
     BZ_LIST(const char *) size_classes; // of the plans that met the tolerance
 } bz_check_record;
 
@@ -37,7 +40,7 @@ typedef struct {
 
 // Those that return bool are false when memory runs out. All copy what they keep.
 
-// The worse of each figure stays, and what either widened.
+// The worse of each figure stays, and what either widened. An input's range is the later one.
 bool bz_merge_check_record(bz_check_record *into, const bz_check_record *later, bz_arena *arena);
 bool bz_add_size_class(bz_check_record *record, bz_hash size_class, bz_arena *arena);
 bool bz_has_size_class(const bz_check_record *record, bz_hash size_class);

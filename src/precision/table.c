@@ -172,5 +172,7 @@ brazen_status bz_use_table(bz_precision_table *table, bz_pass_options *passes, b
     }
     passes->product_rules = table->product_rules.items;
     passes->product_rule_count = table->product_rules.count;
+    passes->input_ranges = table->input_ranges.items;
+    passes->input_range_count = table->input_ranges.count;
     return BRAZEN_OK;
 }

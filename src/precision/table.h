@@ -35,6 +35,7 @@ typedef struct {
     bz_arena arena;
     BZ_LIST(bz_wide_value) values;
     BZ_LIST(bz_product_rule) product_rules;
+    bz_input_ranges input_ranges;
     int *positions; // by value id: its place in `values`, counted from 1, or 0
     bool is_out_of_memory;
 } bz_precision_table;

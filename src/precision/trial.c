@@ -80,15 +80,21 @@ static bool is_mostly_nan(const brazen_tensor *output) {
 }
 
 // With choices, what to expect depends on the trial, and nothing is kept.
+brazen_status bz_expect(bz_judge *judge, const brazen_tensor *inputs, brazen_tensor **out,
+                        brazen_error *err) {
+    const bz_probe *probe = &judge->reference.probe;
+    BZ_TRY(open_reference(judge, err));
+    BZ_TRY(bz_run_reference(&judge->reference, inputs, NULL, 0, 0, err));
+    *out = judge->reference.choices.count
+               ? probe->outputs
+               : bz_copy_tensors(&judge->arena, probe->outputs, probe->plan->output_count);
+    return *out ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
 static brazen_status expect(bz_judge *judge, int index, brazen_error *err) {
     const bz_sample *sample = &judge->samples.items[index];
     const bz_probe *probe = &judge->reference.probe;
-    BZ_TRY(bz_run_reference(&judge->reference, sample->inputs, NULL, 0, 0, err));
-    judge->expected[index] =
-        judge->reference.choices.count
-            ? probe->outputs
-            : bz_copy_tensors(&judge->arena, probe->outputs, probe->plan->output_count);
-    if (!judge->expected[index]) return bz_out_of_memory(err);
+    BZ_TRY(bz_expect(judge, sample->inputs, &judge->expected[index], err));
     for (int i = 0; i < probe->plan->output_count; i++)
         judge->is_void[index] |= is_mostly_nan(&probe->outputs[i]);
     if (judge->is_void[index] && !sample->is_extreme)
@@ -134,6 +140,21 @@ static brazen_status measure_results(bz_judge *judge, const bz_probe *probe, int
         const bz_choice *choice = &judge->reference.choices.items[i];
         results[output_count + i] =
             (bz_result){choice->places.name, bz_worst_error(&choice->measure)};
+    }
+    return BRAZEN_OK;
+}
+
+// Choices are left out: among inputs that are all but gone, every place ties.
+brazen_status bz_error_of_run(bz_judge *judge, bz_probe *probe, const brazen_tensor *inputs,
+                              const brazen_tensor *expected, double *error, brazen_error *err) {
+    if (judge->reference.choices.count)
+        BZ_TRY(bz_follow_subject(&judge->reference, probe, inputs, err));
+    *error = 0;
+    for (int i = 0; i < probe->plan->output_count; i++) {
+        bz_measure measure;
+        if (!bz_measure_tensors(&probe->outputs[i], &expected[i], true, &measure))
+            return bz_out_of_memory(err);
+        *error = fmax(*error, bz_worst_error(&measure));
     }
     return BRAZEN_OK;
 }
@@ -253,8 +274,7 @@ static brazen_status make_samples(bz_judge *judge, const bz_plan *plan, brazen_e
     if (!judge->limits || !judge->expected || !judge->is_void || !judge->overflows_port ||
         !judge->attempts)
         return bz_out_of_memory(err);
-    for (int i = 0; i < count; i++)
-        judge->limits[i] = options->tolerance * bz_allowance(&judge->samples.items[i]);
+    for (int i = 0; i < count; i++) judge->limits[i] = options->tolerance;
     return BRAZEN_OK;
 }
 
@@ -274,20 +294,25 @@ static brazen_status expect_all(bz_judge *judge, brazen_error *err) {
     return BRAZEN_OK;
 }
 
-brazen_status bz_run_first_trial(bz_judge *judge, bz_trial *out, brazen_error *err) {
-    const bz_check_options *options = judge->options;
-    BZ_TRY(compile_trial(judge, out, err));
-    BZ_TRY(make_samples(judge, out->probe.plan, err));
-    if (options->emulates && count_flops(out->probe.plan) > SLOW_EMULATION_FLOPS)
+// On the CPU each plan holds a copy of the weights in host memory, and compiling one is quick.
+static bool plans_take_turns(const bz_judge *judge) { return judge->options->device->ordinal < 0; }
+
+brazen_status bz_begin_trials(bz_judge *judge, bz_trial *first, brazen_error *err) {
+    BZ_TRY(compile_trial(judge, first, err));
+    BZ_TRY(make_samples(judge, first->probe.plan, err));
+    if (judge->options->emulates && count_flops(first->probe.plan) > SLOW_EMULATION_FLOPS)
         bz_note(reporter_of(judge), "the GPU is absent, so the precision is checked on the CPU, "
                                     "which is slow at this size; `no_check` skips that");
-    // On the CPU each plan holds a copy of the weights in host memory, and compiling one is quick.
-    const bool take_turns = options->device->ordinal < 0;
-    if (take_turns) bz_close_probe(&out->probe);
-    BZ_TRY(expect_all(judge, err));
-    if (take_turns && !judge->reference.choices.count) bz_close_reference(&judge->reference);
-    if (take_turns) BZ_TRY(compile_trial(judge, out, err));
-    return judge_trial(judge, out, "checking the precision", 0, INFINITY, err);
+    if (plans_take_turns(judge)) bz_close_probe(&first->probe);
+    return expect_all(judge, err);
+}
+
+brazen_status bz_run_first_trial(bz_judge *judge, bz_trial *first, brazen_error *err) {
+    if (plans_take_turns(judge)) {
+        if (!judge->reference.choices.count) bz_close_reference(&judge->reference);
+        BZ_TRY(compile_trial(judge, first, err));
+    }
+    return judge_trial(judge, first, "checking the precision", 0, INFINITY, err);
 }
 
 void bz_close_judge(bz_judge *judge) {

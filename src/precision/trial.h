@@ -32,12 +32,21 @@ typedef struct {
     double share; // of that limit
 } bz_trial;
 
-// Close the judge, and each trial's probe, whatever happens.
-brazen_status bz_run_first_trial(bz_judge *judge, bz_trial *out, brazen_error *err);
+// Close the judge, and each trial's probe, whatever happens. The reference is open between these
+// two calls.
+brazen_status bz_begin_trials(bz_judge *judge, bz_trial *first, brazen_error *err);
+brazen_status bz_run_first_trial(bz_judge *judge, bz_trial *first, brazen_error *err);
 // Begins with `first_sample`, and ends early, with a larger share, once `hopeless_share` is passed.
 brazen_status bz_run_trial(bz_judge *judge, const char *stage, int first_sample,
                            double hopeless_share, bz_trial *out, brazen_error *err);
 void bz_close_judge(bz_judge *judge);
+
+// What FP32 gives for inputs that are no sample, for bz_error_of_run.
+brazen_status bz_expect(bz_judge *judge, const brazen_tensor *inputs, brazen_tensor **out,
+                        brazen_error *err);
+// The worst error of a probe that has just run those inputs.
+brazen_status bz_error_of_run(bz_judge *judge, bz_probe *probe, const brazen_tensor *inputs,
+                              const brazen_tensor *expected, double *error, brazen_error *err);
 
 // Changes a sample's limit, and so the trial's share.
 void bz_set_limit(bz_judge *judge, bz_trial *trial, int sample, double limit);

@@ -10,32 +10,6 @@ bool bz_guards_against_overflow(const bz_plan *plan) {
     return strcmp(plan->precision, "fp32") != 0;
 }
 
-static float peak_of(const char *floats, int64_t count, int64_t step) {
-    uint32_t peak = 0; // magnitudes are ordered as their bits are
-#pragma omp simd reduction(max : peak)
-    for (int64_t i = 0; i < count; i += step) {
-        uint32_t bits;
-        memcpy(&bits, floats + i * (int64_t)sizeof bits, sizeof bits);
-        bits &= INT32_MAX;
-        peak = bits > peak ? bits : peak;
-    }
-    float number;
-    memcpy(&number, &peak, sizeof number);
-    return number;
-}
-
-bool bz_is_too_faint(const bz_plan *plan, const brazen_tensor *input) {
-    enum { PROBES = 61 }; // which settle it for an ordinary input
-    const int64_t count = bz_elements(input->shape);
-    if (input->memory != BRAZEN_HOST || input->dtype != BRAZEN_F32 || count < PROBES) return false;
-    const brazen_dtype precision = bz_precision_named(plan->precision);
-    const double least = bz_type_row(precision)->least_normal;
-    if (!bz_has_short_range(precision) || !(peak_of(input->data, count, count / PROBES) < least))
-        return false;
-    const float peak = peak_of(input->data, count, 1);
-    return peak > 0 && peak < least;
-}
-
 // The last source value that the step stores, or NULL.
 static const char *value_stored_by(const bz_plan *plan, int step) {
     const char *name = NULL;
@@ -59,6 +33,11 @@ static bz_fault_text describe_layer(const bz_plan *plan, int step) {
 
 bz_fault_text bz_describe_fault(const bz_plan *plan, bz_fault fault) {
     bz_fault_text all = describe_layer(plan, fault.step);
+    if (fault.kind == BZ_FAULT_INPUT_RANGE && fault.step >= 0 && fault.step < plan->step_count) {
+        snprintf(all.text, sizeof all.text, "the input '%.300s' is too faint or too large for %s",
+                 plan->steps[fault.step].modules, plan->precision);
+        return all;
+    }
     char *end = all.text + strlen(all.text);
     const size_t room = sizeof all.text - strlen(all.text);
     switch (fault.kind) {
@@ -71,7 +50,7 @@ bz_fault_text bz_describe_fault(const bz_plan *plan, bz_fault fault) {
 }
 
 const char *bz_fault_cure(bz_fault_kind kind) {
-    return kind == BZ_FAULT_OVERFLOW
+    return bz_needs_wider_plan(kind)
                ? "build the engine again with such an input among its `samples`, or with "
                  "`precision=fp32`"
                : "the model cannot take these inputs, so check their values";

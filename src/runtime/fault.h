@@ -14,9 +14,10 @@ typedef struct {
 // right answer.
 bool bz_guards_against_overflow(const bz_plan *plan);
 
-// Whether it is an FP32 tensor on the host whose numbers are not all zero, and all lie where the
-// plan's type loses digits. A few numbers, such as a time step, do not count.
-bool bz_is_too_faint(const bz_plan *plan, const brazen_tensor *input);
+// Such a fault is the plan's, and any other the model's.
+static inline bool bz_needs_wider_plan(bz_fault_kind kind) {
+    return kind == BZ_FAULT_OVERFLOW || kind == BZ_FAULT_INPUT_RANGE;
+}
 
 typedef struct {
     char text[600];

@@ -1,5 +1,5 @@
-// What a context does about a run's faults. A run that is waited for is repeated in FP32 after an
-// overflow. A queued run poisons its outputs, and a later call reports its fault.
+// What a context does about a run's faults. A run that is waited for is repeated in FP32 if its
+// plan was too narrow. A queued run poisons its outputs, and a later call reports its fault.
 #include "runtime/context.h"
 
 #define POISONED "its float outputs are NaN and the others 0"
@@ -58,7 +58,7 @@ static brazen_status fail_with_fault(const bz_plan *plan, bz_fault fault, brazen
 
 // `cause` is such as "the layer 'head' overflows fp16 on this input".
 static brazen_status run_in_fp32(brazen_context *context, bz_run run, const char *cause,
-                                 const char *advice, brazen_error *err) {
+                                 brazen_error *err) {
     bz_instance *narrow = context->chosen, *wide;
     const bz_plan *plan = &narrow->program->plan;
     const bz_plan_request request = {.inputs = plan->inputs,
@@ -73,7 +73,9 @@ static brazen_status run_in_fp32(brazen_context *context, bz_run run, const char
     if (status != BRAZEN_OK) return bz_prefix(err, status, "%s, which needs an FP32 plan", cause);
     if (!narrow->has_noted_fp32_run)
         bz_note(&context->reporter,
-                "%s, so such inputs are run again in FP32. To save that time, %s", cause, advice);
+                "%s, so such inputs are run again in FP32. To save that time, build the engine "
+                "with one of them among its `samples`",
+                cause);
     narrow->has_noted_fp32_run = true;
     bz_fault fault;
     BZ_TRY(run_instance(context, wide, run, &fault, err));
@@ -83,29 +85,16 @@ static brazen_status run_in_fp32(brazen_context *context, bz_run run, const char
 static brazen_status mend_fault(brazen_context *context, bz_run run, bz_fault fault,
                                 brazen_error *err) {
     const bz_plan *plan = bz_context_plan(context);
-    if (fault.kind != BZ_FAULT_OVERFLOW) return fail_with_fault(plan, fault, err);
+    if (!bz_needs_wider_plan(fault.kind)) return fail_with_fault(plan, fault, err);
     char cause[sizeof(bz_fault_text) + 16];
-    snprintf(cause, sizeof cause, "%s on this input", bz_describe_fault(plan, fault).text);
+    snprintf(cause, sizeof cause, "%s%s", bz_describe_fault(plan, fault).text,
+             fault.kind == BZ_FAULT_OVERFLOW ? " on this input" : "");
     if (!bz_can_make_plans(context->engine))
         return bz_fail(err, BRAZEN_RUN_FAULT, "%s, and %s cannot run it wider: %s", cause,
                        bz_engine_has_source(context->engine) ? "libbrazen-runtime"
                                                              : "a stripped engine",
                        bz_fault_cure(fault.kind));
-    return run_in_fp32(context, run, cause, "build the engine with one of them among its `samples`",
-                       err);
-}
-
-static brazen_status mend_faint_input(brazen_context *context, bz_run run, brazen_error *err) {
-    if (!bz_can_make_plans(context->engine)) return BRAZEN_OK;
-    const bz_plan *plan = bz_context_plan(context);
-    for (int i = 0; i < plan->input_count; i++) {
-        if (!bz_is_too_faint(plan, &run.inputs[i])) continue;
-        char cause[256];
-        snprintf(cause, sizeof cause, "all of the input '%.200s' is too small for %s",
-                 plan->inputs[i].name, plan->precision);
-        return run_in_fp32(context, run, cause, "build the engine with `precision=bf16`", err);
-    }
-    return BRAZEN_OK;
+    return run_in_fp32(context, run, cause, err);
 }
 
 brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *err) {
@@ -120,8 +109,7 @@ brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *
 
     bz_fault fault;
     BZ_TRY(run_instance(context, context->chosen, run, &fault, err));
-    const brazen_status status =
-        fault.kind ? mend_fault(context, run, fault, err) : mend_faint_input(context, run, err);
+    const brazen_status status = fault.kind ? mend_fault(context, run, fault, err) : BRAZEN_OK;
     if (status != BRAZEN_OK) bz_poison_host_tensors(run.outputs, plan->output_count);
     return status;
 }

@@ -107,7 +107,7 @@ TEST(arithmetic_that_changes_nothing_goes) {
 TEST(a_class_token_joins_the_table_of_positions) {
     EXPECT_PLAN(for_gpu,
                 PATCHES "t = random f32[10,8]\n y = Add(Concat(tokens, p, axis=1), t)\n output y",
-                "Pad [2x10x32]", "Linear add !$1");
+                "Pad [2x10x32x2]", "Linear add !$1");
     EXPECT_PLAN(for_cpu,
                 PATCHES "t = random f32[9,8]\n u = random f32[2,1,8]\n"
                         "y = Concat(tokens, Add(u, Add(p, t)), axis=1)\n output y",

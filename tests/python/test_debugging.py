@@ -40,7 +40,7 @@ def test_the_pages_example_goes_through_the_stages_as_shown(tmp_path):
     (tmp_path / "tiny.txt").write_text(
         re.search(r"^brazen-graph 1\n.*?(?=```)", PAGE, re.M | re.S)[0]
     )
-    options = ["--target", "sm_90", "--device", "cpu", "--dump", "stages"]
+    options = ["--target", "sm_90", "--device", "cpu", "--no-check", "--dump", "stages"]
     brazen("build", "tiny.txt", *options, cwd=tmp_path)
     folder = tmp_path / "stages" / "plan-1"
     shown = re.findall(r"In `\d\d-(\w+)\.txt`,.*?\n```\n(.*?)```", PAGE, re.S)

@@ -20,6 +20,7 @@ WIDTH = 64
 RANDOM = np.random.default_rng(0)
 ORDINARY = RANDOM.random((2, 3, 8, WIDTH), np.float32)
 HUGE = ORDINARY * 30_000  # FP16 holds these, but not their sums
+FAINT = ORDINARY * np.float32(1e-9)
 FP16 = {"precision": "fp16", "shapes": {"x": ORDINARY.shape}}
 
 
@@ -65,12 +66,71 @@ def stored_files():
     return {path: path.read_bytes() for path in cache.rglob("*.brz")}
 
 
+@pytest.fixture
+def sums(tmp_path):
+    """With no bias, it is as faint as its input."""
+    text = f"brazen-graph 1\nx = input f32[?,3,8,{WIDTH}]\nw = const f32[{WIDTH},8] {{1}}\n"
+    (tmp_path / "sums.txt").write_text(text + "y = MatMul(x, w)\noutput y\n")
+    return tmp_path / "sums.txt"
+
+
+def sums_of(x):
+    return np.float64(x) @ np.ones((WIDTH, 8))
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e-9])
-def test_an_input_that_is_too_small_runs_wider(model, device, scale):
-    engine, faint = brazen.build(model, device=device, **FP16), ORDINARY * np.float32(scale)
-    before = engine(ORDINARY)["y"]
-    assert error(engine(faint)["y"], expected(model, faint)[0]) < 1e-5
-    assert (engine(ORDINARY)["y"] == before).all()
+def test_an_input_that_is_too_faint_runs_wider(sums, device, scale):
+    engine, faint = brazen.build(sums, device=device, **FP16), ORDINARY * np.float32(scale)
+    before = engine(ORDINARY)
+    assert error(engine(faint), sums_of(faint)) < 1e-5 < error(before, sums_of(ORDINARY))
+    assert (engine(ORDINARY) == before).all()
+
+
+def test_one_faint_picture_of_a_batch_runs_wider_at_any_size(sums, device):
+    x = np.concatenate([ORDINARY, FAINT[:1]])
+    assert error(brazen.build(sums, device=device, **FP16)(x)[2], sums_of(x[2])) < 1e-5
+
+
+def test_a_stripped_engine_refuses_a_faint_input(sums, device):
+    engine = brazen.build(sums, device=device, strip=True, **FP16)
+    with pytest.raises(brazen.Error, match=r"input 'x' is too faint.*stripped.*samples"):
+        engine(FAINT)
+    assert not engine(0 * ORDINARY).any()
+
+
+def test_a_faint_sample_makes_such_inputs_ordinary(sums, device):
+    engine = brazen.build(sums, device=device, strip=True, samples=[{"x": FAINT}], **FP16)
+    assert error(engine(FAINT), sums_of(FAINT)) < 1e-2
+
+
+class Energies(torch.nn.Module):
+    """Its squares underflow while its inputs are far from doing so."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (torch.nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(2))
+
+    def forward(self, a, b):
+        return self.second(self.first(a + b) ** 2)
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1e-3, 1e-4, 1e-6])
+def test_an_underflow_inside_the_model_runs_wider(scale, device):
+    torch.manual_seed(0)
+    module = Energies().eval()
+    a, b = torch.randn(2, 8, WIDTH)
+    engine = brazen.compile(module, (a, b), precision="fp16", device=device).engine
+    a, b = scale * a, scale * b
+    assert error(engine(a.numpy(), b.numpy()), module(a, b).detach()) < 1e-2
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_pixels_so_large_that_rounding_spoils_them_run_wider(precision, device, tmp_path):
+    text = "brazen-graph 1\nx = input f32[1,3,8,8]\nw = const f32[8,8] {0.125}\n"
+    (tmp_path / "m.txt").write_text(text + "y = Sin(MatMul(x, w))\noutput y\n")
+    engine = brazen.build(tmp_path / "m.txt", device=device, precision=precision)
+    x = np.float32(RANDOM.random((1, 3, 8, 8)) * 4000)
+    assert error(engine(x), np.sin(np.float64(x) @ np.full((8, 8), 0.125))) < 1e-2
 
 
 def test_a_call_that_waits_runs_wider_and_changes_nothing_else(model, device, caplog):
@@ -161,6 +221,14 @@ def test_a_queued_call_is_poisoned_and_reported_once(model, asks):
         engine(ordinary) if asks == "by a call" else engine.raise_for_status()
     assert torch.equal(engine(ordinary)["y"], before)
     engine.raise_for_status()
+
+
+@pytest.mark.gpu
+def test_a_queued_call_on_a_faint_input_is_poisoned_too(sums):
+    engine = brazen.build(sums, device="cuda", **FP16)
+    assert engine(torch.tensor(FAINT, device="cuda")).isnan().all()
+    with pytest.raises(brazen.Error, match=r"queued.*input 'x' is too faint.*samples"):
+        engine.raise_for_status()
 
 
 @pytest.mark.gpu

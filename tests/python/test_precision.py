@@ -169,7 +169,7 @@ def test_timesformer_with_a_growing_residual_stream(device, tmp_path):
 
 def test_a_healthy_model_has_nothing_widened(exported, device, tmp_path):
     engine, check, _ = build(exported("healthy")[0], tmp_path, "--device", device)
-    assert check["widened"] == [] and 1e-5 < check["error"] < 1e-2
+    assert check["widened"] == check["input_ranges"] == [] and 1e-5 < check["error"] < 1e-2
     text = brazen("inspect", engine).stdout
     assert "nothing widened" in text and "photo-like" in text and "checkerboard" in text
 
@@ -195,6 +195,24 @@ def test_pale_photos_meet_the_tolerance(eps, own_samples, device, tmp_path):
         x = pale_photo(noise)
         result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
         assert error(result, model(x).detach()) < 1e-2
+
+
+@pytest.mark.parametrize("resizes", [False, True], ids=["patches", "resized patches"])
+def test_a_patch_embedding_keeps_a_pale_photos_digits(resizes, device, tmp_path):
+    """Its filters see only differences and are exact in FP16, so the pixels make the error."""
+    torch.manual_seed(0)
+    patches = nn.Conv2d(3, 32, 8, 8, bias=False)
+    halves = torch.randint(-8, 9, (32, 3, 8, 4)) / 8
+    patches.weight.data = torch.cat([halves, -halves], -1)
+    before = [nn.Upsample(size=40, mode="bilinear"), Function(lambda x: 1.1 * x - 0.3)] * resizes
+    model = nn.Sequential(*before, patches, Function(lambda x: x.permute(0, 2, 3, 1)))
+    model.append(nn.LayerNorm(32))
+    x = pale_photo(0.5)
+    path, expected = export(model, x, tmp_path / "m.onnx"), model(x).detach()
+    for options, is_right in ([], True), (["--skip-passes", "split-pixels"], False):
+        engine, _, _ = build(path, tmp_path, "--device", device, "--no-check", *options)
+        result = run_tensors(engine, {"x": x}, tmp_path, "--device", device)["y"]
+        assert (error(result, expected) < 2e-3) == is_right
 
 
 def test_an_error_that_grows_by_degrees_on_pale_photos_is_repaired_too(tmp_path):
@@ -409,13 +427,15 @@ def test_a_plan_that_is_mostly_fp32_says_so_each_time(exported, tmp_path):
     assert "100% of its work in FP32" in brazen("inspect", engine).stdout
 
 
-def test_a_passing_check_leads_with_an_error_within_its_tolerance(exported, tmp_path):
+def test_flat_samples_are_held_to_the_tolerance_too(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(linear(1), Function(lambda x: x - x.mean(1, keepdim=True) * 0.98))
     path = export(model, torch.zeros(1, TOKENS, WIDTH), tmp_path / "model.onnx")
     engine, check, _ = build(path, tmp_path, "--device", "cpu", "--tolerance", 2e-3)
-    assert check["met"] and check["error"] < 2e-3 < max(s["error"] for s in check["samples"])
-    assert "ten times the tolerance" in brazen("inspect", engine).stdout
+    assert check["met"] and max(s["error"] for s in check["samples"]) < 2e-3
+    x = torch.ones(1, TOKENS, WIDTH)
+    result = run_tensors(engine, {"x": x}, tmp_path, "--device", "cpu")["y"]
+    assert error(result, model(x).detach()) < 2e-3
 
 
 @pytest.mark.parametrize("form", ["file", "folder", "batch", "npz"])

@@ -104,6 +104,17 @@ void bz_add_output(bz_graph *graph, const char *name, brazen_dtype dtype, bz_vie
     view.value->uses++;
 }
 
+void bz_keep_for_effect(bz_graph *graph, bz_view view) {
+    if (bz_cannot_use(graph, &view, 1)) return;
+    bz_view *slot = BZ_PUSH(&graph->arena, &graph->effects);
+    if (!slot) {
+        bz_graph_out_of_memory(graph);
+        return;
+    }
+    *slot = view;
+    view.value->uses++;
+}
+
 void bz_add_mark(bz_graph *graph, const char *name, const char *module, bz_view view) {
     if (bz_cannot_use(graph, &view, 1)) return;
     bz_mark *mark = BZ_PUSH(&graph->arena, &graph->marks);

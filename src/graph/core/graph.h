@@ -28,7 +28,7 @@ typedef struct {
     const void *data;  // a constant's elements, perhaps unaligned; else NULL
     bool owns_data;    // freed when the value dies
     bool is_input;
-    int uses;      // by node operands and graph outputs; kept current by the functions here
+    int uses;      // by node operands, graph outputs and effects; kept current here
     int last_mark; // counted from 1; its marks form a chain that bz_replace_value follows
 } bz_value;
 
@@ -89,6 +89,7 @@ typedef struct {
     bz_node *first, *last; // in an order in which they can run
     int value_count;
     BZ_LIST(bz_port) inputs, outputs;
+    BZ_LIST(bz_view) effects;      // kept as outputs are, for the faults that making them may raise
     BZ_LIST(bz_mark) marks;        // in the source's order
     bool has_selection;            // an output follows one
     bz_name_list before_selection; // if so, the source's last floats that do not
@@ -143,6 +144,7 @@ static inline brazen_dtype bz_float_type(const bz_graph *graph) {
 bz_view bz_add_input(bz_graph *graph, const char *name, brazen_dtype dtype, brazen_shape shape);
 // Any view will do. The last pass gives each output a dense value of `dtype` to itself.
 void bz_add_output(bz_graph *graph, const char *name, brazen_dtype dtype, bz_view view);
+void bz_keep_for_effect(bz_graph *graph, bz_view view);
 void bz_add_mark(bz_graph *graph, const char *name, const char *module, bz_view view);
 
 bz_view bz_borrow_constant(bz_graph *graph, brazen_dtype dtype, brazen_shape shape,

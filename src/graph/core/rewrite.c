@@ -164,6 +164,8 @@ void bz_replace_value(bz_graph *graph, bz_value *old, bz_view replacement) {
     redirect_operands(graph, &change, old->producer ? old->producer : graph->first);
     for (int i = 0; i < graph->outputs.count; i++)
         redirect_use(graph, &change, &graph->outputs.items[i].view, NULL);
+    for (int i = 0; i < graph->effects.count; i++)
+        redirect_use(graph, &change, &graph->effects.items[i], NULL);
     redirect_marks(graph, &change);
     list_as_maybe_dead(graph, old->producer);
 }
@@ -262,6 +264,7 @@ void bz_remove_dead(bz_graph *graph) {
     if (graph->status != BRAZEN_OK) return;
     for (int id = 0; id < graph->values.count; id++) graph->values.items[id]->uses = 0;
     for (int i = 0; i < graph->outputs.count; i++) graph->outputs.items[i].view.value->uses++;
+    for (int i = 0; i < graph->effects.count; i++) graph->effects.items[i].value->uses++;
     for (bz_node *node = graph->first; node; node = node->next) {
         for (int i = 0; i < node->in_count; i++) node->in[i].value->uses++;
         list_as_maybe_dead(graph, node);

@@ -121,6 +121,8 @@ static brazen_status check_graph(const bz_graph *graph, value_state *states, bra
     for (int i = 0; i < graph->outputs.count; i++)
         if ((status = check_use(graph, graph->outputs.items[i].view, states, err)) != BRAZEN_OK)
             return bz_prefix(err, status, "output '%s'", graph->outputs.items[i].name);
+    for (int i = 0; i < graph->effects.count; i++)
+        BZ_TRY(check_use(graph, graph->effects.items[i], states, err));
     for (int i = 0; i < graph->marks.count; i++) {
         const bz_mark *mark = &graph->marks.items[i];
         if (mark->view.value && (status = check_view(graph, mark->view, err)) != BRAZEN_OK)
