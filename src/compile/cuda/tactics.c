@@ -4,6 +4,7 @@
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/portable/portable.h"
+#include "compile/cuda/select/select.h"
 
 // In the order in which they are asked, so that one may hold back behind a better.
 static const bz_tactic *const tactics[] = {
@@ -20,6 +21,11 @@ static const bz_tactic *const tactics[] = {
     &bz_moments_tactic,
     &bz_split_heads_tactic,
     &bz_group_norm_tactic,
+    &bz_top_tactic,
+    &bz_top_of_chunks_tactic,
+    &bz_compact_tactic,
+    &bz_counts_of_chunks_tactic,
+    &bz_nms_tactic,
     &bz_thin_linear,
     &bz_thin_matmul,
     &bz_thin_conv,
@@ -37,10 +43,7 @@ static const bz_tactic *const tactics[] = {
     &bz_general_softmax,
     &bz_general_reduce,
     &bz_general_scan,
-    &bz_general_top,
     &bz_general_scatter,
-    &bz_general_compact,
-    &bz_general_nms,
     &bz_general_roi_align,
     &bz_general_custom,
     NULL,

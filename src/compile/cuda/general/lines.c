@@ -80,7 +80,7 @@ static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidate
     offer_reduce_with(node, gpu, 2, 4, candidates);
 }
 
-// ---- Scan, Top and Scatter ----
+// ---- Scan and Scatter ----
 
 static void offer_scan(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const int64_t *x = node->shape.dims;
@@ -95,21 +95,6 @@ static void offer_scan(const bz_node *node, const bz_target *gpu, bz_candidates 
     bz_cuda_write_reader(kernel.source, node, 0, x[2], 1);
     bz_cuda_write_epilogue(kernel.source, node, x[2], 1);
     bz_end_kernel(&kernel, COMBINING "scan.cu", bz_memory_estimate(node));
-}
-
-static void offer_top(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    (void)gpu;
-    const int64_t *x = node->in[0].shape.dims;
-    const int threads = 128;
-    bz_kernel_writer kernel;
-    if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(x[0] * x[1], threads), threads, 1,
-                         "general.top"))
-        return;
-    BZ_DEFINE(kernel.source, {"ROWS", x[0]}, {"COLUMNS", x[1]}, {"COUNT", node->params.count},
-              {"COMBINE", node->params.combine});
-    bz_cuda_write_reader(kernel.source, node, 0, x[1], 1);
-    bz_cuda_write_epilogue(kernel.source, node, node->params.count, 1);
-    bz_end_kernel(&kernel, COMBINING "top.cu", bz_memory_estimate(node) + 0.01 * (double)x[1]);
 }
 
 static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -127,42 +112,8 @@ static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidat
     bz_end_kernel(&kernel, COMBINING "scatter.cu", 4 * bz_memory_estimate(node));
 }
 
-// ---- Compact and Nms ----
-
-static void offer_compact(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    (void)gpu;
-    const int64_t *x = node->shape.dims;
-    const int threads = bz_power_reaching(x[1], 32, 1024);
-    bz_kernel_writer kernel;
-    if (!bz_begin_kernel(&kernel, candidates, node, x[0], threads, 1, "general.compact")) return;
-    BZ_DEFINE(kernel.source, {"COLUMNS", x[1]});
-    bz_cuda_write_reader(kernel.source, node, 0, x[1], 1);
-    bz_cuda_write_epilogue(kernel.source, node, x[1], 1);
-    bz_end_kernel(&kernel, "places.cuh compact.cu",
-                  bz_memory_estimate(node) + (double)x[1] / threads);
-}
-
-static void offer_nms(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    (void)gpu;
-    const int64_t *scores = node->in[1].shape.dims, count = node->params.count;
-    bz_kernel_writer kernel;
-    if (!bz_begin_kernel(&kernel, candidates, node, scores[0] * scores[1],
-                         bz_power_reaching(scores[2], 32, 512), 1, "general.nms"))
-        return;
-    BZ_DEFINE(kernel.source, {"CLASSES", scores[1]}, {"BOXES", scores[2]}, {"COUNT", count});
-    bz_cuda_write_reader(kernel.source, node, 0, 4, 4);
-    bz_cuda_write_reader(kernel.source, node, 1, scores[2], 1);
-    bz_cuda_write_reader(kernel.source, node, 2, 2, 2);
-    bz_cuda_write_epilogue(kernel.source, node, count, 1);
-    bz_end_kernel(&kernel, COMBINING "boxes.cuh places.cuh nms.cu",
-                  bz_memory_estimate(node) + (double)count);
-}
-
 const bz_tactic bz_general_norm = {&bz_op_norm, true, offer_rows};
 const bz_tactic bz_general_softmax = {&bz_op_softmax, true, offer_rows};
 const bz_tactic bz_general_reduce = {&bz_op_reduce, true, offer_reduce};
 const bz_tactic bz_general_scan = {&bz_op_scan, true, offer_scan};
-const bz_tactic bz_general_top = {&bz_op_top, true, offer_top};
 const bz_tactic bz_general_scatter = {&bz_op_scatter, true, offer_scatter};
-const bz_tactic bz_general_compact = {&bz_op_compact, true, offer_compact};
-const bz_tactic bz_general_nms = {&bz_op_nms, true, offer_nms};

@@ -1,0 +1,157 @@
+// A GPU block picks the best of many entries and sorts them. Entries differ at least in their
+// places, so the result does not depend on the order in which threads reach them.
+
+// The lowest key is the best, and then the earliest place.
+template <class Key> struct alignas(2 * sizeof(Key)) bz_ranked {
+    unsigned place;
+    Key key;
+
+    __device__ bool operator<(const bz_ranked &other) const {
+        return key < other.key || (key == other.key && place < other.place);
+    }
+    __device__ bz_ranked operator&(const bz_ranked &mask) const {
+        return {place & mask.place, key & mask.key};
+    }
+};
+
+// Keys of numbers that are sorted from the largest or from the smallest. NaN is first either way.
+template <bool largest, class Key> __device__ Key bz_key_of_bits(Key bits, bool is_nan) {
+    constexpr Key sign = (Key)1 << (8 * sizeof(Key) - 1);
+    const Key rising = bits > sign ? ~bits : bits | sign; // which makes -0 equal to 0
+    return is_nan ? 0 : largest ? ~rising : rising;
+}
+template <bool largest> __device__ unsigned bz_key_of(float number) {
+    return bz_key_of_bits<largest>(__float_as_uint(number), number != number);
+}
+template <bool largest> __device__ unsigned long long bz_key_of(double number) {
+    return bz_key_of_bits<largest>((unsigned long long)__double_as_longlong(number),
+                                   number != number);
+}
+template <bool largest> __device__ unsigned long long bz_key_of(long long number) {
+    const unsigned long long rising = (unsigned long long)number ^ 1ull << 63;
+    return largest ? ~rising : rising;
+}
+
+// Calls `visit(place, load(place))` for this thread's share of `count` places, with several loads
+// in flight.
+template <int threads, int at_once, class Load, class Visit>
+__device__ __forceinline__ void bz_each_loaded(int count, Load load, Visit visit) {
+    for (int first = threadIdx.x; first < count; first += at_once * threads) {
+        decltype(load(0)) loaded[at_once];
+#pragma unroll
+        for (int i = 0; i < at_once; i++) loaded[i] = load(min(first + i * threads, count - 1));
+#pragma unroll
+        for (int i = 0; i < at_once; i++)
+            if (first + i * threads < count) visit(first + i * threads, loaded[i]);
+    }
+}
+
+// It lies in shared memory, and all of the block's `threads` call its functions together. `each`
+// takes a function, and calls it with each entry that the thread has. `room` is a power of two.
+template <int threads, int room, class Key> struct bz_ranking {
+    typedef bz_ranked<Key> Entry;
+    static constexpr int DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS;
+
+    Entry best[room];
+    int histogram[DIGITS], in_warp[threads / 32];
+    int gathered;
+    struct {
+        int digit, before, count;
+    } crossing;
+
+    // Returns how many entries there are. `best` has them all, in any order, if it has room.
+    template <class Each> __device__ __forceinline__ int gather(Each each) {
+        __syncthreads();
+        if (threadIdx.x == 0) gathered = 0;
+        __syncthreads();
+        each([&](Entry entry) {
+            const int slot = atomicAdd(&gathered, 1);
+            if (slot < room) best[slot] = entry;
+        });
+        __syncthreads();
+        return gathered;
+    }
+
+    // Finds the digit that the `wanted`th of the histogram's entries has.
+    __device__ __forceinline__ void find_crossing(int wanted) {
+        constexpr int OWN = DIGITS / threads;
+        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first = threadIdx.x * OWN;
+        int own = 0;
+        for (int i = 0; i < OWN; i++) own += histogram[first + (i + lane) % OWN];
+        int through = own;
+#pragma unroll
+        for (int distance = 1; distance < 32; distance *= 2) {
+            const int earlier = __shfl_up_sync(~0u, through, distance);
+            through += lane >= distance ? earlier : 0;
+        }
+        if (lane == 31) in_warp[warp] = through;
+        __syncthreads();
+        for (int other = 0; other < warp; other++) through += in_warp[other];
+        if (through - own < wanted && wanted <= through) {
+            int before = through - own, digit = first;
+            while (before + histogram[digit] < wanted) before += histogram[digit++];
+            crossing = {digit, before, histogram[digit]};
+        }
+        __syncthreads();
+    }
+
+    // Of more entries than there is room for, gathers the best `wanted` and perhaps some of the
+    // next, and returns how many. It settles the digits of the last one's key, and then of its
+    // place, until those that may precede it fit. All places are below `places`.
+    template <class Each>
+    __device__ __forceinline__ int gather_best(Each each, int wanted, int places) {
+        Entry settled = {}, last = {}; // the bits that are settled, and their values
+        int shift = 8 * sizeof(Key), before = 0;
+        bool is_in_key = true;
+        do {
+            if (shift == 0) {
+                is_in_key = false;
+                shift = 32 - __clz(places);
+            }
+            shift = max(shift - DIGIT_BITS, 0);
+            for (int digit = threadIdx.x; digit < DIGITS; digit += threads) histogram[digit] = 0;
+            __syncthreads();
+            each([&](Entry entry) {
+                const Entry known = entry & settled;
+                const unsigned digits = is_in_key ? entry.key >> shift : entry.place >> shift;
+                if (known.key == last.key && known.place == last.place)
+                    atomicAdd(&histogram[digits % DIGITS], 1);
+            });
+            __syncthreads();
+            find_crossing(wanted - before);
+            before += crossing.before;
+            if (is_in_key) {
+                settled.key |= (Key)(DIGITS - 1) << shift;
+                last.key |= (Key)crossing.digit << shift;
+            } else {
+                settled.place |= (DIGITS - 1u) << shift;
+                last.place |= (unsigned)crossing.digit << shift;
+            }
+        } while (before + crossing.count > room);
+        return gather([&](auto visit) {
+            each([&](Entry entry) {
+                if (!(last < (entry & settled))) visit(entry);
+            });
+        });
+    }
+
+    // A bitonic sort of the first `count`, in which each comparison puts the better one first. So
+    // those that lie past the end need not exist.
+    __device__ __forceinline__ void sort(int count) {
+        for (int run = 1; run < count; run *= 2) {
+            for (int distance = run; distance > 0; distance /= 2) {
+                for (int pair = threadIdx.x; pair < room / 2; pair += threads) {
+                    const int low = 2 * pair - (pair & (distance - 1));
+                    const int high = low ^ (distance == run ? 2 * run - 1 : distance);
+                    if (high >= count) continue;
+                    const Entry a = best[low], b = best[high];
+                    if (b < a) best[low] = b, best[high] = a;
+                }
+                // A warp's 32 pairs are 64 neighbours while the distance is short.
+                if (distance > 32 || (distance == 1 && run >= 32)) __syncthreads();
+                else __syncwarp();
+            }
+        }
+        __syncthreads();
+    }
+};

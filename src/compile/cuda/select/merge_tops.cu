@@ -1,0 +1,41 @@
+// Top, from the sorted best of each chunk. LANES threads find the rank of one of those: they count
+// what precedes it in every chunk's list by bisection, and stop once that is too much.
+INLINE index listed_in(index chunk) { return min(LISTED, COLUMNS - chunk * CHUNK); }
+
+// A step that is timed alone finds anything in its helper's place.
+INLINE index place_listed(const Buffers &buffers, index row, index chunk, index position) {
+    i64 place[1];
+    read1(buffers, row * CHUNKS + chunk, position, place);
+    return (index)min((u64)chunk * CHUNK + (u32)place[0], (u64)COLUMNS - 1);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+    const u64 flat = ((u64)blockIdx.x * THREADS + threadIdx.x) / LANES;
+    const index row = flat / (CHUNKS * LISTED), own_chunk = flat / LISTED % CHUNKS;
+    const index position = flat % LISTED;
+    const int lane = threadIdx.x % LANES;
+    const u32 team = (u32)((1ull << LANES) - 1) << (threadIdx.x % 32 - lane);
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+    if (row >= ROWS || position >= listed_in(own_chunk)) return;
+
+    const index place = place_listed(buffers, row, own_chunk, position);
+    const Key own = key_at(buffers, row, place);
+    index rank = position;
+    for (index first = 0; first < CHUNKS && rank < COUNT; first += LANES) {
+        const index chunk = first + lane;
+        index low = 0, high = chunk < CHUNKS && chunk != own_chunk ? listed_in(chunk) : 0;
+        high = min(high, COUNT - rank);
+        while (low < high) {
+            const index middle = (low + high) / 2;
+            const Key other = key_at(buffers, row, place_listed(buffers, row, chunk, middle));
+            if (other < own || (other == own && chunk < own_chunk)) low = middle + 1;
+            else high = middle;
+        }
+        UNROLL
+        for (int distance = 1; distance < LANES; distance *= 2)
+            low += __shfl_xor_sync(team, low, distance);
+        rank += low;
+    }
+    if (rank < COUNT && lane == 0) store_place(buffers, row, rank, place);
+}
