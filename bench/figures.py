@@ -35,28 +35,30 @@ def draw_speeds() -> None:
 
 
 def draw_result(folder: Path) -> None:
-    photo = skimage.data.chelsea()[:, 75:375]
+    photo = skimage.data.coffee()[:, 100:500]  # by Rachel Michetti, CC0
     np.save(path := folder / "photo.npy", photo)
     run = [str(BRAZEN), "run", "--json", "--quiet", "-o", str(folder)]
     top = json.loads(subprocess.check_output([*run, "microsoft/resnet-50", str(path)]))["top"]
-    size = f"{14 * GRID}x{14 * GRID}"
-    subprocess.check_output([*run, "facebook/dinov2-small", str(path), "--size", size])
+    subprocess.check_output([*run, "facebook/detr-resnet-50", str(path)])
+    (recipe := folder / "tokens.json").write_text('{"result": {"kind": "tensors"}}')
+    as_tokens = ["--size", f"{14 * GRID}x{14 * GRID}", "--recipe", str(recipe), "--stretch"]
+    subprocess.check_output([*run, "facebook/dinov2-small", str(path), *as_tokens])
     patches = np.load(folder / "photo" / "last_hidden_state.npy").reshape(1 + GRID**2, -1)[1:]
     components = np.linalg.svd(patches - patches.mean(0), full_matrices=False).U[:, :3]
     low, high = np.percentile(components, [2, 98], axis=0)
 
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(9, 2.9), layout="constrained")
-    left.imshow(photo)
+    left.imshow(plt.imread(folder / "photo_boxes.jpg"))
     middle.imshow(((components - low) / (high - low)).clip(0, 1).reshape(GRID, GRID, 3))
     labels = [item["label"].split(",")[0] for item in top]
     bars = right.barh(labels, [item["probability"] for item in top], color="#b5651d")
     right.bar_label(bars, fmt=" {:.1%}")
     right.set(xticks=[], title="ResNet-50", xmargin=0.3, frame_on=False)
     right.invert_yaxis()
-    for axes, title in (left, "Photo"), (middle, "DINOv2-S, three main components"):
+    for axes, title in (left, "DETR"), (middle, "DINOv2-S, three main components"):
         axes.set_title(title)
         axes.set_axis_off()
-    figure.savefig(ROOT / "docs" / "result.jpg", dpi=100)
+    figure.savefig(ROOT / "docs" / "result.jpg", dpi=150)
 
 
 if __name__ == "__main__":

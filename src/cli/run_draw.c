@@ -22,12 +22,14 @@ static brazen_status copy_photo(bz_saver *saver, const bz_item *item, brazen_ten
 }
 
 static brazen_status draw_label(bz_saver *saver, const bz_item *item, const brazen_tensor *photo,
-                                int class_index, float share, float x, float y, brazen_error *err) {
+                                bz_plates *earlier, int class_index, float share, float x, float y,
+                                brazen_error *err) {
     const char *label = bz_label_of(item->prediction, saver->options->labels, class_index);
     char text[256];
     if (label) snprintf(text, sizeof text, "%.200s %.0f%%", label, 100 * share);
     else snprintf(text, sizeof text, "class %d %.0f%%", class_index, 100 * share);
-    return bz_draw_label(photo, &saver->typesetter, text, x, y, bz_colour_of(class_index), err);
+    return bz_draw_label(photo, &saver->typesetter, earlier, text, x, y, bz_colour_of(class_index),
+                         err);
 }
 
 // With a palette where the numbers fit one, and else as 16-bit grey.
@@ -64,11 +66,12 @@ static void draw_keypoints(const brazen_tensor *photo, const float (*points)[3],
         if (points[i][2] >= VISIBLE_KEYPOINT) bz_draw_dot(photo, points[i], bz_colour_of(i));
 }
 
-// The best is drawn last, and so lies on top.
+// The best box is drawn last, and so lies on top. Its label has the first choice of a place.
 brazen_status bz_save_boxes(bz_saver *saver, const bz_format_row *format, const bz_item *item,
                             const brazen_tensor *boxes, brazen_error *err) {
     const brazen_tensor *masks = brazen_prediction_find(item->prediction, "masks");
     const brazen_tensor *keypoints = brazen_prediction_find(item->prediction, "keypoints");
+    const brazen_tensor *oriented = brazen_prediction_find(item->prediction, "oriented");
     const float(*corners)[4] = boxes->data, *scores = data_of(item, "scores");
     const int *classes = data_of(item, "classes");
     brazen_tensor photo;
@@ -79,14 +82,16 @@ brazen_status bz_save_boxes(bz_saver *saver, const bz_format_row *format, const 
         for (int64_t at = 0; masks && at < pixels; at++)
             if (((const uint8_t *)masks->data)[i * pixels + at])
                 bz_tint((uint8_t *)photo.data + 3 * at, colour, TINT);
-        bz_draw_box(&photo, corners[i], colour);
+        if (oriented) bz_draw_oriented_box(&photo, (const float *)oriented->data + 5 * i, colour);
+        else bz_draw_box(&photo, corners[i], colour);
         const int64_t points = keypoints ? keypoints->shape.dims[1] : 0;
         if (points)
             draw_keypoints(&photo, (const float(*)[3])keypoints->data + i * points, (int)points,
                            colour);
     }
-    for (int64_t i = count - 1; i >= 0; i--)
-        BZ_TRY(draw_label(saver, item, &photo, classes[i], scores[i], corners[i][0],
+    bz_plates plates = {0};
+    for (int64_t i = 0; i < count; i++)
+        BZ_TRY(draw_label(saver, item, &photo, &plates, classes[i], scores[i], corners[i][0],
                           corners[i][1] - (float)bz_label_height(&photo), err));
     return bz_save_image(saver, format, bz_time_of(item), &photo, err);
 }
@@ -134,10 +139,12 @@ brazen_status bz_save_overlay(bz_saver *saver, const bz_format_row *format, cons
     const int *classes = data_of(item, "classes"), height = bz_label_height(&photo);
     // The legend leaves most of the photo free.
     const int64_t room = bz_min(MOST_IN_A_LEGEND, photo.shape.dims[0] / 2 / height);
+    bz_plates plates = {0};
     for (int i = 0; i < bz_min(shares->shape.dims[0], room); i++) {
         const float share = ((const float *)shares->data)[i];
         if (share >= LEAST_SHARE_IN_A_LEGEND)
-            BZ_TRY(draw_label(saver, item, &photo, classes[i], share, 0, (float)(i * height), err));
+            BZ_TRY(draw_label(saver, item, &photo, &plates, classes[i], share, 0,
+                              (float)(i * height), err));
     }
     return bz_save_image(saver, format, bz_time_of(item), &photo, err);
 }

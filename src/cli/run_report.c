@@ -43,6 +43,7 @@ static json_t *list_numbers(const float *numbers, int count) {
 static json_t *list_boxes(const brazen_prediction *prediction, bz_words labels) {
     const brazen_tensor *boxes = brazen_prediction_find(prediction, "boxes");
     const brazen_tensor *keypoints = brazen_prediction_find(prediction, "keypoints");
+    const brazen_tensor *oriented = brazen_prediction_find(prediction, "oriented");
     const float *scores = brazen_prediction_find(prediction, "scores")->data;
     const int *classes = brazen_prediction_find(prediction, "classes")->data;
     json_t *list = json_array();
@@ -50,6 +51,9 @@ static json_t *list_boxes(const brazen_prediction *prediction, bz_words labels) 
         json_t *box = bz_json_set(describe_class(prediction, labels, classes[i]), "score",
                                   bz_json_number(scores[i]));
         box = bz_json_set(box, "box", list_numbers((const float *)boxes->data + 4 * i, 4));
+        if (oriented)
+            box = bz_json_set(box, "oriented",
+                              list_numbers((const float *)oriented->data + 5 * i, 5));
         if (keypoints) {
             const int64_t count = keypoints->shape.dims[1];
             json_t *points = json_array();

@@ -4,10 +4,11 @@
 #include "media/codecs.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
-enum { MOST_KEPT_LABELS = 2000 };
+enum { MOST_KEPT_LABELS = 2000, MOST_LABEL_MOVES = 3 };
 
 // Hues go round by the golden angle, in two brightnesses.
 bz_colour bz_colour_of(int number) {
@@ -92,6 +93,18 @@ void bz_draw_line(const brazen_tensor *photo, const float from[2], const float t
     }
 }
 
+void bz_draw_oriented_box(const brazen_tensor *photo, const float box[5], bz_colour colour) {
+    const float cosine = cosf(box[4]), sine = sinf(box[4]);
+    float corners[4][2];
+    for (int i = 0; i < 4; i++) {
+        const float along = box[2] / (i == 0 || i == 3 ? -2 : 2),
+                    across = box[3] / (i < 2 ? -2 : 2);
+        corners[i][0] = box[0] + along * cosine - across * sine;
+        corners[i][1] = box[1] + along * sine + across * cosine;
+    }
+    for (int i = 0; i < 4; i++) bz_draw_line(photo, corners[i], corners[(i + 1) % 4], colour);
+}
+
 // ---- Labels ----
 
 static brazen_status set_label(bz_typesetter *typesetter, const char *text, int pixels,
@@ -115,14 +128,30 @@ static brazen_status set_label(bz_typesetter *typesetter, const char *text, int 
                                                                            : bz_out_of_memory(err);
 }
 
-brazen_status bz_draw_label(const brazen_tensor *photo, bz_typesetter *typesetter, const char *text,
-                            float x, float y, bz_colour plate, brazen_error *err) {
+static bool meets_a_plate(const bz_plates *plates, int left, int top, int width, int height) {
+    for (int i = 0; i < plates->count; i++)
+        if (abs(plates->items[i].top - top) < height && plates->items[i].left < left + width &&
+            left < plates->items[i].left + plates->items[i].width)
+            return true;
+    return false;
+}
+
+brazen_status bz_draw_label(const brazen_tensor *photo, bz_typesetter *typesetter,
+                            bz_plates *earlier, const char *text, float x, float y, bz_colour plate,
+                            brazen_error *err) {
     const brazen_tensor *ink = NULL;
     BZ_TRY(set_label(typesetter, text, font_pixels(photo), &ink, err));
     const int height = bz_label_height(photo), margin = height / 5,
               width = width_of(ink) + 2 * margin;
     const int left = within(x, (int)bz_max(width_of(photo) - width, 0));
-    const int top = within(y, (int)bz_max(height_of(photo) - height, 0));
+    const int lowest = (int)bz_max(height_of(photo) - height, 0);
+    int top = within(y, lowest);
+    for (int moves = 0; meets_a_plate(earlier, left, top, width, height); moves++) {
+        top += height;
+        if (moves == MOST_LABEL_MOVES || top > lowest) return BRAZEN_OK;
+    }
+    if (earlier->count < BZ_COUNT(earlier->items))
+        earlier->items[earlier->count++] = (bz_plate){left, top, width};
     fill(photo, (float)left, (float)top, (float)(left + width), (float)(top + height), plate);
 
     const bool is_light =

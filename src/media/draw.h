@@ -22,9 +22,22 @@ void bz_draw_box(const brazen_tensor *photo, const float corners[4], bz_colour c
 void bz_draw_line(const brazen_tensor *photo, const float from[2], const float to[2],
                   bz_colour colour);
 void bz_draw_dot(const brazen_tensor *photo, const float centre[2], bz_colour colour);
-// Text on a plate whose top left corner is at `x`, `y`, or as near as keeps it inside.
-brazen_status bz_draw_label(const brazen_tensor *photo, bz_typesetter *typesetter, const char *text,
-                            float x, float y, bz_colour plate, brazen_error *err);
+// The outline of a box that is turned: its centre, its size, and its angle clockwise in radians.
+void bz_draw_oriented_box(const brazen_tensor *photo, const float box[5], bz_colour colour);
+
+typedef struct {
+    int left, top, width;
+} bz_plate;
+// Where a photo's first labels lie. Zeroed, it is ready.
+typedef struct {
+    bz_plate items[256];
+    int count;
+} bz_plates;
+// Text on a plate whose top left corner is at `x`, `y`, or as near as keeps it inside. It moves
+// down a few lines to stay clear of the `earlier` ones, and is left out if that does not help.
+brazen_status bz_draw_label(const brazen_tensor *photo, bz_typesetter *typesetter,
+                            bz_plates *earlier, const char *text, float x, float y, bz_colour plate,
+                            brazen_error *err);
 // Mixes `share` of 255 of a colour into one pixel.
 void bz_tint(uint8_t pixel[3], bz_colour colour, int share);
 
