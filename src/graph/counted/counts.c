@@ -27,14 +27,28 @@ bz_view bz_true_shape(bz_graph *graph, bz_view x, const bz_counts *counts) {
     return x.shape.rank > 1 ? bz_concat(graph, lengths, x.shape.rank, 0) : x.value ? lengths[0] : x;
 }
 
+// Whether each of `bound` places is below `count`. A table of so many places would outweigh the
+// model, but a short one leaves the passes more freedom.
+static bz_view places_below(bz_graph *graph, int64_t bound, bz_value *count) {
+    enum { LONGEST_TABLE = 1 << 14 };
+    if (bound <= LONGEST_TABLE)
+        return bz_binary(graph, BZ_LESS, bz_iota(graph, bound), view_of(count));
+    bz_expr expr = {0};
+    const int place = bz_expr_leaf(&expr, BZ_INDEX, false, 0);
+    expr.outputs[0] =
+        bz_expr_call(&expr, BZ_LESS, place, bz_expr_leaf(&expr, BZ_OPERAND, false, 0), 0);
+    const bz_view counts = bz_broadcast(graph, view_of(count), BZ_SHAPE(bound));
+    return bz_map(graph, &expr, &counts, 1, BRAZEN_BOOL);
+}
+
 // Whether each place is real along the counted ones among `axes`. It broadcasts to the shape of
 // `x`, and is the null view if there are none.
 static bz_view real_places(bz_graph *graph, bz_view x, const bz_counts *counts, unsigned axes) {
     bz_view all = {0};
     for (int axis = 0; axis < x.shape.rank; axis++) {
         if (!counts->of[axis] || !(axes >> axis & 1)) continue;
-        const bz_view places = bz_positions(graph, x.shape.dims[axis], axis, x.shape.rank);
-        const bz_view is_real = bz_binary(graph, BZ_LESS, places, view_of(counts->of[axis]));
+        const bz_view is_real = bz_along_axis(
+            graph, places_below(graph, x.shape.dims[axis], counts->of[axis]), axis, x.shape.rank);
         all = all.value ? bz_binary(graph, BZ_AND, all, is_real) : is_real;
     }
     return all;

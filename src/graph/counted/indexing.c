@@ -105,14 +105,51 @@ static void scatter_with_spare(bz_lowering *op, int axis, bz_view spare_index) {
 }
 
 // Both scatters check and wrap their indices here, since the spare place would pass as a real one.
-void bz_counted_scatter_elements(bz_lowering *op) {
+static void scatter_elements(bz_lowering *op, int axis) {
     bz_graph *g = op->graph;
+    prepare_indices(op, bz_true_length(g, op->in[DATA], &op->in_counts[DATA], axis));
+    scatter_with_spare(op, axis, bz_int_constant(g, op->in[DATA].shape.dims[axis]));
+}
+
+// Whether each index replaces a whole slice of the data, as when a pyramid's levels are merged.
+static bool replaces_slices(bz_lowering *op, int axis) {
+    const bz_view indices = op->in[INDICES];
+    int64_t strides[BRAZEN_MAX_RANK];
+    bool does = bz_choice_attr(op, "reduction", "none add mul max min") == BZ_COMBINE_REPLACE &&
+                indices.shape.rank == op->in[DATA].shape.rank &&
+                bz_same_shape(indices.shape, op->in[UPDATES].shape) &&
+                bz_elements(indices.shape) > indices.shape.dims[axis] &&
+                bz_layout_strides(&indices.layout, indices.shape, strides);
+    for (int other = 0; does && other < indices.shape.rank; other++)
+        does = other == axis || (!strides[other] && !op->in_counts[INDICES].of[other] &&
+                                 indices.shape.dims[other] == op->in[DATA].shape.dims[other]);
+    return does;
+}
+
+// Only the updates' numbers are scattered, and each slice then fetches the update that it got.
+static void scatter_slices(bz_lowering *op, int axis) {
+    bz_graph *g = op->graph;
+    const bz_view data = op->in[DATA], updates = op->in[UPDATES];
+    const int rank = data.shape.rank;
+    for (int other = 0; other < rank; other++)
+        if (other != axis) op->in[INDICES] = bz_slice(g, op->in[INDICES], other, 0, 1, 1);
+    op->in[DATA] =
+        bz_along_axis(g, bz_filled(g, BRAZEN_I64, BZ_SHAPE(data.shape.dims[axis]), -1), axis, rank);
+    op->in[UPDATES] = bz_positions(g, updates.shape.dims[axis], axis, rank);
+    scatter_elements(op, axis);
+    if (bz_failed(op)) return;
+    const bz_view got = op->out[0];
+    const bz_view fetched = bz_take_along(op, updates, bz_broadcast(g, got, data.shape), axis);
+    op->out[0] = bz_select(g, bz_with_number(g, BZ_LESS, got, 0), data, fetched);
+}
+
+void bz_counted_scatter_elements(bz_lowering *op) {
     const int rank = op->in[DATA].shape.rank, axis = bz_axis_attr(op, "axis", 0, rank);
     for (int other = 0; other < rank; other++)
         bz_unify_axes(op, (bz_input_axis[]){{INDICES, other}, {UPDATES, other}}, 2, false);
     fit_indices_to_data(op, axis);
-    prepare_indices(op, bz_true_length(g, op->in[DATA], &op->in_counts[DATA], axis));
-    scatter_with_spare(op, axis, bz_int_constant(g, op->in[DATA].shape.dims[axis]));
+    if (!bz_failed(op) && replaces_slices(op, axis)) scatter_slices(op, axis);
+    else scatter_elements(op, axis);
 }
 
 void bz_counted_scatter_tuples(bz_lowering *op) {

@@ -50,12 +50,14 @@ static void norm(bz_lowering *op) {
     on_leading_axes(op, bz_axis_attr(op, "axis", -1, op->in[0].shape.rank));
 }
 
+// The padding's boxes lie far outside the image, where there is nothing to read.
 static void roi_align(bz_lowering *op) {
     if (bz_has_counts(&op->in_counts[0]) || op->in_counts[1].of[1])
         bz_refuse_counts(op, "an image");
     op->out_counts[0].of[0] = bz_unify_axes(op, (bz_input_axis[]){{1, 0}, {2, 0}}, 2, false);
-    for (int i = 1; i < 3; i++)
-        op->in[i] = bz_zero_padding(op->graph, op->in[i], &op->in_counts[i]);
+    op->in[1] = bz_fill_padding(op->graph, op->in[1], &op->in_counts[1], ~0U,
+                                bz_number_like(op->graph, op->in[1], -1e4));
+    op->in[2] = bz_zero_padding(op->graph, op->in[2], &op->in_counts[2]);
     if (!bz_failed(op)) bz_lower_node(op);
 }
 

@@ -175,6 +175,22 @@ static bz_view reverse_sequence(bz_lowering *op) {
 
 // ---- Scatters ----
 
+// Constant indices that name neighbours in order, as `x[i] = ...` gives, need only a Concat. It is
+// the null view for any others.
+static bz_view replace_run(bz_graph *g, bz_view x, bz_view indices, bz_view updates) {
+    const int64_t *size = indices.shape.dims, length = x.shape.dims[1];
+    int64_t strides[3], start, step;
+    if (!bz_layout_strides(&indices.layout, indices.shape, strides) || strides[0] || strides[2] ||
+        !is_progression(bz_pick(g, bz_pick(g, indices, 2, 0), 0, 0), length, &start, &step) ||
+        (step != 1 && size[1] > 1) || bz_type_of(updates) != bz_type_of(x))
+        return (bz_view){0};
+    if (size[1] == length) return updates;
+    const int64_t end = start + size[1];
+    const bz_view parts[] = {bz_slice(g, x, 1, 0, start, 1), updates,
+                             bz_slice(g, x, 1, end, length - end, 1)};
+    return bz_concat(g, parts, BZ_COUNT(parts), 1);
+}
+
 // `x` and `indices` are [A,N,C] and [A,M,C]. The result has the shape of the node's first input.
 static bz_view scatter(bz_lowering *op, bz_view x, bz_view indices, bz_view updates) {
     bz_graph *g = op->graph;
@@ -183,6 +199,10 @@ static bz_view scatter(bz_lowering *op, bz_view x, bz_view indices, bz_view upda
     const bool compares = params.combine >= BZ_COMBINE_MAX;
     if (bz_elements(indices.shape) == 0) return op->in[0];
     bz_view in[] = {x, indices, bz_reshape(g, updates, indices.shape)};
+    if (params.combine == BZ_COMBINE_REPLACE && !bz_failed(op)) {
+        const bz_view joined = replace_run(g, x, indices, in[2]);
+        if (joined.value) return bz_reshape(g, joined, op->in[0].shape);
+    }
     for (int i = 0; compares && i < 3; i += 2) in[i] = bz_flip_unsigned(g, in[i]);
     const bz_view y = bz_reshape(g, bz_emit(g, &bz_op_scatter, &params, in, 3), op->in[0].shape);
     return compares ? bz_flip_unsigned(g, y) : y;

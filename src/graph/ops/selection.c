@@ -4,6 +4,8 @@
 #include "graph/ops/table.h"
 
 #define MOST_SORTED_COLUMNS 64
+#define LONGEST_COUNTED_AT_ONCE (1 << 18)
+#define COUNTED_ROW 4096
 
 bool bz_may_select(bz_lowering *op) {
     if (op->graph->is_for_export) bz_unsupported(op, "an export cannot select by data");
@@ -11,10 +13,22 @@ bool bz_may_select(bz_lowering *op) {
     return !bz_failed(op);
 }
 
+// A long list is first counted in rows, which can be done side by side.
 bz_view bz_count_truths(bz_lowering *op, bz_view truths) {
     bz_graph *g = op->graph;
-    const bz_view ones = bz_cast(g, bz_along_axis(g, truths, 0, 1), BRAZEN_I64);
-    return bz_pick(g, bz_reduce_any(op, ones, 1, BZ_COMBINE_SUM), 0, 0);
+    const bz_view ones = bz_along_axis(g, truths, 0, 1);
+    const int64_t length = ones.shape.dims[0], rows = length / COUNTED_ROW;
+    if (length > LONGEST_COUNTED_AT_ONCE) {
+        const int64_t whole = rows * COUNTED_ROW;
+        const bz_view table =
+            bz_reshape(g, bz_slice(g, ones, 0, 0, whole, 1), BZ_SHAPE(rows, COUNTED_ROW));
+        const bz_view in_rows =
+            bz_along_axis(g, bz_reduce(g, table, 1U << 1, BZ_COMBINE_SUM), 0, 1);
+        const bz_view in_rest = bz_count_truths(op, bz_slice(g, ones, 0, whole, length - whole, 1));
+        return bz_binary(g, BZ_ADD, bz_pick(g, bz_reduce(g, in_rows, 1, BZ_COMBINE_SUM), 0, 0),
+                         in_rest);
+    }
+    return bz_cast(g, bz_pick(g, bz_reduce_any(op, ones, 1, BZ_COMBINE_SUM), 0, 0), BRAZEN_I64);
 }
 
 bz_selection bz_select_places(bz_lowering *op, bz_view truths) {

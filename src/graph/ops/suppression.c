@@ -6,15 +6,19 @@
 
 // boxes[...,4], as two opposite corners or as a centre and a size, to their lowest and highest.
 static bz_view as_corners(bz_graph *g, bz_view boxes, bool are_centred) {
-    const int last = boxes.shape.rank - 1;
-    bz_view a = bz_slice(g, boxes, last, 0, 2, 1), b = bz_slice(g, boxes, last, 2, 2, 1);
+    const bz_view pairs = bz_reshape(g, boxes, BZ_SHAPE(bz_elements(boxes.shape) / 4, 2, 2));
+    bz_view a = bz_slice(g, pairs, 1, 0, 1, 1), b = bz_slice(g, pairs, 1, 1, 1, 1);
     if (are_centred) {
         const bz_view half = bz_with_number(g, BZ_MUL, b, 0.5);
         b = bz_binary(g, BZ_ADD, a, half);
         a = bz_binary(g, BZ_SUB, a, half);
     }
-    const bz_view lowest = bz_binary(g, BZ_MIN, a, b);
-    return bz_concat(g, (bz_view[]){lowest, bz_binary(g, BZ_MAX, a, b)}, 2, last);
+    // At the result's size, all of it fuses into one node.
+    a = bz_broadcast(g, a, pairs.shape);
+    const bz_view lowest = bz_binary(g, BZ_MIN, a, b), highest = bz_binary(g, BZ_MAX, a, b);
+    return bz_reshape(
+        g, bz_select(g, bz_cast(g, bz_positions(g, 2, 1, 3), BRAZEN_BOOL), highest, lowest),
+        boxes.shape);
 }
 
 static bz_view suppress(bz_graph *g, bz_view corners, bz_view scores, bz_view most_iou,

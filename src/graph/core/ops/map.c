@@ -67,11 +67,12 @@ static void follow_leader(bz_node *map, bz_view leader, bz_layout *undo) {
         reorder(map, &by_axes, axes.shape, undo);
 }
 
-// Constants that all repeat along an axis are folded at one place of it.
-static void drop_repeats(bz_node *map) {
+// Operands that all repeat along an axis are worked on at one place of it. Computed ones are only
+// if they give indices or truths, whose readers take any layout.
+static void drop_repeats(bz_node *map, bool only_constants) {
     int64_t strides[BZ_MAX_TERMS][BRAZEN_MAX_RANK];
     for (int i = 0; i < map->in_count; i++)
-        if (!bz_is_constant(map->in[i]) ||
+        if ((only_constants && !bz_is_constant(map->in[i])) ||
             !bz_layout_strides(&map->in[i].layout, map->shape, strides[i]))
             return;
     for (int axis = 0; axis < map->shape.rank; axis++) {
@@ -109,7 +110,7 @@ static bz_view map_to_shape(bz_graph *graph, const bz_expr *expr, const bz_view 
     bz_node map = {
         .op = &bz_op_map, .shape = shape, .in = operands, .in_count = count, .epilogue = *expr};
     const bool may_reorder = !bz_uses_function(expr, BZ_INDEX);
-    if (may_reorder) drop_repeats(&map);
+    if (may_reorder) drop_repeats(&map, bz_is_float(dtype) || graph->is_for_export);
     bz_view result = bz_dense_view(NULL, map.shape);
     const bz_view *leader = may_reorder ? find_leader(&map) : NULL;
     if (leader) follow_leader(&map, *leader, &result.layout);

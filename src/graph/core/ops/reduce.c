@@ -5,7 +5,10 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
     BZ_TRY(bz_check_operands(node, "s:ANC", err));
     BZ_TRY(bz_check_combine(node, ~(1U << BZ_COMBINE_REPLACE), err));
     *shape = BZ_SHAPE(node->in[0].shape.dims[0], node->in[0].shape.dims[2]);
-    *dtype = bz_gives_index(node->params.combine) ? BRAZEN_I64 : bz_result_dtype(node->in[0]);
+    const bool counts =
+        node->params.combine == BZ_COMBINE_SUM && bz_type_of(node->in[0]) == BRAZEN_BOOL;
+    *dtype =
+        counts || bz_gives_index(node->params.combine) ? BRAZEN_I64 : bz_result_dtype(node->in[0]);
     return BRAZEN_OK;
 }
 
