@@ -60,9 +60,11 @@ BZ_BOX_FUNCTION bz_sample_taps bz_taps_of_sample(bz_bin_samples samples, int i, 
 typedef struct {
     const float *box; // top, left, height, width
     int bins[2], size[2], ratio;
+    bool takes_largest; // of the weighted pixels, as ONNX has it, and not the samples' mean
 } bz_pooled_box;
 
-// Calls `add` with each pixel that counts towards one bin of the box, and its weight.
+// Calls `add` with each pixel that counts towards one bin of the box, and its weight. Where the
+// largest is taken, a sample outside the image is some pixel with a weight of 0.
 BZ_BOX_FUNCTION void bz_each_tap_of_bin(const bz_pooled_box *pooled, int row, int column,
                                         void (*add)(void *user, int row, int column, float weight),
                                         void *user) {
@@ -72,16 +74,19 @@ BZ_BOX_FUNCTION void bz_each_tap_of_bin(const bz_pooled_box *pooled, int row, in
         bz_sample_bin(box[0], box[2], pooled->bins[0], row, pooled->ratio, size[0]);
     const bz_bin_samples across =
         bz_sample_bin(box[1], box[3], pooled->bins[1], column, pooled->ratio, size[1]);
-    const float each = 1 / (down.count * across.count);
+    const float each = pooled->takes_largest ? 1 : 1 / (down.count * across.count);
+    float inside = 0;
     for (int i = down.first; i < down.end; i++) {
         const bz_sample_taps y = bz_taps_of_sample(down, i, size[0]);
         for (int j = across.first; y.counts && j < across.end; j++) {
             const bz_sample_taps x = bz_taps_of_sample(across, j, size[1]);
             if (!x.counts) continue;
+            inside++;
             add(user, y.low, x.low, each * (1 - y.share) * (1 - x.share));
             add(user, y.low, x.high, each * (1 - y.share) * x.share);
             add(user, y.high, x.low, each * y.share * (1 - x.share));
             add(user, y.high, x.high, each * y.share * x.share);
         }
     }
+    if (pooled->takes_largest && inside < down.count * across.count) add(user, 0, 0, 0);
 }

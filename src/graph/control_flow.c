@@ -160,7 +160,18 @@ typedef struct {
     bz_lowered_value *carried;
     appending *appended; // beside `carried`
     collected_output *collected;
+    bool is_batched; // each input has a batch first, of which this is the loop over `item`
+    int64_t item;
 } loop;
+
+static bz_lowered_value loop_input(const loop *l, int input) {
+    bz_lowered_value x = input_of(l->s, l->op, input);
+    if (!l->is_batched) return x;
+    if (x.sequence || bz_has_counts(&x.counts)) bz_refuse_counts(l->op, "a batch");
+    x.view = bz_pick(l->op->graph, x.view, 0, l->item);
+    x.range = NULL;
+    return x;
+}
 
 static int count_uses(const brazen_graph *graph, const brazen_value *value) {
     int count = 0;
@@ -235,7 +246,7 @@ static bool begin_loop(loop *l, int first_initial) {
     l->collected = bz_scratch(l->op, l->collected_count + 1, sizeof *l->collected);
     l->appended = bz_scratch(l->op, l->carried_count + 1, sizeof *l->appended);
     for (int i = 0; i < l->carried_count && !bz_failed(l->op); i++) {
-        l->carried[i] = input_of(l->s, l->op, first_initial + i);
+        l->carried[i] = loop_input(l, first_initial + i);
         find_appending(l, i);
     }
     return !bz_failed(l->op);
@@ -246,10 +257,9 @@ static void bind(const loop *l, int input, bz_lowered_value value) {
 }
 
 static void collect(const loop *l, collected_output *output, bz_lowered_value value) {
-    if (value.sequence || value.view.shape.rank == BRAZEN_MAX_RANK ||
-        (output->items.count &&
-         (!bz_same_shape(value.view.shape, output->like.view.shape) ||
-          memcmp(&value.counts, &output->like.counts, sizeof value.counts) != 0)))
+    if (value.sequence || (output->items.count &&
+                           (!bz_same_shape(value.view.shape, output->like.view.shape) ||
+                            memcmp(&value.counts, &output->like.counts, sizeof value.counts) != 0)))
         bz_unsupported(l->op, "what it collects must be tensors of one shape");
     bz_view *slot = BZ_PUSH(&l->op->graph->arena, &output->items);
     if (slot) *slot = value.view;
@@ -283,6 +293,8 @@ static bz_lowered_value stacked(const loop *l, const collected_output *output, i
                                 bz_view trips) {
     bz_graph *g = l->op->graph;
     bz_lowered_value result = {.declared = output->like.declared};
+    if (output->like.view.shape.rank == BRAZEN_MAX_RANK)
+        bz_unsupported(l->op, "what it collects has too many axes");
     if (bz_failed(l->op)) return result;
     const brazen_shape each = output->like.view.shape;
     brazen_shape shape = {each.rank + 1};
@@ -372,7 +384,7 @@ static int64_t listed(bz_lowering *op, const char *name, int index) {
 // A scanned input with that axis first, in the order of the trips.
 static bz_lowered_value scanned_input(const loop *l, int index) {
     bz_lowering *op = l->op;
-    bz_lowered_value x = input_of(l->s, op, l->carried_count + index);
+    bz_lowered_value x = loop_input(l, l->carried_count + index);
     if (x.sequence || bz_has_counts(&x.counts)) bz_refuse_counts(op, "scanning");
     const int axis = bz_axis(op, listed(op, "scan_input_axes", index), x.view.shape.rank);
     if (bz_failed(op)) return x;
@@ -382,11 +394,11 @@ static bz_lowered_value scanned_input(const loop *l, int index) {
     return x;
 }
 
-static void lower_scan(bz_specializer *s, bz_lowering *op) {
+// Adds the node's results to `results`.
+static void scan_once(loop l, collected_output *results) {
+    bz_lowering *op = l.op;
     bz_graph *g = op->graph;
-    const int count = (int)bz_max(bz_min(bz_int_attr(op, "num_scan_inputs", 0), INT_MAX), 0);
-    if (count == 0) bz_invalid(op, "`num_scan_inputs` must be at least 1");
-    loop l = {s, op, subgraph(op, "body", op->in_count, op->out_count), 0, 0, op->in_count - count};
+    const int count = op->in_count - l.carried_count;
     bz_lowered_value *scanned = begin_loop(&l, 0) ? bz_scratch(op, count, sizeof *scanned) : NULL;
     if (!scanned) return;
     for (int i = 0; i < count; i++) {
@@ -404,14 +416,37 @@ static void lower_scan(bz_specializer *s, bz_lowering *op) {
         }
         unroll_trip(&l, trips ? (bz_view){0} : bz_filled(g, BRAZEN_BOOL, (brazen_shape){0}, 0));
     }
-    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, final_value(&l, i));
+    for (int i = 0; i < l.carried_count; i++) collect(&l, &results[i], final_value(&l, i));
     for (int i = 0; i < l.collected_count; i++) {
         const int rank = l.collected[i].like.view.shape.rank + 1;
         const int axis = bz_axis(op, listed(op, "scan_output_axes", i), rank);
         bz_lowered_value y = stacked(&l, &l.collected[i], axis, bz_int_constant(g, trips));
         if (listed(op, "scan_output_directions", i)) y.view = bz_flip(g, y.view, axis);
-        give_result(s, op, l.carried_count + i, y);
+        collect(&l, &results[l.carried_count + i], y);
     }
+}
+
+static void lower_scan(bz_specializer *s, bz_lowering *op) {
+    const int count = (int)bz_max(bz_min(bz_int_attr(op, "num_scan_inputs", 0), INT_MAX), 0);
+    if (count == 0) bz_invalid(op, "`num_scan_inputs` must be at least 1");
+    loop l = {s,
+              op,
+              subgraph(op, "body", op->in_count, op->out_count),
+              0,
+              0,
+              op->in_count - count,
+              .is_batched = bz_flag_attr(op, "batched", false)};
+    const int64_t batch = l.is_batched ? input_of(s, op, 0).view.shape.dims[0] : 1;
+    for (int i = 0; l.is_batched && i < op->in_count; i++) {
+        const brazen_shape shape = input_of(s, op, i).view.shape;
+        if (!shape.rank || !batch || shape.dims[0] != batch)
+            bz_invalid(op, "its inputs must have one batch, which is not empty");
+    }
+    collected_output *results = bz_scratch(op, op->out_count + 1, sizeof *results);
+    for (; l.item < batch && !bz_failed(op); l.item++) scan_once(l, results);
+    const bz_view items = bz_int_constant(op->graph, batch);
+    for (int i = 0; i < op->out_count && !bz_failed(op); i++)
+        give_result(s, op, i, l.is_batched ? stacked(&l, &results[i], 0, items) : results[i].like);
 }
 
 void bz_lower_control_flow(bz_specializer *s, bz_lowering *op) {

@@ -91,6 +91,10 @@ ANY_COUNT = {
     "pad to a size": "h = Slice(r, v0, v7) s = Shape<end = 1>(h) m = Sub(v7, s) "
     "p = Concat<axis = 0>(v0, v0, m, v0) y = Pad(h, p, half)",
     "scatter": "c = Unsqueeze(k, v1) e = Exp(r) y = ScatterND(x, c, e)",
+    "scatter rows": "c = Unsqueeze(k, v1) p = Expand(c, shape) e = Exp(r) "
+    "y = ScatterElements(x, p, e)",
+    "scatter rows twice": "h = Div(k, s2) c = Unsqueeze(h, v1) p = Expand(c, shape) "
+    "y = ScatterElements(x, p, r)",
     "gather tuples": "p = Greater(x, half) q = NonZero(p) t = Transpose(q) y = GatherND(x, t)",
     "if empty": """e = Equal(n, s0) y = If(e) <
         then_branch = a () => (u) { u = Slice(x, v0, v2) },
@@ -125,8 +129,9 @@ def test_an_op_that_cannot_take_a_selection_says_so(tmp_path):
         brazen.build(path, device="cpu")
 
 
-def test_a_long_selection(device, tmp_path):
-    cases = [{"x": normal(3, 1501) > limit} for limit in (0, 3, -9)]
+@pytest.mark.parametrize("length", [1501, 90001])
+def test_a_long_selection(device, tmp_path, length):
+    cases = [{"x": normal(3, length) > limit} for limit in (0, 3, -9)]
     compare(save(tmp_path, "y = NonZero(x)", cases[0]), device, cases)
 
 
@@ -188,6 +193,13 @@ def test_roi_align_with_any_sampling_ratio(device, tmp_path, ratio, aligned):
         x, torch.cat([i[:, None], b], 1), (2, 3), 0.5, ratio, aligned
     )
     np.testing.assert_allclose(y, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_roi_align_by_maximum(device, tmp_path, ratio):
+    inputs = {"x": normal(2, 8, 13, 17) - 1, "b": boxes(9, size=20), "i": RANDOM.integers(0, 2, 9)}
+    body = f'y = RoiAlign<output_height = 2, mode = "max", sampling_ratio = {ratio}>(x, b, i)'
+    compare(save(tmp_path, body, inputs), device, [inputs])
 
 
 class Detector(torch.nn.Module):

@@ -110,7 +110,7 @@ static bz_view roi_align(bz_lowering *op) {
                             bz_int_attr(op, "output_width", 1)};
     const bool half_pixel =
         !bz_choice_attr(op, "coordinate_transformation_mode", "half_pixel output_half_pixel");
-    bz_choice_attr(op, "mode", "avg");
+    const bool takes_largest = bz_choice_attr(op, "mode", "avg max");
     BZ_REQUIRE(op,
                x.shape.rank == 4 && bz_same_shape(op->in[1].shape, BZ_SHAPE(count, 4)) &&
                    bz_same_shape(op->in[2].shape, BZ_SHAPE(count)) && bz_holds_floats(op->in[1]),
@@ -130,9 +130,13 @@ static bz_view roi_align(bz_lowering *op) {
     }
     const bz_view images = bz_checked_indices(op, op->in[2], x.shape.dims[0]);
     BZ_STOP_IF_FAILED(op);
+    if (takes_largest && (g->is_for_export || g->in_double))
+        return bz_unsupported(op, "in an export or in FP64 its mode must be avg");
     if (g->is_for_export || g->in_double)
         return bz_move_axis(g, roi_align_by_gathers(op, sides, images, bins, ratio), 3, 1);
-    const bz_op_params params = {.window.size = {(int)bins[0], (int)bins[1]}, .count = ratio};
+    const bz_op_params params = {.window.size = {(int)bins[0], (int)bins[1]},
+                                 .combine = takes_largest ? BZ_COMBINE_MAX : BZ_COMBINE_MEAN,
+                                 .count = ratio};
     const bz_view in[] = {bz_move_axis(g, x, 1, 3), bz_concat(g, sides, 4, 1), images};
     return bz_move_axis(g, bz_emit(g, &bz_op_roi_align, &params, in, BZ_COUNT(in)), 3, 1);
 }
@@ -228,6 +232,6 @@ static const bz_source_op ops[] = {
      "1-D to 3-D"},
     {"RoiAlign", 3, 3, BZ_TAKES_FLOATS,
      "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-     roi_align, 0, "`mode` must be `avg`"},
+     roi_align},
 };
 const bz_op_group bz_warp_ops = {NULL, ops, BZ_COUNT(ops)};

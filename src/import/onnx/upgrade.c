@@ -160,6 +160,20 @@ static void upgrade_batch_norm(bz_onnx_node *node) {
         set_default(node, (brazen_attr){"training_mode", BRAZEN_ATTR_INTS, 1, &yes});
 }
 
+// It had a batch, and before its other inputs each sequence's length, which is refused.
+static void upgrade_scan(bz_onnx_node *node) {
+    static const int64_t yes = 1;
+    if (!node->input_count || node->inputs[0]) {
+        node->op = "Scan-8";
+        return;
+    }
+    node->input_count--;
+    memmove(node->inputs, node->inputs + 1, (size_t)node->input_count * sizeof(brazen_value *));
+    brazen_attr *directions = find(node, "directions");
+    if (directions) directions->name = "scan_input_directions";
+    set_default(node, (brazen_attr){"batched", BRAZEN_ATTR_INTS, 1, &yes});
+}
+
 void bz_add_upgraded(bz_onnx_node *node) {
     const int opset = node->opset;
     static const int64_t one = 1;
@@ -182,8 +196,7 @@ void bz_add_upgraded(bz_onnx_node *node) {
         respell(node, "mode", "bilinear", "linear");
         respell(node, "mode", "bicubic", "cubic");
     }
-    if (opset < 9 && is_one_of(node, "Scan"))
-        node->op = "Scan-8"; // which had a batch, and is refused
+    if (opset < 9 && is_one_of(node, "Scan")) upgrade_scan(node);
     if (opset < 13 && is_one_of(node, "Softmax LogSoftmax Hardmax")) add_flat_softmax(node);
     else add(node);
 }

@@ -216,7 +216,8 @@ static void write_roi_align(FILE *source, const bz_node *node, int part) {
     bz_cuda_write_reader(source, node, 1, 4, 4);
     bz_cuda_write_reader(source, node, 2, 1, 1);
     BZ_DEFINE(source, {"IMAGES", x[0]}, {"IN_H", x[1]}, {"IN_W", x[2]}, {"CHANNELS", x[3]},
-              {"OUT_H", out[1]}, {"OUT_W", out[2]}, {"RATIO", node->params.count});
+              {"OUT_H", out[1]}, {"OUT_W", out[2]}, {"RATIO", node->params.count},
+              {"TAKES_LARGEST", node->params.combine == BZ_COMBINE_MAX});
 }
 
 static void offer_roi_align(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {

@@ -2,8 +2,6 @@
 #include "base/boxes.cuh"
 #include "runtime/cpu/ops/combine.h"
 
-#include <string.h>
-
 static bool check(const bz_cpu_step *step) {
     const int64_t *x = step->in[0].shape.dims, *out = step->shape.dims;
     return bz_cpu_shapes_match(step, "BHWC RF R -> RYXC") && step->in[1].width == 4 &&
@@ -34,6 +32,15 @@ static void add_pixel(void *user, int row, int column, float weight) {
     for (int64_t c = 0; c < to->channels; c++) to->sums[c] += weight * pixel[c];
 }
 
+static void compare_pixel(void *user, int row, int column, float weight) {
+    const bin *to = user;
+    const float *pixel = to->image + row * to->strides[1] + column * to->strides[2];
+    for (int64_t c = 0; c < to->channels; c++) {
+        const float weighted = weight * pixel[c];
+        if (weighted > to->sums[c] || isnan(weighted)) to->sums[c] = weighted;
+    }
+}
+
 static void run_row(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                     int64_t index) {
     (void)job;
@@ -45,13 +52,16 @@ static void run_row(const bz_cpu_call *call, bz_cpu_thread *thread, const void *
                                       box * step->in[1].strides[0],
                                   {(int)out[1], (int)out[2]},
                                   {(int)x->shape.dims[1], (int)x->shape.dims[2]},
-                                  (int)step->params.count};
+                                  (int)step->params.count,
+                                  step->params.combine == BZ_COMBINE_MAX};
     bin to = {(const float *)bz_cpu_array(call, 0) +
                   bz_cpu_clamp_index(image, x->shape.dims[0]) * x->strides[0],
               x->strides, out[3], thread->scratch};
-    memset(thread->scratch, 0, (size_t)(out[2] * out[3]) * sizeof(float));
+    const float neutral = pooled.takes_largest ? -INFINITY : 0;
+    for (int64_t i = 0; i < out[2] * out[3]; i++) to.sums[i] = neutral;
     for (int column = 0; column < out[2]; column++, to.sums += out[3])
-        bz_each_tap_of_bin(&pooled, (int)(index % out[1]), column, add_pixel, &to);
+        bz_each_tap_of_bin(&pooled, (int)(index % out[1]), column,
+                           pooled.takes_largest ? compare_pixel : add_pixel, &to);
     bz_cpu_finish(call, thread, (bz_cpu_block){index * out[2], out[2], 0, out[3]},
                   bz_cpu_float_rows(thread->scratch, out[3]));
 }
