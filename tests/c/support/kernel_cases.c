@@ -57,6 +57,9 @@
     "v = random f32[8," #outputs ",1,1]\n y = Conv(p, v)\n output y"
 #define STEM(x) POOLED(x, "3,7,7", 64, "pads=[3,3,3,3], strides=[2,2]", "kernel_shape=[3,3], " SAME)
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
+#define TOP(x, scores, count, largest)                                                             \
+    "x = input f32[" x "]\n y, at = TopK(" scores ", [" #count "], largest=" #largest              \
+    ")\n output at"
 
 // clang-format off
 const kernel_case kernel_cases[] = {
@@ -191,13 +194,23 @@ const kernel_case kernel_cases[] = {
     {"reduce_few_along", "general.reduce", ONE("500,7", "ReduceSum(Abs(x), [1])")},
     {"argmax", "general.reduce", ONE("5,300,6", "ArgMax(x, axis=1)"), BRAZEN_F32},
     {"scan", "general.scan", ONE("3,100,5", "CumSum(x, 1)"), BRAZEN_F32},
-    {"top", "general.top", "x = input f32[4,200]\n y, at = TopK(x, [7])\n output y\n output at", BRAZEN_F32},
+    {"top_short", "general.top short", TOP("9,50", "x", 7, 1), BRAZEN_F32},
+    {"top", "general.top rows", TOP("3,8400", "x", 300, 1), BRAZEN_F32},
+    {"top_tied", "general.top rows", TOP("3,5000", "Log(Round(Mul(x, 3.0)))", 2200, 0)},
+    {"top_integers", "general.top rows", TOP("5,900", "Cast(Mul(x, 40.0), to=\"i64\")", 128, 1), BRAZEN_F32},
+    {"top_long", "general.top chunks merged", TOP("2,70001", "Floor(Mul(x, 512.0))", 200, 0), BRAZEN_F32},
+    {"top_sorts_all", "general.top chunks merged", TOP("2,9001", "Relu(x)", 9001, 1), BRAZEN_F32},
     {"scatter", "general.scatter",
      "at = input i64[9,30]\n new = input f32[9,30]\n" ONE("4,30", "ScatterElements(x, at, new, reduction=\"add\")"), BRAZEN_F32},
-    {"compact", "general.compact", ONE("2500", "NonZero(Greater(x, 0.25))"), BRAZEN_F32},
+    {"compact", "general.compact rows", ONE("2500", "NonZero(Greater(x, 0.25))"), BRAZEN_F32},
+    {"compact_long", "general.compact counts chunks", ONE("300001", "NonZero(Greater(x, 0.25))"), BRAZEN_F32},
     {"nms", "general.nms", "s = input f32[2,3,700]\n" ONE("2,700,4", "NonMaxSuppression(x, s, [40], 0.3, 0.1)"), BRAZEN_F32},
+    {"nms_in_batches", "general.nms",
+     "s = input f32[1,2,5000]\n" ONE("1,5000,4", "NonMaxSuppression(x, Round(Mul(s, 9.0)), [5000], 0.4)"), BRAZEN_F32},
     {"roi_align", "general.roi_align",
      "at = input f32[5,4]\n" ONE("2,24,9,11", "RoiAlign(x, Mul(at, [4.0,4.0,20.0,20.0]), [0,1,1,0,1], output_height=2, output_width=3)")},
+    {"roi_align_by_maximum", "general.roi_align",
+     "at = input f32[5,4]\n" ONE("2,24,9,11", "RoiAlign(x, Mul(at, [4.0,4.0,20.0,20.0]), [0,1,1,0,1], output_width=3, mode=\"max\")")},
     {"fp64", "general.product",
      "x = input f64[2,37,21]\n t, at = TopK(Pad(Relu(x), [0,0,1,0,0,2], 0.1), [21])\n"
      "y = MatMul(Softmax(CumSum(t, 1)), Transpose(Gelu(x), perm=[0,2,1]))\n output y", BRAZEN_F32},
