@@ -184,6 +184,17 @@ TEST(depthwise_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
+TEST(narrow_groups_keep_to_their_own_channels) {
+    for (int size = 2; size <= 16; size *= 2) {
+        for (int stride = 1; stride <= 2; stride++) {
+            test_op op = conv(BZ_SHAPE(1, 4, 17, 5 * size), 5 * size, 3, stride, 1, 5);
+            op.in[0].special = NAN;
+            op.in[0].special_count = 2;
+            test_cpu_op(stride == 1 && size == 4 ? lopsided(op, BZ_PAD_EDGE) : op);
+        }
+    }
+}
+
 TEST(attention_is_right_across_blocks_of_keys_and_queries) {
     test_cpu_op(attention(2, 70, 101, 16, 16));
     test_cpu_op(attention(3, 1, 1, 5, 7));
@@ -286,6 +297,14 @@ TEST(products_run_inside_the_depthwise_convolutions_that_read_them) {
     }
 }
 
+TEST(winograd_reads_the_planes_of_a_volume_where_they_lie) {
+    for (int channels = 16; channels <= 20; channels += 4)
+        check_optimized(test_parse("x = input f32[2,2,3,12,13]\n u = random f32[%d,2,1,1,1]\n w = "
+                                   "random f32[32,%d,3,3,3]\n"
+                                   "y = Conv(Tanh(Conv(x, u)), w, pads=[1,1,1,1,1,1])\n output y",
+                                   channels, channels));
+}
+
 TEST(gates_and_joins_run_inside_the_products_that_read_them) {
     static const char *const middles[] = {
         "Mul(Concat(a, b, axis=1), Sigmoid(GlobalAveragePool(Concat(b, a, axis=1))))",
@@ -338,6 +357,8 @@ int main(void) {
         cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),
         cmocka_unit_test(winograd_takes_lines_long_windows_and_dilations),
         cmocka_unit_test(depthwise_takes_any_window),
+        cmocka_unit_test(narrow_groups_keep_to_their_own_channels),
+        cmocka_unit_test(winograd_reads_the_planes_of_a_volume_where_they_lie),
         cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),
         cmocka_unit_test(attention_takes_masks_and_keeps_nan),
         cmocka_unit_test(attention_adds_two_terms_of_a_bias),

@@ -5,51 +5,28 @@
 #include <string.h>
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
-typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
-
-#if __has_builtin(__builtin_shufflevector)
-#define SHUFFLE __builtin_shufflevector
-#else // GCC 11
-#define SHUFFLE(a, b, ...)                                                                         \
-    __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
-#endif
-
-static void transpose_four(loose_float *to, int64_t to_stride, const loose_float *from,
-                           int64_t from_stride) {
-    const quad a = *(const quad *)from, b = *(const quad *)(from + from_stride);
-    const quad c = *(const quad *)(from + 2 * from_stride);
-    const quad d = *(const quad *)(from + 3 * from_stride);
-    const quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5);
-    const quad ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
-    const quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5);
-    const quad cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
-    *(quad *)to = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
-    *(quad *)(to + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
-    *(quad *)(to + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
-    *(quad *)(to + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
-}
 
 static bz_cpu_matrix transposed(bz_cpu_matrix matrix) {
     return (bz_cpu_matrix){matrix.dtype, matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-static void copy_strided_floats(bz_cpu_matrix to, bz_cpu_matrix from, int64_t rows,
-                                int64_t columns) {
-    loose_float *const y = to.data;
-    const loose_float *const x = from.data;
-    const bool reads_rows = from.column_stride == 1 && to.row_stride == 1;
-    const bool transposes = reads_rows || (from.row_stride == 1 && to.column_stride == 1);
-    const int64_t fast_rows = transposes ? rows & ~3 : 0, fast_columns = columns & ~3;
-    for (int64_t i = 0; i < fast_rows; i += 4)
-        for (int64_t j = 0; j < fast_columns; j += 4)
-            transpose_four(y + i * to.row_stride + j * to.column_stride,
-                           reads_rows ? to.column_stride : to.row_stride,
-                           x + i * from.row_stride + j * from.column_stride,
-                           reads_rows ? from.row_stride : from.column_stride);
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = i < fast_rows ? fast_columns : 0; j < columns; j++)
-            y[i * to.row_stride + j * to.column_stride] =
-                x[i * from.row_stride + j * from.column_stride];
+static void copy_strided_floats(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
+                                int64_t rows, int64_t columns) {
+    if (from.column_stride == 1 && to.row_stride == 1 && rows >= kernels->lanes && columns >= 4) {
+        kernels->transpose(to.data, to.column_stride, from.data, from.row_stride, rows, columns);
+    } else if (from.row_stride == 1 && to.column_stride == 1 && columns >= kernels->lanes &&
+               rows >= 4) {
+        // NOLINTNEXTLINE(readability-suspicious-call-argument): the source's rows are the columns
+        kernels->transpose(to.data, to.row_stride, from.data, from.column_stride, columns, rows);
+    } else {
+        for (int64_t i = 0; i < rows; i++) {
+            loose_float *const y = bz_cpu_shifted(to, i, 0).data;
+            const loose_float *const x = bz_cpu_shifted(from, i, 0).data;
+#pragma GCC unroll 4
+            for (int64_t j = 0; j < columns; j++)
+                y[j * to.column_stride] = x[j * from.column_stride];
+        }
+    }
 }
 
 static bool is_half(brazen_dtype dtype) { return dtype == BRAZEN_F16 || dtype == BRAZEN_BF16; }
@@ -132,7 +109,7 @@ static bool copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_ma
         const bz_cpu_floats floats = {from.data, from.row_stride};
         kernels->copy(to.data, to.row_stride, floats, floats, rows, columns);
     } else {
-        copy_strided_floats(to, from, rows, columns);
+        copy_strided_floats(kernels, to, from, rows, columns);
     }
     return overflowed;
 }

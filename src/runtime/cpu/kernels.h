@@ -62,11 +62,12 @@ typedef void bz_cpu_function(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_
 // nearest pixel.
 typedef struct {
     const float *const *lines;   // the `height` rows of the input that the windows cover
-    const float *weights, *bias; // [height][width][channels in whole vectors]
+    const float *weights, *bias; // [height][width][group_size][channels in whole vectors]
     float *y;
     int64_t pixels, channels, y_stride;
     int64_t line_pixels, x_stride, left; // the first window starts `left` pixels before the line
     int height, width, stride, dilation;
+    int group_size; // the channels that a filter reads: a power of two, at most a vector
     bool repeats_edge;
     float ceiling; // unless it is 0, results are kept between 0 and this
 } bz_cpu_depthwise_row;
@@ -124,6 +125,10 @@ typedef struct {
     bool (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
     void (*widen_bytes)(float *to, brazen_dtype from_type, const void *from, int64_t count);
     void (*narrow_to_bytes)(brazen_dtype to_type, void *to, const float *from, int64_t count);
+
+    // `from` has at least a vector of rows, and four columns. Neither side need be aligned.
+    void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
 
     void (*norm)(float *to, const float *from, int64_t count, bool centred, float epsilon);
     // Each column's mean, and the sum of its squared deviations from that.

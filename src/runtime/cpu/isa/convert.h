@@ -1,4 +1,4 @@
-// Between floats and the 16-bit types.
+// Between floats and the 16-bit types, and between rows and columns.
 #pragma once
 
 #include "runtime/cpu/isa/bytes.h"
@@ -60,6 +60,27 @@ static bool narrow(brazen_dtype to_type, void *to, const float *from, int64_t co
         overflowed |= overflows(to_type, wide);
     }
     return any_lane(overflowed);
+}
+
+// The last block either way overlaps the one before.
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+    for (int64_t top = 0; top < rows; top += LANES) {
+        const int64_t i = bz_min(top, rows - LANES);
+        for (int64_t left = 0; left < columns; left += 4) {
+            const int64_t j = bz_min(left, columns - 4);
+            vec x[4];
+            UNROLLED(int k = 0; k < 4; k++)
+            x[k] = load_fours(from + (i + k) * from_stride + j, 4 * from_stride);
+            const vec low[] = {zip_low(x[0], x[2]), zip_low(x[1], x[3])};
+            const vec high[] = {zip_high(x[0], x[2]), zip_high(x[1], x[3])};
+            float *const y = to + j * to_stride + i;
+            store(y, zip_low(low[0], low[1]));
+            store(y + to_stride, zip_high(low[0], low[1]));
+            store(y + 2 * to_stride, zip_low(high[0], high[1]));
+            store(y + 3 * to_stride, zip_high(high[0], high[1]));
+        }
+    }
 }
 
 // Of two numbers whose low halves are zero.

@@ -24,9 +24,20 @@ INLINE void store_run(const bz_cpu_depthwise_row *row, vec sums[RUN_PIXELS], int
     EACH_PIXEL if (p < stored) store_up_to(y + p * y_stride, sums[p], count);
 }
 
+// How a filter finds the `k`th channel of its group.
+typedef enum { OWN_CHANNEL, IN_VECTOR, WHOLE_VECTOR } grouping;
+
+INLINE vec load_channel(const float *x, const int64_t count, int k, vec_mask lanes,
+                        const grouping groups) {
+    if (groups == WHOLE_VECTOR) return splat(x[k]);
+    return groups == IN_VECTOR ? pick_lanes(load_up_to(x, count), lanes + k) : load_up_to(x, count);
+}
+
 INLINE void depthwise_any(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
-                          const int64_t count) {
+                          const int64_t count, const grouping groups) {
     enum { pixels = RUN_PIXELS };
+    const int size = groups == OWN_CHANNEL ? 1 : row->group_size;
+    const vec_mask lanes = lane_numbers() & -size;
     const int64_t x_stride = row->x_stride, stride = row->stride, last = row->line_pixels - 1;
     const int64_t tap_floats = bz_round_up(row->channels, LANES);
     const float *weights = row->weights + channel;
@@ -34,19 +45,24 @@ INLINE void depthwise_any(const bz_cpu_depthwise_row *row, int64_t first, int64_
     EACH_PIXEL sums[p] = load(row->bias + channel);
     for (int i = 0; i < row->height; i++) {
         const float *const x = row->lines[i] + channel;
-        for (int64_t j = 0; j < row->width; j++, weights += tap_floats) {
+        for (int64_t j = 0; j < row->width; j++) {
             const int64_t start = first * stride - row->left + j * row->dilation;
-            const vec weight = load(weights);
-            if (start >= 0 && start + (pixels - 1) * stride <= last) {
-                EACH_PIXEL sums[p] = multiply_add(
-                    load_up_to(x + (start + p * stride) * x_stride, count), weight, sums[p]);
-                continue;
-            }
-            EACH_PIXEL {
-                const int64_t at = start + p * stride, inside = bz_max(0, bz_min(at, last));
-                if (at == inside || row->repeats_edge)
+            const bool is_inside = start >= 0 && start + (pixels - 1) * stride <= last;
+            for (int k = 0; k < size; k++, weights += tap_floats) {
+                const vec weight = load(weights);
+                if (is_inside) {
+                    EACH_PIXEL sums[p] = multiply_add(
+                        load_channel(x + (start + p * stride) * x_stride, count, k, lanes, groups),
+                        weight, sums[p]);
+                    continue;
+                }
+                EACH_PIXEL {
+                    const int64_t at = start + p * stride, nearest = bz_max(0, bz_min(at, last));
+                    if (at != nearest && !row->repeats_edge) continue;
                     sums[p] =
-                        multiply_add(load_up_to(x + inside * x_stride, count), weight, sums[p]);
+                        multiply_add(load_channel(x + nearest * x_stride, count, k, lanes, groups),
+                                     weight, sums[p]);
+                }
             }
         }
     }
@@ -56,25 +72,30 @@ INLINE void depthwise_any(const bz_cpu_depthwise_row *row, int64_t first, int64_
 // For a window of a known width and stride, which reaches at most half its width beyond the line.
 // It loads each input once for all its taps.
 INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, int64_t channel,
-                              const int64_t count, const int width, const int stride) {
+                              const int64_t count, const grouping groups, const int width,
+                              const int stride) {
     enum { pixels = RUN_PIXELS };
     const int inputs = (pixels - 1) * stride + width;
+    const int size = groups == OWN_CHANNEL ? 1 : row->group_size;
+    const vec_mask lanes = lane_numbers() & -size;
     const int64_t x_stride = row->x_stride, start = first * stride - row->left;
     const int64_t end = row->line_pixels - start, tap_floats = bz_round_up(row->channels, LANES);
-    const float *weights = row->weights + channel;
     vec sums[pixels], taps[7];
     EACH_PIXEL sums[p] = load(row->bias + channel);
     for (int i = 0; i < row->height; i++) {
         const float *const line = row->lines[i];
-        int64_t offset = start * x_stride + channel;
-        UNROLLED(int j = 0; j < width; j++, weights += tap_floats) taps[j] = load(weights);
-        UNROLLED(int at = 0; at < inputs; at++, offset += x_stride) {
-            if ((at < width / 2 && start + at < 0) || (at >= inputs - width / 2 && at >= end))
-                continue;
-            vec input = load_up_to(line + offset, count);
-            KEEP_IN_REGISTER(input);
-            EACH_PIXEL if (at >= p * stride && at - p * stride < width) sums[p] =
-                multiply_add(input, taps[at - p * stride], sums[p]);
+        const float *weights = row->weights + i * width * size * tap_floats + channel;
+        for (int k = 0; k < size; k++, weights += tap_floats) {
+            int64_t offset = start * x_stride + channel;
+            UNROLLED(int j = 0; j < width; j++) taps[j] = load(weights + j * size * tap_floats);
+            UNROLLED(int at = 0; at < inputs; at++, offset += x_stride) {
+                if ((at < width / 2 && start + at < 0) || (at >= inputs - width / 2 && at >= end))
+                    continue;
+                vec input = load_channel(line + offset, count, k, lanes, groups);
+                KEEP_IN_REGISTER(input);
+                EACH_PIXEL if (at >= p * stride && at - p * stride < width) sums[p] =
+                    multiply_add(input, taps[at - p * stride], sums[p]);
+            }
         }
     }
     store_run(row, sums, first, channel, count, pixels);
@@ -82,18 +103,30 @@ INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, in
 
 // A width of 0 stands for any window. The last run overlaps the one before, which is quicker than
 // a shorter run.
-INLINE void depthwise_runs(const bz_cpu_depthwise_row *given, const int width, const int stride) {
+INLINE void depthwise_runs(const bz_cpu_depthwise_row *given, const grouping groups,
+                           const int width, const int stride) {
     const bz_cpu_depthwise_row row = *given;
-    const int64_t rest = row.channels % LANES, whole = row.channels - rest;
+    const int64_t rest = groups == WHOLE_VECTOR ? 0 : row.channels % LANES,
+                  whole = row.channels - rest;
     for (int64_t next = 0; next < row.pixels; next += RUN_PIXELS) {
         const int64_t first = width ? bz_min(next, row.pixels - RUN_PIXELS) : next;
         for (int64_t channel = 0; channel < whole; channel += LANES) {
-            if (width) depthwise_sliding(&row, first, channel, LANES, width, stride);
-            else depthwise_any(&row, first, channel, LANES);
+            if (width) depthwise_sliding(&row, first, channel, LANES, groups, width, stride);
+            else depthwise_any(&row, first, channel, LANES, groups);
         }
-        if (rest > 0 && width) depthwise_sliding(&row, first, whole, rest, width, stride);
-        else if (rest > 0) depthwise_any(&row, first, whole, rest);
+        if (rest > 0 && width) depthwise_sliding(&row, first, whole, rest, groups, width, stride);
+        else if (rest > 0) depthwise_any(&row, first, whole, rest, groups);
     }
+}
+
+INLINE void depthwise_in_groups(const bz_cpu_depthwise_row *row, const grouping groups, int width) {
+    const int stride = row->stride;
+    if (width == 3 && stride == 1) depthwise_runs(row, groups, 3, 1);
+    else if (width == 3 && stride == 2) depthwise_runs(row, groups, 3, 2);
+    else if (groups == OWN_CHANNEL && width == 5 && stride == 1) depthwise_runs(row, groups, 5, 1);
+    else if (groups == OWN_CHANNEL && width == 5 && stride == 2) depthwise_runs(row, groups, 5, 2);
+    else if (groups == OWN_CHANNEL && width == 7 && stride == 1) depthwise_runs(row, groups, 7, 1);
+    else depthwise_runs(row, groups, 0, 0);
 }
 
 static void depthwise(const bz_cpu_depthwise_row *row) {
@@ -101,13 +134,10 @@ static void depthwise(const bz_cpu_depthwise_row *row) {
         (row->pixels - 1) * row->stride + row->width - row->left - row->line_pixels;
     const bool slides = row->dilation == 1 && row->pixels >= RUN_PIXELS && !row->repeats_edge &&
                         bz_max(row->left, right) <= row->width / 2;
-    const int width = slides ? row->width : 0, stride = row->stride;
-    if (width == 3 && stride == 1) depthwise_runs(row, 3, 1);
-    else if (width == 3 && stride == 2) depthwise_runs(row, 3, 2);
-    else if (width == 5 && stride == 1) depthwise_runs(row, 5, 1);
-    else if (width == 5 && stride == 2) depthwise_runs(row, 5, 2);
-    else if (width == 7 && stride == 1) depthwise_runs(row, 7, 1);
-    else depthwise_runs(row, 0, 0);
+    const int width = slides ? row->width : 0;
+    if (row->group_size == 1) depthwise_in_groups(row, OWN_CHANNEL, width);
+    else if (row->group_size < LANES) depthwise_in_groups(row, IN_VECTOR, width);
+    else depthwise_in_groups(row, WHOLE_VECTOR, width);
 }
 
 INLINE void blend_taps(float *to, const float *from, int64_t stride, const int32_t *indices,

@@ -17,6 +17,7 @@
     .winograd_input = winograd_input, .winograd_output = winograd_output, .copy = matrix_TO_FLOAT, \
     .silu = matrix_SILU, .hard_swish = matrix_HARD_SWISH, .relu6 = matrix_RELU6,                   \
     .functions = {VECTOR_FUNCTIONS(LIST_FUNCTION)}, .widen = widen, .narrow = narrow,              \
-    .norm = norm, .moments = moments, .softmax = softmax, .weigh_scores = weigh_scores,            \
-    .pair_rows = pair_rows, .blend = blend, .pool = pool, .move_levels = move_levels,              \
-    .run_chain = run_chain, .widen_bytes = widen_bytes, .narrow_to_bytes = narrow_to_bytes
+    .transpose = transpose, .norm = norm, .moments = moments, .softmax = softmax,                  \
+    .weigh_scores = weigh_scores, .pair_rows = pair_rows, .blend = blend, .pool = pool,            \
+    .move_levels = move_levels, .run_chain = run_chain, .widen_bytes = widen_bytes,                \
+    .narrow_to_bytes = narrow_to_bytes

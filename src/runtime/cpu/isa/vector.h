@@ -33,11 +33,12 @@ INLINE vec_mask is_nan(vec x) { return x != x; }
 INLINE vec maximum(vec a, vec b) { return choose((a > b) | is_nan(a), a, b); }
 INLINE vec minimum(vec a, vec b) { return choose((a < b) | is_nan(a), a, b); }
 
-INLINE vec_mask first_lanes(int64_t count) {
+INLINE vec_mask lane_numbers(void) {
     vec_mask lanes = {0};
     UNROLLED(int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
-    return lanes < (int32_t)count;
+    return lanes;
 }
+INLINE vec_mask first_lanes(int64_t count) { return lane_numbers() < (int32_t)count; }
 
 INLINE float sum_of_lanes(vec x) {
     float pairs[LANES / 2];
@@ -55,6 +56,21 @@ INLINE vec load_first(const float *from, int64_t count); // fewer than LANES; th
 INLINE void store_first(float *to, vec x, int64_t count);
 INLINE vec from_f16(vec_halves x);
 INLINE vec_halves to_f16(vec x);
+INLINE vec load_fours(const float *from, int64_t step); // each four lanes lie `step` after the last
+INLINE vec zip_low(vec a, vec b);                       // a0 b0 a1 b1, in each four lanes
+INLINE vec zip_high(vec a, vec b);                      // a2 b2 a3 b3
+INLINE vec pick_lanes(vec x, vec_mask lanes);           // each from its own half of the vector
+
+#if LANES == 4
+INLINE vec load_fours(const float *from, int64_t step __attribute__((unused))) {
+    return load(from);
+}
+INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
+INLINE vec zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+INLINE vec pick_lanes(vec x, vec_mask lanes) {
+    return (vec){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
+}
+#endif
 
 INLINE vec load_up_to(const float *from, int64_t count) {
     return count >= LANES ? load(from) : load_first(from, count);

@@ -32,6 +32,16 @@ INLINE wide_integers permute_words(wide_integers x, vec_mask from) {
     return _mm512_permutexvar_epi32((wide_integers)from, x);
 }
 
+INLINE vec load_fours(const float *from, int64_t step) {
+    vec x = _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+    UNROLLED(int i = 1; i < 4; i++)
+    x = _mm512_mask_broadcast_f32x4(x, (__mmask16)(15 << 4 * i), _mm_loadu_ps(from + i * step));
+    return x;
+}
+INLINE vec zip_low(vec a, vec b) { return _mm512_unpacklo_ps(a, b); }
+INLINE vec zip_high(vec a, vec b) { return _mm512_unpackhi_ps(a, b); }
+INLINE vec pick_lanes(vec x, vec_mask lanes) { return _mm512_permutexvar_ps((__m512i)lanes, x); }
+
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
 #define PART_ABOVE_FLOOR(x) _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
 // x times two to the floor of `power`, or zero where that is below `least`.

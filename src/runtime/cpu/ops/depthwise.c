@@ -1,5 +1,6 @@
-// Convolutions with one filter for each channel. Floats are read where they lie. Any other input,
-// and a feeder's, passes through a ring of lines in the thread's cache.
+// Convolutions with as many filters as channels, in groups no wider than a vector. Floats are read
+// where they lie. Any other input, and a feeder's, passes through a ring of lines in the thread's
+// cache.
 //
 // A task is a band of rows, in a strip of columns, of a block of channels. The packed weights are,
 // for each BZ_CPU_FEED_COLUMNS channels, their bias and then their taps.
@@ -20,9 +21,12 @@ typedef struct {
     int64_t line_floats, ring_at, lines_at;
 } depthwise;
 
+static int64_t group_size(const bz_cpu_step *step) { return step->in[1].shape.dims[3]; }
+
 static bool suits(const bz_cpu_step *step) {
-    const int64_t channels = step->in[0].width;
-    return channels > 1 && step->params.groups == channels && step->shape.dims[3] == channels &&
+    const bool fits_in_vector = group_size(step) && step->kernels->lanes % group_size(step) == 0;
+    return step->params.groups > 1 && step->shape.dims[3] == step->in[0].width &&
+           (group_size(step) == 1 || (fits_in_vector && !step->has_scales)) &&
            !step->params.skips_zero_weights && bz_elements(step->in[0].shape);
 }
 
@@ -46,7 +50,8 @@ static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     const int64_t line = bz_cpu_window_span(window, 1, self->columns);
     const int64_t fitting = bz_min(room / (line * bz_cpu_window_span(window, 0, 2)),
                                    BZ_CPU_TILE_FLOATS / self->columns);
-    self->channels = bz_cpu_even_part(out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256) : 0, GROUP);
+    self->channels = bz_cpu_even_part(
+        out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256 / group_size(step)) : 0, GROUP);
     self->line_floats = line * bz_min(self->channels, bz_round_up(out[3], step->kernels->lanes));
     const int64_t spare_lines = room / self->line_floats - bz_cpu_window_span(window, 0, 1);
     self->rows =
@@ -70,7 +75,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->ring_at = bz_cpu_reserve(&step->thread_floats, self->ring_lines * self->line_floats);
     self->lines_at = bz_cpu_reserve(&step->thread_floats,
                                     2 * (int64_t)window->size[0]); // pointers
-    self->taps = (int64_t)window->size[0] * window->size[1];
+    self->taps = bz_elements_between(step->in[1].shape, 1, 4);
     step->packing = (int)zero_point(step);
     bz_cpu_set_width(&step->in[1], self->taps);
     bz_cpu_reserve(&step->packed_floats, bz_round_up(step->width, GROUP) * (self->taps + 1));
@@ -190,13 +195,14 @@ static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const b
                                 .width = window->size[1],
                                 .stride = window->stride[1],
                                 .dilation = window->dilation[1],
+                                .group_size = (int)group_size(step),
                                 .repeats_edge = step->params.pad_mode == BZ_PAD_EDGE,
                                 .ceiling = room.data == thread->tile ? 0 : ceiling_of(step)};
     for (int64_t done = 0; done < at->channels; done += GROUP) {
         for (int i = 0; done && i < row.height; i++) lines[i] += GROUP;
         row.channels = bz_min(GROUP, at->channels - done);
         row.bias = call->packed + (at->channel + done) * (self->taps + 1);
-        row.weights = row.bias + (1 + taps.first * row.width) *
+        row.weights = row.bias + (1 + taps.first * row.width * row.group_size) *
                                      bz_round_up(row.channels, step->kernels->lanes);
         row.y = (float *)room.data + done;
         step->kernels->depthwise(&row);

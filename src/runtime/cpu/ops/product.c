@@ -32,6 +32,11 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     if (product->pass_k_size < product->k_size) product->pass_segments = 1;
     product->task_columns =
         bz_cpu_even_part(product->columns, bz_min(weights / k_size, 512), panel);
+    // A task that keeps within one run of a shuffled output can store straight to it.
+    const bz_layout *out = &step->out[0].layout;
+    const int64_t run = out->digits ? out->sizes[out->digits - 1] : 1;
+    if (run < product->columns && run % panel == 0 && run >= 32)
+        product->task_columns = bz_gcd(run, bz_cpu_even_part(run, product->task_columns, panel));
     const int64_t rows = bz_min(bz_max(step->cache_floats / 3 / k_size, 96), MOST_TASK_ROWS);
     product->task_rows = bz_cpu_even_part(product->rows, rows, product->tile_rows);
 }

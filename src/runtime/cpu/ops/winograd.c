@@ -26,6 +26,9 @@ typedef struct {
     bz_cpu_winograd_tiling tiling;
     int packed_points;
     bool in_bf16; // the input
+    // A pixel's channels lie in `planes` runs, as where a 3-D convolution's depth is among them.
+    int64_t planes, plane_channels, plane_stride;
+    bz_layout images;
     int64_t channels, k_size, padded_k_size, padded_filters, panel, panels, task_tiles;
     int64_t zeros_at;                 // in `packed`: a pixel of padding
     int64_t inputs_at, sums_at;       // in a thread's scratch: [points][tiles][K or width]
@@ -49,6 +52,37 @@ static int64_t tiles_in_task(const bz_cpu_step *step, const winograd *self) {
     return bz_cpu_even_part(self->tiling.tiles, most, BZ_TILE_ROWS);
 }
 
+static bool find_planes(bz_cpu_view *x, winograd *self) {
+    const int64_t *size = x->shape.dims;
+    int64_t strides[4];
+    bz_layout within;
+    if (x->constant ||
+        !bz_layout_split(&x->layout, size[1] * size[2] * size[3], &self->images, &within))
+        return false;
+    self->plane_channels = bz_gcd(within.sizes[within.digits - 1], size[3]);
+    self->planes = size[3] / self->plane_channels;
+    const brazen_shape shape = BZ_SHAPE(size[1], size[2], self->planes, self->plane_channels);
+    if (self->plane_channels < 8 || !bz_layout_strides(&within, shape, strides) || strides[3] != 1)
+        return false;
+    x->strides[1] = strides[0];
+    x->strides[2] = strides[1];
+    self->plane_stride = strides[2];
+    self->images.offset = 0;
+    return true;
+}
+
+static void lay_out_input(bz_cpu_step *step, winograd *self) {
+    bz_cpu_view *x = &step->in[0];
+    const bool lies_in_planes = find_planes(x, self);
+    self->in_bf16 = x->dtype == BRAZEN_BF16 &&
+                    (lies_in_planes ? self->plane_channels : x->width) % step->kernels->lanes == 0;
+    if (lies_in_planes && (self->in_bf16 || x->dtype == BRAZEN_F32)) return;
+    bz_cpu_want_array(step, 0, self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
+    self->planes = 1;
+    self->plane_channels = x->width;
+    self->images = bz_layout_strided(1, x->shape.dims, x->strides, 0);
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     winograd *self = step->details;
@@ -57,10 +91,10 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     const int points = self->tiling.points;
     self->packed_points = (int)bz_min(points, COMMON_POINTS);
     self->channels = step->in[0].width;
-    self->in_bf16 = step->in[0].dtype == BRAZEN_BF16 && self->channels % lanes == 0;
-    bz_cpu_want_array(step, 0, self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
+    lay_out_input(step, self);
     self->k_size = self->tiling.parts * self->channels;
-    self->padded_k_size = self->k_size - self->channels + bz_round_up(self->channels, lanes);
+    self->padded_k_size =
+        self->k_size - self->plane_channels + bz_round_up(self->plane_channels, lanes);
     self->padded_filters = bz_round_up(filters, lanes);
     self->panel = lanes * step->kernels->tile_vectors;
     self->panels = bz_ceil_div(filters, self->panel);
@@ -181,14 +215,14 @@ static void advance(const bz_cpu_winograd_axis axes[2], place *at) {
     for (int i = 0; i < 2; i++) at->first[i] = bz_cpu_first_output(&axes[i], at->tiles[i]);
 }
 
-// `corner` is the input's row and column for the first point.
-static void find_pixels(const bz_cpu_call *call, int64_t image, const int64_t corner[2],
+// `corner` is the input's row and column for the first point, in the image at `start`.
+static void find_pixels(const bz_cpu_call *call, int64_t start, const int64_t corner[2],
                         const char **pixels) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
     const int64_t *strides = step->in[0].strides, size = self->in_bf16 ? 2 : 4;
-    const char *const x = (const char *)bz_cpu_array(call, 0) + image * strides[0] * size;
+    const char *const x = (const char *)bz_cpu_array(call, 0) + start * size;
     const char *const zeros = (const char *)(call->packed + self->zeros_at);
     int64_t offsets[2][6];
     bool is_zero[2][6];
@@ -209,7 +243,7 @@ static void find_pixels(const bz_cpu_call *call, int64_t image, const int64_t co
 static void fetch_next_tile(const winograd *self, const bz_cpu_winograd_input *tile,
                             int64_t pixel_bytes) {
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
-    const int64_t bytes = self->channels * (self->in_bf16 ? 2 : 4);
+    const int64_t bytes = self->plane_channels * (self->in_bf16 ? 2 : 4);
     for (int i = 1; i <= axes[0].span; i++) {
         const char *pixel = tile->pixels[i * axes[1].span - 1] + tile->shift;
         for (int j = 0; j < axes[1].side; j++) {
@@ -219,24 +253,30 @@ static void fetch_next_tile(const winograd *self, const bz_cpu_winograd_input *t
     }
 }
 
+// One piece of K: a plane, for a part of the window.
 static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64_t tiles,
-                             int part) {
+                             int64_t piece) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
     const int64_t *x = step->in[0].shape.dims, *strides = step->in[0].strides;
     const int64_t size = self->in_bf16 ? 2 : 4;
-    const int parts[2] = {part / axes[1].parts, part % axes[1].parts};
+    const int64_t part = piece / self->planes;
+    const int64_t parts[2] = {part / axes[1].parts, part % axes[1].parts};
     const char *pixels[MOST_POINTS], *inner_pixels[MOST_POINTS];
     int64_t inner_at = 0; // where the first of `inner_pixels` is, once they are found
     bool has_inner = false;
-    bz_cpu_winograd_input tile = {.to = to + part * self->channels,
+    bz_cpu_winograd_input tile = {.to = to + piece * self->plane_channels,
                                   .point_stride = self->input_stride,
-                                  .channels = self->channels,
+                                  .channels = self->plane_channels,
                                   .points = self->tiling.points,
                                   .with_relu = step->params.relu_input,
                                   .in_bf16 = self->in_bf16};
+    int64_t image = -1, start = 0;
     for (; tiles; tiles--, advance(axes, &at), tile.to += self->padded_k_size) {
+        if (image != at.image)
+            start = bz_layout_at(&self->images, image = at.image) +
+                    piece % self->planes * self->plane_stride;
         int64_t corner[2], room[2]; // the latter is how many pixels lie beyond the tile
         for (int i = 0; i < 2; i++) {
             corner[i] = at.first[i] - step->params.window.pad_before[i] +
@@ -244,13 +284,12 @@ static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64
             room[i] = x[1 + i] - 1 - corner[i] - (axes[i].span - 1) * axes[i].dilation;
         }
         if ((corner[0] | corner[1] | room[0] | room[1]) < 0) {
-            find_pixels(call, at.image, corner, pixels);
+            find_pixels(call, start, corner, pixels);
             tile.pixels = pixels;
             tile.shift = 0;
         } else { // all tiles that touch no padding differ only by a shift
-            const int64_t first =
-                at.image * strides[0] + corner[0] * strides[1] + corner[1] * strides[2];
-            if (!has_inner) find_pixels(call, at.image, corner, inner_pixels), inner_at = first;
+            const int64_t first = start + corner[0] * strides[1] + corner[1] * strides[2];
+            if (!has_inner) find_pixels(call, start, corner, inner_pixels), inner_at = first;
             has_inner = true;
             tile.pixels = inner_pixels;
             tile.shift = (first - inner_at) * size;
@@ -402,8 +441,9 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t filter = index % self->panels * self->panel;
     const int64_t width = bz_min(self->panel, self->padded_filters - filter);
     const place at = place_of(self->tiling.axes, first);
-    for (int part = 0; thread->holds != first && part < self->tiling.parts; part++)
-        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, part);
+    for (int64_t piece = 0; thread->holds != first && piece < self->tiling.parts * self->planes;
+         piece++)
+        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, piece);
     thread->holds = first;
     multiply_points(call, thread->scratch, tiles, filter, width);
     if (!transform_outputs(call, thread, at, tiles, filter, width)) *job->met_non_finite = true;
