@@ -47,6 +47,7 @@ typedef struct {
     bool counts_padding;
     bool in_double;          // the op and its epilogue compute floats in FP64
     bool splits_factors;     // an FP32 product may run on tensor cores, with an error of 1e-6
+    bool rounds_factors;     // or else it may round its factors to TF32, for one product there
     bool skips_zero_weights; // a weight of 0 stands for no product, so no NaN comes through it
     bool bias_masks;         // a bias of BZ_MASKING_BIAS or less replaces its score, even a NaN
     int64_t count;

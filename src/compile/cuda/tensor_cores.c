@@ -7,7 +7,7 @@
 
 const char *bz_mma_type(const bz_node *node) {
     const brazen_dtype dtype = node->in[0].value->dtype;
-    if (node->params.splits_factors) return "tf32";
+    if (bz_multiplies_tf32(node)) return "tf32";
     if (bz_multiplies_levels(node))
         return dtype == BRAZEN_F8 ? "e4m3" : dtype == BRAZEN_I8 ? "s8" : "u8";
     return bz_is_narrow_float(dtype) ? bz_type_row(dtype)->in_cuda : NULL;

@@ -7,6 +7,10 @@
 // Kernels move operands in pieces of this many bytes, and multiply a row of this many at a step.
 enum { BZ_PIECE_BYTES = 16, BZ_STEP_BYTES = 128 };
 
+// Whether an FP32 product is for the tensor cores, with its factors split or rounded.
+static inline bool bz_multiplies_tf32(const bz_node *node) {
+    return node->params.splits_factors || node->params.rounds_factors;
+}
 // PTX's name for the type that a product multiplies in, or NULL if it keeps off the tensor cores.
 const char *bz_mma_type(const bz_node *node);
 static inline bool bz_gpu_multiplies(const bz_target *gpu, const bz_node *node) {

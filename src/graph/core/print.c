@@ -41,6 +41,7 @@ static void print_params(FILE *stream, const bz_op_params *params) {
     if (params->normalize_input) fputs(" normalize_input", stream);
     if (params->centred) fputs(" centred", stream);
     if (params->counts_padding) fputs(" counts_padding", stream);
+    if (params->rounds_factors) fputs(" rounds_factors", stream);
     if (params->skips_zero_weights) fputs(" skips_zero_weights", stream);
     if (params->bias_masks) fputs(" bias_masks", stream);
     if (params->in_double) fputs(" in_double", stream);
