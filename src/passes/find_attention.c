@@ -1,4 +1,5 @@
 // MatMul(Softmax(MatMul(q, k)), v) -> Attention, with any scales, biases and masks on the way.
+#include "base/key_pattern.h"
 #include "passes/rules.h"
 #include "passes/tools/site.h"
 
@@ -138,5 +139,34 @@ bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *opt
     const bz_view result = bz_emit(graph, &bz_op_attention, &params, in, found.count ? 4 : 3);
     bz_inherit_modules(graph, result, found.product);
     bz_replace_result(graph, mix, bz_transpose(graph, result, (int[]){0, 2, 1, 3}));
+    return true;
+}
+
+static bool has_strides(const bz_view *view, brazen_shape shape) {
+    int64_t strides[BRAZEN_MAX_RANK];
+    return bz_layout_strides(&view->layout, shape, strides);
+}
+
+// Some models give Attention their images and heads as one axis. Taken apart again, q, k and v can
+// be read where they lie, and the result is stored as its reader expects.
+bool bz_find_heads(bz_graph *graph, bz_node *attention, const bz_pass_options *options) {
+    (void)options;
+    const int64_t *q = attention->in[0].shape.dims;
+    if (bz_elements(attention->in[0].shape) == 0 || !bz_is_plain(attention)) return false;
+    const int64_t heads = count_heads(attention->in[0], q[2], q[3]), batch = q[0] * q[1] / heads;
+    if (has_strides(&attention->in[0], attention->in[0].shape) ||
+        !has_strides(&attention->in[0], BZ_SHAPE(batch, heads, q[2], q[3])))
+        return false;
+    bz_view in[BZ_FIRST_BIAS + BZ_MOST_BIAS_TERMS];
+    for (int i = 0; i < attention->main_count; i++) {
+        const int64_t *dims = attention->in[i].shape.dims;
+        in[i] = bz_reshape(graph, attention->in[i], BZ_SHAPE(batch, heads, dims[2], dims[3]));
+    }
+    const int swap[] = {0, 2, 1, 3};
+    bz_view result = bz_emit(graph, attention->op, &attention->params, in, attention->main_count);
+    bz_inherit_modules(graph, result, attention);
+    result = bz_reshape(graph, bz_transpose(graph, result, swap),
+                        BZ_SHAPE(q[0], q[1], q[2], attention->shape.dims[3]));
+    bz_replace_result(graph, attention, bz_transpose(graph, result, swap));
     return true;
 }

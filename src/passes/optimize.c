@@ -53,6 +53,8 @@ static const bz_rule siblings[] = {{"siblings", NULL, bz_merge_siblings}};
 static const bz_rule tables[] = {
     {"tokens", &bz_op_concat, bz_fold_tokens},
     {"addends", &bz_op_map, bz_join_addends},
+    {"heads", &bz_op_attention, bz_find_heads},
+    {"bias-terms", &bz_op_attention, bz_take_bias_terms},
 };
 
 // After merging, which may leave far fewer channels to resize.
@@ -89,6 +91,7 @@ static const bz_rule storage[] = {
     {"store-order", &bz_op_map, bz_walk_in_store_order},
     {"split-table", NULL, bz_split_table},
     {"narrow-table", NULL, bz_narrow_table},
+    {"bias-table", &bz_op_attention, bz_lay_out_bias},
 };
 
 #define PASS(rules)                                                                                \

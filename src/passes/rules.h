@@ -10,7 +10,7 @@ typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *o
 bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
-bz_rewrite bz_fold_tokens, bz_join_addends;
+bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends;
 
 // The algebra of linear maps, which the cost model steers.
 bz_rewrite bz_merge_into_producer, bz_distribute_over_sum, bz_split_over_concat;
@@ -24,7 +24,7 @@ bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
 bz_rewrite bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
-bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table;
+bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table, bz_lay_out_bias;
 
 // The steps that look at the whole graph at once. Errors are left in the graph.
 void bz_quantize_products(bz_graph *graph, const bz_pass_options *options);

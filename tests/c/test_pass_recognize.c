@@ -92,6 +92,45 @@ TEST(attention_takes_a_computed_mask_and_the_guard_against_empty_rows) {
                 "Linear", "Map select", "Attention");
 }
 
+#define LINES_AND_COLUMNS                                                                          \
+    "q = input f32[1,2,3,8]\n k = input f32[1,2,30,8]\n v = input f32[1,2,30,4]\n" KT              \
+    "lines = input f32[1,2,3,5,1]\n columns = input f32[1,2,3,1,6]\n"
+
+TEST(a_bias_of_lines_and_columns_is_never_made) {
+    EXPECT_PLAN(for_cpu,
+                LINES_AND_COLUMNS "b = Reshape(Add(lines, columns), [1,2,3,30])\n"
+                                  "y = Transpose(Attention(q, k, v, b), perm=[0,2,1,3])\n output y",
+                "Attention");
+    EXPECT_PLAN(for_cpu,
+                LINES_AND_COLUMNS "a = Add(Reshape(MatMul(q, kt), [1,2,3,5,6]), lines)\n"
+                                  "s = Reshape(Add(a, columns), [1,2,3,30])\n" ATTEND,
+                "Attention");
+}
+
+TEST(a_bias_of_two_whole_terms_is_added_first) {
+    EXPECT_PLAN(for_cpu,
+                QKV KT "a = input f32[2,3,5,7]\n b = input f32[2,3,5,7]\n"
+                       "s = Add(MatMul(q, kt), Add(a, b))\n" ATTEND,
+                "Map add", "Attention", "Map");
+}
+
+TEST(a_constant_bias_is_fp16_where_it_fits) {
+    EXPECT_PLAN(for_gpu, SPLIT_QKV "b = random f32[1,2,5,5]\n s = Add(MatMul(q, kt), b)\n" ATTEND,
+                "Map", "Linear", "Attention f16[2x2x5x5]", "Map");
+    EXPECT_PLAN(for_gpu,
+                SPLIT_QKV "b = random f32[1,2,5,5]\n"
+                          "s = Add(MatMul(q, kt), Where(Less(b, 0.0), -3e38, b))\n" ATTEND,
+                "Map", "Linear", "Attention f32[2x2x5x5]", "Map");
+}
+
+TEST(images_and_heads_in_one_axis_are_taken_apart) {
+    EXPECT_PLAN(for_cpu,
+                SPLIT_QKV "all_q = Reshape(q, [1,4,5,8])\n all_k = Reshape(k, [1,4,5,8])\n"
+                          "o = Reshape(Attention(all_q, all_k, Reshape(v, [1,4,5,8])), [2,2,5,8])\n"
+                          "y = Transpose(o, perm=[0,2,1,3])\n output y",
+                "Linear", "Attention f32[2x2x5x8]");
+}
+
 TEST(a_mask_that_hides_nothing_is_dropped) {
     EXPECT_PLAN(for_cpu, SPLIT_QKV "s = Add(MatMul(q, kt), f32[2,1,5,5] {0})\n" ATTEND, "Linear",
                 "Attention !5x5");
@@ -125,6 +164,10 @@ int main(void) {
         cmocka_unit_test(attention_takes_its_scale_from_anywhere),
         cmocka_unit_test(attention_takes_a_bias_and_a_window_mask),
         cmocka_unit_test(attention_takes_a_computed_mask_and_the_guard_against_empty_rows),
+        cmocka_unit_test(a_bias_of_lines_and_columns_is_never_made),
+        cmocka_unit_test(a_bias_of_two_whole_terms_is_added_first),
+        cmocka_unit_test(a_constant_bias_is_fp16_where_it_fits),
+        cmocka_unit_test(images_and_heads_in_one_axis_are_taken_apart),
         cmocka_unit_test(a_mask_that_hides_nothing_is_dropped),
         cmocka_unit_test(probabilities_that_are_an_output_stay_stored),
         cmocka_unit_test(a_softmax_over_queries_is_not_attention),
