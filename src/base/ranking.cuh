@@ -14,11 +14,12 @@ template <class Key> struct alignas(2 * sizeof(Key)) bz_ranked {
     }
 };
 
-// Keys of numbers that are sorted from the largest or from the smallest. NaN is first either way.
+// Keys of numbers that are sorted from the largest or from the smallest. NaN is the largest.
 template <bool largest, class Key> __device__ Key bz_key_of_bits(Key bits, bool is_nan) {
     constexpr Key sign = (Key)1 << (8 * sizeof(Key) - 1);
     const Key rising = bits > sign ? ~bits : bits | sign; // which makes -0 equal to 0
-    return is_nan ? 0 : largest ? ~rising : rising;
+    const Key ranked = is_nan ? ~(Key)1 : rising;
+    return largest ? ~ranked : ranked;
 }
 template <bool largest> __device__ unsigned bz_key_of(float number) {
     return bz_key_of_bits<largest>(__float_as_uint(number), number != number);

@@ -137,7 +137,11 @@ void bz_out_guard_outputs(bz_out_model *m) {
             bz_out_refuse(m, guard->node,
                           "it may fail, and no float output could show that as NaN; add one, or "
                           "remove the assertion");
-        } else if (guard->fault == BZ_FAULT_BAD_INDEX && !m->format->checks_indices) {
+        } else if (guard->fault == BZ_FAULT_DIVISION_BY_ZERO) {
+            bz_out_refuse(m, guard->node,
+                          "the divisor may be zero, and no float output could show that as NaN; "
+                          "add one, or clamp the divisor");
+        } else if (!m->format->checks_indices) {
             bz_out_refuse(m, guard->node,
                           "an index may be out of range, and no float output could show that as "
                           "NaN; add one, or clamp the index");

@@ -84,6 +84,22 @@ def test_nan_reaches_only_its_own_bins():
     check(lambda x: F.adaptive_avg_pool2d(x, 7), [x], [hole])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_nan_and_infinity_reach_what_they_do_in_pytorch(dtype, device):
+    def function(x):
+        pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+        spectra = map(torch.view_as_real, [torch.fft.rfft2(x), torch.fft.fft(pairs)])
+        smaller = F.interpolate(x, (4, 3), mode="bilinear", antialias=True)
+        return *spectra, torch.fft.irfft(pairs), smaller, F.group_norm(x, 1)
+
+    x = torch.randn(4, 1, 6, 8, dtype=dtype)
+    holes = x.clone()
+    holes[0, 0, 0, 0], holes[1, 0, 2, 1], holes[2, 0, 0, 0] = math.nan, math.nan, math.inf
+    options = {"precision": "fp32"} if dtype == torch.float32 else {}
+    fast = brazen.compile(Calling(function), x, device=device, check=False, **options)
+    torch.testing.assert_close(fast(holes), function(holes), equal_nan=True)
+
+
 def test_a_negated_view_is_read_as_its_values():
     check(lambda x: x * 2, [torch.ones(1)], [torch.randn(1, dtype=torch.cfloat).conj().imag])
 
@@ -124,9 +140,9 @@ def test_negative_padding_crops_last():
 
 def test_nan_is_the_largest_number_in_a_ranking():
     def function(x):
-        return *x.sort(), *x.sort(descending=True), *x.topk(2, largest=False)
+        return *x.sort(stable=True), *x.sort(stable=True, descending=True), x.topk(2, 0, False)[0]
 
-    check(function, [torch.randn(4)], [tensor([2, math.nan, -1, 0])])
+    check(function, [torch.randn(4)], [tensor([math.nan, math.inf, -1, math.inf])])
 
 
 def test_ties_in_a_top_k_are_no_mismatch():

@@ -552,6 +552,7 @@ def test_a_failed_assertion_gives_nan(precision, name, tmp_path):
     ("name", "line", "cause"),
     [
         ("out.onnx", "Assert(x, Less(x, 9))", "remove the assertion"),
+        ("out.onnx", "Div(x, x)", "clamp the divisor"),
         ("out.mlpackage", "Gather(x, x)", "clamp the index"),
     ],
 )

@@ -12,6 +12,46 @@ typedef struct {
     bool is_inverse, is_one_sided;
 } transform;
 
+static bz_view one_unless(bz_graph *g, bz_view condition) {
+    return bz_select(g, condition, bz_float_constant(g, 0), bz_float_constant(g, 1));
+}
+
+// The slow way, for FP64: sums the finite terms, and counts the infinite ones of each sign. NaN
+// counts as both.
+static bz_view multiply_around_holes(bz_lowering *op, bz_view rows, bz_view matrix) {
+    bz_graph *g = op->graph;
+    const bz_view factors = bz_move_axis(g, matrix, 0, 1), negated = bz_unary(g, BZ_NEG, factors);
+    const bz_view takes[] = {bz_unary(g, BZ_RELU, factors), bz_unary(g, BZ_RELU, negated)};
+    const bz_view holes[] = {
+        one_unless(g, bz_with_number(g, BZ_LESS, rows, INFINITY)),
+        one_unless(g, bz_with_number(g, BZ_LESS, bz_unary(g, BZ_NEG, rows), INFINITY))};
+    const bz_view is_finite = bz_with_number(g, BZ_LESS, bz_unary(g, BZ_ABS, rows), INFINITY);
+    bz_view sums = bz_matmul(op, bz_keep_where(g, is_finite, rows, 0), factors);
+    for (int is_negative = 0; is_negative < 2; is_negative++) {
+        const bz_view met = bz_binary(g, BZ_ADD, bz_matmul(op, holes[0], takes[is_negative]),
+                                      bz_matmul(op, holes[1], takes[!is_negative]));
+        const bz_view with_infinity =
+            bz_with_number(g, is_negative ? BZ_SUB : BZ_ADD, sums, INFINITY);
+        sums = bz_select(g, bz_with_number(g, BZ_EQUAL, met, 0), sums, with_infinity);
+    }
+    return sums;
+}
+
+// rows[...,K], matrix[N,K]. A zero of the matrix stands for no term, as in a fast transform: a NaN
+// in a real signal does not reach the imaginary part of its sum.
+static bz_view multiply(bz_lowering *op, bz_view rows, bz_view matrix) {
+    bz_graph *g = op->graph;
+    if (!matrix.value || !bz_elements(rows.shape) || g->in_double)
+        return multiply_around_holes(op, rows, matrix);
+    const int64_t n = matrix.shape.dims[0], k = matrix.shape.dims[1];
+    const bz_op_params params = {
+        .window = {{1, 1}, {1, 1}, {1, 1}}, .groups = 1, .skips_zero_weights = true};
+    const bz_view in[] = {bz_reshape(g, rows, BZ_SHAPE(1, 1, bz_elements(rows.shape) / k, k)),
+                          bz_reshape(g, matrix, BZ_SHAPE(n, 1, 1, k)),
+                          bz_filled(g, BRAZEN_F32, BZ_SHAPE(n), 0)};
+    return bz_emit(g, &bz_op_conv, &params, in, BZ_COUNT(in));
+}
+
 // x[...,N,1 or 2] -> [...,bins,2], or to [...,length,1] from the one-sided bins of a real signal.
 // What is missing of `length` counts as zeros.
 static bz_view apply(bz_lowering *op, bz_view x, transform t) {
@@ -46,7 +86,7 @@ static bz_view apply(bz_lowering *op, bz_view x, transform t) {
     const brazen_shape rows = bz_splice_shape(op, x.shape, rank - 2, rank, BZ_SHAPE(taken * parts));
     const brazen_shape shape = bz_splice_shape(op, x.shape, rank - 2, rank, result);
     x = bz_reshape(g, bz_slice(g, x, rank - 2, 0, taken, 1), rows);
-    return bz_reshape(g, bz_matmul(op, x, bz_move_axis(g, matrix, 0, 1)), shape);
+    return bz_reshape(g, multiply(op, x, matrix), shape);
 }
 
 static bz_view dft(bz_lowering *op) {

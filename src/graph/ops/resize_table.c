@@ -63,8 +63,12 @@ static footprint footprint_of(const bz_resize_method *method, const bz_resized_a
     if (is_nearest || (squeeze == 1 && centre == floor(centre)))
         return (footprint){(int64_t)centre, 1, centre, 1};
     const double reach = (method->filter == BZ_FILTER_CUBIC ? 2 : 1) / squeeze;
-    const int64_t first = (int64_t)floor(centre - reach) + 1;
-    return (footprint){first, (int64_t)ceil(centre + reach) - first, centre, squeeze};
+    const int64_t first = (int64_t)floor(centre - reach) + 1, end = (int64_t)ceil(centre + reach);
+    // A tap with no weight would still turn an infinity into a NaN.
+    const int64_t first_inside = bz_max(first, 0), inside = bz_min(end, axis->in) - first_inside;
+    if (method->exclude_outside && inside > 0)
+        return (footprint){first_inside, inside, centre, squeeze};
+    return (footprint){first, end - first, centre, squeeze};
 }
 
 static double weight_of(const bz_resize_method *method, const bz_resized_axis *axis,

@@ -108,13 +108,8 @@ def running_product(g: Builder, x: Value, axis: int, *_: object) -> Value:
 def top(
     g: Builder, x: Value, count: Size, axis: int, largest: bool, in_order: bool = True
 ) -> list[Value]:
-    attributes = {"axis": axis, "sorted": int(in_order)}
-    if largest or not x.dtype.is_floating_point:
-        return g.ops("TopK", 2, x, g.ints([count]), largest=int(largest), **attributes)
-    # PyTorch ranks NaN above all numbers, where TopK would put it first among the smallest too.
-    keys = g.op("Where", g.op("IsNaN", x), g.number(math.inf), x)
-    _, places = g.ops("TopK", 2, keys, g.ints([count]), largest=0, **attributes)
-    return [g.op("GatherElements", x, places, axis=axis), places]
+    attributes = {"axis": axis, "largest": int(largest), "sorted": int(in_order)}
+    return g.ops("TopK", 2, x, g.ints([count]), **attributes)
 
 
 @lowers("sort")

@@ -12,11 +12,10 @@ static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtyp
     return bz_check_combine(node, 1U << BZ_COMBINE_MAX | 1U << BZ_COMBINE_MIN, err);
 }
 
-// NaN wins among the smallest too, as it does every minimum.
+// NaN is the largest number, as in PyTorch.
 static bool beats(bz_combine combine, bool is_float, bz_scalar_value a, bz_scalar_value b) {
-    if (combine == BZ_COMBINE_MAX) return bz_is_greater(is_float, a, b);
-    if (!is_float) return a.integer < b.integer;
-    return a.number < b.number || (isnan(a.number) && !isnan(b.number));
+    return combine == BZ_COMBINE_MAX ? bz_is_greater(is_float, a, b)
+                                     : bz_is_greater(is_float, b, a);
 }
 
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {

@@ -109,7 +109,7 @@ typedef struct {
     bool wants_larger;
 } row_of_numbers;
 
-// NaN comes first either way, and the two zeros are equal.
+// NaN is the largest, and the two zeros are equal.
 static inline uint64_t key_at(const row_of_numbers *row, int64_t place) {
     const uint64_t sign = (uint64_t)1 << 63, flip = row->wants_larger ? UINT64_MAX : 0;
     if (row->kind == BRAZEN_I64) return (uint64_t)((const int64_t *)row->x)[place] ^ sign ^ flip;
@@ -119,7 +119,7 @@ static inline uint64_t key_at(const row_of_numbers *row, int64_t place) {
     memcpy(&bits, &number, sizeof bits);
     const uint64_t magnitude = bits & ~sign;
     const uint64_t ascending = bits & sign ? sign - magnitude : sign + magnitude;
-    return isnan(number) ? 0 : ascending ^ flip;
+    return (isnan(number) ? UINT64_MAX : ascending) ^ flip;
 }
 
 // Adds those of [first, end) that are NaN or beyond `limit`, whose sign is turned where smaller is
