@@ -164,9 +164,12 @@ const kernel_case kernel_cases[] = {
     {"attention_mask", "portable.attention",
      BIASED("2,2,70,48", "2,2,140,48", "2,2,140,48", "m = input bool[2,1,1,140]\n b = Where(m, 0.0, -inf)")},
 
-    {"depthwise", "general.depthwise", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40")},
-    {"depthwise_strided", "general.depthwise", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
-    {"depthwise_fp32", "general.depthwise", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
+    {"depthwise", "general.depthwise strip", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40")},
+    {"depthwise_strided", "general.depthwise strip", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
+    {"depthwise_fp32", "general.depthwise strip", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
+    {"depthwise_with_skip", "general.depthwise strip",
+     "x = input f32[1,12,70,13]\n w = random f32[12,12,1,1]\n d = random f32[12,1,7,2]\n h = Conv(x, w)\n"
+     "y = Add(Conv(Relu(h), d, pads=[2,3,4,0], dilations=[1,3], group=12), h)\n output y", .multiprocessors = 1},
     {"excite", "general.excite", EXCITE("2,8,27,28", 136, 6, "Mul(h, Sigmoid(h))", "Sigmoid")},
     {"excite_wide", "general.excite", EXCITE("1,8,7,7", 960, 240, "Relu(h)", "HardSigmoid")},
     {"excite_odd_activation", "general.excite", EXCITE("1,8,9,9", 64, 16, "Add(Relu(h), Relu(Min(Add(h, -0.01), Sub(0.3, h))))", "Tanh")},
@@ -217,6 +220,7 @@ const kernel_case kernel_cases[] = {
     {"gather", "general.gather", "at = input i64[5,3]\n" ONE("4,40", "Gather(x, at)")},
     {"transpose", "general.map across", ONE("2,48,33,35", "Transpose(Sigmoid(x), perm=[0,2,3,1])"), .multiprocessors = 2},
     {"slices", "general.map", ONE("9,64", "Sub(Slice(x, [8], [32], [1]), Slice(x, [61], [37], [1], [-1]))")},
+    {"swapped_pairs", "general.map", ONE("9,32,2", "Add(x, Tanh(Slice(x, [1], [-3], [2], [-1])))")},
     {"concat", "general.concat", ONE("2,7,24", "Concat(x, Exp(x), x, axis=1)")},
     {"pad", "general.pad", ONE("2,3,9,8", "Pad(x, [0,0,2,1,0,0,3,4], mode=\"reflect\")")},
     {"pool", "general.pool", ONE("2,16,13,12", "AveragePool(x, kernel_shape=[3,3], strides=[2,2], " SAME ")")},

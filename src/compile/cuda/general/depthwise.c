@@ -1,4 +1,5 @@
-// The tactic for a Conv with one channel in each group: depthwise.cu.
+// The tactic for a Conv with one channel in each group: depthwise.cu, which is quickest to start,
+// and depthwise_strips.cu, which does least work.
 #include "compile/cuda/general/general.h"
 
 #include <math.h>
@@ -11,47 +12,150 @@ bool bz_is_depthwise(const bz_node *node) {
            window->size[1] * window->dilation[1] <= 40 && window->stride[1] <= 8;
 }
 
-static void offer_share(const bz_node *node, const bz_target *gpu, int most_channels,
-                        int most_pixels, bz_candidates *candidates) {
+enum { THREADS = 128 };
+
+// What a thread makes: so many channels of so many neighbours in so many rows.
+typedef struct {
+    int width, pixels, rows;
+} share;
+
+static int64_t count_workers(const bz_node *node, share own) {
     const int64_t *out = node->shape.dims;
-    const bz_window *window = &node->params.window;
-    const int width = bz_width_dividing(out[3], (int)bz_min(most_channels, bz_full_width(node)));
-    const int pixels = (int)bz_min(most_pixels, out[2]), threads = 128;
-    const int64_t workers = out[0] * out[1] * bz_ceil_div(out[2], pixels) * (out[3] / width);
-    const int taps = window->size[0] * window->size[1];
+    return out[0] * bz_ceil_div(out[1], own.rows) * bz_ceil_div(out[2], own.pixels) *
+           (out[3] / own.width);
+}
+
+static bool begin(bz_kernel_writer *kernel, const bz_node *node, share own,
+                  bz_candidates *candidates) {
+    const int64_t *out = node->shape.dims;
+    const int taps = node->params.window.size[0] * node->params.window.size[1];
     bz_view in[2];
     bz_node by_tap = *node;
     by_tap.in = in;
     in[1] = node->in[1];
     const bz_layout order =
         bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
-    bz_kernel_writer kernel;
+    char strip[24] = "";
+    if (own.rows > 1) snprintf(strip, sizeof strip, " strip%d", own.rows);
     if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
-        !bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(workers, threads), threads, 1,
-                         "general.depthwise %dx%d", pixels, width))
-        return;
-    bz_define_window(kernel.source, node);
-    BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", width},
-              {"PIXELS", pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
+        !bz_begin_kernel(kernel, candidates, node, bz_ceil_div(count_workers(node, own), THREADS),
+                         THREADS, 1, "general.depthwise %dx%d%s", own.pixels, own.width, strip))
+        return false;
+    bz_define_window(kernel->source, node);
+    BZ_DEFINE(kernel->source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", own.width},
+              {"PIXELS", own.pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
               {"RELU_INPUT", node->params.relu_input});
     for (int i = 0; i < 3; i++)
-        bz_cuda_write_reader(kernel.source, i == 1 ? &by_tap : node, i, out[3], width);
+        bz_cuda_write_reader(kernel->source, i == 1 ? &by_tap : node, i, out[3], own.width);
+    bz_cuda_write_epilogue(kernel->source, node, out[3], own.width);
+    return true;
+}
+
+static int width_for(const bz_node *node, int most) {
+    return bz_width_dividing(node->shape.dims[3], (int)bz_min(most, bz_full_width(node)));
+}
+
+// ---- One row for each thread ----
+
+static void offer_row(const bz_node *node, const bz_target *gpu, share own,
+                      bz_candidates *candidates) {
+    const bz_window *window = &node->params.window;
+    bz_kernel_writer kernel;
+    if (!begin(&kernel, node, own, candidates)) return;
     bz_cuda_write_float(kernel.source, "EPSILON", 0);
     bz_define_redo(kernel.source, node, false);
-    bz_cuda_write_epilogue(kernel.source, node, out[3], width);
+    const int taps = window->size[0] * window->size[1];
     const double loads =
-        taps + window->size[0] * (window->size[1] + (pixels - 1) * window->stride[1]);
-    const double per_thread = taps * width * pixels + loads * (4 + 1.5 * width);
-    const double turns = fmax((double)workers / (128. * gpu->multiprocessors), 2);
+        taps + window->size[0] * (window->size[1] + (own.pixels - 1) * window->stride[1]);
+    const double per_thread = taps * own.width * own.pixels + loads * (4 + 1.5 * own.width);
+    const double turns = fmax((double)count_workers(node, own) / (128. * gpu->multiprocessors), 2);
     bz_end_kernel(&kernel, "redo.cuh depthwise.cu",
-                  bz_memory_estimate(node) + turns * per_thread / 1700);
+                  bz_memory_estimate(node) + turns * per_thread / 1200);
+}
+
+static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
+    static const share shares[] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
+    for (const share *most = shares; most < shares + BZ_COUNT(shares); most++) {
+        const share own = {width_for(node, most->width),
+                           (int)bz_min(most->pixels, node->shape.dims[2]), 1};
+        if (most->width * node->params.window.size[1] <= 64) offer_row(node, gpu, own, candidates);
+    }
+}
+
+// ---- Strips ----
+
+typedef struct {
+    int resident; // blocks on a multiprocessor; 0 if a thread's registers do not suffice
+    double microseconds;
+} strip_cost;
+
+static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, share own) {
+    const bz_window *window = &node->params.window;
+    const int taps = window->size[0] * window->size[1], results = own.pixels * own.width;
+    const int open = (int)bz_ceil_div(window->size[0], window->stride[0]);
+    const int span =
+        (own.pixels - 1) * window->stride[1] + (window->size[1] - 1) * window->dilation[1] + 1;
+    const int loads = window->stride[0] * span;
+    const int words =
+        (int)bz_ceil_div(own.width * (int64_t)brazen_dtype_size(node->in[0].value->dtype), 4);
+    const int registers = (taps + span) * own.width + open * results + loads * words +
+                          (node->in_count - node->main_count) * results / 2 + 36;
+    if (registers > 240) return (strip_cost){0};
+    const int resident = (int)bz_min(65536 / (THREADS * registers), 6);
+
+    const int turns = own.rows + open - 1;
+    const double instructions = (open > 3 ? own.rows : turns) * results * taps +
+                                own.rows * results * (2 + node->epilogue.count) +
+                                turns * (loads * (own.width + 3) + 25) + taps * (own.width + 1);
+    const int64_t blocks = bz_ceil_div(count_workers(node, own), THREADS * gpu->multiprocessors);
+    const double issuing = (double)blocks * instructions / 1350;
+    const double moving = bz_memory_estimate(node) * (words == 1 ? 1.15 : 1);
+    const double waiting = (double)bz_ceil_div(blocks, resident) * (turns + 2) * 0.4;
+    return (strip_cost){resident, cbrt(pow(moving, 3) + pow(issuing, 3) + pow(waiting, 3))};
+}
+
+// With the number of rows that is expected to be best.
+static void offer_strip(const bz_node *node, const bz_target *gpu, share own, const int64_t *steps,
+                        bz_candidates *candidates) {
+    const int64_t height = node->shape.dims[1];
+    strip_cost best = {0, INFINITY};
+    for (int64_t strips = bz_ceil_div(height, 64); height >= 3 * strips; strips += 1 + strips / 4) {
+        const share other = {own.width, own.pixels, (int)bz_ceil_div(height, strips)};
+        const strip_cost cost = cost_of_strips(node, gpu, other);
+        if (cost.resident == 0 || cost.microseconds >= best.microseconds) continue;
+        best = cost;
+        own = other;
+    }
+    bz_kernel_writer kernel;
+    if (best.resident == 0 || bz_cuda_run_length(&node->in[0], own.width) < own.width ||
+        !begin(&kernel, node, own, candidates))
+        return;
+    BZ_DEFINE(kernel.source, {"ROWS", own.rows}, {"RESIDENT", best.resident}, {"Y_STEP", steps[1]},
+              {"X_STEP", steps[2]});
+    bz_cuda_write_position(kernel.source, "pixel_at", &node->in[0].layout, node->shape.dims[3]);
+    bz_end_kernel(&kernel, "depthwise_strips.cu", best.microseconds);
+}
+
+static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
+    static const share shares[] = {{8, 2}, {4, 4}, {4, 2}, {2, 7}, {2, 4}};
+    const bz_op_params *params = &node->params;
+    const int64_t across = node->shape.dims[2];
+    int64_t steps[4];
+    if (params->pad_mode == BZ_PAD_EDGE || params->skips_zero_weights ||
+        params->window.dilation[0] > 1 || params->window.stride[0] > params->window.size[0] ||
+        params->window.size[0] > 15 ||
+        !bz_layout_strides(&node->in[0].layout, node->in[0].shape, steps))
+        return;
+    for (const share *most = shares; most < shares + BZ_COUNT(shares); most++) {
+        const int pixels = (int)bz_ceil_div(across, bz_ceil_div(across, most->pixels));
+        offer_strip(node, gpu, (share){width_for(node, most->width), pixels}, steps, candidates);
+    }
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    static const int shares[][2] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
-    for (int i = 0; i < BZ_COUNT(shares) && bz_is_depthwise(node); i++)
-        if (shares[i][0] * node->params.window.size[1] <= 64)
-            offer_share(node, gpu, shares[i][0], shares[i][1], candidates);
+    if (!bz_is_depthwise(node)) return;
+    offer_rows(node, gpu, candidates);
+    offer_strips(node, gpu, candidates);
 }
 
 const bz_tactic bz_depthwise_conv = {&bz_op_conv, false, offer};

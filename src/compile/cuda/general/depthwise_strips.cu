@@ -1,0 +1,105 @@
+// A depthwise convolution over a large tensor. A thread keeps the weights of WIDTH channels in
+// registers, and walks down a strip of ROWS x PIXELS results. It reads each row of the input once,
+// a turn ahead of its use, and adds it to the OPEN rows of results whose windows hold it.
+constexpr int SPAN = (PIXELS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1;
+constexpr int OPEN = (KERNEL_H + STRIDE_H - 1) / STRIDE_H, TURNS = ROWS + OPEN - 1;
+constexpr uindex RUNS = CHANNELS / WIDTH, ACROSS = (OUT_W + PIXELS - 1) / PIXELS;
+constexpr uindex DOWN = (OUT_H + ROWS - 1) / ROWS, WORKERS = IMAGES * DOWN * ACROSS * RUNS;
+
+// The input's rows that one turn takes, with zeros for the padding.
+struct Lines {
+    Run<In0, WIDTH> pixels[STRIDE_H][SPAN];
+
+    __device__ void load(const In0 *image, index top, index left, bool is_needed) {
+        UNROLL
+        for (int r = 0; r < STRIDE_H; r++) {
+            const In0 *line = image + (top + r) * Y_STEP + left * X_STEP;
+            const bool is_inside = is_needed && (uindex)(top + r) < (uindex)IN_H;
+            UNROLL
+            for (int s = 0; s < SPAN; s++) {
+                pixels[r][s] = {};
+                if (is_inside && (uindex)(left + s) < (uindex)IN_W)
+                    load_run(pixels[r][s], line + s * X_STEP);
+            }
+        }
+    }
+};
+
+// to = from + the row of the input, convolved with one row of the weights.
+INLINE void add_line(float (&to)[PIXELS][WIDTH], const float (&from)[PIXELS][WIDTH],
+                     const float (&line)[SPAN][WIDTH], const float (&weights)[KERNEL_W][WIDTH]) {
+    UNROLL
+    for (int j = 0; j < KERNEL_W; j++) {
+        UNROLL
+        for (int i = 0; i < PIXELS * WIDTH; i++) {
+            const int p = i / WIDTH, c = i % WIDTH;
+            to[p][c] = fmaf(line[p * STRIDE_W + j * DILATION_W][c], weights[j][c],
+                            j ? to[p][c] : from[p][c]);
+        }
+    }
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
+                                                                       Hints hints) {
+    const uindex wanted = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
+    const uindex own = min(wanted, WORKERS - 1), strip = own / RUNS / ACROSS;
+    const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
+    const index first_y = strip % DOWN * ROWS, image = strip / DOWN;
+    const index top = first_y * STRIDE_H - PAD_H, left = first_x * STRIDE_W - PAD_W;
+    const In0 *input = buffers.in0 + pixel_at(image * (IN_H * IN_W), channel);
+    float weights[KERNEL_H][KERNEL_W][WIDTH], biases[PIXELS][WIDTH];
+    let_next_kernel_start();
+    if (threadIdx.x == 0) hints.prefetch();
+    UNROLL
+    for (int tap = 0; tap < KERNEL_H * KERNEL_W; tap++)
+        read1(buffers, tap, channel, weights[tap / KERNEL_W][tap % KERNEL_W]);
+    read2(buffers, 0, channel, biases[0]);
+    UNROLL
+    for (int i = WIDTH; i < PIXELS * WIDTH; i++)
+        biases[i / WIDTH][i % WIDTH] = biases[0][i % WIDTH];
+    wait_for_previous_kernel();
+
+    float sums[OPEN][PIXELS][WIDTH] = {}; // `age` is the row that began so many turns ago
+    Overflow<OVERFLOW_TEST> overflow;
+    Lines next;
+    next.load(input, top, left, true);
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn++) {
+        const index y = first_y + turn - (OPEN - 1);
+        const index first_row = (image * OUT_H + max(first_y, min(y, OUT_H - 1))) * OUT_W + first_x;
+        const auto is_in_row = [&](int p) { return OUT_W % PIXELS == 0 || first_x + p < OUT_W; };
+        const Lines lines = next;
+        next.load(input, top + (turn + 1) * STRIDE_H, left, turn + 1 < TURNS);
+        Fetched fetched[PIXELS];
+        UNROLL
+        for (int p = 0; p < PIXELS; p++)
+            fetch(buffers, first_row + (is_in_row(p) ? p : 0), channel, fetched[p]);
+
+        UNROLL
+        for (int r = 0; r < STRIDE_H; r++) {
+            float line[SPAN][WIDTH];
+            UNROLL
+            for (int i = 0; i < SPAN * WIDTH; i++) {
+                const float x = element_of(lines.pixels[r][i / WIDTH], i % WIDTH);
+                line[i / WIDTH][i % WIDTH] = RELU_INPUT ? larger(x, 0.f) : x;
+            }
+            UNROLL
+            for (int age = OPEN - 1; age >= 0; age--) {
+                // With tall windows, many of these rows belong to other strips.
+                const bool is_foreign = OPEN > 3 && (u32)(turn - age) >= ROWS;
+                if (age * STRIDE_H + r >= KERNEL_H || is_foreign) continue;
+                add_line(sums[age],
+                         r     ? sums[age]
+                         : age ? sums[age - 1]
+                               : biases,
+                         line, weights[age * STRIDE_H + r]);
+            }
+        }
+        if (turn < OPEN - 1) continue;
+        UNROLL
+        for (int p = 0; p < PIXELS; p++)
+            finish_if(wanted == own && y < OUT_H && is_in_row(p), buffers, first_row + p, channel,
+                      sums[OPEN - 1][p], fetched[p], overflow);
+    }
+    overflow.report(buffers.faults);
+}
