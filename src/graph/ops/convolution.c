@@ -69,11 +69,46 @@ static bz_view convolve_planes(bz_graph *g, bz_view x, bz_view w, bz_view bias,
     return bz_emit(g, &bz_op_conv, &params, in, 3);
 }
 
-// The sum of one 2-D convolution for each depth of the kernel.
+static bool is_pointwise(const bz_slide *slide) {
+    return slide->size == 1 && slide->stride == 1 && !slide->before && !slide->after;
+}
+
+// [B,C,D,H,W] as [B,C,D,H*W].
+static bz_view flatten_planes(bz_graph *g, bz_view x) {
+    const int64_t *size = x.shape.dims;
+    return bz_reshape(g, x, BZ_SHAPE(size[0], size[1], size[2], size[3] * size[4]));
+}
+
+// [B,C,D,H,W] as [B,depth*C,windows,H,W]: the planes under the window's depth, one after another.
+static bz_view stack_planes(bz_graph *g, bz_view x, const bz_slide *depth) {
+    const int64_t *size = x.shape.dims, plane = size[3] * size[4];
+    bz_walk walk = {0};
+    bz_loop(&walk, size[0], bz_axis_step(x.shape, 0));
+    bz_loop(&walk, depth->size, depth->dilation * plane);
+    bz_loop(&walk, size[1], bz_axis_step(x.shape, 1));
+    bz_loop(&walk, depth->out, depth->stride * plane);
+    bz_loop(&walk, plane, 1);
+    return bz_walk_view(g, x, &walk,
+                        BZ_SHAPE(size[0], depth->size * size[1], depth->out, size[3], size[4]));
+}
+
+// As a 2-D convolution where one will do. With groups, it is the sum of one for each depth of the
+// kernel, which keeps a depthwise convolution so.
 static bz_view convolve_volumes(bz_graph *g, bz_view x, bz_view w, bz_view bias,
                                 const bz_sliding *sliding, int64_t groups) {
     const bz_slide *depth = &sliding->axes[0];
+    if (is_pointwise(&sliding->axes[1]) && is_pointwise(&sliding->axes[2])) {
+        const int64_t pixels = bz_axis_step(x.shape, 2);
+        const bz_sliding flat = {
+            2, {*depth, {1, 1, 1, .in = pixels, .out = pixels}}, sliding->has_gaps};
+        return convolve_planes(g, flatten_planes(g, x), flatten_planes(g, w), bias, &flat, groups);
+    }
     x = bz_pad_axis(g, x, 2, depth->before, depth->after, 0);
+    if (groups == 1) {
+        const bz_slide whole = {depth->size, 1, 1, .out = 1};
+        return convolve_planes(g, stack_planes(g, x, depth), stack_planes(g, w, &whole), bias,
+                               sliding, 1);
+    }
     bz_view sum = {0};
     for (int64_t tap = 0; tap < depth->size; tap++) {
         const bz_view planes = bz_slice(g, x, 2, tap * depth->dilation, depth->out, depth->stride);
