@@ -42,11 +42,21 @@ static bz_view per_channel(bz_lowering *op, int input) {
     return bz_along_axis(op->graph, op->in[input], 1, x.rank);
 }
 
+// A Norm's result lies row after row. Until the passes drop it, this copy makes the ops that follow
+// keep to the picture's own order.
+static bz_view in_order_of(bz_graph *g, bz_view picture, bz_view normed) {
+    if (g->is_for_export || g->in_double || bz_is_constant(picture) || bz_is_dense(picture))
+        return normed;
+    bz_expr copy = {0};
+    copy.outputs[0] = bz_expr_leaf(&copy, BZ_OPERAND, true, 1);
+    return bz_map(g, &copy, (bz_view[]){picture, normed}, 2, BRAZEN_F32);
+}
+
 static bz_view instance_norm(bz_lowering *op) {
     const bz_view x = op->in[0], scale = per_channel(op, 1), bias = per_channel(op, 2);
     BZ_STOP_IF_FAILED(op);
     const bz_view y = bz_norm(op->graph, x, bz_axes_from(2, x.shape.rank), true, epsilon_of(op));
-    return bz_scale_and_shift(op->graph, y, scale, bias);
+    return bz_scale_and_shift(op->graph, in_order_of(op->graph, x, y), scale, bias);
 }
 
 static bz_view group_norm(bz_lowering *op) {
@@ -64,7 +74,7 @@ static bz_view group_norm(bz_lowering *op) {
     BZ_STOP_IF_FAILED(op);
     const bz_view y =
         bz_norm(g, bz_reshape(g, x, grouped), bz_axes_from(2, grouped.rank), true, epsilon_of(op));
-    return bz_scale_and_shift(g, bz_reshape(g, y, x.shape), scale, bias);
+    return bz_scale_and_shift(g, in_order_of(g, x, bz_reshape(g, y, x.shape)), scale, bias);
 }
 
 enum { SCALE, BIAS, MEAN, VARIANCE, STATISTICS };

@@ -7,7 +7,7 @@ bool bz_find_channel_groups(const bz_node *node, const bz_target *target, bz_cha
     const int64_t row_count = node->shape.dims[0], columns = node->shape.dims[1];
     bz_layout rows, within;
     if (!bz_layout_split(&node->in[0].layout, columns, &rows, &within) || rows.digits == 0 ||
-        within.digits == 0 || within.digits > 2)
+        within.digits == 0)
         return false;
     const int64_t groups = rows.sizes[rows.digits - 1], size = rows.strides[rows.digits - 1];
     if (size < 1 || size >= columns || columns % size || groups > BZ_MAX_CHANNEL_GROUPS)
@@ -15,6 +15,7 @@ bool bz_find_channel_groups(const bz_node *node, const bz_target *target, bz_cha
     const int64_t images = row_count / groups, pixels = columns / size;
     // A row counts either its pixels or its channels fastest.
     const bool by_channel = within.strides[within.digits - 1] == 1;
+    if (size > 1 && !by_channel && within.strides[0] != 1) return false;
     out->shape = BZ_SHAPE(images, pixels, groups * size);
     out->groups = (int)groups;
     out->order = bz_layout_strided(
