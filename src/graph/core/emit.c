@@ -2,6 +2,7 @@
 #include "graph/core/internal.h"
 
 #define LARGE_TABLE_ELEMENTS (1 << 18)
+#define MOST_FOLDED_FLOPS 1e8
 
 static bool all_constant(const bz_view *in, int count) {
     for (int i = 0; i < count; i++)
@@ -35,16 +36,7 @@ static bool touches_floats(const bz_node *node) {
     return node->main_count && bz_holds_floats(node->in[0]);
 }
 
-bz_view bz_add_or_fold(bz_graph *graph, const bz_node *prototype, brazen_dtype dtype) {
-    if (dtype == BRAZEN_F32) dtype = bz_float_type(graph);
-    if (!bz_graph_check_shape(graph, prototype->shape)) return (bz_view){0};
-    const int64_t elements = bz_elements(prototype->shape);
-    if (elements == 0) return bz_empty_constant(graph, dtype, prototype->shape);
-    const bool is_kept = graph->keeps_resized_tables && prototype->op == &bz_op_resize &&
-                         elements > LARGE_TABLE_ELEMENTS && dtype == BRAZEN_F32;
-    if (all_constant(prototype->in, prototype->in_count) && !is_kept)
-        return fold(graph, *prototype, dtype);
-
+static bz_view add_node(bz_graph *graph, const bz_node *prototype, brazen_dtype dtype) {
     bz_node *node = bz_new_node(graph, prototype->op);
     if (!node) return (bz_view){0};
     node->params = prototype->params;
@@ -53,9 +45,37 @@ bz_view bz_add_or_fold(bz_graph *graph, const bz_node *prototype, brazen_dtype d
     node->main_count = prototype->main_count;
     node->epilogue = prototype->epilogue;
     for (int i = 0; i < prototype->in_count; i++) bz_set_operand(graph, node, i, prototype->in[i]);
-    const bz_view result = bz_dense_view(bz_new_value(graph, dtype, elements), prototype->shape);
+    const bz_view result =
+        bz_dense_view(bz_new_value(graph, dtype, bz_elements(node->shape)), node->shape);
     bz_set_output(graph, node, 0, result, prototype->epilogue.outputs[0]);
     return graph->status == BRAZEN_OK ? result : (bz_view){0};
+}
+
+// A network's layer that happens to start from constants, as where optical flow starts from zero,
+// is quicker to run than to interpret. Kernels expect its input to be computed.
+static bz_view add_layer_of_constants(bz_graph *graph, const bz_node *layer, brazen_dtype dtype) {
+    bz_view x = layer->in[0];
+    bz_node copy = {.op = &bz_op_map, .shape = x.shape, .in = &x, .in_count = 1};
+    copy.epilogue.outputs[0] = bz_expr_leaf(&copy.epilogue, BZ_OPERAND, true, 0);
+    bz_view in[] = {add_node(graph, &copy, BRAZEN_F32), layer->in[1], layer->in[2]};
+    bz_node computed = *layer;
+    computed.in = in;
+    return in[0].value ? add_node(graph, &computed, dtype) : in[0];
+}
+
+bz_view bz_add_or_fold(bz_graph *graph, const bz_node *prototype, brazen_dtype dtype) {
+    if (dtype == BRAZEN_F32) dtype = bz_float_type(graph);
+    if (!bz_graph_check_shape(graph, prototype->shape)) return (bz_view){0};
+    const int64_t elements = bz_elements(prototype->shape);
+    if (elements == 0) return bz_empty_constant(graph, dtype, prototype->shape);
+    const bool is_kept = graph->keeps_resized_tables && prototype->op == &bz_op_resize &&
+                         elements > LARGE_TABLE_ELEMENTS && dtype == BRAZEN_F32;
+    if (!all_constant(prototype->in, prototype->in_count) || is_kept)
+        return add_node(graph, prototype, dtype);
+    const bool is_layer = prototype->op->factors == 1 && prototype->in_count == 3;
+    if (is_layer && dtype == BRAZEN_F32 && bz_node_flops(prototype) > MOST_FOLDED_FLOPS)
+        return add_layer_of_constants(graph, prototype, dtype);
+    return fold(graph, *prototype, dtype);
 }
 
 bz_view bz_emit(bz_graph *graph, const bz_op *op, const bz_op_params *params, const bz_view *in,
