@@ -6,6 +6,7 @@
 #include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/tensor_cores.h"
+#include "compile/cuda/widen_channels.h"
 
 static int piece_of(bz_view view) { return bz_piece_elements(view.value->dtype); }
 
@@ -58,8 +59,10 @@ static bz_op_params take_padding(bz_op_params *conv) {
 
 static bool is_stem(const bz_node *node) {
     const bz_window *window = &node->params.window;
-    return node->op == &bz_op_conv && node->in[0].shape.dims[3] <= 4 && window->dilation[0] == 1 &&
-           window->dilation[1] == 1 && window->stride[0] <= 4 && window->stride[1] <= 8;
+    const int64_t channels = node->in[0].shape.dims[3];
+    return node->op == &bz_op_conv && (channels <= 4 || (channels < 16 && channels % 8)) &&
+           window->dilation[0] == 1 && window->dilation[1] == 1 && window->stride[0] <= 4 &&
+           window->stride[1] <= 8;
 }
 
 // An image with a few channels would leave tensor cores nearly empty. Stored with each group of
@@ -183,6 +186,7 @@ static const struct {
                  {&bz_op_attention, prepare_attention}};
 
 brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err) {
+    bz_widen_channels(graph);
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         graph->cursor = node;
         for (int i = 0; i < BZ_COUNT(preparers); i++)

@@ -1,0 +1,170 @@
+// A spare channel is made and read with weights of zero, and holds one small number throughout.
+#include "compile/cuda/widen_channels.h"
+
+#include "compile/cuda/general/general.h"
+#include "compile/cuda/tensor_cores.h"
+#include "passes/tools/weights.h"
+
+#include <math.h>
+
+enum { MULTIPLE = 8 };
+
+typedef struct {
+    int64_t channels; // if the value could have spare ones; else 0
+    double spare;
+    bool is_wanted;
+    bz_value *old, *wide;
+} value_facts;
+
+static bool is_in_rows(bz_view view, int64_t channels) {
+    bz_layout rows;
+    return view.value->elements % channels == 0 && bz_holds_floats(view) &&
+           bz_whole_rows(&view.layout, channels, &rows);
+}
+
+static bool can_widen(const value_facts *facts, bz_view view, int64_t channels) {
+    return (bz_is_constant(view) || facts[view.value->id].channels == channels) &&
+           is_in_rows(view, channels);
+}
+
+static bool mixes_channels(const bz_node *node) {
+    return bz_has_weights(node) && node->params.groups <= 1 && !bz_multiplies_levels(node);
+}
+
+static bool keeps_channels_apart(const bz_node *node) {
+    return (bz_is_depthwise(node) && !mixes_channels(node) && !bz_multiplies_levels(node)) ||
+           node->op == &bz_op_pool || node->op == &bz_op_resize;
+}
+
+// Of the result, or 0 if the op cannot make spare ones.
+static int64_t channels_of(const value_facts *facts, const bz_node *node) {
+    const int64_t last = node->shape.rank ? bz_channels(node->shape) : 0;
+    if (mixes_channels(node)) return last;
+    if (keeps_channels_apart(node)) {
+        const bz_view x = node->in[0];
+        return can_widen(facts, x, last) && facts[x.value->id].spare == 0 ? last : 0;
+    }
+    for (int i = 0; node->op == &bz_op_map && i < node->in_count; i++)
+        if (!bz_is_constant(node->in[i])) return facts[node->in[i].value->id].channels;
+    return 0;
+}
+
+static bz_layout without_spares(int64_t elements, int64_t channels) {
+    return bz_layout_strided(2, (int64_t[]){elements / channels, channels},
+                             (int64_t[]){bz_round_up(channels, MULTIPLE), 1}, 0);
+}
+
+static void study_node(const bz_graph *graph, const bz_node *node, value_facts *facts) {
+    const int64_t channels = channels_of(facts, node);
+    if (channels % MULTIPLE == 0 || node->params.in_double) return;
+    bz_scalar_value operands[BZ_MAX_TERMS], terms[BZ_MAX_TERMS];
+    for (int i = node->main_count; i < node->in_count; i++) {
+        if (!can_widen(facts, node->in[i], channels)) return;
+        operands[i - node->main_count].number = facts[node->in[i].value->id].spare;
+    }
+    if (bz_uses_function(&node->epilogue, BZ_INDEX) || bz_uses_function(&node->epilogue, BZ_GUARD))
+        return;
+    bz_expr_evaluate(&node->epilogue, (bz_scalar_value){.number = 0}, operands, 0, terms);
+    for (int i = 0; i < node->out_count; i++) {
+        const bz_value *value = node->out[i].value;
+        if (!is_in_rows(node->out[i], channels) || bz_holds_levels(node->out[i]) ||
+            bz_is_output(graph, value) || !(fabs(terms[node->epilogue.outputs[i]].number) <= 1))
+            return;
+        const bz_layout narrow = without_spares(value->elements, channels);
+        if (!bz_can_redirect(graph, value, &narrow)) return;
+    }
+    for (int i = 0; i < node->out_count; i++)
+        facts[node->out[i].value->id] =
+            (value_facts){channels, terms[node->epilogue.outputs[i]].number};
+}
+
+static bool wants_wide_input(const value_facts *facts, const bz_node *node) {
+    return mixes_channels(node) && bz_suits_tensor_cores(node) && !node->params.normalize_input &&
+           can_widen(facts, node->in[0], bz_channels(node->in[0].shape));
+}
+
+static bool is_wanted(const value_facts *facts, const bz_node *node) {
+    bool wanted = false;
+    for (int i = 0; i < node->out_count; i++) wanted |= facts[node->out[i].value->id].is_wanted;
+    return wanted;
+}
+
+static bz_view add_zeros(bz_graph *graph, bz_view constant, int axis) {
+    brazen_shape shape = constant.shape;
+    shape.dims[axis] = bz_round_up(shape.dims[axis], MULTIPLE) - shape.dims[axis];
+    const bz_view parts[] = {constant, bz_broadcast(graph, bz_float_constant(graph, 0), shape)};
+    return bz_concat(graph, parts, 2, axis);
+}
+
+static brazen_shape with_spares(brazen_shape shape, int64_t channels) {
+    if (bz_channels(shape) != channels) shape = BZ_SHAPE(bz_elements(shape) / channels, channels);
+    shape.dims[shape.rank - 1] = bz_round_up(channels, MULTIPLE);
+    return shape;
+}
+
+static bz_view widen_view(bz_graph *graph, const value_facts *facts, bz_view view, int64_t channels,
+                          brazen_shape shape) {
+    bz_layout rows;
+    bz_whole_rows(&view.layout, channels, &rows);
+    const bz_layout layout = bz_elements_of_rows(&rows, bz_channels(shape));
+    if (!bz_is_constant(view)) return (bz_view){facts[view.value->id].wide, shape, layout};
+    const int64_t elements = view.value->elements;
+    const bz_view table = {view.value, BZ_SHAPE(elements / channels, channels),
+                           bz_layout_dense(elements)};
+    return bz_restride(graph, add_zeros(graph, table, 1), shape, &layout);
+}
+
+static void widen_input(bz_graph *graph, const value_facts *facts, bz_node *node) {
+    const bz_view x = node->in[0];
+    const int64_t channels = bz_channels(x.shape);
+    bz_set_operand(graph, node, 0,
+                   widen_view(graph, facts, x, channels, with_spares(x.shape, channels)));
+    if (mixes_channels(node))
+        bz_set_operand(graph, node, 1, add_zeros(graph, node->in[1], x.shape.rank - 1));
+}
+
+static void widen_result(bz_graph *graph, value_facts *facts, bz_node *node) {
+    const int64_t channels = facts[node->out[0].value->id].channels;
+    if (keeps_channels_apart(node)) widen_input(graph, facts, node);
+    node->shape = with_spares(node->shape, channels);
+    if (node->params.groups > 1) node->params.groups = (int)bz_channels(node->shape);
+    for (int i = 1; bz_has_weights(node) && i < 3; i++)
+        bz_set_operand(graph, node, i, add_zeros(graph, node->in[i], 0));
+    for (int i = node->main_count; i < node->in_count; i++)
+        bz_set_operand(graph, node, i,
+                       widen_view(graph, facts, node->in[i], channels, node->shape));
+    for (int i = 0; i < node->out_count; i++) {
+        value_facts *own = &facts[node->out[i].value->id];
+        own->old = node->out[i].value;
+        own->wide = bz_new_value(graph, own->old->dtype, bz_elements(node->shape));
+        bz_set_output(graph, node, i, widen_view(graph, facts, node->out[i], channels, node->shape),
+                      node->epilogue.outputs[i]);
+    }
+}
+
+void bz_widen_channels(bz_graph *graph) {
+    const int count = graph->value_count;
+    value_facts *facts = BZ_NEW(&graph->arena, value_facts, count + 1);
+    if (!facts) {
+        bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
+        return;
+    }
+    for (const bz_node *node = graph->first; node; node = node->next)
+        study_node(graph, node, facts);
+    for (const bz_node *node = graph->last; node; node = node->previous) {
+        if (wants_wide_input(facts, node)) facts[node->in[0].value->id].is_wanted = true;
+        const int first = keeps_channels_apart(node) ? 0 : node->main_count;
+        for (int i = first; is_wanted(facts, node) && i < node->in_count; i++)
+            facts[node->in[i].value->id].is_wanted = true;
+    }
+    for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
+        if (wants_wide_input(facts, node)) widen_input(graph, facts, node);
+        if (is_wanted(facts, node)) widen_result(graph, facts, node);
+    }
+    for (const value_facts *own = facts; own < facts + count; own++)
+        if (own->wide)
+            bz_replace_value(graph, own->old,
+                             (bz_view){own->wide, BZ_SHAPE(own->old->elements),
+                                       without_spares(own->old->elements, own->channels)});
+    bz_remove_dead(graph);
+}
