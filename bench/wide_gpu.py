@@ -43,8 +43,8 @@ def read_cases(word: str) -> list[Case]:
 def time_brazen(build: Path, source: Path, case: Case, gpu_lock: Lock) -> Row:
     """From an empty cache."""
     shapes = MODELS[case.name].shapes(case.batch)
-    flags = ["--strip", "--io-type", "fp16", "--shapes"]
-    flags.append(",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()))
+    sizes = ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
+    flags = ["--strip", "--io-type", "fp16", *(["--shapes", sizes] if case.route == "onnx" else [])]
     with tempfile.TemporaryDirectory() as folder, gpu_lock:
 
         def call(*words: object) -> bytes:

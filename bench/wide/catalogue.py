@@ -43,7 +43,7 @@ MODELS = {
     "siglip": Model("SigLIP SO400M", "timm:vit_so400m_patch14_siglip_224", photo(224), 32, "torch"),
     "aim": Model("AIMv2-L", "timm:aimv2_large_patch14_224", photo(224), 32, "torch"),
     "eva": Model("EVA-02-B", "timm:eva02_base_patch14_224", photo(224), 64, "torch"),
-    "dinov3": Model("DINOv3-S", "timm:vit_small_patch16_dinov3", photo(256), 64, "onnx"),
+    "dinov3": Model("DINOv3-S", "timm:vit_small_patch16_dinov3", photo(256), 64, "torch"),
     # Windows
     "swin": Model("Swin-T", "timm:swin_tiny_patch4_window7_224", photo(224), 64, "onnx"),
     "swin2": Model("SwinV2-T", "torchvision:swin_v2_t", photo(256), 64, "torch"),

@@ -50,7 +50,7 @@ def from_transformers(name: str) -> nn.Module:
         config = library.SegformerConfig(num_labels=150)
         module, fields = library.SegformerForSemanticSegmentation(config), ["logits"]
     elif name == "upernet":
-        backbone = library.ConvNextConfig(out_features=stages)
+        backbone = library.ConvNextConfig(hidden_sizes=[96, 192, 384, 768], out_features=stages)
         config = library.UperNetConfig(
             backbone_config=backbone, num_labels=19, use_auxiliary_head=False
         )

@@ -101,9 +101,11 @@ static double cost_on_sum(const bz_graph *graph, const bz_node *linear, bz_view 
                           const bz_pass_options *options) {
     bz_view branches[2];
     if (depth == 0 || !split_sum(graph, x, options, branches)) return INFINITY;
+    const int64_t addend =
+        bz_min(bz_count_positions(&branches[0].layout), bz_count_positions(&branches[1].layout));
     return cost_on_branch(graph, linear, branches[0], depth - 1, options) +
            cost_on_branch(graph, linear, branches[1], depth - 1, options) +
-           bz_traffic_cost(options, bz_elements(linear->shape) - bz_count_positions(&x.layout));
+           bz_traffic_cost(options, bz_elements(linear->shape) - addend);
 }
 
 // The least that applying the Linear to x adds to the graph's cost. It may be negative.

@@ -3,14 +3,16 @@
 
 #define MAX_SIBLINGS 16
 
-// Whether the Map will still have a node of its own size to be fused into.
-static bool has_other_host(const bz_node *map, const bz_node *sibling) {
-    for (int i = 0; i < map->in_count; i++) {
-        const bz_value *value = map->in[i].value;
-        const bz_node *host = value->producer;
-        if (host && bz_has_weights(host) && host->in[0].value != sibling->in[0].value &&
-            value->uses == 1 && value->elements == bz_elements(map->shape))
-            return true;
+// Whether the reader takes only a part of the value, or if that is also read with
+// its columns swapped, as by rotary positions. It then stays a node of its own in any case.
+static bool reads_across(const bz_graph *graph, bz_use use) {
+    const bz_view x = use.node->in[use.operand];
+    if (use.node->op != &bz_op_map && use.node->op != &bz_op_concat) return false;
+    if (bz_elements(x.shape) < x.value->elements) return true;
+    for (bz_use other = bz_first_use(graph, x.value); other.node; bz_next_use(&other)) {
+        const bz_layout *layout = &other.node->in[other.operand].layout;
+        for (int digit = 0; other.node->op == &bz_op_map && digit < layout->digits; digit++)
+            if (layout->strides[digit] < 0) return true;
     }
     return false;
 }
@@ -22,7 +24,7 @@ static bool readers_accept_a_slice(const bz_graph *graph, const bz_node *node, b
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
         const bz_op *op = use.node->op;
         if (op != &bz_op_attention && op != &bz_op_matmul && !(op == &bz_op_conv && are_equal) &&
-            !(op == &bz_op_map && has_other_host(use.node, node)))
+            !(op == &bz_op_map && bz_has_other_host(use.node, node)) && !reads_across(graph, use))
             return false;
     }
     return !bz_is_output(graph, value);

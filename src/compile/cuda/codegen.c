@@ -126,18 +126,37 @@ typedef struct {
     int run, runs;
     bool evenly_spaced; // then one position and `stride` give them all
     int64_t stride;
+    bool swaps_pairs; // element i of a run lies at i ^ 1
 } access;
+
+// The view with its pairs put back in order, if they are swapped, as by rotary positions, and that
+// gives wider accesses.
+static bool unswap_pairs(bz_view *view, int width) {
+    bz_layout layout = view->layout;
+    const int last = layout.digits - 1;
+    if (last < 0 || layout.sizes[last] != 2 || layout.strides[last] != -1) return false;
+    layout.strides[last] = 1;
+    const bz_view ordered = {
+        view->value, view->shape,
+        bz_layout_strided(last + 1, layout.sizes, layout.strides, layout.offset - 1)};
+    if (bz_cuda_run_length(&ordered, width) < 2) return false;
+    *view = ordered;
+    return true;
+}
 
 // `buffer` counts the operands, then the outputs.
 static access write_access(FILE *source, const char *purpose, const bz_node *node, int buffer,
                            int64_t columns, int width) {
     const bool is_operand = buffer < node->in_count;
     const int number = is_operand ? buffer : buffer - node->in_count;
-    const bz_view *view = is_operand ? &node->in[number] : &node->out[number];
+    bz_view own = is_operand ? node->in[number] : node->out[number];
+    const bool swaps_pairs = is_operand && buffer >= node->main_count && unswap_pairs(&own, width);
+    const bz_view *view = &own;
     const int last = view->layout.digits - 1;
     access a = {.run = bz_cuda_run_length(view, width),
                 .evenly_spaced = last < 0 || view->layout.sizes[last] % width == 0,
-                .stride = last < 0 ? 0 : view->layout.strides[last]};
+                .stride = last < 0 ? 0 : view->layout.strides[last],
+                .swaps_pairs = swaps_pairs};
     a.runs = width / a.run;
     snprintf(a.buffer, sizeof a.buffer, "%s%d", is_operand ? "in" : "out", number);
     snprintf(a.position, sizeof a.position, "%s_at%d", purpose, number);
@@ -313,13 +332,15 @@ static void write_literal(FILE *source, const bz_expr *expr, int t, int first_sc
 
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
     fprintf(source,
-            "INLINE float %s(const Buffers &buffers, float result) {\n"
+            "INLINE float %s(const Buffers &buffers, float result, const float *operands = 0) {\n"
             "    const bool exists = true;\n    bool is_out_of_range = false;\n",
             name);
     for (int t = 0; t <= expr->outputs[0]; t++) {
         const bz_term *term = &expr->terms[t];
         fprintf(source, "    %s t%d", number_name(term->is_float), t);
         if (term->function == BZ_RESULT) fputs(" = result;\n", source);
+        else if (term->function == BZ_OPERAND)
+            fprintf(source, " = operands[%d];\n", (int)term->integer);
         else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar, false);
         else write_call(source, expr, t, true);
     }
@@ -339,8 +360,9 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
         fprintf(source, " = (uindex)(row * %" PRId64 " + column + i);\n", columns);
         break;
     case BZ_OPERAND:
-        fprintf(source, " = %s(fetched.%s[i / %d], i %% %d);\n",
-                term->is_float ? "float_in" : "element_of", a->buffer, a->run, a->run);
+        fprintf(source, " = %s(fetched.%s[i / %d], i %% %d%s);\n",
+                term->is_float ? "float_in" : "element_of", a->buffer, a->run, a->run,
+                a->swaps_pairs ? " ^ 1" : "");
         break;
     case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0, node->params.in_double); break;
     default: write_call(source, &node->epilogue, t, facts->exact[t]);

@@ -39,7 +39,7 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
 // rounding.
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width);
 
-//     INLINE float <name>(const Buffers &, float result); // for a program with no operands
+//     INLINE float <name>(const Buffers &, float result, const float *operands = 0);
 // Its scalars start at `first_scalar`. Returns where the next program's do.
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar);
 

@@ -255,6 +255,17 @@ bool bz_survives_rounding(const bz_matrix *matrix, brazen_dtype dtype) {
     return largest <= limit && (largest >= full_accuracy || largest == 0);
 }
 
+bool bz_has_other_host(const bz_node *map, const bz_node *read) {
+    for (int i = 0; i < map->in_count; i++) {
+        const bz_value *value = map->in[i].value;
+        const bz_node *host = value->producer;
+        if (host && bz_has_weights(host) && host->in[0].value != read->in[0].value &&
+            value->uses == 1 && value->elements == bz_elements(map->shape))
+            return true;
+    }
+    return false;
+}
+
 bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w, bz_view bias) {
     const bz_view result = bz_emit(graph, node->op, &node->params, (bz_view[]){x, w, bias}, 3);
     bz_inherit_modules(graph, result, node);

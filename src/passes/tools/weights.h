@@ -35,6 +35,9 @@ static inline bool bz_has_weights(const bz_node *node) {
 }
 static inline int64_t bz_channels(brazen_shape shape) { return shape.dims[shape.rank - 1]; }
 bz_view bz_emit_like(bz_graph *graph, const bz_node *node, bz_view x, bz_view w, bz_view bias);
+// Whether a Map that reads one product has a product of another input, and of its own size, to
+// join.
+bool bz_has_other_host(const bz_node *map, const bz_node *read);
 // Like bz_emit of a Linear, but quick on a large constant x. `bias` may be the null view.
 bz_view bz_emit_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias);
 // The rows of a Linear's input, or the pixels of a Conv's: the given ones, in the given shape.
