@@ -1,0 +1,49 @@
+// Spare channels in the place of padded copies, held against the graph as it was.
+#include "compile/cuda/tactic.h"
+#include "support/test.h"
+#include "support/test_graph.h"
+
+static void expect_pads(const char *text, int expected) {
+    brazen_graph *source = test_parse("x = input f32[2,8,6,5]\n w = random f32[13,8,1,1]\n"
+                                      "b = random f32[13]\n h = Conv(x, w, b)\n"
+                                      "last = random f32[8,13,1,1]\n%s\n output y",
+                                      text);
+    bz_graph *reference = test_specialize(source), *graph = test_specialize(source);
+    const bz_target gpu = bz_cuda_target(90);
+    EXPECT_OK(bz_optimize(graph, &(bz_pass_options){.precision = BRAZEN_F16, .target = &gpu}, err));
+    EXPECT_OK(bz_cuda_prepare(graph, &gpu, err));
+    int pads = 0;
+    for (const bz_node *node = graph->first; node; node = node->next)
+        pads += node->op == &bz_op_pad;
+    const double error = test_graph_error(graph, reference);
+    bz_graph_destroy(graph);
+    bz_graph_destroy(reference);
+    brazen_graph_destroy(source);
+    assert_true(error < 2e-3);
+    assert_int_equal(pads, expected);
+}
+
+TEST(spare_channels_pass_through_nodes_that_keep_channels_apart) {
+    expect_pads("d = random f32[13,1,3,3]\n r = Relu(h)\n"
+                "c = Add(Conv(r, d, b, pads=[1,1,1,1], group=13), r)\n"
+                "y = Conv(MaxPool(Mul(c, Sigmoid(c)), kernel_shape=[2,2]), last)",
+                0);
+}
+
+TEST(other_readers_see_only_the_true_channels) {
+    expect_pads("s = Sigmoid(h)\n y = Mul(Conv(s, last), ReduceSum(s, [1]))", 0);
+}
+
+TEST(a_spare_channel_that_would_not_be_finite_is_copied_instead) {
+    expect_pads("y = Conv(Div(h, Tanh(h)), last)", 1);
+    expect_pads("y = Conv(Softmax(h, axis=1), last)", 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(spare_channels_pass_through_nodes_that_keep_channels_apart),
+        cmocka_unit_test(other_readers_see_only_the_true_channels),
+        cmocka_unit_test(a_spare_channel_that_would_not_be_finite_is_copied_instead),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
