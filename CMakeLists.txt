@@ -32,8 +32,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson>=2.13 libxxhash>=0.8 zlib>=1.2.11
-                  cminpack>=1.3)
+pkg_check_modules(runtime_needs REQUIRED IMPORTED_TARGET jansson>=2.13 libxxhash>=0.8 zlib>=1.2.11)
 
 # Every C file in a part's folders belongs to it. A file's suffix may name an instruction set.
 function(list_sources result)

@@ -40,7 +40,8 @@ typedef struct {
     double fov_x;      // geometry: the horizontal field of view in degrees, where it is known
     int64_t batch;     // photos in one run of brazen_predict_many; 0 suits the device
     const double *score, *iou; // boxes: the least score kept, and the overlap that suppresses
-    void *reserved[5];
+    const char *results;       // the only ones to make, such as "depth, mask"; NULL is all
+    void *reserved[4];
 } brazen_predictor_options;
 
 // Borrows `context`, chooses its plans, and sends notes to its reporter. `options` may be NULL.
@@ -82,8 +83,8 @@ BRAZEN_API const brazen_tensor *brazen_predictor_find(const brazen_predictor *pr
 
 // ---- Many photos ----
 
-// One photo's results, in host memory. Any thread may read and destroy it, also once its predictor
-// is gone.
+// One photo's results, in host memory unless they were kept on the device. Any thread may read and
+// destroy it, also once its predictor is gone.
 typedef struct brazen_prediction brazen_prediction;
 
 // How many photos to give brazen_predict_many at a time.
@@ -110,6 +111,56 @@ BRAZEN_API const char *brazen_prediction_label(const brazen_prediction *predicti
 // may call these two. Free it before the predictor is destroyed; NULL does nothing.
 BRAZEN_API void *brazen_predictor_allocate(const brazen_predictor *predictor, size_t bytes);
 BRAZEN_API void brazen_predictor_free(const brazen_predictor *predictor, void *memory);
+
+// ---- Frames as cameras and decoders give them ----
+
+// Each has 8 bits a sample. Alpha is ignored.
+typedef enum { BRAZEN_RGB = 0, BRAZEN_BGR, BRAZEN_RGBA, BRAZEN_BGRA, BRAZEN_NV12 } brazen_format;
+typedef enum { BRAZEN_BT601 = 0, BRAZEN_BT709, BRAZEN_BT2020 } brazen_yuv_matrix;
+
+typedef struct {
+    const void *data; // the top row; of NV12, its luma
+    int width, height;
+    brazen_format format;
+    brazen_memory memory;
+    int64_t pitch; // bytes from one row to the next; 0 where there is no gap
+
+    // NV12 has a pair U, V for each 2x2 pixels. By default those rows follow the luma's, at its
+    // pitch, and the levels are BT.601's from 16 to 235, as OpenCV and FFmpeg assume.
+    const void *chroma;
+    int64_t chroma_pitch;
+    brazen_yuv_matrix matrix;
+    bool full_range; // from 0 to 255
+    void *reserved[4];
+} brazen_frame;
+
+typedef struct {
+    void *stream; // the CUstream that the work goes into; NULL is the default stream
+    // Leaves the results on the context's device, and on a GPU only queues the work. Since their
+    // sizes cannot then depend on data, "boxes", "scores", "classes" and "keypoints" have a row for
+    // as many boxes as the recipe may keep, and "count" (i32 []) says how many are not just zeros.
+    // Segments lack "classes" and "shares". Only a detector's "masks" make the call wait.
+    bool keep_on_device;
+    // Gives dense memory on that device for each result that is kept there, or NULL for want of it.
+    // Without this function, results are in memory that holds until the next prediction.
+    void *(*allocate)(void *user, const brazen_tensor *result);
+    void *user;
+    void *reserved[6];
+} brazen_predict_options;
+
+// brazen_predict_many, for frames of any format. `options` may be NULL.
+//
+// Frames on the host may change on return, and those on the GPU once the stream has passed the
+// work. Queued work is not repeated in FP32 after an overflow: see brazen_predictor_status.
+// A CUDA graph that captures it may be launched for as long as the predictor lives.
+BRAZEN_API brazen_status brazen_predict_frames(brazen_predictor *predictor,
+                                               const brazen_frame *frames, int count,
+                                               const brazen_predict_options *options,
+                                               brazen_prediction **out, brazen_error *err);
+// Waits for the queued predictions, and gives the first error that one would have had if it had
+// been waited for. Otherwise the first prediction that follows its end gives that, and runs
+// nothing.
+BRAZEN_API brazen_status brazen_predictor_status(brazen_predictor *predictor, brazen_error *err);
 
 // ---- Classes ----
 

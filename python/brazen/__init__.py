@@ -7,6 +7,7 @@ from . import _native
 from ._arrays import Outputs
 from ._engine import Engine, Port, build, load, load_plugin
 from ._errors import Error, InputError, MismatchError, UnsupportedError
+from ._frames import NV12
 from ._predictor import Predictions
 from ._results import Boxes, Class, Classes, Segments
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = _native.version
 __all__ = [
+    "NV12",
     "Benchmark",
     "Boxes",
     "Class",

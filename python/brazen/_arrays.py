@@ -104,7 +104,8 @@ def describe(name: str, array: Any, device: str, written: bool = False) -> tuple
             raise InputError(f"'{name}' is on the device {array.device}; move it to {device}")
         address, memory = dense.data_ptr(), CUDA if array.is_cuda else HOST
     elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
-        return _describe_dlpack(name, array, device, written)
+        capsule = _share(name, array, device)
+        return _native.read_dlpack(name, capsule, written, False)[0], capsule
     else:
         if written and not (isinstance(array, np.ndarray) and array.flags.writeable):
             raise InputError(f"the array for '{name}' cannot be written")
@@ -124,7 +125,7 @@ def _check_gpu(name: str, ordinal: int, device: str) -> None:
         raise InputError(f"'{name}' is on cuda:{ordinal}, but the engine runs on {device}")
 
 
-def _describe_dlpack(name: str, array: Any, device: str, written: bool) -> tuple[Tensor, object]:
+def _share(name: str, array: Any, device: str) -> object:
     kind, ordinal = array.__dlpack_device__()
     on_stream = {}
     if kind not in _DLPACK_HOST:
@@ -137,7 +138,14 @@ def _describe_dlpack(name: str, array: Any, device: str, written: bool) -> tuple
             capsule = array.__dlpack__(**on_stream)
     except BufferError as error:
         raise InputError(f"'{name}' cannot be shared through DLPack: {error}") from error
-    return _native.read_dlpack(name, capsule, written), capsule
+    return capsule
+
+
+def share_rows(name: str, array: Any, device: str) -> tuple[Tensor, tuple[int, ...], object]:
+    """A DLPack array that need not be dense, its strides, and the object that owns its memory."""
+    capsule = _share(name, array, device)
+    tensor, strides = _native.read_dlpack(name, capsule, False, True)
+    return tensor, strides[2], capsule
 
 
 def numpy_type(tensor: Tensor) -> np.dtype[Any]:

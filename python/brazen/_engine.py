@@ -27,8 +27,9 @@ from ._arrays import (
     without_padding,
 )
 from ._errors import InputError, UnsupportedError
+from ._frames import Format, check_format
 from ._options import BuildOptions, Path, for_native
-from ._predictor import Predictions, Predictor, to_settings
+from ._predictor import KeptPredictions, Predictions, Predictor, Settings, to_settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -120,8 +121,10 @@ class Engine:
         """Waits for the calls that were only queued on a GPU, and raises the fault of any.
 
         Such a call's float results are NaN and the others 0. Unless this is called first, the next
-        call on the same stream raises its fault.
+        call on the same stream raises its fault. Of predictions, only this thread's count.
         """
+        for predictor in getattr(self._this_thread, "predictors", {}).values():
+            predictor.raise_for_status()
         for contexts in list(self._idle.values()):
             borrowed = []
             try:
@@ -159,30 +162,53 @@ class Engine:
         recipe: str | Mapping[str, Any] | None = None,
         score: float | None = None,
         iou: float | None = None,
+        format: Format = "rgb",
+        results: str | Iterable[str] | None = None,
+        keep_on_device: bool = False,
     ) -> Any:
         """Prepares a photo or a clip as the model's authors do, runs it and finishes the result.
 
-        `photo` is a path, a PIL image or a uint8 RGB array [H,W,3]; a video model takes a path
-        or frames [T,H,W,3], and a model of two photos a pair of them.
+        `photo` is a path, a PIL image or a uint8 array [H,W,3] on the host or the GPU; a video
+        model takes a path or frames [T,H,W,3], and a model of two photos a pair of them. With a
+        `format`, an array is [H,W,4] for "rgba" and "bgra", and [H*3/2,W] for "nv12"; see `NV12`.
 
         It gives `Classes`, `Boxes` or `Segments`; an array for depth, a
         picture or an embedding; and otherwise the one result or `Outputs`. `recipe` is a name,
         such as "imagenet", or a recipe. `score` and `iou` are a detector's thresholds.
+
+        `results` names the only ones to make. With `keep_on_device` they are PyTorch's tensors, and
+        on a GPU the work is only queued on the current stream.
         """
-        settings = to_settings(size, stretch, fov_x, recipe, 1, score, iou)
-        mine, handle = self._this_thread, self._handle_for(settings[0])
-        if getattr(mine, "settings", None) != settings:
-            if getattr(mine, "handle", None) is not handle:
-                mine.context = _native.create_context(handle, self.device, self._threads)[0]
-                mine.handle = handle
-            mine.predictor = Predictor(
-                _native.create_predictor(mine.context, settings), self.device
-            )
-            mine.settings = settings
-        if mine.predictor.is_pair_of_paths(photo):  # which only a pipeline reads
-            pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
-            return next(Predictions(pipeline, self.device, [photo], return_errors=False))
-        return mine.predictor(photo)
+        check_format(format)
+        settings = to_settings(size, stretch, fov_x, recipe, 1, score, iou, results)
+        predictor = self._predictor_for(settings)
+        if predictor.is_pair_of_paths(photo):  # which only a pipeline reads
+            if keep_on_device:
+                raise InputError("keep_on_device takes a pair as images or arrays, not as paths")
+            return next(self._start_pipeline(settings, [photo], format, return_errors=False))
+        return predictor(photo, format, keep_on_device)
+
+    def _predictor_for(self, settings: Settings) -> Predictor:
+        """This thread's. It keeps a few, since replacing one waits for what it has queued."""
+        mine = vars(self._this_thread)
+        predictors: dict[Settings, Predictor] = mine.setdefault("predictors", {})
+        predictor = predictors.pop(settings, None)
+        if predictor is None:
+            for old in [key for key in predictors if not predictors[key].was_captured][:-2]:
+                predictors.pop(old).raise_for_status()
+            handle, contexts = self._handle_for(settings[0]), mine.setdefault("contexts", {})
+            if handle not in contexts:
+                contexts[handle] = _native.create_context(handle, self.device, self._threads)[0]
+            predictor = Predictor(_native.create_predictor(contexts[handle], settings), self.device)
+        predictors[settings] = predictor
+        return predictor
+
+    def _start_pipeline(
+        self, settings: Settings, photos: Iterable[Any], format: str, return_errors: bool
+    ) -> Predictions:
+        handle = self._handle_for(settings[0])
+        pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
+        return Predictions(pipeline, self.device, photos, format, return_errors)
 
     def predict_many(
         self,
@@ -194,20 +220,25 @@ class Engine:
         recipe: str | Mapping[str, Any] | None = None,
         score: float | None = None,
         iou: float | None = None,
+        format: Format = "rgb",
+        results: str | Iterable[str] | None = None,
+        keep_on_device: bool = False,
         batch: int | None = None,
         return_errors: bool = False,
-    ) -> Predictions:
+    ) -> Predictions | KeptPredictions:
         """`predict` for each photo in turn, with decoding and batches running ahead on threads.
 
         A video's path, a camera or a stream's URL gives a result for each frame. A bad photo raises
         its error in its place, or with `return_errors` gives it; either way the rest can be had.
+        With `keep_on_device` nothing runs ahead, and a path is that of one prediction.
         """
         if isinstance(photos, str | os.PathLike):
             photos = [photos]
-        settings = to_settings(size, stretch, fov_x, recipe, batch or 0, score, iou)
-        handle = self._handle_for(settings[0])
-        pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
-        return Predictions(pipeline, self.device, photos, return_errors)
+        check_format(format)
+        settings = to_settings(size, stretch, fov_x, recipe, batch or 0, score, iou, results)
+        if keep_on_device:
+            return KeptPredictions(self._predictor_for(settings), photos, format, return_errors)
+        return self._start_pipeline(settings, photos, format, return_errors)
 
     def describe(self) -> dict[str, Any]:
         """What `brazen inspect --json` shows: the model, its plans and their steps."""

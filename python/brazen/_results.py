@@ -1,6 +1,6 @@
-"""What a prediction gives."""
+"""What a prediction gives. A field that `results` has left out is None."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ._arrays import Outputs, Tensor, numpy_type
 
-_CLASSES, _BOXES, _SEGMENTS = 2, 5, 6  # of brazen_result_kind
+CLASSES, BOXES, SEGMENTS = 2, 5, 6  # of brazen_result_kind
+TOP = 5
 NativeResults = tuple[tuple[tuple[Tensor, object], ...], tuple[tuple[int, str | None], ...]]
 
 
@@ -46,9 +47,12 @@ class Boxes:
     keypoints: NDArray[np.float32] | None = None  # [n,points,3]: x, y and a score
 
     def __len__(self) -> int:
-        return len(self.boxes)
+        lists = (self.boxes, self.scores, self.classes, self.masks, self.keypoints)
+        return next(len(field) for field in lists if field is not None)
 
     def __repr__(self) -> str:
+        if any(field is None for field in (self.boxes, self.scores, self.classes)):
+            return f"{len(self)} boxes"
         rows = zip(self.scores, self.classes, self.labels, self.boxes, strict=True)
         lines = (
             f"{score:6.1%}  {_name(index, label)} from {x0:.0f},{y0:.0f} to {x1:.0f},{y1:.0f}"
@@ -67,6 +71,8 @@ class Segments:
     shares: NDArray[np.float32]
 
     def __repr__(self) -> str:
+        if any(field is None for field in (self.classes, self.shares)):
+            return "segments"
         rows = zip(self.shares, self.classes, self.labels, strict=True)
         return "\n".join(f"{share:6.1%}  {_name(index, label)}" for share, index, label in rows)
 
@@ -85,12 +91,14 @@ class _Memory:
 
 
 def to_result(kind: int, results: NativeResults) -> Any:
-    arrays = {tensor[0]: np.asarray(_Memory(tensor, owner)) for tensor, owner in results[0]}
+    arrays: Any = {tensor[0]: np.asarray(_Memory(tensor, owner)) for tensor, owner in results[0]}
     classes = results[1]
-    if kind == _CLASSES:
-        shares = arrays["probabilities"]
-        top = tuple(Class(index, label, float(shares[index])) for index, label in classes)
-        return Classes(top, arrays["logits"], shares)
-    if kind in (_BOXES, _SEGMENTS):
-        return (Boxes if kind == _BOXES else Segments)([label for _, label in classes], **arrays)
+    if kind == CLASSES:
+        logits, shares = arrays.get("logits"), arrays.get("probabilities")
+        top = [] if shares is None else [Class(i, name, float(shares[i])) for i, name in classes]
+        return Classes(tuple(top), logits, shares)
+    if kind in (BOXES, SEGMENTS):
+        made = Boxes if kind == BOXES else Segments
+        members = (arrays.get(field.name) for field in fields(made)[1:])
+        return made([label for _, label in classes], *members)
     return arrays.popitem()[1] if len(arrays) == 1 else Outputs(arrays.values(), arrays)

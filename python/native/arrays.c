@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "base/number.h"
+#include "base/shape.h"
 
 #include <dlpack/dlpack.h>
 
@@ -34,13 +35,15 @@ static bool is_dense(const DLTensor *array) {
     return dense || step == 0;
 }
 
-static brazen_status describe(const DLTensor *array, brazen_tensor *out, brazen_error *err) {
+// With `strides`, which are in elements, the array need not be dense.
+static brazen_status describe(const DLTensor *array, brazen_tensor *out, brazen_shape *strides,
+                              brazen_error *err) {
     const DLDeviceType place = array->device.device_type;
     const char *problem = NULL;
     out->dtype = dtype_of(array->dtype);
     if (!out->dtype) problem = "has an element type that no engine takes";
     else if (array->ndim > BRAZEN_MAX_RANK) problem = "has more than 8 axes";
-    else if (!is_dense(array)) problem = "is not contiguous in row-major order";
+    else if (!strides && !is_dense(array)) problem = "is not contiguous in row-major order";
     else if (place != kDLCPU && place != kDLCUDAHost && place != kDLCUDA && place != kDLCUDAManaged)
         problem = "is neither in the host's memory nor in an NVIDIA GPU's";
     if (problem) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "'%s' %s", out->name, problem);
@@ -48,35 +51,47 @@ static brazen_status describe(const DLTensor *array, brazen_tensor *out, brazen_
     out->data = (char *)array->data + array->byte_offset;
     out->shape.rank = array->ndim;
     for (int axis = 0; axis < array->ndim; axis++) out->shape.dims[axis] = array->shape[axis];
+    if (strides) strides->rank = array->ndim;
+    for (int axis = 0; strides && axis < array->ndim; axis++)
+        strides->dims[axis] = array->strides
+                                  ? array->strides[axis]
+                                  : bz_elements_between(out->shape, axis + 1, array->ndim);
     return BRAZEN_OK;
 }
 
 static brazen_status describe_versioned(const versioned_tensor *array, bool is_written,
-                                        brazen_tensor *out, brazen_error *err) {
+                                        brazen_tensor *out, brazen_shape *strides,
+                                        brazen_error *err) {
     if (array->major_version != 1)
         return bz_fail(err, BRAZEN_UNSUPPORTED, "'%s' is of DLPack %u, expected 1", out->name,
                        array->major_version);
     if (is_written && array->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the array for '%s' cannot be written", out->name);
-    return describe(&array->tensor, out, err);
+    return describe(&array->tensor, out, strides, err);
 }
 
-// The capsule is only looked at, so it still frees the array when it goes.
+// Gives the tensor, and another whose shape is its strides if it `may_have_gaps`. The capsule is
+// only looked at, so it still frees the array when it goes.
 static PyObject *read_dlpack(PyObject *self, PyObject *args) {
     (void)self;
     brazen_tensor tensor = {0};
     PyObject *capsule = NULL;
-    int is_written = 0;
-    if (!PyArg_ParseTuple(args, "sOp", &tensor.name, &capsule, &is_written)) return NULL;
+    int is_written = 0, may_have_gaps = 0;
+    if (!PyArg_ParseTuple(args, "sOpp", &tensor.name, &capsule, &is_written, &may_have_gaps))
+        return NULL;
+    brazen_tensor steps = tensor;
+    brazen_shape *strides = may_have_gaps ? &steps.shape : NULL;
     const bool is_versioned = PyCapsule_IsValid(capsule, "dltensor_versioned");
     const void *array =
         PyCapsule_GetPointer(capsule, is_versioned ? "dltensor_versioned" : "dltensor");
     if (!array) return NULL;
     brazen_error err;
     const brazen_status status =
-        is_versioned ? describe_versioned(array, is_written, &tensor, &err)
-                     : describe(&((const DLManagedTensor *)array)->dl_tensor, &tensor, &err);
-    return bz_py_check(status, &err) ? bz_py_from_tensor(&tensor) : NULL;
+        is_versioned
+            ? describe_versioned(array, is_written, &tensor, strides, &err)
+            : describe(&((const DLManagedTensor *)array)->dl_tensor, &tensor, strides, &err);
+    return bz_py_check(status, &err) ? bz_py_from_tensors((brazen_tensor[]){tensor, steps}, 2)
+                                     : NULL;
 }
 
 PyMethodDef bz_py_array_functions[] = {{"read_dlpack", read_dlpack, METH_VARARGS}, {0}};

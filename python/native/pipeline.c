@@ -3,6 +3,8 @@
 
 #include "media/pipeline.h"
 
+#include <string.h>
+
 // Its threads take the GIL to log a note, so it must be free while they end.
 static void destroy_pipeline(void *pipeline) { WITHOUT_GIL(bz_destroy_pipeline(pipeline)); }
 
@@ -12,10 +14,10 @@ static int read_pipeline(PyObject *capsule, void *out) {
     return pipeline && bz_py_check(bz_check_pipeline_process(pipeline, &err), &err);
 }
 
-static brazen_status copy_results(void *user, bz_item *item, brazen_error *err) {
-    (void)user;
+// `user` is NULL on a CPU.
+static brazen_status hold_results(void *user, bz_item *item, brazen_error *err) {
     if (item->status != BRAZEN_OK || !item->prediction) return BRAZEN_OK;
-    item->attachment = bz_py_copy_results(item->prediction);
+    item->attachment = bz_py_hold_results(item->prediction, user, &item->is_prediction_taken);
     return item->attachment ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -24,12 +26,13 @@ static PyObject *create_pipeline(PyObject *self, PyObject *args) {
     PyObject *owner = NULL;
     bz_py_settings settings;
     bz_pipeline_options options = {
-        .context.reporter = bz_py_reporter, .finish = copy_results, .discard = bz_py_free_copies};
-    if (!PyArg_ParseTuple(args, "OziO&", &owner, &options.context.device, &options.context.threads,
+        .context.reporter = bz_py_reporter, .finish = hold_results, .discard = bz_py_free_results};
+    if (!PyArg_ParseTuple(args, "OsiO&", &owner, &options.context.device, &options.context.threads,
                           bz_py_predictor_options, &settings) ||
         !bz_py_engine(owner, &options.engine))
         return NULL;
     options.predictor = settings.options;
+    options.user = strcmp(options.context.device, "cpu") ? options.engine : NULL;
     bz_pipeline *pipeline = NULL;
     brazen_error err;
     brazen_status status;
@@ -69,7 +72,7 @@ static PyObject *add_photo(PyObject *self, PyObject *args) {
     }
     bz_arena arena = {0};
     int count = 0;
-    const brazen_tensor *frames = bz_py_tensors(input, &arena, &count);
+    const brazen_frame *frames = bz_py_frames(input, &arena, &count);
     if (frames) WITHOUT_GIL(status = bz_add_frames(pipeline, frames, count, NULL, &err));
     bz_arena_free(&arena);
     return bz_py_none_or_error(status, &err);

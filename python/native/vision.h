@@ -1,4 +1,4 @@
-// What vision.c and pipeline.c share.
+// What vision.c, results.c and pipeline.c share.
 #pragma once
 
 #include "native.h"
@@ -9,15 +9,19 @@ typedef struct {
     brazen_predictor_options options;
     double score, iou; // which the options point to
 } bz_py_settings;
-// A converter for "O&", from (recipe, width, height, stretch, fov_x, batch, score, iou), whose text
-// it borrows.
+// A converter for "O&", from (recipe, width, height, stretch, fov_x, batch, score, iou, results),
+// whose text it borrows.
 int bz_py_predictor_options(PyObject *tuple, void *out);
 
-// Python's arrays get memory of their own, since a forked child has no page-locked memory. These
-// two need no GIL, and the first gives NULL when memory runs out.
-void *bz_py_copy_results(const brazen_prediction *prediction);
-void bz_py_free_copies(void *copies);
-// Gives (arrays, classes), and takes the memory out of `copies`. An array is (tensor, its owner).
+// From tuples of brazen_frame's members, in their order. NULL with an exception set on failure.
+brazen_frame *bz_py_frames(PyObject *tuple, bz_arena *arena, int *count);
+
+// Gets the memory for Python's arrays, which with `may_lend` may be the prediction's own: it is
+// then taken over, even on failure. These two need no GIL, and the first gives NULL when memory
+// runs out.
+void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, bool *is_taken);
+void bz_py_free_results(void *held);
+// Gives (arrays, classes), and takes the memory out of `held`. An array is (tensor, its owner).
 // The classes are (index, label) for the likeliest ones, or for each of the result "classes".
 PyObject *bz_py_from_prediction(const brazen_prediction *prediction, brazen_result_kind kind,
-                                void *copies);
+                                void *held);

@@ -29,6 +29,7 @@ static const struct {
     {"recipe", "--recipe", "recipe"},
     {"reference", "--reference", "reference"},
     {"resolution_level", "--resolution-level", "resolution_level"},
+    {"results", "--save", "results"},
     {"samples", "--samples", "samples"},
     {"score", "--score", "score"},
     {"shapes", "--shapes", "shapes={name: sizes}"},

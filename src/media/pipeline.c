@@ -1,3 +1,4 @@
+#include "base/frame.h"
 #include "base/lock.h"
 #include "base/number.h"
 #include "base/processors.h"
@@ -69,7 +70,8 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
                                           &pipeline->can_take};
     for (int i = 0; i < BZ_COUNT(conditions); i++) pthread_cond_init(conditions[i], NULL);
     BZ_TRY(add_lane(pipeline, err));
-    pipeline->is_repeating = strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0;
+    pipeline->is_on_gpu = strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0;
+    pipeline->is_repeating = pipeline->is_on_gpu;
     if (pipeline->is_repeating) BZ_TRY(add_lane(pipeline, err));
     pipeline->is_repeating = false;
     const int threads = options->context.threads ? options->context.threads : bz_default_threads();
@@ -94,9 +96,11 @@ const brazen_predictor *bz_pipeline_predictor(const bz_pipeline *pipeline) {
 // ---- Items ----
 
 bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input) {
+    const size_t count = (size_t)pipeline->frame_count;
     bz_queued_item *item =
-        calloc(1, sizeof *item + (size_t)pipeline->frame_count * sizeof *item->frames);
+        calloc(1, sizeof *item + count * (sizeof *item->frames + sizeof *item->given));
     if (!item) return NULL;
+    item->given = (brazen_frame *)(item->frames + count);
     item->input = input;
     item->item.input = &input->input;
     return item;
@@ -105,25 +109,28 @@ bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input)
 void bz_free_item(const bz_pipeline *pipeline, bz_queued_item *item) {
     if (!item) return;
     if (item->item.is_last) free(item->input);
-    brazen_prediction_destroy(item->prediction);
+    if (!item->item.is_prediction_taken) brazen_prediction_destroy(item->item.prediction);
     brazen_predictor_free(pipeline->lanes->predictor, item->pixels);
     if (item->item.attachment) pipeline->options.discard(item->item.attachment);
     free(item);
 }
 
-brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
-                                 const brazen_tensor *like, brazen_error *err) {
-    for (int i = 0; i < pipeline->frame_count; i++)
-        if (like[i].memory == BRAZEN_HOST) item->bytes += brazen_tensor_bytes(&like[i]);
+static brazen_status allocate_pixels(const bz_pipeline *pipeline, bz_queued_item *item,
+                                     brazen_error *err) {
     if (item->bytes)
         item->pixels = brazen_predictor_allocate(pipeline->lanes->predictor, item->bytes);
-    if (item->bytes && !item->pixels) return bz_out_of_memory(err);
+    item->has_frames = item->pixels || !item->bytes;
+    return item->has_frames ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                                 const brazen_tensor *like, brazen_error *err) {
+    for (int i = 0; i < pipeline->frame_count; i++) item->bytes += brazen_tensor_bytes(&like[i]);
+    BZ_TRY(allocate_pixels(pipeline, item, err));
     char *next = item->pixels;
     for (int i = 0; i < pipeline->frame_count; i++) {
-        item->frames[i] = like[i];
-        item->frames[i].name = NULL;
-        if (like[i].memory != BRAZEN_HOST) continue;
-        item->frames[i].data = next;
+        item->frames[i] = (brazen_tensor){NULL, like[i].dtype, like[i].shape, next};
+        item->given[i] = bz_rgb_frame(&item->frames[i]);
         next += brazen_tensor_bytes(&like[i]);
     }
     item->item.frames = item->frames;
@@ -134,8 +141,26 @@ brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
                              const brazen_tensor *frames, brazen_error *err) {
     BZ_TRY(bz_allocate_frames(pipeline, item, frames, err));
     for (int i = 0; i < pipeline->frame_count; i++)
-        if (frames[i].memory == BRAZEN_HOST && item->frames[i].data)
-            memcpy(item->frames[i].data, frames[i].data, brazen_tensor_bytes(&frames[i]));
+        memcpy(item->frames[i].data, frames[i].data, brazen_tensor_bytes(&frames[i]));
+    return BRAZEN_OK;
+}
+
+// On a CPU the model needs the cores more than the copy does.
+static brazen_status take_frames(const bz_pipeline *pipeline, bz_queued_item *item,
+                                 const brazen_frame *frames, brazen_error *err) {
+    const int threads = pipeline->is_on_gpu ? pipeline->most_workers : 1;
+    for (int i = 0; i < pipeline->frame_count; i++) {
+        BZ_TRY(bz_check_frame(&frames[i], err));
+        if (frames[i].memory == BRAZEN_HOST) item->bytes += bz_packed_bytes(&frames[i]);
+    }
+    BZ_TRY(allocate_pixels(pipeline, item, err));
+    char *next = item->pixels;
+    for (int i = 0; i < pipeline->frame_count; i++) {
+        item->given[i] = frames[i];
+        if (frames[i].memory != BRAZEN_HOST) continue;
+        item->given[i] = bz_pack_frame(&frames[i], next, threads);
+        next += bz_packed_bytes(&frames[i]);
+    }
     return BRAZEN_OK;
 }
 
@@ -193,14 +218,14 @@ brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, const char *s
     return BRAZEN_OK;
 }
 
-brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_tensor *frames, int count,
-                            void *tag, brazen_error *err) {
+brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_frame *frames, int count, void *tag,
+                            brazen_error *err) {
     if (count != pipeline->frame_count)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "got %d frames, expected %d", count,
                        pipeline->frame_count);
     bz_queued_input *input = new_input(pipeline, "", NULL, tag);
     if (!input) return bz_out_of_memory(err);
-    const brazen_status status = bz_copy_frames(pipeline, input->end, frames, err);
+    const brazen_status status = take_frames(pipeline, input->end, frames, err);
     if (status == BRAZEN_OK) add_input(pipeline, input, true);
     else bz_free_item(pipeline, input->end);
     return status;

@@ -28,11 +28,12 @@ typedef struct {
     brazen_status status;
     brazen_error error; // does not name the input
 
-    const brazen_tensor *frames;
-    int64_t index;   // in the video
-    double seconds;  // when it is shown
-    int64_t dropped; // how many of the input's earlier frames came too late to be run
-    const brazen_prediction *prediction;
+    const brazen_tensor *frames; // only of what the pipeline has decoded
+    int64_t index;               // in the video
+    double seconds;              // when it is shown
+    int64_t dropped;             // how many of the input's earlier frames came too late to be run
+    brazen_prediction *prediction;
+    bool is_prediction_taken; // `finish` sets this to make it its own
     char precision[16];
     void *attachment; // what `finish` has left for the caller
 } bz_item;
@@ -65,8 +66,8 @@ brazen_status bz_add_path(bz_pipeline *pipeline, const char *path, const char *s
                           brazen_error *err);
 // As many frames as one prediction takes. Those on the host are copied, and those on a GPU must
 // last until their item is taken.
-brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_tensor *frames, int count,
-                            void *tag, brazen_error *err);
+brazen_status bz_add_frames(bz_pipeline *pipeline, const brazen_frame *frames, int count, void *tag,
+                            brazen_error *err);
 void bz_close_pipeline(bz_pipeline *pipeline); // no more inputs will come
 // Closes it, and ends each input that is not through with BRAZEN_CANCELLED.
 void bz_stop_pipeline(bz_pipeline *pipeline);

@@ -194,7 +194,8 @@ void *bz_read_inputs(void *argument) {
         bz_item *end = &input->end->item;
         bz_frames frames = {0};
         end->status = read_input(pipeline, input, &frames, &end->error);
-        if (end->status != BRAZEN_OK) end->frames = NULL;
+        input->end->has_frames &= end->status == BRAZEN_OK;
+        if (!input->end->has_frames) end->frames = NULL;
         bz_close_frames(&frames);
         pthread_mutex_lock(&pipeline->lock);
         bz_queue_item(pipeline, input->end);

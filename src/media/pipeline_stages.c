@@ -140,12 +140,12 @@ static void take_batch(bz_lane *lane, int count) {
 static brazen_status predict(bz_lane *lane, bz_queued_item *const *items, int count) {
     const size_t frame_count = (size_t)lane->pipeline->frame_count;
     for (int i = 0; i < count; i++)
-        memcpy(&lane->frames[(size_t)i * frame_count], items[i]->frames,
+        memcpy(&lane->frames[(size_t)i * frame_count], items[i]->given,
                frame_count * sizeof *lane->frames);
-    BZ_TRY(brazen_predict_many(lane->predictor, lane->frames, count, lane->predictions,
-                               &items[0]->item.error));
+    BZ_TRY(brazen_predict_frames(lane->predictor, lane->frames, count, NULL, lane->predictions,
+                                 &items[0]->item.error));
     for (int i = 0; i < count; i++) {
-        items[i]->item.prediction = items[i]->prediction = lane->predictions[i];
+        items[i]->item.prediction = lane->predictions[i];
         snprintf(items[i]->item.precision, sizeof items[i]->item.precision, "%s",
                  brazen_context_precision(lane->context));
     }
@@ -157,7 +157,7 @@ static int choose_runnable(bz_queued_item **items, int count) {
     int runnable = 0;
     for (int i = 0; i < count; i++) {
         bz_queued_item *item = items[i];
-        if (!item->item.frames) continue;
+        if (!item->has_frames) continue;
         if (item->input->stop) {
             item->item.status = bz_cancel_item(&item->item.error);
             continue;

@@ -17,9 +17,10 @@ typedef struct bz_queued_item {
     struct bz_queued_input *input;
     enum { BZ_PREDICTING, BZ_PREDICTED, BZ_FINISHING, BZ_FINISHED } stage; // once a lane has it
     int64_t turn;                                                          // among its input's
-    brazen_prediction *prediction;
     void *pixels; // of all its frames, from the predictor's pool
     size_t bytes;
+    bool has_frames;
+    brazen_frame *given; // the same frames as the predictor takes them, in memory after the next
     brazen_tensor frames[];
 } bz_queued_item;
 
@@ -51,14 +52,14 @@ typedef struct {
     brazen_context *context;
     brazen_predictor *predictor;
     bz_queued_item **items; // these three have room for a batch
-    brazen_tensor *frames;
+    brazen_frame *frames;
     brazen_prediction **predictions;
 } bz_lane;
 
 struct bz_pipeline {
     bz_pipeline_options options;
     int frame_count, batch, most_workers;
-    bool takes_pairs, takes_clips;
+    bool takes_pairs, takes_clips, is_on_gpu;
     bz_lane lanes[BZ_MAX_LANES];
     int lane_count;
     bool is_repeating; // a further lane is being made, whose notes would be the first one's
@@ -81,7 +82,7 @@ struct bz_pipeline {
 
 bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input);
 void bz_free_item(const bz_pipeline *pipeline, bz_queued_item *item);
-// Gives the item's frames these shapes, and memory of its own for those on the host.
+// Gives the item's frames these shapes, and memory of its own.
 brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
                                  const brazen_tensor *like, brazen_error *err);
 brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,

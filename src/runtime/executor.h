@@ -12,7 +12,8 @@ typedef struct {
     // After a fault, the device itself fills the outputs with NaN, or 0 where they are no floats.
     // The context asks for this where an output is in GPU memory, and fills the others itself.
     bool poisons_outputs;
-    bool waits; // for the results, even if no tensor is in host memory
+    bool waits;                     // for the results, even if no tensor is in host memory
+    const struct bz_escort *escort; // on a GPU, more kernels for the run's graph; may be NULL
 } bz_run;
 
 // Empty tensors and inputs that decide shapes are never read. `port` counts on through the outputs.

@@ -43,23 +43,23 @@ void bz_choose_batch(brazen_predictor *predictor, int asked) {
 // Some exports scale their result by its least and greatest value over all axes, or reshape a batch
 // into one item. So two made-up photos, A and B, run as AAA..., BBB... and ABB...: each must give
 // the same bits in its place, whatever its neighbours are.
-enum { TEST_SIDE = 8 };
+enum { TEST_SIDE = 8, TEST_BYTES = TEST_SIDE * TEST_SIDE * 3 };
 
 typedef struct {
     brazen_predictor *predictor;
     bz_size photo;
     bz_arena arena;
-    brazen_tensor *clips[2];
+    brazen_frame *clips[2];
 } independence_test;
 
 static bool make_clips(independence_test *test) {
     const int frame_count = test->predictor->recipe.frame_count;
     for (int which = 0; which < 2; which++) {
-        brazen_tensor frame = {.dtype = BRAZEN_U8, .shape = BZ_SHAPE(TEST_SIDE, TEST_SIDE, 3)};
-        uint8_t *pixels = frame.data = bz_alloc(&test->arena, brazen_tensor_bytes(&frame), 1);
-        test->clips[which] = BZ_NEW(&test->arena, brazen_tensor, frame_count);
+        uint8_t *pixels = bz_alloc(&test->arena, TEST_BYTES, 1);
+        const brazen_frame frame = {pixels, TEST_SIDE, TEST_SIDE};
+        test->clips[which] = BZ_NEW(&test->arena, brazen_frame, frame_count);
         if (!pixels || !test->clips[which]) return false;
-        for (size_t i = 0; i < brazen_tensor_bytes(&frame); i++)
+        for (size_t i = 0; i < TEST_BYTES; i++)
             pixels[i] = (uint8_t)(which ? i * i * 37 % 251 : 64 + i * 29 % 97);
         for (int i = 0; i < frame_count; i++) test->clips[which][i] = frame;
     }
@@ -79,6 +79,7 @@ static brazen_status run_pair(const independence_test *test, int first, int othe
     BZ_TRY(bz_feed_frames(&feeder, port, test->clips[first], whole, 0, false, err));
     BZ_TRY(bz_feed_frames(&feeder, port, test->clips[others], whole, 1, true, err));
     BZ_TRY(bz_run_model(predictor, test->photo, true, &outputs, err));
+    BZ_TRY(bz_wait_for_worker(&predictor->worker, err));
     for (int i = 0; i < bz_context_plan(predictor->context)->output_count; i++) {
         *has_items &= outputs[i].shape.rank && outputs[i].shape.dims[0] == batch;
         for (int place = 0; place < 2; place++) {

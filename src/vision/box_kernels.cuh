@@ -16,10 +16,14 @@ typedef struct {
     int row; // of the output, which has its keypoints and its mask's weights
 } bz_box;
 
+// The kept boxes follow it.
 typedef struct {
-    bz_oddities oddities;
     int count;
 } bz_box_header;
+
+BZ_PIXEL_FUNCTION const bz_box *bz_kept_boxes(const bz_box_header *header) {
+    return (const bz_box *)(header + 1);
+}
 
 // One thread a candidate. That is a row of the output or, with a sigmoid, each class of a row.
 typedef struct {
@@ -192,19 +196,45 @@ BZ_PIXEL_FUNCTION void bz_select_boxes_pixel(const bz_select_boxes_args *a, int 
     if (thread == 0) a->header->count = count;
 }
 
+// One thread a row, and one more. Rows past the count are zeros.
+typedef struct {
+    bz_extent extent;
+    const bz_box_header *header;
+    float *corners, *scores;
+    int *classes, *count; // the second may be NULL
+} bz_box_lists_args;
+
+BZ_PIXEL_FUNCTION void bz_box_lists_pixel(const bz_box_lists_args *a, int row, int y) {
+    (void)y;
+    if (row == a->extent.width - 1) {
+        if (a->count) *a->count = a->header->count;
+        return;
+    }
+    const bz_box none = {0};
+    const bz_box box = row < a->header->count ? bz_kept_boxes(a->header)[row] : none;
+    const float corners[4] = {box.x0, box.y0, box.x1, box.y1};
+    for (int i = 0; i < 4; i++) a->corners[row * 4LL + i] = corners[i];
+    a->scores[row] = box.score;
+    a->classes[row] = box.class_index;
+}
+
 // One thread a point, and a row of them for each box.
 typedef struct {
     bz_extent extent;
     bz_grid rows;
     int first, numbers; // the first point's channel, and 2 or 3 for each point
-    const bz_box *boxes;
+    const bz_box_header *header;
     bz_way_back back;
     float *keypoints; // [box][point][x, y, score]
 } bz_keypoints_args;
 
 BZ_PIXEL_FUNCTION void bz_keypoints_pixel(const bz_keypoints_args *a, int point, int box) {
-    const int row = a->boxes[box].row, channel = a->first + point * a->numbers;
     float *out = a->keypoints + ((long long)box * a->extent.width + point) * 3;
+    if (box >= a->header->count) {
+        out[0] = out[1] = out[2] = 0;
+        return;
+    }
+    const int row = bz_kept_boxes(a->header)[box].row, channel = a->first + point * a->numbers;
     out[0] = bz_photo_x(&a->back, bz_grid_number(&a->rows, row, channel));
     out[1] = bz_photo_y(&a->back, bz_grid_number(&a->rows, row, channel + 1));
     out[2] = a->numbers == 3 ? bz_grid_number(&a->rows, row, channel + 2) : 1;

@@ -52,9 +52,7 @@ static brazen_status set_up_resizing(const bz_feeder *feeder, bz_size photo, bz_
     columns->first_row = first[0].whole;
     columns->extent = (bz_extent){across.count, down.count};
     rows->extent = (bz_extent){across.count, last[0].whole + last[1].whole - first[0].whole};
-    rows->photo_stride = photo.width * 3LL;
     rows->is_uint8 = columns->is_uint8 = recipe->filter.uint8;
-    columns->bgr = recipe->bgr;
     const size_t bytes = (size_t)across.count * (size_t)rows->extent.height * 3 * sizeof(bz_word);
     BZ_TRY(bz_reserve(worker, &memory[BZ_ROWS_MEMORY], bytes, err));
     columns->rows = rows->rows = memory[BZ_ROWS_MEMORY].device;
@@ -109,21 +107,57 @@ static brazen_status set_up_storing(const bz_feeder *feeder, const brazen_tensor
     return BRAZEN_OK;
 }
 
-static brazen_status resize_rows(const bz_feeder *feeder, const brazen_tensor *frame, int first_row,
-                                 bz_resize_rows_args *rows, brazen_error *err) {
-    bz_worker *worker = feeder->worker;
-    rows->photo = (const uint8_t *)frame->data + first_row * rows->photo_stride;
-    if (frame->memory != bz_worker_memory(worker)) {
-        if (frame->memory != BRAZEN_HOST)
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                           "the frames are in GPU memory, but this predictor reads the host's");
-        bz_mirror *copy = &feeder->memory[BZ_PHOTO_MEMORY];
-        const size_t bytes = (size_t)(rows->extent.height * rows->photo_stride);
-        BZ_TRY(bz_reserve(worker, copy, bytes, err));
-        BZ_TRY(bz_send(worker, copy, rows->photo, bytes, err));
-        rows->photo = copy->device;
+static int to_fixed(double factor) { return (int)lround(factor * (1 << BZ_COLOUR_BITS)); }
+
+static void set_yuv_factors(const brazen_frame *frame, bz_rgb_args *args) {
+    // The shares of red and of blue in luma.
+    static const double shares[][2] = {[BRAZEN_BT601] = {0.299, 0.114},
+                                       [BRAZEN_BT709] = {0.2126, 0.0722},
+                                       [BRAZEN_BT2020] = {0.2627, 0.0593}};
+    const double red = shares[frame->matrix][0], blue = shares[frame->matrix][1];
+    const double green = 1 - red - blue, chroma_gain = frame->full_range ? 2 : 255.0 / 112;
+    args->black = frame->full_range ? 0 : 16;
+    args->gain = to_fixed(frame->full_range ? 1 : 255.0 / 219);
+    args->red_v = to_fixed(chroma_gain * (1 - red));
+    args->green_u = to_fixed(-chroma_gain * (1 - blue) * blue / green);
+    args->green_v = to_fixed(-chroma_gain * (1 - red) * red / green);
+    args->blue_u = to_fixed(chroma_gain * (1 - blue));
+}
+
+// Points `*out` at the first of these rows, where kernels can read them.
+static brazen_status bring_rows(const bz_feeder *feeder, const brazen_frame *frame, bz_plane plane,
+                                int first, int last, int slot, const uint8_t **out,
+                                brazen_error *err) {
+    const void *data = plane.data + first * plane.pitch;
+    const size_t bytes = (size_t)((last - first) * plane.pitch + plane.row_bytes);
+    BZ_TRY(bz_bring(feeder->worker, frame->memory, &data, bytes, &feeder->memory[slot], err));
+    *out = data;
+    return BRAZEN_OK;
+}
+
+// Gives `rows` pixels of three bytes, in the frame's own order of colours.
+static brazen_status read_frame(const bz_feeder *feeder, const brazen_frame *frame, int first,
+                                bz_resize_rows_args *rows, brazen_error *err) {
+    const bz_plane pixels = bz_pixel_plane(frame), chroma = bz_chroma_plane(frame);
+    const int last = first + rows->extent.height - 1;
+    rows->photo_stride = pixels.pitch;
+    BZ_TRY(bring_rows(feeder, frame, pixels, first, last, BZ_PHOTO_MEMORY, &rows->photo, err));
+    if (frame->format == BRAZEN_RGB || frame->format == BRAZEN_BGR) return BRAZEN_OK;
+    bz_rgb_args args = {{frame->width, rows->extent.height},
+                        rows->photo,
+                        .pitch = pixels.pitch,
+                        .chroma_pitch = chroma.pitch,
+                        .is_row_odd = first % 2};
+    if (chroma.rows) {
+        set_yuv_factors(frame, &args);
+        BZ_TRY(bring_rows(feeder, frame, chroma, first / 2, last / 2, BZ_CHROMA_MEMORY,
+                          &args.chroma, err));
     }
-    return bz_launch_pixels(worker, BZ_KERNEL_resize_rows, &rows->extent, err);
+    bz_mirror *rgb = &feeder->memory[BZ_RGB_MEMORY];
+    rows->photo_stride = frame->width * 3LL;
+    BZ_TRY(bz_reserve(feeder->worker, rgb, (size_t)(rows->photo_stride * args.extent.height), err));
+    rows->photo = args.rgb = rgb->device;
+    return bz_launch_pixels(feeder->worker, BZ_KERNEL_rgb, &args.extent, err);
 }
 
 static brazen_status store_frame(bz_worker *worker, kernel_arguments *args, void *place,
@@ -136,7 +170,7 @@ static brazen_status store_frame(bz_worker *worker, kernel_arguments *args, void
 }
 
 brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
-                             const brazen_tensor *frames, bz_placement placement, int item,
+                             const brazen_frame *frames, bz_placement placement, int item,
                              bool fills_batch, brazen_error *err) {
     const bz_recipe *recipe = feeder->recipe;
     bz_mirror *input = &feeder->memory[BZ_INPUT_MEMORY];
@@ -151,7 +185,10 @@ brazen_status bz_feed_frames(const bz_feeder *feeder, const brazen_tensor *port,
     const int64_t frame_stride = stride_of(recipe, port->shape, 't');
     const int64_t end = fills_batch ? bz_elements(port->shape) : (item + 1) * item_stride;
     for (int frame = 0; frame < recipe->frame_count; frame++) {
-        BZ_TRY(resize_rows(feeder, &frames[frame], args.columns.first_row, &args.rows, err));
+        const brazen_format format = frames[frame].format;
+        args.columns.bgr = recipe->bgr != (format == BRAZEN_BGR || format == BRAZEN_BGRA);
+        BZ_TRY(read_frame(feeder, &frames[frame], args.columns.first_row, &args.rows, err));
+        BZ_TRY(bz_launch_pixels(feeder->worker, BZ_KERNEL_resize_rows, &args.rows.extent, err));
         for (int64_t at = item * item_stride; at < end; at += item_stride) {
             void *place = (char *)input->device +
                           (size_t)(at + frame * frame_stride) * brazen_dtype_size(port->dtype);

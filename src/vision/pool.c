@@ -4,12 +4,13 @@
 #include "runtime/cuda/driver.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 // Page-locking takes a millisecond for a few megabytes, so more is kept beside a GPU. What is asked
 // for beyond the limit is ordinary memory, which only copies more slowly.
 #define IDLE_LIMIT ((size_t)128 << 20)
 #define PINNED_LIMIT ((size_t)2 << 30)
-enum { HEADER_BYTES = 256 }; // keeps the data aligned
+#define HEADER_BYTES ((size_t)getpagesize()) // keeps the data aligned
 
 typedef struct block {
     struct block *next;

@@ -1,4 +1,5 @@
 // From photos to predictions: grouping them into batches, feeding, running and finishing.
+#include "base/hash.h"
 #include "base/image_layout.h"
 #include "base/shape.h"
 #include "vision/predictor.h"
@@ -7,29 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_PIXELS ((int64_t)1 << 28)
-
 typedef struct {
-    const brazen_tensor *frames;
+    const brazen_frame *frames;
     bz_size size, wanted; // its own, and the one that it should run at
     brazen_prediction *prediction;
 } photo;
 
-static brazen_status check_frames(const bz_recipe *recipe, const brazen_tensor *frames,
+static brazen_status check_frames(const bz_recipe *recipe, const brazen_frame *frames,
                                   brazen_error *err) {
     for (int i = 0; i < recipe->frame_count; i++) {
-        const brazen_shape shape = frames[i].shape;
-        BZ_TRY(bz_check_shape(shape, err));
-        if (frames[i].dtype != BRAZEN_U8 || shape.rank != 3 || shape.dims[2] != 3 ||
-            !bz_elements(shape) || !frames[i].data)
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                           "a photo is a u8 tensor HxWx3, and this is %s %s%s",
-                           brazen_dtype_name(frames[i].dtype), bz_shape_text(shape).text,
-                           frames[i].data ? "" : " without data");
-        if (bz_elements(shape) / 3 > MAX_PIXELS)
-            return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the photo has more than %d million pixels",
-                           (int)(MAX_PIXELS / 1000000));
-        if (!bz_same_shape(shape, frames[0].shape))
+        BZ_TRY(bz_check_frame(&frames[i], err));
+        if (!bz_same_size(bz_photo_size(&frames[i]), bz_photo_size(frames)))
             return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the %s differ in size",
                            recipe->second_input ? "photos of a pair" : "frames of a clip");
     }
@@ -49,31 +38,40 @@ int bz_plan_batch(const brazen_predictor *predictor) {
     return (int)bz_max(size, 1);
 }
 
+static brazen_status send_ratio(brazen_predictor *predictor, bz_size size, brazen_tensor *input,
+                                brazen_error *err) {
+    bz_mirror *memory = &predictor->memory[BZ_RATIO_MEMORY];
+    const double key[] = {(double)size.width / size.height, input->dtype};
+    const uint64_t hash = bz_hash_bytes(key, sizeof key).low;
+    if (memory->holds != hash) {
+        const size_t bytes = brazen_tensor_bytes(input);
+        BZ_TRY(bz_start_table(&predictor->worker, memory, bytes, err));
+        bz_store_float(input->dtype, memory->host, 0, key[0]);
+        BZ_TRY(bz_send_table(&predictor->worker, memory, bytes, hash, err));
+    }
+    input->data = memory->device;
+    return BRAZEN_OK;
+}
+
 brazen_status bz_run_model(brazen_predictor *predictor, bz_size photo_size, bool to_host,
                            brazen_tensor **outputs, brazen_error *err) {
     const bz_plan *plan = bz_context_plan(predictor->context);
     brazen_tensor inputs[2]; // as many as a chosen plan has
-    double ratio = 0;        // room for any type
     for (int i = 0; i < plan->input_count; i++) {
         inputs[i] = plan->inputs[i];
+        inputs[i].memory = bz_worker_memory(&predictor->worker);
         const bool is_first = &plan->inputs[i] == bz_pixel_port(predictor);
-        if (is_first || predictor->recipe.second_input) {
+        if (is_first || predictor->recipe.second_input)
             inputs[i].data = (char *)predictor->memory[BZ_INPUT_MEMORY].device +
                              (is_first ? 0 : brazen_tensor_bytes(&inputs[i]));
-            inputs[i].memory = bz_worker_memory(&predictor->worker);
-        } else {
-            bz_store_float(inputs[i].dtype, &ratio, 0,
-                           (double)photo_size.width / photo_size.height);
-            inputs[i].data = &ratio;
-        }
+        else BZ_TRY(send_ratio(predictor, photo_size, &inputs[i], err));
     }
     const int count = plan->output_count;
     bz_arena_free(&predictor->scratch);
     *outputs = bz_copy(&predictor->scratch, plan->outputs, (size_t)count * sizeof **outputs);
     if (!*outputs) return bz_out_of_memory(err);
     BZ_TRY(bz_place_outputs(predictor, *outputs, count, to_host, err));
-    return brazen_context_run_and_wait(predictor->context, inputs, plan->input_count, *outputs,
-                                       count, predictor->worker.stream, err);
+    return bz_launch_model(&predictor->worker, predictor->context, inputs, *outputs, err);
 }
 
 brazen_tensor bz_batch_item(brazen_tensor output, int batch, int item) {
@@ -105,7 +103,7 @@ static brazen_status run_crop(brazen_predictor *predictor, const photo *photos, 
                             .crop_index = recipe->result.kind->reads_every_crop ? crop_index : 0};
         BZ_TRY(bz_finish_item(&job, outputs, i, err));
     }
-    return BRAZEN_OK;
+    return bz_submit(&predictor->worker, err);
 }
 
 static brazen_status run_batch(brazen_predictor *predictor, const photo *photos, int count,
@@ -143,14 +141,20 @@ brazen_status bz_start_plan(brazen_predictor *predictor, bz_size photo_size, int
     if (!predictor->has_worker)
         BZ_TRY(bz_start_worker(predictor->context, &predictor->worker, err));
     predictor->has_worker = true;
-    return BRAZEN_OK;
+    const brazen_predict_options *call = &predictor->call;
+    if (call->keep_on_device && predictor->context->device.ordinal >= 0 && !predictor->worker.gpu)
+        return bz_fail(
+            err, BRAZEN_UNSUPPORTED,
+            "this plan has no kernels for photos, so its results cannot stay on the GPU");
+    return bz_begin_work(&predictor->worker, call->stream, call->keep_on_device, err);
 }
 
 static brazen_status run_group(brazen_predictor *predictor, const photo *photos, int count,
                                bool may_batch, brazen_error *err) {
     const bz_result_recipe *result = &predictor->recipe.result;
     for (int i = 0; result->kind->predict && i < count; i++) {
-        const bz_finishing job = {predictor, photos[i].prediction, result, .photo = photos[i].size};
+        const bz_finishing job = {predictor, &predictor->worker, photos[i].prediction, result,
+                                  .photo = photos[i].size};
         BZ_TRY(result->kind->predict(&job, photos[i].frames, err));
     }
     if (result->kind->predict) return BRAZEN_OK;
@@ -185,7 +189,7 @@ static brazen_status run_groups(brazen_predictor *predictor, photo *photos, int 
 
 // ---- The calls ----
 
-static brazen_status list_photos(const brazen_predictor *predictor, const brazen_tensor *frames,
+static brazen_status list_photos(const brazen_predictor *predictor, const brazen_frame *frames,
                                  int count, photo *photos, brazen_prediction **out,
                                  brazen_error *err) {
     for (int i = 0; i < count; i++, frames += predictor->recipe.frame_count) {
@@ -201,18 +205,29 @@ static brazen_status list_photos(const brazen_predictor *predictor, const brazen
     return BRAZEN_OK;
 }
 
-static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *frames, int count,
+static brazen_status run_photos(brazen_predictor *predictor, photo *photos, int count,
+                                bool may_batch, brazen_error *err) {
+    bz_worker *worker = &predictor->worker;
+    BZ_TRY(bz_report_earlier_oddities(predictor, err));
+    predictor->results_in_use = 0;
+    brazen_status status = run_groups(predictor, photos, count, may_batch, err);
+    for (int i = 0; status == BRAZEN_OK && i < count; i++)
+        status = bz_drop_unwanted_results(predictor, photos[i].prediction, err);
+    if (status == BRAZEN_OK && bz_is_captured(worker)) status = bz_release_memory(predictor, err);
+    const bool is_queued = worker->gpu && predictor->call.keep_on_device;
+    status = bz_end_work(worker, status, err);
+    if (status == BRAZEN_OK) return is_queued ? status : bz_report_oddities(predictor, err);
+    bz_report_oddities(predictor, NULL); // they follow from the failure
+    return status;
+}
+
+static brazen_status predict(brazen_predictor *predictor, const brazen_frame *frames, int count,
                              bool may_batch, brazen_prediction **out, brazen_error *err) {
-    for (int i = 0; i < count; i++) out[i] = NULL;
     photo *photos = calloc((unsigned)count, sizeof *photos);
     if (!photos) return bz_out_of_memory(err);
     brazen_status status = list_photos(predictor, frames, count, photos, out, err);
-    if (status == BRAZEN_OK) status = run_groups(predictor, photos, count, may_batch, err);
+    if (status == BRAZEN_OK) status = run_photos(predictor, photos, count, may_batch, err);
     free(photos);
-    // Also after a failure, since copies from the frames and to the results may be under way.
-    const brazen_status waited =
-        bz_wait_for_worker(&predictor->worker, status == BRAZEN_OK ? err : NULL);
-    if (status == BRAZEN_OK) status = waited;
     for (int i = 0; status != BRAZEN_OK && i < count; i++) {
         brazen_prediction_destroy(out[i]);
         out[i] = NULL;
@@ -220,10 +235,41 @@ static brazen_status predict(brazen_predictor *predictor, const brazen_tensor *f
     return status;
 }
 
+static brazen_status start_call(brazen_predictor *predictor, const brazen_predict_options *options,
+                                int count, brazen_prediction **out, brazen_error *err) {
+    if (count < 0) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the number of photos is %d", count);
+    for (int i = 0; i < count; i++) out[i] = NULL;
+    predictor->call = options ? *options : (brazen_predict_options){0};
+    return BRAZEN_OK;
+}
+
+brazen_status brazen_predict_frames(brazen_predictor *predictor, const brazen_frame *frames,
+                                    int count, const brazen_predict_options *options,
+                                    brazen_prediction **out, brazen_error *err) {
+    BZ_TRY(start_call(predictor, options, count, out, err));
+    return count ? predict(predictor, frames, count, true, out, err) : BRAZEN_OK;
+}
+
+static brazen_status predict_tensors(brazen_predictor *predictor, const brazen_tensor *tensors,
+                                     int count, bool may_batch, brazen_prediction **out,
+                                     brazen_error *err) {
+    BZ_TRY(start_call(predictor, NULL, count, out, err));
+    if (!count) return BRAZEN_OK;
+    const size_t frame_count = (size_t)count * (size_t)predictor->recipe.frame_count;
+    brazen_frame *frames = calloc(frame_count, sizeof *frames);
+    brazen_status status = frames ? BRAZEN_OK : bz_out_of_memory(err);
+    for (size_t i = 0; status == BRAZEN_OK && i < frame_count; i++) {
+        status = bz_check_photo(&tensors[i], err);
+        frames[i] = bz_rgb_frame(&tensors[i]);
+    }
+    if (status == BRAZEN_OK) status = predict(predictor, frames, count, may_batch, out, err);
+    free(frames);
+    return status;
+}
+
 brazen_status brazen_predict_many(brazen_predictor *predictor, const brazen_tensor *frames,
                                   int count, brazen_prediction **out, brazen_error *err) {
-    if (count < 0) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the number of photos is %d", count);
-    return count ? predict(predictor, frames, count, true, out, err) : BRAZEN_OK;
+    return predict_tensors(predictor, frames, count, true, out, err);
 }
 
 brazen_status brazen_predict(brazen_predictor *predictor, const brazen_tensor *frames,
@@ -233,7 +279,7 @@ brazen_status brazen_predict(brazen_predictor *predictor, const brazen_tensor *f
     predictor->last = NULL;
     const brazen_status status =
         frame_count == wanted
-            ? predict(predictor, frames, 1, false, &predictor->last, err)
+            ? predict_tensors(predictor, frames, 1, false, &predictor->last, err)
             : bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model takes %d frame%s at a time, and got %d",
                       wanted, wanted == 1 ? "" : "s", frame_count);
     brazen_prediction_destroy(old);

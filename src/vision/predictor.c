@@ -115,6 +115,7 @@ static brazen_status set_up(brazen_predictor *predictor, const brazen_predictor_
             err, BRAZEN_BAD_ARGUMENT,
             "a field of view is only for a model that recovers geometry, such as MoGe-2");
     predictor->fov_x = options->fov_x;
+    BZ_TRY(bz_choose_results(predictor, options->results, err));
     if (size.width) BZ_TRY(force_size(predictor, size, err));
     bz_choose_batch(predictor, (int)options->batch);
     return bz_create_pool(predictor->context->device.ordinal, &predictor->pool, err);
@@ -134,13 +135,22 @@ brazen_status brazen_predictor_create(brazen_context *context,
     return status;
 }
 
+brazen_status bz_release_memory(brazen_predictor *predictor, brazen_error *err) {
+    for (int i = 0; i < BZ_MEMORY_COUNT; i++)
+        BZ_TRY(bz_release(&predictor->worker, &predictor->memory[i], err));
+    for (int i = 0; i < predictor->results.count; i++)
+        BZ_TRY(bz_release(&predictor->worker, &predictor->results.items[i].memory, err));
+    return BRAZEN_OK;
+}
+
 void brazen_predictor_destroy(brazen_predictor *predictor) {
     if (!predictor) return;
-    for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&predictor->worker, &predictor->memory[i]);
+    bz_release_memory(predictor, NULL);
     bz_stop_worker(&predictor->worker);
     brazen_prediction_destroy(predictor->last);
     bz_leave_pool(predictor->pool);
     bz_arena_free(&predictor->scratch);
+    bz_arena_free(&predictor->arena);
     json_decref(predictor->json);
     free(predictor->text);
     free(predictor);

@@ -35,18 +35,18 @@ static brazen_status settle(const json_t *own, const char *changes, const brazen
 
 static brazen_status feed(const bz_recipe *recipe, const brazen_tensor *photo,
                           const brazen_tensor *input, brazen_error *err) {
-    brazen_tensor *frames = calloc((size_t)recipe->frame_count, sizeof *frames);
+    brazen_frame *frames = calloc((size_t)recipe->frame_count, sizeof *frames);
     if (!frames) return bz_out_of_memory(err);
-    for (int i = 0; i < recipe->frame_count; i++) frames[i] = *photo;
+    for (int i = 0; i < recipe->frame_count; i++) frames[i] = bz_rgb_frame(photo);
     bz_worker worker = {.threads = 1};
     bz_mirror memory[BZ_MEMORY_COUNT] = {0};
     const bz_feeder feeder = {recipe, &worker, memory};
-    const bz_placement placement = bz_place_photo(recipe, bz_photo_size(photo),
+    const bz_placement placement = bz_place_photo(recipe, bz_photo_size(frames),
                                                   bz_size_in(recipe, input->shape), BZ_MIDDLE_CROP);
     const brazen_status status = bz_feed_frames(&feeder, input, frames, placement, 0, true, err);
     if (status == BRAZEN_OK)
         memcpy(input->data, memory[BZ_INPUT_MEMORY].host, brazen_tensor_bytes(input));
-    for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&worker, &memory[i]);
+    for (int i = 0; i < BZ_MEMORY_COUNT; i++) bz_release(&worker, &memory[i], NULL);
     free(frames);
     return status;
 }

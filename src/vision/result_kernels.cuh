@@ -1,5 +1,5 @@
-// The kernels of segments and pictures. What vision_kernels.cuh says holds here too, and on
-// a GPU this text follows that one's.
+// The kernels of classes, embeddings, segments and pictures. What vision_kernels.cuh says holds
+// here too, and on a GPU this text follows that one's.
 #pragma once
 
 #ifndef __CUDACC__
@@ -74,6 +74,7 @@ BZ_PIXEL_FUNCTION float bz_interpolate(const bz_grid *grid, const bz_neighbours 
 // What a kernel met that would otherwise pass for a result. Any thread may set these to 1.
 typedef struct {
     int is_not_finite, is_not_probability;
+    int has_bad_scale, has_bad_points, lacks_camera;
 } bz_oddities;
 
 BZ_PIXEL_FUNCTION int bz_is_finite(float number) { return fabsf(number) <= 3.4e38F; }
@@ -92,6 +93,93 @@ BZ_PIXEL_FUNCTION int bz_best_channel(const bz_grid *grid, long long place, int 
     if (has_nan) oddities->is_not_finite = 1;
     *highest = most;
     return best;
+}
+
+// ---- Kernels of one block, whose extent is its threads. The host has only one. ----
+
+// Gives every thread the sums, or the largest, of all threads' numbers, always in the same order.
+BZ_PIXEL_FUNCTION void bz_reduce_over_block(double *numbers, int count, int takes_largest) {
+#ifdef __CUDACC__
+    enum { WARP = 32, MOST_NUMBERS = 8 };
+    __shared__ double of_warps[MOST_NUMBERS][WARP];
+    const unsigned lane = threadIdx.x % WARP;
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < count; i++) {
+            if (round && lane < blockDim.x / WARP) numbers[i] = of_warps[i][lane];
+            else if (round && !takes_largest) numbers[i] = 0;
+            for (int gap = WARP / 2; gap; gap /= 2) {
+                const double other = __shfl_xor_sync(~0U, numbers[i], gap);
+                numbers[i] = takes_largest ? fmax(numbers[i], other) : numbers[i] + other;
+            }
+            if (!round && !lane) of_warps[i][threadIdx.x / WARP] = numbers[i];
+        }
+        __syncthreads();
+    }
+#else
+    (void)numbers, (void)count, (void)takes_largest;
+#endif
+}
+
+BZ_PIXEL_FUNCTION void bz_sum_over_block(double *numbers, int count) {
+    bz_reduce_over_block(numbers, count, 0);
+}
+
+// In the order of their words in results/classes.c.
+enum { BZ_UNSTATED_ACTIVATION, BZ_SOFTMAX, BZ_SIGMOID, BZ_NO_ACTIVATION };
+
+typedef struct {
+    bz_extent extent;
+    bz_grid scores; // a channel for each class
+    int activation;
+    int earlier_crops; // whose scores `logits` holds the sum of
+    float *logits, *probabilities;
+} bz_classes_args;
+
+BZ_PIXEL_FUNCTION void bz_classes_pixel(const bz_classes_args *a, int thread, int y) {
+    (void)y;
+    const int threads = a->extent.width, count = a->scores.channels;
+    double most = -1e300, sum = 0;
+    for (int i = thread; i < count; i += threads) {
+        a->logits[i] = bz_grid_number(&a->scores, 0, i) + (a->earlier_crops ? a->logits[i] : 0);
+        most = a->logits[i] > most ? a->logits[i] : most;
+    }
+    if (a->activation != BZ_SOFTMAX) {
+        for (int i = thread; i < count; i += threads) {
+            const float mean = a->logits[i] / (float)(a->earlier_crops + 1);
+            a->probabilities[i] = a->activation == BZ_SIGMOID ? 1 / (1 + expf(-mean)) : mean;
+        }
+        return;
+    }
+    bz_reduce_over_block(&most, 1, 1);
+    for (int i = thread; i < count; i += threads)
+        sum += a->probabilities[i] = expf(a->logits[i] - (float)most);
+    bz_sum_over_block(&sum, 1);
+    for (int i = thread; i < count; i += threads) a->probabilities[i] /= (float)sum;
+}
+
+typedef struct {
+    bz_extent extent;
+    bz_grid tokens; // the `width` of them that are averaged
+    int normalizes;
+    float *embedding;
+} bz_embedding_args;
+
+BZ_PIXEL_FUNCTION void bz_embedding_pixel(const bz_embedding_args *a, int thread, int y) {
+    (void)y;
+    const int threads = a->extent.width;
+    double squares = 0;
+    for (int i = thread; i < a->tokens.channels; i += threads) {
+        double sum = 0;
+        for (int token = 0; token < a->tokens.width; token++)
+            sum += bz_grid_number(&a->tokens, token, i);
+        a->embedding[i] = (float)(sum / a->tokens.width);
+        squares += (double)a->embedding[i] * a->embedding[i];
+    }
+    bz_sum_over_block(&squares, 1);
+    if (!a->normalizes || !(squares > 0)) return;
+    const double length = sqrt(squares);
+    for (int i = thread; i < a->tokens.channels; i += threads)
+        a->embedding[i] = (float)(a->embedding[i] / length);
 }
 
 // ---- Segments ----

@@ -75,27 +75,16 @@ static span taps_at(bz_filter filter, bz_axis axis, int64_t index, double *centr
     return (is_normalised ? antialiased : plain)(filter, axis, index, weights);
 }
 
-brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz_mirror *memory,
-                           bz_taps *out, brazen_error *err) {
-    const int64_t most = 2 * (int64_t)ceil(reach_of(filter) * widening_of(filter, axis)) + 1;
-    const int64_t stride = most + 2;
-    const size_t bytes = (size_t)(stride * axis.count) * sizeof(bz_word);
-    BZ_TRY(bz_reserve(worker, memory, bytes, err));
-    *out = (bz_taps){memory->device, stride};
-    // A video's frames, and most of a folder's photos, need the same filter as the last one.
-    const int64_t key[] = {filter.kernel, filter.antialias, filter.align_corners, filter.uint8,
-                           axis.from,     axis.to,          axis.first,           axis.count};
-    const uint64_t hash = bz_hash_bytes(key, sizeof key).low;
-    if (memory->holds == hash) return BRAZEN_OK;
-    memory->holds = 0;
-    double *weights = calloc((size_t)most, sizeof *weights);
+static brazen_status fill_taps(bz_filter filter, bz_axis axis, int64_t stride, bz_word *table,
+                               brazen_error *err) {
+    double *weights = calloc((size_t)stride, sizeof *weights);
     if (!weights) return bz_out_of_memory(err);
     double centre = (double)axis.from / (double)axis.to / 2;
     for (int64_t i = 0; filter.kernel == BZ_NEAREST && i < axis.first; i++)
         nearest(axis, &centre, weights);
     for (int i = 0; i < axis.count; i++) {
         const span taps = taps_at(filter, axis, axis.first + i, &centre, weights);
-        bz_word *words = (bz_word *)memory->host + i * stride;
+        bz_word *words = table + i * stride;
         words[0].whole = (int)taps.first;
         words[1].whole = (int)taps.count;
         for (int64_t tap = 0; tap < taps.count; tap++) {
@@ -105,7 +94,23 @@ brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz
         }
     }
     free(weights);
-    BZ_TRY(bz_send(worker, memory, memory->host, bytes, err));
-    memory->holds = hash;
+    return BRAZEN_OK;
+}
+
+brazen_status bz_make_taps(bz_worker *worker, bz_filter filter, bz_axis axis, bz_mirror *memory,
+                           bz_taps *out, brazen_error *err) {
+    const int64_t most = 2 * (int64_t)ceil(reach_of(filter) * widening_of(filter, axis)) + 1;
+    const int64_t stride = most + 2;
+    // A video's frames, and most of a folder's photos, need the same filter as the last one.
+    const int64_t key[] = {filter.kernel, filter.antialias, filter.align_corners, filter.uint8,
+                           axis.from,     axis.to,          axis.first,           axis.count};
+    const uint64_t hash = bz_hash_bytes(key, sizeof key).low;
+    if (memory->holds != hash) {
+        const size_t bytes = (size_t)(stride * axis.count) * sizeof(bz_word);
+        BZ_TRY(bz_start_table(worker, memory, bytes, err));
+        BZ_TRY(fill_taps(filter, axis, stride, memory->host, err));
+        BZ_TRY(bz_send_table(worker, memory, bytes, hash, err));
+    }
+    *out = (bz_taps){memory->device, stride};
     return BRAZEN_OK;
 }

@@ -1,25 +1,31 @@
 // The work of pre- and post-processing for one pixel, in what C and CUDA have in common. Sizes are
 // arguments, so one compiled copy serves every photo. Engines store that copy and must keep
-// running, so a kernel's arguments and meaning never change: new work takes a new kernel.
+// running, so a kernel's arguments grow only at their end, and keep their meaning.
 #pragma once
 
 #define BZ_VISION_VERSION(name) bz_vision1_##name
+// X(name, the threads in a block)
 // clang-format off
 #define BZ_VISION_KERNELS(X)                                                                       \
-    X(resize_rows)                                                                                 \
-    X(resize_columns)                                                                              \
-    X(arrange)                                                                                     \
-    X(depth)                                                                                       \
-    X(samples)                                                                                     \
-    X(geometry)                                                                                    \
-    X(winners)                                                                                     \
-    X(segments)                                                                                    \
-    X(picture)                                                                                     \
-    X(candidates)                                                                                  \
-    X(select_boxes)                                                                                \
-    X(keypoints)                                                                                   \
-    X(mask_logits)                                                                                 \
-    X(mask)
+    X(rgb, 256)                                                                                    \
+    X(resize_rows, 256)                                                                            \
+    X(resize_columns, 256)                                                                         \
+    X(arrange, 256)                                                                                \
+    X(depth, 256)                                                                                  \
+    X(samples, 256)                                                                                \
+    X(camera, 512)                                                                                 \
+    X(geometry, 256)                                                                               \
+    X(classes, 256)                                                                                \
+    X(embedding, 256)                                                                              \
+    X(winners, 256)                                                                                \
+    X(segments, 256)                                                                               \
+    X(picture, 256)                                                                                \
+    X(candidates, 256)                                                                             \
+    X(select_boxes, 256)                                                                           \
+    X(box_lists, 256)                                                                              \
+    X(keypoints, 256)                                                                              \
+    X(mask_logits, 256)                                                                            \
+    X(mask, 256)
 // clang-format on
 
 #ifdef __CUDACC__
@@ -43,6 +49,7 @@ BZ_PIXEL_FUNCTION unsigned short bz_float_to_f16(float number) {
 
 enum {
     BZ_FIXED_BITS = 22,  // of PIL's weights
+    BZ_COLOUR_BITS = 20, // of the factors from YUV to RGB
     BZ_SAMPLE_GRID = 64, // MoGe recovers the camera from this many points each way
 };
 
@@ -71,6 +78,18 @@ typedef struct {
 } bz_extent;
 
 // ---- Before the model ----
+
+// Makes dense RGB of NV12, or of pixels with four bytes.
+typedef struct {
+    bz_extent extent;
+    const unsigned char *pixels, *chroma; // from the first row that is needed; the second for NV12
+    long long pitch, chroma_pitch;
+    int is_row_odd; // that first one
+    int black;      // luma's level
+    // In fixed point: luma's gain, what V adds to red, U and V to green, and U to blue.
+    int gain, red_v, green_u, green_v, blue_u;
+    unsigned char *rgb;
+} bz_rgb_args;
 
 typedef struct {
     bz_extent extent;
@@ -113,9 +132,23 @@ typedef struct {
     long long channel_stride, pixel_stride;
 } bz_arrange_args;
 
-BZ_PIXEL_FUNCTION int bz_round_to_byte(int fixed) {
-    const int rounded = (fixed + (1 << (BZ_FIXED_BITS - 1))) >> BZ_FIXED_BITS;
+BZ_PIXEL_FUNCTION int bz_round_to_byte(int fixed, int bits) {
+    const int rounded = (fixed + (1 << (bits - 1))) >> bits;
     return rounded < 0 ? 0 : rounded > 255 ? 255 : rounded;
+}
+
+BZ_PIXEL_FUNCTION void bz_rgb_pixel(const bz_rgb_args *a, int x, int y) {
+    const unsigned char *row = a->pixels + y * a->pitch;
+    unsigned char *to = a->rgb + ((long long)y * a->extent.width + x) * 3;
+    if (!a->chroma) {
+        for (int channel = 0; channel < 3; channel++) to[channel] = row[x * 4LL + channel];
+        return;
+    }
+    const unsigned char *pair = a->chroma + (y + a->is_row_odd) / 2 * a->chroma_pitch + (x & ~1);
+    const int luma = (row[x] - a->black) * a->gain, u = pair[0] - 128, v = pair[1] - 128;
+    to[0] = (unsigned char)bz_round_to_byte(luma + a->red_v * v, BZ_COLOUR_BITS);
+    to[1] = (unsigned char)bz_round_to_byte(luma + a->green_u * u + a->green_v * v, BZ_COLOUR_BITS);
+    to[2] = (unsigned char)bz_round_to_byte(luma + a->blue_u * u, BZ_COLOUR_BITS);
 }
 
 BZ_PIXEL_FUNCTION void bz_resize_rows_pixel(const bz_resize_rows_args *a, int x, int y) {
@@ -130,9 +163,9 @@ BZ_PIXEL_FUNCTION void bz_resize_rows_pixel(const bz_resize_rows_args *a, int x,
             green += weights[i].whole * from[1];
             blue += weights[i].whole * from[2];
         }
-        to[0].whole = bz_round_to_byte(red);
-        to[1].whole = bz_round_to_byte(green);
-        to[2].whole = bz_round_to_byte(blue);
+        to[0].whole = bz_round_to_byte(red, BZ_FIXED_BITS);
+        to[1].whole = bz_round_to_byte(green, BZ_FIXED_BITS);
+        to[2].whole = bz_round_to_byte(blue, BZ_FIXED_BITS);
     } else {
         float red = 0, green = 0, blue = 0;
         for (int i = 0; i < count; i++, from += 3) {
@@ -159,9 +192,9 @@ BZ_PIXEL_FUNCTION void bz_resize_columns_pixel(const bz_resize_columns_args *a, 
             fixed_green += weights[i].whole * from[1].whole;
             fixed_blue += weights[i].whole * from[2].whole;
         }
-        red = (float)bz_round_to_byte(fixed_red);
-        green = (float)bz_round_to_byte(fixed_green);
-        blue = (float)bz_round_to_byte(fixed_blue);
+        red = (float)bz_round_to_byte(fixed_red, BZ_FIXED_BITS);
+        green = (float)bz_round_to_byte(fixed_green, BZ_FIXED_BITS);
+        blue = (float)bz_round_to_byte(fixed_blue, BZ_FIXED_BITS);
     } else {
         for (int i = 0; i < count; i++, from += row) {
             red += weights[i].real * from[0].real;
@@ -238,11 +271,19 @@ typedef struct {
 } bz_samples_args;
 
 typedef struct {
+    float shift, scale;
+    float fx, fy; // in units of the photo's width and height
+} bz_camera;
+
+// An engine with no camera kernel reads `given`, and needs all of the maps.
+typedef struct {
     bz_extent extent;
     bz_heads heads;
-    float shift, scale, fx, fy, infinity;
-    float *depth, *points, *normal;
+    bz_camera given;
+    float infinity;
+    float *depth, *points, *normal; // each map may be NULL
     unsigned char *mask;
+    const bz_camera *camera;
 } bz_geometry_args;
 
 BZ_PIXEL_FUNCTION float bz_resample(const bz_planes *planes, int plane, int x, int y) {
@@ -295,16 +336,20 @@ BZ_PIXEL_FUNCTION void bz_samples_pixel(const bz_samples_args *a, int x, int y) 
 BZ_PIXEL_FUNCTION void bz_geometry_pixel(const bz_geometry_args *a, int x, int y) {
     const bz_heads *heads = &a->heads;
     const long long at = (long long)y * a->extent.width + x;
-    const float z = bz_point_z(heads, x, y) + a->shift, depth = z * a->scale;
+    const bz_camera camera = *a->camera;
+    const float z = bz_point_z(heads, x, y) + camera.shift, depth = z * camera.scale;
     // NaN counts as valid, so that it shows in the results.
     const int is_valid = !heads->mask.data || (!(z <= 0) && bz_is_in_mask(heads, x, y));
-    const float right = (((float)x + 0.5F) / (float)a->extent.width - 0.5F) / a->fx;
-    const float down = (((float)y + 0.5F) / (float)a->extent.height - 0.5F) / a->fy;
-    a->mask[at] = (unsigned char)is_valid;
-    a->points[at * 3] = is_valid ? right * depth : a->infinity;
-    a->points[at * 3 + 1] = is_valid ? down * depth : a->infinity;
-    a->points[at * 3 + 2] = a->depth[at] = is_valid ? depth : a->infinity;
-    if (!heads->normal.data) return;
+    if (a->mask) a->mask[at] = (unsigned char)is_valid;
+    if (a->depth) a->depth[at] = is_valid ? depth : a->infinity;
+    if (a->points) {
+        const float right = (((float)x + 0.5F) / (float)a->extent.width - 0.5F) / camera.fx;
+        const float down = (((float)y + 0.5F) / (float)a->extent.height - 0.5F) / camera.fy;
+        a->points[at * 3] = is_valid ? right * depth : a->infinity;
+        a->points[at * 3 + 1] = is_valid ? down * depth : a->infinity;
+        a->points[at * 3 + 2] = is_valid ? depth : a->infinity;
+    }
+    if (!a->normal) return;
     float normal[3], square = 0;
     for (int axis = 0; axis < 3; axis++) {
         normal[axis] = is_valid ? bz_resample(&heads->normal, axis, x, y) : 0;

@@ -11,6 +11,7 @@
 #include <brazen/vision.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 static int shapes = 12;
 
@@ -160,6 +161,55 @@ TEST(predictions_outlive_their_predictor_and_give_everything_back) {
     assert_true(turn > 50);
 }
 
+static brazen_status queue_frame(brazen_predictor *predictor, int turn, brazen_error *err) {
+    static uint8_t planes[2][9 * 16];
+    const brazen_frame frame = {planes[turn % 2], 8, 6, BRAZEN_NV12, BRAZEN_CUDA, .pitch = 16};
+    const brazen_predict_options options = {.keep_on_device = true};
+    brazen_prediction *prediction;
+    BZ_TRY(brazen_predict_frames(predictor, &frame, 1, &options, &prediction, err));
+    int count = 0;
+    assert_int_equal(brazen_prediction_results(prediction, &count)->memory, BRAZEN_CUDA);
+    brazen_prediction_destroy(prediction);
+    return BRAZEN_OK;
+}
+
+TEST(a_frame_on_the_gpu_takes_one_graph_and_no_wait) {
+    static const char *const results[] = {"'classes', 'output': 'y'",  "'depth', 'output': 'z'",
+                                          "'geometry', 'points': 'y'", "'segments', 'output': 'y'",
+                                          "'boxes', 'output': 'rows'", "'picture', 'output': 'y'"};
+    brazen_graph *source =
+        test_parse("x = input f32[1,3,8,8]\n y = Relu(x)\n z = ReduceMean(x, [1])\n"
+                   "rows = Reshape(Neg(x), [1,6,32])\n output y\n output z\n output rows");
+    EXPECT_OK(brazen_build(source, &(brazen_build_options){.device = "cuda", .no_check = true},
+                           "kinds.brz", err));
+    brazen_graph_destroy(source);
+    brazen_engine *engine;
+    brazen_context *context;
+    EXPECT_OK(brazen_engine_open("kinds.brz", &engine, err));
+    EXPECT_OK(brazen_context_create(engine, &(brazen_context_options){"cuda"}, &context, err));
+    for (int i = 0; i < BZ_COUNT(results); i++) {
+        char recipe[200];
+        snprintf(recipe, sizeof recipe, "{'base': 'raw', 'result': {'kind': %s}}", results[i]);
+        for (char *quote; (quote = strchr(recipe, '\''));) *quote = '"';
+        brazen_predictor *predictor;
+        EXPECT_OK(
+            brazen_predictor_create(context, &(brazen_predictor_options){recipe}, &predictor, err));
+        for (int turn = 0; turn < 2; turn++) EXPECT_OK(queue_frame(predictor, turn, err));
+        mock_cuda.graph_launches = mock_cuda.graphs_made = mock_cuda.kernel_launches = 0;
+        mock_cuda.host_waits = mock_cuda.downloads = 0;
+        for (int turn = 0; turn < 5; turn++) EXPECT_OK(queue_frame(predictor, turn, err));
+        assert_int_equal(mock_cuda.graph_launches, 5);
+        assert_int_equal(mock_cuda.graphs_made + mock_cuda.kernel_launches, 0);
+        assert_int_equal(mock_cuda.host_waits + mock_cuda.downloads, 0);
+        mock_cuda.freed_while_busy = 0;
+        brazen_predictor_destroy(predictor);
+        assert_int_equal(mock_cuda.freed_while_busy, 0);
+    }
+    brazen_context_destroy(context);
+    brazen_engine_destroy(engine);
+    assert_int_equal(mock_cuda.held, 0);
+}
+
 static bool is_refused_as_forked(void *context) {
     brazen_error running = {""}, opening = {""};
     run_and_time(context, &running);
@@ -189,6 +239,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_context_reports_a_failed_call),
         cmocka_unit_test(programs_share_equal_kernels_until_the_last_one_goes),
         cmocka_unit_test(predictions_outlive_their_predictor_and_give_everything_back),
+        cmocka_unit_test(a_frame_on_the_gpu_takes_one_graph_and_no_wait),
         cmocka_unit_test(a_forked_child_is_told_that_it_cannot_use_the_gpu),
         cmocka_unit_test(memory_is_flat_over_runs),
         cmocka_unit_test(memory_is_flat_over_shapes),

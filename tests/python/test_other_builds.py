@@ -61,8 +61,8 @@ def test_a_build_without_the_hub_says_so(tmp_path):
     assert "BRAZEN_HUB=OFF" in said
 
 
-def test_the_runtime_alone_needs_four_libraries(tmp_path):
-    for name in "jansson", "libxxhash", "zlib", "cminpack":
+def test_the_runtime_alone_needs_three_libraries(tmp_path):
+    for name in "jansson", "libxxhash", "zlib":
         folder = subprocess.check_output(["pkg-config", "--variable=pcfiledir", name], text=True)
         (tmp_path / f"{name}.pc").symlink_to(f"{folder.strip()}/{name}.pc")
     configure = ["cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, "-DBRAZEN_BUILDER=OFF"]

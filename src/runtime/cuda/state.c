@@ -1,8 +1,6 @@
 #include "runtime/cuda/state.h"
 
-#include <string.h>
-
-enum { KERNEL_ALIGNMENT = 16, POINTER_DEVICE_ORDINAL = 9 };
+enum { KERNEL_ALIGNMENT = 16 };
 
 static int port_count(const bz_cuda_state *state) {
     return state->program->plan->input_count + state->program->plan->output_count;
@@ -30,7 +28,8 @@ static void point_launch(bz_cuda_state *state, int index) {
     for (int i = 0; i < step->buffer_count; i++) {
         const bz_address address =
             bz_cuda_buffer_address(state, step->buffers[i]) + (bz_address)step->starts[i];
-        state->is_stale[index] |= state->launches[index].words[i] != address;
+        if (state->launches[index].words[i] != address)
+            bz_mark_step_stale(&state->recordings, index);
         state->launches[index].words[i] = address;
     }
 }
@@ -69,7 +68,8 @@ static brazen_status follow_exchange(bz_cuda_state *state, brazen_error *err) {
     BZ_TRY(bz_cuda_fit_exchange(state->workspace, state->memory, program->exchange_bytes, err));
     for (int i = 0; program->exchange_bytes && i < program->plan->step_count; i++) {
         if (!program->steps[i].uses_exchange) continue;
-        state->is_stale[i] |= state->launches[i].exchange != state->memory->exchange;
+        if (state->launches[i].exchange != state->memory->exchange)
+            bz_mark_step_stale(&state->recordings, i);
         state->launches[i].exchange = state->memory->exchange;
     }
     return BRAZEN_OK;
@@ -104,10 +104,10 @@ static brazen_status add_seal(bz_cuda_state *state, brazen_error *err) {
 static void point_seal(bz_cuda_state *state, const bz_run *run) {
     const bz_plan *plan = state->program->plan;
     bz_launch *seal = &state->launches[plan->step_count];
-    bool *is_stale = &state->is_stale[plan->step_count];
-    *is_stale |= bz_cuda_seal_poisons(seal, run->poisons_outputs);
+    bool is_stale = bz_cuda_seal_poisons(seal, run->poisons_outputs);
     for (int i = 0; i < plan->output_count; i++)
-        *is_stale |= bz_cuda_point_seal(seal, i, state->ports[plan->input_count + i].address);
+        is_stale |= bz_cuda_point_seal(seal, i, state->ports[plan->input_count + i].address);
+    if (is_stale) bz_mark_step_stale(&state->recordings, plan->step_count);
 }
 
 brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err) {
@@ -116,10 +116,7 @@ brazen_status bz_cuda_open_state(bz_cuda_state *state, brazen_error *err) {
     state->ports = BZ_NEW(&state->arena, bz_cuda_port, port_count(state));
     state->launch_count = plan->step_count + (state->program->seal >= 0);
     state->launches = BZ_NEW(&state->arena, bz_launch, state->launch_count);
-    state->is_stale = BZ_NEW(&state->arena, bool, state->launch_count);
-    state->nodes = BZ_NEW(&state->arena, void *, state->launch_count);
-    if (!state->ports || !state->launches || !state->is_stale || !state->nodes)
-        return bz_out_of_memory(err);
+    if (!state->ports || !state->launches) return bz_out_of_memory(err);
     if (state->program->seal >= 0) BZ_TRY(add_seal(state, err));
     for (int i = 0; i < plan->step_count; i++) {
         const bz_cuda_step *step = &state->program->steps[i];
@@ -140,7 +137,7 @@ void bz_cuda_close_state(bz_cuda_state *state) {
     bz_cuda_wait(state->workspace, NULL);
     // No event of ours follows the launches of a caller's graph.
     if (state->memory == &state->own_memory) bz_cuda.cuCtxSynchronize();
-    bz_destroy_cuda_graph(&state->graph);
+    bz_destroy_recordings(&state->recordings);
     bz_cuda_close_guard(&state->guard);
     bz_cuda_free_memory(&state->own_memory);
 }
@@ -152,15 +149,8 @@ static brazen_status check_pointer(bz_cuda_state *state, int index, const brazen
     const bz_plan *plan = state->program->plan;
     const bz_run declared = {plan->inputs, plan->outputs};
     const char *name = tensor_of(state, &declared, index)->name;
-    const int ours = state->program->gpu->ordinal;
-    int ordinal;
     if (state->ports[index].checked == address_of(tensor)) return BRAZEN_OK;
-    if (bz_cuda.cuPointerGetAttribute(&ordinal, POINTER_DEVICE_ORDINAL, address_of(tensor)) != 0)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                       "'%s' is marked BRAZEN_CUDA, but its data is not in GPU memory", name);
-    if (ordinal != ours)
-        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "'%s' is on GPU %d, but the context is on GPU %d",
-                       name, ordinal, ours);
+    BZ_TRY(bz_cuda_check_pointer(state->program->gpu, name, address_of(tensor), err));
     state->ports[index].checked = address_of(tensor);
     return BRAZEN_OK;
 }
@@ -234,25 +224,10 @@ brazen_status bz_cuda_deliver(bz_cuda_state *state, const bz_run *run, brazen_er
 
 // ---- Running ----
 
-static brazen_status update_graph(bz_cuda_state *state, brazen_error *err) {
-    const int count = state->launch_count;
-    if (!state->graph.executable) {
-        memset(state->is_stale, 0, (size_t)count * sizeof *state->is_stale);
-        return bz_record_cuda_graph(state->launches, count, state->workspace->stream, &state->graph,
-                                    state->nodes, err);
-    }
-    for (int i = 0; i < count; i++) {
-        if (state->is_stale[i])
-            BZ_TRY(bz_patch_cuda_graph(&state->graph, state->nodes[i], &state->launches[i], err));
-        state->is_stale[i] = false;
-    }
-    return BRAZEN_OK;
-}
-
 static brazen_status take_memory(bz_cuda_state *state, brazen_error *err) {
     bz_cuda_workspace *workspace = state->workspace;
     if (state->memory == &state->own_memory) return BRAZEN_OK;
-    if (workspace->last_graph != state->graph.executable || !workspace->last_graph)
+    if (workspace->last_graph != state->recordings.all->graph.executable || !workspace->last_graph)
         BZ_TRY(bz_cuda_wait(workspace, err));
     state->own_memory = workspace->memory;
     state->memory = &state->own_memory;
@@ -267,14 +242,16 @@ static brazen_status run_in_capture(bz_cuda_state *state, const bz_run *run, bra
     BZ_TRY(take_memory(state, err));
     if (run->was_captured) *run->was_captured = true;
     BZ_TRY(bz_cuda_bind(state, run, err));
-    BZ_TRY(bz_queue_launches(state->launches, state->launch_count, run->stream, err));
+    BZ_TRY(bz_queue_escorted(state->launches, state->launch_count, run->escort, run->stream, err));
     return bz_cuda_deliver(state, run, err);
 }
 
-static brazen_status launch_run(bz_cuda_state *state, const bz_run *run, brazen_error *err) {
+static brazen_status launch_run(bz_cuda_state *state, bz_recording *recording, const bz_run *run,
+                                brazen_error *err) {
     BZ_TRY(bz_cuda_bind(state, run, err));
-    BZ_TRY(update_graph(state, err));
-    BZ_TRY(BZ_CUDA(err, cuGraphLaunch, state->graph.executable, run->stream));
+    BZ_TRY(bz_update_recording(recording, state->launches, state->launch_count, run->escort,
+                               state->workspace->stream, err));
+    BZ_TRY(BZ_CUDA(err, cuGraphLaunch, recording->graph.executable, run->stream));
     return bz_cuda_deliver(state, run, err);
 }
 
@@ -283,8 +260,10 @@ brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error 
     int capturing;
     BZ_TRY(BZ_CUDA(err, cuStreamIsCapturing, run->stream, &capturing));
     if (capturing) return run_in_capture(state, run, err);
-    BZ_TRY(bz_cuda_follow_queued_runs(workspace, state->graph.executable, run->stream, err));
-    const brazen_status status = launch_run(state, run, err);
+    bz_recording *recording;
+    BZ_TRY(bz_find_recording(&state->recordings, run->escort, workspace, &recording, err));
+    BZ_TRY(bz_cuda_follow_queued_runs(workspace, recording->graph.executable, run->stream, err));
+    const brazen_status status = launch_run(state, recording, run, err);
     if (status != BRAZEN_OK) {
         bz_cuda.cuStreamSynchronize(run->stream); // for whatever part of it was queued
         return status;
@@ -295,6 +274,6 @@ brazen_status bz_cuda_run(bz_cuda_state *state, const bz_run *run, brazen_error 
     }
     bool has_copies = false;
     for (int i = 0; i < port_count(state); i++) has_copies |= state->ports[i].is_copied;
-    return bz_cuda_end_queued_run(workspace, has_copies ? NULL : state->graph.executable,
+    return bz_cuda_end_queued_run(workspace, has_copies ? NULL : recording->graph.executable,
                                   run->stream, err);
 }

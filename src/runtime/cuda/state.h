@@ -2,6 +2,7 @@
 // bz_cuda_leave.
 #pragma once
 
+#include "runtime/cuda/graphs.h"
 #include "runtime/cuda/guard.h"
 #include "runtime/cuda/program.h"
 #include "runtime/cuda/transfer.h"
@@ -26,10 +27,8 @@ typedef struct {
     bz_cuda_port *ports;  // the inputs, then the outputs
     bz_cuda_guard guard;
     int launch_count;    // the steps, and then the seal if there is one
-    bz_launch *launches; // that many, as are the next two
-    bool *is_stale;      // the graph's node has other buffers than the launch
-    void **nodes;
-    bz_cuda_graph graph;
+    bz_launch *launches; // that many
+    bz_recordings recordings;
 } bz_cuda_state;
 
 // `state` starts zeroed but for its program and workspace. Close it even if opening fails.

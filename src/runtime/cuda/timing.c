@@ -22,7 +22,8 @@ brazen_status bz_cuda_time_runs(bz_cuda_state *state, const bz_run *run, bool wi
                                 int count, double *milliseconds, brazen_error *err) {
     BZ_TRY(bz_cuda_run(state, run, err));
     if (!with_copies)
-        return bz_time_cuda_graphs(&state->graph, 1, count, run->stream, milliseconds, err);
+        return bz_time_cuda_graphs(&state->recordings.all->graph, 1, count, run->stream,
+                                   milliseconds, err);
     void *events[2] = {0};
     const brazen_status status = time_copying_runs(state, run, events, count, milliseconds, err);
     for (int i = 0; i < 2; i++)

@@ -1,12 +1,8 @@
 #include "runtime/cuda/transfer.h"
 
-#include "base/number.h"
 #include "base/threads.h"
 
-#include <string.h>
-
-// One thread copies at a fraction of the bus's rate, so a few share each piece.
-enum { SHARE_BYTES = 512 << 10, MOST_THREADS = 4, PIECE_BYTES = MOST_THREADS * SHARE_BYTES };
+enum { PIECE_BYTES = 2 << 20 };
 
 static bool is_known_to_driver(const char *host) {
     enum { MEMORY_TYPE = 2, HOST_MEMORY = 1 };
@@ -15,29 +11,22 @@ static bool is_known_to_driver(const char *host) {
            type == HOST_MEMORY;
 }
 
+brazen_status bz_cuda_check_pointer(const bz_cuda_gpu *gpu, const char *name, bz_address address,
+                                    brazen_error *err) {
+    enum { DEVICE_ORDINAL = 9 };
+    int ordinal;
+    if (bz_cuda.cuPointerGetAttribute(&ordinal, DEVICE_ORDINAL, address) != 0)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "'%s' is marked BRAZEN_CUDA, but its data is not in GPU memory", name);
+    if (ordinal == gpu->ordinal) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT, "'%s' is on GPU %d, but the context is on GPU %d",
+                   name, ordinal, gpu->ordinal);
+}
+
 bool bz_cuda_is_page_locked(const void *host, size_t bytes) {
     enum { SMALL_BYTES = 32 << 10 };
     return bytes > SMALL_BYTES && is_known_to_driver(host) &&
            is_known_to_driver((const char *)host + bytes - 1);
-}
-
-typedef struct {
-    char *to;
-    const char *from;
-    int64_t bytes;
-} host_copy;
-
-static void copy_share(void *job, int64_t share) {
-    const host_copy *copy = job;
-    const int64_t start = share * SHARE_BYTES;
-    memcpy(copy->to + start, copy->from + start, (size_t)bz_min(SHARE_BYTES, copy->bytes - start));
-}
-
-static void copy_on_host(const bz_cuda_transfer *transfer, host_copy copy) {
-    // Waking helpers does not pay for less.
-    const int threads =
-        transfer->bytes < PIECE_BYTES ? 1 : (int)bz_min(transfer->threads, MOST_THREADS);
-    bz_parallel_for(threads, bz_ceil_div(copy.bytes, SHARE_BYTES), copy_share, &copy);
 }
 
 static size_t piece_at(const bz_cuda_transfer *transfer, size_t start) {
@@ -50,7 +39,7 @@ brazen_status bz_cuda_upload(const bz_cuda_transfer *transfer, void *stream, bra
         bytes = piece_at(transfer, start);
         char *locked = (char *)transfer->page_locked + start;
         const char *host = (const char *)transfer->host + start;
-        if (host != locked) copy_on_host(transfer, (host_copy){locked, host, (int64_t)bytes});
+        if (host != locked) bz_copy_in_parallel(transfer->threads, locked, host, bytes);
         BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, transfer->device + start, locked, bytes, stream));
     }
     return BRAZEN_OK;
@@ -76,7 +65,7 @@ brazen_status bz_cuda_finish_download(const bz_cuda_transfer *transfer, void *st
             BZ_TRY(fetch_piece(transfer, start + bytes, stream, err));
         char *host = (char *)transfer->host + start;
         const char *locked = (const char *)transfer->page_locked + start;
-        if (host != locked) copy_on_host(transfer, (host_copy){host, locked, (int64_t)bytes});
+        if (host != locked) bz_copy_in_parallel(transfer->threads, host, locked, bytes);
     }
     return BRAZEN_OK;
 }

@@ -12,6 +12,9 @@ typedef struct {
     int threads; // that may help to copy on the host
 } bz_cuda_transfer;
 
+// Fails unless the caller's tensor `name` is on that GPU.
+brazen_status bz_cuda_check_pointer(const bz_cuda_gpu *gpu, const char *name, bz_address address,
+                                    brazen_error *err);
 // False too for a small tensor, which is copied sooner than the driver is asked.
 bool bz_cuda_is_page_locked(const void *host, size_t bytes);
 

@@ -17,9 +17,10 @@ typedef struct {
     int first_extra; // the channel of a row's first mask weight, or else keypoint
     bz_way_back back;
 
-    int count;
-    const bz_box *boxes, *device_boxes;
-    float *mask_logits; // on the device
+    int most;                                    // boxes that may be kept
+    int count;                                   // rows of the results
+    const bz_box_header *header, *device_header; // the first is the host's copy; the boxes follow
+    float *mask_logits;                          // on the device
 } detector;
 
 // A row for each box, after any batch of 1. YOLO's output has a column for each instead.
@@ -112,28 +113,24 @@ static bz_way_back way_back(const bz_finishing *job, int format) {
 
 // ---- Choosing ----
 
-static brazen_status fetch_boxes(detector *d, bz_mirror *scratch, int capacity, brazen_error *err) {
-    brazen_predictor *predictor = d->job->predictor;
-    const bz_box_header *header = scratch->host;
-    const size_t at_once = (size_t)bz_min(capacity, USUALLY_ENOUGH_BOXES);
-    BZ_TRY(bz_check_scratch(predictor, sizeof *header + at_once * sizeof(bz_box), err));
-    if (header->oddities.is_not_probability)
-        return bz_fail(
-            err, BRAZEN_BAD_MODEL,
-            "'%s' has scores above 1, so it is not laid out as the recipe's result says; "
-            "a pose model needs result.keypoints, such as [17, 3]",
-            d->job->recipe->outputs[BZ_SCORES_OUTPUT]);
-    d->count = header->count;
-    d->boxes = (const bz_box *)(header + 1);
+static brazen_status fetch_boxes(detector *d, bz_mirror *scratch, brazen_error *err) {
+    bz_worker *worker = d->job->worker;
+    const size_t at_once = (size_t)bz_min(d->most, USUALLY_ENOUGH_BOXES);
+    d->header = scratch->host;
+    BZ_TRY(bz_fetch(worker, scratch, sizeof *d->header + at_once * sizeof(bz_box), err));
+    d->count = d->header->count;
     if (d->count <= USUALLY_ENOUGH_BOXES) return BRAZEN_OK;
-    return bz_fetch(&predictor->worker, scratch, sizeof *header + (size_t)d->count * sizeof(bz_box),
-                    err);
+    return bz_fetch(worker, scratch, sizeof *d->header + (size_t)d->count * sizeof(bz_box), err);
+}
+
+static bool makes_masks(const detector *d) {
+    return d->masks.data && bz_wants_result(d->job, "masks");
 }
 
 // The scratch memory has the header, the kept boxes, the candidates, their ranks, the indices of
 // those alive, and one mask's logits.
 static brazen_status select_boxes(detector *d, brazen_error *err) {
-    bz_worker *worker = &d->job->predictor->worker;
+    bz_worker *worker = d->job->worker;
     bz_candidates_args *decoding = &d->decoding;
     const int count = decoding->extent.width, rows = decoding->scores.width;
     const size_t places = (size_t)d->masks.width * (size_t)d->masks.height;
@@ -141,60 +138,58 @@ static brazen_status select_boxes(detector *d, brazen_error *err) {
                          (size_t)count * (2 * sizeof(bz_box) + sizeof(float) + sizeof(int)) +
                          places * sizeof(float);
     bz_mirror *scratch = NULL;
-    BZ_TRY(bz_reserve_scratch(d->job->predictor, bytes, &scratch, err));
-    bz_select_boxes_args args = {.extent = {worker->gpu ? BZ_BLOCK_THREADS : 1, 1},
-                                 .candidate_count = count,
-                                 .most = d->chosen.most ? (int)bz_min(d->chosen.most, count) : rows,
+    BZ_TRY(bz_reserve_scratch(d->job, bytes, &scratch, err));
+    d->count = d->most = d->chosen.most ? (int)bz_min(d->chosen.most, count) : rows;
+    bz_select_boxes_args args = {.candidate_count = count,
+                                 .most = d->most,
                                  .iou = (float)d->chosen.iou,
                                  .back = d->back,
                                  .header = scratch->device};
-    decoding->oddities = &args.header->oddities;
-    d->device_boxes = args.kept = (bz_box *)(args.header + 1);
+    decoding->oddities = bz_worker_oddities(worker);
+    d->device_header = args.header;
+    args.kept = (bz_box *)(args.header + 1);
     args.candidates = decoding->candidates = args.kept + count;
     args.ranks = decoding->ranks = (float *)(decoding->candidates + count);
     args.alive = (int *)(decoding->ranks + count);
     d->mask_logits = (float *)(args.alive + count);
     BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_candidates, &decoding->extent, err));
-    BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_select_boxes, &args.extent, err));
-    return fetch_boxes(d, scratch, count, err);
+    BZ_TRY(bz_launch_block(worker, BZ_KERNEL_select_boxes, &args.extent, err));
+    return bz_keeps_results(d->job) && !makes_masks(d) ? BRAZEN_OK : fetch_boxes(d, scratch, err);
 }
 
 // ---- The results ----
 
+// Where the host has fetched the boxes for itself, it also lists them.
 static brazen_status add_boxes(const detector *d, brazen_error *err) {
-    bz_arena *arena = &d->job->prediction->arena;
-    float *corners = BZ_NEW(arena, float, 4L * d->count), *scores = BZ_NEW(arena, float, d->count);
-    int *classes = BZ_NEW(arena, int, d->count);
-    BZ_TRY(bz_add_result(
-        d->job, (brazen_tensor){"boxes", BRAZEN_F32, BZ_SHAPE(d->count, 4), corners}, err));
-    BZ_TRY(bz_add_result(d->job, (brazen_tensor){"scores", BRAZEN_F32, BZ_SHAPE(d->count), scores},
-                         err));
-    BZ_TRY(bz_add_result(d->job,
-                         (brazen_tensor){"classes", BRAZEN_I32, BZ_SHAPE(d->count), classes}, err));
-    for (int64_t i = 0; i < d->count; i++) {
-        const bz_box *box = &d->boxes[i];
-        memcpy(corners + 4 * i, (float[]){box->x0, box->y0, box->x1, box->y1}, 4 * sizeof *corners);
-        scores[i] = box->score;
-        classes[i] = box->class_index;
-    }
-    return BRAZEN_OK;
+    const bool are_kept = bz_keeps_results(d->job);
+    bz_finishing job = *d->job;
+    if (!are_kept) job.worker = &job.predictor->host;
+    const brazen_tensor lists[] = {{"boxes", BRAZEN_F32, BZ_SHAPE(d->count, 4)},
+                                   {"scores", BRAZEN_F32, BZ_SHAPE(d->count)},
+                                   {"classes", BRAZEN_I32, BZ_SHAPE(d->count)},
+                                   {"count", BRAZEN_I32}};
+    void *memory[BZ_COUNT(lists)] = {0};
+    for (int i = 0; i < BZ_COUNT(lists) - !are_kept; i++)
+        BZ_TRY(bz_reserve_result(&job, lists[i], &memory[i], err));
+    const bz_box_lists_args args = {{d->count + 1, 1}, are_kept ? d->device_header : d->header,
+                                    memory[0],         memory[1],
+                                    memory[2],         memory[3]};
+    return bz_launch_pixels(job.worker, BZ_KERNEL_box_lists, &args.extent, err);
 }
 
 static brazen_status add_keypoints(const detector *d, brazen_error *err) {
     const brazen_tensor result = {"keypoints", BRAZEN_F32,
                                   BZ_SHAPE(d->count, d->chosen.keypoints, 3)};
     void *keypoints = NULL;
-    BZ_TRY(bz_reserve_result(d->job, result, 0, &keypoints, err));
-    if (!d->count) return BRAZEN_OK;
+    BZ_TRY(bz_reserve_result(d->job, result, &keypoints, err));
     const bz_keypoints_args args = {{d->chosen.keypoints, d->count},
                                     d->decoding.scores,
                                     d->first_extra + d->masks.channels,
                                     d->chosen.keypoint_numbers,
-                                    d->device_boxes,
+                                    d->device_header,
                                     d->back,
                                     keypoints};
-    BZ_TRY(bz_launch_pixels(&d->job->predictor->worker, BZ_KERNEL_keypoints, &args.extent, err));
-    return bz_fetch_maps(d->job, 1, err);
+    return bz_launch_pixels(d->job->worker, BZ_KERNEL_keypoints, &args.extent, err);
 }
 
 // From the photo's pixels, through the input's, to those of the model's masks.
@@ -207,12 +202,13 @@ static bz_affine map_to_masks(const detector *d) {
 }
 
 static brazen_status add_masks(const detector *d, brazen_error *err) {
-    bz_worker *worker = &d->job->predictor->worker;
+    bz_worker *worker = d->job->worker;
     const bz_size photo = d->job->photo;
     const brazen_tensor result = {"masks", BRAZEN_BOOL,
                                   BZ_SHAPE(d->count, photo.height, photo.width)};
     void *masks = NULL;
-    BZ_TRY(bz_reserve_result(d->job, result, 0, &masks, err));
+    BZ_TRY(bz_reserve_result(d->job, result, &masks, err));
+    const bz_box *boxes = bz_kept_boxes(d->header);
     const bz_extent coarse = {d->masks.width, d->masks.height};
     bz_mask_logits_args summing = {coarse, d->decoding.scores, d->masks, .first = d->first_extra,
                                    .logits = d->mask_logits};
@@ -224,18 +220,18 @@ static brazen_status add_masks(const detector *d, brazen_error *err) {
     for (int64_t i = 0; i < d->count; i++) {
         args.mask = (unsigned char *)masks + i * photo.width * photo.height;
         if (d->chosen.format == BZ_BOX_LISTS) {
-            args.channel = d->boxes[i].row;
+            args.channel = boxes[i].row;
         } else {
-            summing.row = d->boxes[i].row;
+            summing.row = boxes[i].row;
             BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_mask_logits, &summing.extent, err));
             args.scores = (bz_grid){d->mask_logits,   BZ_PIXEL_F32, coarse.width, coarse.height, 1,
                                     .place_stride = 1};
             args.threshold = 0;
-            args.box = d->boxes[i];
+            args.box = boxes[i];
         }
         BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_mask, &args.extent, err));
     }
-    return d->count ? bz_fetch_maps(d->job, 1, err) : BRAZEN_OK;
+    return BRAZEN_OK;
 }
 
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
@@ -245,13 +241,14 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
     BZ_TRY(find_outputs(&d, err));
     BZ_TRY(select_boxes(&d, err));
     BZ_TRY(add_boxes(&d, err));
-    if (d.masks.data) BZ_TRY(add_masks(&d, err));
-    return d.chosen.keypoints ? add_keypoints(&d, err) : BRAZEN_OK;
+    if (makes_masks(&d)) BZ_TRY(add_masks(&d, err));
+    if (!d.chosen.keypoints || !bz_wants_result(job, "keypoints")) return BRAZEN_OK;
+    return add_keypoints(&d, err);
 }
 
 const bz_result_kind bz_boxes_result = {.name = "boxes",
                                         .id = BRAZEN_RESULT_BOXES,
-                                        .device_outputs = BZ_CLASSES_OUTPUT + 1,
+                                        .results = "boxes, scores, classes, masks, keypoints",
                                         .parse = bz_parse_boxes,
                                         .recognise = bz_recognise_boxes,
                                         .finish = finish};

@@ -6,11 +6,10 @@
 #include <string.h>
 
 #define ACTIVATIONS "auto, softmax, sigmoid, none"
-typedef enum { AUTO, SOFTMAX, SIGMOID, NONE } activation;
 
 static brazen_status parse(const json_t *json, bz_result_recipe *out, brazen_error *err) {
     const char *kind = NULL, *word = NULL;
-    int choice = AUTO;
+    int choice = BZ_UNSTATED_ACTIVATION;
     BZ_TRY(bz_unpack_recipe(json, "result", err, "{s:s, s?s, s?s}", "kind", &kind, "output",
                             &out->outputs[0], "activation", &word));
     BZ_TRY(bz_choose_word("result.activation", word, ACTIVATIONS, &choice, err));
@@ -27,60 +26,52 @@ static bool recognise(const bz_recipe *recipe, const bz_model_ports *ports, json
     return true;
 }
 
-static bool sum_to_one(const float *scores, int64_t count, int runs) {
+static bool sum_to_one(const bz_grid *scores) {
     double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += scores[i] >= 0 ? scores[i] : NAN;
-    return fabs(sum / runs - 1) < 5e-3; // FP16 rounds each of them
+    for (int i = 0; i < scores->channels; i++) {
+        const float score = bz_grid_number(scores, 0, i);
+        sum += score >= 0 ? score : NAN;
+    }
+    return fabs(sum - 1) < 5e-3; // FP16 rounds each of them
 }
 
 // The builder notes which outputs end in a softmax or a sigmoid. Where a stored engine has no such
 // note, only the scores can show it.
-static activation choose_activation(const bz_finishing *job, const float *scores, int64_t count) {
-    int stated = AUTO;
+static int choose_activation(const bz_finishing *job, const bz_grid *scores) {
+    int stated = BZ_UNSTATED_ACTIVATION;
     memcpy(&stated, job->recipe->settings, sizeof stated);
-    if (stated != AUTO) return (activation)stated;
+    if (stated != BZ_UNSTATED_ACTIVATION) return stated;
     const json_t *names = bz_engine_annotation(job->predictor->context->engine, "probabilities");
-    if (!names && sum_to_one(scores, count, job->crop_index + 1)) return NONE;
-    if (bz_gives_probabilities(job, job->recipe->outputs[0])) return NONE;
-    return count == 1 ? SIGMOID : SOFTMAX;
-}
-
-static void softmax(const float *logits, int64_t count, float *out) {
-    double most = -INFINITY, sum = 0;
-    for (int64_t i = 0; i < count; i++) most = fmax(most, logits[i]);
-    for (int64_t i = 0; i < count; i++) sum += exp(logits[i] - most);
-    for (int64_t i = 0; i < count; i++) out[i] = (float)(exp(logits[i] - most) / sum);
+    if (!names && !job->worker->gpu && sum_to_one(scores)) return BZ_NO_ACTIVATION;
+    if (bz_gives_probabilities(job, job->recipe->outputs[0])) return BZ_NO_ACTIVATION;
+    return scores->channels == 1 ? BZ_SIGMOID : BZ_SOFTMAX;
 }
 
 // The scores add to those of the earlier crops.
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
+    static const char *const names[] = {"logits", "probabilities"};
     brazen_prediction *prediction = job->prediction;
     const brazen_tensor *output = NULL;
     BZ_TRY(bz_find_output(job, job->recipe->outputs[0], &output, err));
-    const int64_t count =
-        bz_elements_between(output->shape, output->shape.rank > 1, output->shape.rank);
-    prediction->class_count = (int)count;
-    static const char *const names[] = {"logits", "probabilities"};
+    const brazen_shape shape = output->shape;
+    prediction->class_count = (int)bz_elements_between(shape, shape.rank > 1, shape.rank);
+    bz_classes_args args = {.scores = {.channels = prediction->class_count, .channel_stride = 1},
+                            .earlier_crops = job->crop_index};
+    BZ_TRY(bz_attach_grid(output, "scores", &args.scores, err));
     for (int i = prediction->results.count; i < BZ_COUNT(names); i++) {
-        float *data = BZ_NEW(&prediction->arena, float, count);
-        BZ_TRY(
-            bz_add_result(job, (brazen_tensor){names[i], BRAZEN_F32, BZ_SHAPE(count), data}, err));
+        const brazen_tensor result = {names[i], BRAZEN_F32, BZ_SHAPE(prediction->class_count)};
+        BZ_TRY(bz_reserve_result(job, result, &(void *){NULL}, err));
     }
-    float *scores = prediction->results.items[0].data;
-    float *probabilities = prediction->results.items[1].data;
-    for (int64_t i = 0; i < count; i++)
-        scores[i] += (float)bz_load_float(output->dtype, output->data, i);
-    const activation chosen = choose_activation(job, scores, count);
-    if (chosen == SOFTMAX) softmax(scores, count, probabilities);
-    for (int64_t i = 0; chosen != SOFTMAX && i < count; i++) {
-        const double mean = (double)scores[i] / (job->crop_index + 1);
-        probabilities[i] = (float)(chosen == SIGMOID ? 1 / (1 + exp(-mean)) : mean);
-    }
-    return BRAZEN_OK;
+    args.activation = choose_activation(job, &args.scores);
+    args.logits = prediction->results.items[0].data;
+    args.probabilities = prediction->results.items[1].data;
+    return bz_launch_block(job->worker, BZ_KERNEL_classes, &args.extent, err);
 }
 
 const bz_result_kind bz_classes_result = {.name = "classes",
                                           .id = BRAZEN_RESULT_CLASSES,
+                                          .results = "logits, probabilities",
+                                          .is_finished_on_host = true,
                                           .reads_every_crop = true,
                                           .parse = parse,
                                           .recognise = recognise,

@@ -31,15 +31,14 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
     bz_depth_args args = {.extent = {job->photo.width, job->photo.height}};
     void *depth = NULL;
     BZ_TRY(bz_find_planes(job, job->recipe->outputs[0], 1, NULL, &args.map, err));
-    BZ_TRY(bz_reserve_maps(job, &map, 1, &depth, err));
+    BZ_TRY(bz_reserve_map(job, map, &depth, err));
     args.depth = depth;
-    BZ_TRY(bz_launch_pixels(&job->predictor->worker, BZ_KERNEL_depth, &args.extent, err));
-    return bz_fetch_maps(job, 1, err);
+    return bz_launch_pixels(job->worker, BZ_KERNEL_depth, &args.extent, err);
 }
 
 const bz_result_kind bz_depth_result = {.name = "depth",
                                         .id = BRAZEN_RESULT_DEPTH,
-                                        .device_outputs = 1,
+                                        .results = "depth",
                                         .needs_whole_photo = true,
                                         .parse = parse,
                                         .recognise = recognise,

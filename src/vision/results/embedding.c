@@ -52,25 +52,23 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
                        "result.pool of first or mean",
                        output->name, bz_shape_text(shape).text);
     const int64_t width = shape.dims[chosen.pool == NONE ? 1 : 2];
-    const int64_t tokens = chosen.pool == MEAN ? shape.dims[1] : 1;
-    float *vector = BZ_NEW(&job->prediction->arena, float, width);
-    BZ_TRY(
-        bz_add_result(job, (brazen_tensor){"embedding", BRAZEN_F32, BZ_SHAPE(width), vector}, err));
-    double squares = 0;
-    for (int64_t i = 0; i < width; i++) {
-        double sum = 0;
-        for (int64_t token = 0; token < tokens; token++)
-            sum += bz_load_float(output->dtype, output->data, token * width + i);
-        vector[i] = (float)(sum / (double)tokens);
-        squares += (double)vector[i] * vector[i];
-    }
-    for (int64_t i = 0; chosen.normalizes && squares > 0 && i < width; i++)
-        vector[i] = (float)(vector[i] / sqrt(squares));
-    return BRAZEN_OK;
+    bz_embedding_args args = {.tokens = {.width = chosen.pool == MEAN ? (int)shape.dims[1] : 1,
+                                         .channels = (int)width,
+                                         .channel_stride = 1,
+                                         .place_stride = width},
+                              .normalizes = chosen.normalizes};
+    void *embedding = NULL;
+    BZ_TRY(bz_attach_grid(output, "an embedding", &args.tokens, err));
+    BZ_TRY(bz_reserve_result(job, (brazen_tensor){"embedding", BRAZEN_F32, BZ_SHAPE(width)},
+                             &embedding, err));
+    args.embedding = embedding;
+    return bz_launch_block(job->worker, BZ_KERNEL_embedding, &args.extent, err);
 }
 
 const bz_result_kind bz_embedding_result = {.name = "embedding",
                                             .id = BRAZEN_RESULT_EMBEDDING,
+                                            .results = "embedding",
+                                            .is_finished_on_host = true,
                                             .parse = parse,
                                             .recognise = recognise,
                                             .finish = finish};

@@ -1,7 +1,6 @@
 // Points, depth, normals and a camera, from the raw results of heads like MoGe-2's.
 #include "base/shape.h"
 #include "vision/predictor.h"
-#include "vision/results/camera.h"
 #include "vision/results/results.h"
 
 #include <string.h>
@@ -43,32 +42,65 @@ static brazen_status find_heads(const bz_finishing *job, bz_heads *heads, brazen
     return BRAZEN_OK;
 }
 
-static brazen_status find_scale(const bz_finishing *job, float *scale, brazen_error *err) {
+static brazen_status find_scale(const bz_finishing *job, bz_grid *out, brazen_error *err) {
     const char *name = job->recipe->outputs[METRIC_SCALE];
-    *scale = 1;
     if (!name) return BRAZEN_OK;
     const brazen_tensor *output = NULL;
     BZ_TRY(bz_find_output(job, name, &output, err));
-    if (output->memory == BRAZEN_HOST)
-        *scale = (float)bz_load_float(output->dtype, output->data, 0);
-    if (output->memory == BRAZEN_HOST && isfinite(*scale)) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_BAD_MODEL,
-                   "the model's scale is not finite; `brazen compare --layers` finds the layer");
+    out->channels = 1;
+    return bz_attach_grid(output, "a number", out, err);
 }
 
-static brazen_status find_camera(const bz_finishing *job, const bz_heads *heads, bz_camera *out,
+typedef struct {
+    bz_sample samples[BZ_SAMPLE_GRID * BZ_SAMPLE_GRID];
+    bz_camera camera;
+    float intrinsics[3][3];
+    double scale; // room for any type
+} scratch_layout;
+
+// For an engine with no camera kernel, at the cost of a wait.
+static brazen_status find_camera_on_host(const bz_finishing *job, bz_camera_args args,
+                                         bz_mirror *scratch, bz_camera *out, brazen_error *err) {
+    scratch_layout *copy = scratch->host;
+    void *intrinsics = args.intrinsics;
+    const brazen_tensor *scale =
+        bz_find_port(job->outputs, job->output_count, job->recipe->outputs[METRIC_SCALE]);
+    if (scale)
+        BZ_TRY(bz_queue_copy(job->worker, &copy->scale, BRAZEN_HOST, scale->data,
+                             brazen_dtype_size(scale->dtype), err));
+    BZ_TRY(bz_fetch(job->worker, scratch, sizeof copy->samples, err));
+    args.samples = copy->samples;
+    args.scale.data = scale ? &copy->scale : NULL;
+    args.camera = out;
+    args.intrinsics = *copy->intrinsics;
+    BZ_TRY(bz_launch_block(&job->predictor->host, BZ_KERNEL_camera, &args.extent, err));
+    bz_mirror table = {copy->intrinsics, intrinsics};
+    return bz_send_table(job->worker, &table, sizeof copy->intrinsics, 0, err);
+}
+
+static brazen_status find_camera(const bz_finishing *job, bz_geometry_args *scene,
                                  brazen_error *err) {
-    enum { COUNT = BZ_SAMPLE_GRID * BZ_SAMPLE_GRID };
-    bz_worker *worker = &job->predictor->worker;
-    bz_mirror *samples = &job->predictor->memory[BZ_SCRATCH_MEMORY];
-    BZ_TRY(bz_reserve(worker, samples, COUNT * sizeof(bz_sample), err));
-    const bz_samples_args args = {{BZ_SAMPLE_GRID, BZ_SAMPLE_GRID},
-                                  {job->photo.width, job->photo.height},
-                                  *heads,
-                                  samples->device};
-    BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_samples, &args.extent, err));
-    BZ_TRY(bz_fetch(worker, samples, COUNT * sizeof(bz_sample), err));
-    return bz_recover_camera(samples->host, COUNT, job->photo, job->predictor->fov_x, out, err);
+    const double fov_x = job->predictor->fov_x, width = job->photo.width;
+    bz_mirror *scratch = NULL;
+    void *intrinsics = NULL;
+    BZ_TRY(bz_reserve_scratch(job, sizeof(scratch_layout), &scratch, err));
+    BZ_TRY(bz_reserve_result(job, (brazen_tensor){"intrinsics", BRAZEN_F32, BZ_SHAPE(3, 3)},
+                             &intrinsics, err));
+    scratch_layout *memory = scratch->device;
+    const bz_samples_args sampling = {
+        {BZ_SAMPLE_GRID, BZ_SAMPLE_GRID}, scene->extent, scene->heads, memory->samples};
+    bz_camera_args args = {.photo = scene->extent,
+                           .samples = memory->samples,
+                           .camera = &memory->camera,
+                           .intrinsics = intrinsics,
+                           .oddities = bz_worker_oddities(job->worker)};
+    if (fov_x != 0) args.focal = width / hypot(width, job->photo.height) / tan(fov_x * M_PI / 360);
+    scene->camera = args.camera;
+    BZ_TRY(find_scale(job, &args.scale, err));
+    BZ_TRY(bz_launch_pixels(job->worker, BZ_KERNEL_samples, &sampling.extent, err));
+    if (!bz_has_kernel(job->worker, BZ_KERNEL_camera))
+        return find_camera_on_host(job, args, scratch, &scene->given, err);
+    return bz_launch_block(job->worker, BZ_KERNEL_camera, &args.extent, err);
 }
 
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
@@ -78,30 +110,24 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
                                   {"mask", 1, BRAZEN_BOOL},
                                   {"normal", 3, BRAZEN_F32}};
     bz_geometry_args args = {.extent = {job->photo.width, job->photo.height}, .infinity = INFINITY};
-    bz_camera camera;
     BZ_TRY(find_heads(job, &args.heads, err));
-    BZ_TRY(find_scale(job, &args.scale, err));
-    BZ_TRY(find_camera(job, &args.heads, &camera, err));
-    const int map_count = BZ_COUNT(maps) - !args.heads.normal.data;
+    const bool needs_all = !bz_has_kernel(job->worker, BZ_KERNEL_camera);
     void *memory[BZ_COUNT(maps)] = {0};
-    BZ_TRY(bz_reserve_maps(job, maps, map_count, memory, err));
-    args.shift = camera.shift;
-    args.fx = camera.fx;
-    args.fy = camera.fy;
+    for (int i = 0; i < BZ_COUNT(maps) - !args.heads.normal.data; i++)
+        if (needs_all || bz_wants_result(job, maps[i].name))
+            BZ_TRY(bz_reserve_map(job, maps[i], &memory[i], err));
     args.depth = memory[0];
     args.points = memory[1];
     args.mask = memory[2];
     args.normal = memory[3];
-    BZ_TRY(bz_launch_pixels(&job->predictor->worker, BZ_KERNEL_geometry, &args.extent, err));
-    BZ_TRY(bz_fetch_maps(job, map_count, err));
-    const float intrinsics[3][3] = {{camera.fx, 0, 0.5F}, {0, camera.fy, 0.5F}, {0, 0, 1}};
-    void *data = bz_copy(&job->prediction->arena, intrinsics, sizeof intrinsics);
-    return bz_add_result(job, (brazen_tensor){"intrinsics", BRAZEN_F32, BZ_SHAPE(3, 3), data}, err);
+    BZ_TRY(find_camera(job, &args, err));
+    if (!args.depth && !args.points && !args.mask && !args.normal) return BRAZEN_OK;
+    return bz_launch_pixels(job->worker, BZ_KERNEL_geometry, &args.extent, err);
 }
 
 const bz_result_kind bz_geometry_result = {.name = "geometry",
                                            .id = BRAZEN_RESULT_GEOMETRY,
-                                           .device_outputs = METRIC_SCALE,
+                                           .results = "depth, points, mask, normal, intrinsics",
                                            .ends_plan = true,
                                            .needs_whole_photo = true,
                                            .parse = parse,

@@ -48,18 +48,8 @@ bz_affine bz_stretch_map(const bz_grid *grid, bz_size size) {
     return (bz_affine){(float)across, (float)(across - 1) / 2, (float)down, (float)(down - 1) / 2};
 }
 
-brazen_status bz_reserve_scratch(brazen_predictor *predictor, size_t bytes, bz_mirror **out,
+brazen_status bz_reserve_scratch(const bz_finishing *job, size_t bytes, bz_mirror **out,
                                  brazen_error *err) {
-    *out = &predictor->memory[BZ_SCRATCH_MEMORY];
-    BZ_TRY(bz_reserve(&predictor->worker, *out, bytes, err));
-    *(bz_oddities *)(*out)->host = (bz_oddities){0};
-    return bz_send(&predictor->worker, *out, (*out)->host, sizeof(bz_oddities), err);
-}
-
-brazen_status bz_check_scratch(brazen_predictor *predictor, size_t bytes, brazen_error *err) {
-    bz_mirror *scratch = &predictor->memory[BZ_SCRATCH_MEMORY];
-    BZ_TRY(bz_fetch(&predictor->worker, scratch, bytes, err));
-    if (!((const bz_oddities *)scratch->host)->is_not_finite) return BRAZEN_OK;
-    return bz_fail(err, BRAZEN_RUN_FAULT,
-                   "the model's output is not finite; `brazen compare --layers` finds the layer");
+    *out = &job->predictor->memory[BZ_SCRATCH_MEMORY];
+    return bz_reserve(&job->predictor->worker, *out, bytes, err);
 }

@@ -35,7 +35,7 @@ brazen_status bz_find_planes(const bz_finishing *job, const char *name, int chan
     out->data = output->data;
     out->is_f16 = output->dtype == BRAZEN_F16;
     if (like) return BRAZEN_OK;
-    bz_worker *worker = &job->predictor->worker;
+    bz_worker *worker = job->worker;
     bz_mirror *memory = job->predictor->memory;
     const bz_filter filter = job->recipe->filter;
     const bz_axis across = {width, job->photo.width, 0, job->photo.width};
@@ -45,37 +45,9 @@ brazen_status bz_find_planes(const bz_finishing *job, const char *name, int chan
     return bz_make_taps(worker, filter, down, &memory[BZ_RESULT_DOWN_MEMORY], &out->down, err);
 }
 
-static brazen_tensor map_tensor(const bz_finishing *job, bz_map map) {
+brazen_status bz_reserve_map(const bz_finishing *job, bz_map map, void **written,
+                             brazen_error *err) {
     brazen_shape shape = BZ_SHAPE(job->photo.height, job->photo.width, map.channels);
     if (map.channels == 1) shape = BZ_SHAPE(job->photo.height, job->photo.width);
-    return (brazen_tensor){map.name, map.dtype, shape};
-}
-
-brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, int slot,
-                                void **on_device, brazen_error *err) {
-    bz_worker *worker = &job->predictor->worker;
-    *on_device = result.data = bz_prediction_block(job->prediction, brazen_tensor_bytes(&result));
-    BZ_TRY(bz_add_result(job, result, err));
-    if (!worker->gpu) return BRAZEN_OK;
-    bz_mirror *memory = &job->predictor->memory[BZ_MAP_MEMORY + slot];
-    BZ_TRY(bz_reserve(worker, memory, brazen_tensor_bytes(&result), err));
-    *on_device = memory->device;
-    return BRAZEN_OK;
-}
-
-brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
-                              void **on_device, brazen_error *err) {
-    for (int i = 0; i < count; i++)
-        BZ_TRY(bz_reserve_result(job, map_tensor(job, maps[i]), i, &on_device[i], err));
-    return BRAZEN_OK;
-}
-
-brazen_status bz_fetch_maps(const bz_finishing *job, int count, brazen_error *err) {
-    const brazen_tensor *maps =
-        job->prediction->results.items + job->prediction->results.count - count;
-    for (int i = 0; i < count; i++)
-        BZ_TRY(bz_queue_fetch(&job->predictor->worker, maps[i].data,
-                              &job->predictor->memory[BZ_MAP_MEMORY + i],
-                              brazen_tensor_bytes(&maps[i]), err));
-    return BRAZEN_OK;
+    return bz_reserve_result(job, (brazen_tensor){map.name, map.dtype, shape}, written, err);
 }

@@ -50,7 +50,7 @@ static bool recognise(const bz_recipe *recipe, const bz_model_ports *ports, json
 typedef struct {
     bz_finishing job;
     settings chosen;
-    const brazen_tensor *frames;
+    const brazen_frame *frames;
     bz_grid output; // of the chosen plan, with no data
     int scale;      // 0 unless it is whole, and the same both ways
     bz_size size;   // of the picture
@@ -129,12 +129,10 @@ static brazen_status start_picture(painter *p, brazen_error *err) {
     brazen_tensor image = {"image", BRAZEN_U8, BZ_SHAPE(p->size.height, p->size.width, 3)};
     if (p->output.channels == 1) image.shape = BZ_SHAPE(p->size.height, p->size.width);
     void *pixels = NULL;
-    bz_mirror *scratch = NULL;
-    BZ_TRY(bz_reserve_result(&p->job, image, 0, &pixels, err));
-    BZ_TRY(bz_reserve_scratch(p->job.predictor, sizeof(bz_oddities), &scratch, err));
+    BZ_TRY(bz_reserve_result(&p->job, image, &pixels, err));
     p->args.picture = p->pixels = pixels;
     p->args.row_bytes = (int64_t)p->size.width * p->output.channels;
-    p->args.oddities = scratch->device;
+    p->args.oddities = bz_worker_oddities(p->job.worker);
     set_levels(p, p->output.type != BZ_PIXEL_U8);
     return BRAZEN_OK;
 }
@@ -149,7 +147,10 @@ static brazen_status paint(painter *p, const bz_recipe *recipe, bz_placement pla
     p->args.output = p->output;
     p->args.output.data =
         bz_find_port(outputs, p->job.output_count, p->job.recipe->outputs[0])->data;
-    return bz_launch_pixels(&predictor->worker, BZ_KERNEL_picture, &p->args.extent, err);
+    // A fade reads what is there, and so must not run twice.
+    if (p->args.fade_width || p->args.fade_height) BZ_TRY(bz_submit(&predictor->worker, err));
+    BZ_TRY(bz_launch_pixels(&predictor->worker, BZ_KERNEL_picture, &p->args.extent, err));
+    return bz_submit(&predictor->worker, err);
 }
 
 // One tile along one axis, in the photo's pixels.
@@ -205,7 +206,7 @@ static brazen_status paint_whole(painter *p, brazen_error *err) {
                  (bz_placement){p->job.input.width, p->job.input.height}, err);
 }
 
-static brazen_status predict(const bz_finishing *job, const brazen_tensor *frames,
+static brazen_status predict(const bz_finishing *job, const brazen_frame *frames,
                              brazen_error *err) {
     painter p = {*job, .frames = frames};
     memcpy(&p.chosen, job->recipe->settings, sizeof p.chosen);
@@ -213,13 +214,12 @@ static brazen_status predict(const bz_finishing *job, const brazen_tensor *frame
     BZ_TRY(choose_way(&p, &tiles, err));
     BZ_TRY(start_picture(&p, err));
     BZ_TRY(tiles ? paint_tiles(&p, err) : paint_whole(&p, err));
-    BZ_TRY(bz_fetch_maps(job, 1, err));
-    return bz_check_scratch(job->predictor, sizeof(bz_oddities), err);
+    return bz_deliver_results(job, err);
 }
 
 const bz_result_kind bz_picture_result = {.name = "picture",
                                           .id = BRAZEN_RESULT_PICTURE,
-                                          .device_outputs = 1,
+                                          .results = "image",
                                           .needs_whole_photo = true,
                                           .parse = parse,
                                           .recognise = recognise,

@@ -51,26 +51,31 @@ json_t *bz_recognise_result(const char *names, const bz_recipe *recipe,
     return json_pack("{s:s}", "kind", bz_tensors_result.name);
 }
 
-// Which of the recipe's outputs this is, if a kernel reads it; else -1.
-static int device_slot(const bz_result_recipe *recipe, const char *name) {
-    for (int slot = 0; slot < recipe->kind->device_outputs; slot++)
-        if (recipe->outputs[slot] && strcmp(name, recipe->outputs[slot]) == 0) return slot;
-    return -1;
+static bool is_finished_on_host(const brazen_predictor *predictor) {
+    return predictor->recipe.result.kind->is_finished_on_host && !predictor->call.keep_on_device;
+}
+
+static bool is_read_by_host(const brazen_predictor *predictor, const char *output) {
+    const bz_result_recipe *recipe = &predictor->recipe.result;
+    return is_finished_on_host(predictor) &&
+           (!recipe->kind->results || strcmp(output, recipe->outputs[0]) == 0);
+}
+
+static size_t room_for(const brazen_tensor *output) {
+    return (size_t)bz_round_up((int64_t)brazen_tensor_bytes(output), BZ_BUFFER_ALIGNMENT);
 }
 
 brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
                                bool to_host, brazen_error *err) {
+    bz_mirror *memory = &predictor->memory[BZ_OUTPUT_MEMORY];
+    size_t bytes = 0, offset = 0;
+    for (int i = 0; i < count; i++) bytes += room_for(&outputs[i]);
+    BZ_TRY(bz_reserve(&predictor->worker, memory, bytes, err));
     for (brazen_tensor *output = outputs; output < outputs + count; output++) {
-        const int slot = device_slot(&predictor->recipe.result, output->name);
-        if (slot < 0 || to_host) {
-            output->data = bz_alloc(&predictor->scratch, brazen_tensor_bytes(output), 1);
-            if (!output->data) return bz_out_of_memory(err);
-            continue;
-        }
-        bz_mirror *memory = &predictor->memory[BZ_OUTPUT_MEMORY + slot];
-        BZ_TRY(bz_reserve(&predictor->worker, memory, brazen_tensor_bytes(output), err));
-        output->data = memory->device;
-        output->memory = bz_worker_memory(&predictor->worker);
+        const bool on_host = to_host || is_read_by_host(predictor, output->name);
+        output->data = (char *)(on_host ? memory->host : memory->device) + offset;
+        output->memory = on_host ? BRAZEN_HOST : bz_worker_memory(&predictor->worker);
+        offset += room_for(output);
     }
     return BRAZEN_OK;
 }
@@ -84,5 +89,8 @@ brazen_status bz_finish_item(bz_finishing *job, const brazen_tensor *outputs, in
     for (int i = 0; i < job->output_count; i++)
         shares[i] = bz_batch_item(outputs[i], bz_plan_batch(predictor), item);
     job->outputs = shares;
-    return job->recipe->kind->finish(job, err);
+    job->worker = is_finished_on_host(predictor) ? &predictor->host : &predictor->worker;
+    if (job->worker == &predictor->host) BZ_TRY(bz_submit(&predictor->worker, err)); // which waits
+    BZ_TRY(job->recipe->kind->finish(job, err));
+    return bz_deliver_results(job, err);
 }

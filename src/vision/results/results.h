@@ -7,6 +7,7 @@
 // One photo's share of a run of the model, which is to become results.
 typedef struct {
     brazen_predictor *predictor;
+    bz_worker *worker; // the predictor's, or the host where that has the outputs
     brazen_prediction *prediction;
     const bz_result_recipe *recipe;
     const brazen_tensor *outputs; // of the plan, with a batch of 1; the next run replaces them
@@ -19,7 +20,9 @@ typedef struct {
 typedef struct bz_result_kind {
     const char *name; // in recipes
     brazen_result_kind id;
-    int device_outputs;     // so many of the recipe's first outputs stay there, for kernels to read
+    const char *results; // their names (base/words.h); NULL where they are the model's
+    // Its work is small. So where the results are for the host, a batch's outputs go there at once.
+    bool is_finished_on_host;
     bool ends_plan;         // the recipe's outputs are inner values, where a photo's plan ends
     bool reads_every_crop;  // any other kind gets the middle one
     bool needs_whole_photo; // so that a recipe cannot crop
@@ -31,8 +34,8 @@ typedef struct bz_result_kind {
     bool (*recognise)(const bz_recipe *recipe, const bz_model_ports *ports, json_t **members);
     brazen_status (*finish)(const bz_finishing *job, brazen_error *err);
     // In place of `finish`, for a kind that chooses its plans and runs the model itself. `job` has
-    // only the predictor, the prediction, the recipe and the photo's size.
-    brazen_status (*predict)(const bz_finishing *job, const brazen_tensor *frames,
+    // only the predictor, its worker, the prediction, the recipe and the photo's size.
+    brazen_status (*predict)(const bz_finishing *job, const brazen_frame *frames,
                              brazen_error *err);
 } bz_result_kind;
 
@@ -49,12 +52,30 @@ brazen_status bz_parse_result(const json_t *json, bz_recipe *recipe, brazen_erro
 json_t *bz_recognise_result(const char *kinds, const bz_recipe *recipe,
                             const bz_model_ports *ports);
 
-// Gives each of the plan's outputs memory: on the device if a kernel will read it.
+// Gives each of the plan's outputs memory, as bz_run_model says.
 brazen_status bz_place_outputs(brazen_predictor *predictor, brazen_tensor *outputs, int count,
                                bool to_host, brazen_error *err);
 // Gives `job` its place's share of the run's `outputs`, and finishes it.
 brazen_status bz_finish_item(bz_finishing *job, const brazen_tensor *outputs, int item,
                              brazen_error *err);
+
+// ---- Which results are made, and where (placing.c) ----
+
+// Sets `wanted_results`, from the user's list or NULL.
+brazen_status bz_choose_results(brazen_predictor *predictor, const char *names, brazen_error *err);
+// A kind may leave out the others, to save time.
+bool bz_wants_result(const bz_finishing *job, const char *name);
+// Fails if a wanted one is not there.
+brazen_status bz_drop_unwanted_results(const brazen_predictor *predictor,
+                                       brazen_prediction *prediction, brazen_error *err);
+// Whether the results stay on the device, and so have sizes that do not depend on data.
+bool bz_keeps_results(const bz_finishing *job);
+
+// Adds a result, and sets `*written` to where the job's worker is to write it.
+brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, void **written,
+                                brazen_error *err);
+// Once their kernels are launched, takes those results to where they belong by the next wait.
+brazen_status bz_deliver_results(const bz_finishing *job, brazen_error *err);
 
 // ---- For the kinds ----
 
@@ -68,7 +89,7 @@ brazen_status bz_find_output(const bz_finishing *job, const char *name, const br
                              brazen_error *err);
 // Whether the builder saw this output end in a softmax or a sigmoid.
 bool bz_gives_probabilities(const bz_finishing *job, const char *output);
-// A NULL name or data means that memory ran out.
+// For one that the host has made. A NULL name or data means that memory ran out.
 brazen_status bz_add_result(const bz_finishing *job, brazen_tensor tensor, brazen_error *err);
 
 // ---- Maps: outputs that are pictures of the input, and results of the photo's size (maps.c) ----
@@ -87,14 +108,8 @@ typedef struct {
     int channels;
     brazen_dtype dtype;
 } bz_map;
-// Adds at most BZ_MAX_MAPS results, and sets `on_device[i]` to where a kernel writes `maps[i]`.
-brazen_status bz_reserve_maps(const bz_finishing *job, const bz_map *maps, int count,
-                              void **on_device, brazen_error *err);
-// The same for one result of any shape, as the `slot`th of the next fetch.
-brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, int slot,
-                                void **on_device, brazen_error *err);
-// Brings the last `count` results, which are those maps, to the host by the prediction's end.
-brazen_status bz_fetch_maps(const bz_finishing *job, int count, brazen_error *err);
+brazen_status bz_reserve_map(const bz_finishing *job, bz_map map, void **written,
+                             brazen_error *err);
 
 // ---- Grids: outputs of any type and layout, for result_kernels.cuh (grids.c) ----
 
@@ -108,8 +123,6 @@ brazen_status bz_attach_grid(const brazen_tensor *output, const char *expected, 
 // For a grid that is resized to `size`, with pixels at their centres.
 bz_affine bz_stretch_map(const bz_grid *grid, bz_size size);
 
-// The kind's own memory, which starts with a cleared bz_oddities.
-brazen_status bz_reserve_scratch(brazen_predictor *predictor, size_t bytes, bz_mirror **out,
+// The kind's own memory, until the next photo's finishing.
+brazen_status bz_reserve_scratch(const bz_finishing *job, size_t bytes, bz_mirror **out,
                                  brazen_error *err);
-// Waits, fetches its first bytes, and fails if a kernel met a number that is not finite.
-brazen_status bz_check_scratch(brazen_predictor *predictor, size_t bytes, brazen_error *err);

@@ -83,30 +83,30 @@ static brazen_status describe_scores(const bz_finishing *job, bz_segments_args *
 }
 
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
-    brazen_predictor *predictor = job->predictor;
-    bz_segments_args args = {0};
+    bz_segments_args args = {.oddities = bz_worker_oddities(job->worker)};
     BZ_TRY(describe_scores(job, &args, err));
     args.extent = (bz_extent){args.scores.width, args.scores.height};
     bz_mirror *scratch = NULL;
     const size_t places = (size_t)args.extent.width * (size_t)args.extent.height;
-    BZ_TRY(
-        bz_reserve_scratch(predictor, sizeof(bz_oddities) + places * sizeof(int), &scratch, err));
-    args.oddities = scratch->device;
-    args.winners = (int *)(args.oddities + 1);
-    BZ_TRY(bz_launch_pixels(&predictor->worker, BZ_KERNEL_winners, &args.extent, err));
+    BZ_TRY(bz_reserve_scratch(job, places * sizeof(int), &scratch, err));
+    args.winners = scratch->device;
+    BZ_TRY(bz_launch_pixels(job->worker, BZ_KERNEL_winners, &args.extent, err));
 
     const bz_map map = {"segments", 1, args.is_wide ? BRAZEN_U16 : BRAZEN_U8};
     args.extent = (bz_extent){job->photo.width, job->photo.height};
-    BZ_TRY(bz_reserve_maps(job, &map, 1, &args.segments, err));
-    BZ_TRY(bz_launch_pixels(&predictor->worker, BZ_KERNEL_segments, &args.extent, err));
-    BZ_TRY(bz_fetch_maps(job, 1, err));
-    BZ_TRY(bz_check_scratch(predictor, sizeof(bz_oddities), err));
+    BZ_TRY(bz_reserve_map(job, map, &args.segments, err));
+    BZ_TRY(bz_launch_pixels(job->worker, BZ_KERNEL_segments, &args.extent, err));
+    if (bz_keeps_results(job) ||
+        !(bz_wants_result(job, "classes") || bz_wants_result(job, "shares")))
+        return BRAZEN_OK;
+    BZ_TRY(bz_deliver_results(job, err));
+    BZ_TRY(bz_wait_for_worker(job->worker, err));
     return add_shares(job, job->prediction->results.items[0], err);
 }
 
 const bz_result_kind bz_segments_result = {.name = "segments",
                                            .id = BRAZEN_RESULT_SEGMENTS,
-                                           .device_outputs = 1,
+                                           .results = "segments, classes, shares",
                                            .needs_whole_photo = true,
                                            .parse = parse,
                                            .recognise = recognise,

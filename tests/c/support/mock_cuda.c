@@ -84,6 +84,7 @@ static int load_module(void **out, const char *code) {
 
 static int end_capture(void *stream, void **graph) {
     (void)stream;
+    mock_cuda.graphs_made++;
     return create(graph);
 }
 
@@ -112,11 +113,18 @@ static int free_on_device(void *memory) {
 
 static int launch_graph(void *graph, void *stream) {
     (void)graph;
+    mock_cuda.graph_launches++;
     if (!stream) mock_cuda.is_busy = true; // Brazen waits for its own streams at once
     return outcome();
 }
 
+static int launch_kernel(void) {
+    mock_cuda.kernel_launches++;
+    return outcome();
+}
+
 static int synchronize(void) {
+    mock_cuda.host_waits++;
     mock_cuda.is_busy = false;
     return outcome();
 }
@@ -180,6 +188,7 @@ static const struct {
     {"cuEventSynchronize", synchronize},
     {"cuStreamSynchronize", synchronize_stream},
     {"cuStreamWaitEvent", make_stream_wait},
+    {"cuLaunchKernelEx", launch_kernel},
     {"cuGraphLaunch", launch_graph},
     {"cuStreamIsCapturing", is_capturing},
     {"cuStreamGetCaptureInfo_v2", give_last_node},

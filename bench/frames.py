@@ -1,0 +1,167 @@
+"""Prints the figures of the whole path: frames in, results out, against the network alone.
+
+Each model is timed through C (frames.c) and Python, and a classifier also through the command.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build"))
+sys.path.insert(0, str(BUILD / "python"))
+import brazen  # noqa: E402
+
+# Each model's workload in workloads.py, and the recipe that its checkpoint lacks.
+MODELS = {"resnet": "imagenet", "depth-s": None, "moge-s": None, "detr": "detr"}
+ROUTES = ("c", "python", "torch", "command")
+DISTINCT_FRAMES = 8  # more bytes than a GPU's cache holds, at 1080p
+Figures = dict[str, float]
+Frame = NDArray[np.uint8]
+
+
+def make_frames(width: int, height: int, count: int = DISTINCT_FRAMES) -> list[Frame]:
+    generator = np.random.default_rng(0)
+    return [generator.integers(0, 256, (height, width, 3), np.uint8) for _ in range(count)]
+
+
+def median_ms(call: Callable[[], object], seconds: float, warm_up: int = 4) -> float:
+    for _ in range(warm_up):
+        call()
+    times: list[float] = []
+    while sum(times) < seconds:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1e3
+
+
+def steady_ms(results: Any, seconds: float, warm_up: int) -> float:
+    """The time from one result of an endless iterator to the next."""
+    for _ in range(warm_up):
+        next(results)
+    count, started = 0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        next(results)
+        count += 1
+    return (time.perf_counter() - started) / count * 1e3
+
+
+def time_c(path: Path, recipe: str | None, size: str, seconds: float) -> Figures:
+    words: list[str | Path] = [
+        BUILD / "bench_frames",
+        path,
+        size,
+        str(seconds),
+        *filter(None, [recipe]),
+    ]
+    figures: Figures = json.loads(subprocess.check_output(words))
+    return figures
+
+
+def time_python(engine: Any, recipe: str | None, frames: list[Frame], seconds: float) -> Figures:
+    endless = cycle(frames)
+    single = median_ms(lambda: engine.predict(next(endless), recipe=recipe), seconds)
+    results = engine.predict_many(endless, recipe=recipe)
+    many = steady_ms(results, seconds, warm_up=100)
+    results.close()
+    return {"python_host_ms": single, "python_many_ms": many}
+
+
+def time_torch(engine: Any, recipe: str | None, frames: list[Frame], seconds: float) -> Figures:
+    import torch
+
+    endless = cycle([torch.from_numpy(frame).cuda() for frame in frames])
+
+    def predict(count: int) -> None:
+        for _ in range(count):
+            engine.predict(next(endless), recipe=recipe, keep_on_device=True)
+        torch.cuda.synchronize()
+
+    return {
+        "python_gpu_ms": median_ms(lambda: predict(1), seconds),
+        "python_queued_ms": median_ms(lambda: predict(32), seconds, warm_up=1) / 32,
+    }
+
+
+def write_photos(folder: Path, count: int) -> Path:
+    """Decoded 500x375 photos. All but the first few are hard links, to spare the disk."""
+    if not folder.exists():
+        folder.mkdir()
+        frames = make_frames(500, 375, 256)
+        for index in range(count):
+            if index < len(frames):
+                np.save(folder / f"{index}.npy", frames[index])
+            else:
+                os.link(folder / f"{index % len(frames)}.npy", folder / f"{index}.npy")
+    return folder
+
+
+def time_folder(path: Path, recipe: str | None, photos: Path) -> Figures:
+    """By when the lines appear, from the first fifth on, which leaves out the start."""
+    words: list[str | Path] = [BUILD / "brazen", "run", path, photos, "--json", "--quiet"]
+    words += ["--recipe", recipe] if recipe else []
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as run:
+        times = [time.perf_counter() for _ in run.stdout or ()]
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, words)
+    steady = times[len(times) // 5 :]
+    return {"folder_per_second": (len(steady) - 1) / (steady[-1] - steady[0])}
+
+
+def find_engine(name: str, folder: Path) -> Path:
+    path = folder / f"{name}.brz"
+    if not path.exists():
+        from workloads import WORKLOADS
+
+        write = WORKLOADS[name].write_checkpoint
+        family = "depth-anything-v2" if name == "depth-s" else None
+        brazen.build(write(folder), family=family, device="cuda").save(path)
+    return path
+
+
+def time_model(name: str, size: str, options: argparse.Namespace, folder: Path) -> Figures:
+    path, recipe = find_engine(name, folder), MODELS.get(name)
+    figures: Figures = {}
+    if "c" in options.routes:
+        figures |= time_c(path, recipe, size, options.seconds)
+    for route, timer in ("python", time_python), ("torch", time_torch):
+        if route in options.routes:
+            width, height = map(int, size.split("x"))
+            engine, frames = brazen.load(path, "cuda"), make_frames(width, height)
+            figures |= timer(engine, recipe, frames, options.seconds)
+    if "command" in options.routes and name == "resnet":
+        figures |= time_folder(path, recipe, write_photos(folder / "photos", options.photos))
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("--engines", type=Path, help="keeps NAME.brz, and may hold your own")
+    parser.add_argument("--sizes", nargs="+", default=["1920x1080", "640x360"])
+    parser.add_argument("--routes", nargs="+", default=ROUTES, choices=ROUTES)
+    parser.add_argument("--seconds", type=float, default=1, help="for each figure")
+    parser.add_argument("--photos", type=int, default=20_000, help="in the command's folder")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in options.models:
+            for size in options.sizes:
+                figures = time_model(name, size, options, options.engines or Path(temporary))
+                rounded = {key: round(figure, 3) for key, figure in figures.items()}
+                print(json.dumps({"model": name, "frame": size, **rounded}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
