@@ -66,8 +66,8 @@ static bool can_move(const joiner *j, const bz_value *value, bz_view to) {
         return false;
     for (int s = 0; s < j->count; s++) {
         const bz_node *node = j->steps[s];
-        for (int i = 0; node->op && i < bz_view_count(node); i++) {
-            const bz_view *old = bz_step_view(node, i);
+        for (int i = 0; node->op && i < bz_buffer_count(node); i++) {
+            const bz_view *old = bz_buffer_view(node, i);
             bz_view moved = {to.value, old->shape};
             if (old->value != value) continue;
             if (!bz_layout_compose(&to.layout, &old->layout, &moved.layout) ||
@@ -89,7 +89,7 @@ static bool can_move(const joiner *j, const bz_value *value, bz_view to) {
 static void move(joiner *j, const bz_value *value, bz_view to, int whole_after) {
     for (int s = 0; s < j->count; s++) {
         bz_node *node = j->steps[s];
-        for (int i = 0; node->op && i < bz_view_count(node); i++) {
+        for (int i = 0; node->op && i < bz_buffer_count(node); i++) {
             bz_view *view = i < node->in_count ? &node->in[i] : &node->out[i - node->in_count];
             if (view->value != value) continue;
             if (i >= node->in_count) whole_after = (int)bz_max(whole_after, s);
@@ -160,16 +160,19 @@ static void place_parts(joiner *j, bz_node *concat) {
         if (i != copied) move(j, runs[i].view.value, homes[i], -1);
 }
 
+static bool only_stores(const joiner *j, const bz_node *node) {
+    for (int i = 0; i < node->in_count; i++)
+        if (bz_elements(node->in[i].shape) == 0) return false;
+    return node->out_count == 1 && node->in_count == node->main_count &&
+           !bz_is_output(j->graph, node->out[0].value) &&
+           node->epilogue.terms[node->epilogue.outputs[0]].function == BZ_RESULT;
+}
+
 // The last Concats go first. In a dense block, the parts of the earlier ones then lie joined
 // already.
 static void place_concat(joiner *j, int step) {
     bz_node *concat = j->steps[step];
-    if (concat->op != &bz_op_concat || concat->out_count != 1 ||
-        concat->in_count != concat->main_count || bz_is_output(j->graph, concat->out[0].value) ||
-        concat->epilogue.terms[concat->epilogue.outputs[0]].function != BZ_RESULT)
-        return;
-    for (int i = 0; i < concat->in_count; i++)
-        if (bz_elements(concat->in[i].shape) == 0) return;
+    if (concat->op != &bz_op_concat || !only_stores(j, concat)) return;
     const run all = run_after(concat, NULL);
     const bz_view result = concat->out[0];
     bz_view home;
@@ -181,6 +184,44 @@ static void place_concat(joiner *j, int step) {
     } else {
         place_parts(j, concat);
     }
+}
+
+// For a Pad that fills one axis, alike at both ends or at one: where its operand and its fill lie.
+static bool split_padding(const bz_node *pad, bz_layout *inside, bz_layout *border) {
+    const int64_t *before = pad->params.pad_before, *after = pad->params.pad_after;
+    const int rank = pad->shape.rank;
+    int axis = 0, padded_axes = 0;
+    for (int i = 0; i < rank; i++)
+        if (before[i] || after[i]) axis = i, padded_axes++;
+    const int64_t inner = bz_elements_between(pad->shape, axis + 1, rank);
+    const int64_t rows = bz_elements_between(pad->shape, 0, axis),
+                  row = pad->shape.dims[axis] * inner;
+    const int64_t head = before[axis] * inner, tail = after[axis] * inner;
+    if (padded_axes != 1 || (head && tail && head != tail)) return false;
+    const bz_layout ends =
+        bz_layout_strided(3, (int64_t[]){rows, (head > 0) + (tail > 0), bz_max(head, tail)},
+                          (int64_t[]){row, row - tail, 1}, head ? 0 : row - tail);
+    return slice_columns(&pad->out[0].layout, rows, head, row - head - tail, inside) &&
+           bz_layout_compose(&pad->out[0].layout, &ends, border);
+}
+
+// The operand is made inside the result, and the Pad becomes a Map that writes the border.
+static void place_padded(joiner *j, bz_node *pad) {
+    if (pad->op != &bz_op_pad || pad->params.pad_mode != BZ_PAD_CONSTANT || !only_stores(j, pad) ||
+        !bz_holds_floats(pad->in[0]))
+        return;
+    const bz_view x = pad->in[0];
+    bz_view inside = {pad->out[0].value, x.shape}, border = inside, home;
+    if (!split_padding(pad, &inside.layout, &border.layout) || !find_home(x, inside, &home) ||
+        !can_move(j, x.value, home))
+        return;
+    border.shape = BZ_SHAPE(bz_layout_elements(&border.layout));
+    bz_node fill = {&bz_op_map,     {.in_double = pad->params.in_double},
+                    border.shape,   .out = {border},
+                    .out_count = 1, .modules = pad->modules};
+    fill.epilogue.outputs[0] = bz_expr_float(&fill.epilogue, pad->params.fill);
+    *pad = fill;
+    move(j, x.value, home, -1);
 }
 
 // Placements then count only the steps that are kept.
@@ -199,8 +240,8 @@ static brazen_status renumber(const joiner *j, brazen_error *err) {
 }
 
 brazen_status bz_join_in_place(bz_graph *graph, bz_node *const *steps, int count,
-                               bz_view_test *can_follow, bz_placements *out, brazen_error *err) {
-    joiner j = {steps, count, can_follow, graph, &graph->arena, out};
+                               bz_join_rules rules, bz_placements *out, brazen_error *err) {
+    joiner j = {steps, count, rules.can_follow, graph, &graph->arena, out};
     *out = (bz_placements){0};
     // So far a step shares its list of operands with the graph.
     for (int s = 0; s < count; s++) {
@@ -209,6 +250,9 @@ brazen_status bz_join_in_place(bz_graph *graph, bz_node *const *steps, int count
         if (!own) return bz_out_of_memory(err);
         if (node->in_count) node->in = memcpy(own, node->in, (size_t)node->in_count * sizeof *own);
     }
-    for (int s = count - 1; s >= 0; s--) place_concat(&j, s);
+    for (int s = count - 1; s >= 0; s--) {
+        if (rules.places_padded) place_padded(&j, steps[s]);
+        place_concat(&j, s);
+    }
     return j.out_of_memory ? bz_out_of_memory(err) : renumber(&j, err);
 }

@@ -106,7 +106,7 @@ static int64_t run_length(const bz_layout *layout) {
 
 // The step must keep whole vectors, and what it reads as an array must still be one.
 static bool can_follow(const bz_node *step, int buffer, bz_view moved) {
-    const bz_view *old = bz_step_view(step, buffer);
+    const bz_view *old = bz_buffer_view(step, buffer);
     int64_t strides[BRAZEN_MAX_RANK];
     return run_length(&moved.layout) >= bz_min(run_length(&old->layout), BZ_MAX_LANES) &&
            (buffer >= step->main_count || !bz_layout_strides(&old->layout, old->shape, strides) ||
@@ -149,12 +149,13 @@ static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error 
         steps->items[count] = &copies[count];
         BZ_TRY(order_by_pixels(&graph->arena, &copies[count], err));
     }
-    BZ_TRY(bz_join_in_place(graph, steps->items, count, can_follow, &steps->placements, err));
+    const bz_join_rules rules = {can_follow, .places_padded = true};
+    BZ_TRY(bz_join_in_place(graph, steps->items, count, rules, &steps->placements, err));
     for (bz_node *step = copies; step < copies + count; step++) {
         if (!step->op) continue;
         steps->items[steps->count++] = step;
-        for (int i = 0; i < bz_view_count(step); i++)
-            steps->mentions[bz_step_view(step, i)->value->id]++;
+        for (int i = 0; i < bz_buffer_count(step); i++)
+            steps->mentions[bz_buffer_view(step, i)->value->id]++;
     }
     return BRAZEN_OK;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "compile/cuda/steps.h"
-#include "compile/joins.h"
 
 // As bz_join_in_place, and drops the steps that have nothing left to do.
 brazen_status bz_place_joins(bz_graph *graph, bz_kernel_steps *steps, bz_placements *out,

@@ -4,6 +4,7 @@
 
 #include "base/target.h"
 #include "compile/cuda/overflow.h"
+#include "compile/joins.h"
 
 #define BZ_MAX_MEMBERS 4
 #define BZ_NEW_VALUE (-1)
@@ -50,11 +51,6 @@ brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype
 // is for ops whose first operand has the result's shape. False when no layouts can express it.
 bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, bz_node *out);
 
-// Buffers count a step's operands, then its outputs.
-static inline int bz_buffer_count(const bz_node *node) { return node->in_count + node->out_count; }
-static inline const bz_view *bz_buffer_view(const bz_node *node, int buffer) {
-    return buffer < node->in_count ? &node->in[buffer] : &node->out[buffer - node->in_count];
-}
 static inline size_t bz_value_bytes(const bz_value *value) {
     return (size_t)value->elements * brazen_dtype_size(value->dtype);
 }
