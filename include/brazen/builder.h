@@ -50,12 +50,22 @@ typedef struct {
     const char *path; // in place of `inputs`: a file of tensors, as for brazen_compare
 } brazen_sample;
 
+// Samples that are read one at a time, for more than memory should hold.
+typedef struct {
+    int count;
+    // Called from the building thread, in any order and more than once for each. What `out` points
+    // to need last only until the next call.
+    brazen_status (*read)(void *user, int index, brazen_sample *out, brazen_error *err);
+    void *user;
+} brazen_sample_reader;
+
 typedef struct {
     const char *device;         // what to tune on and build for; as in brazen_context_options
     const char *const *targets; // instead: "cpu" or "sm_NN", which need not be present
     int target_count;
     // "fp32", "fp16", "bf16", or "model" for that of its weights. The default is fp16 on a GPU, and
-    // fp32 on a CPU.
+    // fp32 on a CPU. "int8" and "fp8" need samples (docs/eight-bits.md); what they leave in floats
+    // has the default type, or the one after a plus, as in "fp8+bf16".
     const char *precision;
     const char *io_type;         // "fp16" makes floating-point inputs and outputs FP16
     const brazen_shapes *shapes; // one plan each; default: the model's own
@@ -83,7 +93,9 @@ typedef struct {
     // For debugging the compiler (docs/debugging.md).
     const char *skip_passes; // names of passes and rules, with commas between
     const char *dump;        // a folder for the graph after each pass, and the GPU kernels' sources
-    void *reserved[5];
+
+    const brazen_sample_reader *sample_reader; // in place of `samples`
+    void *reserved[4];
 } brazen_build_options;
 
 // Writes an engine file. An existing file is replaced whole or not at all.

@@ -1,5 +1,7 @@
 #include "api/build.h"
 
+#include "api/build_samples.h"
+#include "api/eight_bits.h"
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "api/stored_source.h"
@@ -16,9 +18,9 @@ typedef struct {
 
 typedef struct {
     const brazen_graph *source;
-    const brazen_engine *old; // may be NULL
-    const brazen_build_options *options;
-    bool is_for_cache; // then only the plans that the options ask for are wanted
+    const brazen_engine *old;      // may be NULL
+    brazen_build_options *options; // a copy, with its samples settled
+    bool is_for_cache;             // then only the plans that the options ask for are wanted
     bz_arena arena;
     bz_settings settings, old_settings;
     bz_interface model;
@@ -26,6 +28,7 @@ typedef struct {
     BZ_LIST(wanted_plan) plans;
     bz_engine_writer writer;
     bz_check_records checks;
+    bz_calibration calibration;
 } build;
 
 // ---- Which plans ----
@@ -133,10 +136,8 @@ static brazen_status want_for_target(build *b, const char *name, brazen_error *e
 
 static brazen_status choose_plans(build *b, brazen_error *err) {
     const brazen_build_options *options = b->options;
-    if (options->shapes_count < 0 || options->target_count < 0 || options->sample_count < 0 ||
-        (options->shapes_count && !options->shapes) ||
-        (options->target_count && !options->targets) ||
-        (options->sample_count && !options->samples))
+    if (options->shapes_count < 0 || options->target_count < 0 ||
+        (options->shapes_count && !options->shapes) || (options->target_count && !options->targets))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "a list is NULL or its count negative");
     if (b->old && !b->is_for_cache) BZ_TRY(want_old_plans(b, err));
     const bool only_strips = options->strip && b->plans.count && !options->device &&
@@ -163,8 +164,8 @@ static brazen_status keep_old_checks(build *b, brazen_error *err) {
 
 static brazen_status write_plans(build *b, brazen_error *err) {
     BZ_TRY(keep_old_checks(b, err));
-    const bz_planner planner = {b->source,  b->settings, b->options,
-                                &b->writer, &b->checks,  BZ_ALWAYS_CHECK};
+    const bz_planner planner = {b->source,  b->settings,     b->options,     &b->writer,
+                                &b->checks, BZ_ALWAYS_CHECK, &b->calibration};
     for (wanted_plan *plan = b->plans.items; plan < b->plans.items + b->plans.count; plan++) {
         bz_destination *to = &plan->destination;
         for (const wanted_plan *earlier = b->plans.items; earlier < plan; earlier++)
@@ -173,6 +174,7 @@ static brazen_status write_plans(build *b, brazen_error *err) {
         BZ_TRY(plan->kept ? bz_copy_plan(&b->writer, b->old, plan->kept, &copy, err)
                           : bz_add_plan(&planner, to, &plan->request, err));
     }
+    BZ_TRY(bz_store_calibration(&b->writer, &b->calibration, !b->options->strip, err));
     return bz_write_check_records(&b->checks, b->writer.manifest) ? BRAZEN_OK
                                                                   : bz_out_of_memory(err);
 }
@@ -183,6 +185,7 @@ static brazen_status describe_model(build *b, brazen_error *err) {
         inputs = bz_json_append(inputs, bz_json_port(&b->model.inputs[i]));
     json_object_del(annotations, "files"); // paths on the machine that built it
     json_object_del(annotations, "engine_options");
+    json_object_del(annotations, "calibration");
     const bz_names selected = b->settings.outputs;
     annotations = bz_json_set(annotations, "probabilities",
                               bz_probability_outputs(b->source, selected.items, selected.count));
@@ -204,6 +207,14 @@ static brazen_dtype own_precision(const brazen_graph *graph) {
     return weight[narrow] > weight[BRAZEN_F32] ? narrow : BRAZEN_F32;
 }
 
+static brazen_status settle_calibration(build *b, brazen_error *err) {
+    const brazen_dtype levels = b->settings.levels;
+    BZ_TRY(bz_settle_samples(b->options, levels, &b->arena, err));
+    if (!levels || b->options->sample_count) return BRAZEN_OK;
+    BZ_TRY(bz_inherit_calibration(b->source, &b->settings, &b->calibration, err));
+    return b->calibration.levels ? BRAZEN_OK : bz_ask_for_samples(levels, err);
+}
+
 static brazen_status run_build(build *b, const char *path, brazen_engine **out, brazen_error *err) {
     const brazen_build_options *options = b->options;
     BZ_TRY(bz_unless_source_changed(b->source, brazen_graph_status(b->source, err), err));
@@ -216,6 +227,7 @@ static brazen_status run_build(build *b, const char *path, brazen_engine **out, 
     if (b->old) b->model.usual = bz_engine_interface(b->old).usual;
     // Before any word about shapes: no choice of those would help.
     if (!b->settings.outputs.count) BZ_TRY(bz_check_ops(b->source, err));
+    BZ_TRY(settle_calibration(b, err));
     BZ_TRY(choose_plans(b, err));
 
     BZ_TRY(bz_begin_engine(&b->writer, path, NULL, err));
@@ -235,12 +247,13 @@ brazen_status bz_build_engine(const brazen_graph *source, const brazen_engine *o
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the engine's path is NULL");
     brazen_graph *stored = NULL;
     if (!source) BZ_TRY(bz_load_source(old, NULL, &stored, err));
-    build b = {source ? source : stored, old, options ? options : &(brazen_build_options){0},
-               out != NULL};
+    brazen_build_options own = options ? *options : (brazen_build_options){0};
+    build b = {source ? source : stored, old, &own, out != NULL};
     brazen_status status = run_build(&b, path, out, err);
     if (status != BRAZEN_OK) status = bz_unless_source_changed(b.source, status, err);
     bz_discard_engine(&b.writer);
     bz_arena_free(&b.checks.arena);
+    bz_arena_free(&b.calibration.arena);
     bz_arena_free(&b.arena);
     brazen_graph_destroy(stored);
     return status;

@@ -2,6 +2,7 @@
 // for a device holds the weights in that device's form and the precision check. Later ones borrow
 // from it, so they are small.
 #include "api/cache.h"
+#include "api/eight_bits.h"
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "api/stored_source.h"
@@ -23,7 +24,11 @@ typedef struct {
 static brazen_status write_plan(plan_search *m, bz_planner *planner, brazen_engine **out,
                                 brazen_error *err) {
     BZ_TRY(bz_engine_settings(m->engine, &m->arena, &planner->settings, err));
-    if (m->request.in_fp32) planner->settings.precision = BRAZEN_F32;
+    if (m->request.in_fp32) {
+        planner->settings.precision = BRAZEN_F32;
+        planner->settings.levels = 0;
+    }
+    BZ_TRY(bz_inherit_calibration(planner->source, &planner->settings, planner->calibration, err));
     const bz_target *own = &m->device->target;
     bz_destination destination = {bz_target_on(own, own), bz_is_gpu(own) ? m->device : NULL};
     const brazen_dtype precision = bz_precision_on(&planner->settings, own);
@@ -47,14 +52,17 @@ static brazen_status write_plan_file(void *user, const char *path, brazen_engine
     brazen_status status = bz_begin_engine(&writer, path, m->parent, err);
     if (status == BRAZEN_OK) status = bz_load_source(m->engine, &writer, &source, err);
     bz_check_records checks = {0};
+    bz_calibration calibration = {0};
     bz_planner planner = {.source = source,
                           .options = &m->options,
                           .writer = &writer,
                           .checks = &checks,
-                          .check_rule = BZ_CHECK_NEW_SIZE_CLASSES};
+                          .check_rule = BZ_CHECK_NEW_SIZE_CLASSES,
+                          .calibration = &calibration};
     if (status == BRAZEN_OK) status = write_plan(m, &planner, out, err);
     bz_discard_engine(&writer);
     bz_arena_free(&checks.arena);
+    bz_arena_free(&calibration.arena);
     brazen_graph_destroy(source);
     return status == BRAZEN_OK ? status : bz_unless_engine_changed(m->parent, status, err);
 }

@@ -1,5 +1,6 @@
 // brazen_open: any model as an engine, built at most once.
 #include "api/build.h"
+#include "api/build_samples.h"
 #include "api/cache.h"
 #include "api/model.h"
 #include "api/options_key.h"
@@ -56,7 +57,7 @@ static brazen_status has_settings(opener *o, bool *out, brazen_error *err) {
     bz_settings wanted = own;
     BZ_TRY(bz_apply_options(&wanted, &o->options, err));
     if (o->options.recipe && !recipe_matters(o, &own)) wanted.recipe = own.recipe;
-    *out = bz_same_settings(&own, &wanted, &o->device.target) && !o->options.sample_count &&
+    *out = bz_same_settings(&own, &wanted, &o->device.target) && !bz_has_samples(&o->options) &&
            !o->options.target_count && !(o->options.strip && bz_engine_has_source(o->engine));
     return BRAZEN_OK;
 }

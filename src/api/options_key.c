@@ -9,7 +9,7 @@
 
 // A new option takes a reserved place, and stops the build here. One that is among the settings is
 // in the key already; add any other below, or it would find engines that were built without it.
-_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 5, "is the option in the key?");
+_Static_assert(BZ_COUNT(((brazen_build_options *)0)->reserved) == 4, "is the option in the key?");
 _Static_assert(BZ_COUNT(((brazen_model_options *)0)->reserved) == 7, "is the option in the key?");
 
 static brazen_status hash_settings(const brazen_build_options *options, const bz_device *device,
@@ -17,7 +17,8 @@ static brazen_status hash_settings(const brazen_build_options *options, const bz
     bz_settings settings = {0};
     BZ_TRY(bz_apply_options(&settings, options, err));
     // Nothing is checked in an FP32 engine, so one serves every recipe.
-    const bool is_fp32 = bz_precision_on(&settings, &device->target) == BRAZEN_F32;
+    const bool is_fp32 =
+        bz_precision_on(&settings, &device->target) == BRAZEN_F32 && !settings.levels;
     if (is_fp32 && !options->target_count && !bz_asks_for_own_precision(options))
         settings.recipe = NULL;
     json_t *json = bz_settings_json(&settings);
@@ -53,23 +54,33 @@ static bz_hash hash_plans(bz_hash key, const brazen_build_options *options,
     return key;
 }
 
-static bz_hash hash_samples(bz_hash key, const brazen_build_options *options) {
-    for (int i = 0; options->samples && i < options->sample_count; i++) {
-        const brazen_sample *sample = &options->samples[i];
-        key = bz_hash_file_status(bz_hash_text_more(key, sample->name), sample->path);
-        for (int k = 0; sample->inputs && k < sample->input_count; k++) {
-            const brazen_tensor *input = &sample->inputs[k];
-            if (!input->data || input->memory != BRAZEN_HOST) continue;
-            key = bz_hash_inputs(key, input, 1);
-            key = bz_hash_more(key, input->data, brazen_tensor_bytes(input));
-        }
+static bz_hash hash_sample(bz_hash key, const brazen_sample *sample) {
+    key = bz_hash_file_status(bz_hash_text_more(key, sample->name), sample->path);
+    for (int k = 0; sample->inputs && k < sample->input_count; k++) {
+        const brazen_tensor *input = &sample->inputs[k];
+        if (!input->data || input->memory != BRAZEN_HOST) continue;
+        key = bz_hash_inputs(key, input, 1);
+        key = bz_hash_more(key, input->data, brazen_tensor_bytes(input));
     }
     return key;
+}
+
+static brazen_status hash_samples(const brazen_build_options *options, bz_hash *key,
+                                  brazen_error *err) {
+    for (int i = 0; options->samples && i < options->sample_count; i++)
+        *key = hash_sample(*key, &options->samples[i]);
+    const brazen_sample_reader *reader = options->sample_reader;
+    for (int i = 0; reader && reader->read && i < reader->count; i++) {
+        brazen_sample sample = {0};
+        BZ_TRY(reader->read(reader->user, i, &sample, err));
+        *key = hash_sample(*key, &sample);
+    }
+    return BRAZEN_OK;
 }
 
 brazen_status bz_hash_options(const brazen_model_options *model, const brazen_build_options *build,
                               const bz_device *device, bz_hash *key, brazen_error *err) {
     BZ_TRY(hash_settings(build, device, key, err));
-    *key = hash_samples(hash_plans(hash_reading(*key, model), build, device), build);
-    return BRAZEN_OK;
+    *key = hash_plans(hash_reading(*key, model), build, device);
+    return hash_samples(build, key, err);
 }

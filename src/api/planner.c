@@ -1,5 +1,6 @@
 #include "api/planner.h"
 
+#include "api/eight_bits.h"
 #include "compile/cuda/vision_code.h"
 #include "vision/recipe.h"
 
@@ -12,6 +13,9 @@ typedef struct {
     bz_backend_options backend;
     bz_precision_table table;
     bz_probe checked; // the plan itself, where the check has compiled it
+    bz_device cpu;
+    bz_backend_options at_hand; // for plans that the checks run
+    double milliseconds[2];     // of the 8-bit plan and the float one, where they were timed
 } plan_job;
 
 bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *settings,
@@ -21,23 +25,30 @@ bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *
     return (bz_sample_sources){recipe, options->samples, options->sample_count, source};
 }
 
+static bz_check_options check_options(plan_job *job) {
+    const bz_planner *planner = job->planner;
+    const bz_settings *settings = &planner->settings;
+    const bz_device *gpu = job->destination->gpu;
+    bz_cpu_describe(&job->cpu);
+    job->at_hand = job->backend;
+    if (!gpu) job->at_hand.target = &job->cpu.target;
+    if (!gpu && bz_is_gpu(job->backend.target)) job->at_hand.emulated = job->backend.target;
+    return (bz_check_options){.request = &job->request,
+                              .backend = &job->at_hand,
+                              .device = gpu ? gpu : &job->cpu,
+                              .emulates = job->at_hand.emulated,
+                              .tolerance = settings->tolerance,
+                              .samples =
+                                  bz_samples_for(planner->source, settings, planner->options)};
+}
+
 static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err) {
     const bz_planner *planner = job->planner;
     const bz_settings *settings = &planner->settings;
-    bz_device cpu;
-    bz_cpu_describe(&cpu);
-    const bz_device *device = job->destination->gpu ? job->destination->gpu : &cpu;
-    bz_backend_options backend = job->backend;
-    if (device == &cpu) backend.target = &cpu.target;
-    if (device == &cpu && bz_is_gpu(job->backend.target)) backend.emulated = job->backend.target;
-    const bz_check_options options = {
-        .request = &job->request,
-        .backend = &backend,
-        .device = device,
-        .emulates = backend.emulated,
-        .tolerance = settings->tolerance > 0 ? settings->tolerance
-                                             : bz_default_tolerance(job->passes.precision),
-        .samples = bz_samples_for(planner->source, settings, planner->options)};
+    bz_check_options options = check_options(job);
+    // With 8 bits, the user's tolerance is theirs.
+    if (options.tolerance == 0 || settings->levels)
+        options.tolerance = bz_default_tolerance(job->passes.precision);
     const bz_check_rule rule = settings->no_check ? BZ_NEVER_CHECK : planner->check_rule;
     BZ_TRY(
         bz_decide_types(&job->table, &options, rule, planner->checks, is_met, &job->checked, err));
@@ -47,13 +58,108 @@ static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err
 
 static brazen_status choose_precision(plan_job *job, brazen_error *err) {
     BZ_TRY(bz_pin_layers(&job->table, job->planner->settings.keep_fp32, err));
-    if (job->passes.precision == BRAZEN_F32) return BRAZEN_OK;
-    bool is_met;
-    BZ_TRY(decide_types(job, &is_met, err));
+    if (job->passes.precision == BRAZEN_F32 && !job->planner->settings.levels) return BRAZEN_OK;
+    bool is_met = true;
+    if (job->passes.precision != BRAZEN_F32) BZ_TRY(decide_types(job, &is_met, err));
     if (is_met) return bz_use_table(&job->table, &job->passes, err);
     job->passes.precision = BRAZEN_F32;
     return BRAZEN_OK;
 }
+
+// ---- Eight bits ----
+
+// No CPU multiplies FP16 quickly, so such a plan is there to show how a GPU would round.
+static bool imitates_gpu(const bz_target *target, brazen_dtype precision) {
+    return !bz_is_gpu(target) && precision == BRAZEN_F16;
+}
+
+static brazen_status calibrate(plan_job *job, brazen_error *err) {
+    const bz_planner *planner = job->planner;
+    const bz_calibration_job work = {planner->source, check_options(job),
+                                     planner->options->sample_reader, planner->settings.levels,
+                                     planner->settings.no_check};
+    if (!work.samples || !work.samples->count) return bz_ask_for_samples(work.levels, err);
+    BZ_TRY(bz_calibrate(&work, planner->calibration, err));
+    if (!planner->calibration->rules.count)
+        bz_note(job->backend.reporter,
+                "warning: no product gains from %s within the tolerance, so the plans are %s; "
+                "`tolerance` moves the target",
+                bz_levels_name(work.levels), bz_precision_name(job->passes.precision));
+    return BRAZEN_OK;
+}
+
+// `job->checked` becomes the faster.
+static brazen_status race(plan_job *job, const bz_pass_options *with_levels, brazen_error *err) {
+    const bz_check_options at_hand = check_options(job);
+    const brazen_graph *source = job->planner->source;
+    if (!job->checked.plan)
+        BZ_TRY(bz_probe_source(source, &job->request, &job->backend, at_hand.device, &job->checked,
+                               err));
+    bz_backend_options backend = job->backend;
+    backend.passes = with_levels;
+    bz_probe rival;
+    double *times = job->milliseconds;
+    brazen_status status =
+        bz_probe_source(source, &job->request, &backend, at_hand.device, &rival, err);
+    if (status == BRAZEN_OK)
+        status = bz_time_plans((bz_probe *[]){&rival, &job->checked}, &at_hand.samples,
+                               backend.reporter, times, err);
+    const bool wins = status == BRAZEN_OK && times[0] < times[1];
+    bz_close_probe(wins ? &job->checked : &rival);
+    if (wins) job->checked = rival;
+    return status;
+}
+
+static brazen_status choose_levels(plan_job *job, brazen_error *err) {
+    const bz_planner *planner = job->planner;
+    const bz_target *target = job->backend.target;
+    const brazen_dtype levels = planner->settings.levels;
+    const bool is_imitation = imitates_gpu(target, job->table.precision);
+    const bool is_build = planner->check_rule == BZ_ALWAYS_CHECK;
+    if (!bz_target_multiplies(target, levels) && !is_imitation) {
+        bz_note(job->backend.reporter,
+                "%s has no FP8, so its plan is %s; `precision=int8` suits it", target->name,
+                bz_precision_name(job->passes.precision));
+        return BRAZEN_OK;
+    }
+    if (!planner->calibration->levels && is_build) BZ_TRY(calibrate(job, err));
+    if (!planner->calibration->rules.count) return BRAZEN_OK;
+    bz_pass_options with_levels = job->passes;
+    bz_use_calibration(planner->calibration, &with_levels);
+    const bool is_at_hand = job->destination->tunes || !bz_is_gpu(target);
+    if (is_build && is_at_hand && !is_imitation && !planner->settings.no_check) {
+        BZ_TRY(race(job, &with_levels, err));
+        if (!(job->milliseconds[0] < job->milliseconds[1])) return BRAZEN_OK;
+    } else {
+        bz_close_probe(&job->checked);
+    }
+    job->passes = with_levels;
+    return BRAZEN_OK;
+}
+
+static brazen_status describe_levels(const plan_job *job, json_t *entry, brazen_error *err) {
+    const char *levels = bz_levels_name(job->planner->settings.levels);
+    const char *floats = bz_precision_name(job->passes.precision);
+    const double *times = job->milliseconds;
+    const bool has_levels =
+        job->passes.level_rule_count && json_object_get(entry, "eight_bit_share");
+    if (times[0] > 0 && !job->passes.level_rule_count)
+        bz_note(job->backend.reporter,
+                "warning: at these shapes %s takes %.3g ms and %s %.3g ms, so the plan is %s",
+                levels, times[0], floats, times[1], floats);
+    json_t *members = json_object();
+    if (has_levels) {
+        members = bz_json_set(members, "precision", json_string(levels));
+        members = bz_json_set(members, "float_precision", json_string(floats));
+    }
+    if (times[0] > 0) {
+        members = bz_json_set(members, "eight_bit_ms", json_real(times[0]));
+        members = bz_json_set(members, "float_ms", json_real(times[1]));
+    }
+    return json_object_update_new(entry, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+// ---- Writing ----
 
 void bz_warn_if_mostly_fp32(const bz_plan *plan, const brazen_reporter *reporter) {
     if (plan->fp32_share <= 0.5) return;
@@ -83,6 +189,7 @@ static brazen_status ask_for_dump(plan_job *job, brazen_error *err) {
 static brazen_status write_plan(plan_job *job, brazen_error *err) {
     const bz_planner *planner = job->planner;
     BZ_TRY(choose_precision(job, err));
+    if (planner->settings.levels) BZ_TRY(choose_levels(job, err));
     if (planner->options->dump) BZ_TRY(ask_for_dump(job, err));
     const brazen_engine *checked = job->checked.engine;
     json_t *entry = NULL;
@@ -92,6 +199,7 @@ static brazen_status write_plan(plan_job *job, brazen_error *err) {
     const bool fell_back = job->passes.precision != job->table.precision;
     if (fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
         return bz_out_of_memory(err);
+    if (planner->settings.levels) BZ_TRY(describe_levels(job, entry, err));
     bz_plan plan = {0};
     BZ_TRY(bz_parse_plan_entry(entry, &job->table.arena, &plan, err));
     BZ_TRY(bz_check_workspace(plan.arena_bytes, planner->options->workspace, err));
@@ -111,25 +219,23 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
     const bool is_cut = bz_starts_inside(planner->source, request->inputs, request->input_count);
     const bz_target *target = &destination->target;
     const brazen_dtype precision = bz_precision_on(settings, target);
-    // No CPU multiplies FP16 quickly, so such a plan is there to show how a GPU would round.
-    const bool imitates_gpu = !bz_is_gpu(target) && precision == BRAZEN_F16;
-    plan_job job = {.planner = planner,
-                    .destination = destination,
-                    .request = {request->inputs, request->input_count, outputs.items, outputs.count,
-                                is_cut ? 0 : settings->io_type, &options->reporter,
-                                destination->has_earlier_plan,
-                                .narrows_doubles = settings->precision != 0},
-                    .passes = {.precision = precision,
-                               .target = imitates_gpu ? &bz_common_gpu_target : target,
-                               .reporter = &options->reporter,
-                               .skipped = settings->skip_passes},
-                    .backend = {.target = target,
-                                .device = destination->tunes ? destination->gpu : NULL,
-                                .timing_cache = options->timing_cache,
-                                .threads = options->threads,
-                                .passes = &job.passes,
-                                .reporter = &options->reporter},
-                    .table = {planner->source, precision}};
+    plan_job job = {
+        .planner = planner,
+        .destination = destination,
+        .request = {request->inputs, request->input_count, outputs.items, outputs.count,
+                    is_cut ? 0 : settings->io_type, &options->reporter,
+                    destination->has_earlier_plan, .narrows_doubles = settings->precision != 0},
+        .passes = {.precision = precision,
+                   .target = imitates_gpu(target, precision) ? &bz_common_gpu_target : target,
+                   .reporter = &options->reporter,
+                   .skipped = settings->skip_passes},
+        .backend = {.target = target,
+                    .device = destination->tunes ? destination->gpu : NULL,
+                    .timing_cache = options->timing_cache,
+                    .threads = options->threads,
+                    .passes = &job.passes,
+                    .reporter = &options->reporter},
+        .table = {planner->source, precision}};
     const brazen_status status = write_plan(&job, err);
     bz_close_probe(&job.checked);
     bz_arena_free(&job.table.arena);

@@ -3,6 +3,7 @@
 
 #include "api/settings.h"
 #include "compile/compile.h"
+#include "precision/calibration.h"
 #include "precision/decision.h"
 #include "runtime/request.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     bz_engine_writer *writer;
     bz_check_records *checks; // those so far; the caller writes them into the manifest
     bz_check_rule check_rule;
+    bz_calibration *calibration; // for 8 bits. The first plan fills it in, if it is empty
 } bz_planner;
 
 // `request` names every input. Its outputs default to the settings'.

@@ -1,6 +1,8 @@
 #include "api/settings.h"
 
+#include "api/build_samples.h"
 #include "compile/compile.h"
+#include "precision/calibration.h"
 #include "runtime/request.h"
 
 #include <math.h>
@@ -10,6 +12,7 @@ brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings
                                 brazen_error *err) {
     *out = (bz_settings){
         .precision = bz_precision_named(json_string_value(json_object_get(json, "precision"))),
+        .levels = bz_levels_named(json_string_value(json_object_get(json, "eight_bits"))),
         .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
         .tolerance = json_number_value(json_object_get(json, "tolerance")),
         .no_check = json_is_true(json_object_get(json, "no_check")),
@@ -33,6 +36,20 @@ static brazen_status apply_type(brazen_dtype *dtype, const char *what, const cha
                    word);
 }
 
+// A type of floats, a type of levels, or levels and floats as in "fp8+bf16".
+static brazen_status apply_precision(bz_settings *settings, const char *words, brazen_error *err) {
+    if (!words) return BRAZEN_OK;
+    char first[16];
+    const char *plus = strchrnul(words, '+');
+    snprintf(first, sizeof first, "%.*s", (int)(plus - words), words);
+    settings->levels = bz_levels_named(first);
+    const char *floats = !settings->levels ? words : *plus ? plus + 1 : NULL;
+    settings->precision = bz_precision_named(floats);
+    if (settings->precision || !floats) return BRAZEN_OK;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                   "unknown precision '%s': expected fp32, fp16, bf16, int8 or fp8", words);
+}
+
 static brazen_status apply_names(bz_names *names, const char *what, const char *const *items,
                                  int count, brazen_error *err) {
     for (int i = 0; i < count; i++)
@@ -49,7 +66,8 @@ bool bz_asks_for_own_precision(const brazen_build_options *options) {
 brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options *options,
                                brazen_error *err) {
     if (!bz_asks_for_own_precision(options))
-        BZ_TRY(apply_type(&settings->precision, "precision", options->precision, err));
+        BZ_TRY(apply_precision(settings, options->precision, err));
+    else settings->levels = 0;
     BZ_TRY(apply_type(&settings->io_type, "I/O type", options->io_type, err));
     BZ_TRY(
         apply_names(&settings->outputs, "outputs", options->outputs, options->output_count, err));
@@ -58,7 +76,7 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
     if (!(options->tolerance >= 0) || isinf(options->tolerance))
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the tolerance must be a positive number");
     if (options->tolerance > 0) settings->tolerance = options->tolerance;
-    if (options->tolerance > 0 || options->sample_count) settings->no_check = false;
+    if (options->tolerance > 0 || bz_has_samples(options)) settings->no_check = false;
     settings->no_check |= options->no_check;
     if (options->recipe) settings->recipe = options->recipe;
     if (options->skip_passes) {
@@ -72,6 +90,8 @@ json_t *bz_settings_json(const bz_settings *settings) {
     json_t *json = json_object();
     if (settings->precision)
         json = bz_json_set(json, "precision", json_string(bz_precision_name(settings->precision)));
+    if (settings->levels)
+        json = bz_json_set(json, "eight_bits", json_string(bz_levels_name(settings->levels)));
     if (settings->io_type)
         json = bz_json_set(json, "io_type", json_string(bz_precision_name(settings->io_type)));
     if (settings->outputs.count)
@@ -95,10 +115,11 @@ static bool same_text(const char *a, const char *b) { return strcmp(a ? a : "", 
 
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target) {
     const brazen_dtype precision = bz_precision_on(a, target);
-    if (precision != bz_precision_on(b, target) || a->io_type != b->io_type ||
-        !bz_same_names(a->outputs, b->outputs) || !same_text(a->skip_passes, b->skip_passes))
+    if (precision != bz_precision_on(b, target) || a->levels != b->levels ||
+        a->io_type != b->io_type || !bz_same_names(a->outputs, b->outputs) ||
+        !same_text(a->skip_passes, b->skip_passes))
         return false;
-    if (precision == BRAZEN_F32) return true;
+    if (precision == BRAZEN_F32 && !a->levels) return true;
     return bz_same_names(a->keep_fp32, b->keep_fp32) && a->tolerance == b->tolerance &&
            a->no_check == b->no_check && same_text(a->recipe, b->recipe);
 }

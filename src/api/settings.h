@@ -9,6 +9,7 @@
 
 typedef struct {
     brazen_dtype precision, io_type; // 0 for the default
+    brazen_dtype levels;             // I8 or F8 where products are to be 8-bit, or 0
     bz_names outputs, keep_fp32;
     double tolerance; // 0 for the default
     bool no_check;

@@ -90,6 +90,20 @@ static bool annotate(brazen_graph *graph, const json_t *manifest) {
     return true;
 }
 
+static brazen_status attach_calibration(const brazen_engine *engine, brazen_graph *graph,
+                                        brazen_error *err) {
+    const json_t *summary = json_object_get(engine->manifest, "calibration");
+    if (!summary) return BRAZEN_OK;
+    const bz_blob *blob;
+    json_t *scales;
+    BZ_TRY(bz_read_blob(&engine->blobs, json_object_get(summary, "scales"), &blob, err));
+    BZ_TRY(bz_parse_stored_json(blob->bytes, "its calibration", &scales, err));
+    json_t *whole = bz_json_set(json_deep_copy(summary), "scales", scales);
+    return json_object_set_new(graph->annotations, "calibration", whole) == 0
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
+}
+
 brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writer,
                              brazen_graph **out, brazen_error *err) {
     *out = NULL;
@@ -113,5 +127,9 @@ brazen_status bz_load_source(const brazen_engine *engine, bz_engine_writer *writ
     bz_add_source_file(*out, engine->file);
     if (!annotate(*out, engine->manifest))
         brazen_graph_fail(*out, BRAZEN_OUT_OF_MEMORY, "out of memory");
-    return BRAZEN_OK;
+    status = attach_calibration(engine, *out, err);
+    if (status == BRAZEN_OK) return BRAZEN_OK;
+    brazen_graph_destroy(*out);
+    *out = NULL;
+    return status;
 }

@@ -35,6 +35,7 @@ bz_target bz_cuda_target(int sm) {
     for (int i = 0; i < BZ_COUNT(gpus); i++)
         if (gpus[i].sm == sm || (gpus[i].sm < sm && !gpus[i].is_exclusive)) target = gpus[i];
     target.sm = sm;
+    target.has_fp8 = sm >= 89;
     snprintf(target.name, sizeof target.name, "sm_%d", sm);
     return target;
 }

@@ -15,6 +15,7 @@ typedef struct {
     // What passes plan for.
     bool has_tensor_cores;       // products of narrow floats are far faster than those of FP32
     bool has_fast_tf32;          // so much faster than FP32 that split FP32 products pay
+    bool has_fp8;                // in its tensor cores
     bool has_costly_steps;       // starting a step costs more than repeating a little work
     bool normalizes_in_products; // a LayerNorm on the way into a product is nearly free
     int k_multiple;              // of products that need no padded copy

@@ -91,7 +91,8 @@ static brazen_status report(bz_cli *cli, const char *path, bool needs_name, braz
         json_decref(json);
         return status;
     }
-    if (cli->samples.count && !json_object_size(json_object_get(json, "checks")))
+    if (cli->samples.count && !json_object_size(json_object_get(json, "checks")) &&
+        !json_object_get(json, "calibration"))
         bz_note(&cli->build.reporter,
                 "warning: no plan was checked, so --samples is not used, now or for a later plan; "
                 "it is for FP16 and BF16 plans, such as that of --target sm_90");

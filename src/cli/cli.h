@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 typedef BZ_LIST(const char *) bz_words;
+typedef struct bz_sample_files bz_sample_files;
 
 // One invocation. options.c fills it in from its table.
 typedef struct {
@@ -26,7 +27,8 @@ typedef struct {
     brazen_build_options build;
     // What `build.shapes`, `build.targets` and `build.outputs` are made from.
     bz_words shapes, sizes, batches, targets, outputs, keep_fp32;
-    bz_words samples; // files and folders
+    bz_words samples;              // files and folders
+    bz_sample_files *sample_files; // where they are read one at a time
     const char *resolution_level, *workspace;
 
     // run
@@ -85,8 +87,11 @@ typedef struct {
 
 // Reads the `--input` files into the arena. A tensor's name is NULL where none was given.
 brazen_status bz_read_input_files(bz_cli *cli, brazen_tensor **out, brazen_error *err);
-// Photos are decoded into the arena, and files of tensors are left for the library to read.
-brazen_status bz_read_samples(bz_cli *cli, const brazen_sample **out, int *count,
+// Gives the build its samples: for 8 bits a reader of them all, and else a list.
+brazen_status bz_read_samples(bz_cli *cli, brazen_error *err);
+void bz_close_sample_files(bz_sample_files *files);
+// A few of them. Photos are decoded into the arena, and files of tensors are left for the library.
+brazen_status bz_list_samples(bz_cli *cli, const brazen_sample **out, int *count,
                               brazen_error *err);
 // Reads the `--input` and `--samples` files into the build options. `inputs` may be NULL.
 brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_error *err);

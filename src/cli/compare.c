@@ -146,6 +146,7 @@ static void take_options(bz_cli *cli, brazen_sample *given, brazen_compare_optio
         out->sample_count = 1;
     }
     build->sample_count = 0;
+    if (!build->precision) build->sample_reader = NULL; // 8 bits of a model cannot do without
     build->tolerance = 0;
     // Stored inputs bring their own shapes.
     build->on_demand = cli->reference;
@@ -155,6 +156,8 @@ brazen_status bz_compare_command(bz_cli *cli, brazen_error *err) {
     brazen_tensor *inputs;
     BZ_TRY(bz_read_build_files(cli, &inputs, err));
     BZ_TRY(check_usage(cli, err));
+    if (cli->build.sample_reader)
+        BZ_TRY(bz_list_samples(cli, &cli->build.samples, &cli->build.sample_count, err));
     brazen_sample given = {.inputs = inputs, .input_count = cli->input_files.count};
     brazen_compare_options options;
     take_options(cli, &given, &options);

@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "base/size.h"
 
+#include <math.h>
 #include <string.h>
 
 const char *bz_text_in(const json_t *object, const char *key) {
@@ -67,6 +68,20 @@ static void print_ports(const char *label, const json_t *ports) {
     }
 }
 
+static void print_race(const json_t *plan) {
+    const double own = bz_number_in(plan, "eight_bit_ms"), floats = bz_number_in(plan, "float_ms");
+    const char *float_name = bz_text_in(plan, "float_precision");
+    if (own > 0 && *float_name) {
+        printf("  speed   %.3g ms, against %.3g ms in ", own, floats);
+        bz_print_text(stdout, float_name);
+        printf(": %.2f times as fast\n", floats / own);
+    } else if (own > 0) {
+        printf("  speed   %.3g ms; 8 bits took %.3g ms, so they are not used\n", floats, own);
+    } else if (*float_name) {
+        puts("  speed   untimed: it was not run beside the float plan on its own device");
+    }
+}
+
 static void print_plan(const json_t *plan, size_t index, bool layers) {
     printf("plan %zu: ", index + 1);
     bz_print_text(stdout, bz_text_in(plan, "target"));
@@ -78,11 +93,15 @@ static void print_plan(const json_t *plan, size_t index, bool layers) {
            kernels == 1 ? "" : "s", bz_number_in(plan, "flops") / 1e9,
            bz_size_text(bz_number_in(plan, "arena_bytes")).text);
     const double wide_share = bz_number_in(plan, "fp32_share");
+    const double level_share = bz_number_in(plan, "eight_bit_share");
+    if (level_share > 0)
+        printf(", %.0f%% of its products' work in 8 bits", floor(100 * level_share));
     if (wide_share > 0) printf(", %.0f%% of its work in FP32", 100 * wide_share);
     if (*bz_text_in(plan, "tuned_on")) fputs(", tuned on ", stdout);
     else if (strcmp(bz_text_in(plan, "target"), "cpu") != 0) fputs(", not tuned", stdout);
     bz_print_text(stdout, bz_text_in(plan, "tuned_on"));
     putchar('\n');
+    print_race(plan);
     print_ports("input", json_object_get(plan, "inputs"));
     print_ports("output", json_object_get(plan, "outputs"));
     if (layers) bz_print_steps(json_object_get(plan, "steps"));
@@ -139,6 +158,43 @@ static void print_check(const char *precision, const json_t *check, bool layers)
     }
 }
 
+static void print_eight_bit_check(const json_t *check) {
+    const char *metric = bz_text_in(check, "metric");
+    const double loss = bz_number_in(check, "loss"), tolerance = bz_number_in(check, "tolerance");
+    printf(", and checked on %.0f others %s ", bz_number_in(check, "samples"),
+           json_is_true(json_object_get(check, "emulated")) ? "by emulation on" : "on");
+    bz_print_text(stdout, bz_text_in(check, "device"));
+    fputs("\n  ", stdout);
+    bz_print_text(stdout, metric);
+    if (strcmp(metric, "relative error") == 0) printf(" %.4f, at most %g", loss, tolerance);
+    else
+        printf(" %.4f, at least %g (relative error %.3f)", 1 - loss, 1 - tolerance,
+               bz_number_in(check, "error"));
+}
+
+static void print_calibration(const json_t *calibration, bool layers) {
+    enum { USUALLY_LISTED = 12 };
+    bz_print_text(stdout, bz_text_in(calibration, "precision"));
+    printf(" calibrated on %.0f samples", bz_number_in(calibration, "samples"));
+    const json_t *check = json_object_get(calibration, "check"), *layer;
+    if (check) print_eight_bit_check(check);
+    putchar('\n');
+    const json_t *kept = json_object_get(calibration, "float_layers");
+    size_t index;
+    json_array_foreach(kept, index, layer) {
+        if (index == USUALLY_LISTED && !layers) {
+            printf("  and %zu more, which `brazen inspect --layers` lists\n",
+                   json_array_size(kept) - index);
+            break;
+        }
+        fputs("  floats  ", stdout);
+        bz_print_text(stdout, bz_text_in(layer, "module"));
+        fputs(": 8 bits ", stdout);
+        bz_print_text(stdout, bz_text_in(layer, "reason"));
+        putchar('\n');
+    }
+}
+
 static void print_precision(const json_t *engine, bool layers) {
     const json_t *options = json_object_get(engine, "options"), *entry;
     const char *precision;
@@ -149,6 +205,7 @@ static void print_precision(const json_t *engine, bool layers) {
             !json_object_get(json_object_get(engine, "annotations"), "recipe"))
             puts("  these samples are normalised photos; if your inputs are not, give --samples");
     }
+    if ((entry = json_object_get(engine, "calibration"))) print_calibration(entry, layers);
     json_array_foreach(json_object_get(options, "keep_fp32"), index, entry) {
         fputs("kept in FP32: ", stdout);
         bz_print_text(stdout, json_string_value(entry));

@@ -336,7 +336,7 @@ brazen_status bz_run_command(bz_cli *cli, brazen_error *err) {
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "give either photos, videos and folders, or tensors (--input FILE.npy)");
     if (!*folder) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "-o is empty, expected a folder");
-    BZ_TRY(bz_read_samples(cli, &cli->build.samples, &cli->build.sample_count, err));
+    BZ_TRY(bz_read_samples(cli, err));
     if (!cli->paths.count) return bz_run_tensors(cli, folder, err);
     runner run = {cli, .saving.folder = {folder, cli->overwrite}};
     const brazen_status status = run_photos(&run, err);

@@ -39,7 +39,7 @@ brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_er
     brazen_tensor *tensors;
     BZ_TRY(bz_read_input_files(cli, &tensors, err));
     if (inputs) *inputs = tensors;
-    BZ_TRY(bz_read_samples(cli, &cli->build.samples, &cli->build.sample_count, err));
+    BZ_TRY(bz_read_samples(cli, err));
     return bz_choose_shapes(cli, tensors, cli->input_files.count, err);
 }
 

@@ -26,8 +26,8 @@ static brazen_status specialize(const brazen_graph *source, bz_specialization re
 static double fp32_share(const bz_graph *graph) {
     double flops[2] = {0}, elements[2] = {0}; // narrow, and then wide
     for (const bz_node *node = graph->first; node; node = node->next) {
-        if (node->op->flops && bz_holds_floats(node->in[0]))
-            flops[!bz_is_narrow_float(bz_type_of(node->in[0]))] += bz_node_flops(node);
+        if (node->op->flops && (bz_holds_floats(node->in[0]) || bz_multiplies_levels(node)))
+            flops[brazen_dtype_size(bz_type_of(node->in[0])) > 2] += bz_node_flops(node);
         for (int i = 0; i < node->out_count; i++) {
             const bz_value *value = node->out[i].value;
             if (bz_is_float(value->dtype))
@@ -38,6 +38,14 @@ static double fp32_share(const bz_graph *graph) {
     return work[1] > 0 ? work[1] / (work[0] + work[1]) : 0;
 }
 
+// Of the products' operations, attention's among them.
+static double eight_bit_share(const bz_graph *graph) {
+    double flops[2] = {0};
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (node->op->factors) flops[bz_multiplies_levels(node)] += bz_node_flops(node);
+    return flops[1] > 0 ? flops[1] / (flops[0] + flops[1]) : 0;
+}
+
 brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *source,
                               const bz_specialization *request, const bz_backend_options *options,
                               json_t **plan, brazen_error *err) {
@@ -46,12 +54,16 @@ brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *sour
     BZ_TRY(specialize(source, *request, &graph, err));
     brazen_status status = bz_optimize(graph, options->passes, err);
     const double wide_share = status == BRAZEN_OK ? fp32_share(graph) : 0;
+    const double level_share = status == BRAZEN_OK ? eight_bit_share(graph) : 0;
     if (status == BRAZEN_OK) status = bz_write_plan(engine, graph, options, plan, err);
     bz_graph_destroy(graph);
     for (int i = 0; i < source->mappings.count; i++) bz_drop_pages(source->mappings.items[i]);
     BZ_TRY(status);
-    if (options->passes->widened_count &&
+    if (options->passes->widened_count && options->passes->precision != BRAZEN_F32 &&
         json_object_set_new(*plan, "fp32_share", json_real(wide_share)) != 0)
+        return bz_out_of_memory(err);
+    if (level_share > 0 &&
+        json_object_set_new(*plan, "eight_bit_share", json_real(level_share)) != 0)
         return bz_out_of_memory(err);
     const bz_names selection = {request->outputs, request->output_count};
     const bool is_cut = bz_starts_inside(source, request->inputs, request->input_count);

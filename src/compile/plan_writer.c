@@ -223,12 +223,15 @@ static json_t *with_mark(json_t *list, const bz_plan_writer *writer, const bz_ma
     bz_layout placed = mark->view.layout;
     if (stored->within && !bz_layout_compose(stored->within, &placed, &placed)) return list;
     const bz_layout *layout = &placed;
-    return bz_json_append(
-        list, json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
-                        stored->whole_after, index, brazen_dtype_name(mark->view.value->dtype),
-                        bz_json_shape(mark->view.shape), (json_int_t)layout->offset,
-                        bz_json_integers(layout->sizes, layout->digits),
-                        bz_json_integers(layout->strides, layout->digits)));
+    json_t *json = json_pack("[oo ii so Ioo]", bz_json_text(mark->name), bz_json_text(mark->module),
+                             stored->whole_after, index, brazen_dtype_name(mark->view.value->dtype),
+                             bz_json_shape(mark->view.shape), (json_int_t)layout->offset,
+                             bz_json_integers(layout->sizes, layout->digits),
+                             bz_json_integers(layout->strides, layout->digits));
+    if (mark->scale > 0)
+        json = bz_json_append(bz_json_append(json, json_real(mark->scale)),
+                              json_integer(mark->zero_point));
+    return bz_json_append(list, json);
 }
 
 // A kernel that widens its result as it writes an output stores no marked value, so the output

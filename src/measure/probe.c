@@ -157,5 +157,7 @@ brazen_status bz_read_marked_floats(bz_probe *probe, const bz_plan_mark *mark, f
     *out = malloc(((size_t)count + 1) * sizeof **out);
     if (!*out) return bz_out_of_memory(err);
     bz_layout_read(BRAZEN_F32, *out, mark->dtype, buffer, &mark->layout, 0, count);
+    for (int64_t i = 0; mark->scale > 0 && i < count; i++)
+        (*out)[i] = (float)(((*out)[i] - mark->zero_point) * mark->scale);
     return BRAZEN_OK;
 }

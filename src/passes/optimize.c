@@ -144,11 +144,28 @@ brazen_status bz_recognize(bz_graph *graph, const bz_pass_options *options, braz
     return bz_run_pass(graph, &(bz_pass)PASS(recognize), options, err);
 }
 
+double bz_count_input_elements(const bz_graph *graph) {
+    double count = 1;
+    for (int i = 0; i < graph->inputs.count; i++)
+        count += (double)bz_elements(graph->inputs.items[i].view.shape);
+    return count;
+}
+
+static bz_pass_options options_for_merging(const bz_graph *graph, const bz_pass_options *options) {
+    bz_pass_options early = *options;
+    if (!options->merging) return early;
+    early.target = &options->merging->target;
+    early.precision = options->merging->precision;
+    early.size_ratio = options->merging->input_elements / bz_count_input_elements(graph);
+    return early;
+}
+
 brazen_status bz_optimize(bz_graph *graph, const bz_pass_options *options, brazen_error *err) {
     BZ_TRY(bz_graph_status(graph, err));
     bz_remove_dead(graph);
     BZ_TRY(bz_dump_graph(graph, options, 0, "specialised", err));
-    BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 1, options, err));
+    const bz_pass_options early = options_for_merging(graph, options);
+    BZ_TRY(run_passes(graph, before_precision, BZ_COUNT(before_precision), 1, &early, err));
     bz_quantize_products(graph, options);
     bz_choose_precision(graph, options);
     bz_separate_outputs(graph);

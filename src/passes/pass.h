@@ -25,10 +25,16 @@ typedef struct {
     double limit; // in levels before they saturate: a larger size fails the run. May be infinite
 } bz_coding;
 
-// A product that multiplies 8-bit levels.
+// How one activation is held in 8 bits for its products (tools/activations.h).
 typedef struct {
-    const char *name; // NULL for every Linear and Conv
+    const char *key; // NULL for the input of every Linear and Conv
     bz_coding input;
+    int64_t channels;
+    const float *means;   // of each channel, or NULL
+    const float *factors; // smoothing: the levels are of each channel times its factor; or NULL
+    bool is_centred;      // and then less its mean
+    bool by_rows;         // and then each row has a further scale, found as the plan runs
+    bool serves_skips;    // its other readers take the levels too, so that no floats are stored
 } bz_level_rule;
 
 // The plan is right while the input's largest magnitude lies between these, or is 0.
@@ -36,6 +42,15 @@ typedef struct {
     const char *name;
     double least, most;
 } bz_input_range;
+
+// Products are merged as they were for the plan that was calibrated, so that its scales still fit.
+typedef struct {
+    bz_target target;
+    brazen_dtype precision;
+    double input_elements;
+} bz_merging;
+
+typedef struct bz_activations bz_activations;
 
 typedef struct {
     // The precision policy: one type for values and for products' operands, and its exceptions.
@@ -48,6 +63,11 @@ typedef struct {
     int input_range_count;
     const bz_level_rule *level_rules;
     int level_rule_count;
+    const bz_merging *merging; // or NULL
+    double size_ratio;         // for the cost model: that plan's size over this one's, or 0
+    // Called, if set, with the graph as the level rules would meet it. It may add to the graph.
+    void (*instrument)(void *user, bz_graph *graph, const bz_activations *activations);
+    void *user;
 
     // What to plan for, also when a CPU will emulate the result. NULL is the CPU.
     const bz_target *target;
@@ -86,6 +106,8 @@ typedef struct {
 // Applies the rules until none fires, drops dead nodes and verifies the graph.
 brazen_status bz_run_pass(bz_graph *graph, const bz_pass *pass, const bz_pass_options *options,
                           brazen_error *err);
+
+double bz_count_input_elements(const bz_graph *graph);
 
 // Fails if a name in `skipped` is that of no pass or rule.
 brazen_status bz_check_pass_names(const char *skipped, brazen_error *err);

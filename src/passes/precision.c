@@ -44,8 +44,7 @@ brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
     return facts.widened;
 }
 
-// What the policy names for the source's products that the node covers, or 0.
-static brazen_dtype ruled_type(const bz_node *node, const bz_pass_options *options) {
+brazen_dtype bz_ruled_type(const bz_node *node, const bz_pass_options *options) {
     brazen_dtype dtype = 0;
     for (int i = 0; i < options->product_rule_count; i++)
         for (int k = 0; k < node->products.count; k++)
@@ -135,7 +134,7 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
     }
     widen_after_selections(graph, facts);
     for (bz_node *node = graph->last; node; node = node->previous) {
-        widen_unmarked_operands(node, (value_facts){ruled_type(node, options)}, facts);
+        widen_unmarked_operands(node, (value_facts){bz_ruled_type(node, options)}, facts);
         for (int i = 0; i < node->out_count; i++) {
             bz_value *value = node->out[i].value;
             const value_facts known = facts[value->id];
@@ -152,7 +151,7 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
 
 static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_options *options,
                                         const value_facts *facts) {
-    const brazen_dtype ruled = ruled_type(node, options);
+    const brazen_dtype ruled = bz_ruled_type(node, options);
     brazen_dtype dtype = ruled;
     for (int i = 0; i < node->op->factors; i++) {
         if (bz_is_constant(node->in[i])) continue;

@@ -3,7 +3,7 @@
 
 // Conv(relu(x)) -> one node, when x is stored anyway. Otherwise the ReLU is free in x's epilogue.
 bool bz_move_relu_into_conv(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
-    (void)options;
+    if (options->instrument) return false; // which wants to see what each product multiplies
     const bz_term *terms = map->epilogue.terms, *relu = &terms[map->epilogue.outputs[0]];
     if (relu->function != BZ_RELU || terms[relu->arguments[0]].function != BZ_OPERAND) return false;
     const bz_view x = map->in[terms[relu->arguments[0]].integer];

@@ -35,5 +35,7 @@ void bz_guard_inputs(bz_graph *graph, const bz_pass_options *options);
 // The type that the precision table gives a value, or 0.
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,
                              const bz_pass_options *options);
+// What the policy names for the source's products that the node covers, or 0.
+brazen_dtype bz_ruled_type(const bz_node *node, const bz_pass_options *options);
 // Such a value must stay stored, so that a comparison can follow the selection from it.
 bool bz_feeds_selection(const bz_graph *graph, const bz_value *value);

@@ -107,6 +107,8 @@ static bool read_mark(const json_t *json, const bz_plan *plan, bz_plan_mark *mar
     bz_layout *layout = &mark->layout;
     mark->dtype = bz_dtype_named(dtype);
     mark->shape.rank = bz_parse_integers(shape, mark->shape.dims, BRAZEN_MAX_RANK);
+    mark->scale = json_number_value(json_array_get(json, 9));
+    mark->zero_point = json_number_value(json_array_get(json, 10));
     layout->offset = offset;
     layout->digits = bz_parse_integers(sizes, layout->sizes, BZ_MAX_DIGITS);
     return mark->dtype && mark->step >= 0 && mark->step < plan->step_count && mark->buffer >= 0 &&

@@ -39,11 +39,12 @@ typedef struct {
     brazen_dtype dtype;
     brazen_shape shape;
     bz_layout layout;
+    double scale, zero_point; // unless the scale is 0, the value is (element - zero_point) * scale
 } bz_plan_mark;
 
 typedef struct {
     bz_target target;
-    const char *precision; // "fp32", "fp16" or "bf16"
+    const char *precision; // "fp32", "fp16", "bf16", "int8" or "fp8"
     int version;           // of the back end's step bodies
     // An input with `data` decides shapes: the plan holds only for that value.
     const brazen_tensor *inputs, *outputs;

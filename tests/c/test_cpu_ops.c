@@ -183,7 +183,7 @@ TEST(every_scalar_function_matches_the_reference) {
     const float amplitudes[] = {1e-3F, 0.6F, 7};
     for (bz_scalar function = BZ_ADD; function < BZ_SCALAR_COUNT; function++) {
         const brazen_shape shape = BZ_SHAPE(203);
-        if (bz_is_quantizer(function)) continue;
+        if (bz_is_quantizer(function) || function == BZ_LIMIT) continue;
         for (int i = 0;
              strcmp(bz_scalars[function].on_floats, "NONE") != 0 && i < BZ_COUNT(amplitudes); i++)
             check_function(function, (test_operand){shape, .amplitude = amplitudes[i],
@@ -194,7 +194,7 @@ TEST(every_scalar_function_matches_the_reference) {
 }
 
 TEST(quantizers_match_the_reference) {
-    for (bz_scalar function = BZ_TO_I8; function <= BZ_TO_F8; function++) {
+    for (bz_scalar function = BZ_TO_I8; function <= BZ_LIMIT; function++) {
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[1];
         const test_operand numbers = {BZ_SHAPE(2003), .amplitude = 500, .special = 2.5F,

@@ -76,6 +76,8 @@ typedef struct {
     int previous;           // the same value's mark before this one, counted from 1
     bool follows_selection; // it depends on what NonZero or the like kept, and so stays FP32
     bool feeds_selection;   // it does not, but such a value reads it, so it is stored in FP32
+    double scale;           // unless 0, the view holds levels of the value, with this zero point
+    int zero_point;
 } bz_mark;
 
 // A condition on run-time data, all of which must be true. It keeps nothing alive.

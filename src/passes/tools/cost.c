@@ -21,13 +21,22 @@ static const machine *machine_of(const bz_pass_options *options) {
     return bz_splits_fp32(options) ? &split_fp32 : &gpu_fp32;
 }
 
+// Planning for a larger size is the same as making smaller all costs that do not grow with it.
+static double fixed_share(const bz_pass_options *options) {
+    return options->size_ratio > 0 ? 1 / options->size_ratio : 1;
+}
+
+static double launch_cost(const bz_pass_options *options) {
+    return machine_of(options)->launch * fixed_share(options);
+}
+
 double bz_traffic_cost(const bz_pass_options *options, int64_t elements) {
     return (double)elements * (double)brazen_dtype_size(options->precision) /
            machine_of(options)->bytes;
 }
 
 double bz_step_cost(const bz_pass_options *options, int64_t elements) {
-    return machine_of(options)->launch + bz_traffic_cost(options, elements);
+    return launch_cost(options) + bz_traffic_cost(options, elements);
 }
 
 double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t rows, int64_t k_size,
@@ -36,14 +45,15 @@ double bz_product_cost(const bz_pass_options *options, int64_t input, int64_t ro
     const double flops =
         2 * (double)rows * (double)k_size * (double)bz_max(channels, target->narrowest);
     const double per_element = bz_traffic_cost(options, 1);
-    const double elements = (double)input + (double)(rows + k_size) * (double)channels;
-    return target->launch + fmax(flops / target->flops, elements * per_element);
+    const double elements =
+        (double)input + ((double)rows + (double)k_size * fixed_share(options)) * (double)channels;
+    return launch_cost(options) + fmax(flops / target->flops, elements * per_element);
 }
 
 double bz_resize_cost(const bz_pass_options *options, int64_t input, int64_t output, int64_t taps) {
     const machine *target = machine_of(options);
-    return target->launch + fmax((double)output * (double)taps / target->taps,
-                                 bz_traffic_cost(options, input + output));
+    return launch_cost(options) + fmax((double)output * (double)taps / target->taps,
+                                       bz_traffic_cost(options, input + output));
 }
 
 double bz_cost_with_channels(const bz_pass_options *options, const bz_node *node,

@@ -13,6 +13,8 @@ int bz_draft_operand(bz_draft *draft, bz_view view) {
     return read_operand(draft, view, bz_holds_floats(view));
 }
 
+int bz_draft_floats(bz_draft *draft, bz_view levels) { return read_operand(draft, levels, true); }
+
 int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *operands) {
     int kept[BZ_MAX_TERMS] = {0}, result = -1;
     for (int i = 0; i <= term; i++) {

@@ -18,6 +18,7 @@ typedef struct {
 
 // These return terms, or -1 when the draft is full.
 int bz_draft_operand(bz_draft *draft, bz_view view);
+int bz_draft_floats(bz_draft *draft, bz_view levels); // an 8-bit operand, read as floats
 // Copies a term of the node's epilogue. `operands` has a term for each of its epilogue's operands,
 // or is NULL to keep them.
 int bz_draft_copy(bz_draft *draft, const bz_node *node, int term, const int *operands);

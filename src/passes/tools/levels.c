@@ -28,6 +28,19 @@ int bz_dequantized_term(bz_expr *expr, int levels, bz_coding coding) {
     return bz_expr_call(expr, BZ_MUL, levels, bz_expr_float(expr, (float)coding.scale), 0);
 }
 
+void bz_move_marks_to_levels(bz_graph *graph, const bz_value *floats, bz_value *levels,
+                             bz_coding coding) {
+    for (int at = floats->last_mark; at; at = graph->marks.items[at - 1].previous) {
+        const bz_mark old = graph->marks.items[at - 1];
+        bz_add_mark(graph, old.name, old.module,
+                    (bz_view){levels, old.view.shape, old.view.layout});
+        if (graph->status != BRAZEN_OK) return;
+        bz_mark *added = &graph->marks.items[graph->marks.count - 1];
+        added->scale = coding.scale;
+        added->zero_point = coding.zero_point;
+    }
+}
+
 typedef struct {
     const float *numbers;
     int64_t width; // of one output channel

@@ -4,11 +4,16 @@
 
 #include "passes/pass.h"
 
+#define BZ_MOST_LEVEL_TERMS 65536 // in one sum, so that 32 bits hold it
+
 // A Map to the levels of `x`, which fusion moves into x's producer. `factors` is the null view, or
 // broadcasts to x and multiplies it first.
 bz_view bz_quantize(bz_graph *graph, bz_view x, bz_view factors, bz_coding coding);
 // The term for the numbers that the levels in the float term `levels` stand for.
 int bz_dequantized_term(bz_expr *expr, int levels, bz_coding coding);
+// Once the floats are no longer stored, comparisons find their names on the levels.
+void bz_move_marks_to_levels(bz_graph *graph, const bz_value *floats, bz_value *levels,
+                             bz_coding coding);
 
 // Weights are `levels * scales`, with one scale for each index of the first axis.
 typedef struct {

@@ -1,0 +1,23 @@
+// The 8-bit side of building: when to calibrate, whether a plan is worth shipping, and what an
+// engine keeps of it.
+#pragma once
+
+#include "api/settings.h"
+#include "compile/engine_writer.h"
+#include "precision/calibrate.h"
+
+// The calibration that came with the source, if it is for these settings; else an empty one.
+brazen_status bz_inherit_calibration(const brazen_graph *source, const bz_settings *settings,
+                                     bz_calibration *out, brazen_error *err);
+brazen_status bz_ask_for_samples(brazen_dtype levels, brazen_error *err);
+// A stripped engine makes no more plans, so it keeps only the summary.
+brazen_status bz_store_calibration(bz_engine_writer *writer, const bz_calibration *calibration,
+                                   bool with_scales, brazen_error *err);
+
+// Whether plans for the target multiply such levels quickly.
+bool bz_target_multiplies(const bz_target *target, brazen_dtype levels);
+
+// The milliseconds of a run of each, taken in turns.
+brazen_status bz_time_plans(bz_probe *probes[2], const bz_sample_sources *samples,
+                            const brazen_reporter *reporter, double milliseconds[2],
+                            brazen_error *err);

@@ -1,0 +1,210 @@
+#include "precision/survey.h"
+
+#include "measure/trace.h"
+#include "passes/tools/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// ---- Before the plan is made ----
+
+static bool sample_filters(bz_arena *arena, const bz_node *product, bz_matrix weights,
+                           bz_observed *observed) {
+    enum { MOST_FILTERS = 48 };
+    const int64_t filters = weights.view.shape.dims[0], depth = weights.columns;
+    const int64_t taps = weights.rows / filters, count = bz_min(filters, MOST_FILTERS);
+    bz_filter_sample *sample = BZ_PUSH(arena, &observed->filters);
+    if (!sample) return false;
+    *sample = (bz_filter_sample){BZ_NEW(arena, float, count *depth), BZ_NEW(arena, int64_t, count),
+                                 count, depth, (double)(filters * taps) / (double)count};
+    if (!sample->peaks || !sample->first_channels) return false;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t filter = i * filters / count;
+        const float *numbers = weights.data + filter * taps * depth;
+        float *peaks = sample->peaks + i * depth;
+        sample->first_channels[i] = bz_first_channel_of(product, filter);
+        for (int64_t k = 0; k < taps * depth; k++)
+            peaks[k % depth] = fmaxf(peaks[k % depth], fabsf(numbers[k]));
+    }
+    return true;
+}
+
+static bool study_weights(bz_survey *survey, bz_graph *graph, const bz_node *product,
+                          bz_observed *observed) {
+    const bz_matrix weights = bz_load_matrix(graph, product->in[1]);
+    if (!weights.data) return false;
+    const int64_t taps = weights.rows / weights.view.shape.dims[0];
+    for (int64_t row = 0; row < weights.rows; row++) {
+        float *squares = observed->weight_squares + bz_first_channel_of(product, row / taps);
+        const float *numbers = weights.data + row * weights.columns;
+#pragma omp simd
+        for (int64_t c = 0; c < weights.columns; c++) squares[c] += numbers[c] * numbers[c];
+    }
+    const bool has_room = sample_filters(&survey->arena, product, weights, observed);
+    bz_drop_if_unused(graph, weights.view.value);
+    return has_room;
+}
+
+// A few rows, as in a classifier's head or an excitation, or a few outputs or terms.
+static bool is_small(const bz_node *product, int64_t batch, double all_flops) {
+    enum { FEW_ROWS = 4, FEW_FILTERS = 4, FEW_TERMS = 8 };
+    const brazen_shape weights = product->in[1].shape;
+    const int64_t rows = bz_elements(product->shape) / weights.dims[0];
+    return bz_node_flops(product) < all_flops / 20 &&
+           (rows <= FEW_ROWS * batch || weights.dims[0] <= FEW_FILTERS ||
+            bz_elements_between(weights, 1, weights.rank) <= FEW_TERMS);
+}
+
+static bool add_observed(bz_survey *survey, bz_graph *graph, const bz_activation *activation) {
+    bz_arena *arena = &survey->arena;
+    const int64_t channels = activation->channels;
+    bz_observed *observed = BZ_PUSH(arena, &survey->activations);
+    if (!observed) return false;
+    *observed = (bz_observed){.facts = *activation,
+                              .input = -1,
+                              .elements = activation->value->elements,
+                              .is_small = activation->products.count > 0,
+                              .least = BZ_NEW(arena, float, channels),
+                              .most = BZ_NEW(arena, float, channels),
+                              .sums = BZ_NEW(arena, double, channels),
+                              .squares = BZ_NEW(arena, double, channels),
+                              .weight_squares = BZ_NEW(arena, float, channels),
+                              .bins = BZ_NEW(arena, double, 2 * BZ_BINS_OF_A_SIGN)};
+    observed->facts.key = bz_strdup(arena, activation->key);
+    observed->facts.module = bz_strdup(arena, activation->module);
+    observed->facts.value = NULL;
+    observed->facts.products.items = NULL;
+    if (!observed->facts.key || !observed->facts.module || !observed->least || !observed->most ||
+        !observed->sums || !observed->squares || !observed->weight_squares || !observed->bins)
+        return false;
+    for (int64_t c = 0; c < channels; c++) {
+        observed->least[c] = INFINITY;
+        observed->most[c] = -INFINITY;
+    }
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].view.value == activation->value) observed->input = i;
+    const brazen_shape first = graph->inputs.items[0].view.shape;
+    for (int i = 0; i < activation->products.count; i++) {
+        const bz_node *product = activation->products.items[i];
+        observed->is_small &= is_small(product, first.rank >= 4 ? first.dims[0] : 1, survey->flops);
+        if (channels > 1 && !study_weights(survey, graph, product, observed)) return false;
+    }
+    return true;
+}
+
+// What a product reads is stored anyway. A result might be fused away, unless it is an output.
+static void instrument(void *user, bz_graph *graph, const bz_activations *all) {
+    bz_survey *survey = user;
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (node->op->factors) survey->flops += bz_node_flops(node);
+    for (const bz_activation *one = all->items; one < all->items + all->count; one++) {
+        if (!add_observed(survey, graph, one)) {
+            bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
+            return;
+        }
+        bz_add_mark(graph, one->key, one->module, bz_activation_view(one));
+        if (one->role == BZ_FIRST_RESULT)
+            bz_add_output(graph, one->key, BRAZEN_F32, bz_activation_view(one));
+    }
+}
+
+brazen_status bz_open_survey(const brazen_graph *source, const bz_specialization *request,
+                             const bz_backend_options *backend, const bz_device *device,
+                             bz_survey *out, brazen_error *err) {
+    *out = (bz_survey){0};
+    bz_pass_options passes = *backend->passes;
+    passes.instrument = instrument;
+    passes.user = out;
+    bz_backend_options options = *backend;
+    options.passes = &passes;
+    BZ_TRY(bz_probe_source(source, request, &options, device, &out->probe, err));
+    bz_dict marks = {0};
+    if (!bz_index_marks(out->probe.plan, &out->arena, &marks)) return bz_out_of_memory(err);
+    for (int i = 0; i < out->activations.count; i++)
+        out->activations.items[i].mark = bz_dict_get(&marks, out->activations.items[i].facts.key);
+    return BRAZEN_OK;
+}
+
+void bz_close_survey(bz_survey *survey) {
+    bz_close_probe(&survey->probe);
+    bz_arena_free(&survey->arena);
+}
+
+// ---- Running ----
+
+// The sums of so few rows stay accurate in FP32.
+static void add_rows(bz_observed *observed, const float *numbers, int64_t rows) {
+    enum { STRIP = 256 };
+    const int64_t channels = observed->facts.channels;
+    for (int64_t left = 0; left < channels; left += STRIP) {
+        const int64_t width = bz_min(STRIP, channels - left);
+        float sums[STRIP] = {0}, squares[STRIP] = {0};
+        float *least = observed->least + left, *most = observed->most + left;
+        for (int64_t row = 0; row < rows; row++) {
+            const float *x = numbers + row * channels + left;
+#pragma omp simd
+            for (int64_t c = 0; c < width; c++) {
+                least[c] = x[c] < least[c] ? x[c] : least[c];
+                most[c] = x[c] > most[c] ? x[c] : most[c];
+                sums[c] += x[c];
+                squares[c] += x[c] * x[c];
+            }
+        }
+        for (int64_t c = 0; c < width; c++) {
+            observed->sums[left + c] += sums[c];
+            observed->squares[left + c] += squares[c];
+        }
+    }
+}
+
+static bool add_numbers(bz_observed *observed, const float *numbers) {
+    enum { ROWS_AT_ONCE = 64, MOST_COUNTED = 1 << 15 };
+    const int64_t channels = observed->facts.channels, rows = observed->elements / channels;
+    for (int64_t row = 0; row < rows; row += ROWS_AT_ONCE)
+        add_rows(observed, numbers + row * channels, bz_min(ROWS_AT_ONCE, rows - row));
+    observed->rows += (double)rows;
+    int64_t step = 1 + observed->elements / MOST_COUNTED;
+    while (bz_gcd(step, observed->elements) > 1) step++; // so that it meets every channel
+    for (int64_t i = 0; i < observed->elements; i += step) {
+        uint32_t bits;
+        memcpy(&bits, numbers + i, sizeof bits);
+        observed->bins[bits >> BZ_BIN_SHIFT]++;
+    }
+    bool is_finite = true;
+    for (int64_t c = 0; c < channels; c++) is_finite &= isfinite(observed->squares[c]);
+    return is_finite;
+}
+
+static brazen_status observe_mark(bz_probe *probe, bz_observed *observed, bool *is_finite,
+                                  brazen_error *err) {
+    const bz_plan_mark *mark = observed->mark;
+    if (mark->dtype == BRAZEN_F32 && bz_is_identity(&mark->layout)) {
+        const void *buffer;
+        BZ_TRY(bz_read_marked_buffer(probe, mark, &buffer, err));
+        *is_finite &= add_numbers(observed, buffer);
+        return BRAZEN_OK;
+    }
+    float *numbers;
+    BZ_TRY(bz_read_marked_floats(probe, mark, &numbers, err));
+    *is_finite &= add_numbers(observed, numbers);
+    free(numbers);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_observe(bz_survey *survey, const brazen_tensor *inputs, bool *is_finite,
+                         brazen_error *err) {
+    bz_probe *probe = &survey->probe;
+    bz_observed *first = survey->activations.items, *end = first + survey->activations.count;
+    *is_finite = true;
+    bz_start_probe(probe, inputs);
+    for (bz_observed *one = first; one < end; one++)
+        if (one->input >= 0) *is_finite &= add_numbers(one, probe->inputs[one->input].data);
+    for (int step = 0; step < probe->plan->step_count; step++) {
+        BZ_TRY(bz_step_probe(probe, err));
+        for (bz_observed *one = first; one < end; one++)
+            if (one->mark && one->mark->step == step)
+                BZ_TRY(observe_mark(probe, one, is_finite, err));
+    }
+    return BRAZEN_OK;
+}
