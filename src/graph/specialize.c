@@ -73,6 +73,7 @@ void bz_define_result(bz_specializer *s, const brazen_value *value, bz_lowered_v
 }
 
 static brazen_dtype port_type(const bz_specializer *s, brazen_dtype declared) {
+    if (declared == BRAZEN_F8) declared = BRAZEN_F32; // few callers have such a type
     return s->request->io_type && bz_is_float(declared) ? s->request->io_type : declared;
 }
 

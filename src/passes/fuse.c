@@ -1,11 +1,22 @@
 // Maps disappear into their neighbours, which saves each a launch and a trip through memory.
 #include "passes/rules.h"
+#include "passes/tools/affine.h"
 #include "passes/tools/draft.h"
 
 static bool produces_for(const bz_node *producer, const bz_node *reader) {
     for (int i = 0; i < reader->in_count; i++)
         if (reader->in[i].value->producer == producer) return true;
     return false;
+}
+
+// A Map of floats that reads 8-bit levels may take them before they are stored, unless all that it
+// does is to widen them for another epilogue, which is better off with the few bytes.
+static bool takes_levels(const bz_node *host, int output, const bz_node *map) {
+    const bz_scalar function = host->epilogue.terms[host->epilogue.outputs[output]].function;
+    if (function != bz_quantizer_of(bz_type_of(host->out[output]))) return false;
+    const bz_value *result = map->out[0].value;
+    const bz_use use = bz_first_use(NULL, result);
+    return bz_affine_operand(map) < 0 || !use.node || use.operand < use.node->main_count;
 }
 
 // Finds the terms for the Map's operands, as the host indexes them. `to_host` leads from the Map.
@@ -16,7 +27,8 @@ static bool draft_operands(bz_draft *draft, const bz_node *host, const bz_node *
         bz_view view;
         if (map->in[i].value->producer == host) {
             if (!bz_find_origin(map->in[i], &origin) || !bz_same_layout(&origin.at, to_host) ||
-                !bz_stores_unchanged(host, origin.output))
+                !(bz_stores_unchanged(host, origin.output) ||
+                  takes_levels(host, origin.output, map)))
                 return false;
             terms[i] = bz_draft_copy(draft, host, host->epilogue.outputs[origin.output], NULL);
         } else {

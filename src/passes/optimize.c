@@ -64,6 +64,17 @@ static const bz_rule upsampling[] = {
     {"chain", &bz_op_linear, bz_merge_into_producer},
 };
 
+// A quantised file's. It comes last, so that no rule above meets a product of levels.
+static const bz_rule levels[] = {
+    {"read-levels", &bz_op_map, bz_read_levels},
+    {"wide-levels", &bz_op_map, bz_skip_wide_levels},
+    {"requantize", &bz_op_map, bz_drop_requantizing},
+    {"quantize-early", &bz_op_map, bz_quantize_before_moving},
+    {"dequantize-late", NULL, bz_dequantize_after_moving},
+    {"level-product", NULL, bz_find_level_product},
+    {"share", &bz_op_map, bz_share_equal_nodes},
+};
+
 // Types are known from here on.
 static const bz_rule prologues[] = {
     {"share", &bz_op_map, bz_share_equal_nodes},
@@ -97,8 +108,8 @@ static const bz_rule storage[] = {
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
 static const bz_pass before_precision[] = {
-    PASS(clean), PASS(recognize), PASS(rolls), PASS(fold),       PASS(trim),  PASS(transposed),
-    PASS(merge), PASS(siblings),  PASS(merge), PASS(upsampling), PASS(tables)};
+    PASS(clean), PASS(recognize), PASS(rolls), PASS(fold),       PASS(trim),   PASS(transposed),
+    PASS(merge), PASS(siblings),  PASS(merge), PASS(upsampling), PASS(tables), PASS(levels)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 

@@ -20,6 +20,10 @@ bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 // Work whose results nobody reads.
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
 
+// The 8-bit work of a quantised file, in levels/.
+bz_rewrite bz_read_levels, bz_skip_wide_levels, bz_drop_requantizing, bz_find_level_product;
+bz_rewrite bz_quantize_before_moving, bz_dequantize_after_moving;
+
 // After precision is chosen.
 bz_rewrite bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;

@@ -31,7 +31,7 @@ TEST(a_cast_to_integers_is_not_skipped) {
 
 TEST(dequantising_bytes_takes_one_node) {
     EXPECT_PLAN(for_gpu, "x = input u8[6,16]\n y = DequantizeLinear(x, 0.1, u8[] {131})\n output y",
-                "Map to_float sub mul");
+                "Map sub mul");
 }
 
 TEST(a_transposed_output_is_stored_by_its_producer) {

@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
+from .fake_quantizers import frozen_quantizers
 from .ops import LOWERINGS
 from .signature import copies
 
@@ -109,7 +110,7 @@ class Example:
         for leaf, varying in zip(self.leaves, self.axes, strict=True):
             if varying:
                 sizes[leaf] = varying
-        with _tracing():
+        with frozen_quantizers(self.module), _tracing():
             dynamic = sizes.dynamic_shapes(self.module, args, kwargs) if any(self.axes) else None  # type: ignore[no-untyped-call]
             return torch.export.export(
                 self.module, args, kwargs, dynamic_shapes=dynamic, strict=False

@@ -188,6 +188,7 @@ static bz_view cast(bz_lowering *op) {
     bz_graph *g = op->graph;
     const bz_view x = op->in[0];
     const brazen_dtype to = op->variant ? op->in_types[1] : bz_type_attr(op, "to", 0);
+    if (to == BRAZEN_F8) return bz_unsupported(op, "only QuantizeLinear can give f8");
     op->out_types[0] = to;
     g->in_double = (g->keeps_doubles || bz_is_constant(x)) &&
                    (bz_is_float(to) ? to : op->in_types[0]) == BRAZEN_F64;

@@ -1,23 +1,31 @@
-// Quantised ops. They give the quantised model's numbers, not the speed of 8-bit arithmetic.
+// ONNX's quantised ops.
+#include "graph/ops/quantize.h"
+
 #include "graph/ops/sliding.h"
 #include "graph/ops/table.h"
 
 #include <math.h>
+#include <string.h>
 
-// A scale or a zero point, made to broadcast to `shape`: one number, or one for each position or
-// block of `axis`.
-static bz_view broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis,
-                               int64_t block) {
-    bz_graph *g = op->graph;
+bz_view bz_broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis) {
     if (!numbers.value) return numbers;
-    if (bz_elements(numbers.shape) == 1) return bz_reshape(g, numbers, (brazen_shape){0});
+    if (bz_elements(numbers.shape) == 1) return bz_reshape(op->graph, numbers, (brazen_shape){0});
+    const int along = bz_axis(op, axis, shape.rank);
+    BZ_REQUIRE(op, bz_same_shape(numbers.shape, BZ_SHAPE(shape.dims[along])),
+               "a scale or zero point needs 1 or %" PRId64 " numbers", shape.dims[along]);
+    return bz_along_axis(op->graph, numbers, along, shape.rank);
+}
+
+// The same, or with one number for each block of the axis.
+static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
+    bz_graph *g = op->graph;
+    const int64_t axis = bz_int_attr(op, "axis", 1), block = bz_int_attr(op, "block_size", 0);
+    const bz_view numbers = op->in[input];
+    brazen_shape shape = op->in[0].shape;
+    if (block == 0 || !numbers.value || bz_elements(numbers.shape) == 1)
+        return bz_broadcast_along(op, numbers, shape, axis);
     const int along = bz_axis(op, axis, shape.rank);
     const int64_t size = shape.dims[along];
-    if (block == 0) {
-        BZ_REQUIRE(op, bz_same_shape(numbers.shape, BZ_SHAPE(size)),
-                   "a scale or zero point needs 1 or %" PRId64 " numbers", size);
-        return bz_along_axis(g, numbers, along, shape.rank);
-    }
     BZ_REQUIRE(op, block > 0 && block <= BZ_MAX_ELEMENTS, "'block_size' is out of range");
     shape.dims[along] = bz_ceil_div(size, block);
     BZ_REQUIRE(op, bz_same_shape(numbers.shape, shape), "its blocks need numbers of the shape %s",
@@ -25,9 +33,40 @@ static bz_view broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape sh
     return bz_slice(g, bz_repeat_each(g, numbers, along, block), along, 0, size, 1);
 }
 
-static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
-    const int64_t axis = bz_int_attr(op, "axis", 1), block = bz_int_attr(op, "block_size", 0);
-    return broadcast_along(op, op->in[input], op->in[0].shape, axis, block);
+// ---- Quantising and dequantising, each in one Map ----
+
+typedef struct {
+    bz_expr expr;
+    bz_view operands[3];
+    int count;
+} formula;
+
+static int read_floats(formula *f, bz_view view) {
+    const bool as_floats = bz_can_read_as(view, true);
+    f->operands[f->count] = view;
+    const int term = bz_expr_leaf(&f->expr, BZ_OPERAND, as_floats, f->count++);
+    return as_floats ? term : bz_expr_call(&f->expr, BZ_TO_FLOAT, term, 0, 0);
+}
+
+static int with_number(formula *f, bz_scalar function, int term, double number) {
+    return bz_expr_call(&f->expr, function, term, bz_expr_float(&f->expr, number), 0);
+}
+
+static bool is_absent_or(bz_view view, double number) {
+    double found;
+    return !view.value || (bz_is_uniform(view, &found) && found == number);
+}
+
+static int with_view(formula *f, bz_scalar function, int term, bz_view view) {
+    double number;
+    if (is_absent_or(view, function == BZ_MUL || function == BZ_DIV)) return term;
+    if (bz_is_uniform(view, &number)) return with_number(f, function, term, number);
+    return bz_expr_call(&f->expr, function, term, read_floats(f, view), 0);
+}
+
+static bz_view compute(bz_graph *g, formula *f, int term, brazen_dtype dtype) {
+    f->expr.outputs[0] = term;
+    return bz_map(g, &f->expr, f->operands, f->count, dtype);
 }
 
 static bz_view less_zero_point(bz_graph *g, bz_view x, bz_view zero_point) {
@@ -35,60 +74,95 @@ static bz_view less_zero_point(bz_graph *g, bz_view x, bz_view zero_point) {
     return zero_point.value ? bz_binary(g, BZ_SUB, x, zero_point) : x;
 }
 
-// Differences of 8-bit numbers are exact in every float type. Taken there, they fuse with the
-// scaling, which integer results do not, since storing one may wrap it.
-static bz_view float_levels(bz_graph *g, bz_view x, bz_view zero_point) {
-    if (bz_type_of(x) != BRAZEN_I8 && bz_type_of(x) != BRAZEN_U8)
-        return bz_cast(g, less_zero_point(g, x, zero_point), BRAZEN_F32);
+// Exports read a Map as one function, and know no levels.
+static bz_view spell_out_levels(bz_graph *g, bz_view x, bz_view scale, bz_view zero_point,
+                                double lowest, double highest) {
     x = bz_cast(g, x, BRAZEN_F32);
-    return zero_point.value ? bz_binary(g, BZ_SUB, x, bz_cast(g, zero_point, BRAZEN_F32)) : x;
-}
-
-// Rounds, adds the zero point and saturates.
-static bz_view to_levels(bz_lowering *op, bz_view x, bz_view zero_point, brazen_dtype dtype) {
-    bz_graph *g = op->graph;
-    if (bz_is_float(dtype) || dtype == BRAZEN_BOOL || brazen_dtype_size(dtype) > 2)
-        return bz_unsupported(op, "it cannot quantise to %s", brazen_dtype_name(dtype));
-    const double levels = brazen_dtype_size(dtype) == 1 ? 256 : 65536;
-    const double lowest = dtype == BRAZEN_I8 || dtype == BRAZEN_I16 ? -levels / 2 : 0;
+    if (scale.value) x = bz_binary(g, BZ_DIV, x, scale);
     x = bz_scale_and_shift(g, bz_unary(g, BZ_ROUND, x), (bz_view){0},
                            bz_cast(g, zero_point, BRAZEN_F32));
-    return bz_cast(g, bz_clamp(g, x, lowest, lowest + levels - 1), dtype);
+    return bz_clamp(g, x, lowest, highest);
 }
 
-// `saturate` concerns only 8-bit floats, and `precision` asks for no more than FP32.
-static bz_view quantize(bz_lowering *op) {
+bz_view bz_to_levels(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_point,
+                     brazen_dtype dtype) {
     bz_graph *g = op->graph;
+    BZ_STOP_IF_FAILED(op);
+    const bool is_f8 = dtype == BRAZEN_F8 && !g->is_for_export;
+    if ((bz_is_float(dtype) && !is_f8) || dtype == BRAZEN_BOOL || brazen_dtype_size(dtype) > 2)
+        return bz_unsupported(op, "it cannot quantise to %s", brazen_dtype_name(dtype));
+    const bz_number_type *type = bz_type_row(dtype);
+    const double lowest = type->kind == BZ_KIND_SIGNED ? -type->largest - 1 : 0;
+    if (g->is_for_export)
+        return bz_cast(g, spell_out_levels(g, x, scale, zero_point, lowest, type->largest), dtype);
+
+    formula f = {0};
+    int term = with_view(&f, BZ_DIV, read_floats(&f, x), scale);
+    // Ties go to even before the zero point is added.
+    if (!is_f8 && (type->size > 1 || !is_absent_or(zero_point, 0)))
+        term = bz_expr_call(&f.expr, BZ_ROUND, term, 0, 0);
+    term = with_view(&f, BZ_ADD, term, zero_point);
+    if (type->size == 1)
+        return compute(g, &f, with_number(&f, bz_quantizer_of(dtype), term, INFINITY), dtype);
+    term = with_number(&f, BZ_MIN, with_number(&f, BZ_MAX, term, lowest), type->largest);
+    return compute(g, &f, bz_expr_call(&f.expr, BZ_TO_INTEGER, term, 0, 0), dtype);
+}
+
+bz_view bz_from_levels(bz_graph *graph, bz_view x, bz_view scale, bz_view zero_point) {
+    if (!x.value) return x;
+    // FP32 holds the differences of narrower integers exactly.
+    const bool is_wide = brazen_dtype_size(bz_type_of(x)) > 2;
+    if (!bz_holds_floats(x) && (is_wide || (graph->is_for_export && !bz_is_constant(x))))
+        return bz_scale_and_shift(graph,
+                                  bz_cast(graph, less_zero_point(graph, x, zero_point), BRAZEN_F32),
+                                  scale, (bz_view){0});
+    formula f = {0};
+    const int difference = with_view(&f, BZ_SUB, read_floats(&f, x), zero_point);
+    return compute(graph, &f, with_view(&f, BZ_MUL, difference, scale), BRAZEN_F32);
+}
+
+// `precision` asks for no more than FP32.
+static bz_view quantize(bz_lowering *op) {
     const brazen_dtype dtype =
         op->in[2].value ? op->in_types[2] : bz_type_attr(op, "output_dtype", BRAZEN_U8);
-    const bz_view scale = bz_cast(g, broadcast_by_attrs(op, 1), BRAZEN_F32);
-    const bz_view x = bz_binary(g, BZ_DIV, bz_cast(g, op->in[0], BRAZEN_F32), scale);
-    return to_levels(op, x, broadcast_by_attrs(op, 2), dtype);
+    if (dtype == BRAZEN_F8 && !bz_flag_attr(op, "saturate", true))
+        return bz_unsupported(op, "8-bit floats need saturate=1");
+    op->out_types[0] = dtype;
+    const bz_view scale = broadcast_by_attrs(op, 1);
+    return bz_to_levels(op, op->in[0], scale, broadcast_by_attrs(op, 2), dtype);
 }
 
 static bz_view dequantize(bz_lowering *op) {
-    bz_graph *g = op->graph;
     op->out_types[0] = bz_type_attr(op, "output_dtype", op->in_types[1]);
     BZ_REQUIRE(op, bz_is_float(op->out_types[0]), "its result must be a float");
-    const bz_view levels = float_levels(g, op->in[0], broadcast_by_attrs(op, 2));
-    return bz_binary(g, BZ_MUL, levels, broadcast_by_attrs(op, 1));
+    if (bz_is_float(op->in_types[0]) && op->in_types[0] != BRAZEN_F8)
+        return bz_unsupported(op, "it takes integers or f8, not %s",
+                              brazen_dtype_name(op->in_types[0]));
+    const bz_view scale = broadcast_by_attrs(op, 1), zero_point = broadcast_by_attrs(op, 2);
+    return bz_from_levels(op->graph, op->in[0], scale, zero_point);
+}
+
+static bz_view extreme(bz_lowering *op, bz_view x, bz_combine combine) {
+    const bz_view found = bz_reduce_any(op, x, bz_axes_from(0, x.shape.rank), combine);
+    return bz_with_number(op->graph, combine == BZ_COMBINE_MIN ? BZ_MIN : BZ_MAX,
+                          bz_reshape(op->graph, found, (brazen_shape){0}), 0);
+}
+
+bz_view bz_quantize_dynamically(bz_lowering *op, bz_view x, bz_view *scale, bz_view *zero_point) {
+    bz_graph *g = op->graph;
+    const bz_view least = extreme(op, x, BZ_COMBINE_MIN), most = extreme(op, x, BZ_COMBINE_MAX);
+    const bz_view span = bz_binary(g, BZ_SUB, most, least);
+    *scale =
+        bz_with_number(g, BZ_DIV, bz_keep_where(g, bz_cast(g, span, BRAZEN_BOOL), span, 1), 255);
+    *zero_point = bz_to_levels(op, bz_unary(g, BZ_NEG, least), *scale, (bz_view){0}, BRAZEN_U8);
+    return bz_to_levels(op, x, *scale, *zero_point, BRAZEN_U8);
 }
 
 static bz_view quantize_dynamically(bz_lowering *op) {
-    bz_graph *g = op->graph;
-    const bz_view x = op->in[0], all = bz_along_axis(g, x, 0, 1);
-    const bz_view least =
-        bz_with_number(g, BZ_MIN, bz_pick(g, bz_reduce_any(op, all, 1, BZ_COMBINE_MIN), 0, 0), 0);
-    const bz_view most =
-        bz_with_number(g, BZ_MAX, bz_pick(g, bz_reduce_any(op, all, 1, BZ_COMBINE_MAX), 0, 0), 0);
-    const bz_view span = bz_binary(g, BZ_SUB, most, least);
-    const bz_view scale =
-        bz_with_number(g, BZ_DIV, bz_keep_where(g, bz_cast(g, span, BRAZEN_BOOL), span, 1), 255);
-    op->out[1] = scale;
-    op->out[2] = to_levels(op, bz_binary(g, BZ_DIV, bz_unary(g, BZ_NEG, least), scale),
-                           (bz_view){0}, BRAZEN_U8);
-    return to_levels(op, bz_binary(g, BZ_DIV, x, scale), op->out[2], BRAZEN_U8);
+    return bz_quantize_dynamically(op, op->in[0], &op->out[1], &op->out[2]);
 }
+
+// ---- Products ----
 
 // A list belongs to the rows of a matrix product's first factor. Anything else broadcasts.
 static bz_view by_rows(bz_graph *g, bz_view numbers) {
@@ -98,61 +172,90 @@ static bz_view by_rows(bz_graph *g, bz_view numbers) {
                                                  : BZ_SHAPE(numbers.shape.dims[0], 1));
 }
 
-static bz_view multiply_levels(bz_lowering *op, bz_view a, bz_view a_zero, bz_view b,
-                               bz_view b_zero) {
-    a = less_zero_point(op->graph, a, by_rows(op->graph, a_zero));
-    return bz_matmul(op, a, less_zero_point(op->graph, b, b_zero));
+static bool is_only_cast_to_f32(const brazen_graph *graph, const brazen_value *value, int depth) {
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].value == value) return false;
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const bz_source_node *node = graph->nodes.items[n];
+        for (int i = 0; i < node->in_count; i++) {
+            const brazen_attr *to = node->in[i] == value ? bz_find_attr(node, "to") : NULL;
+            if (node->in[i] == value && !(to && to->string && strcmp(to->string, "f32") == 0))
+                return false;
+        }
+        for (int i = 0; i < node->attr_count; i++)
+            if (node->attrs[i].kind == BRAZEN_ATTR_GRAPH &&
+                (depth == BZ_MAX_BRANCH_DEPTH ||
+                 !is_only_cast_to_f32(node->attrs[i].graph, value, depth + 1)))
+                return false;
+    }
+    return true;
 }
 
-static bz_view convolve_levels(bz_lowering *op, bz_view x, bz_view x_zero, bz_view w,
-                               bz_view w_zero, bz_view bias) {
-    x = less_zero_point(op->graph, x, broadcast_along(op, x_zero, x.shape, 1, 0));
-    w = less_zero_point(op->graph, w, broadcast_along(op, w_zero, w.shape, 0, 0));
-    return bz_convolve_by_attrs(op, x, w, bias);
+// Sums that are only ever cast to floats are made as floats, as 8-bit products give them.
+static bz_view centred_factor(bz_lowering *op, int input, bz_view zero_point) {
+    const brazen_value *sums = op->node->out[0];
+    if (!op->graph->is_for_export && bz_is_constant(op->in[1]) &&
+        is_only_cast_to_f32(sums->scope, sums, 0))
+        return bz_from_levels(op->graph, op->in[input], (bz_view){0}, zero_point);
+    return less_zero_point(op->graph, op->in[input], zero_point);
 }
 
 static bz_view integer_matmul(bz_lowering *op) {
-    return multiply_levels(op, op->in[0], op->in[2], op->in[1], op->in[3]);
+    const bz_view a = centred_factor(op, 0, by_rows(op->graph, op->in[2]));
+    return bz_matmul(op, a, centred_factor(op, 1, op->in[3]));
 }
 
 static bz_view integer_conv(bz_lowering *op) {
-    return convolve_levels(op, op->in[0], op->in[2], op->in[1], op->in[3], (bz_view){0});
+    const bz_view *in = op->in;
+    const bz_view x = centred_factor(op, 0, bz_broadcast_along(op, in[2], in[0].shape, 1));
+    const bz_view w = centred_factor(op, 1, bz_broadcast_along(op, in[3], in[1].shape, 0));
+    return bz_convolve_by_attrs(op, x, w, (bz_view){0});
 }
 
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
-static bz_view requantize(bz_lowering *op, bz_view sums, bz_view x_scale, bz_view w_scale) {
-    bz_graph *g = op->graph;
-    const bz_view factor =
-        bz_binary(g, BZ_DIV, bz_binary(g, BZ_MUL, x_scale, w_scale), by_rows(g, op->in[Y_SCALE]));
-    const bz_view y = bz_binary(g, BZ_MUL, bz_cast(g, sums, BRAZEN_F32), factor);
-    return to_levels(op, y, by_rows(g, op->in[Y_ZERO]), op->in_types[Y_ZERO]);
-}
-
 static bz_view quantized_matmul(bz_lowering *op) {
-    const bz_view *in = op->in, sums = multiply_levels(op, in[X], in[X_ZERO], in[W], in[W_ZERO]);
-    return requantize(op, sums, by_rows(op->graph, in[X_SCALE]), in[W_SCALE]);
+    bz_graph *g = op->graph;
+    const bz_view *in = op->in;
+    const bz_view x_scale = by_rows(g, in[X_SCALE]), y_scale = by_rows(g, in[Y_SCALE]);
+    const bz_view a = bz_from_levels(g, in[X], x_scale, by_rows(g, in[X_ZERO]));
+    const bz_view y = bz_matmul(op, a, bz_from_levels(g, in[W], in[W_SCALE], in[W_ZERO]));
+    return bz_to_levels(op, y, y_scale, by_rows(g, in[Y_ZERO]), op->in_types[Y_ZERO]);
 }
 
-static bz_view quantized_conv(bz_lowering *op) {
+bz_view bz_quantized_conv(bz_lowering *op, bz_view x) {
+    bz_graph *g = op->graph;
     const bz_view *in = op->in;
     BZ_REQUIRE(op, bz_elements(in[X_SCALE].shape) == 1 && bz_elements(in[Y_SCALE].shape) == 1,
                "its input and its output must have one scale each");
-    const bz_view sums = convolve_levels(op, in[X], in[X_ZERO], in[W], in[W_ZERO], in[BIAS]);
-    return requantize(op, sums, in[X_SCALE], broadcast_along(op, in[W_SCALE], sums.shape, 1, 0));
+    const bz_view x_scale = bz_reshape(g, in[X_SCALE], (brazen_shape){0});
+    const bz_view w_scale = bz_broadcast_along(op, in[W_SCALE], in[W].shape, 0);
+    const bz_view w_zero = bz_broadcast_along(op, in[W_ZERO], in[W].shape, 0);
+    const bz_view w = bz_from_levels(g, in[W], w_scale, w_zero);
+    const bz_view bias_scale = bz_binary(g, BZ_MUL, x_scale, bz_along_axis(g, w_scale, 0, 1));
+    const bz_view bias = bz_from_levels(g, in[BIAS], bias_scale, (bz_view){0});
+    x = bz_from_levels(g, x, x_scale, bz_broadcast_along(op, in[X_ZERO], x.shape, 1));
+    const bz_view y = bz_convolve_by_attrs(op, x, w, bias);
+    const bz_view y_scale = bz_reshape(g, in[Y_SCALE], (brazen_shape){0});
+    return bz_to_levels(op, y, y_scale, bz_broadcast_along(op, in[Y_ZERO], y.shape, 1),
+                        op->in_types[Y_ZERO]);
 }
 
-#define EXACT "Exact, but without tensor cores"
+static bz_view quantized_conv(bz_lowering *op) { return bz_quantized_conv(op, op->in[X]); }
+
+#define EXACT "In 8 bits if its result is only cast to f32; else exact, and slow"
 
 static const bz_source_op ops[] = {
     {"ConvInteger", 2, 4, BZ_TAKES_INTEGERS, BZ_CONV_ATTRS, integer_conv, 0, EXACT},
-    {"DequantizeLinear", 2, 3, BZ_TAKES_INTEGERS, "axis block_size output_dtype", dequantize, 0,
-     "From integers of 8 bits or more"},
+    {"DequantizeLinear", 2, 3, BZ_TAKES_ANY, "axis block_size output_dtype", dequantize, 0,
+     "From integers of 8 bits or more, or float8e4m3fn"},
     {"DynamicQuantizeLinear", 1, 1, BZ_TAKES_FLOATS, "", quantize_dynamically},
     {"MatMulInteger", 2, 4, BZ_TAKES_INTEGERS, "", integer_matmul, 0, EXACT},
-    {"QLinearConv", 8, 9, BZ_TAKES_INTEGERS, BZ_CONV_ATTRS, quantized_conv, 0, EXACT},
-    {"QLinearMatMul", 8, 8, BZ_TAKES_INTEGERS, "", quantized_matmul, 0, EXACT},
+    {"QLinearConv", 8, 9, BZ_TAKES_INTEGERS, BZ_CONV_ATTRS, quantized_conv},
+    {"QLinearMatMul", 8, 8, BZ_TAKES_INTEGERS, "", quantized_matmul},
     {"QuantizeLinear", 2, 3, BZ_TAKES_ANY, "axis block_size output_dtype precision saturate",
-     quantize, 0, "To integers of 8 or 16 bits"},
+     quantize, 0, "To integers of 8 or 16 bits, or float8e4m3fn"},
+    {"com.microsoft.DequantizeLinear", 2, 3, BZ_TAKES_INTEGERS, "axis", dequantize},
+    {"com.microsoft.QuantizeLinear", 2, 3, BZ_TAKES_FLOATS, "axis", quantize},
 };
 const bz_op_group bz_quantize_ops = {"Quantisation", ops, BZ_COUNT(ops)};

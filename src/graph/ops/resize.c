@@ -149,13 +149,17 @@ static bz_view resize_floats(bz_graph *g, bz_view x, const bz_resize_table *tabl
 }
 
 static bz_view resize_integers(bz_lowering *op, bz_view x, const bz_resize_table *tables) {
+    bz_graph *g = op->graph;
+    // Floats hold bytes exactly, and are resized much faster than anything is gathered.
+    const bool is_quantized = bz_holds_levels(x) && !g->is_for_export;
     for (int axis = 0; axis < x.shape.rank; axis++) {
         if (tables[axis].is_identity) continue;
         if (tables[axis].indices.shape.dims[1] > 1)
             return bz_unsupported(op, "integers can be resized only with mode='nearest'");
-        x = bz_take(op, x, bz_along_axis(op->graph, tables[axis].indices, 0, 1), axis);
+        if (!is_quantized) x = bz_take(op, x, bz_along_axis(g, tables[axis].indices, 0, 1), axis);
     }
-    return x;
+    if (!is_quantized) return x;
+    return bz_cast(g, resize_floats(g, bz_cast(g, x, BRAZEN_F32), tables), bz_type_of(x));
 }
 
 static bz_view blank_outside(bz_lowering *op, bz_view y, const resizing *r) {

@@ -354,7 +354,7 @@ static brazen_value *add_input(bz_onnx_reader *r, const char *name, bz_bytes por
                             "input '%s' is a sequence, an optional or a map; only tensors are "
                             "supported",
                             name);
-    if (!bz_dtype_of_onnx(code))
+    if (!bz_dtype_of_onnx(code) || bz_dtype_of_onnx(code) == BRAZEN_F8)
         bz_onnx_unsupported(r, "input '%s' has the element type %s, which is not supported", name,
                             bz_onnx_type_name(code));
     if (!dims.data)
@@ -372,6 +372,8 @@ static json_t *declared_output(bz_onnx_reader *r, const char *name, bz_bytes por
     const brazen_dtype dtype = bz_dtype_of_onnx(bz_int_field(r, type, TENSOR_TYPE_ELEMENT));
     const brazen_shape shape = read_shape(r, dims);
     json_t *declared = bz_json_set(json_object(), "name", bz_json_text(name));
+    if (dtype == BRAZEN_F8)
+        bz_onnx_unsupported(r, "output '%s' has the element type f8, which is not supported", name);
     if (!dtype || !dims.data || shape.rank > BRAZEN_MAX_RANK) return declared;
     declared = bz_json_set(declared, "dtype", json_string(brazen_dtype_name(dtype)));
     return bz_json_set(declared, "shape", bz_json_integers(shape.dims, shape.rank));

@@ -1,0 +1,164 @@
+"""Times Brazen, ONNX Runtime and OpenVINO in turn on the same quantised files, on the CPU.
+
+ONNX Runtime's quantize_static writes the files: QDQ, unsigned activations, a scale for each channel
+of the weights. A time is the least of all rounds. An error is against the file run node by node in
+floats, and the exit status is 1 if Brazen's is over twice what quantising itself costs.
+"""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cpu import PROCESSES, ROUND_SECONDS, Case, bench, build_and_run, worst_error
+from cpu_peer import PEERS, serve
+
+# The title, where the weights come from, and the photos' side.
+MODELS = {
+    "resnet": ("ResNet-50", "microsoft/resnet-50", 224),
+    "vit": ("ViT-B/16", "google/vit-base-patch16-224", 224),
+    "yolo": ("YOLOv8-S", "seeded", 640),
+    "mobilenet": ("MobileNetV3", "seeded", 224),
+}
+HEADER = (
+    "| Model | ONNX Runtime, ms | OpenVINO, ms | Brazen, ms | Speed-up | Brazen in FP32, ms "
+    "| Over FP32 | Error: Brazen, ONNX Runtime, OpenVINO (the float model) |"
+)
+
+
+def load_photos(side: int) -> Any:
+    from skimage import data, transform
+
+    photos = [data.chelsea(), data.astronaut(), data.coffee(), data.rocket()]
+    resized = np.stack([transform.resize(photo, (side, side)) for photo in photos])
+    return ((resized - 0.45) / 0.25).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+
+
+def load_module(name: str, photos: Any) -> Any:
+    import torch
+    from wide.catalogue import MODELS as WIDE
+    from wide.modules import Results, make_module
+
+    if MODELS[name][1] != "seeded":
+        from transformers import AutoModelForImageClassification as Classifier
+
+        network: Any = Classifier.from_pretrained(MODELS[name][1], attn_implementation="eager")
+        return Results(network, lambda module, x: module(x).logits).eval()
+    # With the photos' statistics in its norms, each layer uses its levels as a trained one does.
+    module = make_module(WIDE[name])
+    torch.optim.swa_utils.update_bn([torch.from_numpy(photos[:2])], module)
+    return module.eval()
+
+
+def write_files(name: str, folder: Path) -> None:
+    """Runs in a process of its own, so that PyTorch's threads stay out of the way."""
+    import onnxruntime
+    import torch
+    from onnxruntime import quantization
+
+    folder.mkdir(parents=True, exist_ok=True)
+    photos = load_photos(MODELS[name][2])
+    source, path = folder / "float.onnx", folder / "model.onnx"
+    with torch.no_grad():
+        module, example = load_module(name, photos), (torch.from_numpy(photos[:1]),)
+        torch.onnx.export(
+            module, example, source, input_names=["x"], output_names=["y"], dynamo=False
+        )
+    samples = ({"x": photo[None]} for photo in photos)
+    reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+    quantization.quantize_static(
+        source,
+        path,
+        reader,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        # OpenVINO cannot compile the ViT with its other ops quantised too.
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if name == "vit" else None,
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(path, options).run(None, {"x": photos[:1]})
+    np.save(folder / "input.npy", photos[:1])
+    np.save(folder / "expected.npy", expected)
+
+
+def measure(title: str, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    expected = {"y": np.load(folder / "expected.npy")}
+    cases = {
+        side: Case(title, folder, [folder / file], expected)
+        for side, file in (("brazen", "model.onnx"), ("fp32", "float.onnx"))
+    }
+    errors = {
+        side: build_and_run(case, folder / f"{side}.brz", options.threads)["error"]
+        for side, case in cases.items()
+    }
+    pipes, times = {}, dict.fromkeys([*cases, *options.peers], math.inf)
+    for peer in options.peers:
+        pipes[peer], theirs = PROCESSES.Pipe()
+        arguments = (peer, folder, options.threads, theirs)
+        PROCESSES.Process(target=serve, args=arguments, daemon=True).start()
+        theirs.close()
+        errors[peer] = worst_error(pipes[peer].recv()[0], cases["brazen"])
+    for _ in range(options.rounds):
+        for side in times:
+            time.sleep(0.2)  # idle threads spin for a while
+            if side in pipes:
+                pipes[side].send(ROUND_SECONDS)
+                times[side] = min(times[side], pipes[side].recv())
+            else:
+                report = bench(cases[side], folder / f"{side}.brz", options.threads)
+                times[side] = min(times[side], report["min_ms"])
+    for pipe in pipes.values():
+        pipe.send(0)
+    return {"title": title, "ms": times, "errors": errors, "processor": report["device_name"]}
+
+
+def table_line(row: dict[str, Any]) -> str:
+    times, errors = row["ms"], row["errors"]
+    fastest_peer = min(times[peer] for peer in PEERS if peer in times)
+    cells = [
+        row["title"],
+        *(f"{times.get(side, math.nan):.4g}" for side in (*PEERS, "brazen")),
+        f"**{fastest_peer / times['brazen']:.2f}x**",
+        f"{times['fp32']:.4g}",
+        f"{times['fp32'] / times['brazen']:.2f}x",
+        ", ".join(f"{errors.get(side, math.nan):.3f}" for side in ("brazen", *PEERS))
+        + f" ({errors['fp32']:.3f})",
+    ]
+    return "| " + " | ".join(cells) + " |"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--files", type=Path, help="a folder that keeps the files for later runs")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options, rows = parse_options(), []
+    os.environ.pop("OMP_WAIT_POLICY", None)  # each side waits for work in its default way
+    print(HEADER)
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, PROCESSES) as torch:
+        for name in options.models:
+            folder = (options.files or Path(scratch)) / name
+            if not (folder / "expected.npy").exists():
+                torch.submit(write_files, name, folder).result()
+            rows.append(measure(MODELS[name][0], folder, options))
+            print(table_line(rows[-1]), flush=True)
+    print(f"\n{rows[0]['processor']}, {options.threads} threads.")
+    return 0 if all(row["errors"]["brazen"] < 2 * row["errors"]["fp32"] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

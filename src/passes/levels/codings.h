@@ -1,0 +1,21 @@
+// Recognises the Maps that a quantised file's QuantizeLinear and DequantizeLinear became.
+#pragma once
+
+#include "passes/tools/levels.h"
+
+// A Map that gives (levels - zero point) * scale. The two are in `coding`, unless they are computed
+// in each run: then they are these scalars, and `coding` has 0 and 1 in their place.
+typedef struct {
+    bz_view levels; // indexed as the Map is
+    bz_coding coding;
+    bz_view zero_point, scale;
+} bz_dequantizer;
+bool bz_is_dequantizer(const bz_node *map, bz_dequantizer *found);
+
+// Whether the Map has one operand, and gives 8-bit levels that never fall as that rises.
+bool bz_is_rising_quantizer(const bz_node *map);
+
+// What a Map with one operand gives where that is `number`.
+double bz_map_number(const bz_node *map, double number);
+// The same Map on another operand.
+bz_view bz_map_again(bz_graph *graph, const bz_node *map, bz_view operand);

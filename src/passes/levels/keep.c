@@ -1,0 +1,181 @@
+// Keeps a quantised file's tensors in 8 bits between its products.
+#include "passes/levels/codings.h"
+#include "passes/rules.h"
+#include "passes/tools/draft.h"
+
+#include <math.h>
+
+// For a Map that stores 16-bit levels: their term as floats. Else -1.
+static int wide_levels_term(const bz_node *map) {
+    const bz_number_type *type = bz_type_row(map->out[0].value->dtype);
+    const bz_term *terms = map->epilogue.terms, *stored = &terms[map->epilogue.outputs[0]];
+    const bz_term *upper = &terms[stored->arguments[0]], *lower = &terms[upper->arguments[0]];
+    const bz_term *rounded = &terms[lower->arguments[0]];
+    if (rounded->function == BZ_ADD && terms[rounded->arguments[1]].function == BZ_LITERAL &&
+        fmod(terms[rounded->arguments[1]].number, 1) == 0)
+        rounded = &terms[rounded->arguments[0]];
+    const bz_term *most = &terms[upper->arguments[1]], *least = &terms[lower->arguments[1]];
+    const double lowest = type->kind == BZ_KIND_SIGNED ? -type->largest - 1 : 0;
+    const bool has_floor =
+        lower->function == BZ_RELU ||
+        (lower->function == BZ_MAX && least->function == BZ_LITERAL && least->number == lowest);
+    return map->op == &bz_op_map && map->out_count == 1 && stored->function == BZ_TO_INTEGER &&
+                   upper->function == BZ_MIN && most->function == BZ_LITERAL &&
+                   most->number == type->largest && has_floor && rounded->function == BZ_ROUND
+               ? stored->arguments[0]
+               : -1;
+}
+
+static bool commit(bz_graph *graph, const bz_node *map, bz_draft *draft, const int *operands) {
+    bz_draft_output(draft, map->out[0],
+                    bz_draft_copy(draft, map, map->epilogue.outputs[0], operands));
+    return bz_finish_draft(draft) && bz_commit_draft(graph, map, draft);
+}
+
+// A Map that reads dequantised levels dequantises them itself, so that no floats are stored.
+bool bz_read_levels(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    (void)options;
+    bz_dequantizer unused;
+    for (int inlined = 0; inlined < map->in_count && map->out_count == 1; inlined++) {
+        if (!bz_is_dequantizer(map->in[inlined].value->producer, &unused)) continue;
+        bz_draft draft = {0};
+        int terms[BZ_MAX_TERMS];
+        for (int i = 0; i < map->in_count; i++)
+            terms[i] = (i == inlined ? bz_draft_inlined : bz_draft_operand)(&draft, map->in[i]);
+        if (commit(graph, map, &draft, terms)) return true;
+    }
+    return false;
+}
+
+// No kernel takes 16-bit levels, so quantising and dequantising them becomes one Map of floats.
+bool bz_skip_wide_levels(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    (void)options;
+    bz_origin origin;
+    const bz_term *terms = map->epilogue.terms;
+    if (map->in_count != 1 || map->out_count != 1 || map->epilogue.count < 2 ||
+        terms[0].function != BZ_OPERAND || terms[1].function != BZ_TO_FLOAT ||
+        !bz_find_origin(map->in[0], &origin) || wide_levels_term(origin.node) < 0)
+        return false;
+    bz_draft draft = {0};
+    const int integers = bz_draft_inlined(&draft, map->in[0]);
+    if (integers < 0) return false;
+    const int floats = draft.expr.terms[integers].arguments[0];
+    bz_node reader = *map;
+    reader.epilogue.terms[0].is_float = true;
+    for (int i = 2; i < reader.epilogue.count; i++) {
+        bz_term *term = &reader.epilogue.terms[i];
+        for (int k = 0; k < bz_scalars[term->function].arity; k++) {
+            if (term->arguments[k] == 0) return false;
+            if (term->arguments[k] == 1) term->arguments[k] = 0;
+        }
+    }
+    return commit(graph, &reader, &draft, &floats);
+}
+
+// Quantising what was dequantised with the same scale changes nothing.
+bool bz_drop_requantizing(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    (void)options;
+    if (map->in_count != 1 || map->out_count != 1 || !bz_holds_levels(map->in[0])) return false;
+    const brazen_dtype dtype = bz_type_of(map->in[0]);
+    if (bz_type_of(map->out[0]) != dtype || bz_is_constant(map->in[0]) ||
+        bz_uses_function(&map->epilogue, BZ_INDEX) || bz_uses_function(&map->epilogue, BZ_GUARD))
+        return false;
+    for (int bits = 0; bits < 256; bits++) {
+        const double level = bz_load_float(dtype, &(uint8_t){(uint8_t)bits}, 0);
+        if (!isnan(level) && bz_map_number(map, level) != level) return false;
+    }
+    bz_layout to_map;
+    bz_view same;
+    bz_value *value = map->out[0].value;
+    if (!bz_layout_invert(&map->out[0].layout, &to_map) ||
+        !bz_reindex(map->in[0], &to_map, BZ_SHAPE(value->elements), &same) ||
+        !bz_can_redirect(graph, value, &same.layout))
+        return false;
+    bz_replace_value(graph, value, same);
+    return true;
+}
+
+// ---- Ops that only move numbers ----
+
+static bool is_max_pool(const bz_node *node) {
+    const bz_window *window = &node->params.window;
+    bool meets_pixels = true; // else a window might give minus infinity
+    for (int axis = 0; axis < 2; axis++)
+        meets_pixels &= window->dilation[axis] == 1 &&
+                        window->pad_before[axis] < window->size[axis] &&
+                        window->pad_after[axis] + node->params.pad_after[axis] < window->size[axis];
+    return node->op == &bz_op_pool && node->params.combine == BZ_COMBINE_MAX && meets_pixels;
+}
+
+// How often a Resize repeats each row (axis 0) or column, or 0 if it does anything else.
+static int64_t repeats(const bz_node *resize, int axis) {
+    const bz_view indices = resize->in[1 + 2 * axis];
+    const int64_t size = resize->in[0].shape.dims[1 + axis], count = bz_elements(indices.shape);
+    double weight;
+    if (count != resize->shape.dims[1 + axis] || count % size ||
+        !bz_is_uniform(resize->in[2 + 2 * axis], &weight) || weight != 1)
+        return 0;
+    for (int64_t i = 0; i < count; i++)
+        if (bz_load_int(indices.value->dtype, indices.value->data,
+                        bz_layout_at(&indices.layout, i)) != i / (count / size))
+            return 0;
+    return count / size;
+}
+
+static bool only_moves(const bz_node *node) {
+    return bz_is_plain(node) && !node->params.in_double &&
+           (is_max_pool(node) || node->op == &bz_op_concat || node->op == &bz_op_pad ||
+            (node->op == &bz_op_resize && repeats(node, 0) && repeats(node, 1)));
+}
+
+static bz_view repeated_pixels(bz_graph *graph, const bz_node *resize, bz_view x) {
+    const int64_t *in = x.shape.dims;
+    const int64_t sizes[] = {in[0] * in[1], repeats(resize, 0), in[2], repeats(resize, 1), in[3]};
+    const bz_layout layout =
+        bz_layout_strided(5, sizes, (int64_t[]){in[2] * in[3], 0, in[3], 0, 1}, 0);
+    return bz_restride(graph, x, resize->shape, &layout);
+}
+
+// The node on levels in place of its floats. Core ops give floats for F8, which are narrowed again.
+static bz_view move_levels(bz_graph *graph, const bz_node *node, const bz_view *in, double fill) {
+    if (node->op == &bz_op_resize) return repeated_pixels(graph, node, in[0]);
+    bz_op_params params = node->params;
+    params.fill = node->op == &bz_op_pad ? fill : 0;
+    const bz_view moved = bz_emit(graph, node->op, &params, in, node->main_count);
+    if (moved.value && moved.value->producer) moved.value->dtype = bz_type_of(in[0]);
+    bz_inherit_modules(graph, moved, node);
+    return moved;
+}
+
+// Quantize(Move(x)) -> Move(Quantize(x)), where each Quantize can join its producer.
+bool bz_quantize_before_moving(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
+    (void)options;
+    if (!bz_is_rising_quantizer(map)) return false;
+    const bz_view x = map->in[0];
+    const bz_node *mover = x.value->producer;
+    if (!mover || x.value->uses != 1 || !bz_holds_floats(x) || !only_moves(mover) ||
+        bz_elements(x.shape) < x.value->elements)
+        return false;
+    const int count = mover->op == &bz_op_concat ? mover->main_count : 1;
+    bz_view *in = BZ_NEW(&graph->arena, bz_view, count);
+    if (!in) return bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory").value;
+    for (int i = 0; i < count; i++) in[i] = bz_map_again(graph, map, mover->in[i]);
+    const bz_view moved = move_levels(graph, mover, in, bz_map_number(map, mover->params.fill));
+    bz_replace_result(graph, map, bz_restride(graph, moved, map->shape, &x.layout));
+    return true;
+}
+
+// Move(Dequantize(x)) -> Dequantize(Move(x)), for a pool or a resize.
+bool bz_dequantize_after_moving(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    (void)options;
+    bz_origin origin;
+    bz_dequantizer found;
+    if ((node->op != &bz_op_pool && node->op != &bz_op_resize) ||
+        !bz_find_origin(node->in[0], &origin) || origin.node->in_count != 1 ||
+        !bz_is_dequantizer(origin.node, &found) || !only_moves(node))
+        return false;
+    const bz_view levels = bz_restride(graph, found.levels, node->in[0].shape, &origin.at);
+    bz_replace_result(graph, node,
+                      bz_map_again(graph, origin.node, move_levels(graph, node, &levels, 0)));
+    return true;
+}

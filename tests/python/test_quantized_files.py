@@ -1,0 +1,243 @@
+"""Quantised models give their own framework's answers, from products of 8-bit levels."""
+
+import re
+
+import brazen
+import harness
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from harness import error
+from onnx import TensorProto, numpy_helper, parser
+from onnx.reference import ReferenceEvaluator
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+from torch import nn
+from torch.ao import quantization as torch_quantization
+
+NETWORK = """
+<ir_version: 9, opset_import: ["": 19]>
+network (float[2,16,12,12] x) => (float[2,32,12,12] h, float[2,32] y) {
+    a = Conv <pads = [1,1,1,1]> (x, w1, b1)
+    gate = Sigmoid (a)
+    b = Mul (a, gate)
+    pooled = MaxPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]> (b)
+    c = Conv <group = 32, pads = [1,1,1,1]> (pooled, w2)
+    d = LeakyRelu (c)
+    e = Add (d, pooled)
+    twice = Constant <value = float[4] {1, 1, 2, 2}> ()
+    f = Resize <mode = "nearest"> (e, , twice)
+    joined = Concat <axis = 1> (f, b)
+    g = Conv (joined, w3, b1)
+    h = Relu (g)
+    i = AveragePool <kernel_shape = [2,2], strides = [2,2]> (h)
+    j = GlobalAveragePool (i)
+    k = Flatten (j)
+    l = Gemm <transB = 1> (k, w4, b1)
+    m = Softmax (l)
+    y = MatMul (m, w5)
+}"""
+WEIGHTS = {
+    "w1": (32, 16, 3, 3),
+    "w2": (32, 1, 3, 3),
+    "w3": (32, 64, 1, 1),
+    "w4": (32, 32),
+    "w5": (32, 32),
+    "b1": (32,),
+}
+X = np.random.default_rng(0).normal(0.5, 1, (2, 16, 12, 12)).astype(np.float32)
+# A value that rounds the other way is a whole step, and the steps add up through the layers.
+TOLERANCE = 2e-3
+
+
+def with_weights(text, weights):
+    model = parser.parse_model(text)
+    model.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
+    return model
+
+
+def random_weights(shapes):
+    draw = np.random.default_rng(1).normal
+    return {
+        name: draw(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def onnx_runtime(path, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options).run(None, inputs)
+
+
+def count_products(model, target="cpu"):
+    """Of levels and of floats, in the graph that the last pass leaves."""
+    dump = model.parent / target
+    options = ["--target", target, "--no-check", "--dump", dump, "-o", model.parent / "dumped.brz"]
+    harness.brazen("build", model, *options)
+    text = max(dump.rglob("*storage*")).read_text()
+    types = re.findall(r"= (?:Linear|Conv)\(\w+:(\w+)", text)
+    in_levels = sum(name in ("u8", "i8", "f8") for name in types)
+    return in_levels, len(types) - in_levels
+
+
+def run(path, x, device):
+    return brazen.build(path, device=device, precision="fp32")(x), count_products(path)
+
+
+def quantize_static(source, path, **options):
+    samples = iter([{"x": X}])
+    reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+    # ONNX Runtime's own sums saturate on processors without VNNI, unless weights have 7 bits.
+    options.setdefault("reduce_range", "quant_format" in options)
+    quantization.quantize_static(source, path, reader, **options)
+
+
+def optimized(source, path, **options):
+    quantize_static(source, path, reduce_range=True, **options)
+    session = onnxruntime.SessionOptions()
+    session.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session.optimized_model_filepath, session.log_severity_level = str(path), 3
+    onnxruntime.InferenceSession(path.read_bytes(), session)
+
+
+UNSIGNED = {"activation_type": QuantType.QUInt8}
+OPERATORS = {"quant_format": QuantFormat.QOperator}
+WIDE = {"activation_type": QuantType.QUInt16, "extra_options": {"UseQDQContribOps": True}}
+# Each with the number of the five products that stay in floats.
+FORMS = {
+    "qdq": (quantize_static, {}, 0),
+    "qdq-unsigned-per-channel": (quantize_static, {**UNSIGNED, "per_channel": True}, 0),
+    "qdq-unsigned-weights": (quantize_static, {**UNSIGNED, "weight_type": QuantType.QUInt8}, 1),
+    "qdq-16-bits": (quantize_static, WIDE, 5),
+    "operators": (quantize_static, {**UNSIGNED, **OPERATORS, "per_channel": True}, 0),
+    "operators-signed": (quantize_static, OPERATORS, 0),
+    "optimized": (optimized, UNSIGNED, 0),
+    "dynamic": (quantization.quantize_dynamic, {"weight_type": QuantType.QUInt8}, 1),
+    "dynamic-signed": (quantization.quantize_dynamic, {"reduce_range": True}, 0),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_onnx_runtimes_files_run_in_8_bits(form, device, tmp_path):
+    source, path = tmp_path / "float.onnx", tmp_path / "quantized.onnx"
+    onnx.save(with_weights(NETWORK, random_weights(WEIGHTS)), source)
+    write, options, in_floats = FORMS[form]
+    write(source, path, **options)
+    results, products = run(path, X, device)
+    expected = onnx_runtime(path, {"x": X})
+    assert error(results["h"], expected[0]) < TOLERANCE
+    # A quarter of the means are ties, and a step of the softmax is an eighth of its mean.
+    assert error(results["y"], expected[1]) < 0.05
+    assert products[1] == in_floats and products[0] >= 5 - in_floats
+
+
+FUSED = {
+    "DynamicQuantizeMatMul": "y = com.microsoft.DynamicQuantizeMatMul (x, w, scales, zeros, bias)",
+    "MatMulIntegerToFloat": """q, scale, zero = DynamicQuantizeLinear (x)
+        y = com.microsoft.MatMulIntegerToFloat (q, w, scale, scales, zero, zeros, bias)""",
+    "QGemm": """q = QuantizeLinear (x, step, middle)
+        y = com.microsoft.QGemm <alpha = 0.5> (q, step, middle, w, scales, zeros, sums)""",
+    "QLinearWhere": """q = QuantizeLinear (x, step, middle)
+        wide = Add (step, step)
+        is_high = Greater (x, step)
+        r = com.microsoft.QLinearWhere (is_high, q, step, middle, q, wide, middle, wide, middle)
+        s = DequantizeLinear (r, wide, middle)
+        v = DequantizeLinear (w, scales, zeros)
+        y = MatMul (s, v)""",
+}
+
+
+@pytest.mark.parametrize("op", FUSED)
+def test_onnx_runtimes_fused_ops_run_in_8_bits(op, device, tmp_path):
+    random = np.random.default_rng(2)
+    weights = {
+        "w": random.integers(0, 256, (48, 32), np.uint8),
+        "scales": random.uniform(0.01, 0.02, 32).astype(np.float32),
+        "zeros": random.integers(100, 150, 32, np.uint8),
+        "bias": random.normal(size=32).astype(np.float32),
+        "sums": random.integers(-9000, 9000, 32, np.int32),
+        "step": np.float32(0.03125),
+        "middle": np.uint8(120),
+    }
+    header = '<ir_version: 9, opset_import: ["": 19, "com.microsoft": 1]>'
+    text = f"{header} g (float[9,48] x) => (float[9,32] y) {{ {FUSED[op]} }}"
+    onnx.save(with_weights(text, weights), path := tmp_path / "m.onnx")
+    x = random.normal(size=(9, 48)).astype(np.float32)
+    y, products = run(path, x, device)
+    assert error(y, onnx_runtime(path, {"x": x})[0]) < 1e-5
+    assert products[1] == 0
+
+
+def test_integer_sums_that_are_not_cast_stay_exact(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 19]> g (uint8[1,999] x) => (int32[1,2] y) {'
+    model = with_weights(text + "y = MatMulInteger (x, w) }", {"w": np.full((999, 2), 127, "i1")})
+    onnx.save(model, tmp_path / "m.onnx")
+    y = brazen.build(tmp_path / "m.onnx", device="cpu")(np.full((1, 999), 255, np.uint8))
+    assert y.tolist() == [[999 * 127 * 255] * 2]
+
+
+def test_fp8_files_match_onnxs_reference(device, tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19]>
+    g (float[2,16,12,12] x) => (float[2,32,12,12] y) {
+        q = QuantizeLinear (x, step, zero)
+        a = DequantizeLinear (q, step, zero)
+        levels = QuantizeLinear <axis = 0> (w1, steps, zeros)
+        w = DequantizeLinear <axis = 0> (levels, steps, zeros)
+        y = Conv <pads = [1,1,1,1]> (a, w, b1)
+    }"""
+    weights = random_weights({name: WEIGHTS[name] for name in ("w1", "b1")})
+    weights["steps"] = np.abs(weights["w1"]).max((1, 2, 3)) / 400
+    model = with_weights(text, weights | {"step": np.float32(3 / 448)})  # some saturate
+    for name, shape in ("zero", []), ("zeros", [32]):
+        zeros = [0] * int(np.prod(shape))
+        model.graph.initializer.append(
+            onnx.helper.make_tensor(name, TensorProto.FLOAT8E4M3FN, shape, zeros)
+        )
+    onnx.save(model, path := tmp_path / "m.onnx")
+    y, _ = run(path, X, device)
+    assert error(y, ReferenceEvaluator(model).run(None, {"x": X})[0]) < 1e-3
+    assert count_products(path, "sm_90") == (1, 0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Please use quant_min")
+@pytest.mark.parametrize("version", [0, 1], ids=["FakeQuantize", "fused"])
+def test_pytorchs_fake_quantisation_runs_in_8_bits(version, device, tmp_path):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(16, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Conv2d(32, 16, 1), nn.Flatten(), nn.Linear(576, 32)]
+    module = nn.Sequential(torch_quantization.QuantStub(), *layers)
+    module.qconfig = torch_quantization.get_default_qat_qconfig("x86", version)
+    torch_quantization.fuse_modules_qat(module, ["1", "2", "3"], inplace=True)
+    module, x = torch_quantization.prepare_qat(module), torch.from_numpy(X)
+    module(x)
+    with pytest.raises(brazen.UnsupportedError, match="disable_observer"):
+        brazen.compile(module.eval(), (x,), device="cpu")
+    module.apply(torch_quantization.disable_observer)
+    compiled = brazen.compile(module, (x,), device=device, precision="fp32")
+    assert error(compiled(x).numpy(), module(x).detach().numpy()) < TOLERANCE
+    compiled.engine.save(tmp_path / "m.brz")
+    assert count_products(tmp_path / "m.brz") == (3, 0)
+
+
+def test_pytorchs_decomposed_pairs_run_in_8_bits(tmp_path):
+    import torch.ao.quantization.fx._decomposed  # which defines the ops
+
+    ops, weight = torch.ops.quantized_decomposed, torch.from_numpy(random_weights(WEIGHTS)["w1"])
+    channels = weight.abs().amax((1, 2, 3)) / 127, torch.zeros(32).long(), 0, -127, 127, torch.int8
+    tensor = 0.02, -9, -100, 127, torch.int8
+
+    class Layer(nn.Module):
+        def forward(self, x):
+            x = ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *tensor), *tensor)
+            w = ops.dequantize_per_channel(ops.quantize_per_channel(weight, *channels), *channels)
+            return nn.functional.conv2d(x, w, padding=1)
+
+    x = torch.from_numpy(X)
+    compiled = brazen.compile(Layer(), (x,), device="cpu")
+    assert error(compiled(x).numpy(), Layer()(x).numpy()) < 1e-5
+    compiled.engine.save(tmp_path / "m.brz")
+    assert count_products(tmp_path / "m.brz") == (1, 0)
