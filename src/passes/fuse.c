@@ -2,6 +2,7 @@
 #include "passes/rules.h"
 #include "passes/tools/affine.h"
 #include "passes/tools/draft.h"
+#include "passes/tools/reduced_map.h"
 
 static bool produces_for(const bz_node *producer, const bz_node *reader) {
     for (int i = 0; i < reader->in_count; i++)
@@ -76,10 +77,21 @@ static bool can_move_past(const bz_node *node, const bz_node *last) {
     return true;
 }
 
+// A GPU's Reduce computes its Map for nothing, where the host would store one more value, or could
+// no longer leave a Concat's work to the makers of its parts.
+static bool is_left_to_a_reduce(const bz_graph *graph, const bz_node *map, const bz_node *host,
+                                const bz_draft *fusion, const bz_pass_options *options) {
+    if (!bz_is_gpu(bz_target_of(options)) ||
+        (fusion->out_count <= host->out_count && host->op != &bz_op_concat))
+        return false;
+    const bz_node *reader = bz_first_use(graph, map->out[0].value).node;
+    bz_view operands[BZ_MOST_REDUCED_OPERANDS];
+    return reader && bz_find_reduced_map(reader, operands) == map;
+}
+
 // A Map joins the epilogue of a node whose every element it reads once. The latest such node is
 // tried first; an earlier one has to move down to where the Map's other operands are ready.
 bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
-    (void)options;
     const bz_node *latest = NULL;
     int unseen = 0; // operands whose producers the walk has yet to meet
     for (int i = 0; i < map->in_count; i++) unseen += map->in[i].value->producer != NULL;
@@ -88,7 +100,9 @@ bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options 
         for (int i = 0; i < map->in_count; i++) unseen -= map->in[i].value->producer == host;
         if (!latest) latest = host;
         bz_draft draft = {0};
-        if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map)) continue;
+        if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map) ||
+            is_left_to_a_reduce(graph, map, host, &draft, options))
+            continue;
         graph->cursor = host;
         bz_node *fused = bz_commit_draft(graph, host, &draft);
         if (!fused) return false;

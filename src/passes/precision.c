@@ -82,6 +82,7 @@ static bool needs_fp32(const bz_graph *graph, const bz_value *value, bool is_mar
         if (use.node->op == &bz_op_attention && use.operand >= 3 && !value->producer->op->factors)
             return true;
         if (use.node->op == &bz_op_roi_align && use.operand == 1) return true;
+        if (use.node->op == &bz_op_sample && use.operand > 0 && !is_marked) return true;
         if (use.node->op == &bz_op_reduce && value->uses == 1 && is_square(value->producer))
             return true;
         is_inner &= is_simple(use.node);

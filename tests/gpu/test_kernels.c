@@ -62,6 +62,14 @@ static double tolerance_of(const bz_node *node) {
     return tolerance;
 }
 
+// The reference rounds what passes between a step's members, and the kernel does not.
+static double tolerance_of_step(const bz_kernel_step *step) {
+    double tolerance = tolerance_of(&step->node);
+    for (int i = 0; i + 1 < step->member_count; i++)
+        tolerance = fmax(tolerance, tolerance_of(step->members[i]));
+    return tolerance;
+}
+
 static void check_candidate(session *s, const bz_kernel_step *step, const bz_candidate *candidate,
                             unsigned shared_bytes, bz_bytes code, const bz_address *buffers) {
     const bz_node *node = &step->node;
@@ -81,7 +89,7 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
     for (int i = 0; i < node->out_count; i++) {
         const double error = output_error(s, node->out[i].value, buffers[node->in_count + i]);
-        const bool is_right = error <= tolerance_of(node);
+        const bool is_right = error <= tolerance_of_step(step);
         fprintf(stderr, " %.1e%s", error, is_right ? "" : " WRONG");
         s->failures += !is_right;
     }

@@ -116,6 +116,14 @@ int bz_power_reaching(int64_t count, int least, int most) {
     return power;
 }
 
+int bz_cluster_for(const bz_target *gpu, int64_t blocks, int64_t most) {
+    int cluster = 1;
+    while (gpu->has_clusters && cluster < 8 && 2 * cluster <= most &&
+           blocks * cluster < gpu->multiprocessors)
+        cluster *= 2;
+    return cluster;
+}
+
 int bz_full_width(const bz_node *node) {
     bool is_narrow = node->main_count > 0 && brazen_dtype_size(node->in[0].value->dtype) <= 2;
     for (int i = 0; i < node->out_count; i++)

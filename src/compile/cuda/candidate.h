@@ -40,6 +40,9 @@ void bz_define_window(FILE *source, const bz_node *node);
 int bz_width_dividing(int64_t count, int most);
 // The smallest power of two from `least` to `most` that reaches `count`, or else `most`.
 int bz_power_reaching(int64_t count, int least, int most);
+// How many blocks of a cluster should share the work of each of `blocks`, if it can be cut in
+// `most`.
+int bz_cluster_for(const bz_target *gpu, int64_t blocks, int64_t most);
 // How many elements of the node's narrowest type fill 16 bytes, up to 8.
 int bz_full_width(const bz_node *node);
 // Microseconds for a kernel that waits only on memory.

@@ -4,6 +4,7 @@
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/portable/portable.h"
+#include "compile/cuda/reduce/reduce.h"
 #include "compile/cuda/select/select.h"
 
 // In the order in which they are asked, so that one may hold back behind a better.
@@ -38,11 +39,13 @@ static const bz_tactic *const tactics[] = {
     &bz_general_pad,
     &bz_general_pool,
     &bz_general_resize,
+    &bz_general_sample,
     &bz_general_gather,
     &bz_general_norm,
     &bz_general_softmax,
     &bz_general_reduce,
     &bz_general_scan,
+    &bz_chunk_totals_tactic,
     &bz_general_scatter,
     &bz_general_roi_align,
     &bz_general_custom,

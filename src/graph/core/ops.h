@@ -48,6 +48,10 @@ extern const bz_op bz_op_pool;
 // -> [B,OH,OW,C]: the weighted sum of S x T pixels. The tables are dense constants, with every
 // index in range, and hold all that differs between kinds of resizing.
 extern const bz_op bz_op_resize;
+// x[B,H,W,C], rows[B,P], columns[B,P], frame[4] -> [B,P,C]: bilinear samples. The frame is a
+// constant: the scale and the shift that make pixels of the rows, then of the columns. pad_mode
+// (CONSTANT, which is zeros, or EDGE).
+extern const bz_op bz_op_sample;
 
 // x[A,N,C] -> [A,C]. combine; ARGMAX and ARGMIN give I64.
 extern const bz_op bz_op_reduce;

@@ -2,6 +2,8 @@
 // ever stored, where FP16 would be too coarse for it.
 #include "graph/ops/sampler.h"
 
+#include "base/bilinear.cuh"
+
 static int call(bz_expr *e, bz_scalar function, int a, int b) {
     return bz_expr_call(e, function, a, b, 0);
 }
@@ -71,12 +73,46 @@ static bz_view for_each_channel(bz_graph *g, bz_view x, brazen_shape points, int
     return bz_broadcast(g, x, BZ_SHAPE(points.dims[0], count, channels));
 }
 
+static bool suits_core_op(const bz_graph *g, const bz_sampler *sampler) {
+    return sampler->rank == 2 && sampler->interpolation == BZ_SAMPLE_LINEAR &&
+           sampler->outside != BZ_OUTSIDE_REFLECTION && !sampler->image.value &&
+           bz_max(sampler->axes[0].size, sampler->axes[1].size) <= BZ_LONGEST_SAMPLED_SIDE &&
+           !g->is_for_export && !g->in_double;
+}
+
+static bz_view sample_bilinearly(bz_graph *g, bz_view x, const bz_sampler *sampler,
+                                 brazen_shape points) {
+    const bz_sampled_axis *axes = sampler->axes;
+    void *data;
+    bz_view in[4];
+    in[0] =
+        bz_reshape(g, x, BZ_SHAPE(x.shape.dims[0], axes[0].size, axes[1].size, x.shape.dims[2]));
+    in[3] = bz_new_constant(g, BRAZEN_F32, BZ_SHAPE(4), &data);
+    for (int i = 0; data && i < 2; i++) {
+        bz_view given = axes[i].step;
+        double scale, start;
+        if (!bz_is_uniform(axes[i].scale, &scale) || !bz_is_uniform(axes[i].start, &start)) {
+            given = bz_scale_and_shift(g, given, axes[i].scale, axes[i].start);
+            scale = 1;
+            start = 0;
+        }
+        bz_store_float(BRAZEN_F32, data, 2 * i, scale);
+        bz_store_float(BRAZEN_F32, data, 2 * i + 1, start);
+        in[1 + i] = bz_reshape(g, bz_broadcast(g, given, points),
+                               BZ_SHAPE(points.dims[0], bz_axis_step(points, 0)));
+    }
+    const bz_op_params params = {
+        .pad_mode = sampler->outside == BZ_OUTSIDE_BORDER ? BZ_PAD_EDGE : BZ_PAD_CONSTANT};
+    return data ? bz_emit(g, &bz_op_sample, &params, in, BZ_COUNT(in)) : (bz_view){0};
+}
+
 bz_view bz_sample(bz_lowering *op, bz_view x, const bz_sampler *sampler, brazen_shape points) {
     static const int widths[] = {
         [BZ_SAMPLE_LINEAR] = 2, [BZ_SAMPLE_NEAREST] = 1, [BZ_SAMPLE_CUBIC] = 4};
     bz_graph *g = op->graph;
     if (!bz_valid_shape(op, points)) return (bz_view){0};
     BZ_REQUIRE(op, x.shape.dims[1], "it samples an empty image");
+    if (suits_core_op(g, sampler)) return sample_bilinearly(g, x, sampler, points);
     const int width = widths[sampler->interpolation];
     tap taps[BZ_MAX_SPATIAL_RANK][4] = {0};
     int corners = 1;

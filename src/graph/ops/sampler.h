@@ -1,4 +1,5 @@
-// Interpolation at positions that are computed at run time, as one gather for each tap.
+// Interpolation at positions that are computed at run time, as one gather for each tap where
+// the core op does not do it.
 #pragma once
 
 #include "graph/ops/sliding.h"

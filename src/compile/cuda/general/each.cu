@@ -1,5 +1,6 @@
 // The kernel of ops whose results are independent. A thread computes PIECES groups of WIDTH
-// neighbours in the flat result, each as parts of PART. The op's own file, which comes first, has
+// neighbours in the order of `result_at`, each as parts of PART neighbours in the flat result. The
+// op's own file, which comes first, has
 //     struct Work {
 //         void begin(buffers, flat);                       // may read constants alone
 //         void compute(buffers, flat, Number (&to)[PART]); // `to` starts zeroed
@@ -18,7 +19,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         flat[p] = min(first + p * (uindex)THREADS, groups - 1) * WIDTH;
         fetch_constants(buffers, 0, flat[p], fetched[p]);
         UNROLL
-        for (int i = 0; i < WIDTH / PART; i++) work[p][i].begin(buffers, flat[p] + i * PART);
+        for (int i = 0; i < WIDTH / PART; i++)
+            work[p][i].begin(buffers, result_at(0, flat[p] + i * PART));
     }
     wait_for_previous_kernel();
 
@@ -29,7 +31,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         UNROLL
         for (int i = 0; i < WIDTH / PART; i++) {
             Number part[PART] = {};
-            work[p][i].compute(buffers, flat[p] + i * PART, part);
+            work[p][i].compute(buffers, result_at(0, flat[p] + i * PART), part);
             UNROLL
             for (int k = 0; k < PART; k++) result[p][i * PART + k] = part[k];
         }

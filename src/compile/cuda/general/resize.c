@@ -1,0 +1,82 @@
+// The tactic for Resize: resize.cuh for each result, or resize_strips.cu.
+#include "compile/cuda/general/each.h"
+
+static void write_resize(FILE *source, const bz_node *node, int part) {
+    bz_cuda_write_reader(source, node, 0, node->shape.dims[3], part);
+    bz_define_window(source, node);
+    BZ_DEFINE(source, {"CHANNELS", node->shape.dims[3]}, {"ROW_TAPS", node->in[1].shape.dims[1]},
+              {"COLUMN_TAPS", node->in[3].shape.dims[1]});
+}
+
+// The index in [B,H,W,C] of each element of [B*C,H,W,1].
+static bz_layout plane_by_plane(brazen_shape shape) {
+    const int64_t pixels = shape.dims[1] * shape.dims[2], channels = shape.dims[3];
+    return bz_layout_strided(3, (int64_t[]){shape.dims[0], channels, pixels},
+                             (int64_t[]){pixels * channels, 1, channels}, 0);
+}
+
+static brazen_shape as_planes(brazen_shape shape) {
+    return BZ_SHAPE(shape.dims[0] * shape.dims[3], shape.dims[1], shape.dims[2], 1);
+}
+
+// The same Resize of single channels, if the result is stored so, as a model's output is.
+static bool split_into_planes(const bz_node *node, bz_reordered *out) {
+    const bz_layout results = plane_by_plane(node->shape), x = plane_by_plane(node->in[0].shape);
+    if (bz_cuda_run_length(&node->out[0], 2) > 1 || !bz_reorder_results(node, &results, out) ||
+        !bz_layout_compose(&node->in[0].layout, &x, &out->in[0].layout))
+        return false;
+    const bz_layout *stored = &out->node.out[0].layout;
+    out->in[0].shape = as_planes(node->in[0].shape);
+    out->node.shape = as_planes(node->shape);
+    return stored->digits > 0 && stored->strides[stored->digits - 1] == 1;
+}
+
+static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most_rows,
+                         bz_candidates *candidates) {
+    enum { THREADS = 128, MOST_HELD_TAPS = 16 };
+    const int64_t *out = node->shape.dims, column_taps = node->in[3].shape.dims[1];
+    const int part = bz_width_dividing(out[3], bz_full_width(node));
+    const int most_parts = MOST_HELD_TAPS / bz_power_reaching(column_taps, 2, 4);
+    const int width =
+        bz_width_dividing(out[2] * out[3], (int)bz_min(bz_full_width(node), part * most_parts));
+    const int64_t runs = out[0] * out[2] * out[3] / width;
+    const int64_t rows = bz_min(most_rows, runs * out[1] / (768 * (int64_t)gpu->multiprocessors));
+    bz_kernel_writer kernel;
+    if (rows < 2 || !bz_begin_kernel(&kernel, candidates, node,
+                                     bz_ceil_div(runs * bz_ceil_div(out[1], rows), THREADS),
+                                     THREADS, 1, "general.resize %d strip%d", width, (int)rows))
+        return;
+    BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"WIDTH", width}, {"PART", part});
+    write_resize(kernel.source, node, part);
+    bz_cuda_write_epilogue(kernel.source, node, out[2] * out[3], width);
+    // The other kernel keeps up with memory only where it reads few pixels, in wide loads.
+    const bool is_needed = part < 4 || column_taps > 2 || (column_taps > 1 && rows >= 8);
+    bz_end_kernel(&kernel, "resize.cuh resize_strips.cu",
+                  bz_memory_estimate(node) + (is_needed ? -0.1 : 0.1));
+}
+
+static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
+    bz_reordered planes;
+    if (split_into_planes(node, &planes)) node = &planes.node;
+    const int64_t row_taps = node->in[1].shape.dims[1], column_taps = node->in[3].shape.dims[1];
+    const int part = bz_width_dividing(node->shape.dims[3], bz_full_width(node));
+    const bool is_light = row_taps * column_taps <= 4;
+    bz_each_op op = {"general.resize", "resize.cuh each.cu", part, 1,
+                     is_light ? 4 : 1, write_resize};
+    bz_offer_each(node, gpu, &op, candidates);
+    // With few channels, a thread may also take neighbouring pixels, and store them at once.
+    if (is_light && part < 4) {
+        op.most_parts = 4 / part;
+        op.most_pieces = 1;
+        bz_offer_each(node, gpu, &op, candidates);
+    }
+    if (node->shape.dims[1] <= node->in[0].shape.dims[1] || bz_max(row_taps, column_taps) > 4 ||
+        row_taps * column_taps == 0)
+        return;
+    // A strip starts by resizing rows that the one above has resized too.
+    const int64_t growth = node->shape.dims[1] / node->in[0].shape.dims[1];
+    offer_strips(node, gpu, 8 * bz_min(growth, 8), candidates);
+    offer_strips(node, gpu, 4 * bz_min(growth, 8), candidates);
+}
+
+const bz_tactic bz_general_resize = {&bz_op_resize, true, offer};

@@ -1,0 +1,29 @@
+#include "passes/tools/reduced_map.h"
+
+#include "passes/tools/draft.h"
+
+static bool is_plain_arithmetic(const bz_node *map) {
+    for (int t = 0; t < map->epilogue.count; t++) {
+        const bz_scalar function = map->epilogue.terms[t].function;
+        if (function == BZ_INDEX || function == BZ_GUARD || bz_is_quantizer(function)) return false;
+    }
+    return map->out_count == 1 && bz_holds_floats(map->out[0]) && bz_stores_unchanged(map, 0);
+}
+
+const bz_node *bz_find_reduced_map(const bz_node *node, bz_view *operands) {
+    bz_origin origin;
+    // An index jumps with the rounding of what it is found in, so that must be as stored.
+    if (node->op != &bz_op_reduce || node->params.in_double ||
+        bz_gives_index(node->params.combine) || node->in[0].value->uses != 1 ||
+        !bz_find_origin(node->in[0], &origin))
+        return NULL;
+    const bz_node *map = origin.node;
+    if (map->op != &bz_op_map || map->in_count == 0 || map->in_count > BZ_MOST_REDUCED_OPERANDS ||
+        !is_plain_arithmetic(map))
+        return NULL;
+    for (int i = 0; i < map->in_count; i++)
+        if (!bz_holds_floats(map->in[i]) ||
+            !bz_reindex(map->in[i], &origin.at, node->in[0].shape, &operands[i]))
+            return NULL;
+    return map;
+}
