@@ -15,10 +15,11 @@ typedef struct {
     bool is_mask, hides_when;
 } addend;
 
-// scale * product + addends
+// scale * gain * product + addends
 typedef struct {
     const bz_node *product;
     double scale;
+    bz_view gain; // a temperature for each head, as in cosine attention; or the null view
     addend addends[MAX_ADDENDS];
     int count;
 } scores;
@@ -34,6 +35,12 @@ static bool match_beside(const bz_site *site, double factor, int steps, addend o
     return false;
 }
 
+// Whether it is the same for all keys, so that it can scale the queries instead.
+static bool is_gain(bz_view factors, const bz_node *product) {
+    factors.shape = product->shape;
+    return bz_holds_floats(factors) && bz_repeats_along(factors, 2);
+}
+
 static bool match_scores(const bz_site *site, double factor, int steps, scores *found) {
     found->product = bz_dense_producer(site->view, &bz_op_matmul);
     found->scale = factor;
@@ -44,6 +51,13 @@ static bool match_scores(const bz_site *site, double factor, int steps, scores *
     const bz_scalar function = bz_function_of(site);
     for (int side = 0; side < 2; side++) {
         const bz_site inner = bz_argument(site, side), other = bz_argument(site, 1 - side);
+        if (function == BZ_MUL && other.view.value && bz_is_constant(other.view)) {
+            found->product = bz_dense_producer(inner.view, &bz_op_matmul);
+            if (found->product && is_gain(other.view, found->product)) {
+                found->gain = other.view;
+                return true;
+            }
+        }
         addend extra = {other.view, function == BZ_SUB ? -factor : factor};
         double fill;
         if (function == BZ_SELECT && bz_is_literal(&other, &fill) &&
@@ -87,8 +101,25 @@ static int64_t count_heads(bz_view q, int64_t queries, int64_t width) {
     return batches.sizes[batches.digits - 1];
 }
 
+// How often all addends repeat along the batch, as the masks of windows do for each image.
+static int64_t count_repeats(const scores *found, int64_t batch) {
+    int64_t repeats = batch;
+    for (int i = 0; i < found->count; i++) {
+        const bz_layout *layout = &found->addends[i].view.layout;
+        int64_t own = layout->digits && layout->strides[0] == 0 ? layout->sizes[0] : 1;
+        while (own) { // their greatest common divisor
+            const int64_t rest = repeats % own;
+            repeats = own;
+            own = rest;
+        }
+    }
+    return repeats;
+}
+
 // From the product outwards, since a mask also hides what was added before it.
-static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape shape) {
+static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape whole) {
+    const int64_t *dims = whole.dims, repeats = count_repeats(found, dims[0]);
+    const brazen_shape shape = BZ_SHAPE(repeats, dims[0] / repeats, dims[1], dims[2], dims[3]);
     bz_view sum = {0};
     for (int i = found->count - 1; i >= 0; i--) {
         const addend *extra = &found->addends[i];
@@ -106,7 +137,7 @@ static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape sh
         if (extra->factor != 1) term = bz_binary(graph, BZ_MUL, term, factor);
         sum = sum.value ? bz_binary(graph, BZ_ADD, term, sum) : term;
     }
-    return bz_broadcast(graph, sum, shape);
+    return bz_reshape(graph, bz_broadcast(graph, sum, shape), whole);
 }
 
 bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *options) {
@@ -128,10 +159,15 @@ bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *opt
     bz_op_params params = {.scale = found.scale};
     for (int i = 0; i < found.count; i++) params.bias_masks |= found.addends[i].is_mask;
     const int64_t width = found.product->in[0].shape.dims[2];
-    const bz_view q = take_scale(found.product->in[0], &params.scale);
+    bz_view q = take_scale(found.product->in[0], &params.scale);
     const bz_view k = take_scale(found.product->in[1], &params.scale);
     const bz_view v = bz_transpose(graph, mix->in[1], (int[]){0, 2, 1});
     const int64_t heads = count_heads(q, queries, width), batch = batches / heads;
+    if (found.gain.value) {
+        const bz_view gains = bz_reshape(graph, found.gain, found.product->shape);
+        q = bz_binary(graph, BZ_MUL, bz_reshape(graph, q, found.product->in[0].shape),
+                      bz_slice(graph, gains, 2, 0, 1, 1));
+    }
     bz_view in[4] = {bz_reshape(graph, q, BZ_SHAPE(batch, heads, queries, width)),
                      bz_reshape(graph, k, BZ_SHAPE(batch, heads, keys, width)),
                      bz_reshape(graph, v, BZ_SHAPE(batch, heads, keys, mix->shape.dims[2]))};

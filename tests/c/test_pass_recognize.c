@@ -152,6 +152,23 @@ TEST(a_score_replaced_by_a_small_number_is_not_a_mask) {
                 "MatMul select", "Softmax", "MatMul");
 }
 
+TEST(a_temperature_for_each_head_scales_the_queries) {
+    EXPECT_PLAN(for_cpu, QKV KT "t = positive f32[3,1,1]\n s = Mul(MatMul(q, kt), t)\n" ATTEND,
+                "Map mul", "Attention", "Map");
+    EXPECT_PLAN(for_cpu, QKV KT "t = positive f32[7]\n s = Mul(MatMul(q, kt), t)\n" ATTEND,
+                "MatMul mul", "Softmax", "MatMul");
+}
+
+TEST(the_masks_of_windows_are_stored_for_one_image) {
+    EXPECT_PLAN(for_cpu,
+                "x = input f32[6,5,2,8]\n q = Transpose(x, perm=[0,2,1,3])\n"
+                "k = input f32[6,2,5,8]\n v = input f32[6,2,5,8]\n" KT
+                "bias = random f32[2,5,5]\n mask = random f32[2,1,5,5]\n"
+                "biased = Reshape(Add(MatMul(q, kt), bias), [3,2,2,5,5])\n"
+                "s = Reshape(Add(biased, mask), [6,2,5,5])\n" ATTEND,
+                "Attention {0+3*0,100*1}");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_spelled_layer_norm_is_one_node),
@@ -172,6 +189,8 @@ int main(void) {
         cmocka_unit_test(probabilities_that_are_an_output_stay_stored),
         cmocka_unit_test(a_softmax_over_queries_is_not_attention),
         cmocka_unit_test(a_score_replaced_by_a_small_number_is_not_a_mask),
+        cmocka_unit_test(a_temperature_for_each_head_scales_the_queries),
+        cmocka_unit_test(the_masks_of_windows_are_stored_for_one_image),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

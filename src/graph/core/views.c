@@ -140,6 +140,11 @@ bz_arrangement bz_arrange(bz_view view, unsigned chosen, bool last) {
     const int rank = view.shape.rank;
     int order[BRAZEN_MAX_RANK], split = rank, placed = 0;
     bz_memory_order(view, order);
+    // Rows that were cut up, as into windows, are read next in the order that they were given.
+    int64_t strides[BRAZEN_MAX_RANK];
+    if (last && rank > 0 && chosen == 1U << (rank - 1) &&
+        !bz_layout_strides(&view.layout, view.shape, strides))
+        for (int i = 0; i < rank; i++) order[i] = i;
     // A chosen axis of size 1 has no place in memory, so it decides only when all of them are.
     for (int i = 0, longest = 0; !last && i < rank; i++) {
         const int is_long = view.shape.dims[order[i]] != 1;
