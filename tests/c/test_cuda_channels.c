@@ -39,11 +39,19 @@ TEST(a_spare_channel_that_would_not_be_finite_is_copied_instead) {
     expect_pads("y = Conv(Softmax(h, axis=1), last)", 1);
 }
 
+TEST(other_makers_store_beside_zeros) {
+    expect_pads(
+        "u = random f32[21,13,1,1]\n v = random f32[8,21,1,1]\n"
+        "s = Softmax(Conv(Relu(h), u), axis=1)\n y = Mul(Conv(s, v), Tanh(Conv(s, Abs(v))))",
+        0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spare_channels_pass_through_nodes_that_keep_channels_apart),
         cmocka_unit_test(other_readers_see_only_the_true_channels),
         cmocka_unit_test(a_spare_channel_that_would_not_be_finite_is_copied_instead),
+        cmocka_unit_test(other_makers_store_beside_zeros),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

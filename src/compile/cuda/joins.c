@@ -1,6 +1,6 @@
 #include "compile/cuda/joins.h"
 
-#include "compile/cuda/codegen.h"
+#include "compile/cuda/candidate.h"
 #include "compile/cuda/hopper/warpgroups.h"
 
 static bool can_map(bz_view view) {
@@ -9,10 +9,19 @@ static bool can_map(bz_view view) {
                                 : bz_hopper_can_map(view, view.shape.dims[view.shape.rank - 1]);
 }
 
+// The neighbours that the step should still move in one access. Half of 16 bytes is no worse than
+// a copy, and most kernels take no more than divides a row anyway.
+static int wanted_run(const bz_node *step, const bz_view *view) {
+    const bool is_flat = step->op == &bz_op_map || step->op == &bz_op_concat;
+    const int64_t row =
+        is_flat || view->shape.rank == 0 ? 4 : view->shape.dims[view->shape.rank - 1];
+    return bz_cuda_run_length(view, bz_width_dividing(row, step->op->factors ? 8 : 4));
+}
+
 // The step must keep its wide accesses and its tensor maps.
 static bool can_follow(const bz_node *step, int buffer, bz_view moved) {
     const bz_view *old = bz_buffer_view(step, buffer);
-    return bz_cuda_run_length(&moved, 8) >= bz_cuda_run_length(old, 8) &&
+    return bz_cuda_run_length(&moved, 8) >= wanted_run(step, old) &&
            (buffer >= step->op->factors || !can_map(*old) || can_map(moved));
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     double spare;
     bool is_wanted;
     bz_value *old, *wide;
+    int64_t joined_channels; // where `wide` is a Concat of it and zeros, and `old` is NULL
 } value_facts;
 
 static bool is_in_rows(bz_view view, int64_t channels) {
@@ -78,9 +79,13 @@ static void study_node(const bz_graph *graph, const bz_node *node, value_facts *
             (value_facts){channels, terms[node->epilogue.outputs[i]].number};
 }
 
-static bool wants_wide_input(const value_facts *facts, const bz_node *node) {
+static bool wants_pieces(const bz_node *node) {
     return mixes_channels(node) && bz_suits_tensor_cores(node) && !node->params.normalize_input &&
-           can_widen(facts, node->in[0], bz_channels(node->in[0].shape));
+           bz_channels(node->in[0].shape) % MULTIPLE != 0;
+}
+
+static bool wants_wide_input(const value_facts *facts, const bz_node *node) {
+    return wants_pieces(node) && can_widen(facts, node->in[0], bz_channels(node->in[0].shape));
 }
 
 static bool is_wanted(const value_facts *facts, const bz_node *node) {
@@ -89,10 +94,10 @@ static bool is_wanted(const value_facts *facts, const bz_node *node) {
     return wanted;
 }
 
-static bz_view add_zeros(bz_graph *graph, bz_view constant, int axis) {
-    brazen_shape shape = constant.shape;
+static bz_view add_zeros(bz_graph *graph, bz_view x, int axis) {
+    brazen_shape shape = x.shape;
     shape.dims[axis] = bz_round_up(shape.dims[axis], MULTIPLE) - shape.dims[axis];
-    const bz_view parts[] = {constant, bz_broadcast(graph, bz_float_constant(graph, 0), shape)};
+    const bz_view parts[] = {x, bz_broadcast(graph, bz_float_constant(graph, 0), shape)};
     return bz_concat(graph, parts, 2, axis);
 }
 
@@ -142,6 +147,28 @@ static void widen_result(bz_graph *graph, value_facts *facts, bz_node *node) {
     }
 }
 
+// Whatever else makes the input can store it beside zeros, since a Concat needs no copy. A few
+// channels are left to be padded as a stem's are.
+static void join_zeros(bz_graph *graph, value_facts *facts, bz_node *node) {
+    const bz_view x = node->in[0];
+    const int64_t channels = bz_channels(x.shape), rows = x.value->elements / channels;
+    value_facts *own = &facts[x.value->id];
+    if (own->is_wanted || !x.value->producer || bz_is_output(graph, x.value) ||
+        channels < 2 * MULTIPLE || bz_elements(x.shape) != x.value->elements ||
+        !is_in_rows(x, channels) || (own->wide && own->joined_channels != channels))
+        return;
+    if (!own->wide) {
+        graph->cursor = node;
+        const bz_view all = {x.value, BZ_SHAPE(rows, channels), bz_layout_dense(rows * channels)};
+        own->wide = add_zeros(graph, all, 1).value;
+        graph->cursor = NULL;
+        if (!own->wide) return;
+        own->wide->dtype = x.value->dtype;
+        own->joined_channels = channels;
+    }
+    widen_input(graph, facts, node);
+}
+
 void bz_widen_channels(bz_graph *graph) {
     const int count = graph->value_count;
     value_facts *facts = BZ_NEW(&graph->arena, value_facts, count + 1);
@@ -159,10 +186,11 @@ void bz_widen_channels(bz_graph *graph) {
     }
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         if (wants_wide_input(facts, node)) widen_input(graph, facts, node);
+        else if (wants_pieces(node)) join_zeros(graph, facts, node);
         if (is_wanted(facts, node)) widen_result(graph, facts, node);
     }
     for (const value_facts *own = facts; own < facts + count; own++)
-        if (own->wide)
+        if (own->old)
             bz_replace_value(graph, own->old,
                              (bz_view){own->wide, BZ_SHAPE(own->old->elements),
                                        without_spares(own->old->elements, own->channels)});
