@@ -116,13 +116,16 @@ static int64_t count_repeats(const scores *found, int64_t batch) {
     return repeats;
 }
 
-// From the product outwards, since a mask also hides what was added before it.
+// From the product outwards, since a mask also hides what was added before it. Without one,
+// inwards: the outer addends are mostly alike, and sum to no more than one of them.
 static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape whole) {
     const int64_t *dims = whole.dims, repeats = count_repeats(found, dims[0]);
     const brazen_shape shape = BZ_SHAPE(repeats, dims[0] / repeats, dims[1], dims[2], dims[3]);
     bz_view sum = {0};
-    for (int i = found->count - 1; i >= 0; i--) {
-        const addend *extra = &found->addends[i];
+    bool has_mask = false;
+    for (int i = 0; i < found->count; i++) has_mask |= found->addends[i].is_mask;
+    for (int i = 0; i < found->count; i++) {
+        const addend *extra = &found->addends[has_mask ? found->count - 1 - i : i];
         const bz_view factor = bz_float_constant(graph, extra->factor);
         bz_view term = bz_reshape(graph, extra->view, shape);
         // Axes that only repeat are left out, so that the sum stays small.
