@@ -179,7 +179,7 @@ def test_training_mode_is_refused(layer):
 
 
 def test_a_module_that_traces_as_something_else_fails_the_check():
-    module = Calling(lambda x: x + 1 if torch.compiler.is_exporting() else x)
+    module = Calling(lambda x: x + 1 if torch.compiler.is_compiling() else x)
     with pytest.raises(brazen.MismatchError, match="FAILED"):
         brazen.compile(module, torch.randn(4))
 

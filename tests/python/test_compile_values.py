@@ -9,6 +9,8 @@ import torch.nn.functional as F
 import torchvision
 from torch import nn, tensor
 
+TRACES_COUNTED_SLICES = torch.__version__ >= "2.11"
+
 
 class Calling(nn.Module):
     def __init__(self, function):
@@ -115,7 +117,8 @@ def test_sizes_may_depend_on_the_data(device):
         kept = torchvision.ops.nms(boxes, scores, 0.3)
         likely = scores > 0.5
         best = torchvision.ops.nms(boxes[likely], scores[likely], 0.3)
-        return kept, boxes[kept[:3]] * 2, boxes[likely][best], boxes[boxes > 9], likely.nonzero()
+        first = kept[:3] if TRACES_COUNTED_SLICES else kept
+        return kept, boxes[first] * 2, boxes[likely][best], boxes[boxes > 9], likely.nonzero()
 
     torch.manual_seed(0)
     boxes, scores = torch.rand(12, 4).cumsum(1) * 4, torch.rand(12)

@@ -205,7 +205,10 @@ def test_an_unknown_op_runs_in_pytorch_between_two_engines(device, engines, capl
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
-def test_boxes_are_chosen_in_pytorch(fullgraph, caplog):
+def test_boxes_are_chosen_in_pytorch(fullgraph, caplog, monkeypatch):
+    # In PyTorch 2.6, `fullgraph` does not imply this.
+    monkeypatch.setattr("torch._dynamo.config.capture_dynamic_output_shape_ops", fullgraph)
+
     def choose(x):
         boxes = x.abs().cumsum(1)
         return boxes[torchvision.ops.nms(boxes, boxes[:, 0], 0.5)] + 1

@@ -52,7 +52,9 @@ def test_it_is_small_and_has_the_headers_and_the_licences():
     names = zipfile.ZipFile(WHEELS[-1]).namelist()
     assert WHEELS[-1].stat().st_size < 60e6
     assert {"brazen/include/brazen/runtime.h", "brazen/lib/libbrazen-runtime.so.0"} <= {*names}
-    assert any("/licenses/bundled/libvips/" in name for name in names)
+    licences = {name.partition("/licenses/bundled/")[2] for name in names}
+    inside_vips = {"cgif", "libimagequant", "libultrahdr", "librsvg/THIRDPARTY.yml"}
+    assert inside_vips | {"libvips/LICENSE"} <= licences
 
 
 def test_it_takes_no_library_from_the_machine_that_another_may_lack(site):

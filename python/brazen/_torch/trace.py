@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
+from .decompositions import DECOMPOSITIONS
 from .fake_quantizers import frozen_quantizers
 from .ops import LOWERINGS
 from .signature import copies
@@ -144,7 +145,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     with _tracing():
         functional: ExportedProgram = program.run_decompositions(
-            {op: rule for op, rule in table.items() if str(op) not in LOWERINGS}
+            {op: rule for op, rule in table.items() if str(op) not in LOWERINGS} | DECOMPOSITIONS
         )
     return functional
 
