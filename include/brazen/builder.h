@@ -63,9 +63,9 @@ typedef struct {
     const char *device;         // what to tune on and build for; as in brazen_context_options
     const char *const *targets; // instead: "cpu" or "sm_NN", which need not be present
     int target_count;
-    // "fp32", "fp16", "bf16", or "model" for that of its weights. The default is fp16 on a GPU, and
-    // fp32 on a CPU. "int8" and "fp8" need samples (docs/eight-bits.md); what they leave in floats
-    // has the default type, or the one after a plus, as in "fp8+bf16".
+    // "fp32", "tf32", "fp16", "bf16", or "model" for that of its weights. The default is fp16 on a
+    // GPU, and fp32 on a CPU. "int8" and "fp8" need samples (docs/eight-bits.md); what they leave
+    // in floats has the default type, or the one after a plus, as in "fp8+bf16".
     const char *precision;
     const char *io_type;         // "fp16" makes floating-point inputs and outputs FP16
     const brazen_shapes *shapes; // one plan each; default: the model's own

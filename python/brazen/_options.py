@@ -14,7 +14,7 @@ class BuildOptions(TypedDict, total=False):
     """These mean what the command's options of the same names do."""
 
     device: Any  # "auto", "cpu", "cuda", "cuda:N" or a torch.device
-    precision: Literal["fp32", "fp16", "bf16"] | None
+    precision: Literal["fp32", "tf32", "fp16", "bf16"] | None
     io_type: Literal["fp16"] | None
     targets: Sequence[str]
     shapes: Shapes | Sequence[Shapes]  # one plan each

@@ -20,7 +20,7 @@ __all__ = [
     "save_engine",
 ]
 
-_FLAGS = {"fp16": "FP16", "bf16": "BF16", "int8": "INT8", "fp8": "FP8"}
+_FLAGS = {"tf32": "TF32", "fp16": "FP16", "bf16": "BF16", "int8": "INT8", "fp8": "FP8"}
 # These steer TensorRT's search or its packaging, and cannot change what Brazen computes.
 _WITHOUT_EFFECT = (
     *("precision_constraints", "load_timing_cache", "algorithm_selector", "sparse_weights"),
@@ -73,7 +73,8 @@ class CreateConfig:
         profiles: Sequence[Profile] | None = None,
         **others: Any,
     ) -> None:
-        asked = {name for name, value in {"fp16": fp16, "int8": int8, **others}.items() if value}
+        given = {"tf32": tf32, "fp16": fp16, "int8": int8, **others}
+        asked = {name for name, value in given.items() if value}
         if refused := sorted(asked - {*_FLAGS, *_WITHOUT_EFFECT}):
             raise UnsupportedError(
                 f"CreateConfig has no {refused[0]} in Brazen; it takes fp16, bf16 and profiles"

@@ -234,7 +234,7 @@ static brazen_status run_job(job *j, const char *path, const brazen_export_optio
     j->request.precision = j->settings.precision  ? j->settings.precision
                            : j->request.is_coreml ? BRAZEN_F16
                                                   : BRAZEN_F32;
-    if (j->request.precision == BRAZEN_BF16)
+    if (j->request.precision == BRAZEN_BF16 || j->settings.rounds_to_tf32)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "an export's `precision` is fp32 or fp16");
     if (!j->settings.no_check && (j->request.precision == BRAZEN_F16 || j->request.quantizes)) {
         BZ_TRY(write_model(j, NULL, err)); // a refusal should not wait for the checks

@@ -27,6 +27,7 @@ static brazen_status write_plan(plan_search *m, bz_planner *planner, brazen_engi
     if (m->request.in_fp32) {
         planner->settings.precision = BRAZEN_F32;
         planner->settings.levels = 0;
+        planner->settings.rounds_to_tf32 = false;
     }
     BZ_TRY(bz_inherit_calibration(planner->source, &planner->settings, planner->calibration, err));
     const bz_target *own = &m->device->target;

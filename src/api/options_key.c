@@ -17,8 +17,7 @@ static brazen_status hash_settings(const brazen_build_options *options, const bz
     bz_settings settings = {0};
     BZ_TRY(bz_apply_options(&settings, options, err));
     // Nothing is checked in an FP32 engine, so one serves every recipe.
-    const bool is_fp32 =
-        bz_precision_on(&settings, &device->target) == BRAZEN_F32 && !settings.levels;
+    const bool is_fp32 = bz_is_plain_fp32(&settings, &device->target);
     if (is_fp32 && !options->target_count && !bz_asks_for_own_precision(options))
         settings.recipe = NULL;
     json_t *json = bz_settings_json(&settings);

@@ -13,6 +13,7 @@ typedef struct {
     bz_backend_options backend;
     bz_precision_table table;
     bz_probe checked; // the plan itself, where the check has compiled it
+    bool fell_back;   // to FP32, as the check could not be met
     bz_device cpu;
     bz_backend_options at_hand; // for plans that the checks run
     double milliseconds[2];     // of the 8-bit plan and the float one, where they were timed
@@ -48,7 +49,8 @@ static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err
     bz_check_options options = check_options(job);
     // With 8 bits, the user's tolerance is theirs.
     if (options.tolerance == 0 || settings->levels)
-        options.tolerance = bz_default_tolerance(job->passes.precision);
+        options.tolerance =
+            bz_default_tolerance(bz_digits_of_precision(bz_policy_name(&job->passes)));
     const bz_check_rule rule = settings->no_check ? BZ_NEVER_CHECK : planner->check_rule;
     BZ_TRY(
         bz_decide_types(&job->table, &options, rule, planner->checks, is_met, &job->checked, err));
@@ -58,11 +60,17 @@ static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err
 
 static brazen_status choose_precision(plan_job *job, brazen_error *err) {
     BZ_TRY(bz_pin_layers(&job->table, job->planner->settings.keep_fp32, err));
-    if (job->passes.precision == BRAZEN_F32 && !job->planner->settings.levels) return BRAZEN_OK;
+    const bool rounds = job->passes.precision != BRAZEN_F32 || job->passes.rounds_to_tf32;
+    if (job->planner->settings.rounds_to_tf32 && !rounds)
+        bz_note(job->backend.reporter, "%s has no TF32, so its plan is fp32",
+                job->backend.target->name);
+    if (!rounds && !job->planner->settings.levels) return BRAZEN_OK;
     bool is_met = true;
-    if (job->passes.precision != BRAZEN_F32) BZ_TRY(decide_types(job, &is_met, err));
+    if (rounds) BZ_TRY(decide_types(job, &is_met, err));
     if (is_met) return bz_use_table(&job->table, &job->passes, err);
     job->passes.precision = BRAZEN_F32;
+    job->passes.rounds_to_tf32 = false;
+    job->fell_back = true;
     return BRAZEN_OK;
 }
 
@@ -196,8 +204,7 @@ static brazen_status write_plan(plan_job *job, brazen_error *err) {
     BZ_TRY(checked ? bz_copy_plan(planner->writer, checked, checked->plans, &entry, err)
                    : bz_compile_plan(planner->writer, planner->source, &job->request, &job->backend,
                                      &entry, err));
-    const bool fell_back = job->passes.precision != job->table.precision;
-    if (fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
+    if (job->fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
         return bz_out_of_memory(err);
     if (planner->settings.levels) BZ_TRY(describe_levels(job, entry, err));
     bz_plan plan = {0};
@@ -226,6 +233,7 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
                     is_cut ? 0 : settings->io_type, &options->reporter,
                     destination->has_earlier_plan, .narrows_doubles = settings->precision != 0},
         .passes = {.precision = precision,
+                   .rounds_to_tf32 = settings->rounds_to_tf32 && bz_has_tf32(target),
                    .target = imitates_gpu(target, precision) ? &bz_common_gpu_target : target,
                    .reporter = &options->reporter,
                    .skipped = settings->skip_passes},

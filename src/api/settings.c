@@ -13,6 +13,7 @@ brazen_status bz_parse_settings(const json_t *json, bz_arena *arena, bz_settings
     *out = (bz_settings){
         .precision = bz_precision_named(json_string_value(json_object_get(json, "precision"))),
         .levels = bz_levels_named(json_string_value(json_object_get(json, "eight_bits"))),
+        .rounds_to_tf32 = json_is_true(json_object_get(json, BZ_TF32_NAME)),
         .io_type = bz_precision_named(json_string_value(json_object_get(json, "io_type"))),
         .tolerance = json_number_value(json_object_get(json, "tolerance")),
         .no_check = json_is_true(json_object_get(json, "no_check")),
@@ -44,10 +45,11 @@ static brazen_status apply_precision(bz_settings *settings, const char *words, b
     snprintf(first, sizeof first, "%.*s", (int)(plus - words), words);
     settings->levels = bz_levels_named(first);
     const char *floats = !settings->levels ? words : *plus ? plus + 1 : NULL;
-    settings->precision = bz_precision_named(floats);
+    settings->rounds_to_tf32 = strcmp(words, BZ_TF32_NAME) == 0;
+    settings->precision = settings->rounds_to_tf32 ? BRAZEN_F32 : bz_precision_named(floats);
     if (settings->precision || !floats) return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                   "unknown precision '%s': expected fp32, fp16, bf16, int8 or fp8", words);
+                   "unknown precision '%s': expected fp32, tf32, fp16, bf16, int8 or fp8", words);
 }
 
 static brazen_status apply_names(bz_names *names, const char *what, const char *const *items,
@@ -67,7 +69,7 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
                                brazen_error *err) {
     if (!bz_asks_for_own_precision(options))
         BZ_TRY(apply_precision(settings, options->precision, err));
-    else settings->levels = 0;
+    else settings->levels = 0, settings->rounds_to_tf32 = false;
     BZ_TRY(apply_type(&settings->io_type, "I/O type", options->io_type, err));
     BZ_TRY(
         apply_names(&settings->outputs, "outputs", options->outputs, options->output_count, err));
@@ -92,6 +94,7 @@ json_t *bz_settings_json(const bz_settings *settings) {
         json = bz_json_set(json, "precision", json_string(bz_precision_name(settings->precision)));
     if (settings->levels)
         json = bz_json_set(json, "eight_bits", json_string(bz_levels_name(settings->levels)));
+    if (settings->rounds_to_tf32) json = bz_json_set(json, BZ_TF32_NAME, json_true());
     if (settings->io_type)
         json = bz_json_set(json, "io_type", json_string(bz_precision_name(settings->io_type)));
     if (settings->outputs.count)
@@ -111,15 +114,20 @@ brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *targe
     return target->has_tensor_cores ? BRAZEN_F16 : BRAZEN_F32;
 }
 
+bool bz_is_plain_fp32(const bz_settings *settings, const bz_target *target) {
+    return bz_precision_on(settings, target) == BRAZEN_F32 && !settings->levels &&
+           !settings->rounds_to_tf32;
+}
+
 static bool same_text(const char *a, const char *b) { return strcmp(a ? a : "", b ? b : "") == 0; }
 
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target) {
     const brazen_dtype precision = bz_precision_on(a, target);
     if (precision != bz_precision_on(b, target) || a->levels != b->levels ||
-        a->io_type != b->io_type || !bz_same_names(a->outputs, b->outputs) ||
-        !same_text(a->skip_passes, b->skip_passes))
+        a->rounds_to_tf32 != b->rounds_to_tf32 || a->io_type != b->io_type ||
+        !bz_same_names(a->outputs, b->outputs) || !same_text(a->skip_passes, b->skip_passes))
         return false;
-    if (precision == BRAZEN_F32 && !a->levels) return true;
+    if (bz_is_plain_fp32(a, target)) return true;
     return bz_same_names(a->keep_fp32, b->keep_fp32) && a->tolerance == b->tolerance &&
            a->no_check == b->no_check && same_text(a->recipe, b->recipe);
 }

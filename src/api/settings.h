@@ -10,6 +10,7 @@
 typedef struct {
     brazen_dtype precision, io_type; // 0 for the default
     brazen_dtype levels;             // I8 or F8 where products are to be 8-bit, or 0
+    bool rounds_to_tf32;             // where `precision` is F32
     bz_names outputs, keep_fp32;
     double tolerance; // 0 for the default
     bool no_check;
@@ -30,5 +31,7 @@ brazen_status bz_apply_options(bz_settings *settings, const brazen_build_options
 json_t *bz_settings_json(const bz_settings *settings);
 
 brazen_dtype bz_precision_on(const bz_settings *settings, const bz_target *target);
+// Whether its plans for `target` are plain FP32, which needs no check.
+bool bz_is_plain_fp32(const bz_settings *settings, const bz_target *target);
 // Whether both give the same plans for `target`.
 bool bz_same_settings(const bz_settings *a, const bz_settings *b, const bz_target *target);

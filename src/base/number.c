@@ -39,6 +39,10 @@ const char *bz_precision_name(brazen_dtype precision) {
     return name ? name : bz_number_types[BRAZEN_F32].precision;
 }
 
+brazen_dtype bz_digits_of_precision(const char *name) {
+    return strcmp(name, BZ_TF32_NAME) == 0 ? BRAZEN_F16 : bz_precision_named(name);
+}
+
 typedef union {
     float number;
     uint32_t bits;

@@ -67,6 +67,10 @@ brazen_dtype bz_dtype_named(const char *name);
 brazen_dtype bz_precision_named(const char *name);
 // "fp16" and the like. A type that is no plan's precision gives "fp32".
 const char *bz_precision_name(brazen_dtype precision);
+// The name of FP32 plans whose products round their factors to FP16's digits.
+#define BZ_TF32_NAME "tf32"
+// The type whose digits a plan of that name keeps.
+brazen_dtype bz_digits_of_precision(const char *name);
 
 // Narrowing rounds to nearest even, and overflows to infinity.
 float bz_f16_to_float(uint16_t bits);

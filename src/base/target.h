@@ -44,6 +44,10 @@ bz_target bz_target_named(const char *name);
 bz_target bz_cuda_target(int sm);
 
 static inline bool bz_is_gpu(const bz_target *target) { return target->kind == BZ_CUDA; }
+// It came with BF16.
+static inline bool bz_has_tf32(const bz_target *target) {
+    return target->has_tensor_cores && !target->lacks_bf16_products;
+}
 bool bz_same_target(const bz_target *a, const bz_target *b); // by name
 // Whether the device has the instructions of code that was compiled for `target`.
 bool bz_code_runs_on(const bz_target *target, const bz_target *device);

@@ -80,9 +80,9 @@ static const option options[] = {
     {"--io-type", "fp16", TEXT, AT(build.io_type), OPENS, "make floating-point inputs and outputs FP16"},
 
     HEADING("Precision"),
-    {"--precision", "TYPE", TEXT, AT(build.precision), BUILDS, "fp32 (a CPU's default), fp16 (a GPU's), bf16, int8 or fp8"},
+    {"--precision", "TYPE", TEXT, AT(build.precision), BUILDS, "fp32 (a CPU's default), fp16 (a GPU's), tf32, bf16, int8 or fp8"},
     {"--precision", "fp32|fp16", TEXT, AT(build.precision), BZ_EXPORT, "default fp32 for ONNX, fp16 for Core ML"},
-    {"--tolerance", "X", NUMBER, AT(build.tolerance), OPENS, "the relative error allowed (fp32 1e-3, fp16 1e-2, bf16 8e-2)"},
+    {"--tolerance", "X", NUMBER, AT(build.tolerance), OPENS, "the relative error allowed (fp32 1e-3, fp16, tf32 1e-2, bf16 8e-2)"},
     {"--samples", "PATH", WORDS, AT(samples), OPENS, "photos or tensors to check on: a file or a folder"},
     {"--keep-fp32", "PATTERN", LIST, AT(keep_fp32), OPENS, "modules or values to keep in FP32; * is allowed"},
     {"--no-check", NULL, FLAG, AT(build.no_check), OPENS, "do not check FP16 or BF16 against FP32, nor repair it"},

@@ -252,7 +252,7 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
     BZ_TRY(bz_probe_context(c->context, &c->subject, err));
     const bz_plan *plan = c->subject.plan;
     if (options->tolerance == 0)
-        options->tolerance = bz_default_tolerance(bz_precision_named(plan->precision));
+        options->tolerance = bz_default_tolerance(bz_digits_of_precision(plan->precision));
     bz_settings settings;
     BZ_TRY(bz_engine_settings(engine, &c->arena, &settings, err));
     const bz_sample_sources sources = {{bz_engine_annotation(engine, "recipe"), settings.recipe},

@@ -59,7 +59,7 @@ static bz_layer_finding describe_layer(const bz_plan *plan, const bz_layer *laye
 
 static const bz_layer_finding *find_first_jump(const bz_findings *findings) {
     // A sound layer may have the error of one rounding, or in FP32 that of a long sum.
-    const int digits = bz_type_row(bz_precision_named(findings->plan->precision))->digits;
+    const int digits = bz_type_row(bz_digits_of_precision(findings->plan->precision))->digits;
     double before = fmax(ldexp(1, -digits), 1e-5);
     for (int i = 0; i < findings->layers.count; i++) {
         const double error = bz_worst_error(&findings->layers.items[i].measure);

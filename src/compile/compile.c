@@ -27,7 +27,8 @@ static double fp32_share(const bz_graph *graph) {
     double flops[2] = {0}, elements[2] = {0}; // narrow, and then wide
     for (const bz_node *node = graph->first; node; node = node->next) {
         if (node->op->flops && (bz_holds_floats(node->in[0]) || bz_multiplies_levels(node)))
-            flops[brazen_dtype_size(bz_type_of(node->in[0])) > 2] += bz_node_flops(node);
+            flops[brazen_dtype_size(bz_type_of(node->in[0])) > 2 && !node->params.rounds_factors] +=
+                bz_node_flops(node);
         for (int i = 0; i < node->out_count; i++) {
             const bz_value *value = node->out[i].value;
             if (bz_is_float(value->dtype))
@@ -59,7 +60,8 @@ brazen_status bz_compile_plan(bz_engine_writer *engine, const brazen_graph *sour
     bz_graph_destroy(graph);
     for (int i = 0; i < source->mappings.count; i++) bz_drop_pages(source->mappings.items[i]);
     BZ_TRY(status);
-    if (options->passes->widened_count && options->passes->precision != BRAZEN_F32 &&
+    if (options->passes->widened_count &&
+        (options->passes->precision != BRAZEN_F32 || options->passes->rounds_to_tf32) &&
         json_object_set_new(*plan, "fp32_share", json_real(wide_share)) != 0)
         return bz_out_of_memory(err);
     if (level_share > 0 &&

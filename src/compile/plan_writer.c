@@ -309,8 +309,8 @@ static brazen_status write_plan(bz_plan_writer *writer, bz_graph *graph,
     BZ_TRY(write_constants(writer, err));
     BZ_TRY(write_details(writer, &details, err));
     *plan = json_pack("{ss ss si so so sI si sf ss}", "target", target->name, "precision",
-                      bz_precision_name(options->passes ? options->passes->precision : BRAZEN_F32),
-                      "version", backend->plan_version, "inputs",
+                      options->passes ? bz_policy_name(options->passes) : "fp32", "version",
+                      backend->plan_version, "inputs",
                       ports_json(graph->inputs.items, graph->inputs.count), "outputs",
                       ports_json(graph->outputs.items, graph->outputs.count), "arena_bytes",
                       (json_int_t)arena_bytes, "kernels", (int)json_array_size(writer->steps),

@@ -1,6 +1,7 @@
 // Passes: rewrites of the core graph that keep its meaning. A pass is a list of small rules.
 #pragma once
 
+#include "base/number.h"
 #include "base/target.h"
 #include "graph/core/ops.h"
 
@@ -55,6 +56,7 @@ typedef struct bz_activations bz_activations;
 typedef struct {
     // The precision policy: one type for values and for products' operands, and its exceptions.
     brazen_dtype precision;
+    bool rounds_to_tf32; // with FP32: products round their factors, but for the exceptions
     const bz_widening *widened;
     int widened_count;
     const bz_product_rule *product_rules;
@@ -82,6 +84,10 @@ typedef struct {
 
 static inline const bz_target *bz_target_of(const bz_pass_options *options) {
     return options->target ? options->target : &bz_cpu_target;
+}
+
+static inline const char *bz_policy_name(const bz_pass_options *options) {
+    return options->rounds_to_tf32 ? BZ_TF32_NAME : bz_precision_name(options->precision);
 }
 
 // Whether FP32 products go to the tensor cores. A plan that keeps its weights is a reference for

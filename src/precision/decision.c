@@ -7,7 +7,7 @@
 
 static void report(const bz_check_record *found, brazen_dtype precision, int known_count,
                    const brazen_reporter *reporter) {
-    const char *name = bz_precision_name(precision);
+    const char *name = bz_checked_name(precision);
     const int count = found->widened.count;
     char was[32] = "NaN or infinity";
     if (isfinite(found->error_before))

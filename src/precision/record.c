@@ -123,7 +123,7 @@ bool bz_parse_recorded_values(const json_t *list, bz_arena *arena, bz_recorded_v
 
 bool bz_read_check_record(const json_t *manifest, brazen_dtype precision, bz_check_records *into) {
     const json_t *json =
-        json_object_get(json_object_get(manifest, "checks"), bz_precision_name(precision));
+        json_object_get(json_object_get(manifest, "checks"), bz_checked_name(precision));
     bz_check_record *record = &into->by_precision[precision];
     bz_arena *arena = &into->arena;
     if (!json || record->device) return true;
@@ -205,7 +205,7 @@ bool bz_write_check_records(const bz_check_records *records, json_t *manifest) {
     for (int precision = 0; precision < BZ_DTYPE_END; precision++) {
         const bz_check_record *record = &records->by_precision[precision];
         if (record->device)
-            checks = bz_json_set(checks, bz_precision_name((brazen_dtype)precision),
+            checks = bz_json_set(checks, bz_checked_name((brazen_dtype)precision),
                                  bz_check_record_json(record));
     }
     return json_object_set_new(manifest, "checks", checks) == 0;

@@ -46,6 +46,11 @@ bool bz_add_size_class(bz_check_record *record, bz_hash size_class, bz_arena *ar
 bool bz_has_size_class(const bz_check_record *record, bz_hash size_class);
 
 bool bz_parse_recorded_values(const json_t *list, bz_arena *arena, bz_recorded_values *out);
+// An FP32 plan is checked only if it is TF32, so that is the name of its record.
+static inline const char *bz_checked_name(brazen_dtype precision) {
+    return precision == BRAZEN_F32 ? BZ_TF32_NAME : bz_precision_name(precision);
+}
+
 // Takes the manifest's record for `precision`, unless there is one already.
 bool bz_read_check_record(const json_t *manifest, brazen_dtype precision, bz_check_records *into);
 json_t *bz_check_record_json(const bz_check_record *record);

@@ -151,7 +151,7 @@ void bz_widen_as_recorded(bz_precision_table *table, const bz_recorded_values *v
 
 void bz_widen_as_before(bz_precision_table *table) {
     const json_t *known = json_object_get(table->source->annotations, "widened");
-    const json_t *list = json_object_get(known, bz_precision_name(table->precision));
+    const json_t *list = json_object_get(known, bz_checked_name(table->precision));
     bz_recorded_values values = {0};
     table->is_out_of_memory |= !bz_parse_recorded_values(list, &table->arena, &values);
     bz_widen_as_recorded(table, &values);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 bool bz_guards_against_overflow(const bz_plan *plan) {
-    return strcmp(plan->precision, "fp32") != 0;
+    return strcmp(plan->precision, "fp32") != 0 && strcmp(plan->precision, BZ_TF32_NAME) != 0;
 }
 
 // The last source value that the step stores, or NULL.

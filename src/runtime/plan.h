@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
     bz_target target;
-    const char *precision; // "fp32", "fp16", "bf16", "int8" or "fp8"
+    const char *precision; // "fp32", "tf32", "fp16", "bf16", "int8" or "fp8"
     int version;           // of the back end's step bodies
     // An input with `data` decides shapes: the plan holds only for that value.
     const brazen_tensor *inputs, *outputs;

@@ -85,7 +85,7 @@ def test_bash_completion(line, expected):
         ("build MODEL --precison fp16", "did you mean '--precision'"),
         ("build MODEL --iterations 3", "`brazen build` has no option '--iterations'"),
         ("build MODEL --precision", "--precision needs a value"),
-        ("build MODEL --size 8 --precision int4", "expected fp32, fp16, bf16, int8 or fp8"),
+        ("build MODEL --size 8 --precision int4", "expected fp32, tf32, fp16, bf16, int8 or fp8"),
         ("build MODEL --size 8 --precision int8", "give --samples"),
         ("build MODEL --size 8 --device tpu", "expected auto, cpu, cuda"),
         ("build MODEL --size 8 --target sm_70", "sm_75 or later"),

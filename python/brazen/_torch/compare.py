@@ -19,7 +19,8 @@ from .module import CompiledModule
 from .report import Report
 from .signature import as_arguments, copies, leaves, named_outputs, tensors_among
 
-_PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
+# The types whose digits they keep.
+_PRECISIONS = {"tf32": torch.float16, "fp16": torch.float16, "bf16": torch.bfloat16}
 _CHOICES = ("topk", "sort", "argsort", "argmax", "argmin", "max", "min")
 
 

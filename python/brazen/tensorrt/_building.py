@@ -237,6 +237,7 @@ class IBuilderConfig(Interface):
 
     def __init__(self) -> None:
         self._flags = 1 << BuilderFlag.TF32  # which allows TF32, and does not ask for it
+        self._asks_for_tf32 = False
         self._profiles: list[IOptimizationProfile] = []
         self._pool_limits: dict[MemoryPoolType, int] = {}
         self._timing_cache, self._tactic_sources = ITimingCache(b""), 0
@@ -254,6 +255,7 @@ class IBuilderConfig(Interface):
 
     def set_flag(self, flag: BuilderFlag) -> None:
         self.flags |= 1 << flag
+        self._asks_for_tf32 |= flag == BuilderFlag.TF32
 
     def clear_flag(self, flag: BuilderFlag) -> None:
         self.flags &= ~(1 << flag)
@@ -304,15 +306,19 @@ class IBuilderConfig(Interface):
 
     def _precision(self, network: INetworkDefinition) -> str:
         asked = [flag for flag in (BuilderFlag.FP16, BuilderFlag.BF16) if self.get_flag(flag)]
-        if asked and network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+        is_typed = network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        if asked and is_typed:
             raise InputError(f"a strongly typed network has its own precision; clear {asked[0]}")
-        return asked[0].name.lower() if asked else "model"
+        if asked:
+            return asked[0].name.lower()
+        wants_tf32 = self._asks_for_tf32 and self.get_flag(BuilderFlag.TF32) and not is_typed
+        return "tf32" if wants_tf32 else "model"
 
 
 class Builder(Interface):
     logger: ILogger
     platform_has_fast_fp16 = True
-    platform_has_tf32 = False
+    platform_has_tf32 = True
     num_DLA_cores = 0
     max_threads = 1
     # The settings of build_cuda_engine. An ONNX file's batch is an axis of its inputs.

@@ -19,6 +19,7 @@ static const flag flags[] = {
     {"loadEngine", "FILE", AT(load_engine), "run a Brazen engine"},
     {"fp16", NULL, AT(fp16), "FP16, checked against FP32 and repaired"},
     {"bf16", NULL, AT(bf16), "BF16, likewise"},
+    {"tf32", NULL, AT(tf32), "FP32 with TF32 products, likewise"},
     {"best", NULL, AT(best), "the same as --fp16"},
     {"inputIOFormats", "fp16:chw", AT(input_formats), "the type of all inputs"},
     {"outputIOFormats", "fp16:chw", AT(output_formats), "the type of all outputs; it must be the same"},
@@ -55,7 +56,7 @@ static const struct {
     bool is_refused;
     const char *names, *reason;
 } others[] = {
-    {false, "noTF32 ", "Brazen's FP32 is never TF32"},
+    {false, "noTF32 ", "Brazen uses TF32 only with --tf32"},
     {false, "stronglyTyped ", "without --fp16 or --bf16, the model keeps its own precision"},
     {false, "useCudaGraph noCudaGraph ", "a GPU always runs a plan as one CUDA graph"},
     {false, "includeDataTransfers ", "transfers are timed unless --noDataTransfers is given"},

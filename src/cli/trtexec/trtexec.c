@@ -165,7 +165,10 @@ static brazen_status build(job *j, brazen_error *err) {
     static const brazen_shapes batch_of_one = {.batch = 1};
     const bz_trtexec_flags *flags = &j->flags;
     brazen_build_options *options = &j->cli->build;
-    options->precision = flags->fp16 || flags->best ? "fp16" : flags->bf16 ? "bf16" : "model";
+    options->precision = flags->fp16 || flags->best ? "fp16"
+                         : flags->bf16              ? "bf16"
+                         : flags->tf32              ? "tf32"
+                                                    : "model";
     if (flags->best) bz_log('I', "--best means --fp16: Brazen does not compute in INT8");
     BZ_TRY(choose_io_type(j, err));
     BZ_TRY(pin_layers(j, "layerPrecisions", flags->layer_precisions, err));

@@ -3,6 +3,7 @@
 #include "compile/backend.h"
 
 #include "base/json.h"
+#include "compile/cpu/emulate_tf32.h"
 #include "compile/cuda/steps.h"
 #include "compile/cuda/tactic.h"
 #include "compile/joins.h"
@@ -178,6 +179,7 @@ static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
     if (options->emulated) BZ_TRY(bz_cuda_prepare(graph, options->emulated, err));
+    bz_emulate_tf32(graph);
     for (bz_node *node = graph->first; node; node = node->next)
         if (bz_has_weights(node)) narrow_weights(graph, node);
     BZ_TRY(bz_graph_status(graph, err));

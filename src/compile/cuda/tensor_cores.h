@@ -14,6 +14,7 @@ static inline bool bz_multiplies_tf32(const bz_node *node) {
 // PTX's name for the type that a product multiplies in, or NULL if it keeps off the tensor cores.
 const char *bz_mma_type(const bz_node *node);
 static inline bool bz_gpu_multiplies(const bz_target *gpu, const bz_node *node) {
+    if (node->in[0].value->dtype == BRAZEN_F8) return gpu->has_fp8;
     return node->in[0].value->dtype != BRAZEN_BF16 || !gpu->lacks_bf16_products;
 }
 static inline int bz_piece_elements(brazen_dtype dtype) {

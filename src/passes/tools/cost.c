@@ -18,7 +18,7 @@ static const machine cpu = {1, 200e3, 40e3, 10e3, 16};
 static const machine *machine_of(const bz_pass_options *options) {
     if (!bz_target_of(options)->has_tensor_cores) return &cpu;
     if (bz_is_narrow_float(options->precision)) return &tensor_cores;
-    return bz_splits_fp32(options) ? &split_fp32 : &gpu_fp32;
+    return bz_splits_fp32(options) || options->rounds_to_tf32 ? &split_fp32 : &gpu_fp32;
 }
 
 // Planning for a larger size is the same as making smaller all costs that do not grow with it.
