@@ -30,7 +30,8 @@ brazen_status bz_place_joins(bz_graph *graph, bz_kernel_steps *steps, bz_placeme
     bz_node **nodes = BZ_NEW(&graph->arena, bz_node *, steps->count);
     if (!nodes) return bz_out_of_memory(err);
     for (int s = 0; s < steps->count; s++) nodes[s] = &steps->items[s].node;
-    BZ_TRY(bz_join_in_place(graph, nodes, steps->count, (bz_join_rules){can_follow}, out, err));
+    BZ_TRY(bz_join_in_place(graph, nodes, steps->count,
+                            (bz_join_rules){can_follow, .places_padded = true}, out, err));
     int kept = 0;
     for (int s = 0; s < steps->count; s++)
         if (steps->items[s].node.op) steps->items[kept++] = steps->items[s];

@@ -20,8 +20,8 @@ static json_t *map_json(int operand, const bz_tensor_map *recipe) {
     map = bz_json_set(map, "box", list_of(recipe->box, recipe->rank));
     map = bz_json_set(map, "steps", list_of(recipe->steps, recipe->rank));
     if (!recipe->im2col) return map;
-    map = bz_json_set(map, "lower", list_of(recipe->lower_corner, 2));
-    return bz_json_set(map, "upper", list_of(recipe->upper_corner, 2));
+    map = bz_json_set(map, "lower", list_of(recipe->lower_corner, recipe->rank - 2));
+    return bz_json_set(map, "upper", list_of(recipe->upper_corner, recipe->rank - 2));
 }
 
 json_t *bz_launch_json(const bz_candidate *c) {

@@ -56,8 +56,8 @@ static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int 
            read_numbers(strides, rank, 0, INT64_MAX, recipe->strides) &&
            read_small_numbers(box, rank, recipe->box) &&
            read_small_numbers(steps, rank, recipe->steps) &&
-           (!lower || (read_small_numbers(lower, 2, recipe->lower_corner) &&
-                       read_small_numbers(upper, 2, recipe->upper_corner)));
+           (!lower || (read_small_numbers(lower, rank - 2, recipe->lower_corner) &&
+                       read_small_numbers(upper, rank - 2, recipe->upper_corner)));
 }
 
 static bool read_memory_needs(const json_t *body, bz_cuda_step *step, size_t *most_exchanged) {

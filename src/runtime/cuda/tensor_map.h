@@ -16,5 +16,5 @@ typedef struct {
     int box[5];         // a tile; for im2col, box[0] channels by box[1] pixels
     int steps[5];       // the distance between a tile's elements; 0 means 1
     bool im2col;
-    int lower_corner[2], upper_corner[2]; // im2col alone: width, then height
+    int lower_corner[3], upper_corner[3]; // im2col alone: for all axes but the first and the last
 } bz_tensor_map;
