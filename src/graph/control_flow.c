@@ -352,13 +352,20 @@ static void lower_loop(bz_specializer *s, bz_lowering *op) {
     const bz_lowered_value truth = fixed_value(bz_filled(g, BRAZEN_BOOL, (brazen_shape){0}, 1));
     const bool has_condition = op->node->in[1];
     bz_lowered_value goes_on = has_condition ? input_of(s, op, 1) : truth;
+    bool may_end_by_data = false;
     bind(&l, 1, truth);
     for (int64_t trip = 0; trip < most && !bz_failed(op); trip++) {
         const bz_view number = bz_int_constant(g, trip);
         bz_view condition = bz_cast(g, one_number(op, goes_on, "condition"), BRAZEN_BOOL);
-        if (limit.value && !is_false(condition))
-            condition = both(g, condition, bz_binary(g, BZ_LESS, number, limit));
-        running = still_running(op, running, condition, most - trip);
+        // The number of trips alone decides each trip by itself, so that none waits for another.
+        const bool is_open = bz_is_constant(condition) && !is_false(condition);
+        may_end_by_data |= !bz_is_constant(condition);
+        if (limit.value && !is_false(condition)) {
+            const bz_view is_within = bz_binary(g, BZ_LESS, number, limit);
+            condition = is_open ? is_within : both(g, condition, is_within);
+        }
+        running =
+            still_running(op, may_end_by_data ? running : (bz_view){0}, condition, most - trip);
         if (is_false(running)) break;
         bind(&l, 0, fixed_value(number));
         unroll_trip(&l, running);

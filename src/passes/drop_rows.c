@@ -91,9 +91,21 @@ static bz_view narrow_queries(bz_graph *graph, const bz_node *attention, const b
     return bz_emit(graph, attention->op, &attention->params, in, attention->main_count);
 }
 
+// The first places along the gathered axis, as where a selection's bound is cut.
+static bz_view narrow_gather(bz_graph *graph, const bz_node *gather, const bz_layout *kept) {
+    const int64_t *dims = gather->shape.dims,
+                  count = bz_layout_elements(kept) / (dims[0] * dims[2]);
+    const bz_layout first = bz_layout_strided(3, (int64_t[]){dims[0], count, dims[2]},
+                                              (int64_t[]){dims[1] * dims[2], dims[2], 1}, 0);
+    if (!count || !bz_same_layout(kept, &first)) return (bz_view){0};
+    const bz_view in[] = {gather->in[0], bz_slice(graph, gather->in[1], 1, 0, count, 1)};
+    return bz_emit(graph, &bz_op_gather, &gather->params, in, BZ_COUNT(in));
+}
+
 static bz_view narrow(bz_graph *graph, const bz_node *node, const bz_layout *kept) {
     if (node->op == &bz_op_map) return narrow_map(graph, node, kept);
     if (!bz_is_plain(node)) return (bz_view){0};
+    if (node->op == &bz_op_gather) return narrow_gather(graph, node, kept);
     if (node->op == &bz_op_attention) return narrow_queries(graph, node, kept);
     if (node->op == &bz_op_linear || node->op == &bz_op_norm || node->op == &bz_op_softmax)
         return narrow_rows(graph, node, kept);

@@ -34,6 +34,15 @@ static const bz_rule fold[] = {
 static const bz_rule trim[] = {
     {"unread-rows", NULL, bz_drop_unread_rows},
     {"concat-parts", &bz_op_concat, bz_read_concat_parts},
+    {"unread-padding", &bz_op_pad, bz_drop_unread_padding},
+    {"unread-boxes", &bz_op_nms, bz_stop_suppressing_early},
+    {"pool-gathered", &bz_op_gather, bz_gather_before_pooling},
+};
+
+// Once each chain is trimmed, since a batch serves all of its readers.
+static const bz_rule repeats[] = {
+    {"repeats", NULL, bz_batch_repeats},
+    {"concat-as-view", &bz_op_concat, bz_concat_as_view},
 };
 
 // While transposed convolutions are still narrow: merging a 1x1 into one widens its input.
@@ -108,8 +117,9 @@ static const bz_rule storage[] = {
 #define PASS(rules)                                                                                \
     { #rules, rules, BZ_COUNT(rules) }
 static const bz_pass before_precision[] = {
-    PASS(clean), PASS(recognize), PASS(rolls), PASS(fold),       PASS(trim),   PASS(transposed),
-    PASS(merge), PASS(siblings),  PASS(merge), PASS(upsampling), PASS(tables), PASS(levels)};
+    PASS(clean),      PASS(recognize),  PASS(rolls), PASS(fold),     PASS(trim),
+    PASS(repeats),    PASS(transposed), PASS(merge), PASS(siblings), PASS(merge),
+    PASS(upsampling), PASS(tables),     PASS(levels)};
 static const bz_pass after_precision[] = {PASS(prologues), PASS(epilogues), PASS(leftovers),
                                           PASS(storage)};
 

@@ -10,7 +10,7 @@ typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *o
 bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
-bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends;
+bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends, bz_batch_repeats;
 
 // The algebra of linear maps, which the cost model steers.
 bz_rewrite bz_merge_into_producer, bz_distribute_over_sum, bz_split_over_concat;
@@ -19,6 +19,7 @@ bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 
 // Work whose results nobody reads.
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
+bz_rewrite bz_stop_suppressing_early, bz_gather_before_pooling, bz_drop_unread_padding;
 
 // The 8-bit work of a quantised file, in levels/.
 bz_rewrite bz_read_levels, bz_skip_wide_levels, bz_drop_requantizing, bz_find_level_product;

@@ -1,20 +1,8 @@
 #include "passes/rules.h"
 #include "passes/tools/views.h"
 
-#include <string.h>
-
-// Equal tables come from equal arithmetic on shapes. Larger constants are weights, which differ.
-#define MAX_COMPARED_ELEMENTS 65536
 // Of one value. Comparing each of thousands with all the others would take longer than the build.
 #define MAX_COMPARED_READERS 64
-
-static bool same_operand(bz_view a, bz_view b) {
-    if (!bz_same_shape(a.shape, b.shape) || !bz_same_layout(&a.layout, &b.layout)) return false;
-    const bz_value *x = a.value, *y = b.value;
-    return x == y || (x->data && y->data && x->dtype == y->dtype && x->elements == y->elements &&
-                      x->elements <= MAX_COMPARED_ELEMENTS &&
-                      memcmp(x->data, y->data, x->elements * brazen_dtype_size(x->dtype)) == 0);
-}
 
 static bool same_epilogue(const bz_expr *a, const bz_expr *b) {
     // Adding a term that is already there returns its index.
@@ -36,7 +24,7 @@ static bool same_computation(const bz_node *a, const bz_node *b) {
         !bz_same_layout(&a->out[0].layout, &b->out[0].layout))
         return false;
     for (int i = 0; i < a->in_count; i++)
-        if (!same_operand(a->in[i], b->in[i])) return false;
+        if (!bz_same_operand(a->in[i], b->in[i])) return false;
     return bz_same_params(&a->params, &b->params) && same_epilogue(&a->epilogue, &b->epilogue);
 }
 

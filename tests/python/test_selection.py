@@ -83,6 +83,7 @@ ANY_COUNT = {
     "head": "y = Slice(r, v0, v5)",
     "tail": "y = Slice(r, v_3, count)",
     "concat": "y = Concat<axis = 0>(r, x, r)",
+    "many parts": "h = Slice(r, v2, v4) y = Concat<axis = 0>(r, h, x, h, h, r, h, r, x, h)",
     "flatten": "y = Reshape(r, v_1)",
     "regroup": "f = Reshape(r, v_1) s = Concat<axis = 0>(v_1, v2) y = Reshape(f, s)",
     "fill": "z = ConstantOfShape<value = float[1] {2}>(shape) y = Concat<axis = 1>(r, z)",
@@ -252,6 +253,52 @@ def test_compare_judges_a_detector_and_finds_a_wrong_box(device, tmp_path):
         stored[names[0]][1] += 5
 
 
+def count_steps(engine):
+    return len(engine.describe()["plans"][0]["steps"])
+
+
+def export(module, inputs, folder):
+    example, path = tuple(map(torch.from_numpy, inputs.values())), folder / "model.onnx"
+    torch.onnx.export(module, example, path, dynamo=False, opset_version=17, input_names=[*inputs])
+    return path
+
+
+class ClassByClass(torch.nn.Module):
+    """The end of SSD, with suppression in each class too."""
+
+    def forward(self, corners, class_scores):
+        found = []
+        for scores in class_scores.unbind(1):
+            kept, scores = corners[scores > 0], scores[scores > 0]
+            best = torchvision.ops.nms(kept, scores, 0.3)[:5]
+            found.append(torch.cat([kept[best], scores[best, None]], 1))
+        return torch.cat(found)
+
+
+# A plan in FP16 has a GPU's passes, and what follows a selection stays FP32.
+@pytest.mark.filterwarnings("ignore")
+def test_a_chain_for_each_class_runs_as_one(device, tmp_path):
+    cases = [{"b": boxes(60), "s": normal(60, 12) + shift} for shift in (0, -2, -9, 9)]
+    cases = [{name: np.float32(np.float16(x)) for name, x in case.items()} for case in cases]
+    engine = compare(export(ClassByClass(), cases[0], tmp_path), device, cases, precision="fp16")
+    assert count_steps(engine) < 40
+
+
+class Pyramid(torch.nn.Module):
+    def forward(self, fine, coarse, corners):
+        pool = torchvision.ops.MultiScaleRoIAlign(["0", "1"], 3, 2, canonical_scale=40)
+        return pool({"0": fine, "1": coarse}, [corners[corners[:, 0] > 8]], [(64, 64)])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pyramid_s_levels_are_pooled_in_place(device, tmp_path):
+    maps = {"f": normal(1, 8, 8, 8), "c": normal(1, 8, 4, 4)}
+    cases = [
+        maps | {"b": boxes(20, size=size) + shift} for size, shift in [(60, 0), (9, 9), (2, 0)]
+    ]
+    compare(export(Pyramid(), cases[0], tmp_path), device, cases)
+
+
 class MaskPaster(torch.nn.Module):
     """The end of Mask R-CNN."""
 
@@ -262,12 +309,12 @@ class MaskPaster(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_masks_are_resized_to_their_boxes(device, tmp_path):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_masks_are_resized_to_their_boxes(device, tmp_path, precision):
     corners = np.tile(np.clip(boxes(4), 0, 24), 8)  # as wide as a picture, which sets the bounds
     cases = [{"m": normal(4, 1, 14, 14) + shift, "c": corners} for shift in (9, 0, -9)]
-    example, path = tuple(map(torch.from_numpy, cases[0].values())), tmp_path / "masks.onnx"
-    torch.onnx.export(MaskPaster(), example, path, dynamo=False, input_names=["m", "c"])
-    engine = compare(path, device, cases)
+    cases = [{name: np.float32(np.float16(x)) for name, x in case.items()} for case in cases]
+    engine = compare(export(MaskPaster(), cases[0], tmp_path), device, cases, precision=precision)
     with pytest.raises(brazen.Error, match="assertion"):
         engine(m=cases[0]["m"], c=corners * np.float32([1, 1, 50, 50] * 8))
 

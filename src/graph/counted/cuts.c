@@ -2,6 +2,8 @@
 #include "graph/counted/counted.h"
 #include "graph/ops/table.h"
 
+#include <math.h>
+
 bz_view bz_rearranged(bz_lowering *op, bz_view x, int axis, bz_view places) {
     bz_graph *g = op->graph;
     brazen_shape shape = x.shape;
@@ -120,6 +122,86 @@ void bz_counted_split(bz_lowering *op) {
 
 // ---- Joining ----
 
+// Where each place of the result lies among the parts at their bounds, and how many are real.
+typedef struct {
+    bz_view places, total;
+} joined_places;
+
+static bz_view length_of_part(bz_lowering *op, int part, int axis) {
+    return bz_true_length(op->graph, op->in[part], &op->in_counts[part], axis);
+}
+
+// Its `places` is the null view if only the last part has padding.
+static joined_places close_gaps_in_turn(bz_lowering *op, int axis, bz_view wanted) {
+    bz_graph *g = op->graph;
+    joined_places joined = {0};
+    bool has_gaps = false;
+    for (int64_t i = 0, stored_at = 0; i < op->in_count; i++) {
+        if (has_gaps) {
+            const bz_view gap = bz_binary(g, BZ_SUB, bz_int_constant(g, stored_at), joined.total);
+            joined.places = bz_select(g, bz_binary(g, BZ_LESS, wanted, joined.total),
+                                      joined.places.value ? joined.places : wanted,
+                                      bz_binary(g, BZ_ADD, wanted, gap));
+        }
+        const bz_view length = length_of_part(op, (int)i, axis);
+        joined.total = i ? bz_binary(g, BZ_ADD, joined.total, length) : length;
+        stored_at += op->in[i].shape.dims[axis];
+        has_gaps |= op->in_counts[i].of[axis] != NULL;
+    }
+    return joined;
+}
+
+// A place moves on by the padding of all the parts that end before it. That takes a few nodes,
+// however many parts there are.
+static joined_places close_gaps_at_once(bz_lowering *op, int axis, bz_view wanted) {
+    bz_graph *g = op->graph;
+    bz_view *each = bz_scratch(op, op->in_count, sizeof *each);
+    int64_t *bounds = bz_scratch(op, op->in_count, sizeof *bounds);
+    if (!each || !bounds) return (joined_places){0};
+    for (int i = 0; i < op->in_count; i++) {
+        each[i] = bz_reshape(g, length_of_part(op, i, axis), BZ_SHAPE(1));
+        bounds[i] = op->in[i].shape.dims[axis];
+    }
+    const bz_view lengths = bz_concat(g, each, op->in_count, 0),
+                  line = bz_along_axis(g, lengths, 1, 3);
+    const bz_view ends = bz_along_axis(
+        g, bz_emit(g, &bz_op_scan, &(bz_op_params){.combine = BZ_COMBINE_SUM}, &line, 1), 0, 1);
+    const bz_view gaps = bz_binary(g, BZ_SUB, bz_int_list(g, bounds, op->in_count), lengths);
+    const bz_view has_ended = bz_binary(g, BZ_LESS_EQUAL, ends, bz_along_axis(g, wanted, 0, 2));
+    const bz_view moves =
+        bz_reduce_any(op, bz_keep_where(g, has_ended, gaps, 0), 1U << 1, BZ_COMBINE_SUM);
+    return (joined_places){bz_binary(g, BZ_ADD, wanted, bz_along_axis(g, moves, 0, 1)),
+                           bz_pick(g, ends, 0, op->in_count - 1)};
+}
+
+// The one part that is not filled with `*fill`, or -1 if there is no such pair.
+static int find_framed_part(const bz_lowering *op, double *fill) {
+    int framed = -1, fillers = 0;
+    for (int i = 0; i < op->in_count; i++) {
+        double number = 0;
+        if (!bz_is_uniform(op->in[i], &number)) framed = i;
+        else if (!fillers) *fill = number;
+        fillers += framed != i && number == *fill && signbit(number) == signbit(*fill);
+    }
+    const bool is_framed = framed >= 0 && fillers && fillers == op->in_count - 1 &&
+                           bz_holds_floats(op->in[framed]) && bz_elements(op->in[framed].shape);
+    return is_framed ? framed : -1;
+}
+
+// As when a mask is pasted into a picture of zeros. Nothing need be joined at the bounds.
+static bz_view frame_part(bz_lowering *op, int axis, int framed, double fill, bz_view wanted) {
+    bz_graph *g = op->graph;
+    bz_view places = wanted;
+    for (int i = 0; i < framed; i++)
+        places = bz_binary(g, BZ_SUB, places, length_of_part(op, i, axis));
+    const bz_view has_begun = bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, 0), places);
+    const bz_view is_inside = bz_binary(
+        g, BZ_AND, has_begun, bz_binary(g, BZ_LESS, places, length_of_part(op, framed, axis)));
+    const bz_view x = op->in[framed];
+    return bz_keep_where(g, bz_along_axis(g, is_inside, axis, x.shape.rank),
+                         bz_rearranged(op, x, axis, places), fill);
+}
+
 // The parts are joined at their bounds, and a gather then closes the gaps between them.
 void bz_counted_concat(bz_lowering *op) {
     bz_graph *g = op->graph;
@@ -141,24 +223,21 @@ void bz_counted_concat(bz_lowering *op) {
         is_counted |= op->in_counts[i].of[axis] != NULL;
     }
     if (!bz_valid_shape(op, BZ_SHAPE(bound))) return;
-    const bz_view wanted = is_counted ? bz_iota(g, bound) : (bz_view){0};
-    bz_view total = {0}, places = wanted;
-    bool has_gaps = false, closes_gaps = false;
-    for (int64_t i = 0, stored_at = 0; is_counted && i < op->in_count; i++) {
-        if (has_gaps) {
-            const bz_view gap = bz_binary(g, BZ_SUB, bz_int_constant(g, stored_at), total);
-            places = bz_select(g, bz_binary(g, BZ_LESS, wanted, total), places,
-                               bz_binary(g, BZ_ADD, wanted, gap));
-            closes_gaps = true;
-        }
-        const bz_view length = bz_true_length(g, op->in[i], &op->in_counts[i], axis);
-        total = i ? bz_binary(g, BZ_ADD, total, length) : length;
-        stored_at += op->in[i].shape.dims[axis];
-        has_gaps |= op->in_counts[i].of[axis] != NULL;
-    }
+    enum { MOST_PARTS_IN_TURN = 8, MOST_PAIRS_AT_ONCE = 1 << 24 };
+    const bool at_once =
+        op->in_count > MOST_PARTS_IN_TURN && bound <= MOST_PAIRS_AT_ONCE / op->in_count;
+    joined_places joined = {0};
+    const bz_view wanted = is_counted && bound ? bz_iota(g, bound) : (bz_view){0};
+    if (wanted.value)
+        joined = (at_once ? close_gaps_at_once : close_gaps_in_turn)(op, axis, wanted);
     if (!bz_failed(op)) op->out[0] = bz_concat(g, op->in, op->in_count, axis);
-    if (closes_gaps && !bz_failed(op)) op->out[0] = bz_rearranged(op, op->out[0], axis, places);
-    op->out_counts[0].of[axis] = bz_as_count(g, total);
+    if (joined.places.value && !bz_failed(op)) {
+        double fill = 0;
+        const int framed = find_framed_part(op, &fill);
+        op->out[0] = framed >= 0 ? frame_part(op, axis, framed, fill, wanted)
+                                 : bz_rearranged(op, op->out[0], axis, joined.places);
+    }
+    op->out_counts[0].of[axis] = bz_as_count(g, joined.total);
 }
 
 // ---- Padding ----

@@ -13,10 +13,16 @@ static void prepare_indices(bz_lowering *op, bz_view lengths) {
     if (bz_holds_floats(*indices)) bz_invalid(op, "its indices must be integers");
     if (lengths.value) {
         const bz_view given = bz_cast(g, *indices, BRAZEN_I64);
-        const bz_view place = bz_select(g, bz_with_number(g, BZ_LESS, given, 0),
-                                        bz_binary(g, BZ_ADD, given, lengths), given);
-        const bz_view not_below = bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, 0), place);
-        bz_view fits = bz_binary(g, BZ_AND, not_below, bz_binary(g, BZ_LESS, place, lengths));
+        double number;
+        const bool is_from_start = bz_is_uniform(given, &number) && number >= 0;
+        const bz_view place = is_from_start
+                                  ? given
+                                  : bz_select(g, bz_with_number(g, BZ_LESS, given, 0),
+                                              bz_binary(g, BZ_ADD, given, lengths), given);
+        bz_view fits = bz_binary(g, BZ_LESS, place, lengths);
+        if (!is_from_start)
+            fits = bz_binary(g, BZ_AND, bz_binary(g, BZ_LESS_EQUAL, bz_int_constant(g, 0), place),
+                             fits);
         fits = bz_fill_padding(g, fits, counts, ~0U, bz_number_like(g, fits, 1));
         *indices = bz_guard(g, place, fits, BZ_FAULT_BAD_INDEX);
     }

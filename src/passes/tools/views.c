@@ -182,6 +182,30 @@ void bz_inherit_modules(bz_graph *graph, bz_view view, const bz_node *absorbed) 
     if (view.value && view.value->producer) bz_cover_modules(graph, view.value->producer, absorbed);
 }
 
+// Equal tables come from equal arithmetic on shapes. Larger constants are weights, which differ.
+#define MAX_COMPARED_ELEMENTS 65536
+
+bool bz_same_operand(bz_view a, bz_view b) {
+    if (!bz_same_shape(a.shape, b.shape) || !bz_same_layout(&a.layout, &b.layout)) return false;
+    const bz_value *x = a.value, *y = b.value;
+    return x == y || (x->data && y->data && x->dtype == y->dtype && x->elements == y->elements &&
+                      x->elements <= MAX_COMPARED_ELEMENTS &&
+                      memcmp(x->data, y->data, x->elements * brazen_dtype_size(x->dtype)) == 0);
+}
+
+bool bz_is_one_step(const bz_node *node) {
+    if (node->op != &bz_op_map || node->out_count != 1) return false;
+    const bz_term *call = bz_stored_term(node);
+    const int arity = bz_scalars[call->function].arity;
+    for (int i = 0; i < bz_max(arity, 1); i++) {
+        const bz_term *leaf = arity ? bz_argument_of(node, call, i) : call;
+        const bool is_operand = leaf->function == BZ_OPERAND &&
+                                leaf->is_float == bz_holds_floats(node->in[leaf->integer]);
+        if (!is_operand && !(arity && leaf->function == BZ_LITERAL)) return false;
+    }
+    return true;
+}
+
 bool bz_same_params(const bz_op_params *a, const bz_op_params *b) {
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): differing padding only loses a match
     return memcmp(a, b, sizeof *a) == 0;

@@ -70,4 +70,16 @@ bool bz_can_redirect(const bz_graph *graph, const bz_value *value, const bz_layo
 void bz_replace_result(bz_graph *graph, const bz_node *node, bz_view result);
 // Makes the producer of `view`, if any, cover the modules of `absorbed` too.
 void bz_inherit_modules(bz_graph *graph, bz_view view, const bz_node *absorbed);
+// Whether they have one shape and layout, and one value or equal small constants.
+bool bz_same_operand(bz_view a, bz_view b);
+
+// Whether it is a Map that stores an operand, or one function of operands and literals.
+bool bz_is_one_step(const bz_node *node);
+static inline const bz_term *bz_stored_term(const bz_node *node) {
+    return &node->epilogue.terms[node->epilogue.outputs[0]];
+}
+static inline const bz_term *bz_argument_of(const bz_node *node, const bz_term *call, int which) {
+    return &node->epilogue.terms[call->arguments[which]];
+}
+
 bool bz_same_params(const bz_op_params *a, const bz_op_params *b);
