@@ -116,10 +116,12 @@ TEST(conv_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
-// Each case runs with BF16 operands too, and has the even K that pairs need.
+// Each case runs with BF16 operands too.
 TEST(bf16_conv_gathers_any_window) {
     test_cpu_op(conv(BZ_SHAPE(2, 15, 14, 3), 16, 4, 1, 2, 1));
     test_cpu_op(conv(BZ_SHAPE(1, 7, 6, 12), 64, 3, 2, 1, 2));
+    test_cpu_op(conv(BZ_SHAPE(2, 9, 70, 1), 16, 3, 1, 1, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 6, 9, 46), 32, 3, 2, 1, 1));
     test_cpu_op(conv(BZ_SHAPE(1, 5, 5, 2), 530, 3, 1, 1, 1));
     test_op op = conv(BZ_SHAPE(2, 9, 8, 6), 20, 3, 1, 1, 1);
     op.in[0].special = -NAN;

@@ -202,9 +202,10 @@ static bz_cpu_matrix diversion_of(const bz_cpu_call *call, bz_cpu_block block) {
 void bz_cpu_write(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_block block,
                   bz_cpu_matrix from) {
     if (!is_diverted(call, view)) transfer(call, view, block, from, false);
-    else
-        bz_cpu_copy(call->step->kernels, diversion_of(call, block), from, block.rows,
-                    block.columns);
+    else if (bz_cpu_copy(call->step->kernels, diversion_of(call, block), from, block.rows,
+                         block.columns) &&
+             call->notes_overflow)
+        bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
 }
 
 bz_cpu_matrix bz_cpu_as_matrix(const bz_cpu_call *call, const bz_cpu_view *view,
@@ -222,7 +223,8 @@ bz_cpu_matrix bz_cpu_as_matrix(const bz_cpu_call *call, const bz_cpu_view *view,
 
 bz_cpu_matrix bz_cpu_in_place(const bz_cpu_call *call, const bz_cpu_view *view,
                               bz_cpu_block block) {
-    if (view->dtype != BRAZEN_F32 && !is_diverted(call, view)) return (bz_cpu_matrix){0};
+    if ((is_diverted(call, view) ? call->diversion.dtype : view->dtype) != BRAZEN_F32)
+        return (bz_cpu_matrix){0};
     const bz_cpu_matrix matrix = bz_cpu_as_matrix(call, view, block);
     return matrix.column_stride == 1 ? matrix : (bz_cpu_matrix){0};
 }

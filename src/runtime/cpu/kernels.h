@@ -22,8 +22,8 @@ typedef struct {
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
     bool with_relu;
     bool c_is_cold; // it is worth fetching while the sums are made
-    // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. There is then one
-    // segment, and the rows are evenly spaced.
+    // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. The rows are then evenly
+    // spaced.
     bool in_bf16;
     // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.
     uintptr_t prefetch;
@@ -142,9 +142,9 @@ typedef struct {
     // to[p][c] = the sum over t of weights[p][t] * from[indices[p][t] * stride + c].
     void (*blend)(float *to, const float *from, int64_t stride, const int32_t *indices,
                   const float *weights, int64_t taps, int64_t pixels, int64_t channels);
-    // The maximum of a grid of pixels, or their sum over `divisor`.
-    void (*pool)(float *to, const float *from, const int64_t counts[2], const int64_t steps[2],
-                 int64_t channels, bool is_max, float divisor);
+    // The maximum of a grid of F32 or BF16 pixels, or their sum over `divisor`.
+    void (*pool)(float *to, brazen_dtype from_type, const void *from, const int64_t counts[2],
+                 const int64_t steps[2], int64_t channels, bool is_max, float divisor);
 } bz_cpu_kernels;
 
 extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx_vnni, bz_cpu_avx512,

@@ -240,8 +240,9 @@ const void *bz_cpu_array(const bz_cpu_call *call, int operand);
 
 // Makes `before`, which is prepared, the step's feeder, if both can and want that.
 void bz_cpu_offer_feeder(bz_cpu_step *step, const bz_cpu_step *before);
-// Gives a block of the first operand as rows of floats. A feeder computes it there and then, so the
-// operand as a whole never leaves the cache. It overwrites the thread's tile.
+// Gives a block of the first operand as rows of F32, or of BF16 if it is that. A feeder computes it
+// there and then, so the operand as a whole never leaves the cache. It overwrites the thread's
+// tile.
 void bz_cpu_fetch(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block,
                   bz_cpu_matrix to);
 

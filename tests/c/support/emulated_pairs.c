@@ -19,15 +19,17 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
         bz_cpu_portable.multiply(tile, rows, vectors);
         return;
     }
-    if (tile->segments != 1 || rows > BZ_MAX_PAIR_ROWS) abort();
+    if (rows > BZ_MAX_PAIR_ROWS) abort();
     const int64_t width = vectors * bz_cpu_portable.lanes;
     const int64_t a_stride = rows > 1 ? tile->a[1] - tile->a[0] : 0;
     for (int64_t i = 0; i < rows; i++) {
-        const float *a = tile->a[0] + tile->offsets[0] + i * a_stride;
+        const float *a = tile->a[0] + i * a_stride;
         for (int64_t j = 0; j < width * (1 + tile->more_panels); j++) {
             const float *b = tile->b + j / width * tile->b_step + j % width;
             float sum = tile->start ? tile->start[i * tile->start_stride + j] : 0;
-            for (int64_t k = 0; k < tile->k_size; k++) sum += pair_product(a + k, b + k * width);
+            for (int64_t segment = 0; segment < tile->segments; segment++)
+                for (int64_t k = 0; k < tile->k_size; k++, b += width)
+                    sum += pair_product(a + tile->offsets[segment] + k, b);
             if (tile->addend) sum += tile->addend[i * tile->addend_stride + j];
             tile->c[i * tile->c_stride + j] = tile->with_relu && sum < 0 ? 0 : sum;
         }

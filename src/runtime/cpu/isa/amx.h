@@ -19,6 +19,10 @@ static bool is_matrix_unit_granted(void) {
 #define LOAD_MATRIX(number, from, stride)                                                          \
     __asm__ volatile("tileloadd (%0,%1,4), %%tmm" #number ::"r"(from), "r"((int64_t)(stride))      \
                      : "memory")
+// It leaves the left side in the level 1 cache.
+#define STREAM_MATRIX(number, from, stride)                                                        \
+    __asm__ volatile("tileloaddt1 (%0,%1,4), %%tmm" #number ::"r"(from), "r"((int64_t)(stride))    \
+                     : "memory")
 #define STORE_MATRIX(number, to, stride)                                                           \
     __asm__ volatile("tilestored %%tmm" #number ", (%0,%1,4)" ::"r"(to), "r"((int64_t)(stride))    \
                      : "memory")
@@ -28,26 +32,39 @@ static bool is_matrix_unit_granted(void) {
         else __asm__ volatile("tdpbf16ps %tmm" #b ", %tmm" #a ", %tmm" #sums);                     \
     } while (0)
 
-static void shape_registers(int64_t rows) {
+// Loading shapes takes as long as a dozen products, so they are left in place and only checked.
+static void shape_registers(int64_t rows, int64_t depth) {
     const uint8_t upper = (uint8_t)bz_min(rows, SIDE), lower = (uint8_t)bz_max(rows - SIDE, 1);
-    const _Alignas(64) struct {
+    const uint16_t a_bytes = (uint16_t)(4 * depth);
+    _Alignas(64) struct {
         uint8_t palette, first_row, unused[14];
         uint16_t row_bytes[16];
         uint8_t rows[16];
-    } shapes = {.palette = 1,
-                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                .rows = {upper, upper, lower, lower, upper, lower, SIDE, SIDE}};
-    __asm__ volatile("ldtilecfg %0" ::"m"(shapes));
+    } present, wanted = {.palette = 1,
+                         .row_bytes = {64, 64, 64, 64, a_bytes, a_bytes, 64, 64},
+                         .rows = {upper, upper, lower, lower, upper, lower, (uint8_t)depth,
+                                  (uint8_t)depth}};
+    __asm__ volatile("sttilecfg %0" : "=m"(present));
+    if (memcmp(&present, &wanted, sizeof wanted) != 0)
+        __asm__ volatile("ldtilecfg %0" ::"m"(wanted));
 }
 
-// Sixteen steps in K. `tall` and `wide` say whether the second row and column of sums exist.
+// How much of K one product takes: a divisor of it, if that needs hardly more products.
+static int64_t depth_for(uint32_t k_size) {
+    if (k_size % SIDE == 0) return SIDE;
+    for (uint32_t fewest = k_size / SIDE + 1, count = fewest; count < fewest + 4; count++)
+        if (k_size % count == 0) return k_size / count;
+    return SIDE;
+}
+
+// One depth of K. `tall` and `wide` say whether the second row and column of sums exist.
 INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64_t b_stride,
                          const bool tall, const bool wide, const bool in_bytes) {
     LOAD_MATRIX(4, a, a_stride);
-    LOAD_MATRIX(6, b, b_stride);
+    STREAM_MATRIX(6, b, b_stride);
     ADD_PRODUCT(0, 4, 6);
     if (wide) {
-        LOAD_MATRIX(7, b + SIDE, b_stride);
+        STREAM_MATRIX(7, b + SIDE, b_stride);
         ADD_PRODUCT(1, 4, 7);
     }
     if (!tall) return;
@@ -58,8 +75,8 @@ INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64
 
 // The columns from `left` on, whose weights are at `b` in a panel of `width`.
 INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t left, const float *b,
-                              int64_t width, const bool tall, const bool wide,
-                              const bool in_bytes) {
+                              int64_t width, int64_t depth, uintptr_t *prefetch, const bool tall,
+                              const bool wide, const bool in_bytes) {
     static const float zeros[2 * SIDE];
     const float *const start = tile->start ? tile->start + left : zeros;
     const int64_t start_stride = tile->start ? tile->start_stride : 0;
@@ -68,13 +85,23 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
     if (tall) LOAD_MATRIX(2, start + SIDE * start_stride, start_stride);
     if (tall && wide) LOAD_MATRIX(3, start + SIDE * start_stride + SIDE, start_stride);
 
-    const float *const a = tile->a[0] + tile->offsets[0];
     const int64_t a_stride = rows > 1 ? tile->a[1] - tile->a[0] : 0;
-    const int64_t rest = tile->k_size % SIDE, whole = tile->k_size - rest;
-    for (int64_t k = 0; k < whole; k += SIDE)
-        add_matrices(a + k, a_stride, b + k * width, width, tall, wide, in_bytes);
-    if (rest) { // zeros on both sides, as what lies beyond either may be NaN
-        vec last_a[2 * SIDE], last_b[SIDE][2];
+    const int64_t rest = depth < SIDE ? 0 : tile->k_size % SIDE, whole = tile->k_size - rest;
+    // A panel of over two vectors takes two turns, which share the fetching.
+    const int64_t fetched_bytes = depth * tile->prefetch_step >> (width > 2 * SIDE);
+    for (int64_t segment = 0; segment < tile->segments; segment++, b += tile->k_size * width) {
+        const float *const a = tile->a[0] + tile->offsets[segment];
+        for (int64_t k = 0; k < whole; k += depth) {
+            add_matrices(a + k, a_stride, b + k * width, width, tall, wide, in_bytes);
+            // NOLINTBEGIN(performance-no-int-to-ptr): it may run past the end of its array
+            for (int64_t byte = 0; byte < fetched_bytes; byte += 64)
+                __builtin_prefetch((const void *)(*prefetch + (uintptr_t)byte), 0, 2);
+            // NOLINTEND(performance-no-int-to-ptr)
+            *prefetch += (uintptr_t)fetched_bytes;
+        }
+        if (!rest) continue;
+        vec last_a[2 * SIDE],
+            last_b[SIDE][2]; // zeros on both sides, as what lies beyond may be NaN
         for (int64_t i = 0; i < rows; i++) last_a[i] = load_first(a + i * a_stride + whole, rest);
         for (int64_t k = 0; k < SIDE; k++)
             for (int j = 0; j <= wide; j++)
@@ -104,17 +131,22 @@ static void add_and_apply_relu(const bz_cpu_tile *tile, int64_t rows, int64_t co
 INLINE void multiply_panels(const bz_cpu_tile *tile, int64_t rows, int64_t vectors,
                             const bool in_bytes) {
     const int64_t width = vectors * SIDE;
-    shape_registers(rows);
+    const int64_t depth = depth_for((uint32_t)tile->k_size);
+    uintptr_t prefetch = tile->prefetch;
+    shape_registers(rows, depth);
     for (int64_t panel = 0; panel <= tile->more_panels; panel++) {
         for (int64_t j = 0; j < width; j += 2 * SIDE) {
             const float *const b = tile->b + panel * tile->b_step + j;
             const int64_t left = panel * width + j;
             const bool tall = rows > SIDE, wide = width - j > SIDE;
-            if (tall && wide) multiply_matrices(tile, rows, left, b, width, true, true, in_bytes);
-            else multiply_matrices(tile, rows, left, b, width, tall, wide, in_bytes);
+            if (tall && wide)
+                multiply_matrices(tile, rows, left, b, width, depth, &prefetch, true, true,
+                                  in_bytes);
+            else
+                multiply_matrices(tile, rows, left, b, width, depth, &prefetch, tall, wide,
+                                  in_bytes);
         }
     }
-    __asm__ volatile("tilerelease");
     if (tile->addend || tile->with_relu)
         add_and_apply_relu(tile, rows, width * (1 + tile->more_panels));
 }

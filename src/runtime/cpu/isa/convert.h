@@ -3,14 +3,28 @@
 
 #include "runtime/cpu/isa/bytes.h"
 
+#ifndef EXTEND_HALVES // GCC takes four instructions for this where one would do
+#define EXTEND_HALVES(x) __builtin_convertvector(x, vec_bits)
+#endif
+
 INLINE vec widened(brazen_dtype type, vec_halves x) {
-    return type == BRAZEN_F16 ? from_f16(x) : (vec)(__builtin_convertvector(x, vec_bits) << 16);
+    return type == BRAZEN_F16 ? from_f16(x) : (vec)(EXTEND_HALVES(x) << 16);
 }
 
 INLINE vec load_bf16(const void *from) {
     vec_halves x;
     memcpy(&x, from, sizeof x);
     return widened(BRAZEN_BF16, x);
+}
+
+// Up to `count` numbers of F32 or BF16, from the one at `index` on.
+INLINE vec load_as(const brazen_dtype type, const void *array, int64_t index, int64_t count) {
+    if (type == BRAZEN_F32) return load_up_to((const float *)array + index, count);
+    const char *const from = (const char *)array + 2 * index;
+    if (count >= LANES) return load_bf16(from);
+    vec_halves x = {0};
+    memcpy(&x, from, 2 * (size_t)count);
+    return widened(type, x);
 }
 
 INLINE void store_halves(void *to, vec_halves x) { memcpy(to, &x, sizeof x); }

@@ -1,7 +1,7 @@
 // Ops on images that treat each channel alone, with channels across the vector.
 #pragma once
 
-#include "runtime/cpu/isa/vector.h"
+#include "runtime/cpu/isa/convert.h"
 
 #define RUN_PIXELS 7
 #define POOL_VECTORS 4
@@ -160,9 +160,9 @@ static void blend(float *to, const float *from, int64_t stride, const int32_t *i
 }
 
 // Several whole vectors of channels, which hides the latency of a sum, or one of `channels`.
-INLINE void pool_vectors(float *to, const float *from, const int64_t counts[2],
-                         const int64_t steps[2], int64_t channels, const bool is_max, float divisor,
-                         const int vectors) {
+INLINE void pool_vectors(float *to, const brazen_dtype type, const void *from, int64_t first,
+                         const int64_t counts[2], const int64_t steps[2], int64_t channels,
+                         const bool is_max, float divisor, const int vectors) {
     const vec nothing = splat(is_max ? -INFINITY : 0);
     vec all[POOL_VECTORS], row[POOL_VECTORS];
     UNROLLED(int v = 0; v < vectors; v++) all[v] = nothing;
@@ -170,7 +170,8 @@ INLINE void pool_vectors(float *to, const float *from, const int64_t counts[2],
         UNROLLED(int v = 0; v < vectors; v++) row[v] = nothing;
         for (int64_t j = 0; j < counts[1]; j++) {
             UNROLLED(int v = 0; v < vectors; v++) {
-                const vec x = load_up_to(from + i * steps[0] + j * steps[1] + v * LANES, channels);
+                const vec x =
+                    load_as(type, from, first + i * steps[0] + j * steps[1] + v * LANES, channels);
                 row[v] = is_max ? maximum(row[v], x) : row[v] + x;
             }
         }
@@ -181,13 +182,25 @@ INLINE void pool_vectors(float *to, const float *from, const int64_t counts[2],
     store_up_to(to + v * LANES, is_max ? all[v] : all[v] / divisor, channels);
 }
 
-static void pool(float *to, const float *from, const int64_t counts[2], const int64_t steps[2],
-                 int64_t channels, bool is_max, float divisor) {
+INLINE void pool_channels(float *to, const brazen_dtype type, const void *from,
+                          const int64_t counts[2], const int64_t steps[2], int64_t channels,
+                          const bool is_max, float divisor) {
     int64_t c = 0;
-    for (; c + POOL_VECTORS * LANES <= channels; c += POOL_VECTORS * LANES) {
-        if (is_max) pool_vectors(to + c, from + c, counts, steps, LANES, true, 1, POOL_VECTORS);
-        else pool_vectors(to + c, from + c, counts, steps, LANES, false, divisor, POOL_VECTORS);
+    for (; c + POOL_VECTORS * LANES <= channels; c += POOL_VECTORS * LANES)
+        pool_vectors(to + c, type, from, c, counts, steps, LANES, is_max, divisor, POOL_VECTORS);
+    for (; c + LANES <= channels; c += LANES)
+        pool_vectors(to + c, type, from, c, counts, steps, LANES, is_max, divisor, 1);
+    if (c < channels)
+        pool_vectors(to + c, type, from, c, counts, steps, channels - c, is_max, divisor, 1);
+}
+
+static void pool(float *to, brazen_dtype from_type, const void *from, const int64_t counts[2],
+                 const int64_t steps[2], int64_t channels, bool is_max, float divisor) {
+    if (from_type == BRAZEN_BF16) {
+        if (is_max) pool_channels(to, BRAZEN_BF16, from, counts, steps, channels, true, 1);
+        else pool_channels(to, BRAZEN_BF16, from, counts, steps, channels, false, divisor);
+    } else {
+        if (is_max) pool_channels(to, BRAZEN_F32, from, counts, steps, channels, true, 1);
+        else pool_channels(to, BRAZEN_F32, from, counts, steps, channels, false, divisor);
     }
-    for (; c < channels; c += LANES)
-        pool_vectors(to + c, from + c, counts, steps, channels - c, is_max, divisor, 1);
 }

@@ -26,6 +26,7 @@ INLINE vec zip_low(vec a, vec b) { return _mm256_unpacklo_ps(a, b); }
 INLINE vec zip_high(vec a, vec b) { return _mm256_unpackhi_ps(a, b); }
 INLINE vec pick_lanes(vec x, vec_mask lanes) { return _mm256_permutevar_ps(x, (__m256i)lanes); }
 
+#define EXTEND_HALVES(x) (vec_bits) _mm256_cvtepu16_epi32((__m128i)(x))
 INLINE vec rounded(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE wide_integers repeated(__m128i x) { return _mm256_broadcastsi128_si256(x); }
 INLINE wide_integers choose_by_bit(wide_integers bytes, int bit, wide_integers set,

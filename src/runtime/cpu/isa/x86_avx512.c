@@ -42,6 +42,7 @@ INLINE vec zip_low(vec a, vec b) { return _mm512_unpacklo_ps(a, b); }
 INLINE vec zip_high(vec a, vec b) { return _mm512_unpackhi_ps(a, b); }
 INLINE vec pick_lanes(vec x, vec_mask lanes) { return _mm512_permutexvar_ps((__m512i)lanes, x); }
 
+#define EXTEND_HALVES(x) (vec_bits) _mm512_cvtepu16_epi32((__m256i)(x))
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
 #define PART_ABOVE_FLOOR(x) _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
 // x times two to the floor of `power`, or zero where that is below `least`.

@@ -9,16 +9,17 @@ static bool check(const bz_cpu_step *step) { return bz_cpu_shapes_match(step, "M
 
 // Other ops would lose more by working on a task's few rows than the cache saves.
 static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
-    return !feeder->op->pack && step->in[0].dtype == BRAZEN_F32 && !step->params.normalize_input &&
+    return !feeder->op->pack && !step->has_scales && !step->params.normalize_input &&
            step->shape.dims[0] > BZ_TILE_ROWS;
 }
 
 static void fetch_rows(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
                        int64_t count, void *to) {
     (void)group;
+    const linear *self = call->step->details;
     const int64_t k_size = call->step->in[0].width;
     bz_cpu_fetch(call, thread, (bz_cpu_block){first, count, 0, k_size},
-                 bz_cpu_float_rows(to, k_size));
+                 (bz_cpu_matrix){self->product.in_bf16 ? BRAZEN_BF16 : BRAZEN_F32, to, k_size, 1});
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {

@@ -13,9 +13,13 @@ static brazen_dtype kind_of(const bz_cpu_step *step) {
                                                                          : bz_cpu_kind(step, dtype);
 }
 
+static brazen_dtype read_as(const bz_cpu_step *step) {
+    return step->in[0].dtype == BRAZEN_BF16 ? BRAZEN_BF16 : kind_of(step);
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, kind_of(step));
+    bz_cpu_want_array(step, 0, read_as(step));
     return true;
 }
 
@@ -89,7 +93,7 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
     const int *dilation = step->params.window.dilation;
     const bz_cpu_matrix result = bz_cpu_room_for(call, thread, kind_of(step), block);
-    const bz_cpu_matrix x = {result.dtype, (void *)bz_cpu_array(call, 0), 0, 1};
+    const bz_cpu_matrix x = {read_as(step), (void *)bz_cpu_array(call, 0), 0, 1};
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];
     for (int64_t i = 0; i < block.rows; i++) {
@@ -103,7 +107,7 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
         const void *from = bz_cpu_shifted(x, 0, corner + block.column).data;
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (result.dtype == BRAZEN_F32)
-            step->kernels->pool(to, from, counts, steps, block.columns,
+            step->kernels->pool(to, x.dtype, from, counts, steps, block.columns,
                                 step->params.combine == BZ_COMBINE_MAX, (float)divisor);
         else if (result.dtype != BRAZEN_I64)
             pool_bytes(to, from, counts, steps, block.columns, result.dtype == BRAZEN_I8 ? 128 : 0);

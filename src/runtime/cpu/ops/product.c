@@ -52,8 +52,9 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     bz_cpu_set_width(&step->in[1], k_size << product->in_bf16);
     bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
     bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
-    if (product->gather)
-        product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * k_size);
+    if (!product->gather || product->gathered_stride) return;
+    product->gathered_stride = k_size;
+    product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * k_size);
 }
 
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count) {
@@ -212,6 +213,21 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
     }
 }
 
+static void finish_lines(const bz_cpu_call *call, bz_cpu_thread *thread,
+                         const bz_cpu_product *product, bz_cpu_block band, bz_cpu_matrix sums) {
+    int64_t line = band.row / product->line_rows;
+    for (int64_t start = line * product->line_rows; start < band.row + band.rows;
+         start += product->line_rows, line++) {
+        const int64_t first = bz_max(start, band.row);
+        const int64_t end = bz_min(start + product->kept_rows, band.row + band.rows);
+        if (first < end)
+            bz_cpu_finish(call, thread,
+                          (bz_cpu_block){line * product->kept_rows + first - start, end - first,
+                                         band.column, band.columns},
+                          bz_cpu_shifted(sums, first - band.row, 0));
+    }
+}
+
 // The last pass stores straight to the output if it can, and else runs the epilogue on each band.
 static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_task *task,
                         int64_t first, int64_t end) {
@@ -225,7 +241,9 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
                                    task->width, 1};
 
     bz_cpu_matrix output = {0}, addend = {0};
-    if (epilogue->holds && partial.dtype == BRAZEN_F32 && band.columns == task->width) {
+    const bool has_gaps = task->product->line_rows > task->product->kept_rows;
+    if (epilogue->holds && !has_gaps && partial.dtype == BRAZEN_F32 &&
+        band.columns == task->width) {
         output = bz_cpu_in_place(call, &call->step->out[0], band);
         if (epilogue->addend) addend = bz_cpu_in_place(call, epilogue->addend, band);
     }
@@ -236,7 +254,8 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
     multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
                   is_direct ? addend : (bz_cpu_matrix){0});
     const bz_cpu_floats sums = {output.data, output.row_stride};
-    if (!is_direct) bz_cpu_finish(call, thread, band, partial);
+    if (has_gaps) finish_lines(call, thread, task->product, band, partial);
+    else if (!is_direct) bz_cpu_finish(call, thread, band, partial);
     else if (epilogue->activation && !task->tile.with_relu)
         epilogue->activation(output.data, sums.stride, sums, sums, band.rows, band.columns);
 }
@@ -260,7 +279,8 @@ static void run_pass(const bz_cpu_call *call, bz_cpu_thread *thread, product_tas
         multiply_band(call->step->kernels, task, 0, tiles, sums, sums, (bz_cpu_matrix){0});
     } else {
         const int64_t rows = BZ_TILE_ROWS * bz_max(BAND_TILES, 64 * BAND_TILES / task->width);
-        const int64_t band = bz_max(1, rows / product->tile_rows);
+        const int64_t band =
+            product->tile_rows > BZ_TILE_ROWS ? bz_max(1, 128 / task->width) : rows / BZ_TILE_ROWS;
         for (int64_t first = 0; first < tiles; first += band)
             finish_band(call, thread, task, first, bz_min(tiles, first + band));
     }
@@ -288,7 +308,7 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread,
         if (thread->holds != first)
             product->gather(call, thread, group, block.row, block.rows, rows);
         thread->holds = first;
-        for (int64_t i = 0; i < block.rows; i++) task.a[i] = rows + i * product->k_size;
+        for (int64_t i = 0; i < block.rows; i++) task.a[i] = rows + i * product->gathered_stride;
     } else {
         find_rows(&product->a_rows, a + group * product->a_group_stride, block.row, block.rows,
                   task.a);

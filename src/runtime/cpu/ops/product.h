@@ -18,6 +18,10 @@ typedef struct {
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
     void (*gather)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
                    int64_t count, void *to);
+    // If this is set, the gathered rows lie so far apart, and the op sets `gathered_at` itself.
+    int64_t gathered_stride;
+    // If these are set, only the first `kept_rows` of each `line_rows` are rows of the result.
+    int64_t line_rows, kept_rows;
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
     const bz_cpu_level_unit *level_unit; // if the sides are words of levels, likewise
 

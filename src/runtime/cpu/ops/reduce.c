@@ -7,9 +7,19 @@ static bool check(const bz_cpu_step *step) {
     return bz_cpu_shapes_match(step, "ANC -> AC") && step->params.combine != BZ_COMBINE_REPLACE;
 }
 
+static bool adds(bz_combine combine) {
+    return combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN;
+}
+
+static brazen_dtype read_as(const bz_cpu_step *step) {
+    const brazen_dtype kind = bz_cpu_kind(step, step->in[0].dtype);
+    const bool sums_columns = adds(step->params.combine) && kind == BRAZEN_F32 && step->width > 1;
+    return sums_columns && step->in[0].dtype == BRAZEN_BF16 ? BRAZEN_BF16 : kind;
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, bz_cpu_kind(step, step->in[0].dtype));
+    bz_cpu_want_array(step, 0, read_as(step));
     return true;
 }
 
@@ -23,7 +33,7 @@ typedef struct {
 } slab;
 
 // Short stretches are summed as floats, in vectors, and the stretches in double.
-static void sum_floats(const bz_cpu_kernels *kernels, slab in, bz_scalar_value *totals) {
+static void sum_floats(const bz_cpu_step *step, slab in, bz_scalar_value *totals) {
     enum { STRETCH = 64, FOLD = 64 };
     const float *x = in.x;
     float sums[COLUMNS];
@@ -32,8 +42,11 @@ static void sum_floats(const bz_cpu_kernels *kernels, slab in, bz_scalar_value *
     const int64_t width = folds ? FOLD : in.columns, rows = folds ? in.length / FOLD : in.length;
     const int64_t stride = folds ? FOLD : in.stride;
     for (; done < rows; done += STRETCH) {
-        kernels->pool(sums, x + done * stride, (int64_t[]){1, bz_min(STRETCH, rows - done)},
-                      (int64_t[]){0, stride}, width, false, 1);
+        const bz_cpu_matrix stretch =
+            bz_cpu_shifted((bz_cpu_matrix){read_as(step), (void *)x, stride}, done, 0);
+        step->kernels->pool(sums, stretch.dtype, stretch.data,
+                            (int64_t[]){1, bz_min(STRETCH, rows - done)}, (int64_t[]){0, stride},
+                            width, false, 1);
         for (int64_t c = 0; c < width; c++) totals[folds ? 0 : c].number += sums[c];
     }
     for (int64_t n = rows * FOLD; folds && n < in.length; n++) totals->number += x[n];
@@ -100,8 +113,8 @@ static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     const bz_combine combine = step->params.combine;
     bz_scalar_value totals[COLUMNS];
     for (int64_t c = 0; c < in.columns; c++) totals[c] = bz_cpu_identity(combine, in.is_float);
-    if (in.kind == BRAZEN_F32 && (combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN)) {
-        sum_floats(step->kernels, in, totals);
+    if (in.kind == BRAZEN_F32 && adds(combine)) {
+        sum_floats(step, in, totals);
     } else if (can_search_floats(in) && (combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN)) {
         int64_t places[COLUMNS];
         find_best(combine == BZ_COMBINE_MAX, in, places);
@@ -134,17 +147,17 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t row = index / across * rows, column = index % across * size->columns;
     const bz_cpu_block block = {row, bz_min(rows, step->shape.dims[0] - row), column,
                                 bz_min(size->columns, step->width - column)};
-    const bz_cpu_matrix x = {bz_cpu_kind(step, view->dtype), (void *)bz_cpu_array(call, 0),
-                             view->strides[0], 1};
+    const bz_cpu_matrix x = {read_as(step), (void *)bz_cpu_array(call, 0), view->strides[0], 1};
+    const brazen_dtype kind = bz_cpu_kind(step, view->dtype);
     const bz_cpu_matrix result =
-        bz_cpu_tile_for(thread, bz_gives_index(combine) ? BRAZEN_I64 : x.dtype, block);
+        bz_cpu_tile_for(thread, bz_gives_index(combine) ? BRAZEN_I64 : kind, block);
     for (int64_t i = 0; i < block.rows; i++) {
         const slab in = {bz_cpu_shifted(x, row + i, column).data,
                          view->shape.dims[1],
                          view->strides[1],
                          block.columns,
-                         x.dtype,
-                         x.dtype != BRAZEN_I64,
+                         kind,
+                         kind != BRAZEN_I64,
                          step->width == 1 && view->strides[1] == 1};
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (bz_gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
