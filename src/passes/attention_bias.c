@@ -7,7 +7,7 @@
 // A bias that is the sum of two much smaller terms, such as one for each key's line and one for its
 // column, is never made: Attention adds them itself.
 bool bz_take_bias_terms(bz_graph *graph, bz_node *attention, const bz_pass_options *options) {
-    if (bz_is_gpu(bz_target_of(options))) return false;
+    (void)options;
     if (attention->main_count != BZ_FIRST_BIAS + 1 || !bz_is_plain(attention)) return false;
     const bz_view bias = attention->in[BZ_FIRST_BIAS];
     const bz_site sum = bz_site_of(bias);

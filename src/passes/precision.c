@@ -167,6 +167,16 @@ static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_optio
     return dtype;
 }
 
+// An FP32 product that the policy names, or one of whose factors it widens, keeps all its digits.
+static bool may_round_to_tf32(const bz_node *node, const bz_pass_options *options,
+                              const value_facts *facts) {
+    bool may = options->rounds_to_tf32 && !bz_ruled_type(node, options) &&
+               !(bz_target_of(options)->has_warpgroups && node->op->factors == 1);
+    for (int i = 0; i < node->op->factors; i++)
+        may &= bz_is_constant(node->in[i]) || !facts[node->in[i].value->id].required;
+    return may;
+}
+
 static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_options *options,
                                   const value_facts *facts) {
     const int count = node->op->factors;
@@ -175,8 +185,10 @@ static void give_factors_one_type(bz_graph *graph, bz_node *node, const bz_pass_
         return;
     const brazen_dtype dtype = type_to_multiply_in(node, options, facts);
     enum { LEAST_SPLIT_FLOPS = 1 << 16 }; // a smaller product would only lose its last bits
+    const bool is_large = dtype == BRAZEN_F32 && bz_node_flops(node) >= LEAST_SPLIT_FLOPS;
+    node->params.rounds_factors = is_large && may_round_to_tf32(node, options, facts);
     node->params.splits_factors =
-        dtype == BRAZEN_F32 && bz_splits_fp32(options) && bz_node_flops(node) >= LEAST_SPLIT_FLOPS;
+        is_large && !node->params.rounds_factors && bz_splits_fp32(options);
     graph->cursor = node;
     for (int i = 0; i < count; i++)
         if (node->in[i].value->dtype != dtype)

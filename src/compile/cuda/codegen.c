@@ -184,15 +184,19 @@ static void write_loads(FILE *source, const access *a, const char *owner) {
 
 void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_t columns,
                           int width) {
-    const bz_view *view = &node->in[operand];
     const access a = write_access(source, "read", node, operand, columns, width);
-    fprintf(source, "INLINE void read%d(" PLACE ", %s (&to)[%d]) {\n    Run<In%d, %d> %s[%d];\n",
-            operand, number_name(bz_is_float(view->value->dtype)), width, operand, a.run, a.buffer,
-            a.runs);
-    write_loads(source, &a, "");
     fprintf(source,
-            "    UNROLL for (int i = 0; i < %d; i++) to[i] = element_of(%s[i / %d], i %% %d);\n}\n",
-            width, a.buffer, a.run, a.run);
+            "template <class T> INLINE void read%d(" PLACE ", T (&to)[%d]) {\n"
+            "    Run<In%d, %d> %s[%d];\n",
+            operand, width, operand, a.run, a.buffer, a.runs);
+    write_loads(source, &a, "");
+    fprintf(
+        source,
+        "    UNROLL for (int i = 0; i < %d; i++) {\n"
+        "        const auto &run = %s[i / %d];\n"
+        "        to[i] = is_float<T> ? (T)float_in(run, i %% %d) : (T)element_of(run, i %% %d);\n"
+        "    }\n}\n",
+        width, a.buffer, a.run, a.run, a.run);
 }
 
 // ---- The epilogue ----

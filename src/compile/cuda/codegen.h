@@ -20,7 +20,7 @@ bool bz_cuda_needs_wide_index(const bz_node *node);
 // view's start, so that nodes which differ only in their slice of a value share one kernel.
 int64_t bz_cuda_buffer_start(const bz_node *node, int buffer);
 
-// For main operand i:
+// For main operand i, whose levels may also be read as floats:
 //     INLINE void read<i>(const Buffers &, index row, index column, number (&to)[width]);
 void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_t columns,
                           int width);

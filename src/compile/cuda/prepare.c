@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
+#include "compile/cuda/merge_groups.h"
 #include "compile/cuda/tensor_cores.h"
 #include "compile/cuda/widen_channels.h"
 
@@ -153,6 +154,7 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
 
 static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {
     bz_value *old_weights = node->in[1].value;
+    bz_merge_narrow_groups(graph, node, gpu);
     lay_out_product(graph, node, gpu);
     bz_drop_if_unused(graph, old_weights); // so that only one layer's are held twice
     bz_remove_dead_near(graph, node);

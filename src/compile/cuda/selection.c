@@ -19,6 +19,7 @@ static json_t *map_json(int operand, const bz_tensor_map *recipe) {
     map = bz_json_set(map, "strides", bz_json_integers(recipe->strides, recipe->rank));
     map = bz_json_set(map, "box", list_of(recipe->box, recipe->rank));
     map = bz_json_set(map, "steps", list_of(recipe->steps, recipe->rank));
+    if (recipe->rounds_to_tf32) map = bz_json_set(map, "tf32", json_true());
     if (!recipe->im2col) return map;
     map = bz_json_set(map, "lower", list_of(recipe->lower_corner, recipe->rank - 2));
     return bz_json_set(map, "upper", list_of(recipe->upper_corner, recipe->rank - 2));

@@ -36,9 +36,10 @@ void bz_unload_kernel(bz_kernel *kernel) {
 
 brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
                             brazen_error *err) {
-    enum { PROMOTE_128_BYTES = 2 };
+    enum { PROMOTE_128_BYTES = 2, TFLOAT32 = 11 };
     const uint64_t size = (uint64_t)recipe->element_bytes;
-    const int type = recipe->element_bytes / 2; // the driver's UINT8, UINT16 and UINT32 are 0 to 2
+    // The driver's UINT8, UINT16 and UINT32 are 0 to 2.
+    const int type = recipe->rounds_to_tf32 ? TFLOAT32 : recipe->element_bytes / 2;
     _Alignas(128) bz_encoded_map map = {0};
     uint64_t sizes[5], strides[5], span = size;
     uint32_t box[5], steps[5];

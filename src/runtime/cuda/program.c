@@ -50,6 +50,7 @@ static bool read_map(const bz_plan *plan, json_t *body, bz_cuda_step *step, int 
     const int rank = (int)json_array_size(sizes);
     *recipe = (bz_tensor_map){
         .offset = offset, .element_bytes = element_bytes, .rank = rank, .im2col = lower != NULL};
+    recipe->rounds_to_tf32 = element_bytes == 4 && json_is_true(json_object_get(body, "tf32"));
     step->map_buffers[index] = step->buffers[operand];
     return !is_port(buffer) && offset >= 0 && offset < buffer->bytes &&
            read_numbers(sizes, rank, 1, INT64_MAX, recipe->sizes) &&

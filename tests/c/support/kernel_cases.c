@@ -19,6 +19,10 @@
     "x = input f32[" x "]\n w = random f32[" #outputs "," w "]\n b = random f32[" #outputs "]\n"   \
     "c = Relu(Conv(" input ", w, b, " attributes "))\n"                                            \
     "y = MaxPool(c, kernel_shape=[2,2], pads=[0,0,1,1])\n output y"
+#define TWO_LAYERS(m, k, n)                                                                        \
+    LINEAR(m, k, n)                                                                                \
+    "u = random f32[" #n ",24]\n y = MatMul(Relu(Add(Gemm(x, w, b, transB=1), skip)), u)\n "       \
+                         "output y"
 #define SAME "pads=[1,1,1,1]"
 #define EDGED(inner) "Pad(" inner ", [0,0,1,1,0,0,1,1], mode=\"edge\")"
 #define QKV(q, k, v)                                                                               \
@@ -26,6 +30,13 @@
     "s = MatMul(q, Transpose(k, perm=[0,1,3,2]))\n"
 #define ATTENTION(q, k, v) QKV(q, k, v) "y = MatMul(Softmax(Mul(s, 0.9)), v)\n output y"
 #define BIASED(q, k, v, bias) QKV(q, k, v) bias "\n y = MatMul(Softmax(Add(s, b)), v)\n output y"
+// A bias for each key's line, and one for its column.
+#define RELATIVE(queries, keys, height, width)                                                     \
+    BIASED("1,2," #queries ",32", "1,2," #keys ",32", "1,2," #keys ",32",                          \
+           "up = random f32[32," #height "]\n across = random f32[32," #width "]\n"                \
+           "lines = Unsqueeze(MatMul(q, Mul(up, 4.0)), [4])\n"                                     \
+           "columns = Unsqueeze(MatMul(q, Mul(across, 4.0)), [3])\n"                               \
+           "b = Reshape(Add(lines, columns), [1,2," #queries "," #keys "])")
 #define SELF(shape) ATTENTION(shape, shape, shape)
 #define EXCITE(x, channels, hidden, inner, outer)                                                  \
     "x = input f32[" x "]\n w = random f32[" #channels                                             \
@@ -129,9 +140,15 @@ const kernel_case kernel_cases[] = {
     {"attention_long_bias", "hopper.attention pipelined split2", BIASED("2,2,197,64", "2,2,297,64", "2,2,297,64", "b = random f32[1,2,197,297]")},
     {"attention_long_mask", "hopper.attention",
      BIASED("2,1,150,80", "2,1,300,80", "2,1,300,80", "m = input bool[2,1,150,1]\n n = input bool[2,1,1,300]\n b = Where(And(m, n), 0.0, -3e38)")},
+    {"attention_relative", "hopper.attention", RELATIVE(150, 320, 10, 32)},
+    {"attention_relative_window", "hopper.attention", RELATIVE(196, 196, 14, 14)},
     {"attention_cross", "hopper.attention", ATTENTION("1,3,100,32", "1,3,325,32", "1,3,325,40")},
 
-    {"portable_linear", "portable.product", PLAIN(1000, 200, 500), .sm = 80, .multiprocessors = 4},
+    {"portable_linear_split", "portable.product split t2", PLAIN(49, 4104, 136), .sm = 80},
+    {"portable_linear_teams_normed", "portable.product t2 t4", NORMED(50, 1000, 96), .sm = 80, .multiprocessors = 8},
+    {"portable_conv_split", "portable.product split", CONV("1,264,7,7", "264,3,3", 64, "x", SAME), .sm = 80},
+    {"portable_linear_one_step", "portable.product persistent", PLAIN(3000, 40, 96), .sm = 80, .multiprocessors = 2},
+    {"portable_linear", "portable.product persistent", PLAIN(1000, 200, 500), .sm = 80, .multiprocessors = 4},
     {"portable_linear_deep", "portable.product", NORMED(700, 520, 512), .sm = 80, .multiprocessors = 2},
     {"portable_linear_shallow", "portable.product", PLAIN(300, 40, 96), .sm = 80},
     {"portable_linear_odd", "portable.product", PLAIN(77, 51, 35), BRAZEN_BF16, 80},
@@ -140,8 +157,14 @@ const kernel_case kernel_cases[] = {
     {"portable_conv_edge", "portable.product", CONV("2,32,33,29", "32,3,3", 64, EDGED("x"), "group=1"), .sm = 80, .multiprocessors = 2},
     {"portable_stem", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), .sm = 80},
     {"grouped_conv", "portable.product", CONV("1,64,14,15", "16,3,3", 96, "x", SAME ", group=4")},
+    {"narrow_groups", "portable.product", CONV("1,96,14,15", "4,3,3", 96, "x", SAME ", group=24")},
     {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y"},
-    {"portable_attention", "portable.attention staged 4x32", SELF("1,2,530,64"), .sm = 80},
+    {"portable_attention", "portable.attention t2", SELF("1,2,530,64"), .sm = 80},
+    {"portable_attention_peaked", "portable.attention staged",
+     QKV("1,1,200,64", "1,1,900,64", "1,1,900,64") "y = MatMul(Softmax(Mul(s, 12.0)), v)\n output y", .sm = 80, .multiprocessors = 1},
+    {"portable_attention_late_keys", "portable.attention t1",
+     BIASED("2,1,90,40", "2,1,500,40", "2,1,500,72", "m = input bool[2,1,90,1]\n b = Where(Or(m, Greater(Range(0.0, 500.0, 1.0), 300.0)), 0.0, -inf)"), .sm = 80, .multiprocessors = 2},
+    {"portable_attention_relative", "portable.attention staged", RELATIVE(70, 288, 18, 16), .sm = 80},
     {"portable_attention_reversed", "portable.attention",
      QKV("1,2,70,32", "1,2,150,32", "1,2,150,32") "y = Attention(q, k, v, scale=-3.0)\n output y", .sm = 80},
     {"portable_split_linear", "portable.product", PLAIN(333, 1300, 450), BRAZEN_F32, 80, 16},
@@ -150,6 +173,13 @@ const kernel_case kernel_cases[] = {
     {"split_attention", "portable.attention fp32", SELF("1,2,530,64"), BRAZEN_F32, 80},
     {"split_attention_bias", "portable.attention fp32",
      BIASED("2,2,25,36", "2,2,77,36", "2,2,77,100", "b = random f32[1,2,25,77]"), BRAZEN_F32},
+    {"portable_linear_i8", "portable.product persistent", TWO_LAYERS(700, 208, 256), .sm = 80, .multiprocessors = 3, .levels = BRAZEN_I8},
+    {"portable_linear_split_u8", "portable.product split", PLAIN(49, 8208, 72), .sm = 80, .levels = BRAZEN_U8},
+    {"portable_linear_f8", "portable.product", TWO_LAYERS(130, 400, 128), .sm = 89, .levels = BRAZEN_F8},
+    {"portable_conv_u8", "portable.product", CONV("2,48,21,18", "48,3,3", 96, "x", SAME ", strides=[2,2]"), .sm = 80, .levels = BRAZEN_U8},
+    {"narrow_groups_i8", "portable.product", CONV("1,96,14,15", "4,3,3", 96, "x", SAME ", group=24"), .levels = BRAZEN_I8},
+    {"turing_conv_u8", "portable.product", CONV("1,32,21,18", "32,3,3", 40, "x", SAME), .sm = 75, .levels = BRAZEN_U8},
+    {"turing_linear_i8", "portable.product", PLAIN(130, 200, 64), .sm = 75, .levels = BRAZEN_I8},
     {"turing_linear", "portable.product", PLAIN(1000, 200, 500), .sm = 75, .multiprocessors = 4},
     {"turing_linear_normed", "portable.product", NORMED(260, 520, 288), .sm = 75},
     {"turing_linear_bf16", "general.product", NORMED(77, 56, 35), BRAZEN_BF16, 75},
@@ -159,13 +189,18 @@ const kernel_case kernel_cases[] = {
     {"turing_attention", "portable.attention staged", SELF("1,2,530,64"), .sm = 75},
     {"turing_attention_wide", "portable.attention staged", BIASED("1,2,90,128", "1,2,190,128", "1,2,190,128", "b = random f32[1,2,90,190]"), .sm = 75},
     {"attention_of_frames", "portable.attention 4x16x16", SELF("37,3,8,64")},
+    {"attention_30", "portable.attention staged", SELF("3,2,64,30")},
+    {"attention_36_by_10", "portable.attention staged", ATTENTION("1,2,70,36", "1,2,300,36", "1,2,300,10")},
     {"attention_wide", "portable.attention", ATTENTION("1,2,90,128", "1,2,150,128", "1,2,150,80")},
     {"attention_bias", "portable.attention staged", BIASED("5,3,49,32", "5,3,49,32", "5,3,49,32", "b = random f32[1,3,49,49]")},
+    {"attention_relative_fp32", "portable.attention fp32", RELATIVE(35, 35, 5, 7), BRAZEN_F32},
     {"attention_mask", "portable.attention",
      BIASED("2,2,70,48", "2,2,140,48", "2,2,140,48", "m = input bool[2,1,1,140]\n b = Where(m, 0.0, -inf)")},
 
     {"depthwise", "general.depthwise strip", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40")},
     {"depthwise_strided", "general.depthwise strip", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
+    {"depthwise_u8", "general.depthwise strip", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40"), .levels = BRAZEN_U8},
+    {"depthwise_f8", "general.depthwise strip", CONV("1,6,19,22", "1,5,5", 6, "x", "pads=[2,2,2,2], strides=[2,2], group=6"), .levels = BRAZEN_F8},
     {"depthwise_fp32", "general.depthwise strip", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
     {"depthwise_with_skip", "general.depthwise strip",
      "x = input f32[1,12,70,13]\n w = random f32[12,12,1,1]\n d = random f32[12,1,7,2]\n h = Conv(x, w)\n"
@@ -177,6 +212,10 @@ const kernel_case kernel_cases[] = {
     {"few_rows_normed", "thin.product", NORMED(3, 384, 50)},
     {"thin_stem", "thin.product", CONV("1,3,31,30", "3,3,3", 4, "x", SAME ", strides=[2,2]")},
     {"few_columns", "thin.product", PLAIN(999, 32, 3)},
+    {"one_row_u8", "thin.product", PLAIN(1, 2048, 100), .levels = BRAZEN_U8},
+    {"few_columns_f8", "thin.product", PLAIN(999, 32, 3), .levels = BRAZEN_F8},
+    {"linear_f8_emulated", "general.product", PLAIN(45, 676, 110), .sm = 86, .levels = BRAZEN_F8},
+    {"conv_wide_groups_i8", "general.product", CONV("1,260,9,7", "130,3,3", 20, "x", SAME ", group=2"), .levels = BRAZEN_I8},
     {"linear_fp32", "general.product", PLAIN(333, 130, 450), BRAZEN_F32, .sm = 86, .multiprocessors = 16},
     {"linear_deep_fp32", "general.product 16x16", PLAIN(45, 676, 110), BRAZEN_F32, .sm = 86},
     {"linear_shallow_fp32", "general.product", PLAIN(70, 67, 33), BRAZEN_F32, .sm = 86},

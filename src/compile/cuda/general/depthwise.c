@@ -45,7 +45,8 @@ static bool begin(bz_kernel_writer *kernel, const bz_node *node, share own,
     BZ_DEFINE(kernel->source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", own.width},
               {"PIXELS", own.pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
               {"RELU_INPUT", node->params.relu_input});
-    for (int i = 0; i < 3; i++)
+    if (bz_multiplies_levels(node)) fputs("#define HAS_SCALES\n", kernel->source);
+    for (int i = 0; i < node->main_count; i++)
         bz_cuda_write_reader(kernel->source, i == 1 ? &by_tap : node, i, out[3], own.width);
     bz_cuda_write_epilogue(kernel->source, node, out[3], own.width);
     return true;
@@ -69,7 +70,7 @@ static void offer_row(const bz_node *node, const bz_target *gpu, share own,
         taps + window->size[0] * (window->size[1] + (own.pixels - 1) * window->stride[1]);
     const double per_thread = taps * own.width * own.pixels + loads * (4 + 1.5 * own.width);
     const double turns = fmax((double)count_workers(node, own) / (128. * gpu->multiprocessors), 2);
-    bz_end_kernel(&kernel, "redo.cuh depthwise.cu",
+    bz_end_kernel(&kernel, "redo.cuh depthwise.cuh depthwise.cu",
                   bz_memory_estimate(node) + turns * per_thread / 1200);
 }
 
@@ -99,7 +100,8 @@ static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, shar
     const int words =
         (int)bz_ceil_div(own.width * (int64_t)brazen_dtype_size(node->in[0].value->dtype), 4);
     const int registers = (taps + span) * own.width + open * results + loads * words +
-                          (node->in_count - node->main_count) * results / 2 + 36;
+                          (node->in_count - node->main_count) * results / 2 + 36 +
+                          2 * own.width * bz_multiplies_levels(node);
     if (registers > 240) return (strip_cost){0};
     const int resident = (int)bz_min(65536 / (THREADS * registers), 6);
 
@@ -133,7 +135,7 @@ static void offer_strip(const bz_node *node, const bz_target *gpu, share own, co
     BZ_DEFINE(kernel.source, {"ROWS", own.rows}, {"RESIDENT", best.resident}, {"Y_STEP", steps[1]},
               {"X_STEP", steps[2]});
     bz_cuda_write_position(kernel.source, "pixel_at", &node->in[0].layout, node->shape.dims[3]);
-    bz_end_kernel(&kernel, "depthwise_strips.cu", best.microseconds);
+    bz_end_kernel(&kernel, "depthwise.cuh depthwise_strips.cu", best.microseconds);
 }
 
 static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {

@@ -23,9 +23,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int i = 0; i < KERNEL_H && HELD; i++) load_weights(i);
+    const Channels channels(buffers, channel);
     UNROLL
     for (int p = 0; p < PIXELS; p++) {
-        read2(buffers, 0, channel, sums[p]);
+        UNROLL
+        for (int c = 0; c < WIDTH; c++) sums[p][c] = channels.start[c];
         fetch_constants(buffers, row_of(p), channel, fetched[p]);
     }
     wait_for_previous_kernel();
@@ -57,7 +59,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         }
     }
     UNROLL
-    for (int p = 0; p < PIXELS; p++)
+    for (int p = 0; p < PIXELS; p++) {
+        channels.make_results(sums[p]);
         if (wanted == own && first_x + p < OUT_W)
             finish_product(buffers, row_of(p), channel, sums[p], fetched[p]);
+    }
 }

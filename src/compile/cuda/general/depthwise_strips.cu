@@ -47,16 +47,16 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     const index first_y = strip % DOWN * ROWS, image = strip / DOWN;
     const index top = first_y * STRIDE_H - PAD_H, left = first_x * STRIDE_W - PAD_W;
     const In0 *input = buffers.in0 + pixel_at(image * (IN_H * IN_W), channel);
-    float weights[KERNEL_H][KERNEL_W][WIDTH], biases[PIXELS][WIDTH];
+    float weights[KERNEL_H][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int tap = 0; tap < KERNEL_H * KERNEL_W; tap++)
         read1(buffers, tap, channel, weights[tap / KERNEL_W][tap % KERNEL_W]);
-    read2(buffers, 0, channel, biases[0]);
+    const Channels channels(buffers, channel);
     UNROLL
-    for (int i = WIDTH; i < PIXELS * WIDTH; i++)
-        biases[i / WIDTH][i % WIDTH] = biases[0][i % WIDTH];
+    for (int i = 0; i < PIXELS * WIDTH; i++)
+        starts[i / WIDTH][i % WIDTH] = channels.start[i % WIDTH];
     wait_for_previous_kernel();
 
     float sums[OPEN][PIXELS][WIDTH] = {}; // `age` is the row that began so many turns ago
@@ -80,7 +80,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             float line[SPAN][WIDTH];
             UNROLL
             for (int i = 0; i < SPAN * WIDTH; i++) {
-                const float x = element_of(lines.pixels[r][i / WIDTH], i % WIDTH);
+                const float x = float_in(lines.pixels[r][i / WIDTH], i % WIDTH);
                 line[i / WIDTH][i % WIDTH] = RELU_INPUT ? larger(x, 0.f) : x;
             }
             UNROLL
@@ -91,15 +91,17 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
                 add_line(sums[age],
                          r     ? sums[age]
                          : age ? sums[age - 1]
-                               : biases,
+                               : starts,
                          line, weights[age * STRIDE_H + r]);
             }
         }
         if (turn < OPEN - 1) continue;
         UNROLL
-        for (int p = 0; p < PIXELS; p++)
+        for (int p = 0; p < PIXELS; p++) {
+            channels.make_results(sums[OPEN - 1][p]);
             finish_if(wanted == own && y < OUT_H && is_in_row(p), buffers, first_row + p, channel,
                       sums[OPEN - 1][p], fetched[p], overflow);
+        }
     }
     overflow.report(buffers.faults);
 }

@@ -69,12 +69,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         float highest[8];
         UNROLL
         for (int i = 0; i < 8; i++) {
-            float bias[1] = {};
-#ifdef HAS_BIAS
-            read3(buffers, head * QUERIES + min(first_query + 8 * warp + i, QUERIES - 1),
-                  min(first_key + lane, KEYS - 1), bias);
-#endif
-            scores[i] = first_key + lane < KEYS ? biased(scores[i], SCALE, bias[0]) : -infinity();
+            const index row = head * QUERIES + min(first_query + 8 * warp + i, QUERIES - 1);
+            const float bias = bias_of(buffers, row, min(first_key + lane, KEYS - 1));
+            scores[i] = first_key + lane < KEYS ? biased(scores[i], SCALE, bias) : -infinity();
             highest[i] = larger(scores[i], tops[i]);
         }
         combine_lanes<MAXIMUM, 1, 32>(highest);

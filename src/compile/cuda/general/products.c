@@ -1,6 +1,8 @@
 // Products and attention without tensor cores.
 #include "compile/cuda/general/general.h"
 
+#include "compile/cuda/bias.h"
+
 #include <math.h>
 
 #define PRODUCT "cluster.cuh combine.cuh product.cuh redo.cuh "
@@ -14,9 +16,10 @@ bz_product_sizes bz_product_sizes_of(const bz_node *node) {
                               w[3]};
 }
 
-// Integers and FP64 have one small tile.
-static bool multiplies_in_fp32(const bz_node *node) {
-    return bz_is_float(node->in[0].value->dtype) && !node->params.in_double;
+// Other integers than levels, and FP64, have one small tile.
+static bool sums_in_32_bits(const bz_node *node) {
+    return bz_multiplies_levels(node) ||
+           (bz_is_float(node->in[0].value->dtype) && !node->params.in_double);
 }
 
 static int64_t last_size(brazen_shape shape) { return shape.dims[shape.rank - 1]; }
@@ -25,7 +28,7 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const bz_op_params *params = &node->params;
     const int *before = params->window.pad_before, *after = params->window.pad_after;
-    const bool has_bias = node->main_count == 3;
+    const bool has_bias = node->main_count >= 3;
     bz_define_window(source, node);
     BZ_DEFINE(source, {"BATCHES", sizes.batches}, {"M", sizes.m}, {"N", sizes.n}, {"K", sizes.k},
               {"READ", read}, {"WIDTH", width}, {"CONVOLVES", node->op == &bz_op_conv},
@@ -42,6 +45,10 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
         fputs("#define HAS_BIAS\n", source);
         bz_cuda_write_reader(source, node, 2, last_size(node->shape), width);
     }
+    if (bz_multiplies_levels(node)) {
+        fputs("#define HAS_SCALES\n", source);
+        bz_cuda_write_reader(source, node, 3, last_size(node->shape), width);
+    }
     bz_cuda_write_epilogue(source, node, last_size(node->shape), width);
 }
 
@@ -51,7 +58,7 @@ static void offer_thin_with(const bz_node *node, const bz_target *gpu, int tm, i
                             int most_pieces, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int read =
-        bz_width_dividing(sizes.k_run, bz_is_narrow_float(node->in[0].value->dtype) ? 8 : 4);
+        bz_width_dividing(sizes.k_run, brazen_dtype_size(node->in[0].value->dtype) <= 2 ? 8 : 4);
     const int64_t runs = bz_max(sizes.k / read, 1);
     const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 256);
     const int threads = group > 128 ? group : 128;
@@ -81,7 +88,7 @@ static void offer_few_rows(const bz_node *node, const bz_target *gpu, bz_candida
 
 static void offer_thin(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
-    if (!multiplies_in_fp32(node)) return;
+    if (!sums_in_32_bits(node)) return;
     if (sizes.m <= 8) {
         offer_few_rows(node, gpu, candidates);
     } else if (sizes.n <= 4) {
@@ -121,7 +128,7 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tile t,
 static void offer_tiled(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     const int64_t results = bz_elements(node->shape) / gpu->multiprocessors;
-    if (!multiplies_in_fp32(node)) {
+    if (!sums_in_32_bits(node)) {
         offer_tile(node, gpu, (tile){32, 32, 4, 4, 1}, candidates);
         return;
     }
@@ -146,7 +153,6 @@ void bz_define_attention(const bz_kernel_writer *kernel, const bz_node *node) {
     BZ_DEFINE(source, {"BATCH", q[0]}, {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]},
               {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]});
     bz_define_scale(kernel);
-    if (node->main_count == 4) fputs("#define HAS_BIAS\n", source);
 }
 
 static void offer_attention(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -159,8 +165,9 @@ static void offer_attention(const bz_node *node, const bz_target *gpu, bz_candid
         return;
     bz_define_attention(&kernel, node);
     BZ_DEFINE(kernel.source, {"RUNS", runs});
-    for (int i = 0; i < node->main_count; i++)
+    for (int i = 0; i < 3; i++)
         bz_cuda_write_reader(kernel.source, node, i, node->in[i].shape.dims[3], 1);
+    bz_write_bias_reader(kernel.source, node);
     bz_cuda_write_epilogue(kernel.source, node, columns, 1);
     bz_end_kernel(&kernel, "cluster.cuh combine.cuh general_attention.cu",
                   5 + bz_node_flops(node) / (1e5 * gpu->multiprocessors));

@@ -20,7 +20,7 @@ INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&
         for_each_piece([&](index, index k) {
             UNROLL
             for (int i = 0; i < TM; i++) {
-                float x[READ];
+                Sum x[READ];
                 read_left(buffers, 0, starts[i], k, x);
                 UNROLL
                 for (int r = 0; r < READ; r++)
@@ -49,7 +49,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const auto row = [&](int r) { return result_row(batch, min(own_m(r), M - 1)); };
     const auto column = [&](int r) { return result_column(batch, min(own_n(r), N - 1)); };
 
-    float right[HOLDS_RIGHT ? PIECES : 1][TN][READ], result[RESULTS][1];
+    Sum right[HOLDS_RIGHT ? PIECES : 1][TN][READ];
+    Columns columns[RESULTS];
     Fetched fetched[RESULTS];
     const auto load_right = [&](index p, index k) {
         UNROLL
@@ -62,7 +63,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     if (HOLDS_RIGHT) for_each_piece(load_right);
     UNROLL
     for (int r = 0; r < RESULTS; r++) {
-        read_bias(buffers, batch, min(own_n(r), N - 1), result[r]);
+        columns[r].read(buffers, batch, min(own_n(r), N - 1));
         fetch_constants(buffers, row(r), column(r), fetched[r]);
     }
     LeftRow starts[TM];
@@ -72,13 +73,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     UNROLL
     for (int r = 0; r < RESULTS; r++) fetch_computed(buffers, row(r), column(r), fetched[r]);
 
-    float mean[TM], factor[TM], sums[TM * TN] = {};
+    float mean[TM], factor[TM];
+    Sum sums[TM * TN] = {};
     if (NORMALIZE) measure_rows(buffers, starts, mean, factor);
     for_each_piece([&](index p, index k) {
         if (!HOLDS_RIGHT) load_right(p, k);
         UNROLL
         for (int i = 0; i < TM; i++) {
-            float x[READ];
+            Sum x[READ];
             read_left(buffers, batch, starts[i], k, x);
             UNROLL
             for (int r = 0; r < READ; r++) {
@@ -93,12 +95,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
 
     UNROLL
     for (int r = 0; r < RESULTS; r++) {
-        float sum = 0;
+        Sum sum = 0;
         UNROLL
         for (int s = r * GROUP; s < (r + 1) * GROUP && s < TM * TN; s++)
             sum = slot(r) == s ? sums[s] : sum;
-        result[r][0] += sum;
+        const float result[] = {columns[r].result_of(sum, 0)};
         if (wanted == tile && slot(r) < TM * TN && own_m(r) < M && own_n(r) < N)
-            finish_product(buffers, row(r), column(r), result[r], fetched[r]);
+            finish_product(buffers, row(r), column(r), result, fetched[r]);
     }
 }

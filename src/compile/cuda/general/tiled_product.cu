@@ -11,11 +11,11 @@ INLINE int team() { return TEAMS > 1 ? threadIdx.x / MEMBERS : 0; }
 // A thread's part in loading a tile of `rows` x BK, which is stored transposed.
 template <int rows> struct Loader {
     static constexpr int per_row = BK / READ, count = (rows * per_row + MEMBERS - 1) / MEMBERS;
-    Number held[count][READ];
+    Sum held[count][READ];
 
     static __device__ int row(int i) { return (member() + i * MEMBERS) / per_row % rows; }
     static __device__ int first_k() { return member() % per_row * READ; }
-    __device__ void store(Number (*tile)[rows + 4]) {
+    __device__ void store(Sum (*tile)[rows + 4]) {
         if (member() >= rows * per_row) return;
         UNROLL
         for (int i = 0; i < count; i++) {
@@ -33,7 +33,7 @@ INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics
         for (int pass = 0; pass < 2; pass++) {
             total[0] = 0;
             for (index k = threadIdx.x % 32 * READ; k < K; k += 32 * READ) {
-                Number x[READ];
+                Sum x[READ];
                 read_left(buffers, 0, start, k, x);
                 UNROLL
                 for (int i = 0; i < READ; i++)
@@ -48,18 +48,18 @@ INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics
 }
 
 struct __align__(16) Four {
-    Number at[4];
+    Sum at[4];
 };
 
 struct __align__(16) Tiles {
-    Number left[BK][BM + 4], right[BK][BN + 4];
-    Number gap[8]; // keeps the teams of one warp off each other's banks
+    Sum left[BK][BM + 4], right[BK][BN + 4];
+    Sum gap[8]; // keeps the teams of one warp off each other's banks
 };
 
 // Team i gets the totals of row i of each square, in the place of row 0.
-INLINE void add_up_teams(void *shared, Number (&sums)[TM][TN]) {
+INLINE void add_up_teams(void *shared, Sum (&sums)[TM][TN]) {
     static_assert(TEAMS == 1 ||
-                  (TM == 4 && TN == 4 && TEAMS >= 4 && BM * BN * sizeof(Number) <= sizeof(Tiles)));
+                  (TM == 4 && TN == 4 && TEAMS >= 4 && BM * BN * sizeof(Sum) <= sizeof(Tiles)));
     const auto parts = (Four(*)[4][MEMBERS])shared;
     UNROLL
     for (int i = 0; i < 4; i++)
@@ -109,7 +109,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     if (NORMALIZE) measure_rows(buffers, first_m, statistics);
     load_left(0);
 
-    Number sums[TM][TN] = {};
+    Sum sums[TM][TN] = {};
 #pragma unroll 1
     for (index k = 0, side = 0; k < K; k += TEAMS * BK, side ^= SIDES - 1) {
         Tiles &tiles = all_tiles[side][team()];
@@ -138,8 +138,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     for (int j = 0; j < TN && team() < 4; j += WIDTH) {
         const index n = first_n + (across + j / 4 * ACROSS) * 4 + j % 4;
         if (n >= N) continue;
-        Number bias[WIDTH], result[WIDTH];
-        read_bias(buffers, batch, n, bias);
+        Result result[WIDTH];
+        Columns columns;
+        columns.read(buffers, batch, n);
         UNROLL
         for (int i = 0; i < (TEAMS > 1 ? 1 : TM); i++) {
             const index m = first_m + (down + i / 4 * DOWN) * 4 + i % 4 + team();
@@ -147,7 +148,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             Fetched fetched;
             fetch(buffers, result_row(batch, m), result_column(batch, n), fetched);
             UNROLL
-            for (int w = 0; w < WIDTH; w++) result[w] = sums[i][j + w] + bias[w];
+            for (int w = 0; w < WIDTH; w++) result[w] = columns.result_of(sums[i][j + w], w);
             finish_product(buffers, result_row(batch, m), result_column(batch, n), result, fetched);
         }
     }

@@ -3,6 +3,7 @@
 #include "compile/cuda/hopper/warpgroups.h"
 
 #include "base/number.h"
+#include "compile/cuda/bias.h"
 #include "compile/cuda/codegen.h"
 
 #include <math.h>
@@ -49,11 +50,15 @@ typedef struct {
 // A partial result is its values, the top score and the total weight. The pitch avoids conflicts.
 static int partial_pitch(const schedule *plan) { return (int)bz_round_up(plan->columns, 32) + 8; }
 
+static bz_bias_tiling bias_tiling(const schedule *plan) {
+    return (bz_bias_tiling){plan->bn, plan->bn, 2};
+}
+
 static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape shape,
                           schedule *out) {
     const int64_t *q = node->in[0].shape.dims, keys = node->in[1].shape.dims[2];
     const int groups = shape.query_groups * shape.key_splits;
-    const bool is_split = node->params.splits_factors;
+    const bool is_split = bz_multiplies_tf32(node);
     *out = (schedule){.shape = shape};
     // The smallest tile that takes no more rounds than the largest would.
     out->rounds = bz_ceil_div(keys, shape.most_keys * shape.key_splits);
@@ -67,8 +72,9 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
     out->value_bytes =
         out->bn * (int)(is_split ? 8 * out->columns : 2 * bz_round_up(out->columns, 64));
     out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups) * column_tiles;
-    const int for_bias = node->main_count > 3 ? out->bn / 2 + 4 : 0;
-    const int for_splitting = is_split ? out->columns / 2 + 3 * out->bn / 4 : 0;
+    const int for_bias = bz_bias_registers(node, bias_tiling(out));
+    const int for_splitting =
+        is_split ? out->columns / 2 + (node->params.splits_factors ? 3 : 1) * out->bn / 4 : 0;
     const int registers = for_splitting + (int)bz_max(out->columns / 2, 24) + out->bn / 2 +
                           for_bias + (shape.pipelined ? out->bn / 4 + 28 : 32);
     if (bz_ceil_div(keys, out->bn) < shape.key_splits || (shape.pipelined && out->rounds < 2) ||
@@ -123,25 +129,21 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         candidate->maps[i].recipe = maps[i];
         candidate->maps[i].recipe.box[1] = i == 0 ? 64 * shape->query_groups : plan->bn;
     }
-    const bool is_split = node->params.splits_factors;
+    const bool is_split = bz_multiplies_tf32(node);
     if (is_split) candidate->maps[2].recipe.box[1] = 2 * plan->columns;
-    const bool biased = node->main_count > 3;
-    const int bias_run = bz_width_dividing(v[2], 2);
     // clang-format off
     const bz_definition constants[] = {
         {"HEADS", q[1]}, {"QUERIES", q[2]}, {"KEYS", v[2]}, {"HEAD_SIZE", q[3]}, {"VALUE_SIZE", v[3]},
         {"QUERY_GROUPS", plan->shape.query_groups}, {"KEY_SPLITS", plan->shape.key_splits},
         {"PIPELINED", plan->shape.pipelined}, {"BN", plan->bn}, {"STAGES", plan->stages},
         {"COLUMNS", plan->columns}, {"PARTIAL_PITCH", partial_pitch(plan)},
-        {"SPLIT", is_split}, {"KEY_CHUNKS", plan->key_chunks}, {"V_BYTES", plan->value_bytes},
-        {"BIASED", biased}, {"BIAS_RUN", bias_run}, {"SHARED_BYTES", plan->shared_bytes}, {0},
+        {"SPLIT", is_split}, {"CORRECTS", node->params.splits_factors},
+        {"KEY_CHUNKS", plan->key_chunks}, {"V_BYTES", plan->value_bytes},
+        {"SHARED_BYTES", plan->shared_bytes}, {0},
     };
     // clang-format on
     bz_cuda_write_epilogue(kernel.source, node, v[3], 8);
-    if (biased) {
-        fputs("#define HAS_BIAS\n", kernel.source);
-        bz_cuda_write_reader(kernel.source, node, 3, v[2], bias_run);
-    }
+    bz_define_bias(kernel.source, node, bias_tiling(plan));
     bz_write_hopper_prelude(kernel.source, &plan->warpgroups, constants);
     const bz_mma_form of_values = is_split ? BZ_FROM_REGISTERS : BZ_FROM_REGISTERS_BY_TRANSPOSED;
     bz_write_mma(kernel.source, "mma", bz_mma_type(node), plan->bn, BZ_FROM_SHARED);
@@ -149,7 +151,7 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
     bz_write_mma(kernel.source, "mma_correction", "bf16", plan->bn, BZ_FROM_SHARED);
     bz_write_mma(kernel.source, "mma_correction", "bf16", plan->columns, BZ_FROM_REGISTERS);
     bz_define_scale(&kernel);
-    bz_end_kernel(&kernel, "split.cuh hopper_attention.cu", estimate(gpu, plan));
+    bz_end_kernel(&kernel, "split.cuh bias.cuh hopper_attention.cu", estimate(gpu, plan));
 }
 
 // Without a bias the top score is found before scaling, which a negative scale would turn around.
@@ -161,7 +163,7 @@ static bool suits(const bz_node *node, const bz_target *gpu) {
 brazen_status bz_hopper_split_attention(const bz_node *node, const bz_target *gpu, bz_arena *arena,
                                         bz_kernel_step *step, brazen_error *err) {
     enum { LEAST_ROWS = 128, MOST_SIZE = 128 }; // fewer rows do not repay the second launch
-    if (node->op != &bz_op_attention || !node->params.splits_factors || !suits(node, gpu))
+    if (node->op != &bz_op_attention || !bz_multiplies_tf32(node) || !suits(node, gpu))
         return BRAZEN_OK;
     const brazen_shape q = node->in[0].shape, v = node->in[2].shape;
     if (bz_min(q.dims[2], v.dims[2]) < LEAST_ROWS || bz_max(q.dims[3], v.dims[3]) > MOST_SIZE ||
@@ -207,7 +209,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (!suits(node, gpu) || !find_maps(candidates->step, node, maps)) return;
     const block_shape *list = shapes;
     int count = BZ_COUNT(shapes);
-    if (node->params.splits_factors) {
+    if (bz_multiplies_tf32(node)) {
         list = split_shapes;
         count = BZ_COUNT(split_shapes);
     } else if (node->main_count > 3 || node->in[0].shape.dims[3] > 64 || node->shape.dims[3] > 64) {

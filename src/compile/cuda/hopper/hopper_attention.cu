@@ -1,6 +1,6 @@
 // Attention on Hopper's tensor cores, with any bias, reading q, k and v where they lie. A head
 // comes in chunks of 64, and a block makes COLUMNS of its values. With SPLIT, the operands are
-// FP32 as split_heads.h lays them out.
+// FP32 as split_heads.h lays them out; unless it CORRECTS, only their TF32 parts are multiplied.
 //
 // A block has QUERY_GROUPS x KEY_SPLITS warpgroups. Each takes 64 queries and every KEY_SPLITS-th
 // tile of BN keys; splitting the keys fills the chip at batch 1. With PIPELINED, a warpgroup's
@@ -46,15 +46,16 @@ struct Place {
 template <bool is_values> INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers) {
     constexpr int chunks = is_values ? VALUE_CHUNKS : KEY_CHUNKS;
     constexpr int chunk_bytes = is_values ? V_BYTES / VALUE_CHUNKS : CHUNK_BYTES;
+    constexpr int needed = SPLIT && !CORRECTS && !is_values ? chunks / 2 : chunks;
     const Place place;
     Ring<STAGES> ring(0);
 #pragma unroll 1
     for (int step = 0; step < STEPS; step++, ring.advance()) {
         const u32 full = barriers + 8 * ring.slot;
         barrier_wait(full + TO_EMPTY, ring.parity ^ 1);
-        barrier_expect(full, chunks * chunk_bytes);
+        barrier_expect(full, needed * chunk_bytes);
         UNROLL
-        for (int c = 0; c < chunks; c++) {
+        for (int c = 0; c < needed; c++) {
             const u32 to = tiles + (ring.slot * chunks + c) * chunk_bytes;
             const int column = CHUNK_K * c + (is_values ? place.first_column : 0);
             if (SPLIT && is_values)
@@ -75,7 +76,8 @@ struct Rows {
     u32 base, queries;
     int lane;
     index bias_rows[2];
-    float scores[BN / 2], bias[BN / 2], values[COLUMNS / 2], top[2], total[2], shrink[2];
+    RowBias bias[2];
+    float scores[BN / 2], values[COLUMNS / 2], top[2], total[2], shrink[2];
     bool has_shrunk;
     u32 weights[WEIGHT_SLICES][4];
     // For SPLIT: the weights' BF16 pairs, and the values of one tile.
@@ -97,26 +99,20 @@ struct Rows {
             return k / 4 * (chunk_bytes / 16) + k % 4 * 2;
         };
         UNROLL
-        for (int k = 0; SPLIT && k < slices; k++)
+        for (int k = 0; CORRECTS && k < slices; k++)
             mma_correction(scores, tile_descriptor(queries) + at(2 * KEY_CHUNKS + k, Q_CHUNK_BYTES),
                            keys + at(2 * KEY_CHUNKS + k, CHUNK_BYTES), k);
         UNROLL
         for (int k = 0; k < slices; k++)
             mma(scores, tile_descriptor(queries) + at(k, Q_CHUNK_BYTES), keys + at(k, CHUNK_BYTES),
-                SPLIT || k);
+                CORRECTS || k);
         mma_commit();
     }
 
     // It arrives while the scores are multiplied.
     __device__ __forceinline__ void load_bias(int step) {
-#ifdef HAS_BIAS
         UNROLL
-        for (int i = 0; i < BN / 2; i += BIAS_RUN) {
-            const int key = step * BN + i / 4 * 8 + lane % 4 * 2 + i % 2;
-            read3(buffers, bias_rows[i / 2 % 2], KEYS % BN ? min(key, KEYS - BIAS_RUN) : key,
-                  (float(&)[BIAS_RUN])bias[i]);
-        }
-#endif
+        for (int r = 0; r < 2; r++) bias[r].load(buffers, bias_rows[r], step * BN);
     }
 
     // Turns scores into weights relative to the top score so far, in place.
@@ -124,7 +120,8 @@ struct Rows {
         const float unit = to_exponent(buffers);
         pin(scores);
         UNROLL
-        for (int i = 0; BIASED && i < BN / 2; i++) scores[i] = biased(scores[i], SCALE, bias[i]);
+        for (int i = 0; BIASED && i < BN / 2; i++)
+            scores[i] = biased(scores[i], SCALE, bias[i / 2 % 2].at(i / 4 * 2 + i % 2));
         if (KEYS % BN && step == STEPS - 1) {
             UNROLL
             for (int i = KEYS % BN / 8 * 4; i < BN / 2; i++)
@@ -170,7 +167,7 @@ struct Rows {
             }
         }
         pin(weights);
-        if (SPLIT) pin(corrections);
+        if (CORRECTS) pin(corrections);
     }
 
     __device__ __forceinline__ void shrink_values() {
@@ -189,11 +186,11 @@ struct Rows {
         };
         mma_begin();
         UNROLL
-        for (int k = 0; SPLIT && k < WEIGHT_SLICES; k++)
+        for (int k = 0; CORRECTS && k < WEIGHT_SLICES; k++)
             mma_correction(tile_values, corrections[k], at(k) + 8 * COLUMNS, k);
         UNROLL
         for (int k = 0; k < WEIGHT_SLICES; k++) {
-            if (SPLIT) mma(tile_values, weights[k], at(k), 1);
+            if (SPLIT) mma(tile_values, weights[k], at(k), CORRECTS || k);
             else mma(values, weights[k], tile_descriptor(tile, CHUNK_BYTES) + 128 * k, 1);
         }
         mma_commit();
@@ -354,6 +351,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
             const int query = place.first_query + warp % (4 * QUERY_GROUPS) * 16 + 8 * r + lane / 4;
             rows.bias_rows[r] =
                 ((index)place.batch * HEADS + place.head) * QUERIES + min(query, QUERIES - 1);
+            rows.bias[r].load_steady(buffers, rows.bias_rows[r]);
         }
         rows.attend(warp / 4);
         sync_threads(128 * GROUPS);

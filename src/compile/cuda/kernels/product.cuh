@@ -1,6 +1,17 @@
 // Linear, MatMul and Conv as BATCHES products of a left [M,K] and a right [N,K]. A convolution's
 // batches are its groups, and its left operand is made of the windows of x.
 
+// The types of factors and their sums, and of results. With levels, a result is its sum times a
+// scale, and sums of integers are exact.
+#ifdef HAS_SCALES
+template <class T> struct SumOf { typedef i32 type; };
+template <> struct SumOf<f8> { typedef float type; };
+typedef SumOf<In0>::type Sum;
+typedef float Result;
+#else
+typedef Number Sum, Result;
+#endif
+
 // Where a row of the left operand starts.
 struct LeftRow {
     index row, top, left;
@@ -37,32 +48,52 @@ INLINE index result_column(index batch, index n) { return CONVOLVES ? batch * N 
 
 // Both give zeros from K on.
 INLINE void read_left(const Buffers &buffers, index batch, LeftRow start, index k,
-                      Number (&to)[READ]) {
+                      Sum (&to)[READ]) {
     const LeftPlace place = left_place(batch, start, k);
-    if (HAS_INPUT) read0(buffers, place.row, place.column, to);
+    Sum x[READ] = {};
+    if (HAS_INPUT) read0(buffers, place.row, place.column, x);
     UNROLL
     for (int i = 0; i < READ; i++)
-        to[i] = !HAS_INPUT || !place.exists ? 0 : RELU_INPUT ? larger(to[i], (Number)0) : to[i];
+        to[i] = !place.exists ? 0 : RELU_INPUT ? (Sum)larger((Number)x[i], (Number)0) : x[i];
 }
 
-INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Number (&to)[READ]) {
-    if (K > 0) read1(buffers, batch * N + n, k < K ? k : 0, to);
+INLINE void read_right(const Buffers &buffers, index batch, index n, index k, Sum (&to)[READ]) {
+    Sum w[READ] = {};
+    if (K > 0) read1(buffers, batch * N + n, k < K ? k : 0, w);
     UNROLL
-    for (int i = 0; i < READ; i++) to[i] = k < K ? to[i] : 0;
+    for (int i = 0; i < READ; i++) to[i] = k < K ? w[i] : 0;
 }
 
 // Summed about its first number, a constant row has exactly that mean.
 INLINE float first_of_row(const Buffers &buffers, LeftRow start) {
-    Number x[READ];
+    Sum x[READ];
     read_left(buffers, 0, start, 0, x);
     return x[0];
 }
 
-INLINE void read_bias(const Buffers &buffers, index batch, index n, Number (&to)[WIDTH]) {
-#ifdef HAS_BIAS
-    read2(buffers, 0, batch * N + n, to);
-#else
-    UNROLL
-    for (int i = 0; i < WIDTH; i++) to[i] = 0;
+// What makes results of the sums of WIDTH neighbouring columns.
+struct Columns {
+    Result bias[WIDTH];
+#ifdef HAS_SCALES
+    float scales[WIDTH];
 #endif
-}
+
+    __device__ __forceinline__ void read(const Buffers &buffers, index batch, index n) {
+#ifdef HAS_BIAS
+        read2(buffers, 0, batch * N + n, bias);
+#else
+        UNROLL
+        for (int i = 0; i < WIDTH; i++) bias[i] = 0;
+#endif
+#ifdef HAS_SCALES
+        read3(buffers, 0, batch * N + n, scales);
+#endif
+    }
+    __device__ Result result_of(Sum sum, int i) const {
+#ifdef HAS_SCALES
+        return fmaf(sum, scales[i], bias[i]);
+#else
+        return sum + bias[i];
+#endif
+    }
+};

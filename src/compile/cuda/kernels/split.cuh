@@ -6,6 +6,12 @@
 // Tensor cores round their sums towards zero, which adds up. So kernels let them take only a few
 // terms, and add those partial sums in registers.
 
+// Tensor cores drop what TF32 lacks, so adding half of its last digit makes them round.
+INLINE u32 rounding_to_tf32(u32 number) {
+    return __float_as_uint(
+        fmaf(__uint_as_float(number & 0xFF800000), 0x1p-11f, __uint_as_float(number)));
+}
+
 // Rounds `number` in place, and gives its BF16 pair. An infinity or a NaN gets no correction.
 template <bool is_left> INLINE u32 split(u32 &number) {
     const float whole = __uint_as_float(number);

@@ -1,65 +1,79 @@
-// The tactics for Linear, MatMul and Conv: portable_product.cu at the tiles that promise most.
-#include "compile/cuda/portable/portable.h"
+// The tactics for Linear, MatMul and Conv: portable_product.cu at the tilings that promise most.
+#include "compile/cuda/portable/product.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include "runtime/cuda/launch.h"
 
-typedef struct {
-    int bm, bn, wm, wn, most_stages;
-    double estimate;
-} tile;
-
-static int64_t block_count(bz_product_sizes sizes, const tile *t) {
-    return sizes.batches * bz_ceil_div(sizes.m, t->bm) * bz_ceil_div(sizes.n, t->bn);
+// The neighbouring columns that a lane has: as many as fill 16 bytes of the narrowest output.
+static int run_of(const bz_node *node, const bz_portable_tiling *t) {
+    bool stores_bytes = false;
+    for (int i = 0; i < node->out_count; i++)
+        stores_bytes |= brazen_dtype_size(node->out[i].value->dtype) == 1;
+    return stores_bytes && t->wn % 64 == 0 && bz_product_sizes_of(node).n % 16 == 0 ? 16 : 8;
 }
 
-static int64_t step_count(const bz_node *node) {
-    const int64_t row_bytes =
-        bz_product_sizes_of(node).k * (int64_t)brazen_dtype_size(node->in[0].value->dtype);
-    return bz_ceil_div(row_bytes, BZ_STEP_BYTES);
-}
-
-static int stage_bytes(const tile *t) { return BZ_STEP_BYTES * (t->bm + t->bn); }
-static int warp_count(const tile *t) { return t->bm / t->wm * (t->bn / t->wn); }
-
-// A step is bound by the tensor cores or by shared memory, and a lone block hides no latency.
-static double estimate(const bz_node *node, const bz_target *gpu, const tile *t) {
+// What portable_loader.cuh needs to know of the operands' layouts.
+static void define_layouts(FILE *source, const bz_node *node) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
-    const double turns = (double)bz_ceil_div(block_count(sizes, t), gpu->multiprocessors);
-    // Split operands take two products, and the instructions that split them.
-    const double splitting = 2 + 24. / t->wm + 24. / t->wn;
-    const double products = (node->params.splits_factors ? splitting : 1) * t->bm * t->bn / 20.0 *
-                            fmax(1, 4 / (turns * warp_count(t)));
-    const double shared = warp_count(t) * (t->wm + t->wn) + 1.5 * (t->bm + t->bn);
-    const double step = turns * fmax(products, shared) + 150 / turns;
-    const double cycles = (double)step_count(node) * step + turns * t->bm * t->bn / 12;
-    return bz_memory_estimate(node) + 0.5 + cycles / 1700;
+    const bz_view *x = &node->in[0], *w = &node->in[1];
+    const bz_window *window = &node->params.window;
+    const int64_t *in = x->shape.dims, *out = node->shape.dims, channels = in[x->shape.rank - 1];
+    int64_t strides[4] = {0}, pitch = 0;
+    bool is_separable;
+    if (node->op == &bz_op_conv) {
+        const bool is_padded = window->pad_before[0] | window->pad_before[1] |
+                               window->pad_after[0] | window->pad_after[1];
+        is_separable = bz_layout_strides(&x->layout, x->shape, strides) && strides[3] == 1 &&
+                       node->params.pad_mode != BZ_PAD_EDGE &&
+                       (window->size[0] * window->size[1] <= 32 || !is_padded);
+        if (window->stride[0] == 1 && window->stride[1] == 1 && out[1] == in[1] && out[2] == in[2])
+            pitch = bz_row_pitch(x, sizes.m, channels);
+    } else {
+        bz_layout rows, within;
+        is_separable = bz_layout_split(&x->layout, channels, &rows, &within) &&
+                       bz_layout_is_contiguous(&within);
+        pitch = bz_row_pitch(x, sizes.m, channels);
+    }
+    BZ_DEFINE(source, {"LEFT_IS_SEPARABLE", is_separable}, {"LEFT_PITCH", pitch},
+              {"Y_STRIDE", strides[1]}, {"X_STRIDE", strides[2]},
+              {"RIGHT_PITCH", bz_row_pitch(w, sizes.n, sizes.k)});
+    bz_cuda_write_position(source, "left_at", &x->layout, channels);
+    bz_cuda_write_position(source, "right_at", &w->layout, sizes.k);
 }
 
-static int by_estimate(const void *a, const void *b) {
-    const double difference = ((const tile *)a)->estimate - ((const tile *)b)->estimate;
-    return (difference > 0) - (difference < 0);
-}
-
-static void offer_tile(const bz_node *node, const tile *t, bz_candidates *candidates) {
+static void offer_tiling(const bz_node *node, const bz_target *gpu, const bz_portable_tiling *t,
+                         bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
-    const int stages = (int)bz_min(t->most_stages, step_count(node));
-    const bz_view *x = &node->in[0];
+    const int warps = bz_tiling_warps(t);
+    const int64_t blocks =
+        t->is_persistent ? t->resident * gpu->multiprocessors : t->tiles * t->splits;
+    char sharing[16] = "";
+    if (t->splits > 1) snprintf(sharing, sizeof sharing, " split%d", t->splits);
     bz_kernel_writer kernel;
-    if (!bz_begin_kernel(&kernel, candidates, node, block_count(sizes, t), 32 * warp_count(t), 1,
-                         "portable.product %dx%d by %dx%d s%d", t->bm, t->bn, t->wm, t->wn, stages))
+    if (!bz_begin_kernel(&kernel, candidates, node, bz_min(blocks, t->tiles * t->splits),
+                         32 * warps, 1, "portable.product %dx%d by %dx%d k%d t%d s%d o%d%s", t->bm,
+                         t->bn, t->wm, t->wn, t->row_bytes, t->teams, t->stages, t->resident,
+                         t->is_persistent ? " persistent" : sharing))
         return;
-    kernel.candidate.shared_bytes = (unsigned)(stages * stage_bytes(t));
+    bz_candidate *candidate = &kernel.candidate;
+    candidate->shared_bytes = (unsigned)bz_tiling_shared_bytes(node, t, t->stages);
+    if (t->fewest_stages < t->stages)
+        candidate->least_shared_bytes = (unsigned)bz_tiling_shared_bytes(node, t, t->fewest_stages);
+    if (t->splits > 1)
+        candidate->exchange_bytes = BZ_EXCHANGE_COUNTER_BYTES + bz_tiling_partial_bytes(t);
+    bz_define_portable(kernel.source, gpu, t->teams);
     BZ_DEFINE(kernel.source, {"BM", t->bm}, {"BN", t->bn}, {"WM", t->wm}, {"WN", t->wn},
-              {"STAGES", stages});
-    bz_write_product(kernel.source, node, bz_piece_elements(x->value->dtype),
-                     bz_width_dividing(sizes.n, 8));
+              {"SPLIT", node->params.splits_factors}, {"RUN", run_of(node, t)},
+              {"ROW_BYTES", t->row_bytes}, {"SPLITS", t->splits}, {"PERSISTENT", t->is_persistent},
+              {"STAGES", t->stages}, {"FEWEST_STAGES", t->fewest_stages}, {"RESIDENT", t->resident},
+              {"REGISTERS", bz_register_limit(warps * t->resident)},
+              {"COUNTERS", BZ_EXCHANGE_COUNTERS});
+    bz_write_product(kernel.source, node, bz_piece_elements(node->in[0].value->dtype),
+                     bz_width_dividing(sizes.n, run_of(node, t)));
     bz_define_redo(kernel.source, node, true);
-    bz_cuda_write_position(kernel.source, "left_at", &x->layout, x->shape.dims[x->shape.rank - 1]);
-    bz_cuda_write_position(kernel.source, "right_at", &node->in[1].layout, sizes.k);
+    define_layouts(kernel.source, node);
     bz_end_kernel(&kernel,
-                  "cluster.cuh combine.cuh product.cuh redo.cuh split.cuh fragments.cuh "
-                  "portable.cuh portable_product.cu",
+                  "product.cuh redo.cuh split.cuh fragments.cuh portable.cuh portable_loader.cuh "
+                  "portable_main_loop.cuh portable_store.cuh portable_product.cu",
                   t->estimate);
 }
 
@@ -67,25 +81,16 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     const bz_product_sizes sizes = bz_product_sizes_of(node);
     if (!bz_mma_type(node) || !bz_lies_in_pieces(&node->in[0]) ||
         !bz_lies_in_pieces(&node->in[1]) || sizes.m <= 4 ||
-        node->in[0].value->dtype != node->in[1].value->dtype || !bz_gpu_multiplies(gpu, node))
+        (node->in[0].value->dtype != node->in[1].value->dtype && !bz_multiplies_levels(node)) ||
+        !bz_gpu_multiplies(gpu, node))
         return;
     // Beside Hopper's own kernel, which is asked first, only a quicker start can win.
     const bool has_rival = candidates->has_rival;
     if (has_rival && (bz_node_flops(node) > 3e8 || sizes.k > 640)) return;
-    tile tiles[] = {{128, 128, 64, 64, 3}, {128, 128, 64, 32, 3}, {256, 64, 64, 64, 2},
-                    {128, 256, 64, 64, 2}, {192, 128, 48, 64, 2}, {96, 128, 48, 64, 3},
-                    {128, 64, 64, 32, 3},  {64, 128, 32, 64, 3},  {128, 96, 32, 96, 3},
-                    {64, 64, 32, 32, 4},   {128, 32, 32, 32, 3},  {64, 32, 16, 32, 6},
-                    {32, 64, 16, 32, 6},   {32, 32, 16, 32, 10}};
-    for (int i = 0; i < BZ_COUNT(tiles); i++) {
-        tile *t = &tiles[i];
-        if (gpu->lacks_async_copies) t->most_stages = 2; // more would only keep other blocks out
-        t->most_stages = (int)bz_min(t->most_stages, gpu->shared_bytes / stage_bytes(t));
-        const bool lacks_registers = node->params.splits_factors && t->wm * t->wn > 2048;
-        t->estimate = lacks_registers || t->most_stages < 2 ? INFINITY : estimate(node, gpu, t);
-    }
-    qsort(tiles, BZ_COUNT(tiles), sizeof *tiles, by_estimate);
-    for (int i = 0; i < (has_rival ? 2 : 7); i++) offer_tile(node, &tiles[i], candidates);
+    bz_portable_tiling tilings[BZ_MOST_PORTABLE_TILINGS];
+    const int count = bz_list_portable_tilings(node, gpu, tilings);
+    for (int i = 0; i < (has_rival ? bz_min(count, 2) : count); i++)
+        offer_tiling(node, gpu, &tilings[i], candidates);
 }
 
 const bz_tactic bz_portable_linear = {&bz_op_linear, false, offer};

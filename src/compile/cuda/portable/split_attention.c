@@ -15,9 +15,12 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, int warps, in
     const int64_t k_pitch = 4 * bz_ceil_div(q[3], 16) | 4, v_pitch = 8 * bz_ceil_div(v[3], 32) + 1;
     kernel.candidate.shared_bytes = (unsigned)(2 * bn * (k_pitch + v_pitch) * BZ_PIECE_BYTES);
     bz_define_attention(&kernel, node);
-    BZ_DEFINE(kernel.source, {"BN", bn}, {"K_PITCH", k_pitch}, {"V_PITCH", v_pitch});
-    for (int i = 0; i < node->main_count; i++)
-        bz_cuda_write_reader(kernel.source, node, i, node->in[i].shape.dims[3], i < 3 ? 4 : 1);
+    bz_define_portable(kernel.source, gpu, 1);
+    BZ_DEFINE(kernel.source, {"BN", bn}, {"CORRECTS", node->params.splits_factors},
+              {"K_PITCH", k_pitch}, {"V_PITCH", v_pitch});
+    for (int i = 0; i < 3; i++)
+        bz_cuda_write_reader(kernel.source, node, i, node->in[i].shape.dims[3], 4);
+    bz_write_bias_reader(kernel.source, node);
     bz_cuda_write_epilogue(kernel.source, node, v[3], 4);
     // A quarter of a multiprocessor takes 16 cycles for a product of 16 x 8 x 8.
     const double turns = (double)bz_ceil_div(blocks * warps, 4 * gpu->multiprocessors);
@@ -28,7 +31,7 @@ static void offer_shape(const bz_node *node, const bz_target *gpu, int warps, in
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    if (!node->params.splits_factors || candidates->step->helper) return;
+    if (!bz_multiplies_tf32(node) || candidates->step->helper) return;
     for (int i = 0; i < 3; i++) {
         const int64_t size = node->in[i].shape.dims[3];
         if (size % 4 || size > 128 || bz_elements(node->in[i].shape) == 0) return;

@@ -1,5 +1,6 @@
 // FP32 attention on tensor cores, from split operands (split.cuh), with any bias. A warp takes 16
-// queries through tiles of BN keys, which the block splits once into shared memory.
+// queries through tiles of BN keys, which the block splits once into shared memory. Unless it
+// CORRECTS, only their TF32 parts are multiplied.
 //
 // A sum may be taken in any order, so lanes load four neighbours at a time, of q, k and v alike.
 constexpr int KEY_CHUNKS = (HEAD_SIZE + 15) / 16, VALUE_CHUNKS = (VALUE_SIZE + 31) / 32;
@@ -37,7 +38,8 @@ template <int columns, int row_pieces> struct Staged {
                 high[k] = __float_as_uint(held[i][k]), pairs[k] = split<false>(high[k]);
             if (BN * row_pieces % THREADS && row(i) >= BN) continue;
             to[row(i) * pitch + piece(i)] = {high[0], high[1], high[2], high[3]};
-            to[(BN + row(i)) * pitch + piece(i)] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+            if (CORRECTS)
+                to[(BN + row(i)) * pitch + piece(i)] = {pairs[0], pairs[1], pairs[2], pairs[3]};
         }
     }
 };
@@ -89,19 +91,17 @@ struct Rows {
             const int c = i / (BN / 8), j = i % (BN / 8);
             const uint4 *at = pieces() + (8 * j + line) * K_PITCH + 4 * c + part;
             const uint4 high = at[0], pairs = at[K_PLANE];
-            mma<tf32>(scores[j], queries[c][0].high, high.x, high.y);
-            mma<bf16>(corrections[j], queries[c][0].pairs, pairs.x, pairs.y);
-            mma<tf32>(scores[j], queries[c][1].high, high.z, high.w);
-            mma<bf16>(corrections[j], queries[c][1].pairs, pairs.z, pairs.w);
+            mma<float>(scores[j], queries[c][0].high, high.x, high.y);
+            if (CORRECTS) mma<bf16>(corrections[j], queries[c][0].pairs, pairs.x, pairs.y);
+            mma<float>(scores[j], queries[c][1].high, high.z, high.w);
+            if (CORRECTS) mma<bf16>(corrections[j], queries[c][1].pairs, pairs.z, pairs.w);
         }
         UNROLL
         for (int i = 0; i < BN / 2; i++) {
             const index key = step * BN + i / 4 * 8 + 2 * part + i % 2;
-            float bias[1] = {}, &x = scores[i / 4][i % 4];
-#ifdef HAS_BIAS
-            read3(buffers, query_row(i / 2 % 2), min(key, KEYS - 1), bias);
-#endif
-            x = biased(x + corrections[i / 4][i % 4], SCALE, bias[0]);
+            const float bias = bias_of(buffers, query_row(i / 2 % 2), min(key, KEYS - 1));
+            float &x = scores[i / 4][i % 4];
+            x = biased(x + corrections[i / 4][i % 4], SCALE, bias);
             if (KEYS % BN && key >= KEYS) x = -infinity();
         }
     }
@@ -133,7 +133,7 @@ struct Rows {
         for (int c = 0; c < VALUE_CHUNKS; c++) {
             float sums[4][4] = {};
             UNROLL
-            for (int i = 0; i < BN / 4; i++) {
+            for (int i = CORRECTS ? 0 : BN / 8; i < BN / 4; i++) {
                 const int j = i % (BN / 8);
                 const bool is_correction = i < BN / 8; // first, while the sums are small
                 const uint4 *at = pieces() + V_AT + is_correction * V_PLANE +
@@ -144,7 +144,7 @@ struct Rows {
                 UNROLL
                 for (int n = 0; n < 4; n++) {
                     if (is_correction) mma<bf16>(sums[n], weights[j].pairs, b0[n], b1[n]);
-                    else mma<tf32>(sums[n], weights[j].high, b0[n], b1[n]);
+                    else mma<float>(sums[n], weights[j].high, b0[n], b1[n]);
                 }
             }
             UNROLL
@@ -185,10 +185,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                     [&](index r, index c, float(&x)[4]) { read2(buffers, r, c, x); });
     };
     let_next_kernel_start();
-    if (threadIdx.x == 0) hints.prefetch();
     wait_for_previous_kernel();
     load(0);
     rows.load_queries();
+    prefetch_upcoming(hints);
 #pragma unroll 1
     for (int step = 0; step < STEPS; step++) {
         __syncthreads();
