@@ -23,8 +23,9 @@ BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build")
 sys.path.insert(0, str(BUILD / "python"))
 import brazen  # noqa: E402
 
-# Each model's workload in workloads.py, and the recipe that its checkpoint lacks.
-MODELS = {"resnet": "imagenet", "depth-s": None, "moge-s": None, "detr": "detr"}
+# Each model's workload in workloads.py, and the recipe that its checkpoint lacks. The last needs an
+# engine of your own.
+MODELS = {"resnet": "imagenet", "depth-s": None, "moge-s": None, "detr": None, "yolo": "yolo"}
 ROUTES = ("c", "python", "torch", "command")
 DISTINCT_FRAMES = 8  # more bytes than a GPU's cache holds, at 1080p
 Figures = dict[str, float]
@@ -74,7 +75,7 @@ def time_python(engine: Any, recipe: str | None, frames: list[Frame], seconds: f
     endless = cycle(frames)
     single = median_ms(lambda: engine.predict(next(endless), recipe=recipe), seconds)
     results = engine.predict_many(endless, recipe=recipe)
-    many = steady_ms(results, seconds, warm_up=100)
+    many = steady_ms(results, seconds, warm_up=200)
     results.close()
     return {"python_host_ms": single, "python_many_ms": many}
 
@@ -148,7 +149,7 @@ def time_model(name: str, size: str, options: argparse.Namespace, folder: Path) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("models", nargs="*", default=list(MODELS)[:-1], help=", ".join(MODELS))
     parser.add_argument("--engines", type=Path, help="keeps NAME.brz, and may hold your own")
     parser.add_argument("--sizes", nargs="+", default=["1920x1080", "640x360"])
     parser.add_argument("--routes", nargs="+", default=ROUTES, choices=ROUTES)

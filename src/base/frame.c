@@ -1,8 +1,8 @@
 #include "base/frame.h"
 
+#include "base/copy.h"
 #include "base/number.h"
 #include "base/shape.h"
-#include "base/threads.h"
 
 #include <string.h>
 
@@ -81,7 +81,7 @@ size_t bz_packed_bytes(const brazen_frame *frame) {
 static uint8_t *pack_plane(bz_plane plane, uint8_t *to, int threads) {
     const size_t row_bytes = (size_t)plane.row_bytes;
     if (plane.pitch == plane.row_bytes) {
-        bz_copy_in_parallel(threads, to, plane.data, row_bytes * (size_t)plane.rows);
+        bz_copy_past_caches(threads, to, plane.data, row_bytes * (size_t)plane.rows);
     } else {
         for (int64_t row = 0; row < plane.rows; row++)
             memcpy(to + row * plane.row_bytes, plane.data + row * plane.pitch, row_bytes);

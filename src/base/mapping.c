@@ -109,12 +109,9 @@ static brazen_status fail_as_changed(const char *path, brazen_error *err) {
                    path);
 }
 
-static brazen_status copy_file(int descriptor, const char *path, const struct stat *info,
-                               bz_bytes *out, brazen_error *err) {
+static brazen_status read_whole(int descriptor, const char *path, const struct stat *info,
+                                uint8_t *data, brazen_error *err) {
     const size_t size = (size_t)info->st_size;
-    uint8_t *data =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (data == MAP_FAILED) return bz_fail_on_file(err, "read", path);
     size_t done = 0;
     ssize_t got;
     do {
@@ -122,11 +119,21 @@ static brazen_status copy_file(int descriptor, const char *path, const struct st
         if (got > 0) done += (size_t)got;
     } while (done < size && (got > 0 || (got < 0 && errno == EINTR)));
     struct stat now;
-    brazen_status status = BRAZEN_OK;
-    if (got < 0 || fstat(descriptor, &now) != 0) status = bz_fail_on_file(err, "read", path);
-    else if (done < size || was_written(info, &now)) status = fail_as_changed(path, err);
+    if (got < 0 || fstat(descriptor, &now) != 0) return bz_fail_on_file(err, "read", path);
+    return done < size || was_written(info, &now) ? fail_as_changed(path, err) : BRAZEN_OK;
+}
+
+// `heap` may be NULL.
+static brazen_status copy_file(int descriptor, const char *path, const struct stat *info,
+                               bz_bytes *out, void **heap, brazen_error *err) {
+    const size_t size = (size_t)info->st_size;
+    uint8_t *data = heap ? (*heap = malloc(size))
+                         : mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (!data || data == MAP_FAILED) return bz_fail_on_file(err, "read", path);
+    const brazen_status status = read_whole(descriptor, path, info, data, err);
     if (status == BRAZEN_OK) *out = (bz_bytes){data, size};
-    else munmap(data, size);
+    else if (!heap) munmap(data, size);
     return status;
 }
 
@@ -152,8 +159,8 @@ static brazen_status map_and_watch(int descriptor, const char *path, const struc
     return BRAZEN_OK;
 }
 
-brazen_status bz_map_descriptor(int descriptor, const char *path, bz_bytes *out,
-                                brazen_error *err) {
+static brazen_status open_descriptor(int descriptor, const char *path, bz_bytes *out, void **heap,
+                                     brazen_error *err) {
     *out = (bz_bytes){0};
     brazen_status status = BRAZEN_OK;
     struct stat info;
@@ -165,7 +172,7 @@ brazen_status bz_map_descriptor(int descriptor, const char *path, bz_bytes *out,
     } else if (info.st_size == 0) {
         out->data = (const uint8_t *)"";
     } else if (info.st_size <= COPIED_BYTES) {
-        status = copy_file(descriptor, path, &info, out, err);
+        status = copy_file(descriptor, path, &info, out, heap, err);
     } else {
         status = map_and_watch(descriptor, path, &info, out, err);
         if (status == BRAZEN_OK) return status;
@@ -174,11 +181,21 @@ brazen_status bz_map_descriptor(int descriptor, const char *path, bz_bytes *out,
     return status;
 }
 
-brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err) {
+brazen_status bz_map_descriptor(int descriptor, const char *path, bz_bytes *out,
+                                brazen_error *err) {
+    return open_descriptor(descriptor, path, out, NULL, err);
+}
+
+brazen_status bz_read_or_map_file(const char *path, bz_bytes *out, void **heap, brazen_error *err) {
     *out = (bz_bytes){0};
+    if (heap) *heap = NULL;
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     return descriptor < 0 ? bz_fail_on_file(err, "read", path)
-                          : bz_map_descriptor(descriptor, path, out, err);
+                          : open_descriptor(descriptor, path, out, heap, err);
+}
+
+brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err) {
+    return bz_read_or_map_file(path, out, NULL, err);
 }
 
 // False where the host has closed the descriptor, as a daemon does with all that it inherits.

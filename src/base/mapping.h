@@ -13,6 +13,10 @@ typedef struct {
 } bz_bytes;
 
 brazen_status bz_map_file(const char *path, bz_bytes *out, brazen_error *err);
+// The same for many files in turn, on many threads, where mapping would take longer than reading. A
+// small file is copied to `*heap`, which the caller frees in place of unmapping it; else that is
+// NULL.
+brazen_status bz_read_or_map_file(const char *path, bz_bytes *out, void **heap, brazen_error *err);
 // Takes over the descriptor. `path` names it in messages.
 brazen_status bz_map_descriptor(int descriptor, const char *path, bz_bytes *out, brazen_error *err);
 void bz_unmap_file(bz_bytes *file); // also for anonymous mappings; does nothing to a zeroed one

@@ -11,7 +11,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 // A helper stays awake for this long after its work, since waking takes tens of microseconds.
@@ -162,26 +161,4 @@ void bz_parallel_for(int threads, int64_t count, void (*task)(void *job, int64_t
     threads = (int)bz_min(threads ? threads : bz_default_threads(), count);
     loop l = {task, job, count, .chunk = bz_max(1, count / threads / CHUNKS_PER_THREAD)};
     bz_work_as_team(threads, take_chunks, &l);
-}
-
-enum { SHARE_BYTES = 256 << 10, LEAST_SHARED_BYTES = 1 << 20, MOST_COPYING_THREADS = 4 };
-
-typedef struct {
-    char *to;
-    const char *from;
-    int64_t bytes;
-} copy;
-
-static void copy_share(void *job, int64_t share) {
-    const copy *whole = job;
-    const int64_t start = share * SHARE_BYTES;
-    memcpy(whole->to + start, whole->from + start,
-           (size_t)bz_min(SHARE_BYTES, whole->bytes - start));
-}
-
-void bz_copy_in_parallel(int threads, void *to, const void *from, size_t bytes) {
-    if (bytes < LEAST_SHARED_BYTES) threads = 1; // waking helpers does not pay
-    threads = (int)bz_min(threads ? threads : bz_default_threads(), MOST_COPYING_THREADS);
-    bz_parallel_for(threads, bz_ceil_div((int64_t)bytes, SHARE_BYTES), copy_share,
-                    &(copy){to, from, (int64_t)bytes});
 }

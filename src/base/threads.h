@@ -6,17 +6,13 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
-// In these functions, `threads` counts the caller, and 0 stands for bz_default_threads().
+// In both functions, `threads` counts the caller, and 0 stands for bz_default_threads().
 static inline int bz_threads_if(bool worthwhile) { return worthwhile ? 0 : 1; }
 
 // Calls `task` once for each index below `count`, in no fixed order.
 void bz_parallel_for(int threads, int64_t count, void (*task)(void *job, int64_t index), void *job);
-
-// memcpy, which a few threads share if it is large. One copies at a fraction of memory's rate.
-void bz_copy_in_parallel(int threads, void *to, const void *from, size_t bytes);
 
 // Calls `work` as member 0, and on each helper that is in time as one of the other members.
 void bz_work_as_team(int threads, void (*work)(void *job, int member), void *job);

@@ -3,6 +3,7 @@
 #include "base/npy.h"
 #include "base/shape.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static brazen_status open_npy(bz_frames *frames, brazen_error *err) {
@@ -31,9 +32,16 @@ static brazen_status open_video(bz_frames *frames, brazen_error *err) {
     return frames->video_codecs->open(frames->source, &frames->video, &frames->info, err);
 }
 
+static void close_file(bz_frames *frames) {
+    if (!frames->heap) bz_unmap_file(&frames->file);
+    free(frames->heap);
+    frames->heap = NULL;
+    frames->file = (bz_bytes){0};
+}
+
 static brazen_status open_file(bz_frames *frames, brazen_error *err) {
     if (strcmp(frames->source.path, "-") == 0) frames->source.path = "/dev/stdin";
-    BZ_TRY(bz_map_file(frames->source.path, &frames->file, err));
+    BZ_TRY(bz_read_or_map_file(frames->source.path, &frames->file, &frames->heap, err));
     if (!frames->file.size) return bz_fail(err, BRAZEN_BAD_FILE, "the file is empty");
     if (bz_is_npy(frames->file)) return open_npy(frames, err);
     bz_content content = BZ_HOLDS_OTHER;
@@ -41,7 +49,7 @@ static brazen_status open_file(bz_frames *frames, brazen_error *err) {
     BZ_TRY(bz_tell_content(frames->file, &content, &format, err));
     if (content != BZ_HOLDS_PHOTO || bz_names_motion_jpeg(frames->source.path)) {
         frames->is_video = content != BZ_HOLDS_BITMAP;
-        bz_unmap_file(&frames->file);
+        close_file(frames);
         return open_video(frames, err);
     }
     BZ_TRY(bz_load_photo_codecs(&frames->photo_codecs, err));
@@ -62,7 +70,7 @@ brazen_status bz_open_frames(const char *path, bz_frames *out, brazen_error *err
 void bz_close_frames(bz_frames *frames) {
     if (frames->photo) frames->photo_codecs->close(frames->photo);
     if (frames->video) frames->video_codecs->close(frames->video);
-    bz_unmap_file(&frames->file);
+    close_file(frames);
     bz_arena_free(&frames->arena);
     *frames = (bz_frames){0};
 }

@@ -14,6 +14,7 @@ typedef struct {
 
     bz_arena arena;
     bz_bytes file;
+    void *heap;           // that holds the file, unless it is mapped
     const uint8_t *array; // all frames of a .npy file
     const bz_photo_codecs *photo_codecs;
     bz_photo *photo;

@@ -12,40 +12,8 @@ enum { MAX_CLIP_READERS = 4 }; // each has a video decoder, with threads of its 
 
 // ---- Creating ----
 
-// Stopping the pipeline also stops the making of a plan.
-static bool pass_progress(void *user, const char *stage, int64_t done, int64_t total) {
-    const bz_pipeline *pipeline = user;
-    return !pipeline->is_stopped &&
-           bz_progress(&pipeline->options.context.reporter, stage, done, total, NULL) == BRAZEN_OK;
-}
-
-static void pass_note(void *user, const char *text) {
-    const bz_pipeline *pipeline = user;
-    const brazen_reporter *reporter = &pipeline->options.context.reporter;
-    if (reporter->note && !pipeline->is_repeating) reporter->note(reporter->user, text);
-}
-
-static brazen_status add_lane(bz_pipeline *pipeline, brazen_error *err) {
-    const bz_pipeline_options *options = &pipeline->options;
-    bz_lane *lane = &pipeline->lanes[pipeline->lane_count++];
-    lane->pipeline = pipeline;
-    brazen_context_options settings = options->context;
-    settings.reporter = (brazen_reporter){pass_progress, pass_note, pipeline};
-    BZ_TRY(brazen_context_create(options->engine, &settings, &lane->context, err));
-    BZ_TRY(brazen_predictor_create(lane->context, &options->predictor, &lane->predictor, err));
-    pipeline->frame_count = brazen_predictor_frame_count(lane->predictor);
-    pipeline->takes_pairs = brazen_predictor_takes_pairs(lane->predictor);
-    pipeline->takes_clips = pipeline->frame_count > 1 && !pipeline->takes_pairs;
-    pipeline->batch = brazen_predictor_batch(lane->predictor);
-    const size_t batch = (size_t)pipeline->batch;
-    lane->items = calloc(batch, sizeof(bz_queued_item *));
-    lane->frames = calloc(batch * (size_t)pipeline->frame_count, sizeof *lane->frames);
-    lane->predictions = calloc(batch, sizeof(brazen_prediction *));
-    return lane->items && lane->frames && lane->predictions ? BRAZEN_OK : bz_out_of_memory(err);
-}
-
-static bool start_thread(bz_pipeline *pipeline, void *(*work)(void *), void *argument) {
-    if (pthread_create(&pipeline->threads[pipeline->thread_count], NULL, work, argument))
+static bool start_thread(bz_pipeline *pipeline, void *(*work)(void *)) {
+    if (pthread_create(&pipeline->workers[pipeline->thread_count], NULL, work, pipeline))
         return false;
     pipeline->thread_count++;
     return true;
@@ -54,8 +22,7 @@ static bool start_thread(bz_pipeline *pipeline, void *(*work)(void *), void *arg
 // A reader and a finisher. Beyond the first pair, those that cannot start are done without.
 static bool add_workers(bz_pipeline *pipeline) {
     pipeline->worker_count++;
-    return start_thread(pipeline, bz_read_inputs, pipeline) &&
-           start_thread(pipeline, bz_finish_items, pipeline);
+    return start_thread(pipeline, bz_read_inputs) && start_thread(pipeline, bz_finish_items);
 }
 
 brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline **out,
@@ -69,18 +36,14 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
                                           &pipeline->can_predict, &pipeline->can_finish,
                                           &pipeline->can_take};
     for (int i = 0; i < BZ_COUNT(conditions); i++) pthread_cond_init(conditions[i], NULL);
-    BZ_TRY(add_lane(pipeline, err));
-    pipeline->is_on_gpu = strcmp(brazen_context_device(pipeline->lanes->context), "cpu") != 0;
-    pipeline->is_repeating = pipeline->is_on_gpu;
-    if (pipeline->is_repeating) BZ_TRY(add_lane(pipeline, err));
-    pipeline->is_repeating = false;
-    const int threads = options->context.threads ? options->context.threads : bz_default_threads();
+    pipeline->threads = options->context.threads ? options->context.threads : bz_default_threads();
+    BZ_TRY(bz_start_lanes(pipeline, err));
+    pthread_mutex_lock(&pipeline->lock);
     pipeline->most_workers =
-        (int)bz_min(threads, pipeline->takes_clips ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
-    bool has_started = add_workers(pipeline);
-    for (int i = 0; has_started && i < pipeline->lane_count; i++)
-        has_started = start_thread(pipeline, bz_predict_batches, &pipeline->lanes[i]);
-    return has_started ? BRAZEN_OK : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
+        (int)bz_min(pipeline->threads, pipeline->takes_clips ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
+    pthread_mutex_unlock(&pipeline->lock);
+    return add_workers(pipeline) ? BRAZEN_OK
+                                 : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
 }
 
 brazen_status bz_check_pipeline_process(const bz_pipeline *pipeline, brazen_error *err) {
@@ -148,7 +111,7 @@ brazen_status bz_copy_frames(const bz_pipeline *pipeline, bz_queued_item *item,
 // On a CPU the model needs the cores more than the copy does.
 static brazen_status take_frames(const bz_pipeline *pipeline, bz_queued_item *item,
                                  const brazen_frame *frames, brazen_error *err) {
-    const int threads = pipeline->is_on_gpu ? pipeline->most_workers : 1;
+    const int threads = pipeline->is_on_gpu ? pipeline->threads : 1;
     for (int i = 0; i < pipeline->frame_count; i++) {
         BZ_TRY(bz_check_frame(&frames[i], err));
         if (frames[i].memory == BRAZEN_HOST) item->bytes += bz_packed_bytes(&frames[i]);
@@ -201,6 +164,7 @@ static void add_input(bz_pipeline *pipeline, bz_queued_input *input, bool is_dec
     if (is_decoded) {
         bz_queue_item(pipeline, input->end);
     } else {
+        bz_wake_lanes(pipeline); // it may have become another lane's turn
         if (!pipeline->unread) pipeline->unread = input;
         pthread_cond_signal(&pipeline->can_read);
     }
@@ -258,13 +222,14 @@ static bz_queued_item *wait_for_item(bz_pipeline *pipeline, const struct timespe
              pthread_cond_timedwait(&pipeline->can_take, &pipeline->lock, deadline) == 0);
     if (item) {
         pipeline->open_inputs -= item->item.is_last;
-        pthread_cond_broadcast(&pipeline->can_predict);
+        bz_wake_lanes(pipeline);
     }
     pthread_mutex_unlock(&pipeline->lock);
     return item;
 }
 
 const bz_item *bz_take_item(bz_pipeline *pipeline, int milliseconds) {
+    bz_add_narrow_lanes(pipeline);
     struct timespec deadline = {0};
     if (milliseconds) clock_gettime(CLOCK_REALTIME, &deadline);
     const int64_t nanoseconds = deadline.tv_nsec + milliseconds * 1000000LL;
@@ -292,14 +257,7 @@ void bz_destroy_pipeline(bz_pipeline *pipeline) {
     pthread_cond_broadcast(&pipeline->can_predict);
     pthread_cond_broadcast(&pipeline->can_finish);
     pthread_mutex_unlock(&pipeline->lock);
-    for (int i = 0; i < pipeline->thread_count; i++) pthread_join(pipeline->threads[i], NULL);
-    for (int i = pipeline->lane_count - 1; i >= 0; i--) {
-        const bz_lane *lane = &pipeline->lanes[i];
-        brazen_predictor_destroy(lane->predictor);
-        brazen_context_destroy(lane->context);
-        free(lane->items);
-        free(lane->frames);
-        free(lane->predictions);
-    }
+    for (int i = 0; i < pipeline->thread_count; i++) pthread_join(pipeline->workers[i], NULL);
+    bz_close_lanes(pipeline);
     free(pipeline);
 }

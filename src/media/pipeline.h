@@ -2,7 +2,7 @@
 //
 //   added ─> decoded ─────> predicted ──────> finished ─────> taken
 //            on all cores   in batches, by    on all cores    in the order of the inputs
-//                           one or two lanes
+//                           a few lanes
 //
 // Each stage holds a bounded number of frames and bytes. One thread makes all the calls below.
 #pragma once

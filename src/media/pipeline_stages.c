@@ -1,4 +1,5 @@
 // The pipeline's queues, lanes and finishers. A thread holds the lock except while it works.
+#include "base/clock.h"
 #include "media/pipeline_state.h"
 
 #include <string.h>
@@ -32,7 +33,7 @@ void bz_queue_item(bz_pipeline *pipeline, bz_queued_item *item) {
     push_item(&item->input->waiting, item);
     pipeline->waiting_bytes += item->bytes;
     item->input->is_read = item->item.is_last;
-    pthread_cond_broadcast(&pipeline->can_predict);
+    bz_wake_lanes(pipeline);
 }
 
 // How many items the next batch has, or 0 while more are to come. Except for a live input, timing
@@ -121,6 +122,11 @@ static bool has_room_for_batch(const bz_pipeline *pipeline) {
            pipeline->taken.count <= pipeline->lane_count * pipeline->batch + pipeline->most_workers;
 }
 
+void bz_wake_lanes(bz_pipeline *pipeline) {
+    if (has_room_for_batch(pipeline) && bz_ready_count(pipeline))
+        pthread_cond_broadcast(&pipeline->can_predict);
+}
+
 static void take_batch(bz_lane *lane, int count) {
     bz_pipeline *pipeline = lane->pipeline;
     for (int i = 0; i < count; i++) {
@@ -132,7 +138,7 @@ static void take_batch(bz_lane *lane, int count) {
         if (item->item.is_last) pipeline->inputs = input->next;
     }
     pipeline->next_lane = (pipeline->next_lane + 1) % pipeline->lane_count;
-    pthread_cond_broadcast(&pipeline->can_predict);
+    bz_wake_lanes(pipeline);
     pthread_cond_broadcast(&pipeline->has_room);
     if (pipeline->unread) pthread_cond_signal(&pipeline->can_read);
 }
@@ -168,11 +174,17 @@ static int choose_runnable(bz_queued_item **items, int count) {
     return runnable;
 }
 
-static void predict_batch(bz_lane *lane, int count) {
+// False if no photo got a result.
+static bool predict_batch(bz_lane *lane, int count) {
     count = choose_runnable(lane->items, count);
-    if (count > 1 && predict(lane, lane->items, count) == BRAZEN_OK) return;
+    if (count > 1 && predict(lane, lane->items, count) == BRAZEN_OK) return true;
     // One at a time, a bad photo fails alone.
-    for (int i = 0; i < count; i++) lane->items[i]->item.status = predict(lane, &lane->items[i], 1);
+    bool has_run = false;
+    for (int i = 0; i < count; i++) {
+        lane->items[i]->item.status = predict(lane, &lane->items[i], 1);
+        has_run |= lane->items[i]->item.status == BRAZEN_OK;
+    }
+    return has_run;
 }
 
 void *bz_predict_batches(void *argument) {
@@ -180,8 +192,7 @@ void *bz_predict_batches(void *argument) {
     bz_pipeline *pipeline = lane->pipeline;
     pthread_mutex_lock(&pipeline->lock);
     while (!pipeline->is_ending) {
-        const bool may_start =
-            lane == &pipeline->lanes[pipeline->next_lane] && has_room_for_batch(pipeline);
+        const bool may_start = bz_is_lanes_turn(lane) && has_room_for_batch(pipeline);
         const int count = may_start ? bz_ready_count(pipeline) : 0;
         if (!count) {
             pthread_cond_wait(&pipeline->can_predict, &pipeline->lock);
@@ -189,8 +200,12 @@ void *bz_predict_batches(void *argument) {
         }
         take_batch(lane, count);
         pthread_mutex_unlock(&pipeline->lock);
-        predict_batch(lane, count);
+        const double start = bz_seconds();
+        const bool has_run = predict_batch(lane, count);
+        const double seconds = bz_seconds() - start;
         pthread_mutex_lock(&pipeline->lock);
+        if (has_run && (!lane->batches_run++ || seconds < lane->least_seconds))
+            lane->least_seconds = seconds;
         for (int i = 0; i < count; i++) lane->items[i]->stage = BZ_PREDICTED;
         pthread_cond_signal(&pipeline->can_finish);
     }

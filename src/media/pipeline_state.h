@@ -1,12 +1,12 @@
-// A pipeline from the inside. pipeline.c has the caller's side, and the other two files the
-// threads'.
+// A pipeline from the inside. pipeline.c has the caller's side, pipeline_lanes.c the making of
+// lanes, and the other two files the threads' side.
 #pragma once
 
 #include "media/pipeline.h"
 
 #include <pthread.h>
 
-enum { BZ_MAX_LANES = 2, BZ_MAX_WORKERS = 64 };
+enum { BZ_MAX_LANES = 17, BZ_MAX_WORKERS = 64, BZ_KNOWN_NOTES = 1024 };
 // Bounds on decoded pixels. A batch ends once it has the first; the others are for what waits for
 // a lane, and for what the lanes have taken and the caller has not.
 enum { BZ_BATCH_BYTES = 128 << 20, BZ_WAITING_BYTES = 512 << 20, BZ_TAKEN_BYTES = 256 << 20 };
@@ -46,7 +46,9 @@ typedef struct bz_queued_input {
     char path[];
 } bz_queued_input;
 
-// Two on a GPU, so that one's copies overlap the other's kernels.
+// On a GPU they take turns, so that one's copies overlap another's kernels. On a CPU the first has
+// all threads. Narrow ones, which share those out, take over while inputs are waiting: threads that
+// work on one photo wait for each other, most of all for one that has lost its core to a reader.
 typedef struct {
     bz_pipeline *pipeline;
     brazen_context *context;
@@ -54,17 +56,20 @@ typedef struct {
     bz_queued_item **items; // these three have room for a batch
     brazen_frame *frames;
     brazen_prediction **predictions;
+    pthread_t thread;
+    int64_t batches_run; // the lock guards these two
+    double least_seconds;
 } bz_lane;
 
 struct bz_pipeline {
     bz_pipeline_options options;
-    int frame_count, batch, most_workers;
+    int frame_count, batch, threads, most_workers;
     bool takes_pairs, takes_clips, is_on_gpu;
     bz_lane lanes[BZ_MAX_LANES];
-    int lane_count;
-    bool is_repeating; // a further lane is being made, whose notes would be the first one's
+    bool has_tried_narrow_lanes;
+    _Atomic uint64_t notes[BZ_KNOWN_NOTES]; // hashes of those that were passed on
     int fork_generation;
-    pthread_t threads[BZ_MAX_LANES + 2 * BZ_MAX_WORKERS];
+    pthread_t workers[2 * BZ_MAX_WORKERS];
     int thread_count, worker_count;
     atomic_bool is_stopped;
     bz_queued_item *lent; // to the caller
@@ -76,8 +81,8 @@ struct bz_pipeline {
     int open_inputs;                      // whose last item is yet to be taken
     size_t waiting_bytes;
     bz_item_queue taken; // by the lanes, in order
-    int next_lane;
-    bool is_closed, is_ending;
+    int lane_count, next_lane;
+    bool has_narrow_lanes, is_closed, is_ending;
 };
 
 bz_queued_item *bz_new_item(const bz_pipeline *pipeline, bz_queued_input *input);
@@ -92,8 +97,15 @@ static inline brazen_status bz_cancel_item(brazen_error *err) {
     return bz_fail(err, BRAZEN_CANCELLED, "cancelled");
 }
 
+// For the caller's thread. The second does so once it has become worth it.
+brazen_status bz_start_lanes(bz_pipeline *pipeline, brazen_error *err);
+void bz_add_narrow_lanes(bz_pipeline *pipeline);
+void bz_close_lanes(bz_pipeline *pipeline); // once it is ending
+
 // These need the lock.
+bool bz_is_lanes_turn(const bz_lane *lane);
 int bz_ready_count(const bz_pipeline *pipeline);
+void bz_wake_lanes(bz_pipeline *pipeline); // if there is a batch for one
 bz_queued_item *bz_pop_waiting(bz_pipeline *pipeline, bz_queued_input *input);
 void bz_queue_item(bz_pipeline *pipeline, bz_queued_item *item);
 bz_queued_item *bz_pop_item(bz_item_queue *queue);

@@ -1,6 +1,7 @@
 #include "vision/pool.h"
 
 #include "base/lock.h"
+#include "base/mapping.h"
 #include "runtime/cuda/driver.h"
 
 #include <stdlib.h>
@@ -21,7 +22,7 @@ typedef struct block {
 struct bz_pool {
     const bz_cuda_gpu *gpu;
     int fork_generation;
-    atomic_size_t pinned_bytes;
+    atomic_size_t pinned_bytes, busy_bytes;
     bz_lock lock; // guards the rest
     block *idle;  // the most recently returned first
     size_t idle_bytes;
@@ -82,6 +83,7 @@ static block *new_block(bz_pool *pool, size_t bytes) {
     const bool is_pinned = memory;
     if (is_pinned) pool->pinned_bytes += bytes;
     else if (posix_memalign(&memory, HEADER_BYTES, HEADER_BYTES + bytes)) return NULL;
+    if (!is_pinned) bz_ask_for_huge_pages(memory, bytes);
     *(block *)memory = (block){NULL, bytes, is_pinned};
     return memory;
 }
@@ -100,14 +102,16 @@ void *bz_take_block(bz_pool *pool, size_t bytes) {
     pool->users++;
     bz_unlock(&pool->lock);
     if (!found) found = new_block(pool, bytes);
+    if (found) pool->busy_bytes += bytes;
     if (found) return (char *)found + HEADER_BYTES;
     bz_leave_pool(pool);
     return NULL;
 }
 
-// Unlinks the blocks that have been idle longest, beyond the limit.
+// Unlinks the blocks that have been idle longest, beyond the limit. That grows with what is in use,
+// since a pipeline of large photos gives back and takes several at a time.
 static block *take_surplus(bz_pool *pool) {
-    const size_t limit = pool->gpu ? PINNED_LIMIT / 2 : IDLE_LIMIT;
+    const size_t limit = pool->gpu ? PINNED_LIMIT / 2 : IDLE_LIMIT + pool->busy_bytes;
     if (pool->idle_bytes <= limit) return NULL;
     block **link = &pool->idle;
     for (pool->idle_bytes = 0; *link && pool->idle_bytes + (*link)->bytes <= limit;
@@ -125,6 +129,7 @@ void bz_return_block(bz_pool *pool, void *data) {
     returned->next = pool->idle;
     pool->idle = returned;
     pool->idle_bytes += returned->bytes;
+    pool->busy_bytes -= returned->bytes;
     block *surplus = take_surplus(pool);
     bz_unlock(&pool->lock);
     free_blocks(pool, surplus);

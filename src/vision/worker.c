@@ -1,48 +1,64 @@
 // A worker's life, and its launches.
 #include "base/hash.h"
 #include "base/threads.h"
+#include "vision/resize_avx2.h"
 #include "vision/worker_gpu.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIXELS_WORTH_THREADS = 8192 };
+enum { PIXELS_WORTH_THREADS = 8192, ROWS_IN_A_TASK = 4 };
 
 // ---- The kernels ----
 
-#define DEFINE_ROW(name, threads)                                                                  \
-    static void name##_row(const void *arguments, int y) {                                         \
+typedef void rows_function(const void *arguments, int y, int end);
+
+#define DEFINE_ROWS(name, threads)                                                                 \
+    static void name##_rows(const void *arguments, int y, int end) {                               \
         const bz_##name##_args args = *(const bz_##name##_args *)arguments;                        \
-        for (int x = 0; x < args.extent.width; x++) bz_##name##_pixel(&args, x, y);                \
+        for (; y < end; y++)                                                                       \
+            for (int x = 0; x < args.extent.width; x++) bz_##name##_pixel(&args, x, y);            \
     }
-BZ_VISION_KERNELS(DEFINE_ROW)
+BZ_VISION_KERNELS(DEFINE_ROWS)
 
 #define TEXT(word) #word
 #define EXPANDED_TEXT(word) TEXT(word)
 #define KERNEL(name, threads)                                                                      \
-    {EXPANDED_TEXT(BZ_VISION_VERSION(name)), name##_row, sizeof(bz_##name##_args), threads},
+    {EXPANDED_TEXT(BZ_VISION_VERSION(name)), name##_rows, sizeof(bz_##name##_args), threads},
 static const struct {
     const char *symbol;
-    void (*row)(const void *arguments, int y);
+    rows_function *rows;
     size_t argument_bytes;
     int threads;
 } kernels[] = {BZ_VISION_KERNELS(KERNEL)};
 
+static rows_function *fastest_on_host(bz_vision_kernel kernel) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi2")) {
+        if (kernel == BZ_KERNEL_resize_rows) return bz_resize_rows_avx2;
+        if (kernel == BZ_KERNEL_resize_columns) return bz_resize_columns_avx2;
+    }
+#endif
+    return kernels[kernel].rows;
+}
+
 typedef struct {
-    bz_vision_kernel kernel;
+    rows_function *rows;
     const bz_extent *extent;
 } host_job;
 
-static void run_row(void *job, int64_t y) {
+static void run_task(void *job, int64_t task) {
     const host_job *host = job;
-    kernels[host->kernel].row(host->extent, (int)y);
+    const int64_t y = task * ROWS_IN_A_TASK;
+    host->rows(host->extent, (int)y, (int)bz_min(y + ROWS_IN_A_TASK, host->extent->height));
 }
 
 static void run_on_host(const bz_worker *worker, bz_vision_kernel kernel, const bz_extent *extent) {
     const bool is_large = (int64_t)extent->width * extent->height >= PIXELS_WORTH_THREADS;
-    bz_parallel_for(is_large ? worker->threads : 1, extent->height, run_row,
-                    &(host_job){kernel, extent});
+    bz_parallel_for(is_large ? worker->threads : 1, bz_ceil_div(extent->height, ROWS_IN_A_TASK),
+                    run_task, &(host_job){fastest_on_host(kernel), extent});
 }
 
 bool bz_has_kernel(const bz_worker *worker, bz_vision_kernel kernel) {

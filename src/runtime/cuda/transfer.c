@@ -1,6 +1,6 @@
 #include "runtime/cuda/transfer.h"
 
-#include "base/threads.h"
+#include "base/copy.h"
 
 enum { PIECE_BYTES = 2 << 20 };
 
@@ -39,7 +39,7 @@ brazen_status bz_cuda_upload(const bz_cuda_transfer *transfer, void *stream, bra
         bytes = piece_at(transfer, start);
         char *locked = (char *)transfer->page_locked + start;
         const char *host = (const char *)transfer->host + start;
-        if (host != locked) bz_copy_in_parallel(transfer->threads, locked, host, bytes);
+        if (host != locked) bz_copy_past_caches(transfer->threads, locked, host, bytes);
         BZ_TRY(BZ_CUDA(err, cuMemcpyHtoDAsync, transfer->device + start, locked, bytes, stream));
     }
     return BRAZEN_OK;
