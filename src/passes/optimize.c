@@ -10,6 +10,7 @@
 static const bz_rule clean[] = {
     {"simplify", &bz_op_map, bz_simplify_epilogue},
     {"drop-copy", &bz_op_map, bz_drop_copy},
+    {"signs", &bz_op_concat, bz_move_signs_past_concat},
     {"concat-as-view", &bz_op_concat, bz_concat_as_view},
     {"share", NULL, bz_share_equal_nodes},
 };
@@ -27,6 +28,7 @@ static const bz_rule rolls[] = {{"rolls", &bz_op_concat, bz_merge_rolls}};
 static const bz_rule fold[] = {
     {"pad", &bz_op_conv, bz_fold_pad},
     {"scale", &bz_op_map, bz_fold_scale},
+    {"branches", &bz_op_map, bz_merge_branches},
     {"norm-affine", &bz_op_linear, bz_fold_norm_affine},
     {"share", NULL, bz_share_equal_nodes},
 };
@@ -62,6 +64,7 @@ static const bz_rule siblings[] = {{"siblings", NULL, bz_merge_siblings}};
 static const bz_rule tables[] = {
     {"tokens", &bz_op_concat, bz_fold_tokens},
     {"addends", &bz_op_map, bz_join_addends},
+    {"halves", NULL, bz_split_columns},
     {"heads", &bz_op_attention, bz_find_heads},
     {"bias-terms", &bz_op_attention, bz_take_bias_terms},
 };
@@ -104,6 +107,8 @@ static const bz_rule epilogues[] = {
 static const bz_rule leftovers[] = {
     {"fuse", &bz_op_map, bz_fuse_into_producer},
     {"inline", &bz_op_map, bz_inline_map},
+    {"whole-map", &bz_op_concat, bz_map_over_concat},
+    {"before-crop", &bz_op_map, bz_map_before_crop},
 };
 
 static const bz_rule storage[] = {

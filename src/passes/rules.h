@@ -7,7 +7,7 @@
 typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *options);
 
 // Before precision is chosen. These expect plain nodes, and Maps with one output.
-bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view;
+bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view, bz_move_signs_past_concat;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
 bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends, bz_batch_repeats;
@@ -16,6 +16,9 @@ bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends, b
 bz_rewrite bz_merge_into_producer, bz_distribute_over_sum, bz_split_over_concat;
 bz_rewrite bz_merge_pointwise_into_conv, bz_merge_transposed_into_conv;
 bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
+
+// Copies and small nodes between products.
+bz_rewrite bz_merge_branches, bz_split_columns, bz_map_over_concat, bz_map_before_crop;
 
 // Work whose results nobody reads.
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
