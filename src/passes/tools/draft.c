@@ -147,3 +147,11 @@ bool bz_stores_unchanged(const bz_node *node, int output) {
     return term->function == BZ_OPERAND &&
            node->in[node->main_count + term->integer].value->dtype == dtype;
 }
+
+bool bz_is_plain_arithmetic(const bz_expr *expr) {
+    for (const bz_term *term = expr->terms; term < expr->terms + expr->count; term++)
+        if (term->function == BZ_INDEX || term->function == BZ_GUARD ||
+            bz_is_quantizer(term->function))
+            return false;
+    return true;
+}

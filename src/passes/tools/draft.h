@@ -37,3 +37,6 @@ bz_view bz_add_copy(bz_graph *graph, bz_view view, brazen_dtype dtype);
 
 // Whether reading the output back gives its term, but for the rounding of floats.
 bool bz_stores_unchanged(const bz_node *node, int output);
+// Whether the program may run anywhere, also on numbers whose results nobody reads: it raises no
+// fault of its own, and does not ask where it is.
+bool bz_is_plain_arithmetic(const bz_expr *expr);

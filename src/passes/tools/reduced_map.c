@@ -2,14 +2,6 @@
 
 #include "passes/tools/draft.h"
 
-static bool is_plain_arithmetic(const bz_node *map) {
-    for (int t = 0; t < map->epilogue.count; t++) {
-        const bz_scalar function = map->epilogue.terms[t].function;
-        if (function == BZ_INDEX || function == BZ_GUARD || bz_is_quantizer(function)) return false;
-    }
-    return map->out_count == 1 && bz_holds_floats(map->out[0]) && bz_stores_unchanged(map, 0);
-}
-
 const bz_node *bz_find_reduced_map(const bz_node *node, bz_view *operands) {
     bz_origin origin;
     // An index jumps with the rounding of what it is found in, so that must be as stored.
@@ -19,7 +11,8 @@ const bz_node *bz_find_reduced_map(const bz_node *node, bz_view *operands) {
         return NULL;
     const bz_node *map = origin.node;
     if (map->op != &bz_op_map || map->in_count == 0 || map->in_count > BZ_MOST_REDUCED_OPERANDS ||
-        !is_plain_arithmetic(map))
+        map->out_count != 1 || !bz_holds_floats(map->out[0]) || !bz_stores_unchanged(map, 0) ||
+        !bz_is_plain_arithmetic(&map->epilogue))
         return NULL;
     for (int i = 0; i < map->in_count; i++)
         if (!bz_holds_floats(map->in[i]) ||

@@ -1,0 +1,100 @@
+// Rewrites that spare copies and small nodes between products.
+#include "support/test_passes.h"
+
+#define TABLES(rows)                                                                               \
+    "x = input f32[2,9,32]\n w = random f32[32,32]\n h = MatMul(x, w)\n"                           \
+    "cos = random f32[" rows ",32]\n sin = random f32[" rows ",32]\n"
+#define HALVES_TURNED(x)                                                                           \
+    "a, b = Split(" x ", axis=2, num_outputs=2)\n turned = Concat(Neg(b), a, axis=2)\n"
+#define PAIRS_TURNED(x, rows)                                                                      \
+    "a, b = Split(Reshape(" x ", [2," rows ",16,2]), axis=3, num_outputs=2)\n"                     \
+    "turned = Reshape(Concat(Neg(b), a, axis=3), [2," rows ",32])\n"
+#define ROTATED(x) "r = Add(Mul(" x ", cos), Mul(turned, sin))\n"
+#define PATCHES "first = Slice(h, [0], [1], [1])\n rest = Slice(h, [1], [9], [1])\n"
+
+TEST(rotary_positions_are_one_map) {
+    EXPECT_PLAN(for_cpu, TABLES("9") HALVES_TURNED("h") ROTATED("h") "output r", "Linear", "Map");
+    EXPECT_PLAN(for_cpu, TABLES("9") PAIRS_TURNED("h", "9") ROTATED("h") "output r", "Linear",
+                "Map");
+}
+
+TEST(a_class_token_passes_through_that_map) {
+    EXPECT_PLAN(for_cpu,
+                TABLES("8") PATCHES PAIRS_TURNED("rest", "8")
+                    ROTATED("rest") "y = Concat(first, r, axis=1)\n output y",
+                "Linear", "Map select");
+}
+
+TEST(a_token_from_elsewhere_is_joined) {
+    EXPECT_PLAN(for_cpu, TABLES("8") PATCHES "y = Concat(Tanh(rest), first, axis=1)\n output y",
+                "Linear", "Map tanh", "Concat");
+}
+
+#define GATED(first, second)                                                                       \
+    "x = input f32[512,16]\n w = random f32[16,64]\n h = MatMul(x, w)\n"                           \
+    "a, b = Split(h, axis=1, num_outputs=2)\n y = Mul(" first ", " second ")\n output y"
+
+TEST(each_half_of_a_gated_unit_gets_its_own_product) {
+    EXPECT_PLAN(for_cpu, GATED("a", "Gelu(b)"), "Linear [512x32]", "Linear [512x32] mul");
+    EXPECT_PLAN(for_cpu, GATED("a", "Softmax(b)"), "Linear [512x64]", "Softmax mul");
+}
+
+#define BRANCHES(small, attributes)                                                                \
+    "x = input f32[2,8,7,6]\n w = random f32[8,8,3,3]\n v = random f32[8,8," small "]\n"           \
+    "b = random f32[8]\n y = Relu(Add(Conv(x, v, b" attributes "), Conv(x, w, b, "                 \
+    "pads=[1,1,1,1])))\n output y"
+
+TEST(parallel_convolutions_become_one_where_a_window_holds_the_other) {
+    EXPECT_PLAN(for_cpu, BRANCHES("1,1", ""), "Conv relu");
+    EXPECT_PLAN(for_cpu, BRANCHES("2,3", ", pads=[0,1,1,1]"), "Conv relu");
+    EXPECT_PLAN(for_cpu, BRANCHES("1,5", ", pads=[0,2,0,2]"), "Conv", "Conv add relu");
+}
+
+TEST(a_linear_over_upsampled_parts_runs_before_they_grow) {
+    EXPECT_PLAN(for_cpu,
+                "fine = input f32[1,32,32,64]\n x = Transpose(fine, perm=[0,3,1,2])\n"
+                "coarse = input f32[1,8,8,64]\n z = Transpose(coarse, perm=[0,3,1,2])\n"
+                "w = random f32[48,128,1,1]\n"
+                "b = random f32[48]\n up = Resize(z, _, _, [1,64,32,32], mode=\"linear\")\n"
+                "y = Conv(Concat(x, up, axis=1), w, b)\n output y",
+                "Linear", "Linear", "Resize add");
+}
+
+#define VOLUME(kernel, pads)                                                                       \
+    "x = input f32[2,4,5,6,7]\n w = random f32[8,4," kernel "]\n"                                  \
+    "y = Conv(x, w, pads=[" pads "," pads "])\n output y"
+
+TEST(a_convolution_of_volumes_is_one_product) {
+    EXPECT_PLAN(for_cpu, VOLUME("3,1,1", "1,0,0"), "Conv window=3x1");
+    EXPECT_PLAN(for_cpu, VOLUME("3,3,3", "1,1,1"), "Pad", "Conv [8x3x3x12]");
+}
+
+TEST(padding_after_an_instance_norm_keeps_channels_last) {
+    EXPECT_PLAN(for_cpu,
+                "x = input f32[1,3,9,9]\n w = random f32[8,3,3,3]\n v = random f32[8,8,3,3]\n"
+                "g = positive f32[8]\n n = Relu(InstanceNormalization(Conv(x, w), g, g))\n"
+                "y = Conv(Pad(n, [0,0,1,1,0,0,1,1], mode=\"reflect\"), v)\n output y",
+                "Conv", "Norm", "Pad [1x9x9x8]", "Conv");
+}
+
+TEST(a_costly_layer_of_constants_runs_with_the_plan) {
+    EXPECT_PLAN(for_cpu,
+                "x = input f32[1,64,40,40]\n start = random f32[1,64,40,40]\n"
+                "w = random f32[64,64,3,3]\n y = Mul(x, Conv(start, w, pads=[1,1,1,1]))\n output y",
+                "Map", "Conv mul");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rotary_positions_are_one_map),
+        cmocka_unit_test(a_class_token_passes_through_that_map),
+        cmocka_unit_test(a_token_from_elsewhere_is_joined),
+        cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),
+        cmocka_unit_test(parallel_convolutions_become_one_where_a_window_holds_the_other),
+        cmocka_unit_test(a_linear_over_upsampled_parts_runs_before_they_grow),
+        cmocka_unit_test(a_convolution_of_volumes_is_one_product),
+        cmocka_unit_test(padding_after_an_instance_norm_keeps_channels_last),
+        cmocka_unit_test(a_costly_layer_of_constants_runs_with_the_plan),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
