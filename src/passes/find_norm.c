@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#define MOST_UNROLLED 4 // a shorter sum ends up in an epilogue, which is better still
+
 // sqrt(v) -> v. With `inverse`, 1 / sqrt(v) -> v.
 static bool peel_root(const bz_site *site, bool inverse, bz_site *radicand) {
     const bz_scalar function = bz_function_of(site);
@@ -16,11 +18,23 @@ static bool peel_root(const bz_site *site, bool inverse, bz_site *radicand) {
     return function == BZ_SQRT && !inverse;
 }
 
-static bool match_quotient(const bz_site *site, bz_site *x, bz_site *radicand) {
+// max(length, least) -> length, as in `normalize`. Lengths of FP16 are 0 or far above such a bound,
+// so it may as well be added to their squares.
+static bz_site peel_least_length(const bz_site *site, double *least) {
+    const bz_site bound = bz_argument(site, 1);
+    if (bz_function_of(site) == BZ_MAX && bz_is_literal(&bound, least) && *least > 1e-15 &&
+        *least <= 1e-10)
+        return bz_argument(site, 0);
+    *least = 0;
+    return *site;
+}
+
+static bool match_quotient(const bz_site *site, bz_site *x, bz_site *radicand, double *least) {
     const bz_scalar function = bz_function_of(site);
     if (function != BZ_MUL && function != BZ_DIV) return false;
     for (int side = 0; side < (function == BZ_MUL ? 2 : 1); side++) {
-        const bz_site other = bz_argument(site, 1 - side);
+        bz_site other = bz_argument(site, 1 - side);
+        if (function == BZ_DIV) other = peel_least_length(&other, least);
         *x = bz_argument(site, side);
         if (x->view.value && peel_root(&other, function == BZ_MUL, radicand)) return true;
     }
@@ -57,16 +71,23 @@ static bz_layout rows_to_groups(brazen_shape shape) {
     return bz_layout_strided(3, (int64_t[]){shape.dims[0], c, n}, (int64_t[]){n * c, 1, c}, 0);
 }
 
-// x / sqrt(mean(x * x) + epsilon) -> Norm(x).
+// x / sqrt(mean(x * x) + epsilon) -> Norm(x). With a sum, it is that times a factor.
 bool bz_find_norm(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
-    (void)options;
     const bz_site root = bz_site_of(bz_result_view(map));
     bz_site x, radicand;
-    if (root.map != map || !match_quotient(&root, &x, &radicand)) return false;
+    double least = 0;
+    if (root.map != map || !match_quotient(&root, &x, &radicand, &least)) return false;
+    const bool is_fp16 = options->precision == BRAZEN_F16 && x.view.value->producer &&
+                         !bz_widened_type(graph, x.view.value, options);
+    if (least && (!is_fp16 || graph->is_for_export)) return false;
     bz_op_params params = {0};
     const bz_site variance = peel_epsilon(&radicand, &params.epsilon);
-    const bz_node *reduce = mean_producer(variance.view);
-    if (!reduce || !(params.epsilon >= 0) || isinf(params.epsilon)) return false;
+    const bz_node *reduce = bz_plain_producer(variance.view, &bz_op_reduce);
+    const bool is_sum = reduce && reduce->params.combine == BZ_COMBINE_SUM &&
+                        !graph->is_for_export && reduce->in[0].shape.dims[1] > MOST_UNROLLED;
+    if ((!is_sum && !mean_producer(variance.view)) || !(params.epsilon >= 0) ||
+        isinf(params.epsilon))
+        return false;
     const bz_site square = bz_site_of(reduce->in[0]);
     const bz_site a = bz_argument(&square, 0), b = bz_argument(&square, 1);
     if (bz_function_of(&square) != BZ_MUL || !bz_same_site(&a, &b)) return false;
@@ -81,7 +102,11 @@ bool bz_find_norm(bz_graph *graph, bz_node *map, const bz_pass_options *options)
         !bz_reindex(x.view, &rows_to_map, BZ_SHAPE(shape.dims[0] * shape.dims[2], shape.dims[1]),
                     &rows))
         return false;
-    const bz_view result = bz_emit(graph, &bz_op_norm, &params, &rows, 1);
+    const double count = is_sum ? (double)shape.dims[1] : 1;
+    params.epsilon = (params.epsilon + least * least) / count;
+    bz_view result = bz_emit(graph, &bz_op_norm, &params, &rows, 1);
+    if (is_sum)
+        result = bz_binary(graph, BZ_MUL, result, bz_float_constant(graph, 1 / sqrt(count)));
     bz_replace_result(graph, map, bz_restride(graph, result, map->shape, &to_rows));
     return true;
 }

@@ -199,11 +199,9 @@ bool bz_merge_transposed_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
         bz_transpose(graph, merged.view, (int[]){2, 0, 1, 3}),
         bz_load_matrix(graph, bz_reshape(graph, biases, BZ_SHAPE(channels))), tap_biases);
     bz_inherit_modules(graph, result, linear);
-    // No view crops shuffled pixels. Fusion turns this copy into the Conv's own store.
-    result = bz_materialize(graph, bz_shuffle_pixels(graph, result, stride, stride), BRAZEN_F32);
-    for (int axis = 0; axis < 2; axis++)
-        result = bz_slice(graph, result, 1 + axis, stride - conv->params.window.pad_before[axis],
-                          conv->shape.dims[1 + axis], 1);
+    const int *before = conv->params.window.pad_before;
+    result = bz_crop_shuffled(graph, bz_shuffle_pixels(graph, result, stride, stride),
+                              stride - before[0], stride - before[1], conv->shape);
     bz_replace_result(graph, conv, result);
     return true;
 }

@@ -1,6 +1,7 @@
 // A Conv after an upsampling by a whole factor is a 3x3 Conv at the low resolution, with channels
 // for each phase, and a pixel shuffle. Whether that holds at the borders depends on the kind of
-// resizing and of padding, so it is checked on the Resize's tables, pixel by pixel.
+// resizing and of padding, so it is checked on the Resize's tables, pixel by pixel. Where each
+// output needs only two neighbours on each axis, as after repeating pixels, a 2x2 Conv will do.
 #include "passes/rules.h"
 #include "passes/tools/cost.h"
 #include "passes/tools/resampling.h"
@@ -58,23 +59,56 @@ static bool find_stencil(const bz_resampling *along, int64_t outputs, stencil *f
     return true;
 }
 
-// The weights [phases*O,3,3,C] of the low-resolution Conv.
+// How many of the first phases need the neighbour before, if none of them needs the one after too;
+// else 0.
+static int64_t count_early_phases(const stencil *found) {
+    int64_t early = 0;
+    for (int64_t phase = 0; phase < found->factor; phase++)
+        for (int tap = 0; tap < MAX_TAPS; tap++)
+            if (found->weights[phase][tap][0] != 0) early = phase + 1;
+    for (int64_t phase = 0; phase < early; phase++)
+        for (int tap = 0; tap < MAX_TAPS; tap++)
+            if (found->weights[phase][tap][2] != 0) return 0;
+    return early;
+}
+
+// For cells that lie between two pixels: the late phases of one, then the early ones of the next.
+static stencil between_pixels(const stencil *found, int64_t early) {
+    stencil shifted = {found->factor};
+    for (int64_t place = 0; place < found->factor; place++) {
+        const int64_t phase = (place + early) % found->factor;
+        for (int tap = 0; tap < MAX_TAPS; tap++)
+            for (int d = 0; d < 2; d++)
+                shifted.weights[place][tap][d] = found->weights[phase][tap][d + (phase >= early)];
+    }
+    return shifted;
+}
+
+// The weights [phases*O,side,side,C] of the low-resolution Conv.
 static bz_view merge_weights(bz_graph *graph, const bz_node *conv, const stencil *rows,
-                             const stencil *columns) {
+                             const stencil *columns, int64_t side) {
     const int64_t *dims = conv->in[1].shape.dims, phases = rows->factor * columns->factor;
-    const int64_t taps = dims[1] * dims[2];
-    const bz_matrix mix = bz_new_matrix(graph, BZ_SHAPE(phases, 9, taps));
-    for (int64_t i = 0; mix.data && i < phases * 9 * taps; i++) {
-        const int64_t phase = i / taps / 9, neighbour = i / taps % 9, tap = i % taps;
-        mix.data[i] = rows->weights[phase / columns->factor][tap / dims[2]][neighbour / 3] *
-                      columns->weights[phase % columns->factor][tap % dims[2]][neighbour % 3];
+    const int64_t taps = dims[1] * dims[2], area = side * side;
+    const bz_matrix mix = bz_new_matrix(graph, BZ_SHAPE(phases, area, taps));
+    for (int64_t i = 0; mix.data && i < phases * area * taps; i++) {
+        const int64_t phase = i / taps / area, neighbour = i / taps % area, tap = i % taps;
+        mix.data[i] = rows->weights[phase / columns->factor][tap / dims[2]][neighbour / side] *
+                      columns->weights[phase % columns->factor][tap % dims[2]][neighbour % side];
     }
     const bz_matrix by_tap =
         bz_load_matrix(graph, bz_transpose(graph, conv->in[1], (int[]){1, 2, 0, 3}));
-    const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(phases, 9, dims[0], dims[3]));
-    bz_multiply_add(phases * 9, taps, dims[0] * dims[3], mix.data, by_tap.data, merged.data);
+    const bz_matrix merged = bz_new_matrix(graph, BZ_SHAPE(phases, area, dims[0], dims[3]));
+    bz_multiply_add(phases * area, taps, dims[0] * dims[3], mix.data, by_tap.data, merged.data);
     return bz_reshape(graph, bz_transpose(graph, merged.view, (int[]){0, 2, 1, 3}),
-                      BZ_SHAPE(phases * dims[0], 3, 3, dims[3]));
+                      BZ_SHAPE(phases * dims[0], side, side, dims[3]));
+}
+
+static double merged_cost(const bz_node *conv, int64_t phases, int64_t side,
+                          const bz_pass_options *options) {
+    const brazen_shape x = conv->in[0].value->producer->in[0].shape;
+    const int64_t cells = x.dims[0] * (x.dims[1] + 3 - side) * (x.dims[2] + 3 - side);
+    return bz_product_cost(options, bz_elements(x), cells, side * side * x.dims[3],
+                           phases * conv->shape.dims[3]);
 }
 
 bool bz_merge_upsampling_into_conv(bz_graph *graph, bz_node *conv, const bz_pass_options *options) {
@@ -87,22 +121,34 @@ bool bz_merge_upsampling_into_conv(bz_graph *graph, bz_node *conv, const bz_pass
         !find_stencil(&(bz_resampling){resize, &conv->params, 1}, conv->shape.dims[2], &columns))
         return false;
     const int64_t phases = rows.factor * columns.factor, channels = conv->shape.dims[3];
-    const int64_t input = bz_elements(resize->in[0].shape), in_channels = x.shape.dims[3];
-    if (!bz_is_cheaper(bz_product_cost(options, input, input / in_channels, 9 * in_channels,
-                                       phases * channels),
+    const int64_t early[] = {count_early_phases(&rows), count_early_phases(&columns)};
+    // Without tensor cores, Winograd's method gains as much on the 3x3.
+    const bool is_narrow =
+        early[0] && early[1] && bz_target_of(options)->has_tensor_cores &&
+        bz_is_cheaper(merged_cost(conv, phases, 2, options), merged_cost(conv, phases, 3, options));
+    const int side = is_narrow ? 2 : 3;
+    if (!bz_is_cheaper(merged_cost(conv, phases, side, options),
                        bz_node_cost(options, conv) + bz_node_cost(options, resize)))
         return false;
+    if (is_narrow) {
+        rows = between_pixels(&rows, early[0]);
+        columns = between_pixels(&columns, early[1]);
+    }
 
-    const bz_op_params params = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+    const bz_op_params params = {.window = {{side, side}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
                                  .groups = 1,
                                  .pad_mode = conv->params.pad_mode,
                                  .skips_zero_weights = true};
     const bz_view biases = bz_broadcast(graph, conv->in[2], BZ_SHAPE(phases, channels));
     const bz_view in[] = {
-        resize->in[0], merge_weights(graph, conv, &rows, &columns),
+        resize->in[0], merge_weights(graph, conv, &rows, &columns, side),
         bz_load_matrix(graph, bz_reshape(graph, biases, BZ_SHAPE(phases * channels))).view};
     const bz_view merged = bz_emit(graph, &bz_op_conv, &params, in, BZ_COUNT(in));
     bz_inherit_modules(graph, merged, resize);
-    bz_replace_result(graph, conv, bz_shuffle_pixels(graph, merged, rows.factor, columns.factor));
+    bz_view result = bz_shuffle_pixels(graph, merged, rows.factor, columns.factor);
+    if (is_narrow)
+        result = bz_crop_shuffled(graph, result, rows.factor - early[0], columns.factor - early[1],
+                                  conv->shape);
+    bz_replace_result(graph, conv, result);
     return true;
 }

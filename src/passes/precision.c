@@ -66,8 +66,10 @@ static bool is_square(const bz_node *node) {
 // The algebra of linear maps leaves such sums without marks, though they are ordinary activations.
 static bool adds_to_product(const bz_node *node) {
     if (node->epilogue.terms[node->epilogue.outputs[0]].function != BZ_ADD) return false;
-    for (int i = 0; i < node->in_count; i++)
-        if (node->in[i].value->producer && bz_has_weights(node->in[i].value->producer)) return true;
+    for (int i = 0; i < node->in_count; i++) {
+        const bz_node *addend = node->in[i].value->producer;
+        if (addend && (bz_has_weights(addend) || addend->op == &bz_op_resize)) return true;
+    }
     return false;
 }
 

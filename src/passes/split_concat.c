@@ -30,6 +30,10 @@ static double cost_of_part(const bz_node *node, bz_view part, const bz_pass_opti
     const int64_t width = part.shape.dims[1];
     const int64_t taps = bz_elements(node->in[1].shape) / channels / bz_channels(node->in[0].shape);
     const bz_node *resize = find_upsampling(node, part);
+    const bz_node *before = bz_plain_producer(part, &bz_op_linear);
+    if (before && node->op == &bz_op_linear && part.value->uses == 1 &&
+        bz_channels(before->shape) == width && before->in[0].shape.dims[1] <= width) // they merge
+        return bz_cost_with_channels(options, before, channels) - bz_node_cost(options, before);
     if (!resize)
         return bz_product_cost(options, bz_elements(part.shape), outputs / channels, taps * width,
                                channels);

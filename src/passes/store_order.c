@@ -29,12 +29,14 @@ static bool find_order(bz_view view, bz_layout *order) {
 }
 
 static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
-                               const bz_layout *to_new) {
+                               const bz_layout *to_new, const bz_target *target) {
     bz_layout layout;
+    bz_channel_groups groups;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
         if (use.node->op == &bz_op_attention ||
             !bz_layout_compose(to_new, &use.node->in[use.operand].layout, &layout) ||
-            (wants_rows(use) && !bz_layout_is_contiguous(&layout)))
+            (wants_rows(use) && !bz_layout_is_contiguous(&layout) &&
+             !bz_find_channel_groups(use.node, target, &groups)))
             return false;
     return !bz_is_output(graph, value);
 }
@@ -61,7 +63,8 @@ bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_opt
     if (bz_layout_is_contiguous(&x.layout) || is_sliced_for_a_join(graph, x, options) ||
         !find_order(x, &whole.layout) || !bz_layout_invert(&whole.layout, &to_new) ||
         !bz_find_origin(whole, &origin) || origin.node->op == &bz_op_attention ||
-        !bz_layout_invert(&origin.at, &store) || !suits_every_reader(graph, x.value, &to_new))
+        !bz_layout_invert(&origin.at, &store) ||
+        !suits_every_reader(graph, x.value, &to_new, bz_target_of(options)))
         return false;
     bz_node *producer = origin.node;
     bz_value *reordered = bz_new_value(graph, x.value->dtype, x.value->elements);

@@ -156,6 +156,19 @@ TEST(heads_narrow_before_they_join) {
                 "Map", "Conv [4x3x3x16]", "Conv [3x3x3x16]", "Conv [1x3x3x16]");
 }
 
+#define REPEATED(scales, conv)                                                                     \
+    "image = input f32[1,9,10,64]\n x = Transpose(image, perm=[0,3,1,2])\n"                        \
+    "w = random f32[32,64,3,3]\n b = random f32[32]\n" RESIZE(                                     \
+        scales, "mode=\"nearest\"") "y = " conv("up") "\n" OUTPUT
+
+#define ACTIVATED(x) "Conv(Tanh(" ZEROS(x) "), Slice(w, [0], [32], [1]))"
+
+TEST(repeated_pixels_need_only_a_window_of_two) {
+    EXPECT_PLAN(for_gpu_fp32, REPEATED("2,2", ZEROS), "Conv window=2x2", "Map");
+    EXPECT_PLAN(for_gpu_fp32, REPEATED("3,2", EDGE), "Conv window=2x2", "Map");
+    EXPECT_PLAN(for_gpu_fp32, REPEATED("2,2", ACTIVATED), "Conv window=2x2 tanh", "Conv");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_linears_become_one),
@@ -176,6 +189,7 @@ int main(void) {
         cmocka_unit_test(rows_that_nothing_reads_are_not_computed),
         cmocka_unit_test(a_slice_of_one_part_needs_no_concat),
         cmocka_unit_test(heads_narrow_before_they_join),
+        cmocka_unit_test(repeated_pixels_need_only_a_window_of_two),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

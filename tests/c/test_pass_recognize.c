@@ -169,6 +169,14 @@ TEST(the_masks_of_windows_are_stored_for_one_image) {
                 "Attention {0+3*0,100*1}");
 }
 
+#define UNIT_LENGTH                                                                                \
+    "x = input f32[5,16]\n h = Tanh(x)\n y = Div(h, Max(ReduceL2(h, [1]), 1e-12))\n output y"
+
+TEST(scaling_to_unit_length_is_a_norm_where_its_bound_cannot_matter) {
+    EXPECT_PLAN(for_gpu, UNIT_LENGTH, "Map", "Norm mul");
+    EXPECT_PLAN(for_cpu, UNIT_LENGTH, "Map", "Reduce max", "Map div");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_spelled_layer_norm_is_one_node),
@@ -191,6 +199,7 @@ int main(void) {
         cmocka_unit_test(a_score_replaced_by_a_small_number_is_not_a_mask),
         cmocka_unit_test(a_temperature_for_each_head_scales_the_queries),
         cmocka_unit_test(the_masks_of_windows_are_stored_for_one_image),
+        cmocka_unit_test(scaling_to_unit_length_is_a_norm_where_its_bound_cannot_matter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

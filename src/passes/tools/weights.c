@@ -303,3 +303,10 @@ bz_view bz_shuffle_pixels(bz_graph *graph, bz_view x, int64_t sy, int64_t sx) {
     return bz_reshape(graph, bz_transpose(graph, cells, (int[]){0, 2, 1, 3}),
                       BZ_SHAPE(dims[0], dims[1] * sy, dims[2] * sx, channels));
 }
+
+// No view crops shuffled pixels. Fusion turns the copy into their maker's own store.
+bz_view bz_crop_shuffled(bz_graph *graph, bz_view x, int64_t top, int64_t left,
+                         brazen_shape shape) {
+    x = bz_slice(graph, bz_materialize(graph, x, BRAZEN_F32), 1, top, shape.dims[1], 1);
+    return bz_slice(graph, x, 2, left, shape.dims[2], 1);
+}

@@ -44,3 +44,5 @@ bz_view bz_emit_linear(bz_graph *graph, bz_view x, bz_view w, bz_view bias);
 bz_view bz_take_rows(bz_graph *graph, bz_view x, const bz_layout *rows, brazen_shape shape);
 // x[B,H,W,sy*sx*C] -> [B,H*sy,W*sx,C]
 bz_view bz_shuffle_pixels(bz_graph *graph, bz_view x, int64_t sy, int64_t sx);
+// The part of such a result that starts at that pixel.
+bz_view bz_crop_shuffled(bz_graph *graph, bz_view x, int64_t top, int64_t left, brazen_shape shape);
