@@ -15,7 +15,7 @@
 // A convolution of a square picture, which with a window of 1 is a Linear.
 typedef struct {
     int images, side, channels, columns, window, stride;
-    bool is_fp32;
+    brazen_dtype type; // of its operands; 0 is FP16
 } problem;
 
 // clang-format off
@@ -28,16 +28,21 @@ static const problem problems[] = {
     // those of ViT-S, B and L, and of their heads
     {1, 37, 384, 1152, 1, 1}, {1, 37, 1536, 384, 1, 1}, {1, 37, 768, 3072, 1, 1}, {1, 37, 768, 768, 1, 1},
     {1, 37, 1024, 3072, 1, 1}, {1, 37, 4096, 1024, 1, 1}, {1, 148, 256, 256, 3, 1}, {1, 296, 64, 32, 3, 1},
+    {1, 37, 3072, 768, 1, 1}, {1, 37, 384, 384, 1, 1}, {1, 37, 1024, 4096, 1, 1}, {1, 144, 128, 128, 3, 1},
+    {1, 518, 32, 32, 3, 1}, {8, 37, 768, 3072, 1, 1}, {32, 112, 24, 144, 1, 1},
+    // in 8 bits
+    {128, 56, 64, 64, 3, 1, BRAZEN_I8}, {128, 28, 128, 512, 1, 1, BRAZEN_I8}, {128, 14, 256, 256, 3, 1, BRAZEN_I8},
+    {1, 37, 1024, 3072, 1, 1, BRAZEN_F8}, {1, 37, 4096, 1024, 1, 1, BRAZEN_F8},
     // in FP32
-    {1, 56, 64, 64, 3, 1, true}, {1, 14, 256, 256, 3, 1, true}, {1, 14, 1024, 256, 1, 1, true},
-    {64, 56, 64, 256, 1, 1, true}, {64, 28, 128, 128, 3, 1, true}, {64, 14, 1024, 256, 1, 1, true},
-    {1, 37, 384, 1536, 1, 1, true}, {1, 37, 1536, 384, 1, 1, true},
+    {1, 56, 64, 64, 3, 1, BRAZEN_F32}, {1, 14, 256, 256, 3, 1, BRAZEN_F32}, {1, 14, 1024, 256, 1, 1, BRAZEN_F32},
+    {64, 56, 64, 256, 1, 1, BRAZEN_F32}, {64, 28, 128, 128, 3, 1, BRAZEN_F32}, {64, 14, 1024, 256, 1, 1, BRAZEN_F32},
+    {1, 37, 384, 1536, 1, 1, BRAZEN_F32}, {1, 37, 1536, 384, 1, 1, BRAZEN_F32},
 };
 // clang-format on
 
 enum {
     COSTS = sizeof(bz_product_costs) / sizeof(double),
-    MOST = BZ_COUNT(problems) * BZ_MAX_TILINGS
+    MOST = 64 * BZ_COUNT(problems) // timings of several runs may be joined
 };
 
 typedef struct {
@@ -50,14 +55,15 @@ typedef struct {
 static subject prepare(const problem *p) {
     char text[512];
     const int pad = p->window / 2;
+    const bool has_levels = bz_is_level_type(p->type);
     snprintf(text, sizeof text,
              "x = input f32[%d,%d,%d,%d]\n w = random f32[%d,%d,%d,%d]\n"
              "c = Relu(Conv(Tanh(x), w, pads=[%d,%d,%d,%d], strides=[%d,%d]))\n"
-             "y = MaxPool(c, kernel_shape=[2,2], strides=[2,2])\n output y",
+             "y = MaxPool(c, kernel_shape=[4,4], strides=[4,4])\n output y",
              p->images, p->channels, p->side, p->side, p->columns, p->channels, p->window,
              p->window, pad, pad, pad, pad, p->stride, p->stride);
-    subject s = {prepare_kernel_case(
-        &(kernel_case){.text = text, .precision = p->is_fp32 ? BRAZEN_F32 : BRAZEN_F16})};
+    subject s = {prepare_kernel_case(&(kernel_case){
+        .text = text, .precision = has_levels ? 0 : p->type, .levels = has_levels ? p->type : 0})};
     while (!s.prepared.steps.items[s.step].node.op->factors) s.step++;
     bz_tensor_map map;
     REQUIRE(bz_describe_product(&s.prepared.steps.items[s.step].node, &s.product, &map));
@@ -91,9 +97,10 @@ static void time_problem(int number, const bz_cuda_gpu *gpu, void *stream) {
         EXPECT_OK(bz_load_kernel(gpu, units[i].code, &kernel, err));
         EXPECT_OK(bz_candidate_launch(&list[i], &kernel, true, scratch.words[0], &launch, err));
         EXPECT_OK(bz_time_launch(&launch, t->estimate, INFINITY, stream, &microseconds, err));
-        printf("%d %d %d %d %d %d %d %d %d %d %d %d %.2f\n", number, t->groups, t->blocks, t->bn,
-               t->teams, t->splits, t->paired, t->patched, t->tile_w, t->tile_h, (int)t->row_tiles,
-               t->warpgroups.occupancy, microseconds);
+        printf("%d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %.2f\n", number, t->groups, t->blocks,
+               t->bn, t->teams, t->splits, t->paired, t->patched, t->tile_w, t->tile_h,
+               (int)t->row_tiles, t->warpgroups.occupancy, t->direct, t->skew, t->resident,
+               microseconds);
         bz_unload_kernel(&kernel);
     }
     bz_free_scratch(&scratch);
@@ -102,16 +109,16 @@ static void time_problem(int number, const bz_cuda_gpu *gpu, void *stream) {
     free_prepared_case(&s.prepared);
 }
 
-static void time_all(void) {
+static void time_problems(int first, int end) {
     const bz_cuda_gpu *gpu;
     void *stream;
     EXPECT_OK(bz_cuda_find(0, &gpu, err));
     EXPECT_OK(bz_cuda_enter(gpu, err));
     EXPECT_OK(BZ_CUDA(err, cuStreamCreate, &stream, BZ_STREAM_NON_BLOCKING));
     printf("# %s: problem groups blocks bn teams splits paired patched tile_w tile_h row_tiles "
-           "occupancy microseconds\n",
+           "occupancy direct skew resident microseconds\n",
            gpu->name);
-    for (int i = 0; i < BZ_COUNT(problems); i++) time_problem(i, gpu, stream);
+    for (int i = first; i < bz_min(end, BZ_COUNT(problems)); i++) time_problem(i, gpu, stream);
     bz_cuda_leave();
 }
 
@@ -120,7 +127,7 @@ static void time_all(void) {
 typedef struct {
     int problem;
     bz_tiling tiling;
-    double microseconds;
+    double microseconds, weight;
 } timing;
 
 static bz_target h100;
@@ -132,15 +139,22 @@ static void read_timings(void) {
     char line[256];
     while (timing_count < MOST && fgets(line, sizeof line, stdin)) {
         if (line[0] == '#') continue;
-        int n[12];
+        int n[15];
         char *rest = line;
         for (int i = 0; i < BZ_COUNT(n); i++) n[i] = (int)strtol(rest, &rest, 10);
         REQUIRE(n[0] >= 0 && n[0] < BZ_COUNT(problems));
         timing *t = &timings[timing_count];
         *t = (timing){n[0],
-                      {n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], .row_tiles = n[10]},
+                      {n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[12], n[13], n[14],
+                       .row_tiles = n[10]},
                       strtod(rest, NULL)};
         timing_count += bz_complete_tiling(&products[t->problem], &h100, n[11], &t->tiling);
+    }
+    for (timing *t = timings; t < timings + timing_count; t++) {
+        double best = t->microseconds;
+        for (const timing *other = timings; other < timings + timing_count; other++)
+            if (other->problem == t->problem) best = fmin(best, other->microseconds);
+        t->weight = best / t->microseconds;
     }
 }
 
@@ -157,14 +171,23 @@ static double estimate(const timing *t, const bz_product_costs *costs) {
     return bz_estimate_tiling(&products[t->problem], &h100, &t->tiling, costs);
 }
 
-// A pull towards the present values holds those that the timings say little about.
+// The order within a problem matters most, and above all among its fastest tilings. A pull towards
+// the present values holds those that the timings say little about.
 static int residuals(void *unused, int count, int parameter_count, const double *parameters,
                      double *out, int flag) {
     (void)unused, (void)count, (void)flag;
     const bz_product_costs costs = costs_at(parameters);
-    for (int i = 0; i < timing_count; i++)
+    double sums[BZ_COUNT(problems)] = {0}, weights[BZ_COUNT(problems)] = {0};
+    for (int i = 0; i < timing_count; i++) {
         out[i] = log(estimate(&timings[i], &costs) / timings[i].microseconds);
-    for (int i = 0; i < parameter_count; i++) out[timing_count + i] = 0.2 * parameters[i];
+        sums[timings[i].problem] += out[i] * timings[i].weight;
+        weights[timings[i].problem] += timings[i].weight;
+    }
+    for (int i = 0; i < timing_count; i++) {
+        const int own = timings[i].problem;
+        out[i] = (out[i] - 0.75 * sums[own] / weights[own]) * timings[i].weight;
+    }
+    for (int i = 0; i < parameter_count; i++) out[timing_count + i] = 0.08 * parameters[i];
     return 0;
 }
 
@@ -209,8 +232,11 @@ static void fit(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 2 && strcmp(argv[1], "time") == 0) time_all();
+    const bool times = argc >= 2 && strcmp(argv[1], "time") == 0;
+    if (times && argc == 2) time_problems(0, BZ_COUNT(problems));
+    else if (times && argc == 4)
+        time_problems((int)strtol(argv[2], NULL, 10), (int)strtol(argv[3], NULL, 10));
     else if (argc == 2 && strcmp(argv[1], "fit") == 0) fit();
-    else return fputs("usage: hopper_costs time|fit\n", stderr), 2;
+    else return fputs("usage: hopper_costs time [FIRST END] | fit\n", stderr), 2;
     return 0;
 }

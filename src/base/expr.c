@@ -154,6 +154,15 @@ void bz_expr_evaluate(const bz_expr *expr, bz_scalar_value result, const bz_scal
     }
 }
 
+int bz_term_uses(const bz_expr *expr, int out_count, int term) {
+    int count = 0;
+    for (int t = term + 1; t < expr->count; t++)
+        for (int k = 0; k < bz_scalars[expr->terms[t].function].arity; k++)
+            count += expr->terms[t].arguments[k] == term;
+    for (int i = 0; i < out_count; i++) count += expr->outputs[i] == term;
+    return count;
+}
+
 bool bz_uses_function(const bz_expr *expr, bz_scalar function) {
     for (int i = 0; i < expr->count; i++)
         if (expr->terms[i].function == function) return true;

@@ -53,6 +53,8 @@ int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c);
 // Copies `term` of `from` with all it needs. Its BZ_RESULT becomes the term `result`, and its
 // operand i the term `operands[i]`, read as the kind of number that `from` reads.
 int bz_expr_inline(bz_expr *expr, const bz_expr *from, int term, int result, const int *operands);
+// By later terms, and by the first `out_count` outputs.
+int bz_term_uses(const bz_expr *expr, int out_count, int term);
 bool bz_uses_function(const bz_expr *expr, bz_scalar function);
 
 typedef union {

@@ -115,6 +115,7 @@ static const bz_rule storage[] = {
     {"reading-order", NULL, bz_store_in_reading_order},
     {"store-order", &bz_op_map, bz_walk_in_store_order},
     {"split-table", NULL, bz_split_table},
+    {"quantizer-scale", NULL, bz_fold_quantizer_scale},
     {"narrow-table", NULL, bz_narrow_table},
     {"bias-table", &bz_op_attention, bz_lay_out_bias},
 };

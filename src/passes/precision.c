@@ -172,8 +172,7 @@ static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_optio
 // An FP32 product that the policy names, or one of whose factors it widens, keeps all its digits.
 static bool may_round_to_tf32(const bz_node *node, const bz_pass_options *options,
                               const value_facts *facts) {
-    bool may = options->rounds_to_tf32 && !bz_ruled_type(node, options) &&
-               !(bz_target_of(options)->has_warpgroups && node->op->factors == 1);
+    bool may = options->rounds_to_tf32 && !bz_ruled_type(node, options);
     for (int i = 0; i < node->op->factors; i++)
         may &= bz_is_constant(node->in[i]) || !facts[node->in[i].value->id].required;
     return may;

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "compile/cuda/fusion.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static json_t *list_of(const int *numbers, int count) {
@@ -63,6 +64,21 @@ static brazen_status name_class(bz_kernel_class *class, bz_hash key, brazen_erro
     return BRAZEN_OK;
 }
 
+// Spares the time of compiling a fusion's candidates that promise to lose to its parts.
+static void drop_hopeless(const bz_selection *selection, const bz_fusion *fusion,
+                          bz_candidates *candidates) {
+    double apart = 0;
+    for (const bz_part *part = fusion->parts; part < fusion->parts + BZ_MAX_PARTS; part++)
+        if (part->step >= 0) apart += bz_chosen(selection->class_of[part->step])->estimate;
+    int kept = 0;
+    for (int i = 0; i < candidates->list.count; i++) {
+        const bz_candidate candidate = candidates->list.items[i];
+        if (candidate.estimate < 1.25 * apart) candidates->list.items[kept++] = candidate;
+        else free(candidate.source);
+    }
+    candidates->list.count = kept;
+}
+
 static brazen_status classify(bz_selection *selection, bz_dict *known, int index, bz_hash machine,
                               brazen_error *err) {
     bz_arena *arena = &selection->arena;
@@ -75,6 +91,7 @@ static brazen_status classify(bz_selection *selection, bz_dict *known, int index
     *slot = fresh;
     BZ_TRY(own->fusion ? bz_list_fused_candidates(own, &selection->target, &fresh->candidates, err)
                        : bz_cuda_list_candidates(own, &selection->target, &fresh->candidates, err));
+    if (own->fusion) drop_hopeless(selection, own->fusion, &fresh->candidates);
     BZ_TRY(name_class(fresh, machine, err));
     *step = bz_dict_get(known, fresh->key.text);
     if (*step) {

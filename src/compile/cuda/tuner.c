@@ -78,7 +78,7 @@ static brazen_status pick_contenders(bz_selection *selection, brazen_error *err)
         class->microseconds = BZ_NEW(&selection->arena, double, count);
         if (!class->microseconds) return bz_out_of_memory(err);
         const double lowest = estimate_of(class, class->choice);
-        const double most = 2.5 + (class->is_open ? 60 : 150) * class->members * lowest / whole;
+        const double most = 3.5 + (class->is_open ? 60 : 150) * class->members * lowest / whole;
         for (int k = 0; k < count; k++) {
             int better = 0;
             for (int other = 0; other < count; other++)

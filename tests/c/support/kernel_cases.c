@@ -22,7 +22,7 @@
 #define TWO_LAYERS(m, k, n)                                                                        \
     LINEAR(m, k, n)                                                                                \
     "u = random f32[" #n ",24]\n y = MatMul(Relu(Add(Gemm(x, w, b, transB=1), skip)), u)\n "       \
-                         "output y"
+    "output y"
 #define SAME "pads=[1,1,1,1]"
 #define EDGED(inner) "Pad(" inner ", [0,0,1,1,0,0,1,1], mode=\"edge\")"
 #define QKV(q, k, v)                                                                               \
@@ -79,6 +79,14 @@ const kernel_case kernel_cases[] = {
     {"linear_deep", "hopper.product split2 split3 split4 split8", PLAIN(49, 2048, 128)},
     {"linear_many_turns", "hopper.product t2", PLAIN(1000, 200, 512), .multiprocessors = 3},
     {"linear_paired", "hopper.product paired g3", PLAIN(570, 1024, 384), .multiprocessors = 6},
+    {"linear_large_tiles", "hopper.product skew", PLAIN(1000, 1024, 256), .multiprocessors = 4},
+    {"linear_large_tiles_split", "hopper.product split2", PLAIN(250, 3072, 256), .multiprocessors = 8},
+    {"linear_partial_group", "hopper.product", PLAIN(300, 24, 144), .multiprocessors = 2},
+    {"int8_side", "hopper.product side", BOTTLENECK("2,64,9,13", 64, 256, "Conv(t, ws, bs)"), .multiprocessors = 2, .levels = BRAZEN_I8},
+    {"conv_relu_edge_many_turns", "hopper.product patch",
+     "x = input f32[2,128,21,30]\n w = random f32[128,128,3,3]\n h = Tanh(x)\n"
+     "y = Add(Conv(" EDGED("Relu(h)") ", w), h)\n output y", .multiprocessors = 4},
+    {"linear_resident", "hopper.product resident", PLAIN(3000, 192, 512), .multiprocessors = 9},
     {"linear_shallow", "hopper.product 256x", PLAIN(3000, 24, 64), .multiprocessors = 4},
     {"linear_odd", "hopper.product", PLAIN(77, 51, 35)},
     {"linear_even", "hopper.product", PLAIN(200, 64, 1000), .multiprocessors = 8},
@@ -87,7 +95,7 @@ const kernel_case kernel_cases[] = {
     {"linear_strided", "hopper.product",
      "x = input f32[3,50,64]\n w = random f32[64,96]\n"
      "y = MatMul(Slice(Tanh(MatMul(x, w)), [1,0], [50,64], [1,2]), w)\n output y"},
-    {"conv", "hopper.product patch paired split", CONV("2,64,19,23", "64,3,3", 64, "x", SAME)},
+    {"conv", "hopper.product direct patch split", CONV("2,64,19,23", "64,3,3", 64, "x", SAME)},
     {"conv_many_turns", "hopper.product resident t2", CONV("2,64,40,37", "64,3,3", 64, "x", SAME), .multiprocessors = 3},
     {"conv_wide_many_turns", "hopper.product", CONV("3,136,14,14", "136,3,3", 160, "x", SAME), .multiprocessors = 2},
     {"conv_deep", "hopper.product patch split8", CONV("1,512,7,7", "512,3,3", 64, "x", SAME)},

@@ -118,8 +118,11 @@ INLINE void prefetch_bytes(const void *from, u32 bytes) {
 
 // A tile of 128-byte rows with the 128-byte swizzle. Thirty-two bytes on is +2 along a row, and 16
 // rows are +128. A transposed operand of over 64 columns goes on in tiles `next_tile` bytes apart.
-INLINE u64 tile_descriptor(u32 address, u32 next_tile = 1024) {
-    return (address & 0x3FFFF) >> 4 | (u64)next_tile / 16 << 16 | 64ull << 32 | 1ull << 62;
+// The swizzle follows the address, so a tile may start at any row, and each eight rows may lie any
+// `pitch` from the next.
+INLINE u64 tile_descriptor(u32 address, u32 next_tile = 1024, u32 pitch = 1024) {
+    return (address & 0x3FFFF) >> 4 | (u64)next_tile / 16 << 16 | (u64)pitch / 16 << 32 |
+           1ull << 62;
 }
 // In such a tile, the address from which a lane loads its part of the first 16x16 operand. The
 // k-th operand is at this ^ 32k.

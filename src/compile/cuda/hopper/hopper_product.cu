@@ -8,10 +8,10 @@
 // make_results is from product_store.cuh or, in a fusion, product_chain.cuh or product_pool.cuh.
 INLINE void init_barriers(u32 base) {
     for (int s = 0; s < STAGES; s++) {
-        barrier_init(base + W_FULL + 8 * s, PATCHED ? 1 : 2);
+        barrier_init(base + W_FULL + 8 * s, OWN_RINGS ? 1 : 2);
         barrier_init(base + W_EMPTY + 8 * s, PAIRED ? 2 * WARPS : WARPS);
     }
-    for (int s = 0; PATCHED && s < X_STAGES; s++) {
+    for (int s = 0; OWN_RINGS && s < X_STAGES; s++) {
         barrier_init(base + X_FULL + 8 * s, 1);
         barrier_init(base + X_EMPTY + 8 * s, WARPS);
     }
@@ -24,7 +24,7 @@ INLINE void init_barriers(u32 base) {
     if (SPLITS > 1) {
         const int owned = (WARPS * VECTORS + SPLITS - 1 - blockIdx.z) / SPLITS;
         barrier_init(base + PARTIALS_FULL, 1);
-        barrier_expect(base + PARTIALS_FULL, owned * SPLITS * PARTIAL_BYTES);
+        barrier_expect(base + PARTIALS_FULL, owned * (SPLITS - 1) * PARTIAL_BYTES);
     }
     barrier_publish();
 }

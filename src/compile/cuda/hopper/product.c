@@ -18,14 +18,15 @@ static int width_of(const bz_node *node) {
     const int64_t columns = node->shape.dims[node->shape.rank - 1];
     bool stores_bytes = bz_multiplies_levels(node) && columns % 64 == 0;
     for (int i = 0; i < node->out_count; i++) stores_bytes &= bz_holds_levels(node->out[i]);
-    return stores_bytes ? 16 : columns % 32 == 0 ? 8 : 2 - (int)(columns % 2);
+    return stores_bytes ? 16 : columns % 8 == 0 && columns > 16 ? 8 : 2 - (int)(columns % 2);
 }
 
 // Sums come out of the tensor cores in pairs, 8 columns apart. With output wq + 2j + e of each 4w
-// stored in row 8j + 2q + e, a thread's pairs are w neighbouring outputs.
+// in row 8j + 2q + e of a tile, a thread's pairs are w neighbouring outputs. Weights are stored so,
+// unless a last 4w is partial: a tensor map then gathers them in that order.
 bz_layout bz_hopper_weight_layout(const bz_node *node, int64_t k_size) {
     const int64_t rows = node->shape.dims[node->shape.rank - 1], width = width_of(node);
-    if (width < 8) return bz_layout_dense(rows * k_size);
+    if (width < 8 || bz_gathers_weights(rows, (int)width)) return bz_layout_dense(rows * k_size);
     return bz_layout_strided(4, (int64_t[]){rows / (4 * width), 4, width / 2, 2 * k_size},
                              (int64_t[]){4 * width * k_size, 2 * k_size, 8 * k_size, 1}, 0);
 }
@@ -75,7 +76,7 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
     const bz_view w = node->in[1];
     const int64_t columns = w.shape.dims[0];
     const bz_layout expected = bz_hopper_weight_layout(node, bz_elements(w.shape) / columns);
-    if (!bz_hopper_can_map(node->in[0], node->in[0].shape.dims[node->in[0].shape.rank - 1]) ||
+    if ((node->op == &bz_op_linear && !bz_hopper_can_map(node->in[0], node->in[0].shape.dims[1])) ||
         !bz_same_layout(&w.layout, &expected) || !bz_is_dense(node->in[2]))
         return false;
     const bz_view x = input_image(node);
@@ -95,12 +96,19 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
         .relu_input = node->params.relu_input,
         .normalize = node->params.normalize_input,
         .element_bytes = (int)brazen_dtype_size(x.value->dtype),
+        .is_split = node->params.splits_factors,
         .width = width_of(node),
         .epilogue_work = epilogue_work(node),
         .stored_bytes = stored_bytes(node, -1),
         .bytes = bz_node_bytes(node),
     };
-    return window_fits(&product->window) && bz_map_of_view(x, x_map);
+    if (!window_fits(&product->window)) return false;
+    if (bz_map_of_volume(node, x_map, &product->depth)) {
+        product->channels /= product->depth.planes;
+        return true;
+    }
+    product->depth = (bz_depth){1, 1, 1};
+    return bz_map_of_view(x, x_map);
 }
 
 bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu) {

@@ -1,16 +1,19 @@
 // A Linear or a Conv as the kernel in hopper_product.cu sees it, and the ways to cut it into tiles.
 #pragma once
 
+#include "compile/cuda/hopper/volumes.h"
 #include "compile/cuda/hopper/warpgroups.h"
 
 // A Linear is a convolution with a 1x1 window.
 typedef struct {
     int64_t rows, columns; // of the result
     int64_t images, in_h, in_w, out_h, out_w, channels;
+    bz_depth depth; // `channels` are those of one plane
     bz_window window;
     bool windowed; // the rows of x do not lie at one stride
     bool edge, relu_input, normalize;
-    int element_bytes;    // of x. Four are FP32, which is split (kernels/split.cuh)
+    int element_bytes;    // of x
+    bool is_split;        // FP32, as kernels/split.cuh has it
     int width;            // neighbouring results that one thread holds
     double epilogue_work; // instructions for each result, roughly
     double stored_bytes;  // for each result
@@ -44,10 +47,12 @@ typedef struct {
     // Otherwise each tap's input is loaded apart, and tile_w and tile_h are 1.
     bool patched;
     int tile_w, tile_h;
+    bool direct;   // the tensor cores read the patch themselves, in runs of 8 pixels at one pitch
+    int skew;      // the last steps, which a team's warpgroups take one after another
+    bool resident; // a block's tiles all have the same weights, which are loaded once
     int second_bn, second_stages; // a second product's columns at a time, and its weights' buffers
     int stages, x_stages;         // buffers for weights and for activations
-    bool resident; // there is room for all the weights, which are loaded once for all tiles
-    int x_bytes;   // of one buffer of activations, which starts at a multiple of 1024
+    int x_bytes; // of one buffer of activations, which starts at a multiple of 1024
     // Where the parts of shared memory start. The weights come first.
     int x_at, second_at, partials_at, bias_at, barriers_at;
     int factor_bytes;         // of a warp's biases and scales
@@ -70,8 +75,17 @@ static inline int bz_tile_rows(const bz_tiling *tiling) {
     return 64 * tiling->groups * tiling->blocks;
 }
 
-static inline bool bz_is_split(const bz_product *product) { return product->element_bytes == 4; }
-
+// A side product of levels has other scales, and so its own sums.
+static inline bool bz_has_side_sums(const bz_product *product) {
+    return product->side_channels && product->element_bytes == 1;
+}
+static inline bool bz_has_half_steps(const bz_product *product) {
+    return 2 * bz_max(product->channels, product->side_channels) * product->element_bytes <=
+           BZ_STEP_BYTES;
+}
+static inline bool bz_gathers_weights(int64_t columns, int width) {
+    return width == 8 && columns % 32;
+}
 static inline bool bz_is_pooled(const bz_product *product) { return product->pool.out_h > 0; }
 
 // How far the corners of neighbouring patches' tiles lie apart. Axis 0 is the height.
@@ -101,13 +115,19 @@ static inline int bz_carried_chunks(const bz_product *product, const bz_tiling *
 }
 
 static inline bool bz_reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
-    return tiling->patched || product->relu_input || product->normalize || bz_is_split(product);
+    if (tiling->patched) return !tiling->direct;
+    return product->relu_input || product->normalize || product->is_split;
+}
+// Half a step of a narrow tile is too short to hide the loads of the next half's operands.
+static inline bool bz_loads_whole_steps(const bz_product *product, const bz_tiling *tiling) {
+    return tiling->patched && !tiling->direct && !product->is_split &&
+           tiling->blocks * tiling->bn <= 128;
 }
 
 // What a cluster divides among its blocks: chunks of channels with patches, else steps.
 static inline int64_t bz_part_count(const bz_product *product, const bz_tiling *tiling) {
     return bz_ceil_div(product->channels * product->element_bytes, BZ_STEP_BYTES) *
-               (tiling->patched ? 1 : bz_tap_count(product)) +
+               bz_max(product->depth.planes, 1) * (tiling->patched ? 1 : bz_tap_count(product)) +
            bz_ceil_div(product->side_channels * product->element_bytes, BZ_STEP_BYTES);
 }
 

@@ -19,27 +19,33 @@ static double blend(double a, double b, double sharpness) {
 static double step_cycles(const bz_product *product, const bz_tiling *tiling, double busy,
                           double turns, const bz_product_costs *costs) {
     const double rows = bz_tile_rows(tiling), columns = tiling->bn;
-    const double step_share =
-        2 * bz_max(product->channels, product->side_channels) * product->element_bytes <=
-                BZ_STEP_BYTES
-            ? 0.5
-            : 1;
-    const double planes = bz_is_split(product) ? 2 : 1;
+    const double step_share = bz_has_half_steps(product) ? 0.5 : 1;
+    const double planes = product->is_split ? 2 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
-    const bool all_in_flight = tiling->stages >= bz_steps_per_tile(product, tiling);
+    const bool all_in_flight =
+        tiling->resident || tiling->stages >= bz_steps_per_tile(product, tiling);
     const bool resident = tiling->resident && tiling->tiles > tiling->grid;
-    const double bytes = (resident ? 0 : 128 * planes * columns / (tiling->paired ? 2 : 1)) +
-                         tiling->x_bytes / (tiling->patched ? bz_tap_count(product) : 1.);
+    const double weights = resident ? 0 : 128 * planes * columns;
+    const double activations = tiling->x_bytes / (tiling->patched ? bz_tap_count(product) : 1.);
     const double tensor_cores = planes * step_share * rows * columns / costs->results_per_cycle;
+    const double row_cycles = bz_reads_into_registers(product, tiling) ? costs->register_row_cycles
+                                                                       : costs->shared_row_cycles;
     const double shared_memory =
-        costs->shared_row_cycles * (step_share * rows / 64 * (64 + planes * columns) + bytes / 256);
-    const bool stalls =
-        tiling->groups == 1 && neighbours == 1 && bz_reads_into_registers(product, tiling);
-    const double from_l2 = bytes / fmin(costs->block_l2_bytes, costs->chip_l2_bytes / busy);
+        step_share * rows * (row_cycles + planes * columns / 64 * costs->shared_row_cycles) +
+        (weights + activations) / costs->written_bytes;
+    // Sharing weights spares the L2 cache, but each block still receives all of them.
+    const double from_l2 =
+        blend((weights + activations) / costs->block_l2_bytes,
+              (weights / (tiling->paired ? 2 : 1) + activations) * busy / costs->chip_l2_bytes, 8);
     const double latency =
         all_in_flight ? 0 : costs->load_cycles / fmax(tiling->stages - 1, 1) / neighbours;
-    double compute = fmax(tensor_cores, shared_memory) + (stalls ? costs->stall_cycles : 0);
-    if (bz_is_split(product)) {
+    // What one warpgroup needs however narrow its products are.
+    const double waits = !bz_reads_into_registers(product, tiling) ? costs->shared_step_cycles
+                         : bz_loads_whole_steps(product, tiling)   ? costs->whole_step_cycles
+                                                                   : costs->halved_step_cycles;
+    const double one_group = waits + costs->own_share * tensor_cores / tiling->groups;
+    double compute = blend(fmax(tensor_cores, shared_memory), one_group / neighbours, 4);
+    if (product->is_split) {
         // A warpgroup splits its operands, and adds up its sums between its own products.
         const double splitting = step_share * costs->splitting_cycles * tiling->blocks,
                      adding = costs->adding_cycles * columns * tiling->blocks;
@@ -48,7 +54,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
             fmax(tensor_cores / tiling->groups, 2 * splitting) + adding + costs->draining_cycles;
         compute = blend(fmax(compute, issuing), alone / neighbours, 4);
     }
-    return blend(compute, fmax(from_l2, latency), 6);
+    return blend(compute, fmax(from_l2, latency), costs->load_sharpness);
 }
 
 // Of what follows one tile of the first product within the block, apart from an epilogue.
@@ -58,7 +64,7 @@ static double next_cycles(const bz_product *product, const bz_tiling *tiling,
     if (bz_is_pooled(product)) return 4 * steps * bz_tile_rows(tiling) * costs->shared_row_cycles;
     if (!product->second.columns) return 0;
     const double passes = (double)bz_ceil_div(product->second.columns, tiling->second_bn);
-    const double from_l2 = BZ_STEP_BYTES * 3 / costs->block_l2_bytes;
+    const double from_l2 = BZ_STEP_BYTES / costs->block_l2_bytes;
     return passes * (steps * tiling->second_bn *
                          fmax(bz_tile_rows(tiling) / costs->results_per_cycle, from_l2) +
                      costs->load_cycles);
@@ -67,8 +73,15 @@ static double next_cycles(const bz_product *product, const bz_tiling *tiling,
 // Mostly the time that the L2 cache takes to accept a result.
 static double result_cycles(double bytes, double work, const bz_tiling *tiling,
                             const bz_product_costs *costs) {
-    return costs->store_cycles * fmin(bytes, 2) / 2 +
+    return costs->store_cycles * bytes / 2 +
            work / (tiling->groups == 1 ? costs->lone_epilogue_work : costs->epilogue_work);
+}
+
+static double exchange_cycles(const bz_tiling *tiling, const bz_product_costs *costs) {
+    if (tiling->splits == 1) return tiling->paired ? costs->pairing_cycles : 0;
+    const double sent = bz_tile_rows(tiling) * tiling->bn * (1 - 1. / tiling->splits);
+    return costs->exchange_block_cycles * tiling->splits + costs->exchange_cycles +
+           costs->exchange_result_cycles * sent;
 }
 
 double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling,
@@ -77,34 +90,43 @@ double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const
     const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
     const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
     const double turns = (double)bz_ceil_div(blocks, bz_max(usable, 1));
-    const double busy = (double)bz_min(gpu->multiprocessors, blocks);
+    const double busy = fmin((double)blocks / gpu->multiprocessors, 1); // the share of the GPU
     const double results = (double)bz_tile_rows(tiling) * tiling->bn;
     const bool shares = tiling->warpgroups.occupancy > 1;
     // Blocks that can share a multiprocessor often do, even while others are idle.
-    const double crowding =
-        shares && turns == 1 ? 1 + costs->crowding * busy / gpu->multiprocessors : 1;
+    const double crowding = shares && turns == 1 ? 1 + costs->crowding * busy : 1;
     const double sweep = bz_sweep(product, tiling);
-    const double products = sweep * crowding *
-                            ((double)bz_steps_per_tile(product, tiling) *
-                                 step_cycles(product, tiling, busy, turns, costs) +
-                             next_cycles(product, tiling, costs));
-    const double exchange = tiling->splits > 1
-                                ? costs->exchange_cycles + costs->exchange_result_cycles * results +
-                                      costs->exchange_block_cycles * tiling->splits
-                            : tiling->paired ? costs->pairing_cycles
-                                             : 0;
+    const double products =
+        sweep * crowding *
+        ((double)bz_steps_per_tile(product, tiling) *
+             step_cycles(product, tiling, busy, turns, costs) +
+         costs->tile_cycles / fmin(tiling->warpgroups.occupancy * tiling->teams, turns) +
+         next_cycles(product, tiling, costs));
+    const double exchange = exchange_cycles(tiling, costs);
     const double epilogue =
         sweep * results / tiling->splits *
             result_cycles(product->stored_bytes, product->epilogue_work, tiling, costs) +
         (double)(bz_tile_rows(tiling) * product->second.columns) *
             result_cycles(product->second.stored_bytes, product->second.epilogue_work, tiling,
                           costs);
-    const double exposed =
-        tiling->teams > 1 || shares ? costs->exposed_in_turns : costs->exposed_alone;
+    const double exposed = tiling->teams > 1        ? costs->exposed_in_turns
+                           : shares || tiling->skew ? costs->exposed_in_company
+                                                    : costs->exposed_alone;
+    const double last_epilogue = epilogue * (tiling->skew ? costs->exposed_with_skew : 1);
     const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);
-    const double cycles =
-        costs->start_cycles + products + exchange + epilogue + (turns - 1) * later_turn;
+    const double first_weights =
+        tiling->resident && tiling->tiles > tiling->grid
+            ? costs->exposed_weights * (tiling->x_at * fmin(tiling->warpgroups.occupancy, turns)) /
+                  costs->block_l2_bytes
+            : 0;
+    const double cycles = first_weights + costs->start_cycles + products + exchange +
+                          last_epilogue + (turns - 1) * later_turn;
     const double cycles_per_microsecond = 1700, cache_bytes = 40e6;
+    // Tiles that end within a line of the cache write it twice.
+    const bool splits_lines = tiling->bn < product->columns &&
+                              fmod((double)product->columns * product->stored_bytes, 64) != 0;
+    const double bytes = product->bytes * (splits_lines ? costs->split_line_factor : 1);
     return blend(cycles / cycles_per_microsecond,
-                 product->bytes > cache_bytes ? product->bytes / costs->memory_bytes : 0, 3);
+                 product->bytes > cache_bytes ? bytes / costs->memory_bytes : 0,
+                 costs->memory_sharpness);
 }

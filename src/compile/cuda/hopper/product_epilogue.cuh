@@ -30,29 +30,34 @@ struct Partials {
     const Share &share;
     __device__ u32 owner_of(int v) const { return (u32)(share.warp * VECTORS + v) % SPLITS; }
     __device__ bool owns(int v) const { return SPLITS == 1 || owner_of(v) == blockIdx.z; }
-    __device__ u32 place_of(int v, int rank) const {
-        const u32 number = (u32)(share.warp * VECTORS + v) / SPLITS * SPLITS + rank;
-        return PARTIALS_AT + number * PARTIAL_BYTES + 16 * share.lane;
+    // Where the owner finds the sums of the block that comes `later` places after it.
+    __device__ u32 place_of(int v, u32 later) const {
+        const u32 number = (u32)(share.warp * VECTORS + v) / SPLITS * (SPLITS - 1) + later - 1;
+        return PARTIALS_AT + number * PARTIAL_BYTES;
     }
+
     __device__ __forceinline__ void exchange() const {
         UNROLL
         for (int v = 0; v < VECTORS; v++) {
+            const u32 there = in_block(share.base, owner_of(v));
+            const u32 later = (blockIdx.z + SPLITS - owner_of(v)) % SPLITS;
             float vector[WIDTH];
             Results::copy(share.sums, v, vector);
-            const u32 there = in_block(share.base, owner_of(v));
             UNROLL
-            for (int i = 0; i < WIDTH / 4; i++)
-                send(there + place_of(v, blockIdx.z) + 512 * i, there + PARTIALS_FULL,
+            for (int i = 0; i < WIDTH / 4 && !owns(v); i++)
+                send(there + place_of(v, later) + 512 * i + 16 * share.lane, there + PARTIALS_FULL,
                      vector + 4 * i);
         }
         barrier_wait(share.base + PARTIALS_FULL, 0);
     }
+
     template <int width> __device__ __forceinline__ void add(int v, float (&to)[width]) const {
         UNROLL
-        for (int rank = 0; rank < SPLITS; rank++) {
+        for (int later = 1; later < SPLITS; later++) {
+            const char *sums = shared_memory + place_of(v, later) + 16 * share.lane;
             UNROLL
             for (int i = 0; i < width / 4; i++) {
-                const float4 four = *(const float4 *)(shared_memory + place_of(v, rank) + 512 * i);
+                const float4 four = *(const float4 *)(sums + 512 * i);
                 to[4 * i] += four.x, to[4 * i + 1] += four.y;
                 to[4 * i + 2] += four.z, to[4 * i + 3] += four.w;
             }
@@ -137,16 +142,24 @@ struct Epilogue : Vectors<bn, width> {
                 const char *factors = shared_memory + factors_at + 4 * Shape::column_of(share, v);
                 const Factors bias = *(const Factors *)factors;
                 const Factors scales = *(const Factors *)(factors + 4 * bn * has_scales<Node>);
-                float result[width] = {};
-                if (SPLITS > 1) Partials{share}.add(v, result);
-                else Shape::copy(sums, v, result);
+                float result[width];
+                Shape::copy(sums, v, result);
+                Partials{share}.add(v, result);
                 UNROLL
                 for (int i = 0; i < width; i++) {
                     const float scale =
                         has_scales<Node> ? scales.at[i] : row_scales[Shape::block_of(v)][v % 2];
                     result[i] = fmaf(result[i], scale, bias.at[i]);
                 }
-                probe.add(result);
+                if constexpr (SIDE_APART && same<Node, Buffers>) {
+                    const Factors side_scales = *(const Factors *)(factors + 8 * bn);
+                    float side[width];
+                    Shape::copy(share.side_sums, v, side);
+                    UNROLL
+                    for (int i = 0; i < width; i++)
+                        result[i] = fmaf(side[i], side_scales.at[i], result[i]);
+                }
+                probe.add(result, exists(v));
                 deliver(v, evaluate(exists(v), buffers, row(v), column(v), result,
                                     fetched[v % ahead], overflow));
             }
@@ -165,7 +178,11 @@ struct FirstProduct : Epilogue<Buffers, Fetched, COLUMNS, BN, WIDTH, SPARE_REGIS
     __device__ __forceinline__ FirstProduct(const Parameters &parameters, const Buffers &buffers,
                                             Share &share, const Tile &tile, u32 turn)
         : Epilogue(buffers, share, tile, tile.column, share.factors_at) {
-        load_factors(side_bias(parameters));
+        // A block whose tiles all have the same columns needs them once.
+        if (turn < TEAMS || (SECOND_COLUMNS ? TILES_N > 1 : GRID % TILES_N)) {
+            load_factors(side_factors(parameters, 0));
+            if (SIDE_APART) copy_factors(factors_at + 8 * BN, side_factors(parameters, 1));
+        }
         if (turn < TEAMS) wait_for_previous_kernel();
         fetch_ahead();
         share.multiply(tile, turn);
@@ -184,7 +201,11 @@ struct FirstProduct : Epilogue<Buffers, Fetched, COLUMNS, BN, WIDTH, SPARE_REGIS
 #ifdef REDOES
         NanProbe sums_probe;
         UNROLL
-        for (int b = 0; b < ROW_BLOCKS; b++) sums_probe.add(share.sums[b]);
+        for (int v = 0; v < VECTORS; v++) {
+            float sums[WIDTH];
+            copy(share.sums, v, sums);
+            sums_probe.add(sums, exists(v));
+        }
         if (sums_probe.found()) rows_to_redo = ~0u;
         if (!rows_to_redo) return;
 #pragma unroll 1

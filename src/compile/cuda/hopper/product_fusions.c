@@ -19,8 +19,8 @@ static bool has_prologue(const bz_node *node) {
 
 static bool has_one_tap(const bz_product *product) {
     const bz_window *window = &product->window;
-    return bz_tap_count(product) == 1 && !window->pad_before[0] && !window->pad_before[1] &&
-           !window->pad_after[0] && !window->pad_after[1];
+    return bz_tap_count(product) == 1 && product->depth.planes == 1 && !window->pad_before[0] &&
+           !window->pad_before[1] && !window->pad_after[0] && !window->pad_after[1];
 }
 
 static bool are_same_elements(bz_view a, bz_view b) {
@@ -28,15 +28,6 @@ static bool are_same_elements(bz_view a, bz_view b) {
 }
 
 // ---- A side product: a 1x1 whose result is only added to another's, as in a residual block ----
-
-static int count_uses(const bz_expr *expr, int out_count, int term) {
-    int count = 0;
-    for (int t = term + 1; t < expr->count; t++)
-        for (int k = 0; k < bz_scalars[expr->terms[t].function].arity; k++)
-            count += expr->terms[t].arguments[k] == term;
-    for (int i = 0; i < out_count; i++) count += expr->outputs[i] == term;
-    return count;
-}
 
 // The operand term that is added to the result before anything else sees either, or -1.
 static int first_addend(const bz_node *node) {
@@ -46,8 +37,8 @@ static int first_addend(const bz_node *node) {
             const int result = sum->arguments[k], addend = sum->arguments[1 - k];
             if (expr->terms[result].function == BZ_RESULT &&
                 expr->terms[addend].function == BZ_OPERAND &&
-                count_uses(expr, node->out_count, result) == 1 &&
-                count_uses(expr, node->out_count, addend) == 1)
+                bz_term_uses(expr, node->out_count, result) == 1 &&
+                bz_term_uses(expr, node->out_count, addend) == 1)
                 return addend;
         }
     return -1;
@@ -56,7 +47,7 @@ static int first_addend(const bz_node *node) {
 static bool add_side(const bz_fusion_search *search, const bz_product *product, bz_fusion *fusion) {
     bz_part *main = &fusion->parts[BZ_MAIN_PART];
     const int addend = first_addend(&main->node);
-    if (addend < 0 || has_prologue(&main->node) || product->element_bytes == 1) return false;
+    if (addend < 0 || has_prologue(&main->node)) return false;
     const int operand = main->node.main_count + (int)main->node.epilogue.terms[addend].integer;
     const bz_view added = main->node.in[operand];
     if (operand >= 32 || !added.value->producer || search->readers[added.value->id] > 1)
@@ -66,7 +57,8 @@ static bool add_side(const bz_fusion_search *search, const bz_product *product, 
     bz_product side;
     if (!is_product(&search->steps->items[step], search->gpu, &side) || !has_one_tap(&side) ||
         has_prologue(node) || !bz_is_plain(node) || !are_same_elements(node->out[0], added) ||
-        side.columns != product->columns || bz_type_of(node->in[0]) != bz_type_of(main->node.in[0]))
+        side.columns != product->columns || side.is_split != product->is_split ||
+        bz_type_of(node->in[0]) != bz_type_of(main->node.in[0]))
         return false;
     fusion->parts[BZ_SIDE_PART] = bz_part_of(search, step);
     fusion->parts[BZ_SIDE_PART].unstored_output = 0;
@@ -109,7 +101,8 @@ static bool can_chain(const bz_fusion_search *search, const bz_product *product,
     bz_product second;
     return is_product(next, search->gpu, &second) && has_one_tap(&second) &&
            !has_prologue(&next->node) && second.rows == product->rows &&
-           second.channels == product->columns && !bz_is_split(product) && !bz_is_split(&second) &&
+           second.channels == product->columns && product->columns % 32 == 0 &&
+           product->element_bytes < 4 && second.element_bytes < 4 &&
            bz_min(product->columns, second.columns) <= 256 &&
            next->node.in[1].value->elements == bz_elements(next->node.in[1].shape);
 }

@@ -22,20 +22,30 @@ static bz_tensor_map activation_map(const bz_product *product, const bz_tiling *
             map.upper_corner[i] =
                 window->pad_after[axis] - (window->size[axis] - 1) * window->dilation[axis];
         }
+        map.steps[3] = (int)product->depth.stride;
+        map.upper_corner[2] = 1 - (int)product->depth.planes;
     } else {
         map.rank = 2;
     }
     return map;
 }
 
-static bz_tensor_map weight_map(const bz_node *node, int rows) {
+static bz_tensor_map weight_map(const bz_node *node, int width, int rows) {
     const bz_view w = node->in[1];
     const int size = (int)brazen_dtype_size(w.value->dtype);
     const int64_t columns = w.shape.dims[0], k_size = bz_elements(w.shape) / columns;
+    const int64_t all_rows = node->params.splits_factors ? 2 * columns : columns,
+                  row = size * k_size;
+    if (bz_gathers_weights(columns, width))
+        return (bz_tensor_map){.element_bytes = size,
+                               .rank = 4,
+                               .sizes = {k_size, 2, all_rows / 8, 4},
+                               .strides = {size, row, 8 * row, 2 * row},
+                               .box = {BZ_STEP_BYTES / size, 2, 4, 4}};
     return (bz_tensor_map){.element_bytes = size,
                            .rank = 2,
-                           .sizes = {k_size, node->params.splits_factors ? 2 * columns : columns},
-                           .strides = {size, size * k_size},
+                           .sizes = {k_size, all_rows},
+                           .strides = {size, row},
                            .box = {BZ_STEP_BYTES / size, rows}};
 }
 
@@ -44,8 +54,13 @@ static int buffer_of(const bz_product_step *whole, int part, int operand) {
     return whole->step->fusion ? whole->step->fusion->parts[part].buffers[operand] : operand;
 }
 
-static void add_map(bz_candidate *candidate, int operand, bz_tensor_map recipe) {
-    candidate->maps[candidate->map_count].operand = operand;
+static void add_map(const bz_product_step *whole, int part, int operand, bz_tensor_map recipe,
+                    bz_candidate *candidate) {
+    const bz_node *node = part == BZ_MAIN_PART   ? whole->main
+                          : part == BZ_SIDE_PART ? whole->side
+                                                 : whole->next;
+    recipe.rounds_to_tf32 = node->params.rounds_factors;
+    candidate->maps[candidate->map_count].operand = buffer_of(whole, part, operand);
     candidate->maps[candidate->map_count++].recipe = recipe;
 }
 
@@ -53,17 +68,18 @@ static void add_map(bz_candidate *candidate, int operand, bz_tensor_map recipe) 
 static void add_maps(const bz_product_step *whole, const bz_tiling *tiling,
                      bz_candidate *candidate) {
     const int rows = tiling->paired ? tiling->bn / 2 : tiling->bn;
-    add_map(candidate, buffer_of(whole, BZ_MAIN_PART, 0),
-            activation_map(&whole->product, tiling, whole->x_map));
-    add_map(candidate, buffer_of(whole, BZ_MAIN_PART, 1), weight_map(whole->main, rows));
+    add_map(whole, BZ_MAIN_PART, 0, activation_map(&whole->product, tiling, whole->x_map),
+            candidate);
+    add_map(whole, BZ_MAIN_PART, 1, weight_map(whole->main, whole->product.width, rows), candidate);
     if (whole->side) {
-        add_map(candidate, buffer_of(whole, BZ_SIDE_PART, 0),
-                activation_map(&whole->side_product, tiling, whole->side_map));
-        add_map(candidate, buffer_of(whole, BZ_SIDE_PART, 1), weight_map(whole->side, rows));
+        add_map(whole, BZ_SIDE_PART, 0,
+                activation_map(&whole->side_product, tiling, whole->side_map), candidate);
+        add_map(whole, BZ_SIDE_PART, 1, weight_map(whole->side, whole->product.width, rows),
+                candidate);
     }
     if (tiling->second_bn)
-        add_map(candidate, buffer_of(whole, BZ_NEXT_PART, 1),
-                weight_map(whole->next, tiling->second_bn));
+        add_map(whole, BZ_NEXT_PART, 1,
+                weight_map(whole->next, whole->product.second.width, tiling->second_bn), candidate);
 }
 
 // ---- Source ----
@@ -83,8 +99,10 @@ static void write_parameters(FILE *source, const bz_product_step *whole, int map
               "INLINE const Buffers &buffers_of(const Parameters &all) { return all; }\n",
               source);
     }
-    fputs("INLINE const float *side_bias(const Parameters &all) { return ", source);
-    if (whole->side) fprintf(source, "(float *)all.buffers[%d]", buffer_of(whole, BZ_SIDE_PART, 2));
+    // Its bias, and then its scales, which follow it among the buffers.
+    fputs("INLINE const float *side_factors(const Parameters &all, int i) { return ", source);
+    if (whole->side)
+        fprintf(source, "(float *)all.buffers[%d + i]", buffer_of(whole, BZ_SIDE_PART, 2));
     else fputs("nullptr", source);
     fputs("; }\n", source);
 }
@@ -151,6 +169,7 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
     // clang-format off
     const bz_definition constants[] = {
         {"ROWS", product->rows}, {"COLUMNS", product->columns}, {"CHANNELS", product->channels},
+        {"PLANES", product->depth.planes}, {"OUT_D", product->depth.windows}, {"STRIDE_D", product->depth.stride},
         {"IN_H", product->in_h}, {"IN_W", product->in_w},
         {"OUT_H", product->out_h}, {"OUT_W", product->out_w},
         {"KERNEL_H", window->size[0]}, {"KERNEL_W", window->size[1]},
@@ -161,6 +180,7 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
         {"NORMALIZE", product->normalize}, {"WIDTH", product->width},
         {"GROUPS", tiling->groups}, {"ROW_BLOCKS", tiling->blocks}, {"BN", tiling->bn},
         {"TEAMS", tiling->teams}, {"SPLITS", tiling->splits}, {"PATCHED", tiling->patched},
+        {"DIRECT", tiling->direct}, {"WHOLE_STEPS", bz_loads_whole_steps(product, tiling)}, {"SKEW", tiling->skew},
         {"TILE_H", tiling->tile_h}, {"TILE_W", tiling->tile_w},
         {"TILE_PITCH_H", bz_tile_pitch(product, tiling, 0)}, {"TILE_PITCH_W", bz_tile_pitch(product, tiling, 1)},
         {"TILES_Y", bz_tiles_along(product, tiling, 0)}, {"TILES_X", bz_tiles_along(product, tiling, 1)},
@@ -181,7 +201,7 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
         {"SECOND_COLUMNS", product->second.columns}, {"SECOND_WIDTH", product->second.width},
         {"SECOND_BN", bz_max(tiling->second_bn, 1)}, {"SECOND_STAGES", tiling->second_stages},
         {"SECOND_SPARE_REGISTERS", tiling->second_spare_registers},
-        {"SECOND_FACTORS", bz_factor_bytes(tiling->bn, product->element_bytes)},
+        {"SECOND_FACTORS", tiling->factor_bytes - bz_factor_bytes(tiling->second_bn, product->carried_bytes)},
 
         {"POOL_H", pool->size[0]}, {"POOL_W", pool->size[1]},
         {"POOL_STRIDE_H", pool->stride[0]}, {"POOL_STRIDE_W", pool->stride[1]},
@@ -214,17 +234,19 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
     const bool is_pooled = bz_is_pooled(&whole->product);
     char patch[32] = "", cluster[16] = "", next[16] = "", files[192];
     if (tiling->patched)
-        snprintf(patch, sizeof patch, " patch%dx%d%s", tiling->tile_w, tiling->tile_h,
-                 tiling->resident ? " resident" : "");
+        snprintf(patch, sizeof patch, " %s%dx%d", tiling->direct ? "direct" : "patch",
+                 tiling->tile_w, tiling->tile_h);
     if (tiling->paired) snprintf(cluster, sizeof cluster, " paired");
     if (tiling->splits > 1) snprintf(cluster, sizeof cluster, " split%d", tiling->splits);
+    if (tiling->skew) snprintf(next, sizeof next, " skew%d", tiling->skew);
     if (tiling->second_bn) snprintf(next, sizeof next, " then%d", tiling->second_bn);
     bz_kernel_writer kernel;
     if (!bz_begin_kernel(&kernel, candidates, whole->main, tiling->grid, tiling->warpgroups.threads,
-                         bz_cluster_size(tiling), "hopper.product %dx%d g%d t%d s%d o%d%s%s%s%s",
+                         bz_cluster_size(tiling), "hopper.product %dx%d g%d t%d s%d o%d%s%s%s%s%s",
                          bz_tile_rows(tiling), tiling->bn, tiling->groups, tiling->teams,
-                         tiling->stages, tiling->warpgroups.occupancy, patch, cluster,
-                         whole->side ? " side" : "", is_pooled ? " pooled" : next))
+                         tiling->resident ? tiling->x_stages : tiling->stages,
+                         tiling->warpgroups.occupancy, patch, tiling->resident ? " resident" : "",
+                         cluster, whole->side ? " side" : "", is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
     add_maps(whole, tiling, &kernel.candidate);

@@ -3,20 +3,27 @@ enum {
     WARPS = 4 * GROUPS,
     BM = 64 * GROUPS * ROW_BLOCKS,
     TAPS = KERNEL_H * KERNEL_W,
-    SPLIT = same<In0, float>, // see split.cuh; the weights then come in two planes
+    SPLIT =
+        same<In0, float> && !same<In1, float>, // see split.cuh; the weights then come in two planes
     STEP_K = 128 / (int)sizeof(In0),
-    CHUNKS = (CHANNELS + STEP_K - 1) / STEP_K,
+    PLANE_CHUNKS = (CHANNELS + STEP_K - 1) / STEP_K, // of one of a volume's PLANES
+    CHUNKS = PLANES * PLANE_CHUNKS,
     // The blocks of a cluster split the sum into parts. Those of a side product come last.
     MAIN_PARTS = PATCHED ? CHUNKS : CHUNKS * TAPS,
     PARTS = MAIN_PARTS + (SIDE_CHANNELS + STEP_K - 1) / STEP_K,
     PART_STEPS = PATCHED ? TAPS : 1,
     // Products, each of 32 bytes of a row.
     HALF_STEP = 2 * CHANNELS <= STEP_K && 2 * SIDE_CHANNELS <= STEP_K ? 1 : 2,
-    IN_REGISTERS = PATCHED || RELU_INPUT || NORMALIZE || SPLIT,
+    IN_REGISTERS = PATCHED ? !DIRECT : RELU_INPUT || NORMALIZE || SPLIT,
+    OWN_RINGS = PATCHED || RESIDENT,
+    READS_LATE = OWN_RINGS && !IN_REGISTERS,         // activations are in use until their step ends
+    BATCH = WHOLE_STEPS ? 2 * HALF_STEP : HALF_STEP, // products whose operands are loaded together
+    SIDE_APART = SIDE_CHANNELS && sizeof(In0) == 1,  // with other scales, it needs its own sums
 
     TILES_N = (COLUMNS + BN - 1) / BN,
     SWEEP = SECOND_COLUMNS ? TILES_N : 1, // tiles that a block takes in a row
     PATCH_W = TILE_W + KERNEL_W - 1,
+    RUN_PITCH = 128 * (KERNEL_W > 1 && PATCHED ? PATCH_W : 8), // from 8 rows of a tile to the next
     X_PITCH = (X_BYTES + 1023) / 1024 * 1024,
     PLANE_BYTES = 128 * BN,
     W_BYTES = (1 + SPLIT) * PLANE_BYTES,
@@ -24,10 +31,10 @@ enum {
     VECTORS = ROW_BLOCKS * BN / 2 / WIDTH, // of a thread's sums
     PARTIAL_BYTES = 128 * WIDTH,           // a warp's vector
 
-    // The barriers. Without patches, both operands share the weights'.
+    // The barriers. Without their own rings, both operands share the weights'.
     W_FULL = BARRIERS_AT,
     W_EMPTY = W_FULL + 8 * STAGES,
-    X_FULL = PATCHED ? W_EMPTY + 8 * STAGES : W_FULL,
+    X_FULL = OWN_RINGS ? W_EMPTY + 8 * STAGES : W_FULL,
     X_EMPTY = X_FULL + 8 * X_STAGES,
     SECOND_FULL = X_EMPTY + 8 * X_STAGES,
     SECOND_EMPTY = SECOND_FULL + 8 * SECOND_STAGES,

@@ -6,7 +6,7 @@
 #include <math.h>
 
 static int weight_bytes(const bz_product *product, const bz_tiling *tiling) {
-    return BZ_STEP_BYTES * tiling->bn * (bz_is_split(product) ? 2 : 1);
+    return BZ_STEP_BYTES * tiling->bn * (product->is_split ? 2 : 1);
 }
 
 static int activation_bytes(const bz_product *product, const bz_tiling *tiling) {
@@ -40,6 +40,11 @@ static int64_t choose_rectangle(const bz_product *product, bz_tiling *tiling) {
         bz_min(product->out_w + pool->size[1], bz_min(bz_tile_rows(tiling), 128));
     double least = INFINITY;
     int64_t fewest = 0;
+    if (tiling->direct && product->window.size[1] > 1) {
+        tiling->tile_w = 8, tiling->tile_h = bz_tile_rows(tiling) / 8;
+        return bz_tiles_along(product, tiling, 0) * bz_tiles_along(product, tiling, 1) *
+               product->images;
+    }
     for (int width = (int)bz_max(pool->size[1], 1); width <= widest;
          width += (int)bz_max(pool->stride[1], 1)) {
         bz_tiling trial = *tiling;
@@ -48,19 +53,22 @@ static int64_t choose_rectangle(const bz_product *product, bz_tiling *tiling) {
         const int64_t tiles =
             bz_tiles_along(product, &trial, 0) * bz_tiles_along(product, &trial, 1);
         // Eight rows are read together, and conflict when they wrap around the rectangle.
-        const double cost = (double)tiles * (activation_bytes(product, &trial) +
-                                             bz_tile_rows(tiling) * (width % 8 ? 530 : 500));
+        const double cost =
+            (double)tiles * (activation_bytes(product, &trial) +
+                             bz_tile_rows(tiling) * (width % 8 && !tiling->direct ? 530 : 500));
         if (cost < least) least = cost, fewest = tiles, *tiling = trial;
     }
     return fewest * product->images;
 }
 
 static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
-    const int operands = !bz_reads_into_registers(product, tiling) ? 0
-                         : tiling->patched || product->normalize   ? 24
-                                                                   : 18;
-    const int for_splitting = bz_is_split(product) ? tiling->bn / 2 + 18 : 0;
-    const int first = tiling->bn / 2 + operands + for_splitting, second = tiling->second_bn / 2;
+    const int operands = !bz_reads_into_registers(product, tiling)                              ? 0
+                         : bz_loads_whole_steps(product, tiling) && !bz_has_half_steps(product) ? 40
+                         : tiling->patched || product->normalize                                ? 24
+                                                                 : 18;
+    const int for_splitting = product->is_split ? tiling->bn / 2 + 18 : 0;
+    const int first = tiling->bn / 2 * (1 + bz_has_side_sums(product)) + operands + for_splitting,
+              second = tiling->second_bn / 2;
     const int carried = second ? tiling->bn * product->carried_bytes / 8 : 0;
     // A sweep keeps the second sums all along. Otherwise they take the place of the first.
     const bool sweeps = bz_sweep(product, tiling) > 1;
@@ -93,12 +101,18 @@ static void lay_out_shared_memory(const bz_product *product, bz_tiling *tiling) 
     tiling->second_at = tiling->x_at + tiling->x_stages * (int)bz_round_up(tiling->x_bytes, 1024);
     tiling->partials_at = tiling->second_at + bytes_for_next(product, tiling);
     tiling->bias_at = tiling->partials_at;
-    if (tiling->splits > 1)
-        tiling->bias_at += partial_bytes * (int)bz_round_up(partials, tiling->splits);
+    tiling->bias_at +=
+        partial_bytes * (int)bz_ceil_div(partials, tiling->splits) * (tiling->splits - 1);
     tiling->factor_bytes = bz_factor_bytes(tiling->bn, product->element_bytes) +
+                           bz_has_side_sums(product) * tiling->bn * (int)sizeof(float) +
                            bz_factor_bytes(tiling->second_bn, product->carried_bytes);
     tiling->barriers_at = tiling->bias_at + warps * tiling->factor_bytes;
-    tiling->shared_bytes = tiling->barriers_at + BARRIER_BYTES + 16 * tiling->second_stages;
+    // A tile's last rows may not exist, but the tensor cores read them.
+    const int overrun =
+        tiling->direct ? 128 * (bz_tile_rows(tiling) - tiling->tile_w * tiling->tile_h) : 0;
+    tiling->shared_bytes =
+        (int)bz_max(tiling->barriers_at + BARRIER_BYTES + 16 * tiling->second_stages,
+                    tiling->second_at + overrun);
 }
 
 // All of the second weights stay if they take little room. Otherwise two calls' worth are buffered,
@@ -114,30 +128,58 @@ static int second_stages_for(const bz_product *product, const bz_target *gpu,
     return chunks * (int)(calls <= room ? calls : room >= 2 ? 2 : 1);
 }
 
-static void use_stages(const bz_product *product, bz_tiling *tiling, int stages) {
-    tiling->stages = stages;
-    if (!tiling->patched) tiling->x_stages = stages;
-    lay_out_shared_memory(product, tiling);
+// How many of what `*count` counts fit into shared memory.
+static int room_for(const bz_product *product, const bz_target *gpu, bz_tiling *tiling,
+                    int *count) {
+    int bytes[2];
+    for (int i = 0; i < 2; i++) {
+        *count = i;
+        if (!tiling->patched && !tiling->resident) tiling->x_stages = tiling->stages;
+        lay_out_shared_memory(product, tiling);
+        bytes[i] = tiling->shared_bytes;
+    }
+    return (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - bytes[0]) /
+           (bytes[1] - bytes[0]);
 }
 
 // Takes as many stages as there is room and use for.
 static bool fit_stages(const bz_product *product, const bz_target *gpu, bz_tiling *tiling) {
-    const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid) * bz_sweep(product, tiling);
+    enum { MOST_STAGES = 12, MOST_RESIDENT_STEPS = 18 };
+    const int sweep = bz_sweep(product, tiling);
+    const int64_t turns = bz_ceil_div(tiling->tiles, tiling->grid) * sweep;
     const int64_t steps = bz_steps_per_tile(product, tiling);
+    const int64_t parts = turns * steps / (tiling->patched ? bz_tap_count(product) : 1);
+    const int patches = (int)bz_min(parts, 1 + tiling->teams);
     tiling->x_bytes = activation_bytes(product, tiling);
     tiling->second_stages = second_stages_for(product, gpu, tiling);
-    tiling->x_stages = (int)bz_min(turns * steps / bz_tap_count(product), 1 + tiling->teams);
-    use_stages(product, tiling, 0);
-    const int fixed = tiling->shared_bytes;
-    use_stages(product, tiling, 1);
-    const int stage = tiling->shared_bytes - fixed;
-    const int room = (bz_shared_bytes_at(gpu, tiling->warpgroups.occupancy) - fixed) / stage;
-    tiling->resident = tiling->patched && bz_cluster_size(tiling) == 1 &&
-                       product->columns <= tiling->bn && steps <= bz_min(room, 24);
-    use_stages(product, tiling,
-               (int)(tiling->resident ? steps : bz_min(bz_min(room, 12), turns * steps)));
     // A stage is released only once the next step is under way.
-    return tiling->stages >= bz_min(steps <= 2 ? 2 : 3, turns * steps);
+    const int64_t least = bz_min(steps <= 2 ? 2 : 3, turns * steps);
+    bool fits;
+    if (tiling->resident) {
+        tiling->stages = (int)bz_min(sweep * steps, MOST_RESIDENT_STEPS);
+        const int room = room_for(product, gpu, tiling, &tiling->x_stages);
+        tiling->x_stages = (int)bz_min(bz_min(room, parts), tiling->patched ? patches + 1 : 8);
+        fits = tiling->stages == sweep * steps &&
+               tiling->x_stages >= (tiling->patched ? patches : least);
+    } else {
+        tiling->x_stages = patches;
+        const int room = room_for(product, gpu, tiling, &tiling->stages);
+        tiling->stages = (int)bz_min(bz_min(room, MOST_STAGES), turns * steps);
+        if (!tiling->patched) tiling->x_stages = tiling->stages;
+        fits = tiling->stages >= least;
+    }
+    lay_out_shared_memory(product, tiling);
+    return fits;
+}
+
+// Whether streaming the weights loses to keeping them in every respect.
+static bool could_keep_weights(const bz_product *product, const bz_target *gpu,
+                               const bz_tiling *tiling) {
+    bz_tiling kept = *tiling;
+    kept.resident = true;
+    return !tiling->resident && !tiling->skew && bz_cluster_size(tiling) == 1 &&
+           bz_complete_tiling(product, gpu, tiling->warpgroups.occupancy, &kept) &&
+           kept.grid == tiling->grid && kept.x_stages >= bz_min(tiling->x_stages, 6);
 }
 
 bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occupancy,
@@ -149,15 +191,30 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
                     bz_ceil_div(product->columns, tiling->bn) / bz_sweep(product, tiling);
     const int64_t slots = gpu->multiprocessors * occupancy;
     tiling->grid = (int)bz_min(tiling->tiles, tiling->paired ? slots / 2 : slots);
-    if (tiling->paired &&
-        (tiling->grid == 0 || tiling->row_tiles < 2 || tiling->bn % 32 || occupancy > 1))
+    if (tiling->resident) {
+        // Each block keeps to one tile of columns.
+        tiling->grid -= tiling->grid % (int)(tiling->tiles / tiling->row_tiles);
+        if (tiling->grid == 0 || (tiling->tiles <= tiling->grid && !tiling->patched)) return false;
+    }
+    if (tiling->paired && (tiling->grid == 0 || tiling->row_tiles < 2 || tiling->bn % 32 ||
+                           occupancy > 1 || bz_gathers_weights(product->columns, product->width)))
         return false;
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
         (product->width < 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
          tiling->splits > bz_part_count(product, tiling) || bz_steps_per_tile(product, tiling) < 2))
         return false;
+    if (tiling->splits > 1 && bz_has_side_sums(product)) return false;
     if (!fit_stages(product, gpu, tiling)) return false;
+    const int results = bz_tile_rows(tiling) * tiling->bn;
+    if (tiling->skew) {
+        tiling->skew = (int)bz_min(tiling->stages - 1, 4);
+        if (tiling->groups < 2 || tiling->patched || product->carried_bytes || product->is_split ||
+            results < 128 * 128 || bz_part_count(product, tiling) <= tiling->stages ||
+            tiling->skew < 2)
+            return false;
+    }
+    if (could_keep_weights(product, gpu, tiling)) return false;
     // Nothing is gained by claiming a whole multiprocessor for a block that fits in half of one.
     bz_tiling shared = *tiling;
     if (occupancy == 1 && !tiling->paired && tiling->shared_bytes <= bz_shared_bytes_at(gpu, 2) &&
@@ -167,14 +224,16 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
     return true;
 }
 
+static bool are_alike(const bz_tiling *a, const bz_tiling *b) {
+    return bz_tile_rows(a) == bz_tile_rows(b) && a->bn == b->bn && a->splits == b->splits &&
+           a->paired == b->paired && a->patched == b->patched && a->direct == b->direct;
+}
+
 // Keeps the list in order, with at most two of one kind of tile so that it stays varied.
 static int keep_if_promising(bz_tiling *list, int count, const bz_tiling *tiling) {
     int alike = 0, displaced = count;
     for (int i = 0; i < count; i++)
-        if (bz_tile_rows(&list[i]) == bz_tile_rows(tiling) && list[i].bn == tiling->bn &&
-            list[i].splits == tiling->splits && list[i].paired == tiling->paired &&
-            list[i].patched == tiling->patched && ++alike == 2)
-            displaced = i;
+        if (are_alike(&list[i], tiling) && ++alike == 2) displaced = i;
     if (displaced == BZ_MAX_TILINGS) displaced--;
     if (displaced < count && list[displaced].estimate <= tiling->estimate) return count;
     int at = displaced;
@@ -187,13 +246,24 @@ static int try_schedules(const bz_product *product, const bz_target *gpu, bz_til
                          bz_tiling *list, int count) {
     static const struct {
         int teams, splits;
-        bool paired;
-    } schedules[] = {{1, 1}, {2, 1}, {1, 1, true}, {2, 1, true}, {1, 2}, {1, 3}, {1, 4}, {1, 8}};
+        bool paired, skew, resident;
+    } schedules[] = {{1, 1},
+                     {2, 1},
+                     {1, 1, .resident = true},
+                     {2, 1, .resident = true},
+                     {1, 1, .skew = true},
+                     {1, 1, .paired = true},
+                     {2, 1, .paired = true},
+                     {1, 2},
+                     {1, 3},
+                     {1, 4},
+                     {1, 8}};
     for (int i = 0; i < BZ_COUNT(schedules); i++)
         for (int occupancy = 1; occupancy <= 2; occupancy++) {
             bz_tiling tiling = tile;
             tiling.teams = schedules[i].teams, tiling.splits = schedules[i].splits;
             tiling.paired = schedules[i].paired;
+            tiling.skew = schedules[i].skew, tiling.resident = schedules[i].resident;
             if (tiling.groups * tiling.teams <= 4 &&
                 bz_complete_tiling(product, gpu, occupancy, &tiling))
                 count = keep_if_promising(list, count, &tiling);
@@ -202,8 +272,9 @@ static int try_schedules(const bz_product *product, const bz_target *gpu, bz_til
 }
 
 // The narrowest tile that holds all of these columns. Past 32, integers take multiples of 16.
-static int tile_for_all(int64_t columns, int element_bytes) {
-    return (int)bz_round_up(columns, element_bytes == 1 && columns > 32 ? 16 : 8);
+static int tile_for_all(int64_t columns, int width, int element_bytes) {
+    const int unit = width >= 8 ? 4 * width : element_bytes == 1 && columns > 32 ? 16 : 8;
+    return (int)bz_round_up(bz_min(columns, 256), unit);
 }
 
 static int try_second_tiles(const bz_product *product, const bz_target *gpu, bz_tiling tile,
@@ -214,36 +285,42 @@ static int try_second_tiles(const bz_product *product, const bz_target *gpu, bz_
     if (product->columns % tile.bn) return count;
     for (int bn = 64; bn <= 256 && bn / 2 < bz_max(columns, 64); bn *= 2) {
         tile.second_bn =
-            (int)bz_min(bn, tile_for_all(bz_min(columns, 256), product->carried_bytes));
+            (int)bz_min(bn, tile_for_all(columns, product->second.width, product->carried_bytes));
         if (!sweeps || tile.second_bn >= columns)
             count = try_schedules(product, gpu, tile, list, count);
     }
     return count;
 }
 
-int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling *out) {
+static int try_tiles(const bz_product *product, const bz_target *gpu, bz_tiling kind,
+                     bz_tiling *list, int count) {
     static const struct {
         int groups, blocks;
     } heights[] = {{1, 1}, {2, 1}, {1, 2}, {3, 1}, {2, 2}, {4, 1}};
     const int unit = product->width == 16 ? 64 : 32;
-    const bool allows_patches =
-        bz_window_allows_patches(&product->window) && !product->side_channels;
-    int count = 0;
-    for (int patched = product->edge || bz_is_pooled(product); patched <= allows_patches; patched++)
-        for (int h = 0; h < BZ_COUNT(heights); h++) {
-            bz_tiling tile = {.groups = heights[h].groups,
-                              .blocks = heights[h].blocks,
-                              .patched = patched,
-                              .tile_w = 1,
-                              .tile_h = 1};
-            if (tile.groups == 4 && !product->carried_bytes) continue;
-            tile.row_tiles = patched ? choose_rectangle(product, &tile)
-                                     : bz_ceil_div(product->rows, bz_tile_rows(&tile));
-            for (int bn = unit; bn <= 256 && bn < product->columns + unit; bn += unit) {
-                tile.bn = (int)bz_min(
-                    bn, tile_for_all(bz_min(product->columns, 256), product->element_bytes));
-                count = try_second_tiles(product, gpu, tile, out, count);
-            }
+    const int widest = tile_for_all(product->columns, product->width, product->element_bytes);
+    for (int h = 0; h < BZ_COUNT(heights); h++) {
+        bz_tiling tile = kind;
+        tile.groups = heights[h].groups, tile.blocks = heights[h].blocks;
+        if (tile.groups == 4 && !product->carried_bytes) continue;
+        tile.row_tiles = tile.patched ? choose_rectangle(product, &tile)
+                                      : bz_ceil_div(product->rows, bz_tile_rows(&tile));
+        for (int bn = unit; bn < widest + unit; bn += unit) {
+            tile.bn = (int)bz_min(bn, widest);
+            count = try_second_tiles(product, gpu, tile, list, count);
         }
+    }
     return count;
+}
+
+int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling *out) {
+    int count = 0;
+    if (!product->edge && !bz_is_pooled(product))
+        count = try_tiles(product, gpu, (bz_tiling){.tile_w = 1, .tile_h = 1}, out, count);
+    if (!bz_window_allows_patches(&product->window) || product->side_channels) return count;
+    count = try_tiles(product, gpu, (bz_tiling){.patched = true}, out, count);
+    if (product->is_split || product->edge || product->relu_input ||
+        (bz_is_pooled(product) && product->window.size[1] > 1))
+        return count;
+    return try_tiles(product, gpu, (bz_tiling){.patched = true, .direct = true}, out, count);
 }

@@ -6,10 +6,13 @@
 // Becomes NaN if a result is, at half an instruction for each.
 struct NanProbe {
     float total = 0;
-    template <class Number, int n> __device__ void add(const Number (&result)[n]) {
+    template <class Number, int n>
+    __device__ void add(const Number (&result)[n], bool exists = true) {
 #ifdef SKIPS_ZERO_WEIGHTS
+        float next = total;
         UNROLL
-        for (int i = 0; i < n; i += 2) total = fmaf(result[i], result[n > 1 ? i + 1 : i], total);
+        for (int i = 0; i < n; i += 2) next = fmaf(result[i], result[n > 1 ? i + 1 : i], next);
+        total = exists ? next : total;
 #endif
     }
     __device__ bool found() const { return total != total; }
