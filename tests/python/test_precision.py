@@ -288,6 +288,32 @@ def test_an_engine_for_an_absent_gpu_is_checked_by_emulation(exported, tmp_path)
     assert check["emulated"] and [entry["reason"] for entry in check["widened"]] == ["too large"]
 
 
+class Excited(nn.Module):
+    """Its hidden layer passes FP16's range, but one kernel on Hopper never stores it."""
+
+    def __init__(self):
+        super().__init__()
+        self.widen, self.squeeze, self.gate = (
+            nn.Conv2d(3, 16, 1),
+            nn.Linear(16, 8),
+            nn.Linear(8, 16),
+        )
+        self.squeeze.bias.data.fill_(1e5)
+        self.gate.weight.data *= 1e-3
+
+    def forward(self, x):
+        x = self.widen(x).relu()
+        return x * self.gate(self.squeeze(x.mean((2, 3))).relu()).tanh()[..., None, None]
+
+
+@pytest.mark.parametrize(("target", "is_stored"), [("sm_90", False), ("sm_80", True)])
+def test_emulation_rounds_only_what_the_gpus_steps_store(target, is_stored, tmp_path):
+    torch.manual_seed(0)
+    path = export(Excited(), torch.zeros(1, 3, 8, 8), tmp_path / "model.onnx")
+    _, check, _ = build(path, tmp_path, "--target", target, "--device", "cpu")
+    assert check["met"] and bool(check["widened"]) == is_stored
+
+
 def test_later_shapes_follow_the_record(device, tmp_path):
     torch.manual_seed(0)
     model, x = HAZARDS["exp-of-12"](), torch.randn(3, TOKENS, WIDTH)

@@ -4,8 +4,8 @@
 
 #include "base/json.h"
 #include "compile/cpu/emulate_tf32.h"
+#include "compile/cuda/emulation.h"
 #include "compile/cuda/steps.h"
-#include "compile/cuda/tactic.h"
 #include "compile/joins.h"
 #include "passes/tools/channel_groups.h"
 #include "passes/tools/views.h"
@@ -178,7 +178,7 @@ static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
 
 static brazen_status write_plan(bz_graph *graph, const bz_backend_options *options,
                                 bz_plan_writer *writer, brazen_error *err) {
-    if (options->emulated) BZ_TRY(bz_cuda_prepare(graph, options->emulated, err));
+    if (options->emulated) BZ_TRY(bz_cuda_prepare_emulation(graph, options->emulated, err));
     bz_emulate_tf32(graph);
     for (bz_node *node = graph->first; node; node = node->next)
         if (bz_has_weights(node)) narrow_weights(graph, node);
