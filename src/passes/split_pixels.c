@@ -82,7 +82,6 @@ static bool is_split(const bz_node *last) {
 
 // Linear(patches, w) -> Linear([rounded, rest], [w, w]).
 bool bz_split_pixels(bz_graph *graph, bz_node *linear, const bz_pass_options *options) {
-    (void)options;
     const bz_view x = linear->in[0];
     const brazen_dtype dtype = x.value->dtype;
     preparation found = {0};
@@ -93,6 +92,8 @@ bool bz_split_pixels(bz_graph *graph, bz_node *linear, const bz_pass_options *op
         bz_value *stored = found.steps[i]->out[0].value;
         if (bz_is_narrow_float(stored->dtype)) stored->dtype = BRAZEN_F32;
     }
+    // A CPU multiplies this one layer in FP32 sooner than it splits the pixels.
+    if (dtype == BRAZEN_BF16 && !bz_is_gpu(bz_target_of(options))) return true;
     const int64_t rows = x.shape.dims[0], k_size = 2 * x.shape.dims[1];
     const bz_view pairs = bz_reshape(graph, doubled_rows(graph, x), BZ_SHAPE(rows, k_size));
     const bz_view weights = doubled(graph, linear->in[1]);

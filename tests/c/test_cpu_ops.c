@@ -210,13 +210,14 @@ TEST(quantizers_match_the_reference) {
 // Errors over a whole tensor hide those of its small elements, so this looks at each.
 TEST(vector_functions_are_accurate_everywhere) {
     enum { STEPS = 4400 };
-    static float x[STEPS + 4] = {[STEPS] = INFINITY, -1e30F, 1e30F, 0}, y[BZ_COUNT(x)];
+    static float x[STEPS + 5] = {[STEPS] = INFINITY, -1e30F, 1e30F, 0, 1e-42F}, y[BZ_COUNT(x)];
     for (int i = 0; i < STEPS; i++) x[i] = (float)pow(2. * i / STEPS - 1, 3) * 110;
     const struct {
         bz_scalar function;
         double floor; // the error is relative to the result, or to this if it is larger
     } cases[] = {{BZ_EXP, 1e-37},     {BZ_ERF, 1e-30}, {BZ_TANH, 1e-30},
-                 {BZ_SIGMOID, 1e-37}, {BZ_GELU, 0.5},  {BZ_GELU_TANH, 0.5}};
+                 {BZ_SIGMOID, 1e-37}, {BZ_GELU, 0.5},  {BZ_GELU_TANH, 0.5},
+                 {BZ_EXPM1, 1e-30},   {BZ_LOG, 1e-30}, {BZ_LOG1P, 1e-30}};
     for (int set = 0; bz_cpu_supported_kernels(set); set++) {
         for (int i = 0; i < BZ_COUNT(cases); i++) {
             bz_expr expr = {0};
@@ -228,7 +229,7 @@ TEST(vector_functions_are_accurate_everywhere) {
                 bz_scalar_value terms[2];
                 bz_expr_evaluate(&expr, (bz_scalar_value){x[k]}, NULL, 0, terms);
                 const double exact = terms[term].number;
-                if ((float)exact != y[k] &&
+                if ((float)exact != y[k] && !(isnan(exact) && isnan(y[k])) &&
                     !(fabs(y[k] - exact) < 1e-6 * fmax(fabs(exact), cases[i].floor)))
                     fail_msg("%s(%g) is %.9g, not %.9g", bz_scalars[cases[i].function].name, x[k],
                              y[k], exact);

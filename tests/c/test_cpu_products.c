@@ -116,6 +116,17 @@ TEST(conv_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
+TEST(conv_skips_the_padding_of_wide_dilations) {
+    for (int dilation = 5; dilation <= 15; dilation += 10) {
+        test_op op = conv(BZ_SHAPE(2, 7, 14, 128), 18, 3, 1, dilation, 2);
+        op.params.window.dilation[0] = op.params.window.dilation[1] = dilation;
+        test_cpu_op(op);
+        op.in[1].shape.dims[0] = op.in[2].shape.dims[0] = 32;
+        op.params.window.stride[0] = 2;
+        test_cpu_op(op);
+    }
+}
+
 // Each case runs with BF16 operands too.
 TEST(bf16_conv_gathers_any_window) {
     test_cpu_op(conv(BZ_SHAPE(2, 15, 14, 3), 16, 4, 1, 2, 1));
@@ -354,6 +365,7 @@ int main(void) {
         cmocka_unit_test(weights_are_rounded_to_the_type_of_the_input),
         cmocka_unit_test(matmul_takes_batches_constants_and_integers),
         cmocka_unit_test(conv_takes_any_window),
+        cmocka_unit_test(conv_skips_the_padding_of_wide_dilations),
         cmocka_unit_test(bf16_conv_gathers_any_window),
         cmocka_unit_test(conv_takes_weights_that_are_computed),
         cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),

@@ -10,6 +10,16 @@ static bz_cpu_matrix transposed(bz_cpu_matrix matrix) {
     return (bz_cpu_matrix){matrix.dtype, matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
+// A photo's planes to pixels. Each store but the last runs over into the next pixel.
+static void interleave_three(loose_float *to, const loose_float *from, int64_t plane,
+                             int64_t pixels) {
+    typedef float quad __attribute__((vector_size(16), aligned(1), may_alias));
+    int64_t i = 0;
+    for (; i + 1 < pixels; i++)
+        *(quad *)(to + 3 * i) = (quad){from[i], from[plane + i], from[2 * plane + i]};
+    for (int c = 0; c < 3 && i < pixels; c++) to[3 * i + c] = from[c * plane + i];
+}
+
 static void copy_strided_floats(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
                                 int64_t rows, int64_t columns) {
     if (from.column_stride == 1 && to.row_stride == 1 && rows >= kernels->lanes && columns >= 4) {
@@ -18,6 +28,9 @@ static void copy_strided_floats(const bz_cpu_kernels *kernels, bz_cpu_matrix to,
                rows >= 4) {
         // NOLINTNEXTLINE(readability-suspicious-call-argument): the source's rows are the columns
         kernels->transpose(to.data, to.row_stride, from.data, from.column_stride, columns, rows);
+    } else if (rows == 3 && to.row_stride == 1 && to.column_stride == 3 &&
+               from.column_stride == 1) {
+        interleave_three(to.data, from.data, from.row_stride, columns);
     } else {
         for (int64_t i = 0; i < rows; i++) {
             loose_float *const y = bz_cpu_shifted(to, i, 0).data;

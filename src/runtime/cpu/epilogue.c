@@ -21,52 +21,51 @@ typedef struct {
 #define AT(type, value)                                                                            \
     (((const type *)(value).data)[row * (value).stride + ((value).is_uniform ? 0 : column)])
 
+#define EACH_ELEMENT                                                                               \
+    for (int64_t row = 0, i = 0; row < rows; row++)                                                \
+        for (int64_t column = 0; column < columns; column++, i++)
+
 // NOLINTBEGIN(bugprone-branch-clone): functions that a kind of number lacks have equal cases
 // The two below run functions that have no vector form. `to` is dense.
-static void call_on_floats(const bz_cpu_call *call, const bz_term *term, void *to,
+static void call_on_floats(const bz_cpu_call *call, const bz_term *term, void *restrict to,
                            const term_value in[3], int64_t rows, int64_t columns) {
-    for (int64_t row = 0, i = 0; row < rows; row++) {
-        for (int64_t column = 0; column < columns; column++, i++) {
-            const real a = AT(real, in[0]), b = AT(real, in[1]);
-            const i64 c = term->function == BZ_SELECT ? AT(i64, in[2]) : 0;
-            real number = 0;
-            switch (term->function) {
+    switch (term->function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     case BZ_##id:                                                                                  \
-        number = (real)(on_floats);                                                                \
+        EACH_ELEMENT {                                                                             \
+            const real a = AT(real, in[0]), b = AT(real, in[1]);                                   \
+            const i64 c = BZ_##id == BZ_SELECT ? AT(i64, in[2]) : 0;                               \
+            (void)a, (void)b, (void)c;                                                             \
+            if (term->is_float) ((real *)to)[i] = (real)(on_floats);                               \
+            else ((i64 *)to)[i] = (i64)(on_floats);                                                \
+        }                                                                                          \
         break;
 #include "base/scalars.def"
 #undef SCALAR
-            default: break;
-            }
-            if (term->is_float) ((real *)to)[i] = number;
-            else ((i64 *)to)[i] = (i64)number;
-        }
+    default: break;
     }
 }
 
-static void call_on_integers(const bz_cpu_call *call, const bz_term *term, void *to,
+static void call_on_integers(const bz_cpu_call *call, const bz_term *term, void *restrict to,
                              const term_value in[3], int64_t rows, int64_t columns) {
-    for (int64_t row = 0, i = 0; row < rows; row++) {
-        for (int64_t column = 0; column < columns; column++, i++) {
-            const i64 a = AT(i64, in[0]), b = AT(i64, in[1]), c = AT(i64, in[2]);
-            if (term->is_float) {
-                ((real *)to)[i] = (real)a;
-                continue;
-            }
-            switch (term->function) {
+    if (term->is_float) {
+        EACH_ELEMENT((real *)to)[i] = (real)AT(i64, in[0]);
+        return;
+    }
+    switch (term->function) {
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     case BZ_##id:                                                                                  \
-        ((i64 *)to)[i] = (i64)(on_integers);                                                       \
+        EACH_ELEMENT {                                                                             \
+            const i64 a = AT(i64, in[0]), b = AT(i64, in[1]), c = AT(i64, in[2]);                  \
+            (void)a, (void)b, (void)c;                                                             \
+            ((i64 *)to)[i] = (i64)(on_integers);                                                   \
+        }                                                                                          \
         break;
 #include "base/scalars.def"
 #undef SCALAR
-            default: break;
-            }
-        }
+    default: break;
     }
 }
-
 // NOLINTEND(bugprone-branch-clone)
 
 // A mask that is the same along each row chooses whole rows.
@@ -237,12 +236,15 @@ void bz_cpu_finish(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block 
         bz_cpu_write(call, &call->step->out[0], block, result);
         return;
     }
+    if (finish_shortly(call, block, result)) return;
     if (call->step->chain) {
         bz_cpu_run_chain(call, thread, block, result);
         return;
     }
-    if (result.dtype == BRAZEN_I32) result = scale_sums(call, block, result);
-    if (finish_shortly(call, block, result)) return;
+    if (result.dtype == BRAZEN_I32) {
+        bz_cpu_finish(call, thread, block, scale_sums(call, block, result));
+        return;
+    }
     const int64_t columns = bz_min(block.columns, BZ_CPU_CHUNK);
     const int64_t rows = (uint32_t)BZ_CPU_CHUNK / (uint32_t)columns;
     for (int64_t i = 0; i < block.rows; i += rows) {

@@ -20,8 +20,8 @@ typedef struct {
     float *c;
     int64_t start_stride, addend_stride, c_stride;
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
-    bool with_relu;
-    bool c_is_cold; // it is worth fetching while the sums are made
+    bool with_relu, up_to_six;   // the latter is not for BF16
+    bool c_is_cold;              // it is worth fetching while the sums are made
     // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. The rows are then evenly
     // spaced.
     bool in_bf16;
@@ -61,8 +61,11 @@ typedef void bz_cpu_function(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_
 // One output row of a depthwise convolution. Taps beyond the ends of a line read zeros, or its
 // nearest pixel.
 typedef struct {
-    const float *const *lines;   // the `height` rows of the input that the windows cover
-    const float *weights, *bias; // [height][width][group_size][channels in whole vectors]
+    const float *const *lines; // the `height` rows of the input that the windows cover
+    // For the first vector of channels: [height][width][group_size][lanes], and [lanes]. Those of
+    // each further vector lie `vector_floats` on.
+    const float *weights, *bias;
+    int64_t vector_floats;
     float *y;
     int64_t pixels, channels, y_stride;
     int64_t line_pixels, x_stride, left; // the first window starts `left` pixels before the line

@@ -16,10 +16,13 @@ static bool packs_once(const bz_cpu_step *step) {
     return step->op->pack != NULL;
 }
 
-// A plain copy, and a short epilogue on FP32, are as quick without.
+// A plain copy, and a short epilogue on FP32, are as quick without. But an activation of several
+// terms must round alike on blocks that the short way cannot take, and only a chain does.
 static bool wants_chain(const bz_cpu_step *step) {
     const bz_cpu_short_epilogue *shortly = &step->short_epilogue;
-    const bool is_short = shortly->holds && step->out[0].dtype == BRAZEN_F32 &&
+    const bool has_terms = shortly->activation == step->kernels->silu ||
+                           shortly->activation == step->kernels->hard_swish;
+    const bool is_short = shortly->holds && !has_terms && step->out[0].dtype == BRAZEN_F32 &&
                           (!shortly->addend || shortly->addend->dtype == BRAZEN_F32);
     const bool is_copy = step->epilogue.count == 1 && step->out[0].dtype != BRAZEN_BF16;
     bool has_levels = step->gives_sums || bz_uses_function(&step->epilogue, BZ_ROUND);

@@ -71,6 +71,36 @@ INLINE vec exponential(vec x) {
 #endif
 }
 
+// log(1 + x) for x from sqrt(1/2) - 1 to sqrt(2) - 1, as twice an inverse hyperbolic tangent.
+INLINE vec log1p_near_zero(vec x) {
+    static const float series[] = {2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3, 2};
+    const vec ratio = x / (x + 2);
+    return ratio * polynomial(ratio * ratio, series, BZ_COUNT(series));
+}
+
+INLINE vec logarithm(vec x) {
+    const int32_t root_of_half = 0x3F3504F3;
+    const vec_mask is_tiny = x < 0x1p-126F;
+    const vec_bits bits = (vec_bits)choose(is_tiny, x * 0x1p24F, x);
+    const vec_mask exponent = (vec_mask)(bits - root_of_half) >> 23;
+    const vec fraction = (vec)(bits - ((vec_bits)exponent << 23));
+    const vec power = __builtin_convertvector(exponent - (is_tiny & 24), vec);
+    const vec result = multiply_add(power, splat(0.693147181F), log1p_near_zero(fraction - 1));
+    const vec special = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+    return choose((x > 0) & (x < INFINITY), result, special);
+}
+
+INLINE vec log_one_plus(vec x) {
+    const vec size = magnitude(x);
+    return choose(size < 0x1p-24F, x, choose(size < 0.29F, log1p_near_zero(x), logarithm(x + 1)));
+}
+
+INLINE vec exp_minus_one(vec x) {
+    static const float series[] = {1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1};
+    return choose(magnitude(x) < 0.45F, x * polynomial(x, series, BZ_COUNT(series)),
+                  exponential(x) - 1);
+}
+
 // The chance that a standard normal variable exceeds x, for 0 <= x <= 10, to within 1e-7.
 INLINE vec normal_tail(vec x) {
     static const float log2_fit[] = {-2.33446539e-6F,  3.37317902e-5F, -0.000161264315F,
@@ -149,6 +179,9 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
     F(ROUND, rounded(a))                                                                           \
     F(SQRT, square_root(a))                                                                        \
     F(EXP, exponential(a))                                                                         \
+    F(EXPM1, exp_minus_one(a))                                                                     \
+    F(LOG, logarithm(a))                                                                           \
+    F(LOG1P, log_one_plus(a))                                                                      \
     F(ERF, error_function(a))                                                                      \
     F(TANH, hyperbolic_tangent(a))                                                                 \
     F(SIGMOID, sigmoid(a))                                                                         \

@@ -73,6 +73,8 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
             load(tile->addend + i * tile->addend_stride + left + j * LANES);
     if (in_floats && tile->with_relu)
         EACH_ROW EACH_VECTOR sums[i][j] = at_least(sums[i][j], splat(0));
+    if (in_floats && tile->up_to_six)
+        EACH_ROW EACH_VECTOR sums[i][j] = at_most(sums[i][j], splat(6));
     float *const c = tile->c + left;
     const int64_t c_stride = tile->c_stride;
     EACH_ROW EACH_VECTOR store(c + i * c_stride + j * LANES, sums[i][j]);

@@ -38,17 +38,17 @@ INLINE void depthwise_any(const bz_cpu_depthwise_row *row, int64_t first, int64_
     enum { pixels = RUN_PIXELS };
     const int size = groups == OWN_CHANNEL ? 1 : row->group_size;
     const vec_mask lanes = lane_numbers() & -size;
+    const int64_t own = (int64_t)((uint64_t)channel / LANES) * row->vector_floats;
     const int64_t x_stride = row->x_stride, stride = row->stride, last = row->line_pixels - 1;
-    const int64_t tap_floats = bz_round_up(row->channels, LANES);
-    const float *weights = row->weights + channel;
+    const float *weights = row->weights + own;
     vec sums[pixels];
-    EACH_PIXEL sums[p] = load(row->bias + channel);
+    EACH_PIXEL sums[p] = load(row->bias + own);
     for (int i = 0; i < row->height; i++) {
         const float *const x = row->lines[i] + channel;
         for (int64_t j = 0; j < row->width; j++) {
             const int64_t start = first * stride - row->left + j * row->dilation;
             const bool is_inside = start >= 0 && start + (pixels - 1) * stride <= last;
-            for (int k = 0; k < size; k++, weights += tap_floats) {
+            for (int k = 0; k < size; k++, weights += LANES) {
                 const vec weight = load(weights);
                 if (is_inside) {
                     EACH_PIXEL sums[p] = multiply_add(
@@ -78,16 +78,17 @@ INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, in
     const int inputs = (pixels - 1) * stride + width;
     const int size = groups == OWN_CHANNEL ? 1 : row->group_size;
     const vec_mask lanes = lane_numbers() & -size;
+    const int64_t own = (int64_t)((uint64_t)channel / LANES) * row->vector_floats;
     const int64_t x_stride = row->x_stride, start = first * stride - row->left;
-    const int64_t end = row->line_pixels - start, tap_floats = bz_round_up(row->channels, LANES);
+    const int64_t end = row->line_pixels - start;
     vec sums[pixels], taps[7];
-    EACH_PIXEL sums[p] = load(row->bias + channel);
+    EACH_PIXEL sums[p] = load(row->bias + own);
     for (int i = 0; i < row->height; i++) {
         const float *const line = row->lines[i];
-        const float *weights = row->weights + i * width * size * tap_floats + channel;
-        for (int k = 0; k < size; k++, weights += tap_floats) {
+        const float *weights = row->weights + i * width * size * LANES + own;
+        for (int k = 0; k < size; k++, weights += LANES) {
             int64_t offset = start * x_stride + channel;
-            UNROLLED(int j = 0; j < width; j++) taps[j] = load(weights + j * size * tap_floats);
+            UNROLLED(int j = 0; j < width; j++) taps[j] = load(weights + j * size * LANES);
             UNROLLED(int at = 0; at < inputs; at++, offset += x_stride) {
                 if ((at < width / 2 && start + at < 0) || (at >= inputs - width / 2 && at >= end))
                     continue;

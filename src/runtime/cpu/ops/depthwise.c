@@ -3,20 +3,19 @@
 // cache.
 //
 // A task is a band of rows, in a strip of columns, of a block of channels. The packed weights are,
-// for each BZ_CPU_FEED_COLUMNS channels, their bias and then their taps.
+// for each vector of channels, their bias and then their taps.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
 #include <math.h>
 #include <string.h>
 
-#define GROUP BZ_CPU_FEED_COLUMNS
 #define MOST_COLUMNS 112 // of the input, in a strip
 #define MOST_ROWS 14     // in a band
 
 typedef struct {
     int64_t rows, columns, channels; // of the output, in one task
-    int64_t across, blocks, taps;
+    int64_t across, taps;
     int64_t ring_lines; // 0 when the input is read where it lies
     int64_t line_floats, ring_at, lines_at;
 } depthwise;
@@ -41,6 +40,11 @@ static bool lies_as_floats(bz_cpu_view *x) {
            bz_layout_strides(&x->layout, x->shape, x->strides) && x->strides[3] == 1;
 }
 
+// A feeder computes whole panels.
+static int64_t channel_unit(const bz_cpu_step *step) {
+    return step->kernels->lanes * step->kernels->tile_vectors;
+}
+
 // A large image is shared out by rows, as the products around it are. A small one is shared out by
 // channels, so that no line is computed twice and each thread reads only some of the weights.
 static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
@@ -50,14 +54,14 @@ static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     const int64_t line = bz_cpu_window_span(window, 1, self->columns);
     const int64_t fitting = bz_min(room / (line * bz_cpu_window_span(window, 0, 2)),
                                    BZ_CPU_TILE_FLOATS / self->columns);
-    self->channels = bz_cpu_even_part(
-        out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256 / group_size(step)) : 0, GROUP);
+    self->channels =
+        bz_cpu_even_part(out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256 / group_size(step)) : 64,
+                         channel_unit(step));
     self->line_floats = line * bz_min(self->channels, bz_round_up(out[3], step->kernels->lanes));
     const int64_t spare_lines = room / self->line_floats - bz_cpu_window_span(window, 0, 1);
     self->rows =
         bz_cpu_even_part(out[1], bz_min(MOST_ROWS, 1 + spare_lines / window->stride[0]), 1);
     self->across = bz_ceil_div(out[2], self->columns);
-    self->blocks = bz_ceil_div(out[3], self->channels);
 }
 
 // The level that padding reads. It is taken off the input, so that the kernel can pad with zeros.
@@ -78,7 +82,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->taps = bz_elements_between(step->in[1].shape, 1, 4);
     step->packing = (int)zero_point(step);
     bz_cpu_set_width(&step->in[1], self->taps);
-    bz_cpu_reserve(&step->packed_floats, bz_round_up(step->width, GROUP) * (self->taps + 1));
+    bz_cpu_reserve(&step->packed_floats,
+                   bz_round_up(step->width, step->kernels->lanes) * (self->taps + 1));
     return true;
 }
 
@@ -86,9 +91,9 @@ static void pack(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     memset(call->packed, 0, (size_t)step->packed_floats * sizeof(float));
-    for (int64_t first = 0; first < step->width; first += GROUP) {
-        const int64_t channels = bz_min(GROUP, step->width - first);
-        const int64_t width = bz_round_up(channels, step->kernels->lanes);
+    const int64_t width = step->kernels->lanes;
+    for (int64_t first = 0; first < step->width; first += width) {
+        const int64_t channels = bz_min(width, step->width - first);
         float *const bias = call->packed + first * (self->taps + 1);
         bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, first, channels},
                     bz_cpu_float_rows(bias, 0));
@@ -104,29 +109,26 @@ static void pack(const bz_cpu_call *call) {
     }
 }
 
-typedef struct {
-    int64_t first, end;
-} range;
-
 // The input's rows (axis 0) or columns that some outputs read. Windows that lie wholly in the
 // padding get the nearest.
-static range inputs_of(const bz_cpu_step *step, int axis, range outputs) {
+static bz_cpu_range inputs_of(const bz_cpu_step *step, int axis, bz_cpu_range outputs) {
     const bz_window *window = &step->params.window;
     const int64_t size = step->in[0].shape.dims[1 + axis];
     const int64_t first = outputs.first * window->stride[axis] - window->pad_before[axis];
     const int64_t end = first + bz_cpu_window_span(window, axis, outputs.end - outputs.first);
-    return (range){bz_max(0, bz_min(first, size - 1)), bz_max(1, bz_min(end, size))};
+    return (bz_cpu_range){bz_max(0, bz_min(first, size - 1)), bz_max(1, bz_min(end, size))};
 }
 
 typedef struct {
     int64_t image, channel, channels;
-    range rows, columns, in_columns;
+    bz_cpu_range rows, columns, in_columns;
     // The input's row y starts at x + y * y_stride, with y taken round the ring if there is one.
     const float *x;
     int64_t y_stride, x_stride;
 } band;
 
-static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at, range lines) {
+static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at,
+                      bz_cpu_range lines) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     const int64_t *x = step->in[0].shape.dims, pixels = at->in_columns.end - at->in_columns.first;
@@ -151,10 +153,11 @@ static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band
 }
 
 // Finds the lines of one output row's windows, and returns which rows of the window they are.
-static range find_lines(const bz_cpu_step *step, const band *at, int64_t row, const float **lines) {
+static bz_cpu_range find_lines(const bz_cpu_step *step, const band *at, int64_t row,
+                               const float **lines) {
     const depthwise *self = step->details;
     const bz_window *window = &step->params.window;
-    range taps = {0, 0};
+    bz_cpu_range taps = {0, 0};
     for (int64_t i = 0; i < window->size[0]; i++) {
         const int64_t y = row * window->stride[0] - window->pad_before[0] + i * window->dilation[0];
         const int64_t inside = bz_max(0, bz_min(y, step->in[0].shape.dims[1] - 1));
@@ -180,57 +183,64 @@ static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const b
     const bz_window *window = &step->params.window;
     const int64_t *out = step->shape.dims;
     const float **const lines = (const float **)(thread->scratch + self->lines_at);
-    const range taps = find_lines(step, at, y, lines);
+    const bz_cpu_range taps = find_lines(step, at, y, lines);
     const bz_cpu_block block = {(at->image * out[1] + y) * out[2] + at->columns.first,
                                 at->columns.end - at->columns.first, at->channel, at->channels};
     const bz_cpu_matrix room = bz_cpu_room_for(call, thread, BRAZEN_F32, block);
-    bz_cpu_depthwise_row row = {.lines = lines,
-                                .pixels = block.rows,
-                                .y_stride = room.row_stride,
-                                .line_pixels = at->in_columns.end - at->in_columns.first,
-                                .x_stride = at->x_stride,
-                                .left = window->pad_before[1] + at->in_columns.first -
-                                        at->columns.first * window->stride[1],
-                                .height = (int)(taps.end - taps.first),
-                                .width = window->size[1],
-                                .stride = window->stride[1],
-                                .dilation = window->dilation[1],
-                                .group_size = (int)group_size(step),
-                                .repeats_edge = step->params.pad_mode == BZ_PAD_EDGE,
-                                .ceiling = room.data == thread->tile ? 0 : ceiling_of(step)};
-    for (int64_t done = 0; done < at->channels; done += GROUP) {
-        for (int i = 0; done && i < row.height; i++) lines[i] += GROUP;
-        row.channels = bz_min(GROUP, at->channels - done);
-        row.bias = call->packed + (at->channel + done) * (self->taps + 1);
-        row.weights = row.bias + (1 + taps.first * row.width * row.group_size) *
-                                     bz_round_up(row.channels, step->kernels->lanes);
-        row.y = (float *)room.data + done;
-        step->kernels->depthwise(&row);
-    }
+    const int64_t lanes = step->kernels->lanes;
+    const float *const bias = call->packed + at->channel * (self->taps + 1);
+    const bz_cpu_depthwise_row row = {
+        .lines = lines,
+        .weights = bias + (1 + taps.first * window->size[1] * group_size(step)) * lanes,
+        .bias = bias,
+        .vector_floats = (self->taps + 1) * lanes,
+        .y = room.data,
+        .channels = at->channels,
+        .pixels = block.rows,
+        .y_stride = room.row_stride,
+        .line_pixels = at->in_columns.end - at->in_columns.first,
+        .x_stride = at->x_stride,
+        .left =
+            window->pad_before[1] + at->in_columns.first - at->columns.first * window->stride[1],
+        .height = (int)(taps.end - taps.first),
+        .width = window->size[1],
+        .stride = window->stride[1],
+        .dilation = window->dilation[1],
+        .group_size = (int)group_size(step),
+        .repeats_edge = step->params.pad_mode == BZ_PAD_EDGE,
+        .ceiling = room.data == thread->tile ? 0 : ceiling_of(step)};
+    step->kernels->depthwise(&row);
     if (row.ceiling == 0) bz_cpu_finish_room(call, thread, block, room);
 }
+
+typedef struct {
+    int64_t down, blocks;
+} task_counts;
 
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                      int64_t index) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
+    const task_counts *tasks = job;
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
-    const int64_t rows = *(const int64_t *)job, down = bz_ceil_div(out[1], rows);
-    const int64_t strip = index / down / self->blocks;
-    const int64_t top = index % down * rows, left = strip % self->across * self->columns;
+    const int64_t strip = index / tasks->down / tasks->blocks,
+                  left = strip % self->across * self->columns;
+    const bz_cpu_range channels = bz_cpu_part_of(out[3], channel_unit(step), tasks->blocks,
+                                                 index / tasks->down % tasks->blocks);
     band at = {.image = strip / self->across,
-               .channel = index / down % self->blocks * self->channels,
-               .rows = {top, bz_min(top + rows, out[1])},
+               .channel = channels.first,
+               .channels = channels.end - channels.first,
+               .rows = bz_cpu_part_of(out[1], 1, tasks->down, index % tasks->down),
                .columns = {left, bz_min(left + self->columns, out[2])}};
-    at.channels = bz_min(self->channels, out[3] - at.channel);
+    const int64_t top = at.rows.first;
     at.in_columns = inputs_of(step, 1, at.columns);
     if (self->ring_lines) {
         at.x = thread->scratch + self->ring_at;
         at.x_stride = bz_round_up(at.channels, step->kernels->lanes);
         at.y_stride = (at.in_columns.end - at.in_columns.first) * at.x_stride;
-        range lines = inputs_of(step, 0, at.rows);
+        bz_cpu_range lines = inputs_of(step, 0, at.rows);
         if (top > 0 && thread->holds == index - 1)
-            lines.first = bz_max(lines.first, inputs_of(step, 0, (range){top - rows, top}).end);
+            lines.first = bz_max(lines.first, inputs_of(step, 0, (bz_cpu_range){top - 1, top}).end);
         fill_ring(call, thread, &at, lines);
         thread->holds = index;
     } else {
@@ -242,14 +252,23 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     for (int64_t y = at.rows.first; y < at.rows.end; y++) convolve_row(call, thread, &at, y);
 }
 
+// Cuts further, until each thread has a few tasks and all have as many.
 static void run(const bz_cpu_call *call) {
+    enum { FEWEST_ROWS = 3, TASKS_EACH = 4, PLENTY_EACH = 16 };
     const depthwise *self = call->step->details;
-    const int64_t *out = call->step->shape.dims, strips = out[0] * self->across * self->blocks;
-    // Lower bands, where there would be too few tasks to share evenly.
-    const int64_t wanted = call->thread_count > 1 ? 4 * call->thread_count : 1;
-    const int64_t fewest = bz_max(3, bz_ceil_div(out[1], bz_ceil_div(wanted, strips)));
-    const int64_t rows = bz_cpu_even_part(out[1], bz_min(self->rows, fewest), 1);
-    bz_cpu_parallel(call, strips * bz_ceil_div(out[1], rows), run_task, &rows);
+    const int64_t *out = call->step->shape.dims, strips = out[0] * self->across,
+                  threads = call->thread_count;
+    const int64_t most_blocks =
+        out[1] > MOST_ROWS ? 0 : bz_ceil_div(out[3], channel_unit(call->step));
+    task_counts tasks = {bz_ceil_div(out[1], self->rows), bz_ceil_div(out[3], self->channels)};
+    while (threads > 1) {
+        const int64_t count = strips * tasks.blocks * tasks.down;
+        if (count >= (count % threads ? PLENTY_EACH : TASKS_EACH) * threads) break;
+        if (tasks.blocks < most_blocks && strips * tasks.blocks % threads) tasks.blocks++;
+        else if (tasks.down < out[1] / FEWEST_ROWS) tasks.down++;
+        else break;
+    }
+    bz_cpu_parallel(call, strips * tasks.blocks * tasks.down, run_task, &tasks);
 }
 
 const bz_cpu_op bz_cpu_depthwise = {.name = "Conv",

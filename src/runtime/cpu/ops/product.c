@@ -29,7 +29,7 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     product->pass_k_size = bz_cpu_even_part(product->k_size, longest_k, k_at_once);
     product->pass_segments =
         bz_cpu_even_part(product->segments, longest_k / product->pass_k_size, 1);
-    if (product->pass_k_size < product->k_size) product->pass_segments = 1;
+    if (product->pass_k_size < product->k_size || product->find_segment) product->pass_segments = 1;
     product->task_columns =
         bz_cpu_even_part(product->columns, bz_min(weights / k_size, 512), panel);
     // A task that keeps within one run of a shuffled output can store straight to it.
@@ -151,13 +151,14 @@ void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product)
 typedef struct {
     const bz_cpu_product *product;
     const float *a;
-    int64_t task_rows, down, across; // the last two count one group's tasks
+    int64_t down, across; // one group's tasks
 } product_job;
 
 // One task: a block of one group's result, summed in passes over parts of K.
 typedef struct {
     const bz_cpu_product *product;
     const float *a[MOST_TASK_ROWS], *bias;
+    const float *zeros;    // if some of `a` may be these
     bz_cpu_block result;   // where the block lies in the step's result
     int64_t column, width; // its first column in the group, and its columns in whole vectors
     bz_cpu_tiling tiling;
@@ -191,11 +192,16 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
     tile->addend_stride = addend.row_stride;
     tile->c_stride = sums.row_stride;
     tile->b_step = panel * k_size;
+    const int64_t pass_k_size = tile->k_size;
     const int64_t whole_panels = task->width / panel, whole = whole_panels * panel;
     for (int64_t index = first; index < end; index++) {
         const int64_t row = bz_cpu_tile_start(task->tiling, index), i = row - top;
         const int64_t rows = bz_cpu_tile_start(task->tiling, index + 1) - row;
         tile->a = task->a + row;
+        bool is_padding = task->zeros != NULL;
+        for (int64_t r = 0; is_padding && r < rows; r++) is_padding = tile->a[r] == task->zeros;
+        if (is_padding && task->done && sums.data == partial.data) continue;
+        tile->k_size = is_padding ? 0 : pass_k_size;
         for (int64_t j = 0; j < task->width; j += j < whole ? whole : panel) {
             const int64_t width = bz_min(panel, task->width - j);
             tile->more_panels = j < whole ? whole_panels - 1 : 0;
@@ -211,6 +217,7 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
                                           (1 + tile->more_panels));
         }
     }
+    tile->k_size = pass_k_size;
 }
 
 static void finish_lines(const bz_cpu_call *call, bz_cpu_thread *thread,
@@ -249,8 +256,11 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
     }
     const bool is_direct = output.data && (addend.data || !epilogue->addend);
     task->tile.c_is_cold = is_direct;
+    task->tile.up_to_six =
+        is_direct && !task->tile.in_bf16 && epilogue->activation == call->step->kernels->relu6;
     task->tile.with_relu =
-        is_direct && epilogue->activation == call->step->kernels->functions[BZ_RELU];
+        is_direct &&
+        (task->tile.up_to_six || epilogue->activation == call->step->kernels->functions[BZ_RELU]);
     multiply_band(call->step->kernels, task, first, end, partial, is_direct ? output : partial,
                   is_direct ? addend : (bz_cpu_matrix){0});
     const bz_cpu_floats sums = {output.data, output.row_stride};
@@ -301,6 +311,7 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread,
     else task.result.column += group * product->columns;
     task.tiling = bz_cpu_tile_rows(block.rows, product->tile_rows);
     task.done = 0;
+    task.zeros = product->find_segment ? call->shared + product->zeros_at : NULL;
     if (product->gather) {
         float *const rows = thread->scratch + product->gathered_at;
         // Tasks that lie side by side have the same rows.
@@ -309,12 +320,14 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread,
             product->gather(call, thread, group, block.row, block.rows, rows);
         thread->holds = first;
         for (int64_t i = 0; i < block.rows; i++) task.a[i] = rows + i * product->gathered_stride;
-    } else {
+    } else if (!product->find_segment) {
         find_rows(&product->a_rows, a + group * product->a_group_stride, block.row, block.rows,
                   task.a);
     }
 
     for (int64_t segment = 0; segment < product->segments; segment += product->pass_segments) {
+        if (product->find_segment)
+            product->find_segment(call, group, block.row, block.rows, segment, task.a);
         for (int64_t k = 0; k == 0 || k < product->k_size; k += product->pass_k_size) {
             const int64_t offset = product->offsets[segment] + k;
             task.tile = (bz_cpu_tile){
@@ -331,11 +344,13 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                      int64_t index) {
     const product_job *job = opaque;
     const bz_cpu_product *product = job->product;
-    const int64_t row = index / job->across % job->down * job->task_rows;
-    const int64_t column = index % job->across * product->task_columns;
+    const bz_cpu_range rows = bz_cpu_part_of(product->rows, product->tile_rows, job->down,
+                                             index / job->across % job->down);
+    const bz_cpu_range columns = bz_cpu_part_of(product->columns, panel_width(call->step->kernels),
+                                                job->across, index % job->across);
     multiply_block(call, thread, product, job->a, index / job->across / job->down,
-                   (bz_cpu_block){row, bz_min(job->task_rows, product->rows - row), column,
-                                  bz_min(product->task_columns, product->columns - column)});
+                   (bz_cpu_block){rows.first, rows.end - rows.first, columns.first,
+                                  columns.end - columns.first});
 }
 
 void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a,
@@ -349,15 +364,28 @@ void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product,
                                           bz_min(product->task_columns, block.columns - j)});
 }
 
+// Cuts further, until each thread has a few tasks and all have as many. Threads that share out the
+// columns each read all of the left side, so those go first only where the weights are larger.
+static void share_out(const bz_cpu_call *call, product_job *job) {
+    enum { FEWEST_ROWS = 24, TASKS_EACH = 4, PLENTY_EACH = 16 };
+    const bz_cpu_product *product = job->product;
+    const int64_t threads = call->thread_count;
+    const int64_t most_across = bz_ceil_div(product->columns, panel_width(call->step->kernels));
+    const int64_t most_down = product->rows / bz_max(FEWEST_ROWS, product->tile_rows);
+    for (;;) {
+        const int64_t tasks = product->groups * job->down * job->across;
+        if (tasks >= (tasks % threads ? PLENTY_EACH : TASKS_EACH) * threads) return;
+        const bool can_narrow = job->across < most_across, can_shorten = job->down < most_down;
+        if (can_narrow && (product->columns > product->rows || !can_shorten)) job->across++;
+        else if (can_shorten) job->down++;
+        else return;
+    }
+}
+
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a) {
-    product_job job = {product, a, .across = bz_ceil_div(product->columns, product->task_columns)};
-    // Shorter tasks, where there would be too few to share evenly.
-    const int64_t wanted = call->thread_count > 1 ? 4 * call->thread_count : 1;
-    const int64_t rows =
-        bz_ceil_div(product->rows, bz_ceil_div(wanted, product->groups * job.across));
-    job.task_rows = bz_cpu_even_part(product->rows, bz_min(product->task_rows, bz_max(rows, 30)),
-                                     product->tile_rows);
-    job.down = bz_ceil_div(product->rows, job.task_rows);
+    product_job job = {product, a, bz_ceil_div(product->rows, product->task_rows),
+                       bz_ceil_div(product->columns, product->task_columns)};
+    if (call->thread_count > 1) share_out(call, &job);
     bz_cpu_parallel(call, product->groups * job.down * job.across, run_task, &job);
 }
 

@@ -18,6 +18,11 @@ typedef struct {
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
     void (*gather)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
                    int64_t count, void *to);
+    // Or else, where some of it is padding: gives where `count` rows' segment starts, or
+    // `zeros_at`.
+    void (*find_segment)(const bz_cpu_call *call, int64_t group, int64_t first, int64_t count,
+                         int64_t segment, const float **rows);
+    int64_t zeros_at; // in shared memory
     // If this is set, the gathered rows lie so far apart, and the op sets `gathered_at` itself.
     int64_t gathered_stride;
     // If these are set, only the first `kept_rows` of each `line_rows` are rows of the result.
@@ -74,6 +79,17 @@ void bz_cpu_multiply_rows(const bz_cpu_kernels *kernels, bz_cpu_tile tile, const
 
 // The size, in whole `unit`s, that cuts `total` evenly into the fewest parts of at most `most`.
 int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit);
+
+typedef struct {
+    int64_t first, end;
+} bz_cpu_range;
+// One of `parts` that cover `total` in whole `unit`s, and differ by at most one of those.
+static inline bz_cpu_range bz_cpu_part_of(int64_t total, int64_t unit, int64_t parts,
+                                          int64_t index) {
+    const int64_t units = bz_ceil_div(total, unit);
+    return (bz_cpu_range){units * index / parts * unit,
+                          bz_min(total, units * (index + 1) / parts * unit)};
+}
 
 // Rounds weights to the type of the first operand, if that has 16 bits and the op has a bias.
 void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count);

@@ -34,6 +34,31 @@ bool bz_cpu_check_conv(const bz_cpu_step *step) {
 
 static int64_t clamp(int64_t x, int64_t low, int64_t high) { return bz_max(low, bz_min(x, high)); }
 
+static double share_inside(const bz_cpu_step *step, int axis) {
+    const bz_window *window = &step->params.window;
+    const int64_t outputs = step->shape.dims[1 + axis], stride = window->stride[axis];
+    double inside = 0;
+    for (int64_t tap = 0; tap < window->size[axis]; tap++) {
+        const int64_t start = tap * window->dilation[axis] - window->pad_before[axis];
+        const int64_t end =
+            bz_ceil_div(bz_max(0, step->in[0].shape.dims[1 + axis] - start), stride);
+        inside += (double)(bz_min(end, outputs) -
+                           bz_min(bz_ceil_div(bz_max(0, -start), stride), outputs));
+    }
+    return inside / (double)(outputs * window->size[axis]);
+}
+
+double bz_cpu_share_multiplied(const bz_cpu_step *step) {
+    const bz_op_params *params = &step->params;
+    if (params->relu_input || params->pad_mode != BZ_PAD_CONSTANT || step->has_scales ||
+        step->in[1].shape.dims[3] < 64)
+        return 1;
+    // Only whole tiles of neighbouring outputs are skipped.
+    const double across = share_inside(step, 1) + BZ_TILE_ROWS / 2.0 / (double)step->shape.dims[2];
+    const double share = share_inside(step, 0) * (across < 1 ? across : 1);
+    return share < 0.9 ? share : 1;
+}
+
 static void read_pixels(const bz_cpu_call *call, bz_cpu_block block, float *to, int64_t stride) {
     const bz_cpu_step *step = call->step;
     if (block.rows == 0) return;

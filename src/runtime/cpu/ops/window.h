@@ -14,6 +14,9 @@ static inline int64_t bz_cpu_window_span(const bz_window *window, int axis, int6
            (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
+// The share of a Conv's taps that the direct way multiplies: under 1 where it skips the padding.
+double bz_cpu_share_multiplied(const bz_cpu_step *step);
+
 // Part of a Conv's input. Rows and columns count from the corner of the padding, and may run past
 // its far side.
 typedef struct {

@@ -1,5 +1,7 @@
 #include "runtime/cpu/ops/winograd_tiles.h"
 
+#include "runtime/cpu/ops/window.h"
+
 #include <math.h>
 
 static bz_cpu_winograd_tiling tile_with(const bz_cpu_step *step, int span, int side) {
@@ -41,7 +43,8 @@ bz_cpu_winograd_tiling bz_cpu_tile_for_winograd(const bz_cpu_step *step) {
         size[0] * size[1] == 1)
         return best;
     const double pixels = (double)bz_elements_between(step->shape, 0, 3);
-    double least = 0.9 * size[0] * size[1] * fmax(pixels, LEAST_USES);
+    double least =
+        0.9 * size[0] * size[1] * fmax(pixels * bz_cpu_share_multiplied(step), LEAST_USES);
     // A 3x3 window keeps to the two tilings that share their weights.
     const bool is_3x3 = size[0] == 3 && size[1] == 3;
     for (int side = 2; side <= 5; side += is_3x3 ? 2 : 1) {
