@@ -303,7 +303,8 @@ class Excited(nn.Module):
 
     def forward(self, x):
         x = self.widen(x).relu()
-        return x * self.gate(self.squeeze(x.mean((2, 3))).relu()).tanh()[..., None, None]
+        gates = self.gate(self.squeeze(x.mean((2, 3))).relu()).tanh()
+        return torch.max_pool2d(x * gates[..., None, None], 2)
 
 
 @pytest.mark.parametrize(("target", "is_stored"), [("sm_90", False), ("sm_80", True)])
