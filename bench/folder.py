@@ -9,6 +9,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -22,9 +23,12 @@ import onnxruntime
 import skimage.data
 import torch
 import torchvision
-from frames import BUILD, brazen
 from PIL import Image
 from torchvision import transforms
+
+BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build"))
+sys.path.insert(0, str(BUILD / "python"))
+import brazen  # noqa: E402
 
 CORES = len(os.sched_getaffinity(0))
 DISTINCT_PHOTOS, ALL_PHOTOS = 16, 4000

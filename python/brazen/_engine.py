@@ -29,7 +29,7 @@ from ._arrays import (
 from ._errors import InputError, UnsupportedError
 from ._frames import Format, check_format
 from ._options import BuildOptions, Path, for_native
-from ._predictor import KeptPredictions, Predictions, Predictor, Settings, to_settings
+from ._predictor import KeptPredictions, Pipelines, Predictions, Predictor, Settings, to_settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -60,7 +60,7 @@ class Engine:
         self._names = tuple(port.name for port in self.inputs)
         # A context's queued work may still be running, so it is reused only on the same stream.
         self._idle: defaultdict[int, list[object]] = defaultdict(list, {0: [context]})
-        self._this_thread = threading.local()
+        self._this_thread, self._pipelines = threading.local(), Pipelines(self.device, threads)
         self._by_recipe: dict[str | None, object] = {None: handle}
 
     def __call__(self, *arrays: Any, out: Any = None, **named: Any) -> Any:
@@ -207,8 +207,7 @@ class Engine:
         self, settings: Settings, photos: Iterable[Any], format: str, return_errors: bool
     ) -> Predictions:
         handle = self._handle_for(settings[0])
-        pipeline = _native.create_pipeline(handle, self.device, self._threads, settings)
-        return Predictions(pipeline, self.device, photos, format, return_errors)
+        return Predictions(self._pipelines, handle, settings, photos, format, return_errors)
 
     def predict_many(
         self,

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from . import _native
@@ -124,16 +125,46 @@ class Predictor:
         return [photo[_native.pick_frame(self._handle, place, len(photo))] for place in places]
 
 
+class Pipelines:
+    """An engine's. The last one that has finished rests here, for another call like its own."""
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.device, self._threads = device, threads
+        self._resting: dict[Settings, object] = {}
+
+    def start(self, engine: object, settings: Settings) -> object:
+        if (pipeline := self._resting.pop(settings, None)) is not None:
+            with suppress(InputError):  # in a forked child
+                _native.restart_pipeline(pipeline)
+                return pipeline
+        self._resting = {}
+        return _native.create_pipeline(engine, self.device, self._threads, settings)
+
+    def rest(self, pipeline: object, settings: Settings) -> None:
+        with suppress(InputError):
+            _native.rest_pipeline(pipeline)
+            self._resting = {settings: pipeline}
+
+
 class Predictions(Iterator[Any]):
     """The results of `predict_many`. After a bad photo's error, it goes on with the next photo.
 
     `position` is the place, among the photos, of the one that the last result or error came from.
     """
 
+    _pipeline: object | None = None
+
     def __init__(
-        self, pipeline: object, device: str, photos: Iterable[Any], format: str, return_errors: bool
+        self,
+        pipelines: Pipelines,
+        engine: object,
+        settings: Settings,
+        photos: Iterable[Any],
+        format: str,
+        return_errors: bool,
     ) -> None:
-        self._pipeline: object | None = pipeline
+        pipeline, device = pipelines.start(engine, settings), pipelines.device
+        self._pipelines, self._settings, self._pipeline = pipelines, settings, pipeline
         self._predictor: Predictor | None = Predictor(_native.pipeline_predictor(pipeline), device)
         self._photos: Iterator[Any] | None = iter(photos)
         self._device, self._format, self._return_errors = device, format, return_errors
@@ -148,11 +179,17 @@ class Predictions(Iterator[Any]):
     def close(self) -> None:
         """Stops the work and frees its threads, as dropping or finishing the iterator does."""
         with self._lock:
-            self._predictor = self._pipeline = self._photos = None
+            self._stop()
+            self._photos = None
             self._pending.clear()
 
+    def _stop(self) -> None:
+        pipeline, self._pipeline, self._predictor = self._pipeline, None, None
+        if pipeline is not None:
+            self._pipelines.rest(pipeline, self._settings)
+
     def __del__(self) -> None:
-        self._predictor = self._pipeline = None  # before the GPU memory that it may be reading
+        self._stop()  # before the GPU memory that it may be reading goes
 
     def __next__(self) -> Any:
         with self._lock:

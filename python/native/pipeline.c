@@ -17,7 +17,7 @@ static int read_pipeline(PyObject *capsule, void *out) {
 // `user` is NULL on a CPU.
 static brazen_status hold_results(void *user, bz_item *item, brazen_error *err) {
     if (item->status != BRAZEN_OK || !item->prediction) return BRAZEN_OK;
-    item->attachment = bz_py_hold_results(item->prediction, user, &item->is_prediction_taken);
+    item->attachment = bz_py_hold_results(item->prediction, user, 1, &item->is_prediction_taken);
     return item->attachment ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -86,6 +86,22 @@ static PyObject *close_pipeline(PyObject *self, PyObject *capsule) {
     Py_RETURN_NONE;
 }
 
+static PyObject *rest_pipeline(PyObject *self, PyObject *capsule) {
+    (void)self;
+    bz_pipeline *pipeline = NULL;
+    if (!read_pipeline(capsule, &pipeline)) return NULL;
+    WITHOUT_GIL(bz_rest_pipeline(pipeline));
+    Py_RETURN_NONE;
+}
+
+static PyObject *restart_pipeline(PyObject *self, PyObject *capsule) {
+    (void)self;
+    bz_pipeline *pipeline = NULL;
+    brazen_error err;
+    if (!read_pipeline(capsule, &pipeline)) return NULL;
+    return bz_py_none_or_error(bz_restart_pipeline(pipeline, &err), &err);
+}
+
 static PyObject *exception_of(const bz_item *item) {
     if (bz_py_check(item->status, &item->error)) Py_RETURN_NONE;
     PyObject *type = NULL, *error = NULL, *trace = NULL;
@@ -119,5 +135,7 @@ PyMethodDef bz_py_pipeline_functions[] = {{"create_pipeline", create_pipeline, M
                                           {"wants_input", wants_input, METH_O},
                                           {"add_photo", add_photo, METH_VARARGS},
                                           {"close_pipeline", close_pipeline, METH_O},
+                                          {"rest_pipeline", rest_pipeline, METH_O},
+                                          {"restart_pipeline", restart_pipeline, METH_O},
                                           {"take_item", take_item, METH_VARARGS},
                                           {0}};

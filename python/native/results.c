@@ -4,6 +4,7 @@
 // memory, since copying them takes longer than the model does.
 #include "vision.h"
 
+#include "base/copy.h"
 #include "base/mapping.h"
 #include "base/shape.h"
 
@@ -12,7 +13,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { TOP = 5, LARGE_BYTES = 1 << 20, MOST_LENT_BYTES = 1 << 30 };
+enum { TOP = 5, LARGE_BYTES = 1 << 20 };
+// A caller that keeps its results gets copies, which are sooner made than more page-locked memory.
+enum { MOST_LOANS = 12, MOST_LENT_BYTES = 1 << 30 };
 
 // ---- Loans ----
 
@@ -27,8 +30,9 @@ typedef struct loan {
     } large[];
 } loan;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards these two
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards these three
 static loan *loans;
+static int loan_count;
 static size_t lent_bytes;
 
 // A forked child has no page-locked memory. So that its arrays keep their values, it gets copies at
@@ -84,8 +88,10 @@ static loan *start_loan(brazen_prediction *prediction) {
         made->bytes += made->large[made->count++].bytes = brazen_tensor_bytes(&results[i]);
     }
     pthread_mutex_lock(&lock);
-    const bool is_granted = made->count && lent_bytes + made->bytes <= MOST_LENT_BYTES;
+    const bool is_granted =
+        made->count && loan_count < MOST_LOANS && lent_bytes + made->bytes <= MOST_LENT_BYTES;
     if (is_granted) {
+        loan_count++;
         lent_bytes += made->bytes;
         made->next = loans;
         loans = made;
@@ -103,6 +109,7 @@ static void end_loan(void *ended) {
     while (*link != ended) link = &(*link)->next;
     loan *found = *link;
     *link = found->next;
+    loan_count--;
     lent_bytes -= found->bytes;
     pthread_mutex_unlock(&lock);
     brazen_prediction_destroy(found->prediction);
@@ -125,7 +132,8 @@ void bz_py_free_results(void *results) {
     free(held);
 }
 
-void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, bool *is_taken) {
+void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, int threads,
+                         bool *is_taken) {
     int count = 0;
     const brazen_tensor *results = brazen_prediction_results(prediction, &count);
     held_results *held = calloc(1, sizeof *held + (size_t)count * sizeof(void *));
@@ -142,7 +150,7 @@ void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, bool *is_
             return NULL;
         }
         bz_ask_for_huge_pages(copy, bytes);
-        memcpy(copy, results[i].data, bytes);
+        bz_copy_in_parallel(threads, copy, results[i].data, bytes);
     }
     return held;
 }
@@ -187,7 +195,7 @@ PyObject *bz_py_from_prediction(const brazen_prediction *prediction, brazen_resu
         void *copy = held->copies[i];
         held->copies[i] = NULL;
         if (copy) array.data = copy;
-        PyObject *owner = copy ? bz_py_wrap(copy, "memory", free, NULL) : Py_NewRef(lender);
+        PyObject *owner = copy ? bz_py_wrap(copy, "memory", free, NULL) : Py_XNewRef(lender);
         PyObject *pair = owner ? Py_BuildValue("NN", bz_py_from_tensor(&array), owner) : NULL;
         if (!pair || PyTuple_SetItem(arrays, i, pair)) Py_CLEAR(arrays);
     }

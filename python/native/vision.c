@@ -124,7 +124,8 @@ static PyObject *hand_over(const call *c, brazen_prediction *prediction) {
     }
     void *held = NULL;
     bool is_taken = false;
-    WITHOUT_GIL(held = bz_py_hold_results(prediction, c->is_on_gpu, &is_taken));
+    WITHOUT_GIL(held =
+                    bz_py_hold_results(prediction, c->is_on_gpu, c->is_on_gpu ? 0 : 1, &is_taken));
     PyObject *results =
         bz_py_from_prediction(prediction, brazen_predictor_kind(c->predictor), held);
     bz_py_free_results(held);

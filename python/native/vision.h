@@ -19,7 +19,7 @@ brazen_frame *bz_py_frames(PyObject *tuple, bz_arena *arena, int *count);
 // Gets the memory for Python's arrays, which with `may_lend` may be the prediction's own: it is
 // then taken over, even on failure. These two need no GIL, and the first gives NULL when memory
 // runs out.
-void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, bool *is_taken);
+void *bz_py_hold_results(brazen_prediction *prediction, bool may_lend, int threads, bool *is_taken);
 void bz_py_free_results(void *held);
 // Gives (arrays, classes), and takes the memory out of `held`. An array is (tensor, its owner).
 // The classes are (index, label) for the likeliest ones, or for each of the result "classes".

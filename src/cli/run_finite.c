@@ -7,15 +7,46 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Every frame of a video passes through here, so it is written for vectors.
+static int64_t count_in_floats(const float *numbers, int64_t count) {
+    enum { EXPONENT = 0x7F800000, BLOCK = 1 << 20 };
+    int64_t bad = 0;
+    for (int64_t first = 0; first < count; first += BLOCK) {
+        const int64_t end = bz_min(first + BLOCK, count);
+        int32_t in_block = 0;
+#pragma omp simd reduction(+ : in_block)
+        for (int64_t i = first; i < end; i++) {
+            int32_t bits;
+            memcpy(&bits, &numbers[i], sizeof bits);
+            in_block += (bits & EXPONENT) == EXPONENT;
+        }
+        bad += in_block;
+    }
+    return bad;
+}
+
+static int64_t count_between(const brazen_tensor *tensor, int64_t first, int64_t end) {
+    if (tensor->dtype == BRAZEN_F32)
+        return count_in_floats((const float *)tensor->data + first, end - first);
+    int64_t bad = 0;
+    for (int64_t i = first; i < end; i++)
+        bad += !isfinite(bz_load_float(tensor->dtype, tensor->data, i));
+    return bad;
+}
+
 int64_t bz_count_non_finite(const brazen_tensor *tensor, const brazen_tensor *mask) {
     const int64_t count = bz_is_float(tensor->dtype) ? bz_elements(tensor->shape) : 0;
-    const int64_t per_pixel = mask ? bz_max(count / bz_elements(mask->shape), 1) : 1;
+    const int64_t pixels = mask ? bz_elements(mask->shape) : 0;
+    if (!mask || tensor->shape.rank < 2 || tensor->shape.dims[0] * tensor->shape.dims[1] != pixels)
+        return count_between(tensor, 0, count);
+    const uint8_t *start = mask->data, *last = start + pixels;
+    const int64_t per_pixel = count / pixels;
     int64_t bad = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const double number = tensor->dtype == BRAZEN_F32
-                                  ? ((const float *)tensor->data)[i]
-                                  : bz_load_float(tensor->dtype, tensor->data, i);
-        if (!isfinite(number)) bad += !mask || ((const uint8_t *)mask->data)[i / per_pixel];
+    for (const uint8_t *run = start, *end; (run = memchr(run, 1, (size_t)(last - run)));
+         run = end) {
+        end = memchr(run, 0, (size_t)(last - run));
+        if (!end) end = last;
+        bad += count_between(tensor, (run - start) * per_pixel, (end - start) * per_pixel);
     }
     return bad;
 }

@@ -1,10 +1,14 @@
 #include "media/pictures.h"
 
 #include "base/error.h"
+#include "base/number.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+// Pixels that are coloured at a time, by loops that suit vectors: a video's frames wait for these.
+enum { BLOCK = 1024 };
 
 // ColorBrewer's Spectral, by Cynthia Brewer and Mark Harrower (Apache-2.0), from red to violet.
 static const uint32_t spectral[] = {0x9E0142, 0xD53E4F, 0xF46D43, 0xFDAE61, 0xFEE08B, 0xFFFFBF,
@@ -57,20 +61,27 @@ static void make_palette(bool is_inferno, uint8_t palette[256][3]) {
 }
 
 // Truncates, and takes NaN to 0.
-static uint8_t to_byte(float level) { return level >= 255 ? 255 : level > 0 ? (uint8_t)level : 0; }
+static uint8_t to_byte(float level) {
+    level = level > 0 ? level : 0;
+    return (uint8_t)(int)(level < 255 ? level : 255);
+}
 
 static float share_of(bz_range range, float number) {
     return (number - range.least) / (range.most - range.least);
 }
 
 bz_range bz_finite_range(const float *numbers, int64_t count) {
-    bz_range range = BZ_EMPTY_RANGE;
+    const bz_range empty = BZ_EMPTY_RANGE;
+    float least = empty.least, most = empty.most;
+#pragma omp simd reduction(min : least) reduction(max : most)
     for (int64_t i = 0; i < count; i++) {
-        if (!isfinite(numbers[i])) continue;
-        if (numbers[i] < range.least) range.least = numbers[i];
-        if (numbers[i] > range.most) range.most = numbers[i];
+        const bool is_finite = fabsf(numbers[i]) < INFINITY;
+        const float low = is_finite ? numbers[i] : empty.least;
+        const float high = is_finite ? numbers[i] : empty.most;
+        least = low < least ? low : least;
+        most = high > most ? high : most;
     }
-    return range;
+    return (bz_range){least, most};
 }
 
 // The number that sorting would put at `rank`, by Hoare's selection. Reorders `numbers`.
@@ -114,26 +125,44 @@ bool bz_colour_range(const float *depth, int64_t count, bz_depth_style style, bz
     return true;
 }
 
+static void choose_colours(const float *depth, int64_t count, bz_depth_style style, bz_range range,
+                           uint8_t *levels) {
+    if (style.by_quantile) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            levels[i] = 255 - to_byte((1 - share_of(range, 1 / depth[i])) * 256);
+        return;
+    }
+    const uint8_t flip = style.is_metric ? 255 : 0;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) levels[i] = flip ^ to_byte(share_of(range, depth[i]) * 255);
+}
+
 void bz_colour_depth(const float *depth, int64_t count, bz_depth_style style, bz_range range,
                      uint8_t *rgb) {
     uint8_t palette[256][3];
     make_palette(style.is_inferno, palette);
-    for (int64_t i = 0; i < count; i++) {
-        if (style.by_quantile) {
-            const int farness = to_byte((1 - share_of(range, 1 / depth[i])) * 256);
-            memcpy(rgb + 3 * i, depth[i] > 0 ? palette[255 - farness] : (const uint8_t[3]){0}, 3);
-        } else {
-            const int level = to_byte(share_of(range, depth[i]) * 255);
-            memcpy(rgb + 3 * i, palette[style.is_metric ? 255 - level : level], 3);
+    for (int64_t first = 0; first < count; first += BLOCK) {
+        const int64_t size = bz_min(BLOCK, count - first);
+        const float *depths = depth + first;
+        uint8_t levels[BLOCK];
+        choose_colours(depths, size, style, range, levels);
+        for (int64_t i = 0; i < size; i++, rgb += 3) {
+            const bool is_unknown = style.by_quantile && !(depths[i] > 0);
+            memcpy(rgb, is_unknown ? (const uint8_t[3]){0} : palette[levels[i]], 3);
         }
     }
 }
 
 // In OpenGL's axes: y up, and z towards the viewer.
 void bz_colour_normals(const float *normals, int64_t count, uint8_t *rgb) {
-    for (int64_t i = 0; i < 3 * count; i++) {
-        const float component = i % 3 == 0 ? normals[i] : -normals[i];
-        rgb[i] = to_byte((component * 0.5F + 0.5F) * 255);
+    float halves[3 * BLOCK];
+    for (int i = 0; i < 3 * BLOCK; i++) halves[i] = i % 3 == 0 ? 0.5F : -0.5F;
+    for (int64_t first = 0; first < 3 * count; first += 3L * BLOCK) {
+        const int64_t size = bz_min(3L * BLOCK, 3 * count - first);
+#pragma omp simd
+        for (int64_t i = 0; i < size; i++)
+            rgb[first + i] = to_byte((normals[first + i] * halves[i] + 0.5F) * 255);
     }
 }
 

@@ -37,13 +37,18 @@ brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline
                                           &pipeline->can_take};
     for (int i = 0; i < BZ_COUNT(conditions); i++) pthread_cond_init(conditions[i], NULL);
     pipeline->threads = options->context.threads ? options->context.threads : bz_default_threads();
-    BZ_TRY(bz_start_lanes(pipeline, err));
-    pthread_mutex_lock(&pipeline->lock);
+    BZ_TRY(bz_open_lanes(pipeline, err));
     pipeline->most_workers =
         (int)bz_min(pipeline->threads, pipeline->takes_clips ? MAX_CLIP_READERS : BZ_MAX_WORKERS);
-    pthread_mutex_unlock(&pipeline->lock);
-    return add_workers(pipeline) ? BRAZEN_OK
-                                 : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
+    return bz_restart_pipeline(pipeline, err);
+}
+
+brazen_status bz_restart_pipeline(bz_pipeline *pipeline, brazen_error *err) {
+    pipeline->is_stopped = pipeline->is_closed = pipeline->is_ending = false;
+    pipeline->next_lane = 0;
+    return bz_start_lanes(pipeline) && add_workers(pipeline)
+               ? BRAZEN_OK
+               : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
 }
 
 brazen_status bz_check_pipeline_process(const bz_pipeline *pipeline, brazen_error *err) {
@@ -80,10 +85,9 @@ void bz_free_item(const bz_pipeline *pipeline, bz_queued_item *item) {
 
 static brazen_status allocate_pixels(const bz_pipeline *pipeline, bz_queued_item *item,
                                      brazen_error *err) {
-    if (item->bytes)
-        item->pixels = brazen_predictor_allocate(pipeline->lanes->predictor, item->bytes);
-    item->has_frames = item->pixels || !item->bytes;
-    return item->has_frames ? BRAZEN_OK : bz_out_of_memory(err);
+    item->pixels = brazen_predictor_allocate(pipeline->lanes->predictor, item->bytes);
+    item->has_frames = item->pixels;
+    return item->pixels ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
 brazen_status bz_allocate_frames(const bz_pipeline *pipeline, bz_queued_item *item,
@@ -116,7 +120,8 @@ static brazen_status take_frames(const bz_pipeline *pipeline, bz_queued_item *it
         BZ_TRY(bz_check_frame(&frames[i], err));
         if (frames[i].memory == BRAZEN_HOST) item->bytes += bz_packed_bytes(&frames[i]);
     }
-    BZ_TRY(allocate_pixels(pipeline, item, err));
+    if (item->bytes) BZ_TRY(allocate_pixels(pipeline, item, err));
+    item->has_frames = true;
     char *next = item->pixels;
     for (int i = 0; i < pipeline->frame_count; i++) {
         item->given[i] = frames[i];
@@ -133,7 +138,8 @@ bool bz_wants_input(bz_pipeline *pipeline) {
     const int window = (pipeline->lane_count + 2) * pipeline->batch + 2 * pipeline->most_workers;
     pthread_mutex_lock(&pipeline->lock);
     const bool wants = !pipeline->is_closed && pipeline->open_inputs < window &&
-                       pipeline->waiting_bytes < BZ_WAITING_BYTES;
+                       pipeline->waiting_bytes < BZ_WAITING_BYTES &&
+                       pipeline->waiting_given < (pipeline->lane_count + 1) * pipeline->batch;
     pthread_mutex_unlock(&pipeline->lock);
     return wants;
 }
@@ -162,6 +168,8 @@ static void add_input(bz_pipeline *pipeline, bz_queued_input *input, bool is_dec
     pipeline->last_input = input;
     const bool needs_workers = ++pipeline->open_inputs > pipeline->worker_count;
     if (is_decoded) {
+        input->was_given = true;
+        pipeline->waiting_given++;
         bz_queue_item(pipeline, input->end);
     } else {
         bz_wake_lanes(pipeline); // it may have become another lane's turn
@@ -246,11 +254,11 @@ const bz_item *bz_take_item(bz_pipeline *pipeline, int milliseconds) {
 
 bool bz_is_drained(bz_pipeline *pipeline) { return pipeline->is_closed && !pipeline->open_inputs; }
 
-void bz_destroy_pipeline(bz_pipeline *pipeline) {
-    if (!pipeline || bz_check_pipeline_process(pipeline, NULL) != BRAZEN_OK) return;
+void bz_rest_pipeline(bz_pipeline *pipeline) {
     bz_stop_pipeline(pipeline);
     while (!bz_is_drained(pipeline)) bz_take_item(pipeline, 1000);
     bz_free_item(pipeline, pipeline->lent);
+    pipeline->lent = NULL;
     pthread_mutex_lock(&pipeline->lock);
     pipeline->is_ending = true;
     pthread_cond_broadcast(&pipeline->can_read);
@@ -258,6 +266,13 @@ void bz_destroy_pipeline(bz_pipeline *pipeline) {
     pthread_cond_broadcast(&pipeline->can_finish);
     pthread_mutex_unlock(&pipeline->lock);
     for (int i = 0; i < pipeline->thread_count; i++) pthread_join(pipeline->workers[i], NULL);
+    for (int i = 0; i < pipeline->lane_count; i++) pthread_join(pipeline->lanes[i].thread, NULL);
+    pipeline->thread_count = pipeline->worker_count = pipeline->lane_count = 0;
+}
+
+void bz_destroy_pipeline(bz_pipeline *pipeline) {
+    if (!pipeline || bz_check_pipeline_process(pipeline, NULL) != BRAZEN_OK) return;
+    bz_rest_pipeline(pipeline);
     bz_close_lanes(pipeline);
     free(pipeline);
 }

@@ -53,6 +53,10 @@ typedef struct {
 brazen_status bz_create_pipeline(const bz_pipeline_options *options, bz_pipeline **out,
                                  brazen_error *err);
 void bz_destroy_pipeline(bz_pipeline *pipeline); // NULL does nothing
+// Resting stops it, drops what is left and ends its threads. It keeps its contexts and page-locked
+// memory, which take a GPU longer to make than a hundred frames do, for the next start.
+void bz_rest_pipeline(bz_pipeline *pipeline);
+brazen_status bz_restart_pipeline(bz_pipeline *pipeline, brazen_error *err);
 // A forked child has none of its threads, and may only destroy it.
 brazen_status bz_check_pipeline_process(const bz_pipeline *pipeline, brazen_error *err);
 // For asking what it is, and not for predicting.

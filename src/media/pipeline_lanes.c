@@ -29,8 +29,8 @@ static void pass_note(void *user, const char *text) {
     if (reporter->note && is_new) reporter->note(reporter->user, text);
 }
 
-static brazen_status open_lane(bz_pipeline *pipeline, bz_lane *lane, int threads,
-                               brazen_error *err) {
+static brazen_status open_lane(bz_pipeline *pipeline, int threads, brazen_error *err) {
+    bz_lane *lane = &pipeline->lanes[pipeline->open_lanes];
     const bz_pipeline_options *options = &pipeline->options;
     lane->pipeline = pipeline;
     brazen_context_options settings = options->context;
@@ -43,35 +43,31 @@ static brazen_status open_lane(bz_pipeline *pipeline, bz_lane *lane, int threads
     lane->items = calloc(batch, sizeof(bz_queued_item *));
     lane->frames = calloc(batch * frame_count, sizeof *lane->frames);
     lane->predictions = calloc(batch, sizeof(brazen_prediction *));
-    return lane->items && lane->frames && lane->predictions ? BRAZEN_OK : bz_out_of_memory(err);
+    if (!lane->items || !lane->frames || !lane->predictions) return bz_out_of_memory(err);
+    pipeline->open_lanes++;
+    return BRAZEN_OK;
 }
 
-static brazen_status start_lane(bz_lane *lane, brazen_error *err) {
-    bz_pipeline *pipeline = lane->pipeline;
+bool bz_start_lanes(bz_pipeline *pipeline) {
     pthread_mutex_lock(&pipeline->lock);
-    const bool has_started = pthread_create(&lane->thread, NULL, bz_predict_batches, lane) == 0;
-    pipeline->lane_count += has_started;
+    for (; pipeline->lane_count < pipeline->open_lanes; pipeline->lane_count++) {
+        bz_lane *lane = &pipeline->lanes[pipeline->lane_count];
+        if (pthread_create(&lane->thread, NULL, bz_predict_batches, lane)) break;
+    }
     pthread_mutex_unlock(&pipeline->lock);
-    return has_started ? BRAZEN_OK : bz_fail(err, BRAZEN_SYSTEM_ERROR, "cannot start a thread");
+    return pipeline->lane_count == pipeline->open_lanes;
 }
 
-static brazen_status add_lane(bz_pipeline *pipeline, int threads, brazen_error *err) {
-    bz_lane *lane = &pipeline->lanes[pipeline->lane_count];
-    BZ_TRY(open_lane(pipeline, lane, threads, err));
-    return start_lane(lane, err);
-}
-
-brazen_status bz_start_lanes(bz_pipeline *pipeline, brazen_error *err) {
-    bz_lane *first = pipeline->lanes;
-    BZ_TRY(open_lane(pipeline, first, pipeline->threads, err));
+brazen_status bz_open_lanes(bz_pipeline *pipeline, brazen_error *err) {
+    const bz_lane *first = pipeline->lanes;
+    BZ_TRY(open_lane(pipeline, pipeline->threads, err));
     pipeline->frame_count = brazen_predictor_frame_count(first->predictor);
     pipeline->takes_pairs = brazen_predictor_takes_pairs(first->predictor);
     pipeline->takes_clips = pipeline->frame_count > 1 && !pipeline->takes_pairs;
     pipeline->batch = brazen_predictor_batch(first->predictor);
     pipeline->is_on_gpu = strcmp(brazen_context_device(first->context), "cpu") != 0;
-    BZ_TRY(start_lane(first, err));
-    while (pipeline->is_on_gpu && pipeline->lane_count < GPU_LANES)
-        BZ_TRY(add_lane(pipeline, pipeline->threads, err));
+    while (pipeline->is_on_gpu && pipeline->open_lanes < GPU_LANES)
+        BZ_TRY(open_lane(pipeline, pipeline->threads, err));
     return BRAZEN_OK;
 }
 
@@ -95,15 +91,15 @@ void bz_add_narrow_lanes(bz_pipeline *pipeline) {
     while (count > 1 && count > affordable) count /= 2;
     if (count < 2) return;
     for (int i = 0; i < count; i++)
-        if (add_lane(pipeline, (pipeline->threads + i) / count, NULL) != BRAZEN_OK) break;
+        if (open_lane(pipeline, (pipeline->threads + i) / count, NULL) != BRAZEN_OK) return;
+    if (!bz_start_lanes(pipeline)) return;
     pthread_mutex_lock(&pipeline->lock);
-    pipeline->has_narrow_lanes = pipeline->lane_count > count;
+    pipeline->has_narrow_lanes = true;
     pthread_cond_broadcast(&pipeline->can_predict);
     pthread_mutex_unlock(&pipeline->lock);
 }
 
 void bz_close_lanes(bz_pipeline *pipeline) {
-    for (int i = 0; i < pipeline->lane_count; i++) pthread_join(pipeline->lanes[i].thread, NULL);
     for (int i = BZ_MAX_LANES - 1; i >= 0; i--) {
         const bz_lane *lane = &pipeline->lanes[i];
         brazen_predictor_destroy(lane->predictor);

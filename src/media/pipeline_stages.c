@@ -26,6 +26,7 @@ bz_queued_item *bz_pop_item(bz_item_queue *queue) {
 bz_queued_item *bz_pop_waiting(bz_pipeline *pipeline, bz_queued_input *input) {
     bz_queued_item *item = bz_pop_item(&input->waiting);
     pipeline->waiting_bytes -= item->bytes;
+    pipeline->waiting_given -= input->was_given;
     return item;
 }
 

@@ -37,6 +37,7 @@ typedef struct bz_queued_input {
     bz_item_queue waiting; // decoded, and not yet with a lane
     bz_queued_item *end;   // made beforehand, so that ending cannot fail
     bool is_read;          // its last item is among those waiting
+    bool was_given;        // as frames
     int64_t dropped, turns_given, turns_finished;
     char precision[sizeof((bz_item){0}.precision)]; // of its last frame, which its end is given
     brazen_status status;                           // of the first item that failed
@@ -66,6 +67,7 @@ struct bz_pipeline {
     int frame_count, batch, threads, most_workers;
     bool takes_pairs, takes_clips, is_on_gpu;
     bz_lane lanes[BZ_MAX_LANES];
+    int open_lanes; // `lane_count` of them have a thread
     bool has_tried_narrow_lanes;
     _Atomic uint64_t notes[BZ_KNOWN_NOTES]; // hashes of those that were passed on
     int fork_generation;
@@ -80,6 +82,7 @@ struct bz_pipeline {
     bz_queued_input *unread;              // the first of them that no reader has
     int open_inputs;                      // whose last item is yet to be taken
     size_t waiting_bytes;
+    int waiting_given;   // these need no decoding, so few are enough
     bz_item_queue taken; // by the lanes, in order
     int lane_count, next_lane;
     bool has_narrow_lanes, is_closed, is_ending;
@@ -97,10 +100,11 @@ static inline brazen_status bz_cancel_item(brazen_error *err) {
     return bz_fail(err, BRAZEN_CANCELLED, "cancelled");
 }
 
-// For the caller's thread. The second does so once it has become worth it.
-brazen_status bz_start_lanes(bz_pipeline *pipeline, brazen_error *err);
-void bz_add_narrow_lanes(bz_pipeline *pipeline);
-void bz_close_lanes(bz_pipeline *pipeline); // once it is ending
+// For the caller's thread. Starting gives each open lane a thread, and is false if it cannot.
+brazen_status bz_open_lanes(bz_pipeline *pipeline, brazen_error *err);
+bool bz_start_lanes(bz_pipeline *pipeline);
+void bz_add_narrow_lanes(bz_pipeline *pipeline); // once that has become worth it
+void bz_close_lanes(bz_pipeline *pipeline);
 
 // These need the lock.
 bool bz_is_lanes_turn(const bz_lane *lane);

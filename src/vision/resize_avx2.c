@@ -16,8 +16,8 @@ static inline __m256i add_tap(__m256i sum, __m256i bytes, int tap, bz_word weigh
         _mm256_cvtepi32_ps(levels), _mm256_set1_ps(weight.real), _mm256_castsi256_ps(sum)));
 }
 
-static inline __m256i filter_pixel(const uint8_t *upper, const uint8_t *lower, const bz_word *taps,
-                                   bool is_uint8) {
+__attribute__((always_inline)) static inline __m256i
+filter_pixel(const uint8_t *upper, const uint8_t *lower, const bz_word *taps, bool is_uint8) {
     const bz_word *weights = taps + 2;
     __m256i sum = _mm256_setzero_si256();
     int64_t at = taps[0].whole * 3LL;
@@ -46,8 +46,9 @@ static int count_safe_pixels(const bz_resize_rows_args *a) {
     return count;
 }
 
-static inline void filter_two_rows(const bz_resize_rows_args *a, int64_t y, int64_t next, int count,
-                                   bool is_uint8) {
+// It is compiled once for each kind of arithmetic.
+__attribute__((always_inline)) static inline void
+filter_two_rows(const bz_resize_rows_args *a, int64_t y, int64_t next, int count, bool is_uint8) {
     const uint8_t *upper = a->photo + y * a->photo_stride;
     const uint8_t *lower = a->photo + next * a->photo_stride;
     bz_word *to_upper = a->rows + y * a->extent.width * 3;

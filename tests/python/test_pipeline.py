@@ -94,6 +94,35 @@ def test_an_endless_iterable_that_refills_one_array_is_read_only_a_little_ahead(
     assert len(os.listdir("/proc/self/task")) <= threads
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_call_is_unaffected_by_how_the_last_one_ended_and_leaves_no_threads(device, tmp_path):
+    path, _, recipe_file = photos.brightness_model(tmp_path, 8, 8)
+    engine = library.build(path, device=device, precision="fp32", on_demand=True)
+    recipe = json.loads(recipe_file.read_text())
+    given = [np.full((9, 7, 3), level, np.uint8) for level in range(120)]
+
+    def levels(results):
+        return [round(255 * float(depth[0, 0])) for depth in results]
+
+    def run_all():
+        return levels(engine.predict_many(given, recipe=recipe)) == list(range(120))
+
+    assert run_all()
+    threads = len(os.listdir("/proc/self/task"))
+    for count in 0, 1, 50:
+        one, other = (engine.predict_many(given[first:], recipe=recipe) for first in (3, 7))
+        assert levels(itertools.islice(one, count)) == list(range(3, 3 + count))
+        assert levels([next(other)]) == [7]
+        one.close()
+        del other
+        assert run_all()
+    assert len(os.listdir("/proc/self/task")) <= threads + 2  # the last may be still ending
+    if device == "cpu":
+        if not (child := os.fork()):
+            os._exit(not run_all())
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def test_photos_and_videos_come_back_in_their_order(tmp_path):
     names, levels = [], iter(range(256))
     for i, length in enumerate([0, 0, 5, 0, 9, 2, 0, 0, 0, 0, 0, 3]):
