@@ -141,11 +141,11 @@ def test_negative_padding_crops_last():
     check(function, [torch.randn(1, 5)], [torch.randn(1, 5)])
 
 
-def test_nan_is_the_largest_number_in_a_ranking():
+def test_nan_is_the_largest_number_in_a_ranking(device):
     def function(x):
         return *x.sort(stable=True), *x.sort(stable=True, descending=True), x.topk(2, 0, False)[0]
 
-    check(function, [torch.randn(4)], [tensor([math.nan, math.inf, -1, math.inf])])
+    check(function, [torch.randn(4)], [tensor([math.nan, math.inf, -1, math.inf])], device)
 
 
 def test_ties_in_a_top_k_are_no_mismatch():

@@ -3,6 +3,8 @@
 from typing import Any
 
 import torch
+from torch.nn.functional import batch_norm
+from torch.nn.functional import instance_norm as _instance_norm
 
 
 def _divide(x: Any, y: Any) -> Any:
@@ -13,26 +15,21 @@ def _divide(x: Any, y: Any) -> Any:
     return x.to(torch.get_default_dtype()) / y
 
 
-def _instance_norm(
-    x: torch.Tensor,
-    weight: torch.Tensor | None,
-    bias: torch.Tensor | None,
-    mean: torch.Tensor | None,
-    variance: torch.Tensor | None,
-    uses_own_statistics: bool,
-    momentum: float,
-    epsilon: float,
-    uses_cudnn: bool,
-) -> Any:
+def instance_norm(
+    input: torch.Tensor,
+    running_mean: torch.Tensor | None = None,
+    running_var: torch.Tensor | None = None,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> torch.Tensor:
     """Running statistics that are only read would be traced as written."""
-    if not uses_own_statistics:
-        return torch.nn.functional.batch_norm(x, mean, variance, weight, bias, eps=epsilon)
-    return torch.ops.aten.instance_norm.default.decompose(
-        x, weight, bias, mean, variance, True, momentum, epsilon, uses_cudnn
-    )
+    operands = input, running_mean, running_var, weight, bias
+    if use_input_stats:
+        return _instance_norm(*operands, True, momentum, eps)
+    return batch_norm(*operands, eps=eps)
 
 
-DECOMPOSITIONS = {
-    torch.ops.aten.div.Tensor: _divide,
-    torch.ops.aten.instance_norm.default: _instance_norm,
-}
+DECOMPOSITIONS = {torch.ops.aten.div.Tensor: _divide}

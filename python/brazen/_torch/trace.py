@@ -15,7 +15,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._errors import UnsupportedError
-from .decompositions import DECOMPOSITIONS
+from .decompositions import DECOMPOSITIONS, instance_norm
 from .fake_quantizers import frozen_quantizers
 from .ops import LOWERINGS
 from .signature import copies
@@ -47,6 +47,7 @@ def _tracing() -> Iterator[None]:
             mock.patch("torch.fx.node._side_effectful_functions", kept),
             # torchvision's nms would be taken to keep two boxes or more.
             mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
+            mock.patch("torch.nn.functional.instance_norm", instance_norm),
             # PyTorch's own makes a Python bool of the tensor.
             mock.patch("torch._check_tensor_all_with", _assert_all),
         ):
