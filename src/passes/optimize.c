@@ -84,6 +84,7 @@ static const bz_rule levels[] = {
     {"quantize-early", &bz_op_map, bz_quantize_before_moving},
     {"dequantize-late", NULL, bz_dequantize_after_moving},
     {"level-product", NULL, bz_find_level_product},
+    {"steps", &bz_op_map, bz_multiply_by_steps},
     {"share", &bz_op_map, bz_share_equal_nodes},
 };
 

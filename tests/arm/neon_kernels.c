@@ -86,15 +86,75 @@ static void winograd(const bz_cpu_kernels *kernels, float *out, int variant) {
     kernels->winograd_output(out + 1000, 40, x, 8, y, 8, 2 + variant % 2 * 2);
 }
 
+static uint8_t bytes[COUNT];
+
+// The portable kernel takes the same levels as shorts, a vector at a time.
+static void multiply_levels(const bz_cpu_kernels *kernels, float *out, int variant) {
+    enum { K_SIZE = 12, STRIDE = 20, MOST_VECTORS = 4 };
+    const bz_cpu_level_unit *unit =
+        (kernels == &bz_cpu_neon && variant % 2 ? &bz_cpu_neon_dot : kernels)->level_unit;
+    const int rows = 1 + variant / 2 % BZ_TILE_ROWS, vectors = 1 + variant / 2 / BZ_TILE_ROWS;
+    const int at_once = kernels == &bz_cpu_neon ? vectors : 1;
+    const int word = unit->factors == BRAZEN_I16 ? 2 : 4, words = K_SIZE / word;
+    float a[BZ_TILE_ROWS][K_SIZE], b[K_SIZE * MOST_VECTORS * LANES];
+    int32_t sums[BZ_TILE_ROWS * STRIDE] = {0};
+    kernels->move_levels(&(bz_cpu_level_move){unit->factors, BRAZEN_I8, a, bytes, K_SIZE * word,
+                                              K_SIZE, rows, K_SIZE});
+    for (int j = 0; j < vectors * LANES; j += at_once * LANES) {
+        for (int n = 0; n < at_once * LANES; n++)
+            kernels->move_levels(&(bz_cpu_level_move){unit->factors, BRAZEN_I8, b + n,
+                                                      bytes + 100 + (j + n) * K_SIZE,
+                                                      at_once * LANES * word, word, words, word});
+        unit->multiply(&(bz_cpu_tile){(const float *[]){a[0], a[1], a[2], a[3], a[4], a[5]},
+                                      (int64_t[]){0}, 1, words, b, .c = (float *)sums + j,
+                                      .c_stride = STRIDE},
+                       rows, at_once);
+    }
+    for (int i = 0; i < BZ_COUNT(sums); i++) out[i] = (float)(sums[i] % 1000);
+}
+
+static void byte_conversions(const bz_cpu_kernels *kernels, float *out, int variant) {
+    const brazen_dtype type = (brazen_dtype[]){BRAZEN_U8, BRAZEN_I8, BRAZEN_F8}[variant];
+    uint8_t narrow[COUNT];
+    kernels->widen_bytes(out, type, bytes, COUNT - 3);
+    kernels->narrow_to_bytes(type, narrow, out, COUNT - 3);
+    kernels->widen_bytes(out, type, narrow, COUNT - 3);
+}
+
+static void chains(const bz_cpu_kernels *kernels, float *out, int variant) {
+    const brazen_dtype type = variant % 2 ? BRAZEN_I8 : BRAZEN_U8;
+    const bz_cpu_link links[] = {{BZ_LINK_LOAD, 0},
+                                 {BZ_LINK_AFFINE, 0, 256, 0},
+                                 {BZ_LINK_LEVEL, 0, -200, 230},
+                                 {BZ_LINK_ADD, 1, 0.5F},
+                                 {BZ_LINK_WATCH, 0, variant % 3 ? 300 : 400},
+                                 {BZ_LINK_STORE_LEVELS, 2, 7, .table = variant & 2 ? bytes : NULL}};
+    uint8_t levels[COUNT] = {0};
+    const bz_cpu_chain_block block = {.links = links,
+                                      .link_count = BZ_COUNT(links),
+                                      .place_count = 3,
+                                      .places = {{(char *)x, BRAZEN_F32, false, 400, 4},
+                                                 {(char *)bytes, type, false, 90, 1},
+                                                 {(char *)levels, type, false, 80, 1}},
+                                      .rows = 11,
+                                      .columns = 5 + 9 * variant};
+    out[COUNT - 1] = kernels->run_chain(&block);
+    kernels->widen_bytes(out, type, levels, COUNT - 1);
+}
+
 int main(void) {
     const float specials[] = {NAN, INFINITY, -INFINITY, 0, 1e30F, -1e30F, 1e-30F, 7e4F};
     for (int i = 0; i < COUNT; i++) {
+        bytes[i] = (uint8_t)(i * i / 7 + i);
         x[i] = sinf((float)i * 1.7F), y[i] = cosf((float)i * 2.3F);
         extremes[i] = i % 97 ? 20 * x[i] * x[i] * y[i] : specials[i / 97 % BZ_COUNT(specials)];
     }
     compare("multiply", multiply, BZ_TILE_ROWS * bz_cpu_neon.tile_vectors);
     compare("functions", functions, BZ_SCALAR_COUNT + 3);
     compare("conversions", conversions, 2);
+    compare("multiply_levels", multiply_levels, 2 * BZ_TILE_ROWS * bz_cpu_neon.tile_vectors);
+    compare("byte_conversions", byte_conversions, 3);
+    compare("chains", chains, 8);
     compare("rows", rows, 8);
     compare("pixels", pixels, 12);
     compare("winograd", winograd, 4);

@@ -53,6 +53,7 @@ TEST(conv_takes_levels_with_any_window) {
         test_cpu_op(conv(dtype, BZ_SHAPE(1, 7, 9, 8), 9, 3, 1, 0, 1));
         test_cpu_op(conv(dtype, BZ_SHAPE(2, 6, 5, 15), 48, 3, 1, 1, 3));
         test_cpu_op(conv(dtype, BZ_SHAPE(2, 13, 12, 64), 40, 3, 1, 1, 1));
+        test_cpu_op(conv(dtype, BZ_SHAPE(3, 16, 17, 32), 16, 3, 1, 1, 1));
         test_cpu_op(conv(dtype, BZ_SHAPE(1, 9, 11, 72), 72, 3, 1, 1, 72));
         test_cpu_op(conv(dtype, BZ_SHAPE(2, 16, 15, 5), 5, 5, 2, 2, 5));
         test_op lopsided = conv(dtype, BZ_SHAPE(2, 6, 7, 12), 20, 3, 1, 0, 1);
@@ -82,6 +83,31 @@ TEST(sums_of_the_largest_levels_are_exact) {
         for (int k = 0; k < 4; k++) in[k] = test_cpu_operand(graph, op.in[k], inputs);
         bz_add_output(graph, "y", BRAZEN_F32, bz_emit(graph, op.op, NULL, in, 4));
         test_cpu_graph(graph, inputs, 0);
+        bz_graph_destroy(graph);
+    }
+}
+
+// Without VNNI, x86 multiplies a window of the levels, and adds what lies outside it one by one.
+TEST(levels_far_from_the_rest_are_multiplied_exactly) {
+    enum { PIXELS = 9 * 10, CHANNELS = 140 };
+    static uint8_t x[PIXELS * CHANNELS];
+    const int centres[] = {20, 128, 190, 250};
+    for (int i = 0; i < 2 * BZ_COUNT(centres); i++) {
+        uint64_t seed = (uint64_t)i;
+        for (int at = 0; at < BZ_COUNT(x); at++) {
+            const int level = centres[i / 2] + (int)(test_random(&seed) % 61) - 30;
+            x[at] = (uint8_t)(at % 97 < 3 ? at : bz_max(0, bz_min(level, 255)));
+        }
+        test_op op = conv(level_types[i % 2], BZ_SHAPE(1, 9, 10, CHANNELS), 40, 3, 1, 1, 1);
+        op.in[1].amplitude = i % 3 ? 40 : 9;
+        op.in[2].amplitude = op.in[3].amplitude = 1;
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[1];
+        bz_view in[4];
+        for (int k = 0; k < 4; k++) in[k] = test_cpu_operand(graph, op.in[k], inputs);
+        inputs[0].data = x;
+        bz_add_output(graph, "y", BRAZEN_F32, bz_emit(graph, op.op, &op.params, in, 4));
+        test_cpu_graph(graph, inputs, 1e-7);
         bz_graph_destroy(graph);
     }
 }
@@ -182,13 +208,44 @@ TEST(epilogues_give_the_interpreters_levels) {
     }
 }
 
+// The kinds above, with the result of a product or a depthwise convolution in the place of `x`.
+TEST(products_quantise_in_their_epilogues) {
+    const int64_t widths[] = {5, 16, 24, 72, 300};
+    for (int i = 0; i < 8 * 2 * BZ_COUNT(widths); i++) {
+        const int64_t width = widths[i / 16];
+        epilogue e = {.dtype = level_types[i / 8 % 2]};
+        test_op op = i % 3 ? linear(e.dtype, 1 + i % 11, 12, width)
+                           : conv(e.dtype, BZ_SHAPE(1, 2, 5, width), width, 3, 1, 1, (int)width);
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[3];
+        bz_view in[4];
+        for (int k = 0; k < 4; k++) in[k] = test_cpu_operand(graph, op.in[k], inputs);
+        bz_node *node = bz_emit(graph, op.op, &op.params, in, 4).value->producer;
+        const test_operand skip = {node->shape, e.dtype, .amplitude = 128};
+        bz_set_operand(graph, node, 4, test_cpu_operand(graph, skip, inputs));
+        const bz_view column = test_cpu_operand(graph, (test_operand){BZ_SHAPE(width)}, inputs);
+        bz_set_operand(graph, node, 5, bz_broadcast(graph, column, node->shape));
+        e.x = bz_expr_leaf(&e.expr, BZ_RESULT, true, 0);
+        e.levels = bz_expr_leaf(&e.expr, BZ_OPERAND, true, 0);
+        e.column = bz_expr_leaf(&e.expr, BZ_OPERAND, true, 1);
+        e.expr.outputs[0] = written(&e, i % 8);
+        node->epilogue = e.expr;
+        node->out[0].value->dtype = e.dtype;
+        bz_add_output(graph, "levels", e.dtype, node->out[0]);
+        test_cpu_graph(graph, inputs, 2e-3); // a few in a thousand may round the other way
+        bz_graph_destroy(graph);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_takes_levels_of_every_type_and_size),
         cmocka_unit_test(conv_takes_levels_with_any_window),
         cmocka_unit_test(sums_of_the_largest_levels_are_exact),
+        cmocka_unit_test(levels_far_from_the_rest_are_multiplied_exactly),
         cmocka_unit_test(pools_joins_and_pads_move_levels),
         cmocka_unit_test(epilogues_give_the_interpreters_levels),
+        cmocka_unit_test(products_quantise_in_their_epilogues),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

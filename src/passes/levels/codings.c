@@ -49,6 +49,13 @@ bool bz_is_dequantizer(const bz_node *map, bz_dequantizer *found) {
             (dtype != BRAZEN_F8 && bz_type_of(found->zero_point) == dtype));
 }
 
+void bz_keep_marks(bz_graph *graph, const bz_node *map, const bz_dequantizer *found) {
+    const bz_view floats = map->out[0];
+    if (map->in_count == 1 && floats.value->uses == 1 &&
+        bz_same_layout(&floats.layout, &found->levels.layout))
+        bz_move_marks_to_levels(graph, floats.value, found->levels.value, found->coding);
+}
+
 bool bz_is_rising_quantizer(const bz_node *map) {
     if (map->op != &bz_op_map || map->in_count != 1 || map->out_count != 1 ||
         !bz_holds_levels(map->out[0]) || !bz_is_quantizer(stored_term(map)->function))

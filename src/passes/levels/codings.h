@@ -12,6 +12,10 @@ typedef struct {
 } bz_dequantizer;
 bool bz_is_dequantizer(const bz_node *map, bz_dequantizer *found);
 
+// For a dequantiser that is about to lose its last reader: comparisons then find its names on the
+// levels.
+void bz_keep_marks(bz_graph *graph, const bz_node *map, const bz_dequantizer *found);
+
 // Whether the Map has one operand, and gives 8-bit levels that never fall as that rises.
 bool bz_is_rising_quantizer(const bz_node *map);
 

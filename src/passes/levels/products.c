@@ -104,6 +104,7 @@ bool bz_find_level_product(bz_graph *graph, bz_node *node, const bz_pass_options
         !bz_find_weight_grid(graph, node->in[1], input.coding.dtype, &weights, &offsets) ||
         (offsets.value && node->params.groups > 1))
         return false;
+    bz_keep_marks(graph, origin.node, &input);
     const bz_view x = bz_restride(graph, input.levels, node->in[0].shape, &origin.at);
     bz_replace_result(graph, node, multiply(graph, node, x, &input, weights, offsets, target));
     return true;

@@ -16,6 +16,7 @@ struct bz_cpu_chain {
     int link_count, site_count;
     bz_cpu_link links[BZ_MAX_LINKS];
     bz_cpu_site sites[BZ_MAX_PLACES];
+    bz_cpu_requantizing requantizing; // its `store` is NULL unless the links are that
 };
 
 // Sets the step's `chain`, if its epilogue can be one. False when memory runs out.

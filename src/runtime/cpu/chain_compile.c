@@ -249,7 +249,8 @@ static void add_affine(compiler *c, affine line, bool is_exact) {
         add_affine(c, line, false);
         add_clamp(c, BZ_LINK_CLAMP, bounds.factor * line.factor + line.shift,
                   bounds.shift * line.factor + line.shift);
-    } else if (addend && may_move && recent(c, 2, BZ_LINK_AFFINE)) {
+    } else if (addend && may_move &&
+               (recent(c, 2, BZ_LINK_AFFINE) || recent(c, 2, BZ_LINK_LOAD_SUMS))) {
         const double factor = addend->factor * line.factor;
         const int place = c->chain.links[--c->chain.link_count].place;
         add_affine(c, line, false);
@@ -461,6 +462,31 @@ static void store_output(compiler *c, int output) {
     }
 }
 
+// The next link, if it is of that kind.
+static const bz_cpu_link *take(const bz_cpu_chain *chain, int *next, bz_cpu_link_kind kind) {
+    return *next < chain->link_count && chain->links[*next].kind == kind ? &chain->links[(*next)++]
+                                                                         : NULL;
+}
+
+static bz_cpu_requantizing match_requantizing(const bz_cpu_chain *chain) {
+    bz_cpu_requantizing how;
+    int next = 1;
+    how.first = take(chain, &next, BZ_LINK_AFFINE);
+    how.level = take(chain, &next, BZ_LINK_LEVEL);
+    how.second = how.level ? take(chain, &next, BZ_LINK_AFFINE) : NULL;
+    how.add = take(chain, &next, BZ_LINK_ADD);
+    how.clamp = take(chain, &next, BZ_LINK_CLAMP);
+    how.watch = take(chain, &next, BZ_LINK_WATCH);
+    how.store = take(chain, &next, BZ_LINK_STORE_LEVELS);
+    how.addend_type = how.add ? chain->sites[how.add->place].dtype : BRAZEN_U8;
+    if (chain->sites[chain->links->place].kind != BZ_AT_RESULT || !how.store ||
+        next < chain->link_count || !is_byte(how.addend_type))
+        return (bz_cpu_requantizing){0};
+    how.zero = (int)how.store->a;
+    how.flip = (uint8_t)lowest_level(chain->sites[how.store->place].dtype);
+    return how;
+}
+
 bool bz_cpu_compile_chain(bz_cpu_step *step, bz_arena *arena) {
     if (step->params.in_double) return true;
     compiler c = {step, step->epilogue.terms, arena, .held = NOWHERE};
@@ -473,7 +499,9 @@ bool bz_cpu_compile_chain(bz_cpu_step *step, bz_arena *arena) {
         c.chain.links[i].b = (float)c.numbers[i].shift;
     }
     bz_cpu_chain *chain = BZ_NEW(arena, bz_cpu_chain, 1);
-    if (chain) *chain = c.chain;
+    if (!chain) return false;
+    *chain = c.chain;
+    chain->requantizing = match_requantizing(chain);
     step->chain = chain;
-    return chain != NULL;
+    return true;
 }

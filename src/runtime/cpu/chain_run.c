@@ -48,6 +48,7 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
     const int lanes = call->step->kernels->lanes;
     bz_cpu_chain_block work; // too large to clear
     work.links = chain->links;
+    work.requantizing = chain->requantizing.store ? &chain->requantizing : NULL;
     work.link_count = chain->link_count;
     work.place_count = chain->site_count;
     work.watches_bf16 = call->notes_overflow;

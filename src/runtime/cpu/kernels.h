@@ -28,6 +28,11 @@ typedef struct {
     // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.
     uintptr_t prefetch;
     int64_t prefetch_step;
+    // For a level unit that has `note_panel`: the notes on `b`, which lie `notes_step` apart for
+    // each panel; where in K the tile starts; and the lowest of the 128 levels that `a` mostly has.
+    const float *notes;
+    int64_t notes_step, first_k;
+    int window;
 } bz_cpu_tile;
 
 // A way to multiply 8-bit levels. Each float of a tile's `a` and `b` is a word of levels that are
@@ -38,6 +43,8 @@ typedef struct bz_cpu_level_unit {
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
     bool (*ask)(void); // of the system, where that is needed
     const struct bz_cpu_level_unit *otherwise;
+    // Or NULL. Notes take a float for each column, and a byte for each word of K.
+    void (*note_panel)(float *notes, const float *weights, int64_t k_size, int64_t vectors);
 } bz_cpu_level_unit;
 
 // Copies rows of I8 or U8. Those that change sign are shifted by 128; I16 takes them as they are.

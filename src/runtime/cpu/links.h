@@ -44,10 +44,20 @@ typedef struct {
     int64_t row_bytes, column_bytes;
 } bz_cpu_place;
 
+// A chain that loads an op's result, has any of these links in this order, and stores levels.
+typedef struct {
+    const bz_cpu_link *first, *level, *second; // the first and the second are affine
+    const bz_cpu_link *add, *clamp, *watch, *store;
+    brazen_dtype addend_type; // U8 or I8
+    int zero;                 // the store's `a`
+    uint8_t flip;             // 128 where it stores I8
+} bz_cpu_requantizing;
+
 // No place that it writes overlaps another, so an element may be computed twice.
 typedef struct {
     const bz_cpu_link *links;
     int link_count, place_count;
+    const bz_cpu_requantizing *requantizing; // or NULL
     bz_cpu_place places[BZ_MAX_PLACES];
     int64_t rows, columns; // a row has a whole vector at least
     bool watches_bf16;     // a finite number that is stored as infinite is an overflow

@@ -68,7 +68,7 @@ static void multiply_signed(const bz_cpu_tile *tile, int64_t rows, int64_t vecto
 }
 
 static void multiply_byte_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
-    if (rows > BZ_MAX_PAIR_ROWS || tile->k_size % 16) abort();
+    if (rows > BZ_MAX_PAIR_ROWS) abort();
     for (int64_t i = 2; i < rows; i++)
         if (tile->a[i] - tile->a[i - 1] != tile->a[1] - tile->a[0]) abort();
     multiply_unsigned(tile, rows, vectors);

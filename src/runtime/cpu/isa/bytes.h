@@ -10,8 +10,6 @@ INLINE vec_mask higher(vec_mask a, vec_mask b);
 INLINE vec_mask load_bytes(const void *from, brazen_dtype dtype); // LANES of I8 or U8
 INLINE vec_bytes to_bytes(const vec x[4], int zero); // rounded, plus `zero`, and saturated as U8
 INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x);
-// Each lane of `a` and `b` holds two I16, and each of `sum` an I32.
-INLINE vec add_short_products(vec a, vec b, vec sum);
 
 INLINE vec to_floats(vec_mask integers) { return __builtin_convertvector(integers, vec); }
 
@@ -20,6 +18,13 @@ INLINE bool any_lane(vec_mask mask) {
     memcpy(words, &mask, sizeof words);
     UNROLLED(int i = 0; i < LANES / 2; i++) any |= words[i];
     return any != 0;
+}
+
+// The four quarters of `bytes`, each at its own offset.
+INLINE void store_pieces(void *to, const int64_t offsets[4], vec_bytes bytes) {
+    __asm__("" : "+m"(bytes)); // loading them again is cheaper than extracting them
+    UNROLLED(int i = 0; i < 4; i++)
+    memcpy((char *)to + offsets[i], (const char *)&bytes + i * LANES, LANES);
 }
 
 // ---- F8: a sign, four bits of exponent with a bias of 7, and three of fraction ----
@@ -95,18 +100,28 @@ static void narrow_to_bytes(brazen_dtype dtype, void *to, const float *from, int
     memcpy(to, &bytes, (size_t)count);
 }
 
-// `piece` levels. `flip` changes the sign of bytes, and says that those for I16 are signed.
+// `piece` levels, at most a vector. `flip` changes their sign, or says that those for I16 have one.
 INLINE void move_piece(char *restrict to, const uint8_t *restrict from, const int piece,
                        const bool widens, uint8_t flip) {
-    uint8_t bytes[4 * LANES];
-    int16_t shorts[4 * LANES];
-    memcpy(bytes, from, (size_t)piece);
+    typedef uint8_t sixteen __attribute__((vector_size(16)));
+    if (widens) {
 #pragma omp simd
-    for (int i = 0; i < piece; i++) {
-        if (widens) shorts[i] = (int16_t)((bytes[i] ^ flip) - flip);
-        else bytes[i] ^= flip;
+        for (int i = 0; i < piece; i++) ((int16_t *)to)[i] = (int16_t)((from[i] ^ flip) - flip);
+    } else if (piece == sizeof(vec_bytes)) {
+        store((float *)to, (vec)((vec_bytes)load((const float *)from) ^ flip));
+    } else if (piece == sizeof(sixteen)) {
+        sixteen bytes;
+        memcpy(&bytes, from, sizeof bytes);
+        bytes ^= flip;
+        memcpy(to, &bytes, sizeof bytes);
+    } else if (piece == sizeof(uint64_t)) {
+        uint64_t bytes;
+        memcpy(&bytes, from, sizeof bytes);
+        bytes ^= flip * (UINT64_MAX / 255);
+        memcpy(to, &bytes, sizeof bytes);
+    } else {
+        UNROLLED(int i = 0; i < piece; i++) to[i] = (char)(from[i] ^ flip);
     }
-    memcpy(to, widens ? (void *)shorts : bytes, (size_t)piece << widens);
 }
 
 INLINE void move_in_pieces(const bz_cpu_level_move *move, const int piece, const bool widens,

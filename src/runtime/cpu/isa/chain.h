@@ -4,6 +4,7 @@
 #include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
 #include "runtime/cpu/isa/multiply.h"
+#include "runtime/cpu/isa/requantize.h"
 
 #define EACH_X UNROLLED(int i = 0; i < BZ_LINK_VECTORS; i++)
 
@@ -40,14 +41,31 @@ INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cp
     else combine_with(x, kind, factor, from, offsets, BRAZEN_F32, true);
 }
 
-INLINE void call_function(vec *x, bz_scalar function) {
-    switch (function) {
+// Out of line, or these would crowd x out of its registers in all the other links.
+__attribute__((noinline)) static void call_on_stored(vec *x, const bz_cpu_link *link) {
+    if (link->kind == BZ_LINK_SILU) {
+        EACH_X x[i] = vector_SILU(x[i], x[i]);
+        return;
+    }
+    switch (link->function) {
 #define CASE(id)                                                                                   \
     case BZ_##id: EACH_X x[i] = vector_##id(x[i], x[i]); break;
         BZ_LINK_FUNCTIONS(CASE)
 #undef CASE
     default: EACH_X x[i] = nearest_f8(x[i]);
     }
+}
+
+INLINE void call_function(vec *x, const bz_cpu_link *link) {
+    vec stored[BZ_LINK_VECTORS];
+    EACH_X stored[i] = x[i];
+    call_on_stored(stored, link);
+    EACH_X x[i] = stored[i];
+}
+
+// Likewise.
+__attribute__((noinline)) static void look_up_stored(const uint8_t *table, vec_bytes *bytes) {
+    UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = look_up(table, bytes[i]);
 }
 
 // Sizes order as their bits do, with NaN above all.
@@ -57,20 +75,27 @@ INLINE vec_mask exceed(const vec *x, float limit) {
     return peak > (vec_mask)splat(limit);
 }
 
-INLINE void store_levels(const vec *x, const bz_cpu_link *link, brazen_dtype dtype, char *to,
+INLINE void store_levels(vec *x, const bz_cpu_link *link, brazen_dtype dtype, char *to,
                          const int64_t *offsets) {
     vec_bytes bytes[BZ_LINK_VECTORS / 4];
     UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = to_bytes(x + 4 * i, (int)link->a);
-    if (link->table)
-        UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = look_up(link->table, bytes[i]);
-    else if (dtype == BRAZEN_I8) UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] ^= 128;
+    if (link->table) {
+        vec stored[BZ_LINK_VECTORS];
+        vec_bytes found[] = {bytes[0], bytes[1]};
+        EACH_X stored[i] = x[i];
+        look_up_stored(link->table, found);
+        __asm__("" : "+m"(stored)); // so that x lives through no call
+        EACH_X x[i] = stored[i];
+        bytes[0] = found[0], bytes[1] = found[1];
+    } else if (dtype == BRAZEN_I8) {
+        bytes[0] ^= 128, bytes[1] ^= 128;
+    }
     if (offsets[3] == 3 * LANES && offsets[7] == offsets[4] + 3 * LANES && offsets[1] == LANES) {
         memcpy(to, &bytes[0], sizeof *bytes);
         memcpy(to + offsets[4], &bytes[1], sizeof *bytes);
     } else {
-        vec_bytes pieces[] = {bytes[0], bytes[1]};
-        __asm__("" : "+m"(pieces)); // loading them again is cheaper than extracting them
-        EACH_X memcpy(to + offsets[i], (const char *)pieces + i * LANES, LANES);
+        store_pieces(to, offsets, bytes[0]);
+        store_pieces(to, offsets + 4, bytes[1]);
     }
 }
 
@@ -128,8 +153,8 @@ INLINE void run_links(const bz_cpu_chain_block *block, group_offsets all_offsets
         case BZ_LINK_LEVEL: EACH_X x[i] = rounded(at_most(at_least(x[i], A), B)); break;
         case BZ_LINK_LEAK: EACH_X x[i] = choose(x[i] < 0, x[i] * A, x[i]); break;
         case BZ_LINK_LEAK_BY: combine(x, BZ_LINK_LEAK_BY, A, place, AT, offsets); break;
-        case BZ_LINK_SILU: EACH_X x[i] = vector_SILU(x[i], x[i]); break;
-        case BZ_LINK_FUNCTION: call_function(x, link->function); break;
+        case BZ_LINK_SILU:
+        case BZ_LINK_FUNCTION: call_function(x, link); break;
         case BZ_LINK_WATCH: *overflowed |= exceed(x, link->a); break;
         case BZ_LINK_STORE: {
             char *const to = AT;
@@ -163,6 +188,8 @@ static void find_offsets(const bz_cpu_chain_block *block, int wide_bits, group_o
 // Takes the columns in strips, of the widest groups that fit. Where a last group would stick out,
 // it moves back over the one before.
 static bool run_chain(const bz_cpu_chain_block *block) {
+    if (block->requantizing && (block->columns >= 4 * LANES || block->rows >= 4))
+        return requantize(block);
     vec_mask overflowed = {0};
     for (int64_t done = 0; done < block->columns;) {
         const int64_t left = block->columns - done;

@@ -37,9 +37,14 @@ INLINE wide_integers permute_words(wide_integers x, vec_mask from) {
     return _mm256_permutevar8x32_epi32(x, (wide_integers)from);
 }
 
+INLINE uint64_t differing_bytes(wide_integers a, wide_integers b) {
+    return ~(uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(a, b));
+}
+
 #include "runtime/cpu/isa/table.h"
+#include "runtime/cpu/isa/x86_runs.h"
 
 const bz_cpu_kernels bz_cpu_avx2 = {
-    .name = "avx2", .multiply = multiply, .level_unit = &short_unit, KERNELS};
+    .name = "avx2", .multiply = multiply, .level_unit = &run_unit, KERNELS};
 const bz_cpu_kernels bz_cpu_avx_vnni = {
     .name = "avx-vnni", .multiply = multiply, .level_unit = &byte_unit, KERNELS};

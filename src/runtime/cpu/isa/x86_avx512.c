@@ -43,6 +43,10 @@ INLINE vec zip_high(vec a, vec b) { return _mm512_unpackhi_ps(a, b); }
 INLINE vec pick_lanes(vec x, vec_mask lanes) { return _mm512_permutexvar_ps((__m512i)lanes, x); }
 
 #define EXTEND_HALVES(x) (vec_bits) _mm512_cvtepu16_epi32((__m256i)(x))
+INLINE uint64_t differing_bytes(wide_integers a, wide_integers b) {
+    return _mm512_cmpneq_epi8_mask(a, b);
+}
+
 #define TIMES_POWER_OF_TWO _mm512_scalef_ps
 #define PART_ABOVE_FLOOR(x) _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
 // x times two to the floor of `power`, or zero where that is below `least`.
@@ -59,9 +63,10 @@ INLINE vec add_pair_products(vec a, vec b, vec sum) {
 
 #include "runtime/cpu/isa/amx.h"
 #include "runtime/cpu/isa/table.h"
+#include "runtime/cpu/isa/x86_runs.h"
 
 const bz_cpu_kernels bz_cpu_avx512 = {
-    .name = "avx512", .multiply = multiply, .level_unit = &short_unit, KERNELS};
+    .name = "avx512", .multiply = multiply, .level_unit = &run_unit, KERNELS};
 const bz_cpu_kernels bz_cpu_avx512_vnni = {
     .name = "avx512-vnni", .multiply = multiply, .level_unit = &byte_unit, KERNELS};
 const bz_cpu_kernels bz_cpu_avx512_bf16 = {.name = "avx512-bf16",

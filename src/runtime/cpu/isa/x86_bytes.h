@@ -11,6 +11,7 @@ INLINE wide_integers repeated(__m128i x);
 INLINE wide_integers choose_by_bit(wide_integers bytes, int bit, wide_integers set,
                                    wide_integers clear);
 INLINE wide_integers permute_words(wide_integers x, vec_mask from);
+INLINE uint64_t differing_bytes(wide_integers a, wide_integers b); // a bit for each
 
 INLINE vec_mask higher(vec_mask a, vec_mask b) {
     return (vec_mask)WIDE(max_epi32)((wide_integers)a, (wide_integers)b);
@@ -36,6 +37,17 @@ INLINE vec_bytes to_bytes(const vec x[4], int zero) {
 
 // A shuffle takes a table of 16, so the high bits choose among as many shuffles.
 INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x) {
+#if LANES == 16
+    if (__builtin_cpu_supports("avx512vbmi")) { // whose permutations take a table of 128
+        wide_integers halves[] = {(wide_integers)x, (wide_integers)x};
+        const loose_vec *const parts = (const loose_vec *)table;
+        UNROLLED(int i = 0; i < 2; i++)
+        __asm__ volatile("vpermi2b %2, %1, %0"
+                         : "+v"(halves[i])
+                         : "v"(parts[2 * i]), "m"(parts[2 * i + 1]));
+        return (vec_bytes)choose_by_bit((wide_integers)x, 7, halves[1], halves[0]);
+    }
+#endif
     wide_integers found[16];
     UNROLLED(int i = 0; i < 16; i++) {
         const __m128i part = _mm_loadu_si128((const __m128i *)table + i);
@@ -60,12 +72,3 @@ INLINE vec add_byte_products(vec a, vec b, vec sum) {
     return sum;
 }
 #define BYTE_FACTORS BRAZEN_U8
-
-// Assembly too, or the compiler would start all of a tile's products at once and spill its sums.
-INLINE vec add_short_products(vec a, vec b, vec sum) {
-    vec products;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sum), "=&v"(products)
-            : "v"(a), "v"(b));
-    return sum;
-}

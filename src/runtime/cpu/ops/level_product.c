@@ -12,14 +12,15 @@
 
 typedef struct {
     bz_cpu_product product;
-    brazen_dtype factors; // the type of the levels in a word of the left side
-    int64_t word_levels;
-    int64_t taps, channels, channel_words; // the last two are of one tap in one group
+    brazen_dtype factors;          // the type of the levels in a word of the left side
+    int64_t word_levels, channels; // the latter of one group
 
-    // The windows are read from the operand, or from a padded copy whose groups are whole words.
+    // The windows are read from the operand, or from a padded copy of it.
     bool copies;
+    brazen_dtype source_type;
     int64_t copy_at, copy_rows, copy_columns;
-    // Window r is `runs` runs of `run_levels`, at starts(r) + offsets[run]. These count levels.
+    // Window r is `runs` runs of `run_levels`, at starts(r) + offsets[run]. The two count words if
+    // the kernel reads them where they lie, and levels if they are gathered.
     bz_layout starts;
     int64_t runs, run_levels, *offsets;
 } level_product;
@@ -41,134 +42,154 @@ static void gather(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group
                    int64_t count, void *rows) {
     (void)thread;
     const level_product *self = call->step->details;
-    const brazen_dtype dtype = self->copies ? self->factors : call->step->in[0].dtype;
-    const int64_t group_levels =
-        self->copies ? self->channel_words * self->word_levels : self->channels;
-    const int64_t run_words = bz_ceil_div(self->run_levels, self->word_levels);
     const int last = self->starts.digits - 1;
     const int64_t line = last < 0 ? 1 : self->starts.sizes[last];
-    const bz_cpu_matrix all = {dtype, (void *)source(call),
+    const bz_cpu_matrix all = {self->source_type, (void *)source(call),
                                last < 0 ? 0 : self->starts.strides[last], 1};
     const bz_cpu_matrix to = {self->factors, rows, self->product.k_size * self->word_levels, 1};
     for (int64_t done = 0, windows; done < count; done += windows) {
-        const int64_t start = bz_layout_at(&self->starts, first + done) + group * group_levels;
+        const int64_t start = bz_layout_at(&self->starts, first + done) + group * self->channels;
         windows = bz_min(count - done, line - (first + done) % line);
         for (int64_t run = 0; run < self->runs; run++)
-            bz_cpu_move_levels(call, bz_cpu_shifted(to, done, run * run_words * self->word_levels),
+            bz_cpu_move_levels(call, bz_cpu_shifted(to, done, run * self->run_levels),
                                bz_cpu_shifted(all, 0, start + self->offsets[run]), windows,
                                self->run_levels);
     }
 }
 
-// Sets the strides, in levels, of the image that windows are read from. Returns whether a kernel
-// could read it where it lies.
-static bool lay_out_image(bz_cpu_step *step, level_product *self, bool needs_even_rows,
-                          int64_t strides[3]) {
+static const bz_window *window_of(const bz_cpu_step *step) {
+    static const bz_window one_tap = {{1, 1}, {1, 1}, {1, 1}};
+    return is_conv(step) ? &step->params.window : &one_tap;
+}
+
+// Sets the strides, in levels, of the image that windows are read from. Returns whether it is in
+// whole words of the kernel's type.
+static bool lay_out_image(bz_cpu_step *step, level_product *self, int64_t strides[3]) {
     const bz_cpu_view *x = &step->in[0];
-    const bz_window *window = &step->params.window;
-    bool is_usable = x->dtype == self->factors && self->channels % self->word_levels == 0;
+    const bz_window *window = window_of(step);
+    const bool has_whole_words = self->channels % self->word_levels == 0;
+    bool is_usable = x->dtype == self->factors && has_whole_words;
     for (int axis = 0; axis < x->shape.rank - 1; axis++) {
         strides[axis] = x->strides[axis];
         is_usable &= strides[axis] % self->word_levels == 0;
     }
-    if (!is_conv(step))
-        return is_usable && (!needs_even_rows || self->channel_words % MATRIX_WORDS == 0);
+    self->source_type = x->dtype;
+    if (!is_conv(step)) return is_usable;
     self->copy_rows = bz_cpu_window_span(window, 0, step->shape.dims[1]);
     self->copy_columns = bz_cpu_window_span(window, 1, step->shape.dims[2]);
     self->copies = window->pad_before[0] || window->pad_before[1] ||
                    self->copy_rows > x->shape.dims[1] || self->copy_columns > x->shape.dims[2] ||
-                   (!is_usable && self->taps > 1);
-    if (self->copies) {
-        strides[2] = step->params.groups * self->channel_words * self->word_levels;
-        strides[1] = self->copy_columns * strides[2];
-        strides[0] = self->copy_rows * strides[1];
-        self->copy_at =
-            bz_cpu_reserve(&step->shared_floats, x->shape.dims[0] * strides[0] / self->word_levels);
-    }
-    return (is_usable || self->copies) && !needs_even_rows;
+                   (!is_usable && has_whole_words && window->size[0] > window->stride[0]);
+    if (!self->copies) return is_usable;
+    if (has_whole_words) self->source_type = self->factors;
+    strides[2] = x->width;
+    strides[1] = self->copy_columns * strides[2];
+    strides[0] = self->copy_rows * strides[1];
+    self->copy_at = bz_cpu_reserve(&step->shared_floats,
+                                   bz_ceil_div(x->shape.dims[0] * strides[0], self->word_levels));
+    return has_whole_words;
 }
 
 // Leaves `starts` and `offsets` in units of `unit` levels.
 static bool find_windows(const bz_cpu_step *step, level_product *self, int64_t strides[3],
                          int64_t unit, bz_arena *arena) {
-    static const bz_window one_tap = {{1, 1}, {1, 1}, {1, 1}};
-    const bz_window *window = is_conv(step) ? &step->params.window : &one_tap;
-    const int64_t tap_levels =
-        self->taps > 1 ? self->channel_words * self->word_levels : self->channels;
-    const int64_t tap_step = window->dilation[1] * strides[2];
-    const int64_t across = tap_step == tap_levels ? 1 : window->size[1];
+    const bz_window *window = window_of(step);
+    const int64_t tap_step = window->size[1] > 1 ? window->dilation[1] * strides[2] : 0;
+    const int64_t across = tap_step == self->channels ? 1 : window->size[1];
     self->runs = window->size[0] * across;
-    self->run_levels = window->size[1] / across * tap_levels;
+    self->run_levels = window->size[1] / across * self->channels;
     self->offsets = BZ_NEW(arena, int64_t, self->runs);
     for (int64_t run = 0; self->offsets && run < self->runs; run++)
         self->offsets[run] =
             (run / across * window->dilation[0] * strides[1] + run % across * tap_step) / unit;
     const int axes = step->shape.rank - 1;
-    for (int axis = 0; axis < axes; axis++) {
-        const int64_t stride = strides[axis] * (axis ? window->stride[axis - 1] : 1);
-        strides[axis] = step->shape.dims[axis] == 1 ? 0 : stride / unit;
-    }
+    for (int axis = 0; axis < axes; axis++)
+        strides[axis] = step->shape.dims[axis] == 1
+                            ? 0
+                            : strides[axis] * (axis ? window->stride[axis - 1] : 1) / unit;
     self->starts = bz_layout_strided(axes, step->shape.dims, strides, 0);
     return self->offsets != NULL;
+}
+
+// A matrix unit wants evenly spaced rows. At a stride of 1, every pixel of the padded copy can
+// start one, and those whose windows run over an edge are dropped. That beats gathering unless they
+// are many, or the runs are short.
+static bool slides_over_edges(const bz_cpu_step *step, const level_product *self) {
+    const int *stride = step->params.window.stride;
+    const int64_t *out = step->shape.dims;
+    const int64_t spare_lines = out[0] > 1 ? self->copy_rows - out[1] : 0;
+    return self->copies && stride[0] == 1 && stride[1] == 1 && self->channels >= 2 * MATRIX_WORDS &&
+           3 * self->copy_columns * (out[1] + spare_lines) <= 4 * out[1] * out[2];
+}
+
+static void start_at_every_pixel(const bz_cpu_step *step, level_product *self) {
+    const int64_t *out = step->shape.dims, pixel_words = step->in[0].width / self->word_levels;
+    bz_cpu_product *product = &self->product;
+    product->line_rows = self->copy_columns, product->kept_rows = out[2];
+    product->image_lines = self->copy_rows, product->kept_lines = out[1];
+    product->rows = ((out[0] - 1) * self->copy_rows + out[1] - 1) * self->copy_columns + out[2];
+    product->a_rows = bz_layout_strided(1, &product->rows, &pixel_words, 0);
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     level_product *self = step->details;
     const bz_cpu_level_unit *unit = step->kernels->level_unit;
     if (unit->ask && !unit->ask()) unit = unit->otherwise;
-    const bool is_matrix_unit = unit->tile_rows > BZ_TILE_ROWS;
     const brazen_shape weights = step->in[1].shape;
     self->factors = unit->factors;
     self->word_levels = (int64_t)(sizeof(float) / brazen_dtype_size(unit->factors));
-    self->taps = bz_elements_between(weights, 1, weights.rank - 1);
     self->channels = weights.dims[weights.rank - 1];
-    self->channel_words = bz_ceil_div(self->channels, self->word_levels);
+    const int64_t levels = bz_elements_between(weights, 1, weights.rank);
+    int64_t words = bz_ceil_div(levels, self->word_levels), strides[3] = {0};
+
     bz_cpu_want_array(step, 0, step->in[0].dtype);
-    int64_t strides[3] = {0};
-    const bool is_direct = lay_out_image(step, self, is_matrix_unit, strides);
+    bool is_direct = lay_out_image(step, self, strides);
+    const bool is_matrix_unit = unit->tile_rows > BZ_TILE_ROWS;
+    if (is_matrix_unit)
+        is_direct &= is_conv(step) ? slides_over_edges(step, self)
+                                   : words <= MATRIX_WORDS || words % MATRIX_WORDS == 0;
+    if (is_matrix_unit && !is_direct && words > MATRIX_WORDS)
+        words = bz_round_up(words, MATRIX_WORDS);
     if (!find_windows(step, self, strides, is_direct ? self->word_levels : 1, arena)) return false;
 
     const int64_t groups = is_conv(step) ? step->params.groups : 1;
-    const int64_t words = self->taps * self->channel_words, segments = is_direct ? self->runs : 1;
+    const int64_t segments = is_direct ? self->runs : 1;
     self->product = (bz_cpu_product){.groups = groups,
                                      .rows = bz_elements(step->shape) / step->width,
                                      .columns = step->width / groups,
                                      .a_rows = self->starts,
-                                     .a_group_stride = self->channel_words,
+                                     .a_group_stride = self->channels / self->word_levels,
                                      .segments = segments,
-                                     .k_size = is_matrix_unit ? bz_round_up(words, MATRIX_WORDS)
-                                                              : words / segments,
+                                     .k_size = words / segments,
                                      .offsets = is_direct ? self->offsets : NULL,
                                      .gather = is_direct ? NULL : gather,
                                      .level_unit = unit};
+    if (is_matrix_unit && is_direct && is_conv(step)) start_at_every_pixel(step, self);
     bz_cpu_prepare_product(step, &self->product);
-    bz_cpu_set_width(&step->in[1], self->taps * self->channels);
-    step->packing = unit->tile_rows;
+    bz_cpu_set_width(&step->in[1], levels);
+    step->packing = (int)words;
     step->gives_sums = true;
     step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
     const int64_t panel = (int64_t)step->kernels->lanes * step->kernels->tile_vectors;
     step->thread_floats =
-        bz_max(step->thread_floats,
-               bz_round_up((panel + 1) * segments * self->product.k_size, BZ_MAX_LANES));
+        bz_max(step->thread_floats, bz_round_up((panel + 1) * words, BZ_MAX_LANES));
     return true;
 }
 
-// What the kernel's left side has beyond the true levels.
-static int32_t shift_of(const bz_cpu_step *step, const level_product *self) {
-    if (self->factors == BRAZEN_I16 || self->factors == step->in[0].dtype) return 0;
-    return self->factors == BRAZEN_U8 ? 128 : -128;
+// What the operand's levels gain on their way to that type.
+static int32_t shift_to(const bz_cpu_step *step, brazen_dtype dtype) {
+    if (dtype == BRAZEN_I16 || dtype == step->in[0].dtype) return 0;
+    return dtype == BRAZEN_U8 ? 128 : -128;
 }
 
 // Writes a filter as words, and returns the sum of its levels. `levels` is room for them.
 static int32_t read_filter(const bz_cpu_call *call, int64_t filter, int8_t *levels, float *words) {
     const level_product *self = call->step->details;
-    const int64_t count = self->taps * self->channels;
-    const bz_cpu_matrix taps = {BRAZEN_I8, levels, self->channels, 1};
-    bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){filter, 1, 0, count}, taps);
-    bz_cpu_move_levels(call,
-                       (bz_cpu_matrix){self->factors == BRAZEN_I16 ? BRAZEN_I16 : BRAZEN_I8, words,
-                                       self->channel_words * self->word_levels, 1},
-                       taps, self->taps, self->channels);
+    const int64_t count = call->step->in[1].width;
+    const bz_cpu_matrix row = {BRAZEN_I8, levels, 0, 1};
+    bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){filter, 1, 0, count}, row);
+    const brazen_dtype dtype = self->factors == BRAZEN_I16 ? BRAZEN_I16 : BRAZEN_I8;
+    bz_cpu_move_levels(call, (bz_cpu_matrix){dtype, words, 0, 1}, row, 1, count);
     int32_t sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (int64_t i = 0; i < count; i++) sum += levels[i];
@@ -183,11 +204,15 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_pa
     memset(starts, 0, (size_t)panel.width * sizeof *starts);
     for (int64_t j = 0; j < panel.columns; j++)
         starts[j] =
-            -shift_of(call->step, self) *
+            -shift_to(call->step, self->factors) *
             read_filter(call, panel.filter + j, (int8_t *)(thread->scratch + panel.width * words),
                         thread->scratch + j * words);
     bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, panel.weights, 1, panel.width},
                 bz_cpu_float_rows(thread->scratch, words), panel.width, words);
+    const bz_cpu_level_unit *unit = self->product.level_unit;
+    if (unit->note_panel)
+        unit->note_panel(panel.notes, panel.weights, words,
+                         panel.width / call->step->kernels->lanes);
 }
 
 static void pack(const bz_cpu_call *call) {
@@ -199,8 +224,7 @@ static void pack(const bz_cpu_call *call) {
 }
 
 static void fill_pixels(const bz_cpu_call *call, bz_cpu_matrix to, int64_t count) {
-    const level_product *self = call->step->details;
-    const int level = (int)call->step->params.fill + shift_of(call->step, self);
+    const int level = (int)call->step->params.fill + shift_to(call->step, to.dtype);
     int16_t *const shorts = to.data;
     count *= to.row_stride;
     if (to.dtype != BRAZEN_I16) memset(to.data, level, (size_t)count);
@@ -211,23 +235,17 @@ static void fill_pixels(const bz_cpu_call *call, bz_cpu_matrix to, int64_t count
 
 static void copy_pixels(const bz_cpu_call *call, bz_cpu_matrix to, bz_cpu_matrix from,
                         int64_t count) {
-    const level_product *self = call->step->details;
-    const int64_t group_levels = self->channel_words * self->word_levels;
-    const int64_t parts = group_levels == self->channels ? 1 : self->product.groups;
-    for (int64_t part = 0; part < parts && count > 0; part++)
-        bz_cpu_move_levels(call, bz_cpu_shifted(to, 0, part * group_levels),
-                           bz_cpu_shifted(from, 0, part * self->channels), count,
-                           call->step->in[0].width / parts);
+    const int64_t channels = to.row_stride;
+    if (from.row_stride == channels) bz_cpu_move_levels(call, to, from, 1, count * channels);
+    else bz_cpu_move_levels(call, to, from, count, channels);
 }
 
 static void copy_line(const bz_cpu_call *call, int64_t line) {
     const bz_cpu_step *step = call->step;
     const level_product *self = step->details;
     const int64_t *x = step->in[0].shape.dims, *strides = step->in[0].strides;
-    const int64_t pixel_words = self->product.groups * self->channel_words;
-    const bz_cpu_matrix to = {
-        self->factors, call->shared + self->copy_at + line * self->copy_columns * pixel_words,
-        pixel_words * self->word_levels, 1};
+    const bz_cpu_matrix copy = {self->source_type, call->shared + self->copy_at, x[3], 1};
+    const bz_cpu_matrix to = bz_cpu_shifted(copy, line * self->copy_columns, 0);
     const bool repeats_edge = step->params.pad_mode == BZ_PAD_EDGE;
     const int64_t y = line % self->copy_rows - step->params.window.pad_before[0];
     if (!repeats_edge && (y < 0 || y >= x[1])) {
@@ -260,11 +278,43 @@ static void copy_lines(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     for (int64_t line = index * LINES_IN_TASK; line < end; line++) copy_line(call, line);
 }
 
+// The lowest of the 128 levels, as U8, that hold most of a sample of the input. It decides only how
+// fast the sums are made. A window from 0 copes best when many levels lie outside.
+static int find_window(const bz_cpu_call *call) {
+    enum { SAMPLES = 512, BIN = 4, BINS = 256 / BIN, WINDOW = 128 / BIN };
+    const bz_cpu_view *x = &call->step->in[0];
+    const uint8_t *const levels = bz_cpu_array(call, 0), flip = x->dtype == BRAZEN_I8 ? 128 : 0;
+    const int samples = (int)bz_min(SAMPLES, bz_elements(x->shape));
+    int below[BINS + 1] = {0};
+    uint64_t random = 0;
+    for (int i = 0; i < samples; i++) {
+        int64_t at = 0;
+        for (int axis = 0; axis < x->shape.rank; axis++) {
+            random = random * 6364136223846793005U + 1442695040888963407U;
+            const uint64_t size = (uint64_t)bz_min(x->shape.dims[axis], UINT32_MAX);
+            at += (int64_t)((random >> 32) * size >> 32) * x->strides[axis];
+        }
+        below[1 + (levels[at] ^ flip) / BIN]++;
+    }
+    for (int bin = 0; bin < BINS; bin++) below[bin + 1] += below[bin];
+    int first = 0, last = 0, most = 0; // the middle of the best windows has the widest margins
+    for (int bin = 0; bin <= WINDOW; bin++) {
+        const int inside = below[bin + WINDOW] - below[bin];
+        if (inside > most) most = inside, first = bin;
+        if (inside == most) last = bin;
+    }
+    const bool has_floor = below[last + 1] - below[last] > samples / 4; // as after a ReLU
+    if (most < samples - samples / 12 || (first == 0 && below[2] > samples / 8)) return 0;
+    return BIN * (has_floor ? last : (first + last) / 2);
+}
+
 static void run(const bz_cpu_call *call) {
     const level_product *self = call->step->details;
     const int64_t lines = self->copies ? call->step->shape.dims[0] * self->copy_rows : 0;
     bz_cpu_parallel(call, bz_ceil_div(lines, LINES_IN_TASK), copy_lines, &lines);
-    bz_cpu_run_product(call, &self->product, (const float *)source(call));
+    bz_cpu_product product = self->product;
+    if (product.level_unit->note_panel) product.window = find_window(call);
+    bz_cpu_run_product(call, &product, (const float *)source(call));
 }
 
 #define LEVEL_PRODUCT                                                                              \

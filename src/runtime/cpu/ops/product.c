@@ -22,7 +22,9 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     const int64_t weights =
         bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
     const int64_t k_size = bz_max(1, product->segments * product->k_size);
-    const int64_t longest_k = weights / panel;
+    // A unit with notes prepares its left side anew in each tile, which many columns must repay.
+    const int64_t fewest_columns = product->column_notes ? 128 : panel;
+    const int64_t longest_k = weights / fewest_columns;
     product->tile_rows = product->level_unit ? product->level_unit->tile_rows
                                              : bz_cpu_tile_height(step->kernels, product->in_bf16);
     const int64_t k_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
@@ -30,8 +32,8 @@ static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
     product->pass_segments =
         bz_cpu_even_part(product->segments, longest_k / product->pass_k_size, 1);
     if (product->pass_k_size < product->k_size || product->find_segment) product->pass_segments = 1;
-    product->task_columns =
-        bz_cpu_even_part(product->columns, bz_min(weights / k_size, 512), panel);
+    product->task_columns = bz_cpu_even_part(
+        product->columns, bz_min(bz_max(weights / k_size, fewest_columns), 512), panel);
     // A task that keeps within one run of a shuffled output can store straight to it.
     const bz_layout *out = &step->out[0].layout;
     const int64_t run = out->digits ? out->sizes[out->digits - 1] : 1;
@@ -46,7 +48,10 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     if (!product->offsets) product->offsets = &no_offset;
     const int64_t k_size = product->segments * product->k_size;
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
-    product->group_floats = product->padded_columns * (k_size + 1);
+    if (product->level_unit && product->level_unit->note_panel)
+        product->column_notes = 1 + bz_ceil_div(k_size, 4 * step->kernels->lanes);
+    product->notes_at = product->padded_columns * (k_size + 1);
+    product->group_floats = product->notes_at + product->padded_columns * product->column_notes;
     choose_blocks(step, product);
     step->packing = product->in_bf16;
     bz_cpu_set_width(&step->in[1], k_size << product->in_bf16);
@@ -128,10 +133,13 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
                   panels = bz_ceil_div(product->columns, panel);
     const int64_t group = index / panels, first = index % panels * panel;
     float *const bias = call->packed + group * product->group_floats;
-    const bz_cpu_panel at = {
-        group * product->columns + first, bz_min(panel, product->columns - first),
-        bz_min(panel, product->padded_columns - first), bias + first,
-        bias + product->padded_columns + first * product->segments * product->k_size};
+    const bz_cpu_panel at = {group * product->columns + first,
+                             bz_min(panel, product->columns - first),
+                             bz_min(panel, product->padded_columns - first),
+                             bias + first,
+                             bias + product->padded_columns +
+                                 first * product->segments * product->k_size,
+                             bias + product->notes_at + first * product->column_notes};
     if (job->task) job->task(call, thread, at);
     else
         bz_cpu_pack_panel(call, thread, at.filter, at.columns, at.bias, at.weights,
@@ -192,6 +200,9 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
     tile->addend_stride = addend.row_stride;
     tile->c_stride = sums.row_stride;
     tile->b_step = panel * k_size;
+    tile->notes_step = panel * product->column_notes;
+    tile->first_k = task->done;
+    tile->window = product->window;
     const int64_t pass_k_size = tile->k_size;
     const int64_t whole_panels = task->width / panel, whole = whole_panels * panel;
     for (int64_t index = first; index < end; index++) {
@@ -209,6 +220,8 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
                       task->done * width;
             tile->start = task->done ? (float *)partial.data + i * partial.row_stride + j
                                      : task->bias + task->column + j;
+            tile->notes =
+                task->bias + product->notes_at + (task->column + j) * product->column_notes;
             tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
             tile->c = (float *)sums.data + i * sums.row_stride + j;
             (product->level_unit ? product->level_unit->multiply
@@ -227,9 +240,12 @@ static void finish_lines(const bz_cpu_call *call, bz_cpu_thread *thread,
          start += product->line_rows, line++) {
         const int64_t first = bz_max(start, band.row);
         const int64_t end = bz_min(start + product->kept_rows, band.row + band.rows);
-        if (first < end)
+        const int64_t image = product->image_lines ? line / product->image_lines : 0;
+        const int64_t in_image = line - image * product->image_lines;
+        const int64_t kept = image * product->kept_lines + in_image;
+        if (first < end && (!product->image_lines || in_image < product->kept_lines))
             bz_cpu_finish(call, thread,
-                          (bz_cpu_block){line * product->kept_rows + first - start, end - first,
+                          (bz_cpu_block){kept * product->kept_rows + first - start, end - first,
                                          band.column, band.columns},
                           bz_cpu_shifted(sums, first - band.row, 0));
     }
@@ -248,7 +264,8 @@ static void finish_band(const bz_cpu_call *call, bz_cpu_thread *thread, product_
                                    task->width, 1};
 
     bz_cpu_matrix output = {0}, addend = {0};
-    const bool has_gaps = task->product->line_rows > task->product->kept_rows;
+    const bool has_gaps = task->product->line_rows > task->product->kept_rows ||
+                          task->product->image_lines > task->product->kept_lines;
     if (epilogue->holds && !has_gaps && partial.dtype == BRAZEN_F32 &&
         band.columns == task->width) {
         output = bz_cpu_in_place(call, &call->step->out[0], band);

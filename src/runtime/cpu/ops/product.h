@@ -27,11 +27,14 @@ typedef struct {
     int64_t gathered_stride;
     // If these are set, only the first `kept_rows` of each `line_rows` are rows of the result.
     int64_t line_rows, kept_rows;
+    int64_t image_lines, kept_lines; // and likewise of those lines
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
     const bz_cpu_level_unit *level_unit; // if the sides are words of levels, likewise
+    int window;                          // as in a tile
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;
+    int64_t notes_at, column_notes; // in a group's packed weights; floats for each column
     int64_t tile_rows, task_rows, task_columns, pass_segments, pass_k_size;
     int64_t gathered_at; // in a thread's scratch
 } bz_cpu_product;
@@ -42,7 +45,7 @@ void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product)
 // The same, for an op that packs the panels in a way of its own.
 typedef struct {
     int64_t filter, columns, width; // its first row of the weights, how many, and in whole vectors
-    float *bias, *weights;
+    float *bias, *weights, *notes;
 } bz_cpu_panel;
 typedef void bz_cpu_panel_task(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_panel panel);
 void bz_cpu_each_panel(const bz_cpu_call *call, const bz_cpu_product *product,
