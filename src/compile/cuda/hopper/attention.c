@@ -20,7 +20,7 @@ static const block_shape shapes[] = {
     {1, 2, 128, true, 1}, {1, 2, 176, true, 1},  {1, 3, 128, false, 1}, {1, 3, 112, true, 1},
     {1, 4, 80, false, 1}, {1, 4, 64, true, 1},   {2, 1, 128, true, 1},  {2, 1, 176, true, 1},
     {2, 2, 96, false, 1}, {2, 2, 64, true, 1},   {3, 1, 128, false, 1}, {3, 1, 128, true, 1},
-    {3, 1, 96, true, 1},  {4, 1, 112, false, 1},
+    {3, 1, 96, true, 1},  {4, 1, 112, false, 1}, {2, 1, 208, false, 1},
 };
 // For heads above 64 or a bias, which leave fewer registers for the scores.
 static const block_shape few_register_shapes[] = {
@@ -39,11 +39,12 @@ enum { MOST_HEAD_SIZE = 512, MOST_COLUMNS = 256 };
 
 typedef struct {
     block_shape shape;
-    int bn, stages, shared_bytes;
-    int columns;            // of the values, that one block makes
-    int key_chunks;         // of 128 bytes, along a head
-    int value_bytes;        // of a tile
-    int64_t rounds, blocks; // tiles of keys for each warpgroup; blocks in the grid
+    int bn, stages, query_stages, shared_bytes;
+    int columns;          // of the values, that one block makes
+    int key_chunks;       // of 128 bytes, along a head
+    int value_bytes;      // of a tile
+    int64_t rounds;       // tiles of keys for each warpgroup
+    int64_t places, grid; // blocks of queries and columns; those that are launched
     bz_warpgroups warpgroups;
 } schedule;
 
@@ -71,7 +72,7 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
     out->key_chunks = (int)(is_split ? 2 * bz_ceil_div(q[3], 32) : bz_ceil_div(q[3], 64));
     out->value_bytes =
         out->bn * (int)(is_split ? 8 * out->columns : 2 * bz_round_up(out->columns, 64));
-    out->blocks = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups) * column_tiles;
+    out->places = q[0] * q[1] * bz_ceil_div(q[2], 64 * shape.query_groups) * column_tiles;
     const int for_bias = bz_bias_registers(node, bias_tiling(out));
     const int for_splitting =
         is_split ? out->columns / 2 + (node->params.splits_factors ? 3 : 1) * out->bn / 4 : 0;
@@ -82,13 +83,21 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
         !bz_plan_warpgroups(groups, shape.occupancy, registers, &out->warpgroups))
         return false;
 
+    if (out->places > INT32_MAX / out->rounds / 2) return false;
+    out->grid = shape.key_splits > 1 ? out->places
+                                     : bz_min(out->places, gpu->multiprocessors * shape.occupancy);
+    const bool has_turns = out->places > out->grid;
     const int queries = 8192 * shape.query_groups * out->key_chunks, barriers = 512;
     const int stage = BZ_STEP_BYTES * out->bn * out->key_chunks + out->value_bytes;
-    const int room = (bz_shared_bytes_at(gpu, shape.occupancy) - queries - barriers) / stage;
-    const int wanted = (int)bz_min(out->rounds, shape.key_splits > 1 ? 2 : 3);
+    const int bytes = bz_shared_bytes_at(gpu, shape.occupancy) - barriers;
+    out->query_stages = has_turns && 2 * queries + 2 * stage <= bytes ? 2 : 1;
+    const int room = (bytes - out->query_stages * queries) / stage;
+    const int wanted = has_turns ? 4 : (int)bz_min(out->rounds, shape.key_splits > 1 ? 2 : 3);
     out->stages = (int)bz_min(room / shape.key_splits, wanted) * shape.key_splits;
-    const int partials = groups * 64 * partial_pitch(out) * (int)sizeof(float);
-    out->shared_bytes = (int)bz_max(out->stages * stage + queries, partials) + barriers;
+    const int partials =
+        shape.key_splits > 1 ? groups * 64 * partial_pitch(out) * (int)sizeof(float) : 0;
+    out->shared_bytes =
+        (int)bz_max(out->stages * stage + out->query_stages * queries, partials) + barriers;
     // A pipelined round holds two tiles at once. The assembler refuses an instruction that needs
     // more registers than a thread has at its start.
     return out->stages >= shape.key_splits * (shape.pipelined ? 2 : 1) &&
@@ -100,7 +109,7 @@ static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape
 // of 64. They overlap better the more warpgroups share a multiprocessor.
 static double estimate(const bz_target *gpu, const schedule *plan) {
     // Blocks that can share a multiprocessor often do, even while others are idle.
-    const double turns = fmax((double)bz_ceil_div(plan->blocks, gpu->multiprocessors),
+    const double turns = fmax((double)bz_ceil_div(plan->places, gpu->multiprocessors),
                               plan->shape.occupancy > 1 ? 1.4 : 1);
     const double together = fmin(turns, plan->shape.occupancy);
     const int groups = plan->shape.query_groups * plan->shape.key_splits;
@@ -109,7 +118,10 @@ static double estimate(const bz_target *gpu, const schedule *plan) {
     const double value_chunks = (double)plan->value_bytes / plan->bn / BZ_STEP_BYTES;
     const double wider_heads = 2.2 * (plan->key_chunks + value_chunks - 2);
     const double round = groups * (plan->bn + 12) * (cycles_per_key + wider_heads);
-    return 1 + turns * ((double)plan->rounds * round + 2000 / together) / 1700;
+    const double between_turns = plan->places > plan->grid ? 600 : 2000;
+    return 1 + (turns * (double)plan->rounds * round +
+                (2000 + (turns - 1) * between_turns) / together) /
+                   1700;
 }
 
 static void offer_schedule(const bz_node *node, const bz_target *gpu, const schedule *plan,
@@ -117,7 +129,7 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
     const int64_t *q = node->in[0].shape.dims, *v = node->in[2].shape.dims;
     const block_shape *shape = &plan->shape;
     bz_kernel_writer kernel;
-    if (!bz_begin_kernel(&kernel, candidates, node, plan->blocks, plan->warpgroups.threads, 1,
+    if (!bz_begin_kernel(&kernel, candidates, node, plan->grid, plan->warpgroups.threads, 1,
                          "hopper.attention %dx%d split%d o%d%s", 64 * shape->query_groups, plan->bn,
                          shape->key_splits, shape->occupancy, shape->pipelined ? " pipelined" : ""))
         return;
@@ -139,6 +151,7 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
         {"COLUMNS", plan->columns}, {"PARTIAL_PITCH", partial_pitch(plan)},
         {"SPLIT", is_split}, {"CORRECTS", node->params.splits_factors},
         {"KEY_CHUNKS", plan->key_chunks}, {"V_BYTES", plan->value_bytes},
+        {"PLACES", plan->places}, {"GRID", plan->grid}, {"Q_STAGES", plan->query_stages},
         {"SHARED_BYTES", plan->shared_bytes}, {0},
     };
     // clang-format on
@@ -151,7 +164,9 @@ static void offer_schedule(const bz_node *node, const bz_target *gpu, const sche
     bz_write_mma(kernel.source, "mma_correction", "bf16", plan->bn, BZ_FROM_SHARED);
     bz_write_mma(kernel.source, "mma_correction", "bf16", plan->columns, BZ_FROM_REGISTERS);
     bz_define_scale(&kernel);
-    bz_end_kernel(&kernel, "split.cuh bias.cuh hopper_attention.cu", estimate(gpu, plan));
+    bz_end_kernel(&kernel,
+                  "split.cuh bias.cuh attention_tiles.cuh attention_rows.cuh hopper_attention.cu",
+                  estimate(gpu, plan));
 }
 
 // Without a bias the top score is found before scaling, which a negative scale would turn around.
