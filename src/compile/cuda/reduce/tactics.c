@@ -90,6 +90,27 @@ static void offer_reduce_with(const bz_node *node, const bz_target *gpu, int mos
     offer_shared(node, &s, cluster, false, estimate(node, gpu, s.blocks * cluster), candidates);
 }
 
+// Blocks that take a few channels each share memory's bursts with others, unless rows are whole
+// cache lines. These read whole rows, and so run on through memory.
+static void offer_whole_rows(const bz_node *node, const bz_target *gpu, int blocks_each,
+                             bz_candidates *candidates) {
+    enum { THREADS = 512 };
+    const int64_t *x = node->in[0].shape.dims;
+    sharing s = share_lines(node, 1, 1, 1);
+    if (x[2] == 1 || x[2] / s.width > THREADS / 4 || bz_gives_index(node->params.combine) ||
+        node->params.in_double || !bz_holds_floats(node->in[0]))
+        return;
+    s.lanes = (int)(x[2] / s.width);
+    s.slices = (int)bz_min(THREADS / s.lanes, 128);
+    s.blocks = x[0] * s.chunks;
+    const int cluster =
+        bz_cluster_for(gpu, bz_ceil_div(s.blocks * 9, 8 * blocks_each), s.reads / s.slices / 8);
+    if (s.reads < 4 * s.slices || cluster * x[2] > 4096) return;
+    const double gain = 0.9 + 0.02 * (2 - blocks_each);
+    offer_shared(node, &s, cluster, true, gain * estimate(node, gpu, s.blocks * cluster),
+                 candidates);
+}
+
 static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     // With many lines, longer shares spare most of the work of joining them.
     const int64_t each =
@@ -98,6 +119,9 @@ static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidate
     offer_reduce_with(node, gpu, 8, 8, candidates);
     offer_reduce_with(node, gpu, 4, 4, candidates);
     offer_reduce_with(node, gpu, 2, 4, candidates);
+    if (each < 2) return;
+    offer_whole_rows(node, gpu, 2, candidates);
+    offer_whole_rows(node, gpu, 1, candidates);
 }
 
 // ---- Scan ----
