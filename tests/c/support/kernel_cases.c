@@ -23,6 +23,10 @@
     LINEAR(m, k, n)                                                                                \
     "u = random f32[" #n ",24]\n y = MatMul(Relu(Add(Gemm(x, w, b, transB=1), skip)), u)\n "       \
     "output y"
+#define BLURRED "MaxPool(x, kernel_shape=[2,2], pads=[0,0,1,1])"
+#define VOLUME(x, w, attributes)                                                                   \
+    "x = input f32[" x "]\n w = random f32[64," w "]\n"                                            \
+    "y = Conv(MaxPool(x, kernel_shape=[1,2,2], pads=[0,0,0,0,1,1]), w, " attributes ")\n output y"
 #define SAME "pads=[1,1,1,1]"
 #define EDGED(inner) "Pad(" inner ", [0,0,1,1,0,0,1,1], mode=\"edge\")"
 #define QKV(q, k, v)                                                                               \
@@ -106,6 +110,15 @@ const kernel_case kernel_cases[] = {
     {"conv_relu_input", "hopper.product",
      "x = input f32[1,64,21,30]\n w = random f32[64,64,3,3]\n h = Conv(x, w, " SAME ")\n"
      "y = Add(Conv(" EDGED("Relu(h)") ", w), h)\n output y"},
+    {"gated_linear", "hopper.product mapped",
+     "x = input f32[3,72,13,11]\n w = random f32[40,72,1,1]\n p = " BLURRED "\n"
+     "y = Conv(Mul(p, Sigmoid(ReduceMean(p, [2,3]))), w)\n output y", .multiprocessors = 2},
+    {"scaled_linear", "hopper.product mapped",
+     "x = input f32[1,320,14,14]\n s = random f32[320,1,1]\n w = random f32[128,320,1,1]\n p = " BLURRED "\n"
+     "y = Conv(Relu(Add(Mul(Slice(p, [0], [13], [2]), s), Exp(s))), w)\n output y"},
+    {"conv_volume", "hopper.product", VOLUME("2,72,5,11,9", "72,3,3,3", "pads=[1,1,1,1,1,1]")},
+    {"conv_volume_strided", "hopper.product", VOLUME("3,32,7,10,9", "32,3,3,2", "pads=[1,0,1,1,2,0], strides=[2,1,2]")},
+    {"portable_conv_volume", "portable.product", VOLUME("2,24,5,7,6", "24,2,3,3", "pads=[1,1,1,0,1,1]"), .sm = 80},
     {"conv_narrow", "hopper.product", CONV("1,32,40,40", "32,3,3", 12, "x", SAME)},
     {"conv_stem", "hopper.product patch", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]")},
     {"conv_patches", "hopper.product", CONV("1,3,70,98", "3,14,14", 96, "x", "strides=[14,14]")},
@@ -169,6 +182,10 @@ const kernel_case kernel_cases[] = {
     {"portable_stem", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), .sm = 80},
     {"grouped_conv", "portable.product", CONV("1,64,14,15", "16,3,3", 96, "x", SAME ", group=4")},
     {"narrow_groups", "portable.product", CONV("1,96,14,15", "4,3,3", 96, "x", SAME ", group=24")},
+    {"groups_of_24", "portable.groups", CONV("2,72,19,17", "24,3,3", 72, BLURRED, SAME ", group=3")},
+    {"groups_of_4", "portable.groups", CONV("5,64,7,6", "4,3,3", 64, BLURRED, SAME ", group=16")},
+    {"groups_strided", "portable.groups",
+     CONV("1,112,21,18", "56,3,2", 80, BLURRED, "pads=[2,0,1,1], strides=[2,1], dilations=[1,2], group=2"), .sm = 80},
     {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y"},
     {"portable_attention", "portable.attention t2", SELF("1,2,530,64"), .sm = 80},
     {"portable_attention_peaked", "portable.attention staged",
@@ -248,6 +265,7 @@ const kernel_case kernel_cases[] = {
     {"reduce_long_along", "general.reduce", ONE("1,600001", "ReduceMean(Abs(x), [1])"), BRAZEN_F32},
     {"reduce_long_across", "general.reduce", ONE("1,1100,72", "ReduceMax(x, [1])"), .sm = 80},
     {"reduce_weighted", "general.reduce", "w = input f32[40,12,1]\n" ONE("40,12,32", "ReduceSum(Mul(Abs(Add(x, 0.25)), Exp(w)), [1])")},
+    {"reduce_rows", "general.reduce rows", ONE("2,1500,40", "ReduceMean(x, [1])"), .multiprocessors = 4},
     {"argmax", "general.reduce", ONE("5,300,6", "ArgMax(x, axis=1)"), BRAZEN_F32},
     {"scan_along", "general.scan", ONE("5,9000", "CumSum(Abs(x), 1)")},
     {"scan_short", "general.scan", ONE("300,7", "CumSum(x, 1)"), BRAZEN_F32},
