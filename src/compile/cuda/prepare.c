@@ -120,8 +120,10 @@ static void make_mappable(bz_graph *graph, bz_node *node, int operand) {
     const bz_view view = node->in[operand];
     if (!view.value || view.shape.dims[view.shape.rank - 1] % piece_of(view)) return;
     bz_tensor_map map;
-    const bool mappable = view.shape.rank == 4 ? bz_map_of_view(view, &map)
-                                               : bz_hopper_can_map(view, view.shape.dims[1]);
+    bz_depth depth;
+    const bool mappable = view.shape.rank == 4
+                              ? bz_map_of_view(view, &map) || bz_map_of_volume(node, &map, &depth)
+                              : bz_hopper_can_map(view, view.shape.dims[1]);
     if (!mappable || is_port(graph, view.value))
         bz_set_operand(graph, node, operand,
                        bz_materialize(graph, before_copying(view), view.value->dtype));
