@@ -190,13 +190,13 @@ void bz_cuda_write_reader(FILE *source, const bz_node *node, int operand, int64_
             "    Run<In%d, %d> %s[%d];\n",
             operand, width, operand, a.run, a.buffer, a.runs);
     write_loads(source, &a, "");
-    fprintf(
-        source,
-        "    UNROLL for (int i = 0; i < %d; i++) {\n"
-        "        const auto &run = %s[i / %d];\n"
-        "        to[i] = is_float<T> ? (T)float_in(run, i %% %d) : (T)element_of(run, i %% %d);\n"
-        "    }\n}\n",
-        width, a.buffer, a.run, a.run, a.run);
+    fprintf(source,
+            "    UNROLL for (int i = 0; i < %d; i++) {\n"
+            "        const auto &run = %s[i / %d];\n"
+            "        const int at = i %% %d ^ %d;\n"
+            "        to[i] = is_float<T> ? (T)float_in(run, at) : (T)element_of(run, at);\n"
+            "    }\n}\n",
+            width, a.buffer, a.run, a.run, a.swaps_pairs);
 }
 
 // ---- The epilogue ----
