@@ -89,6 +89,28 @@ static bool is_left_to_a_reduce(const bz_graph *graph, const bz_node *map, const
     return reader && bz_find_reduced_map(reader, operands) == map;
 }
 
+// On a GPU the makers of a Concat's parts write them in place, and a Linear can compute the Map on
+// its way in: a dense block's BatchNorm and ReLU.
+static bool is_left_to_a_linear(const bz_graph *graph, const bz_node *map, const bz_node *host,
+                                const bz_pass_options *options) {
+    if (!bz_is_gpu(bz_target_of(options)) || host->op != &bz_op_concat || !bz_is_plain(host))
+        return false;
+    for (int i = 0; i < host->in_count; i++)
+        if (!host->in[i].value->producer ||
+            bz_elements(host->in[i].shape) != host->in[i].value->elements)
+            return false;
+    for (int i = 0; i < map->in_count; i++)
+        if (map->in[i].value->producer != host && !bz_is_constant(map->in[i])) return false;
+    // The Maps that follow will join this one.
+    for (const bz_node *node = map; node->out_count == 1 && node->out[0].value->uses == 1;) {
+        const bz_use use = bz_first_use(graph, node->out[0].value);
+        if (!use.node || use.node->op != &bz_op_map)
+            return use.node && use.node->op == &bz_op_linear && use.operand == 0;
+        node = use.node;
+    }
+    return false;
+}
+
 // A Map joins the epilogue of a node whose every element it reads once. The latest such node is
 // tried first; an earlier one has to move down to where the Map's other operands are ready.
 bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
@@ -101,7 +123,8 @@ bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options 
         if (!latest) latest = host;
         bz_draft draft = {0};
         if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map) ||
-            is_left_to_a_reduce(graph, map, host, &draft, options))
+            is_left_to_a_reduce(graph, map, host, &draft, options) ||
+            is_left_to_a_linear(graph, map, host, options))
             continue;
         graph->cursor = host;
         bz_node *fused = bz_commit_draft(graph, host, &draft);

@@ -115,8 +115,12 @@ brazen_status bz_list_fusions(bz_graph *graph, const bz_target *gpu,
                               const bz_placements *placements, bz_kernel_steps *steps,
                               brazen_error *err) {
     bz_arena *arena = &graph->arena;
-    bz_fusion_search search = {steps, gpu, arena, BZ_NEW(arena, int, steps->value_count),
-                               BZ_NEW(arena, int, steps->value_count)};
+    bz_fusion_search search = {steps,
+                               gpu,
+                               arena,
+                               BZ_NEW(arena, int, steps->value_count),
+                               BZ_NEW(arena, int, steps->value_count),
+                               graph};
     if (!search.readers || !search.writers) return bz_out_of_memory(err);
     const int count = steps->count;
     for (int i = 0; i < graph->outputs.count; i++)

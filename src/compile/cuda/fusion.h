@@ -5,7 +5,7 @@
 #include "compile/cuda/joins.h"
 #include "compile/cuda/tactic.h"
 
-#define BZ_MAX_PARTS 3
+#define BZ_MAX_PARTS 4
 
 typedef struct {
     int step;                // in the list, or -1 for a part that this fusion lacks
@@ -32,6 +32,7 @@ typedef struct {
     const bz_target *gpu;
     bz_arena *arena;
     int *readers, *writers; // by value: how many steps and ports read it, and the last to write it
+    const bz_graph *graph;
     bool out_of_memory;
 } bz_fusion_search;
 

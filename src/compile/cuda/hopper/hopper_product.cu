@@ -50,10 +50,12 @@ extern "C" __global__ __launch_bounds__(THREADS, OCCUPANCY) void kernel(MAP_PARA
         Share share;
         share.base = base, share.warp = warp % WARPS, share.lane = lane;
         share.factors_at = BIAS_AT + warp * FACTOR_BYTES;
+        share.prologue.start(parameters);
 #pragma unroll 1
         for (u32 turn = TEAMS > 1 ? warp / WARPS : 0; has_turn(turn); turn += TEAMS * SWEEP) {
             make_results(parameters, share, turn, hints);
             if (TILES <= TEAMS * GRID) break;
         }
+        share.prologue.end();
     }
 }

@@ -169,6 +169,10 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
         whole.next = &parts[BZ_NEXT_PART].node;
         describe_next(whole.next, product);
     }
+    if (parts[BZ_BEFORE_PART].step >= 0) {
+        whole.before = &parts[BZ_BEFORE_PART].node;
+        product->prologue_work = 1 + epilogue_work(whole.before);
+    }
     offer_tilings(&whole, gpu, candidates);
 }
 

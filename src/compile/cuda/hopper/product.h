@@ -20,6 +20,7 @@ typedef struct {
     double bytes;         // that it must move
 
     // What a fusion adds; else zero.
+    double prologue_work;  // of a Map that makes x, for each element
     int64_t side_channels; // of a product of one tap, which is added in the same sums
     int carried_bytes;     // of each result that goes on within the block
     struct {
@@ -33,7 +34,7 @@ typedef struct {
     } pool; // the maximum of the results
 } bz_product;
 
-enum { BZ_MAIN_PART, BZ_SIDE_PART, BZ_NEXT_PART }; // of a fusion
+enum { BZ_MAIN_PART, BZ_SIDE_PART, BZ_NEXT_PART, BZ_BEFORE_PART }; // of a fusion
 // The output of `main` that is the first operand of `next`, or -1.
 int bz_carried_output(const bz_node *main, const bz_node *next);
 
@@ -116,7 +117,8 @@ static inline int bz_carried_chunks(const bz_product *product, const bz_tiling *
 
 static inline bool bz_reads_into_registers(const bz_product *product, const bz_tiling *tiling) {
     if (tiling->patched) return !tiling->direct;
-    return product->relu_input || product->normalize || product->is_split;
+    return product->relu_input || product->prologue_work > 0 || product->normalize ||
+           product->is_split;
 }
 // Half a step of a narrow tile is too short to hide the loads of the next half's operands.
 static inline bool bz_loads_whole_steps(const bz_product *product, const bz_tiling *tiling) {
@@ -155,7 +157,7 @@ bool bz_hopper_describes(const bz_node *node, const bz_target *gpu, bz_product *
 // All of a step, and the maps of its main and side products' inputs.
 typedef struct {
     const bz_kernel_step *step;
-    const bz_node *main, *side, *next; // the last two may be NULL
+    const bz_node *main, *side, *next, *before; // all but the first may be NULL
     bz_product product, side_product;
     bz_tensor_map x_map, side_map;
 } bz_product_step;

@@ -45,6 +45,11 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
                                                                    : costs->halved_step_cycles;
     const double one_group = waits + costs->own_share * tensor_cores / tiling->groups;
     double compute = blend(fmax(tensor_cores, shared_memory), one_group / neighbours, 4);
+    if (product->prologue_work > 0) {
+        const double issuing = step_share * rows * 64 * product->prologue_work / 128;
+        const double alone = (issuing + tensor_cores) / tiling->groups + costs->load_cycles / 2;
+        compute = blend(blend(compute, issuing, 2), alone / neighbours, 4);
+    }
     if (product->is_split) {
         // A warpgroup splits its operands, and adds up its sums between its own products.
         const double splitting = step_share * costs->splitting_cycles * tiling->blocks,

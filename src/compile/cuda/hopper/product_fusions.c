@@ -2,6 +2,7 @@
 #include "compile/cuda/hopper/product.h"
 
 #include "base/number.h"
+#include "passes/tools/draft.h"
 
 #include <string.h>
 
@@ -145,16 +146,76 @@ static bool add_next(bz_fusion_search *search, const bz_product *product, bz_fus
     return true;
 }
 
+// ---- What comes before: a Map of one large operand, and of a few that are small ----
+
+// Gives the part the Map's operands as the product indexes its input, and the product the large
+// one.
+static bool follow_input(bz_fusion_search *search, bz_part *main, bz_part *before) {
+    const bz_view x = main->node.in[0];
+    bz_node *map = &before->node;
+    bz_view *operands = BZ_NEW(search->arena, bz_view, map->in_count);
+    bz_view *own = BZ_NEW(search->arena, bz_view, main->node.in_count);
+    search->out_of_memory |= !operands || !own;
+    bz_layout to_map;
+    if (search->out_of_memory || !bz_layout_invert(&map->out[0].layout, &to_map) ||
+        !bz_layout_compose(&to_map, &x.layout, &to_map))
+        return false;
+    int large = -1;
+    for (int i = 0; i < map->in_count; i++) {
+        if (!bz_holds_floats(map->in[i]) || !bz_reindex(map->in[i], &to_map, x.shape, &operands[i]))
+            return false;
+        const int64_t positions = bz_count_positions(&operands[i].layout);
+        if (8 * positions <= bz_elements(x.shape)) continue;
+        if (large >= 0 || bz_type_of(operands[i]) != bz_type_of(x) || !operands[i].value->producer)
+            return false;
+        large = i;
+    }
+    if (large < 0) return false;
+    map->in = operands;
+    before->inner_operands = 1U << large;
+    before->unstored_output = 0;
+    main->node.in = memcpy(own, main->node.in, (size_t)main->node.in_count * sizeof *own);
+    own[0] = operands[large];
+    return true;
+}
+
+static void offer_with_map_before(bz_fusion_search *search, int main) {
+    enum { MOST_OPERANDS = 6 };
+    const bz_node *node = &search->steps->items[main].node;
+    bz_product product;
+    if (node->op != &bz_op_linear || has_prologue(node) || !node->in[0].value->producer ||
+        !bz_is_narrow_float(bz_type_of(node->in[0])) ||
+        search->readers[node->in[0].value->id] > 1 ||
+        !is_product(&search->steps->items[main], search->gpu, &product))
+        return;
+    bz_fusion fusion = {{bz_part_of(search, main),
+                         {.step = -1},
+                         {.step = -1},
+                         bz_part_of(search, search->writers[node->in[0].value->id])},
+                        &bz_hopper_fusion};
+    const bz_node *map = &fusion.parts[BZ_BEFORE_PART].node;
+    bz_tensor_map x_map;
+    if (map->op == &bz_op_map && map->out_count == 1 && map->in_count <= MOST_OPERANDS &&
+        !map->params.in_double && bz_is_plain_arithmetic(&map->epilogue) &&
+        bz_stores_unchanged(map, 0) && bz_elements(map->shape) == node->in[0].value->elements &&
+        follow_input(search, &fusion.parts[BZ_MAIN_PART], &fusion.parts[BZ_BEFORE_PART]) &&
+        !bz_is_output(search->graph, fusion.parts[BZ_MAIN_PART].node.in[0].value) &&
+        bz_describe_product(&fusion.parts[BZ_MAIN_PART].node, &product, &x_map))
+        bz_add_fusion(search, &fusion);
+}
+
 static void offer(bz_fusion_search *search, int main, bool with_side, bool with_next) {
     bz_product product;
     if (main < 0 || !is_product(&search->steps->items[main], search->gpu, &product)) return;
-    bz_fusion fusion = {{bz_part_of(search, main), {.step = -1}, {.step = -1}}, &bz_hopper_fusion};
+    bz_fusion fusion = {{bz_part_of(search, main), {.step = -1}, {.step = -1}, {.step = -1}},
+                        &bz_hopper_fusion};
     if ((!with_side || add_side(search, &product, &fusion)) &&
         (!with_next || add_next(search, &product, &fusion)))
         bz_add_fusion(search, &fusion);
 }
 
 void bz_hopper_find_fusions(bz_fusion_search *search, int step) {
+    offer_with_map_before(search, step);
     offer(search, step - 1, true, true);
     offer(search, step - 1, false, true);
     offer(search, step, true, false);

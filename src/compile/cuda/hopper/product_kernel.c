@@ -128,6 +128,27 @@ static void write_next(FILE *source, const bz_product_step *whole, const bz_tili
                      BZ_FROM_REGISTERS);
 }
 
+// The Map before the product, as `before`. Its inner operand is what the tensor map loads.
+static void write_before(FILE *source, const bz_product_step *whole) {
+    const bz_part *part = &whole->step->fusion->parts[BZ_BEFORE_PART];
+    const bz_node *map = whole->before;
+    fputs("#define HAS_PROLOGUE\nnamespace before {\n", source);
+    bz_cuda_write_buffers(source, map, part->scalar_count);
+    bz_write_part_buffers(source, part);
+    for (int i = 0; i < map->in_count; i++)
+        if (part->buffers[i] >= 0) bz_cuda_write_reader(source, map, i, whole->product.channels, 2);
+    bz_cuda_write_function(source, "mapped", &map->epilogue, 0);
+    fputs("INLINE void compute(const Buffers &buffers, index row, index column, float (&x)[2]) {\n",
+          source);
+    for (int i = 0; i < map->in_count; i++)
+        if (part->buffers[i] < 0) fprintf(source, "    const float x%d[] = {x[0], x[1]};\n", i);
+        else
+            fprintf(source, "    float x%d[2];\n    read%d(buffers, row, column, x%d);\n", i, i, i);
+    fputs("    UNROLL for (int i = 0; i < 2; i++) {\n        const float operands[] = {", source);
+    for (int i = 0; i < map->in_count; i++) fprintf(source, "x%d[i], ", i);
+    fputs("};\n        x[i] = mapped(buffers, 0, operands);\n    }\n}\n}\n", source);
+}
+
 // Of an epilogue's operand that is worth fetching ahead: too large for the cache, and in whole
 // rows. Else 0.
 static int64_t prefetched_row_bytes(const bz_node *node, int operand) {
@@ -193,6 +214,7 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
         {"BIAS_AT", tiling->bias_at}, {"FACTOR_BYTES", tiling->factor_bytes},
         {"BARRIERS_AT", tiling->barriers_at},
 
+        {"PROLOGUE", whole->before != NULL},
         {"SIDE_CHANNELS", product->side_channels}, {"SIDE_WINDOWED", side->windowed},
         {"SIDE_OUT_H", bz_max(side->out_h, 1)}, {"SIDE_OUT_W", bz_max(side->out_w, 1)},
         {"SIDE_STRIDE_H", side->window.stride[0]}, {"SIDE_STRIDE_W", side->window.stride[1]},
@@ -220,6 +242,7 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, whole->product.columns, whole->product.width);
     if (whole->next) write_next(source, whole, tiling);
+    if (whole->before) write_before(source, whole);
     write_constants(source, whole, tiling);
     const bool prefetches = write_prefetch(source, whole);
     fprintf(source, "enum { PREFETCHES = %d };\ntypedef %s Sum;\n", prefetches, bz_sum_type(type));
@@ -232,7 +255,7 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
 void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                       bz_candidates *candidates) {
     const bool is_pooled = bz_is_pooled(&whole->product);
-    char patch[32] = "", cluster[16] = "", next[16] = "", files[192];
+    char patch[32] = "", cluster[16] = "", next[16] = "", files[224];
     if (tiling->patched)
         snprintf(patch, sizeof patch, " %s%dx%d", tiling->direct ? "direct" : "patch",
                  tiling->tile_w, tiling->tile_h);
@@ -246,13 +269,18 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                          bz_tile_rows(tiling), tiling->bn, tiling->groups, tiling->teams,
                          tiling->resident ? tiling->x_stages : tiling->stages,
                          tiling->warpgroups.occupancy, patch, tiling->resident ? " resident" : "",
-                         cluster, whole->side ? " side" : "", is_pooled ? " pooled" : next))
+                         cluster,
+                         whole->side     ? " side"
+                         : whole->before ? " mapped"
+                                         : "",
+                         is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
     add_maps(whole, tiling, &kernel.candidate);
     write_kernel(kernel.source, whole, tiling, kernel.candidate.map_count);
     snprintf(files, sizeof files,
-             "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_main_loop.cuh "
+             "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_prologue.cuh "
+             "product_main_loop.cuh "
              "product_epilogue.cuh product_%s.cuh hopper_product.cu",
              is_pooled     ? "pool"
              : whole->next ? "chain"

@@ -9,6 +9,8 @@ struct Share {
     Sum sums[ROW_BLOCKS][BN / 2];
     Sum side_sums[ROW_BLOCKS][BN / 2];       // for SIDE_APART
     RowStatistics statistics[ROW_BLOCKS][2]; // of the input's rows, for NORMALIZE
+    Prologue prologue;
+    int first_row, first_channel; // of the step, for the prologue
     u32 operands[2][ROW_BLOCKS][BATCH][4];
     // For SPLIT: the operands' BF16 pairs, and the sums of one step.
     u32 corrections[2][ROW_BLOCKS][HALF_STEP][4];
@@ -34,6 +36,9 @@ struct Share {
                 load_operand(operand, addresses[b] ^ 32 * (first_k + k));
                 UNROLL
                 for (int i = 0; i < 4; i++) {
+                    operand[i] = prologue.apply(
+                        operand[i], first_row + warp_row(b) + lane / 4 + i % 2 * 8,
+                        first_channel + 16 * (first_k + k) + i / 2 * 8 + lane % 4 * 2);
                     if constexpr (RELU_INPUT) operand[i] = relu_word<In0>(operand[i]);
                     if constexpr (NORMALIZE) statistics[b][i % 2].add(unpack<In0>(operand[i]));
                     if constexpr (SPLIT) corrections[buffer][b][k][i] = split<true>(operand[i]);
@@ -146,6 +151,7 @@ struct Share {
         for (int part = first; part < end; part++) {
             const u32 x =
                 base + X_AT + (OWN_RINGS ? at.activations.slot : at.weights.slot) * X_PITCH;
+            first_row = tile.first_row, first_channel = part * STEP_K;
             await_earlier_group(part);
             if (OWN_RINGS)
                 barrier_wait(base + X_FULL + 8 * at.activations.slot, at.activations.parity);

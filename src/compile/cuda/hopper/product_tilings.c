@@ -66,8 +66,10 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
                          : bz_loads_whole_steps(product, tiling) && !bz_has_half_steps(product) ? 40
                          : tiling->patched || product->normalize                                ? 24
                                                                  : 18;
-    const int for_splitting = product->is_split ? tiling->bn / 2 + 18 : 0;
-    const int first = tiling->bn / 2 * (1 + bz_has_side_sums(product)) + operands + for_splitting,
+    const int for_preparing = product->is_split            ? tiling->bn / 2 + 18
+                              : product->prologue_work > 0 ? 20
+                                                           : 0;
+    const int first = tiling->bn / 2 * (1 + bz_has_side_sums(product)) + operands + for_preparing,
               second = tiling->second_bn / 2;
     const int carried = second ? tiling->bn * product->carried_bytes / 8 : 0;
     // A sweep keeps the second sums all along. Otherwise they take the place of the first.
