@@ -48,7 +48,7 @@ def time_brazen(build: Path, source: Path, case: Case, gpu_lock: Lock) -> Row:
     with tempfile.TemporaryDirectory() as folder, gpu_lock:
 
         def call(*words: object) -> bytes:
-            command = [build / "brazen", *map(str, words), "--quiet", "--device", "cuda"]
+            command = [str(build / "brazen"), *map(str, words), "--quiet", "--device", "cuda"]
             return subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": folder})
 
         engine, started = Path(folder, "engine.brz"), time.perf_counter()

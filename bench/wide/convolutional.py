@@ -86,7 +86,7 @@ class Yolo(nn.Module):
         coarse = self.down[1](torch.cat([self.halve[1](middle), coarse], 1))
         levels = zip((fine, middle, coarse), self.boxes, self.scores, strict=True)
         rows = [torch.cat([boxes(x), scores(x)], 1).flatten(2) for x, boxes, scores in levels]
-        bins, logits = torch.cat(rows, 2).split([4 * self.BINS, self.CLASSES], 1)
+        bins, logits = torch.split(torch.cat(rows, 2), [4 * self.BINS, self.CLASSES], 1)
         bins = bins.reshape(image.shape[0], 4, self.BINS, -1).transpose(1, 2)
         return torch.cat([self.expectation(bins.softmax(1))[:, 0], logits.sigmoid()], 1)
 

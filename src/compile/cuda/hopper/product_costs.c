@@ -46,8 +46,8 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     const double one_group = waits + costs->own_share * tensor_cores / tiling->groups;
     double compute = blend(fmax(tensor_cores, shared_memory), one_group / neighbours, 4);
     if (product->prologue_work > 0) {
-        const double issuing = step_share * rows * 64 * product->prologue_work / 128;
-        const double alone = (issuing + tensor_cores) / tiling->groups + costs->load_cycles / 2;
+        const double issuing = step_share * rows * 64 * product->prologue_work / 64;
+        const double alone = (issuing + tensor_cores) / tiling->groups + costs->load_cycles;
         compute = blend(blend(compute, issuing, 2), alone / neighbours, 4);
     }
     if (product->is_split) {

@@ -213,7 +213,7 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
         tiling->skew = (int)bz_min(tiling->stages - 1, 4);
         if (tiling->groups < 2 || tiling->patched || product->carried_bytes || product->is_split ||
             results < 128 * 128 || bz_part_count(product, tiling) <= tiling->stages ||
-            tiling->skew < 2)
+            tiling->skew < 2 || product->prologue_work > 0)
             return false;
     }
     if (could_keep_weights(product, gpu, tiling)) return false;

@@ -76,7 +76,9 @@ static double step_cycles(const bz_node *node, const bz_target *gpu, const bz_po
     const double shared = warps * slices * (t->wm + t->wn) / 4 + bytes / 128;
     const double busy = bz_overlapped(products, shared) * statistics * (warps < 8 ? 1 : 0.93);
     const double in_use = fmin((double)(t->tiles * t->splits) / gpu->multiprocessors, 1);
-    const double cache = bytes / fmin(60, 40 / in_use);
+    // Such a group's channels straddle the cache's lines, and use little of each.
+    const bool straddles = node->params.groups > 1 && bz_product_sizes_of(node).k_run % 32;
+    const double cache = (straddles ? 3 : 1) * bytes / fmin(60, 40 / in_use);
     const double chain = fmax(60 + 65 * slices, 900. / (double)bz_max(t->stages - 1, 1));
     return fmax(fmax(busy, cache), chain) + 40 / together;
 }
