@@ -290,7 +290,8 @@ static bz_out_op *attention(bz_out_translation *t, const bz_node *node) {
     bz_out_model *m = t->m;
     bz_out_op *x = bz_out_with_number(m, BZ_MUL, bz_out_read(t, node->in[0]), node->params.scale);
     x = bz_out_matmul(m, x, bz_out_read_as(t, node->in[1], (int[]){0, 1, 3, 2}));
-    if (node->in_count > 3) x = bz_out_map(m, BZ_ADD, x, read_operand(t, node->in[3]), NULL);
+    for (int i = 3; i < node->main_count; i++)
+        x = bz_out_map(m, BZ_ADD, x, read_operand(t, node->in[i]), NULL);
     x = bz_out_add(m, (bz_out_op){BZ_OUT_SOFTMAX, x->shape, .axis = 3}, &x, 1);
     bz_out_op *zero = bz_out_filled(m, BRAZEN_F32, (brazen_shape){0}, 0);
     x = bz_out_map(m, BZ_SELECT, zero, x, bz_out_map(m, BZ_NOT_EQUAL, x, x, NULL));

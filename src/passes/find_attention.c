@@ -116,12 +116,23 @@ static int64_t count_repeats(const scores *found, int64_t batch) {
     return repeats;
 }
 
+// Such as a table for each head and a mask for each of many windows. Both have every axis.
+static bool are_better_apart(bz_view a, bz_view b) {
+    enum { LARGE = 1 << 20 };
+    int64_t whole = 1;
+    for (int axis = 0; axis < a.shape.rank; axis++)
+        whole *= bz_max(a.shape.dims[axis], b.shape.dims[axis]);
+    return whole >= LARGE && whole >= 2 * (bz_elements(a.shape) + bz_elements(b.shape));
+}
+
 // From the product outwards, since a mask also hides what was added before it. Without one,
-// inwards: the outer addends are mostly alike, and sum to no more than one of them.
-static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape whole) {
+// inwards: the outer addends are mostly alike, and sum to no more than one of them. Returns
+// how many terms of the bias it made.
+static int sum_addends(bz_graph *graph, const scores *found, brazen_shape whole, bz_view *terms) {
     const int64_t *dims = whole.dims, repeats = count_repeats(found, dims[0]);
     const brazen_shape shape = BZ_SHAPE(repeats, dims[0] / repeats, dims[1], dims[2], dims[3]);
     bz_view sum = {0};
+    int count = 0;
     bool has_mask = false;
     for (int i = 0; i < found->count; i++) has_mask |= found->addends[i].is_mask;
     for (int i = 0; i < found->count; i++) {
@@ -138,9 +149,14 @@ static bz_view sum_addends(bz_graph *graph, const scores *found, brazen_shape wh
             continue;
         }
         if (extra->factor != 1) term = bz_binary(graph, BZ_MUL, term, factor);
-        sum = sum.value ? bz_binary(graph, BZ_ADD, term, sum) : term;
+        if (!has_mask && i + 1 == found->count && sum.value && are_better_apart(term, sum))
+            terms[count++] = term;
+        else sum = sum.value ? bz_binary(graph, BZ_ADD, term, sum) : term;
     }
-    return bz_reshape(graph, bz_broadcast(graph, sum, shape), whole);
+    terms[count++] = sum;
+    for (int i = 0; i < count; i++)
+        terms[i] = bz_reshape(graph, bz_broadcast(graph, terms[i], shape), whole);
+    return count;
 }
 
 bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *options) {
@@ -171,11 +187,13 @@ bool bz_find_attention(bz_graph *graph, bz_node *mix, const bz_pass_options *opt
         q = bz_binary(graph, BZ_MUL, bz_reshape(graph, q, found.product->in[0].shape),
                       bz_slice(graph, gains, 2, 0, 1, 1));
     }
-    bz_view in[4] = {bz_reshape(graph, q, BZ_SHAPE(batch, heads, queries, width)),
-                     bz_reshape(graph, k, BZ_SHAPE(batch, heads, keys, width)),
-                     bz_reshape(graph, v, BZ_SHAPE(batch, heads, keys, mix->shape.dims[2]))};
-    if (found.count) in[3] = sum_addends(graph, &found, BZ_SHAPE(batch, heads, queries, keys));
-    const bz_view result = bz_emit(graph, &bz_op_attention, &params, in, found.count ? 4 : 3);
+    bz_view in[BZ_FIRST_BIAS + BZ_MOST_BIAS_TERMS] = {
+        bz_reshape(graph, q, BZ_SHAPE(batch, heads, queries, width)),
+        bz_reshape(graph, k, BZ_SHAPE(batch, heads, keys, width)),
+        bz_reshape(graph, v, BZ_SHAPE(batch, heads, keys, mix->shape.dims[2]))};
+    const brazen_shape whole = BZ_SHAPE(batch, heads, queries, keys);
+    const int terms = found.count ? sum_addends(graph, &found, whole, in + BZ_FIRST_BIAS) : 0;
+    const bz_view result = bz_emit(graph, &bz_op_attention, &params, in, BZ_FIRST_BIAS + terms);
     bz_inherit_modules(graph, result, found.product);
     bz_replace_result(graph, mix, bz_transpose(graph, result, (int[]){0, 2, 1, 3}));
     return true;

@@ -1,6 +1,7 @@
 // Moving a LayerNorm into the Linears that read it: first its scale and shift, then the rest.
 #include "passes/rules.h"
 #include "passes/tools/affine.h"
+#include "passes/tools/cost.h"
 
 #define MAX_CHAIN 4
 
@@ -74,14 +75,24 @@ bool bz_fold_norm_affine(bz_graph *graph, bz_node *linear, const bz_pass_options
     return true;
 }
 
+// Beside the fastest tensor cores, a warp that multiplies has no time to spare for statistics.
+static bool is_cheaper_apart(const bz_node *linear, const bz_pass_options *options) {
+    const bz_target *target = bz_target_of(options);
+    const double share_of_statistics = 0.16; // of the product's time
+    return target->has_fast_tf32 && !target->has_warpgroups &&
+           share_of_statistics * bz_node_cost(options, linear) >
+               0.55 * bz_step_cost(options, bz_elements(linear->in[0].shape));
+}
+
 // Linear(Norm(x)) -> one node. Tensor cores then read x itself, so it must be of their type.
 bool bz_normalize_in_linear(bz_graph *graph, bz_node *linear, const bz_pass_options *options) {
     bz_view x = linear->in[0];
     const bz_node *norm = bz_plain_producer(x, &bz_op_norm);
     bz_layout rows;
     if (!bz_target_of(options)->normalizes_in_products || !norm || !norm->params.centred ||
-        linear->params.normalize_input || !bz_is_narrow_float(x.value->dtype) ||
-        norm->in[0].value->dtype != x.value->dtype || norm->shape.dims[1] != x.shape.dims[1] ||
+        linear->params.normalize_input || is_cheaper_apart(linear, options) ||
+        !bz_is_narrow_float(x.value->dtype) || norm->in[0].value->dtype != x.value->dtype ||
+        norm->shape.dims[1] != x.shape.dims[1] ||
         !bz_whole_rows(&x.layout, x.shape.dims[1], &rows) ||
         !is_mostly_for_linears(graph, x.value) || !bz_reindex(norm->in[0], &x.layout, x.shape, &x))
         return false;

@@ -16,7 +16,7 @@ enum { NO_BINARY_FOR_GPU = 209, NO_DEVICE = 100, LATE_DRIVER = 13090 };
 typedef struct {
     // The engine.
     const char *target;
-    bool strip, with_cpu_plan;
+    bool strip, with_cpu_plan, is_deep;
     int compiled_by; // played in place of NVRTC's own version, unless 0
     // The machine. Zero is an H100 with a late driver.
     int sm, multiprocessors, cuda_version, init_error;
@@ -25,6 +25,7 @@ typedef struct {
     brazen_status status;
     const char *says; // in the error, or else in a note; NULL for nothing at all
     bool on_cpu, is_replaced;
+    int least_shared_kib; // that some launch asks for
 } scene;
 
 static char notes[4096];
@@ -59,6 +60,7 @@ static unsigned product_grid(const brazen_context *context) {
 static bool has_expected_program(const scene *s, const brazen_context *context) {
     const unsigned multiprocessors = (unsigned)mock_cuda.multiprocessors;
     return (context->device.ordinal < 0) == s->on_cpu &&
+           mock_cuda.most_shared_bytes >= s->least_shared_kib << 10 &&
            (s->on_cpu || (context->chosen->program->file.engine != NULL) == s->is_replaced) &&
            (!s->multiprocessors ||
             (product_grid(context) % multiprocessors == 0) == s->is_replaced);
@@ -94,8 +96,10 @@ static bool play(void *argument) {
 }
 
 static void expect(scene s) {
-    brazen_graph *source = test_parse("x = input f32[32768,128]\n w = random f32[128,128]\n"
-                                      "y = MatMul(x, w)\n output y");
+    brazen_graph *source = test_parse(
+        "x = input f32[32768,128]\n w = random f32[128,128]\n"
+        "u = random f32[128,1024]\n v = random f32[1024,1024]\n y = MatMul(%s)\n output y",
+        s.is_deep ? "Relu(MatMul(Relu(MatMul(x, u)), v)), Transpose(u)" : "x, w");
     const brazen_build_options options = {.device = "cpu",
                                           .targets = (const char *[]){s.target, "cpu"},
                                           .target_count = 1 + s.with_cpu_plan,
@@ -124,6 +128,12 @@ TEST(an_engine_runs_without_a_word_where_it_fits) {
     expect((scene){"sm_80", .strip = true});
     // A cubin needs only its compiler's major version.
     expect((scene){"sm_80", .strip = true, .compiled_by = 12090, .sm = 86, .cuda_version = 12000});
+}
+
+// The mock refuses a launch that asks for more than its GPU has.
+TEST(one_engine_uses_the_shared_memory_of_each_gpu) {
+    expect((scene){"sm_80", .strip = true, .is_deep = true, .sm = 80, .least_shared_kib = 100});
+    expect((scene){"sm_80", .strip = true, .is_deep = true, .sm = 89, .least_shared_kib = 48});
 }
 
 TEST(a_refused_cubin_gives_way_to_its_ptx) {
@@ -165,6 +175,7 @@ TEST(auto_says_why_it_passes_over_a_gpu) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_engine_runs_without_a_word_where_it_fits),
+        cmocka_unit_test(one_engine_uses_the_shared_memory_of_each_gpu),
         cmocka_unit_test(a_refused_cubin_gives_way_to_its_ptx),
         cmocka_unit_test(code_that_the_driver_cannot_take_gives_way_to_a_new_plan),
         cmocka_unit_test(with_no_way_left_the_error_names_the_driver_that_is_needed),

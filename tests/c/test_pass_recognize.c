@@ -107,6 +107,15 @@ TEST(a_bias_of_lines_and_columns_is_never_made) {
                 "Attention");
 }
 
+TEST(a_table_and_the_masks_of_many_windows_stay_apart) {
+    EXPECT_PLAN(for_cpu,
+                "x = input f32[64,64,4,2]\n q = Transpose(x, perm=[0,2,1,3])\n"
+                "k = Identity(q)\n v = Identity(q)\n" KT
+                "table = random f32[1,4,64,64]\n masks = random f32[64,1,64,64]\n"
+                "s = Add(Add(MatMul(q, kt), table), masks)\n" ATTEND,
+                "Attention {0+64*0,16384*1} {0+64*4096,4*0,4096*1}");
+}
+
 TEST(a_bias_of_two_whole_terms_is_added_first) {
     EXPECT_PLAN(for_cpu,
                 QKV KT "a = input f32[2,3,5,7]\n b = input f32[2,3,5,7]\n"
@@ -190,6 +199,7 @@ int main(void) {
         cmocka_unit_test(attention_takes_a_bias_and_a_window_mask),
         cmocka_unit_test(attention_takes_a_computed_mask_and_the_guard_against_empty_rows),
         cmocka_unit_test(a_bias_of_lines_and_columns_is_never_made),
+        cmocka_unit_test(a_table_and_the_masks_of_many_windows_stay_apart),
         cmocka_unit_test(a_bias_of_two_whole_terms_is_added_first),
         cmocka_unit_test(a_constant_bias_is_fp16_where_it_fits),
         cmocka_unit_test(images_and_heads_in_one_axis_are_taken_apart),

@@ -49,7 +49,7 @@ static double output_error(const session *s, const bz_value *value, bz_address a
 
 // About one rounding of the narrowest type that the node touches.
 static double tolerance_of(const bz_node *node) {
-    double tolerance = 2e-6;
+    double tolerance = node->params.rounds_factors ? 8e-4 : 2e-6;
     for (int i = 0; i < node->in_count + node->out_count; i++) {
         const bz_view *view = i < node->in_count ? &node->in[i] : &node->out[i - node->in_count];
         const brazen_dtype dtype = view->value->dtype;

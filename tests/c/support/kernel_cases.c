@@ -171,6 +171,7 @@ const kernel_case kernel_cases[] = {
     {"portable_linear_split", "portable.product split t2", PLAIN(49, 4104, 136), .sm = 80},
     {"portable_linear_teams_normed", "portable.product t2 t4", NORMED(50, 1000, 96), .sm = 80, .multiprocessors = 8},
     {"portable_conv_split", "portable.product split", CONV("1,264,7,7", "264,3,3", 64, "x", SAME), .sm = 80},
+    {"portable_linear_tall", "portable.product 176x256", PLAIN(350, 2056, 512), .sm = 80, .multiprocessors = 4},
     {"portable_linear_one_step", "portable.product persistent", PLAIN(3000, 40, 96), .sm = 80, .multiprocessors = 2},
     {"portable_linear", "portable.product persistent", PLAIN(1000, 200, 500), .sm = 80, .multiprocessors = 4},
     {"portable_linear_deep", "portable.product", NORMED(700, 520, 512), .sm = 80, .multiprocessors = 2},
@@ -197,6 +198,11 @@ const kernel_case kernel_cases[] = {
      QKV("1,2,70,32", "1,2,150,32", "1,2,150,32") "y = Attention(q, k, v, scale=-3.0)\n output y", .sm = 80},
     {"portable_split_linear", "portable.product", PLAIN(333, 1300, 450), BRAZEN_F32, 80, 16},
     {"portable_split_conv", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), BRAZEN_F32, 80},
+    {"tf32_linear", "hopper.product", PLAIN(300, 392, 384), BRAZEN_F32, .is_tf32 = true},
+    {"tf32_conv", "hopper.product patch", CONV("2,40,19,23", "40,3,3", 64, "Relu(x)", SAME), BRAZEN_F32, .multiprocessors = 3, .is_tf32 = true},
+    {"tf32_attention", "hopper.attention", SELF("1,2,333,64"), BRAZEN_F32, .is_tf32 = true},
+    {"portable_tf32_conv", "portable.product", CONV("2,20,21,18", "20,3,3", 96, "Relu(x)", SAME), BRAZEN_F32, 86, 4, .is_tf32 = true},
+    {"portable_tf32_attention", "portable.attention fp32", SELF("1,2,130,64"), BRAZEN_F32, 86, .is_tf32 = true},
     {"split_matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y", BRAZEN_F32},
     {"split_attention", "portable.attention fp32", SELF("1,2,530,64"), BRAZEN_F32, 80},
     {"split_attention_bias", "portable.attention fp32",
@@ -338,6 +344,7 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
     const bz_pass_options options = {.level_rules = &every_product,
                                      .level_rule_count = given->levels != 0,
                                      .precision = given->precision ? given->precision : BRAZEN_F16,
+                                     .rounds_to_tf32 = given->is_tf32,
                                      .target = &prepared.gpu};
     EXPECT_OK(bz_optimize(prepared.graph, &options, err));
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));

@@ -13,6 +13,7 @@ typedef struct {
     int sm;                 // 0 is 90
     int multiprocessors;    // 0 is 132; with a few, a small problem takes many turns
     brazen_dtype levels;    // I8, U8 or F8: every Linear and Conv takes its input so
+    bool is_tf32;           // with FP32
 } kernel_case;
 
 extern const kernel_case kernel_cases[];

@@ -27,13 +27,15 @@ static int give_zero(int *out) { return give(out, 0); }
 static int give_one(int *out) { return give(out, 1); }
 static int give_version(int *out) { return give(out, mock_cuda.cuda_version); }
 
+static int shared_bytes(void) { return bz_cuda_target(mock_cuda.sm).own_shared_bytes; }
+
 static int give_attribute(int *out, int attribute) {
     enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 };
     switch (attribute) {
     case MULTIPROCESSORS: return give(out, mock_cuda.multiprocessors);
     case MAJOR: return give(out, mock_cuda.sm / 10);
     case MINOR: return give(out, mock_cuda.sm % 10);
-    case SHARED_BYTES: return give(out, 227 << 10);
+    case SHARED_BYTES: return give(out, shared_bytes());
     default: return give(out, 0);
     }
 }
@@ -118,7 +120,11 @@ static int launch_graph(void *graph, void *stream) {
     return outcome();
 }
 
-static int launch_kernel(void) {
+static int launch_kernel(const bz_cuda_config *config) {
+    enum { INVALID_VALUE = 1 };
+    if ((int)config->shared_bytes > shared_bytes()) return INVALID_VALUE;
+    if (config->shared_bytes > mock_cuda.most_shared_bytes)
+        mock_cuda.most_shared_bytes = config->shared_bytes;
     mock_cuda.kernel_launches++;
     return outcome();
 }

@@ -13,7 +13,8 @@ typedef struct {
     atomic_bool is_busy;      // a graph was launched, and nothing has been waited for since
     atomic_long freed_while_busy, stream_waits, downloads;
     atomic_long graph_launches, graphs_made, kernel_launches, host_waits;
-    bool is_capturing; // every stream; the test sets it
+    atomic_long most_shared_bytes; // of a launch
+    bool is_capturing;             // every stream; the test sets it
 
     // The machine, which a process can change until it first looks for a GPU.
     int sm, multiprocessors, cuda_version;

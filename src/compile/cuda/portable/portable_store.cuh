@@ -9,7 +9,7 @@ constexpr int VECTORS = OWN_ROWS * ROW_SUMS / WIDTH;
 constexpr int VECTOR_REGISTERS = (sizeof(Fetched) + 3) / 4;
 constexpr int COLUMN_REGISTERS = ROW_SUMS / WIDTH * sizeof(Columns) / 4;
 constexpr int LOOP_REGISTERS =
-    4 * MI * NI + 8 * MI + 4 * NI + NORMALIZE * 6 * GROUPS + 2 * COPIES + 32;
+    4 * MI * NI + 8 * LEAD + 4 * NI + NORMALIZE * 6 * GROUPS + 2 * COPIES + 32;
 constexpr bool FETCHES_EARLY =
     SPLITS == 1 && !SPLIT &&
     LOOP_REGISTERS + COLUMN_REGISTERS + VECTORS * VECTOR_REGISTERS <= REGISTERS;

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/launch.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -21,9 +22,14 @@ size_t bz_tiling_partial_bytes(const bz_portable_tiling *t) {
 }
 
 static int register_count(const bz_node *node, const bz_target *gpu, const bz_portable_tiling *t) {
-    const int operands = (t->wm + t->wn) / 2 * (node->params.splits_factors ? 2 : 1);
+    if (node->params.splits_factors && t->wm > 64) return INT_MAX;
+    const int operands =
+        t->wm > 64 ? 20 + t->wn / 2 : (t->wm + t->wn) / 2 * (node->params.splits_factors ? 2 : 1);
+    const int statistics =
+        node->params.normalize_input ? 6 * t->bm / 8 * t->teams / bz_tiling_warps(t) : 0;
     const int copies = stage_bytes(t) / 16 / (32 * bz_tiling_warps(t));
-    return t->wm * t->wn / 32 + operands + copies * (gpu->lacks_async_copies ? 5 : 1) + 36;
+    return t->wm * t->wn / 32 + operands + statistics + copies * (gpu->lacks_async_copies ? 5 : 1) +
+           34;
 }
 
 static int stages_within(const bz_node *node, const bz_portable_tiling *t, int most, int bytes) {
@@ -93,7 +99,10 @@ static double estimate(const bz_node *node, const bz_target *gpu, const bz_porta
     const double later_start = t->is_persistent ? 700 / together : 2100 / together;
     const double work =
         waves * (steps + 0.09 * results + among_teams + among_blocks) + (waves - 1) * later_start;
-    const double memory = bz_memory_cycles(node, gpu) * (t->is_persistent ? 1 : 1 + 0.5 / together);
+    // Nothing is loaded while a short-lived block starts and ends.
+    const double idle =
+        t->is_persistent ? 0 : 1 / together / (1 + (double)t->steps * t->row_bytes / 128);
+    const double memory = bz_memory_cycles(node, gpu) * (1 + idle);
     return bz_launch_estimate(gpu, 1700 + bz_overlapped(work, memory));
 }
 
@@ -102,11 +111,12 @@ typedef struct {
 } tile_shape;
 
 static const tile_shape shapes[] = {
-    {128, 256, 64, 64, 1}, {256, 128, 64, 64, 1}, {192, 128, 48, 64, 1}, {128, 192, 32, 96, 1},
-    {96, 256, 48, 64, 1},  {128, 128, 64, 64, 1}, {128, 128, 64, 32, 1}, {256, 64, 64, 64, 1},
-    {96, 128, 48, 64, 2},  {128, 96, 32, 96, 2},  {128, 64, 64, 32, 2},  {64, 128, 32, 64, 2},
-    {256, 32, 64, 32, 1},  {128, 32, 32, 32, 2},  {64, 64, 32, 32, 4},   {64, 32, 32, 32, 4},
-    {32, 64, 32, 32, 4},   {32, 32, 16, 32, 2}};
+    {176, 256, 176, 32, 1}, {160, 256, 160, 32, 1}, {144, 256, 144, 32, 1}, {112, 256, 112, 32, 1},
+    {80, 128, 80, 32, 2},   {128, 256, 64, 64, 1},  {256, 128, 64, 64, 1},  {192, 128, 48, 64, 1},
+    {128, 192, 32, 96, 1},  {96, 256, 48, 64, 1},   {128, 128, 64, 64, 1},  {128, 128, 64, 32, 1},
+    {256, 64, 64, 64, 1},   {96, 128, 48, 64, 2},   {128, 96, 32, 96, 2},   {128, 64, 64, 32, 2},
+    {64, 128, 32, 64, 2},   {256, 32, 64, 32, 1},   {128, 32, 32, 32, 2},   {64, 64, 32, 32, 4},
+    {64, 32, 32, 32, 4},    {32, 64, 32, 32, 4},    {32, 32, 16, 32, 2}};
 
 // The best tiling of a shape among those that split their sums among blocks, or that do not.
 static bz_portable_tiling best_of(const bz_node *node, const bz_target *gpu, tile_shape shape,
