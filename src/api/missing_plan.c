@@ -74,7 +74,8 @@ static bool answers(const plan_search *m, const brazen_engine *file) {
 
 static bz_hash first_key(const plan_search *m) {
     const bz_target *target = &m->device->target;
-    const int facts[] = {target->multiprocessors, target->cuda_version, m->request.in_fp32};
+    const int facts[] = {target->multiprocessors, target->cuda_version, m->request.in_fp32,
+                         m->request.growth};
     bz_hash key = bz_hash_more(bz_library_key(), &m->engine->identity, sizeof(bz_hash));
     key = bz_hash_more(bz_hash_text_more(key, target->name), facts, sizeof facts);
     for (int i = 0; i < m->request.outputs.count; i++)

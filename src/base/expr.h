@@ -81,7 +81,7 @@ static inline bool bz_is_quantizer(bz_scalar function) {
 }
 // The fault that BZ_GUARD's last operand names. A plan from a file may hold any number there.
 static inline bz_fault_kind bz_guarded_fault(int64_t kind) {
-    const bool is_known = kind >= BZ_FAULT_BAD_INDEX && kind <= BZ_FAULT_INPUT_RANGE;
+    const bool is_known = kind >= BZ_FAULT_BAD_INDEX && kind <= BZ_FAULT_PAST_BOUND;
     return is_known ? (bz_fault_kind)kind : BZ_FAULT_ASSERTION;
 }
 

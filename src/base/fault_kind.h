@@ -9,4 +9,5 @@ typedef enum {
     BZ_FAULT_DIVISION_BY_ZERO = 3, // of integers
     BZ_FAULT_ASSERTION = 4,        // a condition that the model itself asserts is false
     BZ_FAULT_INPUT_RANGE = 5,      // an input is smaller or larger than the plan is right for
+    BZ_FAULT_PAST_BOUND = 6, // a size, or a number of trips, for which the plan had only a guess
 } bz_fault_kind;

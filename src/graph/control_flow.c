@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define MOST_UNROLLED_NODES 50000
-#define MOST_UNCERTAIN_TRIPS 1024 // as a message says
+#define MOST_UNCERTAIN_TRIPS 1024 // as BZ_FAULT_PAST_BOUND's cure says
 
 // ---- Subgraphs ----
 
@@ -325,22 +325,51 @@ static int64_t most_trips(bz_specializer *s, bz_lowering *op, bz_view *limit) {
     if (!op->node->in[0]) return INT64_MAX;
     const bz_view number = one_number(op, input_of(s, op, 0), "trip count");
     if (!op->in_ranges[0]) fold_if_given(op, number);
+    if (!op->in_ranges[0] && !bz_failed(op) && !bz_is_constant(number)) bz_allow_any_size(op, 0);
     const bz_size trips = bz_size_input(op, 0, 0);
     if (bz_size_varies(trips)) *limit = trips.value;
     return trips.most;
 }
 
 // Whether a trip is made, given that the one before was made if `running` holds.
-static bz_view still_running(bz_lowering *op, bz_view running, bz_view condition,
-                             int64_t trips_left) {
+static bz_view still_running(bz_lowering *op, bz_view running, bz_view condition) {
     if (is_false(condition)) return condition;
     if (bz_is_constant(condition)) return running;
     fold_if_given(op, condition);
-    if (trips_left > MOST_UNCERTAIN_TRIPS)
-        demand_constant(op, condition,
-                        "loops are unrolled, so one that ends by its data needs a trip count too, "
-                        "of at most 1024");
     return both(op->graph, running, condition);
+}
+
+// How many more trips to unroll of a loop that only its data ends. Every trip runs, so the first
+// guess is low. But one that gathers results gets its most at once, as an output's bound cannot
+// grow.
+static int64_t guess_trips(const loop *l) {
+    enum { FIRST_NODES = 1024, FEWEST_TRIPS = 8, MOST_FIRST_TRIPS = 64 };
+    const int64_t nodes = l->body->nodes.count + 1;
+    const int64_t affordable = bz_max((MOST_UNROLLED_NODES - l->s->unrolled_nodes) / nodes, 1);
+    const int growth = l->op->graph->growth;
+    bool gathers = l->collected_count > 0;
+    for (int i = 0; i < l->carried_count; i++) gathers |= l->appended[i].concat != NULL;
+    const int64_t low = bz_min(bz_max(FIRST_NODES / nodes, FEWEST_TRIPS), MOST_FIRST_TRIPS);
+    const int64_t guess = (gathers ? MOST_UNCERTAIN_TRIPS : low) << 2 * growth;
+    // Once all that can be afforded has been tried, unrolling fails and says so.
+    return !growth || guess / 4 < affordable ? bz_min(guess, affordable) : guess;
+}
+
+// `value`, through a guard that `has_ended` holds, unless that is the null view.
+static bz_lowered_value if_ended(bz_lowering *op, bz_lowered_value value, bz_view has_ended) {
+    if (!has_ended.value) return value;
+    if (value.sequence) bz_unsupported(op, "a loop that carries a sequence needs a trip count");
+    op->graph->in_double = op->graph->keeps_doubles && value.declared == BRAZEN_F64;
+    value.view = bz_guarded(op->graph, value.view, has_ended, BZ_FAULT_PAST_BOUND);
+    for (int axis = 0; axis < BRAZEN_MAX_RANK; axis++) {
+        if (!value.counts.of[axis]) continue;
+        const bz_view length = bz_true_length(op->graph, value.view, &value.counts, axis);
+        value.counts.of[axis] =
+            bz_as_count(op->graph, bz_guard(op->graph, length, has_ended, BZ_FAULT_PAST_BOUND));
+    }
+    value.range = NULL;
+    value.follows_selection = true;
+    return value;
 }
 
 static void lower_loop(bz_specializer *s, bz_lowering *op) {
@@ -353,6 +382,8 @@ static void lower_loop(bz_specializer *s, bz_lowering *op) {
     const bool has_condition = op->node->in[1];
     bz_lowered_value goes_on = has_condition ? input_of(s, op, 1) : truth;
     bool may_end_by_data = false;
+    int64_t guessed = -1;
+    bz_view has_ended = {0}; // by that trip
     bind(&l, 1, truth);
     for (int64_t trip = 0; trip < most && !bz_failed(op); trip++) {
         const bz_view number = bz_int_constant(g, trip);
@@ -364,9 +395,14 @@ static void lower_loop(bz_specializer *s, bz_lowering *op) {
             const bz_view is_within = bz_binary(g, BZ_LESS, number, limit);
             condition = is_open ? is_within : both(g, condition, is_within);
         }
-        running =
-            still_running(op, may_end_by_data ? running : (bz_view){0}, condition, most - trip);
+        running = still_running(op, may_end_by_data ? running : (bz_view){0}, condition);
         if (is_false(running)) break;
+        if (running.value && guessed < 0 && most - trip > MOST_UNCERTAIN_TRIPS)
+            guessed = trip + guess_trips(&l);
+        if (trip == guessed) {
+            has_ended = bz_with_number(g, BZ_EQUAL, running, 0);
+            break;
+        }
         bind(&l, 0, fixed_value(number));
         unroll_trip(&l, running);
         trips = bz_binary(g, BZ_ADD, trips, running.value ? running : truth.view);
@@ -376,9 +412,11 @@ static void lower_loop(bz_specializer *s, bz_lowering *op) {
     if (is_false(trips) && l.collected_count) unroll_trip(&l, bz_cast(g, trips, BRAZEN_BOOL));
     for (int i = 0; i < op->in_count && !bz_is_constant(trips); i++)
         if (op->node->in[i]) s->feeds_selection[op->node->in[i]->id] = true;
-    for (int i = 0; i < l.carried_count; i++) give_result(s, op, i, final_value(&l, i));
+    for (int i = 0; i < l.carried_count; i++)
+        give_result(s, op, i, if_ended(op, final_value(&l, i), has_ended));
     for (int i = 0; i < l.collected_count; i++)
-        give_result(s, op, l.carried_count + i, stacked(&l, &l.collected[i], 0, trips));
+        give_result(s, op, l.carried_count + i,
+                    if_ended(op, stacked(&l, &l.collected[i], 0, trips), has_ended));
 }
 
 // ---- Scan ----

@@ -285,6 +285,7 @@ static brazen_status specialize(bz_specializer *s, bz_arena *arena, brazen_error
         s->graph = bz_graph_create();
         if (!s->graph) return bz_out_of_memory(err);
         s->graph->keeps_resized_tables = s->request->keeps_resized_tables;
+        s->graph->growth = s->request->growth;
         s->graph->keeps_doubles = !s->request->narrows_doubles;
         attempt(s);
     } while (s->start_again);

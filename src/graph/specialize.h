@@ -30,6 +30,7 @@ typedef struct {
     bool keeps_resized_tables;
     bz_translator *translator; // or NULL
     bool narrows_doubles;      // F64 values are computed as all other floats are
+    int growth; // how often the bounds that are only guessed have been found too small
 } bz_specialization;
 
 // `*` in the pattern stands for any text.

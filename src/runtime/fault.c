@@ -44,12 +44,19 @@ bz_fault_text bz_describe_fault(const bz_plan *plan, bz_fault fault) {
     case BZ_FAULT_OVERFLOW: snprintf(end, room, " overflows %s", plan->precision); break;
     case BZ_FAULT_BAD_INDEX: snprintf(end, room, " has an index out of range"); break;
     case BZ_FAULT_DIVISION_BY_ZERO: snprintf(end, room, " divides an integer by zero"); break;
+    case BZ_FAULT_PAST_BOUND:
+        snprintf(end, room,
+                 " needs a larger size, or more trips of a loop, than the plan has room for");
+        break;
     default: snprintf(end, room, " fails an assertion of the model");
     }
     return all;
 }
 
 const char *bz_fault_cure(bz_fault_kind kind) {
+    if (kind == BZ_FAULT_PAST_BOUND)
+        return "give the loop a trip count of at most 1024, or wait for the run with an engine "
+               "that can make larger plans";
     return bz_needs_wider_plan(kind)
                ? "build the engine again with such an input among its `samples`, or with "
                  "`precision=fp32`"

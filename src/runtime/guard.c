@@ -56,45 +56,53 @@ static brazen_status fail_with_fault(const bz_plan *plan, bz_fault fault, brazen
                    bz_fault_cure(fault.kind));
 }
 
-// `cause` is such as "the layer 'head' overflows fp16 on this input".
-static brazen_status run_in_fp32(brazen_context *context, bz_run run, const char *cause,
-                                 brazen_error *err) {
-    bz_instance *narrow = context->chosen, *wide;
-    const bz_plan *plan = &narrow->program->plan;
-    const bz_plan_request request = {.inputs = plan->inputs,
-                                     .input_count = plan->input_count,
-                                     .outputs = narrow->program->plan.selection,
-                                     .in_fp32 = true};
-    brazen_status status = bz_context_instance(context, &request, &wide, err);
+// Changes the request to one for a plan that may not have the fault. False if there is none.
+static bool ask_for_more(bz_plan_request *request, bz_fault_kind kind) {
+    enum { MOST_GROWTH = 8 };
+    if (kind == BZ_FAULT_PAST_BOUND) return ++request->growth <= MOST_GROWTH;
+    if (request->in_fp32 || !bz_needs_wider_plan(kind)) return false;
+    request->in_fp32 = true;
+    return true;
+}
+
+// Runs the plan for `request` in the place of `*faulty`, and replaces that and `*fault`.
+static brazen_status run_again(brazen_context *context, bz_run run, const bz_plan_request *request,
+                               bz_instance **faulty, bz_fault *fault, brazen_error *err) {
+    const bool widens = bz_needs_wider_plan(fault->kind);
+    char cause[sizeof(bz_fault_text) + 16];
+    snprintf(cause, sizeof cause, "%s%s", bz_describe_fault(&(*faulty)->program->plan, *fault).text,
+             fault->kind == BZ_FAULT_OVERFLOW ? " on this input" : "");
+    if (!bz_can_make_plans(context->engine))
+        return bz_fail(err, BRAZEN_RUN_FAULT, "%s, and %s cannot run it %s: %s", cause,
+                       bz_engine_has_source(context->engine) ? "libbrazen-runtime"
+                                                             : "a stripped engine",
+                       widens ? "wider" : "larger", bz_fault_cure(fault->kind));
+    brazen_status status = bz_context_instance(context, request, faulty, err);
     if (status == BRAZEN_OK)
-        status = bz_check_tensors("output", wide->program->plan.outputs,
-                                  wide->program->plan.output_count, run.outputs, plan->output_count,
-                                  err);
-    if (status != BRAZEN_OK) return bz_prefix(err, status, "%s, which needs an FP32 plan", cause);
-    if (!narrow->has_noted_fp32_run)
+        status = bz_check_tensors("output", (*faulty)->program->plan.outputs,
+                                  (*faulty)->program->plan.output_count, run.outputs,
+                                  bz_context_plan(context)->output_count, err);
+    if (status != BRAZEN_OK)
+        return bz_prefix(err, status, "%s, which needs %s plan", cause,
+                         widens ? "an FP32" : "a larger");
+    if (widens && !context->chosen->has_noted_fp32_run)
         bz_note(&context->reporter,
                 "%s, so such inputs are run again in FP32. To save that time, build the engine "
                 "with one of them among its `samples`",
                 cause);
-    narrow->has_noted_fp32_run = true;
-    bz_fault fault;
-    BZ_TRY(run_instance(context, wide, run, &fault, err));
-    return fault.kind ? fail_with_fault(&wide->program->plan, fault, err) : BRAZEN_OK;
+    context->chosen->has_noted_fp32_run |= widens;
+    return run_instance(context, *faulty, run, fault, err);
 }
 
 static brazen_status mend_fault(brazen_context *context, bz_run run, bz_fault fault,
                                 brazen_error *err) {
+    bz_instance *last = context->chosen;
     const bz_plan *plan = bz_context_plan(context);
-    if (!bz_needs_wider_plan(fault.kind)) return fail_with_fault(plan, fault, err);
-    char cause[sizeof(bz_fault_text) + 16];
-    snprintf(cause, sizeof cause, "%s%s", bz_describe_fault(plan, fault).text,
-             fault.kind == BZ_FAULT_OVERFLOW ? " on this input" : "");
-    if (!bz_can_make_plans(context->engine))
-        return bz_fail(err, BRAZEN_RUN_FAULT, "%s, and %s cannot run it wider: %s", cause,
-                       bz_engine_has_source(context->engine) ? "libbrazen-runtime"
-                                                             : "a stripped engine",
-                       bz_fault_cure(fault.kind));
-    return run_in_fp32(context, run, cause, err);
+    bz_plan_request request = {
+        .inputs = plan->inputs, .input_count = plan->input_count, .outputs = plan->selection};
+    while (fault.kind && ask_for_more(&request, fault.kind))
+        BZ_TRY(run_again(context, run, &request, &last, &fault, err));
+    return fault.kind ? fail_with_fault(&last->program->plan, fault, err) : BRAZEN_OK;
 }
 
 brazen_status bz_run_guarded(brazen_context *context, bz_run run, brazen_error *err) {

@@ -5,7 +5,7 @@
 bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
                         const bz_plan *own, const brazen_engine *engine) {
     if (own) return program->stored == own || program->replaces == own;
-    return program->in_fp32 == request->in_fp32 &&
+    return program->in_fp32 == request->in_fp32 && program->growth == request->growth &&
            request->input_count == program->plan.input_count &&
            bz_plan_answers(program->stored, request, engine);
 }
@@ -82,6 +82,7 @@ static brazen_status new_program(const demand *wanted, const bz_plan *stored, bz
     *program = (bz_program){.users = 1,
                             .stored = stored,
                             .in_fp32 = wanted->request->in_fp32,
+                            .growth = wanted->request->growth,
                             .device = *wanted->device,
                             .weights = {&wanted->engine->weights, &program->device}};
     const brazen_status status = load_program(wanted, program, err);
@@ -143,7 +144,8 @@ static brazen_status add_program(const demand *wanted, const bz_plan *own, bz_pr
 brazen_status bz_acquire_program(brazen_engine *engine, const bz_device *device,
                                  const bz_plan_request *request, const brazen_reporter *reporter,
                                  bz_program **out, brazen_error *err) {
-    const bz_plan *own = request->in_fp32 ? NULL : bz_find_plan(engine, engine, device, request);
+    const bz_plan *own =
+        request->in_fp32 || request->growth ? NULL : bz_find_plan(engine, engine, device, request);
     *out = reuse_program(engine, device, request, own);
     if (*out) return BRAZEN_OK;
     bz_lock_for_work(&engine->loading);

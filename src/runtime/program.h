@@ -17,6 +17,7 @@ typedef struct bz_program {
     bz_plan plan;            // the same, with its steps
     bz_plan_file file;
     bool in_fp32; // as in its request
+    int growth;   // the same
     bz_device device;
     bz_weight_lease weights;
     void *loaded; // the executor's

@@ -10,6 +10,7 @@ typedef struct {
     int input_count;
     bz_names outputs; // none means the engine's own
     bool in_fp32;     // whatever the engine's precision, for inputs that overflow it
+    int growth;       // as in bz_specialization, for inputs that pass a guessed bound
 } bz_plan_request;
 
 bool bz_same_names(bz_names a, bz_names b);

@@ -314,9 +314,8 @@ def test_masks_are_resized_to_their_boxes(device, tmp_path, precision):
     corners = np.tile(np.clip(boxes(4), 0, 24), 8)  # as wide as a picture, which sets the bounds
     cases = [{"m": normal(4, 1, 14, 14) + shift, "c": corners} for shift in (9, 0, -9)]
     cases = [{name: np.float32(np.float16(x)) for name, x in case.items()} for case in cases]
-    engine = compare(export(MaskPaster(), cases[0], tmp_path), device, cases, precision=precision)
-    with pytest.raises(brazen.Error, match="assertion"):
-        engine(m=cases[0]["m"], c=corners * np.float32([1, 1, 50, 50] * 8))
+    cases.append(cases[0] | {"c": cases[0]["c"] * np.float32([1, 1, 4, 4] * 8)})  # past the bounds
+    compare(export(MaskPaster(), cases[0], tmp_path), device, cases, precision=precision)
 
 
 def test_the_check_mends_what_a_selection_reads(device, tmp_path):
@@ -380,10 +379,26 @@ def test_a_loop_is_kept_in_an_engine_and_exported(tmp_path):
         np.testing.assert_allclose(got, wanted, atol=1e-6)
 
 
-def test_a_loop_with_no_bound_is_refused(tmp_path):
+WHILE = """start = ReduceSum<keepdims = 0>(x) open = Greater(start, zero)
+    y, z = Loop("", open, start, s0) <body = b (int64 i, bool c, float s, int64 n) => (d, t, m) {
+    t = Sub(s, half) d = Greater(t, zero) m = Add(n, i) }>"""
+
+
+def test_a_loop_with_no_bound_gets_larger_plans(device, tmp_path):
+    cases = [{"x": np.float32([trips / 2])} for trips in (3, 64, 65, 0, 300, 5)]
+    path = save(tmp_path, WHILE, cases[0], "y z")
+    compare(path, device, cases)
+    with pytest.raises(brazen.Error, match=r"more trips of a loop.*stripped engine"):
+        brazen.build(path, device=device, strip=True)(**cases[2])
+
+
+def test_a_loop_with_no_bound_collects_and_counts(tmp_path):
+    cases = [{"x": np.abs(normal(30, 4)) * scale} for scale in (1, 100)]
     body = CONTROL_FLOW["until"].replace("Loop(s7", 'Loop(""')
-    with pytest.raises(brazen.Error, match="needs a trip count"):
-        brazen.build(save(tmp_path, body, {"x": normal(30, 4)}, "y z"), device="cpu")
+    compare(save(tmp_path, body, cases[0], "y z"), "cpu", cases)
+    body = CONTROL_FLOW["for"].replace('Loop(s4, ""', 'Loop(n, ""').replace("(t, i)", "(t, s0)")
+    count = "m = ReduceMax<keepdims = 0>(x) n = Cast<to = 7>(m) "
+    compare(save(tmp_path, count + body, cases[0], "y z"), "cpu", cases)
 
 
 def test_a_model_with_no_inputs(device, tmp_path):

@@ -102,6 +102,7 @@ typedef struct {
     bool is_for_export; // another runtime will run it, so it has no guards and no counted axes
     BZ_LIST(bz_requirement) requirements; // if so, what guards would have checked
     bz_view enabled; // a truth, inside a branch that may not be taken: guards hold only if it does
+    int growth;      // as in bz_specialization
     bool keeps_doubles; // what the source declares as F64 is computed so
     bool in_double;     // new nodes compute in FP64, and floats that would be F32 are F64
     brazen_status status;

@@ -73,13 +73,13 @@ void bz_guess_bounds(bz_lowering *op, int input) {
     const int count = (int)sizes.shape.dims[0];
     for (int i = 0; i < count; i++) {
         least[i] = -1;
-        most[i] = longest + longest / 8 + 8;
+        most[i] = (longest + longest / 8 + 8) << g->growth;
         if (find_constant(sizes, i, &most[i])) least[i] = most[i];
     }
     const bz_range range = {bz_int_list(g, least, count), bz_int_list(g, most, count)};
     op->in_ranges[input] = bz_new_range(op, range);
     op->in[input] =
-        bz_guard(g, sizes, bz_binary(g, BZ_LESS_EQUAL, sizes, range.most), BZ_FAULT_ASSERTION);
+        bz_guard(g, sizes, bz_binary(g, BZ_LESS_EQUAL, sizes, range.most), BZ_FAULT_PAST_BOUND);
 }
 
 // ---- Following a node ----
