@@ -73,6 +73,7 @@ bench-gpu: all test-packages $(VENV)/tests
 bench-cpu: all test-packages $(VENV)/tests
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
 	$(PYTHON) bench/cpu.py
+	$(PYTHON) bench/wide_cpu.py
 
 wheel: build-packages
 	cmake/install-packages python3-venv python3-dev

@@ -99,7 +99,9 @@ def build_and_run(case: Case, engine: Path, threads: int, *flags: str) -> dict[s
     return {"build_s": build_s, "first_s": first_s, "bytes": memory, "error": error}
 
 
-def measure(case: Case, options: argparse.Namespace) -> dict[str, Any]:
+def measure(
+    case: Case, options: argparse.Namespace, with_one_thread: bool = True
+) -> dict[str, Any]:
     engine = case.folder / "fp32.brz"
     row = build_and_run(case, engine, options.threads)
     pipes, times = {}, {side: math.inf for side in ("brazen", "alone", *options.peers)}
@@ -114,7 +116,7 @@ def measure(case: Case, options: argparse.Namespace) -> dict[str, Any]:
         time.sleep(0.2)  # idle threads spin for a while
         row["bench"] = bench(case, engine, options.threads)
         times["brazen"] = min(times["brazen"], row["bench"]["min_ms"])
-        if turn < 3 or times["alone"] < 2000:
+        if with_one_thread and (turn < 3 or times["alone"] < 2000):
             times["alone"] = min(times["alone"], bench(case, engine, 1)["min_ms"])
         for peer, pipe in pipes.items():
             time.sleep(0.2)
@@ -160,18 +162,19 @@ def measure_peak(folder: Path, threads: int) -> float:
     return float(subprocess.check_output([folder / "peak"], env={"OMP_NUM_THREADS": str(threads)}))
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=NAMES, help="names from workloads.py")
+def option_parser(description: str | None) -> argparse.ArgumentParser:
+    os.environ.pop("OMP_WAIT_POLICY", None)  # each side waits for work in its default way
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=6)
-    return parser.parse_args()
+    return parser
 
 
 def main() -> int:
-    options, rows, notes = parse_options(), [], []
-    os.environ.pop("OMP_WAIT_POLICY", None)  # each side waits for work in its default way
+    parser = option_parser(__doc__)
+    parser.add_argument("workloads", nargs="*", default=NAMES, help="names from workloads.py")
+    options, rows, notes = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, PROCESSES) as torch:
         peak = measure_peak(Path(scratch), options.threads)
         print(HEADER)

@@ -17,18 +17,22 @@ a{n} = MatMul(Softmax(Mul(MatMul(q{n}, k{n}), 0.25)), MatMul(n{n}, f32[16,16] {{
 y{n} = Add(x{n}, Add(MatMul(a{n}, f32[16,16] {{0.04{n}}}), f32[16] {{0.1}}))
 h{n} = Add(MatMul(y{n}, f32[16,32] {{0.05{n}}}), f32[32] {{0.2}})
 g{n} = Mul(Mul(h{n}, Add(Erf(Div(h{n}, 1.4142135)), 1.0)), 0.5)
-x{next} = Add(y{n}, MatMul(g{n}, f32[32,16] {{0.06{n}}}))
+x{next} = Add(y{n}, MatMul(g{n}, f32[32,16] {{0.0006{n}}}))
 """
+
+
+def blocks_of_nodes(blocks: int) -> str:
+    body = "".join(BLOCK.format(n=n, next=n + 1) for n in range(blocks))
+    return f"brazen-graph 1\nx0 = input f32[1,8,16]{body}output x{blocks}\n"
 
 
 def show_builds(folder: Path) -> None:
     for blocks in (USUAL_BLOCKS, 10 * USUAL_BLOCKS):
-        body = "".join(BLOCK.format(n=n, next=n + 1) for n in range(blocks))
-        model = folder / "graph.txt"
-        model.write_text(f"brazen-graph 1\nx0 = input f32[1,8,16]{body}output x{blocks}\n")
+        model, text = folder / "graph.txt", blocks_of_nodes(blocks)
+        model.write_text(text)
         runs = [brazen(1, "build", model, "-o", folder / "graph.brz") for _ in range(3)]
         seconds, memory = min(run[1] for run in runs), min(run[2] for run in runs)
-        print(f"build of {body.count('(')} nodes: {seconds:.2f} s, {memory / 1e6:.0f} MB")
+        print(f"build of {text.count('(')} nodes: {seconds:.2f} s, {memory / 1e6:.0f} MB")
 
 
 def show_runs(folder: Path, model: str, sides: list[int]) -> None:

@@ -9,6 +9,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -67,10 +68,24 @@ static int latest_first(const void *a, const void *b) {
     return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
 }
 
-static void trim(listed_file *entries, size_t count, const char *newest) {
+// Listing a cache of many entries takes longer than making a plan, so a file keeps their total.
+#define MANY_ENTRIES 64
+typedef struct {
+    size_t bytes;
+    size_t additions_left; // until they are listed again, in case something else changed them
+} tally;
+
+static size_t cache_limit(void) {
     const char *setting = getenv("BRAZEN_CACHE_SIZE");
-    size_t limit, used = 0;
-    if (!setting || !bz_parse_size(setting, 1, &limit)) limit = USUAL_CACHE_BYTES;
+    size_t limit;
+    return setting && bz_parse_size(setting, 1, &limit) ? limit : USUAL_CACHE_BYTES;
+}
+
+// Returns the bytes that are kept. A full cache of many entries makes room for several more.
+static size_t trim(listed_file *entries, size_t count, const char *newest) {
+    size_t limit = cache_limit(), total = 0, used = 0, kept = 0;
+    for (size_t i = 0; i < count; i++) total += (size_t)entries[i].info.st_size;
+    if (count >= MANY_ENTRIES && total > limit) limit -= limit / 8;
     qsort(entries, count, sizeof *entries, latest_first);
     for (size_t i = 0; i < count; i++) {
         const listed_file *file = &entries[i];
@@ -79,7 +94,9 @@ static void trim(listed_file *entries, size_t count, const char *newest) {
         if (is_whole ? used > limit && strcmp(strrchr(file->path, '/'), strrchr(newest, '/')) != 0
                      : time(NULL) - file->info.st_mtime > ABANDONED_SECONDS)
             unlink(file->path);
+        else if (is_whole) kept += (size_t)file->info.st_size;
     }
+    return kept;
 }
 
 // The folder's name is text, not a pattern.
@@ -95,7 +112,7 @@ static void add_entries(const char *kind, glob_t *found) {
 }
 
 // Removes the entries that were used longest ago, down to the cache's size, but never `newest`.
-static void trim_cache(const char *newest) {
+static tally trim_cache(const char *newest) {
     glob_t found = {0};
     add_entries("engines", &found);
     add_entries("plans", &found);
@@ -105,9 +122,30 @@ static void trim_cache(const char *newest) {
         entries[count].path = found.gl_pathv[i];
         count += stat(found.gl_pathv[i], &entries[count].info) == 0;
     }
-    if (entries) trim(entries, count, newest);
+    const tally found_now = {entries ? trim(entries, count, newest) : 0,
+                             count < MANY_ENTRIES ? 0 : count / 8};
     free(entries);
     globfree(&found);
+    return found_now;
+}
+
+static void count_new_entry(const char *newest) {
+    char path[PATH_MAX];
+    if (bz_cache_path("plans", "tally", path, NULL) != BRAZEN_OK) *path = 0;
+    const int file = open(path, O_RDWR | O_CLOEXEC);
+    tally now;
+    struct stat info;
+    if (file >= 0 && flock(file, LOCK_EX) == 0 && read(file, &now, sizeof now) == sizeof now &&
+        stat(newest, &info) == 0 && now.additions_left > 0 &&
+        now.bytes + (size_t)info.st_size <= cache_limit())
+        now = (tally){now.bytes + (size_t)info.st_size, now.additions_left - 1};
+    else now = trim_cache(newest);
+    const int to =
+        file < 0 && now.additions_left ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : file;
+    if (to < 0) return;
+    if (pwrite(to, &now, sizeof now, 0) != sizeof now) unlink(path);
+    flock(to, LOCK_UN); // closing would not, if the host has forked meanwhile
+    close(to);
 }
 
 static bool can_write_beside(const bz_cached *entry) {
@@ -120,7 +158,7 @@ brazen_status bz_make_cached(bz_cached *entry, bz_entry_maker *make, void *user,
     brazen_error cause = {"its folder is missing or read-only"};
     if (can_write_beside(entry)) {
         const brazen_status status = make(user, entry->path, &entry->engine, &cause);
-        if (status == BRAZEN_OK) trim_cache(entry->path);
+        if (status == BRAZEN_OK) count_new_entry(entry->path);
         else if (err && status != BRAZEN_SYSTEM_ERROR) *err = cause;
         if (status != BRAZEN_SYSTEM_ERROR) return status;
     }

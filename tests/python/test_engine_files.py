@@ -267,6 +267,19 @@ def test_the_cache_is_bounded_and_can_be_emptied(network, engine, cache, tmp_pat
     assert not entries(cache, "plans")
 
 
+def test_a_cache_of_many_entries_is_bounded_by_its_tally(
+    network, engine, cache, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("BRAZEN_CACHE_SIZE", "104K")
+    (cache / "plans").mkdir(parents=True, exist_ok=True)
+    for number in range(96):
+        (cache / "plans" / f"{number}.brz").write_bytes(bytes(1024))
+    for side in range(5, 11):
+        assert error_at((1, 3, side, 8), network[0], engine, tmp_path, "--device", "cpu") < 1e-5
+        assert sum(path.stat().st_size for path in cache.glob("*/*.brz")) <= 104 << 10
+    assert (cache / "plans" / "tally").exists() and not (cache / "plans" / "0.brz").exists()
+
+
 @pytest.mark.parametrize("kind", ["model", "engine"])
 def test_a_home_that_cannot_be_written_works(network, engine, kind, tmp_path, monkeypatch):
     """Root may write anywhere, so a file stands in for such a home."""

@@ -10,6 +10,8 @@
 #else
 #define KEEP_IN_REGISTER(x) (void)(x)
 #endif
+// Else the compiler works out every pixel's address ahead, and spills them.
+#define KEEP_COUNTING(x) __asm__("" : "+r"(x))
 #define EACH_PIXEL UNROLLED(int p = 0; p < pixels; p++)
 
 // The functions below take `count` channels, at most a vector, of a run of pixels from `first` on.
@@ -17,11 +19,15 @@ INLINE void store_run(const bz_cpu_depthwise_row *row, vec sums[RUN_PIXELS], int
                       int64_t channel, const int64_t count, const int64_t stored) {
     enum { pixels = RUN_PIXELS };
     const int64_t y_stride = row->y_stride;
-    float *y = row->y + first * y_stride + channel;
+    int64_t offset = first * y_stride + channel;
     if (row->ceiling != 0) EACH_PIXEL sums[p] = at_least(sums[p], splat(0));
     if (row->ceiling != 0 && row->ceiling < INFINITY)
         EACH_PIXEL sums[p] = at_most(sums[p], splat(row->ceiling));
-    EACH_PIXEL if (p < stored) store_up_to(y + p * y_stride, sums[p], count);
+    EACH_PIXEL {
+        KEEP_COUNTING(offset);
+        if (p < stored) store_up_to(row->y + offset, sums[p], count);
+        offset += y_stride;
+    }
 }
 
 // How a filter finds the `k`th channel of its group.
@@ -90,6 +96,7 @@ INLINE void depthwise_sliding(const bz_cpu_depthwise_row *row, int64_t first, in
             int64_t offset = start * x_stride + channel;
             UNROLLED(int j = 0; j < width; j++) taps[j] = load(weights + j * size * LANES);
             UNROLLED(int at = 0; at < inputs; at++, offset += x_stride) {
+                KEEP_COUNTING(offset);
                 if ((at < width / 2 && start + at < 0) || (at >= inputs - width / 2 && at >= end))
                     continue;
                 vec input = load_channel(line + offset, count, k, lanes, groups);
