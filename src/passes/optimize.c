@@ -38,6 +38,7 @@ static const bz_rule trim[] = {
     {"concat-parts", &bz_op_concat, bz_read_concat_parts},
     {"unread-padding", &bz_op_pad, bz_drop_unread_padding},
     {"unread-boxes", &bz_op_nms, bz_stop_suppressing_early},
+    {"pool-axes", &bz_op_pool, bz_separate_pool},
     {"pool-gathered", &bz_op_gather, bz_gather_before_pooling},
 };
 

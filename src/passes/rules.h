@@ -20,8 +20,8 @@ bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 // Copies and small nodes between products.
 bz_rewrite bz_merge_branches, bz_split_columns, bz_map_over_concat, bz_map_before_crop;
 
-// Work whose results nobody reads.
-bz_rewrite bz_drop_unread_rows, bz_read_concat_parts;
+// Work that is repeated, or whose results nobody reads.
+bz_rewrite bz_drop_unread_rows, bz_read_concat_parts, bz_separate_pool;
 bz_rewrite bz_stop_suppressing_early, bz_gather_before_pooling, bz_drop_unread_padding;
 
 // The 8-bit work of a quantised file, in levels/.

@@ -84,6 +84,21 @@ TEST(a_costly_layer_of_constants_runs_with_the_plan) {
                 "Map", "Conv mul");
 }
 
+#define POOLED(call) "x = input f32[2,8,19,22]\n y = " call "\n output y"
+
+TEST(large_overlapping_windows_are_pooled_one_axis_at_a_time) {
+    EXPECT_PLAN(for_cpu, POOLED("MaxPool(x, kernel_shape=[9,9], pads=[4,4,4,4])"),
+                "Pool window=1x9", "Pool window=9x1");
+    EXPECT_PLAN(for_cpu, POOLED("AveragePool(x, kernel_shape=[9,7], pads=[4,1,3,5])"),
+                "Pool window=1x7", "Pool window=9x1");
+    EXPECT_PLAN(for_cpu,
+                POOLED("AveragePool(x, kernel_shape=[13,12], pads=[6,5,5,4], strides=[2,2], "
+                       "ceil_mode=1, count_include_pad=1)"),
+                "Pool window=1x12", "Pool window=13x1");
+    EXPECT_PLAN(for_cpu, POOLED("MaxPool(x, kernel_shape=[7,7], strides=[7,7])"),
+                "Pool window=7x7");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rotary_positions_are_one_map),
@@ -95,6 +110,7 @@ int main(void) {
         cmocka_unit_test(a_convolution_of_volumes_is_one_product),
         cmocka_unit_test(padding_after_an_instance_norm_keeps_channels_last),
         cmocka_unit_test(a_costly_layer_of_constants_runs_with_the_plan),
+        cmocka_unit_test(large_overlapping_windows_are_pooled_one_axis_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
