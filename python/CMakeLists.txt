@@ -4,7 +4,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/brazen)
 file(GLOB files CONFIGURE_DEPENDS native/*.c)
 add_library(brazen-python MODULE ${files} ../src/media/codecs.c ../src/media/formats.c
             ../src/media/frames.c ../src/media/pipeline.c ../src/media/pipeline_lanes.c
-            ../src/media/pipeline_readers.c ../src/media/pipeline_stages.c ../src/media/provenance.c)
+            ../src/media/pipeline_readers.c ../src/media/pipeline_stages.c ../src/media/provenance.c ../src/media/sample_files.c)
 target_compile_definitions(brazen-python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
 target_link_libraries(brazen-python PRIVATE Python::Module brazen base_part)
 set_target_properties(brazen-python PROPERTIES

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._arrays import HOST, Tensor, describe, device_name, is_torch
+from . import _samples
+from ._arrays import HOST, Tensor, device_name
 
 Path = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]
@@ -14,14 +15,14 @@ class BuildOptions(TypedDict, total=False):
     """These mean what the command's options of the same names do."""
 
     device: Any  # "auto", "cpu", "cuda", "cuda:N" or a torch.device
-    precision: Literal["fp32", "tf32", "fp16", "bf16"] | None
+    precision: str | None  # "fp32", "tf32", "fp16", "bf16", "int8" or "fp8"
     io_type: Literal["fp16"] | None
     targets: Sequence[str]
     shapes: Shapes | Sequence[Shapes]  # one plan each
     size: tuple[int, int]  # width, height
     batch: int
     outputs: Sequence[str]
-    samples: Sequence[Mapping[str, Any]]  # the inputs of each, by name
+    samples: Any  # paths; or a list or dataset of photos, arrays, or their lists or dicts
     keep_fp32: Sequence[str]
     tolerance: float
     check: bool
@@ -30,16 +31,6 @@ class BuildOptions(TypedDict, total=False):
     threads: int
     workspace: int  # bytes
     timing_cache: Path
-
-
-def on_host(arrays: Mapping[str, Any], owners: list[object]) -> tuple[Tensor, ...]:
-    """The tensors last as long as `owners`, which this adds to."""
-    pairs = [
-        describe(name, array.detach().cpu() if is_torch(array) else array, "cpu")
-        for name, array in arrays.items()
-    ]
-    owners.append(pairs)
-    return tuple(tensor for tensor, _ in pairs)
 
 
 def _plans(options: BuildOptions) -> tuple[tuple[tuple[Tensor, ...], int, int, int], ...]:
@@ -61,10 +52,8 @@ def for_native(options: BuildOptions, owners: list[object]) -> dict[str, Any]:
     native.pop("size", None)
     native.pop("batch", None)
     native["no_check"] = not native.pop("check", True)
-    native["samples"] = tuple(
-        (f"sample {number}", on_host(sample, owners))
-        for number, sample in enumerate(options.get("samples", ()), 1)
-    )
+    calibrates = _samples.asks_for_eight_bits(options.get("precision"))
+    native |= _samples.for_native(options.get("samples", ()), calibrates, owners)
     for key in native.keys() & {"targets", "outputs", "keep_fp32"}:
         native[key] = (native[key],) if isinstance(native[key], str) else tuple(native[key])
     native["device"] = device_name(options.get("device"))

@@ -24,7 +24,7 @@ __all__ = ["TRTModule", "torch2trt"]
 
 # These steer TensorRT's builder, and change neither the results nor how they are asked for.
 _WITHOUT_EFFECT = (
-    *("int8_calib_dataset", "int8_calib_algorithm", "int8_calib_batch_size", "dla_core"),
+    *("int8_calib_algorithm", "int8_calib_batch_size", "dla_core"),
     *("default_device_type", "gpu_fallback", "device_types", "avg_timing_iterations"),
 )
 
@@ -138,6 +138,7 @@ def torch2trt(
     strict_type_constraints: bool = False,
     keep_network: bool = True,
     int8_mode: bool = False,
+    int8_calib_dataset: Any = None,
     *,
     use_onnx: bool = False,
     min_shapes: Sequence[Sequence[int]] | None = None,
@@ -147,15 +148,19 @@ def torch2trt(
     max_batch_size: int | None = None,
     **others: Any,
 ) -> TRTModule:
-    """Compiles `module` for `inputs`, in FP32 unless `fp16_mode` is set."""
-    if int8_mode:
-        raise UnsupportedError("Brazen has no INT8 engines; use fp16_mode=True for int8_mode")
+    """Compiles `module` for `inputs`, in FP32 unless `fp16_mode` or `int8_mode` is set.
+
+    INT8 is calibrated on `int8_calib_dataset`, or else on the batch of `inputs`.
+    """
     if unknown := sorted(others.keys() - set(_WITHOUT_EFFECT)):
         warnings.warn(f"torch2trt ignores {', '.join(unknown)}", stacklevel=2)
     args = tuple(inputs)
     tensors = list(tensors_among(leaves(args)).values())
     axes = _varying_axes(tensors, [min_shapes, max_shapes, opt_shapes], max_batch_size)
     options: BuildOptions = {"precision": "fp16" if fp16_mode else "fp32"}
+    if int8_mode:
+        samples = [tensors] if int8_calib_dataset is None else int8_calib_dataset
+        options = {"precision": "int8", "samples": samples}
 
     def names(kind: str, own: Sequence[object]) -> list[str]:
         given = input_names if kind == "input" else output_names
@@ -220,7 +225,10 @@ def _through_onnx(
             dynamo=False,
         )
         fast = TRTModule(build(path, **with_defaults(options, tensors)))
-    if not (comparison := compare(module, fast, args)).passed:
+        checked = fast
+        if "samples" in options:  # the build has judged 8 bits, on better inputs than an example
+            checked = TRTModule(build(path, **with_defaults({"precision": "fp32"}, tensors)))
+    if not (comparison := compare(module, checked, args)).passed:
         raise MismatchError(
             f"the ONNX export is not the module; try without use_onnx\n{comparison}"
         )

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from . import _native
 from ._engine import Engine, build
@@ -53,10 +54,12 @@ def _write_model(
 
 
 def _build(options: argparse.Namespace) -> Engine:
+    chosen = {key: vars(options)[key] for key in ("device", "precision", "samples")}
+    given: Any = {key: value for key, value in chosen.items() if value}
     try:
-        return build(options.model, device=options.device)
+        return build(options.model, **given)
     except InputError:  # the batch may be all that the model leaves open
-        return build(options.model, device=options.device, batch=1)
+        return build(options.model, **given, batch=1)
 
 
 def _serve(options: argparse.Namespace, others: list[str], folder: Path) -> int:
@@ -89,6 +92,8 @@ def main() -> int:
     parser.add_argument("--name", default="model", help="what clients ask for (default: model)")
     parser.add_argument("--host", default="127.0.0.1", help="where to listen (default: loopback)")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", help="as for `brazen build`, such as int8")
+    parser.add_argument("--samples", action="append", help="to calibrate and check on")
     parser.add_argument("--photos", action="store_true", help="take encoded photos, not tensors")
     parser.add_argument("--recipe", help="for those: a name or JSON (default: the model's own)")
     parser.add_argument("--instances", type=int, default=1, help="how many batches run at once")

@@ -50,14 +50,16 @@ static PyObject *open_model(PyObject *self, PyObject *args) {
     PyObject *model_dict = NULL, *build_dict = NULL;
     if (!PyArg_ParseTuple(args, "yOO", &model, &model_dict, &build_dict)) return NULL;
     bz_arena arena = {0};
+    bz_py_sample_source samples = {0};
     brazen_model_options reading;
     brazen_build_options building;
     brazen_engine *engine = NULL;
     brazen_error err;
     brazen_status status = BRAZEN_OK;
     if (bz_py_model_options(model_dict, &reading) &&
-        bz_py_build_options(build_dict, &arena, &building))
+        bz_py_build_options(build_dict, &arena, &samples, &building))
         WITHOUT_GIL(status = brazen_open(model, &reading, &building, &engine, &err));
+    bz_py_close_samples(&samples);
     bz_arena_free(&arena);
     return engine_or_error(engine, NULL, status, &err);
 }
@@ -84,11 +86,13 @@ static PyObject *build_graph(PyObject *self, PyObject *args) {
     const char *path = NULL;
     if (!PyArg_ParseTuple(args, "O&Oy", bz_py_graph, &graph, &dict, &path)) return NULL;
     bz_arena arena = {0};
+    bz_py_sample_source samples = {0};
     brazen_build_options options;
     brazen_error err;
     brazen_status status = BRAZEN_OK;
-    if (bz_py_build_options(dict, &arena, &options))
+    if (bz_py_build_options(dict, &arena, &samples, &options))
         WITHOUT_GIL(status = brazen_build(graph, &options, path, &err));
+    bz_py_close_samples(&samples);
     bz_arena_free(&arena);
     return bz_py_none_or_error(status, &err);
 }
@@ -103,15 +107,17 @@ static PyObject *export_model(PyObject *self, PyObject *args) {
                           &exporting.quantize, &path))
         return NULL;
     bz_arena arena = {0};
+    bz_py_sample_source samples = {0};
     brazen_build_options building;
     brazen_graph *graph = NULL;
     char *json = NULL;
     brazen_error err;
     brazen_status status = BRAZEN_OK;
-    if (bz_py_build_options(dict, &arena, &building))
+    if (bz_py_build_options(dict, &arena, &samples, &building))
         WITHOUT_GIL(status = brazen_model_open(model, NULL, &graph, &err));
     if (graph) WITHOUT_GIL(status = brazen_export(graph, &building, &exporting, path, &json, &err));
     brazen_graph_destroy(graph);
+    bz_py_close_samples(&samples);
     bz_arena_free(&arena);
     return bz_py_report_or_error(json, status, &err);
 }

@@ -39,28 +39,25 @@ static brazen_shapes *read_shapes(PyObject *tuple, bz_arena *arena, int *count) 
 
 brazen_sample *bz_py_samples(PyObject *tuple, bz_arena *arena, int *count) {
     brazen_sample *samples = bz_py_room_for(tuple, sizeof *samples, arena, count);
-    for (int i = 0; samples && i < *count; i++) {
-        PyObject *inputs = NULL;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "sO", &samples[i].name, &inputs))
-            return NULL;
-        samples[i].inputs = bz_py_tensors(inputs, arena, &samples[i].input_count);
-        if (!samples[i].inputs) return NULL;
-    }
+    for (int i = 0; samples && i < *count; i++)
+        if (!bz_py_sample(PyTuple_GetItem(tuple, i), arena, &samples[i])) return NULL;
     return samples;
 }
 
-bool bz_py_build_options(PyObject *dict, bz_arena *arena, brazen_build_options *out) {
-    static char *keywords[] = {"device",    "targets",   "precision",    "io_type",
-                               "shapes",    "outputs",   "strip",        "on_demand",
-                               "threads",   "workspace", "timing_cache", "samples",
-                               "keep_fp32", "tolerance", "no_check",     NULL};
+bool bz_py_build_options(PyObject *dict, bz_arena *arena, bz_py_sample_source *source,
+                         brazen_build_options *out) {
+    static char *keywords[] = {"device",        "targets", "precision", "io_type",   "shapes",
+                               "outputs",       "strip",   "on_demand", "threads",   "workspace",
+                               "timing_cache",  "samples", "keep_fp32", "tolerance", "no_check",
+                               "sample_reader", NULL};
     PyObject *targets = NULL, *shapes = NULL, *outputs = NULL, *samples = NULL, *keep_fp32 = NULL;
+    PyObject *reader = NULL;
     int strip = 0, on_demand = 0, no_check = 0;
     Py_ssize_t workspace = 0;
     *out = (brazen_build_options){.reporter = bz_py_reporter};
-    if (!unpack(dict, "|zOzzOOppinzOOdp:build", keywords, &out->device, &targets, &out->precision,
+    if (!unpack(dict, "|zOzzOOppinzOOdpO:build", keywords, &out->device, &targets, &out->precision,
                 &out->io_type, &shapes, &outputs, &strip, &on_demand, &out->threads, &workspace,
-                &out->timing_cache, &samples, &keep_fp32, &out->tolerance, &no_check))
+                &out->timing_cache, &samples, &keep_fp32, &out->tolerance, &no_check, &reader))
         return false;
     out->strip = strip;
     out->on_demand = on_demand;
@@ -71,5 +68,5 @@ bool bz_py_build_options(PyObject *dict, bz_arena *arena, brazen_build_options *
     if (out->outputs) out->keep_fp32 = bz_py_strings(keep_fp32, arena, &out->keep_fp32_count);
     if (out->keep_fp32) out->shapes = read_shapes(shapes, arena, &out->shapes_count);
     if (out->shapes) out->samples = bz_py_samples(samples, arena, &out->sample_count);
-    return out->samples;
+    return out->samples && bz_py_open_samples(reader, source, out);
 }

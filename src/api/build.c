@@ -212,7 +212,11 @@ static brazen_status settle_calibration(build *b, brazen_error *err) {
     BZ_TRY(bz_settle_samples(b->options, levels, &b->arena, err));
     if (!levels || b->options->sample_count) return BRAZEN_OK;
     BZ_TRY(bz_inherit_calibration(b->source, &b->settings, &b->calibration, err));
-    return b->calibration.levels ? BRAZEN_OK : bz_ask_for_samples(levels, err);
+    if (b->calibration.levels) return BRAZEN_OK;
+    if (!bz_is_quantized(b->source)) return bz_ask_for_samples(levels, err);
+    bz_note(&b->options->reporter, "the model is quantised already, and keeps its own scales");
+    b->settings.levels = 0;
+    return BRAZEN_OK;
 }
 
 static brazen_status run_build(build *b, const char *path, brazen_engine **out, brazen_error *err) {

@@ -1,6 +1,7 @@
 #include "api/eight_bits.h"
 
 #include <math.h>
+#include <string.h>
 
 brazen_status bz_inherit_calibration(const brazen_graph *source, const bz_settings *settings,
                                      bz_calibration *out, brazen_error *err) {
@@ -13,6 +14,15 @@ brazen_status bz_inherit_calibration(const brazen_graph *source, const bz_settin
     bz_arena_free(&out->arena);
     *out = (bz_calibration){0};
     return BRAZEN_OK;
+}
+
+bool bz_is_quantized(const brazen_graph *source) {
+    for (int i = 0; i < source->nodes.count; i++) {
+        const char *op = source->nodes.items[i]->op;
+        if (strcasestr(op, "quantize") || strstr(op, "QLinear") || strstr(op, "Integer"))
+            return true;
+    }
+    return false;
 }
 
 brazen_status bz_ask_for_samples(brazen_dtype levels, brazen_error *err) {

@@ -1,6 +1,8 @@
 // brazen_export: the shapes and the precision are chosen as for a build, and then a format writes.
 #include "export/export.h"
 
+#include "api/build_samples.h"
+#include "api/eight_bits.h"
 #include "api/planner.h"
 #include "api/shapes.h"
 #include "base/json.h"
@@ -14,7 +16,7 @@
 enum { DEFAULT_OPSET = 17, OLDEST_IOS = 17, NEWEST_IOS = 18 };
 
 typedef struct {
-    const brazen_build_options *build;
+    brazen_build_options *build; // a copy, with its samples settled
     const char *path;
     bz_arena arena;
     bz_settings settings;
@@ -22,6 +24,8 @@ typedef struct {
     bz_precision_table table;
     bz_device device;
     bz_probe exact, rounded;
+    bz_calibration calibration;
+    bz_pass_options with_levels;
     json_t *report;
 } job;
 
@@ -86,7 +90,9 @@ static brazen_status choose_shapes(job *j, brazen_error *err) {
     BZ_TRY(bz_parse_settings(json_object_get(source->annotations, "engine_options"), &j->arena,
                              &inherited, err));
     j->settings = (bz_settings){.outputs = inherited.outputs, .keep_fp32 = inherited.keep_fp32};
+    if (!j->request.is_coreml) j->settings.levels = inherited.levels;
     BZ_TRY(bz_apply_options(&j->settings, build, err));
+    BZ_TRY(bz_settle_samples(j->build, j->settings.levels, &j->arena, err));
     BZ_TRY(add_depth_output(j, err));
     if (build->shapes_count < 0 || build->shapes_count > 1 ||
         (build->shapes_count && !build->shapes))
@@ -219,6 +225,60 @@ static brazen_status measure_quantization(job *j, brazen_error *err) {
                                                                      : bz_out_of_memory(err);
 }
 
+// ---- Q and DQ nodes ----
+
+static brazen_status calibrate(job *j, brazen_error *err) {
+    const brazen_build_options *build = j->build;
+    BZ_TRY(bz_find_device("cpu", &j->device, err));
+    const bz_backend_options backend = {.target = &j->device.target,
+                                        .threads = build->threads,
+                                        .passes = &j->with_levels,
+                                        .reporter = &build->reporter};
+    const bz_check_options check = {.request = &j->request.shapes,
+                                    .backend = &backend,
+                                    .device = &j->device,
+                                    .tolerance = j->settings.tolerance,
+                                    .samples =
+                                        bz_samples_for(j->request.source, &j->settings, build)};
+    const bz_calibration_job work = {j->request.source, check, build->sample_reader,
+                                     j->settings.levels, j->settings.no_check};
+    return bz_calibrate(&work, &j->calibration, err);
+}
+
+static brazen_status choose_levels(job *j, const brazen_export_options *options,
+                                   brazen_error *err) {
+    enum { OPSET_OF_FP8 = 21 }; // ONNX Runtime moves its levels through ops that took none before
+    const brazen_dtype levels = j->settings.levels;
+    const int least = levels == BRAZEN_F8 ? OPSET_OF_FP8 : DEFAULT_OPSET;
+    if (j->request.is_coreml || j->request.precision != BRAZEN_F32)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "Q and DQ nodes go in an FP32 ONNX file; for Core ML, `quantize=int8` "
+                       "stores 8-bit weights");
+    if (!options->opset) j->request.version = least;
+    if (j->request.version < least)
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT, "%s needs `opset=%d` or later",
+                       bz_levels_name(levels), least);
+    j->with_levels = (bz_pass_options){.precision = BRAZEN_F32, .reporter = &j->build->reporter};
+    BZ_TRY(bz_use_table(&j->table, &j->with_levels, err));
+    if (j->build->sample_count) {
+        j->with_levels.skipped =
+            "transposed,merge,upsampling"; // the file has the source's products
+        BZ_TRY(calibrate(j, err));
+    } else {
+        const bz_settings as_built = {.levels = levels,
+                                      .tolerance = j->settings.tolerance,
+                                      .no_check = j->settings.tolerance == 0};
+        BZ_TRY(bz_inherit_calibration(j->request.source, &as_built, &j->calibration, err));
+        if (!j->calibration.levels) return bz_ask_for_samples(levels, err);
+    }
+    bz_use_calibration(&j->calibration, &j->with_levels);
+    j->request.levels = &j->with_levels;
+    return json_object_set_new(j->report, "calibration", bz_calibration_summary(&j->calibration)) ==
+                   0
+               ? BRAZEN_OK
+               : bz_out_of_memory(err);
+}
+
 // ---- The whole ----
 
 static brazen_status write_model(job *j, const char *path, brazen_error *err) {
@@ -242,14 +302,18 @@ static brazen_status run_job(job *j, const char *path, const brazen_export_optio
     }
     BZ_TRY(choose_precision(j, err));
     if (j->request.quantizes && !j->settings.no_check) BZ_TRY(measure_quantization(j, err));
+    if (j->settings.levels) BZ_TRY(choose_levels(j, options, err));
     BZ_TRY(write_model(j, j->path, err));
-    json_t *members =
-        json_pack("{so ss si ss}", "path", bz_json_text(j->path), "format",
-                  j->request.is_coreml ? "coreml" : "onnx", j->request.is_coreml ? "ios" : "opset",
-                  j->request.version, "precision", bz_precision_name(j->request.precision));
+    const bool has_levels = json_object_get(j->report, "eight_bit_products");
+    json_t *members = json_pack(
+        "{so ss si ss}", "path", bz_json_text(j->path), "format",
+        j->request.is_coreml ? "coreml" : "onnx", j->request.is_coreml ? "ios" : "opset",
+        j->request.version, "precision",
+        has_levels ? bz_levels_name(j->settings.levels) : bz_precision_name(j->request.precision));
     if (!j->request.is_coreml)
-        members = bz_json_set(members, "suits_tensorrt",
-                              json_boolean(j->request.version <= BZ_NEWEST_TENSORRT_OPSET));
+        members = bz_json_set(
+            members, "suits_tensorrt",
+            json_boolean(!has_levels && j->request.version <= BZ_NEWEST_TENSORRT_OPSET));
     return json_object_update_new(j->report, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -258,10 +322,9 @@ brazen_status brazen_export(const brazen_graph *graph, const brazen_build_option
                             brazen_error *err) {
     if (report) *report = NULL;
     if (!graph || !path) return bz_fail(err, BRAZEN_BAD_ARGUMENT, "the model or the path is NULL");
-    job j = {.build = build ? build : &(brazen_build_options){0},
-             .request.source = graph,
-             .table.source = graph,
-             .report = json_object()};
+    brazen_build_options own = build ? *build : (brazen_build_options){0};
+    job j = {
+        .build = &own, .request.source = graph, .table.source = graph, .report = json_object()};
     brazen_status status =
         j.report ? run_job(&j, path, options ? options : &(brazen_export_options){0}, err)
                  : bz_out_of_memory(err);
@@ -271,6 +334,7 @@ brazen_status brazen_export(const brazen_graph *graph, const brazen_build_option
     bz_close_probe(&j.rounded);
     json_decref(j.report);
     bz_arena_free(&j.table.arena);
+    bz_arena_free(&j.calibration.arena);
     bz_arena_free(&j.arena);
     return status;
 }

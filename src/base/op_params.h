@@ -29,6 +29,16 @@ static inline bool bz_gives_index(bz_combine combine) {
 
 #define BZ_MOST_ROI_SAMPLES 1024 // along a side of a bin, where their number is fixed
 
+// ScaleRows follows each row with so many copies of its scale's exponent, which keeps rows aligned.
+#define BZ_EXPONENT_COLUMNS 32
+#define BZ_EXPONENT_STEPS 8 // to a doubling of the scale
+
+// The least that brings `peak` within 127.
+static inline float bz_row_exponent(float peak) {
+    const float exponent = __builtin_ceilf(BZ_EXPONENT_STEPS * __builtin_log2f(peak / 127));
+    return exponent < -127 ? -127 : exponent;
+}
+
 // A sliding window. Index 0 is the height and 1 the width.
 typedef struct {
     int size[2], stride[2], dilation[2], pad_before[2], pad_after[2];

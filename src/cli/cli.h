@@ -4,13 +4,13 @@
 #include "base/arena.h"
 #include "base/json.h"
 #include "base/shell.h"
+#include "media/sample_files.h"
 
 #include <brazen/builder.h>
 #include <jansson.h>
 #include <stdio.h>
 
 typedef BZ_LIST(const char *) bz_words;
-typedef struct bz_sample_files bz_sample_files;
 
 // One invocation. options.c fills it in from its table.
 typedef struct {
@@ -27,8 +27,8 @@ typedef struct {
     brazen_build_options build;
     // What `build.shapes`, `build.targets` and `build.outputs` are made from.
     bz_words shapes, sizes, batches, targets, outputs, keep_fp32;
-    bz_words samples;              // files and folders
-    bz_sample_files *sample_files; // where they are read one at a time
+    bz_words samples;                         // files and folders
+    bz_sample_files few_samples, all_samples; // for a check or a comparison, and for calibration
     const char *resolution_level, *workspace;
 
     // run
@@ -89,10 +89,8 @@ typedef struct {
 brazen_status bz_read_input_files(bz_cli *cli, brazen_tensor **out, brazen_error *err);
 // Gives the build its samples: for 8 bits a reader of them all, and else a list.
 brazen_status bz_read_samples(bz_cli *cli, brazen_error *err);
-void bz_close_sample_files(bz_sample_files *files);
 // A few of them. Photos are decoded into the arena, and files of tensors are left for the library.
-brazen_status bz_list_samples(bz_cli *cli, const brazen_sample **out, int *count,
-                              brazen_error *err);
+brazen_status bz_list_samples(bz_cli *cli, brazen_error *err);
 // Reads the `--input` and `--samples` files into the build options. `inputs` may be NULL.
 brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_error *err);
 // Fills in `build.shapes` from `--shapes`, `--size`, `--batch` and, with `inputs`, those tensors.

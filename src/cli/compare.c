@@ -156,8 +156,7 @@ brazen_status bz_compare_command(bz_cli *cli, brazen_error *err) {
     brazen_tensor *inputs;
     BZ_TRY(bz_read_build_files(cli, &inputs, err));
     BZ_TRY(check_usage(cli, err));
-    if (cli->build.sample_reader)
-        BZ_TRY(bz_list_samples(cli, &cli->build.samples, &cli->build.sample_count, err));
+    if (cli->build.sample_reader) BZ_TRY(bz_list_samples(cli, err));
     brazen_sample given = {.inputs = inputs, .input_count = cli->input_files.count};
     brazen_compare_options options;
     take_options(cli, &given, &options);

@@ -172,7 +172,7 @@ static void print_eight_bit_check(const json_t *check) {
                bz_number_in(check, "error"));
 }
 
-static void print_calibration(const json_t *calibration, bool layers) {
+void bz_print_calibration(const json_t *calibration, bool layers) {
     enum { USUALLY_LISTED = 12 };
     bz_print_text(stdout, bz_text_in(calibration, "precision"));
     printf(" calibrated on %.0f samples", bz_number_in(calibration, "samples"));
@@ -195,6 +195,16 @@ static void print_calibration(const json_t *calibration, bool layers) {
     }
 }
 
+void bz_print_eight_bits(const json_t *engine, bool layers) {
+    const json_t *calibration = json_object_get(engine, "calibration");
+    const json_t *plan = json_array_get(json_object_get(engine, "plans"), 0);
+    if (!calibration) return;
+    bz_print_calibration(calibration, layers);
+    printf("  share   %.0f%% of the products' work is in 8 bits\n",
+           floor(100 * bz_number_in(plan, "eight_bit_share")));
+    print_race(plan);
+}
+
 static void print_precision(const json_t *engine, bool layers) {
     const json_t *options = json_object_get(engine, "options"), *entry;
     const char *precision;
@@ -205,7 +215,7 @@ static void print_precision(const json_t *engine, bool layers) {
             !json_object_get(json_object_get(engine, "annotations"), "recipe"))
             puts("  these samples are normalised photos; if your inputs are not, give --samples");
     }
-    if ((entry = json_object_get(engine, "calibration"))) print_calibration(entry, layers);
+    if ((entry = json_object_get(engine, "calibration"))) bz_print_calibration(entry, layers);
     json_array_foreach(json_object_get(options, "keep_fp32"), index, entry) {
         fputs("kept in FP32: ", stdout);
         bz_print_text(stdout, json_string_value(entry));

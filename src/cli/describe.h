@@ -18,3 +18,6 @@ brazen_status bz_describe_engine(const brazen_engine *engine, json_t **out, braz
 brazen_status bz_report_engine(const bz_cli *cli, json_t *engine, brazen_error *err);
 // A table of kernels, with times if they have them.
 void bz_print_steps(const json_t *steps);
+void bz_print_calibration(const json_t *calibration, bool layers);
+// That, and the first plan's share and speed, if the engine is calibrated.
+void bz_print_eight_bits(const json_t *engine, bool layers);

@@ -47,6 +47,8 @@ static void print_report(const bz_cli *cli, const json_t *report) {
         printf("rounded after every op, it is off by %s, with %zu values widened\n",
                bz_error_text(json_object_get(check, "error")).text,
                json_array_size(json_object_get(check, "widened")));
+    const json_t *calibration = json_object_get(report, "calibration");
+    if (calibration) bz_print_calibration(calibration, false);
     size_t index;
     const json_t *cost;
     json_array_foreach(json_object_get(report, "quantization"), index, cost) {
@@ -56,7 +58,7 @@ static void print_report(const bz_cli *cli, const json_t *report) {
     }
     if (cli->export.quantize && !index) puts("with --no-check, what int8 costs is not measured");
     if (json_is_true(json_object_get(report, "suits_tensorrt"))) print_trtexec_line(cli->output);
-    else if (is_onnx)
+    else if (is_onnx && !json_object_get(report, "eight_bit_products"))
         puts("TensorRT's parser lists opsets up to 20; for it, export with --opset 20 or less");
 }
 

@@ -97,7 +97,8 @@ int main(int count, char **words) {
         status =
             bz_fail(&err, BRAZEN_SYSTEM_ERROR, "cannot write the results: %s", strerror(errno));
     if (status != BRAZEN_OK) bz_print_error(err.message);
-    bz_close_sample_files(cli.sample_files);
+    bz_close_sample_files(&cli.few_samples);
+    bz_close_sample_files(&cli.all_samples);
     bz_arena_free(&cli.arena);
     return status == BRAZEN_OK ? cli.comparison_failed : bz_exit_status(status);
 }

@@ -28,6 +28,7 @@ typedef struct {
 enum {
     BUILDS = BZ_BUILD | BZ_RUN | BZ_BENCH | BZ_COMPARE | BZ_INSPECT,
     OPENS = BUILDS | BZ_EXPORT,
+    PREPARES = BZ_RUN | BZ_BUILD | BZ_BENCH | BZ_EXPORT, // photos, if only as samples
 };
 
 // A row with no name is a heading, for the rows up to the next.
@@ -64,11 +65,11 @@ static const option options[] = {
     {"--score", "X", TEXT, AT(score), BZ_RUN, "a detector keeps boxes that score above this"},
     {"--iou", "X", TEXT, AT(iou), BZ_RUN, "a box that overlaps a better one by more than this is dropped"},
     {"--labels", "FILE", TEXT, AT(labels), BZ_RUN, "class names: one a line, or JSON"},
-    {"--mean", "A,B,C", TEXT, AT(mean), BZ_RUN, "subtracted from pixels from 0 to 1, in the model's channel order"},
-    {"--std", "A,B,C", TEXT, AT(std), BZ_RUN, "what they are then divided by"},
-    {"--bgr", NULL, FLAG, AT(bgr), BZ_RUN, "the model takes blue first"},
+    {"--mean", "A,B,C", TEXT, AT(mean), PREPARES, "subtracted from pixels from 0 to 1, in the model's channel order"},
+    {"--std", "A,B,C", TEXT, AT(std), PREPARES, "what they are then divided by"},
+    {"--bgr", NULL, FLAG, AT(bgr), PREPARES, "the model takes blue first"},
     {"--stretch", NULL, FLAG, AT(stretch), BZ_RUN, "resize the whole photo where it would be cropped"},
-    {"--recipe", "NAME|FILE.json", TEXT, AT(recipe), BZ_RUN, "how to prepare photos and read results"},
+    {"--recipe", "NAME|FILE.json", TEXT, AT(recipe), PREPARES, "how to prepare photos and read results"},
     {"--fov-x", "DEGREES", NUMBER, AT(fov_x), BZ_RUN, "MoGe-2: the horizontal field of view, if known"},
 
     HEADING("Inputs and outputs"),

@@ -74,6 +74,11 @@ static brazen_status read_recipe(bz_cli *cli, const char **out, brazen_error *er
     return status;
 }
 
+brazen_status bz_read_build_recipe(bz_cli *cli, brazen_error *err) {
+    const bool is_given = cli->recipe || cli->mean || cli->std || cli->bgr;
+    return is_given ? read_recipe(cli, &cli->build.recipe, err) : BRAZEN_OK;
+}
+
 static brazen_status read_threshold(bz_cli *cli, const char *option, const char *text,
                                     const double **out, brazen_error *err) {
     if (!text) return BRAZEN_OK;
@@ -111,6 +116,5 @@ brazen_status bz_read_predictor_options(bz_cli *cli, brazen_predictor_options *o
     cli->build.shapes_count = 0;
     cli->build.on_demand = true;
     BZ_TRY(read_recipe(cli, &out->recipe, err));
-    if (cli->recipe || cli->mean || cli->std || cli->bgr) cli->build.recipe = out->recipe;
-    return BRAZEN_OK;
+    return bz_read_build_recipe(cli, err);
 }

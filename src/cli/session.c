@@ -1,5 +1,5 @@
 #include "base/npy.h"
-#include "cli/cli.h"
+#include "cli/run_recipe.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -39,6 +39,7 @@ brazen_status bz_read_build_files(bz_cli *cli, brazen_tensor **inputs, brazen_er
     brazen_tensor *tensors;
     BZ_TRY(bz_read_input_files(cli, &tensors, err));
     if (inputs) *inputs = tensors;
+    BZ_TRY(bz_read_build_recipe(cli, err));
     BZ_TRY(bz_read_samples(cli, err));
     return bz_choose_shapes(cli, tensors, cli->input_files.count, err);
 }

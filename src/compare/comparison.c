@@ -7,6 +7,7 @@
 #include "base/true_shape.h"
 #include "compare/pairing.h"
 #include "measure/selection.h"
+#include "precision/calibration.h"
 
 #include <math.h>
 #include <string.h>
@@ -238,6 +239,27 @@ static brazen_status check_pairs(const bz_comparison *c, brazen_error *err) {
 
 // ---- Either ----
 
+// An 8-bit plan is held to what its check found, with room for one bad sample.
+static double usual_tolerance(const brazen_engine *engine, const bz_plan *plan) {
+    const double least = 0.1, unchecked = 0.25;
+    if (!bz_levels_named(plan->precision))
+        return bz_default_tolerance(bz_digits_of_precision(plan->precision));
+    const json_t *check =
+        json_object_get(json_object_get(engine->manifest, "calibration"), "check");
+    const json_t *error = json_object_get(check, "error");
+    return json_is_number(error) ? fmax(least, 3 * json_number_value(error)) : unchecked;
+}
+
+// Scales hold only for inputs like those that they were calibrated on.
+static void keep_ordinary_samples(bz_comparison *c) {
+    const int count = c->samples.count;
+    while (c->samples.count > 1 && c->samples.items[c->samples.count - 1].is_extreme)
+        c->samples.count--;
+    if (c->samples.count < count)
+        bz_note(&c->context->reporter, "warning: a drawn picture says little of an 8-bit plan; "
+                                       "give real inputs with `samples`");
+}
+
 brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
     brazen_compare_options *options = &c->options;
     const brazen_engine *engine = c->context->engine;
@@ -251,14 +273,14 @@ brazen_status bz_set_up_comparison(bz_comparison *c, brazen_error *err) {
         BZ_TRY(bz_load_source(engine, NULL, &c->source, err));
     BZ_TRY(bz_probe_context(c->context, &c->subject, err));
     const bz_plan *plan = c->subject.plan;
-    if (options->tolerance == 0)
-        options->tolerance = bz_default_tolerance(bz_digits_of_precision(plan->precision));
+    if (options->tolerance == 0) options->tolerance = usual_tolerance(engine, plan);
     bz_settings settings;
     BZ_TRY(bz_engine_settings(engine, &c->arena, &settings, err));
     const bz_sample_sources sources = {{bz_engine_annotation(engine, "recipe"), settings.recipe},
                                        options->samples,
                                        options->sample_count};
     BZ_TRY(bz_make_samples(plan, &sources, &c->arena, &c->samples, err));
+    if (bz_levels_named(plan->precision)) keep_ordinary_samples(c);
     c->outcomes = BZ_NEW(&c->arena, bz_outcome, plan->output_count);
     if (!c->outcomes) return bz_out_of_memory(err);
     for (int i = 0; i < plan->output_count; i++) c->outcomes[i].name = plan->outputs[i].name;

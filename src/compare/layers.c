@@ -2,6 +2,7 @@
 #include "base/number.h"
 #include "compare/comparison.h"
 #include "compare/pairing.h"
+#include "precision/calibration.h"
 
 #include <math.h>
 
@@ -59,7 +60,10 @@ static bz_layer_finding describe_layer(const bz_plan *plan, const bz_layer *laye
 
 static const bz_layer_finding *find_first_jump(const bz_findings *findings) {
     // A sound layer may have the error of one rounding, or in FP32 that of a long sum.
-    const int digits = bz_type_row(bz_digits_of_precision(findings->plan->precision))->digits;
+    const char *precision = findings->plan->precision;
+    const int digits =
+        bz_type_row(bz_levels_named(precision) ? BRAZEN_F8 : bz_digits_of_precision(precision))
+            ->digits;
     double before = fmax(ldexp(1, -digits), 1e-5);
     for (int i = 0; i < findings->layers.count; i++) {
         const double error = bz_worst_error(&findings->layers.items[i].measure);

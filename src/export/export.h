@@ -12,7 +12,8 @@ typedef struct {
     int widened_count;
     bool is_coreml;
     bool quantizes; // weights, to int8. ONNX holds the floats that they then stand for
-    int version;    // the opset, or the iOS release
+    const bz_pass_options *levels; // ONNX: a calibration, for Q and DQ nodes; or NULL
+    int version;                   // the opset, or the iOS release
 } bz_export_request;
 
 #define BZ_OLDEST_EXPORTED_OPSET 11

@@ -6,6 +6,7 @@
 
 #include "graph/core/ops.h"
 #include "graph/source.h"
+#include "passes/pass.h"
 
 // Each line gives the operands and the members that the kind uses.
 typedef enum {
@@ -70,8 +71,11 @@ struct bz_out_op {
     bool is_image;     // an input that takes RGB pixels from 0 to 255
     bool is_quantized; // a constant that is stored as int8, with a scale for each place on `axis`
     bool is_written;
-    bz_out_op *converted; // the same in the other float type
-    bz_out_op *successor; // what a rule has put in its place
+    const bz_coding *levels;    // of a product's input, if it and its weights are quantised
+    const char *rounded_name;   // of the op once it has been through Q and DQ for such a product
+    bz_out_op *bare, *smoothed; // what such products read in its place, once they are made
+    bz_out_op *converted;       // the same in the other float type
+    bz_out_op *successor;       // what a rule has put in its place
 };
 
 typedef struct {
@@ -128,7 +132,8 @@ struct bz_out_model {
     BZ_LIST(bz_out_refusal) refusals;
     const bz_source_node *node; // of new ops
     bz_dict names;
-    bz_out_op spare; // stands in for new ops once memory has run out
+    bz_dict level_rules; // by the name of a product's result: see levels.c
+    bz_out_op spare;     // stands in for new ops once memory has run out
 };
 
 static inline bool bz_out_failed(const bz_out_model *m) { return m->graph->status != BRAZEN_OK; }

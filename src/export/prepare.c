@@ -1,5 +1,6 @@
 #include "export/prepare.h"
 
+#include "export/levels.h"
 #include "export/translate.h"
 #include "runtime/manifest.h"
 
@@ -72,6 +73,10 @@ static brazen_status report_ports(const bz_out_model *m, json_t *report, brazen_
     for (int i = 0; i < m->outputs.count; i++)
         outputs = bz_json_append(outputs, port_json(m->outputs.items[i].op));
     json_t *members = json_pack("{so so}", "inputs", inputs, "outputs", outputs);
+    int level_products = 0;
+    for (int i = 0; i < m->ops.count; i++) level_products += m->ops.items[i]->levels != NULL;
+    if (level_products)
+        members = bz_json_set(members, "eight_bit_products", json_integer(level_products));
     return json_object_update_new(report, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
@@ -80,6 +85,7 @@ brazen_status bz_out_prepare(const bz_export_request *request, const bz_out_form
     *m = (bz_out_model){format};
     BZ_TRY(bz_out_translate(request, m, err));
     bz_out_simplify(m);
+    if (request->levels) BZ_TRY(bz_out_add_levels(m, request, err));
     bz_out_choose_types(m, request->precision);
     finish_outputs(m);
     BZ_TRY(bz_graph_status(m->graph, err));

@@ -94,6 +94,7 @@ static brazen_status fit_item(bz_sample_stream *stream, bz_item_place place, int
     if (!slices) return bz_out_of_memory(err);
     for (int i = 0; i < count; i++) {
         slices[i] = part.inputs[i];
+        stream->has_seen_photos |= slices[i].dtype == BRAZEN_U8 && slices[i].shape.rank == 3;
         const int64_t length = item_length(stream, i);
         if (!length) continue;
         const int64_t index = place.part % (slices[i].shape.dims[0] / length);

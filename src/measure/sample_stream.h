@@ -15,6 +15,8 @@ typedef struct {
     int batch;                 // items in one run of the plan
     brazen_tensor *inputs;     // the plan's, which bz_put_item fills
 
+    bool has_seen_photos;
+
     bz_arena arena, sample_arena;
     brazen_sample sample; // the one in memory
     int loaded;           // its number, counted from 1

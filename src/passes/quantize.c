@@ -7,22 +7,7 @@
 #include "passes/tools/levels.h"
 #include "passes/tools/weights.h"
 
-#include <string.h>
-
-static const bz_level_rule *find_rule(const bz_activation *activation,
-                                      const bz_pass_options *options) {
-    for (int i = 0; i < options->level_rule_count; i++) {
-        const bz_level_rule *rule = &options->level_rules[i];
-        if (!rule->key) return activation->role == BZ_PRODUCT_INPUT ? rule : NULL;
-        if (strcmp(rule->key, activation->key) != 0) continue;
-        const bool fits = rule->channels == activation->channels || !rule->factors;
-        const bool is_wanted =
-            activation->role == BZ_FIRST_RESULT ||
-            !(activation->is_pinned || bz_needs_own_step(activation, bz_target_of(options)));
-        return fits && is_wanted ? rule : NULL;
-    }
-    return NULL;
-}
+#include <math.h>
 
 static bz_view whole_of(bz_value *value) {
     return (bz_view){value, BZ_SHAPE(value->elements), bz_layout_dense(value->elements)};
@@ -72,8 +57,44 @@ static bz_value *levels_of(bz_graph *graph, bz_value *value, bz_coding coding, b
     return levels;
 }
 
+// [rows, channels + BZ_EXPONENT_COLUMNS]. A Norm that nothing else reads is done on the way.
+static bz_value *make_row_levels(bz_graph *graph, const bz_activation *activation,
+                                 const bz_level_rule *rule) {
+    const brazen_shape row = BZ_SHAPE(activation->channels);
+    const bz_matrix means = bz_new_matrix(graph, row), factors = bz_new_matrix(graph, row);
+    if (!means.data || !factors.data) return NULL;
+    for (int64_t c = 0; c < activation->channels; c++) {
+        means.data[c] = rule->is_centred ? rule->means[c] : 0;
+        factors.data[c] = (float)((rule->factors ? rule->factors[c] : 1) / rule->input.scale);
+    }
+    bz_view in[] = {bz_activation_view(activation), means.view, factors.view};
+    const bz_node *norm = bz_dense_producer(in[0], &bz_op_norm);
+    bz_op_params params = {0};
+    put_cursor_after(graph, activation->value);
+    if (norm && !activation->has_other_readers && bz_same_shape(norm->shape, in[0].shape)) {
+        params = norm->params;
+        params.normalize_input = true;
+        in[0] = norm->in[0];
+    }
+    const bz_view scaled = bz_emit(graph, &bz_op_scale_rows, &params, in, BZ_COUNT(in));
+    bz_inherit_modules(graph, scaled, params.normalize_input ? norm : NULL);
+    return bz_quantize(graph, scaled, (bz_view){0}, (bz_coding){BRAZEN_I8, 1, .limit = 128}).value;
+}
+
+// Of the levels that make_row_levels gives.
+static bz_view row_columns(bz_value *levels, int64_t channels, int64_t first, int64_t count) {
+    const int64_t width = channels + BZ_EXPONENT_COLUMNS;
+    const brazen_shape shape = BZ_SHAPE(levels->elements / width, count);
+    return (bz_view){levels, shape, bz_layout_strided(2, shape.dims, (int64_t[]){width, 1}, first)};
+}
+
+static bool goes_by_rows(const bz_activation *activation, const bz_level_rule *rule) {
+    return rule->by_rows && activation->has_only_rows;
+}
+
 static bz_value *make_levels(bz_graph *graph, const bz_activation *activation,
                              const bz_level_rule *rule) {
+    if (goes_by_rows(activation, rule)) return make_row_levels(graph, activation, rule);
     if (!rule->factors) {
         const bool keeps_floats =
             activation->has_other_readers && !(activation->has_skips && rule->serves_skips);
@@ -126,10 +147,12 @@ static void quantize_activation(bz_graph *graph, const bz_activation *activation
     for (int i = 0; i < activation->products.count; i++) {
         bz_node *product = activation->products.items[i];
         bz_set_operand(graph, product, 0,
-                       (bz_view){levels, product->in[0].shape, product->in[0].layout});
+                       goes_by_rows(activation, rule)
+                           ? row_columns(levels, activation->channels, 0, activation->channels)
+                           : (bz_view){levels, product->in[0].shape, product->in[0].layout});
     }
     if (serves_skips) serve_skips(graph, activation->value, levels, rule->input);
-    if (!rule->factors && (serves_skips || !activation->has_other_readers))
+    if (!rule->factors && !rule->by_rows && (serves_skips || !activation->has_other_readers))
         bz_move_marks_to_levels(graph, activation->value, levels, rule->input);
 }
 
@@ -177,6 +200,20 @@ static void correct_bias(void *job, int64_t filter) {
     w->bias.data[filter] += shift;
 }
 
+// `sums` lack their rows' scales, and so their bias.
+static bz_view scale_by_rows(bz_graph *graph, bz_view sums, bz_view x, bz_view bias) {
+    const bz_view exponents = row_columns(x.value, x.shape.dims[1], x.shape.dims[1], 1);
+    bz_expr expr = {0};
+    const int logarithm = bz_expr_call(&expr, BZ_MUL, bz_expr_leaf(&expr, BZ_OPERAND, true, 0),
+                                       bz_expr_float(&expr, M_LN2 / BZ_EXPONENT_STEPS), 0);
+    expr.outputs[0] = bz_expr_call(&expr, BZ_EXP, logarithm, 0, 0);
+    bz_node *after = graph->cursor;
+    graph->cursor = sums.value ? sums.value->producer : after;
+    const bz_view scales = bz_map(graph, &expr, &exponents, 1, BRAZEN_F32);
+    graph->cursor = after;
+    return bz_binary(graph, BZ_ADD, bz_binary(graph, BZ_MUL, sums, scales), bias);
+}
+
 static void multiply_levels(bz_graph *graph, bz_node *product, const bz_activation *activation,
                             const bz_level_rule *rule, const bz_target *target) {
     graph->cursor = product;
@@ -185,14 +222,17 @@ static void multiply_levels(bz_graph *graph, bz_node *product, const bz_activati
     if (graph->status != BRAZEN_OK) return;
     const int threads = bz_threads_if(bz_elements(w.weights.view.shape) > 1 << 18);
     if (rule->factors) bz_parallel_for(threads, w.bias.columns, smooth_filter, &w);
-    w.rounded = bz_quantize_weights(graph, w.weights.view, NULL, rule->input.dtype);
+    w.rounded = bz_quantize_weights(graph, w.weights.view, rule->input.dtype);
     if (graph->status != BRAZEN_OK) return;
     if (rule->means && rule->channels == activation->channels && !rule->is_centred)
         bz_parallel_for(threads, w.bias.columns, correct_bias, &w);
-    bz_set_operand(graph, product, 2, w.bias.view);
-    bz_replace_result(
-        graph, product,
-        bz_multiply_levels(graph, product, product->in[0], rule->input, w.rounded, target));
+    const bool by_rows = goes_by_rows(activation, rule);
+    bz_set_operand(graph, product, 2,
+                   by_rows ? bz_new_matrix(graph, w.bias.view.shape).view : w.bias.view);
+    const bz_view x = product->in[0];
+    const bz_view result = bz_multiply_levels(graph, product, x, rule->input, w.rounded, target);
+    bz_replace_result(graph, product,
+                      by_rows ? scale_by_rows(graph, result, x, w.bias.view) : result);
     graph->cursor = NULL;
     bz_remove_dead_near(graph, product);
 }
@@ -218,6 +258,12 @@ static void watch_first_result(bz_graph *graph, bz_value *value, const bz_level_
     bz_replace_value(graph, value, bz_binary(graph, BZ_LIMIT, whole_of(value), limit));
 }
 
+// Hopper's kernels add a waiting branch in the product that it waits for, and never store it.
+static bool is_stored_as_levels(const bz_activation *activation, const bz_target *target) {
+    return activation->role == BZ_PRODUCT_INPUT ||
+           (activation->role == BZ_WAITING_BRANCH && !target->has_warpgroups);
+}
+
 void bz_quantize_products(bz_graph *graph, const bz_pass_options *options) {
     if (!options->level_rule_count && !options->instrument) return;
     const bz_activations all = bz_list_activations(graph, options);
@@ -226,15 +272,16 @@ void bz_quantize_products(bz_graph *graph, const bz_pass_options *options) {
     const bz_level_rule *rule;
     // Products are replaced last, since their results are among the activations.
     for (const bz_activation *one = all.items; one < end; one++)
-        if (one->role != BZ_FIRST_RESULT && (rule = find_rule(one, options)))
+        if (is_stored_as_levels(one, bz_target_of(options)) &&
+            (rule = bz_find_level_rule(one, options)))
             quantize_activation(graph, one, rule);
     graph->cursor = NULL;
     bz_remove_dead(graph);
     for (const bz_activation *one = all.items; one < end; one++)
-        if (one->role == BZ_FIRST_RESULT && (rule = find_rule(one, options)))
+        if (one->role == BZ_FIRST_RESULT && (rule = bz_find_level_rule(one, options)))
             watch_first_result(graph, one->value, rule);
     for (const bz_activation *one = all.items; one < end; one++)
-        for (int i = 0; (rule = find_rule(one, options)) && i < one->products.count; i++)
+        for (int i = 0; (rule = bz_find_level_rule(one, options)) && i < one->products.count; i++)
             multiply_levels(graph, one->products.items[i], one, rule, bz_target_of(options));
     graph->cursor = NULL;
 }

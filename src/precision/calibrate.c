@@ -189,6 +189,10 @@ static brazen_status calibrate(bz_calibrator *c, brazen_error *err) {
             "warning: %d sample%s show%s little of the model's ranges and errors; give a hundred "
             "or more for %s",
             count, count == 1 ? "" : "s", count == 1 ? "s" : "", name);
+    if (c->stream.has_seen_photos && !c->task.settled.json)
+        bz_note(bz_reporter_of(c),
+                "warning: the model does not say how it takes photos, so the samples were prepared "
+                "as for ImageNet; `recipe` says otherwise");
     BZ_TRY(run_held_out(c, err));
     bz_close_probe(&c->survey.probe);
     return bz_choose_layers(c, err);

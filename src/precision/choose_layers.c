@@ -5,8 +5,9 @@
 #include "precision/sensitivity.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-#define MOST_TRIALS 10
+#define MOST_ROUNDS 10
 // No output, whatever the task reads, may be further off than this under the default tolerance.
 #define MOST_ERROR 0.25
 
@@ -26,7 +27,9 @@ typedef struct {
     layer *layers; // one for each choice, and then the skips
     int count;
     bz_score score;
-    double excess; // the noise's variance over what the target allows; at most 1 passes
+    double excess;   // the noise's variance over what the target allows; at most 1 passes
+    int worst_batch; // of the held-out ones, in the last trial
+    int first_batch; // that noise is measured on
 } chooser;
 
 static bool is_product_input(const layer *one) {
@@ -34,6 +37,15 @@ static bool is_product_input(const layer *one) {
 }
 
 static bool is_candidate(const layer *one) { return !one->reason && one->work > 0; }
+
+static const char *find_objection(const bz_observed *observed, brazen_dtype levels,
+                                  const bz_target *target) {
+    const bz_activation *facts = &observed->facts;
+    if (facts->role == BZ_FIRST_RESULT) return NULL;
+    if (facts->is_pinned) return "are less than the float plan needs";
+    if (observed->is_small || bz_needs_own_step(facts, target)) return TOO_SMALL;
+    return facts->is_input && levels == BRAZEN_F8 ? TOO_NOISY : NULL; // pixels of four bits
+}
 
 static brazen_status begin_layers(chooser *c, brazen_error *err) {
     const double skips_work = 0.15; // about what their traffic costs a residual network
@@ -47,17 +59,16 @@ static brazen_status begin_layers(chooser *c, brazen_error *err) {
     for (int i = 0; i < survey->activations.count; i++) {
         const bz_observed *observed = &survey->activations.items[i];
         const bz_activation *facts = &observed->facts;
-        if (observed->rows == 0 || (facts->is_pinned && facts->role != BZ_FIRST_RESULT) ||
+        if (observed->rows == 0 ||
             (facts->role == BZ_WAITING_BRANCH && calibrator->job->levels == BRAZEN_F8))
             continue;
         bz_choice_of_levels *choice = &c->choices[c->count];
         if (!bz_choose_levels(observed, calibrator->job->levels, target, &calibrator->out->arena,
                               choice))
             return bz_out_of_memory(err);
-        const bool gains = !observed->is_small && !bz_needs_own_step(facts, target);
-        c->layers[c->count++] =
-            (layer){observed, facts->flops / survey->flops, NAN, gains ? NULL : TOO_SMALL};
-        has_skips |= gains && choice->rule.serves_skips;
+        const char *reason = find_objection(observed, calibrator->job->levels, target);
+        c->layers[c->count++] = (layer){observed, facts->flops / survey->flops, NAN, reason};
+        has_skips |= !reason && choice->rule.serves_skips;
     }
     c->layers[c->count] = (layer){NULL, has_skips ? skips_work : 0, NAN};
     return BRAZEN_OK;
@@ -81,8 +92,10 @@ static brazen_status write_rules(const chooser *c, brazen_error *err) {
 
 // ---- Trials ----
 
-static brazen_status tally_held_out(bz_calibrator *calibrator, bz_probe *probe, bz_tally *tally,
+static brazen_status tally_held_out(chooser *c, bz_probe *probe, bz_tally *tally,
                                     brazen_error *err) {
+    bz_calibrator *calibrator = c->calibrator;
+    double worst = 0;
     for (int i = 0; i < calibrator->held_out.count; i++) {
         const bz_held_out_batch *batch = &calibrator->held_out.items[i];
         BZ_TRY(bz_progress(bz_reporter_of(calibrator), "checking 8 bits on held-out samples", i,
@@ -92,7 +105,10 @@ static brazen_status tally_held_out(bz_calibrator *calibrator, bz_probe *probe, 
         BZ_TRY(bz_finish_probe(probe, err));
         const bz_batch_outputs results = {probe->outputs, calibrator->output_count,
                                           calibrator->stream.batch, batch->count};
+        const double before = tally->errors.sum;
         BZ_TRY(bz_add_to_tally(&calibrator->task, results, batch->expected, tally, err));
+        if (tally->errors.sum - before > worst) c->worst_batch = i;
+        worst = fmax(worst, tally->errors.sum - before);
     }
     return BRAZEN_OK;
 }
@@ -125,7 +141,7 @@ static brazen_status run_trial(chooser *c, brazen_error *err) {
     bz_tally tally = {0};
     brazen_status status = bz_probe_source(calibrator->job->source, &calibrator->request, &backend,
                                            check->device, &probe, err);
-    if (status == BRAZEN_OK) status = tally_held_out(calibrator, &probe, &tally, err);
+    if (status == BRAZEN_OK) status = tally_held_out(c, &probe, &tally, err);
     bz_close_probe(&probe);
     BZ_TRY(status);
     c->score = bz_score_tally(&calibrator->task, &tally);
@@ -154,7 +170,8 @@ static brazen_status sum_noises(chooser *c, bz_noise_probe *probe, double *sums,
     for (int i = 0; i <= c->count; i++) layer_count += needs_measuring(&c->layers[i]);
     const int batches = count_noise_batches(c, layer_count);
     for (int batch = 0; batch < batches; batch++) {
-        const int index = batch * calibrator->held_out.count / batches;
+        const int count = calibrator->held_out.count;
+        const int index = (c->first_batch + batch * count / batches) % count;
         BZ_TRY(bz_load_batch(calibrator, &calibrator->held_out.items[index], err));
         BZ_TRY(bz_set_noise_sample(probe, calibrator->stream.inputs, err));
         for (int i = 0; i <= c->count; i++) {
@@ -195,7 +212,7 @@ static double total_noise(const chooser *c) {
 // ---- Remedies ----
 
 // Each keeps its new choice only if that is measured to be much quieter.
-static brazen_status scale_noisy_rows(chooser *c, bool *changed, brazen_error *err) {
+static brazen_status scale_noisy_rows(chooser *c, brazen_error *err) {
     bz_calibrator *calibrator = c->calibrator;
     bz_arena *arena = &calibrator->arena;
     const bz_choice_of_levels *before =
@@ -217,32 +234,78 @@ static brazen_status scale_noisy_rows(chooser *c, bool *changed, brazen_error *e
     if (any) BZ_TRY(measure_noises(c, err));
     for (int i = 0; i < c->count; i++) {
         if (!c->choices[i].rule.by_rows) continue;
-        const bool helps = c->layers[i].noise < 0.7 * measured[i].noise;
-        *changed |= helps;
-        if (helps) continue;
+        if (c->layers[i].noise < 0.7 * measured[i].noise) continue;
         c->choices[i] = before[i];
         c->layers[i] = measured[i];
     }
     return BRAZEN_OK;
 }
 
-static layer *noisiest(chooser *c) {
-    layer *worst = NULL;
+// The candidates, those that hurt most for their work first. A plan has the first few in floats.
+typedef struct {
+    layer **layers;
+    int count;
+} ranking;
+
+static int by_harm(const void *a, const void *b) {
+    const layer *x = *(layer *const *)a, *y = *(layer *const *)b;
+    const double harm = x->noise * y->work, other = y->noise * x->work;
+    return harm != other ? (harm < other) - (harm > other) : (x > y) - (x < y);
+}
+
+static brazen_status rank_layers(const chooser *c, ranking *out, brazen_error *err) {
+    *out = (ranking){BZ_NEW(&c->calibrator->arena, layer *, c->count + 1)};
+    if (!out->layers) return bz_out_of_memory(err);
     for (layer *one = c->layers; one <= c->layers + c->count; one++)
-        if (is_candidate(one) && (!worst || one->noise * worst->work > worst->noise * one->work))
-            worst = one;
-    return worst;
+        if (is_candidate(one)) out->layers[out->count++] = one;
+    qsort(out->layers, (size_t)out->count, sizeof(layer *), by_harm);
+    return BRAZEN_OK;
+}
+
+static void widen_first(ranking ranked, int count) {
+    for (int i = 0; i < ranked.count; i++) ranked.layers[i]->reason = i < count ? TOO_NOISY : NULL;
 }
 
 // A count of changed answers overstates a miss, so no round trusts it for more than a part. Later
 // rounds take larger steps, so that the search ends.
-static void widen_noisiest(chooser *c, int round) {
+static int next_count(const chooser *c, ranking ranked, int count, int round) {
     const double least_step = 1.1 + 0.1 * round * round, largest_step = 2 + round * round;
-    const double goal = total_noise(c) / fmax(least_step, fmin(1.05 * c->excess, largest_step));
-    for (layer *worst; (worst = noisiest(c));) {
-        worst->reason = TOO_NOISY;
-        if (total_noise(c) <= goal) break;
+    double noise = total_noise(c);
+    const double goal = noise / fmax(least_step, fmin(1.05 * c->excess, largest_step));
+    do noise -= ranked.layers[count++]->noise;
+    while (count < ranked.count && (noise > goal || round == MOST_ROUNDS));
+    return count;
+}
+
+// Halves the gap between a count that misses and one that passes, while that has room to spare.
+static brazen_status win_back(chooser *c, ranking ranked, int missing, int passing,
+                              brazen_error *err) {
+    enum { MOST_TRIALS = 3 };
+    const double room_to_spare = 0.7, clear_pass = 0.9;
+    chooser best = *c;
+    for (int i = 0; i < MOST_TRIALS && passing - missing > 1 && best.excess < room_to_spare; i++) {
+        const int middle = (missing + passing) / 2;
+        widen_first(ranked, middle);
+        BZ_TRY(run_trial(c, err));
+        *(c->excess <= clear_pass ? &passing : &missing) = middle;
+        if (passing == middle) best = *c;
     }
+    *c = best;
+    widen_first(ranked, passing);
+    return BRAZEN_OK;
+}
+
+static brazen_status widen_noisiest(chooser *c, brazen_error *err) {
+    ranking ranked;
+    BZ_TRY(rank_layers(c, &ranked, err));
+    int missing = 0, count = 0;
+    for (int round = 0; !(c->excess <= 1) && count < ranked.count; round++) {
+        missing = count;
+        count = next_count(c, ranked, count, round);
+        widen_first(ranked, count);
+        BZ_TRY(run_trial(c, err));
+    }
+    return win_back(c, ranked, missing, count, err);
 }
 
 static brazen_status meet_target(chooser *c, brazen_error *err) {
@@ -252,17 +315,12 @@ static brazen_status meet_target(chooser *c, brazen_error *err) {
     for (layer *one = c->layers; one < c->layers + c->count; one++)
         if (is_candidate(one) && one->work < negligible_work && !one->observed->facts.is_padded)
             one->reason = TOO_SMALL;
+    c->first_batch = c->worst_batch;
     BZ_TRY(measure_noises(c, err));
-    bool changed = false;
-    if (c->calibrator->job->levels == BRAZEN_I8) BZ_TRY(scale_noisy_rows(c, &changed, err));
-    if (changed) BZ_TRY(run_trial(c, err));
-    for (int round = 0; !(c->excess <= 1) && noisiest(c); round++) {
-        widen_noisiest(c, round);
-        for (layer *worst; round == MOST_TRIALS && (worst = noisiest(c));)
-            worst->reason = TOO_NOISY;
-        BZ_TRY(run_trial(c, err));
-    }
-    return BRAZEN_OK;
+    const double before = total_noise(c);
+    if (c->calibrator->job->levels == BRAZEN_I8) BZ_TRY(scale_noisy_rows(c, err));
+    if (total_noise(c) < 0.95 * before) BZ_TRY(run_trial(c, err));
+    return widen_noisiest(c, err);
 }
 
 // ---- The whole ----

@@ -1,6 +1,5 @@
 #include "precision/coding.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -232,7 +231,7 @@ bool bz_choose_row_levels(const bz_observed *observed, bz_arena *arena, bz_choic
         const double variance = observed->squares[c] / observed->rows - centre * centre;
         widest = fmax(widest, factors[c] * sqrt(fmax(variance, 0)));
     }
-    out->rule.input = (bz_coding){BRAZEN_I8, 1, .limit = FLT_MAX};
+    out->rule.input = signed_coding(whole_span(observed, factors, is_centred));
     out->rule.factors = factors;
     out->rule.is_centred = is_centred;
     out->rule.by_rows = true;

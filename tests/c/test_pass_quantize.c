@@ -1,6 +1,7 @@
 // Products on 8-bit levels, against the float graph that they came from.
 #include "passes/tools/weights.h"
 #include "support/test.h"
+#include "support/test_cpu.h"
 #include "support/test_graph.h"
 
 #define TWO_CONVS                                                                                  \
@@ -38,9 +39,34 @@ TEST(every_type_of_levels_stays_near_the_float_result) {
     brazen_graph_destroy(source);
 }
 
+// Rows that differ a thousandfold in size, which no one scale could serve.
+TEST(a_scale_for_each_row_serves_small_and_large_rows) {
+    brazen_graph *source = test_parse(
+        "x = input f32[3,64]\n w = random f32[64,48]\n sizes = const f32[3,1] {0.03, 1, 30}\n"
+        "y = Div(MatMul(Mul(Tanh(x), sizes), w), sizes)\n output y\n");
+    bz_graph *reference = test_specialize(source);
+    for (int by_rows = 0; by_rows < 2; by_rows++) {
+        const bz_level_rule rule = {.input = {BRAZEN_I8, 30.0 / 127, .limit = 128},
+                                    .by_rows = by_rows};
+        const bz_pass_options options = {
+            .precision = BRAZEN_F32, .level_rules = &rule, .level_rule_count = 1};
+        bz_graph *graph = test_specialize(source);
+        EXPECT_OK(bz_optimize(graph, &options, err));
+        const double error = test_graph_error(graph, reference);
+        assert_true(by_rows ? error < 1e-2 : error > 0.3);
+        test_tensors inputs = test_random_inputs(graph, 1);
+        test_cpu_graph(graph, inputs.items, 1e-5);
+        test_free_tensors(&inputs);
+        bz_graph_destroy(graph);
+    }
+    bz_graph_destroy(reference);
+    brazen_graph_destroy(source);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_of_levels_stays_near_the_float_result),
+        cmocka_unit_test(a_scale_for_each_row_serves_small_and_large_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -271,5 +271,5 @@ def test_torch2trt_is_fp32_unless_asked(device):
     for options, precision in (({}, "fp32"), ({"fp16_mode": True}, "fp16")):
         (plan,) = torch2trt(model, [x], **options).engine.describe()["plans"]
         assert plan["precision"] == precision
-    with pytest.raises(brazen.UnsupportedError, match="INT8"):
-        torch2trt(model, [x], int8_mode=True)
+    with pytest.raises(brazen.InputError, match="one is too few"):
+        torch2trt(model, [x[:1]], int8_mode=True)

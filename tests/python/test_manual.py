@@ -115,7 +115,7 @@ def files(tmp_path_factory):
         write_models(folder)
     (folder / "photos").mkdir()
     pillow_heif.register_heif_opener()
-    for name in "photo.jpg", "photo.heic", "photos/one.png":
+    for name in "photo.jpg", "photo.heic", "photos/one.png", "photos/two.png":
         Image.fromarray(photos.photo()).save(folder / name)
     photos.write_video(folder / "clip.mp4", photos.clip(2))
     for name in "a.npy", "b.npy":

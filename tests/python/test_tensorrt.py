@@ -176,8 +176,8 @@ def test_what_is_missing_says_what_to_use_and_no_setting_is_lost(logger):
         with pytest.raises(AttributeError, match=cure):
             mistake()
     for mistake in [
-        lambda: config.set_flag(trt.BuilderFlag.INT8),
-        lambda: setattr(config, "flags", 1 << int(trt.BuilderFlag.FP8)),
+        lambda: config.set_flag(trt.BuilderFlag.INT4),
+        lambda: setattr(config, "flags", 1 << int(trt.BuilderFlag.INT4)),
         lambda: setattr(network.get_input(0), "name", "image"),
         lambda: polygraphy.CreateConfig(use_dla=True),
     ]:

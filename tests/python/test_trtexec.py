@@ -109,7 +109,7 @@ def test_io_formats_and_layer_precisions(onnx_file, tmp_path):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--int8", "--int8 is not supported"),
+        ("--calib=old.cache", "--samples=PATH"),
         ("--sparsity=force", "does not change weights"),
         ("--useDLACore=0", "not on the DLA"),
         ("--inputIOFormats=fp16:hwc8", "plain order"),

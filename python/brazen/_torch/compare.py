@@ -14,7 +14,7 @@ from .. import _native
 from .._arrays import SHAPE_SUFFIX, torch_codes
 from .._engine import Engine
 from .._errors import InputError
-from .._options import on_host
+from .._samples import on_host
 from .module import CompiledModule
 from .report import Report
 from .signature import as_arguments, copies, leaves, named_outputs, tensors_among
@@ -153,7 +153,10 @@ def _pair(names: Collection[str], expected: Mapping[str, torch.Tensor]) -> dict[
 
 def _usual_tolerance(own_types: Collection[torch.dtype], engine: Engine) -> float:
     """The module's own rounding counts too."""
-    types = {_PRECISIONS.get(plan["precision"]) for plan in engine.describe()["plans"]}
+    description = engine.describe()
+    if "calibration" in description:
+        return 0  # the library's own, which follows from what its check found
+    types = {_PRECISIONS.get(plan["precision"]) for plan in description["plans"]}
     types.update(own_types)
     return max(_native.default_tolerance(torch_codes().get(dtype, 0)) for dtype in {*types, None})
 
@@ -195,7 +198,7 @@ def compare(
     )
     jump = report.get("first_jump")
     first_jump = None if jump is None else report["layers"][jump]["name"]
-    return Comparison(rows, tolerance, by_layer, first_jump)
+    return Comparison(rows, report["tolerance"], by_layer, first_jump)
 
 
 def _from_json(row: Mapping[str, Any]) -> Difference:

@@ -11,6 +11,7 @@ from .. import _native
 from .._engine import Engine, load, temporary_engine_file
 from .._errors import InputError, MismatchError, UnsupportedError
 from .._options import BuildOptions, for_native
+from .._samples import asks_for_eight_bits, with_example
 from .compare import compare
 from .convert import Converter, declare_inputs
 from .graph import Graph, Value
@@ -83,7 +84,13 @@ def compile_traced(
         tensors = {name: torch.zeros_like(x) for name, x in tensors.items()}
     fast = CompiledModule(build_graph(graph, tensors, options), traces.general.call_spec.out_spec)
     if options.get("check", True):
-        comparison = compare(module, fast, args, keywords, tolerance=options.get("tolerance"))
+        checked, tolerance = fast, options.get("tolerance")
+        if asks_for_eight_bits(options.get("precision")):
+            # The build has judged 8 bits against this graph, on better inputs than an example.
+            exact: BuildOptions = {"precision": "fp32", "device": fast.engine.device}
+            checked = CompiledModule(build_graph(graph, tensors, exact), fast._result_spec)
+            tolerance = None
+        comparison = compare(module, checked, args, keywords, tolerance=tolerance)
         if not comparison.passed:
             raise MismatchError(
                 f"the compiled module does not match the module:\n{comparison}\nTo find the layer, "
@@ -158,11 +165,14 @@ def with_defaults(options: BuildOptions, tensors: Mapping[str, torch.Tensor]) ->
     # Zeros or ones, as scripts often pass, say less than the built-in samples.
     floats = [x for x in tensors.values() if x.is_floating_point() and x.numel() > 1]
     is_blank = bool(floats) and all(x.min() == x.max() for x in floats)
+    samples = options.get("samples", ())
+    if not asks_for_eight_bits(options.get("precision")) and not is_blank:
+        samples = with_example(tensors, samples)
     return {
         "device": on_gpu[0] if on_gpu else "cpu",
         **options,
         "shapes": [own, *([given] if isinstance(given, Mapping) else given)],
-        "samples": [*([] if is_blank else [tensors]), *options.get("samples", ())],
+        "samples": samples,
     }
 
 

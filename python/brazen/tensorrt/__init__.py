@@ -58,7 +58,7 @@ bool = DataType.BOOL
 
 
 class IInt8Calibrator:
-    """Scripts derive from this whether or not they use INT8, which BuilderFlag.INT8 refuses."""
+    """Of a subclass, only `get_batch` is called. Scales live in the engine, and not in a cache."""
 
 
 IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8MinMaxCalibrator = IInt8Calibrator

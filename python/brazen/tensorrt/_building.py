@@ -7,10 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from .. import _native
 from .._engine import temporary_engine_file
 from .._errors import Error, InputError, UnsupportedError
 from .._options import BuildOptions, for_native
+from .._samples import asks_for_eight_bits
+from . import _cuda
 from ._running import LIMITS, ICudaEngine, Sizes, choose_device, input_tensor, open_engine
 from ._types import (
     BuilderFlag,
@@ -27,9 +31,9 @@ from ._types import (
     OnnxParserFlag,
     ProfilingVerbosity,
     data_type,
+    nptype,
 )
 
-_REFUSED_FLAGS = (BuilderFlag.INT8, BuilderFlag.FP8, BuilderFlag.INT4)
 _IO_TYPES = {DataType.FLOAT: "fp32", DataType.HALF: "fp16", DataType.BF16: "bf16"}
 
 
@@ -233,12 +237,14 @@ class IBuilderConfig(Interface):
     builder_optimization_level = 3
     profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
     hardware_compatibility_level = HardwareCompatibilityLevel.NONE
-    int8_calibrator = progress_monitor = None
+    progress_monitor = None
+    int8_calibrator: Any = None
 
     def __init__(self) -> None:
         self._flags = 1 << BuilderFlag.TF32  # which allows TF32, and does not ask for it
         self._asks_for_tf32 = False
         self._profiles: list[IOptimizationProfile] = []
+        self._calibration_profile: IOptimizationProfile | None = None
         self._pool_limits: dict[MemoryPoolType, int] = {}
         self._timing_cache, self._tactic_sources = ITimingCache(b""), 0
 
@@ -248,9 +254,8 @@ class IBuilderConfig(Interface):
 
     @flags.setter
     def flags(self, flags: int) -> None:
-        for flag in _REFUSED_FLAGS:
-            if flags >> flag & 1:
-                raise UnsupportedError(f"Brazen has no {flag.name} engines; use BuilderFlag.FP16")
+        if flags >> BuilderFlag.INT4 & 1:
+            raise UnsupportedError("Brazen has no INT4 engines; use BuilderFlag.INT8")
         self._flags = flags
 
     def set_flag(self, flag: BuilderFlag) -> None:
@@ -283,6 +288,21 @@ class IBuilderConfig(Interface):
         self._profiles.append(profile)
         return len(self._profiles) - 1
 
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        self._calibration_profile = profile
+        return True
+
+    def _calibration_batches(self, network: INetworkDefinition) -> list[dict[str, Any]]:
+        """Copies of what the calibrator points to, at the calibration profile's `opt`."""
+        profile = self._calibration_profile or (self._profiles or [IOptimizationProfile()])[0]
+        shapes, ports = profile._complete(network._inputs)["opt"], network._inputs
+        batches = []
+        while addresses := self.int8_calibrator.get_batch([port.name for port in ports]):
+            batches.append({p.name: np.empty(shapes[p.name], nptype(p.dtype)) for p in ports})
+            for address, array in zip(addresses, batches[-1].values(), strict=True):
+                _cuda.read(int(address), array)
+        return batches
+
     @property
     def num_optimization_profiles(self) -> int:
         return len(self._profiles)
@@ -305,7 +325,8 @@ class IBuilderConfig(Interface):
         return self._tactic_sources
 
     def _precision(self, network: INetworkDefinition) -> str:
-        asked = [flag for flag in (BuilderFlag.FP16, BuilderFlag.BF16) if self.get_flag(flag)]
+        flags = BuilderFlag.FP8, BuilderFlag.INT8, BuilderFlag.FP16, BuilderFlag.BF16
+        asked = [flag for flag in flags if self.get_flag(flag)]
         is_typed = network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         if asked and is_typed:
             raise InputError(f"a strongly typed network has its own precision; clear {asked[0]}")
@@ -317,7 +338,7 @@ class IBuilderConfig(Interface):
 
 class Builder(Interface):
     logger: ILogger
-    platform_has_fast_fp16 = True
+    platform_has_fast_fp16 = platform_has_fast_int8 = True
     platform_has_tf32 = True
     num_DLA_cores = 0
     max_threads = 1
@@ -327,12 +348,6 @@ class Builder(Interface):
 
     def __init__(self, logger: ILogger) -> None:
         self.logger = logger
-
-    @property
-    def platform_has_fast_int8(self) -> bool:
-        """A script that asks this goes on without INT8, which its user should hear of."""
-        self.logger.log(ILogger.WARNING, "Brazen has no INT8 engines")
-        return False
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(int(flags))
@@ -352,7 +367,10 @@ class Builder(Interface):
                 config.set_flag(flag)
         if reshaped := [p.name for p in network._outputs if p.shape != p._port.get("shape", ())]:
             raise UnsupportedError(f"the shape of output '{reshaped[0]}' follows from the inputs'")
-        options = {"precision": config._precision(network), "io_type": network._io_type()}
+        precision = config._precision(network)
+        options: dict[str, Any] = {"precision": precision, "io_type": network._io_type()}
+        if config.int8_calibrator and asks_for_eight_bits(precision):
+            options["samples"] = config._calibration_batches(network)
         owners: list[object] = []
         native = for_native(
             cast(BuildOptions, {**options, "device": choose_device(self.logger)}), owners

@@ -20,7 +20,10 @@ static const flag flags[] = {
     {"fp16", NULL, AT(fp16), "FP16, checked against FP32 and repaired"},
     {"bf16", NULL, AT(bf16), "BF16, likewise"},
     {"tf32", NULL, AT(tf32), "FP32 with TF32 products, likewise"},
-    {"best", NULL, AT(best), "the same as --fp16"},
+    {"int8", NULL, AT(int8), "INT8, calibrated and checked on --samples; a quantised file needs none"},
+    {"fp8", NULL, AT(fp8), "FP8, likewise"},
+    {"best", NULL, AT(best), "--int8 with --samples, and else --fp16"},
+    {"samples", "PATH", AT(samples), "photos, a video or tensors, or a folder of them"},
     {"inputIOFormats", "fp16:chw", AT(input_formats), "the type of all inputs"},
     {"outputIOFormats", "fp16:chw", AT(output_formats), "the type of all outputs; it must be the same"},
     {"layerPrecisions", "NAME:fp32,...", AT(layer_precisions), "nodes to keep in FP32"},
@@ -77,8 +80,9 @@ static const struct {
     {false, "explicitBatch explicitPrecision allowGPUFallback pluginInstanceNorm pi tempdir "
             "tempfileControls asyncFileReader ignoreParsedPluginLibs ",
      "it concerns only TensorRT's own workings"},
-    {true, "int8 int4 fp8 calib calibProfile minShapesCalib optShapesCalib maxShapesCalib ",
-     "Brazen computes in FP32, FP16 or BF16; use --fp16"},
+    {true, "int4 ", "Brazen has no 4-bit products; use --int8 or --fp8"},
+    {true, "calib calibProfile minShapesCalib optShapesCalib maxShapesCalib ",
+     "Brazen calibrates and checks on the inputs themselves; give them with --samples=PATH"},
     {true, "plugins staticPlugins dynamicPlugins safetyPlugins setPluginsToSerialize enablePluginOverride ",
      "TensorRT's plugins do not load in Brazen, which has its own: `brazen build --plugin FILE`"},
     {true, "useDLACore buildDLAStandalone layerDeviceTypes adjustForDLA reportCapabilityDLA "

@@ -6,7 +6,8 @@
 // Each member is its flag's value, "" for a flag without one, or NULL.
 typedef struct {
     const char *onnx, *save_engine, *load_engine, *timing_cache;
-    const char *fp16, *bf16, *tf32, *best, *input_formats, *output_formats, *sparsity;
+    const char *fp16, *bf16, *tf32, *int8, *fp8, *best, *samples, *input_formats, *output_formats,
+        *sparsity;
     const char *layer_precisions, *layer_output_types;
     const char *shapes, *min_shapes, *opt_shapes, *max_shapes;
     const char *skip_inference, *load_inputs, *device, *no_transfers, *expose_dma;

@@ -169,7 +169,11 @@ static brazen_status build(job *j, brazen_error *err) {
                          : flags->bf16              ? "bf16"
                          : flags->tf32              ? "tf32"
                                                     : "model";
-    if (flags->best) bz_log('I', "--best means --fp16: Brazen does not compute in INT8");
+    if (flags->int8 || (flags->best && flags->samples)) options->precision = "int8";
+    else if (flags->best) bz_log('I', "--best means --fp16, since INT8 needs --samples=PATH");
+    if (flags->fp8) options->precision = "fp8";
+    if (flags->samples) BZ_TRY(add_word(j->cli, &j->cli->samples, flags->samples, err));
+    BZ_TRY(bz_read_samples(j->cli, err));
     BZ_TRY(choose_io_type(j, err));
     BZ_TRY(pin_layers(j, "layerPrecisions", flags->layer_precisions, err));
     BZ_TRY(pin_layers(j, "layerOutputTypes", flags->layer_output_types, err));
@@ -200,6 +204,7 @@ static brazen_status report_engine(const job *j, brazen_error *err) {
                bz_error_text(json_object_get(item, "error")).text,
                json_array_size(json_object_get(item, "widened")));
     }
+    bz_print_eight_bits(engine, j->flags.dump_layers);
     json_t *layers = json_array();
     size_t index;
     if (j->flags.dump_layers) bz_log('I', "Layer Information:");

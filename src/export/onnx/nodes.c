@@ -2,8 +2,10 @@
 
 #include "graph/ops/algebra.h"
 #include "import/onnx/schema.h"
+#include "passes/tools/levels.h"
 
 #include <math.h>
+#include <string.h>
 
 static const char *const scalar_ops[BZ_SCALAR_COUNT] = {[BZ_ADD] = "Add",
                                                         [BZ_SUB] = "Sub",
@@ -224,8 +226,72 @@ static bool has_bias(const bz_out_op *op) {
     return !bz_out_is_uniform(op->in[2], &fill) || fill != 0;
 }
 
+// ---- Products. Signed levels are written as unsigned ones around 128, since ONNX Runtime's sums
+// of signed weights saturate on processors without VNNI. ----
+
+#define SIGNED_ZERO 128
+
+// In the view's own type.
+static const char *stored_as_is(bz_onnx_writer *w, bz_view view) {
+    bz_out_op *constant = bz_out_constant(w->m, view, NULL);
+    constant->dtype = bz_type_of(view);
+    return name_of(w, constant);
+}
+
+static const char *zero_points(bz_onnx_writer *w, const bz_coding *coding, brazen_shape shape,
+                               int level) {
+    const brazen_dtype dtype = coding->dtype == BRAZEN_F8 ? BRAZEN_F8 : BRAZEN_U8;
+    void *data;
+    const bz_view view = bz_new_constant(w->m->graph, dtype, shape, &data);
+    if (data && dtype == BRAZEN_U8) memset(data, level, (size_t)bz_elements(shape));
+    return stored_as_is(w, view);
+}
+
+static const char *rounded_input(bz_onnx_writer *w, bz_out_op *x, const bz_coding *coding) {
+    if (x->rounded_name) return x->rounded_name;
+    const char *name = name_of(w, x), *scale = number(w, coding->scale);
+    const int level = coding->dtype == BRAZEN_I8 ? SIGNED_ZERO : coding->zero_point;
+    const char *zero = zero_points(w, coding, (brazen_shape){0}, level);
+    for (int i = 0; i < 2; i++) {
+        input(w, name);
+        name = call(w, i ? "DequantizeLinear" : "QuantizeLinear", scale, zero, NULL);
+    }
+    return x->rounded_name = name;
+}
+
+static const char *rounded_weights(bz_onnx_writer *w, const bz_out_op *op, bool is_turned) {
+    bz_graph *g = w->m->graph;
+    const bz_level_weights rounded = bz_quantize_weights(g, op->in[1]->constant, op->levels->dtype);
+    bz_view levels = rounded.levels;
+    if (bz_type_of(levels) == BRAZEN_I8)
+        levels = bz_materialize(g,
+                                bz_binary(g, BZ_ADD, bz_materialize(g, levels, BRAZEN_I16),
+                                          bz_int_constant(g, SIGNED_ZERO)),
+                                BRAZEN_U8);
+    if (is_turned) levels = bz_transpose(g, levels, (int[]){1, 0});
+    input(w, stored_as_is(w, levels));
+    if (bz_type_of(levels) == BRAZEN_F8) {
+        // Scaled apart, or ONNX Runtime would fuse them into an integer product and then refuse it.
+        const char *floats = call(w, "DequantizeLinear", number(w, 1), NULL, NULL);
+        const bz_view scales = bz_along_axis(g, rounded.scales, is_turned, levels.shape.rank);
+        return call(w, "Mul", floats, stored_as_is(w, scales), NULL);
+    }
+    int_attr(w, "axis", is_turned);
+    const char *scales = stored_as_is(w, rounded.scales);
+    return call(w, "DequantizeLinear", scales,
+                zero_points(w, op->levels, rounded.scales.shape, SIGNED_ZERO), NULL);
+}
+
+static void product_operands(bz_onnx_writer *w, const bz_out_op *op) {
+    const char *x = op->levels ? rounded_input(w, op->in[0], op->levels) : name_of(w, op->in[0]);
+    const char *weights = op->levels ? rounded_weights(w, op, false) : name_of(w, op->in[1]);
+    input(w, x);
+    input(w, weights);
+    if (has_bias(op)) input(w, name_of(w, op->in[2]));
+}
+
 static void convolution(bz_onnx_writer *w, const bz_out_op *op) {
-    operands(w, 2 + has_bias(op));
+    product_operands(w, op);
     window(w, &op->params.window);
     int_attr(w, "group", op->params.groups);
     emit(w, op->kind == BZ_OUT_CONV ? "Conv" : "ConvTranspose", op->name);
@@ -233,13 +299,13 @@ static void convolution(bz_onnx_writer *w, const bz_out_op *op) {
 
 static void linear(bz_onnx_writer *w, const bz_out_op *op) {
     if (op->shape.rank == 2) {
-        operands(w, 2 + has_bias(op));
+        product_operands(w, op);
         int_attr(w, "transB", 1);
         emit(w, "Gemm", op->name);
         return;
     }
     bz_out_op *weight = op->in[1];
-    if (!weight->successor) {
+    if (!weight->successor && !op->levels) {
         bz_out_op *turned = bz_out_swap_last_axes(w->m, weight);
         *turned = (bz_out_op){BZ_OUT_CONSTANT,
                               turned->shape,
@@ -250,10 +316,13 @@ static void linear(bz_onnx_writer *w, const bz_out_op *op) {
                               .is_quantized = weight->is_quantized};
         weight->successor = turned;
     }
-    const char *x = name_of(w, op->in[0]);
-    x = call(w, "MatMul", x, name_of(w, weight->successor), has_bias(op) ? NULL : op->name);
+    const char *x = op->levels ? rounded_input(w, op->in[0], op->levels) : name_of(w, op->in[0]);
+    const char *weights = op->levels ? rounded_weights(w, op, true) : name_of(w, weight->successor);
+    x = call(w, "MatMul", x, weights, has_bias(op) ? NULL : op->name);
     if (has_bias(op)) call(w, "Add", x, name_of(w, op->in[2]), op->name);
 }
+
+// ---- The other kinds ----
 
 static void norm(bz_onnx_writer *w, const bz_out_op *op) {
     bz_message epsilon = {0};

@@ -40,6 +40,10 @@ extern const bz_op bz_op_attention;
 extern const bz_op bz_op_norm;
 // x[R,N] -> [R,N].
 extern const bz_op bz_op_softmax;
+// x[R,N], means[N], factors[N] -> [R, N + BZ_EXPONENT_COLUMNS]: each row of (x - means) * factors
+// over 2^(e / BZ_EXPONENT_STEPS), and then copies of e, which is bz_row_exponent of the row's peak.
+// So one I8 value holds both the levels and their scales. normalize_input, centred, epsilon.
+extern const bz_op bz_op_scale_rows;
 
 // x[B,H,W,C] -> [B,OH,OW,C]. window, combine (MAX or MEAN), counts_padding. `pad_before[0..1]` of
 // the parameters are unused, and `pad_after[0..1]` are further padding that never counts.

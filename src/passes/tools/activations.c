@@ -19,8 +19,23 @@ bool bz_needs_own_step(const bz_activation *activation, const bz_target *target)
     return target->has_costly_steps && activation->is_input;
 }
 
+const bz_level_rule *bz_find_level_rule(const bz_activation *activation,
+                                        const bz_pass_options *options) {
+    if (activation->is_pinned && activation->role != BZ_FIRST_RESULT) return NULL;
+    for (int i = 0; i < options->level_rule_count; i++) {
+        const bz_level_rule *rule = &options->level_rules[i];
+        if (!rule->key) return activation->role == BZ_PRODUCT_INPUT ? rule : NULL;
+        if (strcmp(rule->key, activation->key) != 0) continue;
+        if (bz_needs_own_step(activation, bz_target_of(options))) return NULL;
+        const bool fits =
+            rule->channels == activation->channels && (activation->has_only_rows || !rule->by_rows);
+        return fits || !rule->factors ? rule : NULL;
+    }
+    return NULL;
+}
+
 bool bz_rows_are_cheap(const bz_activation *activation, const bz_target *target) {
-    return false && (!target->has_costly_steps || activation->follows_norm);
+    return !target->has_costly_steps || (activation->is_norm && !activation->has_other_readers);
 }
 
 int64_t bz_first_channel_of(const bz_node *product, int64_t filter) {
@@ -157,6 +172,7 @@ static void add_activation(listing *l, const bz_node *product, bz_value *value,
                                   .is_moved = is_made_by(value, &bz_op_pool) ||
                                               is_made_by(value, &bz_op_concat),
                                   .has_skips = role == BZ_WAITING_BRANCH,
+                                  .is_norm = is_made_by(value, &bz_op_norm),
                                   .follows_norm = is_made_by(before_maps(value), &bz_op_norm),
                                   .is_pinned = is_pinned(graph, value, l->options)};
     if (role == BZ_PRODUCT_INPUT) study_readers(graph, activation, l->options);

@@ -23,6 +23,7 @@ typedef struct {
     bool is_moved; // by pooling or joining, which could move its levels instead
     bool has_other_readers;
     bool has_skips;     // all of those are Maps, which could read its levels instead
+    bool is_norm;       // a Norm's own result
     bool follows_norm;  // directly, or through Maps
     bool is_padded;     // by one of its products, with a constant
     bool is_pinned;     // the precision table wants it, or one of its products, wider
@@ -38,9 +39,11 @@ struct bz_activations {
 bz_activations bz_list_activations(bz_graph *graph, const bz_pass_options *options);
 // All of it, as [rows, channels].
 bz_view bz_activation_view(const bz_activation *activation);
-// Whether its levels would be made by a step of their own, on a device where that costs more than
-// they save.
+// Whether its levels would take a step of their own, where that costs more than they save.
 bool bz_needs_own_step(const bz_activation *activation, const bz_target *target);
+// The rule that it follows, or NULL.
+const bz_level_rule *bz_find_level_rule(const bz_activation *activation,
+                                        const bz_pass_options *options);
 // Whether finding a scale for each of its rows, as the plan runs, costs less than 8 bits save.
 bool bz_rows_are_cheap(const bz_activation *activation, const bz_target *target);
 // The first of the input channels that one filter of a Linear or a Conv multiplies.

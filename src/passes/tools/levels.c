@@ -70,8 +70,7 @@ static void round_channel(void *job, int64_t channel) {
         levels[i] = (uint8_t)(int)(numbers[i] * inverse + rounder - rounder);
 }
 
-bz_level_weights bz_quantize_weights(bz_graph *graph, bz_view weights, const float *factors,
-                                     brazen_dtype input) {
+bz_level_weights bz_quantize_weights(bz_graph *graph, bz_view weights, brazen_dtype input) {
     const int64_t channels = weights.shape.dims[0];
     const brazen_dtype dtype = input == BRAZEN_F8 ? BRAZEN_F8 : BRAZEN_I8;
     const bz_matrix numbers = bz_load_matrix(graph, weights);
@@ -79,7 +78,6 @@ bz_level_weights bz_quantize_weights(bz_graph *graph, bz_view weights, const flo
     void *data;
     const bz_view levels = bz_new_constant(graph, dtype, weights.shape, &data);
     if (!data || !numbers.data || !scales.data) return (bz_level_weights){0};
-    if (factors) bz_scale_columns(&numbers, factors);
     const int64_t count = bz_elements(weights.shape);
     bz_parallel_for(bz_threads_if(count > 1 << 18), channels, round_channel,
                     &(rounding){numbers.data, count / channels, dtype, data, scales.data});

@@ -21,10 +21,8 @@ typedef struct {
     bz_view scales; // a constant [N]
 } bz_level_weights;
 
-// Rounds float weights for inputs of that type. `factors` is NULL, or multiplies each index of the
-// last axis first.
-bz_level_weights bz_quantize_weights(bz_graph *graph, bz_view weights, const float *factors,
-                                     brazen_dtype input);
+// Rounds float weights for inputs of that type.
+bz_level_weights bz_quantize_weights(bz_graph *graph, bz_view weights, brazen_dtype input);
 
 // The result of a Linear or a Conv like `product`, with its bias, on the levels `x`, which have the
 // shape of its first operand. The zero point goes into the bias and the padding.

@@ -263,6 +263,8 @@ const kernel_case kernel_cases[] = {
     {"group_norm_reshaped", "general.moments",
      GROUPED("Reshape(InstanceNormalization(Reshape(h, [2,4,-1]), Slice(g, [0], [4]), Slice(g, [4], [8])), [2,80,59,61])"), BRAZEN_F32},
     {"instance_norm", "general.group_norm", GROUPED("InstanceNormalization(h, g, g)")},
+    {"scale_rows", "general.scale_rows", PLAIN(77, 200, 64), .levels = BRAZEN_I8, .by_rows = true},
+    {"scale_rows_normed", "general.scale_rows", NORMED(131, 384, 96), .levels = BRAZEN_I8, .by_rows = true},
     {"softmax", "general.softmax", ONE("7,1000", "Softmax(Mul(x, 9.0))"), BRAZEN_F32},
     {"reduce_along", "general.reduce", ONE("3,30001", "ReduceMax(x, [1])")},
     {"reduce_across", "general.reduce", ONE("2,3000,24", "ReduceMean(Abs(x), [1])")},
@@ -340,7 +342,8 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
                               .gpu = bz_cuda_target(given->sm ? given->sm : 90)};
     if (given->multiprocessors) prepared.gpu.multiprocessors = given->multiprocessors;
     prepared.graph = test_specialize(prepared.source);
-    const bz_level_rule every_product = {.input = test_coding(given->levels)};
+    const bz_level_rule every_product = {.input = test_coding(given->levels),
+                                         .by_rows = given->by_rows};
     const bz_pass_options options = {.level_rules = &every_product,
                                      .level_rule_count = given->levels != 0,
                                      .precision = given->precision ? given->precision : BRAZEN_F16,

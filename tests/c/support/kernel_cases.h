@@ -14,6 +14,7 @@ typedef struct {
     int multiprocessors;    // 0 is 132; with a few, a small problem takes many turns
     brazen_dtype levels;    // I8, U8 or F8: every Linear and Conv takes its input so
     bool is_tf32;           // with FP32
+    bool by_rows;           // and a Linear's has a scale for each row
 } kernel_case;
 
 extern const kernel_case kernel_cases[];

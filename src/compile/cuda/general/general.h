@@ -5,7 +5,8 @@
 
 extern const bz_tactic bz_general_map, bz_general_concat, bz_general_pad, bz_general_pool,
     bz_general_resize, bz_general_sample, bz_general_gather, bz_general_roi_align;
-extern const bz_tactic bz_general_norm, bz_general_softmax, bz_general_scatter, bz_general_custom;
+extern const bz_tactic bz_general_norm, bz_general_softmax, bz_general_scale_rows,
+    bz_general_scatter, bz_general_custom;
 extern const bz_tactic bz_general_linear, bz_general_matmul, bz_general_conv, bz_general_attention;
 // For very few rows or columns, where they may beat tensor cores.
 extern const bz_tactic bz_thin_linear, bz_thin_matmul, bz_thin_conv;

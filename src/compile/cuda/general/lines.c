@@ -5,12 +5,13 @@
 
 #define COMBINING "cluster.cuh combine.cuh "
 
-// ---- Norm and Softmax ----
+// ---- Norm, Softmax and ScaleRows ----
 
 static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_pieces,
                             bz_candidates *candidates) {
-    const int64_t rows = node->shape.dims[0], columns = node->shape.dims[1];
+    const int64_t rows = node->shape.dims[0], columns = node->in[0].shape.dims[1];
     const int width = bz_width_dividing(columns, bz_full_width(node));
+    const bool scales = node->op == &bz_op_scale_rows;
     const int64_t runs = columns / width;
     const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 512);
     const int threads = group > 128 ? group : 128;
@@ -19,15 +20,22 @@ static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_
     const bool is_softmax = node->op == &bz_op_softmax;
     bz_kernel_writer kernel;
     if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(rows, threads / group), threads,
-                         cluster, "general.%s %dx%dx%d", is_softmax ? "softmax" : "norm",
+                         cluster, "general.%s %dx%dx%d",
+                         is_softmax ? "softmax"
+                         : scales   ? "scale_rows"
+                                    : "norm",
                          group * cluster, (int)pieces, width))
         return;
     BZ_DEFINE(kernel.source, {"ROWS", rows}, {"COLUMNS", columns}, {"WIDTH", width},
               {"GROUP", group}, {"PIECES", pieces}, {"SOFTMAX", is_softmax},
               {"CENTRED", node->params.centred}, {"NARROW", bz_cuda_outputs_are_narrow(node)});
+    BZ_DEFINE(kernel.source, {"EXPONENT_COLUMNS", scales ? BZ_EXPONENT_COLUMNS : 0},
+              {"EXPONENT_STEPS", BZ_EXPONENT_STEPS},
+              {"NORMALIZES", !scales || node->params.normalize_input});
     bz_cuda_write_float(kernel.source, "EPSILON", node->params.epsilon);
-    bz_cuda_write_reader(kernel.source, node, 0, columns, width);
-    bz_cuda_write_epilogue(kernel.source, node, columns, width);
+    for (int i = 0; i < node->main_count; i++)
+        bz_cuda_write_reader(kernel.source, node, i, columns, width);
+    bz_cuda_write_epilogue(kernel.source, node, node->shape.dims[1], width);
     bz_end_kernel(&kernel, COMBINING "rows.cu",
                   bz_memory_estimate(node) + 0.01 * fabs((double)pieces - 3));
 }
@@ -55,5 +63,6 @@ static void offer_scatter(const bz_node *node, const bz_target *gpu, bz_candidat
 }
 
 const bz_tactic bz_general_norm = {&bz_op_norm, true, offer_rows};
+const bz_tactic bz_general_scale_rows = {&bz_op_scale_rows, true, offer_rows};
 const bz_tactic bz_general_softmax = {&bz_op_softmax, true, offer_rows};
 const bz_tactic bz_general_scatter = {&bz_op_scatter, true, offer_scatter};

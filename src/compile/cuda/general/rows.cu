@@ -1,5 +1,6 @@
-// Norm and Softmax. GROUP threads in each of a cluster's blocks share a row, and each of them takes
-// PIECES runs of WIDTH. Those stay in registers if they fit, and are otherwise read on each pass.
+// Norm, Softmax and ScaleRows. GROUP threads in each of a cluster's blocks share a row, and each of
+// them takes PIECES runs of WIDTH. Those stay in registers if they fit, and are otherwise read on
+// each pass.
 constexpr bool HELD = PIECES * WIDTH <= 64, FETCHES_EARLY = PIECES <= 4;
 constexpr int UNROLLED = HELD ? PIECES : 4;
 
@@ -53,7 +54,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         if (FETCHES_EARLY) fetch_computed(buffers, share.row, share.column(p), fetched[p]);
     }
 
-    float first[WIDTH], centre = 0, factor;
+    float first[WIDTH], centre = 0, factor = 1;
     if (CENTRED) read0(buffers, share.row, 0, first);
     const auto itself = [](float x) { return x; };
     const auto shifted = [&](float x) {
@@ -62,7 +63,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     if constexpr (SOFTMAX) {
         centre = share.reduce<MAXIMUM>(itself);
         factor = 1 / share.reduce<SUM>(shifted);
-    } else {
+    } else if constexpr (NORMALIZES) {
         // Summed about its first number, a constant row has exactly that mean.
         if (CENTRED) {
             centre = first[0];
@@ -73,10 +74,47 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         factor = rsqrtf(squares * (1.f / COLUMNS) + EPSILON);
     }
 
-    share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
-        float result[WIDTH];
+    const auto compute = [&](index piece, const float(&x)[WIDTH], float(&result)[WIDTH]) {
         UNROLL
         for (int i = 0; i < WIDTH; i++) result[i] = shifted(x[i]) * factor;
+#if EXPONENT_COLUMNS
+        float means[WIDTH], factors[WIDTH];
+        read1(buffers, 0, share.column(piece), means);
+        read2(buffers, 0, share.column(piece), factors);
+        UNROLL
+        for (int i = 0; i < WIDTH; i++) result[i] = (result[i] - means[i]) * factors[i];
+#endif
+    };
+
+#if EXPONENT_COLUMNS
+    float peak[1] = {0}, exponents[WIDTH];
+    share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
+        float result[WIDTH];
+        compute(piece, x, result);
+        UNROLL
+        for (int i = 0; i < WIDTH; i++)
+            if (share.exists(piece)) peak[0] = fmaxf(peak[0], fabsf(result[i]));
+    });
+    combine_threads<MAXIMUM, 1, GROUP, CLUSTER>(peak);
+    UNROLL
+    for (int i = 0; i < WIDTH; i++) // as bz_row_exponent
+        exponents[i] = fmaxf(ceilf(EXPONENT_STEPS * log2f(peak[0] * (1.f / 127))), -127.f);
+    const float inverse = exp2f(exponents[0] * (-1.f / EXPONENT_STEPS));
+    for (index at = share.first; row < ROWS && at < EXPONENT_COLUMNS;
+         at += GROUP * CLUSTER * WIDTH) {
+        Fetched beside;
+        fetch(buffers, row, COLUMNS + at, beside);
+        finish(buffers, row, COLUMNS + at, exponents, beside);
+    }
+#else
+    constexpr float inverse = 1;
+#endif
+
+    share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
+        float result[WIDTH];
+        compute(piece, x, result);
+        UNROLL
+        for (int i = 0; i < WIDTH; i++) result[i] *= inverse;
         if (!FETCHES_EARLY) fetch(buffers, share.row, share.column(piece), fetched[0]);
         if (row < ROWS && share.exists(piece))
             finish(buffers, row, share.place(piece), result, fetched[FETCHES_EARLY ? piece : 0]);
