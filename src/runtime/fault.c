@@ -41,7 +41,10 @@ bz_fault_text bz_describe_fault(const bz_plan *plan, bz_fault fault) {
     char *end = all.text + strlen(all.text);
     const size_t room = sizeof all.text - strlen(all.text);
     switch (fault.kind) {
-    case BZ_FAULT_OVERFLOW: snprintf(end, room, " overflows %s", plan->precision); break;
+    case BZ_FAULT_OVERFLOW: // in FP32, only a quantised file's own layers raise it
+        if (bz_guards_against_overflow(plan)) snprintf(end, room, " overflows %s", plan->precision);
+        else snprintf(end, room, " is given a NaN to quantise");
+        break;
     case BZ_FAULT_BAD_INDEX: snprintf(end, room, " has an index out of range"); break;
     case BZ_FAULT_DIVISION_BY_ZERO: snprintf(end, room, " divides an integer by zero"); break;
     case BZ_FAULT_PAST_BOUND:

@@ -113,12 +113,17 @@ static void multiply_levels(const bz_cpu_kernels *kernels, float *out, int varia
     for (int i = 0; i < BZ_COUNT(sums); i++) out[i] = (float)(sums[i] % 1000);
 }
 
+static void widen(const bz_cpu_kernels *kernels, float *out, brazen_dtype type, const void *from,
+                  int count) {
+    kernels->widen_bytes(&(bz_cpu_level_move){BRAZEN_F32, type, out, from, 0, 0, 1, count}, 0);
+}
+
 static void byte_conversions(const bz_cpu_kernels *kernels, float *out, int variant) {
     const brazen_dtype type = (brazen_dtype[]){BRAZEN_U8, BRAZEN_I8, BRAZEN_F8}[variant];
     uint8_t narrow[COUNT];
-    kernels->widen_bytes(out, type, bytes, COUNT - 3);
+    widen(kernels, out, type, bytes, COUNT - 3);
     kernels->narrow_to_bytes(type, narrow, out, COUNT - 3);
-    kernels->widen_bytes(out, type, narrow, COUNT - 3);
+    widen(kernels, out, type, narrow, COUNT - 3);
 }
 
 static void chains(const bz_cpu_kernels *kernels, float *out, int variant) {
@@ -139,7 +144,7 @@ static void chains(const bz_cpu_kernels *kernels, float *out, int variant) {
                                       .rows = 11,
                                       .columns = 5 + 9 * variant};
     out[COUNT - 1] = kernels->run_chain(&block);
-    kernels->widen_bytes(out, type, levels, COUNT - 1);
+    widen(kernels, out, type, levels, COUNT - 1);
 }
 
 int main(void) {

@@ -89,17 +89,19 @@ TEST(sums_of_the_largest_levels_are_exact) {
 
 // Without VNNI, x86 multiplies a window of the levels, and adds what lies outside it one by one.
 TEST(levels_far_from_the_rest_are_multiplied_exactly) {
-    enum { PIXELS = 9 * 10, CHANNELS = 140 };
+    enum { PIXELS = 19 * 20, CHANNELS = 140 };
     static uint8_t x[PIXELS * CHANNELS];
     const int centres[] = {20, 128, 190, 250};
     for (int i = 0; i < 2 * BZ_COUNT(centres); i++) {
         uint64_t seed = (uint64_t)i;
+        const int spread = 10 + 15 * (i % 4); // one for each width of window
         for (int at = 0; at < BZ_COUNT(x); at++) {
-            const int level = centres[i / 2] + (int)(test_random(&seed) % 61) - 30;
-            x[at] = (uint8_t)(at % 97 < 3 ? at : bz_max(0, bz_min(level, 255)));
+            const int level =
+                centres[i / 2] + (int)(test_random(&seed) % (2 * spread + 1)) - spread;
+            x[at] = (uint8_t)(at % 397 < 2 ? at : bz_max(0, bz_min(level, 255)));
         }
-        test_op op = conv(level_types[i % 2], BZ_SHAPE(1, 9, 10, CHANNELS), 40, 3, 1, 1, 1);
-        op.in[1].amplitude = i % 3 ? 40 : 9;
+        test_op op = conv(level_types[i % 2], BZ_SHAPE(1, 19, 20, CHANNELS), 40, 3, 1, 1, 1);
+        op.in[1].amplitude = i % 3 ? 128 : 30;
         op.in[2].amplitude = op.in[3].amplitude = 1;
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[1];

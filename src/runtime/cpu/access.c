@@ -61,7 +61,7 @@ static inline bool convert_run(const bz_cpu_kernels *kernels, brazen_dtype to_ty
                                        : convert_to_half(to_type, to, from_type, from, count);
     if (to_type == BRAZEN_F32 && is_half(from_type)) kernels->widen(to, from_type, from, count);
     else if (to_type == BRAZEN_F32 && bz_is_level_type(from_type))
-        kernels->widen_bytes(to, from_type, from, count);
+        kernels->widen_bytes(&(bz_cpu_level_move){to_type, from_type, to, from, 0, 0, 1, count}, 0);
     else if (from_type == BRAZEN_F32 && bz_is_level_type(to_type))
         kernels->narrow_to_bytes(to_type, to, from, count);
     else bz_convert(to_type, to, from_type, from, count);
@@ -106,6 +106,11 @@ static bool copy_rows(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_ma
     } else if (in_runs && to.dtype == from.dtype && bz_is_level_type(to.dtype)) {
         kernels->move_levels(&(bz_cpu_level_move){to.dtype, to.dtype, to.data, from.data,
                                                   to.row_stride, from.row_stride, rows, columns});
+    } else if (to.dtype == from.dtype && bz_is_level_type(to.dtype)) {
+        for (int64_t row = 0; row < rows; row++)
+            move_elements((char *)to.data + row * to.row_stride, to.column_stride,
+                          (const char *)from.data + row * from.row_stride, from.column_stride, 1,
+                          columns);
     } else if (to.dtype != BRAZEN_F32 || from.dtype != BRAZEN_F32) {
         const int64_t to_step = to.row_stride * (int64_t)brazen_dtype_size(to.dtype);
         const int64_t from_step = from.row_stride * (int64_t)brazen_dtype_size(from.dtype);

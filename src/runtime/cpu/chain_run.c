@@ -67,7 +67,13 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
             continue;
         }
         bz_cpu_matrix matrix = find_matrix(call, site, block, result);
-        if (!suits_links(site, matrix, block, lanes)) {
+        // One level for the whole block, such as a zero point that is found in each run.
+        if (matrix.data && matrix.dtype != BRAZEN_F32 && !matrix.row_stride &&
+            !matrix.column_stride && !site->is_output) {
+            *(float *)room.data = (float)bz_load_float(matrix.dtype, matrix.data, 0);
+            matrix = (bz_cpu_matrix){BRAZEN_F32, room.data};
+            work.requantizing = NULL;
+        } else if (!suits_links(site, matrix, block, lanes)) {
             if (site->is_output) waiting_outputs |= 1U << i;
             else fill_room(call, site, block, matrix, room);
             matrix = room;

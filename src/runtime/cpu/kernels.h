@@ -9,6 +9,13 @@
 #define BZ_MAX_PAIR_ROWS 32
 #define BZ_MAX_LANES 16
 
+// Where nearly all of a tensor's levels lie, as U8: from `floor` on, in one of these many.
+static const int bz_cpu_window_widths[] = {128, 96, 64, 32};
+#define BZ_WINDOW_WIDTHS BZ_COUNT(bz_cpu_window_widths)
+typedef struct {
+    int floor, width_index;
+} bz_cpu_level_window;
+
 // One tile of a product: c = start + a b + addend, of a few rows and a few whole vectors.
 typedef struct {
     // Row i of `a` is `segments` runs of `k_size` numbers: a[i][offsets[segment] + k].
@@ -29,10 +36,10 @@ typedef struct {
     uintptr_t prefetch;
     int64_t prefetch_step;
     // For a level unit that has `note_panel`: the notes on `b`, which lie `notes_step` apart for
-    // each panel; where in K the tile starts; and the lowest of the 128 levels that `a` mostly has.
+    // each panel; where in K the tile starts; and the levels that `a` mostly has.
     const float *notes;
     int64_t notes_step, first_k;
-    int window;
+    bz_cpu_level_window window;
 } bz_cpu_tile;
 
 // A way to multiply 8-bit levels. Each float of a tile's `a` and `b` is a word of levels that are
@@ -41,9 +48,9 @@ typedef struct bz_cpu_level_unit {
     brazen_dtype factors; // of `a`: U8 or I8, beside I8 weights; or I16, like the weights
     int tile_rows;        // if more than BZ_TILE_ROWS, they are as when `in_bf16`
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
-    bool (*ask)(void); // of the system, where that is needed
-    const struct bz_cpu_level_unit *otherwise;
-    // Or NULL. Notes take a float for each column, and a byte for each word of K.
+    bool (*ask)(void);                         // of the system, where that is needed
+    const struct bz_cpu_level_unit *otherwise; // if that is refused, or notes would not pay
+    // Or NULL. Notes take a float for each column, and for each word of K a byte for each window.
     void (*note_panel)(float *notes, const float *weights, int64_t k_size, int64_t vectors);
 } bz_cpu_level_unit;
 
@@ -133,7 +140,7 @@ typedef struct {
     void (*widen)(float *to, brazen_dtype from_type, const void *from, int64_t count); // 16 bits
     // Returns whether a finite number became infinite.
     bool (*narrow)(brazen_dtype to_type, void *to, const float *from, int64_t count);
-    void (*widen_bytes)(float *to, brazen_dtype from_type, const void *from, int64_t count);
+    void (*widen_bytes)(const bz_cpu_level_move *move, float zero_point); // to floats, less that
     void (*narrow_to_bytes)(brazen_dtype to_type, void *to, const float *from, int64_t count);
 
     // `from` has at least a vector of rows, and four columns. Neither side need be aligned.

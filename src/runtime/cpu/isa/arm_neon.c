@@ -53,7 +53,6 @@ INLINE vec add_short_products(vec a, vec b, vec sum) {
     const int32x4_t half = vmlal_laneq_s16((int32x4_t)sum, vmovn_s32(words), (int16x8_t)a, 0);
     return (vec)vmlal_laneq_s16(half, vshrn_n_s32(words, 16), (int16x8_t)a, 1);
 }
-#define SHORT_FACTORS BRAZEN_I16
 
 // As assembly, so that the compiler cannot use the extension anywhere else.
 INLINE vec add_byte_products(vec a, vec b, vec sum) {

@@ -11,6 +11,9 @@ INLINE vec_mask load_bytes(const void *from, brazen_dtype dtype); // LANES of I8
 INLINE vec_bytes to_bytes(const vec x[4], int zero); // rounded, plus `zero`, and saturated as U8
 INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x);
 
+// Each lane of `a` and `b` holds two I16, and each of `sum` an I32.
+INLINE vec add_short_products(vec a, vec b, vec sum);
+
 INLINE vec to_floats(vec_mask integers) { return __builtin_convertvector(integers, vec); }
 
 INLINE bool any_lane(vec_mask mask) {
@@ -61,22 +64,28 @@ INLINE vec widened_bytes(const void *from, const brazen_dtype dtype) {
 }
 
 // A last vector that would stick out moves back over the one before.
-INLINE void widen_run(float *to, const brazen_dtype dtype, const uint8_t *from, int64_t count) {
-    for (int64_t i = 0; i + LANES < count; i += LANES)
-        store(to + i, widened_bytes(from + i, dtype));
-    if (count >= LANES) {
-        store(to + count - LANES, widened_bytes(from + count - LANES, dtype));
-    } else if (count > 0) {
-        uint8_t last[LANES] = {0};
-        memcpy(last, from, (size_t)count);
-        store_first(to, widened_bytes(last, dtype), count);
+INLINE void widen_rows(bz_cpu_level_move m, const brazen_dtype dtype, float zero_point) {
+    float *to = m.to;
+    const uint8_t *from = m.from;
+    const int64_t last = m.columns - LANES;
+    for (int64_t row = 0; row < m.rows; row++, to += m.to_stride, from += m.from_stride) {
+        for (int64_t i = 0; i < last; i += LANES)
+            store(to + i, widened_bytes(from + i, dtype) - zero_point);
+        if (last >= 0) {
+            store(to + last, widened_bytes(from + last, dtype) - zero_point);
+        } else {
+            uint8_t few[LANES] = {0};
+            for (int64_t i = 0; i < m.columns; i++) few[i] = from[i];
+            store_first(to, widened_bytes(few, dtype) - zero_point, m.columns);
+        }
     }
 }
 
-static void widen_bytes(float *to, brazen_dtype dtype, const void *from, int64_t count) {
-    if (dtype == BRAZEN_U8) widen_run(to, BRAZEN_U8, from, count);
-    else if (dtype == BRAZEN_I8) widen_run(to, BRAZEN_I8, from, count);
-    else widen_run(to, BRAZEN_F8, from, count);
+static void widen_bytes(const bz_cpu_level_move *move, float zero_point) {
+    if (move->columns == 0) return;
+    if (move->from_type == BRAZEN_U8) widen_rows(*move, BRAZEN_U8, zero_point);
+    else if (move->from_type == BRAZEN_I8) widen_rows(*move, BRAZEN_I8, zero_point);
+    else widen_rows(*move, BRAZEN_F8, zero_point);
 }
 
 INLINE vec_bytes narrowed_bytes(brazen_dtype dtype, const float *from) {
@@ -138,7 +147,7 @@ INLINE void move_in_pieces(const bz_cpu_level_move *move, const int piece, const
 }
 
 INLINE void move_any(const bz_cpu_level_move *move, const bool widens, uint8_t flip) {
-    if (move->columns >= 4 * LANES) move_in_pieces(move, 4 * LANES, widens, flip);
+    if (move->columns >= 4 * LANES && !widens) move_in_pieces(move, 4 * LANES, widens, flip);
     else if (move->columns >= 16) move_in_pieces(move, 16, widens, flip);
     else if (move->columns >= 8) move_in_pieces(move, 8, widens, flip);
     else if (move->columns == 3) move_in_pieces(move, 3, widens, flip);

@@ -57,6 +57,10 @@ __attribute__((noinline)) static void call_on_stored(vec *x, const bz_cpu_link *
 }
 
 INLINE void call_function(vec *x, const bz_cpu_link *link) {
+    if (link->function == BZ_ROUND) {
+        EACH_X x[i] = rounded(x[i]);
+        return;
+    }
     vec stored[BZ_LINK_VECTORS];
     EACH_X stored[i] = x[i];
     call_on_stored(stored, link);

@@ -17,17 +17,14 @@ INLINE vec spread(const loose_float *from, const factor_kind kind) {
     return kind == ONE_FLOAT ? splat(*from) : (vec)(*(const loose_word *)from + (vec_bits){0});
 }
 
-INLINE vec accumulate(vec a, vec b, vec sum, const factor_kind kind __attribute__((unused))) {
+INLINE vec accumulate(vec a, vec b, vec sum, const factor_kind kind) {
 #ifdef ADD_PAIR_PRODUCTS
     if (kind == TWO_BF16) return ADD_PAIR_PRODUCTS(a, b, sum);
 #endif
 #ifdef BYTE_FACTORS
     if (kind == FOUR_BYTES) return add_byte_products(a, b, sum);
 #endif
-#ifdef SHORT_FACTORS
-    if (kind == TWO_SHORTS) return add_short_products(a, b, sum);
-#endif
-    return multiply_add(a, b, sum);
+    return kind == TWO_SHORTS ? add_short_products(a, b, sum) : multiply_add(a, b, sum);
 }
 
 // All but `tile` are constants wherever this is inlined.
@@ -121,12 +118,10 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
         multiply_any(tile, rows, vectors, ONE_FLOAT);
 }
 
-#ifdef SHORT_FACTORS
 static void multiply_shorts(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
     multiply_any(tile, rows, vectors, TWO_SHORTS);
 }
-static const bz_cpu_level_unit short_unit = {SHORT_FACTORS, BZ_TILE_ROWS, multiply_shorts};
-#endif
+static const bz_cpu_level_unit short_unit = {BRAZEN_I16, BZ_TILE_ROWS, multiply_shorts};
 
 #ifdef BYTE_FACTORS
 static void multiply_bytes(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {

@@ -51,7 +51,6 @@ INLINE vec add_short_products(vec a, vec b, vec sum) {
     const vec_mask high = ((vec_mask)a >> 16) * ((vec_mask)b >> 16);
     return (vec)((vec_bits)sum + (vec_bits)low + (vec_bits)high);
 }
-#define SHORT_FACTORS BRAZEN_I16
 
 #include "runtime/cpu/isa/table.h"
 

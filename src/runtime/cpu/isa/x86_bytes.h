@@ -72,3 +72,12 @@ INLINE vec add_byte_products(vec a, vec b, vec sum) {
     return sum;
 }
 #define BYTE_FACTORS BRAZEN_U8
+
+// Assembly too, or the compiler would start all of a tile's products at once and spill its sums.
+INLINE vec add_short_products(vec a, vec b, vec sum) {
+    vec products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(products)
+            : "v"(a), "v"(b));
+    return sum;
+}

@@ -1,12 +1,12 @@
 // Exact products of bytes on x86 without VNNI.
 //
 // vpmaddubsw multiplies bytes twice as fast as anything else there, but sums in 16 bits. Two facts
-// make that safe. Nearly all of a tensor's levels lie in some window of 128: the kernel multiplies
-// what lies in it, and adds the few excesses one by one. And weights are mostly small: packing
-// notes the runs of K in which no sum can leave 16 bits, and only a run's total is widened.
+// make that safe. Nearly all of a tensor's levels lie in some window of at most 128: the kernel
+// multiplies what lies in it, and adds the few excesses one by one. And weights are mostly small:
+// packing notes the runs of K in which no sum can leave 16 bits, and only a run's total is widened.
 //
-// A panel's notes are the sum of each column's weights, and then for each word of K a byte: how
-// many words are left in its run.
+// A panel's notes are the sum of each column's weights, and then for each word of K and each width
+// of window a byte: how many words are left in its run.
 #pragma once
 
 #include "runtime/cpu/isa/multiply.h"
@@ -22,29 +22,42 @@ INLINE void add_to(float *sums, wide_integers more) {
     store(sums, (vec)((vec_bits)load(sums) + (vec_bits)more));
 }
 
-// A factor is at most 128. A run's positive weights, and its negative ones, are held below 256, but
-// for one word alone, whose two cannot overflow.
-static void note_runs(float *notes, const float *weights, int64_t k_size, int64_t vectors) {
+// A run's positive weights, and its negative ones, sum to at most `most`. One word alone is a run
+// anyway: its two weights cannot overflow, even with a factor of 128.
+static void note_lengths(uint8_t *lengths, const float *weights, int64_t k_size, int64_t vectors,
+                         int16_t most) {
     const wide_integers ones = WIDE(set1_epi8)(1), zeros = {0};
-    uint8_t *const lengths = (uint8_t *)(notes + vectors * LANES);
     vec_shorts positive[TILE_VECTORS] = {0}, negative[TILE_VECTORS] = {0};
-    memset(notes, 0, (size_t)vectors * sizeof(vec));
     for (int64_t k = 0, first = 0; k <= k_size; k++) {
         vec_shorts above[TILE_VECTORS] = {0}, below[TILE_VECTORS] = {0}, too_large = {0};
-        for (int64_t j = 0; j < vectors && k < k_size; j++) {
+        UNROLLED(int j = 0; j < TILE_VECTORS; j++) {
+            if (j >= vectors || k == k_size) continue;
             const wide_integers word = load_integers(weights + (k * vectors + j) * LANES);
-            const wide_integers pairs = WIDE(maddubs_epi16)(ones, word);
-            add_to(notes + j * LANES, WIDE(madd_epi16)(pairs, WIDE(set1_epi16)(1)));
             above[j] = (vec_shorts)WIDE(maddubs_epi16)(ones, WIDE(max_epi8)(word, zeros));
-            below[j] = above[j] - (vec_shorts)pairs;
+            below[j] = above[j] - (vec_shorts)WIDE(maddubs_epi16)(ones, word);
             positive[j] += above[j], negative[j] += below[j];
-            too_large |= (positive[j] | negative[j]) >> 8;
+            too_large |= (positive[j] > most) | (negative[j] > most);
         }
-        if (k < k_size && k - first < UINT8_MAX && !any_lane((vec_mask)too_large)) continue;
-        for (; first < k; first++) lengths[first] = (uint8_t)(k - first);
-        memcpy(positive, above, sizeof above);
-        memcpy(negative, below, sizeof below);
+        if (k < k_size && k - first < UINT8_MAX &&
+            !differing_bytes((wide_integers)too_large, zeros))
+            continue;
+        for (; first < k; first++) lengths[first * BZ_WINDOW_WIDTHS] = (uint8_t)(k - first);
+        UNROLLED(int j = 0; j < TILE_VECTORS; j++) positive[j] = above[j], negative[j] = below[j];
     }
+}
+
+static void note_runs(float *notes, const float *weights, int64_t k_size, int64_t vectors) {
+    memset(notes, 0, (size_t)vectors * sizeof(vec));
+    for (int64_t k = 0; k < k_size; k++) {
+        for (int64_t j = 0; j < vectors; j++) {
+            const wide_integers word = load_integers(weights + (k * vectors + j) * LANES);
+            const wide_integers pairs = WIDE(maddubs_epi16)(WIDE(set1_epi8)(1), word);
+            add_to(notes + j * LANES, WIDE(madd_epi16)(pairs, WIDE(set1_epi16)(1)));
+        }
+    }
+    for (int i = 0; i < BZ_WINDOW_WIDTHS; i++)
+        note_lengths((uint8_t *)(notes + vectors * LANES) + i, weights, k_size, vectors,
+                     (int16_t)(INT16_MAX / bz_cpu_window_widths[i]));
 }
 
 // A vector of the left side in which some levels lie outside the window.
@@ -141,7 +154,8 @@ INLINE void multiply_runs(const bz_cpu_tile *tile, const chunk *left, uintptr_t 
     for (int64_t panel = 0; panel <= tile->more_panels; panel++) {
         const float *b = tile->b + panel * tile->b_step + left->first * vectors * LANES;
         const float *const notes = tile->notes + panel * tile->notes_step + vectors * LANES;
-        const uint8_t *lengths = (const uint8_t *)notes + tile->first_k + left->first;
+        const uint8_t *lengths = (const uint8_t *)notes + tile->window.width_index +
+                                 (tile->first_k + left->first) * BZ_WINDOW_WIDTHS;
         const float *a = left->factors[0], *const last = a + left->words;
         float *const c = tile->c + panel * vectors * LANES;
         while (a < last) {
@@ -149,7 +163,7 @@ INLINE void multiply_runs(const bz_cpu_tile *tile, const chunk *left, uintptr_t 
             const float *const end = a + length;
             // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the end of its array
             __builtin_prefetch((const void *)prefetch, 0, 2);
-            prefetch += (uintptr_t)(length * prefetch_step), lengths += length;
+            prefetch += (uintptr_t)(length * prefetch_step), lengths += length * BZ_WINDOW_WIDTHS;
             multiply_step(sums, a, b, rows, vectors, true);
             for (a++, b += vectors * LANES; a < end; a++, b += vectors * LANES) {
                 multiply_step(sums, a, b, rows, vectors, false);
@@ -176,10 +190,13 @@ INLINE void multiply_chunk(const bz_cpu_tile *tile, const chunk *left, int64_t r
 
 INLINE void add_excesses(const bz_cpu_tile *tile, const chunk *left, const int vectors) {
     const int64_t panels = 1 + tile->more_panels, b_step = tile->b_step;
+    const int ceiling = bz_cpu_window_widths[tile->window.width_index] - 1;
     for (const excess *at = left->excesses; at < left->excesses + left->excess_count; at++) {
         for (uint64_t outside = at->outside; outside; outside &= outside - 1) {
-            const int place = __builtin_ctzll(outside), above = at->levels[place] - tile->window;
-            const wide_integers amount = WIDE(set1_epi16)((short)(above < 0 ? above : above - 127));
+            const int place = __builtin_ctzll(outside),
+                      above = at->levels[place] - tile->window.floor;
+            const wide_integers amount =
+                WIDE(set1_epi16)((short)(above < 0 ? above : above - ceiling));
             const wide_integers pick = WIDE(set1_epi32)(1 << place % 4 * 8);
             const float *b = tile->b + (left->first + at->word + place / 4) * vectors * LANES;
             float *c = tile->c + at->row * tile->c_stride;
@@ -202,14 +219,14 @@ INLINE void start_sums(const bz_cpu_tile *tile, int64_t rows, const int vectors)
             const vec_bits weights =
                 (vec_bits)load(tile->notes + panel * tile->notes_step + j * LANES);
             const vec_bits start =
-                (vec_bits)load(tile->start + column) + weights * (uint32_t)tile->window;
+                (vec_bits)load(tile->start + column) + weights * (uint32_t)tile->window.floor;
             for (int64_t i = 0; i < rows; i++)
                 store(tile->c + i * tile->c_stride + column, (vec)start);
         }
     }
 }
 
-// Where a window from 0 leaves many excesses, they are multiplied as a second matrix.
+// Where the widest window, from 0, leaves many excesses, they are multiplied as a second matrix.
 static bool has_many_excesses(const chunk *left, int64_t rows) {
     int64_t count = 0;
     for (int64_t i = 0; i < left->excess_count; i++)
@@ -220,15 +237,17 @@ static bool has_many_excesses(const chunk *left, int64_t rows) {
 INLINE void multiply_in_window(const bz_cpu_tile *given, int64_t rows, const int vectors) {
     const bz_cpu_tile tile = *given;
     const int64_t k_size = tile.segments * tile.k_size;
+    const int width = bz_cpu_window_widths[tile.window.width_index];
     chunk left;
     start_sums(&tile, rows, vectors);
     for (left.first = 0; left.first < k_size; left.first += CHUNK_WORDS) {
         left.words = bz_min(CHUNK_WORDS, k_size - left.first);
         for (bool is_upper = false;; is_upper = true) {
-            fill_chunk(&tile, rows, &left, is_upper ? 127 : tile.window, 127 + is_upper);
+            fill_chunk(&tile, rows, &left, is_upper ? 127 : tile.window.floor,
+                       width - 1 + is_upper);
             multiply_chunk(&tile, &left, rows, vectors);
             if (is_upper) break;
-            if (tile.window == 0 && has_many_excesses(&left, rows)) continue;
+            if (tile.window.floor == 0 && width == 128 && has_many_excesses(&left, rows)) continue;
             add_excesses(&tile, &left, vectors);
             break;
         }
@@ -247,4 +266,4 @@ static void multiply_in_runs(const bz_cpu_tile *tile, int64_t rows, int64_t vect
 }
 
 static const bz_cpu_level_unit run_unit = {BRAZEN_U8, BZ_TILE_ROWS, multiply_in_runs,
-                                           .note_panel = note_runs};
+                                           .otherwise = &short_unit, .note_panel = note_runs};

@@ -127,25 +127,35 @@ typedef struct {
     int64_t y_stride, x_stride;
 } band;
 
+static void fetch_levels(const bz_cpu_call *call, bz_cpu_block block, float *to, int64_t stride) {
+    const bz_cpu_step *step = call->step;
+    const bz_cpu_matrix from = bz_cpu_as_matrix(call, &step->in[0], block);
+    if (from.column_stride == 1) {
+        step->kernels->widen_bytes(&(bz_cpu_level_move){BRAZEN_F32, from.dtype, to, from.data,
+                                                        stride, from.row_stride, block.rows,
+                                                        block.columns},
+                                   zero_point(step));
+        return;
+    }
+    bz_cpu_read(call, &step->in[0], block, bz_cpu_float_rows(to, stride));
+    for (int64_t i = 0; i < block.rows; i++)
+        for (int64_t j = 0; j < block.columns; j++) to[i * stride + j] -= zero_point(step);
+}
+
 static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at,
                       bz_cpu_range lines) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     const int64_t *x = step->in[0].shape.dims, pixels = at->in_columns.end - at->in_columns.first;
-    float zero_points[BZ_MAX_LANES];
-    for (int lane = 0; lane < BZ_MAX_LANES; lane++) zero_points[lane] = zero_point(step);
     for (int64_t y = lines.first, count; y < lines.end; y += count) {
         const int64_t slot = y % self->ring_lines;
         count = pixels < x[2] ? 1 : bz_min(lines.end - y, self->ring_lines - slot);
         const bz_cpu_block block = {(at->image * x[1] + y) * x[2] + at->in_columns.first,
                                     count * pixels, at->channel, at->channels};
         float *const to = thread->scratch + self->ring_at + slot * at->y_stride;
-        bz_cpu_fetch(call, thread, block, bz_cpu_float_rows(to, at->x_stride));
+        if (step->has_scales) fetch_levels(call, block, to, at->x_stride);
+        else bz_cpu_fetch(call, thread, block, bz_cpu_float_rows(to, at->x_stride));
         const bz_cpu_floats fetched = {to, at->x_stride};
-        if (zero_point(step) != 0)
-            step->kernels->functions[BZ_SUB](to, at->x_stride, fetched,
-                                             (bz_cpu_floats){zero_points, 0, true}, block.rows,
-                                             block.columns);
         if (step->params.relu_input)
             step->kernels->functions[BZ_RELU](to, at->x_stride, fetched, fetched, block.rows,
                                               block.columns);

@@ -3,6 +3,7 @@
 //
 // A kernel takes one type on its left. Levels of the other sign are shifted by 128 on their way to
 // it, and the sums start from what undoes that.
+#include "runtime/cpu/ops/level_window.h"
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
@@ -131,10 +132,19 @@ static void start_at_every_pixel(const bz_cpu_step *step, level_product *self) {
     product->a_rows = bz_layout_strided(1, &product->rows, &pixel_words, 0);
 }
 
+// Notes do not pay on a short K, nor on a photo, whose levels fill every window.
+static const bz_cpu_level_unit *choose_unit(const bz_cpu_step *step) {
+    enum { SHORT_K = 48, MOST_COLOURS = 4 };
+    const bz_cpu_level_unit *unit = step->kernels->level_unit;
+    const brazen_shape weights = step->in[1].shape;
+    const bool is_short = bz_elements_between(weights, 1, weights.rank) <= SHORT_K;
+    if (unit->note_panel && (is_short || step->in[0].width <= MOST_COLOURS)) return unit->otherwise;
+    return unit->ask && !unit->ask() ? unit->otherwise : unit;
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     level_product *self = step->details;
-    const bz_cpu_level_unit *unit = step->kernels->level_unit;
-    if (unit->ask && !unit->ask()) unit = unit->otherwise;
+    const bz_cpu_level_unit *unit = choose_unit(step);
     const brazen_shape weights = step->in[1].shape;
     self->factors = unit->factors;
     self->word_levels = (int64_t)(sizeof(float) / brazen_dtype_size(unit->factors));
@@ -167,7 +177,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     if (is_matrix_unit && is_direct && is_conv(step)) start_at_every_pixel(step, self);
     bz_cpu_prepare_product(step, &self->product);
     bz_cpu_set_width(&step->in[1], levels);
-    step->packing = (int)words;
+    step->packing = (int)(words * 2 + (unit != step->kernels->level_unit));
     step->gives_sums = true;
     step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
     const int64_t panel = (int64_t)step->kernels->lanes * step->kernels->tile_vectors;
@@ -278,42 +288,12 @@ static void copy_lines(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     for (int64_t line = index * LINES_IN_TASK; line < end; line++) copy_line(call, line);
 }
 
-// The lowest of the 128 levels, as U8, that hold most of a sample of the input. It decides only how
-// fast the sums are made. A window from 0 copes best when many levels lie outside.
-static int find_window(const bz_cpu_call *call) {
-    enum { SAMPLES = 512, BIN = 4, BINS = 256 / BIN, WINDOW = 128 / BIN };
-    const bz_cpu_view *x = &call->step->in[0];
-    const uint8_t *const levels = bz_cpu_array(call, 0), flip = x->dtype == BRAZEN_I8 ? 128 : 0;
-    const int samples = (int)bz_min(SAMPLES, bz_elements(x->shape));
-    int below[BINS + 1] = {0};
-    uint64_t random = 0;
-    for (int i = 0; i < samples; i++) {
-        int64_t at = 0;
-        for (int axis = 0; axis < x->shape.rank; axis++) {
-            random = random * 6364136223846793005U + 1442695040888963407U;
-            const uint64_t size = (uint64_t)bz_min(x->shape.dims[axis], UINT32_MAX);
-            at += (int64_t)((random >> 32) * size >> 32) * x->strides[axis];
-        }
-        below[1 + (levels[at] ^ flip) / BIN]++;
-    }
-    for (int bin = 0; bin < BINS; bin++) below[bin + 1] += below[bin];
-    int first = 0, last = 0, most = 0; // the middle of the best windows has the widest margins
-    for (int bin = 0; bin <= WINDOW; bin++) {
-        const int inside = below[bin + WINDOW] - below[bin];
-        if (inside > most) most = inside, first = bin;
-        if (inside == most) last = bin;
-    }
-    const bool has_floor = below[last + 1] - below[last] > samples / 4; // as after a ReLU
-    if (most < samples - samples / 12 || (first == 0 && below[2] > samples / 8)) return 0;
-    return BIN * (has_floor ? last : (first + last) / 2);
-}
-
 static void run(const bz_cpu_call *call) {
     const level_product *self = call->step->details;
     const int64_t lines = self->copies ? call->step->shape.dims[0] * self->copy_rows : 0;
     bz_cpu_parallel(call, bz_ceil_div(lines, LINES_IN_TASK), copy_lines, &lines);
     bz_cpu_product product = self->product;
-    if (product.level_unit->note_panel) product.window = find_window(call);
+    if (product.level_unit->note_panel) product.window = bz_cpu_find_level_window(call);
     bz_cpu_run_product(call, &product, (const float *)source(call));
 }
 

@@ -49,7 +49,8 @@ void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
     const int64_t k_size = product->segments * product->k_size;
     product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
     if (product->level_unit && product->level_unit->note_panel)
-        product->column_notes = 1 + bz_ceil_div(k_size, 4 * step->kernels->lanes);
+        product->column_notes =
+            1 + bz_ceil_div(BZ_WINDOW_WIDTHS * k_size, 4 * step->kernels->lanes);
     product->notes_at = product->padded_columns * (k_size + 1);
     product->group_floats = product->notes_at + product->padded_columns * product->column_notes;
     choose_blocks(step, product);

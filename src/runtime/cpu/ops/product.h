@@ -30,7 +30,7 @@ typedef struct {
     int64_t image_lines, kept_lines; // and likewise of those lines
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
     const bz_cpu_level_unit *level_unit; // if the sides are words of levels, likewise
-    int window;                          // as in a tile
+    bz_cpu_level_window window;          // as in a tile
 
     // Set by bz_cpu_prepare_product.
     int64_t padded_columns, group_floats;

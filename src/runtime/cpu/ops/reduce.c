@@ -1,6 +1,8 @@
 // Reduce. Each result is combined by one thread in a fixed order.
 #include "runtime/cpu/ops/combine.h"
 
+#include <string.h>
+
 #define COLUMNS 256
 
 static bool check(const bz_cpu_step *step) {
@@ -109,6 +111,23 @@ static void find_best(bool wants_larger, slab in, int64_t *best) {
                 best[c] = n;
 }
 
+// A line is folded into rows, of which the last overlaps the one before, and then in halves.
+static void find_extremes(const bz_cpu_step *step, slab in, bz_scalar_value *totals) {
+    bz_cpu_function *const keep =
+        step->kernels->functions[step->params.combine == BZ_COMBINE_MAX ? BZ_MAX : BZ_MIN];
+    const float *x = in.x;
+    int64_t width = in.is_line ? bz_min(in.length, COLUMNS) : in.columns;
+    const int64_t stride = in.is_line ? width : in.stride;
+    const int64_t rows = in.is_line ? in.length / width : in.length;
+    float best[COLUMNS];
+    const bz_cpu_floats so_far = {best};
+    memcpy(best, in.is_line ? x + in.length - width : x, (size_t)width * sizeof *best);
+    keep(best, 0, so_far, (bz_cpu_floats){x, stride}, rows, width);
+    for (; in.is_line && width > 1; width -= width / 2)
+        keep(best, 0, so_far, (bz_cpu_floats){best + width - width / 2}, 1, width / 2);
+    for (int64_t c = 0; c < in.columns; c++) totals[c].number = best[c];
+}
+
 static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     const bz_combine combine = step->params.combine;
     bz_scalar_value totals[COLUMNS];
@@ -116,10 +135,7 @@ static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     if (in.kind == BRAZEN_F32 && adds(combine)) {
         sum_floats(step, in, totals);
     } else if (can_search_floats(in) && (combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN)) {
-        int64_t places[COLUMNS];
-        find_best(combine == BZ_COMBINE_MAX, in, places);
-        for (int64_t c = 0; c < in.columns; c++)
-            totals[c] = bz_cpu_load_number(BRAZEN_F32, in.x, places[c] * in.stride + c);
+        find_extremes(step, in, totals);
     } else {
         for (int64_t n = 0; n < in.length; n++)
             for (int64_t c = 0; c < in.columns; c++)
