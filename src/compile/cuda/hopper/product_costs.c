@@ -22,8 +22,8 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     const double step_share = bz_has_half_steps(product) ? 0.5 : 1;
     const double planes = product->is_split ? 2 : 1;
     const double neighbours = fmin(tiling->warpgroups.occupancy, turns);
-    const bool all_in_flight =
-        tiling->resident || tiling->stages >= bz_steps_per_tile(product, tiling);
+    const int ring = tiling->patched ? tiling->stages : tiling->x_stages;
+    const bool all_in_flight = tiling->patched && tiling->resident;
     const bool resident = tiling->resident && tiling->tiles > tiling->grid;
     const double weights = resident ? 0 : 128 * planes * columns;
     const double activations = tiling->x_bytes / (tiling->patched ? bz_tap_count(product) : 1.);
@@ -37,8 +37,9 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     const double from_l2 =
         blend((weights + activations) / costs->block_l2_bytes,
               (weights / (tiling->paired ? 2 : 1) + activations) * busy / costs->chip_l2_bytes, 8);
-    const double latency =
-        all_in_flight ? 0 : costs->load_cycles / fmax(tiling->stages - 1, 1) / neighbours;
+    const double latency = all_in_flight || ring >= bz_steps_per_tile(product, tiling)
+                               ? 0
+                               : costs->latency_cycles / fmax(ring - 1, 1) / neighbours;
     // What one warpgroup needs however narrow its products are.
     const double waits = !bz_reads_into_registers(product, tiling) ? costs->shared_step_cycles
                          : bz_loads_whole_steps(product, tiling)   ? costs->whole_step_cycles
@@ -47,7 +48,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
     double compute = blend(fmax(tensor_cores, shared_memory), one_group / neighbours, 4);
     if (product->prologue_work > 0) {
         const double issuing = step_share * rows * 64 * product->prologue_work / 64;
-        const double alone = (issuing + tensor_cores) / tiling->groups + costs->load_cycles;
+        const double alone = (issuing + tensor_cores) / tiling->groups + costs->turn_cycles;
         compute = blend(blend(compute, issuing, 2), alone / neighbours, 4);
     }
     if (product->is_split) {
@@ -72,7 +73,7 @@ static double next_cycles(const bz_product *product, const bz_tiling *tiling,
     const double from_l2 = BZ_STEP_BYTES / costs->block_l2_bytes;
     return passes * (steps * tiling->second_bn *
                          fmax(bz_tile_rows(tiling) / costs->results_per_cycle, from_l2) +
-                     costs->load_cycles);
+                     costs->turn_cycles);
 }
 
 // Mostly the time that the L2 cache takes to accept a result.
