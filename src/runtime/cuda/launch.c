@@ -130,17 +130,29 @@ static brazen_status capture(const bz_launch *launches, int count, void *stream,
     return BRAZEN_OK;
 }
 
-brazen_status bz_record_cuda_graph(const bz_launch *launches, int count, void *stream,
-                                   bz_cuda_graph *out, void **nodes, brazen_error *err) {
-    *out = (bz_cuda_graph){0};
-    BZ_TRY(BZ_CUDA(err, cuStreamBeginCapture, stream, BZ_CAPTURE_RELAXED));
-    brazen_status status = capture(launches, count, stream, nodes, err);
+// `status` is that of what was captured.
+static brazen_status end_capture(brazen_status status, void *stream, bz_cuda_graph *out,
+                                 brazen_error *err) {
     const int ended = bz_cuda.cuStreamEndCapture(stream, &out->recorded);
     if (status == BRAZEN_OK) status = bz_cuda_check(ended, "cuStreamEndCapture", err);
     if (status == BRAZEN_OK)
         status = BZ_CUDA(err, cuGraphInstantiateWithFlags, &out->executable, out->recorded, 0);
     if (status != BRAZEN_OK) bz_destroy_cuda_graph(out);
     return status;
+}
+
+brazen_status bz_record_cuda_graph(const bz_launch *launches, int count, void *stream,
+                                   bz_cuda_graph *out, void **nodes, brazen_error *err) {
+    *out = (bz_cuda_graph){0};
+    BZ_TRY(BZ_CUDA(err, cuStreamBeginCapture, stream, BZ_CAPTURE_RELAXED));
+    return end_capture(capture(launches, count, stream, nodes, err), stream, out, err);
+}
+
+brazen_status bz_record_cuda_copy(bz_address to, bz_address from, size_t bytes, void *stream,
+                                  bz_cuda_graph *out, brazen_error *err) {
+    *out = (bz_cuda_graph){0};
+    BZ_TRY(BZ_CUDA(err, cuStreamBeginCapture, stream, BZ_CAPTURE_RELAXED));
+    return end_capture(BZ_CUDA(err, cuMemcpyDtoDAsync, to, from, bytes, stream), stream, out, err);
 }
 
 brazen_status bz_patch_cuda_graph(const bz_cuda_graph *graph, void *node, const bz_launch *launch,

@@ -89,6 +89,8 @@ typedef struct {
 // node, by which later launches can be given other buffers.
 brazen_status bz_record_cuda_graph(const bz_launch *launches, int count, void *stream,
                                    bz_cuda_graph *out, void **nodes, brazen_error *err);
+brazen_status bz_record_cuda_copy(bz_address to, bz_address from, size_t bytes, void *stream,
+                                  bz_cuda_graph *out, brazen_error *err);
 brazen_status bz_patch_cuda_graph(const bz_cuda_graph *graph, void *node, const bz_launch *launch,
                                   brazen_error *err);
 void bz_destroy_cuda_graph(bz_cuda_graph *graph);
