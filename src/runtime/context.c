@@ -173,7 +173,11 @@ static brazen_status add_instance(brazen_context *context, const bz_plan_request
         status = try_to_add_instance(context, request, out, &cause);
     }
     if (status != BRAZEN_OK) return bz_fail(err, status, "%s", cause.message);
-    return trim_instances(context, idle_plan_limit(context, (*out)->program), *out, err);
+    const size_t limit = idle_plan_limit(context, (*out)->program);
+    context->most_plan_bytes +=
+        bz_program_own_bytes((*out)->program) + bz_leased_bytes(&(*out)->program->weights);
+    return context->most_plan_bytes <= limit ? BRAZEN_OK
+                                             : trim_instances(context, limit, *out, err);
 }
 
 brazen_status bz_context_instance(brazen_context *context, const bz_plan_request *request,

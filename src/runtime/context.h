@@ -23,7 +23,9 @@ struct brazen_context {
     void *workspace;                         // the executor's; all instances use it in turn
     bz_instance *instances;                  // the most recently used first
     bz_instance *chosen;                     // or NULL
-    brazen_error queued_fault;               // still to be reported, unless its message is empty
+    size_t most_plan_bytes;    // what all instances so far would hold if they shared nothing
+    bool has_queued_runs;      // some instance may have
+    brazen_error queued_fault; // still to be reported, unless its message is empty
 };
 
 // ---- context.c ----

@@ -5,6 +5,7 @@
 #define POISONED "its float outputs are NaN and the others 0"
 
 static void collect_queued_faults(brazen_context *context) {
+    if (!context->has_queued_runs) return;
     for (bz_instance *instance = context->instances; instance; instance = instance->next) {
         if (!instance->has_queued_runs) continue;
         const bz_fault fault = context->executor->take_fault(instance->state);
@@ -20,8 +21,9 @@ brazen_status bz_finish_queued_runs(brazen_context *context, brazen_error *err) 
     if (context->workspace) BZ_TRY(context->executor->wait(context->workspace, err));
     collect_queued_faults(context);
     // The caller may launch a captured run at any time.
-    for (bz_instance *instance = context->instances; instance; instance = instance->next)
-        instance->has_queued_runs = instance->was_captured;
+    bz_instance *instance = context->has_queued_runs ? context->instances : NULL;
+    for (context->has_queued_runs = false; instance; instance = instance->next)
+        context->has_queued_runs |= instance->has_queued_runs = instance->was_captured;
     return BRAZEN_OK;
 }
 
@@ -44,6 +46,7 @@ static brazen_status run_instance(brazen_context *context, bz_instance *instance
     // Timing and comparing go around the guard, and leave their faults behind.
     if (!instance->has_queued_runs) executor->take_fault(instance->state);
     instance->has_queued_runs |= !run.waits;
+    context->has_queued_runs |= !run.waits;
     run.was_captured = &instance->was_captured;
     *fault = (bz_fault){BZ_NO_FAULT};
     BZ_TRY(executor->run(instance->state, &run, err));

@@ -2,10 +2,20 @@
 
 #include <stdlib.h>
 
+// Their order does not count.
+static uint64_t digest_shapes(const brazen_tensor *inputs, int count) {
+    uint64_t sum = 0;
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < inputs[i].shape.rank && axis < BRAZEN_MAX_RANK; axis++)
+            sum += (uint64_t)inputs[i].shape.dims[axis] << 8 * axis;
+    return sum;
+}
+
 bool bz_program_answers(const bz_program *program, const bz_plan_request *request,
                         const bz_plan *own, const brazen_engine *engine) {
     if (own) return program->stored == own || program->replaces == own;
-    return program->in_fp32 == request->in_fp32 && program->growth == request->growth &&
+    return program->shapes == digest_shapes(request->inputs, request->input_count) &&
+           program->in_fp32 == request->in_fp32 && program->growth == request->growth &&
            request->input_count == program->plan.input_count &&
            bz_plan_answers(program->stored, request, engine);
 }
@@ -68,6 +78,7 @@ static brazen_status load_program(const demand *wanted, bz_program *program, bra
     BZ_TRY(bz_progress(wanted->reporter, "loading the plan", 0, 0, err));
     const brazen_engine *file = program->file.engine ? program->file.engine : wanted->engine;
     BZ_TRY(bz_unless_engine_changed(file, read_and_load(file, program, err), err));
+    program->shapes = digest_shapes(program->stored->inputs, program->stored->input_count);
     bz_publish_weights(&program->weights);
     bz_end_loading(&program->plan);
     if (program->file.is_owned) bz_close_engine_file(program->file.engine);

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct bz_program {
     struct bz_program *next;
+    uint64_t shapes;         // a digest of its inputs' shapes, by which searches pass over it
     int users;               // contexts; guarded by the engine's lock
     const bz_plan *stored;   // in its engine's list
     const bz_plan *replaces; // the engine's own plan, which does not fit the device; or NULL

@@ -197,6 +197,23 @@ TEST(depthwise_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
+TEST(depthwise_takes_dilations_and_several_filters_for_a_channel) {
+    for (int pad = 0; pad <= 4; pad += 1 + pad) {
+        test_op op = conv(BZ_SHAPE(1, 8, 29, 9), 9, 3, 1, pad, 9);
+        op.params.window.dilation[0] = op.params.window.dilation[1] = 3;
+        test_cpu_op(op);
+    }
+    test_cpu_op(conv(BZ_SHAPE(2, 6, 17, 25), 75, 3, 2, 1, 25));
+}
+
+TEST(winograd_takes_groups) {
+    test_op op = conv(BZ_SHAPE(1, 19, 22, 84), 96, 3, 1, 1, 3);
+    op.in[0].special = NAN;
+    op.in[0].special_count = 1;
+    op.tolerance = 5e-6;
+    test_cpu_op(op);
+}
+
 TEST(narrow_groups_keep_to_their_own_channels) {
     for (int size = 2; size <= 16; size *= 2) {
         for (int stride = 1; stride <= 2; stride++) {
@@ -371,6 +388,8 @@ int main(void) {
         cmocka_unit_test(winograd_is_accurate_on_ragged_tiles),
         cmocka_unit_test(winograd_takes_lines_long_windows_and_dilations),
         cmocka_unit_test(depthwise_takes_any_window),
+        cmocka_unit_test(depthwise_takes_dilations_and_several_filters_for_a_channel),
+        cmocka_unit_test(winograd_takes_groups),
         cmocka_unit_test(narrow_groups_keep_to_their_own_channels),
         cmocka_unit_test(winograd_reads_the_planes_of_a_volume_where_they_lie),
         cmocka_unit_test(attention_is_right_across_blocks_of_keys_and_queries),

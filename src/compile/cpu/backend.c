@@ -137,6 +137,28 @@ static brazen_status order_by_pixels(bz_arena *arena, bz_node *step, brazen_erro
     return BRAZEN_OK;
 }
 
+// A few filters for each channel would each fill one lane. Over a view that repeats the channels,
+// they are a depthwise convolution.
+static brazen_status repeat_channels(bz_arena *arena, bz_node *step, brazen_error *err) {
+    if (step->op != &bz_op_conv || step->params.groups == 1 || step->in[1].shape.dims[3] != 1 ||
+        step->params.skips_zero_weights)
+        return BRAZEN_OK;
+    const int64_t filters = step->shape.dims[3], repeats = filters / step->params.groups;
+    bz_view x = step->in[0];
+    const bz_layout repeated =
+        bz_layout_strided(2, (int64_t[]){bz_elements(x.shape), repeats}, (int64_t[]){1, 0}, 0);
+    if (repeats == 1 || repeats > 8 || filters > INT_MAX ||
+        !bz_layout_compose(&x.layout, &repeated, &x.layout))
+        return BRAZEN_OK;
+    bz_view *in = BZ_NEW(arena, bz_view, step->in_count);
+    if (!in) return bz_out_of_memory(err);
+    step->in = memcpy(in, step->in, (size_t)step->in_count * sizeof *in);
+    x.shape.dims[3] = filters;
+    step->in[0] = x;
+    step->params.groups = (int)filters;
+    return BRAZEN_OK;
+}
+
 static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error *err) {
     int count = 0;
     for (const bz_node *node = graph->first; node; node = node->next) count++;
@@ -149,6 +171,7 @@ static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error 
         copies[count] = *node;
         steps->items[count] = &copies[count];
         BZ_TRY(order_by_pixels(&graph->arena, &copies[count], err));
+        BZ_TRY(repeat_channels(&graph->arena, &copies[count], err));
     }
     const bz_join_rules rules = {can_follow, .places_padded = true};
     BZ_TRY(bz_join_in_place(graph, steps->items, count, rules, &steps->placements, err));

@@ -137,7 +137,7 @@ INLINE void depthwise_in_groups(const bz_cpu_depthwise_row *row, const grouping 
     else depthwise_runs(row, groups, 0, 0);
 }
 
-static void depthwise(const bz_cpu_depthwise_row *row) {
+static void depthwise_row(const bz_cpu_depthwise_row *row) {
     const int64_t right =
         (row->pixels - 1) * row->stride + row->width - row->left - row->line_pixels;
     const bool slides = row->dilation == 1 && row->pixels >= RUN_PIXELS && !row->repeats_edge &&
@@ -146,6 +146,31 @@ static void depthwise(const bz_cpu_depthwise_row *row) {
     if (row->group_size == 1) depthwise_in_groups(row, OWN_CHANNEL, width);
     else if (row->group_size < LANES) depthwise_in_groups(row, IN_VECTOR, width);
     else depthwise_in_groups(row, WHOLE_VECTOR, width);
+}
+
+// A dilated row is as many rows without dilation, whose pixels interleave.
+static void depthwise(const bz_cpu_depthwise_row *row) {
+    enum { MOST_LINES = 7 };
+    const int64_t dilation = row->dilation;
+    if (dilation == 1 || row->stride != 1 || row->repeats_edge || row->height > MOST_LINES ||
+        row->left < 0 || bz_min(row->pixels, row->line_pixels) < RUN_PIXELS * dilation) {
+        depthwise_row(row);
+        return;
+    }
+    const float *lines[MOST_LINES];
+    bz_cpu_depthwise_row part = *row;
+    part.lines = lines;
+    part.dilation = 1;
+    part.x_stride *= dilation;
+    part.y_stride *= dilation;
+    for (int64_t phase = 0; phase < dilation; phase++, part.y += row->y_stride) {
+        part.left = (row->left - phase + dilation - 1) / dilation;
+        const int64_t first = phase - row->left + part.left * dilation;
+        part.pixels = bz_ceil_div(row->pixels - phase, dilation);
+        part.line_pixels = bz_ceil_div(row->line_pixels - first, dilation);
+        for (int i = 0; i < row->height; i++) lines[i] = row->lines[i] + first * row->x_stride;
+        depthwise_row(&part);
+    }
 }
 
 INLINE void blend_taps(float *to, const float *from, int64_t stride, const int32_t *indices,

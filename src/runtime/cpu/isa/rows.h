@@ -28,11 +28,26 @@ INLINE double sum_about(const float *x, int64_t count, float centre, const bool 
     return total;
 }
 
+// The same for a few vectors, where starting and ending is most of the work.
+INLINE float short_sum_about(const float *x, int64_t count, float centre, const bool squared) {
+    vec sum = splat(0);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec d = load_up_to(x + i, count - i) - centre;
+        if (count - i < LANES) d = choose(first_lanes(count - i), d, splat(0));
+        sum = squared ? multiply_add(d, d, sum) : sum + d;
+    }
+    return sum_of_lanes(sum);
+}
+
+INLINE float mean_about(const float *x, int64_t count, float centre, const bool squared) {
+    if (count <= 12 * LANES) return short_sum_about(x, count, centre, squared) / (float)count;
+    return (float)(sum_about(x, count, centre, squared) / (double)count);
+}
+
 static void norm(float *to, const float *from, int64_t count, bool centred, float epsilon) {
     // Summed about its first number, a constant row has exactly that mean, and so gives zeros.
-    const float mean =
-        centred ? (float)(from[0] + sum_about(from, count, from[0], false) / (double)count) : 0;
-    const float variance = (float)(sum_about(from, count, mean, true) / (double)count);
+    const float mean = centred ? from[0] + mean_about(from, count, from[0], false) : 0;
+    const float variance = mean_about(from, count, mean, true);
     const float scale = 1 / sqrtf(variance + epsilon);
     for (int64_t i = 0; i < count; i += LANES)
         store_up_to(to + i, (load_up_to(from + i, count - i) - mean) * scale, count - i);

@@ -36,9 +36,18 @@ typedef struct {
     int64_t marks_at;                 // in shared memory, for bz_cpu_redo_near_non_finite
 } winograd;
 
+// The widest panel that straddles no two groups, or 0.
+static int64_t panel_for(const bz_cpu_step *step) {
+    const int64_t filters = step->shape.dims[3] / step->params.groups, lanes = step->kernels->lanes;
+    int64_t panel = lanes * step->kernels->tile_vectors;
+    while (step->params.groups > 1 && panel && filters % panel) panel -= lanes;
+    return panel;
+}
+
 static bool suits(const bz_cpu_step *step) {
-    return step->params.groups == 1 && step->in[0].width >= 16 && step->shape.dims[3] >= 8 &&
-           step->in[1].constant && step->in[2].constant && bz_cpu_tile_for_winograd(step).points;
+    return step->in[1].shape.dims[3] >= 16 && step->shape.dims[3] >= 8 &&
+           panel_for(step) > step->kernels->lanes && step->in[1].constant && step->in[2].constant &&
+           bz_cpu_tile_for_winograd(step).points;
 }
 
 // Small weights stay in the level 2 cache beside a few tiles. Larger ones stream through it, and
@@ -73,13 +82,14 @@ static bool find_planes(bz_cpu_view *x, winograd *self) {
 
 static void lay_out_input(bz_cpu_step *step, winograd *self) {
     bz_cpu_view *x = &step->in[0];
-    const bool lies_in_planes = find_planes(x, self);
-    self->in_bf16 = x->dtype == BRAZEN_BF16 &&
-                    (lies_in_planes ? self->plane_channels : x->width) % step->kernels->lanes == 0;
+    const bool lies_in_planes = step->params.groups == 1 && find_planes(x, self);
+    self->in_bf16 =
+        x->dtype == BRAZEN_BF16 &&
+        (lies_in_planes ? self->plane_channels : self->channels) % step->kernels->lanes == 0;
     if (lies_in_planes && (self->in_bf16 || x->dtype == BRAZEN_F32)) return;
     bz_cpu_want_array(step, 0, self->in_bf16 ? BRAZEN_BF16 : BRAZEN_F32);
     self->planes = 1;
-    self->plane_channels = x->width;
+    self->plane_channels = self->channels;
     self->images = bz_layout_strided(1, x->shape.dims, x->strides, 0);
 }
 
@@ -90,13 +100,13 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->tiling = bz_cpu_tile_for_winograd(step);
     const int points = self->tiling.points;
     self->packed_points = (int)bz_min(points, COMMON_POINTS);
-    self->channels = step->in[0].width;
+    self->channels = step->in[1].shape.dims[3];
     lay_out_input(step, self);
     self->k_size = self->tiling.parts * self->channels;
     self->padded_k_size =
         self->k_size - self->plane_channels + bz_round_up(self->plane_channels, lanes);
     self->padded_filters = bz_round_up(filters, lanes);
-    self->panel = lanes * step->kernels->tile_vectors;
+    self->panel = panel_for(step);
     self->panels = bz_ceil_div(filters, self->panel);
     self->task_tiles = tiles_in_task(step, self);
     bz_cpu_set_width(&step->in[1], bz_elements_between(step->in[1].shape, 1, 4));
@@ -255,7 +265,7 @@ static void fetch_next_tile(const winograd *self, const bz_cpu_winograd_input *t
 
 // One piece of K: a plane, for a part of the window.
 static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64_t tiles,
-                             int64_t piece) {
+                             int64_t group, int64_t piece) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
@@ -275,7 +285,7 @@ static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64
     int64_t image = -1, start = 0;
     for (; tiles; tiles--, advance(axes, &at), tile.to += self->padded_k_size) {
         if (image != at.image)
-            start = bz_layout_at(&self->images, image = at.image) +
+            start = bz_layout_at(&self->images, image = at.image) + group * self->channels +
                     piece % self->planes * self->plane_stride;
         int64_t corner[2], room[2]; // the latter is how many pixels lie beyond the tile
         for (int i = 0; i < 2; i++) {
@@ -431,7 +441,7 @@ typedef struct {
     atomic_bool *met_non_finite;
 } winograd_job;
 
-// A task is one panel for a block of tiles. A thread keeps the block's transformed inputs.
+// A task is one panel for a block of tiles. A thread keeps the transformed inputs of its group.
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
                      int64_t index) {
     const winograd *self = call->step->details;
@@ -441,10 +451,13 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t filter = index % self->panels * self->panel;
     const int64_t width = bz_min(self->panel, self->padded_filters - filter);
     const place at = place_of(self->tiling.axes, first);
-    for (int64_t piece = 0; thread->holds != first && piece < self->tiling.parts * self->planes;
+    const int64_t groups = call->step->params.groups,
+                  group = filter * groups / self->padded_filters;
+    const int64_t inputs = first * groups + group;
+    for (int64_t piece = 0; thread->holds != inputs && piece < self->tiling.parts * self->planes;
          piece++)
-        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, piece);
-    thread->holds = first;
+        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, group, piece);
+    thread->holds = inputs;
     multiply_points(call, thread->scratch, tiles, filter, width);
     if (!transform_outputs(call, thread, at, tiles, filter, width)) *job->met_non_finite = true;
 }

@@ -30,8 +30,10 @@ static bz_cpu_winograd_tiling tile_with(const bz_cpu_step *step, int span, int s
 
 // Roughly the time, in multiplications for each pair of channels.
 static double cost(const bz_cpu_step *step, const bz_cpu_winograd_tiling *tiling) {
-    const double tiles = (double)tiling->tiles, k_size = tiling->parts * (double)step->in[0].width;
-    const double transforms = 12 / k_size + 12 / (double)step->shape.dims[3];
+    const double tiles = (double)tiling->tiles,
+                 k_size = tiling->parts * (double)step->in[1].shape.dims[3];
+    const double transforms =
+        12 / k_size + 12.0 * step->params.groups / (double)step->shape.dims[3];
     return tiling->points * tiling->parts * (tiles * transforms + fmax(tiles, LEAST_USES));
 }
 
