@@ -26,7 +26,7 @@ TEST(norm_and_softmax_take_rows_of_any_length) {
 
 // The pictures lie channels-last, and far from zero.
 TEST(group_norm_walks_pixels_in_chunks) {
-    const int64_t cases[][4] = {{2, 1300, 5, 3}, {1, 70, 300, 1}, {3, 6, 2, 4}};
+    const int64_t cases[][4] = {{2, 1300, 5, 3}, {1, 70, 300, 1}, {3, 6, 2, 4}, {2, 500, 1, 20}};
     for (int i = 0; i < 2 * BZ_COUNT(cases); i++) {
         const int64_t *sizes = cases[i / 2]; // images, pixels, groups, and channels in each
         bz_graph *graph = bz_graph_create();

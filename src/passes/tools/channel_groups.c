@@ -6,10 +6,13 @@ bool bz_find_channel_groups(const bz_node *node, const bz_target *target, bz_cha
         return false;
     const int64_t row_count = node->shape.dims[0], columns = node->shape.dims[1];
     bz_layout rows, within;
-    if (!bz_layout_split(&node->in[0].layout, columns, &rows, &within) || rows.digits == 0 ||
-        within.digits == 0)
+    if (!bz_layout_split(&node->in[0].layout, columns, &rows, &within) || within.digits == 0)
         return false;
-    const int64_t groups = rows.sizes[rows.digits - 1], size = rows.strides[rows.digits - 1];
+    const bool is_one_group = !bz_is_gpu(target) && within.digits == 2 && within.strides[0] == 1 &&
+                              within.strides[1] == within.sizes[0];
+    if (rows.digits == 0 && !is_one_group) return false;
+    const int64_t groups = is_one_group ? 1 : rows.sizes[rows.digits - 1];
+    const int64_t size = is_one_group ? within.sizes[0] : rows.strides[rows.digits - 1];
     if (size < 1 || size >= columns || columns % size || groups > BZ_MAX_CHANNEL_GROUPS)
         return false;
     const int64_t images = row_count / groups, pixels = columns / size;

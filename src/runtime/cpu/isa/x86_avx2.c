@@ -12,7 +12,12 @@ INLINE vec load_first(const float *from, int64_t count) {
     return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
 }
 INLINE void store_first(float *to, vec x, int64_t count) {
-    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), x);
+    // A masked store takes AMD's processors several times as long.
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (count & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(x, 1), to += 4;
+    if (count & 2)
+        _mm_storeu_si64(to, _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (count & 1) _mm_storeu_si32(to, _mm_castps_si128(rest));
 }
 INLINE vec from_f16(vec_halves x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE vec_halves to_f16(vec x) {

@@ -153,6 +153,17 @@ typedef struct {
     int64_t rows, columns;
 } task_size;
 
+// Starting a slab would take longer than adding these.
+static bool adds_short_line(const bz_cpu_step *step, slab in, float *to) {
+    if (!in.is_line || in.kind != BRAZEN_F32 || read_as(step) != BRAZEN_F32 || in.length >= 64 ||
+        !adds(step->params.combine))
+        return false;
+    double sum = 0;
+    for (int64_t n = 0; n < in.length; n++) sum += ((const float *)in.x)[n];
+    *to = (float)(step->params.combine == BZ_COMBINE_MEAN ? sum / (double)in.length : sum);
+    return true;
+}
+
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                      int64_t index) {
     const task_size *size = job;
@@ -177,7 +188,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                          step->width == 1 && view->strides[1] == 1};
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (bz_gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
-        else combine_slab(step, in, to);
+        else if (!adds_short_line(step, in, to)) combine_slab(step, in, to);
     }
     bz_cpu_finish(call, thread, block, result);
 }
