@@ -93,6 +93,7 @@ def steady_rate(counts: Iterable[int], seconds: float) -> float:
 
 
 def decoding_seconds(photos: list[Path]) -> float:
+    Image.core.set_blocks_max(16)  # so that Pillow uses its memory again, as Brazen does
     files = [photo.read_bytes() for photo in photos[:3]]
 
     def decode_all() -> float:

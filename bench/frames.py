@@ -174,9 +174,12 @@ def find_engine(name: str, folder: Path) -> Path:
     if not path.exists():
         from workloads import WORKLOADS
 
-        write = WORKLOADS[name].write_checkpoint
+        checkpoint = WORKLOADS[name].write_checkpoint(folder)
+        if name == "detr":
+            settings = {"image_processor_type": "DetrImageProcessor"}
+            (checkpoint / "preprocessor_config.json").write_text(json.dumps(settings))
         family = "depth-anything-v2" if name == "depth-s" else None
-        brazen.build(write(folder), family=family, device="cuda").save(path)
+        brazen.build(checkpoint, family=family, device="cuda").save(path)
     return path
 
 

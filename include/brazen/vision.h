@@ -141,7 +141,7 @@ typedef struct {
     // as many boxes as the recipe may keep, and "count" (i32 []) says how many are not just zeros.
     // Segments lack "classes" and "shares". Only a detector's "masks" make the call wait.
     bool keep_on_device;
-    // Gives dense memory on that device for each result that is kept there, or NULL for want of it.
+    // Gives dense memory on that device for each result that is not empty, or NULL for want of it.
     // Without this function, results are in memory that holds until the next prediction.
     void *(*allocate)(void *user, const brazen_tensor *result);
     void *user;
@@ -157,9 +157,8 @@ BRAZEN_API brazen_status brazen_predict_frames(brazen_predictor *predictor,
                                                const brazen_frame *frames, int count,
                                                const brazen_predict_options *options,
                                                brazen_prediction **out, brazen_error *err);
-// Waits for the queued predictions, and gives the first error that one would have had if it had
-// been waited for. Otherwise the first prediction that follows its end gives that, and runs
-// nothing.
+// Waits for the queued predictions, and returns BRAZEN_RUN_FAULT for the first that went wrong.
+// Unless this is called, the first prediction that follows its end returns that, and runs nothing.
 BRAZEN_API brazen_status brazen_predictor_status(brazen_predictor *predictor, brazen_error *err);
 
 // ---- Classes ----

@@ -107,6 +107,10 @@ static brazen_status run_test(independence_test *test, bool *passed, brazen_erro
 brazen_status bz_test_independence(brazen_predictor *predictor, bz_size photo, brazen_error *err) {
     independence_test test = {predictor, photo};
     bool passed = false;
+    if (bz_is_captured(&predictor->worker)) return BRAZEN_OK; // it has to wait for its results
+    // The test's own failures are passed over, and no earlier one may count among them.
+    BZ_TRY(bz_wait_for_worker(&predictor->worker, err));
+    if (predictor->call.keep_on_device) BZ_TRY(brazen_predictor_status(predictor, err));
     const brazen_status status = run_test(&test, &passed, err);
     bz_wait_for_worker(&predictor->worker, NULL);
     bz_arena_free(&test.arena);

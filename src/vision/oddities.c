@@ -39,7 +39,7 @@ brazen_status brazen_predictor_status(brazen_predictor *predictor, brazen_error 
     const brazen_status fault = brazen_context_status(predictor->context, err);
     const brazen_status status = bz_report_oddities(predictor, fault == BRAZEN_OK ? err : NULL);
     if (fault != BRAZEN_OK || status == BRAZEN_OK) return fault;
-    return bz_prefix(err, status, "in an earlier prediction, which was only queued");
+    return bz_prefix(err, BRAZEN_RUN_FAULT, "in an earlier prediction, which was only queued");
 }
 
 brazen_status bz_report_earlier_oddities(brazen_predictor *predictor, brazen_error *err) {

@@ -55,6 +55,9 @@ brazen_status bz_release(bz_worker *worker, bz_mirror *memory, brazen_error *err
 brazen_status bz_start_table(bz_worker *worker, bz_mirror *table, size_t bytes, brazen_error *err);
 brazen_status bz_send_table(bz_worker *worker, bz_mirror *table, size_t bytes, uint64_t holds,
                             brazen_error *err);
+// Fails unless memory that the caller has given for `name` is the worker's.
+brazen_status bz_check_memory(const bz_worker *worker, const char *name, const void *data,
+                              brazen_error *err);
 // Sets `*data` to where kernels can read the caller's bytes, which is `copy` if they must move.
 brazen_status bz_bring(bz_worker *worker, brazen_memory place, const void **data, size_t bytes,
                        bz_mirror *copy, brazen_error *err);

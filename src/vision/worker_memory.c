@@ -106,14 +106,19 @@ static brazen_status upload(bz_worker *worker, bz_mirror *to, const void *from, 
     return BZ_CUDA(err, cuMemcpyHtoDAsync, (bz_address)to->device, from, bytes, gpu->stream);
 }
 
+brazen_status bz_check_memory(const bz_worker *worker, const char *name, const void *data,
+                              brazen_error *err) {
+    if (!worker->gpu) return BRAZEN_OK;
+    return bz_cuda_check_pointer(worker->gpu->device, name, (bz_address)data, err);
+}
+
 brazen_status bz_bring(bz_worker *worker, brazen_memory place, const void **data, size_t bytes,
                        bz_mirror *copy, brazen_error *err) {
     if (!worker->gpu && place == BRAZEN_HOST) return BRAZEN_OK;
     if (!worker->gpu)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT,
                        "the frames are in GPU memory, but this predictor reads the host's");
-    if (place == BRAZEN_CUDA)
-        return bz_cuda_check_pointer(worker->gpu->device, "photo", (bz_address)*data, err);
+    if (place == BRAZEN_CUDA) return bz_check_memory(worker, "photo", *data, err);
     BZ_TRY(upload(worker, copy, *data, bytes, err));
     *data = copy->device;
     return BRAZEN_OK;

@@ -1,6 +1,8 @@
 """Frames as cameras and decoders give them, and results that stay on the device."""
 
+import ctypes
 import json
+import mmap
 import os
 
 import brazen as library
@@ -9,6 +11,7 @@ import photos
 import pytest
 import torch
 from harness import error
+from PIL import Image
 
 HEIGHT, WIDTH = 30, 44
 NOISE = np.random.default_rng(0).integers(0, 256, (HEIGHT * 3 // 2, WIDTH), np.uint8)
@@ -65,6 +68,22 @@ def test_each_order_and_pitch_gives_the_photo(model_order, device, tmp_path):
 
 def levels(output):
     return np.rint(output[0].transpose(1, 2, 0) * 255)
+
+
+@pytest.mark.parametrize("name", ["bilinear", "bicubic", "lanczos", "nearest"])
+def test_the_host_resizes_as_pil_does_and_reads_no_byte_too_many(name, tmp_path):
+    memory, size = mmap.mmap(-1, 2 << 16), 1 << 16
+    pixels = np.frombuffer(memory, np.uint8, size)
+    pixels[:] = np.resize(NOISE, size)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pixels.ctypes.data + size), size, 0) == 0
+    engine, recipe = load(photos.echo_model(tmp_path, 7, 19), "cpu")
+    recipe["resize"] |= {"filter": name, "antialias": True, "uint8": True}
+    kind = Image.Resampling[name.upper()]
+    for width in 1, 2, 5, 6, 7, 19, 20, 47, 400:
+        photo = pixels[-9 * width * 3 :].reshape(9, width, 3)
+        # Rows first, whichever order this release of Pillow would choose.
+        expected = Image.fromarray(photo).resize((19, 9), kind).resize((19, 7), kind)
+        np.testing.assert_array_equal(levels(engine.predict(photo, recipe=recipe)), expected)
 
 
 def test_nv12_has_opencv_s_colours(tmp_path):
@@ -312,6 +331,10 @@ def test_what_a_queued_prediction_meets_is_raised_once(tmp_path):
         with pytest.raises(library.Error, match=r"only queued.*not finite"):
             later()
         assert engine.predict(bright, recipe=recipe).segments.shape == (HEIGHT, WIDTH)
+    results = engine.predict_many([PHOTO // 4, bright], recipe=recipe, keep_on_device=True, batch=1)
+    next(results).segments.cpu()
+    with pytest.raises(library.Error, match=r"only queued.*not finite"):
+        next(results)
 
 
 def test_an_overflow_is_repeated_in_fp32_with_its_finishing(device, tmp_path):

@@ -94,6 +94,24 @@ static brazen_status gpu_memory(brazen_predictor *predictor, size_t bytes, void 
     return BRAZEN_OK;
 }
 
+static brazen_status callers_memory(const bz_finishing *job, brazen_tensor *result,
+                                    brazen_error *err) {
+    const brazen_predict_options *call = &job->predictor->call;
+    if (!brazen_tensor_bytes(result)) {
+        result->data = job->prediction; // any address will do
+        return BRAZEN_OK;
+    }
+    result->data = call->allocate(call->user, result);
+    if (!result->data)
+        return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "no memory was given for the result '%s'",
+                       result->name);
+    if ((uintptr_t)result->data % brazen_dtype_size(result->dtype))
+        return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                       "the memory for '%s' is not aligned to the size of its elements",
+                       result->name);
+    return bz_check_memory(job->worker, result->name, result->data, err);
+}
+
 brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, void **written,
                                 brazen_error *err) {
     brazen_predictor *predictor = job->predictor;
@@ -104,11 +122,8 @@ brazen_status bz_reserve_result(const bz_finishing *job, brazen_tensor result, v
     result.data = NULL;
     result.memory = call->keep_on_device ? bz_worker_memory(job->worker) : BRAZEN_HOST;
     if (call->keep_on_device && call->allocate && is_used) {
-        *written = result.data = call->allocate(call->user, &result);
-        if (!result.data && bytes)
-            return bz_fail(err, BRAZEN_OUT_OF_MEMORY, "no memory was given for the result '%s'",
-                           result.name);
-        if (!bytes) result.data = job->prediction; // any address will do
+        BZ_TRY(callers_memory(job, &result, err));
+        *written = result.data;
     } else {
         if (result.memory == BRAZEN_HOST) result.data = host_memory(job->prediction, bytes);
         *written = result.data;
