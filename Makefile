@@ -74,6 +74,7 @@ bench-cpu: all test-packages $(VENV)/tests
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
 	$(PYTHON) bench/cpu.py
 	$(PYTHON) bench/wide_cpu.py
+	$(PYTHON) bench/cpu_quantized.py
 
 wheel: build-packages
 	cmake/install-packages python3-venv python3-dev

@@ -7,17 +7,15 @@ floats, and the exit status is 1 if Brazen's is over twice what quantising itsel
 
 import argparse
 import math
-import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cpu import PROCESSES, ROUND_SECONDS, Case, bench, build_and_run, worst_error
-from cpu_peer import PEERS, serve
+from cpu import PROCESSES, Case, bench, build_and_run, measure, option_parser
+from cpu_peer import PEERS
 
 # The title, where the weights come from, and the photos' side.
 MODELS = {
@@ -28,7 +26,7 @@ MODELS = {
 }
 HEADER = (
     "| Model | ONNX Runtime, ms | OpenVINO, ms | Brazen, ms | Speed-up | Brazen in FP32, ms "
-    "| Over FP32 | Error: Brazen, ONNX Runtime, OpenVINO (the float model) |"
+    "| Over FP32 | Error (peers') | The float model's |"
 )
 
 
@@ -88,76 +86,47 @@ def write_files(name: str, folder: Path) -> None:
     np.save(folder / "expected.npy", expected)
 
 
-def measure(title: str, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+def measure_both(title: str, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """The quantised file on every side, and its float source in Brazen."""
     expected = {"y": np.load(folder / "expected.npy")}
-    cases = {
-        side: Case(title, folder, [folder / file], expected)
-        for side, file in (("brazen", "model.onnx"), ("fp32", "float.onnx"))
-    }
-    errors = {
-        side: build_and_run(case, folder / f"{side}.brz", options.threads)["error"]
-        for side, case in cases.items()
-    }
-    pipes, times = {}, dict.fromkeys([*cases, *options.peers], math.inf)
-    for peer in options.peers:
-        pipes[peer], theirs = PROCESSES.Pipe()
-        arguments = (peer, folder, options.threads, theirs)
-        PROCESSES.Process(target=serve, args=arguments, daemon=True).start()
-        theirs.close()
-        errors[peer] = worst_error(pipes[peer].recv()[0], cases["brazen"])
-    for _ in range(options.rounds):
-        for side in times:
-            time.sleep(0.2)  # idle threads spin for a while
-            if side in pipes:
-                pipes[side].send(ROUND_SECONDS)
-                times[side] = min(times[side], pipes[side].recv())
-            else:
-                report = bench(cases[side], folder / f"{side}.brz", options.threads)
-                times[side] = min(times[side], report["min_ms"])
-    for pipe in pipes.values():
-        pipe.send(0)
-    return {"title": title, "ms": times, "errors": errors, "processor": report["device_name"]}
+    row = measure(Case(title, folder, [folder / "model.onnx"], expected), options, False)
+    source, engine = Case(title, folder, [folder / "float.onnx"], expected), folder / "float.brz"
+    row["float_error"] = build_and_run(source, engine, options.threads)["error"]
+    rounds = (bench(source, engine, options.threads)["min_ms"] for _ in range(options.rounds))
+    return row | {"float_ms": min(rounds)}
 
 
 def table_line(row: dict[str, Any]) -> str:
-    times, errors = row["ms"], row["errors"]
+    times = row["ms"]
     fastest_peer = min(times[peer] for peer in PEERS if peer in times)
     cells = [
         row["title"],
         *(f"{times.get(side, math.nan):.4g}" for side in (*PEERS, "brazen")),
         f"**{fastest_peer / times['brazen']:.2f}x**",
-        f"{times['fp32']:.4g}",
-        f"{times['fp32'] / times['brazen']:.2f}x",
-        ", ".join(f"{errors.get(side, math.nan):.3f}" for side in ("brazen", *PEERS))
-        + f" ({errors['fp32']:.3f})",
+        f"{row['float_ms']:.4g}",
+        f"{row['float_ms'] / times['brazen']:.2f}x",
+        f"{row['error']:.3f} ({row['peer_error']:.3f})",
+        f"{row['float_error']:.3f}",
     ]
     return "| " + " | ".join(cells) + " |"
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
-    parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--files", type=Path, help="a folder that keeps the files for later runs")
-    return parser.parse_args()
-
-
 def main() -> int:
-    options, rows = parse_options(), []
-    os.environ.pop("OMP_WAIT_POLICY", None)  # each side waits for work in its default way
+    parser = option_parser(__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("--files", type=Path, help="a folder that keeps the files for later runs")
+    options, rows = parser.parse_args(), []
     print(HEADER)
-    print("|---" * 8 + "|")
+    print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, PROCESSES) as torch:
         for name in options.models:
             folder = (options.files or Path(scratch)) / name
             if not (folder / "expected.npy").exists():
                 torch.submit(write_files, name, folder).result()
-            rows.append(measure(MODELS[name][0], folder, options))
+            rows.append(measure_both(MODELS[name][0], folder, options))
             print(table_line(rows[-1]), flush=True)
-    print(f"\n{rows[0]['processor']}, {options.threads} threads.")
-    return 0 if all(row["errors"]["brazen"] < 2 * row["errors"]["fp32"] for row in rows) else 1
+    print(f"\n{rows[0]['bench']['device_name']}, {options.threads} threads.")
+    return 0 if all(row["error"] < 2 * row["float_error"] for row in rows) else 1
 
 
 if __name__ == "__main__":

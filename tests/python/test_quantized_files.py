@@ -241,3 +241,14 @@ def test_pytorchs_decomposed_pairs_run_in_8_bits(tmp_path):
     assert error(compiled(x).numpy(), Layer()(x).numpy()) < 1e-5
     compiled.engine.save(tmp_path / "m.brz")
     assert count_products(tmp_path / "m.brz") == (1, 0)
+
+
+def test_a_nan_is_not_quantised_into_a_number(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 19]> g (float[40] x) => (uint8[40] y) {'
+    model = with_weights(text + "y = QuantizeLinear (x, step) }", {"step": np.float32(0.1)})
+    onnx.save(model, tmp_path / "m.onnx")
+    engine, x = brazen.build(tmp_path / "m.onnx", device="cpu"), np.full(40, np.inf, np.float32)
+    assert (engine(x) == 255).all()
+    x[7] = np.nan
+    with pytest.raises(brazen.Error, match="NaN to quantise"):
+        engine(x)

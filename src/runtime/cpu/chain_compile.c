@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define NOWHERE (-1)
-#define TERMS_WORTH_A_TABLE 10
+#define TERMS_WORTH_A_TABLE 6
 
 typedef struct {
     double factor, shift;
