@@ -72,18 +72,36 @@ static void rows(const bz_cpu_kernels *kernels, float *out, int variant) {
 
 static void pixels(const bz_cpu_kernels *kernels, float *out, int variant) {
     const int size = 2 + variant / 2, stride = 1 + variant % 2;
-    kernels->depthwise(
-        &(bz_cpu_depthwise_row){x, y, y + 500, out, 9, 8, 300, size, size, stride, 1});
+    const float *lines[7];
+    for (int i = 0; i < size; i++) lines[i] = x + 300 * i;
+    kernels->depthwise(&(bz_cpu_depthwise_row){.lines = lines,
+                                               .weights = y + LANES,
+                                               .bias = y,
+                                               .vector_floats = 500,
+                                               .y = out,
+                                               .pixels = 9,
+                                               .channels = 7,
+                                               .y_stride = 8,
+                                               .line_pixels = 9 * stride,
+                                               .x_stride = 8,
+                                               .left = size / 2,
+                                               .height = size,
+                                               .width = size,
+                                               .stride = stride,
+                                               .dilation = 1,
+                                               .group_size = variant % 3 ? 1 : 2});
     kernels->blend(out + 100, x, 11, (int32_t[]){3, 0, 7, 7, 1, 2}, y, 1 + stride, 2, size + 4);
-    kernels->pool(out + 200, extremes, (int64_t[]){2, size}, (int64_t[]){90, 11}, 11, variant % 2,
-                  3);
+    kernels->pool(out + 200, BRAZEN_F32, extremes, (int64_t[]){2, size}, (int64_t[]){90, 11}, 11,
+                  variant % 2, 3);
 }
 
 static void winograd(const bz_cpu_kernels *kernels, float *out, int variant) {
-    const float *patch[36];
-    for (int i = 0; i < 36; i++) patch[i] = x + 7 * i;
-    kernels->winograd_input(out, 8, patch, 7, variant / 2, 2 + variant % 2 * 2);
-    kernels->winograd_output(out + 1000, 40, x, 8, y, 8, 2 + variant % 2 * 2);
+    const int side = 2 + variant % 2 * 2, points = (side + 2) * (side + 2);
+    const char *patch[36];
+    for (int i = 0; i < 36; i++) patch[i] = (const char *)(x + 7 * i);
+    kernels->winograd_input(&(bz_cpu_winograd_input){patch, out, 0, 8, 7, points, variant / 2});
+    kernels->winograd_output(&(bz_cpu_winograd_output){
+        x, y, NULL, out + 1000, 8, 8, {40, 8}, {0}, points, side, {side, side}, variant / 2});
 }
 
 static uint8_t bytes[COUNT];
