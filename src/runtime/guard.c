@@ -54,9 +54,14 @@ static brazen_status run_instance(brazen_context *context, bz_instance *instance
     return BRAZEN_OK;
 }
 
+// That is the only overflow in FP32, and no other plan would mend it.
+static bool quantized_a_nan(const bz_plan *plan, bz_fault fault) {
+    return fault.kind == BZ_FAULT_OVERFLOW && !bz_guards_against_overflow(plan);
+}
+
 static brazen_status fail_with_fault(const bz_plan *plan, bz_fault fault, brazen_error *err) {
     return bz_fail(err, BRAZEN_RUN_FAULT, "%s: %s", bz_describe_fault(plan, fault).text,
-                   bz_fault_cure(fault.kind));
+                   bz_fault_cure(quantized_a_nan(plan, fault) ? BZ_FAULT_ASSERTION : fault.kind));
 }
 
 // Changes the request to one for a plan that may not have the fault. False if there is none.
@@ -103,7 +108,8 @@ static brazen_status mend_fault(brazen_context *context, bz_run run, bz_fault fa
     const bz_plan *plan = bz_context_plan(context);
     bz_plan_request request = {
         .inputs = plan->inputs, .input_count = plan->input_count, .outputs = plan->selection};
-    while (fault.kind && ask_for_more(&request, fault.kind))
+    while (fault.kind && !quantized_a_nan(&last->program->plan, fault) &&
+           ask_for_more(&request, fault.kind))
         BZ_TRY(run_again(context, run, &request, &last, &fault, err));
     return fault.kind ? fail_with_fault(&last->program->plan, fault, err) : BRAZEN_OK;
 }
