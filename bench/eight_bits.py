@@ -19,7 +19,7 @@ MODELS: dict[str, tuple[int, int] | None] = {
     "microsoft/resnet-50": None,
     "facebook/dinov2-small": None,
     "google/vit-base-patch16-224": None,
-    "facebook/detr-resnet-50": (448, 352),
+    "facebook/detr-resnet-50": (384, 288),
 }
 # On a CPU, "+fp16" makes the plan that a GPU would get, and rounds as that does.
 PRECISIONS = ("int8+fp16", "int8", "fp8+fp16")

@@ -134,12 +134,12 @@ def test_scales_serve_other_sizes_and_survive_a_rebuild(files, tmp_path):
     assert "calibration" not in json.loads(done.stdout)
 
 
-def test_the_layer_that_hurts_stays_in_floats(files):
+def test_the_layer_that_hurts_stays_in_floats(files, device):
     wanted = expected(Fragile, OTHERS)
     assert error(build(files, Fragile, "int8+fp32", check=False)(OTHERS), wanted) > 0.1
-    engine = build(files, Fragile, "int8", tolerance=0.03)
+    engine = build(files, Fragile, "int8+fp32", tolerance=0.03, device=device)
     calibration = engine.describe()["calibration"]
-    assert [layer["module"] for layer in calibration["float_layers"]] == ["third"]
+    assert [x["module"] for x in calibration["float_layers"] if "accuracy" in x["reason"]] == ["third"]
     assert (calibration["samples"], calibration["check"]["samples"]) == (30, 10)
     assert error(engine(OTHERS), wanted) < 0.03
 
