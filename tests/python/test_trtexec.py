@@ -111,6 +111,7 @@ def test_io_formats_and_layer_precisions(onnx_file, tmp_path):
     [
         ("--calib=old.cache", "--samples=PATH"),
         ("--sparsity=force", "does not change weights"),
+        ("--safe", "not safety-certified"),
         ("--useDLACore=0", "not on the DLA"),
         ("--inputIOFormats=fp16:hwc8", "plain order"),
         ("--fp61", "unknown flag '--fp61'"),

@@ -83,6 +83,13 @@ static const struct {
     {true, "int4 ", "Brazen has no 4-bit products; use --int8 or --fp8"},
     {true, "calib calibProfile minShapesCalib optShapesCalib maxShapesCalib ",
      "Brazen calibrates and checks on the inputs themselves; give them with --samples=PATH"},
+    {false, "tuneBuildRoutes tuneBuildRouteFile setBuildRoute tuningSearch tuningCacheFile tuningResultFile "
+            "tuningTimeOut continue ", "Brazen tunes every build, and has no routes to choose among"},
+    {true, "helpBuildRoute dryRun saveAllEngines ", "Brazen makes one engine, and has no build routes"},
+    {true, "safe consistency cpuOnly remoteAutoTuningConfig dumpKernelText ",
+     "Brazen's engines are not safety-certified; `brazen build --target sm_NN --dump FOLDER` builds without a GPU, and writes the kernels"},
+    {true, "getPlanVersionOnly ", "use `brazen inspect ENGINE`"},
+    {true, "distributiveIndependence ", "equal rows of a batch are not promised equal bits"},
     {true, "plugins staticPlugins dynamicPlugins safetyPlugins setPluginsToSerialize enablePluginOverride ",
      "TensorRT's plugins do not load in Brazen, which has its own: `brazen build --plugin FILE`"},
     {true, "useDLACore buildDLAStandalone layerDeviceTypes adjustForDLA reportCapabilityDLA "
