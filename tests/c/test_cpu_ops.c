@@ -96,7 +96,7 @@ TEST(scan_scatter_and_gather_go_along_the_middle_axis) {
     }
 }
 
-TEST(top_keeps_equals_in_order_and_puts_nan_first) {
+TEST(top_keeps_equals_in_order_and_takes_nan_as_largest) {
     for (bz_combine combine = BZ_COMBINE_MAX; combine <= BZ_COMBINE_MIN; combine++) {
         test_cpu_op(
             (test_op){&bz_op_top, {.combine = combine, .count = 7}, {with_nans(BZ_SHAPE(3, 50))}});
@@ -285,7 +285,7 @@ int main(void) {
         cmocka_unit_test(resize_blends_any_taps),
         cmocka_unit_test(reduce_combines_in_every_way),
         cmocka_unit_test(scan_scatter_and_gather_go_along_the_middle_axis),
-        cmocka_unit_test(top_keeps_equals_in_order_and_puts_nan_first),
+        cmocka_unit_test(top_keeps_equals_in_order_and_takes_nan_as_largest),
         cmocka_unit_test(top_is_right_at_any_count_and_amplitude),
         cmocka_unit_test(concat_joins_parts_of_any_size),
         cmocka_unit_test(pad_fills_in_every_mode),
