@@ -63,9 +63,12 @@ static brazen_graph *random_graph(const bz_source_op *op) {
     return graph;
 }
 
+// A quantiser is one too, against the NaN that a scale of 0 can give.
 static bool has_guard(const bz_graph *graph) {
     for (const bz_node *node = graph->first; node; node = node->next)
-        if (bz_uses_function(&node->epilogue, BZ_GUARD)) return true;
+        if (bz_uses_function(&node->epilogue, BZ_GUARD) ||
+            bz_uses_function(&node->epilogue, BZ_TO_U8))
+            return true;
     return false;
 }
 

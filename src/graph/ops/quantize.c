@@ -194,7 +194,7 @@ static bool is_only_cast_to_f32(const brazen_graph *graph, const brazen_value *v
 // Sums that are only ever cast to floats are made as floats, as 8-bit products give them.
 static bz_view centred_factor(bz_lowering *op, int input, bz_view zero_point) {
     const brazen_value *sums = op->node->out[0];
-    if (!op->graph->is_for_export && bz_is_constant(op->in[1]) &&
+    if (!op->graph->is_for_export && bz_is_constant(op->in[1]) && sums &&
         is_only_cast_to_f32(sums->scope, sums, 0))
         return bz_from_levels(op->graph, op->in[input], (bz_view){0}, zero_point);
     return less_zero_point(op->graph, op->in[input], zero_point);
