@@ -14,7 +14,7 @@ static test_op product(const bz_op *op, brazen_dtype dtype, brazen_shape x, braz
     const brazen_dtype weights = dtype == BRAZEN_F8 ? BRAZEN_F8 : BRAZEN_I8;
     const brazen_shape columns = BZ_SHAPE(w.dims[0]);
     return (test_op){op, .in = {{x, dtype, .amplitude = 128},
-                                {w, weights, true, .amplitude = 128},
+                                {w, weights, true, .amplitude = w.dims[0] % 2 ? 128 : 70},
                                 {columns, BRAZEN_F32, true},
                                 {columns, BRAZEN_F32, true, .amplitude = 1e-4F}}};
 }
@@ -71,7 +71,7 @@ TEST(sums_of_the_largest_levels_are_exact) {
     static float ones[COLUMNS], zeros[COLUMNS];
     for (int n = 0; n < COLUMNS; n++) {
         ones[n] = 1;
-        for (int k = 0; k < K_SIZE; k++) weights[n][k] = (int8_t)(n % 2 ? 127 : -128);
+        for (int k = 0; k < K_SIZE; k++) weights[n][k] = (int8_t)(k > 64 ? 1 : n % 2 ? 127 : -128);
     }
     for (int i = 0; i < 2; i++) {
         test_op op = linear(level_types[i], 7, K_SIZE, COLUMNS);
@@ -101,7 +101,8 @@ TEST(levels_far_from_the_rest_are_multiplied_exactly) {
             x[at] = (uint8_t)(at % 397 < 2 ? at : bz_max(0, bz_min(level, 255)));
         }
         test_op op = conv(level_types[i % 2], BZ_SHAPE(1, 19, 20, CHANNELS), 40, 3, 1, 1, 1);
-        op.in[1].amplitude = i % 3 ? 128 : 30;
+        op.in[1].amplitude = i % 3 ? 70 : 30;
+        op.in[1].special = i % 2 ? 127 : -128, op.in[1].special_count = 3000;
         op.in[2].amplitude = op.in[3].amplitude = 1;
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[1];

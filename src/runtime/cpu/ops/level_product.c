@@ -7,6 +7,7 @@
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define MATRIX_WORDS 16 // what a matrix unit takes of K at once
@@ -132,13 +133,28 @@ static void start_at_every_pixel(const bz_cpu_step *step, level_product *self) {
     product->a_rows = bz_layout_strided(1, &product->rows, &pixel_words, 0);
 }
 
-// Notes do not pay on a short K, nor on a photo, whose levels fill every window.
+// By a sample. Trained weights have a mean size of about 30, and uniform ones of 64.
+static bool has_large_weights(const bz_cpu_view *weights) {
+    enum { SAMPLES = 256, LARGE = 45 };
+    const int64_t count = bz_elements(weights->shape);
+    int sum = 0;
+    for (int i = 0; weights->constant && i < SAMPLES; i++) {
+        const int64_t at = bz_layout_at(&weights->layout, (count / SAMPLES | 1) * i % count);
+        sum += abs(((const int8_t *)weights->constant)[at]);
+    }
+    return sum > LARGE * SAMPLES;
+}
+
+// Notes do not pay on a short K, on a photo, whose levels fill every window, or on weights that
+// leave the runs a word or two long.
 static const bz_cpu_level_unit *choose_unit(const bz_cpu_step *step) {
     enum { SHORT_K = 48, MOST_COLOURS = 4 };
     const bz_cpu_level_unit *unit = step->kernels->level_unit;
     const brazen_shape weights = step->in[1].shape;
     const bool is_short = bz_elements_between(weights, 1, weights.rank) <= SHORT_K;
-    if (unit->note_panel && (is_short || step->in[0].width <= MOST_COLOURS)) return unit->otherwise;
+    if (unit->note_panel &&
+        (is_short || step->in[0].width <= MOST_COLOURS || has_large_weights(&step->in[1])))
+        return unit->otherwise;
     return unit->ask && !unit->ask() ? unit->otherwise : unit;
 }
 
