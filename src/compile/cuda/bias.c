@@ -49,7 +49,7 @@ static term_loads loads_of(const bz_node *node, int operand, bz_bias_tiling tili
 
 void bz_define_bias(FILE *source, const bz_node *node, bz_bias_tiling tiling) {
     BZ_DEFINE(source, {"BIASED", node->main_count > BZ_FIRST_BIAS}, {"BIAS_KEYS", tiling.keys},
-              {"BIAS_STRIDE", tiling.stride}, {"KEY_RUN", tiling.key_run});
+              {"KEY_RUN", tiling.key_run});
     for (int term = 0; term < BZ_MOST_BIAS_TERMS; term++) {
         const int operand = BZ_FIRST_BIAS + term;
         if (operand >= node->main_count) {

@@ -9,9 +9,9 @@
 void bz_write_bias_reader(FILE *source, const bz_node *node);
 
 // For kernels on tensor cores: tiles of `keys`, of which a lane takes `key_run` neighbours at a
-// time. All warps together go through the keys in steps of `stride`.
+// time.
 typedef struct {
-    int keys, stride, key_run;
+    int keys, key_run;
 } bz_bias_tiling;
 
 // What kernels/bias.cuh needs, apart from KEYS.

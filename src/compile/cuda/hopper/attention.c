@@ -51,9 +51,7 @@ typedef struct {
 // A partial result is its values, the top score and the total weight. The pitch avoids conflicts.
 static int partial_pitch(const schedule *plan) { return (int)bz_round_up(plan->columns, 32) + 8; }
 
-static bz_bias_tiling bias_tiling(const schedule *plan) {
-    return (bz_bias_tiling){plan->bn, plan->bn, 2};
-}
+static bz_bias_tiling bias_tiling(const schedule *plan) { return (bz_bias_tiling){plan->bn, 2}; }
 
 static bool make_schedule(const bz_node *node, const bz_target *gpu, block_shape shape,
                           schedule *out) {

@@ -16,7 +16,7 @@ template <class Term> struct HeldTerm {
         UNROLL
         for (int i = 0; i < BIAS_KEYS / 4 && steady == Term::IS_STEADY; i += Term::SERVES) {
             const index key = first_key + key_of_lane(i);
-            const bool is_inside = steady ? KEYS >= BIAS_KEYS : KEYS % BIAS_STRIDE == 0;
+            const bool is_inside = steady ? KEYS >= BIAS_KEYS : KEYS % BIAS_KEYS == 0;
             load_run(held[i / Term::SERVES],
                      Term::at(buffers, row, is_inside ? key : min(key, last)));
         }

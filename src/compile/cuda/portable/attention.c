@@ -46,7 +46,7 @@ static int shared_bytes(attention_sizes sizes, const block_shape *shape) {
 static bz_bias_tiling bias_tiling(const bz_node *node, const block_shape *shape) {
     const bool has_bias = node->main_count > BZ_FIRST_BIAS;
     const int key_run = has_bias ? bz_width_dividing(shape->keys / 4, 8) : 2;
-    return (bz_bias_tiling){shape->keys, shape->keys * team_count(shape), key_run};
+    return (bz_bias_tiling){shape->keys, key_run};
 }
 
 static int register_count(const bz_node *node, const block_shape *shape) {
@@ -159,9 +159,10 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     }
     if (sizes.keys <= 32) return;
     block_shape shapes[] = {
-        {0, 4, 1, 64, 1}, {0, 2, 1, 64, 1}, {0, 4, 1, 32, 1}, {0, 7, 1, 112, 1}, {0, 12, 1, 64, 1},
-        {0, 2, 2, 64, 1}, {0, 4, 2, 64, 1}, {0, 8, 2, 64, 1}, {0, 4, 3, 32, 1},  {0, 4, 1, 64, 2},
-        {0, 4, 2, 64, 2}, {0, 4, 3, 32, 2}, {0, 2, 1, 32, 4}, {0, 4, 1, 32, 4},  {0, 2, 2, 32, 4}};
+        {0, 4, 1, 64, 1},  {0, 2, 1, 64, 1}, {0, 4, 1, 32, 1}, {0, 7, 1, 112, 1},
+        {0, 12, 1, 64, 1}, {0, 2, 2, 64, 1}, {0, 4, 2, 64, 1}, {0, 8, 2, 64, 1},
+        {0, 4, 3, 32, 1},  {0, 4, 1, 64, 2}, {0, 4, 2, 64, 2}, {0, 4, 3, 32, 2},
+        {0, 4, 1, 32, 2},  {0, 2, 1, 32, 4}, {0, 4, 1, 32, 4}, {0, 2, 2, 32, 4}};
     for (int i = 0; i < BZ_COUNT(shapes); i++) {
         shapes[i] = evened(sizes, shapes[i]);
         shapes[i].estimate = estimate(node, gpu, &shapes[i]);

@@ -54,15 +54,16 @@ INLINE void sync_team() {
     else asm volatile("bar.sync %0, %1;" ::"r"(1 + own_team()), "n"(TEAM_THREADS) : "memory");
 }
 
-// Brings the next kernel's weights into the L2 cache. Every thread calls it.
+// Brings the next kernel's weights into the L2 cache. Every thread calls it. Without Hopper's bulk
+// requests, it pays only for small weights, whose kernel would mostly wait for them.
 INLINE void prefetch_upcoming(const Hints &hints) {
     if (OVERLAPS) {
         if (threadIdx.x == 0) hints.prefetch();
         return;
     }
-    constexpr u64 granule = 64, most_rounds = 8;
-    const u64 round = granule * THREADS * gridDim.x;
-    const u64 end = min(hints.upcoming_bytes, most_rounds * round);
+    constexpr u32 granule = 64, most_bytes = 3 << 20;
+    const u64 round = (u64)granule * THREADS * gridDim.x;
+    const u64 end = hints.upcoming_bytes <= most_bytes ? min(hints.upcoming_bytes, 8 * round) : 0;
 #pragma unroll 1
     for (u64 at = granule * ((u64)blockIdx.x * THREADS + threadIdx.x); at < end; at += round)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(hints.upcoming + at));

@@ -38,6 +38,7 @@ struct Rows {
     float scores[MI][BN / 8][4], values[MI][VALUE_CHUNKS][V_RUN][4];
     u32 weights[MI][BN / 16][4];
     float top[MI][2], total[MI][2], next_total[MI][2];
+    bool has_tops; // every row has met a key that no mask hides
 
     __device__ index query(int m, int half) const { return first_query + 16 * m + 8 * half + line; }
     __device__ index safe_query(int m, int half) const { return min(query(m, half), QUERIES - 1); }
@@ -108,12 +109,11 @@ struct Rows {
         }
     }
 
-    __device__ __forceinline__ void hide_missing_keys(int step) {
-        const index keys_left = KEYS - first_key_of(step);
+    __device__ __forceinline__ void hide_missing_keys() {
         UNROLL
         for (int i = 0; i < MI * BN / 2; i++) {
             const int m = i / (BN / 2), j = i / 4 % (BN / 8);
-            if (key_of_lane(2 * j + i % 2) >= keys_left) scores[m][j][i % 4] = -infinity();
+            if (key_of_lane(2 * j + i % 2) >= KEYS % BN) scores[m][j][i % 4] = -infinity();
         }
     }
 
@@ -163,13 +163,16 @@ struct Rows {
         asm volatile("" ::
                          : "memory"); // The scores are made again, as keeping them takes registers.
         score(step);
-        if (RAGGED && step == STEPS - 1) hide_missing_keys(step);
+        if (is_ragged(step)) hide_missing_keys();
+        bool is_masked = false;
         UNROLL
         for (int r = 0; r < 2 * MI; r++) {
             if (r % 2 >= HALVES) continue;
             raise_top(r / 2, r % 2);
             exponentiate(r / 2, r % 2, origin_of(top[r / 2][r % 2]));
+            is_masked |= top[r / 2][r % 2] < -1e4f;
         }
+        has_tops = !BIASED || !__any_sync(~0u, is_masked);
     }
 
     __device__ __forceinline__ void add_staged_values(int step, int group) {
@@ -202,8 +205,8 @@ struct Rows {
 
     __device__ __forceinline__ void attend(int step) {
         if (!STAGED) hold_values(step);
-        const bool is_inner = STAGED && STEPS > 2 && step > 0 && !(RAGGED && step == STEPS - 1);
-        if (!is_inner || !weigh_by_earlier_top(step)) weigh_by_new_top(step);
+        if (!(STAGED && STEPS > 2 && has_tops) || !weigh_by_earlier_top(step))
+            weigh_by_new_top(step);
         UNROLL
         for (int r = 0; r < 2 * MI; r++) total[r / 2][r % 2] = next_total[r / 2][r % 2];
         UNROLL
@@ -292,15 +295,18 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     if (!exists) return;
     rows.load_bias(0, true);
     wait_for_previous_kernel();
-    if (STAGED) stage_keys(buffers, rows.head, 0);
+    if (STAGED) stage_keys<true>(buffers, rows.head, 0);
     rows.load_queries();
     prefetch_upcoming(hints);
 #pragma unroll 1
-    for (int step = 0; step < STEPS; step++) {
-        if (STAGED) await_own_copies<0>(), sync_team();
-        if (STAGED && step + 1 < STEPS) stage_keys(buffers, rows.head, step + 1);
+    for (int step = 0; step < own_steps(); step++) {
+        if (STAGED) {
+            await_own_copies<0>(), sync_team();
+            if (STEPS > 1) stage_keys<false>(buffers, rows.head, step + 1);
+        }
+        if (HEAD_WARPS > WARP_TILES && rows.first_query >= QUERIES) continue; // it only copies
         rows.attend(step);
-        if (step + 1 < STEPS) rows.load_bias(step + 1, false);
+        if (step + 1 < own_steps()) rows.load_bias(step + 1, false);
     }
     if (TEAMS > 1) rows.hand_over_rows();
     Overflow<OVERFLOW_TEST> overflow;

@@ -5,8 +5,9 @@
 constexpr int KEY_CHUNKS = (HEAD_SIZE + 31) / 32, V_RUN = STAGED || VALUE_SIZE % 64 ? 4 : 8;
 constexpr int VALUE_CHUNKS = (VALUE_SIZE + 8 * V_RUN - 1) / (8 * V_RUN);
 constexpr int ROW_VALUES = 2 * V_RUN * VALUE_CHUNKS; // of a lane
-constexpr int STEPS = (KEYS + TEAMS * BN - 1) / (TEAMS * BN), WARPS = TEAM_THREADS / 32;
-constexpr bool RAGGED = KEYS % (TEAMS * BN) != 0;
+constexpr int KEY_TILES = (KEYS + BN - 1) / BN, STEPS = (KEY_TILES + TEAMS - 1) / TEAMS;
+constexpr int WARPS = TEAM_THREADS / 32;
+constexpr bool RAGGED = KEYS % BN != 0;
 constexpr int HALVES = QUERIES > 8 ? 2 : 1; // of a block of 16 queries
 constexpr uindex WARP_TILES = (QUERIES + 16 * MI - 1) / (16 * MI);
 constexpr uindex HEAD_WARPS = STAGED ? (WARP_TILES + WARPS - 1) / WARPS * WARPS : WARP_TILES;
@@ -14,8 +15,12 @@ constexpr uindex HEAD_WARPS = STAGED ? (WARP_TILES + WARPS - 1) / WARPS * WARPS 
 constexpr int K_PITCH = 64 * KEY_CHUNKS | 64, V_PITCH = 64 * VALUE_CHUNKS + 16;
 constexpr int TILE_BYTES = BN * (K_PITCH + V_PITCH);
 
-INLINE index first_key_of(int step) { return (step * TEAMS + own_team()) * BN; }
-INLINE u32 tile_of(int step) { return (step % 2 * TEAMS + own_team()) * TILE_BYTES; }
+// The teams take tiles in turn from the last one down, since a first step takes longer anyway and
+// may as well have the ragged tile.
+INLINE int own_steps() { return STEPS - (KEY_TILES % TEAMS && own_team() >= KEY_TILES % TEAMS); }
+INLINE index first_key_of(int step) { return (KEY_TILES - 1 - step * TEAMS - own_team()) * BN; }
+INLINE bool is_ragged(int step) { return RAGGED && step == 0 && own_team() == 0; }
+INLINE u32 tile_of(u32 step) { return (step % 2 * TEAMS + own_team()) * TILE_BYTES; }
 // A tile's keys take their places in the order in which lanes read the bias. Those past the end
 // get no weight.
 INLINE index key_at(int step, int place) {
@@ -49,7 +54,8 @@ INLINE void stage_rows(const Buffers &buffers, u32 to, index head, int step) {
     constexpr bool is_even =
         is_whole && Operand::PITCH && keeps_column && pass % (4 * KEY_RUN) == 0;
     const u32 own = place_in_team();
-    const In0 *start = Operand::at(buffers, head, key_at(step, own / pieces), own % pieces * run);
+    const index first_key = first_key_of(step) + column_in_row<KEY_RUN>(own / pieces);
+    const In0 *start = Operand::at(buffers, head, first_key, own % pieces * run);
     UNROLL
     for (int i = 0; i * TEAM_THREADS < BN * pieces; i++) {
         const u32 number = own + i * TEAM_THREADS;
@@ -73,8 +79,8 @@ template <bool is_whole> INLINE void stage_tile(const Buffers &buffers, index he
     stage_rows<Values, V_PITCH, is_whole>(buffers, to + BN * K_PITCH, head, step);
 }
 
-INLINE void stage_keys(const Buffers &buffers, index head, int step) {
-    if (RAGGED && step == STEPS - 1) stage_tile<false>(buffers, head, step);
-    else stage_tile<true>(buffers, head, step);
+template <bool is_first> INLINE void stage_keys(const Buffers &buffers, index head, int step) {
+    if (is_first && is_ragged(step)) stage_tile<false>(buffers, head, step);
+    else if (step < own_steps()) stage_tile<true>(buffers, head, step);
     commit_copies();
 }
