@@ -19,7 +19,7 @@ typedef struct {
 
 static bool is_in_rows(bz_view view, int64_t channels) {
     bz_layout rows;
-    return view.value->elements % channels == 0 && bz_holds_floats(view) &&
+    return channels > 0 && view.value->elements % channels == 0 && bz_holds_floats(view) &&
            bz_whole_rows(&view.layout, channels, &rows);
 }
 

@@ -69,9 +69,11 @@ static void offer_row(const bz_node *node, const bz_target *gpu, share own,
     const double loads =
         taps + window->size[0] * (window->size[1] + (own.pixels - 1) * window->stride[1]);
     const double per_thread = taps * own.width * own.pixels + loads * (4 + 1.5 * own.width);
+    const double waiting =
+        0.07 * fmax(taps - 9, 0); // for loads, of which only so many are in flight
     const double turns = fmax((double)count_workers(node, own) / (128. * gpu->multiprocessors), 2);
     bz_end_kernel(&kernel, "redo.cuh depthwise.cuh depthwise.cu",
-                  bz_memory_estimate(node) + turns * per_thread / 1200);
+                  bz_memory_estimate(node) + turns * per_thread / 1200 + waiting);
 }
 
 static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -112,7 +114,7 @@ static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, shar
     const int64_t blocks = bz_ceil_div(count_workers(node, own), THREADS * gpu->multiprocessors);
     const double issuing = (double)blocks * instructions / 1350;
     const double moving = bz_memory_estimate(node) * (words == 1 ? 1.15 : 1);
-    const double waiting = (double)bz_ceil_div(blocks, resident) * (turns + 2) * 0.4;
+    const double waiting = (double)bz_ceil_div(blocks, resident) * (turns + 2) * 0.33;
     return (strip_cost){resident, cbrt(pow(moving, 3) + pow(issuing, 3) + pow(waiting, 3))};
 }
 

@@ -7,27 +7,32 @@
 
 // ---- Norm, Softmax and ScaleRows ----
 
-static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_pieces,
-                            bz_candidates *candidates) {
+static int width_of_rows(const bz_node *node) {
+    return bz_width_dividing(node->in[0].shape.dims[1], bz_full_width(node));
+}
+
+// `lanes` neighbouring threads take neighbouring rows.
+static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_pieces, int lanes,
+                            double gain, bz_candidates *candidates) {
     const int64_t rows = node->shape.dims[0], columns = node->in[0].shape.dims[1];
-    const int width = bz_width_dividing(columns, bz_full_width(node));
+    const int width = width_of_rows(node);
     const bool scales = node->op == &bz_op_scale_rows;
     const int64_t runs = columns / width;
-    const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 512);
-    const int threads = group > 128 ? group : 128;
+    const int group = bz_power_reaching(bz_ceil_div(runs, most_pieces), 1, 512 / lanes);
+    const int threads = (int)bz_max((int64_t)group * lanes, 128);
     const int cluster = group == 512 ? bz_cluster_for(gpu, rows, runs / 1024) : 1;
     const int64_t pieces = bz_ceil_div(runs, group * cluster);
     const bool is_softmax = node->op == &bz_op_softmax;
     bz_kernel_writer kernel;
     if (!bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(rows, threads / group), threads,
-                         cluster, "general.%s %dx%dx%d",
+                         cluster, "general.%s %dx%dx%d%s",
                          is_softmax ? "softmax"
                          : scales   ? "scale_rows"
                                     : "norm",
-                         group * cluster, (int)pieces, width))
+                         group * cluster, (int)pieces, width, lanes > 1 ? " planar" : ""))
         return;
     BZ_DEFINE(kernel.source, {"ROWS", rows}, {"COLUMNS", columns}, {"WIDTH", width},
-              {"GROUP", group}, {"PIECES", pieces}, {"SOFTMAX", is_softmax},
+              {"GROUP", group}, {"LANES", lanes}, {"PIECES", pieces}, {"SOFTMAX", is_softmax},
               {"CENTRED", node->params.centred}, {"NARROW", bz_cuda_outputs_are_narrow(node)});
     BZ_DEFINE(kernel.source, {"EXPONENT_COLUMNS", scales ? BZ_EXPONENT_COLUMNS : 0},
               {"EXPONENT_STEPS", BZ_EXPONENT_STEPS},
@@ -37,12 +42,24 @@ static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_
         bz_cuda_write_reader(kernel.source, node, i, columns, width);
     bz_cuda_write_epilogue(kernel.source, node, node->shape.dims[1], width);
     bz_end_kernel(&kernel, COMBINING "rows.cu",
-                  bz_memory_estimate(node) + 0.01 * fabs((double)pieces - 3));
+                  bz_memory_estimate(node) / gain + 0.01 * fabs((double)pieces - 3));
+}
+
+// As where channels come first.
+static bool has_rows_side_by_side(const bz_view *view) {
+    const bz_layout *layout = &view->layout;
+    return layout->digits > 1 && layout->strides[layout->digits - 1] >= 32;
 }
 
 static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    const int pieces[] = {4, 2, 1};
-    for (int i = 0; i < BZ_COUNT(pieces); i++) offer_rows_with(node, gpu, pieces[i], candidates);
+    for (int pieces = 4; pieces > 0; pieces /= 2)
+        offer_rows_with(node, gpu, pieces, 1, 1, candidates);
+    if (bz_elements(node->shape) < 4096 * (int64_t)gpu->multiprocessors) return;
+    // However narrow its loads, a thread then needs this many numbers to outweigh the combining.
+    const int width = width_of_rows(node), pieces = 32 / width;
+    if (width < 4) offer_rows_with(node, gpu, pieces / 2, 1, 1.1, candidates);
+    if (has_rows_side_by_side(&node->in[0]) || has_rows_side_by_side(&node->out[0]))
+        offer_rows_with(node, gpu, pieces, 32, 1.2, candidates);
 }
 
 // ---- Scatter ----

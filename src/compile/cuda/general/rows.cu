@@ -1,6 +1,7 @@
 // Norm, Softmax and ScaleRows. GROUP threads in each of a cluster's blocks share a row, and each of
 // them takes PIECES runs of WIDTH. Those stay in registers if they fit, and are otherwise read on
 // each pass.
+// The threads of a row lie LANES apart, and those between them take the rows that follow.
 constexpr bool HELD = PIECES * WIDTH <= 64, FETCHES_EARLY = PIECES <= 4;
 constexpr int UNROLLED = HELD ? PIECES : 4;
 
@@ -32,15 +33,17 @@ struct Share {
             for (int i = 1; i < WIDTH; i++) part = combine<how>(part, term(x[i]));
             if (exists(piece)) total[0] = combine<how>(total[0], part);
         });
-        combine_threads<how, 1, GROUP, CLUSTER>(total);
+        combine_threads<how, LANES, GROUP, CLUSTER>(total);
         return total[0];
     }
 };
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
-    const index row = (index)blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
+    const int member = threadIdx.x / LANES % GROUP;
+    const index row = (index)blockIdx.x * (THREADS / GROUP) +
+                      threadIdx.x / (LANES * GROUP) * LANES + threadIdx.x % LANES;
     Share share = {buffers, min(row, ROWS - 1),
-                   (index)((CLUSTER > 1 ? blockIdx.z * GROUP : 0) + threadIdx.x % GROUP) * WIDTH};
+                   (index)((CLUSTER > 1 ? blockIdx.z * GROUP : 0) + member) * WIDTH};
     Fetched fetched[FETCHES_EARLY ? PIECES : 1];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
@@ -95,7 +98,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         for (int i = 0; i < WIDTH; i++)
             if (share.exists(piece)) peak[0] = fmaxf(peak[0], fabsf(result[i]));
     });
-    combine_threads<MAXIMUM, 1, GROUP, CLUSTER>(peak);
+    combine_threads<MAXIMUM, LANES, GROUP, CLUSTER>(peak);
     UNROLL
     for (int i = 0; i < WIDTH; i++) // as bz_row_exponent
         exponents[i] = fmaxf(ceilf(EXPONENT_STEPS * log2f(peak[0] * (1.f / 127))), -127.f);

@@ -115,7 +115,9 @@ static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidate
     // With many lines, longer shares spare most of the work of joining them.
     const int64_t each =
         bz_elements(node->in[0].shape) / 8 / (1024 * (int64_t)gpu->multiprocessors);
-    if (each > 8) offer_reduce_with(node, gpu, 8, (int)bz_min(each, 32), candidates);
+    const bool has_odd_lines = node->in[0].shape.dims[2] == 1 && node->in[0].shape.dims[1] % 2;
+    if (each > 8 && !has_odd_lines)
+        offer_reduce_with(node, gpu, 8, (int)bz_min(each, 32), candidates);
     offer_reduce_with(node, gpu, 8, 8, candidates);
     offer_reduce_with(node, gpu, 4, 4, candidates);
     offer_reduce_with(node, gpu, 2, 4, candidates);
