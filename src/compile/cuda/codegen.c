@@ -353,6 +353,24 @@ int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, 
     return first_scalar + scalars_before(expr, expr->count);
 }
 
+void bz_cuda_write_mapped(FILE *source, const bz_node *map, int first_scalar, int width,
+                          const int *buffers) {
+    bz_cuda_write_function(source, "mapped", &map->epilogue, first_scalar);
+    fprintf(source,
+            "INLINE void read_mapped(const Buffers &buffers, index row, index column, "
+            "float (&x)[%d]) {\n",
+            width);
+    for (int i = 0; i < map->in_count; i++)
+        if (buffers && buffers[i] < 0) fprintf(source, "    const float *x%d = x;\n", i);
+        else
+            fprintf(source, "    float x%d[%d];\n    read%d(buffers, row, column, x%d);\n", i,
+                    width, i, i);
+    fprintf(source, "    UNROLL for (int i = 0; i < %d; i++) {\n        const float operands[] = {",
+            width);
+    for (int i = 0; i < map->in_count; i++) fprintf(source, "x%d[i], ", i);
+    fputs("};\n        x[i] = mapped(buffers, 0, operands);\n    }\n}\n", source);
+}
+
 static void write_term(FILE *source, const bz_node *node, const epilogue_facts *facts, int t,
                        int64_t columns) {
     const bz_term *term = &node->epilogue.terms[t];

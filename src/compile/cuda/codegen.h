@@ -43,6 +43,12 @@ void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, 
 // Its scalars start at `first_scalar`. Returns where the next program's do.
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar);
 
+//     INLINE void read_mapped(const Buffers &, index row, index column, float (&x)[width]);
+// The Map's results, from the readers of its operands. Where `buffers` is given, those with a
+// negative entry have no reader, and are `x` itself.
+void bz_cuda_write_mapped(FILE *source, const bz_node *map, int first_scalar, int width,
+                          const int *buffers);
+
 // Whether the term is a literal that reaches the kernel as an argument, and the bits that it has
 // there. So are all but those that shape the code, such as an exponent: a model may have learnt
 // any other.

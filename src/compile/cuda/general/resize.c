@@ -32,21 +32,23 @@ static bool split_into_planes(const bz_node *node, bz_reordered *out) {
 }
 
 static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most_rows,
-                         bz_candidates *candidates) {
+                         int64_t mingled, bz_candidates *candidates) {
     enum { THREADS = 128, MOST_HELD_TAPS = 16 };
     const int64_t *out = node->shape.dims, column_taps = node->in[3].shape.dims[1];
     const int part = bz_width_dividing(out[3], bz_full_width(node));
     const int most_parts = MOST_HELD_TAPS / bz_power_reaching(column_taps, 2, 4);
     const int width =
         bz_width_dividing(out[2] * out[3], (int)bz_min(bz_full_width(node), part * most_parts));
-    const int64_t runs = out[0] * out[2] * out[3] / width;
+    const int64_t together = mingled > 1 ? 8 : 1;
+    const int64_t runs = out[0] * bz_round_up(out[2] * out[3] / width, together);
     const int64_t rows = bz_min(most_rows, runs * out[1] / (768 * (int64_t)gpu->multiprocessors));
     bz_kernel_writer kernel;
     if (rows < 2 || !bz_begin_kernel(&kernel, candidates, node,
                                      bz_ceil_div(runs * bz_ceil_div(out[1], rows), THREADS),
                                      THREADS, 1, "general.resize %d strip%d", width, (int)rows))
         return;
-    BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"WIDTH", width}, {"PART", part});
+    BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"WIDTH", width}, {"PART", part},
+              {"TOGETHER", together}, {"MINGLED", mingled});
     write_resize(kernel.source, node, part);
     bz_cuda_write_epilogue(kernel.source, node, out[2] * out[3], width);
     // The other kernel keeps up with memory only where it reads few pixels, in wide loads.
@@ -57,7 +59,12 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_reordered planes;
-    if (split_into_planes(node, &planes)) node = &planes.node;
+    int64_t mingled = 1;
+    if (split_into_planes(node, &planes)) {
+        const bz_layout *x = &node->in[0].layout;
+        if (x->digits > 0 && x->strides[x->digits - 1] == 1) mingled = node->shape.dims[3];
+        node = &planes.node;
+    }
     const int64_t row_taps = node->in[1].shape.dims[1], column_taps = node->in[3].shape.dims[1];
     const int part = bz_width_dividing(node->shape.dims[3], bz_full_width(node));
     const bool is_light = row_taps * column_taps <= 4;
@@ -75,8 +82,8 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         return;
     // A strip starts by resizing rows that the one above has resized too.
     const int64_t growth = node->shape.dims[1] / node->in[0].shape.dims[1];
-    offer_strips(node, gpu, 8 * bz_min(growth, 8), candidates);
-    offer_strips(node, gpu, 4 * bz_min(growth, 8), candidates);
+    offer_strips(node, gpu, 8 * bz_min(growth, 8), mingled, candidates);
+    offer_strips(node, gpu, 4 * bz_min(growth, 8), mingled, candidates);
 }
 
 const bz_tactic bz_general_resize = {&bz_op_resize, true, offer};

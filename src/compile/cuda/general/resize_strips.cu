@@ -1,12 +1,18 @@
 // A Resize that adds rows. A thread makes WIDTH neighbours, in parts of PART channels, in each of
 // ROWS rows. It keeps the input's rows that it has resized across for as long as they are needed.
+// Where MINGLED images are the channels of one input, a warp takes a few runs of several of them,
+// which lie in the same lines of the cache.
 constexpr int PARTS = WIDTH / PART;
 constexpr uindex RUNS = OUT_W * CHANNELS / WIDTH, DOWN = (OUT_H + ROWS - 1) / ROWS;
+constexpr uindex ACROSS = (RUNS + TOGETHER - 1) / TOGETHER;
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex own = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
-    const uindex column = own % RUNS * WIDTH, image = own / RUNS / DOWN;
-    const index first_y = own / RUNS % DOWN * ROWS;
+    const uindex block = own / (TOGETHER * MINGLED), strip = block / ACROSS;
+    const uindex run = block % ACROSS * TOGETHER + own % TOGETHER;
+    const uindex column = min(run, RUNS - 1) * WIDTH;
+    const uindex image = strip / DOWN * MINGLED + own / TOGETHER % MINGLED;
+    const index first_y = strip % DOWN * ROWS;
     Tap columns[PARTS][COLUMN_TAPS];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
@@ -15,7 +21,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         columns[i / COLUMN_TAPS][i % COLUMN_TAPS] =
             Work::column_tap(buffers, column + i / COLUMN_TAPS * PART, i % COLUMN_TAPS);
     wait_for_previous_kernel();
-    if (image >= IMAGES) return;
+    if (image >= IMAGES || run >= RUNS) return;
 
     const auto resize_across = [&](int y, float(&line)[WIDTH]) {
         UNROLL

@@ -137,16 +137,8 @@ static void write_before(FILE *source, const bz_product_step *whole) {
     bz_write_part_buffers(source, part);
     for (int i = 0; i < map->in_count; i++)
         if (part->buffers[i] >= 0) bz_cuda_write_reader(source, map, i, whole->product.channels, 2);
-    bz_cuda_write_function(source, "mapped", &map->epilogue, 0);
-    fputs("INLINE void compute(const Buffers &buffers, index row, index column, float (&x)[2]) {\n",
-          source);
-    for (int i = 0; i < map->in_count; i++)
-        if (part->buffers[i] < 0) fprintf(source, "    const float x%d[] = {x[0], x[1]};\n", i);
-        else
-            fprintf(source, "    float x%d[2];\n    read%d(buffers, row, column, x%d);\n", i, i, i);
-    fputs("    UNROLL for (int i = 0; i < 2; i++) {\n        const float operands[] = {", source);
-    for (int i = 0; i < map->in_count; i++) fprintf(source, "x%d[i], ", i);
-    fputs("};\n        x[i] = mapped(buffers, 0, operands);\n    }\n}\n}\n", source);
+    bz_cuda_write_mapped(source, map, 0, 2, part->buffers);
+    fputs("}\n", source);
 }
 
 // Of an epilogue's operand that is worth fetching ahead: too large for the cache, and in whole

@@ -10,7 +10,7 @@ struct Prologue {
         const bool exists = CHANNELS % STEP_K == 0 || column < CHANNELS;
         const float2 given = unpack<In0>(pair);
         float both[2] = {given.x, given.y};
-        before::compute(buffers, min(row, (int)ROWS - 1), exists ? column : 0, both);
+        before::read_mapped(buffers, min(row, (int)ROWS - 1), exists ? column : 0, both);
         overflow.watch(exists && row < ROWS, both);
         return exists ? pack<In0>(both[0], both[1]) : 0;
     }

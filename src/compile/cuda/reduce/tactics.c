@@ -51,20 +51,9 @@ static void write_input(FILE *source, const bz_kernel_step *step, int read) {
     const bz_node *node = &step->node;
     for (int i = 0; i < node->main_count; i++)
         bz_cuda_write_reader(source, node, i, columns_of(node), read);
-    if (step->member_count == 1) {
-        fputs("#define read_input read0\n", source);
-        return;
-    }
-    bz_cuda_write_function(source, "mapped", &step->members[0]->epilogue, step->first_extra);
-    fputs("INLINE void read_input(const Buffers &buffers, index row, index column, "
-          "float (&to)[READ]) {\n",
-          source);
-    for (int i = 0; i < node->main_count; i++)
-        fprintf(source, "    float x%d[READ];\n    read%d(buffers, row, column, x%d);\n", i, i, i);
-    fputs("    UNROLL for (int i = 0; i < READ; i++) {\n        const float operands[] = {",
-          source);
-    for (int i = 0; i < node->main_count; i++) fprintf(source, "x%d[i], ", i);
-    fputs("};\n        to[i] = mapped(buffers, 0, operands);\n    }\n}\n", source);
+    const bool has_map = step->member_count > 1;
+    if (has_map) bz_cuda_write_mapped(source, step->members[0], step->first_extra, read, NULL);
+    fprintf(source, "#define read_input %s\n", has_map ? "read_mapped" : "read0");
 }
 
 static void offer_shared(const bz_node *node, const sharing *s, int cluster, bool takes_whole_rows,
