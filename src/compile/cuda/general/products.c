@@ -91,7 +91,7 @@ static void offer_thin(const bz_node *node, const bz_target *gpu, bz_candidates 
     if (!sums_in_32_bits(node)) return;
     if (sizes.m <= 8) {
         offer_few_rows(node, gpu, candidates);
-    } else if (sizes.n <= 4) {
+    } else if (sizes.n <= 4 && !(sizes.batches > 1 && bz_is_depthwise(node))) {
         offer_thin_with(node, gpu, 4, (int)sizes.n, 1, candidates);
         offer_thin_with(node, gpu, 2, (int)sizes.n, 2, candidates);
         offer_thin_with(node, gpu, 1, (int)sizes.n, 4, candidates);

@@ -62,7 +62,10 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     int64_t mingled = 1;
     if (split_into_planes(node, &planes)) {
         const bz_layout *x = &node->in[0].layout;
-        if (x->digits > 0 && x->strides[x->digits - 1] == 1) mingled = node->shape.dims[3];
+        // Where rows grow more than this, a warp's pixels lie in few cache lines anyway.
+        const bool reads_widely = node->shape.dims[2] < 8 * node->in[0].shape.dims[2];
+        if (reads_widely && x->digits > 0 && x->strides[x->digits - 1] == 1)
+            mingled = node->shape.dims[3];
         node = &planes.node;
     }
     const int64_t row_taps = node->in[1].shape.dims[1], column_taps = node->in[3].shape.dims[1];

@@ -233,8 +233,10 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     write_parameters(source, whole, map_count);
     bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, whole->product.columns, whole->product.width);
-    if (whole->next) write_next(source, whole, tiling);
-    if (whole->before) write_before(source, whole);
+    if (whole->step->fusion) {
+        if (whole->next) write_next(source, whole, tiling);
+        if (whole->before) write_before(source, whole);
+    }
     write_constants(source, whole, tiling);
     const bool prefetches = write_prefetch(source, whole);
     fprintf(source, "enum { PREFETCHES = %d };\ntypedef %s Sum;\n", prefetches, bz_sum_type(type));
