@@ -34,7 +34,8 @@ static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_
     BZ_DEFINE(kernel.source, {"ROWS", rows}, {"COLUMNS", columns}, {"WIDTH", width},
               {"GROUP", group}, {"LANES", lanes}, {"PIECES", pieces}, {"SOFTMAX", is_softmax},
               {"CENTRED", node->params.centred}, {"NARROW", bz_cuda_outputs_are_narrow(node)});
-    BZ_DEFINE(kernel.source, {"EXPONENT_COLUMNS", scales ? BZ_EXPONENT_COLUMNS : 0},
+    if (scales) fputs("#define SCALES_ROWS\n", kernel.source);
+    BZ_DEFINE(kernel.source, {"EXPONENT_COLUMNS", BZ_EXPONENT_COLUMNS},
               {"EXPONENT_STEPS", BZ_EXPONENT_STEPS},
               {"NORMALIZES", !scales || node->params.normalize_input});
     bz_cuda_write_float(kernel.source, "EPSILON", node->params.epsilon);

@@ -80,7 +80,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const auto compute = [&](index piece, const float(&x)[WIDTH], float(&result)[WIDTH]) {
         UNROLL
         for (int i = 0; i < WIDTH; i++) result[i] = shifted(x[i]) * factor;
-#if EXPONENT_COLUMNS
+#ifdef SCALES_ROWS
         float means[WIDTH], factors[WIDTH];
         read1(buffers, 0, share.column(piece), means);
         read2(buffers, 0, share.column(piece), factors);
@@ -89,7 +89,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
 #endif
     };
 
-#if EXPONENT_COLUMNS
+#ifdef SCALES_ROWS
     float peak[1] = {0}, exponents[WIDTH];
     share.for_each_piece([&](index piece, float(&x)[WIDTH]) {
         float result[WIDTH];
