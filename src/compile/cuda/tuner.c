@@ -66,8 +66,10 @@ static double estimate_of(const bz_kernel_class *class, int candidate) {
     return candidate_at(class, candidate)->estimate;
 }
 
-// Compiling takes most of a build, so a class gets contenders by its share of the whole time.
+// Compiling takes most of a build, so a class gets contenders by its share of the whole time,
+// and a few more where there are few classes.
 static brazen_status pick_contenders(bz_selection *selection, brazen_error *err) {
+    const double least = fmax(fmin(190. / selection->classes.count, 3.5), 1);
     double whole = 0;
     for (int i = 0; i < selection->steps.count && !selection->steps.items[i].fusion; i++)
         whole += estimate_of(selection->class_of[i], selection->class_of[i]->choice);
@@ -78,7 +80,7 @@ static brazen_status pick_contenders(bz_selection *selection, brazen_error *err)
         class->microseconds = BZ_NEW(&selection->arena, double, count);
         if (!class->microseconds) return bz_out_of_memory(err);
         const double lowest = estimate_of(class, class->choice);
-        const double most = 3.5 + (class->is_open ? 60 : 150) * class->members * lowest / whole;
+        const double most = least + (class->is_open ? 60 : 150) * class->members * lowest / whole;
         for (int k = 0; k < count; k++) {
             int better = 0;
             for (int other = 0; other < count; other++)

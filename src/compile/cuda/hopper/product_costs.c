@@ -34,9 +34,10 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
         step_share * rows * (row_cycles + planes * columns / 64 * costs->shared_row_cycles) +
         (weights + activations) / costs->written_bytes;
     // Sharing weights spares the L2 cache in a long run, but each block still receives all of them.
-    const double from_l2 =
-        blend((weights + activations) / costs->block_l2_bytes,
-              (weights / (tiling->paired && turns > 1 ? 2 : 1) + activations) * busy / costs->chip_l2_bytes, 8);
+    const double from_l2 = blend((weights + activations) / costs->block_l2_bytes,
+                                 (weights / (tiling->paired && turns > 1 ? 2 : 1) + activations) *
+                                     busy / costs->chip_l2_bytes,
+                                 8);
     const double latency = all_in_flight || ring >= bz_steps_per_tile(product, tiling)
                                ? 0
                                : costs->latency_cycles / fmax(ring - 1, 1) / neighbours;
