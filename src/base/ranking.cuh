@@ -6,8 +6,10 @@ template <class Key> struct alignas(2 * sizeof(Key)) bz_ranked {
     unsigned place;
     Key key;
 
+    __device__ unsigned long long as_one() const { return (unsigned long long)key << 32 | place; }
     __device__ bool operator<(const bz_ranked &other) const {
-        return key < other.key || (key == other.key && place < other.place);
+        if constexpr (sizeof(Key) == 4) return as_one() < other.as_one();
+        else return (key < other.key) | ((key == other.key) & (place < other.place));
     }
     __device__ bz_ranked operator&(const bz_ranked &mask) const {
         return {place & mask.place, key & mask.key};
@@ -87,7 +89,11 @@ template <int threads, int room, class Key> struct bz_ranking {
         }
         if (lane == 31) in_warp[warp] = through;
         __syncthreads();
-        for (int other = 0; other < warp; other++) through += in_warp[other];
+        int in_earlier_warps = lane < warp ? in_warp[lane] : 0;
+#pragma unroll
+        for (int distance = 1; distance < 32; distance *= 2)
+            in_earlier_warps += __shfl_xor_sync(~0u, in_earlier_warps, distance);
+        through += in_earlier_warps;
         if (through - own < wanted && wanted <= through) {
             int before = through - own, digit = first;
             while (before + histogram[digit] < wanted) before += histogram[digit++];
@@ -96,11 +102,11 @@ template <int threads, int room, class Key> struct bz_ranking {
         __syncthreads();
     }
 
-    // Of more entries than there is room for, gathers the best `wanted` and perhaps some of the
-    // next, and returns how many. It settles the digits of the last one's key, and then of its
+    // Of more than `most` entries, gathers the best `wanted` and perhaps some of the next, up to
+    // `most`, and returns how many. It settles the digits of the last one's key, and then of its
     // place, until those that may precede it fit. All places are below `places`.
     template <class Each>
-    __device__ __forceinline__ int gather_best(Each each, int wanted, int places) {
+    __device__ __forceinline__ int gather_best(Each each, int wanted, int most, int places) {
         Entry settled = {}, last = {}; // the bits that are settled, and their values
         int shift = 8 * sizeof(Key), before = 0;
         bool is_in_key = true;
@@ -110,7 +116,8 @@ template <int threads, int room, class Key> struct bz_ranking {
                 shift = 32 - __clz(places);
             }
             shift = max(shift - DIGIT_BITS, 0);
-            for (int digit = threadIdx.x; digit < DIGITS; digit += threads) histogram[digit] = 0;
+#pragma unroll
+            for (int i = 0; i < DIGITS / threads; i++) histogram[i * threads + threadIdx.x] = 0;
             __syncthreads();
             each([&](Entry entry) {
                 const Entry known = entry & settled;
@@ -128,7 +135,7 @@ template <int threads, int room, class Key> struct bz_ranking {
                 settled.place |= (DIGITS - 1u) << shift;
                 last.place |= (unsigned)crossing.digit << shift;
             }
-        } while (before + crossing.count > room);
+        } while (before + crossing.count > most);
         return gather([&](auto visit) {
             each([&](Entry entry) {
                 if (!(last < (entry & settled))) visit(entry);
@@ -136,23 +143,47 @@ template <int threads, int room, class Key> struct bz_ranking {
         });
     }
 
-    // A bitonic sort of the first `count`, in which each comparison puts the better one first. So
-    // those that lie past the end need not exist.
-    __device__ __forceinline__ void sort(int count) {
-        for (int run = 1; run < count; run *= 2) {
-            for (int distance = run; distance > 0; distance /= 2) {
-                for (int pair = threadIdx.x; pair < room / 2; pair += threads) {
-                    const int low = 2 * pair - (pair & (distance - 1));
-                    const int high = low ^ (distance == run ? 2 * run - 1 : distance);
-                    if (high >= count) continue;
-                    const Entry a = best[low], b = best[high];
-                    if (b < a) best[low] = b, best[high] = a;
-                }
-                // A warp's 32 pairs are 64 neighbours while the distance is short.
-                if (distance > 32 || (distance == 1 && run >= 32)) __syncthreads();
-                else __syncwarp();
-            }
+    // Moves each of the first `count` to `position(index, entry)`.
+    template <class Position> __device__ __forceinline__ void move(int count, Position position) {
+        constexpr int OWN = (room + threads - 1) / threads;
+        Entry own[OWN];
+        int to[OWN];
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            const int index = i * threads + threadIdx.x;
+            if (index < count) to[i] = position(index, own[i] = best[index]);
         }
         __syncthreads();
+#pragma unroll
+        for (int i = 0; i < OWN; i++)
+            if (i * threads + threadIdx.x < count) best[to[i]] = own[i];
+        __syncthreads();
+    }
+
+    // A merge sort of the first `count`. An entry counts the better ones in its run of 16, and then
+    // finds by bisection those in the run that its own joins.
+    __device__ __forceinline__ void sort(int count) {
+        constexpr int FIRST_RUN = 16;
+        move(count, [&](int index, Entry entry) {
+            const int start = index & -FIRST_RUN;
+            int position = start;
+#pragma unroll
+            for (int i = 0; i < FIRST_RUN; i++)
+                position += (start + i < count) & (best[start + i] < entry);
+            return position;
+        });
+#pragma unroll 1
+        for (int run = FIRST_RUN; run < count; run *= 2) {
+            move(count, [&](int index, Entry entry) {
+                const int start = (index ^ run) & -run, end = min(start + run, count);
+                int passed = start;
+#pragma unroll 1
+                for (int step = run; step > 0; step /= 2) {
+                    const bool is_better = best[min(passed + step, end) - 1] < entry;
+                    passed += (passed + step <= end) & is_better ? step : 0;
+                }
+                return (index & ~run) + (passed - start);
+            });
+        }
     }
 };

@@ -287,7 +287,7 @@ const kernel_case kernel_cases[] = {
     {"top", "general.top rows", TOP("3,8400", "x", 300, 1), BRAZEN_F32},
     {"top_tied", "general.top rows", TOP("3,5000", "Log(Round(Mul(x, 3.0)))", 2200, 0)},
     {"top_integers", "general.top rows", TOP("5,900", "Cast(Mul(x, 40.0), to=\"i64\")", 128, 1), BRAZEN_F32},
-    {"top_long", "general.top chunks merged", TOP("2,70001", "Floor(Mul(x, 512.0))", 200, 0), BRAZEN_F32},
+    {"top_long", "general.top chunks best", TOP("2,70001", "Floor(Mul(x, 512.0))", 200, 0), BRAZEN_F32},
     {"top_sorts_all", "general.top chunks merged", TOP("2,9001", "Relu(x)", 9001, 1), BRAZEN_F32},
     {"scatter", "general.scatter",
      "at = input i64[9,30]\n new = input f32[9,30]\n" ONE("4,30", "ScatterElements(x, at, new, reduction=\"add\")"), BRAZEN_F32},

@@ -1,5 +1,6 @@
 // Scatter. A block holds TILE_LENGTH x TILE_CHANNELS results in shared memory, and goes through all
-// the updates of those channels. Updates that meet at one result take turns, the earliest first.
+// the updates of those channels. Updates that meet at one result take turns, the earliest first,
+// unless they replace it, when only the latest counts.
 constexpr int SLOTS = TILE_LENGTH * TILE_CHANNELS;
 constexpr uindex ACROSS = (CHANNELS + TILE_CHANNELS - 1) / TILE_CHANNELS;
 constexpr uindex ALONG = (LENGTH + TILE_LENGTH - 1) / TILE_LENGTH;
@@ -37,11 +38,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             if ((u64)place < TILE_LENGTH) slot = place * TILE_CHANNELS + channel - first_channel;
             if (slot >= 0) read2(buffers, line * UPDATES + update, channel, x);
         }
+        const u32 ticket = COMBINE == REPLACE ? THREADS - 1 - threadIdx.x : threadIdx.x;
         while (__syncthreads_or(slot >= 0)) {
-            if (slot >= 0) atomicMin(&turn[slot], threadIdx.x);
+            if (slot >= 0) atomicMin(&turn[slot], ticket);
             __syncthreads();
-            const bool goes = slot >= 0 && turn[slot] == threadIdx.x;
+            const bool goes = slot >= 0 && turn[slot] == ticket;
             __syncthreads();
+            if (!goes && COMBINE == REPLACE) slot = -1;
             if (!goes) continue;
             results[slot][0] = combine<COMBINE>(results[slot][0], x[0]);
             turn[slot] = ~0u;

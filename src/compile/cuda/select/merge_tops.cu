@@ -1,14 +1,6 @@
-// Top, from the sorted best of each chunk. LANES threads find the rank of one of those: they count
-// what precedes it in every chunk's list by bisection, and stop once that is too much.
-INLINE index listed_in(index chunk) { return min(LISTED, COLUMNS - chunk * CHUNK); }
-
-// A step that is timed alone finds anything in its helper's place.
-INLINE index place_listed(const Buffers &buffers, index row, index chunk, index position) {
-    i64 place[1];
-    read1(buffers, row * CHUNKS + chunk, position, place);
-    return (index)min((u64)chunk * CHUNK + (u32)place[0], (u64)COLUMNS - 1);
-}
-
+// Top of more than a block can sort, from the sorted chunks. LANES threads find the rank of one of
+// those: they count what precedes it in every chunk's list by bisection, and stop once that is too
+// much.
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
     const u64 flat = ((u64)blockIdx.x * THREADS + threadIdx.x) / LANES;
     const index row = flat / (CHUNKS * LISTED), own_chunk = flat / LISTED % CHUNKS;

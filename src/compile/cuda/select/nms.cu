@@ -2,9 +2,6 @@
 constexpr int WORDS = (BOXES + 32 * THREADS - 1) / (32 * THREADS);
 
 struct Candidates {
-    struct alignas(16) Box {
-        float corners[4];
-    };
     const Buffers &buffers;
     float most_iou;
     u32 left[WORDS]; // a bit for each of the thread's boxes
@@ -14,14 +11,12 @@ struct Candidates {
         read1(buffers, blockIdx.x, place, score);
         return score[0];
     }
-    __device__ Box box_at(int place) const {
-        Box box;
-        read0(buffers, blockIdx.x / CLASSES * BOXES + place, 0, box.corners);
-        return box;
+    __device__ float4 corners_at(int place) const {
+        float box[4];
+        read0(buffers, blockIdx.x / CLASSES * BOXES + place, 0, box);
+        return {box[0], box[1], box[2], box[3]};
     }
-    __device__ bool suppresses(const Box &winner, const Box &other) const {
-        return bz_boxes_overlap(winner.corners, other.corners, most_iou);
-    }
+    __device__ int group_at(int) const { return 0; }
     template <class Test> __device__ void drop_where(Test test) {
         for (int word = 0; word < WORDS; word++) {
             for (u32 bits = left[word]; bits; bits &= bits - 1) {
@@ -34,13 +29,13 @@ struct Candidates {
     template <class Visit> __device__ void each(Visit visit) {
         drop_where([&](bz_ranked<u32> entry) { return visit(entry), false; });
     }
-    __device__ void keep(int position, int place, const Box &) const {
+    __device__ void keep(int position, int place) const {
         store_place(buffers, blockIdx.x, position, place);
     }
 };
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
-    __shared__ bz_suppression<THREADS, ROOM, Candidates> suppression;
+    __shared__ bz_suppression<THREADS> suppression;
     let_next_kernel_start();
     wait_for_previous_kernel();
 

@@ -1,7 +1,7 @@
 #include "compile/cuda/candidate.h"
 #include "compile/cuda/select/select.h"
 
-enum { LONGEST_SHORT_ROW = 96, MOST_SUPPRESSED_AT_ONCE = 1024 };
+enum { LONGEST_SHORT_ROW = 96 };
 
 // The helper's own result has the chunks, which its step then reads.
 static int64_t count_chunks(const bz_node *node) {
@@ -47,13 +47,15 @@ static void offer_short_top(const bz_node *node, bz_candidates *candidates) {
     bz_end_kernel(&kernel, RANKING "short_top.cu", 2 * bz_memory_estimate(node));
 }
 
+// Room to spare lets the search for the last one's digits end early.
+static int64_t with_spare_room(int64_t count) { return count + count / 4; }
+
 static void offer_top_by_blocks(const bz_node *node, const bz_target *gpu,
                                 bz_candidates *candidates) {
     const int64_t length = chunk_length(node), count = node->shape.dims[node->shape.rank - 1];
     const int64_t blocks = node->shape.dims[0] * count_chunks(node);
-    // Room to spare lets the search for the last one's digits end early.
     const int room =
-        bz_power_reaching(bz_min(length, count + count / 4), 64, bz_most_sorted_at_once(node));
+        bz_power_reaching(bz_min(length, with_spare_room(count)), 64, bz_most_sorted_at_once(node));
     const int each = blocks > 2L * gpu->multiprocessors ? 16 : 2;
     const int threads = bz_power_reaching(bz_max(length / each, room / 8), 128, 1024);
     bz_kernel_writer kernel;
@@ -75,13 +77,34 @@ static void offer_merged_top(const bz_node *node, bz_candidates *candidates) {
         return;
     BZ_DEFINE(kernel.source, {"LISTED", lists.dims[2]}, {"LANES", lanes});
     write_rows(&kernel, node);
-    bz_end_kernel(&kernel, RANKING "merge_tops.cu", 4 * bz_memory_estimate(node));
+    bz_end_kernel(&kernel, RANKING "top_lists.cuh merge_tops.cu", 4 * bz_memory_estimate(node));
+}
+
+// False if a block has no room for that.
+static bool offer_best_of_tops(const bz_node *node, bz_candidates *candidates) {
+    enum { MOST_RUNS = 1024 };
+    const int64_t *lists = node->in[1].shape.dims, count = node->params.count;
+    const int64_t runs = with_spare_room(count / 32 + lists[1]),
+                  most = bz_most_sorted_at_once(node);
+    if (count > most || runs > MOST_RUNS) return false;
+    bz_kernel_writer kernel;
+    if (!bz_begin_kernel(&kernel, candidates, node, lists[0], 1024, 1, "general.top best"))
+        return true;
+    BZ_DEFINE(kernel.source, {"LISTED", lists[2]}, {"MOST_RUNS", runs},
+              {"ROOM", bz_power_reaching(bz_max(with_spare_room(count), runs), 64, (int)most)});
+    write_rows(&kernel, node);
+    bz_end_kernel(&kernel, RANKING "top_lists.cuh best_of_tops.cu", 4 * bz_memory_estimate(node));
+    return true;
 }
 
 static void offer_top(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    if (node->main_count > 1) offer_merged_top(node, candidates);
-    else if (chunk_length(node) <= LONGEST_SHORT_ROW) offer_short_top(node, candidates);
-    else offer_top_by_blocks(node, gpu, candidates);
+    if (node->main_count > 1) {
+        if (!offer_best_of_tops(node, candidates)) offer_merged_top(node, candidates);
+    } else if (chunk_length(node) <= LONGEST_SHORT_ROW) {
+        offer_short_top(node, candidates);
+    } else {
+        offer_top_by_blocks(node, gpu, candidates);
+    }
 }
 
 // ---- Compact ----
@@ -115,7 +138,6 @@ static void offer_nms(const bz_node *node, const bz_target *gpu, bz_candidates *
         !bz_begin_kernel(&kernel, candidates, node, blocks, threads, 1, "general.nms"))
         return;
     BZ_DEFINE(kernel.source, {"CLASSES", scores[1]}, {"BOXES", scores[2]}, {"COUNT", count},
-              {"ROOM", bz_power_reaching(scores[2], 64, MOST_SUPPRESSED_AT_ONCE)},
               {"AT_ONCE", loads_at_once(scores[2], threads)});
     bz_cuda_write_reader(kernel.source, node, 0, 4, 4);
     bz_cuda_write_reader(kernel.source, node, 1, scores[2], 1);

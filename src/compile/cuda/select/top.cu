@@ -13,8 +13,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                 visit(Entry{(u32)place, key});
             });
     };
-    const int size = CHUNK <= ROOM || length <= ROOM ? ranking.gather(each)
-                                                     : ranking.gather_best(each, COUNT, CHUNK);
+    const int size = CHUNK <= ROOM || length <= ROOM
+                         ? ranking.gather(each)
+                         : ranking.gather_best(each, COUNT, ROOM, CHUNK);
     ranking.sort(size);
     for (int rank = threadIdx.x; rank < COUNT; rank += THREADS)
         store_place(buffers, blockIdx.x, rank, rank < size ? ranking.best[rank].place : 0);
