@@ -22,7 +22,8 @@ typedef enum {
     BRAZEN_RESULT_GEOMETRY,
     // "boxes" [n,4] (x0, y0, x1, y1 in the photo's pixels), "scores" [n] and "classes" (i32 [n]),
     // best first; "masks" (bool [n,H,W]) and "keypoints" [n,points,3] (x, y, score) if the model
-    // has them.
+    // has them. Of oriented boxes, "oriented" [n,5] has the centre, the size and the clockwise
+    // angle in radians, and "boxes" the upright ones around them.
     BRAZEN_RESULT_BOXES,
     // "segments" (u8 or u16 [H,W]); the "classes" (i32 [n]) in it and their "shares" [n], largest
     // first.

@@ -77,7 +77,7 @@ class KeptClasses(_Kept, Classes):
 
 class KeptBoxes(_Kept, Boxes):
     boxes, scores, classes = _rows("boxes"), _rows("scores"), _rows("classes")
-    masks, keypoints = _rows("masks"), _rows("keypoints")
+    masks, keypoints, oriented = _rows("masks"), _rows("keypoints"), _rows("oriented")
     labels = _lazily(_labels)
     _count = _lazily(lambda self: int(self.padded["count"]))
 

@@ -45,9 +45,10 @@ class Boxes:
     classes: NDArray[np.int32]
     masks: NDArray[np.bool_] | None = None  # [n,H,W]
     keypoints: NDArray[np.float32] | None = None  # [n,points,3]: x, y and a score
+    oriented: NDArray[np.float32] | None = None  # [n,5]: centre, size, and an angle in radians
 
     def __len__(self) -> int:
-        lists = (self.boxes, self.scores, self.classes, self.masks, self.keypoints)
+        lists = (self.boxes, self.scores, self.classes, self.masks, self.keypoints, self.oriented)
         return next(len(field) for field in lists if field is not None)
 
     def __repr__(self) -> str:

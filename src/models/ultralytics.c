@@ -64,6 +64,8 @@ static json_t *detector_recipe(const json_t *metadata, const char *task, bz_size
     json_t *keypoints = json_loads(text_of(metadata, "kpt_shape"), 0, NULL);
     if (strcmp(task, "pose") == 0 && keypoints)
         recipe = bz_json_set(recipe, "result", json_pack("{s:O}", "keypoints", keypoints));
+    else if (strcmp(task, "obb") == 0)
+        recipe = bz_json_set(recipe, "result", json_pack("{s:b}", "oriented", true));
     else if (!bz_has_word("detect segment", task))
         recipe = bz_json_set(recipe, "result", json_pack("{s:s}", "kind", "tensors"));
     json_decref(keypoints);

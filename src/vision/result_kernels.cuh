@@ -2,8 +2,13 @@
 // here too, and on a GPU this text follows that one's.
 #pragma once
 
-#ifndef __CUDACC__
+#ifdef __CUDACC__
+#define BZ_INFINITY __int_as_float(0x7F800000)
+enum { BZ_LOADS_AT_ONCE = 20 };
+#else
 #include "vision/vision_kernels.cuh"
+#define BZ_INFINITY INFINITY
+enum { BZ_LOADS_AT_ONCE = 1 };
 #endif
 
 // ---- Reading outputs ----
@@ -79,20 +84,35 @@ typedef struct {
 
 BZ_PIXEL_FUNCTION int bz_is_finite(float number) { return fabsf(number) <= 3.4e38F; }
 
-// The first of the highest among `count` channels from `first` on, counted from there.
-BZ_PIXEL_FUNCTION int bz_best_channel(const bz_grid *grid, long long place, int first, int count,
-                                      float *highest, bz_oddities *oddities) {
+BZ_PIXEL_FUNCTION int bz_best_channel_of_type(bz_grid grid, int type, long long place, int first,
+                                              int count, float *highest, bz_oddities *oddities) {
+    grid.type = type;
     int best = 0, has_nan = 0;
-    float most = bz_grid_number(grid, place, first);
-    for (int i = 0; i < count; i++) {
-        const float number = bz_grid_number(grid, place, first + i);
-        has_nan |= number != number;
-        best = number > most ? i : best;
-        most = number > most ? number : most;
+    float most = -BZ_INFINITY;
+    for (int start = 0; start < count; start += BZ_LOADS_AT_ONCE) {
+        float numbers[BZ_LOADS_AT_ONCE];
+        for (int i = 0; i < BZ_LOADS_AT_ONCE; i++)
+            numbers[i] = bz_grid_number(&grid, place, first + (start + i < count ? start + i : 0));
+        for (int i = 0; i < BZ_LOADS_AT_ONCE; i++) {
+            has_nan |= numbers[i] != numbers[i];
+            best = numbers[i] > most ? start + i : best;
+            most = numbers[i] > most ? numbers[i] : most;
+        }
     }
     if (has_nan) oddities->is_not_finite = 1;
     *highest = most;
     return best;
+}
+
+// The first of the highest among `count` channels from `first` on, counted from there. The common
+// types get a loop each, in which no branch keeps the loads apart.
+BZ_PIXEL_FUNCTION int bz_best_channel(const bz_grid *grid, long long place, int first, int count,
+                                      float *highest, bz_oddities *oddities) {
+    if (grid->type == BZ_PIXEL_F32)
+        return bz_best_channel_of_type(*grid, BZ_PIXEL_F32, place, first, count, highest, oddities);
+    if (grid->type == BZ_PIXEL_F16)
+        return bz_best_channel_of_type(*grid, BZ_PIXEL_F16, place, first, count, highest, oddities);
+    return bz_best_channel_of_type(*grid, grid->type, place, first, count, highest, oddities);
 }
 
 // ---- Kernels of one block, whose extent is its threads. The host has only one. ----

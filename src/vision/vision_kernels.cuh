@@ -20,8 +20,9 @@
     X(winners, 256)                                                                                \
     X(segments, 256)                                                                               \
     X(picture, 256)                                                                                \
-    X(candidates, 256)                                                                             \
-    X(select_boxes, 256)                                                                           \
+    X(candidates, 64)                                                                              \
+    X(oriented_rivals, 256)                                                                        \
+    X(select_boxes, BZ_SELECTING_THREADS)                                                          \
     X(box_lists, 256)                                                                              \
     X(keypoints, 256)                                                                              \
     X(mask_logits, 256)                                                                            \

@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import brazen as library
+import cv2
 import numpy as np
 import photos
 import pytest
@@ -86,6 +87,40 @@ def test_yolo_s_boxes_are_those_of_torchvision_s_nms(layout, device, tmp_path):
         found = engine.predict(PHOTO, recipe="yolo", score=score, iou=iou)
         expected = expected_rows(boxes, scores, 0.25 if score is None else score, iou or usual_iou)
         check_boxes(found, *expected[1:])
+
+
+def test_thousands_of_candidates_are_suppressed_in_order(device, tmp_path):
+    boxes, scores, _ = candidates(5000)
+    scores = (scores * 64).ceil() / 64 - torch.arange(5000)[:, None] * 1e-6  # few first digits
+    engine = build(giving(tmp_path, y=torch.cat([boxes, scores], 1).T[None]), device)
+    for iou in 0.05, 0.7:
+        found = engine.predict(PHOTO, recipe="yolo", score=0, iou=iou)
+        check_boxes(found, *expected_rows(boxes, scores, 0, iou)[1:])
+
+
+# What non_max_suppression(rotated=True) of Ultralytics 8.4.190 keeps of the next test's 120.
+ORIENTED_ROWS = """8 455 81 327 364 248 443 332 49 375 345 415 224 408 368 210 316 383 116 119 80
+    191 192 312 438 446 291 101 152 186 493 344 195 509 293 324 257 516 471 432 262 336 189 449 170
+    384 434 235 355 456 412 36 106 466 473 89 389 171 497 204 351 19 398 382 173 68"""
+
+
+@pytest.mark.parametrize("layout", ["yolo", "rows"])
+def test_oriented_boxes_are_those_of_ultralytics(layout, device, tmp_path):
+    boxes, class_scores, angles = candidates(CELLS, 1)
+    rows, (scores, classes) = list(map(int, ORIENTED_ROWS.split())), class_scores.max(1)
+    y, iou = torch.cat([boxes, class_scores, angles], 1).T, 0.3
+    if layout == "rows":
+        y, iou = torch.column_stack([boxes, scores, classes, angles])[sorted(rows)], None
+    recipe = {"base": "yolo", "result": {"oriented": True}}
+    engine = build(giving(tmp_path, y=y[None]), device)
+    found = engine.predict(PHOTO, recipe=recipe, score=0.85, iou=iou)
+    turned = torch.column_stack([(boxes[:, :2] - PADDING) / GAIN, boxes[:, 2:] / GAIN, angles])[
+        rows
+    ]
+    np.testing.assert_allclose(found.oriented, turned, atol=1e-3)
+    points = [cv2.boxPoints(((x, y), (w, h), np.degrees(a))) for x, y, w, h, a in turned.tolist()]
+    around = np.hstack([np.min(points, 1), np.max(points, 1)])
+    check_boxes(found, around, scores[rows], classes[rows])
 
 
 def test_masks_and_keypoints_follow_their_boxes(device, tmp_path):

@@ -5,10 +5,12 @@
 
 brazen_status bz_add_vision_code(bz_engine_writer *writer, const bz_target *target,
                                  const brazen_reporter *reporter, json_t *plan, brazen_error *err) {
-    bz_cuda_unit unit = {
-        "vision", bz_format(&writer->arena, "%s%s%s%s%s", bz_cuda_source("vision_kernels.cuh"),
-                            bz_cuda_source("result_kernels.cuh"), bz_cuda_source("box_kernels.cuh"),
-                            bz_cuda_source("camera_kernel.cuh"), bz_cuda_source("vision.cu"))};
+    const char *const files[] = {"boxes.cuh",          "ranking.cuh",        "suppression.cuh",
+                                 "vision_kernels.cuh", "result_kernels.cuh", "box_kernels.cuh",
+                                 "camera_kernel.cuh",  "vision.cu"};
+    bz_cuda_unit unit = {"vision", ""};
+    for (int i = 0; unit.source && i < BZ_COUNT(files); i++)
+        unit.source = bz_format(&writer->arena, "%s%s", unit.source, bz_cuda_source(files[i]));
     if (!unit.source) return bz_out_of_memory(err);
     const bz_nvrtc_options options = {.target = target, .reporter = reporter};
     const char *name = NULL;

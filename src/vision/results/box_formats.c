@@ -31,6 +31,8 @@ static brazen_status check_settings(const bz_box_settings *chosen, const bz_resu
     const char *stray = NULL;
     if (has_rows && outputs[BZ_BOXES_OUTPUT]) stray = "boxes";
     if (!has_rows && chosen->keypoints) stray = "keypoints";
+    if (chosen->is_oriented && (!has_rows || chosen->keypoints || outputs[BZ_MASKS_OUTPUT]))
+        stray = "oriented";
     if (!has_lists && outputs[BZ_CLASSES_OUTPUT]) stray = "classes";
     if (chosen->format >= BZ_DETR && outputs[BZ_MASKS_OUTPUT]) stray = "masks";
     if (stray)
@@ -45,11 +47,12 @@ brazen_status bz_parse_boxes(const json_t *json, bz_result_recipe *out, brazen_e
     const char *kind = NULL, *format = NULL;
     bz_box_settings chosen = {.keypoint_numbers = 3, .score = NAN, .iou = NAN};
     BZ_TRY(bz_unpack_recipe(
-        json, "result", err, "{s:s, s?s, s?s, s?s, s?s, s?s, s?[ii], s?F, s?F, s?i}", "kind", &kind,
-        "format", &format, "output", &out->outputs[BZ_SCORES_OUTPUT], "boxes",
+        json, "result", err, "{s:s, s?s, s?s, s?s, s?s, s?s, s?[ii], s?F, s?F, s?i, s?b}", "kind",
+        &kind, "format", &format, "output", &out->outputs[BZ_SCORES_OUTPUT], "boxes",
         &out->outputs[BZ_BOXES_OUTPUT], "masks", &out->outputs[BZ_MASKS_OUTPUT], "classes",
         &out->outputs[BZ_CLASSES_OUTPUT], "keypoints", &chosen.keypoints, &chosen.keypoint_numbers,
-        "score", &chosen.score, "iou", &chosen.iou, "most", &chosen.most));
+        "score", &chosen.score, "iou", &chosen.iou, "most", &chosen.most, "oriented",
+        &chosen.is_oriented));
     BZ_TRY(bz_choose_word("result.format", format, FORMATS, &chosen.format, err));
     if (isnan(chosen.score)) chosen.score = formats[chosen.format].score;
     if (isnan(chosen.iou)) chosen.iou = formats[chosen.format].iou;

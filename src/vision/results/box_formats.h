@@ -9,6 +9,7 @@ enum { BZ_SCORES_OUTPUT, BZ_BOXES_OUTPUT, BZ_MASKS_OUTPUT, BZ_CLASSES_OUTPUT };
 typedef struct {
     int format, most; // `most` is 0 for no limit
     int keypoints, keypoint_numbers;
+    int is_oriented;
     double score, iou;
 } bz_box_settings;
 

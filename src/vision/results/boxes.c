@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { USUALLY_ENOUGH_BOXES = 128 }; // come to the host with their count, in one copy
+enum { THREADS_FOR_AN_ORIENTED_BOX = 128 };
 
 // ---- Reading the outputs ----
 
@@ -59,14 +60,14 @@ static brazen_status count_classes(detector *d, brazen_error *err) {
     bz_candidates_args *args = &d->decoding;
     if (args->format == BZ_BOX_LISTS) return BRAZEN_OK;
     d->first_extra = args->scores.channels - d->masks.channels -
-                     d->chosen.keypoints * d->chosen.keypoint_numbers;
+                     d->chosen.keypoints * d->chosen.keypoint_numbers - d->chosen.is_oriented;
     d->job->prediction->class_count = args->class_count =
         d->first_extra - other_numbers[args->format];
     if (args->format == BZ_BOX_ROWS ? args->class_count == 0 : args->class_count > 0)
         return BRAZEN_OK;
     return bz_fail(err, BRAZEN_BAD_MODEL,
                    "'%s' has %d numbers for each box, which does not fit the recipe's "
-                   "result.format, result.masks and result.keypoints",
+                   "result.format, result.masks, result.keypoints and result.oriented",
                    d->job->recipe->outputs[BZ_SCORES_OUTPUT], args->scores.channels);
 }
 
@@ -88,13 +89,14 @@ static brazen_status find_outputs(detector *d, brazen_error *err) {
     BZ_TRY(count_classes(d, err));
     args->extent = (bz_extent){rows * (args->format == BZ_DETR_SIGMOID ? args->class_count : 1), 1};
     args->input = (bz_extent){d->job->input.width, d->job->input.height};
+    args->is_oriented = d->chosen.is_oriented;
     args->threshold = (float)d->chosen.score;
     return BRAZEN_OK;
 }
 
-// As their authors do, YOLO's boxes are cut to the photo and DETR's are not, and a letterbox is
-// undone by one gain, that of the side that was not rounded.
-static bz_way_back way_back(const bz_finishing *job, int format) {
+// As their authors do, YOLO's upright boxes are cut to the photo and others are not, and a
+// letterbox is undone by one gain, that of the side that was not rounded.
+static bz_way_back way_back(const bz_finishing *job, const bz_box_settings *chosen) {
     const bz_placement place = job->placement;
     double across = (double)place.resized_width / job->photo.width;
     double down = (double)place.resized_height / job->photo.height;
@@ -108,7 +110,7 @@ static bz_way_back way_back(const bz_finishing *job, int format) {
                          (float)across,
                          (float)down,
                          {job->photo.width, job->photo.height},
-                         format < BZ_DETR};
+                         chosen->format < BZ_DETR && !chosen->is_oriented};
 }
 
 // ---- Choosing ----
@@ -153,6 +155,15 @@ static brazen_status select_boxes(detector *d, brazen_error *err) {
     args.alive = (int *)(decoding->ranks + count);
     d->mask_logits = (float *)(args.alive + count);
     BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_candidates, &decoding->extent, err));
+    if (d->chosen.is_oriented && args.iou < 1) {
+        const bz_oriented_rivals_args search = {
+            {worker->gpu ? THREADS_FOR_AN_ORIENTED_BOX : 1, count},
+            args.candidates,
+            args.ranks,
+            args.iou};
+        BZ_TRY(bz_launch_pixels(worker, BZ_KERNEL_oriented_rivals, &search.extent, err));
+        args.iou = 1;
+    }
     BZ_TRY(bz_launch_block(worker, BZ_KERNEL_select_boxes, &args.extent, err));
     return bz_keeps_results(d->job) && !makes_masks(d) ? BRAZEN_OK : fetch_boxes(d, scratch, err);
 }
@@ -171,9 +182,17 @@ static brazen_status add_boxes(const detector *d, brazen_error *err) {
     void *memory[BZ_COUNT(lists)] = {0};
     for (int i = 0; i < BZ_COUNT(lists) - !are_kept; i++)
         BZ_TRY(bz_reserve_result(&job, lists[i], &memory[i], err));
-    const bz_box_lists_args args = {{d->count + 1, 1}, are_kept ? d->device_header : d->header,
-                                    memory[0],         memory[1],
-                                    memory[2],         memory[3]};
+    void *oriented = NULL;
+    if (d->chosen.is_oriented)
+        BZ_TRY(bz_reserve_result(
+            &job, (brazen_tensor){"oriented", BRAZEN_F32, BZ_SHAPE(d->count, 5)}, &oriented, err));
+    const bz_box_lists_args args = {.extent = {d->count + 1, 1},
+                                    .header = are_kept ? d->device_header : d->header,
+                                    .corners = memory[0],
+                                    .scores = memory[1],
+                                    .classes = memory[2],
+                                    .count = memory[3],
+                                    .oriented = oriented};
     return bz_launch_pixels(job.worker, BZ_KERNEL_box_lists, &args.extent, err);
 }
 
@@ -237,7 +256,7 @@ static brazen_status add_masks(const detector *d, brazen_error *err) {
 static brazen_status finish(const bz_finishing *job, brazen_error *err) {
     detector d = {job};
     memcpy(&d.chosen, job->recipe->settings, sizeof d.chosen);
-    d.back = way_back(job, d.chosen.format);
+    d.back = way_back(job, &d.chosen);
     BZ_TRY(find_outputs(&d, err));
     BZ_TRY(select_boxes(&d, err));
     BZ_TRY(add_boxes(&d, err));
@@ -248,7 +267,8 @@ static brazen_status finish(const bz_finishing *job, brazen_error *err) {
 
 const bz_result_kind bz_boxes_result = {.name = "boxes",
                                         .id = BRAZEN_RESULT_BOXES,
-                                        .results = "boxes, scores, classes, masks, keypoints",
+                                        .results =
+                                            "boxes, scores, classes, masks, keypoints, oriented",
                                         .parse = bz_parse_boxes,
                                         .recognise = bz_recognise_boxes,
                                         .finish = finish};
