@@ -45,8 +45,8 @@ def open_yolo(path: Path | str) -> Any:
 
 
 def scale_result(layer: Any, _: object, result: torch.Tensor) -> torch.Tensor:
-    """Gives a layer's results a size at which errors neither grow nor fade."""
-    gain = 0.6 / result.square().mean().sqrt()
+    """Keeps results small, since a random network with large ones amplifies its rounding."""
+    gain = (0.02 if layer.bias is None else 0.3) / result.square().mean().sqrt()
     layer.weight *= gain
     return torch.as_tensor(result * gain)
 

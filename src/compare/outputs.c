@@ -1,6 +1,7 @@
 // Running both sides of a comparison on each sample, and measuring the outputs.
 #include "base/number.h"
 #include "compare/comparison.h"
+#include "measure/scores.h"
 
 #include <math.h>
 #include <string.h>
@@ -69,7 +70,8 @@ static brazen_status run_both(bz_comparison *c, const bz_sample *sample, brazen_
 static brazen_status measure_outputs(bz_comparison *c, bz_measure *measures, brazen_error *err) {
     for (int i = 0; i < c->subject.plan->output_count; i++) {
         const brazen_tensor *result = &c->subject.outputs[i], *expected = &c->outcomes[i].expected;
-        if (!bz_measure_tensors(result, expected->data ? expected : result, false, &measures[i]))
+        if (!bz_measure_result(c->source, result, expected->data ? expected : result, false,
+                               &measures[i]))
             return bz_out_of_memory(err);
     }
     return BRAZEN_OK;
@@ -89,14 +91,14 @@ static brazen_status measure_across_choices(bz_comparison *c, const bz_sample *s
     for (int i = 0; i < count; i++) {
         const brazen_tensor *own = bz_reference_output(&c->own, c->outcomes[i].name);
         const brazen_tensor *expected = &c->outcomes[i].expected;
-        if (expected->data && !bz_measure_tensors(own, expected, false, &far_side[i]))
+        if (expected->data && !bz_measure_result(c->source, own, expected, false, &far_side[i]))
             return bz_out_of_memory(err);
     }
     BZ_TRY(bz_follow_subject(&c->own, &c->subject, sample->inputs, err));
     note_choices(c, sample);
     for (int i = 0; i < count; i++) {
         const brazen_tensor *own = bz_reference_output(&c->own, c->outcomes[i].name);
-        if (!bz_measure_tensors(&c->subject.outputs[i], own, false, &near_side))
+        if (!bz_measure_result(c->source, &c->subject.outputs[i], own, false, &near_side))
             return bz_out_of_memory(err);
         const bz_measure *worse =
             bz_worst_error(&far_side[i]) > bz_worst_error(&near_side) ? &far_side[i] : &near_side;

@@ -6,3 +6,7 @@
 // The names of the outputs, and of the values among `selected`, that a softmax or a sigmoid keeps
 // between 0 and 1, as a JSON list. NULL when out of memory.
 json_t *bz_probability_outputs(const brazen_graph *graph, const char *const *selected, int count);
+
+// Whether the value holds a detector's scores from a sigmoid: they are joined with others, as
+// YOLO's are with its boxes, or go on to a selection.
+bool bz_holds_scores(const brazen_graph *graph, const brazen_value *value);

@@ -1,6 +1,7 @@
 #include "measure/reference.h"
 
 #include "base/number.h"
+#include "measure/scores.h"
 
 #include <math.h>
 #include <string.h>
@@ -29,7 +30,7 @@ static bool ask_for_scores(const brazen_graph *source, bz_reference *reference,
 brazen_status bz_open_reference(const brazen_graph *source, const bz_specialization *request,
                                 bool unfused, const bz_device *device, int threads,
                                 bz_reference *out, brazen_error *err) {
-    *out = (bz_reference){0};
+    *out = (bz_reference){.source = source};
     BZ_TRY(bz_find_choices(source, request, threads, &out->arena, &out->choices, err));
     out->inputs = BZ_NEW(&out->arena, brazen_tensor, request->input_count + 2 * out->choices.count);
     if (!out->inputs) return bz_out_of_memory(err);
@@ -186,7 +187,7 @@ static brazen_status measure_choice(const bz_reference *reference, const brazen_
     choice->measure = (bz_measure){0};
     if (!choice->subject_mark) return BRAZEN_OK;
     const brazen_tensor *scores = own_scores(reference, choice), *best;
-    if (!bz_measure_tensors(&choice->scores, scores, true, &choice->measure))
+    if (!bz_measure_result(reference->source, &choice->scores, scores, true, &choice->measure))
         return bz_out_of_memory(err);
     if (choice->is_selection) return BRAZEN_OK;
     BZ_TRY(bz_choose(choice, sample, scores, &best, err));

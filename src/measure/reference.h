@@ -14,6 +14,7 @@ typedef struct {
     int input_count, sample_input_count;
     bz_probe tail; // the part from the selections on, if that is apart (measure/selection.h)
     brazen_tensor *tail_inputs; // the sample's, and then the scores of those choices
+    const brazen_graph *source;
     bz_arena arena;
 } bz_reference;
 

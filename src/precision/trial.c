@@ -1,5 +1,6 @@
 #include "precision/trial.h"
 
+#include "measure/scores.h"
 #include "precision/ladder.h"
 #include "precision/logits.h"
 
@@ -131,7 +132,8 @@ static brazen_status measure_results(bz_judge *judge, const bz_probe *probe, int
     for (int i = 0; i < output_count; i++) {
         const brazen_tensor *output = &probe->outputs[i];
         bz_measure measure;
-        if (!bz_measure_tensors(output, &judge->expected[sample][i], true, &measure))
+        if (!bz_measure_result(judge->table->source, output, &judge->expected[sample][i], true,
+                               &measure))
             return bz_out_of_memory(err);
         warn_if_port_overflows(judge, output, i, measure.peak, sample);
         results[i] = (bz_result){output->name, bz_worst_error(&measure)};
@@ -152,7 +154,8 @@ brazen_status bz_error_of_run(bz_judge *judge, bz_probe *probe, const brazen_ten
     *error = 0;
     for (int i = 0; i < probe->plan->output_count; i++) {
         bz_measure measure;
-        if (!bz_measure_tensors(&probe->outputs[i], &expected[i], true, &measure))
+        if (!bz_measure_result(judge->table->source, &probe->outputs[i], &expected[i], true,
+                               &measure))
             return bz_out_of_memory(err);
         *error = fmax(*error, bz_worst_error(&measure));
     }

@@ -115,3 +115,26 @@ def test_unpooling_may_take_another_of_two_nearly_equal_pixels():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), Function(pool_and_unpool), nn.Conv2d(8, 3, 3))
     fast = package.compile(model, (torch.randn(1, 3, 66, 66),), precision="fp16", device="cpu")
     assert fast.engine.describe()["checks"]["fp16"]["widened"] == []
+
+
+class Head(nn.Module):
+    """Joins boxes and scores as YOLO does. Its logits are off by about 0.03."""
+
+    def __init__(self, usual_logit):
+        super().__init__()
+        self.features, self.logits = nn.Linear(WIDTH, 16), nn.Linear(16, 40)
+        self.features.bias.data.fill_(200)
+        self.logits.bias.data = usual_logit - 200 * self.logits.weight.data.sum(1)
+
+    def forward(self, x):
+        return torch.cat([x[..., :4] * 600, self.logits(self.features(x).relu()).sigmoid()], 2)
+
+
+@pytest.mark.parametrize(("usual_logit", "is_widened"), [(-9, False), (0, True)])
+def test_scores_near_zero_are_judged_as_their_logits(device, tmp_path, usual_logit, is_widened):
+    torch.manual_seed(0)
+    path = export(Head(usual_logit), torch.randn(1, QUERIES, WIDTH), tmp_path / "head.onnx")
+    engine = package.build(path, precision="fp16", device=device)
+    assert bool(engine.describe()["checks"]["fp16"]["widened"]) == is_widened
+    plain = ["--precision", "fp16", "--no-check", "--device", device]
+    compare(path, *plain, status=int(is_widened))
