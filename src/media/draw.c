@@ -97,8 +97,8 @@ void bz_draw_oriented_box(const brazen_tensor *photo, const float box[5], bz_col
     const float cosine = cosf(box[4]), sine = sinf(box[4]);
     float corners[4][2];
     for (int i = 0; i < 4; i++) {
-        const float along = box[2] / (i == 0 || i == 3 ? -2 : 2),
-                    across = box[3] / (i < 2 ? -2 : 2);
+        const float along = box[2] * (i == 0 || i == 3 ? -0.5F : 0.5F),
+                    across = box[3] * (i < 2 ? -0.5F : 0.5F);
         corners[i][0] = box[0] + along * cosine - across * sine;
         corners[i][1] = box[1] + along * sine + across * cosine;
     }
