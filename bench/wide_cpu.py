@@ -58,18 +58,18 @@ TUNED = {
     "s3d": resized("s3d", 16, 224, 224),
     "resnext": from_timm("ResNeXt-50", "resnext50_32x4d"),
     "inception": from_timm("Inception V3", "inception_v3", 299),
+    "swin2sr": resized("swin2sr", 48, 48),
+    "hrnet": from_timm("HRNet-W18, small", "hrnet_w18_small_v2"),
+    "poolformer": from_timm("PoolFormer-S12", "poolformer_s12"),
 }
 # No kernel was tuned on these. They show what to expect of other models.
 UNTUNED = {
     "mobilenet4": resized("mobilenet4"),
     "upernet": resized("upernet", 192, 192),
     "r2plus1d": resized("r2plus1d", 8, 64, 64),
-    "swin2sr": resized("swin2sr", 48, 48),
-    "hrnet": from_timm("HRNet-W18, small", "hrnet_w18_small_v2"),
     "ghostnet": from_timm("GhostNet", "ghostnet_100"),
     "efficientnet2": from_timm("EfficientNetV2-B0", "tf_efficientnetv2_b0"),
     "res2net": from_timm("Res2Net-50", "res2net50_26w_4s"),
-    "poolformer": from_timm("PoolFormer-S12", "poolformer_s12"),
     "pvt": from_timm("PVTv2-B1", "pvt_v2_b1"),
 }
 CASES = TUNED | UNTUNED

@@ -67,7 +67,7 @@ static int64_t best_in_line(const float *x, int32_t count, float direction) {
     int32_t first = count;
 #pragma omp simd reduction(min : first)
     for (int32_t i = 0; i < count; i++) {
-        const int32_t place = (x[i] == best) | (x[i] != x[i]) ? i : count;
+        const int32_t place = ((x[i] == best) | (x[i] != x[i])) ? i : count;
         first = place < first ? place : first;
     }
     return first;

@@ -36,11 +36,11 @@ typedef struct {
     int64_t marks_at;                 // in shared memory, for bz_cpu_redo_near_non_finite
 } winograd;
 
-// The widest panel that straddles no two groups, or 0.
+// The widest panel that straddles no two groups, or else one vector.
 static int64_t panel_for(const bz_cpu_step *step) {
     const int64_t filters = step->shape.dims[3] / step->params.groups, lanes = step->kernels->lanes;
     int64_t panel = lanes * step->kernels->tile_vectors;
-    while (step->params.groups > 1 && panel && filters % panel) panel -= lanes;
+    while (step->params.groups > 1 && panel > lanes && filters % panel) panel -= lanes;
     return panel;
 }
 
@@ -246,7 +246,7 @@ static void find_pixels(const bz_cpu_call *call, int64_t start, const int64_t co
     }
     for (int i = 0; i < axes[0].span; i++)
         for (int j = 0; j < axes[1].span; j++)
-            *pixels++ = is_zero[0][i] | is_zero[1][j] ? zeros : x + offsets[0][i] + offsets[1][j];
+            *pixels++ = is_zero[0][i] || is_zero[1][j] ? zeros : x + offsets[0][i] + offsets[1][j];
 }
 
 // The transform jumps between pixels, which hides from the processor what comes next.
@@ -314,7 +314,7 @@ static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t til
     const winograd *self = call->step->details;
     const int points = self->tiling.points;
     const int64_t floats = self->k_size * width,
-                  row_tiles = bz_cpu_tile_rows(tiles, BZ_TILE_ROWS).count;
+                  row_tiles = bz_max(1, bz_ceil_div(tiles, BZ_TILE_ROWS));
     for (int i = 0; i < points; i++) {
         const int point = points == MOST_POINTS ? stored_points[i] : i;
         const float *next =
