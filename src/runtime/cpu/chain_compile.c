@@ -399,9 +399,9 @@ static void compute(compiler *c, int term) {
     affine line;
     double number;
     int x, slope;
-    if (!c->terms[term].is_float) {
-        c->failed = true;
-    } else if (function == BZ_RESULT) {
+    c->failed |= !c->terms[term].is_float;
+    if (c->failed) return;
+    if (function == BZ_RESULT) {
         add_link(c, BZ_LINK_LOAD_SUMS, add_site(c, (bz_cpu_site){BZ_AT_RESULT, NULL, BRAZEN_I32}),
                  0, 0);
         add_site(c, (bz_cpu_site){BZ_AT_SCALES, .dtype = BRAZEN_F32});
