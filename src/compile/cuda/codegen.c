@@ -391,6 +391,15 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
     }
 }
 
+// The term whose rounding and saturating gives the quantiser's levels. U8 needs no ReLU first, and
+// must not have one: CUDA 13.0's assembler merges the two into an instruction that does not exist.
+static int before_rounding(const bz_expr *expr, const bz_term *quantizer) {
+    int term = quantizer->arguments[0];
+    while (quantizer->function == BZ_TO_U8 && expr->terms[term].function == BZ_RELU)
+        term = expr->terms[term].arguments[0];
+    return term;
+}
+
 static void write_evaluation(FILE *source, const bz_node *node, const epilogue_facts *facts,
                              int64_t columns, int width) {
     const bz_expr *expr = &node->epilogue;
@@ -410,7 +419,7 @@ static void write_evaluation(FILE *source, const bz_node *node, const epilogue_f
     for (int i = 0; i < node->out_count; i++) {
         const int term = expr->outputs[i];
         fprintf(source, "        finished.out%d[i] = t%d;\n", i,
-                stores_levels(node, i) ? expr->terms[term].arguments[0] : term);
+                stores_levels(node, i) ? before_rounding(expr, &expr->terms[term]) : term);
     }
     fputs("    }\n    overflow.is_out_of_range |= exists & is_out_of_range;\n", source);
     for (int i = 0; i < node->out_count; i++)
