@@ -20,8 +20,10 @@ import numpy as np
 import onnxruntime
 import skimage.data
 import torch
-from frames import BUILD, brazen, median_ms
+from frames import BUILD, median_ms
 from PIL import Image
+
+import brazen  # isort: skip (frames has put the build on the path)
 
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
 
