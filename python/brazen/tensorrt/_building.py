@@ -298,7 +298,8 @@ class IBuilderConfig(Interface):
         shapes, ports = profile._complete(network._inputs)["opt"], network._inputs
         batches = []
         while addresses := self.int8_calibrator.get_batch([port.name for port in ports]):
-            batches.append({p.name: np.empty(shapes[p.name], nptype(p.dtype)) for p in ports})
+            kinds = {p.name: nptype(p.dtype or DataType.FLOAT) for p in ports}
+            batches.append({name: np.empty(shapes[name], kind) for name, kind in kinds.items()})
             for address, array in zip(addresses, batches[-1].values(), strict=True):
                 _cuda.read(int(address), array)
         return batches
