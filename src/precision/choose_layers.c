@@ -29,6 +29,7 @@ typedef struct {
     bz_score score;
     double excess;   // the noise's variance over what the target allows; at most 1 passes
     int worst_batch; // of the held-out ones, in the last trial
+    int guarded;     // how many of those met the guard
     int first_batch; // that noise is measured on
 } chooser;
 
@@ -95,7 +96,9 @@ static brazen_status write_rules(const chooser *c, brazen_error *err) {
 static brazen_status tally_held_out(chooser *c, bz_probe *probe, bz_tally *tally,
                                     brazen_error *err) {
     bz_calibrator *calibrator = c->calibrator;
+    const brazen_context *context = probe->context;
     double worst = 0;
+    c->guarded = 0;
     for (int i = 0; i < calibrator->held_out.count; i++) {
         const bz_held_out_batch *batch = &calibrator->held_out.items[i];
         BZ_TRY(bz_progress(bz_reporter_of(calibrator), "checking 8 bits on held-out samples", i,
@@ -105,6 +108,7 @@ static brazen_status tally_held_out(chooser *c, bz_probe *probe, bz_tally *tally
         BZ_TRY(bz_finish_probe(probe, err));
         const bz_batch_outputs results = {probe->outputs, calibrator->output_count,
                                           calibrator->stream.batch, batch->count};
+        c->guarded += context->executor->take_fault(context->chosen->state).kind != BZ_NO_FAULT;
         const double before = tally->errors.sum;
         BZ_TRY(bz_add_to_tally(&calibrator->task, results, batch->expected, tally, err));
         if (tally->errors.sum - before > worst) c->worst_batch = i;
@@ -344,6 +348,12 @@ brazen_status bz_choose_layers(bz_calibrator *calibrator, brazen_error *err) {
     BZ_TRY(begin_layers(&c, err));
     if (!job->skips_check) {
         BZ_TRY(meet_target(&c, err));
+        if (c.guarded)
+            bz_note(
+                bz_reporter_of(calibrator),
+                "warning: %d of %d held-out runs went far past the calibrated ranges. Such runs "
+                "are repeated in FP32, and fail in a stripped engine; give more `samples`",
+                c.guarded, calibrator->held_out.count);
         out->metric = bz_metrics[c.score.metric].name;
         out->tolerance = tolerance_of(&c);
         out->loss = c.score.loss;

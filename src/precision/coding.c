@@ -127,15 +127,18 @@ static double channel_peak(const bz_observed *observed, int64_t c, bool is_centr
 }
 
 // With a strength of 1 all channels get one peak. A channel that the samples hardly woke counts as
-// a fairly usual one, or other inputs would overflow it.
+// a fairly usual one, or other inputs would overflow it. After a ReLU most may have slept, and any
+// can wake to the size of the largest.
 static void fill_factors(const bz_observed *observed, double strength, bool is_centred,
                          float *factors) {
     const int64_t channels = observed->facts.channels;
     double roots = 0;
     for (int64_t c = 0; c < channels; c++) roots += sqrt(channel_peak(observed, c, is_centred));
     const double usual = fmax(pow(roots / (double)channels, 2), 1e-20);
+    const span all = whole_span(observed, NULL, is_centred);
+    const double least = fmax(usual / 2, all.low == 0 ? all.high / BZ_GUARD_RATIO : 0);
     for (int64_t c = 0; c < channels; c++) {
-        const double peak = fmax(channel_peak(observed, c, is_centred), usual / 2);
+        const double peak = fmax(channel_peak(observed, c, is_centred), least);
         factors[c] = (float)pow(usual / peak, strength);
     }
 }

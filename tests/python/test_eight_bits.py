@@ -139,7 +139,9 @@ def test_the_layer_that_hurts_stays_in_floats(files, device):
     assert error(build(files, Fragile, "int8+fp32", check=False)(OTHERS), wanted) > 0.1
     engine = build(files, Fragile, "int8+fp32", tolerance=0.03, device=device)
     calibration = engine.describe()["calibration"]
-    assert [x["module"] for x in calibration["float_layers"] if "accuracy" in x["reason"]] == ["third"]
+    assert [x["module"] for x in calibration["float_layers"] if "accuracy" in x["reason"]] == [
+        "third"
+    ]
     assert (calibration["samples"], calibration["check"]["samples"]) == (30, 10)
     assert error(engine(OTHERS), wanted) < 0.03
 
@@ -167,6 +169,30 @@ def test_inputs_far_out_of_range_meet_the_guard(files, kind, precision, device, 
     assert error(result, expected(kind, large)) < 1e-4
     with pytest.raises(brazen.Error, match="overflows"):
         build(files, kind, precision, strip=True, **options)(large)
+
+
+def test_a_channel_that_slept_through_calibration_may_wake(tmp_path, caplog):
+    model = nn.Sequential(nn.Conv2d(16, 16, 1, bias=False), nn.ReLU(), nn.Conv2d(16, 16, 1)).eval()
+    with torch.no_grad():
+        model[0].weight.copy_(torch.eye(16)[..., None, None])
+        model[2].weight[:, 1:] *= 30
+    x = np.random.default_rng(0).random((41, 16, 4, 4), np.float32)
+    x[:, 1:] /= 100
+    x[-1, 1] *= 50
+    export(model, torch.zeros(1, 16, 4, 4), tmp_path / "m.onnx")
+    engine = brazen.build(
+        tmp_path / "m.onnx", precision=INT8, samples=x[:40], check=False, device="cpu"
+    )
+    assert engine.describe()["plans"][0]["precision"] == "int8"
+    engine(x[-1:])
+    assert "run again in FP32" not in caplog.text
+
+
+def test_the_check_warns_of_samples_that_meet_the_guard(files, caplog):
+    samples = SAMPLES.copy()
+    samples[1] *= 20
+    build(files, Residual, INT8, samples=samples, tolerance=0.5)
+    assert "1 of 10 held-out runs went far past" in caplog.text
 
 
 def test_samples_are_required_and_must_be_numbers(files):
