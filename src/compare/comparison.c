@@ -242,8 +242,7 @@ static brazen_status check_pairs(const bz_comparison *c, brazen_error *err) {
 // An 8-bit plan is held to what its check found, with room for one bad sample.
 static double usual_tolerance(const brazen_engine *engine, const bz_plan *plan) {
     const double least = 0.1, unchecked = 0.25;
-    // In a quantised file, one level that rounds the other way changes many downstream.
-    if (!bz_levels_named(plan->precision) && !json_object_get(plan->entry, "eight_bit_share"))
+    if (!bz_levels_named(plan->precision))
         return bz_default_tolerance(bz_digits_of_precision(plan->precision));
     const json_t *check =
         json_object_get(json_object_get(engine->manifest, "calibration"), "check");

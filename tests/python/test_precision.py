@@ -73,10 +73,12 @@ def test_hazard_is_repaired_and_its_neighbours_stay_fp16(exported, name, device,
     assert error(result[..., ORDINARY_CHANNELS], expected[..., ORDINARY_CHANNELS]) < 1e-2
     assert check["met"] and check["error"] < 1e-2 and len(check["widened"]) <= 4
 
+    neighbours = {"before.1"} if "outlier" in name else {"before.1", "after.0", "after.1.1"}
+    assert neighbours.isdisjoint(value["module"] for value in check["widened"])
     types = {layer["module"]: layer["dtype"] for layer in layers_of(engine, "--device", device)}
-    assert types["before.1"] == "f16"
-    if "outlier" not in name:
-        assert types["after.0"] == types["after.1.1"] == "f16"
+    if device == "cuda":  # where two products are faster as one kernel, nothing between is stored
+        neighbours -= {"before.1", "after.1.1"} - types.keys()
+    assert all(types[module] == "f16" for module in neighbours)
 
 
 @pytest.mark.parametrize(

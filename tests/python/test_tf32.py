@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from harness import brazen, error, run_tensors
-from hazards import HAZARDS, TOKENS, WIDTH, export, linear
+from hazards import TOKENS, WIDTH, export, hazard, linear
 from torch import nn
 
 # A plan for an absent GPU is checked on the CPU, which rounds as that GPU would.
@@ -23,6 +23,13 @@ def build(model, folder, *options):
     path = export(model, x, folder / "model.onnx")
     done = brazen("build", path, "-o", engine, "--precision", "tf32", "--json", *options)
     return json.loads(done.stdout), done.stderr, x.numpy(), model(x).detach().numpy()
+
+
+def cancelling():
+    """The second layer's rows sum to zero, so the mean of 3000 leaves only its rounding errors."""
+    centred = linear()
+    centred.weight.data -= centred.weight.data.mean(1, keepdim=True)
+    return hazard(linear(5, 3000), nn.ReLU(), centred)
 
 
 def beyond_fp16():
@@ -43,7 +50,7 @@ def test_it_has_fp32s_range_and_fp16s_digits(place, tmp_path):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_a_product_that_cancels_gets_its_digits_back(place, tmp_path):
-    engine, log, _, _ = build(HAZARDS["large-logits"], tmp_path, *place)
+    engine, log, _, _ = build(cancelling, tmp_path, *place)
     check = engine["checks"]["tf32"]
     assert "plain tf32 gives" in log and check["error_before"] > 1e-2 > check["error"]
     assert engine["plans"][0]["precision"] == "tf32" and 0 < engine["plans"][0]["fp32_share"] < 1

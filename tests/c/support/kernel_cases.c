@@ -129,7 +129,7 @@ const kernel_case kernel_cases[] = {
     {"fused_side_fp32", "hopper.product side", BOTTLENECK("1,40,9,11", 40, 96, "Conv(t, ws, bs)"), BRAZEN_F32},
     {"fused_chain", "hopper.product then128", BOTTLENECK("3,128,15,14", 128, 512, "Sigmoid(Conv(t, ws, bs))"), .multiprocessors = 2},
     {"fused_mlp", "hopper.product then96", MLP(700, 96, 384, "Tanh(x)"), .multiprocessors = 2},
-    {"fused_mlp_flat_rows", "hopper.product then192", MLP(90, 192, 256, "Add(Mul(x, Relu(Slice(x, [0], [1], [1]))), 1.0)"), BRAZEN_BF16},
+    {"fused_mlp_flat_rows", "hopper.product then192", MLP(90, 192, 256, "Add(Mul(x, Sign(Relu(Slice(x, [0], [1], [1])))), 1.0)"), BRAZEN_BF16},
     {"fused_head", "hopper.product then8",
      "x = input f32[1,32,41,37]\n w = random f32[32,32,3,3]\n v = random f32[3,32,1,1]\n"
      "y = Relu(Conv(Relu(Conv(x, w, " SAME ")), v))\n output y", .multiprocessors = 3},
