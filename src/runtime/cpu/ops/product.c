@@ -77,7 +77,7 @@ void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count
 void bz_cpu_scale_weights(const bz_cpu_call *call, int64_t filter, int64_t columns, float *weights,
                           int64_t rows, int64_t width) {
     if (!call->step->has_scales) return;
-    float scales[BZ_CPU_FEED_COLUMNS]; // no panel is wider
+    float scales[BZ_CPU_FEED_COLUMNS] = {0}; // no panel is wider
     bz_cpu_read(call, &call->step->in[3], (bz_cpu_block){0, 1, filter, columns},
                 bz_cpu_float_rows(scales, 0));
     call->step->kernels->functions[BZ_MUL](weights, width, (bz_cpu_floats){weights, width},
