@@ -83,8 +83,9 @@ bool bz_find_norm(bz_graph *graph, bz_node *map, const bz_pass_options *options)
     bz_op_params params = {0};
     const bz_site variance = peel_epsilon(&radicand, &params.epsilon);
     const bz_node *reduce = bz_plain_producer(variance.view, &bz_op_reduce);
-    const bool is_sum = reduce && reduce->params.combine == BZ_COMBINE_SUM &&
-                        !graph->is_for_export && reduce->in[0].shape.dims[1] > MOST_UNROLLED;
+    if (!reduce) return false;
+    const bool is_sum = reduce->params.combine == BZ_COMBINE_SUM && !graph->is_for_export &&
+                        reduce->in[0].shape.dims[1] > MOST_UNROLLED;
     if ((!is_sum && !mean_producer(variance.view)) || !(params.epsilon >= 0) ||
         isinf(params.epsilon))
         return false;

@@ -4,8 +4,6 @@
 
 #include "passes/pass.h"
 
-#define BZ_MOST_LEVEL_TERMS 65536 // in one sum, so that 32 bits hold it
-
 // A Map to the levels of `x`, which fusion moves into x's producer. `factors` is the null view, or
 // broadcasts to x and multiplies it first.
 bz_view bz_quantize(bz_graph *graph, bz_view x, bz_view factors, bz_coding coding);

@@ -235,7 +235,7 @@ const kernel_case kernel_cases[] = {
     {"depthwise_strided", "general.depthwise strip", CONV("1,24,19,22", "1,5,5", 24, "x", "pads=[2,2,2,2], strides=[2,2], group=24")},
     {"depthwise_u8", "general.depthwise strip", CONV("2,40,15,17", "1,3,3", 40, "x", SAME ", group=40"), .levels = BRAZEN_U8},
     {"depthwise_f8", "general.depthwise strip", CONV("1,6,19,22", "1,5,5", 6, "x", "pads=[2,2,2,2], strides=[2,2], group=6"), .levels = BRAZEN_F8},
-    {"depthwise_fp32", "general.depthwise strip", CONV("1,6,14,14", "1,7,7", 6, "x", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
+    {"depthwise_fp32", "general.depthwise strip", CONV("1,6,14,14", "1,7,7", 6, "Tanh(x)", "pads=[3,3,3,3], group=6"), BRAZEN_F32},
     {"depthwise_with_skip", "general.depthwise strip",
      "x = input f32[1,12,70,13]\n w = random f32[12,12,1,1]\n d = random f32[12,1,7,2]\n h = Conv(x, w)\n"
      "y = Add(Conv(Relu(h), d, pads=[2,3,4,0], dilations=[1,3], group=12), h)\n output y", .multiprocessors = 1},
