@@ -13,6 +13,7 @@ import os
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +128,7 @@ def time_cpu(folder: Path, seconds: float, threads: int) -> dict[str, float]:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
     peer = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "brazen_ms": lambda: engine(x),
         "onnxruntime_ms": lambda: peer.run(None, {"images": x})[0],
     }

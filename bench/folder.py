@@ -23,7 +23,7 @@ import onnxruntime
 import skimage.data
 import torch
 import torchvision
-from PIL import Image
+from PIL import Image, _imaging
 from torchvision import transforms
 
 BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parents[1] / "build"))
@@ -93,7 +93,7 @@ def steady_rate(counts: Iterable[int], seconds: float) -> float:
 
 
 def decoding_seconds(photos: list[Path]) -> float:
-    Image.core.set_blocks_max(16)  # so that Pillow uses its memory again, as Brazen does
+    _imaging.set_blocks_max(16)  # so that Pillow uses its memory again, as Brazen does
     files = [photo.read_bytes() for photo in photos[:3]]
 
     def decode_all() -> float:

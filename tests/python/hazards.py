@@ -96,9 +96,12 @@ class HiddenByOutlier(nn.Module):
         return self.exit(spelled_out_norm(self.entry(x)))
 
 
+def zero_even_rows(x):
+    return x * (torch.arange(TOKENS).reshape(1, TOKENS, 1) % 2)
+
+
 def normalize_zeros(x):
-    rows = torch.arange(TOKENS).reshape(1, TOKENS, 1) % 2
-    return nn.functional.normalize(x * rows, dim=-1)
+    return x / (x.norm(dim=-1, keepdim=True) + 1e-12)
 
 
 def hazard(*layers):
@@ -118,6 +121,6 @@ HAZARDS = {
     "norm-of-large-mean": lambda: hazard(linear(5, 3000), spelled_out_norm),
     "channels-first-wide-spread": lambda: hazard(linear(15000), channels_first_norm),
     "channels-first-large-mean": lambda: hazard(linear(5, 3000), channels_first_norm),
-    "normalize-zeros": lambda: hazard(linear(5), normalize_zeros),
+    "normalize-zeros": lambda: hazard(linear(5), zero_even_rows, normalize_zeros),
     "exp-of-12": lambda: hazard(linear(1, 12), torch.exp, linear(1 / 160000)),
 }

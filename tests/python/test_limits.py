@@ -94,7 +94,6 @@ MODELS = {
         "too many",
     ),
     "a vast constant": (text("y = Range(0, 9999999999, 1)", "output y"), "operations"),
-    "a vast product": (text(f"y = MatMul({EXPANDED}, {EXPANDED})", "output y"), "operations"),
     "many constants": (
         text(
             "y0 = Range(0.0, 1e6, 1.0)",
@@ -125,7 +124,7 @@ MODELS = {
 }
 
 
-def refusal(*arguments):
+def run_capped(*arguments):
     """The limit on time only stops a run that has lost its way."""
 
     def cap():
@@ -133,7 +132,11 @@ def refusal(*arguments):
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
     command = [BUILD / "brazen", *arguments, "--device", "cpu", "--threads", "1"]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
+    return subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
+
+
+def refusal(*arguments):
+    done = run_capped(*arguments)
     assert done.returncode == 2, done.stderr
     return done.stderr.replace(str(arguments[1]), "")
 
@@ -143,6 +146,12 @@ def test_a_model_that_asks_too_much_is_refused_within_a_gigabyte(name, tmp_path)
     write, words = MODELS[name]
     write(path := tmp_path / "file")
     assert words in refusal("build", path, "-o", tmp_path / "engine")
+
+
+def test_a_vast_product_of_constants_is_left_to_the_plan(tmp_path):
+    text(f"y = MatMul({EXPANDED}, {EXPANDED})", "output y")(path := tmp_path / "file")
+    done = run_capped("build", path, "-o", tmp_path / "engine")
+    assert done.returncode == 0 and " 128 GFLOP" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_tensor_larger_than_its_file_is_refused(tmp_path):

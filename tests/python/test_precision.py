@@ -10,7 +10,18 @@ import pytest
 import torch
 from brazen import build as build_engine
 from harness import brazen, error, run_tensors
-from hazards import HAZARDS, TOKENS, WIDTH, Block, Function, export, hazard, healthy, linear
+from hazards import (
+    HAZARDS,
+    TOKENS,
+    WIDTH,
+    Block,
+    Function,
+    export,
+    hazard,
+    healthy,
+    linear,
+    zero_even_rows,
+)
 from onnx.reference import ReferenceEvaluator
 from small_models import TIMESFORMER_FILE
 from torch import nn
@@ -47,6 +58,9 @@ OTHERS = {
     "healthy": lambda: hazard(Block(), Block()),
     "offset-stream": lambda: nn.Sequential(
         linear(1, 3000), *(Block(3) for _ in range(8)), nn.LayerNorm(WIDTH)
+    ),
+    "unit-length": lambda: hazard(
+        linear(5), zero_even_rows, lambda x: nn.functional.normalize(x, dim=-1)
     ),
     "conditional": Conditional,
     "huge-output": lambda: nn.Sequential(linear(), Function(lambda x: x * 1e5)),
@@ -103,6 +117,12 @@ def test_without_the_check_the_hazard_is_real_and_compare_finds_it(exported, nam
     assert missed_by < 1e-3 if name in ("exp-of-12", "large-activation") else not missed_by < 0.1
     lines = brazen("compare", engine, "--layers", "--device", "cpu", status=1).stdout.splitlines()
     assert lines[-1].startswith("the error first jumps at") and "hazard" in lines[-1]
+
+
+def test_pytorchs_normalize_takes_rows_of_zeros_even_unchecked(exported, tmp_path):
+    model, x, expected = exported("unit-length")
+    options = ["--device", "cpu", "--precision", "fp16", "--no-check"]
+    assert error(run_tensors(model, {"x": x}, tmp_path, *options)["y"], expected) < 2e-3
 
 
 def test_the_plain_error_alone_would_miss_what_an_outlier_hides(exported, tmp_path):

@@ -70,5 +70,5 @@ static inline int64_t bz_cpu_place_size(brazen_dtype dtype) {
 #define BZ_LINK_FUNCTIONS(F)                                                                       \
     F(ABS)                                                                                         \
     F(SQRT)                                                                                        \
-    F(EXP) F(EXPM1) F(LOG) F(LOG1P) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND)        \
-        F(ROUND_F16)
+    F(EXP)                                                                                         \
+    F(EXPM1) F(LOG) F(LOG1P) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND) F(ROUND_F16)
