@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/frame.h"
 #include "base/json.h"
+#include "check.h"
 #include "runtime/cuda/launch.h"
 
 #include <stdio.h>
@@ -11,14 +12,6 @@
 
 // The frames are more bytes than a GPU's cache holds, at 1080p.
 enum { FRAMES = 8, BURST = 32, WARM_UP = 4, MOST_TIMES = 1 << 16 };
-
-static brazen_error error;
-
-static void check(brazen_status status) {
-    if (status == BRAZEN_OK) return;
-    fprintf(stderr, "%s\n", error.message);
-    exit(2);
-}
 
 typedef struct {
     brazen_predictor *predictor;

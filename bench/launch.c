@@ -1,20 +1,13 @@
 // What an engine costs the host: loading it, and each launch. Prints one JSON object.
 //     launch ENGINE
 #include "base/clock.h"
+#include "check.h"
 #include "runtime/cuda/driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { MOST_PORTS = 16, SETS = 4, BATCH = 8, BATCHES = 25 };
-
-static brazen_error error;
-
-static void check(brazen_status status) {
-    if (status == BRAZEN_OK) return;
-    fprintf(stderr, "%s\n", error.message);
-    exit(2);
-}
 
 typedef struct {
     brazen_tensor tensors[MOST_PORTS];

@@ -58,6 +58,19 @@ brazen_status bz_probe_source(const brazen_graph *source, const bz_specializatio
     return open_own_engine(options, device, out, err);
 }
 
+brazen_status bz_probe_instrumented(const brazen_graph *source, const bz_specialization *request,
+                                    const bz_backend_options *options,
+                                    void (*instrument)(void *, bz_graph *, const bz_activations *),
+                                    void *user, const bz_device *device, bz_probe *out,
+                                    brazen_error *err) {
+    bz_pass_options passes = *options->passes;
+    passes.instrument = instrument;
+    passes.user = user;
+    bz_backend_options instrumented = *options;
+    instrumented.passes = &passes;
+    return bz_probe_source(source, request, &instrumented, device, out, err);
+}
+
 brazen_status bz_probe_graph(bz_graph *graph, const bz_backend_options *options,
                              const bz_device *device, bz_probe *out, brazen_error *err) {
     *out = (bz_probe){0};

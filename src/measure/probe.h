@@ -24,7 +24,13 @@ brazen_status bz_probe_context(brazen_context *context, bz_probe *out, brazen_er
 brazen_status bz_probe_source(const brazen_graph *source, const bz_specialization *request,
                               const bz_backend_options *options, const bz_device *device,
                               bz_probe *out, brazen_error *err);
-// The same for a graph that is ready for a back end.
+// The same, with `instrument` and `user` in place of those in the passes' options.
+brazen_status bz_probe_instrumented(const brazen_graph *source, const bz_specialization *request,
+                                    const bz_backend_options *options,
+                                    void (*instrument)(void *, bz_graph *, const bz_activations *),
+                                    void *user, const bz_device *device, bz_probe *out,
+                                    brazen_error *err);
+// As bz_probe_source, for a graph that is ready for a back end.
 brazen_status bz_probe_graph(bz_graph *graph, const bz_backend_options *options,
                              const bz_device *device, bz_probe *out, brazen_error *err);
 // As bz_probe_source in FP32 throughout, with FP32 inputs and outputs, whatever the types in

@@ -79,12 +79,8 @@ brazen_status bz_open_noise_probe(const brazen_graph *source, const bz_specializ
                                   const bz_choice_of_levels *choices, int count,
                                   bz_noise_probe *out, brazen_error *err) {
     *out = (bz_noise_probe){choices, count};
-    bz_pass_options passes = *backend->passes;
-    passes.instrument = instrument;
-    passes.user = out;
-    bz_backend_options options = *backend;
-    options.passes = &passes;
-    BZ_TRY(bz_probe_source(source, request, &options, device, &out->probe, err));
+    BZ_TRY(
+        bz_probe_instrumented(source, request, backend, instrument, out, device, &out->probe, err));
     const bz_plan *plan = out->probe.plan;
     out->inputs = bz_copy_tensors(&out->arena, plan->inputs, plan->input_count);
     out->clean = bz_copy_tensors(&out->arena, plan->outputs, plan->output_count);

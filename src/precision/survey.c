@@ -113,12 +113,8 @@ brazen_status bz_open_survey(const brazen_graph *source, const bz_specialization
                              const bz_backend_options *backend, const bz_device *device,
                              bz_survey *out, brazen_error *err) {
     *out = (bz_survey){0};
-    bz_pass_options passes = *backend->passes;
-    passes.instrument = instrument;
-    passes.user = out;
-    bz_backend_options options = *backend;
-    options.passes = &passes;
-    BZ_TRY(bz_probe_source(source, request, &options, device, &out->probe, err));
+    BZ_TRY(
+        bz_probe_instrumented(source, request, backend, instrument, out, device, &out->probe, err));
     bz_dict marks = {0};
     if (!bz_index_marks(out->probe.plan, &out->arena, &marks)) return bz_out_of_memory(err);
     for (int i = 0; i < out->activations.count; i++)
