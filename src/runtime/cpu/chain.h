@@ -14,9 +14,9 @@ typedef struct {
 
 struct bz_cpu_chain {
     int link_count, site_count;
-    bz_cpu_link links[BZ_MAX_LINKS];
+    bz_cpu_link links[BZ_MAX_LINKS + 3]; // with room for the range's and the end
     bz_cpu_site sites[BZ_MAX_PLACES];
-    bz_cpu_requantizing requantizing; // its `store` is NULL unless the links are that
+    bool notes_range;
 };
 
 // Sets the step's `chain`, if its epilogue can be one. False when memory runs out.

@@ -75,10 +75,23 @@ static int inside_leaky_relu(const compiler *c, int term, int *slope) {
     return argument(c, product, side) == x ? x : NOWHERE;
 }
 
-static int inside_silu(const compiler *c, int term) {
+// Whether the term is x / 6 + 0.5, kept between 0 and 1.
+static bool is_hard_sigmoid_of(const compiler *c, int term, int x) {
+    double ceiling = 0, shift = 0, slope = 0;
+    const int ramp = beside_literal(c, term, BZ_MIN, &ceiling);
+    if (ramp < 0 || c->terms[ramp].function != BZ_RELU) return false;
+    const int scaled = beside_literal(c, argument(c, ramp, 0), BZ_ADD, &shift);
+    return scaled >= 0 && beside_literal(c, scaled, BZ_MUL, &slope) == x && ceiling == 1 &&
+           shift == 0.5 && slope == 1.0F / 6;
+}
+
+// For x times a gate of x that one link computes, which goes to `kind`: x.
+static int inside_gated(const compiler *c, int term, bz_cpu_link_kind *kind) {
     for (int side = 0; c->terms[term].function == BZ_MUL && side < 2; side++) {
         const int x = argument(c, term, side), gate = argument(c, term, 1 - side);
-        if (c->terms[gate].function == BZ_SIGMOID && argument(c, gate, 0) == x) return x;
+        const bool is_silu = c->terms[gate].function == BZ_SIGMOID && argument(c, gate, 0) == x;
+        *kind = is_silu ? BZ_LINK_SILU : BZ_LINK_HARD_SWISH;
+        if (is_silu || is_hard_sigmoid_of(c, gate, x)) return x;
     }
     return NOWHERE;
 }
@@ -172,12 +185,14 @@ static void count_use(compiler *c, int term, bool is_exact) {
     const bz_scalar function = c->terms[term].function;
     double number;
     int slope;
+    bz_cpu_link_kind kind;
     facts->is_exact |= is_exact;
     if (facts->uses++) return;
     facts->table_index = find_table_index(c, term);
     if (facts->table_index >= 0) count_use(c, facts->table_index, false);
     else if (bz_is_quantizer(function)) count_use(c, inside_quantizer(c, term, &number), false);
-    else if (inside_silu(c, term) >= 0) count_use(c, inside_silu(c, term), is_exact);
+    else if (inside_gated(c, term, &kind) >= 0)
+        count_use(c, inside_gated(c, term, &kind), is_exact);
     else if (inside_leaky_relu(c, term, &slope) >= 0)
         count_use(c, argument(c, term, 1), is_exact), count_use(c, slope, is_exact);
     else
@@ -223,14 +238,40 @@ static bool is_tame(affine line) {
     return fabs(line.factor) > 1e-12 && fabs(line.factor) < 1e12 && fabs(line.shift) < 1e12;
 }
 
+// Whether it is infinite, or so small a whole number that sums of a few such are exact.
+static bool is_whole(double number) {
+    return isinf(number) || (number == rint(number) && fabs(number) < 0x1p20);
+}
+
+// `kind` is a clamp, or a level, which then rounds too.
 static void add_clamp(compiler *c, bz_cpu_link_kind kind, double low, double high) {
-    const affine *last = recent(c, 1, BZ_LINK_CLAMP);
+    const affine *last = recent(c, 1, BZ_LINK_CLAMP), *line = recent(c, 1, BZ_LINK_AFFINE);
+    const bool has_whole_bounds = is_whole(low) && is_whole(high);
     c->failed |= isnan(low) || isnan(high);
+    // A rounded number that is shifted and then clamped, as 16-bit levels are, is one level.
+    if (has_whole_bounds && line && recent(c, 2, BZ_LINK_LEVEL) && line->factor == 1 &&
+        isfinite(line->shift) && is_whole(line->shift)) {
+        const double shift = line->shift;
+        c->chain.link_count--;
+        add_clamp(c, kind, low - shift, high - shift);
+        add_link(c, BZ_LINK_AFFINE, 0, 1, shift);
+        return;
+    }
+    const affine *level = has_whole_bounds ? recent(c, 1, BZ_LINK_LEVEL) : NULL;
+    if (level) last = level;
     if (last && last->factor <= high && last->shift >= low) {
         low = fmax(low, last->factor), high = fmin(high, last->shift);
+        if (level) kind = BZ_LINK_LEVEL;
         c->chain.link_count--;
     }
     add_link(c, kind, 0, low, high);
+}
+
+// Whether x is a level of a small range, plus a whole number.
+static bool is_shifted_level(compiler *c) {
+    const affine *line = recent(c, 1, BZ_LINK_AFFINE), *level = recent(c, 2, BZ_LINK_LEVEL);
+    return line && level && line->factor == 1 && is_whole(line->shift) &&
+           level->shift - level->factor < 0x1p20;
 }
 
 static void add_affine(compiler *c, affine line, bool is_exact) {
@@ -238,7 +279,8 @@ static void add_affine(compiler *c, affine line, bool is_exact) {
     const affine *clamp = recent(c, 1, BZ_LINK_CLAMP);
     const bool may_move = !is_exact && is_tame(line);
     if (line.factor == 1 && line.shift == 0 && (!is_exact || signbit(line.shift))) return;
-    if (last && may_move && is_tame(*last)) {
+    const bool cancels = is_shifted_level(c) && line.factor == 1 && line.shift == -last->shift;
+    if (cancels || (last && may_move && is_tame(*last))) {
         c->chain.link_count--;
         add_affine(c, composed(*last, line), false);
     } else if (last && last->shift == 0 && line.factor == 1) {
@@ -274,8 +316,7 @@ static int place_of(compiler *c, int term) {
         c->may_be_nan |= !level_type(c, term);
     } else if (leaf->function == BZ_RESULT && !c->step->gives_sums) {
         *place = add_site(c, (bz_cpu_site){BZ_AT_RESULT, .dtype = BRAZEN_F32});
-        c->failed |= !leaf->is_float;
-        c->may_be_nan = true;
+        c->may_be_nan |= leaf->is_float && !(c->step->has_scales && is_byte(c->step->in[0].dtype));
     } else if (is_literal(c, term, &number)) {
         *place = add_site(c, (bz_cpu_site){BZ_AT_NUMBER, NULL, BRAZEN_F32, false, (float)number});
     }
@@ -355,8 +396,8 @@ static void store_levels(compiler *c, int term, int place) {
         zero_point = hold_unrounded(c, levels);
     else hold(c, levels);
     const brazen_dtype dtype = looks_up ? level_type(c, index) : c->chain.sites[place].dtype;
-    bz_cpu_link *link =
-        add_link(c, BZ_LINK_STORE_LEVELS, place, zero_point - lowest_level(dtype), 0);
+    bz_cpu_link *link = add_link(c, BZ_LINK_STORE_LEVELS, place, 0, 0);
+    link->zero = (int)zero_point - lowest_level(dtype);
     if (!looks_up) return;
     uint8_t *table = bz_alloc(c->arena, 256, 1);
     c->is_out_of_memory |= !table;
@@ -383,12 +424,13 @@ static void compute_unary(compiler *c, int term) {
     hold(c, argument(c, term, 0));
     switch (function) {
     case BZ_TO_FLOAT: break;
+    case BZ_ROUND: add_clamp(c, BZ_LINK_LEVEL, -INFINITY, INFINITY); break;
     case BZ_RELU: add_clamp(c, BZ_LINK_CLAMP, 0, INFINITY); break;
 #define CASE(id) case BZ_##id:
         BZ_LINK_FUNCTIONS(CASE)
 #undef CASE
         add_link(c, BZ_LINK_FUNCTION, 0, 0, 0)->function = function;
-        c->may_be_nan |= function != BZ_ROUND;
+        c->may_be_nan = true;
         break;
     default: c->failed = true;
     }
@@ -399,6 +441,7 @@ static void compute(compiler *c, int term) {
     affine line;
     double number;
     int x, slope;
+    bz_cpu_link_kind kind;
     c->failed |= !c->terms[term].is_float;
     if (c->failed) return;
     if (function == BZ_RESULT) {
@@ -423,10 +466,10 @@ static void compute(compiler *c, int term) {
         hold(c, x);
         if (place == NOWHERE) add_link(c, BZ_LINK_LEAK, 0, number, 0);
         else add_link(c, BZ_LINK_LEAK_BY, place, 0, 0);
-    } else if ((x = inside_silu(c, term)) >= 0) {
+    } else if ((x = inside_gated(c, term, &kind)) >= 0) {
         hold(c, x);
         c->may_be_nan = true;
-        add_link(c, BZ_LINK_SILU, 0, 0, 0);
+        add_link(c, kind, 0, 0, 0);
     } else if (function == BZ_ADD || function == BZ_SUB) {
         compute_sum(c, term);
     } else if (function == BZ_MUL || function == BZ_DIV) {
@@ -462,29 +505,18 @@ static void store_output(compiler *c, int output) {
     }
 }
 
-// The next link, if it is of that kind.
-static const bz_cpu_link *take(const bz_cpu_chain *chain, int *next, bz_cpu_link_kind kind) {
-    return *next < chain->link_count && chain->links[*next].kind == kind ? &chain->links[(*next)++]
-                                                                         : NULL;
-}
-
-static bz_cpu_requantizing match_requantizing(const bz_cpu_chain *chain) {
-    bz_cpu_requantizing how;
-    int next = 1;
-    how.first = take(chain, &next, BZ_LINK_AFFINE);
-    how.level = take(chain, &next, BZ_LINK_LEVEL);
-    how.second = how.level ? take(chain, &next, BZ_LINK_AFFINE) : NULL;
-    how.add = take(chain, &next, BZ_LINK_ADD);
-    how.clamp = take(chain, &next, BZ_LINK_CLAMP);
-    how.watch = take(chain, &next, BZ_LINK_WATCH);
-    how.store = take(chain, &next, BZ_LINK_STORE_LEVELS);
-    how.addend_type = how.add ? chain->sites[how.add->place].dtype : BRAZEN_U8;
-    if (chain->sites[chain->links->place].kind != BZ_AT_RESULT || !how.store ||
-        next < chain->link_count || !is_byte(how.addend_type))
-        return (bz_cpu_requantizing){0};
-    how.zero = (int)how.store->a;
-    how.flip = (uint8_t)lowest_level(chain->sites[how.store->place].dtype);
-    return how;
+// Rounds the links' numbers, and takes the kinds that do no more than is needed.
+static void end_links(compiler *c) {
+    bz_cpu_link *link = c->chain.links;
+    for (int i = 0; i < c->chain.link_count; i++, link++) {
+        link->a = (float)c->numbers[i].factor;
+        link->b = (float)c->numbers[i].shift;
+        if (link->kind == BZ_LINK_CLAMP && link->b == INFINITY) link->kind = BZ_LINK_FLOOR;
+        if (link->kind == BZ_LINK_LEVEL && link->a == -INFINITY && link->b == INFINITY)
+            link->kind = BZ_LINK_ROUND;
+    }
+    if (link[-1].kind == BZ_LINK_STORE_LEVELS) link[-1].kind = BZ_LINK_END_WITH_LEVELS;
+    link->kind = BZ_LINK_END;
 }
 
 bool bz_cpu_compile_chain(bz_cpu_step *step, bz_arena *arena) {
@@ -494,14 +526,10 @@ bool bz_cpu_compile_chain(bz_cpu_step *step, bz_arena *arena) {
     for (int i = 0; i < step->out_count; i++) count_use(&c, step->epilogue.outputs[i], true);
     for (int i = 0; i < step->out_count && !c.failed; i++) store_output(&c, i);
     if (c.failed || c.is_out_of_memory) return !c.is_out_of_memory;
-    for (int i = 0; i < c.chain.link_count; i++) {
-        c.chain.links[i].a = (float)c.numbers[i].factor;
-        c.chain.links[i].b = (float)c.numbers[i].shift;
-    }
+    end_links(&c);
     bz_cpu_chain *chain = BZ_NEW(arena, bz_cpu_chain, 1);
     if (!chain) return false;
     *chain = c.chain;
-    chain->requantizing = match_requantizing(chain);
     step->chain = chain;
     return true;
 }

@@ -48,8 +48,8 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
     const int lanes = call->step->kernels->lanes;
     bz_cpu_chain_block work; // too large to clear
     work.links = chain->links;
-    work.requantizing = chain->requantizing.store ? &chain->requantizing : NULL;
-    work.link_count = chain->link_count;
+    work.has_sums = call->step->gives_sums;
+    work.range = NULL;
     work.place_count = chain->site_count;
     work.watches_bf16 = call->notes_overflow;
     work.rows = block.columns < lanes ? 1 : block.rows;
@@ -68,11 +68,10 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
         }
         bz_cpu_matrix matrix = find_matrix(call, site, block, result);
         // One level for the whole block, such as a zero point that is found in each run.
-        if (matrix.data && matrix.dtype != BRAZEN_F32 && !matrix.row_stride &&
+        if (matrix.data && matrix.dtype != BRAZEN_F32 && (!matrix.row_stride || block.rows == 1) &&
             !matrix.column_stride && !site->is_output) {
             *(float *)room.data = (float)bz_load_float(matrix.dtype, matrix.data, 0);
             matrix = (bz_cpu_matrix){BRAZEN_F32, room.data};
-            work.requantizing = NULL;
         } else if (!suits_links(site, matrix, block, lanes)) {
             if (site->is_output) waiting_outputs |= 1U << i;
             else fill_room(call, site, block, matrix, room);

@@ -10,27 +10,35 @@
 
 // `y` is the number at the link's place.
 typedef enum {
-    BZ_LINK_LOAD,         // x = y
-    BZ_LINK_LOAD_SUMS,    // x = y * scale + bias: an I32, and the two places after it
-    BZ_LINK_ADD,          // x += y * a
-    BZ_LINK_MULTIPLY,     // x *= y
-    BZ_LINK_DIVIDE,       // x /= y
-    BZ_LINK_AFFINE,       // x = x * a + b
-    BZ_LINK_CLAMP,        // to [a, b]
-    BZ_LINK_LEVEL,        // likewise, and then to the nearest integer
-    BZ_LINK_LEAK,         // x *= a, where x < 0
-    BZ_LINK_LEAK_BY,      // x *= y, where x < 0
-    BZ_LINK_SILU,         // x *= sigmoid(x)
-    BZ_LINK_FUNCTION,     // x = function(x)
-    BZ_LINK_WATCH,        // notes an overflow unless |x| <= a
-    BZ_LINK_STORE,        // y = x
-    BZ_LINK_STORE_LEVELS, // y = table[round(x) + a], with the index saturated to a byte
+    BZ_LINK_LOAD,            // x = y
+    BZ_LINK_LOAD_SUMS,       // x = y * scale + bias: an I32, and the two places after it
+    BZ_LINK_ADD,             // x += y * a
+    BZ_LINK_MULTIPLY,        // x *= y
+    BZ_LINK_DIVIDE,          // x /= y
+    BZ_LINK_AFFINE,          // x = x * a + b
+    BZ_LINK_FLOOR,           // x = max(x, a)
+    BZ_LINK_CLAMP,           // to [a, b]
+    BZ_LINK_ROUND,           // to the nearest integer
+    BZ_LINK_LEVEL,           // the last two in one
+    BZ_LINK_LEAK,            // x *= a, where x < 0
+    BZ_LINK_LEAK_BY,         // x *= y, where x < 0
+    BZ_LINK_HARD_SWISH,      // x *= clamp(x / 6 + 0.5, 0, 1)
+    BZ_LINK_SILU,            // x *= sigmoid(x)
+    BZ_LINK_FUNCTION,        // x = function(x)
+    BZ_LINK_WATCH,           // notes an overflow unless |x| <= a
+    BZ_LINK_NOTE_HIGHEST,    // for the block's `range`
+    BZ_LINK_NOTE_LOWEST,     // likewise
+    BZ_LINK_STORE,           // y = x
+    BZ_LINK_STORE_LEVELS,    // y = table[round(x) + zero], with the index saturated to a byte
+    BZ_LINK_END_WITH_LEVELS, // the same, as the last link
+    BZ_LINK_END,
 } bz_cpu_link_kind;
 
 typedef struct {
     bz_cpu_link_kind kind;
     int place;
     float a, b;
+    int zero;
     bz_scalar function;
     const uint8_t *table; // NULL stores the index itself, less 128 in a place of I8
 } bz_cpu_link;
@@ -44,23 +52,21 @@ typedef struct {
     int64_t row_bytes, column_bytes;
 } bz_cpu_place;
 
-// A chain that loads an op's result, has any of these links in this order, and stores levels.
+// The sizes of the highest and the lowest number, as the bits of floats: 0 where none has that
+// sign. A NaN counts as the largest of its sign.
 typedef struct {
-    const bz_cpu_link *first, *level, *second; // the first and the second are affine
-    const bz_cpu_link *add, *clamp, *watch, *store;
-    brazen_dtype addend_type; // U8 or I8
-    int zero;                 // the store's `a`
-    uint8_t flip;             // 128 where it stores I8
-} bz_cpu_requantizing;
+    int32_t above, below;
+} bz_cpu_range_bits;
 
 // No place that it writes overlaps another, so an element may be computed twice.
 typedef struct {
     const bz_cpu_link *links;
-    int link_count, place_count;
-    const bz_cpu_requantizing *requantizing; // or NULL
+    int place_count;
     bz_cpu_place places[BZ_MAX_PLACES];
     int64_t rows, columns; // a row has a whole vector at least
-    bool watches_bf16;     // a finite number that is stored as infinite is an overflow
+    bool has_sums;
+    bool watches_bf16;        // a finite number that is stored as infinite is an overflow
+    bz_cpu_range_bits *range; // gets what the links noted, unless it is NULL
 } bz_cpu_chain_block;
 
 static inline int64_t bz_cpu_place_size(brazen_dtype dtype) {
@@ -71,4 +77,4 @@ static inline int64_t bz_cpu_place_size(brazen_dtype dtype) {
     F(ABS)                                                                                         \
     F(SQRT)                                                                                        \
     F(EXP)                                                                                         \
-    F(EXPM1) F(LOG) F(LOG1P) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND) F(ROUND_F16)
+    F(EXPM1) F(LOG) F(LOG1P) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND_F16)

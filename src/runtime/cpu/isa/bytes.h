@@ -23,13 +23,6 @@ INLINE bool any_lane(vec_mask mask) {
     return any != 0;
 }
 
-// The four quarters of `bytes`, each at its own offset.
-INLINE void store_pieces(void *to, const int64_t offsets[4], vec_bytes bytes) {
-    __asm__("" : "+m"(bytes)); // loading them again is cheaper than extracting them
-    UNROLLED(int i = 0; i < 4; i++)
-    memcpy((char *)to + offsets[i], (const char *)&bytes + i * LANES, LANES);
-}
-
 // ---- F8: a sign, four bits of exponent with a bias of 7, and three of fraction ----
 
 #define F8_TO_F32_BIAS (120 << 23)

@@ -1,26 +1,40 @@
-// The kernel that runs a chain (links.h).
+// The kernel that runs a chain (links.h). It takes a *group* of vectors through all the links: a
+// few rows of `across` vectors each, which is a constant wherever these functions are inlined.
 #pragma once
 
 #include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
 #include "runtime/cpu/isa/multiply.h"
-#include "runtime/cpu/isa/requantize.h"
 
 #define EACH_X UNROLLED(int i = 0; i < BZ_LINK_VECTORS; i++)
 
-// Where a group's vectors lie in each place, in bytes from its first.
-typedef int64_t group_offsets[BZ_MAX_PLACES][BZ_LINK_VECTORS];
+// A group in one place.
+typedef struct {
+    char *data;
+    int64_t step; // in bytes, from one of its rows to the next
+} group;
 
-INLINE vec load_from(const char *from, const brazen_dtype dtype, const bool repeats) {
+// What the links have seen. Floats of one sign order as their bits do, with NaN above all.
+typedef struct {
+    vec_mask overflowed, highest, lowest;
+} findings;
+
+INLINE char *vector_at(group at, const int across, const int i, const int64_t element_bytes) {
+    return at.data + i / across * at.step + i % across * LANES * element_bytes;
+}
+
+INLINE vec load_from(group at, const int across, const int i, const brazen_dtype dtype,
+                     const bool repeats) {
+    const char *const from = vector_at(at, across, i, repeats ? 0 : bz_cpu_place_size(dtype));
     if (dtype == BRAZEN_U8 || dtype == BRAZEN_I8) return to_floats(load_bytes(from, dtype));
     if (dtype == BRAZEN_BF16) return load_bf16(from);
     return repeats ? splat(*(const loose_float *)from) : load((const float *)from);
 }
 
-INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, const char *from,
-                         const int64_t *offsets, const brazen_dtype dtype, const bool repeats) {
+INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, group at,
+                         const int across, const brazen_dtype dtype, const bool repeats) {
     EACH_X {
-        const vec y = load_from(from + offsets[i], dtype, repeats);
+        const vec y = load_from(at, across, i, dtype, repeats);
         x[i] = kind == BZ_LINK_LOAD       ? y
                : kind == BZ_LINK_ADD      ? multiply_add(y, factor, x[i])
                : kind == BZ_LINK_MULTIPLY ? x[i] * y
@@ -29,16 +43,27 @@ INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, const 
     }
 }
 
+// The next block is mostly below this one. It may lie past the end of its array.
+INLINE void fetch_next_block(group at, int64_t rows, const int across) {
+    const uintptr_t below = (uintptr_t)at.data + (uintptr_t)(rows * at.step);
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    UNROLLED(int row = 0; row < 2 && across == 4; row++)
+    __builtin_prefetch((const void *)(below + (uintptr_t)(row * at.step)), 0, 2);
+    // NOLINTEND(performance-no-int-to-ptr)
+}
+
 INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cpu_place *place,
-                    const char *from, const int64_t *offsets) {
-    if (place->dtype == BRAZEN_U8) combine_with(x, kind, factor, from, offsets, BRAZEN_U8, false);
-    else if (place->dtype == BRAZEN_I8)
-        combine_with(x, kind, factor, from, offsets, BRAZEN_I8, false);
-    else if (place->dtype == BRAZEN_BF16)
-        combine_with(x, kind, factor, from, offsets, BRAZEN_BF16, false);
-    else if (place->column_bytes || place->is_slot)
-        combine_with(x, kind, factor, from, offsets, BRAZEN_F32, false);
-    else combine_with(x, kind, factor, from, offsets, BRAZEN_F32, true);
+                    group at, int64_t rows, const int across) {
+    if (__builtin_expect(place->dtype == BRAZEN_F32, true)) {
+        if (place->column_bytes || place->is_slot)
+            combine_with(x, kind, factor, at, across, BRAZEN_F32, false);
+        else combine_with(x, kind, factor, at, across, BRAZEN_F32, true);
+        return;
+    }
+    if (kind == BZ_LINK_ADD) fetch_next_block(at, rows, across);
+    if (place->dtype == BRAZEN_U8) combine_with(x, kind, factor, at, across, BRAZEN_U8, false);
+    else if (place->dtype == BRAZEN_I8) combine_with(x, kind, factor, at, across, BRAZEN_I8, false);
+    else combine_with(x, kind, factor, at, across, BRAZEN_BF16, false);
 }
 
 // Out of line, or these would crowd x out of its registers in all the other links.
@@ -57,160 +82,191 @@ __attribute__((noinline)) static void call_on_stored(vec *x, const bz_cpu_link *
 }
 
 INLINE void call_function(vec *x, const bz_cpu_link *link) {
-    if (link->function == BZ_ROUND) {
-        EACH_X x[i] = rounded(x[i]);
-        return;
-    }
     vec stored[BZ_LINK_VECTORS];
     EACH_X stored[i] = x[i];
     call_on_stored(stored, link);
     EACH_X x[i] = stored[i];
 }
 
-// Likewise.
-__attribute__((noinline)) static void look_up_stored(const uint8_t *table, vec_bytes *bytes) {
-    UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = look_up(table, bytes[i]);
+// The highest of their bits, once `kept` and `flipped` are applied to each.
+INLINE vec_mask highest_bits(const vec *x, const uint32_t kept, const uint32_t flipped) {
+    vec_mask bits[BZ_LINK_VECTORS];
+    EACH_X {
+        bits[i] = (vec_mask)(((vec_bits)x[i] & kept) ^ flipped);
+        if (i >= 2) bits[i % 2] = higher(bits[i % 2], bits[i]);
+    }
+    return higher(bits[0], bits[1]);
 }
 
-// Sizes order as their bits do, with NaN above all.
 INLINE vec_mask exceed(const vec *x, float limit) {
-    vec_mask peak = {0};
-    EACH_X peak = higher(peak, (vec_mask)magnitude(x[i]));
-    return peak > (vec_mask)splat(limit);
+    return highest_bits(x, INT32_MAX, 0) > (vec_mask)splat(limit);
 }
 
-INLINE void store_levels(vec *x, const bz_cpu_link *link, brazen_dtype dtype, char *to,
-                         const int64_t *offsets) {
+INLINE void store_levels(const vec *x, const bz_cpu_link *link, brazen_dtype dtype, group at,
+                         const int across) {
+    const uint8_t *const table = link->table;
     vec_bytes bytes[BZ_LINK_VECTORS / 4];
-    UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = to_bytes(x + 4 * i, (int)link->a);
-    if (link->table) {
-        vec stored[BZ_LINK_VECTORS];
-        vec_bytes found[] = {bytes[0], bytes[1]};
-        EACH_X stored[i] = x[i];
-        look_up_stored(link->table, found);
-        __asm__("" : "+m"(stored)); // so that x lives through no call
-        EACH_X x[i] = stored[i];
-        bytes[0] = found[0], bytes[1] = found[1];
-    } else if (dtype == BRAZEN_I8) {
-        bytes[0] ^= 128, bytes[1] ^= 128;
+    UNROLLED(int i = 0; i < BZ_LINK_VECTORS / 4; i++) bytes[i] = to_bytes(x + 4 * i, link->zero);
+    if (table) bytes[0] = look_up(table, bytes[0]), bytes[1] = look_up(table, bytes[1]);
+    else if (dtype == BRAZEN_I8) bytes[0] ^= 128, bytes[1] ^= 128;
+    if (across == 4 || at.step == across * LANES) {
+        memcpy(at.data, &bytes[0], sizeof *bytes);
+        memcpy(at.data + 4 / across * at.step, &bytes[1], sizeof *bytes);
+        return;
     }
-    if (offsets[3] == 3 * LANES && offsets[7] == offsets[4] + 3 * LANES && offsets[1] == LANES) {
-        memcpy(to, &bytes[0], sizeof *bytes);
-        memcpy(to + offsets[4], &bytes[1], sizeof *bytes);
-    } else {
-        store_pieces(to, offsets, bytes[0]);
-        store_pieces(to, offsets + 4, bytes[1]);
-    }
+    __asm__("" : "+m"(bytes)); // loading them again is cheaper than extracting them
+    UNROLLED(int row = 0; row < BZ_LINK_VECTORS / across; row++)
+    memcpy(at.data + row * at.step, (const char *)bytes + row * across * LANES,
+           (size_t)across * LANES);
+}
+
+// For where x is needed afterwards, and out of line as above.
+__attribute__((noinline)) static void store_stored_levels(const vec *x, const bz_cpu_link *link,
+                                                          brazen_dtype dtype, group at,
+                                                          int across) {
+    if (across == 4) store_levels(x, link, dtype, at, 4);
+    else if (across == 2) store_levels(x, link, dtype, at, 2);
+    else store_levels(x, link, dtype, at, 1);
+}
+
+INLINE void store_levels_and_keep(vec *x, const bz_cpu_link *link, brazen_dtype dtype, group at,
+                                  int across) {
+    vec stored[BZ_LINK_VECTORS];
+    EACH_X stored[i] = x[i];
+    store_stored_levels(stored, link, dtype, at, across);
+    __asm__("" : "+m"(stored)); // so that x lives through no call
+    EACH_X x[i] = stored[i];
 }
 
 // Returns the lanes that overflowed. Numbers so large, and NaN, are rare and take the long way.
-INLINE vec_mask store_as_bf16(const vec *x, char *to, const int64_t *offsets) {
+INLINE vec_mask store_as_bf16(const vec *x, group at, const int across) {
     vec_mask overflowed = {0};
     if (any_lane(exceed(x, 0x1p127F))) {
-        EACH_X store_halves(to + offsets[i], narrowed(BRAZEN_BF16, x[i]));
+        EACH_X store_halves(vector_at(at, across, i, 2), narrowed(BRAZEN_BF16, x[i]));
         EACH_X overflowed |= overflows(BRAZEN_BF16, x[i]);
     } else {
-        EACH_X store_halves(to + offsets[i], nearest_bf16(x[i]));
+        EACH_X store_halves(vector_at(at, across, i, 2), nearest_bf16(x[i]));
     }
     return overflowed;
 }
 
-INLINE char *address_in(const bz_cpu_place *place, int64_t row, int64_t column) {
-    return place->data + row * place->row_bytes + column * place->column_bytes;
-}
-
-INLINE void load_sums(vec *x, const bz_cpu_place *place, int64_t row, int64_t column,
-                      const int64_t *offsets) {
-    const char *sums = address_in(place, row, column);
-    const char *scales = address_in(place + 1, row, column);
-    const char *bias = address_in(place + 2, row, column);
-    EACH_X {
-        const int64_t across = offsets[BZ_LINK_VECTORS + i];
-        x[i] = multiply_add(to_floats((vec_mask)load((const float *)(sums + offsets[i]))),
-                            load((const float *)(scales + across)),
-                            load((const float *)(bias + across)));
+// `place` is that of the sums. All rows share their scales and their bias.
+INLINE void load_sums(vec *x, const bz_cpu_place *place, group at, int64_t column,
+                      const int across) {
+    const float *const scales = (const float *)place[1].data + column;
+    const float *const bias = (const float *)place[2].data + column;
+    UNROLLED(int j = 0; j < across; j++) {
+        const vec scale = load(scales + j * LANES), shift = load(bias + j * LANES);
+        UNROLLED(int i = j; i < BZ_LINK_VECTORS; i += across) {
+            const vec sums = load((const float *)vector_at(at, across, i, 4));
+            x[i] = multiply_add(to_floats((vec_mask)sums), scale, shift);
+        }
     }
 }
 
-INLINE void run_links(const bz_cpu_chain_block *block, group_offsets all_offsets, int64_t row,
-                      int64_t column, vec_mask *overflowed) {
+INLINE group group_in(const bz_cpu_place *place, int64_t step, int64_t row, int64_t column) {
+    return (group){place->data + row * place->row_bytes + column * place->column_bytes, step};
+}
+
+INLINE void run_links(const bz_cpu_chain_block *block, const int64_t *steps, int64_t row,
+                      int64_t column, findings *found, const int across) {
     vec x[BZ_LINK_VECTORS];
     EACH_X x[i] = splat(0);
-    const bz_cpu_link *const end = block->links + block->link_count;
-    for (const bz_cpu_link *link = block->links; link < end; link++) {
-        const bz_cpu_place *place = &block->places[link->place];
-        const int64_t *offsets = all_offsets[link->place];
-#define AT address_in(place, row, column)
+    for (const bz_cpu_link *link = block->links;; link++) {
+#define PLACE (&block->places[link->place])
+#define AT group_in(PLACE, steps[link->place], row, column)
 #define A splat(link->a)
 #define B splat(link->b)
+#define COMBINE(kind)                                                                              \
+    case kind: combine(x, kind, A, PLACE, AT, block->rows, across); break;
         switch (link->kind) {
-        case BZ_LINK_LOAD: combine(x, BZ_LINK_LOAD, A, place, AT, offsets); break;
-        case BZ_LINK_LOAD_SUMS:
-            load_sums(x, place, row, column,
-                      (const int64_t *)all_offsets + link->place * BZ_LINK_VECTORS);
-            break;
-        case BZ_LINK_ADD: combine(x, BZ_LINK_ADD, A, place, AT, offsets); break;
-        case BZ_LINK_MULTIPLY: combine(x, BZ_LINK_MULTIPLY, A, place, AT, offsets); break;
-        case BZ_LINK_DIVIDE: combine(x, BZ_LINK_DIVIDE, A, place, AT, offsets); break;
+            COMBINE(BZ_LINK_LOAD)
+            COMBINE(BZ_LINK_ADD)
+            COMBINE(BZ_LINK_MULTIPLY)
+            COMBINE(BZ_LINK_DIVIDE)
+            COMBINE(BZ_LINK_LEAK_BY)
+        case BZ_LINK_LOAD_SUMS: load_sums(x, PLACE, AT, column, across); break;
         case BZ_LINK_AFFINE: EACH_X x[i] = multiply_add(x[i], A, B); break;
+        case BZ_LINK_FLOOR: EACH_X x[i] = at_least(x[i], A); break;
         case BZ_LINK_CLAMP: EACH_X x[i] = at_most(at_least(x[i], A), B); break;
+        case BZ_LINK_ROUND: EACH_X x[i] = rounded(x[i]); break;
         case BZ_LINK_LEVEL: EACH_X x[i] = rounded(at_most(at_least(x[i], A), B)); break;
         case BZ_LINK_LEAK: EACH_X x[i] = choose(x[i] < 0, x[i] * A, x[i]); break;
-        case BZ_LINK_LEAK_BY: combine(x, BZ_LINK_LEAK_BY, A, place, AT, offsets); break;
+        case BZ_LINK_HARD_SWISH: EACH_X x[i] = vector_HARD_SWISH(x[i], x[i]); break;
         case BZ_LINK_SILU:
         case BZ_LINK_FUNCTION: call_function(x, link); break;
-        case BZ_LINK_WATCH: *overflowed |= exceed(x, link->a); break;
+        case BZ_LINK_WATCH: found->overflowed |= exceed(x, link->a); break;
+        case BZ_LINK_NOTE_HIGHEST:
+            found->highest = higher(found->highest, highest_bits(x, UINT32_MAX, 0));
+            break;
+        case BZ_LINK_NOTE_LOWEST:
+            found->lowest = higher(found->lowest, highest_bits(x, UINT32_MAX, 1U << 31));
+            break;
         case BZ_LINK_STORE: {
-            char *const to = AT;
-            if (place->dtype == BRAZEN_F32) EACH_X store((float *)(to + offsets[i]), x[i]);
-            else *overflowed |= store_as_bf16(x, to, offsets) & -(int32_t)block->watches_bf16;
+            const group at = AT;
+            if (__builtin_expect(PLACE->dtype == BRAZEN_F32, true))
+                EACH_X store((float *)vector_at(at, across, i, 4), x[i]);
+            else found->overflowed |= store_as_bf16(x, at, across) & -(int32_t)block->watches_bf16;
             break;
         }
-        case BZ_LINK_STORE_LEVELS: store_levels(x, link, place->dtype, AT, offsets); break;
+        case BZ_LINK_STORE_LEVELS: store_levels_and_keep(x, link, PLACE->dtype, AT, across); break;
+        case BZ_LINK_END_WITH_LEVELS:
+            fetch_next_block(AT, block->rows, across);
+            store_levels(x, link, PLACE->dtype, AT, across);
+            return;
+        case BZ_LINK_END: return;
         default: __builtin_unreachable();
         }
+#undef PLACE
 #undef AT
 #undef A
 #undef B
+#undef COMBINE
     }
 }
 
-// A group is 2^`wide_bits` vectors across. Rows that the block lacks repeat its last.
-static void find_offsets(const bz_cpu_chain_block *block, int wide_bits, group_offsets offsets) {
-    for (int p = 0; p < block->place_count; p++) {
-        const bz_cpu_place *place = &block->places[p];
-        const int64_t vector_bytes = LANES * bz_cpu_place_size(place->dtype);
-        EACH_X {
-            const int64_t row = bz_min(i >> wide_bits, block->rows - 1);
-            const int64_t column = (i & ((1 << wide_bits) - 1)) * LANES;
-            offsets[p][i] = place->is_slot ? i * vector_bytes
-                                           : row * place->row_bytes + column * place->column_bytes;
-        }
+// Takes the columns from `first` on, in as many whole groups as they have, and returns where those
+// end. A last group that would stick out moves back over the one before.
+INLINE int64_t run_strip(const bz_cpu_chain_block *block, int64_t first, findings *found,
+                         const int across) {
+    const int64_t rows = block->rows, columns = block->columns, left = columns - first + LANES - 1;
+    if (columns < across * LANES || left < across * LANES) return first;
+    // With too few rows, a group's rows lie side by side in one of the block's, or are all one.
+    const bool is_folded = across == 4 && rows < 8 && rows % 2 && !block->has_sums &&
+                           columns >= 8 * BZ_LINK_VECTORS * LANES;
+    const bool is_flat = is_folded || rows < BZ_LINK_VECTORS / across;
+    const int64_t height = is_flat ? 1 : BZ_LINK_VECTORS / across;
+    const int64_t width = (is_folded ? BZ_LINK_VECTORS : across) * LANES;
+    const int64_t end = is_folded ? columns : first + (left & -width);
+    int64_t steps[BZ_MAX_PLACES];
+    for (int i = 0; i < block->place_count; i++) {
+        const bz_cpu_place *place = &block->places[i];
+        steps[i] = place->is_slot ? across * LANES * bz_cpu_place_size(place->dtype)
+                   : is_folded    ? across * LANES * place->column_bytes
+                   : is_flat      ? 0
+                                  : place->row_bytes;
     }
+    for (int64_t row = 0; row < rows; row += height)
+        for (int64_t column = first; column < end; column += width)
+            run_links(block, steps, bz_min(row, rows - height), bz_min(column, columns - width),
+                      found, across);
+    return end;
 }
 
-// Takes the columns in strips, of the widest groups that fit. Where a last group would stick out,
-// it moves back over the one before.
+INLINE int32_t highest_lane(vec_mask x) {
+    int32_t highest = x[0];
+    UNROLLED(int lane = 1; lane < LANES; lane++) highest = x[lane] > highest ? x[lane] : highest;
+    return highest;
+}
+
 static bool run_chain(const bz_cpu_chain_block *block) {
-    if (block->requantizing && (block->columns >= 4 * LANES || block->rows >= 4))
-        return requantize(block);
-    vec_mask overflowed = {0};
-    for (int64_t done = 0; done < block->columns;) {
-        const int64_t left = block->columns - done;
-        int wide_bits = 3;
-        while (wide_bits &&
-               (LANES << wide_bits > block->columns || LANES << wide_bits >= left + LANES))
-            wide_bits--;
-        const int64_t width = LANES << wide_bits, height = BZ_LINK_VECTORS >> wide_bits;
-        const int64_t end = done + ((left + LANES - 1) & -width);
-        const int64_t last_row = bz_max(0, block->rows - height);
-        group_offsets offsets;
-        find_offsets(block, wide_bits, offsets);
-        for (int64_t row = 0; row < block->rows; row += height)
-            for (int64_t column = done; column < end; column += width)
-                run_links(block, offsets, bz_min(row, last_row),
-                          bz_min(column, block->columns - width), &overflowed);
-        done = end;
-    }
-    return any_lane(overflowed);
+    findings found = {0};
+    __asm__("" : "+m"(found) : "r"(&found)); // x needs the registers more
+    int64_t done = run_strip(block, 0, &found, 4);
+    done = run_strip(block, done, &found, 2);
+    run_strip(block, done, &found, 1);
+    if (block->range)
+        *block->range =
+            (bz_cpu_range_bits){highest_lane(found.highest), highest_lane(found.lowest)};
+    return any_lane(found.overflowed);
 }
