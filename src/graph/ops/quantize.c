@@ -1,6 +1,7 @@
 // ONNX's quantised ops.
 #include "graph/ops/quantize.h"
 
+#include "graph/ops/signs.h"
 #include "graph/ops/sliding.h"
 #include "graph/ops/table.h"
 
@@ -16,12 +17,9 @@ bz_view bz_broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape,
     return bz_along_axis(op->graph, numbers, along, shape.rank);
 }
 
-// The same, or with one number for each block of the axis.
-static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
+bz_view bz_broadcast_blocks(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis,
+                            int64_t block) {
     bz_graph *g = op->graph;
-    const int64_t axis = bz_int_attr(op, "axis", 1), block = bz_int_attr(op, "block_size", 0);
-    const bz_view numbers = op->in[input];
-    brazen_shape shape = op->in[0].shape;
     if (block == 0 || !numbers.value || bz_elements(numbers.shape) == 1)
         return bz_broadcast_along(op, numbers, shape, axis);
     const int along = bz_axis(op, axis, shape.rank);
@@ -31,6 +29,11 @@ static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
     BZ_REQUIRE(op, bz_same_shape(numbers.shape, shape), "its blocks need numbers of the shape %s",
                bz_shape_text(shape).text);
     return bz_slice(g, bz_repeat_each(g, numbers, along, block), along, 0, size, 1);
+}
+
+static bz_view broadcast_by_attrs(bz_lowering *op, int input) {
+    const int64_t axis = bz_int_attr(op, "axis", 1), block = bz_int_attr(op, "block_size", 0);
+    return bz_broadcast_blocks(op, op->in[input], op->in[0].shape, axis, block);
 }
 
 // ---- Quantising and dequantising, each in one Map ----
@@ -84,17 +87,19 @@ static bz_view spell_out_levels(bz_graph *g, bz_view x, bz_view scale, bz_view z
     return bz_clamp(g, x, lowest, highest);
 }
 
-bz_view bz_to_levels(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_point,
-                     brazen_dtype dtype) {
+// The levels keep to the lowest `bits` of their type.
+static bz_view to_levels_of(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_point,
+                            brazen_dtype dtype, int bits) {
     bz_graph *g = op->graph;
     BZ_STOP_IF_FAILED(op);
     const bool is_f8 = dtype == BRAZEN_F8 && !g->is_for_export;
     if ((bz_is_float(dtype) && !is_f8) || dtype == BRAZEN_BOOL || brazen_dtype_size(dtype) > 2)
         return bz_unsupported(op, "it cannot quantise to %s", brazen_dtype_name(dtype));
     const bz_number_type *type = bz_type_row(dtype);
-    const double lowest = type->kind == BZ_KIND_SIGNED ? -type->largest - 1 : 0;
+    const double lowest = type->kind == BZ_KIND_SIGNED ? -ldexp(1, bits - 1) : 0;
+    const double highest = lowest + ldexp(1, bits) - 1;
     if (g->is_for_export)
-        return bz_cast(g, spell_out_levels(g, x, scale, zero_point, lowest, type->largest), dtype);
+        return bz_cast(g, spell_out_levels(g, x, scale, zero_point, lowest, highest), dtype);
 
     formula f = {0};
     int term = with_view(&f, BZ_DIV, read_floats(&f, x), scale);
@@ -102,10 +107,15 @@ bz_view bz_to_levels(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_poi
     if (!is_f8 && (type->size > 1 || !is_absent_or(zero_point, 0)))
         term = bz_expr_call(&f.expr, BZ_ROUND, term, 0, 0);
     term = with_view(&f, BZ_ADD, term, zero_point);
-    if (type->size == 1)
-        return compute(g, &f, with_number(&f, bz_quantizer_of(dtype), term, INFINITY), dtype);
-    term = with_number(&f, BZ_MIN, with_number(&f, BZ_MAX, term, lowest), type->largest);
-    return compute(g, &f, bz_expr_call(&f.expr, BZ_TO_INTEGER, term, 0, 0), dtype);
+    if (bits != 8) term = with_number(&f, BZ_MIN, with_number(&f, BZ_MAX, term, lowest), highest);
+    term = type->size == 1 ? with_number(&f, bz_quantizer_of(dtype), term, INFINITY)
+                           : bz_expr_call(&f.expr, BZ_TO_INTEGER, term, 0, 0);
+    return compute(g, &f, term, dtype);
+}
+
+bz_view bz_to_levels(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_point,
+                     brazen_dtype dtype) {
+    return to_levels_of(op, x, scale, zero_point, dtype, 8 * (int)brazen_dtype_size(dtype));
 }
 
 bz_view bz_from_levels(bz_graph *graph, bz_view x, bz_view scale, bz_view zero_point) {
@@ -127,9 +137,13 @@ static bz_view quantize(bz_lowering *op) {
         op->in[2].value ? op->in_types[2] : bz_type_attr(op, "output_dtype", BRAZEN_U8);
     if (dtype == BRAZEN_F8 && !bz_flag_attr(op, "saturate", true))
         return bz_unsupported(op, "8-bit floats need saturate=1");
+    const int64_t whole = 8 * (int64_t)brazen_dtype_size(dtype),
+                  bits = bz_int_attr(op, "bits", whole);
+    BZ_REQUIRE(op, bits == whole || (!bz_is_float(dtype) && whole == 8 && bits > 0 && bits < 8),
+               "'bits' is out of range");
     op->out_types[0] = dtype;
     const bz_view scale = broadcast_by_attrs(op, 1);
-    return bz_to_levels(op, op->in[0], scale, broadcast_by_attrs(op, 2), dtype);
+    return to_levels_of(op, op->in[0], scale, broadcast_by_attrs(op, 2), dtype, (int)bits);
 }
 
 static bz_view dequantize(bz_lowering *op) {
@@ -148,13 +162,18 @@ static bz_view extreme(bz_lowering *op, bz_view x, bz_combine combine) {
                           bz_reshape(op->graph, found, (brazen_shape){0}), 0);
 }
 
+// After a ReLU the zero point is known, which spares a pass, and the product its corrections.
 bz_view bz_quantize_dynamically(bz_lowering *op, bz_view x, bz_view *scale, bz_view *zero_point) {
     bz_graph *g = op->graph;
-    const bz_view least = extreme(op, x, BZ_COMBINE_MIN), most = extreme(op, x, BZ_COMBINE_MAX);
-    const bz_view span = bz_binary(g, BZ_SUB, most, least);
+    const bool has_signs = !bz_is_never_negative(x);
+    const bz_view least = has_signs ? extreme(op, x, BZ_COMBINE_MIN) : (bz_view){0};
+    const bz_view most = extreme(op, x, BZ_COMBINE_MAX);
+    const bz_view span = has_signs ? bz_binary(g, BZ_SUB, most, least) : most;
     *scale =
         bz_with_number(g, BZ_DIV, bz_keep_where(g, bz_cast(g, span, BRAZEN_BOOL), span, 1), 255);
-    *zero_point = bz_to_levels(op, bz_unary(g, BZ_NEG, least), *scale, (bz_view){0}, BRAZEN_U8);
+    *zero_point =
+        has_signs ? bz_to_levels(op, bz_unary(g, BZ_NEG, least), *scale, (bz_view){0}, BRAZEN_U8)
+                  : bz_filled(g, BRAZEN_U8, (brazen_shape){0}, 0);
     return bz_to_levels(op, x, *scale, *zero_point, BRAZEN_U8);
 }
 
@@ -248,14 +267,16 @@ static bz_view quantized_conv(bz_lowering *op) { return bz_quantized_conv(op, op
 static const bz_source_op ops[] = {
     {"ConvInteger", 2, 4, BZ_TAKES_INTEGERS, BZ_CONV_ATTRS, integer_conv, 0, EXACT},
     {"DequantizeLinear", 2, 3, BZ_TAKES_ANY, "axis block_size output_dtype", dequantize, 0,
-     "From integers of 8 bits or more, or float8e4m3fn"},
+     "From integers, or float8e4m3fn"},
     {"DynamicQuantizeLinear", 1, 1, BZ_TAKES_FLOATS, "", quantize_dynamically},
     {"MatMulInteger", 2, 4, BZ_TAKES_INTEGERS, "", integer_matmul, 0, EXACT},
     {"QLinearConv", 8, 9, BZ_TAKES_INTEGERS, BZ_CONV_ATTRS, quantized_conv},
     {"QLinearMatMul", 8, 8, BZ_TAKES_INTEGERS, "", quantized_matmul},
-    {"QuantizeLinear", 2, 3, BZ_TAKES_ANY, "axis block_size output_dtype precision saturate",
-     quantize, 0, "To integers of 8 or 16 bits, or float8e4m3fn"},
+    {"QuantizeLinear", 2, 3, BZ_TAKES_ANY, "axis bits block_size output_dtype precision saturate",
+     quantize, 0,
+     "To integers of 2 to 16 bits, or float8e4m3fn. `bits` is for those of under 8, which bytes "
+     "hold"},
     {"com.microsoft.DequantizeLinear", 2, 3, BZ_TAKES_INTEGERS, "axis", dequantize},
-    {"com.microsoft.QuantizeLinear", 2, 3, BZ_TAKES_FLOATS, "axis", quantize},
+    {"com.microsoft.QuantizeLinear", 2, 3, BZ_TAKES_FLOATS, "axis bits", quantize},
 };
 const bz_op_group bz_quantize_ops = {"Quantisation", ops, BZ_COUNT(ops)};

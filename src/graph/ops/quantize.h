@@ -12,6 +12,9 @@ bz_view bz_from_levels(bz_graph *graph, bz_view x, bz_view scale, bz_view zero_p
 // A scale or a zero point, made to broadcast to `shape`: one number, or one for each position of
 // `axis`.
 bz_view bz_broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis);
+// The same, or with one number for each `block` positions, unless that is 0.
+bz_view bz_broadcast_blocks(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis,
+                            int64_t block);
 
 // QuantizeLinear's U8 levels of `x`, with a scale and a zero point that fit its range.
 bz_view bz_quantize_dynamically(bz_lowering *op, bz_view x, bz_view *scale, bz_view *zero_point);

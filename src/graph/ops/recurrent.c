@@ -1,12 +1,12 @@
 // Recurrent layers, unrolled in time.
-#include "graph/ops/algebra.h"
+#include "graph/ops/quantize.h"
 #include "graph/ops/table.h"
 
 #include <math.h>
 
 #define MOST_TIME_STEPS 4096
 
-enum { X, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+enum { X, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES, WEIGHT_SCALES };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; // by their number of gates
 
 // One direction of a layer.
@@ -31,8 +31,18 @@ static bz_view gates(const direction *d, bz_view all, int first, int count) {
     return bz_slice(d->op->graph, all, all.shape.rank - 1, first * d->width, count * d->width, 1);
 }
 
+// ONNX Runtime's quantised LSTM quantises the left side of each product.
+static bz_view product(const direction *d, bz_view x, bz_view weights) {
+    if (d->op->in[WEIGHT_SCALES].value && x.value) {
+        bz_view scale, zero_point;
+        const bz_view levels = bz_quantize_dynamically(d->op, x, &scale, &zero_point);
+        x = bz_from_levels(d->op->graph, levels, scale, zero_point);
+    }
+    return bz_matmul(d->op, x, weights);
+}
+
 static bz_view recur(const direction *d, bz_view state, int first, int count) {
-    return sum(d, bz_matmul(d->op, state, gates(d, d->recurrence, first, count)),
+    return sum(d, product(d, state, gates(d, d->recurrence, first, count)),
                gates(d, d->bias, first, count));
 }
 
@@ -76,7 +86,7 @@ static bz_view unroll(direction *d, bz_view x, int index, bool backwards) {
     bz_graph *g = op->graph;
     const int64_t steps = x.shape.dims[0], batch = x.shape.dims[1];
     bz_view *states = bz_scratch(op, steps, sizeof *states);
-    x = bz_matmul(op, x, bz_move_axis(g, bz_pick(g, op->in[WEIGHTS], 0, index), 0, 1));
+    x = product(d, x, bz_move_axis(g, bz_pick(g, op->in[WEIGHTS], 0, index), 0, 1));
     if (op->in[BIAS].value) {
         const bz_view biases = bz_pick(g, op->in[BIAS], 0, index);
         x = sum(d, x, gates(d, biases, 0, op->variant));
@@ -154,6 +164,25 @@ static bz_view layer(bz_lowering *op) {
     return bz_move_axis(g, bz_concat(g, states, count, 1), 2, batch_axis ? 2 : 0);
 }
 
+// Its two matrices are transposed. Each has scales and zero points, by direction or by column too.
+static bz_view quantized_layer(bz_lowering *op) {
+    bz_graph *g = op->graph;
+    for (int input = WEIGHTS; input <= RECURRENCE; input++) {
+        const bz_view levels = op->in[input],
+                      *coding = op->in + WEIGHT_SCALES + 2 * (input - WEIGHTS);
+        BZ_REQUIRE(op,
+                   levels.shape.rank == 3 && levels.shape.dims[0] && coding[0].value &&
+                       coding[1].value,
+                   "its weights need rank 3, scales and zero points");
+        const int64_t count = levels.shape.dims[0];
+        const brazen_shape shape = BZ_SHAPE(count, 1, bz_elements(coding[0].shape) / count);
+        const bz_view scales = bz_reshape(g, coding[0], shape);
+        op->in[input] = bz_move_axis(
+            g, bz_from_levels(g, levels, scales, bz_reshape(g, coding[1], shape)), 1, 2);
+    }
+    return layer(op);
+}
+
 #define ATTRS "activations clip direction hidden_size layout"
 
 static const bz_source_op ops[] = {
@@ -161,5 +190,7 @@ static const bz_source_op ops[] = {
     {"LSTM", 3, 8, BZ_TAKES_FLOATS, ATTRS " input_forget", layer, LSTM,
      "With the default activations. Unrolled, so each time step costs kernels of its own"},
     {"RNN", 3, 6, BZ_TAKES_FLOATS, ATTRS, layer, RNN, "As LSTM"},
+    {"com.microsoft.DynamicQuantizeLSTM", 3, 12, BZ_TAKES_FLOATS, ATTRS " input_forget",
+     quantized_layer, LSTM, "As LSTM"},
 };
 const bz_op_group bz_recurrent_ops = {"Recurrent layers", ops, BZ_COUNT(ops)};

@@ -296,6 +296,35 @@ static void name_outputs(importer *im, scope *s, bz_bytes message, const bz_onnx
     }
 }
 
+// Small integers are bytes from here on, so an op that depends on their size is told it. One that
+// might hide it from such an op is refused.
+static void tell_small_bits(bz_onnx_reader *r, bz_onnx_node *node) {
+    static const int64_t counts[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+    const bool quantizes = bz_has_word("QuantizeLinear com.microsoft.QuantizeLinear", node->op);
+    const bool gathers = strcmp(node->op, "com.microsoft.GatherBlockQuantized") == 0;
+    int bits = 0;
+    for (int i = 0; i < node->input_count; i++) bits |= bz_onnx_small_bits(r, node->inputs[i]);
+    if (bits && !quantizes && !gathers &&
+        !bz_has_word("DequantizeLinear com.microsoft.DequantizeLinear", node->op))
+        bz_onnx_unsupported(r,
+                            "node '%s' (%s) reads %d-bit integers, which only the ops that "
+                            "quantise and dequantise may",
+                            node->name, node->op, bits);
+    for (brazen_attr *attr = node->attrs; quantizes && attr < node->attrs + node->attr_count;
+         attr++) {
+        if (strcmp(attr->name, "output_dtype") != 0 || attr->kind != BRAZEN_ATTR_INTS ||
+            attr->count != 1)
+            continue;
+        const bz_onnx_small_type type = bz_small_type_of_onnx(attr->ints[0]);
+        if (!type.bits) continue;
+        bits = type.bits;
+        *attr = (brazen_attr)BRAZEN_STRING("output_dtype", brazen_dtype_name(type.held_as));
+    }
+    if (bits && (quantizes || gathers))
+        node->attrs[node->attr_count++] =
+            (brazen_attr){gathers ? "unpacked_bits" : "bits", BRAZEN_ATTR_INTS, 1, &counts[bits]};
+}
+
 static void add_node(importer *im, scope *s, bz_bytes message) {
     bz_onnx_reader *r = im->r;
     bz_onnx_node node = begin_node(im, s, message);
@@ -305,6 +334,7 @@ static void add_node(importer *im, scope *s, bz_bytes message) {
         &im->functions, joined(im, node.op, ":", bz_text_field(r, message, NODE_OVERLOAD)));
     if (!function) read_attributes(im, s, message, &node);
     if (bz_onnx_failed(r) || !node.outputs || !node.inputs) return;
+    if (!function) tell_small_bits(r, &node);
     brazen_module(s->graph, "%s", module);
     if (function) inline_call(im, &(call){*function, message, s, module}, &node);
     else if (strcmp(node.op, "Constant") == 0) node.outputs[0] = add_constant(r, &node);
@@ -369,11 +399,13 @@ static brazen_value *add_input(bz_onnx_reader *r, const char *name, bz_bytes por
 static json_t *declared_output(bz_onnx_reader *r, const char *name, bz_bytes port) {
     const bz_bytes type = bz_bytes_field(r, bz_bytes_field(r, port, PORT_TYPE), TYPE_TENSOR);
     const bz_bytes dims = bz_bytes_field(r, type, TENSOR_TYPE_SHAPE);
-    const brazen_dtype dtype = bz_dtype_of_onnx(bz_int_field(r, type, TENSOR_TYPE_ELEMENT));
+    const int64_t code = bz_int_field(r, type, TENSOR_TYPE_ELEMENT);
+    const brazen_dtype dtype = bz_dtype_of_onnx(code);
     const brazen_shape shape = read_shape(r, dims);
     json_t *declared = bz_json_set(json_object(), "name", bz_json_text(name));
-    if (dtype == BRAZEN_F8)
-        bz_onnx_unsupported(r, "output '%s' has the element type f8, which is not supported", name);
+    if (dtype == BRAZEN_F8 || bz_small_type_of_onnx(code).bits)
+        bz_onnx_unsupported(r, "output '%s' has the element type %s, which is not supported", name,
+                            bz_onnx_type_name(code));
     if (!dtype || !dims.data || shape.rank > BRAZEN_MAX_RANK) return declared;
     declared = bz_json_set(declared, "dtype", json_string(brazen_dtype_name(dtype)));
     return bz_json_set(declared, "shape", bz_json_integers(shape.dims, shape.rank));

@@ -12,8 +12,9 @@
 typedef struct {
     brazen_graph *graph;
     const char *path;
-    bz_arena arena;     // for what is needed only while reading
-    bz_dict data_files; // from an external tensor's location to its bz_bytes
+    bz_arena arena;      // for what is needed only while reading
+    bz_dict data_files;  // from an external tensor's location to its bz_bytes
+    bz_dict small_types; // from the address of unpacked elements, as text, to their type
 } bz_onnx_reader;
 
 static inline bool bz_onnx_failed(const bz_onnx_reader *r) { return r->graph->status != BRAZEN_OK; }
@@ -59,3 +60,5 @@ int64_t bz_numbers_field(bz_onnx_reader *r, bz_bytes message, uint32_t number, s
 const bz_bytes *bz_onnx_map(bz_onnx_reader *r, const char *path);
 // Its elements live as long as the graph. `name` stands in for the tensor's own.
 brazen_tensor bz_onnx_tensor(bz_onnx_reader *r, bz_bytes message, const char *name);
+// For a constant whose integers were unpacked to bytes, their bits; else 0. `value` may be NULL.
+int bz_onnx_small_bits(const bz_onnx_reader *r, const brazen_value *value);

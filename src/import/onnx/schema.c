@@ -38,6 +38,12 @@ const char *bz_onnx_type_name(int64_t code) {
 
 brazen_dtype bz_dtype_of_onnx(int64_t code) { return bz_dtype_named(bz_onnx_type_name(code)); }
 
+bz_onnx_small_type bz_small_type_of_onnx(int64_t code) {
+    enum { UINT4 = 21, INT4 = 22, UINT2 = 25, INT2 = 26 };
+    const int bits = code == UINT4 || code == INT4 ? 4 : code == UINT2 || code == INT2 ? 2 : 0;
+    return (bz_onnx_small_type){bits, code == INT4 || code == INT2 ? BRAZEN_I8 : BRAZEN_U8};
+}
+
 int bz_onnx_type_code(brazen_dtype dtype) {
     int code = BZ_COUNT(type_names) - 1;
     while (code > 0 && bz_dtype_of_onnx(code) != dtype) code--;

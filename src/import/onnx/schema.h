@@ -89,5 +89,11 @@ enum { DIM_VALUE = 1 };
 #define BZ_NEWEST_OPSET 26
 
 brazen_dtype bz_dtype_of_onnx(int64_t code); // 0 for a type that Brazen lacks
+// Integers of under 8 bits are held in bytes. For other types, `bits` is 0.
+typedef struct {
+    int bits;
+    brazen_dtype held_as;
+} bz_onnx_small_type;
+bz_onnx_small_type bz_small_type_of_onnx(int64_t code);
 int bz_onnx_type_code(brazen_dtype dtype);
 const char *bz_onnx_type_name(int64_t code); // Brazen's name where it has one

@@ -1,4 +1,6 @@
 // Tensors, whose elements may be raw bytes, a repeated field or part of another file.
+#include "base/number.h"
+#include "base/packed_integers.h"
 #include "base/shape.h"
 #include "import/onnx/onnx.h"
 #include "import/onnx/reader.h"
@@ -154,9 +156,29 @@ static bz_bytes listed_bytes(bz_onnx_reader *r, bz_bytes message, brazen_dtype d
     return (bz_bytes){data, (size_t)count * size};
 }
 
+static void *unpack(bz_onnx_reader *r, const uint8_t *packed, int64_t count,
+                    bz_onnx_small_type type) {
+    uint8_t *bytes = bz_onnx_checked(r, bz_alloc(&r->graph->arena, (size_t)count + 1, 1));
+    const char *key = bz_onnx_checked(r, bz_format(&r->arena, "%p", (void *)bytes));
+    if (!bytes || !key) return NULL;
+    bz_unpack_integers(bytes, packed, count, type.bits, type.held_as == BRAZEN_I8);
+    if (!bz_dict_set(&r->arena, &r->small_types, key,
+                     bz_onnx_checked(r, bz_copy(&r->arena, &type, sizeof type))))
+        bz_onnx_checked(r, NULL);
+    return bytes;
+}
+
+int bz_onnx_small_bits(const bz_onnx_reader *r, const brazen_value *value) {
+    char key[32];
+    snprintf(key, sizeof key, "%p", value ? value->tensor.data : NULL);
+    const bz_onnx_small_type *type = bz_dict_get(&r->small_types, key);
+    return type ? type->bits : 0;
+}
+
 brazen_tensor bz_onnx_tensor(bz_onnx_reader *r, bz_bytes message, const char *name) {
     const int64_t code = bz_int_field(r, message, TENSOR_TYPE);
-    brazen_tensor tensor = {name, bz_dtype_of_onnx(code)};
+    const bz_onnx_small_type small = bz_small_type_of_onnx(code);
+    brazen_tensor tensor = {name, small.bits ? small.held_as : bz_dtype_of_onnx(code)};
     const int64_t rank = bz_numbers_field(r, message, TENSOR_DIMS, 0, tensor.shape.dims,
                                           sizeof(int64_t), BRAZEN_MAX_RANK);
     tensor.shape.rank = rank < INT_MAX ? (int)rank : INT_MAX;
@@ -169,13 +191,17 @@ brazen_tensor bz_onnx_tensor(bz_onnx_reader *r, bz_bytes message, const char *na
                             bz_onnx_type_name(code));
     if (bz_onnx_failed(r)) return (brazen_tensor){0};
 
+    const int64_t count = bz_elements(tensor.shape);
+    brazen_tensor stored = tensor;
+    if (small.bits) stored.shape = BZ_SHAPE(bz_ceil_div(count * small.bits, 8));
     bz_bytes bytes = bz_bytes_field(r, message, TENSOR_RAW);
-    if (bz_int_field(r, message, TENSOR_IS_EXTERNAL)) bytes = external_bytes(r, message, &tensor);
+    if (bz_int_field(r, message, TENSOR_IS_EXTERNAL)) bytes = external_bytes(r, message, &stored);
     else if (bytes.size == 0) bytes = listed_bytes(r, message, tensor.dtype);
-    if (bytes.size != brazen_tensor_bytes(&tensor))
+    if (bytes.size != brazen_tensor_bytes(&stored))
         bz_onnx_invalid(r, "tensor '%s' (%s, %s) needs %zu bytes, but has %zu", name,
-                        brazen_dtype_name(tensor.dtype), bz_shape_text(tensor.shape).text,
-                        brazen_tensor_bytes(&tensor), bytes.size);
-    tensor.data = (void *)bytes.data;
+                        bz_onnx_type_name(code), bz_shape_text(tensor.shape).text,
+                        brazen_tensor_bytes(&stored), bytes.size);
+    tensor.data =
+        small.bits && !bz_onnx_failed(r) ? unpack(r, bytes.data, count, small) : (void *)bytes.data;
     return tensor;
 }
