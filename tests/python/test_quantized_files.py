@@ -14,6 +14,11 @@ from onnx import TensorProto, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import (
+    DefaultWeightOnlyQuantConfig,
+    MatMulNBitsQuantizer,
+)
 from torch import nn
 from torch.ao import quantization as torch_quantization
 
@@ -106,18 +111,23 @@ def optimized(source, path, **options):
 
 UNSIGNED = {"activation_type": QuantType.QUInt8}
 OPERATORS = {"quant_format": QuantFormat.QOperator}
-WIDE = {"activation_type": QuantType.QUInt16, "extra_options": {"UseQDQContribOps": True}}
-# Each with the number of the five products that stay in floats.
+CONTRIB = {"extra_options": {"UseQDQContribOps": True}}
+# Each with the number of the five products that stay in floats on the CPU.
 FORMS = {
     "qdq": (quantize_static, {}, 0),
     "qdq-unsigned-per-channel": (quantize_static, {**UNSIGNED, "per_channel": True}, 0),
-    "qdq-unsigned-weights": (quantize_static, {**UNSIGNED, "weight_type": QuantType.QUInt8}, 1),
-    "qdq-16-bits": (quantize_static, WIDE, 5),
+    "qdq-unsigned-weights": (quantize_static, {**UNSIGNED, "weight_type": QuantType.QUInt8}, 0),
+    "qdq-16-bits": (quantize_static, {**CONTRIB, "activation_type": QuantType.QUInt16}, 5),
+    "qdq-4-bit-weights": (
+        quantize_static,
+        {**CONTRIB, **UNSIGNED, "weight_type": QuantType.QInt4, "per_channel": True},
+        0,
+    ),
     "operators": (quantize_static, {**UNSIGNED, **OPERATORS, "per_channel": True}, 0),
     "operators-signed": (quantize_static, OPERATORS, 0),
     "optimized": (optimized, UNSIGNED, 0),
     "dynamic": (quantization.quantize_dynamic, {"weight_type": QuantType.QUInt8}, 1),
-    "dynamic-signed": (quantization.quantize_dynamic, {"reduce_range": True}, 0),
+    "dynamic-signed": (quantization.quantize_dynamic, {"reduce_range": True}, 1),
 }
 
 
@@ -170,6 +180,73 @@ def test_onnx_runtimes_fused_ops_run_in_8_bits(op, device, tmp_path):
     y, products = run(path, x, device)
     assert error(y, onnx_runtime(path, {"x": x})[0]) < 1e-5
     assert products[1] == 0
+
+
+@pytest.mark.parametrize("name", ["INT4", "UINT4"])
+@pytest.mark.parametrize("has_zero_point", [True, False])
+def test_4_bit_levels_saturate_at_their_own_range(name, has_zero_point, device, tmp_path):
+    code = getattr(TensorProto, name)
+    attribute, zero = ("", ", zero") if has_zero_point else (f"<output_dtype = {code}>", "")
+    text = f"""<ir_version: 10, opset_import: ["": 21]>
+    g (float[2,16,12,12] x) => (float[2,16,12,12] y) {{
+        q = QuantizeLinear {attribute} (x, step{zero})
+        y = DequantizeLinear (q, step{zero})
+    }}"""
+    model = with_weights(text, {"step": np.float32(0.125)})
+    model.graph.initializer.append(onnx.helper.make_tensor("zero", code, [], [3]))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    y = brazen.build(path, device=device, precision="fp32")(X)
+    assert np.array_equal(y, ReferenceEvaluator(model).run(None, {"x": X})[0])
+
+
+def in_blocks(**options):
+    ops = "MatMul", "Gather"
+    config = DefaultWeightOnlyQuantConfig(block_size=16, op_types_to_quantize=ops, **options)
+    return lambda model: MatMulNBitsQuantizer(model, bits=config.bits, algo_config=config)
+
+
+BLOCKS = {
+    "MatMulNBits": in_blocks(is_symmetric=True),
+    "MatMulNBits-zero-points": in_blocks(is_symmetric=False),
+    "MatMulNBits-2": in_blocks(bits=2, quant_axes=(("MatMul", 0),)),
+    "MatMulNBits-8": in_blocks(bits=8),
+    "DequantizeLinear": in_blocks(quant_format=QuantFormat.QDQ),
+    "MatMulBnb4-fp4": lambda model: MatMulBnb4Quantizer(model, 0, 16),
+    "MatMulBnb4-nf4": lambda model: MatMulBnb4Quantizer(model, 1, 16),
+}
+
+
+@pytest.mark.parametrize("form", BLOCKS)
+def test_weights_with_a_scale_for_each_block(form, tmp_path):
+    has_table = form in ("MatMulNBits", "MatMulNBits-zero-points")
+    text = f"""<ir_version: 10, opset_import: ["": 21]> g (float[3,41] x) => (float[3,33] y) {{
+        a = MatMul (x, w)
+        places = Constant <value = int64[3] {{4, 0, -2}}> ()
+        rows = {"Gather (table, places)" if has_table else "Identity (a)"}
+        y = Add (a, rows)
+    }}"""
+    weights = random_weights({"w": (41, 33), "table": (7, 33)})
+    quantizer = BLOCKS[form](with_weights(text, weights))
+    quantizer.process()
+    onnx.save(model := quantizer.model.model, path := tmp_path / "m.onnx")
+    ops = {node.op_type for node in model.graph.node}
+    assert form.split("-")[0] in ops and has_table == ("GatherBlockQuantized" in ops)
+    x = X.ravel()[:123].reshape(3, 41)
+    assert error(brazen.build(path, device="cpu")(x), onnx_runtime(path, {"x": x})[0]) < 1e-5
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantised_lstm(per_channel, tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19]> g (float[5,1,12] x) => (float[5,2,1,8] y) {
+        y = LSTM <direction = "bidirectional", hidden_size = 8> (x, w, r, b)
+    }"""
+    weights = random_weights({"w": (2, 32, 12), "r": (2, 32, 8), "b": (2, 64)})
+    onnx.save(with_weights(text, weights), source := tmp_path / "float.onnx")
+    path, x = tmp_path / "m.onnx", X[0, 0, :5, None]
+    quantization.quantize_dynamic(source, path, per_channel=per_channel, reduce_range=True)
+    expected = onnx_runtime(path, {"x": x})[0]
+    assert error(onnx_runtime(source, {"x": x})[0], expected) > 1e-3
+    assert error(brazen.build(path, device="cpu")(x), expected) < 1e-4
 
 
 def test_integer_sums_that_are_not_cast_stay_exact(tmp_path):

@@ -23,7 +23,8 @@ extern const bz_op bz_op_map;
 
 // Linear and Conv may multiply levels: x of I8 or U8 with w of I8, or both of F8. They then have a
 // fourth operand, the F32 constant scales[N], and give `sum * scales[n] + bias[n]`. Integer sums
-// are exact, Conv's padding reads the level `fill`, and neither op has a prologue.
+// are exact, Conv's padding reads the level `fill`, and neither op has a prologue. For a CPU, w may
+// also be I16, from -255 to 255: bytes less a zero point.
 //
 // x[M,K], w[N,K], bias[N] -> [M,N]. w and bias are constants. normalize_input, epsilon.
 extern const bz_op bz_op_linear;

@@ -34,10 +34,13 @@ static bool commit(bz_graph *graph, const bz_node *map, bz_draft *draft, const i
 
 // A Map that reads dequantised levels dequantises them itself, so that no floats are stored.
 bool bz_read_levels(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
-    (void)options;
     bz_dequantizer unused;
     for (int inlined = 0; inlined < map->in_count && map->out_count == 1; inlined++) {
         if (!bz_is_dequantizer(map->in[inlined].value->producer, &unused)) continue;
+        // Through a broadcast that repeats the work, which only a GPU's launch costs more than.
+        if (!bz_target_of(options)->has_costly_steps &&
+            bz_elements(map->shape) >= 16 * map->in[inlined].value->elements)
+            continue;
         bz_draft draft = {0};
         int terms[BZ_MAX_TERMS];
         for (int i = 0; i < map->in_count; i++)
@@ -165,17 +168,45 @@ bool bz_quantize_before_moving(bz_graph *graph, bz_node *map, const bz_pass_opti
     return true;
 }
 
-// Move(Dequantize(x)) -> Dequantize(Move(x)), for a pool or a resize.
+// A GPU's Reduce dequantises as it reads.
+static bool is_mean_on_cpu(const bz_node *node, const bz_pass_options *options) {
+    return node->op == &bz_op_reduce && node->params.combine == BZ_COMBINE_MEAN &&
+           bz_is_plain(node) && !node->params.in_double && !bz_is_gpu(bz_target_of(options)) &&
+           node->in[0].shape.dims[1] > 0 && node->in[0].shape.dims[1] <= BZ_MOST_LEVEL_TERMS &&
+           node->shape.dims[1] > 1;
+}
+
+// The sums are exact, also as floats.
+static bz_view mean_of_levels(bz_graph *graph, const bz_node *mean, bz_view levels,
+                              bz_coding coding) {
+    const double count = (double)levels.shape.dims[1];
+    const bz_view sums =
+        bz_emit(graph, mean->op, &(bz_op_params){.combine = BZ_COMBINE_SUM}, &levels, 1);
+    if (sums.value && sums.value->producer) sums.value->dtype = BRAZEN_I64;
+    bz_inherit_modules(graph, sums, mean);
+    coding.zero_point *= (int)count;
+    coding.scale /= count;
+    bz_expr expr = {0};
+    const int sum = bz_expr_leaf(&expr, BZ_OPERAND, false, 0);
+    expr.outputs[0] =
+        bz_dequantized_term(&expr, bz_expr_call(&expr, BZ_TO_FLOAT, sum, 0, 0), coding);
+    return bz_map(graph, &expr, &sums, 1, BRAZEN_F32);
+}
+
+// Move(Dequantize(x)) -> Dequantize(Move(x)), for a pool or a resize, and likewise a mean.
 bool bz_dequantize_after_moving(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
-    (void)options;
     bz_origin origin;
     bz_dequantizer found;
-    if ((node->op != &bz_op_pool && node->op != &bz_op_resize) ||
+    const bool is_mean = is_mean_on_cpu(node, options);
+    if ((node->op != &bz_op_pool && node->op != &bz_op_resize && !is_mean) ||
         !bz_find_origin(node->in[0], &origin) || origin.node->in_count != 1 ||
-        !bz_is_dequantizer(origin.node, &found) || !only_moves(node))
+        !bz_is_dequantizer(origin.node, &found) ||
+        (is_mean ? found.coding.dtype == BRAZEN_F8 : !only_moves(node)))
         return false;
     const bz_view levels = bz_restride(graph, found.levels, node->in[0].shape, &origin.at);
     bz_replace_result(graph, node,
-                      bz_map_again(graph, origin.node, move_levels(graph, node, &levels, 0)));
+                      is_mean
+                          ? mean_of_levels(graph, node, levels, found.coding)
+                          : bz_map_again(graph, origin.node, move_levels(graph, node, &levels, 0)));
     return true;
 }

@@ -58,17 +58,45 @@ static bz_view plus_product(bz_graph *graph, bz_view y, bz_view a, bz_view b) {
     return bz_map(graph, &expr, (bz_view[]){y, a, b}, 3, BRAZEN_F32);
 }
 
-// What each level that the zero point has adds to each column of the result.
-static bz_view zero_point_factors(bz_graph *graph, bz_view weights, double scale) {
+// What the zero point adds to each column of the result.
+static bz_view zero_point_terms(bz_graph *graph, bz_view weights, const bz_dequantizer *input) {
     const int64_t filters = weights.shape.dims[0], width = bz_elements(weights.shape) / filters;
     const bz_matrix numbers = bz_load_matrix(graph, weights);
     const bz_matrix factors = bz_new_matrix(graph, BZ_SHAPE(filters));
     for (int64_t n = 0; numbers.data && factors.data && n < filters; n++) {
         double sum = 0;
         for (int64_t k = 0; k < width; k++) sum += numbers.data[n * width + k];
-        factors.data[n] = (float)(-sum * scale);
+        factors.data[n] = (float)(-sum * input->coding.scale);
     }
-    return factors.view;
+    bz_expr expr = {0};
+    const int factor = bz_expr_leaf(&expr, BZ_OPERAND, true, 0);
+    expr.outputs[0] =
+        bz_expr_call(&expr, BZ_MUL, factor, bz_expr_leaf(&expr, BZ_OPERAND, true, 1), 0);
+    return bz_map(graph, &expr, (bz_view[]){factors.view, input->zero_point}, 2, BRAZEN_F32);
+}
+
+// A CPU multiplies 16-bit weights at half the speed of bytes or better. For few or grouped ones
+// that beats a second product for the sums.
+static bool takes_wide_weights(const bz_node *product, const bz_target *target) {
+    enum { FEW = 1 << 15 };
+    const brazen_shape shape = product->in[1].shape;
+    return !bz_is_gpu(target) && (product->params.groups > 1 || bz_elements(shape) <= FEW) &&
+           bz_elements_between(shape, 1, shape.rank) <= BZ_MOST_LEVEL_TERMS / 2;
+}
+
+static bz_view add_offsets(bz_graph *graph, bz_view levels, bz_view offsets) {
+    const bz_view wide = bz_materialize(graph, levels, BRAZEN_I16);
+    brazen_shape column = levels.shape;
+    for (int axis = 1; axis < column.rank; axis++) column.dims[axis] = 1;
+    const bz_view shifts = bz_unary(graph, BZ_TO_INTEGER, bz_reshape(graph, offsets, column));
+    return bz_materialize(graph, bz_binary(graph, BZ_ADD, wide, shifts), BRAZEN_I16);
+}
+
+// A CPU's depthwise convolution multiplies floats anyway, which need no padding written out.
+static bool is_better_in_floats(const bz_node *product, const bz_dequantizer *input,
+                                const bz_target *target) {
+    return !bz_is_gpu(target) && input->zero_point.value && product->params.groups > 1 &&
+           bz_channels(product->in[1].shape) == 1;
 }
 
 static bz_view multiply(bz_graph *graph, const bz_node *node, bz_view x,
@@ -87,8 +115,7 @@ static bz_view multiply(bz_graph *graph, const bz_node *node, bz_view x,
     if (offsets.value)
         y = plus_product(graph, y, sums, bz_binary(graph, BZ_MUL, offsets, weights.scales));
     if (input->zero_point.value)
-        y = plus_product(graph, y, input->zero_point,
-                         zero_point_factors(graph, node->in[1], input->coding.scale));
+        y = bz_binary(graph, BZ_ADD, y, zero_point_terms(graph, node->in[1], input));
     return input->scale.value ? plus_product(graph, node->in[2], y, input->scale) : y;
 }
 
@@ -101,9 +128,14 @@ bool bz_find_level_product(bz_graph *graph, bz_node *node, const bz_pass_options
     if (!may_take_levels(node) || !bz_find_origin(node->in[0], &origin) ||
         !bz_is_dequantizer(origin.node, &input) || !has_finite_bias(node) ||
         (input.coding.dtype == BRAZEN_F8 && !bz_is_gpu(target)) ||
-        !bz_find_weight_grid(graph, node->in[1], input.coding.dtype, &weights, &offsets) ||
-        (offsets.value && node->params.groups > 1))
+        is_better_in_floats(node, &input, target) ||
+        !bz_find_weight_grid(graph, node->in[1], input.coding.dtype, &weights, &offsets))
         return false;
+    if (offsets.value && takes_wide_weights(node, target)) {
+        weights.levels = add_offsets(graph, weights.levels, offsets);
+        offsets = (bz_view){0};
+    }
+    if (offsets.value && node->params.groups > 1) return false;
     bz_keep_marks(graph, origin.node, &input);
     const bz_view x = bz_restride(graph, input.levels, node->in[0].shape, &origin.at);
     bz_replace_result(graph, node, multiply(graph, node, x, &input, weights, offsets, target));

@@ -90,10 +90,13 @@ static bz_matrix sum_taps(bz_graph *graph, bz_view levels) {
     const int64_t filters = levels.shape.dims[0], depth = bz_channels(levels.shape);
     const int64_t taps = bz_elements(levels.shape) / filters / depth;
     const bz_matrix sums = bz_new_matrix(graph, BZ_SHAPE(filters, taps));
-    const int8_t *from = (const int8_t *)levels.value->data + levels.layout.offset;
+    const int8_t *bytes = (const int8_t *)levels.value->data + levels.layout.offset;
+    const int16_t *shorts = (const int16_t *)levels.value->data + levels.layout.offset;
+    const bool is_wide = bz_type_of(levels) == BRAZEN_I16;
     for (int64_t i = 0; sums.data && i < filters * taps; i++) {
         int32_t sum = 0;
-        for (int64_t c = 0; c < depth; c++) sum += from[i * depth + c];
+        for (int64_t at = i * depth; at < (i + 1) * depth; at++)
+            sum += is_wide ? shorts[at] : bytes[at];
         sums.data[i] = (float)sum;
     }
     return sums;

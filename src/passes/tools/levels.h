@@ -15,7 +15,7 @@ void bz_move_marks_to_levels(bz_graph *graph, const bz_value *floats, bz_value *
 
 // Weights are `levels * scales`, with one scale for each index of the first axis.
 typedef struct {
-    bz_view levels; // a dense constant of I8 or F8
+    bz_view levels; // a dense constant of I8 or F8, or for a CPU of I16
     bz_view scales; // a constant [N]
 } bz_level_weights;
 

@@ -203,8 +203,10 @@ static bool multiplies_levels(const bz_cpu_step *step) {
         return false;
     if (in[0].dtype == BRAZEN_F8) return in[1].dtype == BRAZEN_F8 && params->fill == 0;
     const int lowest = in[0].dtype == BRAZEN_I8 ? -128 : 0;
-    return in[1].dtype == BRAZEN_I8 && !params->skips_zero_weights &&
-           bz_elements_between(in[1].shape, 1, in[1].shape.rank) <= BZ_MOST_LEVEL_TERMS &&
+    const bool is_wide = in[1].dtype == BRAZEN_I16;
+    return (in[1].dtype == BRAZEN_I8 || is_wide) && !params->skips_zero_weights &&
+           bz_elements_between(in[1].shape, 1, in[1].shape.rank) <= BZ_MOST_LEVEL_TERMS >>
+               is_wide &&
            bz_nearest_level(params->fill, lowest, lowest + 255) == params->fill;
 }
 

@@ -48,11 +48,13 @@ brazen_status bz_check_operands(const bz_node *node, const char *signature, braz
 
 brazen_status bz_check_levels(const bz_node *node, brazen_error *err) {
     const bz_view *in = node->in;
-    const brazen_dtype weights = bz_holds_floats(in[0]) ? BRAZEN_F8 : BRAZEN_I8;
-    if (weights == BRAZEN_I8 &&
-        bz_elements_between(in[1].shape, 1, in[1].shape.rank) > BZ_MOST_LEVEL_TERMS)
+    const brazen_dtype weights = bz_holds_floats(in[0])            ? BRAZEN_F8
+                                 : bz_type_of(in[1]) == BRAZEN_I16 ? BRAZEN_I16
+                                                                   : BRAZEN_I8;
+    const int most_terms = BZ_MOST_LEVEL_TERMS >> (weights == BRAZEN_I16);
+    if (weights != BRAZEN_F8 && bz_elements_between(in[1].shape, 1, in[1].shape.rank) > most_terms)
         return bz_fail(err, BRAZEN_BAD_MODEL, "%s sums at most %d products of levels",
-                       node->op->name, BZ_MOST_LEVEL_TERMS);
+                       node->op->name, most_terms);
     if (bz_holds_levels(in[0]) && bz_type_of(in[1]) == weights && bz_type_of(in[3]) == BRAZEN_F32 &&
         bz_is_constant(in[1]) && bz_is_constant(in[2]) && bz_is_constant(in[3]) &&
         !node->params.relu_input && !node->params.normalize_input)

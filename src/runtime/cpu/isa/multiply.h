@@ -11,7 +11,7 @@ typedef float loose_float __attribute__((aligned(1), may_alias));
 typedef uint32_t loose_word __attribute__((aligned(1), may_alias));
 
 // What each float of a tile's `a` and `b` holds.
-typedef enum { ONE_FLOAT, TWO_BF16, TWO_SHORTS, FOUR_BYTES } factor_kind;
+typedef enum { ONE_FLOAT, TWO_BF16, TWO_SHORTS, TWO_FUSED_SHORTS, FOUR_BYTES } factor_kind;
 
 INLINE vec spread(const loose_float *from, const factor_kind kind) {
     return kind == ONE_FLOAT ? splat(*from) : (vec)(*(const loose_word *)from + (vec_bits){0});
@@ -20,6 +20,9 @@ INLINE vec spread(const loose_float *from, const factor_kind kind) {
 INLINE vec accumulate(vec a, vec b, vec sum, const factor_kind kind) {
 #ifdef ADD_PAIR_PRODUCTS
     if (kind == TWO_BF16) return ADD_PAIR_PRODUCTS(a, b, sum);
+#endif
+#ifdef ADD_FUSED_SHORT_PRODUCTS
+    if (kind == TWO_FUSED_SHORTS) return ADD_FUSED_SHORT_PRODUCTS(a, b, sum);
 #endif
 #ifdef BYTE_FACTORS
     if (kind == FOUR_BYTES) return add_byte_products(a, b, sum);
@@ -123,9 +126,20 @@ static void multiply_shorts(const bz_cpu_tile *tile, int64_t rows, int64_t vecto
 }
 static const bz_cpu_level_unit short_unit = {BRAZEN_I16, BZ_TILE_ROWS, multiply_shorts};
 
+#ifdef ADD_FUSED_SHORT_PRODUCTS // it comes with the product of bytes
+static void multiply_fused_shorts(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
+    multiply_any(tile, rows, vectors, TWO_FUSED_SHORTS);
+}
+static const bz_cpu_level_unit fused_short_unit = {BRAZEN_I16, BZ_TILE_ROWS, multiply_fused_shorts};
+#define SHORTS_BESIDE_BYTES fused_short_unit
+#else
+#define SHORTS_BESIDE_BYTES short_unit
+#endif
+
 #ifdef BYTE_FACTORS
 static void multiply_bytes(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
     multiply_any(tile, rows, vectors, FOUR_BYTES);
 }
-static const bz_cpu_level_unit byte_unit = {BYTE_FACTORS, BZ_TILE_ROWS, multiply_bytes};
+static const bz_cpu_level_unit byte_unit = {BYTE_FACTORS, BZ_TILE_ROWS, multiply_bytes,
+                                            .otherwise = &SHORTS_BESIDE_BYTES};
 #endif

@@ -63,15 +63,21 @@ INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x) {
 
 // As assembly, so that the compiler cannot use the extension anywhere else.
 #if LANES == 8
-#define DOT_BYTES "%{vex%} vpdpbusd"
+#define VNNI "%{vex%} "
 #else
-#define DOT_BYTES "vpdpbusd"
+#define VNNI ""
 #endif
 INLINE vec add_byte_products(vec a, vec b, vec sum) {
-    __asm__(DOT_BYTES " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    __asm__(VNNI "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
 #define BYTE_FACTORS BRAZEN_U8
+
+INLINE vec add_fused_short_products(vec a, vec b, vec sum) {
+    __asm__(VNNI "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#define ADD_FUSED_SHORT_PRODUCTS add_fused_short_products
 
 // Assembly too, or the compiler would start all of a tile's products at once and spill its sums.
 INLINE vec add_short_products(vec a, vec b, vec sum) {

@@ -3,6 +3,8 @@
 //
 // A kernel takes one type on its left. Levels of the other sign are shifted by 128 on their way to
 // it, and the sums start from what undoes that.
+#include "runtime/cpu/ops/level_product.h"
+
 #include "runtime/cpu/ops/level_window.h"
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
@@ -150,6 +152,7 @@ static bool has_large_weights(const bz_cpu_view *weights) {
 static const bz_cpu_level_unit *choose_unit(const bz_cpu_step *step) {
     enum { SHORT_K = 48, MOST_COLOURS = 4 };
     const bz_cpu_level_unit *unit = step->kernels->level_unit;
+    if (step->in[1].dtype == BRAZEN_I16) return bz_cpu_short_unit(step->kernels);
     const brazen_shape weights = step->in[1].shape;
     const bool is_short = bz_elements_between(weights, 1, weights.rank) <= SHORT_K;
     if (unit->note_panel &&
@@ -212,8 +215,10 @@ static int32_t shift_to(const bz_cpu_step *step, brazen_dtype dtype) {
 static int32_t read_filter(const bz_cpu_call *call, int64_t filter, int8_t *levels, float *words) {
     const level_product *self = call->step->details;
     const int64_t count = call->step->in[1].width;
-    const bz_cpu_matrix row = {BRAZEN_I8, levels, 0, 1};
+    const bool is_wide = call->step->in[1].dtype == BRAZEN_I16;
+    const bz_cpu_matrix row = {call->step->in[1].dtype, is_wide ? (void *)words : levels, 0, 1};
     bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){filter, 1, 0, count}, row);
+    if (is_wide) return 0; // the sum is for a shift, and 16-bit factors have none
     const brazen_dtype dtype = self->factors == BRAZEN_I16 ? BRAZEN_I16 : BRAZEN_I8;
     bz_cpu_move_levels(call, (bz_cpu_matrix){dtype, words, 0, 1}, row, 1, count);
     int32_t sum = 0;

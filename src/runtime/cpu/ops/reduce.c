@@ -13,7 +13,14 @@ static bool adds(bz_combine combine) {
     return combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN;
 }
 
+static bool sums_bytes(const bz_cpu_step *step) {
+    const brazen_dtype dtype = step->in[0].dtype;
+    return (dtype == BRAZEN_U8 || dtype == BRAZEN_I8) && step->params.combine == BZ_COMBINE_SUM &&
+           step->width > 1;
+}
+
 static brazen_dtype read_as(const bz_cpu_step *step) {
+    if (sums_bytes(step)) return step->in[0].dtype;
     const brazen_dtype kind = bz_cpu_kind(step, step->in[0].dtype);
     const bool sums_columns = adds(step->params.combine) && kind == BRAZEN_F32 && step->width > 1;
     return sums_columns && step->in[0].dtype == BRAZEN_BF16 ? BRAZEN_BF16 : kind;
@@ -52,6 +59,21 @@ static void sum_floats(const bz_cpu_step *step, slab in, bz_scalar_value *totals
         for (int64_t c = 0; c < width; c++) totals[folds ? 0 : c].number += sums[c];
     }
     for (int64_t n = rows * FOLD; folds && n < in.length; n++) totals->number += x[n];
+}
+
+// Stretches are summed in 16 bits. `flip` is 128 for I8, which then sums as U8 does.
+static void sum_bytes(slab in, uint8_t flip, bz_scalar_value *totals) {
+    enum { STRETCH = 256 };
+    for (int64_t done = 0; done < in.length; done += STRETCH) {
+        const int64_t rows = bz_min(STRETCH, in.length - done);
+        uint16_t sums[COLUMNS] = {0};
+        for (int64_t row = done; row < done + rows; row++) {
+            const uint8_t *const x = (const uint8_t *)in.x + row * in.stride;
+#pragma omp simd
+            for (int64_t c = 0; c < in.columns; c++) sums[c] += (uint8_t)(x[c] ^ flip);
+        }
+        for (int64_t c = 0; c < in.columns; c++) totals[c].integer += sums[c] - rows * flip;
+    }
 }
 
 // Where the first of the largest (direction 1) or smallest (-1) of a line of floats is.
@@ -134,6 +156,8 @@ static void combine_slab(const bz_cpu_step *step, slab in, void *to) {
     for (int64_t c = 0; c < in.columns; c++) totals[c] = bz_cpu_identity(combine, in.is_float);
     if (in.kind == BRAZEN_F32 && adds(combine)) {
         sum_floats(step, in, totals);
+    } else if (sums_bytes(step)) {
+        sum_bytes(in, step->in[0].dtype == BRAZEN_I8 ? 128 : 0, totals);
     } else if (can_search_floats(in) && (combine == BZ_COMBINE_MAX || combine == BZ_COMBINE_MIN)) {
         find_extremes(step, in, totals);
     } else {
