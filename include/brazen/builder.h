@@ -42,7 +42,8 @@ typedef struct {
 } brazen_shapes;
 
 // Inputs to check or compare a model on, matched by name or by position. A u8 tensor [H,W,3] for an
-// input of another type is a photo, which is resized and scaled as the model expects.
+// input of another type is a photo, which is resized and scaled as the model expects. For a
+// model of clips or of pairs, u8 [T,H,W,3] is a clip of such photos.
 typedef struct {
     const char *name; // for reports
     const brazen_tensor *inputs;
@@ -57,6 +58,9 @@ typedef struct {
     // to need last only until the next call.
     brazen_status (*read)(void *user, int index, brazen_sample *out, brazen_error *err);
     void *user;
+    // May be NULL. Tells it that the model takes so many frames at once, spread over `seconds`. It
+    // may then give clips in place of single frames, and change `count`.
+    brazen_status (*take_clips)(void *user, int frames, double seconds, brazen_error *err);
 } brazen_sample_reader;
 
 typedef struct {

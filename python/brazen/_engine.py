@@ -28,7 +28,7 @@ from ._arrays import (
 )
 from ._errors import InputError, UnsupportedError
 from ._frames import Format, check_format
-from ._options import BuildOptions, Path, for_native
+from ._options import BuildOptions, OptionsWithRecipe, Path, for_native
 from ._predictor import KeptPredictions, Pipelines, Predictions, Predictor, Settings, to_settings
 
 if TYPE_CHECKING:
@@ -335,7 +335,7 @@ def build(
     num_tokens: int | None = None,
     resolution_level: int | None = None,
     onnx_compatible: bool = False,
-    **options: "Unpack[BuildOptions]",
+    **options: "Unpack[OptionsWithRecipe]",
 ) -> Engine:
     """An engine for an ONNX file, a checkpoint, a model folder or a Hugging Face id.
 

@@ -1,5 +1,6 @@
 """The options of building, checked and put in the form that the C library takes."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
@@ -33,6 +34,10 @@ class BuildOptions(TypedDict, total=False):
     timing_cache: Path
 
 
+class OptionsWithRecipe(BuildOptions, total=False):
+    recipe: str | Mapping[str, Any]  # prepares the photos among the samples
+
+
 def _plans(options: BuildOptions) -> tuple[tuple[tuple[Tensor, ...], int, int, int], ...]:
     given = options.get("shapes", ())
     plans = [
@@ -45,8 +50,8 @@ def _plans(options: BuildOptions) -> tuple[tuple[tuple[Tensor, ...], int, int, i
 
 
 def for_native(options: BuildOptions, owners: list[object]) -> dict[str, Any]:
-    if unknown := sorted(options.keys() - BuildOptions.__optional_keys__):
-        known = ", ".join(BuildOptions.__annotations__)
+    if unknown := sorted(options.keys() - OptionsWithRecipe.__optional_keys__):
+        known = ", ".join(OptionsWithRecipe.__annotations__)
         raise TypeError(f"unknown option {unknown[0]!r}; the options of building are {known}")
     native: dict[str, Any] = {**options, "shapes": _plans(options)}
     native.pop("size", None)
@@ -59,4 +64,6 @@ def for_native(options: BuildOptions, owners: list[object]) -> dict[str, Any]:
     native["device"] = device_name(options.get("device"))
     if native.get("timing_cache"):
         native["timing_cache"] = str(native["timing_cache"])
+    if isinstance(recipe := native.get("recipe"), Mapping):
+        native["recipe"] = json.dumps(recipe)
     return native

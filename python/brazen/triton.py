@@ -54,7 +54,7 @@ def _write_model(
 
 
 def _build(options: argparse.Namespace) -> Engine:
-    chosen = {key: vars(options)[key] for key in ("device", "precision", "samples")}
+    chosen = {key: vars(options)[key] for key in ("device", "precision", "samples", "recipe")}
     given: Any = {key: value for key, value in chosen.items() if value}
     try:
         return build(options.model, **given)

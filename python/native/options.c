@@ -49,15 +49,16 @@ bool bz_py_build_options(PyObject *dict, bz_arena *arena, bz_py_sample_source *s
     static char *keywords[] = {"device",        "targets", "precision", "io_type",   "shapes",
                                "outputs",       "strip",   "on_demand", "threads",   "workspace",
                                "timing_cache",  "samples", "keep_fp32", "tolerance", "no_check",
-                               "sample_reader", NULL};
+                               "sample_reader", "recipe",  NULL};
     PyObject *targets = NULL, *shapes = NULL, *outputs = NULL, *samples = NULL, *keep_fp32 = NULL;
     PyObject *reader = NULL;
     int strip = 0, on_demand = 0, no_check = 0;
     Py_ssize_t workspace = 0;
     *out = (brazen_build_options){.reporter = bz_py_reporter};
-    if (!unpack(dict, "|zOzzOOppinzOOdpO:build", keywords, &out->device, &targets, &out->precision,
+    if (!unpack(dict, "|zOzzOOppinzOOdpOz:build", keywords, &out->device, &targets, &out->precision,
                 &out->io_type, &shapes, &outputs, &strip, &on_demand, &out->threads, &workspace,
-                &out->timing_cache, &samples, &keep_fp32, &out->tolerance, &no_check, &reader))
+                &out->timing_cache, &samples, &keep_fp32, &out->tolerance, &no_check, &reader,
+                &out->recipe))
         return false;
     out->strip = strip;
     out->on_demand = on_demand;

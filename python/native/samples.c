@@ -32,6 +32,7 @@ static bool list_files(PyObject *paths, bz_sample_files *files) {
         if (!PyArg_Parse(PyTuple_GetItem(paths, i), "y", &path)) return false;
         WITHOUT_GIL(status = bz_add_sample_files(files, path, &err));
     }
+    if (status == BRAZEN_OK) status = bz_list_sample_places(files, &err);
     return bz_py_check(status, &err);
 }
 

@@ -9,7 +9,7 @@ static brazen_status add_paths(const bz_cli *cli, bz_sample_files *files, brazen
     files->reporter = &cli->build.reporter;
     for (int i = 0; i < cli->samples.count; i++)
         BZ_TRY(bz_add_sample_files(files, cli->samples.items[i], err));
-    return BRAZEN_OK;
+    return bz_list_sample_places(files, err);
 }
 
 static brazen_status read_all(bz_cli *cli, bz_sample_files *files, brazen_error *err) {

@@ -94,7 +94,8 @@ static brazen_status fit_item(bz_sample_stream *stream, bz_item_place place, int
     if (!slices) return bz_out_of_memory(err);
     for (int i = 0; i < count; i++) {
         slices[i] = part.inputs[i];
-        stream->has_seen_photos |= slices[i].dtype == BRAZEN_U8 && slices[i].shape.rank == 3;
+        stream->has_seen_photos |= slices[i].dtype == BRAZEN_U8 && slices[i].shape.rank >= 3 &&
+                                   bz_is_float(stream->ports.inputs->dtype);
         const int64_t length = item_length(stream, i);
         if (!length) continue;
         const int64_t index = place.part % (slices[i].shape.dims[0] / length);
@@ -107,6 +108,7 @@ static brazen_status fit_item(bz_sample_stream *stream, bz_item_place place, int
     sources.given_count = 1;
     bz_samples fitted;
     BZ_TRY(bz_make_samples(&stream->ports, &sources, arena, &fitted, err));
+    if (fitted.items[0].drawn_input) stream->drawn_input = fitted.items[0].drawn_input;
     for (int i = 0; i < stream->ports.input_count; i++) {
         const brazen_tensor *item = &fitted.items[0].inputs[i];
         const size_t bytes = brazen_tensor_bytes(item);

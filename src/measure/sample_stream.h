@@ -16,6 +16,7 @@ typedef struct {
     brazen_tensor *inputs;     // the plan's, which bz_put_item fills
 
     bool has_seen_photos;
+    const char *drawn_input; // that some sample lacked, or NULL
 
     bz_arena arena, sample_arena;
     brazen_sample sample; // the one in memory

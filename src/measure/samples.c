@@ -110,9 +110,28 @@ static bool is_photo(const brazen_tensor *tensor) {
            bz_elements(tensor->shape);
 }
 
+static bool is_clip(const brazen_tensor *tensor) {
+    return tensor->dtype == BRAZEN_U8 && tensor->shape.rank == 4 && tensor->shape.dims[3] == 3 &&
+           bz_elements(tensor->shape);
+}
+
+// The input that takes the second photo of a pair, or -1.
+static int find_second_input(const sampler *s) {
+    const bz_recipe_in_use recipe = s->sources.recipe;
+    for (int i = 0; i < s->plan->input_count && s->plan->input_count > 1; i++) {
+        const brazen_tensor *input = &s->plan->inputs[i];
+        if (bz_takes_pictures(recipe, input) &&
+            bz_takes_second_photo(recipe.own, recipe.changes, input))
+            return i;
+    }
+    return -1;
+}
+
 static bool is_photo_for(const sampler *s, const brazen_tensor *tensor,
                          const brazen_tensor *input) {
-    return is_photo(tensor) && bz_takes_pictures(s->sources.recipe, input);
+    if (!bz_takes_pictures(s->sources.recipe, input)) return false;
+    if (!is_clip(tensor)) return is_photo(tensor);
+    return input->shape.rank == 5 || (input->dtype != BRAZEN_U8 && find_second_input(s) >= 0);
 }
 
 // The batch may differ from the plan's, and so may an image's size and what the model leaves open.
@@ -193,12 +212,36 @@ static brazen_status find_input(const sampler *s, const brazen_sample *given, in
     *index = position;
     if (!tensor->name && given->input_count == 1)
         for (int i = plan->input_count - 1; i >= 0; i--)
-            if (is_photo_for(s, tensor, &plan->inputs[i])) *index = i;
+            if (is_photo_for(s, tensor, &plan->inputs[i]) && i != find_second_input(s)) *index = i;
     if (!tensor->name && position < plan->input_count) return BRAZEN_OK;
     const char *name = tensor->name ? tensor->name : "";
     const brazen_tensor *port = bz_find_port(plan->inputs, plan->input_count, name);
     if (!port) return bz_fail_unknown_port("input", plan->inputs, plan->input_count, name, err);
     *index = (int)(port - plan->inputs);
+    return BRAZEN_OK;
+}
+
+// A lone photo or clip serves both inputs of a pair.
+static brazen_status fit_given(const sampler *s, const brazen_sample *given, int64_t part,
+                               bz_sample *sample, int64_t *parts, brazen_error *err) {
+    enum { FEW_ELEMENTS = 16 };
+    const bz_plan *plan = s->plan;
+    const brazen_tensor **tensors = BZ_NEW(s->arena, const brazen_tensor *, plan->input_count);
+    if (!tensors) return bz_out_of_memory(err);
+    for (int i = 0, index; i < given->input_count; i++) {
+        BZ_TRY(find_input(s, given, i, &index, err));
+        tensors[index] = &given->inputs[i];
+    }
+    const int second = given->input_count == 1 && !given->inputs->name ? find_second_input(s) : -1;
+    if (second >= 0 && is_photo_for(s, given->inputs, &plan->inputs[second]))
+        tensors[second] = given->inputs;
+    for (int i = 0; i < plan->input_count; i++) {
+        const brazen_tensor *port = &plan->inputs[i];
+        if (port->data) continue;
+        if (tensors[i]) BZ_TRY(fit_tensor(s, tensors[i], part, &sample->inputs[i], parts, err));
+        else if (bz_is_float(port->dtype) && bz_elements(port->shape) >= FEW_ELEMENTS)
+            sample->drawn_input = port->name;
+    }
     return BRAZEN_OK;
 }
 
@@ -209,11 +252,7 @@ static brazen_status add_given(const sampler *s, const brazen_sample *given, con
     for (int64_t part = 0, parts = 1; part < bz_min(parts, MOST_SAMPLES_FROM_ONE_TENSOR); part++) {
         bz_sample *sample;
         BZ_TRY(add_pattern(s, BZ_PHOTO_LIKE, &sample, err));
-        for (int i = 0, index; i < given->input_count; i++) {
-            BZ_TRY(find_input(s, given, i, &index, err));
-            if (!s->plan->inputs[index].data)
-                BZ_TRY(fit_tensor(s, &given->inputs[i], part, &sample->inputs[index], &parts, err));
-        }
+        BZ_TRY(fit_given(s, given, part, sample, &parts, err));
         sample->name = parts > 1 ? bz_format(s->arena, "%s[%d]", name, (int)part) : name;
         if (!sample->name) return bz_out_of_memory(err);
     }

@@ -13,6 +13,7 @@ typedef struct {
     brazen_tensor *inputs; // the plan's, filled in
     bool is_extreme;       // a built-in one that is unlike an ordinary photo
     bool is_low_contrast;
+    const char *drawn_input; // one of many floats that the user's sample lacks, or NULL
 } bz_sample;
 typedef BZ_LIST(bz_sample) bz_samples;
 

@@ -1,9 +1,11 @@
 #include "vision/prepare.h"
 
 #include "base/image_layout.h"
+#include "base/shape.h"
 #include "vision/predictor.h"
 #include "vision/settle.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,11 +35,28 @@ static brazen_status settle(const json_t *own, const char *changes, const brazen
     return bz_settle_recipe(&sources, out, err);
 }
 
+// The picture that lies `share` of the way through a clip. A photo is its own clip.
+static brazen_tensor picture_at(const brazen_tensor *clip, double share) {
+    if (clip->shape.rank == 3) return *clip;
+    const int64_t *dims = clip->shape.dims;
+    brazen_tensor picture = {NULL, BRAZEN_U8, BZ_SHAPE(dims[1], dims[2], dims[3])};
+    const size_t index = (size_t)lrint(share * (double)(dims[0] - 1));
+    picture.data = (char *)clip->data + index * brazen_tensor_bytes(&picture);
+    return picture;
+}
+
+static bool is_second_input(const bz_recipe *recipe, const char *name) {
+    return recipe->second_input && strcmp(recipe->second_input, name) == 0;
+}
+
 static brazen_status feed(const bz_recipe *recipe, const brazen_tensor *photo,
                           const brazen_tensor *input, brazen_error *err) {
     brazen_frame *frames = calloc((size_t)recipe->frame_count, sizeof *frames);
     if (!frames) return bz_out_of_memory(err);
-    for (int i = 0; i < recipe->frame_count; i++) frames[i] = bz_rgb_frame(photo);
+    for (int i = 0; i < recipe->frame_count; i++) {
+        const brazen_tensor picture = picture_at(photo, i / fmax(recipe->frame_count - 1, 1));
+        frames[i] = bz_rgb_frame(&picture);
+    }
     bz_worker worker = {.threads = 1};
     bz_mirror memory[BZ_MEMORY_COUNT] = {0};
     const bz_feeder feeder = {recipe, &worker, memory};
@@ -59,16 +78,27 @@ brazen_status bz_prepare_photo(const json_t *own, const char *changes, const bra
     brazen_status status = settle(own, changes, &named, &settled, err);
     if (status == BRAZEN_OK) {
         bz_recipe recipe = settled.recipe;
+        brazen_tensor pictures = *photo;
         if (recipe.second_input) { // each input gets its photo by itself
-            if (strcmp(recipe.second_input, named.name) == 0) recipe.input = named.name;
+            const bool is_second = is_second_input(&recipe, named.name);
+            pictures = picture_at(photo, is_second);
+            if (is_second) recipe.input = named.name;
             recipe.second_input = NULL;
             recipe.frame_count = 1;
         }
         if (strcmp(recipe.input, named.name) != 0)
             recipe = (bz_recipe){.std = {1, 1, 1}, .filter.antialias = true};
         bz_fit_recipe_to_input(&recipe, &named, bz_image_layout(named.shape));
-        status = feed(&recipe, photo, input, err);
+        status = feed(&recipe, &pictures, input, err);
     }
     json_decref(settled.json);
     return status;
+}
+
+bool bz_takes_second_photo(const json_t *own, const char *changes, const brazen_tensor *input) {
+    bz_settled_recipe settled;
+    const bool is_second = settle(own, changes, input, &settled, NULL) == BRAZEN_OK &&
+                           is_second_input(&settled.recipe, input->name);
+    json_decref(settled.json);
+    return is_second;
 }
