@@ -1,5 +1,4 @@
-// The 8-bit side of building: when to calibrate, whether a plan is worth shipping, and what an
-// engine keeps of it.
+// The 8-bit side of building an engine: when to calibrate, and what the engine keeps of it.
 #pragma once
 
 #include "api/settings.h"
@@ -14,11 +13,3 @@ brazen_status bz_ask_for_samples(brazen_dtype levels, brazen_error *err);
 // A stripped engine makes no more plans, so it keeps only the summary.
 brazen_status bz_store_calibration(bz_engine_writer *writer, const bz_calibration *calibration,
                                    bool with_scales, brazen_error *err);
-
-// Whether plans for the target multiply such levels quickly.
-bool bz_target_multiplies(const bz_target *target, brazen_dtype levels);
-
-// The milliseconds of a run of each, taken in turns.
-brazen_status bz_time_plans(bz_probe *probes[2], const bz_sample_sources *samples,
-                            const brazen_reporter *reporter, double milliseconds[2],
-                            brazen_error *err);

@@ -1,23 +1,7 @@
-#include "api/planner.h"
+#include "api/plan_job.h"
 
-#include "api/eight_bits.h"
 #include "compile/cuda/vision_code.h"
 #include "vision/recipe.h"
-
-// One plan in the making.
-typedef struct {
-    const bz_planner *planner;
-    const bz_destination *destination;
-    bz_specialization request;
-    bz_pass_options passes;
-    bz_backend_options backend;
-    bz_precision_table table;
-    bz_probe checked; // the plan itself, where the check has compiled it
-    bool fell_back;   // to FP32, as the check could not be met
-    bz_device cpu;
-    bz_backend_options at_hand; // for plans that the checks run
-    double milliseconds[2];     // of the 8-bit plan and the float one, where they were timed
-} plan_job;
 
 bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *settings,
                                  const brazen_build_options *options) {
@@ -26,7 +10,7 @@ bz_sample_sources bz_samples_for(const brazen_graph *source, const bz_settings *
     return (bz_sample_sources){recipe, options->samples, options->sample_count, source};
 }
 
-static bz_check_options check_options(plan_job *job) {
+bz_check_options bz_check_options_of(bz_plan_job *job) {
     const bz_planner *planner = job->planner;
     const bz_settings *settings = &planner->settings;
     const bz_device *gpu = job->destination->gpu;
@@ -43,10 +27,10 @@ static bz_check_options check_options(plan_job *job) {
                                   bz_samples_for(planner->source, settings, planner->options)};
 }
 
-static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err) {
+static brazen_status decide_types(bz_plan_job *job, bool *is_met, brazen_error *err) {
     const bz_planner *planner = job->planner;
     const bz_settings *settings = &planner->settings;
-    bz_check_options options = check_options(job);
+    bz_check_options options = bz_check_options_of(job);
     // With 8 bits, the user's tolerance is theirs.
     if (options.tolerance == 0 || settings->levels)
         options.tolerance =
@@ -58,7 +42,7 @@ static brazen_status decide_types(plan_job *job, bool *is_met, brazen_error *err
     return BRAZEN_OK;
 }
 
-static brazen_status choose_precision(plan_job *job, brazen_error *err) {
+static brazen_status choose_precision(bz_plan_job *job, brazen_error *err) {
     BZ_TRY(bz_pin_layers(&job->table, job->planner->settings.keep_fp32, err));
     const bool rounds = job->passes.precision != BRAZEN_F32 || job->passes.rounds_to_tf32;
     if (job->planner->settings.rounds_to_tf32 && !rounds)
@@ -73,101 +57,6 @@ static brazen_status choose_precision(plan_job *job, brazen_error *err) {
     job->fell_back = true;
     return BRAZEN_OK;
 }
-
-// ---- Eight bits ----
-
-// No CPU multiplies FP16 quickly, so such a plan is there to show how a GPU would round.
-static bool imitates_gpu(const bz_target *target, brazen_dtype precision) {
-    return !bz_is_gpu(target) && precision == BRAZEN_F16;
-}
-
-static brazen_status calibrate(plan_job *job, brazen_error *err) {
-    const bz_planner *planner = job->planner;
-    const bz_calibration_job work = {planner->source, check_options(job),
-                                     planner->options->sample_reader, planner->settings.levels,
-                                     planner->settings.no_check};
-    if (!work.samples || !work.samples->count) return bz_ask_for_samples(work.levels, err);
-    BZ_TRY(bz_calibrate(&work, planner->calibration, err));
-    if (!planner->calibration->rules.count)
-        bz_note(job->backend.reporter,
-                "warning: no product gains from %s within the tolerance, so the plans are %s; "
-                "`tolerance` moves the target",
-                bz_levels_name(work.levels), bz_precision_name(job->passes.precision));
-    return BRAZEN_OK;
-}
-
-// `job->checked` becomes the faster.
-static brazen_status race(plan_job *job, const bz_pass_options *with_levels, brazen_error *err) {
-    const bz_check_options at_hand = check_options(job);
-    const brazen_graph *source = job->planner->source;
-    if (!job->checked.plan)
-        BZ_TRY(bz_probe_source(source, &job->request, &job->backend, at_hand.device, &job->checked,
-                               err));
-    bz_backend_options backend = job->backend;
-    backend.passes = with_levels;
-    bz_probe rival;
-    double *times = job->milliseconds;
-    brazen_status status =
-        bz_probe_source(source, &job->request, &backend, at_hand.device, &rival, err);
-    if (status == BRAZEN_OK)
-        status = bz_time_plans((bz_probe *[]){&rival, &job->checked}, &at_hand.samples,
-                               backend.reporter, times, err);
-    const bool wins = status == BRAZEN_OK && times[0] < times[1];
-    bz_close_probe(wins ? &job->checked : &rival);
-    if (wins) job->checked = rival;
-    return status;
-}
-
-static brazen_status choose_levels(plan_job *job, brazen_error *err) {
-    const bz_planner *planner = job->planner;
-    const bz_target *target = job->backend.target;
-    const brazen_dtype levels = planner->settings.levels;
-    const bool is_imitation = imitates_gpu(target, job->table.precision);
-    const bool is_build = planner->check_rule == BZ_ALWAYS_CHECK;
-    if (!bz_target_multiplies(target, levels) && !is_imitation) {
-        bz_note(job->backend.reporter,
-                "%s has no FP8, so its plan is %s; `precision=int8` suits it", target->name,
-                bz_precision_name(job->passes.precision));
-        return BRAZEN_OK;
-    }
-    if (!planner->calibration->levels && is_build) BZ_TRY(calibrate(job, err));
-    if (!planner->calibration->rules.count) return BRAZEN_OK;
-    bz_pass_options with_levels = job->passes;
-    bz_use_calibration(planner->calibration, &with_levels);
-    const bool is_at_hand = job->destination->tunes || !bz_is_gpu(target);
-    if (is_build && is_at_hand && !is_imitation && !planner->settings.no_check) {
-        BZ_TRY(race(job, &with_levels, err));
-        if (!(job->milliseconds[0] < job->milliseconds[1])) return BRAZEN_OK;
-    } else {
-        bz_close_probe(&job->checked);
-    }
-    job->passes = with_levels;
-    return BRAZEN_OK;
-}
-
-static brazen_status describe_levels(const plan_job *job, json_t *entry, brazen_error *err) {
-    const char *levels = bz_levels_name(job->planner->settings.levels);
-    const char *floats = bz_precision_name(job->passes.precision);
-    const double *times = job->milliseconds;
-    const bool has_levels =
-        job->passes.level_rule_count && json_object_get(entry, "eight_bit_share");
-    if (times[0] > 0 && !job->passes.level_rule_count)
-        bz_note(job->backend.reporter,
-                "warning: at these shapes %s takes %.3g ms and %s %.3g ms, so the plan is %s",
-                levels, times[0], floats, times[1], floats);
-    json_t *members = json_object();
-    if (has_levels) {
-        members = bz_json_set(members, "precision", json_string(levels));
-        members = bz_json_set(members, "float_precision", json_string(floats));
-    }
-    if (times[0] > 0) {
-        members = bz_json_set(members, "eight_bit_ms", json_real(times[0]));
-        members = bz_json_set(members, "float_ms", json_real(times[1]));
-    }
-    return json_object_update_new(entry, members) == 0 ? BRAZEN_OK : bz_out_of_memory(err);
-}
-
-// ---- Writing ----
 
 void bz_warn_if_mostly_fp32(const bz_plan *plan, const brazen_reporter *reporter) {
     if (plan->fp32_share <= 0.5) return;
@@ -184,7 +73,7 @@ static bool may_take_photos(const brazen_graph *source, const bz_plan *plan) {
 }
 
 // The check's trials leave no files, so the plan is compiled once more.
-static brazen_status ask_for_dump(plan_job *job, brazen_error *err) {
+static brazen_status ask_for_dump(bz_plan_job *job, brazen_error *err) {
     const bz_planner *planner = job->planner;
     bz_close_probe(&job->checked);
     const size_t number = 1 + json_array_size(json_object_get(planner->writer->manifest, "plans"));
@@ -194,10 +83,10 @@ static brazen_status ask_for_dump(plan_job *job, brazen_error *err) {
 }
 
 // A plan that the check has compiled is copied, so that what ships is what was checked.
-static brazen_status write_plan(plan_job *job, brazen_error *err) {
+static brazen_status write_plan(bz_plan_job *job, brazen_error *err) {
     const bz_planner *planner = job->planner;
     BZ_TRY(choose_precision(job, err));
-    if (planner->settings.levels) BZ_TRY(choose_levels(job, err));
+    if (planner->settings.levels) BZ_TRY(bz_choose_eight_bits(job, err));
     if (planner->options->dump) BZ_TRY(ask_for_dump(job, err));
     const brazen_engine *checked = job->checked.engine;
     json_t *entry = NULL;
@@ -206,7 +95,7 @@ static brazen_status write_plan(plan_job *job, brazen_error *err) {
                                      &entry, err));
     if (job->fell_back && json_object_set_new(entry, "fp32_share", json_real(1)) != 0)
         return bz_out_of_memory(err);
-    if (planner->settings.levels) BZ_TRY(describe_levels(job, entry, err));
+    if (planner->settings.levels) BZ_TRY(bz_describe_eight_bits(job, entry, err));
     bz_plan plan = {0};
     BZ_TRY(bz_parse_plan_entry(entry, &job->table.arena, &plan, err));
     BZ_TRY(bz_check_workspace(plan.arena_bytes, planner->options->workspace, err));
@@ -226,7 +115,7 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
     const bool is_cut = bz_starts_inside(planner->source, request->inputs, request->input_count);
     const bz_target *target = &destination->target;
     const brazen_dtype precision = bz_precision_on(settings, target);
-    plan_job job = {
+    bz_plan_job job = {
         .planner = planner,
         .destination = destination,
         .request = {request->inputs, request->input_count, outputs.items, outputs.count,
@@ -235,7 +124,7 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
                     .growth = request->growth},
         .passes = {.precision = precision,
                    .rounds_to_tf32 = settings->rounds_to_tf32 && bz_has_tf32(target),
-                   .target = imitates_gpu(target, precision) ? &bz_common_gpu_target : target,
+                   .target = bz_imitates_gpu(target, precision) ? &bz_common_gpu_target : target,
                    .reporter = &options->reporter,
                    .skipped = settings->skip_passes},
         .backend = {.target = target,
@@ -247,6 +136,7 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
         .table = {planner->source, precision}};
     const brazen_status status = write_plan(&job, err);
     bz_close_probe(&job.checked);
+    json_decref(job.findings);
     bz_arena_free(&job.table.arena);
     return status;
 }

@@ -80,6 +80,11 @@ static void print_race(const json_t *plan) {
     } else if (*float_name) {
         puts("  speed   untimed: it was not run beside the float plan on its own device");
     }
+    const json_t *slow = json_object_get(plan, "slow_layers");
+    if (!slow || !*float_name) return;
+    printf("  floats  %zu layers that were timed slower in 8 bits, from ", json_array_size(slow));
+    bz_print_text(stdout, json_string_value(json_array_get(slow, 0)));
+    puts(" on");
 }
 
 static void print_plan(const json_t *plan, size_t index, bool layers) {

@@ -64,12 +64,6 @@ void bz_close_task(bz_task *task) {
     bz_arena_free(&task->arena);
 }
 
-static void add_number(bz_moments *moments, double number) {
-    moments->count++;
-    moments->sum += number;
-    moments->squares += number * number;
-}
-
 static const brazen_tensor *answer_in(const bz_task *task, const brazen_tensor *outputs,
                                       int count) {
     return bz_find_port(outputs, count, task->settled.recipe.result.outputs[0]);
@@ -122,8 +116,8 @@ bool bz_learn_leads(bz_task *task, bz_batch_outputs expected) {
 
 static void tally_classes(brazen_tensor result, brazen_tensor expected, bz_tally *tally) {
     const ranking order = rank_classes(expected);
-    add_number(&tally->losses, rank_classes(result).first != order.first);
-    add_number(&tally->lead_errors, lead_in(result, order) - lead_in(expected, order));
+    bz_add_to_moments(&tally->losses, rank_classes(result).first != order.first);
+    bz_add_to_moments(&tally->lead_errors, lead_in(result, order) - lead_in(expected, order));
 }
 
 // A few dozen samples seldom hold enough close calls to count. This is the share of all the leads
@@ -175,7 +169,7 @@ static void match_boxes(const bz_task *task, box_list found, box_list wanted, bz
             if (found.classes[k] == wanted.classes[i] && iou >= best) match = k, best = iou;
         }
         if (match >= 0) found.classes[match] = -1;
-        add_number(&tally->losses, match < 0);
+        bz_add_to_moments(&tally->losses, match < 0);
     }
 }
 
@@ -205,7 +199,7 @@ static brazen_status tally_cosine(const bz_task *task, const brazen_tensor *resu
     if (status == BRAZEN_OK &&
         !bz_measure_tensors(found->results.items, wanted->results.items, true, &measure))
         status = bz_out_of_memory(err);
-    if (status == BRAZEN_OK) add_number(&tally->losses, 1 - measure.cosine);
+    if (status == BRAZEN_OK) bz_add_to_moments(&tally->losses, 1 - measure.cosine);
     brazen_prediction_destroy(found);
     brazen_prediction_destroy(wanted);
     return status;
@@ -223,8 +217,8 @@ static brazen_status tally_item(const bz_task *task, const brazen_tensor *result
         worst = fmax(worst, measure.error);
         is_finite &= !measure.non_finite;
     }
-    add_number(&tally->errors, worst);
-    if (!is_finite) add_number(&tally->losses, 1);
+    bz_add_to_moments(&tally->errors, worst);
+    if (!is_finite) bz_add_to_moments(&tally->losses, 1);
     else if (task->metric == BZ_COSINE)
         return tally_cosine(task, results, expected, count, tally, err);
     else if (task->metric == BZ_MATCHED_BOXES)
@@ -251,20 +245,17 @@ brazen_status bz_add_to_tally(const bz_task *task, bz_batch_outputs results,
     return status;
 }
 
-static double mean_of(bz_moments moments) { return moments.sum / moments.count; }
-
 static double standard_error(bz_moments moments) {
-    const double variance = moments.squares / moments.count - mean_of(moments) * mean_of(moments);
-    return sqrt(fmax(variance, 0) / moments.count);
+    return bz_spread_of(moments) / sqrt(moments.count);
 }
 
 bz_score bz_score_tally(const bz_task *task, const bz_tally *tally) {
     const double flips_margin = 1.4; // third classes win too, and any set of photos has its luck
-    bz_score score = {task->metric, .error = mean_of(tally->errors)};
+    bz_score score = {task->metric, .error = bz_mean_of(tally->errors)};
     if (task->metric == BZ_MATCHED_BOXES && tally->losses.count < LEAST_BOXES)
         score.metric = BZ_RELATIVE_ERROR;
     const bz_moments losses = score.metric == BZ_RELATIVE_ERROR ? tally->errors : tally->losses;
-    score.loss = mean_of(losses);
+    score.loss = bz_mean_of(losses);
     score.risk = score.metric == BZ_TOP_CLASSES ? flips_margin * expected_flips(task, tally)
                                                 : score.loss + standard_error(losses);
     if (!isfinite(score.error)) score.risk = INFINITY;

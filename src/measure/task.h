@@ -1,6 +1,7 @@
 // How much of a model's answers a plan keeps, in the terms of the model's own task.
 #pragma once
 
+#include "measure/moments.h"
 #include "measure/pictures.h"
 #include "runtime/plan.h"
 #include "vision/settle.h"
@@ -36,10 +37,6 @@ typedef struct {
 
 // Shows the task FP32 answers, of any samples. False when memory runs out.
 bool bz_learn_leads(bz_task *task, bz_batch_outputs expected);
-
-typedef struct {
-    double count, sum, squares;
-} bz_moments;
 
 // Zeroed, it is empty.
 typedef struct {

@@ -65,6 +65,8 @@ typedef struct {
     int input_range_count;
     const bz_level_rule *level_rules;
     int level_rule_count;
+    const bz_input_range *swing_ranges; // as `input_ranges`, but for bz_swings_of
+    int swing_range_count;
     const bz_merging *merging; // or NULL
     double size_ratio;         // for the cost model: that plan's size over this one's, or 0
     // Called, if set, with the graph as the level rules would meet it. It may add to the graph.

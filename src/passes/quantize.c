@@ -36,6 +36,16 @@ static bool commutes_with_quantizing(const bz_node *node) {
     return moves;
 }
 
+// Does to the levels `in` what the value's producer does to its operands.
+static bz_value *move_levels(bz_graph *graph, const bz_value *value, const bz_view *in,
+                             brazen_dtype dtype) {
+    const bz_node *producer = graph->cursor = value->producer;
+    bz_value *levels =
+        bz_emit(graph, producer->op, &producer->params, in, producer->main_count).value;
+    if (levels) levels->dtype = dtype;
+    return levels;
+}
+
 // With `is_only_form`, nothing else will read the floats.
 static bz_value *levels_of(bz_graph *graph, bz_value *value, bz_coding coding, bool is_only_form) {
     const bz_node *producer = value->producer;
@@ -50,11 +60,7 @@ static bz_value *levels_of(bz_graph *graph, bz_value *value, bz_coding coding, b
         in[i] = producer->in[i];
         in[i].value = levels_of(graph, in[i].value, coding, in[i].value->uses == 1);
     }
-    graph->cursor = value->producer;
-    bz_value *levels =
-        bz_emit(graph, producer->op, &producer->params, in, producer->main_count).value;
-    if (levels) levels->dtype = coding.dtype;
-    return levels;
+    return move_levels(graph, value, in, coding.dtype);
 }
 
 // [rows, channels + BZ_EXPONENT_COLUMNS]. A Norm that nothing else reads is done on the way.
@@ -92,6 +98,16 @@ static bool goes_by_rows(const bz_activation *activation, const bz_level_rule *r
     return rule->by_rows && activation->has_only_rows;
 }
 
+static bz_value *smooth_levels_of(bz_graph *graph, bz_value *value, const bz_level_rule *rule) {
+    put_cursor_after(graph, value);
+    const brazen_shape row = BZ_SHAPE(rule->channels);
+    bz_view x = bz_activation_view(&(bz_activation){.value = value, .channels = rule->channels});
+    if (rule->is_centred)
+        x = bz_binary(graph, BZ_SUB, x, bz_borrow_constant(graph, BRAZEN_F32, row, rule->means));
+    const bz_view factors = bz_borrow_constant(graph, BRAZEN_F32, row, rule->factors);
+    return bz_quantize(graph, x, factors, rule->input).value;
+}
+
 static bz_value *make_levels(bz_graph *graph, const bz_activation *activation,
                              const bz_level_rule *rule) {
     if (goes_by_rows(activation, rule)) return make_row_levels(graph, activation, rule);
@@ -100,13 +116,13 @@ static bz_value *make_levels(bz_graph *graph, const bz_activation *activation,
             activation->has_other_readers && !(activation->has_skips && rule->serves_skips);
         return levels_of(graph, activation->value, rule->input, !keeps_floats);
     }
-    put_cursor_after(graph, activation->value);
-    const brazen_shape row = BZ_SHAPE(rule->channels);
-    bz_view x = bz_activation_view(activation);
-    if (rule->is_centred)
-        x = bz_binary(graph, BZ_SUB, x, bz_borrow_constant(graph, BRAZEN_F32, row, rule->means));
-    const bz_view factors = bz_borrow_constant(graph, BRAZEN_F32, row, rule->factors);
-    return bz_quantize(graph, x, factors, rule->input).value;
+    const bz_node *pool = bz_dense_producer(bz_activation_view(activation), &bz_op_pool);
+    if (activation->has_other_readers || !commutes_with_quantizing(pool) ||
+        !bz_is_dense(pool->in[0]) || bz_channels(pool->shape) != rule->channels)
+        return smooth_levels_of(graph, activation->value, rule);
+    bz_view x = pool->in[0];
+    x.value = smooth_levels_of(graph, x.value, rule);
+    return move_levels(graph, activation->value, &x, rule->input.dtype);
 }
 
 // ---- Their readers ----

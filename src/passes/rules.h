@@ -40,6 +40,9 @@ void bz_quantize_products(bz_graph *graph, const bz_pass_options *options);
 void bz_choose_precision(bz_graph *graph, const bz_pass_options *options);
 void bz_separate_outputs(bz_graph *graph);
 void bz_guard_inputs(bz_graph *graph, const bz_pass_options *options);
+// How much of its levels an input uses: a float for each picture, which is its contrast, or else
+// the largest magnitude in the whole. Only zeros give 0.
+bz_view bz_swings_of(bz_graph *graph, bz_view input);
 
 // The type that the precision table gives a value, or 0.
 brazen_dtype bz_widened_type(const bz_graph *graph, const bz_value *value,

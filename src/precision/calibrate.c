@@ -1,6 +1,9 @@
 #include "precision/calibrator.h"
 
+#include "base/image_layout.h"
 #include "measure/selection.h"
+#include "precision/size_class.h"
+#include "precision/stand_in.h"
 
 #define MOST_HELD_OUT 128
 #define FEW_SAMPLES 32
@@ -39,6 +42,7 @@ static brazen_status try_one_item(bz_calibrator *c, const bz_graph *graph, braze
 
 static brazen_status choose_requests(bz_calibrator *c, const bz_graph *graph, brazen_error *err) {
     c->out->merging.input_elements = bz_count_input_elements(graph);
+    c->out->size_class = bz_find_size_class(graph);
     c->request = *c->job->check.request;
     c->request.inputs = list_inputs(&c->arena, graph, false);
     c->request.input_count = graph->inputs.count;
@@ -56,10 +60,28 @@ static brazen_status open_plan(bz_calibrator *c, brazen_error *err) {
     const bz_check_options *check = &c->job->check;
     BZ_TRY(bz_open_survey(c->job->source, &c->request, &c->fp32, check->device, &c->survey, err));
     bz_plan ports = *c->survey.probe.plan;
-    for (int i = 0; i < c->survey.activations.count; i++)
-        ports.output_count -= c->survey.activations.items[i].facts.role == BZ_FIRST_RESULT;
-    c->output_count = ports.output_count;
+    ports.output_count = c->survey.output_count;
     return bz_open_task(check->samples.recipe, &ports, &c->task, err);
+}
+
+// As a predictor would pick them. A recipe that spreads them over a whole video gets a short one.
+static brazen_status ask_for_clips(const bz_calibrator *c, brazen_error *err) {
+    const double usual_rate = 30, short_video_seconds = 10;
+    const brazen_sample_reader *reader = c->job->samples;
+    const bz_recipe *recipe = &c->task.settled.recipe;
+    const bz_plan *plan = c->survey.probe.plan;
+    int64_t frames = recipe->second_input ? 2 : 1;
+    for (const brazen_tensor *input = plan->inputs; input < plan->inputs + plan->input_count;
+         input++)
+        if (bz_takes_photos(input))
+            frames =
+                bz_max(frames, bz_image_size(bz_image_layout(input->shape), input->shape, 't'));
+    if (frames < 2 || !reader->take_clips) return BRAZEN_OK;
+    const double seconds = recipe->second_input ? 0
+                           : recipe->frame_step
+                               ? (double)(frames * recipe->frame_step - 1) / usual_rate
+                               : short_video_seconds;
+    return reader->take_clips(reader->user, (int)frames, seconds, err);
 }
 
 static brazen_status begin(bz_calibrator *c, brazen_error *err) {
@@ -87,6 +109,7 @@ static brazen_status begin(bz_calibrator *c, brazen_error *err) {
         c->request = c->before_selection;
         BZ_TRY(open_plan(c, err));
     }
+    BZ_TRY(ask_for_clips(c, err));
     const bz_plan *plan = c->survey.probe.plan;
     return bz_open_stream(c->job->samples, &check->samples, plan->inputs, plan->input_count,
                           &c->stream, err);
@@ -108,12 +131,18 @@ static brazen_status hold_out(bz_calibrator *c, bz_item_place place, brazen_erro
 }
 
 static brazen_status learn_leads(bz_calibrator *c, int count, brazen_error *err) {
-    const bz_batch_outputs outputs = {c->survey.probe.outputs, c->output_count, c->stream.batch,
-                                      count};
+    const bz_batch_outputs outputs = {c->survey.probe.outputs, c->survey.output_count,
+                                      c->stream.batch, count};
     return bz_learn_leads(&c->task, outputs) ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
 static brazen_status observe_batch(bz_calibrator *c, int count, brazen_error *err) {
+    if (c->stream.drawn_input)
+        return bz_fail(
+            err, BRAZEN_BAD_ARGUMENT,
+            "the samples lack the input '%s', so no range can be calibrated for it: give "
+            "`samples` that have a tensor for each input, such as .npz files",
+            c->stream.drawn_input);
     bool is_finite;
     BZ_TRY(bz_observe(&c->survey, c->stream.inputs, &is_finite, err));
     c->out->calibrated_count += count;
@@ -166,11 +195,37 @@ static brazen_status run_held_out(bz_calibrator *c, brazen_error *err) {
         BZ_TRY(bz_load_batch(c, batch, err));
         bz_start_probe(probe, c->stream.inputs);
         BZ_TRY(bz_finish_probe(probe, err));
-        batch->expected = bz_copy_tensors(&c->arena, probe->outputs, c->output_count);
+        batch->expected = bz_copy_tensors(&c->arena, probe->outputs, c->survey.output_count);
         if (!batch->expected) return bz_out_of_memory(err);
         BZ_TRY(learn_leads(c, batch->count, err));
     }
     return BRAZEN_OK;
+}
+
+static brazen_status run_stand_in(bz_calibrator *c, brazen_error *err) {
+    bz_probe *probe = &c->survey.probe;
+    BZ_TRY(bz_draw_stand_in(c->out, c->job->check.samples.recipe, probe->plan, &c->arena,
+                            &c->stand_in, err));
+    bz_start_probe(probe, c->stand_in);
+    BZ_TRY(bz_finish_probe(probe, err));
+    c->stand_in_outputs = bz_copy_tensors(&c->arena, probe->outputs, c->survey.output_count);
+    return c->stand_in_outputs ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status record_input(bz_calibration *out, bz_observed_input *input,
+                                  brazen_error *err) {
+    const char *name = bz_strdup(&out->arena, input->name);
+    if (!name) return bz_out_of_memory(err);
+    if (input->numbers.count > 0) {
+        bz_input_habit *habit = BZ_PUSH(&out->arena, &out->habits);
+        if (!habit) return bz_out_of_memory(err);
+        *habit = (bz_input_habit){name, bz_mean_of(input->numbers), bz_spread_of(input->numbers)};
+    }
+    bz_input_range range = {name};
+    if (!bz_choose_swing_range(input->swings.items, input->swings.count, &range)) return BRAZEN_OK;
+    bz_input_range *slot = BZ_PUSH(&out->arena, &out->swing_ranges);
+    if (slot) *slot = range;
+    return slot ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
 static brazen_status calibrate(bz_calibrator *c, brazen_error *err) {
@@ -193,7 +248,10 @@ static brazen_status calibrate(bz_calibrator *c, brazen_error *err) {
         bz_note(bz_reporter_of(c),
                 "warning: the model does not say how it takes photos, so the samples were prepared "
                 "as for ImageNet; `recipe` says otherwise");
+    for (int i = 0; i < c->survey.inputs.count; i++)
+        BZ_TRY(record_input(c->out, &c->survey.inputs.items[i], err));
     BZ_TRY(run_held_out(c, err));
+    if (!c->job->skips_check) BZ_TRY(run_stand_in(c, err));
     bz_close_probe(&c->survey.probe);
     return bz_choose_layers(c, err);
 }

@@ -13,6 +13,8 @@ brazen_dtype bz_levels_named(const char *name) {
 void bz_use_calibration(const bz_calibration *calibration, bz_pass_options *passes) {
     passes->level_rules = calibration->rules.items;
     passes->level_rule_count = calibration->rules.count;
+    passes->swing_ranges = calibration->swing_ranges.items;
+    passes->swing_range_count = calibration->rules.count ? calibration->swing_ranges.count : 0;
     passes->merging = &calibration->merging;
 }
 
@@ -40,10 +42,23 @@ json_t *bz_calibration_scales(const bz_calibration *calibration) {
     json_t *rules = json_array();
     for (int i = 0; i < calibration->rules.count; i++)
         rules = bz_json_append(rules, rule_json(&calibration->rules.items[i]));
+    json_t *ranges = json_array(), *habits = json_array();
+    for (int i = 0; i < calibration->swing_ranges.count; i++) {
+        const bz_input_range *range = &calibration->swing_ranges.items[i];
+        ranges = bz_json_append(ranges, json_pack("[sff]", range->name, range->least, range->most));
+    }
+    for (int i = 0; i < calibration->habits.count; i++) {
+        const bz_input_habit *habit = &calibration->habits.items[i];
+        habits =
+            bz_json_append(habits, json_pack("[sff]", habit->name, habit->mean, habit->spread));
+    }
     const bz_merging *merging = &calibration->merging;
-    return json_pack("{ss ss sf so}", "target", merging->target.name, "precision",
+    return json_pack("{ss ss sf so so so sf s[II]}", "target", merging->target.name, "precision",
                      bz_precision_name(merging->precision), "input_elements",
-                     merging->input_elements, "rules", rules);
+                     merging->input_elements, "rules", rules, "swing_ranges", ranges, "habits",
+                     habits, "stand_in_limit", calibration->stand_in_limit, "size_class",
+                     (json_int_t)calibration->size_class.low,
+                     (json_int_t)calibration->size_class.high);
 }
 
 static json_t *check_json(const bz_calibration *calibration) {
@@ -139,6 +154,34 @@ static brazen_status read_check(json_t *json, bz_calibration *out, brazen_error 
     return out->metric && out->device ? BRAZEN_OK : bz_out_of_memory(err);
 }
 
+static brazen_status read_named_pair(json_t *json, bz_arena *arena, const char **name,
+                                     double *first, double *second, brazen_error *err) {
+    if (json_unpack(json, "[sFF]", name, first, second) != 0) return damaged(err);
+    return (*name = bz_strdup(arena, *name)) ? BRAZEN_OK : bz_out_of_memory(err);
+}
+
+static brazen_status read_inputs(json_t *scales, bz_calibration *out, brazen_error *err) {
+    json_t *ranges, *habits, *entry;
+    json_int_t low, high;
+    if (json_unpack(scales, "{so so sF s[II]}", "swing_ranges", &ranges, "habits", &habits,
+                    "stand_in_limit", &out->stand_in_limit, "size_class", &low, &high) != 0)
+        return damaged(err);
+    out->size_class = (bz_hash){.low = (uint64_t)low, .high = (uint64_t)high};
+    size_t index;
+    json_array_foreach(ranges, index, entry) {
+        bz_input_range *range = BZ_PUSH(&out->arena, &out->swing_ranges);
+        if (!range) return bz_out_of_memory(err);
+        BZ_TRY(read_named_pair(entry, &out->arena, &range->name, &range->least, &range->most, err));
+    }
+    json_array_foreach(habits, index, entry) {
+        bz_input_habit *habit = BZ_PUSH(&out->arena, &out->habits);
+        if (!habit) return bz_out_of_memory(err);
+        BZ_TRY(
+            read_named_pair(entry, &out->arena, &habit->name, &habit->mean, &habit->spread, err));
+    }
+    return BRAZEN_OK;
+}
+
 brazen_status bz_parse_calibration(const json_t *json, bz_calibration *out, brazen_error *err) {
     *out = (bz_calibration){0};
     if (!json) return BRAZEN_OK;
@@ -157,5 +200,6 @@ brazen_status bz_parse_calibration(const json_t *json, bz_calibration *out, braz
         BZ_TRY(read_rule(json_array_get(rules, i), out, err));
     for (size_t i = 0; i < json_array_size(layers); i++)
         BZ_TRY(read_float_layer(json_array_get(layers, i), out, err));
+    BZ_TRY(read_inputs(json_object_get(json, "scales"), out, err));
     return check ? read_check(check, out, err) : BRAZEN_OK;
 }

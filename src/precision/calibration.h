@@ -1,6 +1,7 @@
 // What calibration found for an engine, and its stored form (docs/engine-format.md).
 #pragma once
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "passes/pass.h"
 
@@ -8,12 +9,25 @@ typedef struct {
     const char *module, *reason;
 } bz_float_layer;
 
+// Of one input's numbers, over the samples.
+typedef struct {
+    const char *name;
+    double mean, spread;
+} bz_input_habit;
+
 // Zeroed, it says that nothing is calibrated. Its strings and lists live in its arena.
 typedef struct {
     brazen_dtype levels; // I8 for int8, whose activations may also be U8, or F8
     bz_merging merging;
     BZ_LIST(bz_level_rule) rules;
     BZ_LIST(bz_float_layer) float_layers; // those that could have been 8-bit
+    BZ_LIST(bz_input_range) swing_ranges;
+    BZ_LIST(bz_input_habit) habits;
+
+    // For other plans (stand_in.h): the error that the stand-in may have. That is 0 where it is too
+    // unlike the samples to judge, and then the scales serve only this size class.
+    double stand_in_limit;
+    bz_hash size_class;
 
     // The check. `metric` is NULL where there was none.
     const char *metric, *device;

@@ -23,8 +23,8 @@ typedef struct {
     bz_sample_stream stream;
     bz_survey survey;
     bz_task task;
-    int output_count;
     BZ_LIST(bz_held_out_batch) held_out;
+    brazen_tensor *stand_in, *stand_in_outputs; // its inputs, and FP32's outputs
     bz_arena arena;
 } bz_calibrator;
 

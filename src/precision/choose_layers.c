@@ -3,6 +3,7 @@
 // floats.
 #include "precision/calibrator.h"
 #include "precision/sensitivity.h"
+#include "precision/stand_in.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -27,7 +28,8 @@ typedef struct {
     layer *layers; // one for each choice, and then the skips
     int count;
     bz_score score;
-    double excess;   // the noise's variance over what the target allows; at most 1 passes
+    double excess; // the noise's variance over what the target allows; at most 1 passes
+    double stand_in_error;
     int worst_batch; // of the held-out ones, in the last trial
     int guarded;     // how many of those met the guard
     int first_batch; // that noise is measured on
@@ -106,7 +108,7 @@ static brazen_status tally_held_out(chooser *c, bz_probe *probe, bz_tally *tally
         BZ_TRY(bz_load_batch(calibrator, batch, err));
         bz_start_probe(probe, calibrator->stream.inputs);
         BZ_TRY(bz_finish_probe(probe, err));
-        const bz_batch_outputs results = {probe->outputs, calibrator->output_count,
+        const bz_batch_outputs results = {probe->outputs, calibrator->survey.output_count,
                                           calibrator->stream.batch, batch->count};
         c->guarded += context->executor->take_fault(context->chosen->state).kind != BZ_NO_FAULT;
         const double before = tally->errors.sum;
@@ -146,6 +148,9 @@ static brazen_status run_trial(chooser *c, brazen_error *err) {
     brazen_status status = bz_probe_source(calibrator->job->source, &calibrator->request, &backend,
                                            check->device, &probe, err);
     if (status == BRAZEN_OK) status = tally_held_out(c, &probe, &tally, err);
+    if (status == BRAZEN_OK)
+        status = bz_run_stand_in(&probe, calibrator->stand_in, calibrator->stand_in_outputs,
+                                 &c->stand_in_error, err);
     bz_close_probe(&probe);
     BZ_TRY(status);
     c->score = bz_score_tally(&calibrator->task, &tally);
@@ -341,6 +346,16 @@ static brazen_status record_float_layers(const chooser *c, brazen_error *err) {
     return BRAZEN_OK;
 }
 
+// Another plan may be noisier by as much as the target has to spare. One sample's error also varies
+// by chance.
+static double find_stand_in_limit(const chooser *c) {
+    const double chance = 1.25, most_growth = 3;
+    if (!(c->stand_in_error <= fmax(MOST_ERROR, 2 * c->score.error))) return 0;
+    const double growth = fmin(chance / sqrt(fmin(c->excess, 1)), most_growth);
+    const double limit = growth * fmax(c->stand_in_error, c->score.error);
+    return isfinite(limit) ? limit : 0;
+}
+
 brazen_status bz_choose_layers(bz_calibrator *calibrator, brazen_error *err) {
     const bz_calibration_job *job = calibrator->job;
     bz_calibration *out = calibrator->out;
@@ -351,13 +366,14 @@ brazen_status bz_choose_layers(bz_calibrator *calibrator, brazen_error *err) {
         if (c.guarded)
             bz_note(
                 bz_reporter_of(calibrator),
-                "warning: %d of %d held-out runs went far past the calibrated ranges. Such runs "
+                "warning: %d of %d held-out runs were far outside the calibrated ranges. Such runs "
                 "are repeated in FP32, and fail in a stripped engine; give more `samples`",
                 c.guarded, calibrator->held_out.count);
         out->metric = bz_metrics[c.score.metric].name;
         out->tolerance = tolerance_of(&c);
         out->loss = c.score.loss;
         out->error = c.score.error;
+        out->stand_in_limit = find_stand_in_limit(&c);
         out->is_emulated = job->check.emulates;
         out->device = bz_strdup(&out->arena, job->check.device->name);
         if (!out->device) return bz_out_of_memory(err);

@@ -1,6 +1,7 @@
 #include "precision/coding.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The numbers that the levels span. It always includes 0.
@@ -17,8 +18,10 @@ static span whole_span(const bz_observed *observed, const float *factors, bool i
     span all = {0, 0};
     for (int64_t c = 0; c < observed->facts.channels; c++) {
         const double centre = is_centred ? mean_of(observed, c) : 0;
-        all.low = fmin(all.low, (observed->least[c] - centre) * (factors ? factors[c] : 1));
-        all.high = fmax(all.high, (observed->most[c] - centre) * (factors ? factors[c] : 1));
+        all.low =
+            fmin(all.low, (observed->extremes.least[c] - centre) * (factors ? factors[c] : 1));
+        all.high =
+            fmax(all.high, (observed->extremes.most[c] - centre) * (factors ? factors[c] : 1));
     }
     return all;
 }
@@ -41,9 +44,26 @@ static bz_coding integer_coding(span range, bool may_shift) {
     return may_shift && shifted.scale < 0.85 * plain.scale ? shifted : plain;
 }
 
-static bz_coding with_limit(bz_coding coding, span seen) {
-    coding.limit = coding.zero_point + BZ_GUARD_RATIO * peak_of(seen) / coding.scale;
+// `surprise` is how far one sample went past what all the others had shown.
+static bz_coding with_limit(bz_coding coding, span seen, double surprise) {
+    const double most_ratio = 9;
+    const double ratio = fmin(BZ_GUARD_RATIO * fmax(surprise, 1), most_ratio);
+    coding.limit = coding.zero_point + ratio * peak_of(seen) / coding.scale;
     return coding;
+}
+
+static span span_of_levels(bz_coding coding) {
+    const int lowest = coding.dtype == BRAZEN_I8 ? -128 : 0;
+    const double low = (lowest - coding.zero_point) * coding.scale;
+    return (span){low, low + 255 * coding.scale};
+}
+
+// The statistics as they would be if each extreme were still to come. Levels that are chosen for
+// these, and tried on the true ones, show what inputs that calibration never saw will lose.
+static bz_observed without_records(const bz_observed *observed) {
+    bz_observed earlier = *observed;
+    if (isfinite(observed->runners_up.most[0])) earlier.extremes = observed->runners_up;
+    return earlier;
 }
 
 // ---- Clipping: the few largest numbers give way, so that all others get finer levels ----
@@ -57,12 +77,11 @@ static double bin_middle(int bin) {
 
 static double squared_error(const bz_observed *observed, bz_coding coding) {
     const double clipping_weight = 4; // the large numbers are those that a network acts on
-    const int lowest = coding.dtype == BRAZEN_I8 ? -128 : 0;
-    const double low = (lowest - coding.zero_point) * coding.scale, high = low + 255 * coding.scale;
+    const span range = span_of_levels(coding);
     double sum = 0;
     for (int bin = 0; bin < 2 * BZ_BINS_OF_A_SIGN; bin++) {
         if (observed->bins[bin] == 0) continue;
-        const double x = bin_middle(bin), excess = fmax(fmax(x - high, low - x), 0);
+        const double x = bin_middle(bin), excess = fmax(fmax(x - range.high, range.low - x), 0);
         const double rounding = fmin(x * x, coding.scale * coding.scale / 12);
         sum += observed->bins[bin] * (rounding + clipping_weight * excess * excess);
     }
@@ -82,7 +101,8 @@ static bz_coding clipped_coding(const bz_observed *observed, bool may_shift) {
         const double error = squared_error(observed, coding);
         if (error < least) best = coding, least = error;
     }
-    return with_limit(best, all);
+    const bz_observed earlier = without_records(observed);
+    return with_limit(best, all, peak_of(all) / peak_of(whole_span(&earlier, NULL, false)));
 }
 
 // ---- Smoothing: channels that dwarf the rest are scaled down, and their weights up ----
@@ -123,7 +143,7 @@ static double noise_ratio(noise parts) {
 
 static double channel_peak(const bz_observed *observed, int64_t c, bool is_centred) {
     const double centre = is_centred ? mean_of(observed, c) : 0;
-    return fmax(observed->most[c] - centre, centre - observed->least[c]);
+    return fmax(observed->extremes.most[c] - centre, centre - observed->extremes.least[c]);
 }
 
 // With a strength of 1 all channels get one peak. A channel that the samples hardly woke counts as
@@ -143,43 +163,114 @@ static void fill_factors(const bz_observed *observed, double strength, bool is_c
     }
 }
 
-static bz_coding smooth_coding(const bz_observed *observed, const float *factors, bool is_centred,
-                               bool may_shift) {
-    const span all = whole_span(observed, factors, is_centred);
-    return with_limit(is_centred ? signed_coding(all) : integer_coding(all, may_shift), all);
+// In the units of `noise`. A peak seldom comes alone, is what the network acts on, and does not
+// average out as rounding does.
+static double predict_clipping(const bz_observed *observed, const float *factors, bool is_centred,
+                               bz_coding coding) {
+    const double weight = 64;
+    const span range = span_of_levels(coding);
+    double sum = 0;
+    for (int64_t c = 0; c < observed->facts.channels; c++) {
+        const double centre = is_centred ? mean_of(observed, c) : 0;
+        const double factor = factors ? factors[c] : 1;
+        const double above = observed->extremes.most[c] - centre - range.high / factor;
+        const double below = range.low / factor - (observed->extremes.least[c] - centre);
+        const double excess = fmax(fmax(above, below), 0);
+        sum += excess * excess * observed->weight_squares[c];
+    }
+    return weight * sum / observed->rows;
+}
+
+typedef struct {
+    double strength;
+    double headroom; // the levels span so many times the peak
+    bool is_centred, may_shift;
+} smoothing;
+
+static bz_coding smooth_coding(const bz_observed *observed, const float *factors, smoothing how) {
+    span all = whole_span(observed, factors, how.is_centred);
+    all = (span){all.low * how.headroom, all.high * how.headroom};
+    return how.is_centred ? signed_coding(all) : integer_coding(all, how.may_shift);
+}
+
+// Smoothing lifts every channel's peak towards the last level, so that most inputs would pass it in
+// one channel or another. This sets the headroom that is least noisy, and returns that noise.
+static double choose_headroom(const bz_observed *observed, float *factors, smoothing *how) {
+    enum { STEPS = 8, STEPS_TO_DOUBLE = 4 };
+    const bz_observed earlier = without_records(observed);
+    fill_factors(&earlier, how->strength, how->is_centred, factors);
+    const noise at_unit_step = predict_noise(observed, factors, 1);
+    double least = INFINITY;
+    for (int step = 0; step <= STEPS; step++) {
+        smoothing tried = *how;
+        tried.headroom = exp2((double)step / STEPS_TO_DOUBLE);
+        const bz_coding coding = smooth_coding(&earlier, factors, tried);
+        const double sum = at_unit_step.of_input * coding.scale * coding.scale +
+                           at_unit_step.of_weights +
+                           predict_clipping(observed, factors, how->is_centred, coding);
+        if (sum < least) least = sum, *how = tried;
+    }
+    return least;
+}
+
+static void smooth_rule(const bz_observed *observed, smoothing how, float *factors,
+                        bz_choice_of_levels *out) {
+    const bz_observed earlier = without_records(observed);
+    fill_factors(&earlier, how.strength, how.is_centred, factors);
+    const double surprise = peak_of(whole_span(observed, factors, how.is_centred)) /
+                            peak_of(whole_span(&earlier, factors, how.is_centred));
+    fill_factors(observed, how.strength, how.is_centred, factors);
+    bz_level_rule *rule = &out->rule;
+    rule->input = with_limit(smooth_coding(observed, factors, how),
+                             whole_span(observed, factors, how.is_centred), surprise);
+    rule->factors = factors;
+    rule->is_centred = how.is_centred;
+    out->noise_ratio = noise_ratio(predict_noise(observed, factors, rule->input.scale));
 }
 
 // A norm's step takes the factors for nothing. A product's epilogue has to fetch them, and other
-// readers, or what is pooled or joined, could no longer share the levels.
+// readers, or what is joined, could no longer share the levels.
 static double gain_to_smooth(const bz_activation *facts) {
-    return facts->follows_norm ? 1.1 : facts->has_other_readers || facts->is_moved ? 8 : 2;
+    return facts->follows_norm ? 1.1 : facts->has_other_readers || facts->is_joined ? 8 : 2;
 }
 
 static bool try_smoothing(const bz_observed *observed, bool may_shift, bz_arena *arena,
                           bz_choice_of_levels *out) {
     enum { STRENGTHS = 5 };
     const bz_activation *facts = &observed->facts;
-    bz_level_rule *rule = &out->rule;
-    const noise plain = predict_noise(observed, NULL, rule->input.scale);
-    const bool is_centred = facts->follows_norm && facts->has_only_rows;
+    const noise plain = predict_noise(observed, NULL, out->rule.input.scale);
     float *factors = BZ_NEW(arena, float, facts->channels);
     if (!factors) return false;
     out->noise_ratio = noise_ratio(plain);
-    double least = total(plain) / gain_to_smooth(facts), best = -1;
+    const double unsmoothed =
+        total(plain) + predict_clipping(observed, NULL, false, out->rule.input);
+    double least = unsmoothed / gain_to_smooth(facts);
+    smoothing best = {0};
     for (int i = 0; i <= STRENGTHS; i++) {
-        fill_factors(observed, (double)i / STRENGTHS, is_centred, factors);
-        const bz_coding coding = smooth_coding(observed, factors, is_centred, may_shift);
-        const noise smooth = predict_noise(observed, factors, coding.scale);
-        if (!(total(smooth) < least)) continue;
-        least = total(smooth);
-        best = (double)i / STRENGTHS;
-        rule->input = coding;
-        out->noise_ratio = noise_ratio(smooth);
+        smoothing how = {(double)i / STRENGTHS, 1, facts->follows_norm && facts->has_only_rows,
+                         may_shift};
+        const double sum = choose_headroom(observed, factors, &how);
+        if (sum < least) least = sum, best = how;
     }
-    if (best < 0) return true;
-    fill_factors(observed, best, is_centred, factors);
-    rule->factors = factors;
-    rule->is_centred = is_centred;
+    if (best.headroom > 0) smooth_rule(observed, best, factors, out);
+    return true;
+}
+
+// ---- The model's inputs ----
+
+static int by_size(const void *a, const void *b) {
+    const float x = *(const float *)a, y = *(const float *)b;
+    return (x > y) - (x < y);
+}
+
+// The floor follows the faint samples, but not the very faintest, which may be blank frames.
+bool bz_choose_swing_range(float *swings, int count, bz_input_range *out) {
+    const double below_usual = 5, below_faint = 2;
+    if (count) qsort(swings, (size_t)count, sizeof *swings, by_size);
+    while (count && *swings == 0) swings++, count--;
+    if (!count || !isfinite(swings[count - 1])) return false;
+    out->least = fmin(swings[count / 2] / below_usual, swings[count / 10] / below_faint);
+    out->most = BZ_GUARD_RATIO * (double)swings[count - 1];
     return true;
 }
 

@@ -1,6 +1,8 @@
 #include "precision/survey.h"
 
+#include "base/image_layout.h"
 #include "measure/trace.h"
+#include "passes/rules.h"
 #include "passes/tools/weights.h"
 
 #include <math.h>
@@ -56,6 +58,19 @@ static bool is_small(const bz_node *product, int64_t batch, double all_flops) {
             bz_elements_between(weights, 1, weights.rank) <= FEW_TERMS);
 }
 
+static void clear_extremes(bz_extremes extremes, int64_t channels) {
+    for (int64_t c = 0; c < channels; c++) {
+        extremes.least[c] = INFINITY;
+        extremes.most[c] = -INFINITY;
+    }
+}
+
+static bool make_extremes(bz_arena *arena, int64_t channels, bz_extremes *out) {
+    *out = (bz_extremes){BZ_NEW(arena, float, channels), BZ_NEW(arena, float, channels)};
+    if (out->least && out->most) clear_extremes(*out, channels);
+    return out->least && out->most;
+}
+
 static bool add_observed(bz_survey *survey, bz_graph *graph, const bz_activation *activation) {
     bz_arena *arena = &survey->arena;
     const int64_t channels = activation->channels;
@@ -65,8 +80,6 @@ static bool add_observed(bz_survey *survey, bz_graph *graph, const bz_activation
                               .input = -1,
                               .elements = activation->value->elements,
                               .is_small = activation->products.count > 0,
-                              .least = BZ_NEW(arena, float, channels),
-                              .most = BZ_NEW(arena, float, channels),
                               .sums = BZ_NEW(arena, double, channels),
                               .squares = BZ_NEW(arena, double, channels),
                               .weight_squares = BZ_NEW(arena, float, channels),
@@ -75,13 +88,12 @@ static bool add_observed(bz_survey *survey, bz_graph *graph, const bz_activation
     observed->facts.module = bz_strdup(arena, activation->module);
     observed->facts.value = NULL;
     observed->facts.products.items = NULL;
-    if (!observed->facts.key || !observed->facts.module || !observed->least || !observed->most ||
-        !observed->sums || !observed->squares || !observed->weight_squares || !observed->bins)
+    if (!observed->facts.key || !observed->facts.module || !observed->sums || !observed->squares ||
+        !observed->weight_squares || !observed->bins ||
+        !make_extremes(arena, channels, &observed->extremes) ||
+        !make_extremes(arena, channels, &observed->runners_up) ||
+        !make_extremes(arena, channels, &observed->latest))
         return false;
-    for (int64_t c = 0; c < channels; c++) {
-        observed->least[c] = INFINITY;
-        observed->most[c] = -INFINITY;
-    }
     for (int i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.items[i].view.value == activation->value) observed->input = i;
     const brazen_shape first = graph->inputs.items[0].view.shape;
@@ -93,9 +105,44 @@ static bool add_observed(bz_survey *survey, bz_graph *graph, const bz_activation
     return true;
 }
 
+// Integers are a signal only as pixels, and a few numbers are settings, of any size.
+static bool is_signal(bz_view x) {
+    enum { FEWEST_ELEMENTS = 16 };
+    return bz_elements(x.shape) >= FEWEST_ELEMENTS &&
+           (bz_holds_floats(x) || (bz_type_of(x) == BRAZEN_U8 && bz_looks_like_pictures(x.shape)));
+}
+
+static bool add_input(bz_survey *survey, bz_graph *graph, const char *name, int input, bz_view x) {
+    bz_observed_input *observed = BZ_PUSH(&survey->arena, &survey->inputs);
+    const char *output = bz_format(&graph->arena, "swings of %s", name);
+    if (!observed || !output) return false;
+    *observed = (bz_observed_input){bz_strdup(&survey->arena, name), input,
+                                    is_signal(x) ? graph->outputs.count : -1};
+    if (is_signal(x)) bz_add_output(graph, output, BRAZEN_F32, bz_swings_of(graph, x));
+    return observed->name;
+}
+
+static bool add_inputs(bz_survey *survey, bz_graph *graph) {
+    const char *inner = survey->photo_input;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const bz_port *port = &graph->inputs.items[i];
+        if (inner && strcmp(port->name, inner) == 0) inner = NULL;
+        if (!bz_is_constant(port->view) && !add_input(survey, graph, port->name, i, port->view))
+            return false;
+    }
+    for (int i = 0; inner && i < graph->marks.count; i++) {
+        const bz_mark *mark = &graph->marks.items[i];
+        if (strcmp(mark->name, inner) == 0 && mark->view.value &&
+            (mark->view.value->producer || mark->view.value->is_input))
+            return add_input(survey, graph, inner, -1, mark->view);
+    }
+    return true;
+}
+
 // What a product reads is stored anyway. A result might be fused away, unless it is an output.
 static void instrument(void *user, bz_graph *graph, const bz_activations *all) {
     bz_survey *survey = user;
+    survey->output_count = graph->outputs.count;
     for (const bz_node *node = graph->first; node; node = node->next)
         if (node->op->factors) survey->flops += bz_node_flops(node);
     for (const bz_activation *one = all->items; one < all->items + all->count; one++) {
@@ -107,12 +154,14 @@ static void instrument(void *user, bz_graph *graph, const bz_activations *all) {
         if (one->role == BZ_FIRST_RESULT)
             bz_add_output(graph, one->key, BRAZEN_F32, bz_activation_view(one));
     }
+    if (!add_inputs(survey, graph)) bz_graph_fail(graph, BRAZEN_OUT_OF_MEMORY, "out of memory");
 }
 
 brazen_status bz_open_survey(const brazen_graph *source, const bz_specialization *request,
                              const bz_backend_options *backend, const bz_device *device,
                              bz_survey *out, brazen_error *err) {
-    *out = (bz_survey){0};
+    const json_t *recipe = json_object_get(source->annotations, "recipe");
+    *out = (bz_survey){.photo_input = json_string_value(json_object_get(recipe, "input"))};
     BZ_TRY(
         bz_probe_instrumented(source, request, backend, instrument, out, device, &out->probe, err));
     bz_dict marks = {0};
@@ -136,7 +185,7 @@ static void add_rows(bz_observed *observed, const float *numbers, int64_t rows) 
     for (int64_t left = 0; left < channels; left += STRIP) {
         const int64_t width = bz_min(STRIP, channels - left);
         float sums[STRIP] = {0}, squares[STRIP] = {0};
-        float *least = observed->least + left, *most = observed->most + left;
+        float *least = observed->latest.least + left, *most = observed->latest.most + left;
         for (int64_t row = 0; row < rows; row++) {
             const float *x = numbers + row * channels + left;
 #pragma omp simd
@@ -154,14 +203,26 @@ static void add_rows(bz_observed *observed, const float *numbers, int64_t rows) 
     }
 }
 
+static void rank_extremes(const bz_observed *observed) {
+    const bz_extremes first = observed->extremes, second = observed->runners_up;
+    for (int64_t c = 0; c < observed->facts.channels; c++) {
+        const float least = observed->latest.least[c], most = observed->latest.most[c];
+        second.least[c] = fminf(second.least[c], fmaxf(first.least[c], least));
+        second.most[c] = fmaxf(second.most[c], fminf(first.most[c], most));
+        first.least[c] = fminf(first.least[c], least);
+        first.most[c] = fmaxf(first.most[c], most);
+    }
+    clear_extremes(observed->latest, observed->facts.channels);
+}
+
 static bool add_numbers(bz_observed *observed, const float *numbers) {
     enum { ROWS_AT_ONCE = 64, MOST_COUNTED = 1 << 15 };
     const int64_t channels = observed->facts.channels, rows = observed->elements / channels;
     for (int64_t row = 0; row < rows; row += ROWS_AT_ONCE)
         add_rows(observed, numbers + row * channels, bz_min(ROWS_AT_ONCE, rows - row));
     observed->rows += (double)rows;
-    int64_t step = 1 + observed->elements / MOST_COUNTED;
-    while (bz_gcd(step, observed->elements) > 1) step++; // so that it meets every channel
+    rank_extremes(observed);
+    const int64_t step = bz_sampling_step(observed->elements, MOST_COUNTED);
     for (int64_t i = 0; i < observed->elements; i += step) {
         uint32_t bits;
         memcpy(&bits, numbers + i, sizeof bits);
@@ -188,6 +249,20 @@ static brazen_status observe_mark(bz_probe *probe, bz_observed *observed, bool *
     return BRAZEN_OK;
 }
 
+static bool observe_input(bz_survey *survey, bz_observed_input *observed) {
+    const bz_probe *probe = &survey->probe;
+    if (observed->input >= 0)
+        bz_add_tensor_to_moments(&observed->numbers, &probe->inputs[observed->input]);
+    if (observed->output < 0) return true;
+    const brazen_tensor *swings = &probe->outputs[observed->output];
+    for (int64_t i = 0; i < bz_elements(swings->shape); i++) {
+        float *swing = BZ_PUSH(&survey->arena, &observed->swings);
+        if (!swing) return false;
+        *swing = ((const float *)swings->data)[i];
+    }
+    return true;
+}
+
 brazen_status bz_observe(bz_survey *survey, const brazen_tensor *inputs, bool *is_finite,
                          brazen_error *err) {
     bz_probe *probe = &survey->probe;
@@ -202,5 +277,7 @@ brazen_status bz_observe(bz_survey *survey, const brazen_tensor *inputs, bool *i
             if (one->mark && one->mark->step == step)
                 BZ_TRY(observe_mark(probe, one, is_finite, err));
     }
+    for (int i = 0; i < survey->inputs.count; i++)
+        if (!observe_input(survey, &survey->inputs.items[i])) return bz_out_of_memory(err);
     return BRAZEN_OK;
 }

@@ -2,6 +2,7 @@
 // with their number.
 #pragma once
 
+#include "measure/moments.h"
 #include "measure/probe.h"
 #include "passes/tools/activations.h"
 
@@ -18,6 +19,10 @@ typedef struct {
 } bz_filter_sample;
 
 typedef struct {
+    float *least, *most;
+} bz_extremes;
+
+typedef struct {
     bz_activation facts; // without its value and its products, which are gone
     int input;           // the plan's input that it is, or -1
     const bz_plan_mark *mark;
@@ -25,7 +30,9 @@ typedef struct {
     bool is_small; // its products are too small to gain from 8 bits
 
     // By channel.
-    float *least, *most;
+    bz_extremes extremes;
+    bz_extremes runners_up; // what those would be without the run that set each
+    bz_extremes latest;     // of the run in hand
     double *sums, *squares;
     float *weight_squares; // of all the weights that multiply it
     BZ_LIST(bz_filter_sample) filters;
@@ -34,9 +41,21 @@ typedef struct {
     double *bins; // positive numbers, and then negative ones
 } bz_observed;
 
+// An input of the model, or the inner value at which its plans for photos start.
+typedef struct {
+    const char *name;
+    int input;  // the plan's, or -1
+    int output; // the plan's output that has its swings, or -1
+    bz_moments numbers;
+    BZ_LIST(float) swings;
+} bz_observed_input;
+
 typedef struct {
     BZ_LIST(bz_observed) activations;
-    double flops; // of all the products
+    BZ_LIST(bz_observed_input) inputs;
+    const char *photo_input;
+    int output_count; // the request's
+    double flops;     // of all the products
     bz_probe probe;
     bz_arena arena;
 } bz_survey;

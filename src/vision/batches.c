@@ -52,6 +52,7 @@ typedef struct {
     brazen_frame *clips[2];
 } independence_test;
 
+// Their ranges differ, and neither is faint enough to meet a guard.
 static bool make_clips(independence_test *test) {
     const int frame_count = test->predictor->recipe.frame_count;
     for (int which = 0; which < 2; which++) {
@@ -60,7 +61,7 @@ static bool make_clips(independence_test *test) {
         test->clips[which] = BZ_NEW(&test->arena, brazen_frame, frame_count);
         if (!pixels || !test->clips[which]) return false;
         for (size_t i = 0; i < TEST_BYTES; i++)
-            pixels[i] = (uint8_t)(which ? i * i * 37 % 251 : 64 + i * 29 % 97);
+            pixels[i] = (uint8_t)(which ? i * i * 37 % 251 : 24 + i * i * 29 % 199);
         for (int i = 0; i < frame_count; i++) test->clips[which][i] = frame;
     }
     return true;

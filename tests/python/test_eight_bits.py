@@ -121,7 +121,8 @@ def test_results_are_near_pytorch_s(files, kind, precision, limit, device):
 def test_quantising_takes_no_step_of_its_own_but_the_input_s(files):
     engine = build(files, Block, INT8, check=False)
     (plan,) = engine.describe()["plans"]
-    assert [step["tactic"] for step in plan["steps"]].count("cpu.Map") == 1
+    steps = [step["tactic"] for step in plan["steps"] if step["modules"] != "x"]  # not its guard
+    assert steps.count("cpu.Map") == 1
 
 
 def test_scales_serve_other_sizes_and_survive_a_rebuild(files, tmp_path):
@@ -162,13 +163,108 @@ def test_the_plan_that_was_timed_faster_is_shipped(files):
 @pytest.mark.parametrize("kind", [Residual, Block])
 def test_inputs_far_out_of_range_meet_the_guard(files, kind, precision, device, caplog):
     options = {"device": device, "check": False}
-    large = OTHERS * 10 + (400 if kind is Block and precision == FP8 else 0)
+    large = OTHERS * 10
     with caplog.at_level(logging.WARNING):
         result = build(files, kind, precision, **options)(large)
     assert "run again in FP32" in caplog.text
     assert error(result, expected(kind, large)) < 1e-4
-    with pytest.raises(brazen.Error, match="overflows"):
+    with pytest.raises(brazen.Error, match=r"overflows|too large"):
         build(files, kind, precision, strip=True, **options)(large)
+
+
+def letterboxed(x):
+    x[:, :, :4] = x[:, :, -4:] = 2
+    return x
+
+
+FAINT = {
+    "dark": lambda x: x / 10 - 2,
+    "tinted": lambda x: x / 10 + np.float32([1.5, 0, -1.5])[:, None, None],
+    "scaled": lambda x: x / 255,
+    "flat": np.ones_like,
+    "letterboxed": lambda x: letterboxed(x / 10),
+}
+
+
+@pytest.mark.parametrize(("kind", "precision"), [(Residual, INT8), (Block, FP8)])
+def test_faint_inputs_meet_the_guard(files, kind, precision, device):
+    options = {"device": device, "check": False}
+    engine = build(files, kind, precision, **options)
+    stripped = build(files, kind, precision, strip=True, **options)
+    for fade in FAINT.values():
+        x = np.concatenate([OTHERS[:3], fade(OTHERS[3:])])  # one picture of the batch
+        assert error(engine(x), expected(kind, x)) < 1e-4
+        with pytest.raises(brazen.Error, match="the input 'x' is too faint"):
+            stripped(x)
+    padded = np.concatenate([OTHERS[:2] / 2, np.zeros_like(OTHERS[2:])])
+    assert 2e-3 < error(stripped(padded), expected(kind, padded)) < 0.09
+
+
+class Pixels(Residual):
+    def forward(self, x):
+        return super().forward(x.permute(0, 3, 1, 2) / 128 - 1)
+
+
+class Rows(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "dtype"), [(Pixels, (1, 16, 16, 3), np.uint8), (Rows, (1, 8, 32), np.float32)]
+)
+def test_other_kinds_of_input_have_a_floor(kind, shape, dtype, tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (9, *shape)).astype(dtype)
+    export(make(kind), torch.from_numpy(x[0]), path := tmp_path / "m.onnx")
+    options = {"precision": INT8, "check": False, "strip": True, "device": "cpu"}
+    engine = brazen.build(path, samples=list(x[1:]), **options)
+    assert 2e-3 < error(engine(x[0]), expected(kind, x[0])) < 0.04
+    with pytest.raises(brazen.Error, match="too faint"):
+        engine(x[0] // 16)
+
+
+class Shrinking(Residual):
+    """The more pixels it has, the smaller the numbers between its layers."""
+
+    def forward(self, x):
+        share = 16**4 / torch.ones_like(x[:1, :1]).sum() ** 2
+        return self.inner(self.stem(x) * share) - self.inner(self.stem(x * 0) * share)
+
+
+def test_a_plan_for_a_new_size_is_checked(tmp_path, caplog):
+    axes = {"x": {2: "h", 3: "w"}}
+    example, path = torch.zeros(1, 3, 16, 16), tmp_path / "m.onnx"
+    export(make(Shrinking), example, path, input_names=["x"], dynamic_axes=axes)
+    options = {"precision": INT8, "shapes": {"x": example.shape}, "device": "cpu"}
+    engine = brazen.build(path, samples=SAMPLES, tolerance=0.1, **options)
+    assert engine.describe()["plans"][0]["precision"] == "int8"
+    larger = inputs(1, 32, seed=2)
+    assert error(engine(larger), expected(Shrinking, larger)) < 0.02
+    assert "the int8 scales do not suit these shapes" in caplog.text
+
+
+def test_a_plan_that_is_made_at_run_time_is_timed(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    build(files, Residual, "int8")(inputs(1, 24))
+    (made,) = tmp_path.glob("brazen/plans/*.brz")
+    for member in b"eight_bit_ms", b"float_ms", b"eight_bit_error":
+        assert member in made.read_bytes()
+
+
+def test_peaks_that_calibration_never_saw_are_not_clipped(tmp_path):
+    """Each channel fires strongly for a rare class of input, as in a classifier's last layers."""
+    width, random = 128, np.random.default_rng(0)
+    model = nn.Sequential(
+        nn.Conv2d(width, width, 1, bias=False), nn.ReLU(), nn.Conv2d(width, 16, 1)
+    )
+    with torch.no_grad():
+        model[0].weight.copy_(torch.eye(width)[..., None, None])
+    x = random.random((width, width, 4, 4), np.float32) / 10
+    x[range(width), range(width), 0, 0] = 8
+    export(model.eval(), torch.zeros(1, width, 4, 4), path := tmp_path / "m.onnx")
+    options = {"precision": INT8, "check": False, "strip": True, "device": "cpu"}
+    engine = brazen.build(path, samples=x[:16], **options)
+    assert error(engine(x[-1:]), model(torch.from_numpy(x[-1:])).detach()) < 0.1
 
 
 def test_a_channel_that_slept_through_calibration_may_wake(tmp_path, caplog):
@@ -192,7 +288,7 @@ def test_the_check_warns_of_samples_that_meet_the_guard(files, caplog):
     samples = SAMPLES.copy()
     samples[1] *= 20
     build(files, Residual, INT8, samples=samples, tolerance=0.5)
-    assert "1 of 10 held-out runs went far past" in caplog.text
+    assert "1 of 10 held-out runs were far outside" in caplog.text
 
 
 def test_samples_are_required_and_must_be_numbers(files):
@@ -249,6 +345,43 @@ def test_the_recipe_chooses_the_target(metric, tmp_path):
     done = command("build", *model, *options, "-o", tmp_path / "m.brz")
     assert "calibrated on 9 samples, and checked on 3 others" in done.stdout
     assert f"\n  {metric} " in done.stdout and "speed   untimed" in done.stdout
+
+
+def export_all(model, tensors, path):
+    names = ["x", "y"][: len(tensors)]
+    torch.onnx.export(model, tensors, path, input_names=names, dynamo=False)
+
+
+@pytest.mark.parametrize("takes", ["clip", "pair"])
+def test_a_model_of_motion_is_calibrated_on_a_video_s_real_frames(takes, tmp_path):
+    """It sees only the difference between frames, of which a still clip has none."""
+    frames = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 3), np.uint8)
+    pictures = [Image.fromarray(frame) for frame in frames]
+    pictures[0].save(tmp_path / "noise.png", save_all=True, append_images=pictures[1:])
+
+    class Motion(Residual):
+        def forward(self, x, y=None):
+            return super().forward(x - y if takes == "pair" else x[:, :, 1] - x[:, :, 0])
+
+    pixels = torch.from_numpy(frames[:2] / np.float32(255)).permute(3, 0, 1, 2)[None].contiguous()
+    x = (pixels,) if takes == "clip" else (pixels[:, :, 0].clone(), pixels[:, :, 1].clone())
+    export_all(make(Motion), x, tmp_path / "m.onnx")
+    recipe = photos.exactly(16, 16) | {"input": "x"}
+    recipe |= {"second_input": "y"} if takes == "pair" else {"layout": "ncthw"}
+    options = {"precision": INT8, "recipe": recipe, "strip": True, "device": "cpu"}
+    engine = brazen.build(tmp_path / "m.onnx", samples=tmp_path / "noise.png", **options)
+    assert 2e-3 < error(engine(*(one.numpy() for one in x)), make(Motion)(*x).detach()) < 0.05
+
+
+def test_samples_must_have_every_input(tmp_path):
+    class Sum(Residual):
+        def forward(self, x, y):
+            return super().forward(x + y)
+
+    x = torch.zeros(1, 3, 16, 16)
+    export_all(make(Sum), (x, x), tmp_path / "m.onnx")
+    with pytest.raises(brazen.InputError, match="the samples lack the input 'y'"):
+        brazen.build(tmp_path / "m.onnx", precision=INT8, samples=SAMPLES, device="cpu")
 
 
 def test_compare_reads_levels_through_their_scales(files, tmp_path):

@@ -20,7 +20,7 @@ typedef struct {
     int64_t channels;            // the value is rows of so many, for each of them; else 1
 
     bool is_input;
-    bool is_moved; // by pooling or joining, which could move its levels instead
+    bool is_joined; // by a Concat, which could join levels instead
     bool has_other_readers;
     bool has_skips;     // all of those are Maps, which could read its levels instead
     bool is_norm;       // a Norm's own result
