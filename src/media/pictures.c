@@ -1,8 +1,11 @@
 #include "media/pictures.h"
 
+#include "base/extremes.h"
+
 #include "base/error.h"
 #include "base/number.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,17 +74,8 @@ static float share_of(bz_range range, float number) {
 }
 
 bz_range bz_finite_range(const float *numbers, int64_t count) {
-    const bz_range empty = BZ_EMPTY_RANGE;
-    float least = empty.least, most = empty.most;
-#pragma omp simd reduction(min : least) reduction(max : most)
-    for (int64_t i = 0; i < count; i++) {
-        const bool is_finite = fabsf(numbers[i]) < INFINITY;
-        const float low = is_finite ? numbers[i] : empty.least;
-        const float high = is_finite ? numbers[i] : empty.most;
-        least = low < least ? low : least;
-        most = high > most ? high : most;
-    }
-    return (bz_range){least, most};
+    const bz_extremes ends = bz_extremes_within(numbers, count, FLT_MAX);
+    return (bz_range){ends.least, ends.most};
 }
 
 // The number that sorting would put at `rank`, by Hoare's selection. Reorders `numbers`.

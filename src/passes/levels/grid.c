@@ -1,8 +1,11 @@
 #include "passes/levels/grid.h"
 
+#include "base/extremes.h"
+
 #include "base/threads.h"
 #include "passes/tools/weights.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdatomic.h>
 
@@ -53,15 +56,12 @@ static void search_filter(void *job, int64_t filter) {
     const float *numbers = s.numbers + filter * s.width;
     uint8_t *levels = s.levels + filter * s.width;
     if (*s.failed) return;
-    float least = 0, most = 0, poison = 0;
-#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : poison)
-    for (int64_t i = 0; i < s.width; i++) {
-        least = numbers[i] < least ? numbers[i] : least;
-        most = numbers[i] > most ? numbers[i] : most;
-        poison += numbers[i] * 0;
-    }
+    const bz_extremes ends = bz_extremes_within(numbers, s.width, FLT_MAX);
+    const float least = fminf(ends.least, 0), most = fmaxf(ends.most, 0);
     const float peak = fmaxf(most, -least);
-    const float step = poison != 0 ? 0 : peak == 0 ? 1 : find_step(numbers, s.width, peak, s.is_f8);
+    const float step = ends.has_others ? 0
+                       : peak == 0     ? 1
+                                       : find_step(numbers, s.width, peak, s.is_f8);
     // A negative scale suits a filter whose levels run from -127 to 128.
     const float scale = rintf(most / step) == 128 && rintf(least / step) > -128 ? -step : step;
     const float low = rintf(least / step), high = rintf(most / step);

@@ -1,5 +1,7 @@
 #include "passes/tools/levels.h"
 
+#include "base/extremes.h"
+
 #include "base/threads.h"
 #include "passes/tools/weights.h"
 
@@ -53,10 +55,7 @@ static void round_channel(void *job, int64_t channel) {
     const rounding r = *(const rounding *)job;
     const float *numbers = r.numbers + channel * r.width;
     uint8_t *levels = r.levels + channel * r.width;
-    float peak = 0;
-#pragma omp simd reduction(max : peak)
-    for (int64_t i = 0; i < r.width; i++)
-        peak = fabsf(numbers[i]) > peak ? fabsf(numbers[i]) : peak;
+    const float peak = bz_peak(numbers, r.width);
     const float scale = peak / (float)bz_type_row(r.dtype)->largest;
     const float inverse = isnormal(scale) ? 1 / scale : 0;
     r.scales[channel] = scale;

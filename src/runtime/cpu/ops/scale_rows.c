@@ -1,6 +1,8 @@
 // ScaleRows: rows brought to the range of 8-bit levels, each by a scale of its own.
 #include "runtime/cpu/step.h"
 
+#include "base/extremes.h"
+
 #include <math.h>
 
 static bool check(const bz_cpu_step *step) {
@@ -19,12 +21,9 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
 
 static void scale_row(float *to, const float *x, const float *means, const float *factors,
                       int64_t count) {
-    float peak = 0;
-#pragma omp simd reduction(max : peak)
-    for (int64_t i = 0; i < count; i++) {
-        to[i] = (x[i] - means[i]) * factors[i];
-        peak = fabsf(to[i]) > peak ? fabsf(to[i]) : peak;
-    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) to[i] = (x[i] - means[i]) * factors[i];
+    const float peak = bz_peak(to, count);
     const float exponent = bz_row_exponent(peak), inverse = exp2f(-exponent / BZ_EXPONENT_STEPS);
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) to[i] *= inverse;
