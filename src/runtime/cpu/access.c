@@ -146,19 +146,6 @@ void bz_cpu_set_width(bz_cpu_view *view, int64_t width) {
     view->splits = bz_layout_split(&view->layout, width, &view->rows, &view->within);
 }
 
-// Elements that lie at one stride.
-typedef struct {
-    int64_t position, stride, count;
-} run;
-
-static inline run run_at(const bz_layout *layout, int64_t index, int64_t most) {
-    const int last = layout->digits - 1;
-    if (last < 0) return (run){layout->offset, 1, most};
-    const int64_t size = layout->sizes[last], stride = layout->strides[last];
-    if (last == 0) return (run){layout->offset + index * stride, stride, most};
-    return (run){bz_layout_at(layout, index), stride, bz_min(most, size - index % size)};
-}
-
 // The processor does not see short rows coming when they lie far apart, so they are fetched ahead.
 static void read_ahead(const bz_cpu_kernels *kernels, bz_cpu_matrix to, bz_cpu_matrix from,
                        int64_t rows, int64_t columns) {
@@ -183,12 +170,12 @@ static void transfer(const bz_cpu_call *call, const bz_cpu_view *view, bz_cpu_bl
     const bz_cpu_matrix buffer = {view->dtype, call->buffers[view->buffer], 0, 1};
     for (int64_t i = 0; i < block.rows;) {
         const int64_t row = block.row + i;
-        const run down =
-            view->splits ? run_at(&view->rows, row, block.rows - i) : (run){.count = 1};
+        const bz_cpu_run down = view->splits ? bz_cpu_run_at(&view->rows, row, block.rows - i)
+                                             : (bz_cpu_run){.count = 1};
         const int64_t first = block.column + (view->splits ? 0 : row * view->width);
         for (int64_t j = 0; j < block.columns;) {
-            const run across =
-                run_at(view->splits ? &view->within : &view->layout, first + j, block.columns - j);
+            const bz_cpu_run across = bz_cpu_run_at(view->splits ? &view->within : &view->layout,
+                                                    first + j, block.columns - j);
             const bz_cpu_matrix there = {
                 view->dtype, bz_cpu_shifted(buffer, 0, down.position + across.position).data,
                 down.stride, across.stride};
@@ -232,8 +219,8 @@ bz_cpu_matrix bz_cpu_as_matrix(const bz_cpu_call *call, const bz_cpu_view *view,
     char *const buffer = call->buffers[view->buffer];
     const size_t size = bz_type_row(view->dtype)->size;
     if (!view->splits || (uintptr_t)buffer & (size - 1)) return (bz_cpu_matrix){0};
-    const run down = run_at(&view->rows, block.row, block.rows);
-    const run across = run_at(&view->within, block.column, block.columns);
+    const bz_cpu_run down = bz_cpu_run_at(&view->rows, block.row, block.rows);
+    const bz_cpu_run across = bz_cpu_run_at(&view->within, block.column, block.columns);
     if (down.count < block.rows || across.count < block.columns) return (bz_cpu_matrix){0};
     return (bz_cpu_matrix){view->dtype, buffer + (down.position + across.position) * (int64_t)size,
                            down.stride, across.stride};

@@ -13,6 +13,7 @@ typedef struct {
     bz_cpu_workspace *workspace;
     atomic_int step_fault; // of the step that is running
     bz_fault first_fault;
+    char *habits; // a bz_cpu_habits for each thread
     void *buffers[];
 } cpu_state;
 
@@ -63,13 +64,22 @@ static brazen_status make_room(bz_cpu_workspace *workspace, const bz_cpu_program
                : bz_out_of_memory(err);
 }
 
+// In whole cache lines, since each thread writes its own.
+static size_t habits_size(const bz_plan *plan) {
+    const size_t bytes = sizeof(bz_cpu_habits) + (size_t)plan->step_count * sizeof(bz_cpu_span);
+    return (size_t)bz_round_up((int64_t)bytes, 64) + 64;
+}
+
 static brazen_status create(void *opaque, void *workspace, void **out, brazen_error *err) {
     const bz_cpu_program *program = opaque;
     *out = NULL;
     BZ_TRY(make_room(workspace, program, err));
     const size_t bytes = (size_t)program->plan->buffer_count * sizeof(void *);
-    cpu_state *state = *out = calloc(1, sizeof *state + bytes);
+    const size_t threads = (size_t)((const bz_cpu_workspace *)workspace)->thread_count;
+    cpu_state *state = *out =
+        calloc(1, sizeof *state + bytes + threads * habits_size(program->plan));
     if (!state) return bz_out_of_memory(err);
+    state->habits = (char *)state->buffers + bytes;
     state->program = program;
     state->workspace = workspace;
     memcpy(state->buffers, program->constants, bytes);
@@ -115,6 +125,7 @@ static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index
     const bz_cpu_step *step = &state->program->steps[index];
     bz_cpu_call call = bz_cpu_call_in(state->workspace, step, state->buffers, team), feeder;
     bool has_read_file = false;
+    call.step_index = index;
     call.fault = &state->step_fault;
     call.has_read_file = &has_read_file;
     call.notes_overflow = bz_guards_against_overflow(state->program->plan);
@@ -152,7 +163,15 @@ static brazen_status run_steps(cpu_state *state, const bz_run *run, int first, i
                                double *least_ms, brazen_error *err) {
     if (first == 0) BZ_TRY(bind_tensors(state, run, err));
     stretch steps = {state, first, end, least_ms, .err = err};
-    bz_cpu_lead_team(state->workspace->thread_count, lead_steps, &steps);
+    const bz_cpu_workspace *workspace = state->workspace;
+    const bz_plan *plan = state->program->plan;
+    for (int i = 0; i < workspace->thread_count; i++) {
+        bz_cpu_habits *habits = (bz_cpu_habits *)(state->habits + (size_t)i * habits_size(plan));
+        habits->latest_step = -1;
+        habits->step_count = plan->step_count;
+        workspace->threads[i].habits = habits;
+    }
+    bz_cpu_lead_team(workspace->threads, workspace->thread_count, lead_steps, &steps);
     return steps.status;
 }
 

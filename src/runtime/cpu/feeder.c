@@ -28,7 +28,9 @@ void bz_cpu_fetch(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block b
     bz_cpu_call feeder = *call->feeder;
     feeder.diverted = block;
     feeder.diversion = to;
-    bz_cpu_thread inner = {.scratch = thread->scratch + call->step->feeder_scratch_at,
+    bz_cpu_thread inner = {.habits = thread->habits,
+                           .is_at_last_task = thread->is_at_last_task,
+                           .scratch = thread->scratch + call->step->feeder_scratch_at,
                            .tile = thread->tile,
                            .terms = thread->terms,
                            .holds = -1};

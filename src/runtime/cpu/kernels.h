@@ -3,6 +3,7 @@
 // which is what makes any division of work between threads give the same bits.
 #pragma once
 
+#include "base/layout.h"
 #include "runtime/cpu/links.h"
 
 #define BZ_TILE_ROWS 6
@@ -16,6 +17,28 @@ typedef struct {
     int floor, width_index;
 } bz_cpu_level_window;
 
+// Takes a matrix unit's sums through an addend and a clamp to an output of F32 or BF16. The unit
+// stores each block while it multiplies the next, so one may still wait here when a tile is done.
+#define BZ_DRAIN_COLUMNS 32
+typedef struct {
+    brazen_dtype type, addend_type; // the latter is 0 where there is none
+    float ceiling;                  // unless it is 0, results are kept between 0 and this
+    const bz_layout *within;        // an output row's columns, in runs of whole blocks
+    int64_t end_column;
+    // For the tile at hand: its first column, and where its rows start. NULL drops a row.
+    int64_t column;
+    char *const *rows;
+    const char *const *addend_rows;
+    bool overflowed; // a finite number became infinite
+
+    struct bz_cpu_drain_block {
+        char *const *rows;
+        const char *const *addend_rows;
+        int64_t row_count, columns, shift, addend_shift; // the last two in bytes
+    } waiting;
+    _Alignas(64) float sums[BZ_MAX_PAIR_ROWS][BZ_DRAIN_COLUMNS];
+} bz_cpu_drain;
+
 // One tile of a product: c = start + a b + addend, of a few rows and a few whole vectors.
 typedef struct {
     // Row i of `a` is `segments` runs of `k_size` numbers: a[i][offsets[segment] + k].
@@ -27,11 +50,12 @@ typedef struct {
     float *c;
     int64_t start_stride, addend_stride, c_stride;
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
-    bool with_relu, up_to_six;   // the latter is not for BF16
-    bool c_is_cold;              // it is worth fetching while the sums are made
+    bool with_relu, up_to_six;
+    bool c_is_cold; // it is worth fetching while the sums are made
     // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. The rows are then evenly
     // spaced.
     bool in_bf16;
+    bz_cpu_drain *drain; // a matrix unit takes this in place of `c`, and has no other epilogue
     // Memory that is needed soon. It is fetched `prefetch_step` bytes for each k.
     uintptr_t prefetch;
     int64_t prefetch_step;
@@ -41,6 +65,28 @@ typedef struct {
     int64_t notes_step, first_k;
     bz_cpu_level_window window;
 } bz_cpu_tile;
+
+#define BZ_AMPLE_SPARSE_VECTORS 8 // fewer sums than this wait for one another
+#define BZ_MOST_SPARSE_VECTORS 12
+
+// A stretch of K in some rows of a left side, without its zeros. Both arrays need a spare vector.
+typedef struct {
+    float *values;
+    uint8_t *places; // in the stretch
+    int32_t *ends;   // for each row, in those two
+    int64_t rows;
+} bz_cpu_sparse_rows;
+
+// Multiplies only what is not zero, a row at a time, by weights that stay in the level 1 cache.
+// Each sum takes its terms in the order that `multiply` does.
+typedef struct {
+    int stretch; // the longest
+    void (*drop_zeros)(const bz_cpu_sparse_rows *to, const float *const *rows, int64_t offset,
+                       int64_t k_size);
+    // In place of the tile's `a`. Its `b` is the start of the first panel, and the sum starts at
+    // `first_k`; `prefetch` is the same place in the panels that are needed next.
+    void (*multiply)(const bz_cpu_tile *tile, const bz_cpu_sparse_rows *a, int64_t vectors);
+} bz_cpu_sparse_unit;
 
 // A way to multiply 8-bit levels. Each float of a tile's `a` and `b` is a word of levels that are
 // neighbours in K, and each of `start` and `c` an I32. There is no addend and no ReLU.
@@ -89,6 +135,18 @@ typedef struct {
     float ceiling; // unless it is 0, results are kept between 0 and this
 } bz_cpu_depthwise_row;
 
+// For each of some pixels, the maximum of a grid of F32 or BF16 pixels, or their sum over
+// `divisor`.
+typedef struct {
+    float *to;
+    brazen_dtype from_type;
+    const void *from;
+    int64_t counts[2], steps[2], channels;
+    int64_t pixels, to_stride, from_stride; // the last is from one grid to the next
+    bool is_max;
+    float divisor;
+} bz_cpu_pool_run;
+
 // One tile of Winograd's method has 6 `points` in a line, or 4 x 4, or 6 x 6. They lie
 // `point_stride` apart, in whole vectors.
 typedef struct {
@@ -126,6 +184,8 @@ typedef struct {
     bool (*ask_for_pairs)(void); // of the system, where that is needed
 
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
+    void (*empty_drain)(bz_cpu_drain *drain); // NULL without a matrix unit
+    const bz_cpu_sparse_unit *sparse_unit;    // NULL where loads are too slow for one
     const bz_cpu_level_unit *level_unit;
     void (*move_levels)(const bz_cpu_level_move *move);
     bool (*run_chain)(const bz_cpu_chain_block *block); // returns whether it saw an overflow
@@ -159,9 +219,7 @@ typedef struct {
     // to[p][c] = the sum over t of weights[p][t] * from[indices[p][t] * stride + c].
     void (*blend)(float *to, const float *from, int64_t stride, const int32_t *indices,
                   const float *weights, int64_t taps, int64_t pixels, int64_t channels);
-    // The maximum of a grid of F32 or BF16 pixels, or their sum over `divisor`.
-    void (*pool)(float *to, brazen_dtype from_type, const void *from, const int64_t counts[2],
-                 const int64_t steps[2], int64_t channels, bool is_max, float divisor);
+    void (*pool)(const bz_cpu_pool_run *run);
 } bz_cpu_kernels;
 
 extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx_vnni, bz_cpu_avx512,

@@ -1,47 +1,66 @@
 // Dividing a step's work between threads.
 //
-// One team lasts a whole run. Its first thread goes through the steps and opens a round
-// for each piece of work, and the others join the rounds that they are in time for. So a thread
-// that another process has displaced holds nobody up between tasks, as it would at a barrier.
+// One team lasts a whole run. Its first thread goes through the steps and opens a round for each
+// piece of work, which ends when its tasks are done. So a thread that another process has displaced
+// holds nobody up between tasks, as it would at a barrier.
+//
+// Tasks are numbered on through all the rounds. So opening a round resets nothing, and a thread
+// that comes late finds the numbers that it knows of taken.
 #include "base/threads.h"
 #include "runtime/cpu/step.h"
 
-#define DISMISSED (-2)
+#define DISMISSED (-1)
 
 struct bz_cpu_team {
-    _Alignas(64) atomic_int_fast64_t round; // odd while it is open
+    bz_cpu_thread *threads;
+    int size;
+    void (*lead)(bz_cpu_team *, void *);
+    void *argument;
+
+    // The round. Only a thread that has taken one of its tasks may read more than its numbers.
+    _Alignas(64) atomic_int_fast64_t first_task, end_task;
     const bz_cpu_call *call;
     bz_cpu_task *task;
     const void *job;
-    void (*lead)(bz_cpu_team *, void *);
-    void *argument;
-    _Alignas(64) atomic_int busy; // how many of the others are in the round
+
+    _Alignas(64) atomic_int_fast64_t done_tasks;
 };
 
-static void take_tasks(const bz_cpu_team *team, int self) {
-    const bz_cpu_call *call = team->call;
-    for (int i = 0; i < call->thread_count; i++) {
-        bz_cpu_thread *owner = &call->threads[(self + i) % call->thread_count];
-        while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < owner->end_task) {
-            const int64_t index =
-                atomic_fetch_add_explicit(&owner->next_task, 1, memory_order_relaxed);
-            if (index < owner->end_task) team->task(call, &call->threads[self], team->job, index);
+// Takes the next of the tasks [first, end), which are `owner`'s, or gives `end`.
+static int64_t take_task(bz_cpu_thread *owner, int64_t first, int64_t end) {
+    int_fast64_t next = atomic_load_explicit(&owner->next_task, memory_order_relaxed);
+    while (bz_max(next, first) < end)
+        if (atomic_compare_exchange_weak(&owner->next_task, &next, bz_max(next, first) + 1))
+            return bz_max(next, first);
+    return end;
+}
+
+static void take_tasks(bz_cpu_team *team, int self, int64_t first, int64_t count) {
+    bz_cpu_thread *const thread = &team->threads[self];
+    thread->holds = -1;
+    for (int i = 0, owner = self; i < team->size; i++) {
+        const int64_t start = first + bz_ceil_div(count * owner, team->size);
+        const int64_t end = first + bz_ceil_div(count * (owner + 1), team->size);
+        int64_t done = 0;
+        for (int64_t task; (task = take_task(&team->threads[owner], start, end)) < end; done++) {
+            thread->is_at_last_task = task + 1 == end;
+            team->task(team->call, thread, team->job, task - first);
         }
+        if (done && (team->done_tasks += done) == first + count) return;
+        if (++owner == team->size) owner = 0;
     }
 }
 
 static void follow(bz_cpu_team *team, int self) {
     int spins = 0;
-    for (int64_t last = 0, round; (round = team->round) != DISMISSED;) {
-        if (round == last || round % 2 == 0) {
+    for (int64_t last = 0, end; (end = team->end_task) != DISMISSED;) {
+        if (end == last) {
             bz_wait_a_little(&spins);
             continue;
         }
-        team->busy++;
-        // Either the leader sees that this thread is busy, or this thread sees the round closed.
-        if (team->round == round) take_tasks(team, self);
-        team->busy--;
-        last = round;
+        const int64_t first = team->first_task; // if it is a later round's, it is not below `end`
+        if (first < end) take_tasks(team, self, first, end - first);
+        last = end;
         spins = 0;
     }
 }
@@ -50,35 +69,44 @@ static void take_part(void *job, int member) {
     bz_cpu_team *team = job;
     if (member == 0) {
         team->lead(team, team->argument);
-        team->round = DISMISSED;
+        team->end_task = DISMISSED;
     } else {
         follow(team, member);
     }
 }
 
-void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument) {
-    bz_work_as_team(threads, take_part, &(bz_cpu_team){.lead = lead, .argument = argument});
+void bz_cpu_lead_team(bz_cpu_thread *threads, int size, void (*lead)(bz_cpu_team *, void *),
+                      void *argument) {
+    for (int i = 0; i < size; i++)
+        atomic_store_explicit(&threads[i].next_task, 0, memory_order_relaxed);
+    bz_work_as_team(size, take_part, &(bz_cpu_team){threads, size, lead, argument});
 }
 
 void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job) {
-    bz_cpu_thread *const threads = call->threads;
-    const int size = call->thread_count;
-    if (size == 1 || count <= 1) {
-        threads[0].holds = -1;
-        for (int64_t index = 0; index < count; index++) task(call, threads, job, index);
+    bz_cpu_team *team = call->team;
+    if (team->size == 1 || count <= 1) {
+        team->threads->holds = -1;
+        for (int64_t index = 0; index < count; index++) {
+            team->threads->is_at_last_task = index + 1 == count;
+            task(call, team->threads, job, index);
+        }
         return;
     }
-    for (int i = 0; i < size; i++) {
-        atomic_store_explicit(&threads[i].next_task, count * i / size, memory_order_relaxed);
-        threads[i].end_task = count * (i + 1) / size;
-        threads[i].holds = -1;
-    }
-    bz_cpu_team *team = call->team;
+    const int64_t first = team->end_task;
     team->call = call, team->task = task, team->job = job;
-    team->round++;
-    take_tasks(team, 0);
-    team->round++;
-    for (int spins = 0; team->busy;) bz_wait_a_little(&spins);
+    atomic_store_explicit(&team->first_task, first, memory_order_relaxed);
+    atomic_store_explicit(&team->end_task, first + count, memory_order_release);
+    take_tasks(team, 0, first, count);
+    for (int spins = 0; team->done_tasks != first + count;) bz_wait_a_little(&spins);
+}
+
+bz_cpu_span bz_cpu_next_weights(const bz_cpu_call *call, const bz_cpu_thread *thread) {
+    enum { FURTHEST = 4 }; // steps ahead
+    const bz_cpu_habits *habits = thread->habits;
+    const int64_t end = bz_min(habits->step_count, call->step_index + 1 + FURTHEST);
+    for (int i = call->step_index + 1; i < end; i++)
+        if (habits->first_weights[i].bytes) return habits->first_weights[i];
+    return (bz_cpu_span){0};
 }
 
 typedef struct {

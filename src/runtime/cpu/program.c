@@ -180,7 +180,7 @@ static brazen_status pack_weights(packer *job, bz_weight_lease *lease, brazen_er
     job->workspace.thread_count = new_bytes < FEW_WEIGHT_BYTES ? 1 : threads;
     if (!bz_cpu_fit_workspace(&job->workspace, 0, 0, program->thread_floats))
         return bz_out_of_memory(err);
-    bz_cpu_lead_team(job->workspace.thread_count, pack_steps, job);
+    bz_cpu_lead_team(job->workspace.threads, job->workspace.thread_count, pack_steps, job);
     return BRAZEN_OK;
 }
 

@@ -1,6 +1,8 @@
 // Recognises the common epilogues, which run in one pass and not a term at a time.
 #include "runtime/cpu/step.h"
 
+#include <math.h>
+
 // The argument beside the literal `number`, if `term` calls `function` on the two; else NULL.
 static const bz_term *beside(const bz_term *terms, const bz_term *term, bz_scalar function,
                              float number) {
@@ -51,6 +53,12 @@ bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step) {
     }
     match.holds = step->out_count == 1 && term->function == BZ_RESULT && term->is_float;
     return match;
+}
+
+float bz_cpu_ceiling(const bz_cpu_step *step) {
+    bz_cpu_function *const activation = step->short_epilogue.activation;
+    if (activation == step->kernels->relu6) return 6;
+    return activation == step->kernels->functions[BZ_RELU] ? INFINITY : 0;
 }
 
 bz_cpu_matrix bz_cpu_room_for(const bz_cpu_call *call, const bz_cpu_thread *thread,

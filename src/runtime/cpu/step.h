@@ -76,13 +76,26 @@ struct bz_cpu_step {
     int64_t feeder_shared_at, feeder_scratch_at;
 };
 
+// Memory that is worth fetching ahead. It is never read through this, so it may be out of date.
+typedef struct {
+    uintptr_t start;
+    int64_t bytes;
+} bz_cpu_span;
+
+// The weights with which one thread began each step, when it last ran that step.
+typedef struct {
+    int latest_step, step_count;
+    bz_cpu_span first_weights[];
+} bz_cpu_habits;
+
 typedef struct {
     _Alignas(64) atomic_int_fast64_t next_task;
-    int64_t end_task;
-    float *scratch; // the step's `thread_floats`
-    float *tile;    // BZ_CPU_TILE_FLOATS
-    float *terms;   // BZ_CPU_TERM_FLOATS, for the epilogue
-    int64_t holds;  // what a task left in `scratch` for the next; -1 before the first
+    _Alignas(64) bz_cpu_habits *habits;
+    bool is_at_last_task; // of its share of the work
+    float *scratch;       // the step's `thread_floats`
+    float *tile;          // BZ_CPU_TILE_FLOATS
+    float *terms;         // BZ_CPU_TERM_FLOATS, for the epilogue
+    int64_t holds;        // what a task left in `scratch` for the next; -1 before the first
 } bz_cpu_thread;
 
 #define BZ_CPU_BLOCK 8192 // the most elements in a block of bz_cpu_each_block
@@ -107,6 +120,7 @@ typedef struct {
 typedef struct bz_cpu_call bz_cpu_call;
 struct bz_cpu_call {
     const bz_cpu_step *step;
+    int step_index;
     void *const *buffers;
     float *packed, *shared;
     bz_cpu_thread *threads;
@@ -176,12 +190,25 @@ typedef void bz_cpu_block_task(const bz_cpu_call *call, bz_cpu_thread *thread, c
                                bz_cpu_block block);
 
 // Calls `lead` on this thread, while the rest of a team stands by for its bz_cpu_parallel.
-void bz_cpu_lead_team(int threads, void (*lead)(bz_cpu_team *, void *), void *argument);
+void bz_cpu_lead_team(bz_cpu_thread *threads, int size, void (*lead)(bz_cpu_team *, void *),
+                      void *argument);
 // Each thread takes a range of the tasks in order, and then helps the others.
 void bz_cpu_parallel(const bz_cpu_call *call, int64_t count, bz_cpu_task *task, const void *job);
 // Covers a matrix with blocks of at most `widest` columns and BZ_CPU_BLOCK elements.
 void bz_cpu_each_block(const bz_cpu_call *call, int64_t rows, int64_t columns, int64_t widest,
                        bz_cpu_block_task *task, const void *job);
+
+// A task says which weights it starts with. Later runs then fetch each thread's first weights of a
+// step during its last task of the step before.
+static inline void bz_cpu_note_weights(const bz_cpu_call *call, const bz_cpu_thread *thread,
+                                       const float *weights, int64_t floats) {
+    bz_cpu_habits *habits = thread->habits;
+    if (habits->latest_step == call->step_index) return;
+    habits->latest_step = call->step_index;
+    habits->first_weights[call->step_index] =
+        (bz_cpu_span){(uintptr_t)weights, floats * (int64_t)sizeof(float)};
+}
+bz_cpu_span bz_cpu_next_weights(const bz_cpu_call *call, const bz_cpu_thread *thread);
 
 // ---- Reading and writing views ----
 
@@ -204,6 +231,19 @@ static inline bz_cpu_matrix bz_cpu_shifted(bz_cpu_matrix matrix, int64_t rows, i
     matrix.data =
         (char *)matrix.data + (rows * matrix.row_stride + columns * matrix.column_stride) * size;
     return matrix;
+}
+
+// Elements that lie at one stride.
+typedef struct {
+    int64_t position, stride, count;
+} bz_cpu_run;
+
+static inline bz_cpu_run bz_cpu_run_at(const bz_layout *layout, int64_t index, int64_t most) {
+    const int last = layout->digits - 1;
+    if (last < 0) return (bz_cpu_run){layout->offset, 1, most};
+    const int64_t size = layout->sizes[last], stride = layout->strides[last];
+    if (last == 0) return (bz_cpu_run){layout->offset + index * stride, stride, most};
+    return (bz_cpu_run){bz_layout_at(layout, index), stride, bz_min(most, size - index % size)};
 }
 
 // Returns whether a finite number became infinite in a 16-bit type.
@@ -274,6 +314,8 @@ void bz_cpu_finish_in_double(const bz_cpu_call *call, bz_cpu_thread *thread, bz_
                              bz_cpu_matrix result);
 
 bz_cpu_short_epilogue bz_cpu_match_short_epilogue(const bz_cpu_step *step);
+// If the short epilogue's activation only keeps numbers between 0 and a ceiling, that; else 0.
+float bz_cpu_ceiling(const bz_cpu_step *step);
 // Where to compute a block of `kind`: in the output itself if the epilogue is at most an
 // activation, and else in the thread's tile. bz_cpu_finish_room then does what is left.
 bz_cpu_matrix bz_cpu_room_for(const bz_cpu_call *call, const bz_cpu_thread *thread,

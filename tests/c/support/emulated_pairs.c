@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,19 @@ static float pair_product(const float *a, const float *b) {
     return bz_bf16_to_float(x[0]) * bz_bf16_to_float(y[0]) +
            bz_bf16_to_float(x[1]) * bz_bf16_to_float(y[1]);
 }
+
+static void drain_sum(bz_cpu_drain *drain, int64_t row, int64_t column, float sum) {
+    if (!drain->rows[row] || column >= drain->end_column) return;
+    if (drain->addend_type)
+        sum += (float)bz_load_float(drain->addend_type, drain->addend_rows[row], column);
+    if (drain->ceiling != 0) sum = sum < 0 ? 0 : sum > drain->ceiling ? drain->ceiling : sum;
+    char *const to =
+        drain->rows[row] + bz_layout_at(drain->within, column) * bz_cpu_place_size(drain->type);
+    bz_convert(drain->type, to, BRAZEN_F32, &sum, 1);
+    drain->overflowed |= isfinite(sum) && isinf(bz_load_float(drain->type, to, 0));
+}
+
+static void empty_drain(bz_cpu_drain *drain) { (void)drain; } // no sum waits
 
 // Like the real unit, it knows the left side only by its first row and the distance to the second.
 static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
@@ -30,8 +44,8 @@ static void multiply(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {
             for (int64_t segment = 0; segment < tile->segments; segment++)
                 for (int64_t k = 0; k < tile->k_size; k++, b += width)
                     sum += pair_product(a + tile->offsets[segment] + k, b);
-            if (tile->addend) sum += tile->addend[i * tile->addend_stride + j];
-            tile->c[i * tile->c_stride + j] = tile->with_relu && sum < 0 ? 0 : sum;
+            if (tile->drain) drain_sum(tile->drain, i, tile->drain->column + j, sum);
+            else tile->c[i * tile->c_stride + j] = sum;
         }
     }
 }
@@ -91,6 +105,7 @@ const bz_cpu_kernels *test_emulated_matrix_unit(void) {
     kernels.name = "emulated matrix unit";
     kernels.pair_rows_at_once = BZ_MAX_PAIR_ROWS;
     kernels.multiply = multiply;
+    kernels.empty_drain = empty_drain;
     kernels.level_unit = &unit;
     return &kernels;
 }

@@ -30,7 +30,9 @@ static void check_kernels(const bz_graph *graph, const bz_plan *plan, const bz_c
     bz_weight_lease weights = {&(bz_weight_store){0}, &(bz_device){.ordinal = -1}};
     EXPECT_OK(bz_cpu_load(plan, kernels, &weights, &program, err));
     test_tensors alone = run_program(graph, program, 1, inputs);
-    test_tensors together = run_program(graph, program, 3, inputs);
+    // Many threads share some work out in other ways than a few do.
+    const int threads = kernels == &bz_cpu_portable ? 3 : 9;
+    test_tensors together = run_program(graph, program, threads, inputs);
     for (int i = 0; i < alone.count; i++) {
         const brazen_tensor *result = &alone.items[i];
         const double error = test_error(result, &expected->items[i]);

@@ -3,6 +3,7 @@
 // assembly, so that the compiler cannot use the extension anywhere else.
 #pragma once
 
+#include "runtime/cpu/isa/amx_drain.h"
 #include "runtime/cpu/isa/multiply.h"
 
 #include <sys/syscall.h>
@@ -75,8 +76,9 @@ INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64
 
 // The columns from `left` on, whose weights are at `b` in a panel of `width`.
 INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t left, const float *b,
-                              int64_t width, int64_t depth, uintptr_t *prefetch, const bool tall,
-                              const bool wide, const bool in_bytes) {
+                              int64_t width, int64_t depth, int64_t rows_at_once,
+                              uintptr_t *prefetch, const bool tall, const bool wide,
+                              const bool in_bytes) {
     static const float zeros[2 * SIDE];
     const float *const start = tile->start ? tile->start + left : zeros;
     const int64_t start_stride = tile->start ? tile->start_stride : 0;
@@ -89,15 +91,24 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
     const int64_t rest = depth < SIDE ? 0 : tile->k_size % SIDE, whole = tile->k_size - rest;
     // A panel of over two vectors takes two turns, which share the fetching.
     const int64_t fetched_bytes = depth * tile->prefetch_step >> (width > 2 * SIDE);
+    // The block before goes out, and this one's places are fetched, a few rows after each product.
+    bz_cpu_drain *const drain = in_bytes ? NULL : tile->drain;
+    const drain_block block = drain ? find_drain_block(drain, rows, left) : (drain_block){0};
+    int64_t drained = drain ? 0 : BZ_MAX_PAIR_ROWS;
     for (int64_t segment = 0; segment < tile->segments; segment++, b += tile->k_size * width) {
         const float *const a = tile->a[0] + tile->offsets[segment];
         for (int64_t k = 0; k < whole; k += depth) {
             add_matrices(a + k, a_stride, b + k * width, width, tall, wide, in_bytes);
+            if (drained < BZ_MAX_PAIR_ROWS) {
+                drain_rows(drain, drained, drained + rows_at_once);
+                fetch_drain_rows(drain, &block, drained, drained + rows_at_once);
+                drained += rows_at_once;
+            }
             // NOLINTBEGIN(performance-no-int-to-ptr): it may run past the end of its array
-            for (int64_t byte = 0; byte < fetched_bytes; byte += 64)
-                __builtin_prefetch((const void *)(*prefetch + (uintptr_t)byte), 0, 2);
+            uintptr_t line = (*prefetch + 63) & ~(uintptr_t)63;
+            for (*prefetch += (uintptr_t)fetched_bytes; line < *prefetch; line += 64)
+                __builtin_prefetch((const void *)line, 0, 2);
             // NOLINTEND(performance-no-int-to-ptr)
-            *prefetch += (uintptr_t)fetched_bytes;
         }
         if (!rest) continue;
         vec last_a[2 * SIDE],
@@ -110,28 +121,22 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
                      in_bytes);
     }
 
-    float *const c = tile->c + left;
-    STORE_MATRIX(0, c, tile->c_stride);
-    if (wide) STORE_MATRIX(1, c + SIDE, tile->c_stride);
-    if (tall) STORE_MATRIX(2, c + SIDE * tile->c_stride, tile->c_stride);
-    if (tall && wide) STORE_MATRIX(3, c + SIDE * tile->c_stride + SIDE, tile->c_stride);
-}
-
-static void add_and_apply_relu(const bz_cpu_tile *tile, int64_t rows, int64_t columns) {
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0; j < columns; j += LANES) {
-            vec sum = load(tile->c + i * tile->c_stride + j);
-            if (tile->addend) sum += load(tile->addend + i * tile->addend_stride + j);
-            store(tile->c + i * tile->c_stride + j,
-                  tile->with_relu ? at_least(sum, splat(0)) : sum);
-        }
-    }
+    if (drained < BZ_MAX_PAIR_ROWS) drain_rows(drain, drained, BZ_MAX_PAIR_ROWS);
+    if (drain) drain->waiting = block;
+    float *const c = drain ? drain->sums[0] : tile->c + left;
+    const int64_t c_stride = drain ? BZ_DRAIN_COLUMNS : tile->c_stride;
+    STORE_MATRIX(0, c, c_stride);
+    if (wide) STORE_MATRIX(1, c + SIDE, c_stride);
+    if (tall) STORE_MATRIX(2, c + SIDE * c_stride, c_stride);
+    if (tall && wide) STORE_MATRIX(3, c + SIDE * c_stride + SIDE, c_stride);
 }
 
 INLINE void multiply_panels(const bz_cpu_tile *tile, int64_t rows, int64_t vectors,
                             const bool in_bytes) {
     const int64_t width = vectors * SIDE;
     const int64_t depth = depth_for((uint32_t)tile->k_size);
+    const uint32_t products = (uint32_t)bz_max(1, tile->segments * (tile->k_size / depth));
+    const int64_t rows_at_once = bz_max(4, (BZ_MAX_PAIR_ROWS + products - 1) / products);
     uintptr_t prefetch = tile->prefetch;
     shape_registers(rows, depth);
     for (int64_t panel = 0; panel <= tile->more_panels; panel++) {
@@ -140,15 +145,13 @@ INLINE void multiply_panels(const bz_cpu_tile *tile, int64_t rows, int64_t vecto
             const int64_t left = panel * width + j;
             const bool tall = rows > SIDE, wide = width - j > SIDE;
             if (tall && wide)
-                multiply_matrices(tile, rows, left, b, width, depth, &prefetch, true, true,
-                                  in_bytes);
+                multiply_matrices(tile, rows, left, b, width, depth, rows_at_once, &prefetch, true,
+                                  true, in_bytes);
             else
-                multiply_matrices(tile, rows, left, b, width, depth, &prefetch, tall, wide,
-                                  in_bytes);
+                multiply_matrices(tile, rows, left, b, width, depth, rows_at_once, &prefetch, tall,
+                                  wide, in_bytes);
         }
     }
-    if (tile->addend || tile->with_relu)
-        add_and_apply_relu(tile, rows, width * (1 + tile->more_panels));
 }
 
 static void multiply_with_matrix_unit(const bz_cpu_tile *tile, int64_t rows, int64_t vectors) {

@@ -66,19 +66,25 @@ INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cp
     else combine_with(x, kind, factor, at, across, BRAZEN_BF16, false);
 }
 
-// Out of line, or these would crowd x out of its registers in all the other links.
-__attribute__((noinline)) static void call_on_stored(vec *x, const bz_cpu_link *link) {
-    if (link->kind == BZ_LINK_SILU) {
-        EACH_X x[i] = vector_SILU(x[i], x[i]);
-        return;
-    }
-    switch (link->function) {
+INLINE void call_singly(vec *x, bz_scalar function) {
+    switch (function) {
 #define CASE(id)                                                                                   \
     case BZ_##id: EACH_X x[i] = vector_##id(x[i], x[i]); break;
         BZ_LINK_FUNCTIONS(CASE)
 #undef CASE
     default: EACH_X x[i] = nearest_f8(x[i]);
     }
+}
+
+// Out of line, or these would crowd x out of its registers in all the other links.
+__attribute__((noinline)) static void call_on_stored(vec *x, const bz_cpu_link *link) {
+#define ABREAST(id)                                                                                \
+    UNROLLED(int i = 0; i < BZ_LINK_VECTORS; i += MOST_ABREAST) abreast_##id(x + i, MOST_ABREAST)
+    if (link->kind == BZ_LINK_SILU) ABREAST(SILU);
+    else if (link->function == BZ_GELU) ABREAST(GELU);
+    else if (link->function == BZ_GELU_TANH) ABREAST(GELU_TANH);
+    else call_singly(x, link->function);
+#undef ABREAST
 }
 
 INLINE void call_function(vec *x, const bz_cpu_link *link) {

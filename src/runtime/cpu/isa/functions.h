@@ -5,10 +5,24 @@
 
 #define LOG2_E 1.44269504F
 
-INLINE vec polynomial(vec x, const float *coefficients, const int count) { // highest power first
-    vec sum = splat(coefficients[0]);
-    UNROLLED(int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
-    return sum;
+// A long function waits on each of its steps. Those that models use most therefore take several
+// vectors `abreast`, in place, since the processor does not look far enough ahead to mix them
+// itself.
+#define MOST_ABREAST 4
+#define EACH_ABREAST UNROLLED(int v = 0; v < abreast; v++)
+
+// The highest power comes first.
+INLINE void polynomials(vec *x, const int abreast, const float *coefficients, const int count) {
+    vec sums[MOST_ABREAST];
+    EACH_ABREAST sums[v] = splat(coefficients[0]);
+    UNROLLED(int i = 1; i < count; i++)
+    EACH_ABREAST sums[v] = multiply_add(sums[v], x[v], splat(coefficients[i]));
+    EACH_ABREAST x[v] = sums[v];
+}
+
+INLINE vec polynomial(vec x, const float *coefficients, const int count) {
+    polynomials(&x, 1, coefficients, count);
+    return x;
 }
 
 // Adding this leaves a small number's nearest integer in the low bits of the sum.
@@ -19,19 +33,28 @@ INLINE vec nearest_integer(vec x) { return x + ROUNDER - ROUNDER; }
 INLINE vec power_of_two(vec n) { return (vec)((vec_bits)(n + (ROUNDER + 127)) << 23); }
 
 // Times `factor`, a constant power of two. For |x| <= 1/2; the relative error is under 1e-7.
-INLINE vec exp2_near_zero(vec x, const float factor) {
+INLINE void exp2s_near_zero(vec *x, const int abreast, const float factor) {
     const float fit[] = {factor * 0.00132645097F, factor * 0.00967149093F, factor * 0.0555073408F,
                          factor * 0.240222425F,   factor * 0.693146978F,   factor};
-    return polynomial(x, fit, BZ_COUNT(fit));
+    polynomials(x, abreast, fit, BZ_COUNT(fit));
+}
+
+INLINE vec exp2_near_zero(vec x, const float factor) {
+    exp2s_near_zero(&x, 1, factor);
+    return x;
 }
 
 // For -127 <= x <= 0.
-INLINE vec exp2_in_range(vec x) {
-    const vec n = nearest_integer(x);
+INLINE void exp2s_in_range(vec *x, const int abreast) {
+    vec whole[MOST_ABREAST];
 #ifdef TIMES_POWER_OF_TWO
-    return TIMES_POWER_OF_TWO(exp2_near_zero(x - n, 1), n);
+    EACH_ABREAST whole[v] = rounded(x[v]), x[v] -= whole[v];
+    exp2s_near_zero(x, abreast, 1);
+    EACH_ABREAST x[v] = TIMES_POWER_OF_TWO(x[v], whole[v]);
 #else
-    return exp2_near_zero(x - n, 1) * power_of_two(n);
+    EACH_ABREAST whole[v] = x[v] + (ROUNDER + 127), x[v] -= whole[v] - (ROUNDER + 127);
+    exp2s_near_zero(x, abreast, 1);
+    EACH_ABREAST x[v] *= (vec)((vec_bits)whole[v] << 23);
 #endif
 }
 
@@ -102,23 +125,28 @@ INLINE vec exp_minus_one(vec x) {
 }
 
 // The chance that a standard normal variable exceeds x, for 0 <= x <= 10, to within 1e-7.
-INLINE vec normal_tail(vec x) {
+INLINE void normal_tails(vec *x, const int abreast) {
     static const float log2_fit[] = {-2.33446539e-6F,  3.37317902e-5F, -0.000161264315F,
                                      -0.000191776213F, 0.00712696041F, -0.0525336779F,
                                      -0.459198261F,    -1.15110604F,   -1};
-    return exp2_in_range(polynomial(x, log2_fit, BZ_COUNT(log2_fit)));
+    polynomials(x, abreast, log2_fit, BZ_COUNT(log2_fit));
+    exp2s_in_range(x, abreast);
 }
 
-INLINE vec gelu(vec x) {
-    const vec size = at_most(magnitude(x), splat(10));
-    return multiply_add(-size, normal_tail(size), at_least(x, splat(0)));
+INLINE void abreast_GELU(vec *x, const int abreast) {
+    vec sizes[MOST_ABREAST], tails[MOST_ABREAST];
+    EACH_ABREAST tails[v] = sizes[v] = at_most(magnitude(x[v]), splat(10));
+    normal_tails(tails, abreast);
+    EACH_ABREAST x[v] = multiply_add(-sizes[v], tails[v], at_least(x[v], splat(0)));
 }
 
 // Near zero, these two take Taylor's series, which keeps the relative error small.
 INLINE vec error_function(vec x) {
     static const float series[] = {-0.000854832702F, 0.00522397763F, -0.0268661706F,
                                    0.112837917F,     -0.376126389F,  1.12837917F};
-    const vec size = magnitude(x), tail = normal_tail(at_most(size * 1.41421356F, splat(10)));
+    const vec size = magnitude(x);
+    vec tail = at_most(size * 1.41421356F, splat(10));
+    normal_tails(&tail, 1);
     return choose(size < 0.5F, x * polynomial(x * x, series, BZ_COUNT(series)),
                   with_sign_of(multiply_add(tail, splat(-2), splat(1)), x));
 }
@@ -138,28 +166,47 @@ INLINE vec sigmoid(vec x) {
 
 // x / (1 + 2^power), in half the time of a product with `sigmoid`. The divisor becomes infinite
 // where it would pass 2^127.
-INLINE vec gated(vec x, vec power) {
-    power = at_most(at_least(power, splat(-127)), splat(128));
-    const vec field = power + (ROUNDER + 127), part = power - (field - (ROUNDER + 127));
-    return x / multiply_add(exp2_near_zero(part, 1), (vec)((vec_bits)field << 23), splat(1));
+INLINE void gate(vec *x, vec *powers, const int abreast) {
+    vec fields[MOST_ABREAST];
+    EACH_ABREAST powers[v] = at_most(at_least(powers[v], splat(-127)), splat(128));
+    EACH_ABREAST fields[v] = powers[v] + (ROUNDER + 127);
+    EACH_ABREAST powers[v] -= fields[v] - (ROUNDER + 127);
+    exp2s_near_zero(powers, abreast, 1);
+    EACH_ABREAST x[v] /= multiply_add(powers[v], (vec)((vec_bits)fields[v] << 23), splat(1));
 }
 
-INLINE vec gelu_tanh(vec x) {
-    const vec slope =
-        multiply_add(x * x, splat(-0.0713548163F * LOG2_E), splat(-1.59576912F * LOG2_E));
-    return gated(x, x * slope);
+INLINE void abreast_SILU(vec *x, const int abreast) {
+    vec powers[MOST_ABREAST];
+    EACH_ABREAST powers[v] = x[v] * -LOG2_E;
+    gate(x, powers, abreast);
+}
+
+INLINE void abreast_GELU_TANH(vec *x, const int abreast) {
+    vec powers[MOST_ABREAST];
+    EACH_ABREAST powers[v] = x[v] * multiply_add(x[v] * x[v], splat(-0.0713548163F * LOG2_E),
+                                                 splat(-1.59576912F * LOG2_E));
+    gate(x, powers, abreast);
 }
 
 INLINE vec clamped(vec x, float top) { return at_most(at_least(x, splat(0)), splat(top)); }
 
-// Runs `function`, which is inlined, over a matrix.
-INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_floats a,
-                  bz_cpu_floats b, int64_t rows, int64_t columns) {
+// Runs `function`, which is inlined, over a matrix. `several` is NULL or the same for vectors
+// abreast.
+INLINE void apply(vec (*function)(vec, vec), void (*several)(vec *, int), float *to, int64_t stride,
+                  bz_cpu_floats a, bz_cpu_floats b, int64_t rows, int64_t columns) {
     const int64_t a_step = a.is_uniform ? 0 : LANES, b_step = b.is_uniform ? 0 : LANES;
+    if (several && a_step && stride == columns && a.stride == columns) columns *= rows, rows = 1;
     for (int64_t row = 0; row < rows; row++) {
         const float *x = a.data + row * a.stride, *y = b.data + row * b.stride;
         float *z = to + row * stride;
         int64_t left = columns;
+        for (const int abreast = MOST_ABREAST; several && left >= abreast * LANES;
+             left -= abreast * LANES, x += abreast * a_step, z += abreast * LANES) {
+            vec numbers[MOST_ABREAST];
+            EACH_ABREAST numbers[v] = load(x + v * a_step);
+            several(numbers, abreast);
+            EACH_ABREAST store(z + v * LANES, numbers[v]);
+        }
         for (; left >= LANES; left -= LANES, x += a_step, y += b_step, z += LANES)
             store(z, function(load(x), load(y)));
         if (left) store_first(z, function(load_first(x, left), load_first(y, left)), left);
@@ -185,18 +232,20 @@ INLINE void apply(vec (*function)(vec, vec), float *to, int64_t stride, bz_cpu_f
     F(ERF, error_function(a))                                                                      \
     F(TANH, hyperbolic_tangent(a))                                                                 \
     F(SIGMOID, sigmoid(a))                                                                         \
-    F(GELU, gelu(a))                                                                               \
-    F(GELU_TANH, gelu_tanh(a))                                                                     \
     F(ROUND_F16, from_f16(to_f16(a)))                                                              \
     F(TO_FLOAT, a)
 
-#define DEFINE_FUNCTION(id, formula)                                                               \
+#define DEFINE_FORMS(id, formula, several)                                                         \
     INLINE vec vector_##id(vec a, vec b __attribute__((unused))) { return formula; }               \
     static void matrix_##id(float *to, int64_t stride, bz_cpu_floats a, bz_cpu_floats b,           \
                             int64_t rows, int64_t columns) {                                       \
-        apply(vector_##id, to, stride, a, b, rows, columns);                                       \
+        apply(vector_##id, several, to, stride, a, b, rows, columns);                              \
     }
+#define DEFINE_FUNCTION(id, formula) DEFINE_FORMS(id, formula, NULL)
+#define DEFINE_ABREAST(id) DEFINE_FORMS(id, (abreast_##id(&a, 1), a), abreast_##id)
 VECTOR_FUNCTIONS(DEFINE_FUNCTION)
-DEFINE_FUNCTION(SILU, gated(a, a * -LOG2_E))
+DEFINE_ABREAST(GELU)
+DEFINE_ABREAST(GELU_TANH)
+DEFINE_ABREAST(SILU)
 DEFINE_FUNCTION(HARD_SWISH, a *clamped(multiply_add(a, splat(1.0F / 6), splat(0.5F)), 1))
 DEFINE_FUNCTION(RELU6, clamped(a, 6))

@@ -192,48 +192,63 @@ static void blend(float *to, const float *from, int64_t stride, const int32_t *i
     else blend_taps(to, from, stride, indices, weights, taps, pixels, channels);
 }
 
-// Several whole vectors of channels, which hides the latency of a sum, or one of `channels`.
-INLINE void pool_vectors(float *to, const brazen_dtype type, const void *from, int64_t first,
-                         const int64_t counts[2], const int64_t steps[2], int64_t channels,
-                         const bool is_max, float divisor, const int vectors) {
+// Several vectors of `count` channels at once, which hides the latency of a sum. They lie
+// `from_step` and `to_step` apart.
+INLINE void pool_vectors(const bz_cpu_pool_run *run, float *to, int64_t to_step, int64_t first,
+                         int64_t from_step, int64_t count, const brazen_dtype type,
+                         const bool is_max, const int vectors) {
     const vec nothing = splat(is_max ? -INFINITY : 0);
-    vec all[POOL_VECTORS], row[POOL_VECTORS];
+    vec all[POOL_VECTORS];
     UNROLLED(int v = 0; v < vectors; v++) all[v] = nothing;
-    for (int64_t i = 0; i < counts[0]; i++) {
+    for (int64_t i = 0; i < run->counts[0]; i++) {
+        vec row[POOL_VECTORS];
         UNROLLED(int v = 0; v < vectors; v++) row[v] = nothing;
-        for (int64_t j = 0; j < counts[1]; j++) {
+        for (int64_t j = 0; j < run->counts[1]; j++) {
+            const int64_t at = first + i * run->steps[0] + j * run->steps[1];
             UNROLLED(int v = 0; v < vectors; v++) {
-                const vec x =
-                    load_as(type, from, first + i * steps[0] + j * steps[1] + v * LANES, channels);
-                row[v] = is_max ? maximum(row[v], x) : row[v] + x;
+                const vec x = load_as(type, run->from, at + v * from_step, count);
+                if (is_max) all[v] = maximum(all[v], x);
+                else row[v] += x;
             }
         }
-        UNROLLED(int v = 0; v < vectors; v++)
-        all[v] = is_max ? maximum(all[v], row[v]) : all[v] + row[v];
+        if (!is_max) UNROLLED(int v = 0; v < vectors; v++) all[v] += row[v];
     }
     UNROLLED(int v = 0; v < vectors; v++)
-    store_up_to(to + v * LANES, is_max ? all[v] : all[v] / divisor, channels);
+    store_up_to(to + v * to_step, is_max ? all[v] : all[v] / run->divisor, count);
 }
 
-INLINE void pool_channels(float *to, const brazen_dtype type, const void *from,
-                          const int64_t counts[2], const int64_t steps[2], int64_t channels,
-                          const bool is_max, float divisor) {
-    int64_t c = 0;
-    for (; c + POOL_VECTORS * LANES <= channels; c += POOL_VECTORS * LANES)
-        pool_vectors(to + c, type, from, c, counts, steps, LANES, is_max, divisor, POOL_VECTORS);
-    for (; c + LANES <= channels; c += LANES)
-        pool_vectors(to + c, type, from, c, counts, steps, LANES, is_max, divisor, 1);
-    if (c < channels)
-        pool_vectors(to + c, type, from, c, counts, steps, channels - c, is_max, divisor, 1);
+// One vector's channels of all the pixels.
+INLINE void pool_column(const bz_cpu_pool_run *run, int64_t channel, int64_t count,
+                        const brazen_dtype type, const bool is_max) {
+    const int64_t to_step = run->to_stride, from_step = run->from_stride;
+    int64_t p = 0;
+    for (; p + POOL_VECTORS <= run->pixels; p += POOL_VECTORS)
+        pool_vectors(run, run->to + p * to_step + channel, to_step, p * from_step + channel,
+                     from_step, count, type, is_max, POOL_VECTORS);
+    for (; p < run->pixels; p++)
+        pool_vectors(run, run->to + p * to_step + channel, 0, p * from_step + channel, 0, count,
+                     type, is_max, 1);
 }
 
-static void pool(float *to, brazen_dtype from_type, const void *from, const int64_t counts[2],
-                 const int64_t steps[2], int64_t channels, bool is_max, float divisor) {
-    if (from_type == BRAZEN_BF16) {
-        if (is_max) pool_channels(to, BRAZEN_BF16, from, counts, steps, channels, true, 1);
-        else pool_channels(to, BRAZEN_BF16, from, counts, steps, channels, false, divisor);
+INLINE void pool_channels(const bz_cpu_pool_run *given, const brazen_dtype type,
+                          const bool is_max) {
+    const bz_cpu_pool_run run = *given;
+    const int64_t whole = run.channels - run.channels % (POOL_VECTORS * LANES);
+    for (int64_t p = 0; p < run.pixels; p++)
+        for (int64_t c = 0; c < whole; c += POOL_VECTORS * LANES)
+            pool_vectors(&run, run.to + p * run.to_stride + c, LANES, p * run.from_stride + c,
+                         LANES, LANES, type, is_max, POOL_VECTORS);
+    int64_t c = whole;
+    for (; c + LANES <= run.channels; c += LANES) pool_column(&run, c, LANES, type, is_max);
+    if (c < run.channels) pool_column(&run, c, run.channels - c, type, is_max);
+}
+
+static void pool(const bz_cpu_pool_run *run) {
+    if (run->from_type == BRAZEN_BF16) {
+        if (run->is_max) pool_channels(run, BRAZEN_BF16, true);
+        else pool_channels(run, BRAZEN_BF16, false);
     } else {
-        if (is_max) pool_channels(to, BRAZEN_F32, from, counts, steps, channels, true, 1);
-        else pool_channels(to, BRAZEN_F32, from, counts, steps, channels, false, divisor);
+        if (run->is_max) pool_channels(run, BRAZEN_F32, true);
+        else pool_channels(run, BRAZEN_F32, false);
     }
 }

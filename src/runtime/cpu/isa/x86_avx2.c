@@ -46,6 +46,27 @@ INLINE uint64_t differing_bytes(wide_integers a, wide_integers b) {
     return ~(uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(a, b));
 }
 
+// For each mask, the numbers of its set bits, a byte each.
+#define BIT_NUMBER(mask, bit)                                                                      \
+    ((uint64_t)((mask) >> (bit)&1) * (bit) << 8 * __builtin_popcount((mask) & ((1 << (bit)) - 1)))
+#define MASKS_1(m)                                                                                 \
+    BIT_NUMBER(m, 1) | BIT_NUMBER(m, 2) | BIT_NUMBER(m, 3) | BIT_NUMBER(m, 4) | BIT_NUMBER(m, 5) | \
+        BIT_NUMBER(m, 6) | BIT_NUMBER(m, 7)
+#define MASKS_4(m) MASKS_1(m), MASKS_1((m) + 1), MASKS_1((m) + 2), MASKS_1((m) + 3)
+#define MASKS_16(m) MASKS_4(m), MASKS_4((m) + 4), MASKS_4((m) + 8), MASKS_4((m) + 12)
+#define MASKS_64(m) MASKS_16(m), MASKS_16((m) + 16), MASKS_16((m) + 32), MASKS_16((m) + 48)
+static const uint64_t set_bits[] = {MASKS_64(0), MASKS_64(64), MASKS_64(128), MASKS_64(192)};
+
+#define SPARSE_STRETCH 64
+INLINE int64_t keep_nonzero(vec x, int64_t first, float *values, uint8_t *places) {
+    const unsigned mask = (unsigned)_mm256_movemask_ps((vec)(x != 0));
+    const __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadu_si64(&set_bits[mask]));
+    const uint64_t numbers = set_bits[mask] + (uint64_t)first * 0x0101010101010101U;
+    store(values, _mm256_permutevar8x32_ps(x, lanes));
+    memcpy(places, &numbers, sizeof numbers);
+    return __builtin_popcount(mask);
+}
+
 #include "runtime/cpu/isa/table.h"
 #include "runtime/cpu/isa/x86_runs.h"
 

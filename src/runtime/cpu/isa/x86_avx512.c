@@ -78,5 +78,6 @@ const bz_cpu_kernels bz_cpu_amx = {.name = "amx-bf16",
                                    .pair_rows_at_once = BZ_MAX_PAIR_ROWS,
                                    .ask_for_pairs = is_matrix_unit_granted,
                                    .multiply = multiply_with_matrix_unit,
+                                   .empty_drain = empty_drain,
                                    .level_unit = &matrix_level_unit,
                                    KERNELS};

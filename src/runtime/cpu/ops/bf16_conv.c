@@ -2,6 +2,7 @@
 //
 // So a task copies, for each row of the window, a strip of padded lines end to end. Windows then
 // start a stride apart all along it, and those that straddle two lines are computed and dropped.
+// At a stride of 1, each strip is the one before, some lines on, so they can overlap in memory.
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/redo_conv.h"
 #include "runtime/cpu/ops/window.h"
@@ -13,7 +14,8 @@ extern const bz_cpu_op bz_cpu_winograd;
 typedef struct {
     bz_cpu_product product;
     int64_t channels, padded_channels; // of a group; the latter are whole pairs
-    int64_t strip_floats;
+    int64_t strip_floats;              // from one strip to the next
+    bool strips_overlap;
     int64_t marks_at; // with `skips_zero_weights`
 } bf16_conv;
 
@@ -68,8 +70,10 @@ static void copy_line(const bz_cpu_step *step, uint16_t *to, const uint16_t *lin
 static const uint16_t *find_line(const bz_cpu_step *step, const uint16_t *x, int64_t line,
                                  int tap) {
     const bz_window *window = &step->params.window;
-    const int64_t *out = step->shape.dims, *strides = step->in[0].strides, image = line / out[1];
-    const int64_t y = (line - image * out[1]) * window->stride[0] +
+    const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
+    const int64_t lines = ((const bf16_conv *)step->details)->product.image_lines,
+                  image = line / lines;
+    const int64_t y = (line - image * lines) * window->stride[0] +
                       (int64_t)tap * window->dilation[0] - window->pad_before[0];
     const int64_t nearest = bz_max(0, bz_min(y, step->in[0].shape.dims[1] - 1));
     if (image >= out[0] || (y != nearest && step->params.pad_mode != BZ_PAD_EDGE)) return NULL;
@@ -85,9 +89,12 @@ static void gather_strips(const bz_cpu_call *call, bz_cpu_thread *thread, int64_
     const uint16_t *const x = (const uint16_t *)bz_cpu_array(call, 0) + group * self->channels;
     const int64_t pitch = self->product.line_rows * window->stride[1];
     const int64_t start = first * window->stride[1], pixels = bz_cpu_window_span(window, 1, count);
+    const int64_t shared =
+        self->strips_overlap ? bz_max(0, pixels - window->dilation[0] * pitch) : 0;
     for (int tap = 0; tap < window->size[0]; tap++) {
+        const int64_t copied = tap ? shared : 0; // with the strip before
         uint16_t *const strip = (uint16_t *)((float *)strips + tap * self->strip_floats);
-        for (int64_t done = 0, line = start / pitch; done < pixels; line++) {
+        for (int64_t done = copied, line = (start + done) / pitch; done < pixels; line++) {
             const int64_t column = start + done - line * pitch;
             const int64_t run = bz_min(pitch - column, pixels - done),
                           left = column - window->pad_before[1];
@@ -95,8 +102,28 @@ static void gather_strips(const bz_cpu_call *call, bz_cpu_thread *thread, int64_
                       left, left + run);
             done += run;
         }
-        if (step->params.relu_input) apply_relu(strip, pixels * self->padded_channels);
+        if (step->params.relu_input)
+            apply_relu(strip + copied * self->padded_channels,
+                       (pixels - copied) * self->padded_channels);
     }
+}
+
+// The zeros after one line can also be those before the next.
+static int64_t rows_in_line(const bz_cpu_step *step) {
+    const bz_window *window = &step->params.window;
+    const int64_t outputs = step->shape.dims[2], span = bz_cpu_window_span(window, 1, outputs);
+    const int64_t after = bz_max(0, span - window->pad_before[1] - step->in[0].shape.dims[2]);
+    const int64_t shared =
+        step->params.pad_mode == BZ_PAD_EDGE ? 0 : bz_min(window->pad_before[1], after);
+    return bz_max(outputs, bz_ceil_div(span - shared, window->stride[1]));
+}
+
+// The padding between two images is then multiplied too, so there must be little of it.
+static bool can_overlap_strips(const bz_cpu_step *step, int64_t line_rows) {
+    const bz_window *window = &step->params.window;
+    const int64_t *out = step->shape.dims, padding = bz_cpu_window_span(window, 0, 1) - 1;
+    return window->stride[0] == 1 && window->dilation[0] * line_rows < BZ_MOST_TASK_ROWS &&
+           (out[0] == 1 || 24 * padding <= out[1]);
 }
 
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
@@ -109,27 +136,36 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     self->padded_channels = bz_round_up(self->channels, 2);
     const int64_t pairs = self->padded_channels / 2;
     const int64_t runs = window->dilation[1] == 1 ? 1 : window->size[1]; // in a row of the window
-    const int64_t line_rows = bz_ceil_div(bz_cpu_window_span(window, 1, out[2]), window->stride[1]);
+    const int64_t line_rows = rows_in_line(step);
+    self->strips_overlap = can_overlap_strips(step, line_rows);
+    const int64_t image_lines =
+        self->strips_overlap ? bz_cpu_window_span(window, 0, out[1]) : out[1];
     int64_t *offsets = BZ_NEW(arena, int64_t, window->size[0] * runs);
     if (!offsets) return false;
-    *product = (bz_cpu_product){.groups = step->params.groups,
-                                .rows = (out[0] * out[1] - 1) * line_rows + out[2],
-                                .columns = out[3] / step->params.groups,
-                                .segments = window->size[0] * runs,
-                                .k_size = window->size[1] / runs * pairs,
-                                .offsets = offsets,
-                                .gather = gather_strips,
-                                .gathered_stride = window->stride[1] * pairs,
-                                .line_rows = line_rows,
-                                .kept_rows = out[2],
-                                .in_bf16 = true};
+    *product = (bz_cpu_product){
+        .groups = step->params.groups,
+        .rows = ((out[0] - 1) * image_lines + out[1] - 1) * line_rows + out[2],
+        .columns = out[3] / step->params.groups,
+        .segments = window->size[0] * runs,
+        .k_size = window->size[1] / runs * pairs,
+        .offsets = offsets,
+        .gather = gather_strips,
+        .gathered_stride = window->stride[1] * pairs,
+        .line_rows = line_rows,
+        .kept_rows = out[2],
+        .image_lines = image_lines,
+        .kept_lines = out[1],
+        .row_floats = (self->strips_overlap ? 1 : window->size[0]) * window->stride[1] * pairs,
+        .in_bf16 = true};
     bz_cpu_prepare_product(step, product);
     bz_cpu_set_width(&step->in[1], bz_elements_between(step->in[1].shape, 1, 4));
 
-    self->strip_floats =
-        bz_round_up(bz_cpu_window_span(window, 1, product->task_rows) * pairs, BZ_MAX_LANES);
+    const int64_t longest = bz_cpu_window_span(window, 1, product->task_rows) * pairs;
+    self->strip_floats = self->strips_overlap
+                             ? window->dilation[0] * line_rows * product->gathered_stride
+                             : bz_round_up(longest, BZ_MAX_LANES);
     product->gathered_at =
-        bz_cpu_reserve(&step->thread_floats, window->size[0] * self->strip_floats);
+        bz_cpu_reserve(&step->thread_floats, (window->size[0] - 1) * self->strip_floats + longest);
     for (int64_t i = 0; i < product->segments; i++)
         offsets[i] = i / runs * self->strip_floats + i % runs * window->dilation[1] * pairs;
     if (self->channels % 2) // room to pack a panel

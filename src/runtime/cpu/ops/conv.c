@@ -81,7 +81,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                      .a_group_stride = channels,
                                      .segments = channels ? window->size[0] * runs : 1,
                                      .k_size = window->size[1] / runs * channels,
-                                     .offsets = offsets};
+                                     .offsets = offsets,
+                                     .row_floats = bz_cpu_new_pixels(window) * channels};
     if (self->skips_padding) {
         self->product.find_segment = find_tap;
         self->product.zeros_at = bz_cpu_reserve(&step->shared_floats, channels);

@@ -7,7 +7,6 @@
 #include "runtime/cpu/ops/product.h"
 #include "runtime/cpu/ops/window.h"
 
-#include <math.h>
 #include <string.h>
 
 #define MOST_COLUMNS 112 // of the input, in a strip
@@ -45,8 +44,13 @@ static int64_t channel_unit(const bz_cpu_step *step) {
     return step->kernels->lanes * step->kernels->tile_vectors;
 }
 
-// A large image is shared out by rows, as the products around it are. A small one is shared out by
-// channels, so that no line is computed twice and each thread reads only some of the weights.
+// An image is shared out by rows, as the products around it are. A small one goes by channels if
+// lines would be computed twice, or if its weights outweigh it.
+static bool goes_by_channels(const bz_cpu_step *step) {
+    const int64_t *out = step->shape.dims, weights = bz_elements_between(step->in[1].shape, 1, 4);
+    return out[1] <= MOST_ROWS && (step->feeder || 2 * weights > out[1] * out[2]);
+}
+
 static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     const bz_window *window = &step->params.window;
     const int64_t *out = step->shape.dims, room = step->cache_floats / 3;
@@ -54,9 +58,9 @@ static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     const int64_t line = bz_cpu_window_span(window, 1, self->columns);
     const int64_t fitting = bz_min(room / (line * bz_cpu_window_span(window, 0, 2)),
                                    BZ_CPU_TILE_FLOATS / self->columns);
-    self->channels =
-        bz_cpu_even_part(out[3], out[1] > MOST_ROWS ? bz_min(fitting, 256 / group_size(step)) : 64,
-                         channel_unit(step));
+    self->channels = bz_cpu_even_part(
+        out[3], goes_by_channels(step) ? 64 : bz_min(fitting, 256 / group_size(step)),
+        channel_unit(step));
     self->line_floats = line * bz_min(self->channels, bz_round_up(out[3], step->kernels->lanes));
     const int64_t spare_lines = room / self->line_floats - bz_cpu_window_span(window, 0, 1);
     self->rows =
@@ -179,24 +183,13 @@ static bz_cpu_range find_lines(const bz_cpu_step *step, const band *at, int64_t 
     return taps;
 }
 
-// The kernel itself does the activations that only clamp.
-static float ceiling_of(const bz_cpu_step *step) {
-    bz_cpu_function *const activation = step->short_epilogue.activation;
-    if (activation == step->kernels->relu6) return 6;
-    return activation == step->kernels->functions[BZ_RELU] ? INFINITY : 0;
-}
-
-static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at,
-                         int64_t y) {
+static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at, int64_t y,
+                         bz_cpu_matrix room, float ceiling) {
     const bz_cpu_step *step = call->step;
     const depthwise *self = step->details;
     const bz_window *window = &step->params.window;
-    const int64_t *out = step->shape.dims;
     const float **const lines = (const float **)(thread->scratch + self->lines_at);
     const bz_cpu_range taps = find_lines(step, at, y, lines);
-    const bz_cpu_block block = {(at->image * out[1] + y) * out[2] + at->columns.first,
-                                at->columns.end - at->columns.first, at->channel, at->channels};
-    const bz_cpu_matrix room = bz_cpu_room_for(call, thread, BRAZEN_F32, block);
     const int64_t lanes = step->kernels->lanes;
     const float *const bias = call->packed + at->channel * (self->taps + 1);
     const bz_cpu_depthwise_row row = {
@@ -206,7 +199,7 @@ static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const b
         .vector_floats = (self->taps + 1) * lanes,
         .y = room.data,
         .channels = at->channels,
-        .pixels = block.rows,
+        .pixels = at->columns.end - at->columns.first,
         .y_stride = room.row_stride,
         .line_pixels = at->in_columns.end - at->in_columns.first,
         .x_stride = at->x_stride,
@@ -218,9 +211,25 @@ static void convolve_row(const bz_cpu_call *call, bz_cpu_thread *thread, const b
         .dilation = window->dilation[1],
         .group_size = (int)group_size(step),
         .repeats_edge = step->params.pad_mode == BZ_PAD_EDGE,
-        .ceiling = room.data == thread->tile ? 0 : ceiling_of(step)};
+        .ceiling = ceiling};
     step->kernels->depthwise(&row);
-    if (row.ceiling == 0) bz_cpu_finish_room(call, thread, block, room);
+}
+
+// Short lines go to the epilogue together.
+static void convolve_band(const bz_cpu_call *call, bz_cpu_thread *thread, const band *at) {
+    enum { AMPLE_FLOATS = 4096 };
+    const int64_t *out = call->step->shape.dims, pixels = at->columns.end - at->columns.first;
+    const int64_t most = pixels < out[2] ? 1 : bz_max(1, AMPLE_FLOATS / (pixels * at->channels));
+    for (int64_t y = at->rows.first; y < at->rows.end; y += most) {
+        const int64_t lines = bz_min(most, at->rows.end - y);
+        const bz_cpu_block block = {(at->image * out[1] + y) * out[2] + at->columns.first,
+                                    lines * pixels, at->channel, at->channels};
+        const bz_cpu_matrix room = bz_cpu_room_for(call, thread, BRAZEN_F32, block);
+        const float ceiling = room.data == thread->tile ? 0 : bz_cpu_ceiling(call->step);
+        for (int64_t i = 0; i < lines; i++)
+            convolve_row(call, thread, at, y + i, bz_cpu_shifted(room, i * pixels, 0), ceiling);
+        if (ceiling == 0) bz_cpu_finish_room(call, thread, block, room);
+    }
 }
 
 typedef struct {
@@ -235,12 +244,15 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
     const int64_t strip = index / tasks->down / tasks->blocks,
                   left = strip % self->across * self->columns;
-    const bz_cpu_range channels = bz_cpu_part_of(out[3], channel_unit(step), tasks->blocks,
-                                                 index / tasks->down % tasks->blocks);
+    // A ring keeps lines for the band below. Without one, a thread's tasks are best whole pixels.
+    const bool goes_down = self->ring_lines || goes_by_channels(step);
+    const int64_t block = (goes_down ? index / tasks->down : index) % tasks->blocks;
+    const int64_t down = (goes_down ? index : index / tasks->blocks) % tasks->down;
+    const bz_cpu_range channels = bz_cpu_part_of(out[3], channel_unit(step), tasks->blocks, block);
     band at = {.image = strip / self->across,
                .channel = channels.first,
                .channels = channels.end - channels.first,
-               .rows = bz_cpu_part_of(out[1], 1, tasks->down, index % tasks->down),
+               .rows = bz_cpu_part_of(out[1], 1, tasks->down, down),
                .columns = {left, bz_min(left + self->columns, out[2])}};
     const int64_t top = at.rows.first;
     at.in_columns = inputs_of(step, 1, at.columns);
@@ -259,7 +271,7 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
         at.y_stride = strides[1];
         at.x_stride = strides[2];
     }
-    for (int64_t y = at.rows.first; y < at.rows.end; y++) convolve_row(call, thread, &at, y);
+    convolve_band(call, thread, &at);
 }
 
 // Cuts further, until each thread has a few tasks and all have as many.
@@ -268,14 +280,16 @@ static void run(const bz_cpu_call *call) {
     const depthwise *self = call->step->details;
     const int64_t *out = call->step->shape.dims, strips = out[0] * self->across,
                   threads = call->thread_count;
-    const int64_t most_blocks =
-        out[1] > MOST_ROWS ? 0 : bz_ceil_div(out[3], channel_unit(call->step));
+    const int64_t most_blocks = bz_ceil_div(out[3], channel_unit(call->step));
     task_counts tasks = {bz_ceil_div(out[1], self->rows), bz_ceil_div(out[3], self->channels)};
     while (threads > 1) {
         const int64_t count = strips * tasks.blocks * tasks.down;
         if (count >= (count % threads ? PLENTY_EACH : TASKS_EACH) * threads) break;
-        if (tasks.blocks < most_blocks && strips * tasks.blocks % threads) tasks.blocks++;
+        const bool can_narrow = tasks.blocks < most_blocks;
+        if (can_narrow && goes_by_channels(call->step) && strips * tasks.blocks % threads)
+            tasks.blocks++;
         else if (tasks.down < out[1] / FEWEST_ROWS) tasks.down++;
+        else if (can_narrow && count < threads) tasks.blocks++;
         else break;
     }
     bz_cpu_parallel(call, strips * tasks.blocks * tasks.down, run_task, &tasks);

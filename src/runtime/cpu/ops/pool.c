@@ -86,6 +86,14 @@ static void pool_bytes(uint8_t *to, const uint8_t *from, const int64_t counts[2]
     if (c < channels) highest_bytes(to + c, from + c, counts, steps, (int)(channels - c), flip);
 }
 
+// How many outputs from `column` on have windows like its own: all those that meet no edge.
+static int64_t alike_from(const bz_cpu_step *step, int64_t column) {
+    const bz_window *window = &step->params.window;
+    const int64_t start = column * window->stride[1] - window->pad_before[1];
+    const int64_t room = step->in[0].shape.dims[2] - start - bz_cpu_window_span(window, 1, 1);
+    return start < 0 || room < 0 ? 1 : 1 + room / window->stride[1];
+}
+
 static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
                        bz_cpu_block block) {
     (void)job;
@@ -96,7 +104,8 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     const bz_cpu_matrix x = {read_as(step), (void *)bz_cpu_array(call, 0), 0, 1};
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];
-    for (int64_t i = 0; i < block.rows; i++) {
+    for (int64_t i = 0, pixels; i < block.rows; i += pixels) {
+        pixels = result.dtype == BRAZEN_F32 ? bz_min(alike_from(step, column), block.rows - i) : 1;
         const taps down = find_taps(step, 0, row), across = find_taps(step, 1, column);
         const int64_t counts[2] = {down.count, across.count};
         const int64_t steps[2] = {down.count > 1 ? dilation[0] * strides[1] : 0,
@@ -107,12 +116,22 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
         const void *from = bz_cpu_shifted(x, 0, corner + block.column).data;
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (result.dtype == BRAZEN_F32)
-            step->kernels->pool(to, x.dtype, from, counts, steps, block.columns,
-                                step->params.combine == BZ_COMBINE_MAX, (float)divisor);
+            step->kernels->pool(
+                &(bz_cpu_pool_run){to,
+                                   x.dtype,
+                                   from,
+                                   {counts[0], counts[1]},
+                                   {steps[0], steps[1]},
+                                   block.columns,
+                                   pixels,
+                                   result.row_stride,
+                                   pixels > 1 ? step->params.window.stride[1] * strides[2] : 0,
+                                   step->params.combine == BZ_COMBINE_MAX,
+                                   (float)divisor});
         else if (result.dtype != BRAZEN_I64)
             pool_bytes(to, from, counts, steps, block.columns, result.dtype == BRAZEN_I8 ? 128 : 0);
         else pool_integers(to, from, counts, steps, block.columns, step->params.combine, divisor);
-        if (++column == out[2]) column = 0, row++;
+        if ((column += pixels) == out[2]) column = 0, row++;
         if (row == out[1]) row = 0, image++;
     }
     bz_cpu_finish_room(call, thread, block, result);

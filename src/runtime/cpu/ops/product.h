@@ -7,6 +7,8 @@
 
 #include "runtime/cpu/step.h"
 
+#define BZ_MOST_TASK_ROWS 384
+
 typedef struct {
     int64_t groups, rows, columns; // the last two are of one group
     bool groups_stack;             // they follow one another down the result, not across it
@@ -28,6 +30,8 @@ typedef struct {
     // If these are set, only the first `kept_rows` of each `line_rows` are rows of the result.
     int64_t line_rows, kept_rows;
     int64_t image_lines, kept_lines; // and likewise of those lines
+    // What each further row adds to the memory of the left side, if windows overlap; else 0.
+    int64_t row_floats;
     bool in_bf16; // the left side is BF16, and all of the above count its pairs as floats
     const bz_cpu_level_unit *level_unit; // if the sides are words of levels, likewise
     bz_cpu_level_window window;          // as in a tile
@@ -37,7 +41,24 @@ typedef struct {
     int64_t notes_at, column_notes; // in a group's packed weights; floats for each column
     int64_t tile_rows, task_rows, task_columns, pass_segments, pass_k_size;
     int64_t gathered_at; // in a thread's scratch
+    struct {
+        int64_t task_rows, task_columns;       // 0 where it never skips zeros
+        int64_t stretch;                       // of K, in a pass
+        int64_t flags_at;                      // in the packed weights: 0 for each finite panel
+        int64_t sums_at, values_at, places_at; // in a thread's scratch
+    } sparse;
 } bz_cpu_product;
+
+static inline int64_t bz_cpu_panel_width(const bz_cpu_kernels *kernels) {
+    return (int64_t)kernels->lanes * kernels->tile_vectors;
+}
+
+// The rows of the result that lie among `count` of the product's from `first` on, up to the next
+// that is dropped. `skipped` of the product's come before them.
+typedef struct {
+    int64_t skipped, row, rows;
+} bz_cpu_kept_rows;
+bz_cpu_kept_rows bz_cpu_next_kept_rows(const bz_cpu_product *product, int64_t first, int64_t count);
 
 // Operand 1 is the weights, with one row for each column of the result, and operand 2 any bias.
 void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product);
@@ -56,6 +77,15 @@ void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product,
                          bz_cpu_thread *thread, bz_cpu_block block);
 
 // ---- Parts for ops with loops of their own ----
+
+// Has the tile fetch `span` in the course of `turns` steps in K.
+static inline void bz_cpu_fetch_during(bz_cpu_tile *tile, bz_cpu_span span, int64_t turns,
+                                       bool is_matrix_unit) {
+    // The vector kernels fetch one cache line in a turn.
+    const int64_t most = is_matrix_unit ? 128 : 64;
+    tile->prefetch = span.bytes ? span.start : (uintptr_t)tile;
+    tile->prefetch_step = bz_min(most, bz_ceil_div(span.bytes, bz_max(1, turns)));
+}
 
 // Packs `columns` rows of operand 1 from row `filter` on as one panel, and their bias.
 void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,

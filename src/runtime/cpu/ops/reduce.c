@@ -1,6 +1,8 @@
 // Reduce. Each result is combined by one thread in a fixed order.
 #include "runtime/cpu/ops/combine.h"
 
+#include "base/extremes.h"
+
 #include <string.h>
 
 #define COLUMNS 256
@@ -53,9 +55,14 @@ static void sum_floats(const bz_cpu_step *step, slab in, bz_scalar_value *totals
     for (; done < rows; done += STRETCH) {
         const bz_cpu_matrix stretch =
             bz_cpu_shifted((bz_cpu_matrix){read_as(step), (void *)x, stride}, done, 0);
-        step->kernels->pool(sums, stretch.dtype, stretch.data,
-                            (int64_t[]){1, bz_min(STRETCH, rows - done)}, (int64_t[]){0, stride},
-                            width, false, 1);
+        step->kernels->pool(&(bz_cpu_pool_run){.to = sums,
+                                               .from_type = stretch.dtype,
+                                               .from = stretch.data,
+                                               .counts = {1, bz_min(STRETCH, rows - done)},
+                                               .steps = {0, stride},
+                                               .channels = width,
+                                               .pixels = 1,
+                                               .divisor = 1});
         for (int64_t c = 0; c < width; c++) totals[folds ? 0 : c].number += sums[c];
     }
     for (int64_t n = rows * FOLD; folds && n < in.length; n++) totals->number += x[n];
@@ -78,14 +85,8 @@ static void sum_bytes(slab in, uint8_t flip, bz_scalar_value *totals) {
 
 // Where the first of the largest (direction 1) or smallest (-1) of a line of floats is.
 static int64_t best_in_line(const float *x, int32_t count, float direction) {
-    float best = -INFINITY;
-    int has_nan = 0;
-#pragma omp simd reduction(max : best) reduction(| : has_nan)
-    for (int32_t i = 0; i < count; i++) {
-        best = direction * x[i] > best ? direction * x[i] : best;
-        has_nan |= x[i] != x[i];
-    }
-    best = has_nan ? NAN : direction * best;
+    const bz_extremes ends = bz_extremes_within(x, count, INFINITY);
+    const float best = ends.has_others ? NAN : direction > 0 ? ends.most : ends.least;
     int32_t first = count;
 #pragma omp simd reduction(min : first)
     for (int32_t i = 0; i < count; i++) {

@@ -14,6 +14,11 @@ static inline int64_t bz_cpu_window_span(const bz_window *window, int axis, int6
            (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
+// How many input pixels each further output needs.
+static inline int64_t bz_cpu_new_pixels(const bz_window *window) {
+    return bz_min(window->size[0], window->stride[0]) * bz_min(window->size[1], window->stride[1]);
+}
+
 // The share of a Conv's taps that the direct way multiplies: under 1 where it skips the padding.
 double bz_cpu_share_multiplied(const bz_cpu_step *step);
 

@@ -22,6 +22,11 @@ static const int stored_points[MOST_POINTS] = {0,  1,  2,  5,  6,  7,  8,  11, 1
                                                30, 31, 32, 35, 3,  4,  9,  10, 15, 16, 18, 19,
                                                20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 33, 34};
 
+// Room for some tiles' points, as [points][tiles][K or a panel's width].
+typedef struct {
+    int64_t at, stride; // the latter is between points
+} point_room;
+
 typedef struct {
     bz_cpu_winograd_tiling tiling;
     int packed_points;
@@ -30,10 +35,11 @@ typedef struct {
     int64_t planes, plane_channels, plane_stride;
     bz_layout images;
     int64_t channels, k_size, padded_k_size, padded_filters, panel, panels, task_tiles;
-    int64_t zeros_at;                 // in `packed`: a pixel of padding
-    int64_t inputs_at, sums_at;       // in a thread's scratch: [points][tiles][K or width]
-    int64_t input_stride, sum_stride; // between points
-    int64_t marks_at;                 // in shared memory, for bz_cpu_redo_near_non_finite
+    int64_t zeros_at;        // in `packed`: a pixel of padding
+    point_room inputs, sums; // in a thread's scratch
+    point_room all_inputs,
+        all_sums;     // in shared memory, where it may go by stages; the latter for each panel
+    int64_t marks_at; // in shared memory, for bz_cpu_redo_near_non_finite
 } winograd;
 
 // The widest panel that straddles no two groups, or else one vector.
@@ -93,6 +99,12 @@ static void lay_out_input(bz_cpu_step *step, winograd *self) {
     self->images = bz_layout_strided(1, x->shape.dims, x->strides, 0);
 }
 
+static point_room reserve_points(int64_t *floats, int64_t points, int64_t each) {
+    // An odd number of cache lines between points keeps them from sharing cache sets.
+    const int64_t stride = bz_round_up(each, 32) + 16;
+    return (point_room){bz_cpu_reserve(floats, points * stride), stride};
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
     winograd *self = step->details;
@@ -116,12 +128,16 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                    self->padded_filters * (1 + self->packed_points * self->k_size));
     step->extension_floats = self->padded_filters * (points - self->packed_points) * self->k_size;
     self->zeros_at = bz_cpu_reserve(&step->packed_floats, self->channels);
-    // An odd number of cache lines between points keeps them from sharing cache sets.
-    const int64_t width = bz_min(self->panel, self->padded_filters);
-    self->input_stride = bz_round_up(self->task_tiles * self->padded_k_size, 32) + 16;
-    self->sum_stride = bz_round_up(self->task_tiles * width, 32) + 16;
-    self->inputs_at = bz_cpu_reserve(&step->thread_floats, points * self->input_stride);
-    self->sums_at = bz_cpu_reserve(&step->thread_floats, points * self->sum_stride);
+    const int64_t width = bz_min(self->panel, self->padded_filters), tiles = self->tiling.tiles;
+    self->inputs =
+        reserve_points(&step->thread_floats, points, self->task_tiles * self->padded_k_size);
+    self->sums = reserve_points(&step->thread_floats, points, self->task_tiles * width);
+    // The weights must outweigh the points that stages pass from core to core.
+    if (step->params.groups == 1 && tiles * (self->k_size + filters) <= self->k_size * filters) {
+        self->all_inputs =
+            reserve_points(&step->shared_floats, points, tiles * self->padded_k_size);
+        self->all_sums = reserve_points(&step->shared_floats, self->panels * points, tiles * width);
+    }
     step->thread_floats =
         bz_max(step->thread_floats, bz_round_up(step->in[1].width * width, BZ_MAX_LANES));
     self->marks_at = bz_cpu_prepare_redo(step);
@@ -129,6 +145,10 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
 }
 
 // ---- Weights ----
+
+static int64_t panel_width(const winograd *self, int64_t filter) {
+    return bz_min(self->panel, self->padded_filters - filter);
+}
 
 // The weights of the `index`th stored point, in the panel of `width` that starts at `filter`.
 static float *point_weights(const bz_cpu_call *call, int64_t filter, int64_t width, int index) {
@@ -181,8 +201,7 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
                        int64_t index) {
     const winograd *self = call->step->details;
     const point_range *points = job;
-    const int64_t filter = index * self->panel,
-                  width = bz_min(self->panel, self->padded_filters - filter);
+    const int64_t filter = index * self->panel, width = panel_width(self, filter);
     const int64_t floats = self->channels * width;
     // Other plans may be reading the packed bias while the extension is made.
     float *bias = points->first ? thread->terms : call->packed + filter;
@@ -264,8 +283,8 @@ static void fetch_next_tile(const winograd *self, const bz_cpu_winograd_input *t
 }
 
 // One piece of K: a plane, for a part of the window.
-static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64_t tiles,
-                             int64_t group, int64_t piece) {
+static void transform_piece(const bz_cpu_call *call, float *to, int64_t point_stride, place at,
+                            int64_t tiles, int64_t group, int64_t piece) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
@@ -277,7 +296,7 @@ static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64
     int64_t inner_at = 0; // where the first of `inner_pixels` is, once they are found
     bool has_inner = false;
     bz_cpu_winograd_input tile = {.to = to + piece * self->plane_channels,
-                                  .point_stride = self->input_stride,
+                                  .point_stride = point_stride,
                                   .channels = self->plane_channels,
                                   .points = self->tiling.points,
                                   .with_relu = step->params.relu_input,
@@ -309,27 +328,42 @@ static void transform_inputs(const bz_cpu_call *call, float *to, place at, int64
     }
 }
 
-static void multiply_points(const bz_cpu_call *call, float *scratch, int64_t tiles, int64_t filter,
-                            int64_t width) {
+static void transform_inputs(const bz_cpu_call *call, float *to, int64_t point_stride,
+                             bz_cpu_range tiles, int64_t group) {
     const winograd *self = call->step->details;
-    const int points = self->tiling.points;
-    const int64_t floats = self->k_size * width,
-                  row_tiles = bz_max(1, bz_ceil_div(tiles, BZ_TILE_ROWS));
-    for (int i = 0; i < points; i++) {
-        const int point = points == MOST_POINTS ? stored_points[i] : i;
-        const float *next =
-            i + 1 < points ? point_weights(call, filter, width, i + 1)
-                           : point_weights(call, filter, width, 0) + self->packed_points * floats;
-        bz_cpu_multiply_rows(
-            call->step->kernels,
-            (bz_cpu_tile){.k_size = self->k_size,
-                          .b = point_weights(call, filter, width, i),
-                          .c = scratch + self->sums_at + point * self->sum_stride,
-                          .c_stride = width,
-                          .prefetch = (uintptr_t)next,
-                          .prefetch_step = bz_min(64, bz_ceil_div(4 * width, row_tiles))},
-            scratch + self->inputs_at + point * self->input_stride, self->padded_k_size, tiles);
-    }
+    const place at = place_of(self->tiling.axes, tiles.first);
+    for (int64_t piece = 0; piece < self->tiling.parts * self->planes; piece++)
+        transform_piece(call, to, point_stride, at, tiles.end - tiles.first, group, piece);
+}
+
+static bz_cpu_span point_span(const bz_cpu_call *call, int64_t filter, int index) {
+    const winograd *self = call->step->details;
+    const int64_t width = panel_width(self, filter);
+    return (bz_cpu_span){(uintptr_t)point_weights(call, filter, width, index),
+                         self->k_size * width * (int64_t)sizeof(float)};
+}
+
+// One panel at the `index`th stored point.
+typedef struct {
+    const float *inputs;
+    float *sums;
+    int64_t input_stride, sum_stride, tiles, filter;
+} point_product;
+
+static void multiply_point(const bz_cpu_call *call, const bz_cpu_thread *thread,
+                           const point_product *product, int index, bz_cpu_span next) {
+    const winograd *self = call->step->details;
+    const int point = self->tiling.points == MOST_POINTS ? stored_points[index] : index;
+    const int64_t width = panel_width(self, product->filter);
+    bz_cpu_tile tile = {.k_size = self->k_size,
+                        .b = point_weights(call, product->filter, width, index),
+                        .c = product->sums + point * product->sum_stride,
+                        .c_stride = width};
+    bz_cpu_note_weights(call, thread, tile.b, self->k_size * width);
+    bz_cpu_fetch_during(&tile, next, bz_ceil_div(product->tiles, BZ_TILE_ROWS) * self->k_size,
+                        false);
+    bz_cpu_multiply_rows(call->step->kernels, tile, product->inputs + point * product->input_stride,
+                         self->padded_k_size, product->tiles);
 }
 
 static int64_t first_pixel(const bz_cpu_step *step, place at) {
@@ -411,14 +445,16 @@ static bool finish_tiles(const bz_cpu_call *call, bz_cpu_thread *thread,
     return is_finite;
 }
 
-static bool transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, place at,
-                              int64_t tiles, int64_t filter, int64_t width) {
+static bool transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, const float *sums,
+                              int64_t point_stride, bz_cpu_range range, int64_t filter) {
     const bz_cpu_step *step = call->step;
     const winograd *self = step->details;
     const bz_cpu_short_epilogue *epilogue = &step->short_epilogue;
-    const bz_cpu_winograd_output tile = {.from = thread->scratch + self->sums_at,
+    const int64_t width = panel_width(self, filter), tiles = range.end - range.first;
+    const place at = place_of(self->tiling.axes, range.first);
+    const bz_cpu_winograd_output tile = {.from = sums,
                                          .bias = call->packed + filter,
-                                         .point_stride = self->sum_stride,
+                                         .point_stride = point_stride,
                                          .channels = width,
                                          .points = self->tiling.points,
                                          .side = self->tiling.side};
@@ -437,29 +473,120 @@ static bool transform_outputs(const bz_cpu_call *call, bz_cpu_thread *thread, pl
 }
 
 typedef struct {
-    int64_t task_tiles;
+    int64_t blocks, unit; // the tiles are cut into so many, in whole `unit`s
     atomic_bool *met_non_finite;
 } winograd_job;
+
+static bz_cpu_range tiles_of(const winograd *self, const winograd_job *job, int64_t block) {
+    return bz_cpu_part_of(self->tiling.tiles, job->unit, job->blocks, block);
+}
 
 // A task is one panel for a block of tiles. A thread keeps the transformed inputs of its group.
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
                      int64_t index) {
     const winograd *self = call->step->details;
     const winograd_job *job = opaque;
-    const int64_t first = index / self->panels * job->task_tiles;
-    const int64_t tiles = bz_min(job->task_tiles, self->tiling.tiles - first);
+    const bz_cpu_range tiles = tiles_of(self, job, index / self->panels);
     const int64_t filter = index % self->panels * self->panel;
-    const int64_t width = bz_min(self->panel, self->padded_filters - filter);
-    const place at = place_of(self->tiling.axes, first);
     const int64_t groups = call->step->params.groups,
                   group = filter * groups / self->padded_filters;
-    const int64_t inputs = first * groups + group;
-    for (int64_t piece = 0; thread->holds != inputs && piece < self->tiling.parts * self->planes;
-         piece++)
-        transform_inputs(call, thread->scratch + self->inputs_at, at, tiles, group, piece);
-    thread->holds = inputs;
-    multiply_points(call, thread->scratch, tiles, filter, width);
-    if (!transform_outputs(call, thread, at, tiles, filter, width)) *job->met_non_finite = true;
+    float *const inputs = thread->scratch + self->inputs.at;
+    if (thread->holds != tiles.first * groups + group)
+        transform_inputs(call, inputs, self->inputs.stride, tiles, group);
+    thread->holds = tiles.first * groups + group;
+    const point_product product = {inputs,
+                                   thread->scratch + self->sums.at,
+                                   self->inputs.stride,
+                                   self->sums.stride,
+                                   tiles.end - tiles.first,
+                                   filter};
+    const int last = self->tiling.points - 1;
+    for (int i = 0; i < last; i++)
+        multiply_point(call, thread, &product, i, point_span(call, filter, i + 1));
+    multiply_point(call, thread, &product, last,
+                   thread->is_at_last_task
+                       ? bz_cpu_next_weights(call, thread)
+                       : point_span(call, (index + 1) % self->panels * self->panel, 0));
+    if (!transform_outputs(call, thread, product.sums, product.sum_stride, tiles, filter))
+        *job->met_non_finite = true;
+}
+
+// Cuts further, until all threads have as many tasks.
+static void run_by_tiles(const bz_cpu_call *call, winograd_job job) {
+    enum { PLENTY_EACH = 8 };
+    const winograd *self = call->step->details;
+    const int64_t tiles = self->tiling.tiles, threads = call->thread_count;
+    job.blocks = bz_ceil_div(tiles, self->task_tiles);
+    if (job.blocks * self->panels < PLENTY_EACH * threads) {
+        const int64_t even = bz_round_up(job.blocks, threads / bz_gcd(threads, self->panels));
+        job.blocks = bz_max(job.blocks, bz_min(even, tiles / BZ_TILE_ROWS));
+    }
+    job.unit = job.blocks < PLENTY_EACH * threads && threads > 1 ? 1 : BZ_TILE_ROWS;
+    bz_cpu_parallel(call, job.blocks * self->panels, run_task, &job);
+}
+
+// ---- By stages ----
+//
+// Where many threads have few tiles, each would read much of the weights for little use. They then
+// share out the points instead, between transforms of all the inputs and of all the outputs.
+
+static float *panel_sums(const bz_cpu_call *call, int64_t panel) {
+    const winograd *self = call->step->details;
+    return call->shared + self->all_sums.at + panel * self->tiling.points * self->all_sums.stride;
+}
+
+static void input_stage(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                        int64_t index) {
+    (void)thread;
+    const winograd *self = call->step->details;
+    const bz_cpu_range tiles = tiles_of(self, job, index);
+    transform_inputs(call, call->shared + self->all_inputs.at + tiles.first * self->padded_k_size,
+                     self->all_inputs.stride, tiles, 0);
+}
+
+static void product_stage(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
+                          int64_t index) {
+    (void)job;
+    const winograd *self = call->step->details;
+    const int64_t panel = index % self->panels, next = index + 1;
+    const point_product product = {call->shared + self->all_inputs.at,
+                                   panel_sums(call, panel),
+                                   self->all_inputs.stride,
+                                   self->all_sums.stride,
+                                   self->tiling.tiles,
+                                   panel * self->panel};
+    multiply_point(call, thread, &product, (int)(index / self->panels),
+                   thread->is_at_last_task ? bz_cpu_next_weights(call, thread)
+                                           : point_span(call, next % self->panels * self->panel,
+                                                        (int)(next / self->panels)));
+}
+
+static void output_stage(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
+                         int64_t index) {
+    const winograd *self = call->step->details;
+    const winograd_job *job = opaque;
+    const bz_cpu_range tiles = tiles_of(self, job, index / self->panels);
+    const int64_t panel = index % self->panels, filter = panel * self->panel;
+    const float *sums = panel_sums(call, panel) + tiles.first * panel_width(self, filter);
+    if (!transform_outputs(call, thread, sums, self->all_sums.stride, tiles, filter))
+        *job->met_non_finite = true;
+}
+
+static bool goes_by_stages(const bz_cpu_call *call) {
+    enum { AMPLE_TILES = 24, AMPLE_FILTERS = 64 }; // for one thread
+    const winograd *self = call->step->details;
+    return self->all_sums.stride && bz_ceil_div(self->tiling.tiles, AMPLE_TILES) *
+                                            bz_ceil_div(self->padded_filters, AMPLE_FILTERS) <
+                                        call->thread_count;
+}
+
+static void run_by_stages(const bz_cpu_call *call, winograd_job job) {
+    const winograd *self = call->step->details;
+    job.blocks = bz_min(self->tiling.tiles, call->thread_count);
+    job.unit = 1;
+    bz_cpu_parallel(call, job.blocks, input_stage, &job);
+    bz_cpu_parallel(call, self->tiling.points * self->panels, product_stage, &job);
+    bz_cpu_parallel(call, job.blocks * self->panels, output_stage, &job);
 }
 
 // How far beyond an output's own window its tile reads.
@@ -473,14 +600,9 @@ static void run(const bz_cpu_call *call) {
     const bz_cpu_winograd_axis *axes = self->tiling.axes;
     const int *size = call->step->params.window.size;
     atomic_bool met_non_finite = false;
-    // Fewer tiles, where there would be too few tasks to share evenly.
-    const int64_t tiles = self->tiling.tiles,
-                  blocks = bz_ceil_div(2 * call->thread_count - 1, self->panels);
-    const int64_t most =
-        bz_round_up(bz_max(bz_ceil_div(tiles, blocks), 2 * BZ_TILE_ROWS), BZ_TILE_ROWS);
-    const winograd_job job = {bz_cpu_even_part(tiles, bz_min(self->task_tiles, most), BZ_TILE_ROWS),
-                              &met_non_finite};
-    bz_cpu_parallel(call, bz_ceil_div(tiles, job.task_tiles) * self->panels, run_task, &job);
+    const winograd_job job = {.met_non_finite = &met_non_finite};
+    if (goes_by_stages(call)) run_by_stages(call, job);
+    else run_by_tiles(call, job);
     if (met_non_finite)
         bz_cpu_redo_near_non_finite(
             call, self->marks_at,
