@@ -15,7 +15,8 @@
 // A convolution of a square picture, which with a window of 1 is a Linear.
 typedef struct {
     int images, side, channels, columns, window, stride;
-    brazen_dtype type; // of its operands; 0 is FP16
+    brazen_dtype type;                             // of its operands; 0 is FP16
+    enum { RELU, NORMED, NORMED_GELU, SKIP } kind; // the last three are a transformer's
 } problem;
 
 // clang-format off
@@ -37,6 +38,19 @@ static const problem problems[] = {
     {1, 56, 64, 64, 3, 1, BRAZEN_F32}, {1, 14, 256, 256, 3, 1, BRAZEN_F32}, {1, 14, 1024, 256, 1, 1, BRAZEN_F32},
     {64, 56, 64, 256, 1, 1, BRAZEN_F32}, {64, 28, 128, 128, 3, 1, BRAZEN_F32}, {64, 14, 1024, 256, 1, 1, BRAZEN_F32},
     {1, 37, 384, 1536, 1, 1, BRAZEN_F32}, {1, 37, 1536, 384, 1, 1, BRAZEN_F32},
+    // with a transformer's norms and epilogues
+    {1, 37, 384, 1152, 1, 1, .kind = NORMED}, {1, 37, 384, 1536, 1, 1, .kind = NORMED_GELU},
+    {1, 37, 768, 2304, 1, 1, .kind = NORMED}, {1, 37, 1024, 4096, 1, 1, .kind = NORMED_GELU},
+    {1, 14, 768, 3072, 1, 1, .kind = NORMED_GELU}, {1, 14, 3072, 768, 1, 1, .kind = SKIP},
+    {64, 14, 768, 2304, 1, 1, .kind = NORMED}, {64, 14, 768, 3072, 1, 1, .kind = NORMED_GELU},
+    {64, 14, 3072, 768, 1, 1, .kind = SKIP}, {64, 14, 768, 768, 1, 1, .kind = SKIP},
+    {64, 56, 96, 384, 1, 1, .kind = NORMED_GELU}, {64, 14, 384, 1536, 1, 1, .kind = NORMED_GELU},
+    {32, 16, 1152, 4304, 1, 1, .kind = NORMED_GELU}, {64, 28, 768, 192, 1, 1, .kind = SKIP},
+    // of detectors, segmenters and upscalers
+    {1, 80, 128, 128, 3, 1}, {1, 40, 256, 512, 3, 2}, {1, 20, 768, 512, 1, 1}, {32, 80, 192, 128, 1, 1},
+    {8, 128, 160, 32, 3, 1}, {8, 128, 256, 256, 3, 1}, {2, 16, 1280, 1280, 3, 1}, {128, 14, 672, 112, 1, 1},
+    {16, 40, 256, 256, 3, 1}, {8, 50, 256, 256, 3, 1}, {16, 80, 256, 256, 3, 1}, {8, 65, 512, 2048, 1, 1},
+    {128, 56, 24, 72, 1, 1}, {16, 160, 64, 128, 3, 2}, {8, 100, 256, 80, 3, 1}, {32, 16, 1024, 1024, 1, 1},
 };
 // clang-format on
 
@@ -51,17 +65,33 @@ typedef struct {
     bz_product product;
 } subject;
 
-// Between two other nodes, so that its operand and its result lie as they do inside a model.
-static subject prepare(const problem *p) {
-    char text[512];
+static void write_transformer_layer(const problem *p, char *text, size_t size) {
+    const int rows = p->images * p->side * p->side;
+    snprintf(text, size,
+             "x = input f32[1,%d,%d]\n skip = input f32[1,%d,%d]\n w = random f32[%d,%d]\n"
+             "gain = random f32[%d]\n m = MatMul(%s, w)\n y = Softmax(%s)\n output y",
+             rows, p->channels, rows, p->columns, p->channels, p->columns, p->channels,
+             p->kind == SKIP ? "Tanh(x)" : "LayerNormalization(Tanh(x), gain)",
+             p->kind == SKIP     ? "Add(m, Softmax(skip))"
+             : p->kind == NORMED ? "m"
+                                 : "Gelu(m)");
+}
+
+static void write_convolution(const problem *p, char *text, size_t size) {
     const int pad = p->window / 2;
-    const bool has_levels = bz_is_level_type(p->type);
-    snprintf(text, sizeof text,
+    snprintf(text, size,
              "x = input f32[%d,%d,%d,%d]\n w = random f32[%d,%d,%d,%d]\n"
              "c = Relu(Conv(Tanh(x), w, pads=[%d,%d,%d,%d], strides=[%d,%d]))\n"
              "y = MaxPool(c, kernel_shape=[4,4], strides=[4,4])\n output y",
              p->images, p->channels, p->side, p->side, p->columns, p->channels, p->window,
              p->window, pad, pad, pad, pad, p->stride, p->stride);
+}
+
+// Between two other nodes, so that its operand and its result lie as they do inside a model.
+static subject prepare(const problem *p) {
+    char text[512];
+    const bool has_levels = bz_is_level_type(p->type);
+    (p->kind == RELU ? write_convolution : write_transformer_layer)(p, text, sizeof text);
     subject s = {prepare_kernel_case(&(kernel_case){
         .text = text, .precision = has_levels ? 0 : p->type, .levels = has_levels ? p->type : 0})};
     while (!s.prepared.steps.items[s.step].node.op->factors) s.step++;
@@ -78,10 +108,11 @@ static void time_problem(int number, const bz_cuda_gpu *gpu, void *stream) {
     bz_cuda_unit units[BZ_MAX_TILINGS];
     bz_candidates candidates;
     bz_scratch scratch;
-    // The product alone, with its operand made noise like an input.
+    // The product alone, with its operands made noise like inputs.
     bz_kernel_steps steps = s.prepared.steps;
     steps.items += s.step, steps.count = 1;
-    steps.items->node.in[0].value->producer = NULL;
+    for (int i = 0; i < steps.items->node.in_count; i++)
+        steps.items->node.in[i].value->producer = NULL;
     const int count = bz_choose_tilings(&s.product, &s.prepared.gpu, tilings);
     EXPECT_OK(bz_cuda_list_candidates(steps.items, &s.prepared.gpu, &candidates, err));
     const bz_candidate *list = candidates.list.items; // Hopper's come first, in the same order

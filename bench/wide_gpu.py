@@ -14,13 +14,14 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from multiprocessing.synchronize import Lock
 from pathlib import Path
 
 import torch
 from gpu import BUILD, Row, print_row
+from torch_peer import WARM_UP_SECONDS
 from wide import floors, modules, peer, sources
 from wide.catalogue import MODELS
+from wide.turns import gpu_turn
 
 
 @dataclass(frozen=True)
@@ -40,55 +41,54 @@ def read_cases(word: str) -> list[Case]:
     return [Case(name, each, route or model.route) for each in batches]
 
 
-def time_brazen(build: Path, source: Path, case: Case, gpu_lock: Lock) -> Row:
-    """From an empty cache."""
+def time_brazen(build: Path, source: Path, case: Case, options: argparse.Namespace) -> Row:
+    def call(*words: object) -> bytes:
+        command = [str(build / "brazen"), *map(str, words), "--quiet", "--device", "cuda"]
+        return subprocess.check_output(command)
+
     shapes = MODELS[case.name].shapes(case.batch)
     sizes = ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
     flags = ["--strip", "--io-type", "fp16", *(["--shapes", sizes] if case.route == "onnx" else [])]
-    with tempfile.TemporaryDirectory() as folder, gpu_lock:
-
-        def call(*words: object) -> bytes:
-            command = [str(build / "brazen"), *map(str, words), "--quiet", "--device", "cuda"]
-            return subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": folder})
-
-        engine, started = Path(folder, "engine.brz"), time.perf_counter()
-        call("build", source, "-o", engine, *flags)
-        seconds = time.perf_counter() - started
-        timing = ["--json", "--layers", "--warm-up", 0.1, "--iterations", peer.RUNS]
-        return {"build_s": seconds, **json.loads(call("bench", engine, *timing))}
+    engine, started = source.with_name("engine.brz"), time.perf_counter()
+    call("build", source, "-o", engine, *flags, *options.build_flags.split())
+    seconds = time.perf_counter() - started
+    timing = ["--warm-up", WARM_UP_SECONDS, "--iterations", peer.RUNS]
+    with gpu_turn():
+        report = call("bench", engine, "--json", *timing, *(["--layers"] if options.steps else []))
+    return {"build_s": seconds, **json.loads(report)}
 
 
-def measure(case: Case, options: argparse.Namespace, gpu_lock: Lock) -> Row:
+def measure(case: Case, options: argparse.Namespace) -> Row:
     torch.set_num_threads(1)
     model = MODELS[case.name]
     module = modules.make_module(model)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "model")
+        if options.cold:
+            os.environ["XDG_CACHE_HOME"] = folder
         if case.route == "onnx":
             sources.write_onnx(model, module, source)
         else:
             sources.write_compiled(model, module, case.batch, source)
-        row = vars(case) | time_brazen(BUILD, source, case, gpu_lock)
+        row = vars(case) | time_brazen(BUILD, source, case, options)
         if options.versus:
-            row["other_ms"] = time_brazen(options.versus, source, case, gpu_lock)["median_ms"]
+            row["other_ms"] = time_brazen(options.versus, source, case, options)["median_ms"]
     if options.peer:
-        row["other_ms"] = peer.time_peer(module, modules.make_inputs(model, case.batch), gpu_lock)
+        row["other_ms"] = peer.time_peer(module, modules.make_inputs(model, case.batch))
     return row
 
 
-def cells(row: Row) -> dict[str, object]:
-    ms, other = row["median_ms"], row.get("other_ms")
-    versus = {"Other, ms": f"{other:.3f}", "Speed-up": f"{other / ms:.2f}x"} if other else {}
-    return {
-        "Model": MODELS[row["name"]].title,
-        "Route": row["route"],
-        "Batch": row["batch"],
-        "Brazen, ms": f"{ms:.3f}",
-        **versus,
-        "Times its steps' floors": f"{ms / sum(map(floors.floor_ms, row['steps'])):.1f}",
-        "Kernels": row["kernels"],
-        "Cold build, s": f"{row['build_s']:.0f}",
-    }
+def cells(row: Row, options: argparse.Namespace) -> dict[str, object]:
+    ms = row["median_ms"]
+    shown = {"Model": MODELS[row["name"]].title, "Route": row["route"], "Batch": row["batch"]}
+    shown |= {"Brazen, ms": f"{ms:.3f}", "Kernels": row["kernels"]}
+    if other := row.get("other_ms"):
+        shown |= {"Other, ms": f"{other:.3f}", "Speed-up": f"{other / ms:.2f}x"}
+    if options.steps:
+        shown["Times its steps' floors"] = f"{ms / sum(map(floors.floor_ms, row['steps'])):.1f}"
+    if options.cold:
+        shown["Cold build, s"] = f"{row['build_s']:.0f}"
+    return shown
 
 
 def parse_options() -> argparse.Namespace:
@@ -99,6 +99,8 @@ def parse_options() -> argparse.Namespace:
     other.add_argument("--peer", action="store_true", help="compare with best PyTorch")
     parser.add_argument("--steps", type=int, default=5, help="how many of the worst to show")
     parser.add_argument("--jobs", type=int, default=4, help="cases that are prepared at once")
+    parser.add_argument("--cold", action="store_true", help="time each build alone, with no cache")
+    parser.add_argument("--build-flags", default="", help="more flags for `brazen build`")
     parser.add_argument("--json", type=Path, help="write every figure here, as it comes")
     return parser.parse_args()
 
@@ -106,19 +108,25 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     cases = [case for word in options.cases for case in read_cases(word)]
-    processes, rows = multiprocessing.get_context("spawn"), []
+    processes, rows = multiprocessing.get_context("forkserver"), []
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # CUDA must not start before a fork
+    processes.set_forkserver_preload(
+        ["torch._inductor.compile_fx", "timm", "transformers.modeling_utils"]
+    )
     with (
-        processes.Manager() as manager,
-        ProcessPoolExecutor(options.jobs, processes, max_tasks_per_child=1) as pool,
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(
+            1 if options.cold else options.jobs, processes, max_tasks_per_child=1
+        ) as pool,
     ):
-        lock = manager.Lock()
-        jobs = {pool.submit(measure, case, options, lock): case for case in cases}  # type: ignore[arg-type]
+        os.environ["XDG_CACHE_HOME"] = cache
+        jobs = {pool.submit(measure, case, options): case for case in cases}
         for job in as_completed(jobs):
             if error := job.exception():
                 print(f"{jobs[job]} failed: {error!r}", file=sys.stderr)
                 continue
             rows.append(job.result())
-            print_row(cells(rows[-1]), len(rows) == 1)
+            print_row(cells(rows[-1], options), len(rows) == 1)
             if options.json:
                 options.json.write_text(json.dumps(rows))
     if gains := [row["other_ms"] / row["median_ms"] for row in rows if "other_ms" in row]:

@@ -1,6 +1,6 @@
 """Best PyTorch for a model of the catalogue, made as in torch_peer.py."""
 
-from multiprocessing.synchronize import Lock
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch._inductor import config as inductor_config
 from torch._inductor.compile_fx import compile_fx
 from torch_peer import capture, replay_milliseconds
+
+from .turns import gpu_turn
 
 RUNS = 30
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -18,14 +20,14 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def time_peer(module: nn.Module, inputs: tuple[Tensor, ...], gpu_lock: Lock) -> float:
-    """Compiles beside other processes. The first run times kernels, so it waits for the lock."""
-    is_locked = False
+def time_peer(module: nn.Module, inputs: tuple[Tensor, ...]) -> float:
+    """Compiles beside other processes. The first run times kernels, so it waits for its turn."""
+    turn = ExitStack()
 
     def inductor(graph: torch.fx.GraphModule, examples: list[Any]) -> Any:
-        nonlocal is_locked
+        turn.close()
         compiled = compile_fx(graph, examples)
-        is_locked = is_locked or gpu_lock.acquire()
+        turn.enter_context(gpu_turn())
         return compiled
 
     torch.backends.mha.set_fastpath_enabled(False)
@@ -34,10 +36,9 @@ def time_peer(module: nn.Module, inputs: tuple[Tensor, ...], gpu_lock: Lock) -> 
         if isinstance(layer, nn.modules.conv._ConvNd):
             layer.weight.data = channels_last(layer.weight.data)
     given = [channels_last(x.half().cuda()) for x in inputs]
-    try:
+    ones = given[0].new_ones(8, 8, 8, 8)
+    torch.conv2d(ones, ones) @ ones[:, :, :1]  # loads cuDNN and cuBLAS before the turn
+    with turn:
         compiled = torch.compile(module, backend=inductor, dynamic=False)
         graph, _ = capture(lambda _: compiled(*given), given[0])
         return replay_milliseconds(graph, RUNS)
-    finally:
-        if is_locked:
-            gpu_lock.release()

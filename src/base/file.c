@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -123,4 +124,27 @@ brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_M
     if (bz_make_folders(folder, err) == BRAZEN_OK) return BRAZEN_OK;
     return bz_prefix(err, BRAZEN_SYSTEM_ERROR,
                      "set XDG_CACHE_HOME to a folder that can be written");
+}
+
+// Some holders delete the file when they are done, so the one locked must still be there.
+brazen_status bz_lock_file(const char *path, const char *stage, const brazen_reporter *reporter,
+                           int *out, brazen_error *err) {
+    enum { POLL_MICROSECONDS = 20000 };
+    while ((*out = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0664)) >= 0) {
+        struct stat info;
+        const bool busy = flock(*out, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        if (!busy && fstat(*out, &info) == 0 && info.st_nlink) break;
+        close(*out);
+        *out = -1;
+        BZ_TRY(bz_progress(reporter, stage, 0, 0, err));
+        usleep(POLL_MICROSECONDS);
+    }
+    return BRAZEN_OK;
+}
+
+// Closing alone would leave it locked in a child that was forked meanwhile.
+void bz_unlock_file(int file) {
+    if (file < 0) return;
+    flock(file, LOCK_UN);
+    close(file);
 }

@@ -27,3 +27,9 @@ brazen_status bz_make_folders(const char *path, brazen_error *err);
 // The path of `name` in the folder `kind` of Brazen's cache, which this creates.
 brazen_status bz_cache_path(const char *kind, const char *name, char path[PATH_MAX],
                             brazen_error *err);
+
+// Waits for the file's lock, and reports `stage` meanwhile. Where the file cannot be opened, `*out`
+// is -1 and errno says why.
+brazen_status bz_lock_file(const char *path, const char *stage, const brazen_reporter *reporter,
+                           int *out, brazen_error *err);
+void bz_unlock_file(int file);

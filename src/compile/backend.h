@@ -8,9 +8,10 @@ typedef struct {
     const bz_target *target;
     // For the CPU: the GPU whose back end first rewrites the graph, as it would for itself.
     const bz_target *emulated;
-    const bz_device *device;  // to time candidates on; NULL means choosing by heuristics
-    const char *timing_cache; // NULL for the user's cache
-    int threads;              // for compiling; 0 is all
+    const bz_device *device;   // to time candidates on; NULL means choosing by heuristics
+    const char *timing_cache;  // NULL for the user's cache
+    int threads;               // for compiling; 0 is all
+    bool precedes_vision_code; // which is then compiled beside the plan's kernels
     const bz_pass_options *passes;
     const brazen_reporter *reporter;
 } bz_backend_options;

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/dump.h"
+#include "compile/cuda/vision_code.h"
 #include "passes/dump.h"
 #include "runtime/cuda/program.h"
 
@@ -94,7 +95,8 @@ static brazen_status write_code(bz_selection *selection, const bz_schedule *sche
     const bz_nvrtc_options options = {.target = &selection->target,
                                       .keeps_logs = passes && passes->dump_folder,
                                       .threads = selection->options->threads,
-                                      .reporter = selection->options->reporter};
+                                      .reporter = selection->options->reporter,
+                                      .wanted_later = selection->wanted_later};
     brazen_status status = bz_cuda_compile(units, count, &options, err);
     if (status == BRAZEN_OK && options.keeps_logs)
         status = bz_dump_kernels(selection, schedule, units, codes, err);
@@ -133,6 +135,9 @@ static brazen_status write_steps(bz_selection *selection, const bz_schedule *sch
 static brazen_status write_selection(bz_selection *selection, bz_plan_writer *writer,
                                      brazen_error *err) {
     bz_schedule schedule;
+    if (selection->options->precedes_vision_code &&
+        !(selection->wanted_later = bz_vision_source(&selection->arena)))
+        return bz_out_of_memory(err);
     BZ_TRY(bz_select_kernels(selection, err));
     if (!bz_new_schedule(selection, &schedule)) return bz_out_of_memory(err);
     if (!selection->gpu) bz_choose_fusions_by_estimate(selection, &schedule);

@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <libgen.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -368,26 +369,39 @@ static brazen_status compile_all(const compiler *nvrtc, job *const *missing, int
     return bz_progress(options->reporter, "compiling kernels", count, count, err);
 }
 
+// Fills in the unit's code if the cache has it.
+static bool is_cached(const job *work, const bz_nvrtc_options *options) {
+    char path[PATH_MAX];
+    return entry_path(work, options, path) && read_entry(path, &work->unit->code);
+}
+
+static job job_for(bz_cuda_unit *unit, bz_hash identity) {
+    return (job){unit,
+                 .key = bz_hash_hex(bz_hash_more(identity, unit->source, strlen(unit->source)))};
+}
+
 static brazen_status compile_in(bz_arena *arena, bz_cuda_unit *units, int count,
-                                const bz_nvrtc_options *options, brazen_error *err) {
+                                bz_cuda_unit *later, const bz_nvrtc_options *options,
+                                brazen_error *err) {
     const compiler *nvrtc;
     BZ_TRY(choose_compiler(options->target, &nvrtc, err));
     note_newer_compiler(nvrtc, options);
     const bz_hash identity = identity_of(nvrtc, options->target);
-    job *jobs = BZ_NEW(arena, job, count), **missing = BZ_NEW(arena, job *, count);
+    job *jobs = BZ_NEW(arena, job, count + 1), **missing = BZ_NEW(arena, job *, count + 1);
     if (!jobs || !missing) return bz_out_of_memory(err);
     bz_dict seen = {0};
     int missing_count = 0;
     for (int i = 0; i < count; i++) {
         job *work = &jobs[i];
-        char path[PATH_MAX];
-        work->unit = &units[i];
-        work->key = bz_hash_hex(bz_hash_more(identity, units[i].source, strlen(units[i].source)));
+        *work = job_for(&units[i], identity);
         work->twin = options->keeps_logs ? NULL : bz_dict_get(&seen, work->key.text);
         if (work->twin) continue;
         if (!bz_dict_set(arena, &seen, work->key.text, work->unit)) return bz_out_of_memory(err);
-        if (!entry_path(work, options, path) || !read_entry(path, &work->unit->code))
-            missing[missing_count++] = work;
+        if (!is_cached(work, options)) missing[missing_count++] = work;
+    }
+    if (missing_count > 0 && later->source && !options->keeps_logs) {
+        jobs[count] = job_for(later, identity);
+        if (!is_cached(&jobs[count], options)) missing[missing_count++] = &jobs[count];
     }
     qsort(missing, (size_t)missing_count, sizeof(job *), slowest_first);
     BZ_TRY(compile_all(nvrtc, missing, missing_count, options, err));
@@ -403,7 +417,9 @@ brazen_status bz_cuda_compile(bz_cuda_unit *units, int count, const bz_nvrtc_opt
                               brazen_error *err) {
     bz_arena arena = {0};
     for (int i = 0; i < count; i++) units[i].code = (bz_bytes){0};
-    const brazen_status status = compile_in(&arena, units, count, options, err);
+    bz_cuda_unit later = {"later kernels", options->wanted_later, .estimate = INFINITY};
+    const brazen_status status = compile_in(&arena, units, count, &later, options, err);
+    bz_cuda_free_code(&later, 1);
     bz_arena_free(&arena);
     return status;
 }

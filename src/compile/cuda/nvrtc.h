@@ -19,6 +19,9 @@ typedef struct {
     bool uncached;                   // neither reads nor writes the cache
     const brazen_reporter *reporter; // may be NULL
     bool keeps_logs;                 // and so compiles every source anew
+    // A source that takes long, or NULL. It goes into the cache beside the units, if any is
+    // missing.
+    const char *wanted_later;
 } bz_nvrtc_options;
 
 // Compiles in parallel, and equal sources once. Needs no GPU.

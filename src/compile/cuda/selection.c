@@ -47,7 +47,27 @@ static int hash_text(const char *text, size_t size, void *so_far) {
     return 0;
 }
 
+static bz_hash with_shape(bz_hash hash, brazen_shape shape) {
+    return bz_hash_more(hash, shape.dims, (size_t)shape.rank * sizeof *shape.dims);
+}
+
+// Beside a product, its epilogue matters little. Other nodes are mostly the bytes that they move.
+static bz_hash family_of(const bz_node *node, bz_hash hash) {
+    const bz_op_params *params = &node->params;
+    const int64_t facts[] = {node->op->factors ? 0 : (int64_t)bz_node_bytes(node),
+                             node->out[0].value->dtype, params->normalize_input,
+                             params->splits_factors};
+    hash = bz_hash_more(hash, node->op->name, strlen(node->op->name));
+    hash = with_shape(bz_hash_more(hash, facts, sizeof facts), node->shape);
+    for (int i = 0; i < node->main_count; i++) {
+        const brazen_dtype *dtype = &node->in[i].value->dtype;
+        hash = with_shape(bz_hash_more(hash, dtype, sizeof *dtype), node->in[i].shape);
+    }
+    return hash;
+}
+
 static brazen_status name_class(bz_kernel_class *class, bz_hash key, brazen_error *err) {
+    class->family = bz_hash_hex(family_of(class->node, key));
     for (int i = 0; i < class->candidates.list.count; i++) {
         const bz_candidate *candidate = &class->candidates.list.items[i];
         key = bz_hash_more(key, candidate->source, strlen(candidate->source));

@@ -8,11 +8,14 @@
 #include "compile/cuda/tactic.h"
 #include "runtime/cuda/launch.h"
 
-typedef struct {
+typedef struct bz_kernel_class {
     const bz_node *node; // of the first of them
     int first_step, members;
     bz_candidates candidates;
-    bz_hash_text key; // covers the candidates, the compiler and the GPU
+    bz_hash_text key;                     // covers the candidates, the compiler and the GPU
+    bz_hash_text family;                  // see contenders.h
+    const bz_candidate *inherited;        // the choice of an earlier build for that family, or NULL
+    const struct bz_kernel_class *leader; // that is tuned in this one's place, or NULL
     int choice;
     bool is_settled; // there is one candidate, or the cache of timings names the best
     double
@@ -29,14 +32,15 @@ typedef struct {
     bz_graph *graph;
     const bz_backend_options *options;
     bz_target target;
-    const bz_cuda_gpu *gpu; // to time on, or NULL
+    const bz_cuda_gpu *gpu;   // to time on, or NULL
+    const char *wanted_later; // as in bz_nvrtc_options
     bz_kernel_steps steps;
     bz_placements placements;
     bz_kernel_class **class_of; // by step
     BZ_LIST(bz_kernel_class *) classes;
 } bz_selection;
 
-// Fills in what follows `gpu`. The caller frees each class's candidates, on failure too.
+// Fills in the members from `steps` on. The caller frees each class's candidates, on failure too.
 brazen_status bz_select_kernels(bz_selection *selection, brazen_error *err);
 // What a step's body says of the launch.
 json_t *bz_launch_json(const bz_candidate *candidate);
@@ -54,3 +58,6 @@ brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to
 // The cache of timings. A missing or damaged file, or one that cannot be written, costs only time.
 void bz_recall_choices(bz_selection *selection);
 void bz_remember_choices(const bz_selection *selection);
+// Builds that time kernels on one GPU take turns, or each would spoil the other's choices. The lock
+// is for bz_unlock_file.
+brazen_status bz_await_timing_turn(const bz_selection *selection, int *lock, brazen_error *err);

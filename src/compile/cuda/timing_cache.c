@@ -1,5 +1,6 @@
 // The cache of timings is a text file, oldest line first. After its heading, each line is a class:
 //     key <tab> the chosen candidate <tab> for people: the node, and each candidate's time alone
+// A class that had several contenders has a second line, with the key of its family.
 #include "compile/cuda/fusion.h"
 #include "compile/cuda/selection.h"
 
@@ -31,10 +32,16 @@ static bool take_line(bz_bytes *rest, bz_bytes *line) {
 // In the place of a candidate's name, for a fusion that lost to its parts.
 #define APART "apart"
 
-static bool names(bz_bytes line, const bz_kernel_class *class, const char *name) {
-    char start[KEY_BYTES + sizeof bz_chosen(class)->name + 3];
-    const int size = snprintf(start, sizeof start, "%s\t%s\t", class->key.text, name);
-    return line.size > (size_t)size && memcmp(line.data, start, (size_t)size) == 0;
+static bool has_key(bz_bytes line, const bz_hash_text *key) {
+    return line.size > KEY_BYTES && memcmp(line.data, key->text, KEY_BYTES) == 0 &&
+           line.data[KEY_BYTES] == '\t';
+}
+
+// Of a line that has a key.
+static bool names(bz_bytes line, const char *name) {
+    const size_t start = KEY_BYTES + 1, end = start + strlen(name);
+    return line.size > end && memcmp(line.data + start, name, end - start) == 0 &&
+           line.data[end] == '\t';
 }
 
 static void settle(bz_kernel_class *class, int choice, bool is_used) {
@@ -45,10 +52,15 @@ static void settle(bz_kernel_class *class, int choice, bool is_used) {
 }
 
 static void recall(bz_bytes line, bz_kernel_class *class) {
-    if (line.size < KEY_BYTES || memcmp(line.data, class->key.text, KEY_BYTES) != 0) return;
-    if (class->is_open && names(line, class, APART)) settle(class, class->choice, false);
-    for (int i = 0; i < class->candidates.list.count; i++)
-        if (names(line, class, class->candidates.list.items[i].name)) settle(class, i, true);
+    const bool is_own = has_key(line, &class->key);
+    if (!is_own && !has_key(line, &class->family)) return;
+    if (is_own && class->is_open && names(line, APART)) settle(class, class->choice, false);
+    for (int i = 0; i < class->candidates.list.count; i++) {
+        const bz_candidate *candidate = &class->candidates.list.items[i];
+        if (!names(line, candidate->name)) continue;
+        if (is_own) settle(class, i, true);
+        else class->inherited = candidate;
+    }
 }
 
 void bz_recall_choices(bz_selection *selection) {
@@ -68,11 +80,16 @@ static void write_class(FILE *stream, const bz_kernel_class *class) {
             class->members, node->op->name, bz_shape_text(node->shape).text);
     for (int i = 0; i < node->main_count && i < 2; i++)
         fprintf(stream, " %s %s", i ? "and" : "of", bz_shape_text(node->in[i].shape).text);
-    for (int i = 0; i < class->candidates.list.count; i++)
-        if (isfinite(class->microseconds[i]))
-            fprintf(stream, "; %s: %.2f us", class->candidates.list.items[i].name,
-                    class->microseconds[i]);
+    int contenders = 0;
+    for (int i = 0; i < class->candidates.list.count; i++) {
+        if (!isfinite(class->microseconds[i])) continue;
+        fprintf(stream, "; %s: %.2f us", class->candidates.list.items[i].name,
+                class->microseconds[i]);
+        contenders++;
+    }
     fputc('\n', stream);
+    if (contenders > 1)
+        fprintf(stream, "%s\t%s\tits family\n", class->family.text, bz_chosen(class)->name);
 }
 
 static brazen_status rewrite(const bz_selection *selection, const char *path, bz_bytes old,
@@ -101,4 +118,14 @@ void bz_remember_choices(const bz_selection *selection) {
     if (rewrite(selection, path, old, &error) != BRAZEN_OK)
         bz_note(selection->options->reporter, "the timings were not cached: %s", error.message);
     bz_unmap_file(&old);
+}
+
+brazen_status bz_await_timing_turn(const bz_selection *selection, int *lock, brazen_error *err) {
+    const uint8_t *uuid = selection->gpu->uuid;
+    char name[64], path[PATH_MAX];
+    snprintf(name, sizeof name, "%02x%02x%02x%02x.lock", uuid[0], uuid[1], uuid[2], uuid[3]);
+    *lock = -1;
+    if (bz_cache_path("timings", name, path, NULL) != BRAZEN_OK) return BRAZEN_OK;
+    return bz_lock_file(path, "waiting for another build to time its kernels",
+                        selection->options->reporter, lock, err);
 }

@@ -1,6 +1,7 @@
 // Times each class's candidates alone, then the best few of them in place. In a real run a kernel
 // overlaps its neighbours and finds its weights in cold memory, which often changes the order.
 #include "base/number.h"
+#include "compile/cuda/contenders.h"
 #include "compile/cuda/fusion.h"
 #include "compile/cuda/schedule.h"
 #include "compile/cuda/scratch.h"
@@ -50,6 +51,7 @@ brazen_status bz_time_launch(const bz_launch *launch, double estimate, double to
 
 typedef struct {
     bz_selection *selection;
+    int lock;
     void *stream;
     bz_scratch scratch;
     bz_kernel **kernels; // by a class's first step, then by candidate
@@ -60,37 +62,6 @@ typedef struct {
 
 static const bz_candidate *candidate_at(const bz_kernel_class *class, int index) {
     return &class->candidates.list.items[index];
-}
-
-static double estimate_of(const bz_kernel_class *class, int candidate) {
-    return candidate_at(class, candidate)->estimate;
-}
-
-// Compiling takes most of a build, so a class gets contenders by its share of the whole time,
-// and a few more where there are few classes.
-static brazen_status pick_contenders(bz_selection *selection, brazen_error *err) {
-    const double least = fmax(fmin(190. / selection->classes.count, 3.5), 1);
-    double whole = 0;
-    for (int i = 0; i < selection->steps.count && !selection->steps.items[i].fusion; i++)
-        whole += estimate_of(selection->class_of[i], selection->class_of[i]->choice);
-    for (int i = 0; i < selection->classes.count; i++) {
-        bz_kernel_class *class = selection->classes.items[i];
-        const int count = class->candidates.list.count;
-        if (class->is_settled) continue;
-        class->microseconds = BZ_NEW(&selection->arena, double, count);
-        if (!class->microseconds) return bz_out_of_memory(err);
-        const double lowest = estimate_of(class, class->choice);
-        const double most = least + (class->is_open ? 60 : 150) * class->members * lowest / whole;
-        for (int k = 0; k < count; k++) {
-            int better = 0;
-            for (int other = 0; other < count; other++)
-                better += estimate_of(class, other) < estimate_of(class, k) ||
-                          (estimate_of(class, other) == estimate_of(class, k) && other < k);
-            if (better + 1 > most || (better > 2 && estimate_of(class, k) > 1.4 * lowest + 1))
-                class->microseconds[k] = INFINITY;
-        }
-    }
-    return BRAZEN_OK;
 }
 
 static bool is_needed(const bz_kernel_class *class, int candidate) {
@@ -114,16 +85,19 @@ static brazen_status load_kernels(tuner *t, brazen_error *err) {
             bz_kernel **home = BZ_PUSH(&selection->arena, &homes);
             if (!unit || !home) return bz_out_of_memory(err);
             *unit = (bz_cuda_unit){candidate_at(class, k)->name, candidate_at(class, k)->source,
-                                   .estimate = estimate_of(class, k)};
+                                   .estimate = candidate_at(class, k)->estimate};
             *home = &kernels[k];
         }
     }
     bz_hash identity;
     const bool is_known = bz_nvrtc_identity(&selection->gpu->target, &identity, NULL) == BRAZEN_OK;
-    const bz_nvrtc_options options = {.target =
-                                          is_known ? &selection->gpu->target : &selection->target,
+    const bz_target *target = is_known ? &selection->gpu->target : &selection->target;
+    const bz_nvrtc_options options = {.target = target,
                                       .threads = selection->options->threads,
-                                      .reporter = selection->options->reporter};
+                                      .reporter = selection->options->reporter,
+                                      .wanted_later = bz_same_target(target, &selection->target)
+                                                          ? selection->wanted_later
+                                                          : NULL};
     brazen_status status = bz_cuda_compile(units.items, units.count, &options, err);
     for (int i = 0; i < units.count && status == BRAZEN_OK; i++)
         status = bz_load_kernel(selection->gpu, units.items[i].code, homes.items[i], err);
@@ -309,8 +283,9 @@ static brazen_status tune(tuner *t, brazen_error *err) {
     t->scheduled = BZ_NEW(&selection->arena, bz_launch, selection->steps.count);
     if (!t->kernels || !t->plan || !t->scheduled || !bz_new_schedule(selection, &t->schedule))
         return bz_out_of_memory(err);
-    BZ_TRY(pick_contenders(selection, err));
+    BZ_TRY(bz_pick_contenders(selection, err));
     BZ_TRY(load_kernels(t, err));
+    BZ_TRY(bz_await_timing_turn(selection, &t->lock, err));
     BZ_TRY(BZ_CUDA(err, cuStreamCreate, &t->stream, BZ_STREAM_NON_BLOCKING));
     BZ_TRY(bz_make_scratch(&selection->steps, t->stream, &selection->arena, &t->scratch, err));
     double milliseconds;
@@ -321,14 +296,17 @@ static brazen_status tune(tuner *t, brazen_error *err) {
         BZ_TRY(bz_progress(selection->options->reporter, "timing kernels", i + 1,
                            selection->classes.count, err));
     }
-    return refine(t, err);
+    BZ_TRY(refine(t, err));
+    bz_follow_leaders(selection);
+    return BRAZEN_OK;
 }
 
 brazen_status bz_cuda_tune(bz_selection *selection, brazen_error *err) {
-    tuner t = {.selection = selection};
+    tuner t = {.selection = selection, .lock = -1};
     BZ_TRY(bz_cuda_enter(selection->gpu, err));
     const brazen_status status = tune(&t, err);
     bz_free_scratch(&t.scratch);
+    bz_unlock_file(t.lock);
     if (t.stream) bz_cuda.cuStreamDestroy(t.stream);
     for (int i = 0; t.kernels && i < selection->classes.count; i++) {
         const bz_kernel_class *class = selection->classes.items[i];

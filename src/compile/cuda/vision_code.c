@@ -3,14 +3,19 @@
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/nvrtc.h"
 
-brazen_status bz_add_vision_code(bz_engine_writer *writer, const bz_target *target,
-                                 const brazen_reporter *reporter, json_t *plan, brazen_error *err) {
+const char *bz_vision_source(bz_arena *arena) {
     const char *const files[] = {"boxes.cuh",          "ranking.cuh",        "suppression.cuh",
                                  "vision_kernels.cuh", "result_kernels.cuh", "box_kernels.cuh",
                                  "camera_kernel.cuh",  "vision.cu"};
-    bz_cuda_unit unit = {"vision", ""};
-    for (int i = 0; unit.source && i < BZ_COUNT(files); i++)
-        unit.source = bz_format(&writer->arena, "%s%s", unit.source, bz_cuda_source(files[i]));
+    const char *source = "";
+    for (int i = 0; source && i < BZ_COUNT(files); i++)
+        source = bz_format(arena, "%s%s", source, bz_cuda_source(files[i]));
+    return source;
+}
+
+brazen_status bz_add_vision_code(bz_engine_writer *writer, const bz_target *target,
+                                 const brazen_reporter *reporter, json_t *plan, brazen_error *err) {
+    bz_cuda_unit unit = {"vision", bz_vision_source(&writer->arena)};
     if (!unit.source) return bz_out_of_memory(err);
     const bz_nvrtc_options options = {.target = target, .reporter = reporter};
     const char *name = NULL;

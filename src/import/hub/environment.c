@@ -2,16 +2,13 @@
 
 #include "base/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { USUAL_TIMEOUT_S = 10, LONGEST_TIMEOUT_S = 3600, LOCK_POLL_US = 100000 };
+enum { USUAL_TIMEOUT_S = 10, LONGEST_TIMEOUT_S = 3600 };
 
 const char *bz_hub_variable(const char *name, const char *older_name) {
     const char *value = getenv(name);
@@ -61,17 +58,8 @@ brazen_status bz_cannot_write(const char *path, brazen_error *err) {
                    "cannot write '%s': %m; HF_HOME can name another cache", path);
 }
 
-// The Python client deletes its lock file when it is done, so the one locked must still be there.
 brazen_status bz_take_hub_lock(const char *path, const brazen_reporter *reporter, int *out,
                                brazen_error *err) {
-    for (;;) {
-        *out = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
-        if (*out < 0) return bz_cannot_write(path, err);
-        struct stat info;
-        const bool busy = flock(*out, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-        if (!busy && fstat(*out, &info) == 0 && info.st_nlink) return BRAZEN_OK;
-        close(*out);
-        BZ_TRY(bz_progress(reporter, "waiting for another download", 0, 0, err));
-        usleep(LOCK_POLL_US);
-    }
+    BZ_TRY(bz_lock_file(path, "waiting for another download", reporter, out, err));
+    return *out < 0 ? bz_cannot_write(path, err) : BRAZEN_OK;
 }

@@ -73,6 +73,7 @@ static brazen_status open_driver(brazen_error *err) {
 static brazen_status read_gpu(int ordinal, bz_cuda_gpu *gpu, brazen_error *err) {
     int device, major, minor;
     BZ_TRY(BZ_CUDA(err, cuDeviceGet, &device, ordinal));
+    BZ_TRY(BZ_CUDA(err, cuDeviceGetUuid, gpu->uuid, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetName, gpu->name, sizeof gpu->name - 1, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &major, MAJOR, device));
     BZ_TRY(BZ_CUDA(err, cuDeviceGetAttribute, &minor, MINOR, device));

@@ -32,6 +32,7 @@ typedef struct {
     F(cuGetErrorString, "", (int, const char **))                                                  \
     F(cuDeviceGetCount, "", (int *))                                                               \
     F(cuDeviceGet, "", (int *, int))                                                               \
+    F(cuDeviceGetUuid, "_v2", (uint8_t *, int)) \
     F(cuDeviceGetName, "", (char *, int, int))                                                     \
     F(cuDeviceGetAttribute, "", (int *, int, int))                                                 \
     F(cuDevicePrimaryCtxRetain, "", (void **, int))                                                \
@@ -102,6 +103,7 @@ typedef struct {
     bz_target target;
     int l2_bytes;
     char name[128];
+    uint8_t uuid[16];
     void *context;
 } bz_cuda_gpu;
 

@@ -170,6 +170,7 @@ static const struct {
     {"cuGetErrorString", succeed},
     {"cuDeviceGetCount", give_one},
     {"cuDeviceGet", give_zero},
+    {"cuDeviceGetUuid_v2", succeed},
     {"cuDeviceGetName", give_name},
     {"cuDeviceGetAttribute", give_attribute},
     {"cuDevicePrimaryCtxRetain", give_lasting_handle},

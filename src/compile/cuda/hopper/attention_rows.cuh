@@ -291,17 +291,7 @@ struct Rows {
         for (int i = 0; i < 8; i++)
             to[i] =
                 first + i / 2 * 8 < COLUMNS ? values[(first / 8 + i / 2) * 4 + 2 * r + i % 2] : 0;
-        UNROLL
-        for (int distance = 1; distance <= 2; distance *= 2) {
-            const bool is_upper = lane & distance;
-            UNROLL
-            for (int i = 0; i < 8; i++) {
-                if (i / 2 & distance) continue;
-                float &low = to[i], &high = to[i + 2 * distance];
-                const float theirs = __shfl_xor_sync(~0u, is_upper ? low : high, distance);
-                low = is_upper ? theirs : low, high = is_upper ? high : theirs;
-            }
-        }
+        transpose_in_quad(to);
     }
 
     __device__ __forceinline__ void store(const Place &place, int warp) const {

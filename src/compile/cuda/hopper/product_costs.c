@@ -96,7 +96,9 @@ double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const
     // Large clusters do not reach every multiprocessor.
     const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
     const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
-    const double turns = (double)bz_ceil_div(blocks, bz_max(usable, 1));
+    // With resident weights, the grid is a multiple of the tiles in a row.
+    const double turns = (double)bz_max(bz_ceil_div(blocks, bz_max(usable, 1)),
+                                        bz_ceil_div(tiling->tiles, tiling->grid));
     const double busy = fmin((double)blocks / gpu->multiprocessors, 1); // the share of the GPU
     const double results = (double)bz_tile_rows(tiling) * tiling->bn;
     const bool shares = tiling->warpgroups.occupancy > 1;

@@ -8,6 +8,21 @@ INLINE float row_max(float x) {
     return fmaxf(x, __shfl_xor_sync(~0u, x, 2));
 }
 
+// From pair `lane % 4` of each of four blocks of 8 columns, to all of block `lane % 4`.
+INLINE void transpose_in_quad(float (&x)[8]) {
+    UNROLL
+    for (int bit = 1; bit <= 2; bit *= 2) {
+        const bool is_upper = threadIdx.x & bit;
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            if (i / 2 & bit) continue;
+            float &low = x[i], &high = x[i + 2 * bit];
+            const float given = __shfl_xor_sync(~0u, is_upper ? low : high, bit);
+            low = is_upper ? given : low, high = is_upper ? high : given;
+        }
+    }
+}
+
 template <class T> INLINE u32 relu_word(u32 word) {
     if constexpr (same<T, float>) word = __float_as_uint(larger(__uint_as_float(word), 0.f));
 #if __CUDA_ARCH__ >= 800

@@ -7,21 +7,6 @@
 constexpr float LOG2_E = 1.44269504f;
 constexpr float LARGEST_TOTAL = 65504; // so that FP16 holds every weight
 
-// From pair `lane % 4` of each of four blocks of 8 columns, to all of block `lane % 4`.
-INLINE void transpose_in_quad(float (&x)[8]) {
-    UNROLL
-    for (int bit = 1; bit <= 2; bit *= 2) {
-        const bool is_upper = threadIdx.x & bit;
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            if (i / 2 & bit) continue;
-            float &low = x[i], &high = x[i + 2 * bit];
-            const float given = __shfl_xor_sync(~0u, is_upper ? low : high, bit);
-            low = is_upper ? given : low, high = is_upper ? high : given;
-        }
-    }
-}
-
 // The factor that makes weights relative to `top` relative to `new_top`.
 INLINE float origin_of(float top) { return top == -infinity() ? 0 : top; }
 INLINE float shrinkage(float top, float new_top) {
