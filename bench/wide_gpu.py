@@ -16,10 +16,11 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
+import brazen
 import torch
 from gpu import BUILD, Row, print_row
 from torch_peer import WARM_UP_SECONDS
-from wide import floors, modules, peer, sources
+from wide import errors, floors, modules, peer, sources
 from wide.catalogue import MODELS
 from wide.turns import gpu_turn
 
@@ -49,7 +50,7 @@ def time_brazen(build: Path, source: Path, case: Case, options: argparse.Namespa
     shapes = MODELS[case.name].shapes(case.batch)
     sizes = ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
     flags = ["--strip", "--io-type", "fp16", *(["--shapes", sizes] if case.route == "onnx" else [])]
-    engine, started = source.with_name("engine.brz"), time.perf_counter()
+    engine, started = source.with_suffix(".brz"), time.perf_counter()
     call("build", source, "-o", engine, *flags, *options.build_flags.split())
     seconds = time.perf_counter() - started
     timing = ["--warm-up", WARM_UP_SECONDS, "--iterations", peer.RUNS]
@@ -71,10 +72,16 @@ def measure(case: Case, options: argparse.Namespace) -> Row:
         else:
             sources.write_compiled(model, module, case.batch, source)
         row = vars(case) | time_brazen(BUILD, source, case, options)
+        inputs = [x.half().cuda() for x in modules.make_inputs(model, case.batch)]
+        expected = errors.expect(module, inputs)
+        row["error"] = errors.worst_error(
+            brazen.load(source.with_suffix(".brz"))(*inputs), expected
+        )
         if options.versus:
             row["other_ms"] = time_brazen(options.versus, source, case, options)["median_ms"]
     if options.peer:
-        row["other_ms"] = peer.time_peer(module, modules.make_inputs(model, case.batch))
+        row["other_ms"], results = peer.time_peer(module, inputs)
+        row["peer_error"] = errors.worst_error(results, expected)
     return row
 
 
@@ -84,6 +91,9 @@ def cells(row: Row, options: argparse.Namespace) -> dict[str, object]:
     shown |= {"Brazen, ms": f"{ms:.3f}", "Kernels": row["kernels"]}
     if other := row.get("other_ms"):
         shown |= {"Other, ms": f"{other:.3f}", "Speed-up": f"{other / ms:.2f}x"}
+    shown["Error"] = f"{row['error']:.1e}"
+    if options.peer:
+        shown["PyTorch's"] = f"{row['peer_error']:.1e}"
     if options.steps:
         shown["Times its steps' floors"] = f"{ms / sum(map(floors.floor_ms, row['steps'])):.1f}"
     if options.cold:

@@ -20,8 +20,8 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def time_peer(module: nn.Module, inputs: tuple[Tensor, ...]) -> float:
-    """Compiles beside other processes. The first run times kernels, so it waits for its turn."""
+def time_peer(module: nn.Module, inputs: list[Tensor]) -> tuple[float, Any]:
+    """Gives ms and the results. The first run times kernels, so it waits for its turn."""
     turn = ExitStack()
 
     def inductor(graph: torch.fx.GraphModule, examples: list[Any]) -> Any:
@@ -35,10 +35,10 @@ def time_peer(module: nn.Module, inputs: tuple[Tensor, ...]) -> float:
     for layer in module.half().cuda().modules():
         if isinstance(layer, nn.modules.conv._ConvNd):
             layer.weight.data = channels_last(layer.weight.data)
-    given = [channels_last(x.half().cuda()) for x in inputs]
+    given = [channels_last(x) for x in inputs]
     ones = given[0].new_ones(8, 8, 8, 8)
     torch.conv2d(ones, ones) @ ones[:, :, :1]  # loads cuDNN and cuBLAS before the turn
     with turn:
         compiled = torch.compile(module, backend=inductor, dynamic=False)
-        graph, _ = capture(lambda _: compiled(*given), given[0])
-        return replay_milliseconds(graph, RUNS)
+        graph, results = capture(lambda _: compiled(*given), given[0])
+        return replay_milliseconds(graph, RUNS), results
