@@ -74,9 +74,10 @@ def measure(case: Case, options: argparse.Namespace) -> Row:
         row = vars(case) | time_brazen(BUILD, source, case, options)
         inputs = [x.half().cuda() for x in modules.make_inputs(model, case.batch)]
         expected = errors.expect(module, inputs)
-        row["error"] = errors.worst_error(
-            brazen.load(source.with_suffix(".brz"))(*inputs), expected
-        )
+        engine = brazen.load(source.with_suffix(".brz"))
+        with gpu_turn():
+            row["error"] = errors.worst_error(engine(*inputs), expected)
+        del engine
         if options.versus:
             row["other_ms"] = time_brazen(options.versus, source, case, options)["median_ms"]
     if options.peer:

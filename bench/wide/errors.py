@@ -12,8 +12,8 @@ def last_items(results: Any) -> list[Tensor]:
 
 @torch.no_grad()
 def expect(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return last_items(module.cuda()(*(x[-1:].float() for x in inputs)))
+    """On the CPU, which leaves the GPU to those that are timing."""
+    return last_items(module(*(x[-1:].float().cpu() for x in inputs)))
 
 
 def worst_error(results: Any, expected: list[Tensor]) -> float:

@@ -32,7 +32,9 @@ def from_torchvision(name: str) -> nn.Module:
 
 
 def from_timm(name: str) -> nn.Module:
-    module: nn.Module = importlib.import_module("timm").create_model(name)
+    # For any size, DINOv3 makes its positions on the CPU in each run, which no CUDA graph can hold.
+    fixed = {"dynamic_img_size": False} if "dinov3" in name else {}
+    module: nn.Module = importlib.import_module("timm").create_model(name, **fixed)
     return Results(module, lambda m, x: m.forward_features(x)) if "sam" in name else module
 
 

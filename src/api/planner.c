@@ -66,9 +66,9 @@ void bz_warn_if_mostly_fp32(const bz_plan *plan, const brazen_reporter *reporter
             100 * plan->fp32_share);
 }
 
-static bool may_take_photos(const brazen_graph *source, const bz_plan *plan) {
+static bool may_take_photos(const brazen_graph *source, const brazen_tensor *inputs, int count) {
     bool found = json_object_get(source->annotations, "recipe");
-    for (int i = 0; i < plan->input_count; i++) found |= bz_takes_photos(&plan->inputs[i]);
+    for (int i = 0; i < count; i++) found |= bz_takes_photos(&inputs[i]);
     return found;
 }
 
@@ -100,7 +100,8 @@ static brazen_status write_plan(bz_plan_job *job, brazen_error *err) {
     BZ_TRY(bz_parse_plan_entry(entry, &job->table.arena, &plan, err));
     BZ_TRY(bz_check_workspace(plan.arena_bytes, planner->options->workspace, err));
     bz_warn_if_mostly_fp32(&plan, job->backend.reporter);
-    if (!bz_is_gpu(job->backend.target) || !may_take_photos(planner->source, &plan))
+    if (!bz_is_gpu(job->backend.target) ||
+        !may_take_photos(planner->source, plan.inputs, plan.input_count))
         return BRAZEN_OK;
     return bz_add_vision_code(planner->writer, job->backend.target, job->backend.reporter, entry,
                               err);
@@ -131,6 +132,8 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
                     .device = destination->tunes ? destination->gpu : NULL,
                     .timing_cache = options->timing_cache,
                     .threads = options->threads,
+                    .precedes_vision_code =
+                        may_take_photos(planner->source, request->inputs, request->input_count),
                     .passes = &job.passes,
                     .reporter = &options->reporter},
         .table = {planner->source, precision}};

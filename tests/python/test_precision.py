@@ -91,7 +91,8 @@ def test_hazard_is_repaired_and_its_neighbours_stay_fp16(exported, name, device,
     assert neighbours.isdisjoint(value["module"] for value in check["widened"])
     types = {layer["module"]: layer["dtype"] for layer in layers_of(engine, "--device", device)}
     if device == "cuda":  # where two products are faster as one kernel, nothing between is stored
-        neighbours -= {"before.1", "after.1.1"} - types.keys()
+        neighbours &= types.keys()
+        assert "outlier" in name or neighbours & {"after.0", "after.1.1"}
     assert all(types[module] == "f16" for module in neighbours)
 
 

@@ -34,17 +34,17 @@ INLINE bool has_turn(u32 turn) { return PLACES > GRID ? blockIdx.x + turn * GRID
 
 struct Place {
     int first_column, first_query, head, batch;
-    __device__ explicit Place(u32 turn) {
+    __device__ Place(u32 turn, const Hints &hints) {
         const u32 tiles = (QUERIES + 64 * QUERY_GROUPS - 1) / (64 * QUERY_GROUPS);
-        const u32 own = blockIdx.x + turn * GRID, number = own / COLUMN_TILES;
+        const u32 own = hints.order(blockIdx.x + turn * GRID, PLACES), number = own / COLUMN_TILES;
         first_column = own % COLUMN_TILES * COLUMNS;
         first_query = number % tiles * 64 * QUERY_GROUPS;
         head = number / tiles % HEADS, batch = number / tiles / HEADS;
     }
 };
 
-INLINE void load_queries(const TensorMap &map, u32 base, u32 turn) {
-    const Place place(turn);
+INLINE void load_queries(const TensorMap &map, u32 base, u32 turn, const Hints &hints) {
+    const Place place(turn, hints);
     const Ring<Q_STAGES> ring(turn);
     const u32 full = base + Q_FULL + 8 * ring.slot;
     if (turn) barrier_wait(base + Q_EMPTY + 8 * ring.slot, ring.parity ^ 1);
@@ -56,11 +56,12 @@ INLINE void load_queries(const TensorMap &map, u32 base, u32 turn) {
 }
 
 template <bool is_values>
-INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers, u32 turn) {
+INLINE void load_tiles(const TensorMap &map, u32 tiles, u32 barriers, u32 turn,
+                       const Hints &hints) {
     constexpr int chunks = is_values ? VALUE_CHUNKS : KEY_CHUNKS;
     constexpr int chunk_bytes = is_values ? V_BYTES / VALUE_CHUNKS : CHUNK_BYTES;
     constexpr int needed = SPLIT && !CORRECTS && !is_values ? chunks / 2 : chunks;
-    const Place place(turn);
+    const Place place(turn, hints);
     Ring<STAGES> ring(turn * STEPS);
 #pragma unroll 1
     for (int step = 0; step < STEPS; step++, ring.advance()) {

@@ -28,8 +28,9 @@ INLINE void join_vector(const Buffers &buffers, const Place &place, int query, i
     finish_values(buffers, place, query, column, result, total);
 }
 
-INLINE void compute_place(const Buffers &buffers, u32 base, int warp, u32 turn) {
-    const Place place(turn);
+INLINE void compute_place(const Buffers &buffers, u32 base, int warp, u32 turn,
+                          const Hints &hints) {
+    const Place place(turn, hints);
     Rows rows(buffers);
     rows.base = base, rows.lane = threadIdx.x % 32;
     UNROLL
@@ -80,22 +81,22 @@ extern "C" __global__ __launch_bounds__(THREADS,
         wait_before_tensor_loads();
         if (warp == 4 * GROUPS && lane == 0) {
             for (u32 turn = 0; has_turn(turn); turn++) {
-                if (turn) load_queries(q, base, turn);
-                load_tiles<false>(k, base, base + K_FULL, turn);
+                if (turn) load_queries(q, base, turn, hints);
+                load_tiles<false>(k, base, base + K_FULL, turn, hints);
             }
             hints.prefetch();
         }
         if (warp == 4 * GROUPS + 1 && lane == 0) {
-            load_queries(q, base, 0);
+            load_queries(q, base, 0, hints);
             // The first scores come sooner when the values do not compete with their keys.
             barrier_wait(base + Q_FULL, 0);
             for (u32 turn = 0; has_turn(turn); turn++)
-                load_tiles<true>(v, base + V_AT, base + V_FULL, turn);
+                load_tiles<true>(v, base + V_AT, base + V_FULL, turn, hints);
         }
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();
         wait_for_previous_kernel();
 #pragma unroll 1
-        for (u32 turn = 0; has_turn(turn); turn++) compute_place(buffers, base, warp, turn);
+        for (u32 turn = 0; has_turn(turn); turn++) compute_place(buffers, base, warp, turn, hints);
     }
 }
