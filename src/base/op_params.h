@@ -44,15 +44,25 @@ typedef struct {
     int size[2], stride[2], dilation[2], pad_before[2], pad_after[2];
 } bz_window;
 
+#define BZ_MOST_DEPTH_STRIDE 8
+
+// A window's third axis, in planes. Image i of the result is window `i % windows` of volume
+// `i / windows`. A volume has `size` planes, and its first window starts `before` them.
+typedef struct {
+    int64_t planes, windows, stride, size, before;
+} bz_depth;
+
 // One struct serves every op, so that it is copied, compared and stored in one way. An op leaves
 // the members that it does not name at zero.
 typedef struct {
     bz_window window;
+    bz_depth depth; // for a GPU's steps alone
     int groups;
     bz_pad_mode pad_mode;
     bz_combine combine;
     bool relu_input;      // the op reads max(x, 0)
     bool normalize_input; // the op reads each row of x as a centred Norm with `epsilon` gives it
+    bool keeps_mean;      // or, with this, as one that is not centred does
     bool centred;
     bool counts_padding;
     bool in_double;          // the op and its epilogue compute floats in FP64

@@ -1,6 +1,8 @@
 // Conv(x) + Conv(x) -> one Conv whose window holds both, as RepVGG's blocks are meant to be run.
+// On a GPU, the window of a depthwise one may also hold several planes of a volume.
 #include "passes/rules.h"
 #include "passes/tools/site.h"
+#include "passes/tools/volume.h"
 #include "passes/tools/weights.h"
 
 // The plain Linear or Conv that makes all of an addend for nobody else.
@@ -62,6 +64,50 @@ static bool absorb(bz_graph *graph, bz_node *map, const bz_node *large, const bz
     return true;
 }
 
+// The input of `front`, and behind each of its channels' planes the input of `back`, if that is
+// where a next plane would lie.
+static bool stack_inputs(const bz_node *front, const bz_node *back, bz_view *stacked) {
+    const int64_t planes = front->in[1].shape.dims[3];
+    const bz_view next = back->in[0];
+    const int64_t distance = next.layout.offset - front->in[0].layout.offset;
+    bz_layout layout = next.layout;
+    if (next.value != front->in[0].value || distance <= 0 || distance % planes ||
+        layout.digits == BZ_MAX_DIGITS)
+        return false;
+    layout.offset -= distance;
+    layout.sizes[layout.digits] = planes;
+    layout.strides[layout.digits] = distance / planes;
+    const bz_layout earlier =
+        bz_layout_strided(layout.digits + 1, layout.sizes, layout.strides, layout.offset);
+    layout.sizes[layout.digits]++;
+    *stacked = (bz_view){
+        next.value, next.shape,
+        bz_layout_strided(layout.digits + 1, layout.sizes, layout.strides, layout.offset)};
+    stacked->shape.dims[3] *= planes + 1;
+    return bz_same_layout(&earlier, &front->in[0].layout);
+}
+
+static bool add_plane(bz_graph *graph, bz_node *map, const bz_node *front, const bz_node *back,
+                      const bz_layout *order, const bz_pass_options *options) {
+    if (!bz_is_gpu(bz_target_of(options)) || front->op != &bz_op_conv || back->op != &bz_op_conv ||
+        back->params.groups < 2 || back->in[1].shape.dims[3] != 1 ||
+        back->params.skips_zero_weights || !bz_same_params(&front->params, &back->params) ||
+        !bz_same_shape(front->shape, back->shape) ||
+        bz_elements_between(front->in[0].shape, 0, 2) !=
+            bz_elements_between(back->in[0].shape, 0, 2))
+        return false;
+    bz_view x, volume;
+    bz_depth depth;
+    bz_node trial = *front;
+    trial.in = &x;
+    if (!stack_inputs(front, back, &x) || !bz_find_volume(&trial, &volume, &depth)) return false;
+    const bz_view weights = bz_concat(graph, (bz_view[]){front->in[1], back->in[1]}, 2, 3);
+    const bz_view bias = bz_binary(graph, BZ_ADD, front->in[2], back->in[2]);
+    const bz_view merged = bz_emit_like(graph, front, x, weights, bias);
+    bz_replace_result(graph, map, bz_restride(graph, merged, map->shape, order));
+    return true;
+}
+
 bool bz_merge_branches(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     const bz_site sum = bz_site_of(bz_result_view(map));
     if (sum.map != map || bz_function_of(&sum) != BZ_ADD) return false;
@@ -70,5 +116,6 @@ bool bz_merge_branches(bz_graph *graph, bz_node *map, const bz_pass_options *opt
     const bz_node *b = find_branch(graph, &sum, 1, options, &results[1]);
     const bz_layout *order = &results[0].layout;
     return a && b && bz_same_layout(order, &results[1].layout) &&
-           (absorb(graph, map, a, b, order, options) || absorb(graph, map, b, a, order, options));
+           (absorb(graph, map, a, b, order, options) || absorb(graph, map, b, a, order, options) ||
+            add_plane(graph, map, b, a, order, options));
 }

@@ -28,12 +28,18 @@ static bool find_order(bz_view view, bz_layout *order) {
     return true;
 }
 
+// The Pad before a 3-D convolution goes only if that can read the planes where they lie.
+static bool pads_whole_value(bz_use use) {
+    return use.node->op == &bz_op_pad && use.operand == 0 && use.node->shape.rank == 5 &&
+           bz_is_dense(use.node->in[0]);
+}
+
 static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
                                const bz_layout *to_new, const bz_target *target) {
     bz_layout layout;
     bz_channel_groups groups;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
-        if (use.node->op == &bz_op_attention ||
+        if (use.node->op == &bz_op_attention || pads_whole_value(use) ||
             !bz_layout_compose(to_new, &use.node->in[use.operand].layout, &layout) ||
             (wants_rows(use) && !bz_layout_is_contiguous(&layout) &&
              !bz_find_channel_groups(use.node, target, &groups)))

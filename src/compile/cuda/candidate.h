@@ -28,7 +28,9 @@ typedef struct {
 } bz_definition;
 void bz_write_definitions(FILE *source, const bz_definition *definitions);
 #define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
-// What kernels/redo.cuh needs, apart from EPSILON.
+// EPSILON and KEEPS_MEAN, for a product that may normalise its input.
+void bz_define_input_norm(FILE *source, const bz_node *node);
+// What kernels/redo.cuh needs, apart from those.
 void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores);
 // An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope,
 // and biased(score, scale, bias).
@@ -36,6 +38,11 @@ void bz_define_scale(const bz_kernel_writer *kernel);
 // IN_H, IN_W, OUT_H, OUT_W, and KERNEL_, STRIDE_, DILATION_ and PAD_ with H and W.
 void bz_define_window(FILE *source, const bz_node *node);
 
+// How much of the input's axis lies under so many neighbouring results.
+static inline int64_t bz_window_reach(const bz_window *window, int axis, int64_t results) {
+    return (results - 1) * window->stride[axis] +
+           (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+}
 // The largest power of two that divides `count`, up to `most`, which is one.
 int bz_width_dividing(int64_t count, int most);
 // The smallest power of two from `least` to `most` that reaches `count`, or else `most`.

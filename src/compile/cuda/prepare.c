@@ -149,9 +149,9 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     const brazen_dtype dtype = bz_type_of(node->in[bz_multiplies_levels(node)]);
     bz_prepare_weights(graph, node, dtype, &order);
     if (graph->status != BRAZEN_OK || !bz_is_depthwise(node)) return;
-    const bz_view by_tap = bz_transpose(graph, node->in[1], (int[]){1, 2, 0, 3});
+    const bz_view by_tap = bz_transpose(graph, node->in[1], (int[]){1, 2, 3, 0});
     const bz_view stored = bz_materialize(graph, by_tap, dtype);
-    bz_set_operand(graph, node, 1, bz_transpose(graph, stored, (int[]){2, 0, 1, 3}));
+    bz_set_operand(graph, node, 1, bz_transpose(graph, stored, (int[]){3, 0, 1, 2}));
 }
 
 static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu) {

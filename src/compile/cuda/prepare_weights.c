@@ -35,7 +35,7 @@ static void store_output(const bz_node *node, int64_t output, const bz_weight_or
     const int64_t width = w.shape.rank == 4 ? w.shape.dims[2] : 1;
     bz_layout_read(BRAZEN_F32, scratch, w.value->dtype, w.value->data, &w.layout, output * k_size,
                    k_size);
-    if (node->params.normalize_input) centre(scratch, k_size);
+    if (node->params.normalize_input && !node->params.keeps_mean) centre(scratch, k_size);
     for (int64_t tap = 0; tap < k_size / channels; tap++) {
         const int64_t y = tap / width;
         const int64_t at = y / order->rows_together * order->strides[0] +

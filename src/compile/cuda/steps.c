@@ -6,12 +6,13 @@
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/reduce/reduce.h"
 #include "compile/cuda/select/select.h"
+#include "compile/cuda/volumes.h"
 
 #include <math.h>
 
 static bz_step_rewrite *const rewrites[] = {
     bz_fuse_excitation,  bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm,
-    bz_split_long_lines, bz_take_map_into_reduce, bz_split_long_rows};
+    bz_split_long_lines, bz_take_map_into_reduce, bz_split_long_rows,        bz_read_volume};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);
@@ -97,6 +98,14 @@ brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype
     node->in = in;
     node->in_count++;
     step->helper = helper;
+    return BRAZEN_OK;
+}
+
+brazen_status bz_infer_helper(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
+                              brazen_error *err) {
+    (void)err;
+    *shape = node->shape;
+    *dtype = node->out[0].value->dtype;
     return BRAZEN_OK;
 }
 

@@ -46,6 +46,9 @@ bool bz_step_can_fault(const bz_kernel_step *step);
 // the step's last main operand.
 brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype dtype,
                              brazen_shape shape, bz_arena *arena, brazen_error *err);
+// For a helper's op: the shape and the type that it was given.
+brazen_status bz_infer_helper(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
+                              brazen_error *err);
 
 // A copy of the node whose element i is the old `order(i)`, with `in` as its list of operands. It
 // is for ops whose first operand has the result's shape. False when no layouts can express it.

@@ -44,6 +44,7 @@ typedef struct {
     bool is_fallback; // asked only when no other tactic offered anything
     // Offers nothing for a node that it cannot run.
     void (*offer)(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
+    bool reads_volumes; // it knows a step's `depth`
 } bz_tactic;
 
 // Asks the tactics of the step's op, and its fallbacks if nothing else offers. Fails when the list

@@ -16,6 +16,7 @@ static const bz_tactic *const tactics[] = {
     &bz_portable_matmul,
     &bz_portable_conv,
     &bz_portable_groups,
+    &bz_portable_depthwise,
     &bz_portable_attention,
     &bz_split_attention,
     &bz_depthwise_conv,
@@ -58,6 +59,7 @@ static void ask_tactics(const bz_target *gpu, bool fallbacks, bz_candidates *can
     const bz_node *node = &candidates->step->node;
     for (const bz_tactic *const *tactic = tactics; *tactic; tactic++) {
         if ((*tactic)->op != node->op || (*tactic)->is_fallback != fallbacks) continue;
+        if (node->params.depth.planes && !(*tactic)->reads_volumes) continue;
         candidates->has_rival = candidates->list.count > 0;
         (*tactic)->offer(node, gpu, candidates);
     }

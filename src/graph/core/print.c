@@ -39,6 +39,7 @@ static void print_params(FILE *stream, const bz_op_params *params) {
     if (params->combine) fprintf(stream, " combine=%s", combines[params->combine]);
     if (params->relu_input) fputs(" relu_input", stream);
     if (params->normalize_input) fputs(" normalize_input", stream);
+    if (params->keeps_mean) fputs(" keeps_mean", stream);
     if (params->centred) fputs(" centred", stream);
     if (params->counts_padding) fputs(" counts_padding", stream);
     if (params->rounds_factors) fputs(" rounds_factors", stream);

@@ -45,6 +45,7 @@ static const bz_cpu_field bz_cpu_fields[] = {
     BZ_FIELD(combine, BZ_FIELD_COMBINE, 0),
     BZ_NAMED_FIELD("rectify_input", relu_input, BZ_FIELD_BOOL, 0), // as engines store it
     BZ_FIELD(normalize_input, BZ_FIELD_BOOL, 0),
+    BZ_FIELD(keeps_mean, BZ_FIELD_BOOL, 0),
     BZ_FIELD(centred, BZ_FIELD_BOOL, 0),
     BZ_FIELD(counts_padding, BZ_FIELD_BOOL, 0),
     BZ_FIELD(skips_zero_weights, BZ_FIELD_BOOL, 0),

@@ -27,6 +27,9 @@
 #define VOLUME(x, w, attributes)                                                                   \
     "x = input f32[" x "]\n w = random f32[64," w "]\n"                                            \
     "y = Conv(MaxPool(x, kernel_shape=[1,2,2], pads=[0,0,0,0,1,1]), w, " attributes ")\n output y"
+#define DEPTHWISE_VOLUME(x, w, attributes)                                                         \
+    "x = input f32[" x "]\n w = random f32[" w "]\n"                                               \
+    "y = Conv(MaxPool(x, kernel_shape=[1,2,2], pads=[0,0,0,0,1,1]), w, " attributes ")\n output y"
 #define SAME "pads=[1,1,1,1]"
 #define EDGED(inner) "Pad(" inner ", [0,0,1,1,0,0,1,1], mode=\"edge\")"
 #define QKV(q, k, v)                                                                               \
@@ -118,6 +121,7 @@ const kernel_case kernel_cases[] = {
      "y = Conv(Relu(Add(Mul(Slice(p, [0], [13], [2]), s), Exp(s))), w)\n output y"},
     {"conv_volume", "hopper.product", VOLUME("2,72,5,11,9", "72,3,3,3", "pads=[1,1,1,1,1,1]")},
     {"conv_volume_strided", "hopper.product", VOLUME("3,32,7,10,9", "32,3,3,2", "pads=[1,0,1,1,2,0], strides=[2,1,2]")},
+    {"conv_volume_padded", "hopper.product", VOLUME("3,32,8,10,9", "32,3,3,3", "pads=[2,1,1,2,1,1], strides=[3,2,2]")},
     {"portable_conv_volume", "portable.product", VOLUME("2,24,5,7,6", "24,2,3,3", "pads=[1,1,1,0,1,1]"), .sm = 80},
     {"conv_narrow", "hopper.product", CONV("1,32,40,40", "32,3,3", 12, "x", SAME)},
     {"conv_stem", "hopper.product patch", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]")},
@@ -187,7 +191,7 @@ const kernel_case kernel_cases[] = {
     {"groups_of_4", "portable.groups", CONV("5,64,7,6", "4,3,3", 64, BLURRED, SAME ", group=16")},
     {"groups_strided", "portable.groups",
      CONV("1,112,21,18", "56,3,2", 80, BLURRED, "pads=[2,0,1,1], strides=[2,1], dilations=[1,2], group=2"), .sm = 80},
-    {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,44]\n y = MatMul(a, b)\n output y"},
+    {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,74]\n y = MatMul(a, b)\n output y"},
     {"portable_attention", "portable.attention t2", SELF("1,2,530,64"), .sm = 80},
     {"portable_attention_peaked", "portable.attention staged",
      QKV("1,1,200,64", "1,1,900,64", "1,1,900,64") "y = MatMul(Softmax(Mul(s, 12.0)), v)\n output y", .sm = 80, .multiprocessors = 1},
@@ -239,6 +243,13 @@ const kernel_case kernel_cases[] = {
     {"depthwise_with_skip", "general.depthwise strip",
      "x = input f32[1,12,70,13]\n w = random f32[12,12,1,1]\n d = random f32[12,1,7,2]\n h = Conv(x, w)\n"
      "y = Add(Conv(Relu(h), d, pads=[2,3,4,0], dilations=[1,3], group=12), h)\n output y", .multiprocessors = 1},
+    {"depthwise_volume", "general.depthwise strip", DEPTHWISE_VOLUME("2,24,5,9,11", "24,1,3,3,3", "pads=[1,1,1,1,1,1], group=24")},
+    {"depthwise_volume_strided", "general.depthwise", DEPTHWISE_VOLUME("3,6,8,9,7", "6,1,5,3,2", "pads=[2,1,0,1,1,1], strides=[2,2,1], group=6")},
+    {"depthwise_7x7", "portable.depthwise", CONV("3,40,14,19", "1,7,7", 40, BLURRED, "pads=[3,3,3,3], group=40"), .multiprocessors = 1},
+    {"depthwise_5x5_strided", "portable.depthwise", CONV("5,24,13,9", "1,5,5", 24, BLURRED, "pads=[2,1,2,2], strides=[2,2], group=24"), BRAZEN_BF16, 80, 1},
+    {"depthwise_wide", "portable.depthwise",
+     "x = input f32[1,16,37,45]\n w = random f32[16,16,1,1]\n d = random f32[16,1,4,17]\n h = Conv(x, w)\n"
+     "y = Add(Conv(Relu(h), d, pads=[2,7,4,9], dilations=[2,1], group=16), h)\n output y", .sm = 75},
     {"excite", "general.excite", EXCITE("2,8,27,28", 136, 6, "Mul(h, Sigmoid(h))", "Sigmoid")},
     {"excite_wide", "general.excite", EXCITE("1,8,7,7", 960, 240, "Relu(h)", "HardSigmoid")},
     {"excite_odd_activation", "general.excite", EXCITE("1,8,9,9", 64, 16, "Add(Relu(h), Relu(Min(Add(h, -0.01), Sub(0.3, h))))", "Tanh")},
@@ -277,6 +288,8 @@ const kernel_case kernel_cases[] = {
     {"reduce_long_across", "general.reduce", ONE("1,1100,72", "ReduceMax(x, [1])"), .sm = 80},
     {"reduce_weighted", "general.reduce", "w = input f32[40,12,1]\n" ONE("40,12,32", "ReduceSum(Mul(Abs(Add(x, 0.25)), Exp(w)), [1])")},
     {"reduce_rows", "general.reduce rows", ONE("2,1500,40", "ReduceMean(x, [1])"), .multiprocessors = 4},
+    {"argmax_short", "general.reduce short", ONE("328,21", "ArgMax(Round(Mul(x, 3.0)), axis=1)"), .multiprocessors = 2},
+    {"reduce_short", "general.reduce short", ONE("150,6", "ReduceMean(x, [1])"), BRAZEN_F32, .multiprocessors = 1},
     {"argmax", "general.reduce", ONE("5,300,6", "ArgMax(x, axis=1)"), BRAZEN_F32},
     {"scan_along", "general.scan", ONE("5,9000", "CumSum(Abs(x), 1)")},
     {"scan_short", "general.scan", ONE("300,7", "CumSum(x, 1)"), BRAZEN_F32},
@@ -314,6 +327,10 @@ const kernel_case kernel_cases[] = {
      "at = input f32[3,9,9,2]\n" ONE("3,1,6,5", "GridSample(x, Mul(at, 1.5), padding_mode=\"border\", align_corners=1)"), BRAZEN_F32},
     {"pad", "general.pad", ONE("2,3,9,8", "Pad(x, [0,0,2,1,0,0,3,4], mode=\"reflect\")")},
     {"pool", "general.pool", ONE("2,16,13,12", "AveragePool(x, kernel_shape=[3,3], strides=[2,2], " SAME ")")},
+    {"pool_strips", "general.pool strip", ONE("2,24,19,14", "MaxPool(" BLURRED ", kernel_shape=[5,6], pads=[2,1,2,4])"), .multiprocessors = 1},
+    {"pool_strips_mean", "general.pool strip", ONE("3,6,13,12", "AveragePool(" BLURRED ", kernel_shape=[3,4], pads=[1,2,1,1])"), .multiprocessors = 1},
+    {"pool_strips_padded", "general.pool strip",
+     ONE("1,5,9,11", "AveragePool(x, kernel_shape=[5,3], pads=[2,1,2,1], count_include_pad=1)"), BRAZEN_F32, 75},
     {"resize", "general.resize 1x4", ONE("1,16,9,11", "Resize(x, _, _, [1,16,31,20], mode=\"linear\")"), .multiprocessors = 1},
     {"resize_strips", "general.resize strip",
      ONE("2,24,9,11", "MaxPool(Resize(x, _, _, [2,24,61,37], mode=\"cubic\"), kernel_shape=[2,2])"), .multiprocessors = 1},

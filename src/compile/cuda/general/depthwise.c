@@ -2,17 +2,40 @@
 // and depthwise_strips.cu, which does least work.
 #include "compile/cuda/general/general.h"
 
+#include "passes/tools/views.h"
+#include "passes/tools/volume.h"
+
 #include <math.h>
+
+static bool has_one_channel_in_groups(const bz_node *node) {
+    bz_view volume;
+    bz_depth depth;
+    return node->in[1].shape.dims[3] == 1 || node->params.depth.planes ||
+           (node->params.groups > 1 && !node->params.skips_zero_weights &&
+            bz_find_volume(node, &volume, &depth));
+}
 
 bool bz_is_depthwise(const bz_node *node) {
     const bz_window *window = &node->params.window;
     return node->op == &bz_op_conv && node->params.groups == node->shape.dims[3] &&
-           node->in[1].shape.dims[3] == 1 && bz_elements(node->in[0].shape) > 0 &&
+           has_one_channel_in_groups(node) && bz_elements(node->in[0].shape) > 0 &&
            bz_is_constant(node->in[1]) && bz_is_constant(node->in[2]) &&
            window->size[1] * window->dilation[1] <= 40 && window->stride[1] <= 8;
 }
 
+bz_view bz_weights_by_tap(const bz_node *node) {
+    const int64_t channels = node->shape.dims[3], taps = bz_elements(node->in[1].shape) / channels;
+    const bz_layout order =
+        bz_layout_strided(2, (int64_t[]){taps, channels}, (int64_t[]){1, taps}, 0);
+    bz_view by_tap;
+    return bz_reindex(node->in[1], &order, BZ_SHAPE(taps, channels), &by_tap) ? by_tap
+                                                                              : (bz_view){0};
+}
+
 enum { THREADS = 128 };
+
+// Under the window: several for a 3-D convolution.
+static int planes_of(const bz_node *node) { return (int)node->in[1].shape.dims[3]; }
 
 // What a thread makes: so many channels of so many neighbours in so many rows.
 typedef struct {
@@ -28,16 +51,12 @@ static int64_t count_workers(const bz_node *node, share own) {
 static bool begin(bz_kernel_writer *kernel, const bz_node *node, share own,
                   bz_candidates *candidates) {
     const int64_t *out = node->shape.dims;
-    const int taps = node->params.window.size[0] * node->params.window.size[1];
-    bz_view in[2];
+    bz_view in[] = {node->in[0], bz_weights_by_tap(node)};
     bz_node by_tap = *node;
     by_tap.in = in;
-    in[1] = node->in[1];
-    const bz_layout order =
-        bz_layout_strided(2, (int64_t[]){taps, out[3]}, (int64_t[]){1, taps}, 0);
     char strip[24] = "";
     if (own.rows > 1) snprintf(strip, sizeof strip, " strip%d", own.rows);
-    if (!bz_layout_compose(&node->in[1].layout, &order, &in[1].layout) ||
+    if (!in[1].value ||
         !bz_begin_kernel(kernel, candidates, node, bz_ceil_div(count_workers(node, own), THREADS),
                          THREADS, 1, "general.depthwise %dx%d%s", own.pixels, own.width, strip))
         return false;
@@ -45,6 +64,9 @@ static bool begin(bz_kernel_writer *kernel, const bz_node *node, share own,
     BZ_DEFINE(kernel->source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", own.width},
               {"PIXELS", own.pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
               {"RELU_INPUT", node->params.relu_input});
+    const bz_depth depth = node->params.depth.planes ? node->params.depth : (bz_depth){1, 1, 1, 1};
+    BZ_DEFINE(kernel->source, {"PLANES", depth.planes}, {"OUT_D", depth.windows},
+              {"STRIDE_D", depth.stride}, {"IN_D", depth.size}, {"PAD_D", depth.before});
     if (bz_multiplies_levels(node)) fputs("#define HAS_SCALES\n", kernel->source);
     for (int i = 0; i < node->main_count; i++)
         bz_cuda_write_reader(kernel->source, i == 1 ? &by_tap : node, i, out[3], own.width);
@@ -63,11 +85,10 @@ static void offer_row(const bz_node *node, const bz_target *gpu, share own,
     const bz_window *window = &node->params.window;
     bz_kernel_writer kernel;
     if (!begin(&kernel, node, own, candidates)) return;
-    bz_cuda_write_float(kernel.source, "EPSILON", 0);
+    bz_define_input_norm(kernel.source, node);
     bz_define_redo(kernel.source, node, false);
-    const int taps = window->size[0] * window->size[1];
-    const double loads =
-        taps + window->size[0] * (window->size[1] + (own.pixels - 1) * window->stride[1]);
+    const int lines = planes_of(node) * window->size[0], taps = lines * window->size[1];
+    const double loads = taps + lines * (window->size[1] + (own.pixels - 1) * window->stride[1]);
     const double per_thread = taps * own.width * own.pixels + loads * (4 + 1.5 * own.width);
     const double waiting =
         0.07 * fmax(taps - 9, 0); // for loads, of which only so many are in flight
@@ -94,11 +115,12 @@ typedef struct {
 
 static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, share own) {
     const bz_window *window = &node->params.window;
-    const int taps = window->size[0] * window->size[1], results = own.pixels * own.width;
+    const int taps = planes_of(node) * window->size[0] * window->size[1],
+              results = own.pixels * own.width;
     const int open = (int)bz_ceil_div(window->size[0], window->stride[0]);
     const int span =
         (own.pixels - 1) * window->stride[1] + (window->size[1] - 1) * window->dilation[1] + 1;
-    const int loads = window->stride[0] * span;
+    const int loads = planes_of(node) * window->stride[0] * span;
     const int words =
         (int)bz_ceil_div(own.width * (int64_t)brazen_dtype_size(node->in[0].value->dtype), 4);
     const int registers = (taps + span) * own.width + open * results + loads * words +
@@ -144,11 +166,15 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidate
     static const share shares[] = {{8, 2}, {4, 4}, {4, 2}, {2, 7}, {2, 4}};
     const bz_op_params *params = &node->params;
     const int64_t across = node->shape.dims[2];
+    brazen_shape image = node->in[0].shape;
+    image.dims[0] = 1;
+    bz_layout images, within;
     int64_t steps[4];
     if (params->pad_mode == BZ_PAD_EDGE || params->skips_zero_weights ||
         params->window.dilation[0] > 1 || params->window.stride[0] > params->window.size[0] ||
         params->window.size[0] > 15 ||
-        !bz_layout_strides(&node->in[0].layout, node->in[0].shape, steps))
+        !bz_layout_split(&node->in[0].layout, bz_elements(image), &images, &within) ||
+        !bz_layout_strides(&within, image, steps))
         return;
     for (const share *most = shares; most < shares + BZ_COUNT(shares); most++) {
         const int pixels = (int)bz_ceil_div(across, bz_ceil_div(across, most->pixels));
@@ -162,4 +188,4 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     offer_strips(node, gpu, candidates);
 }
 
-const bz_tactic bz_depthwise_conv = {&bz_op_conv, false, offer};
+const bz_tactic bz_depthwise_conv = {&bz_op_conv, false, offer, .reads_volumes = true};

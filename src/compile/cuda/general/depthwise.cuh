@@ -17,3 +17,16 @@ struct Channels {
 #endif
     }
 };
+
+// The input's image that is plane `p` under the window of a result's image. Without a depth, it is
+// the same image.
+struct Plane {
+    index image;
+    bool exists; // or else it is padding, and `image` is the nearest one
+
+    __device__ __forceinline__ Plane(uindex result, int p) {
+        const index z = (index)(result % OUT_D) * STRIDE_D - PAD_D + p;
+        exists = (uindex)z < (uindex)IN_D;
+        image = result / OUT_D * IN_D + max((index)0, min(z, IN_D - 1));
+    }
+};

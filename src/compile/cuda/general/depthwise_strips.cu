@@ -6,15 +6,19 @@ constexpr int OPEN = (KERNEL_H + STRIDE_H - 1) / STRIDE_H, TURNS = ROWS + OPEN -
 constexpr uindex RUNS = CHANNELS / WIDTH, ACROSS = (OUT_W + PIXELS - 1) / PIXELS;
 constexpr uindex DOWN = (OUT_H + ROWS - 1) / ROWS, WORKERS = IMAGES * DOWN * ACROSS * RUNS;
 
+// Where a thread's channels start in each plane, or null for padding.
+typedef const In0 *Planes[PLANES];
+
 // The input's rows that one turn takes, with zeros for the padding.
 struct Lines {
-    Run<In0, WIDTH> pixels[STRIDE_H][SPAN];
+    Run<In0, WIDTH> pixels[STRIDE_H * PLANES][SPAN];
 
-    __device__ void load(const In0 *image, index top, index left, bool is_needed) {
+    __device__ void load(const Planes &planes, index top, index left, bool is_needed) {
         UNROLL
-        for (int r = 0; r < STRIDE_H; r++) {
-            const In0 *line = image + (top + r) * Y_STEP + left * X_STEP;
-            const bool is_inside = is_needed && (uindex)(top + r) < (uindex)IN_H;
+        for (int r = 0; r < STRIDE_H * PLANES; r++) {
+            const index y = top + r / PLANES;
+            const In0 *plane = planes[r % PLANES], *line = plane + y * Y_STEP + left * X_STEP;
+            const bool is_inside = is_needed && (PLANES == 1 || plane) && (uindex)y < (uindex)IN_H;
             UNROLL
             for (int s = 0; s < SPAN; s++) {
                 pixels[r][s] = {};
@@ -46,13 +50,20 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
     const index first_y = strip % DOWN * ROWS, image = strip / DOWN;
     const index top = first_y * STRIDE_H - PAD_H, left = first_x * STRIDE_W - PAD_W;
-    const In0 *input = buffers.in0 + pixel_at(image * (IN_H * IN_W), channel);
-    float weights[KERNEL_H][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
+    Planes input;
+    UNROLL
+    for (int p = 0; p < PLANES; p++) {
+        const Plane plane(image, p);
+        input[p] =
+            plane.exists ? buffers.in0 + pixel_at(plane.image * (IN_H * IN_W), channel) : nullptr;
+    }
+    float weights[KERNEL_H][PLANES][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
-    for (int tap = 0; tap < KERNEL_H * KERNEL_W; tap++)
-        read1(buffers, tap, channel, weights[tap / KERNEL_W][tap % KERNEL_W]);
+    for (int tap = 0; tap < KERNEL_H * KERNEL_W * PLANES; tap++)
+        read1(buffers, tap, channel,
+              weights[tap / PLANES / KERNEL_W][tap % PLANES][tap / PLANES % KERNEL_W]);
     const Channels channels(buffers, channel);
     UNROLL
     for (int i = 0; i < PIXELS * WIDTH; i++)
@@ -76,7 +87,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             fetch(buffers, first_row + (is_in_row(p) ? p : 0), channel, fetched[p]);
 
         UNROLL
-        for (int r = 0; r < STRIDE_H; r++) {
+        for (int r = 0; r < STRIDE_H * PLANES; r++) {
             float line[SPAN][WIDTH];
             UNROLL
             for (int i = 0; i < SPAN * WIDTH; i++) {
@@ -87,12 +98,13 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             for (int age = OPEN - 1; age >= 0; age--) {
                 // With tall windows, many of these rows belong to other strips.
                 const bool is_foreign = OPEN > 3 && (u32)(turn - age) >= ROWS;
-                if (age * STRIDE_H + r >= KERNEL_H || is_foreign) continue;
+                const int tap_row = age * STRIDE_H + r / PLANES;
+                if (tap_row >= KERNEL_H || is_foreign) continue;
                 add_line(sums[age],
                          r     ? sums[age]
                          : age ? sums[age - 1]
                                : starts,
-                         line, weights[age * STRIDE_H + r]);
+                         line, weights[tap_row][r % PLANES]);
             }
         }
         if (turn < OPEN - 1) continue;

@@ -76,27 +76,6 @@ static void offer_pad(const bz_node *node, const bz_target *gpu, bz_candidates *
     bz_offer_each(node, gpu, &op, candidates);
 }
 
-static void write_pool(FILE *source, const bz_node *node, int part) {
-    const int64_t *in = node->in[0].shape.dims;
-    const bz_op_params *params = &node->params;
-    bz_cuda_write_reader(source, node, 0, in[3], part);
-    bz_define_window(source, node);
-    BZ_DEFINE(source, {"CHANNELS", in[3]}, {"COMBINE", params->combine},
-              {"COUNTS_PADDING", params->counts_padding},
-              {"PADDED_H", in[1] + params->window.pad_after[0]},
-              {"PADDED_W", in[2] + params->window.pad_after[1]});
-}
-
-static void offer_pool(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    const bz_each_op op = {"general.pool",
-                           "cluster.cuh combine.cuh pool.cuh each.cu",
-                           part_of(node, node->shape.dims[3]),
-                           1,
-                           1,
-                           write_pool};
-    bz_offer_each(node, gpu, &op, candidates);
-}
-
 static void write_sample(FILE *source, const bz_node *node, int part) {
     const int64_t *x = node->in[0].shape.dims, points = node->shape.dims[1];
     bz_cuda_write_reader(source, node, 0, x[3], part);
@@ -151,7 +130,6 @@ static void offer_roi_align(const bz_node *node, const bz_target *gpu, bz_candid
 const bz_tactic bz_general_map = {&bz_op_map, true, offer_map};
 const bz_tactic bz_general_concat = {&bz_op_concat, true, offer_concat};
 const bz_tactic bz_general_pad = {&bz_op_pad, true, offer_pad};
-const bz_tactic bz_general_pool = {&bz_op_pool, true, offer_pool};
 const bz_tactic bz_general_sample = {&bz_op_sample, true, offer_sample};
 const bz_tactic bz_general_gather = {&bz_op_gather, true, offer_gather};
 const bz_tactic bz_general_roi_align = {&bz_op_roi_align, true, offer_roi_align};

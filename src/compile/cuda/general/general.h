@@ -14,6 +14,8 @@ extern const bz_tactic bz_depthwise_conv;
 
 // Whether that last one takes the node. It wants the weights of one tap together.
 bool bz_is_depthwise(const bz_node *node);
+// Its weights as [taps, channels], or the null view.
+bz_view bz_weights_by_tap(const bz_node *node);
 
 // A Linear, MatMul or Conv as kernels/product.cuh sees it.
 typedef struct {

@@ -31,9 +31,26 @@ static bool split_into_planes(const bz_node *node, bz_reordered *out) {
     return stored->digits > 0 && stored->strides[stored->digits - 1] == 1;
 }
 
+// The most neighbours of the input that any `width` neighbouring results of one channel read.
+static int64_t measure_window(const bz_node *node, int width) {
+    const bz_view places = node->in[3];
+    const int64_t taps = width * places.shape.dims[1];
+    int64_t most = 0;
+    for (int64_t first = 0; first < bz_elements(places.shape); first += taps) {
+        int64_t lowest = INT64_MAX, highest = 0;
+        for (int64_t i = first; i < first + taps; i++) {
+            const int64_t place = bz_load_int(places.value->dtype, places.value->data, i);
+            lowest = bz_min(lowest, place);
+            highest = bz_max(highest, place);
+        }
+        most = bz_max(most, highest - lowest + 1);
+    }
+    return most;
+}
+
 static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most_rows,
                          int64_t mingled, bz_candidates *candidates) {
-    enum { THREADS = 128, MOST_HELD_TAPS = 16 };
+    enum { THREADS = 128, MOST_HELD_TAPS = 16, MOST_HELD_WEIGHTS = 48 };
     const int64_t *out = node->shape.dims, column_taps = node->in[3].shape.dims[1];
     const int part = bz_width_dividing(out[3], bz_full_width(node));
     const int most_parts = MOST_HELD_TAPS / bz_power_reaching(column_taps, 2, 4);
@@ -49,6 +66,9 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most
         return;
     BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"WIDTH", width}, {"PART", part},
               {"TOGETHER", together}, {"MINGLED", mingled});
+    const int64_t window = out[3] == 1 ? measure_window(node, width) : MOST_HELD_WEIGHTS;
+    if (window * width <= MOST_HELD_WEIGHTS && window < width * column_taps)
+        fprintf(kernel.source, "#define WINDOW %d\n", (int)window);
     write_resize(kernel.source, node, part);
     bz_cuda_write_epilogue(kernel.source, node, out[2] * out[3], width);
     // The other kernel keeps up with memory only where it reads few pixels, in wide loads.

@@ -6,6 +6,81 @@ constexpr int PARTS = WIDTH / PART;
 constexpr uindex RUNS = OUT_W * CHANNELS / WIDTH, DOWN = (OUT_H + ROWS - 1) / ROWS;
 constexpr uindex ACROSS = (RUNS + TOGETHER - 1) / TOGETHER;
 
+// The taps of a thread's results across a row.
+struct SeparateTaps {
+    uindex column;
+    Tap taps[PARTS][COLUMN_TAPS];
+
+    __device__ __forceinline__ SeparateTaps(const Buffers &buffers, uindex first) : column(first) {
+        UNROLL
+        for (int i = 0; i < PARTS * COLUMN_TAPS; i++)
+            taps[i / COLUMN_TAPS][i % COLUMN_TAPS] =
+                Work::column_tap(buffers, column + i / COLUMN_TAPS * PART, i % COLUMN_TAPS);
+    }
+    __device__ __forceinline__ void resize(const Buffers &buffers, index start,
+                                           float (&line)[WIDTH]) const {
+        UNROLL
+        for (int i = 0; i < PARTS * COLUMN_TAPS; i++) {
+            const int first = i / COLUMN_TAPS * PART, j = i % COLUMN_TAPS;
+            const Tap tap = taps[i / COLUMN_TAPS][j];
+            float pixel[PART];
+            read0(buffers, start + tap.place, (column + first) % CHANNELS, pixel);
+            UNROLL
+            for (int k = 0; k < PART; k++)
+                line[first + k] = fmaf(tap.weight, pixel[k], j ? line[first + k] : 0.f);
+        }
+    }
+};
+
+#ifdef WINDOW
+// With one channel, those taps lie within WINDOW neighbours, each of which is read once.
+struct Columns {
+    uindex column;
+    int left;
+    float weights[WIDTH][WINDOW];
+
+    __device__ __forceinline__ Columns(const Buffers &buffers, uindex first)
+        : column(first), left(IN_W - WINDOW), weights() {
+        const SeparateTaps all(buffers, first);
+        UNROLL
+        for (int i = 0; i < WIDTH * COLUMN_TAPS; i++)
+            left = min(left, all.taps[i / COLUMN_TAPS][i % COLUMN_TAPS].place);
+        UNROLL
+        for (int i = 0; i < WIDTH * COLUMN_TAPS * WINDOW; i++) {
+            const Tap tap = all.taps[i / WINDOW / COLUMN_TAPS][i / WINDOW % COLUMN_TAPS];
+            if (tap.place - left == i % WINDOW)
+                weights[i / WINDOW / COLUMN_TAPS][i % WINDOW] += tap.weight;
+        }
+    }
+    __device__ __forceinline__ void resize(const Buffers &buffers, index start,
+                                           float (&line)[WIDTH]) const {
+        float pixels[WINDOW][1];
+        UNROLL
+        for (int w = 0; w < WINDOW; w++) read0(buffers, start + left + w, 0, pixels[w]);
+        UNROLL
+        for (int i = 0; i < WIDTH * WINDOW; i++) {
+            const int k = i / WINDOW, w = i % WINDOW;
+            line[k] = fmaf(weights[k][w], pixels[w][0], w ? line[k] : 0.f);
+        }
+        if (fabsf(line[0]) < infinity()) return;
+            // An infinity or a NaN may have come through a zero that stands for no tap.
+#pragma unroll 1
+        for (int k = 0; k < WIDTH; k++) {
+            float sum = 0;
+            for (int j = 0; j < COLUMN_TAPS; j++) {
+                const Tap tap = Work::column_tap(buffers, column + k, j);
+                read0(buffers, start + tap.place, 0, pixels[0]);
+                sum = fmaf(tap.weight, pixels[0][0], sum);
+            }
+            UNROLL
+            for (int i = 0; i < WIDTH; i++) line[i] = i == k ? sum : line[i];
+        }
+    }
+};
+#else
+typedef SeparateTaps Columns;
+#endif
+
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex own = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
     const uindex block = own / (TOGETHER * MINGLED), strip = block / ACROSS;
@@ -13,29 +88,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const uindex column = min(run, RUNS - 1) * WIDTH;
     const uindex image = strip / DOWN * MINGLED + own / TOGETHER % MINGLED;
     const index first_y = strip % DOWN * ROWS;
-    Tap columns[PARTS][COLUMN_TAPS];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
-    UNROLL
-    for (int i = 0; i < PARTS * COLUMN_TAPS; i++)
-        columns[i / COLUMN_TAPS][i % COLUMN_TAPS] =
-            Work::column_tap(buffers, column + i / COLUMN_TAPS * PART, i % COLUMN_TAPS);
+    const Columns columns(buffers, column);
     wait_for_previous_kernel();
     if (image >= IMAGES || run >= RUNS) return;
 
-    const auto resize_across = [&](int y, float(&line)[WIDTH]) {
-        UNROLL
-        for (int i = 0; i < PARTS * COLUMN_TAPS; i++) {
-            const int first = i / COLUMN_TAPS * PART, j = i % COLUMN_TAPS;
-            const Tap tap = columns[i / COLUMN_TAPS][j];
-            float pixel[PART];
-            read0(buffers, (image * IN_H + y) * IN_W + tap.place, (column + first) % CHANNELS,
-                  pixel);
-            UNROLL
-            for (int k = 0; k < PART; k++)
-                line[first + k] = fmaf(tap.weight, pixel[k], j ? line[first + k] : 0.f);
-        }
-    };
     float lines[ROW_TAPS][WIDTH] = {};
     int held[ROW_TAPS];
     UNROLL
@@ -52,7 +110,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                 UNROLL
                 for (int k = 0; k < WIDTH; k++) lines[i][k] = lines[next][k];
             } else if (row.place != held[i]) {
-                resize_across(row.place, lines[i]);
+                columns.resize(buffers, (image * IN_H + row.place) * IN_W, lines[i]);
             }
             held[i] = row.place;
             UNROLL

@@ -13,9 +13,9 @@ template <class F> INLINE void for_each_piece(F visit) {
 INLINE void measure_rows(const Buffers &buffers, const LeftRow *starts, float (&mean)[TM],
                          float (&factor)[TM]) {
     UNROLL
-    for (int i = 0; i < TM; i++) mean[i] = first_of_row(buffers, starts[i]);
+    for (int i = 0; i < TM; i++) mean[i] = KEEPS_MEAN ? 0 : first_of_row(buffers, starts[i]);
     UNROLL
-    for (int pass = 0; pass < 2; pass++) {
+    for (int pass = KEEPS_MEAN; pass < 2; pass++) {
         float totals[TM] = {};
         for_each_piece([&](index, index k) {
             UNROLL

@@ -29,8 +29,8 @@ template <int rows> struct Loader {
 INLINE void measure_rows(const Buffers &buffers, index first, float2 *statistics) {
     for (int r = threadIdx.x / 32; r < BM; r += THREADS / 32) {
         const LeftRow start = left_row(0, min(first + r, M - 1));
-        float mean = first_of_row(buffers, start), total[1];
-        for (int pass = 0; pass < 2; pass++) {
+        float mean = KEEPS_MEAN ? 0 : first_of_row(buffers, start), total[1];
+        for (int pass = KEEPS_MEAN; pass < 2; pass++) {
             total[0] = 0;
             for (index k = threadIdx.x % 32 * READ; k < K; k += 32 * READ) {
                 Sum x[READ];

@@ -6,14 +6,6 @@
 
 enum { LEAST_CHUNK_ELEMENTS = 1 << 14 };
 
-static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
-                           brazen_error *err) {
-    (void)err;
-    *shape = node->shape;
-    *dtype = BRAZEN_F32;
-    return BRAZEN_OK;
-}
-
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
     (void)count;
     const int64_t *x = in->shape.dims, chunks = result->shape.dims[1], size = x[2] / params->groups;
@@ -35,7 +27,7 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
     }
 }
 
-const bz_op bz_op_moments = {.name = "Moments", .infer = infer, .reference = reference};
+const bz_op bz_op_moments = {.name = "Moments", .infer = bz_infer_helper, .reference = reference};
 const bz_op bz_op_group_norm = {.name = "GroupNorm"};
 
 int bz_group_norm_width(bz_view x) {

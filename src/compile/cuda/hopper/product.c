@@ -84,7 +84,7 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
     *product = (bz_product){
         .rows = bz_elements(node->shape) / columns,
         .columns = columns,
-        .images = x.shape.dims[0],
+        .images = is_conv ? node->shape.dims[0] : x.shape.dims[0],
         .in_h = x.shape.dims[1],
         .in_w = x.shape.dims[2],
         .out_h = is_conv ? node->shape.dims[1] : x.shape.dims[1],
@@ -104,11 +104,11 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
     };
     if (!window_fits(&product->window)) return false;
     if (bz_map_of_volume(node, x_map, &product->depth)) {
-        product->channels /= product->depth.planes;
+        product->channels = x_map->sizes[0];
         return true;
     }
-    product->depth = (bz_depth){1, 1, 1};
-    return bz_map_of_view(x, x_map);
+    product->depth = (bz_depth){1, 1, 1, 1};
+    return !node->params.depth.planes && bz_map_of_view(x, x_map);
 }
 
 bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu) {
@@ -177,5 +177,5 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
 }
 
 const bz_tactic bz_hopper_linear = {.op = &bz_op_linear, .offer = offer};
-const bz_tactic bz_hopper_conv = {.op = &bz_op_conv, .offer = offer};
+const bz_tactic bz_hopper_conv = {.op = &bz_op_conv, .offer = offer, .reads_volumes = true};
 const bz_tactic bz_hopper_fusion = {.op = &bz_op_fusion, .offer = offer_fusion};

@@ -23,7 +23,8 @@ static bz_tensor_map activation_map(const bz_product *product, const bz_tiling *
                 window->pad_after[axis] - (window->size[axis] - 1) * window->dilation[axis];
         }
         map.steps[3] = (int)product->depth.stride;
-        map.upper_corner[2] = 1 - (int)product->depth.planes;
+        map.lower_corner[2] = -(int)product->depth.before;
+        map.upper_corner[2] = (int)(bz_planes_after(&product->depth) + 1 - product->depth.planes);
     } else {
         map.rank = 2;
     }
@@ -182,7 +183,8 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
     // clang-format off
     const bz_definition constants[] = {
         {"ROWS", product->rows}, {"COLUMNS", product->columns}, {"CHANNELS", product->channels},
-        {"PLANES", product->depth.planes}, {"OUT_D", product->depth.windows}, {"STRIDE_D", product->depth.stride},
+        {"PLANES", product->depth.planes}, {"OUT_D", product->depth.windows},
+        {"STRIDE_D", product->depth.stride}, {"PAD_D", product->depth.before},
         {"IN_H", product->in_h}, {"IN_W", product->in_w},
         {"OUT_H", product->out_h}, {"OUT_W", product->out_w},
         {"KERNEL_H", window->size[0]}, {"KERNEL_W", window->size[1]},
@@ -243,7 +245,7 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     bz_write_mma(source, "mma", type, tiling->bn, BZ_FROM_SHARED);
     bz_write_mma(source, "mma", type, tiling->bn, BZ_FROM_REGISTERS);
     bz_write_mma(source, "mma_correction", "bf16", tiling->bn, BZ_FROM_REGISTERS);
-    bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
+    bz_define_input_norm(source, node);
 }
 
 void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,

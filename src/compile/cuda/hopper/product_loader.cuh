@@ -75,7 +75,7 @@ INLINE void load_side(const TensorMap &map, u32 to, u32 full, u32 chunk, u32 row
 
 INLINE void load_from_volume(const TensorMap &map, u32 to, u32 full, int x, int y, u32 image,
                              u32 part) {
-    const u32 chunk = PATCHED ? part : part / TAPS, z = image % OUT_D * STRIDE_D;
+    const u32 chunk = PATCHED ? part : part / TAPS, z = image % OUT_D * STRIDE_D - PAD_D;
     if (PATCHED)
         asm volatile(TENSOR_COPY("5d") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
                      "l"(&map), "r"(full), "r"(channel_of(chunk)), "r"(x), "r"(y),

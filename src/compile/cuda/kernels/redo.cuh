@@ -26,15 +26,15 @@ struct Normalization {
     float mean = 0, factor = 1;
     __device__ Normalization(const Buffers &buffers, index row) {
         if (!NORMALIZE) return;
-        float first[1], x[1], total = 0, squares = 0;
-        slow::read0(buffers, row, 0, first);
+        float first[1] = {}, x[1], total = 0, squares = 0;
+        if (!KEEPS_MEAN) slow::read0(buffers, row, 0, first);
 #pragma unroll 1
         for (index k = 0; k < GROUP_CHANNELS; k++) {
             slow::read0(buffers, row, k, x);
             total += x[0] - first[0];
             squares += (x[0] - first[0]) * (x[0] - first[0]);
         }
-        const float offset = total / GROUP_CHANNELS;
+        const float offset = KEEPS_MEAN ? 0 : total / GROUP_CHANNELS;
         mean = first[0] + offset;
         factor = rsqrtf(fmaxf(squares / GROUP_CHANNELS - offset * offset, 0.f) + EPSILON);
         if (squares == 0 && EPSILON > 0) factor = 0;

@@ -11,11 +11,6 @@ typedef struct {
     int64_t patch_pixels;
 } tiling;
 
-static int64_t reach(const bz_window *window, int axis, int64_t outputs) {
-    return (outputs - 1) * window->stride[axis] +
-           (window->size[axis] - 1) * window->dilation[axis] + 1;
-}
-
 // The shape that loads and multiplies least.
 static tiling choose_tile(const bz_node *node, int row_blocks) {
     const int64_t *out = node->shape.dims, pixels = 16 * WARPS * (int64_t)row_blocks;
@@ -27,7 +22,8 @@ static tiling choose_tile(const bz_node *node, int row_blocks) {
             t.images = bz_min(pixels / (out[1] * out[2]), out[0]);
         t.count = bz_ceil_div(out[0], t.images) * bz_ceil_div(out[1], t.height) *
                   bz_ceil_div(out[2], width);
-        t.patch_pixels = t.images * reach(window, 0, t.height) * reach(window, 1, width);
+        t.patch_pixels =
+            t.images * bz_window_reach(window, 0, t.height) * bz_window_reach(window, 1, width);
         if (!best.count || t.count * (t.patch_pixels + 3 * pixels) <=
                                best.count * (best.patch_pixels + 3 * pixels))
             best = t;
@@ -64,7 +60,7 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
                            node->in[0].shape.dims[3]);
     bz_cuda_write_position(source, "weight_position", &node->in[1].layout, sizes.k);
     bz_cuda_write_reader(source, node, 2, node->shape.dims[3], 2);
-    bz_cuda_write_float(source, "EPSILON", 0);
+    bz_define_input_norm(source, node);
     bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, node->shape.dims[3], 8);
     // Shared memory serves 128 bytes a cycle, and the L2 cache about 40.

@@ -9,7 +9,7 @@
 #include <math.h>
 
 extern const bz_tactic bz_portable_linear, bz_portable_matmul, bz_portable_conv, bz_portable_groups,
-    bz_portable_attention, bz_split_attention;
+    bz_portable_depthwise, bz_portable_attention, bz_split_attention;
 
 // What portable.cuh needs.
 static inline void bz_define_portable(FILE *source, const bz_target *gpu, int teams) {

@@ -5,14 +5,6 @@
 
 enum { BLOCK_CHANNELS = 64, LEAST_CHUNK_ELEMENTS = 1 << 13, LARGEST_CLUSTER = 8 };
 
-static brazen_status infer(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
-                           brazen_error *err) {
-    (void)err;
-    *shape = node->shape;
-    *dtype = node->out[0].value->dtype;
-    return BRAZEN_OK;
-}
-
 static void reference(const bz_op_params *params, const bz_array *in, int count, bz_array *result) {
     (void)count;
     const int64_t *x = in->shape.dims, chunks = result->shape.dims[1];
@@ -27,7 +19,8 @@ static void reference(const bz_op_params *params, const bz_array *in, int count,
     }
 }
 
-const bz_op bz_op_chunk_totals = {.name = "ChunkTotals", .infer = infer, .reference = reference};
+const bz_op bz_op_chunk_totals = {
+    .name = "ChunkTotals", .infer = bz_infer_helper, .reference = reference};
 
 // The places in a chunk, or 0 if the lines had better stay whole.
 static int64_t choose_chunk(const bz_node *node, const bz_target *gpu) {

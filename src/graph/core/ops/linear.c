@@ -19,7 +19,7 @@ static void reference_row(void *job, int64_t m) {
     const int64_t k_size = in[0].shape.dims[1], columns = in[1].shape.dims[0];
     bz_scalar_value *row = in[0].elements + m * k_size;
     if (call->params->normalize_input)
-        bz_normalize_row(row, k_size, true, call->params->epsilon, row);
+        bz_normalize_row(row, k_size, !call->params->keeps_mean, call->params->epsilon, row);
     for (int64_t n = 0; n < columns; n++) {
         const double sum = bz_dot(row, in[1].elements + n * k_size, k_size);
         call->result->elements[m * columns + n].number = bz_scale_sum(call, sum, n);

@@ -60,8 +60,8 @@ static void normalize_rows(const bz_cpu_call *call, bz_cpu_thread *thread, const
     float *const to = call->shared + self->normalized_at + first * k_size;
     const bz_cpu_matrix x = bz_cpu_read_floats(call, &step->in[0], block, to);
     for (int64_t row = 0; row < block.rows; row++)
-        step->kernels->norm(to + row * k_size, bz_cpu_shifted(x, row, 0).data, k_size, true,
-                            (float)step->params.epsilon);
+        step->kernels->norm(to + row * k_size, bz_cpu_shifted(x, row, 0).data, k_size,
+                            !step->params.keeps_mean, (float)step->params.epsilon);
 }
 
 static void begin(const bz_cpu_call *call) {

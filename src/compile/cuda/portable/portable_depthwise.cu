@@ -1,0 +1,200 @@
+// A depthwise convolution on the tensor cores. Along a line it is a product with a band matrix: one
+// mma makes a quad of 4 neighbouring results of a pair of channels from two quads of the input, at
+// 16 places. Each pair has a plane of shared memory, which holds its patch and later its sums.
+//
+// A tile is 8 units, each of 2 quads in ROWS rows, and a block takes PIECES x 8 channels of it.
+constexpr int PLANES = 4 * PIECES, TAPS = KERNEL_H * KERNEL_W;
+constexpr int UNIT_LINES = (ROWS - 1) * STRIDE_H + (KERNEL_H - 1) * DILATION_H + 1;
+constexpr uindex SLABS = (CHANNELS / 8 + PIECES - 1) / PIECES;
+constexpr uindex TILES_X = (OUT_W + 8 * ACROSS - 1) / (8 * ACROSS);
+constexpr uindex TILES_Y = (OUT_H + ROWS * DOWN - 1) / (ROWS * DOWN);
+
+// The pieces' planes start in different banks.
+INLINE u32 *plane_of(int piece, int pair) {
+    return (u32 *)shared_memory + (4 * piece + pair) * PLANE_PITCH + piece * (32 / PIECES);
+}
+INLINE u32 *weights_of(int plane) { return (u32 *)shared_memory + WEIGHTS_AT + plane * TAPS; }
+
+// A thread keeps to one piece of the channels when it loads and when it stores.
+struct Tile {
+    index image, y, x, channel;
+    int piece;
+    bool has_channels;
+    __device__ explicit Tile(uindex number) {
+        piece = threadIdx.x % PIECES;
+        channel = (number % SLABS * PIECES + piece) * 8;
+        has_channels = CHANNELS / 8 % PIECES == 0 || channel < CHANNELS;
+        channel = min(channel, CHANNELS - 8);
+        x = number / SLABS % TILES_X * (8 * ACROSS);
+        y = number / SLABS / TILES_X % TILES_Y * (ROWS * DOWN);
+        image = number / SLABS / TILES_X / TILES_Y * TILE_IMAGES;
+    }
+    // The result's row, or -1 past an edge.
+    __device__ index row(u32 unit, int down, int across) const {
+        const index own = image + unit / (ACROSS * DOWN);
+        const index row_y = y + unit / ACROSS % DOWN * ROWS + down;
+        const index row_x = x + unit % ACROSS * 8 + across;
+        const bool exists = has_channels && unit < TILE_IMAGES * DOWN * ACROSS && own < IMAGES &&
+                            row_y < OUT_H && row_x < OUT_W;
+        return exists ? (own * OUT_H + row_y) * OUT_W + row_x : -1;
+    }
+};
+
+INLINE void load_weights(const Buffers &buffers, const Tile &tile) {
+    for (int tap = threadIdx.x / PIECES; tap < TAPS; tap += THREADS / PIECES) {
+        Run<In1, 8> run;
+        load_run(run, buffers.in1 + weight_position(tap, tile.channel));
+        UNROLL
+        for (int pair = 0; pair < 4; pair++)
+            weights_of(4 * tile.piece + pair)[tap] = run.word[pair];
+    }
+}
+
+INLINE void load_patch(const Buffers &buffers, const Tile &tile) {
+    constexpr int pixels = TILE_IMAGES * PATCH_H * PATCH_W, step = THREADS / PIECES;
+    constexpr int loads = (pixels + step - 1) / step, turns = (loads + 11) / 12;
+    constexpr int together = (loads + turns - 1) / turns;
+#pragma unroll 1
+    for (u32 turn = 0; turn < turns; turn++) {
+        const u32 first = turn * together * step + threadIdx.x / PIECES;
+        Run<In0, 8> runs[together] = {};
+        UNROLL
+        for (int i = 0; i < together; i++) {
+            const u32 pixel = first + i * step;
+            const index image = tile.image + pixel / (PATCH_H * PATCH_W);
+            const index y = tile.y * STRIDE_H - PAD_H + (index)(pixel / PATCH_W % PATCH_H);
+            const index x = tile.x * STRIDE_W - PAD_W + (index)(pixel % PATCH_W);
+            if (pixel < pixels && image < IMAGES && (uindex)y < (uindex)IN_H &&
+                (uindex)x < (uindex)IN_W)
+                load_run(runs[i],
+                         buffers.in0 + input_position((image * IN_H + y) * IN_W + x, tile.channel));
+        }
+        UNROLL
+        for (int i = 0; i < together; i++) {
+            const u32 pixel = first + i * step;
+            const u32 at = pixel + pixel / PATCH_W * (LINE_PITCH - PATCH_W) +
+                           pixel / (PATCH_H * PATCH_W) * (IMAGE_PITCH - PATCH_H * LINE_PITCH);
+            UNROLL
+            for (int pair = 0; pair < 4 && pixel < pixels; pair++)
+                plane_of(tile.piece, pair)[at] =
+                    RELU_INPUT ? relu_word<In0>(runs[i].word[pair]) : runs[i].word[pair];
+        }
+    }
+}
+
+// As mma, with half the K.
+INLINE void half_mma(float (&sums)[4], u32 a0, u32 a1, u32 b) {
+#define HALF_MMA(types)                                                                            \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." types                                              \
+        ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                 \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a0), "r"(a1), "r"(b))
+    if constexpr (same<In0, f16>) HALF_MMA("f16.f16");
+    else HALF_MMA("bf16.bf16");
+}
+
+// Adds what `count` quads of the input, from `first` on, give each quad of results. `corner` is the
+// address of the unit whose row this lane names to ldmatrix.
+template <int count>
+INLINE void add_quads(float (&sums)[ROWS][4], u32 corner, const u32 *weights, int first) {
+    // A lane's part of the band leads from one input pixel to one channel of one result.
+    const int lane = threadIdx.x % 32, matrix = lane / 8;
+    u32 bands[KERNEL_H][count];
+    UNROLL
+    for (int q = 0; q < count; q++) {
+        const u32 offset = 4 * (first + q) + lane % 4 - lane / 8 * STRIDE_W;
+        const bool is_tap = offset % DILATION_W == 0 && offset / DILATION_W < KERNEL_W;
+        const u32 mask = is_tap ? 0xFFFFu << lane / 4 % 2 * 16 : 0;
+        UNROLL
+        for (int i = 0; i < KERNEL_H; i++)
+            bands[i][q] = weights[i * KERNEL_W + (is_tap ? offset / DILATION_W : 0)] & mask;
+    }
+    // With a stride of 1, four quads in a row are three for each of the unit's two.
+    const int quad = count == 3 ? matrix : matrix % 2 * STRIDE_W + matrix / 2 * (count - 1);
+    UNROLL
+    for (int line = 0; line < UNIT_LINES; line++) {
+        u32 x[4];
+        load_matrices(x, corner + 16 * (first + quad) + 4 * line * LINE_PITCH);
+        UNROLL
+        for (int row = 0; row < ROWS; row++) {
+            const int below = line - row * STRIDE_H, i = below / DILATION_H;
+            if (below < 0 || below % DILATION_H || i >= KERNEL_H) continue;
+            if (count > 1) mma(sums[row], x, bands[i][0], bands[i][count - 1]);
+            if (count == 1) half_mma(sums[row], x[0], x[1], bands[i][0]);
+            if (count == 3) half_mma(sums[row], x[1], x[2], bands[i][count / 2]);
+        }
+    }
+}
+
+INLINE void convolve_plane(int number) {
+    constexpr int together = STRIDE_W == 1 && QUADS % 3 == 0 ? 3 : 2;
+    const u32 lane = threadIdx.x % 32, unit = min(lane % 8, (u32)(TILE_IMAGES * DOWN * ACROSS - 1));
+    u32 *plane = plane_of(number / 4, number % 4);
+    const u32 corner = (u32)__cvta_generic_to_shared(
+        plane + unit / (ACROSS * DOWN) * IMAGE_PITCH +
+        unit / ACROSS % DOWN * (ROWS * STRIDE_H * LINE_PITCH) + unit % ACROSS * 8 * STRIDE_W);
+    float sums[ROWS][4] = {};
+#pragma unroll 1
+    for (int first = 0; first + together <= QUADS; first += together)
+        add_quads<together>(sums, corner, weights_of(number), first);
+    if constexpr (QUADS % together) add_quads<1>(sums, corner, weights_of(number), QUADS - 1);
+    __syncwarp();
+    UNROLL
+    for (int row = 0; row < ROWS; row++)
+        ((float4 *)plane)[32 * row + lane] = {sums[row][0], sums[row][1], sums[row][2],
+                                              sums[row][3]};
+}
+
+// A thread takes what one lane made of a piece's four planes: a pixel in each of two quads.
+INLINE void store_results(const Buffers &buffers, const Tile &tile, const float (&bias)[8]) {
+    const u32 lane = threadIdx.x / PIECES % 32;
+    constexpr int step = THREADS / PIECES / 32;
+    const int first = threadIdx.x / PIECES / 32;
+    Overflow<OVERFLOW_TEST> overflow;
+#pragma unroll 1
+    for (int down = first; down < ROWS; down += step) {
+        index rows[2];
+        Fetched fetched[2];
+        float results[2][8];
+        UNROLL
+        for (int quad = 0; quad < 2; quad++) {
+            rows[quad] = tile.row(lane / 4, down, 4 * quad + lane % 4);
+            fetch(buffers, max(rows[quad], (index)0), tile.channel, fetched[quad]);
+        }
+        UNROLL
+        for (int c = 0; c < 8; c += 2) {
+            const float4 sums = ((const float4 *)plane_of(tile.piece, c / 2))[32 * down + lane];
+            results[0][c] = sums.x + bias[c], results[0][c + 1] = sums.y + bias[c + 1];
+            results[1][c] = sums.z + bias[c], results[1][c + 1] = sums.w + bias[c + 1];
+        }
+        NanProbe probe; // the band's zeros spread a NaN, and make one of an infinity
+        UNROLL
+        for (int quad = 0; quad < 2; quad++) {
+            probe.add(results[quad]);
+            finish_if(rows[quad] >= 0, buffers, rows[quad], tile.channel, results[quad],
+                      fetched[quad], overflow);
+        }
+#pragma unroll 1
+        for (int quad = 0; quad < 2 && probe.found(); quad++)
+            if (const index row = quad ? rows[1] : rows[0]; row >= 0)
+                redo_vector(buffers, row, tile.channel);
+    }
+    overflow.report(buffers.faults);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
+                                                                       Hints hints) {
+    const Tile tile(hints.order(blockIdx.x, gridDim.x));
+    let_next_kernel_start();
+    prefetch_upcoming(hints);
+    load_weights(buffers, tile);
+    wait_for_previous_kernel();
+    load_patch(buffers, tile);
+    float bias[8];
+    read2(buffers, 0, tile.channel, bias);
+    __syncthreads();
+#pragma unroll 1
+    for (int plane = threadIdx.x / 32; plane < PLANES; plane += THREADS / 32) convolve_plane(plane);
+    __syncthreads();
+    store_results(buffers, tile, bias);
+}
