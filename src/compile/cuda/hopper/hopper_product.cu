@@ -5,7 +5,7 @@
 // overlaps the other's products. A step multiplies 128 bytes of one tap. PAIRED blocks take
 // neighbouring rows, and each loads half of the weights for both.
 //
-// make_results is from product_store.cuh or, in a fusion, product_chain.cuh or product_pool.cuh.
+// make_results is from product_store.cuh or, in a fusion, product_{chain,glu,pool}.cuh.
 INLINE void init_barriers(u32 base) {
     for (int s = 0; s < STAGES; s++) {
         barrier_init(base + W_FULL + 8 * s, OWN_RINGS ? 1 : 2);

@@ -139,7 +139,13 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         offer_tilings(&whole, gpu, candidates);
 }
 
-static void describe_next(const bz_node *next, bz_product *product) {
+static void describe_next(const bz_node *main, const bz_node *next, bz_product *product) {
+    product->is_glu = next->in[0].value == main->in[0].value;
+    if (product->is_glu) {
+        product->epilogue_work = (product->epilogue_work + epilogue_work(next)) / 2;
+        product->stored_bytes = stored_bytes(next, -1) / 2;
+        return;
+    }
     product->carried_bytes = (int)brazen_dtype_size(next->in[0].value->dtype);
     if (next->op == &bz_op_pool) {
         product->pool.window = next->params.window;
@@ -167,7 +173,7 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
     }
     if (parts[BZ_NEXT_PART].step >= 0) {
         whole.next = &parts[BZ_NEXT_PART].node;
-        describe_next(whole.next, product);
+        describe_next(whole.main, whole.next, product);
     }
     if (parts[BZ_BEFORE_PART].step >= 0) {
         whole.before = &parts[BZ_BEFORE_PART].node;

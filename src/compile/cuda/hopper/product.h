@@ -22,6 +22,7 @@ typedef struct {
     // What a fusion adds; else zero.
     double prologue_work;  // of a Map that makes x, for each element
     int64_t side_channels; // of a product of one tap, which is added in the same sums
+    bool is_glu;           // `columns` are those of two products, as product_glu.cuh has them
     int carried_bytes;     // of each result that goes on within the block
     struct {
         int64_t columns;
@@ -35,6 +36,7 @@ typedef struct {
 } bz_product;
 
 enum { BZ_MAIN_PART, BZ_SIDE_PART, BZ_NEXT_PART, BZ_BEFORE_PART }; // of a fusion
+enum { BZ_GLU_GROUP = 32 }; // columns of one product that lie together
 // The output of `main` that is the first operand of `next`, or -1.
 int bz_carried_output(const bz_node *main, const bz_node *next);
 

@@ -126,10 +126,11 @@ struct Epilogue : Vectors<bn, width> {
         for (int v = 0; v < ahead; v++) fetch_vector(v);
     }
 
-    // Calls `deliver(v, finished)` for each vector, with its outputs' numbers.
-    template <class Number, class Deliver>
-    __device__ __forceinline__ void run(const Number (&sums)[ROW_BLOCKS][bn / 2],
-                                        const float (&row_scales)[ROW_BLOCKS][2], Deliver deliver) {
+    // Calls `take(v, result, overflow)` for each vector, with its numbers before the epilogue.
+    template <class Number, class Take>
+    __device__ __forceinline__ void for_each_result(const Number (&sums)[ROW_BLOCKS][bn / 2],
+                                                    const float (&row_scales)[ROW_BLOCKS][2],
+                                                    Take take) {
         struct __align__(width >= 4 ? 16 : 4 * width) Factors {
             float at[width];
         };
@@ -160,13 +161,22 @@ struct Epilogue : Vectors<bn, width> {
                         result[i] = fmaf(side[i], side_scales.at[i], result[i]);
                 }
                 probe.add(result, exists(v));
-                deliver(v, evaluate(exists(v), buffers, row(v), column(v), result,
-                                    fetched[v % ahead], overflow));
+                take(v, result, overflow);
             }
             if (v + ahead < Shape::count) fetch_vector(v + ahead);
         }
         overflow.report(buffers.faults);
         __syncwarp();
+    }
+
+    // Calls `deliver(v, finished)` for each vector, with its outputs' numbers.
+    template <class Number, class Deliver>
+    __device__ __forceinline__ void run(const Number (&sums)[ROW_BLOCKS][bn / 2],
+                                        const float (&row_scales)[ROW_BLOCKS][2], Deliver deliver) {
+        for_each_result(sums, row_scales, [&](int v, const float(&result)[width], auto &overflow) {
+            deliver(v, evaluate(exists(v), buffers, row(v), column(v), result, fetched[v % ahead],
+                                overflow));
+        });
     }
 };
 

@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "passes/tools/draft.h"
+#include "passes/tools/views.h"
 
 #include <string.h>
 
@@ -78,23 +79,37 @@ int bz_carried_output(const bz_node *main, const bz_node *next) {
     return -1;
 }
 
+// A constant for a fusion alone, whose bytes the caller writes. NULL when memory runs out.
+static bz_value *new_constant(bz_fusion_search *search, brazen_dtype dtype, int64_t elements) {
+    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
+    const void *data = bz_alloc(search->arena, (size_t)elements, brazen_dtype_size(dtype));
+    search->out_of_memory |= !value || !data;
+    if (search->out_of_memory) return NULL;
+    *value = (bz_value){BZ_NEW_VALUE, dtype, elements, .data = data};
+    return value;
+}
+
+// Lets a part's operands differ from those of its step. False when memory runs out.
+static bool copy_operands(bz_fusion_search *search, bz_node *node) {
+    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
+    search->out_of_memory |= !in;
+    if (in) node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
+    return in;
+}
+
 // Lane q of four holds `words` neighbouring words of a row's results. The tensor cores take its
 // word j as word 4j + q of their K, so the weights get that order.
 static bool order_second_weights(bz_fusion_search *search, int words, bz_node *node) {
     const bz_value *weights = node->in[1].value;
     const size_t bytes = bz_value_bytes(weights), group = 16 * (size_t)words;
-    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
-    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
-    char *data = bz_alloc(search->arena, bytes, 1);
-    search->out_of_memory |= !value || !in || !data;
-    if (search->out_of_memory) return false;
+    bz_value *value = new_constant(search, weights->dtype, weights->elements);
+    if (!value || !copy_operands(search, node)) return false;
+    char *data = (char *)value->data;
     for (size_t at = 0; at < bytes; at += group)
         for (int i = 0; i < 4 * words; i++)
             memcpy(data + at + 4 * i,
                    (const char *)weights->data + at + 4 * (i % 4 * words + i / 4), 4);
-    *value = (bz_value){BZ_NEW_VALUE, weights->dtype, weights->elements, .data = data};
-    node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
-    in[1].value = value;
+    node->in[1].value = value;
     return true;
 }
 
@@ -155,8 +170,7 @@ static bool follow_input(bz_fusion_search *search, bz_part *main, bz_part *befor
     const bz_view x = main->node.in[0];
     bz_node *map = &before->node;
     bz_view *operands = BZ_NEW(search->arena, bz_view, map->in_count);
-    bz_view *own = BZ_NEW(search->arena, bz_view, main->node.in_count);
-    search->out_of_memory |= !operands || !own;
+    search->out_of_memory |= !operands;
     bz_layout to_map;
     if (search->out_of_memory || !bz_layout_invert(&map->out[0].layout, &to_map) ||
         !bz_layout_compose(&to_map, &x.layout, &to_map))
@@ -171,12 +185,11 @@ static bool follow_input(bz_fusion_search *search, bz_part *main, bz_part *befor
             return false;
         large = i;
     }
-    if (large < 0) return false;
+    if (large < 0 || !copy_operands(search, &main->node)) return false;
     map->in = operands;
     before->inner_operands = 1U << large;
     before->unstored_output = 0;
-    main->node.in = memcpy(own, main->node.in, (size_t)main->node.in_count * sizeof *own);
-    own[0] = operands[large];
+    main->node.in[0] = operands[large];
     return true;
 }
 
@@ -205,6 +218,65 @@ static void offer_with_map_before(bz_fusion_search *search, int main) {
         bz_add_fusion(search, &fusion);
 }
 
+// ---- A gated linear unit: a product whose epilogue reads another one of the same input ----
+
+static bool is_half_of_glu(const bz_fusion_search *search, int step, int epilogue_operands) {
+    const bz_node *node = &search->steps->items[step].node;
+    bz_product product;
+    return node->op == &bz_op_linear && node->in_count == 3 + epilogue_operands &&
+           is_product(&search->steps->items[step], search->gpu, &product) &&
+           product.element_bytes == 2 && product.columns % BZ_GLU_GROUP == 0 &&
+           2 * bz_elements(node->shape) <= INT32_MAX && !node->params.skips_zero_weights &&
+           node->in[1].value->elements == bz_elements(node->in[1].shape) &&
+           node->in[2].value->elements == product.columns;
+}
+
+// Gives `first` the weights or biases of both, whose groups of columns then alternate.
+static bool interleave(bz_fusion_search *search, bz_node *first, const bz_node *second,
+                       int operand) {
+    const bz_value *halves[] = {first->in[operand].value, second->in[operand].value};
+    bz_value *both = new_constant(search, halves[0]->dtype, 2 * halves[0]->elements);
+    if (!both) return false;
+    const int64_t groups = second->shape.dims[1] / BZ_GLU_GROUP;
+    const size_t bytes = bz_value_bytes(halves[0]) / (size_t)groups;
+    for (int64_t i = 0; i < 2 * groups; i++)
+        memcpy((char *)both->data + i * bytes, (const char *)halves[i % 2]->data + i / 2 * bytes,
+               bytes);
+    bz_view *view = &first->in[operand];
+    view->value = both;
+    view->shape.dims[0] *= 2;
+    view->layout = operand == 1 ? bz_hopper_weight_layout(first, view->shape.dims[1])
+                                : bz_layout_dense(both->elements);
+    return true;
+}
+
+static void offer_glu(bz_fusion_search *search, int step) {
+    if (!is_half_of_glu(search, step, 1)) return;
+    const bz_node *second = &search->steps->items[step].node;
+    const bz_view gate = second->in[3];
+    if (!gate.value->producer || search->readers[gate.value->id] > 1 || !bz_is_dense(gate) ||
+        !bz_is_narrow_float(gate.value->dtype) ||
+        !is_half_of_glu(search, search->writers[gate.value->id], 0))
+        return;
+    bz_fusion fusion = {{bz_part_of(search, search->writers[gate.value->id]),
+                         {.step = -1},
+                         bz_part_of(search, step),
+                         {.step = -1}},
+                        &bz_hopper_fusion};
+    bz_node *first = &fusion.parts[BZ_MAIN_PART].node;
+    if (first->out_count > 1 || !are_same_elements(first->out[0], gate) ||
+        !bz_same_view(first->in[0], second->in[0]) ||
+        !bz_same_params(&first->params, &second->params) || !copy_operands(search, first))
+        return;
+    fusion.parts[BZ_MAIN_PART].unstored_output = 0;
+    fusion.parts[BZ_NEXT_PART].inner_operands = (1U << second->in_count) - 1;
+    first->shape.dims[1] *= 2;
+    if (interleave(search, first, second, 1) && interleave(search, first, second, 2))
+        bz_add_fusion(search, &fusion);
+}
+
+// ---- All of them ----
+
 static void offer(bz_fusion_search *search, int main, bool with_side, bool with_next) {
     bz_product product;
     if (main < 0 || !is_product(&search->steps->items[main], search->gpu, &product)) return;
@@ -217,6 +289,7 @@ static void offer(bz_fusion_search *search, int main, bool with_side, bool with_
 
 void bz_hopper_find_fusions(bz_fusion_search *search, int step) {
     offer_with_map_before(search, step);
+    offer_glu(search, step);
     offer(search, step - 1, true, true);
     offer(search, step - 1, false, true);
     offer(search, step, true, false);

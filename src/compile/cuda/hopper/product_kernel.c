@@ -108,25 +108,34 @@ static void write_parameters(FILE *source, const bz_product_step *whole, int map
     fputs("; }\n", source);
 }
 
+// Those that an epilogue sees.
+static int64_t own_columns(const bz_product *product) {
+    return product->columns / (product->is_glu ? 2 : 1);
+}
+
 // The next part's Buffers and epilogue, as `second`.
 static void write_next(FILE *source, const bz_product_step *whole, const bz_tiling *tiling) {
     const bz_product *product = &whole->product;
     const bz_part *parts = whole->step->fusion->parts;
-    const bool is_pooled = bz_is_pooled(product);
+    const bz_node *next = whole->next;
     fputs("namespace second {\n", source);
-    bz_cuda_write_buffers(source, whole->next, parts[BZ_NEXT_PART].scalar_count);
+    bz_cuda_write_buffers(source, next, parts[BZ_NEXT_PART].scalar_count);
     bz_write_part_buffers(source, &parts[BZ_NEXT_PART]);
-    if (is_pooled)
-        bz_cuda_write_epilogue(source, whole->next, product->columns,
+    if (product->is_glu) {
+        bz_cuda_write_epilogue(source, next, own_columns(product), product->width);
+    } else if (bz_is_pooled(product)) {
+        bz_cuda_write_epilogue(source, next, product->columns,
                                BZ_PIECE_BYTES / product->carried_bytes);
-    else
-        bz_cuda_write_epilogue(source, whole->next, product->second.columns, product->second.width);
-    if (!is_pooled) fprintf(source, "typedef %s Sum;\n", bz_sum_type(bz_mma_type(whole->next)));
-    fprintf(source, "}\n#define CARRIED_OUTPUT out%d\nenum { UNSTORED_OUTPUT = %d };\n",
-            bz_carried_output(whole->main, whole->next), parts[BZ_MAIN_PART].unstored_output);
-    if (!is_pooled)
-        bz_write_mma(source, "second_mma", bz_mma_type(whole->next), tiling->second_bn,
-                     BZ_FROM_REGISTERS);
+    } else {
+        bz_cuda_write_epilogue(source, next, product->second.columns, product->second.width);
+        fprintf(source, "typedef %s Sum;\n", bz_sum_type(bz_mma_type(next)));
+    }
+    fputs("}\n", source);
+    if (product->carried_bytes)
+        fprintf(source, "#define CARRIED_OUTPUT out%d\nenum { UNSTORED_OUTPUT = %d };\n",
+                bz_carried_output(whole->main, next), parts[BZ_MAIN_PART].unstored_output);
+    if (product->second.columns)
+        bz_write_mma(source, "second_mma", bz_mma_type(next), tiling->second_bn, BZ_FROM_REGISTERS);
 }
 
 // The Map before the product, as `before`. Its inner operand is what the tensor map loads.
@@ -234,7 +243,7 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     const char *type = bz_mma_type(node);
     write_parameters(source, whole, map_count);
     bz_define_redo(source, node, true);
-    bz_cuda_write_epilogue(source, node, whole->product.columns, whole->product.width);
+    bz_cuda_write_epilogue(source, node, own_columns(&whole->product), whole->product.width);
     if (whole->step->fusion) {
         if (whole->next) write_next(source, whole, tiling);
         if (whole->before) write_before(source, whole);
@@ -266,9 +275,10 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                          tiling->resident ? tiling->x_stages : tiling->stages,
                          tiling->warpgroups.occupancy, patch, tiling->resident ? " resident" : "",
                          cluster,
-                         whole->side     ? " side"
-                         : whole->before ? " mapped"
-                                         : "",
+                         whole->side             ? " side"
+                         : whole->product.is_glu ? " glu"
+                         : whole->before         ? " mapped"
+                                                 : "",
                          is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
@@ -278,8 +288,9 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
              "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_prologue.cuh "
              "product_main_loop.cuh "
              "product_epilogue.cuh product_%s.cuh hopper_product.cu",
-             is_pooled     ? "pool"
-             : whole->next ? "chain"
-                           : "store");
+             is_pooled               ? "pool"
+             : whole->product.is_glu ? "glu"
+             : whole->next           ? "chain"
+                                     : "store");
     bz_end_kernel(&kernel, files, tiling->estimate);
 }

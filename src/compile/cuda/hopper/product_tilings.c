@@ -206,7 +206,7 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
         (product->width < 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
          tiling->splits > bz_part_count(product, tiling) || bz_steps_per_tile(product, tiling) < 2))
         return false;
-    if (tiling->splits > 1 && bz_has_side_sums(product)) return false;
+    if (tiling->splits > 1 && (bz_has_side_sums(product) || product->is_glu)) return false;
     if (!fit_stages(product, gpu, tiling)) return false;
     const int results = bz_tile_rows(tiling) * tiling->bn;
     if (tiling->skew) {
@@ -299,7 +299,7 @@ static int try_tiles(const bz_product *product, const bz_target *gpu, bz_tiling 
     static const struct {
         int groups, blocks;
     } heights[] = {{1, 1}, {2, 1}, {1, 2}, {3, 1}, {2, 2}, {4, 1}};
-    const int unit = product->width == 16 ? 64 : 32;
+    const int unit = product->width == 16 || product->is_glu ? 64 : 32;
     const int widest = tile_for_all(product->columns, product->width, product->element_bytes);
     for (int h = 0; h < BZ_COUNT(heights); h++) {
         bz_tiling tile = kind;
