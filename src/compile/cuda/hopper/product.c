@@ -16,6 +16,7 @@ bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu) {
 // How many neighbouring results a thread holds. Sixteen bytes make the fastest store.
 static int width_of(const bz_node *node) {
     const int64_t columns = node->shape.dims[node->shape.rank - 1];
+    if (bz_type_of(node->in[0]) == BRAZEN_F32 && columns % 16 == 0) return 4;
     bool stores_bytes = bz_multiplies_levels(node) && columns % 64 == 0;
     for (int i = 0; i < node->out_count; i++) stores_bytes &= bz_holds_levels(node->out[i]);
     return stores_bytes ? 16 : columns % 8 == 0 && columns > 16 ? 8 : 2 - (int)(columns % 2);
@@ -26,7 +27,7 @@ static int width_of(const bz_node *node) {
 // unless a last 4w is partial: a tensor map then gathers them in that order.
 bz_layout bz_hopper_weight_layout(const bz_node *node, int64_t k_size) {
     const int64_t rows = node->shape.dims[node->shape.rank - 1], width = width_of(node);
-    if (width < 8 || bz_gathers_weights(rows, (int)width)) return bz_layout_dense(rows * k_size);
+    if (width < 4 || bz_gathers_weights(rows, (int)width)) return bz_layout_dense(rows * k_size);
     return bz_layout_strided(4, (int64_t[]){rows / (4 * width), 4, width / 2, 2 * k_size},
                              (int64_t[]){4 * width * k_size, 2 * k_size, 8 * k_size, 1}, 0);
 }

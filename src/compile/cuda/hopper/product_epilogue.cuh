@@ -1,7 +1,7 @@
 // The end of a tile in hopper_product.cu: from sums in registers through a node's epilogue.
 
 // A thread's sums of a tile of `bn` columns, as vectors of `width` neighbours in one row. From
-// width 8 on, the weights' rows are stored in an order that gives a thread that many columns
+// width 4 on, the weights' rows are stored in an order that gives a thread that many columns
 // together, so that results go straight out in 16 bytes.
 template <int bn, int width> struct Vectors {
     static constexpr int count = ROW_BLOCKS * bn / 2 / width;
@@ -11,7 +11,7 @@ template <int bn, int width> struct Vectors {
         return share.warp_row(block_of(v)) + v % 2 * 8 + share.lane / 4;
     }
     static __device__ int column_of(const Share &share, int v) {
-        const int run = width >= 8 ? width : 2;
+        const int run = width >= 4 ? width : 2;
         return first_of(v) / run * 4 * run + share.lane % 4 * run + first_of(v) % run;
     }
     template <class Number>

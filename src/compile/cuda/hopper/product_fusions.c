@@ -145,13 +145,13 @@ static bool add_next(bz_fusion_search *search, const bz_product *product, bz_fus
     bz_part *main = &fusion->parts[BZ_MAIN_PART];
     bz_part next = bz_part_of(search, main->step + 1);
     const int carried = next.node.main_count ? bz_carried_output(&main->node, &next.node) : -1;
-    if (carried < 0 || product->width < 8) return false;
+    if (carried < 0 || product->width < 4) return false;
     const bz_value *value = next.node.in[0].value;
     if (search->readers[value->id] == 1) main->unstored_output = carried;
     next.inner_operands = 1;
     const int words = product->width * (int)brazen_dtype_size(value->dtype) / 4;
     if (next.node.op == &bz_op_pool) {
-        if (main->node.out_count > 1 || main->unstored_output < 0 ||
+        if (main->node.out_count > 1 || main->unstored_output < 0 || words < 2 ||
             !can_pool(product, &main->node, &next.node))
             return false;
     } else if (!can_chain(search, product, &search->steps->items[next.step]) ||

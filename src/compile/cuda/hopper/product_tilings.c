@@ -203,7 +203,7 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
         return false;
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
-        (product->width < 8 || product->normalize || tiling->tiles * tiling->splits > slots ||
+        (product->width < 4 || product->normalize || tiling->tiles * tiling->splits > slots ||
          tiling->splits > bz_part_count(product, tiling) || bz_steps_per_tile(product, tiling) < 2))
         return false;
     if (tiling->splits > 1 && (bz_has_side_sums(product) || product->is_glu)) return false;
@@ -275,7 +275,7 @@ static int try_schedules(const bz_product *product, const bz_target *gpu, bz_til
 
 // The narrowest tile that holds all of these columns. Past 32, integers take multiples of 16.
 static int tile_for_all(int64_t columns, int width, int element_bytes) {
-    const int unit = width >= 8 ? 4 * width : element_bytes == 1 && columns > 32 ? 16 : 8;
+    const int unit = width >= 4 ? 4 * width : element_bytes == 1 && columns > 32 ? 16 : 8;
     return (int)bz_round_up(bz_min(columns, 256), unit);
 }
 
