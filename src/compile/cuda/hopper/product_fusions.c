@@ -30,6 +30,24 @@ static bool are_same_elements(bz_view a, bz_view b) {
     return a.value == b.value && bz_same_layout(&a.layout, &b.layout);
 }
 
+// A constant for a fusion alone, whose bytes the caller writes. NULL when memory runs out.
+static bz_value *new_constant(bz_fusion_search *search, brazen_dtype dtype, int64_t elements) {
+    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
+    const void *data = bz_alloc(search->arena, (size_t)elements, brazen_dtype_size(dtype));
+    search->out_of_memory |= !value || !data;
+    if (search->out_of_memory) return NULL;
+    *value = (bz_value){BZ_NEW_VALUE, dtype, elements, .data = data};
+    return value;
+}
+
+// Lets a part's operands differ from those of its step. False when memory runs out.
+static bool copy_operands(bz_fusion_search *search, bz_node *node) {
+    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
+    search->out_of_memory |= !in;
+    if (in) node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
+    return in;
+}
+
 // ---- A side product: a 1x1 whose result is only added to another's, as in a residual block ----
 
 // The operand term that is added to the result before anything else sees either, or -1.
@@ -47,7 +65,24 @@ static int first_addend(const bz_node *node) {
     return -1;
 }
 
-static bool add_side(const bz_fusion_search *search, const bz_product *product, bz_fusion *fusion) {
+// Both sums must have the same columns in each thread, so the side's rows take the main's order.
+// That differs where the main stores levels.
+static bool order_side_weights(bz_fusion_search *search, const bz_node *main, bz_node *side) {
+    const bz_view old = side->in[1];
+    const int64_t rows = old.shape.dims[0], k_size = bz_elements(old.shape) / rows;
+    const size_t size = brazen_dtype_size(old.value->dtype);
+    const bz_layout order = bz_hopper_weight_layout(main, k_size);
+    bz_value *value = new_constant(search, old.value->dtype, old.value->elements);
+    if (!value || !copy_operands(search, side)) return false;
+    for (int64_t row = 0; row < rows; row++)
+        memcpy((char *)value->data + size * bz_layout_at(&order, row * k_size),
+               (const char *)old.value->data + size * bz_layout_at(&old.layout, row * k_size),
+               size * k_size);
+    side->in[1].value = value;
+    return true;
+}
+
+static bool add_side(bz_fusion_search *search, const bz_product *product, bz_fusion *fusion) {
     bz_part *main = &fusion->parts[BZ_MAIN_PART];
     const int addend = first_addend(&main->node);
     if (addend < 0 || has_prologue(&main->node)) return false;
@@ -68,7 +103,8 @@ static bool add_side(const bz_fusion_search *search, const bz_product *product, 
     main->inner_operands |= 1U << operand;
     // Adding this changes no number, so the compiler drops it.
     main->node.epilogue.terms[addend] = (bz_term){BZ_LITERAL, true, .number = -0.0};
-    return true;
+    return side.width == product->width ||
+           order_side_weights(search, &main->node, &fusion->parts[BZ_SIDE_PART].node);
 }
 
 // ---- What follows: a second product of one tap, or a max pooling ----
@@ -77,24 +113,6 @@ int bz_carried_output(const bz_node *main, const bz_node *next) {
     for (int i = 0; i < main->out_count; i++)
         if (are_same_elements(main->out[i], next->in[0])) return i;
     return -1;
-}
-
-// A constant for a fusion alone, whose bytes the caller writes. NULL when memory runs out.
-static bz_value *new_constant(bz_fusion_search *search, brazen_dtype dtype, int64_t elements) {
-    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
-    const void *data = bz_alloc(search->arena, (size_t)elements, brazen_dtype_size(dtype));
-    search->out_of_memory |= !value || !data;
-    if (search->out_of_memory) return NULL;
-    *value = (bz_value){BZ_NEW_VALUE, dtype, elements, .data = data};
-    return value;
-}
-
-// Lets a part's operands differ from those of its step. False when memory runs out.
-static bool copy_operands(bz_fusion_search *search, bz_node *node) {
-    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
-    search->out_of_memory |= !in;
-    if (in) node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
-    return in;
 }
 
 // Lane q of four holds `words` neighbouring words of a row's results. The tensor cores take its
