@@ -1,8 +1,9 @@
 """What 8 bits cost the published models: python bench/eight_bits.py PHOTOS WORK [MODEL ...]
 
 PHOTOS holds one ImageNet photo for each class, named so that they sort in the order of the classes,
-as github.com/EliSchwartz/imagenet-sample-images does. 100 of them calibrate and check, and 500
-others are scored against FP32. Engines and answers are kept in WORK, and not made again.
+as github.com/EliSchwartz/imagenet-sample-images does. 200 of them calibrate and check, and 500
+others are scored against FP32. One that meets the guard counts with its FP32 answer, as a caller
+would get it. Engines and answers are kept in WORK, and not made again.
 """
 
 import argparse
@@ -23,8 +24,9 @@ MODELS: dict[str, tuple[int, int] | None] = {
 }
 # On a CPU, "+fp16" makes the plan that a GPU would get, and rounds as that does.
 PRECISIONS = ("int8+fp16", "int8", "fp8+fp16")
-CALIBRATING = range(0, 1000, 10)
+CALIBRATING = sorted([*range(0, 1000, 10), *range(4, 1000, 10)])
 SCORED = range(1, 1000, 2)
+BATCH = 64  # at which the share of the work is given
 CONFIDENT, MATCHING_IOU = 0.9, 0.5
 
 
@@ -78,30 +80,47 @@ def report(model: str, photos: list[Path], arguments: argparse.Namespace) -> Non
     stem = arguments.work / model.partition("/")[2]
     device, threads = arguments.device, arguments.threads
 
-    def engine_for(precision: str) -> brazen.Engine:
+    sizes: Any = {"size": size} if size else {}
+
+    def path_for(precision: str) -> Path:
         path = Path(f"{stem}-{precision}.brz")
         if not path.exists():
             source: str | Path = model
-            options: Any = {"device": device, "threads": threads} | ({"size": size} if size else {})
+            options: Any = {"device": device, "threads": threads} | sizes
             if precision == "int8":  # the GPU's scales, and its choice of layers
-                engine_for("int8+fp16")
-                source, options["check"] = Path(f"{stem}-int8+fp16.brz"), False
+                source, options["check"] = path_for("int8+fp16"), False
             elif precision != "fp32":
                 options["samples"] = [photos[i] for i in CALIBRATING]
             brazen.build(source, precision=precision, **options).save(path)
-        return brazen.load(path, device, threads)
+        return path
+
+    def rebuilt(precision: str, **options: Any) -> brazen.Engine:
+        """Stripped, so that a photo which meets the guard fails."""
+        options |= {"device": device, "threads": threads, "check": False, "strip": True}
+        return brazen.build(path_for(precision), **sizes, **options)
+
+    def answer(engine: brazen.Engine, photo: Path) -> Any:
+        try:
+            return plain(engine.predict(photo, size=size, stretch=bool(size)))
+        except brazen.Error as error:
+            if "samples" not in str(error):  # the guard's cure
+                raise
+            return None
 
     def answers(precision: str) -> Any:
         def predict() -> list[Any]:
-            engine = engine_for(precision)
-            return [plain(engine.predict(photos[i], size=size, stretch=bool(size))) for i in SCORED]
+            engine = rebuilt(precision)
+            return [answer(engine, photos[i]) for i in SCORED]
 
         return cached(Path(f"{stem}-{precision}.pickle"), predict)
 
     for precision in arguments.precisions:
-        share = engine_for(precision).describe()["plans"][0].get("eight_bit_share", 0)
-        figure = score(answers(precision), answers("fp32"))
-        print(f"{model:28} {precision:10} {share:4.0%} in 8 bits  {figure}", flush=True)
+        share = rebuilt(precision, batch=BATCH).describe()["plans"][-1].get("eight_bit_share", 0)
+        found, wanted = answers(precision), answers("fp32")
+        guarded = sum(one is None for one in found)
+        figure = score([b if a is None else a for a, b in zip(found, wanted, strict=True)], wanted)
+        line = f"{model:28} {precision:10} {share:4.0%} in 8 bits  {figure}; {guarded} guarded"
+        print(line, flush=True)
 
 
 def main() -> None:

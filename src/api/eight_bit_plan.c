@@ -5,14 +5,14 @@
 #include "precision/race.h"
 #include "precision/stand_in.h"
 
-// The float plan is `job->checked`.
 typedef struct {
     bz_plan_job *job;
     bz_check_options at_hand;
     bz_pass_options passes; // the 8-bit plan's
-    bz_probe probe, mixed;  // with all of the rules, and without the slow ones
+    bz_twins twins;
+    bz_probe mixed; // the 8-bit plan without its slow layers
     bz_layer_names names;
-    brazen_tensor *inputs;
+    bool was_calibrated; // at these shapes, just now
     bool is_accepted;
 } contest;
 
@@ -55,36 +55,25 @@ static brazen_status compile_twins(contest *c, brazen_error *err) {
     backend.passes = &c->passes;
     c->names = (bz_layer_names){&c->passes, &job->table.arena};
     BZ_TRY(bz_probe_instrumented(source, &job->request, &backend, bz_note_layer_names, &c->names,
-                                 c->at_hand.device, &c->probe, err));
-    return bz_draw_stand_in(job->planner->calibration, c->at_hand.samples.recipe, c->probe.plan,
-                            &job->table.arena, &c->inputs, err);
+                                 c->at_hand.device, &c->twins.narrow, err));
+    return bz_draw_stand_in(job->planner->calibration, c->at_hand.samples.recipe,
+                            c->twins.narrow.plan, &job->table.arena, &c->twins.inputs, err);
 }
 
 // ---- Accuracy ----
 
 static brazen_status check_accuracy(contest *c, brazen_error *err) {
     bz_plan_job *job = c->job;
-    const bz_calibration *calibration = job->planner->calibration;
-    const char *cure = "to calibrate for them, build with `samples` at these shapes";
-    if (calibration->stand_in_limit == 0) {
-        bz_hash size_class;
-        BZ_TRY(bz_size_class_of(job->planner->source, &job->request, &size_class, err));
-        c->is_accepted = bz_same_hash(size_class, calibration->size_class);
-        if (!c->is_accepted)
-            bz_note(job->backend.reporter,
-                    "warning: only real inputs can judge %s at these shapes, so the plan is %s; %s",
-                    levels_name(job), floats_name(job), cure);
-        return BRAZEN_OK;
-    }
-    bz_start_probe(&job->checked, c->inputs);
-    BZ_TRY(bz_finish_probe(&job->checked, err));
+    // Where real samples have just judged the scales, only the tuned kernels are in question.
+    const double slack = c->was_calibrated ? 2 : 1;
     double error;
-    BZ_TRY(bz_run_stand_in(&c->probe, c->inputs, job->checked.outputs, &error, err));
-    c->is_accepted = error <= calibration->stand_in_limit;
+    BZ_TRY(
+        bz_judge_scales(job->planner->calibration, &c->twins, slack, &c->is_accepted, &error, err));
     if (!c->is_accepted)
         bz_note(job->backend.reporter,
-                "warning: the %s scales do not suit these shapes, so the plan is %s; %s",
-                levels_name(job), floats_name(job), cure);
+                "warning: the %s scales fail their check at these shapes, so the plan is %s; to "
+                "calibrate for them, build with `samples` at these shapes",
+                levels_name(job), floats_name(job));
     return add_finding(job, "eight_bit_error", bz_json_number(error), err);
 }
 
@@ -95,7 +84,7 @@ static brazen_status try_without_slow_layers(contest *c, double times[2], brazen
     const double clear_gain = 1.02;
     bz_plan_job *job = c->job;
     bz_slow_layers slow;
-    BZ_TRY(bz_find_slow_layers(&c->probe, &job->checked, &c->names, &slow, err));
+    BZ_TRY(bz_find_slow_layers(&c->twins.narrow, &job->checked, &c->names, &slow, err));
     if (!slow.modules.count) return BRAZEN_OK;
     bz_pass_options passes = c->passes;
     passes.level_rules = slow.other_rules.items;
@@ -105,11 +94,11 @@ static brazen_status try_without_slow_layers(contest *c, double times[2], brazen
     BZ_TRY(bz_probe_source(job->planner->source, &job->request, &backend, c->at_hand.device,
                            &c->mixed, err));
     double again[3];
-    BZ_TRY(bz_time_plans((bz_probe *[]){&c->probe, &job->checked, &c->mixed}, BZ_COUNT(again),
-                         c->inputs, backend.reporter, again, err));
+    BZ_TRY(bz_time_plans((bz_probe *[]){&c->twins.narrow, &job->checked, &c->mixed},
+                         BZ_COUNT(again), c->twins.inputs, backend.reporter, again, err));
     if (!(again[2] * clear_gain < again[0])) return BRAZEN_OK;
-    bz_close_probe(&c->probe);
-    c->probe = c->mixed;
+    bz_close_probe(&c->twins.narrow);
+    c->twins.narrow = c->mixed;
     c->mixed = (bz_probe){0};
     c->passes = passes;
     times[0] = again[2];
@@ -122,8 +111,8 @@ static brazen_status check_speed(contest *c, brazen_error *err) {
     const double good_enough = 1.25; // for a caller who is waiting to run the plan
     bz_plan_job *job = c->job;
     double times[2];
-    BZ_TRY(bz_time_plans((bz_probe *[]){&c->probe, &job->checked}, BZ_COUNT(times), c->inputs,
-                         job->backend.reporter, times, err));
+    BZ_TRY(bz_time_plans((bz_probe *[]){&c->twins.narrow, &job->checked}, BZ_COUNT(times),
+                         c->twins.inputs, job->backend.reporter, times, err));
     if (job->planner->check_rule == BZ_ALWAYS_CHECK || times[0] * good_enough > times[1])
         BZ_TRY(try_without_slow_layers(c, times, err));
     c->is_accepted = times[0] < times[1];
@@ -137,16 +126,19 @@ static brazen_status check_speed(contest *c, brazen_error *err) {
 
 // ---- The whole ----
 
-static brazen_status hold_contest(contest *c, bool checks, bool times, brazen_error *err) {
+static brazen_status hold_contest(contest *c, bool is_imitation, brazen_error *err) {
     bz_plan_job *job = c->job;
-    if (checks || times) BZ_TRY(compile_twins(c, err));
-    if (checks) BZ_TRY(check_accuracy(c, err));
-    if (times && c->is_accepted) BZ_TRY(check_speed(c, err));
+    const bool times = !c->at_hand.emulates && !is_imitation;
+    if (!job->planner->settings.no_check && (times || !c->was_calibrated)) {
+        BZ_TRY(compile_twins(c, err));
+        BZ_TRY(check_accuracy(c, err));
+        if (times && c->is_accepted) BZ_TRY(check_speed(c, err));
+    }
     if (c->is_accepted) {
         job->passes = c->passes;
         bz_close_probe(&job->checked);
-        job->checked = c->probe;
-        c->probe = (bz_probe){0};
+        job->checked = c->twins.narrow;
+        c->twins.narrow = (bz_probe){0};
     }
     if (c->at_hand.emulates) bz_close_probe(&job->checked);
     return BRAZEN_OK;
@@ -165,12 +157,12 @@ brazen_status bz_choose_eight_bits(bz_plan_job *job, brazen_error *err) {
     const bool calibrates = !planner->calibration->levels && planner->check_rule == BZ_ALWAYS_CHECK;
     if (calibrates) BZ_TRY(calibrate(job, err));
     if (!planner->calibration->rules.count) return BRAZEN_OK;
-    contest c = {job, bz_check_options_of(job), job->passes, .is_accepted = true};
+    contest c = {job, bz_check_options_of(job), job->passes, .was_calibrated = calibrates,
+                 .is_accepted = true};
+    c.twins = (bz_twins){planner->source, &job->request, .wide = &job->checked};
     bz_use_calibration(planner->calibration, &c.passes);
-    const bool checks = !planner->settings.no_check;
-    const brazen_status status = hold_contest(&c, checks && !calibrates,
-                                              checks && !c.at_hand.emulates && !is_imitation, err);
-    bz_close_probe(&c.probe);
+    const brazen_status status = hold_contest(&c, is_imitation, err);
+    bz_close_probe(&c.twins.narrow);
     bz_close_probe(&c.mixed);
     return status;
 }

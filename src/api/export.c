@@ -9,6 +9,7 @@
 #include "measure/measure.h"
 #include "measure/samples.h"
 #include "precision/check.h"
+#include "precision/stand_in.h"
 
 #include <math.h>
 #include <string.h>
@@ -245,6 +246,33 @@ static brazen_status calibrate(job *j, brazen_error *err) {
     return bz_calibrate(&work, &j->calibration, err);
 }
 
+// An engine's scales may have been calibrated at another size.
+static brazen_status check_scales(job *j, const bz_pass_options *floats, brazen_error *err) {
+    bz_twins twins = {j->request.source, &j->request.shapes, .wide = &j->exact};
+    BZ_TRY(bz_find_device("cpu", &j->device, err));
+    bz_backend_options backend = {.target = &j->device.target,
+                                  .threads = j->build->threads,
+                                  .passes = floats,
+                                  .reporter = &j->build->reporter};
+    BZ_TRY(bz_probe_source(twins.source, twins.request, &backend, &j->device, twins.wide, err));
+    BZ_TRY(bz_draw_stand_in(&j->calibration,
+                            bz_samples_for(twins.source, &j->settings, j->build).recipe,
+                            twins.wide->plan, &j->arena, &twins.inputs, err));
+    backend.passes = &j->with_levels;
+    bool suit = false;
+    double error;
+    brazen_status status =
+        bz_probe_source(twins.source, twins.request, &backend, &j->device, &twins.narrow, err);
+    if (status == BRAZEN_OK)
+        status = bz_judge_scales(&j->calibration, &twins, 1, &suit, &error, err);
+    bz_close_probe(&twins.narrow);
+    if (status != BRAZEN_OK || suit) return status;
+    return bz_fail(err, BRAZEN_BAD_ARGUMENT,
+                   "the engine's %s scales fail their check at these shapes; give `samples` to "
+                   "calibrate for them",
+                   bz_levels_name(j->settings.levels));
+}
+
 static brazen_status choose_levels(job *j, const brazen_export_options *options,
                                    brazen_error *err) {
     enum { OPSET_OF_FP8 = 21 }; // ONNX Runtime moves its levels through ops that took none before
@@ -271,7 +299,11 @@ static brazen_status choose_levels(job *j, const brazen_export_options *options,
         BZ_TRY(bz_inherit_calibration(j->request.source, &as_built, &j->calibration, err));
         if (!j->calibration.levels) return bz_ask_for_samples(levels, err);
     }
+    const bz_pass_options floats = j->with_levels;
     bz_use_calibration(&j->calibration, &j->with_levels);
+    if (!j->build->sample_count && !j->settings.no_check && j->calibration.metric &&
+        j->calibration.rules.count)
+        BZ_TRY(check_scales(j, &floats, err));
     j->request.levels = &j->with_levels;
     return json_object_set_new(j->report, "calibration", bz_calibration_summary(&j->calibration)) ==
                    0

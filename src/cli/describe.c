@@ -68,7 +68,15 @@ static void print_ports(const char *label, const json_t *ports) {
     }
 }
 
-static void print_race(const json_t *plan) {
+static void print_float_layer(const char *module, const char *reason) {
+    fputs("  floats  ", stdout);
+    bz_print_text(stdout, module);
+    fputs(": 8 bits ", stdout);
+    bz_print_text(stdout, reason);
+    putchar('\n');
+}
+
+static void print_race(const json_t *plan, bool layers) {
     const double own = bz_number_in(plan, "eight_bit_ms"), floats = bz_number_in(plan, "float_ms");
     const char *float_name = bz_text_in(plan, "float_precision");
     if (own > 0 && *float_name) {
@@ -80,11 +88,14 @@ static void print_race(const json_t *plan) {
     } else if (*float_name) {
         puts("  speed   untimed: it was not run beside the float plan on its own device");
     }
-    const json_t *slow = json_object_get(plan, "slow_layers");
-    if (!slow || !*float_name) return;
-    printf("  floats  %zu layers that were timed slower in 8 bits, from ", json_array_size(slow));
-    bz_print_text(stdout, json_string_value(json_array_get(slow, 0)));
-    puts(" on");
+    const json_t *slow = *float_name ? json_object_get(plan, "slow_layers") : NULL;
+    const size_t count = json_array_size(slow);
+    for (size_t i = 0; layers && i < count; i++) {
+        const char *module = json_string_value(json_array_get(slow, i));
+        print_float_layer(module ? module : "", "were timed slower");
+    }
+    if (count && !layers)
+        printf("  floats  %zu layer%s timed slower in 8 bits\n", count, count == 1 ? "" : "s");
 }
 
 static void print_plan(const json_t *plan, size_t index, bool layers) {
@@ -106,7 +117,7 @@ static void print_plan(const json_t *plan, size_t index, bool layers) {
     else if (strcmp(bz_text_in(plan, "target"), "cpu") != 0) fputs(", not tuned", stdout);
     bz_print_text(stdout, bz_text_in(plan, "tuned_on"));
     putchar('\n');
-    print_race(plan);
+    print_race(plan, layers);
     print_ports("input", json_object_get(plan, "inputs"));
     print_ports("output", json_object_get(plan, "outputs"));
     if (layers) bz_print_steps(json_object_get(plan, "steps"));
@@ -184,20 +195,19 @@ void bz_print_calibration(const json_t *calibration, bool layers) {
     const json_t *check = json_object_get(calibration, "check"), *layer;
     if (check) print_eight_bit_check(check);
     putchar('\n');
-    const json_t *kept = json_object_get(calibration, "float_layers");
-    size_t index;
-    json_array_foreach(kept, index, layer) {
-        if (index == USUALLY_LISTED && !layers) {
-            printf("  and %zu more, which `brazen inspect --layers` lists\n",
-                   json_array_size(kept) - index);
-            break;
+    size_t index, listed = 0, others = 0;
+    json_array_foreach(json_object_get(calibration, "float_layers"), index, layer) {
+        const char *reason = bz_text_in(layer, "reason");
+        if (!layers && (listed == USUALLY_LISTED || strstr(reason, "time"))) {
+            others++;
+            continue;
         }
-        fputs("  floats  ", stdout);
-        bz_print_text(stdout, bz_text_in(layer, "module"));
-        fputs(": 8 bits ", stdout);
-        bz_print_text(stdout, bz_text_in(layer, "reason"));
-        putchar('\n');
+        print_float_layer(bz_text_in(layer, "module"), reason);
+        listed++;
     }
+    if (others)
+        printf("  floats  %zu %slayer%s, which `brazen inspect --layers` lists\n", others,
+               listed ? "more " : "small ", others == 1 ? "" : "s");
 }
 
 void bz_print_eight_bits(const json_t *engine, bool layers) {
@@ -207,7 +217,7 @@ void bz_print_eight_bits(const json_t *engine, bool layers) {
     bz_print_calibration(calibration, layers);
     printf("  share   %.0f%% of the products' work is in 8 bits\n",
            floor(100 * bz_number_in(plan, "eight_bit_share")));
-    print_race(plan);
+    print_race(plan, layers);
 }
 
 static void print_precision(const json_t *engine, bool layers) {

@@ -286,6 +286,20 @@ static int next_count(const chooser *c, ranking ranked, int count, int round) {
     return count;
 }
 
+// Layers that make much of the noise with little of the work are worth a wider margin.
+static int count_worst(const chooser *c, ranking ranked) {
+    const double times_its_share = 8, most_work = 0.06;
+    double noise = total_noise(c), work = 0;
+    int count = 0;
+    for (; count < ranked.count; count++) {
+        const layer *one = ranked.layers[count];
+        work += one->work;
+        if (work > most_work || one->noise < times_its_share * one->work * noise) break;
+        noise -= one->noise;
+    }
+    return count;
+}
+
 // Halves the gap between a count that misses and one that passes, while that has room to spare.
 static brazen_status win_back(chooser *c, ranking ranked, int missing, int passing,
                               brazen_error *err) {
@@ -307,10 +321,11 @@ static brazen_status win_back(chooser *c, ranking ranked, int missing, int passi
 static brazen_status widen_noisiest(chooser *c, brazen_error *err) {
     ranking ranked;
     BZ_TRY(rank_layers(c, &ranked, err));
+    const int least = count_worst(c, ranked);
     int missing = 0, count = 0;
     for (int round = 0; !(c->excess <= 1) && count < ranked.count; round++) {
-        missing = count;
-        count = next_count(c, ranked, count, round);
+        missing = (int)bz_max(count, least - 1);
+        count = (int)bz_max(next_count(c, ranked, count, round), least);
         widen_first(ranked, count);
         BZ_TRY(run_trial(c, err));
     }

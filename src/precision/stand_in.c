@@ -2,6 +2,7 @@
 
 #include "measure/measure.h"
 #include "measure/moments.h"
+#include "measure/sample_stream.h"
 #include "precision/size_class.h"
 
 #include <math.h>
@@ -17,18 +18,27 @@ static void imitate(const brazen_tensor *input, const bz_input_habit *habit) {
     }
 }
 
+// So that the batch makes no difference to the error.
+static void repeat_first_item(const brazen_tensor *input, int items) {
+    const size_t bytes = brazen_tensor_bytes(input) / (size_t)items;
+    for (int i = 1; i < items; i++) memcpy((char *)input->data + i * bytes, input->data, bytes);
+}
+
 brazen_status bz_draw_stand_in(const bz_calibration *calibration, bz_recipe_in_use recipe,
                                const bz_plan *plan, bz_arena *arena, brazen_tensor **out,
                                brazen_error *err) {
     *out = bz_copy_tensors(arena, plan->inputs, plan->input_count);
     if (!*out) return bz_out_of_memory(err);
+    const int items = bz_count_items(plan->inputs, plan->input_count);
     for (int i = 0; i < plan->input_count; i++) {
-        const brazen_tensor *input = &(*out)[i];
         if (plan->inputs[i].data) continue; // it decides shapes
-        BZ_TRY(bz_draw_pattern(BZ_PHOTO_LIKE, recipe, input, err));
-        for (int k = 0; k < calibration->habits.count && bz_is_float(input->dtype); k++)
-            if (strcmp(calibration->habits.items[k].name, input->name) == 0)
-                imitate(input, &calibration->habits.items[k]);
+        brazen_tensor item = (*out)[i];
+        if (items > 1) item.shape.dims[0] = 1;
+        BZ_TRY(bz_draw_pattern(BZ_PHOTO_LIKE, recipe, &item, err));
+        for (int k = 0; k < calibration->habits.count && bz_is_float(item.dtype); k++)
+            if (strcmp(calibration->habits.items[k].name, item.name) == 0)
+                imitate(&item, &calibration->habits.items[k]);
+        repeat_first_item(&(*out)[i], items);
     }
     return BRAZEN_OK;
 }
@@ -47,11 +57,22 @@ brazen_status bz_run_stand_in(bz_probe *probe, const brazen_tensor *inputs,
     return BRAZEN_OK;
 }
 
-brazen_status bz_size_class_of(const brazen_graph *source, const bz_specialization *request,
-                               bz_hash *out, brazen_error *err) {
+static brazen_status judge_by_size_class(const bz_calibration *calibration, const bz_twins *twins,
+                                         bool *suit, brazen_error *err) {
     bz_graph *graph;
-    BZ_TRY(bz_specialize(source, request, &graph, err));
-    *out = bz_find_size_class(graph);
+    BZ_TRY(bz_specialize(twins->source, twins->request, &graph, err));
+    *suit = bz_same_hash(bz_find_size_class(graph), calibration->size_class);
     bz_graph_destroy(graph);
+    return BRAZEN_OK;
+}
+
+brazen_status bz_judge_scales(const bz_calibration *calibration, bz_twins *twins, double slack,
+                              bool *suit, double *error, brazen_error *err) {
+    *error = NAN;
+    if (calibration->stand_in_limit == 0) return judge_by_size_class(calibration, twins, suit, err);
+    bz_start_probe(twins->wide, twins->inputs);
+    BZ_TRY(bz_finish_probe(twins->wide, err));
+    BZ_TRY(bz_run_stand_in(&twins->narrow, twins->inputs, twins->wide->outputs, error, err));
+    *suit = *error <= slack * calibration->stand_in_limit;
     return BRAZEN_OK;
 }

@@ -14,5 +14,15 @@ brazen_status bz_draw_stand_in(const bz_calibration *calibration, bz_recipe_in_u
 brazen_status bz_run_stand_in(bz_probe *probe, const brazen_tensor *inputs,
                               const brazen_tensor *expected, double *error, brazen_error *err);
 
-brazen_status bz_size_class_of(const brazen_graph *source, const bz_specialization *request,
-                               bz_hash *out, brazen_error *err);
+// A plan with the calibration's scales, and its float twin.
+typedef struct {
+    const brazen_graph *source;
+    const bz_specialization *request;
+    bz_probe narrow, *wide;
+    brazen_tensor *inputs; // the stand-in
+} bz_twins;
+
+// Whether the scales are as good in that plan as in the one that was calibrated, or within `slack`
+// times that. `*error` is the stand-in's, or NAN where that cannot judge.
+brazen_status bz_judge_scales(const bz_calibration *calibration, bz_twins *twins, double slack,
+                              bool *suit, double *error, brazen_error *err);

@@ -61,7 +61,7 @@ const char *bz_fault_cure(bz_fault_kind kind) {
         return "give the loop a trip count of at most 1024, or wait for the run with an engine "
                "that can make larger plans";
     return bz_needs_wider_plan(kind)
-               ? "build the engine again with such an input among its `samples`, or with "
+               ? "build the engine again with such inputs among its `samples`, or with "
                  "`precision=fp32`"
                : "the model cannot take these inputs, so check their values";
 }

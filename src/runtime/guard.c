@@ -96,7 +96,7 @@ static brazen_status run_again(brazen_context *context, bz_run run, const bz_pla
     if (widens && !context->chosen->has_noted_fp32_run)
         bz_note(&context->reporter,
                 "%s, so such inputs are run again in FP32. To save that time, build the engine "
-                "with one of them among its `samples`",
+                "with such inputs among its `samples`",
                 cause);
     context->chosen->has_noted_fp32_run |= widens;
     return run_instance(context, *faulty, run, fault, err);

@@ -240,7 +240,9 @@ def test_a_plan_for_a_new_size_is_checked(tmp_path, caplog):
     assert engine.describe()["plans"][0]["precision"] == "int8"
     larger = inputs(1, 32, seed=2)
     assert error(engine(larger), expected(Shrinking, larger)) < 0.02
-    assert "the int8 scales do not suit these shapes" in caplog.text
+    assert "the int8 scales fail their check at these shapes" in caplog.text
+    with pytest.raises(brazen.InputError, match="fail their check"):
+        engine.export(tmp_path / "larger.onnx", shapes={"x": larger.shape})
 
 
 def test_a_plan_that_is_made_at_run_time_is_timed(files, tmp_path, monkeypatch):
@@ -391,6 +393,25 @@ def test_compare_reads_levels_through_their_scales(files, tmp_path):
     layers = json.loads(command("compare", path, *options).stdout)["layers"]
     errors = [layer["error"] for layer in layers if layer["dtype"] in ("u8", "i8")]
     assert len(errors) >= 2 and all(1e-3 < one < 0.04 for one in errors)
+
+
+def test_compare_s_tolerance_follows_the_check(files, tmp_path):
+    np.savez(tmp_path / "ref.npz", x=OTHERS, y=expected(Block, OTHERS))
+    np.savez(tmp_path / "wrong.npz", x=OTHERS, y=1.5 * expected(Block, OTHERS))
+
+    def tolerance_of(path, reference="ref.npz", status=0):
+        options = ["--device", "cpu", "--reference", tmp_path / reference, "--json"]
+        return json.loads(command("compare", path, *options, status=status).stdout)["tolerance"]
+
+    for precision in INT8, FP8:
+        (engine := build(files, Block, precision, tolerance=0.1)).save(path := tmp_path / "m.brz")
+        found = engine.describe()["calibration"]["check"]["error"]
+        assert tolerance_of(path) == pytest.approx(max(0.1, 3 * found))
+        tolerance_of(path, "wrong.npz", status=1)
+    (engine := build(files, Block, INT8, check=False)).save(path)
+    assert tolerance_of(path) == 0.25
+    engine.export(tmp_path / "m.onnx")  # a quantised file is held to what it says
+    assert tolerance_of(tmp_path / "m.onnx", status=1) == pytest.approx(1e-3)
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("int8", 0.04), ("fp8", 0.09)])
