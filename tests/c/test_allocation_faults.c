@@ -190,6 +190,32 @@ SWEEP(reading_onnx, check_graph, 1) {
 
 SWEEP(building, check_engine_file, 1) { return brazen_build(graph, &usual, "made.brz", err); }
 
+static brazen_status read_image(void *user, int index, brazen_sample *out, brazen_error *err) {
+    (void)index, (void)err;
+    *out = (brazen_sample){"image", user, 1};
+    return BRAZEN_OK;
+}
+
+// The tolerance is so tight that every remedy is tried.
+SWEEP(choosing_eight_bit_layers, check_engine_file, 101) {
+    brazen_tensor x = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, 3, SIDE, SIDE), image};
+    brazen_build_options options = usual;
+    options.precision = "int8";
+    options.tolerance = 1e-3;
+    options.sample_reader = &(brazen_sample_reader){3, read_image, &x};
+    return brazen_build(graph, &options, "made.brz", err);
+}
+
+static void check_opening(void) { EXPECT_OK(brazen_engine_open("made.brz", &made_engine, err)); }
+
+SWEEP(building_in_eight_bits, check_opening, 59) {
+    brazen_tensor x = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, 3, SIDE, SIDE), image};
+    brazen_build_options options = usual;
+    options.precision = "int8";
+    options.sample_reader = &(brazen_sample_reader){3, read_image, &x};
+    return brazen_build(graph, &options, "made.brz", err);
+}
+
 SWEEP(building_with_the_precision_check, check_engine_file, 7) {
     const brazen_tensor x = {"x", BRAZEN_F32, BRAZEN_SHAPE(1, 3, SIDE, SIDE), image};
     brazen_build_options options = usual;
@@ -271,6 +297,8 @@ int main(void) {
         cmocka_unit_test(reading_onnx),
         cmocka_unit_test(building),
         cmocka_unit_test(building_with_the_precision_check),
+        cmocka_unit_test(choosing_eight_bit_layers),
+        cmocka_unit_test(building_in_eight_bits),
         cmocka_unit_test(repairing_a_model_with_a_choice),
         cmocka_unit_test(opening_and_running),
         cmocka_unit_test(running_at_a_new_size),

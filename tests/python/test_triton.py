@@ -14,6 +14,7 @@ import pytest
 import torch
 from brazen.triton import BACKEND, find_server
 from harness import BUILD, brazen, error
+from photos import tensor_text
 from PIL import Image
 from small_models import CASES
 from tritonclient import http, utils
@@ -196,6 +197,25 @@ def test_one_command_serves_photos(tmp_path):
     with serving(command, tmp_path / "log", {"PYTHONPATH": str(BUILD / "python")}) as client:
         result = client.infer("model", encoded((0, 0, 255), kind="JPEG"))
     assert result.as_numpy("probabilities").argmax() == 2
+
+
+def test_one_command_calibrates_on_photos_as_its_recipe_prepares_them(tmp_path):
+    weights = np.eye(3).repeat(9).reshape(3, 3, 3, 3) / 9
+    blurred = BRIGHTNESS.replace("Mean(x,", f"Mean(Conv(x, {tensor_text(weights)}),")
+    (tmp_path / "m.txt").write_text(f"brazen-graph 1\n{blurred}\n")
+    colours = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
+    (folder := tmp_path / "samples").mkdir()
+    for number, pixels in enumerate(colours):
+        Image.fromarray(pixels // np.uint8([2, 2, 1])).save(folder / f"{number}.png")
+    command = [sys.executable, "-m", "brazen.triton", tmp_path / "m.txt", "--device=cpu"]
+    command += ["--recipe", json.dumps(RECIPE), "--precision=int8", "--samples", folder]
+    variables = {"PYTHONPATH": str(BUILD / "python"), "XDG_CACHE_HOME": str(tmp_path)}
+    with serving(command, tmp_path / "log", variables) as client:
+        result = client.infer("model", encoded((0, 0, 255)))
+    assert result.as_numpy("probabilities").argmax() == 2
+    (engine,) = tmp_path.glob("brazen/engines/*.brz")
+    described = json.loads(brazen("inspect", engine, "--json").stdout)
+    assert described["calibration"]["check"]["metric"] == "top-class agreement"
 
 
 def test_one_command_serves_a_checkpoint(tmp_path):
