@@ -56,15 +56,16 @@
     "x = input f32[2,8,59,61]\n w = random f32[80,8,1,1]\n g = positive f32[80]\n"                 \
     "h = Tanh(Conv(Add(x, 1.0), w))\n n = " norm "\n"                                              \
     "y = MaxPool(Mul(n, Sigmoid(n)), kernel_shape=[2,2], strides=[2,2])\n output y"
-#define BOTTLENECK(x, narrow, wide, skip)                                                          \
+#define RESIDUAL_BLOCK(x, narrow, wide, skip)                                                      \
     "x = input f32[" x "]\n w1 = random f32[" #narrow "," #narrow ",3,3]\n"                        \
     "w2 = random f32[" #wide "," #narrow ",1,1]\n b2 = random f32[" #wide "]\n"                    \
     "w3 = random f32[" #narrow "," #wide ",1,1]\n b3 = random f32[" #narrow "]\n"                  \
     "ws = random f32[" #wide "," #narrow ",1,1]\n bs = random f32[" #wide "]\n t = Tanh(x)\n"      \
     "s = " skip "\n o = Relu(Add(Conv(Relu(Conv(t, w1, " SAME ")), w2, b2), s))\n"                 \
-    "y = MaxPool(Relu(Conv(o, w3, b3)), kernel_shape=[1,2])\n z = MaxPool(o, "                     \
-    "kernel_shape=[1,2])\n"                                                                        \
-    "output y\n output z"
+    "y = MaxPool(Relu(Conv(o, w3, b3)), kernel_shape=[1,2])\n output y"
+// Its sum is stored as floats too.
+#define BOTTLENECK(x, narrow, wide, skip)                                                          \
+    RESIDUAL_BLOCK(x, narrow, wide, skip) "\n z = MaxPool(o, kernel_shape=[1,2])\n output z"
 #define MLP(rows, width, hidden, input)                                                            \
     "x = input f32[" #rows "," #width "]\n g = positive f32[" #width "]\n t = " input "\n"         \
     "w1 = random f32[" #width "," #hidden "]\n w2 = random f32[" #hidden "," #width "]\n"          \
@@ -89,6 +90,7 @@ const kernel_case kernel_cases[] = {
     {"linear_large_tiles", "hopper.product skew", PLAIN(1000, 1024, 256), .multiprocessors = 4},
     {"linear_large_tiles_split", "hopper.product split2", PLAIN(250, 3072, 256), .multiprocessors = 8},
     {"linear_partial_group", "hopper.product", PLAIN(300, 24, 144), .multiprocessors = 2},
+    {"int8_side_stores_levels", "hopper.product side", RESIDUAL_BLOCK("2,64,9,13", 64, 256, "Conv(t, ws, bs)"), .multiprocessors = 2, .levels = BRAZEN_U8},
     {"int8_side", "hopper.product side", BOTTLENECK("2,64,9,13", 64, 256, "Conv(t, ws, bs)"), .multiprocessors = 2, .levels = BRAZEN_I8},
     {"conv_relu_edge_many_turns", "hopper.product patch",
      "x = input f32[2,128,21,30]\n w = random f32[128,128,3,3]\n h = Tanh(x)\n"
