@@ -1,6 +1,8 @@
 // Runs a chain on a block. What does not lie as the links need it passes through a room.
 #include "runtime/cpu/chain.h"
 
+#include "runtime/cpu/noted_range.h"
+
 #include <string.h>
 
 #define ROOM_FLOATS 4096
@@ -49,7 +51,8 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
     bz_cpu_chain_block work; // too large to clear
     work.links = chain->links;
     work.has_sums = call->step->gives_sums;
-    work.range = NULL;
+    bz_cpu_range_bits range = {0};
+    work.range = chain->notes_range ? &range : NULL;
     work.place_count = chain->site_count;
     work.watches_bf16 = call->notes_overflow;
     work.rows = block.columns < lanes ? 1 : block.rows;
@@ -82,6 +85,7 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
                                         matrix.column_stride * size};
     }
     if (call->step->kernels->run_chain(&work)) bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
+    if (work.range) bz_cpu_note_range(call, range);
     for (int i = 0; waiting_outputs >> i; i++)
         if (waiting_outputs >> i & 1)
             bz_cpu_write(

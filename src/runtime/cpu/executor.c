@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/processors.h"
 #include "runtime/cpu/machine.h"
+#include "runtime/cpu/noted_range.h"
 #include "runtime/cpu/program.h"
 
 #include <math.h>
@@ -12,6 +13,7 @@ typedef struct {
     const bz_cpu_program *program;
     bz_cpu_workspace *workspace;
     atomic_int step_fault; // of the step that is running
+    bz_cpu_noted_range range;
     bz_fault first_fault;
     char *habits; // a bz_cpu_habits for each thread
     void *buffers[];
@@ -117,6 +119,7 @@ static void begin_step(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
     if (step->op->pack && !step->packed) step->op->pack(call);
     bz_cpu_stage_arrays(call);
+    bz_cpu_begin_range(call);
     if (step->op->begin) step->op->begin(call);
 }
 
@@ -127,6 +130,7 @@ static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index
     bool has_read_file = false;
     call.step_index = index;
     call.fault = &state->step_fault;
+    call.range = &state->range;
     call.has_read_file = &has_read_file;
     call.notes_overflow = bz_guards_against_overflow(state->program->plan);
     if (is_fed) {

@@ -4,6 +4,7 @@
 #include "base/processors.h"
 #include "runtime/cpu/chain.h"
 #include "runtime/cpu/machine.h"
+#include "runtime/cpu/noted_range.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,7 @@ static brazen_status prepare_step(bz_cpu_program *program, int index, brazen_err
         bz_cpu_set_width(&step->in[i], step->width);
     if (wants_chain(step) && !bz_cpu_compile_chain(step, &program->arena))
         return bz_out_of_memory(err);
+    bz_cpu_offer_range(plan, program->steps, index);
     program->shared_floats = bz_max(
         program->shared_floats, step->shared_floats + (packs_once(step) ? 0 : step->packed_floats));
     program->thread_floats = bz_max(program->thread_floats, step->thread_floats);

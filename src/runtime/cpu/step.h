@@ -50,12 +50,13 @@ struct bz_cpu_step {
     bz_cpu_view *in, *out;
     int in_count, main_count, out_count;
     bz_expr epilogue;
-    bool has_scales; // a Linear or a Conv of 8-bit levels, whose operand 3 they are
+    bool has_scales; // a product of 8-bit levels, whose operand 3 they are
     bool may_feed;   // only the next step reads its output, and its operands last through that step
 
     const bz_cpu_kernels *kernels;
     bz_cpu_short_epilogue short_epilogue;
-    const bz_cpu_chain *chain; // or NULL
+    bz_cpu_chain *chain;    // or NULL
+    bool reads_noted_range; // see noted_range.h
     // The op's result is I32 sums, which the epilogue takes through bz_cpu_scales.
     bool gives_sums;
     int64_t scales_at; // in `packed`
@@ -116,6 +117,11 @@ typedef struct {
     int64_t row_stride, column_stride;
 } bz_cpu_matrix;
 
+// As bz_cpu_range_bits, of all that the latest step that notes its range has stored.
+typedef struct {
+    atomic_int above, below;
+} bz_cpu_noted_range;
+
 // One run of one step.
 typedef struct bz_cpu_call bz_cpu_call;
 struct bz_cpu_call {
@@ -127,6 +133,7 @@ struct bz_cpu_call {
     int thread_count;
     bz_cpu_team *team;
     atomic_int *fault; // the step's bz_fault_kind in this run
+    bz_cpu_noted_range *range;
     // Set by a step that has read weights, which it otherwise has packed, from the engine's file.
     bool *has_read_file;
     bool notes_overflow;       // as it writes a view

@@ -2,6 +2,7 @@
 #include "runtime/cpu/ops/combine.h"
 
 #include "base/extremes.h"
+#include "runtime/cpu/noted_range.h"
 
 #include <string.h>
 
@@ -220,6 +221,12 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
 
 static void run(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
+    float extreme;
+    if (bz_cpu_noted_extreme(call, &extreme)) {
+        bz_cpu_finish(call, call->threads, (bz_cpu_block){0, 1, 0, 1},
+                      bz_cpu_float_rows(&extreme, 1));
+        return;
+    }
     const int64_t rows = step->shape.dims[0], length = bz_max(1, step->in[0].shape.dims[1]);
     // Narrower tasks, where there would be fewer than threads.
     const int64_t share = bz_ceil_div(step->width, bz_ceil_div(call->thread_count, rows));
