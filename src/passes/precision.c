@@ -121,6 +121,10 @@ static void widen_after_selections(const bz_graph *graph, value_facts *facts) {
     }
 }
 
+static brazen_dtype exact_narrow_type(const bz_pass_options *options) {
+    return options->precision == BRAZEN_BF16 ? BRAZEN_BF16 : BRAZEN_F16;
+}
+
 static void choose_types(bz_graph *graph, const bz_pass_options *options, value_facts *facts) {
     for (int i = 0; i < graph->marks.count; i++) {
         const bz_mark *mark = &graph->marks.items[i];
@@ -145,15 +149,18 @@ static void choose_types(bz_graph *graph, const bz_pass_options *options, value_
                 node->params.in_double)
                 continue;
             widen_unmarked_operands(node, known, facts);
-            value->dtype = needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
-                           : known.widened                           ? known.widened
-                                                                     : options->precision;
+            value->dtype = value->fits_fp16                            ? exact_narrow_type(options)
+                           : needs_fp32(graph, value, known.is_marked) ? BRAZEN_F32
+                           : known.widened                             ? known.widened
+                                                                       : options->precision;
         }
     }
 }
 
 static brazen_dtype type_to_multiply_in(const bz_node *node, const bz_pass_options *options,
                                         const value_facts *facts) {
+    if (node->op == &bz_op_matmul && node->in[0].value->fits_fp16 && node->in[1].value->fits_fp16)
+        return exact_narrow_type(options);
     const brazen_dtype ruled = bz_ruled_type(node, options);
     brazen_dtype dtype = ruled;
     for (int i = 0; i < node->op->factors; i++) {

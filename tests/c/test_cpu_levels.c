@@ -6,6 +6,7 @@
 #include "passes/tools/levels.h"
 
 #include <math.h>
+#include <string.h>
 
 static const brazen_dtype level_types[] = {BRAZEN_U8, BRAZEN_I8, BRAZEN_F8};
 
@@ -61,6 +62,69 @@ TEST(conv_takes_levels_with_any_window) {
         test_cpu_op(lopsided);
         lopsided.params.pad_mode = BZ_PAD_EDGE;
         test_cpu_op(lopsided);
+    }
+}
+
+TEST(weights_may_be_bytes_less_a_zero_point) {
+    for (int i = 0; i < 2; i++) {
+        const brazen_dtype dtype = level_types[i];
+        test_op ops[] = {linear(dtype, 37, 131, 70),
+                         conv(dtype, BZ_SHAPE(1, 9, 8, 3), 16, 3, 2, 1, 1),
+                         conv(dtype, BZ_SHAPE(2, 6, 5, 16), 48, 3, 1, 1, 2),
+                         conv(dtype, BZ_SHAPE(1, 9, 11, 24), 24, 3, 1, 1, 24)};
+        for (test_op *op = ops; op < ops + BZ_COUNT(ops); op++) {
+            op->in[1].dtype = BRAZEN_I16, op->in[1].amplitude = 255;
+            test_cpu_op(*op);
+        }
+    }
+}
+
+TEST(large_3x3_convs_keep_their_exact_sums) {
+    for (int i = 0; i < 2; i++) {
+        const brazen_dtype dtype = level_types[i];
+        test_cpu_op(conv(dtype, BZ_SHAPE(1, 23, 26, 34), 70, 3, 1, 1 + i, 1));
+        test_op op = conv(dtype, BZ_SHAPE(3, 18, 14, 48), 41, 3, 1, i, 1);
+        op.params.pad_mode = BZ_PAD_EDGE;
+        op.in[1].dtype = BRAZEN_I16, op.in[1].amplitude = 255;
+        test_cpu_op(op);
+    }
+}
+
+// Winograd's method holds the sums of 226 channels of such weights, and not those of 228.
+TEST(the_largest_sums_of_a_3x3_conv_are_exact) {
+    enum { FILTERS = 16, MOST_CHANNELS = 228 };
+    static int8_t weights[FILTERS * 9 * MOST_CHANNELS];
+    memset(weights, -128, sizeof weights);
+    for (int i = 0; i < 4; i++) {
+        const brazen_shape x = BZ_SHAPE(1, 20, 20, i < 2 ? 226 : MOST_CHANNELS);
+        test_op op = conv(level_types[i % 2], x, FILTERS, 3, 1, 1, 1);
+        op.in[0].special = i % 2 ? -128 : 255, op.in[0].special_count = 20 * (int)bz_elements(x);
+        op.in[1].data = weights;
+        test_cpu_op(op);
+    }
+}
+
+TEST(matmul_takes_levels_on_both_sides) {
+    static const float zero_points[][2] = {{0, 255}, {-128, 131}, {255, -128}, {127, -3}};
+    const int64_t sizes[][3] = {{13, 32, 70}, {7, 301, 19}, {1, 1, 1}, {400, 17, 64}};
+    for (int i = 0; i < 8; i++) {
+        const int64_t rows = sizes[i / 2][0], k_size = sizes[i / 2][1], columns = sizes[i / 2][2];
+        const bool is_turned = i % 2;
+        const test_operand operands[] = {
+            {BZ_SHAPE(3, rows, k_size), level_types[i / 2 % 2], .amplitude = 128},
+            {is_turned ? BZ_SHAPE(3, k_size, columns) : BZ_SHAPE(3, columns, k_size),
+             level_types[i / 4], .amplitude = 128},
+            {BZ_SHAPE(columns), BRAZEN_F32, true},
+            {BZ_SHAPE(columns), BRAZEN_F32, true, .amplitude = 1e-4F},
+            {BZ_SHAPE(2), BRAZEN_F32, true, .data = zero_points[i / 2]}};
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[2];
+        bz_view in[5];
+        for (int k = 0; k < 5; k++) in[k] = test_cpu_operand(graph, operands[k], inputs);
+        if (is_turned) in[1] = bz_transpose(graph, in[1], (int[]){0, 2, 1});
+        bz_add_output(graph, "y", BRAZEN_F32, bz_emit(graph, &bz_op_matmul, NULL, in, 5));
+        test_cpu_graph(graph, inputs, 1e-7);
+        bz_graph_destroy(graph);
     }
 }
 
@@ -240,15 +304,36 @@ TEST(products_quantise_in_their_epilogues) {
     }
 }
 
+// With both signs, with one, and with a NaN.
+TEST(the_range_of_an_epilogue_is_that_of_its_numbers) {
+    const double shifts[] = {0.5, 9, -9, 0};
+    for (int i = 0; i < BZ_COUNT(shifts); i++) {
+        bz_graph *graph = bz_graph_create();
+        brazen_tensor inputs[1];
+        const test_operand x = {BZ_SHAPE(1, 20011, 1), .special = NAN, .special_count = i == 3};
+        const bz_view in = test_cpu_operand(graph, x, inputs);
+        const bz_view y = bz_binary(graph, BZ_SUB, bz_float_constant(graph, shifts[i]), in);
+        bz_add_output(graph, "least", BRAZEN_F32, bz_reduce(graph, y, 2, BZ_COMBINE_MIN));
+        bz_add_output(graph, "most", BRAZEN_F32, bz_reduce(graph, y, 2, BZ_COMBINE_MAX));
+        test_cpu_graph(graph, inputs, 1e-7);
+        bz_graph_destroy(graph);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(linear_takes_levels_of_every_type_and_size),
         cmocka_unit_test(conv_takes_levels_with_any_window),
+        cmocka_unit_test(weights_may_be_bytes_less_a_zero_point),
+        cmocka_unit_test(large_3x3_convs_keep_their_exact_sums),
+        cmocka_unit_test(the_largest_sums_of_a_3x3_conv_are_exact),
+        cmocka_unit_test(matmul_takes_levels_on_both_sides),
         cmocka_unit_test(sums_of_the_largest_levels_are_exact),
         cmocka_unit_test(levels_far_from_the_rest_are_multiplied_exactly),
         cmocka_unit_test(pools_joins_and_pads_move_levels),
         cmocka_unit_test(epilogues_give_the_interpreters_levels),
         cmocka_unit_test(products_quantise_in_their_epilogues),
+        cmocka_unit_test(the_range_of_an_epilogue_is_that_of_its_numbers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,13 +78,17 @@ def onnx_runtime(path, inputs):
     return onnxruntime.InferenceSession(path, options).run(None, inputs)
 
 
-def count_products(model, target="cpu"):
-    """Of levels and of floats, in the graph that the last pass leaves."""
+def factor_types(model, ops, target):
+    """Of those ops, in the graph that the last pass leaves."""
     dump = model.parent / target
     options = ["--target", target, "--no-check", "--dump", dump, "-o", model.parent / "dumped.brz"]
     harness.brazen("build", model, *options)
-    text = max(dump.rglob("*storage*")).read_text()
-    types = re.findall(r"= (?:Linear|Conv)\(\w+:(\w+)", text)
+    return re.findall(rf"= (?:{ops})\(\w+:(\w+)", max(dump.rglob("*storage*")).read_text())
+
+
+def count_products(model, target="cpu"):
+    """Of levels and of floats."""
+    types = factor_types(model, "Linear|Conv", target)
     in_levels = sum(name in ("u8", "i8", "f8") for name in types)
     return in_levels, len(types) - in_levels
 
@@ -143,6 +147,45 @@ def test_onnx_runtimes_files_run_in_8_bits(form, device, tmp_path):
     # A quarter of the means are ties, and a step of the softmax is an eighth of its mean.
     assert error(results["y"], expected[1]) < 0.05
     assert products[1] == in_floats and products[0] >= 5 - in_floats
+
+
+ATTENTION = """
+<ir_version: 9, opset_import: ["": 19]>
+attention (float[2,16,12,12] x) => (float[2,16,12,12] y) {
+    q = MatMul (x, wq)
+    k = MatMul (x, wk)
+    v = MatMul (x, wv)
+    turned = Transpose <perm = [0,1,3,2]> (k)
+    scores = MatMul (q, turned)
+    weights = Softmax (scores)
+    y = MatMul (weights, v)
+}"""
+
+
+@pytest.mark.parametrize("form", ["qdq", "qdq-unsigned-per-channel", "operators"])
+def test_attention_multiplies_its_levels(form, device, tmp_path):
+    source, path = tmp_path / "float.onnx", tmp_path / "quantized.onnx"
+    weights = random_weights({name: (12, 12) for name in ("wq", "wk", "wv")})
+    onnx.save(with_weights(ATTENTION, weights), source)
+    quantize_static(source, path, **FORMS[form][1])
+    y = brazen.build(path, device=device, precision="fp32")(X)
+    assert error(y, onnx_runtime(path, {"x": X})[0]) < TOLERANCE
+    assert factor_types(path, "MatMul", "cpu") == 2 * ["i8" if form == "qdq" else "u8"]
+
+
+def test_a_volume_is_convolved_in_8_bits(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19]>
+    g (float[2,16,12,12] x) => (float[1,8,16,12,12] y) {
+        first = Constant <value = int64[1] {0}> ()
+        volume = Unsqueeze (x, first)
+        y = Conv <pads = [1,1,1,1,1,1]> (volume, w)
+    }"""
+    source, path = tmp_path / "float.onnx", tmp_path / "quantized.onnx"
+    onnx.save(with_weights(text, random_weights({"w": (8, 2, 3, 3, 3)})), source)
+    quantize_static(source, path, **UNSIGNED)
+    y, products = run(path, X, "cpu")
+    assert error(y, onnx_runtime(path, {"x": X})[0]) < TOLERANCE
+    assert products == (1, 0)
 
 
 FUSED = {

@@ -28,8 +28,9 @@ typedef struct {
     const void *data;  // a constant's elements, perhaps unaligned; else NULL
     bool owns_data;    // freed when the value dies
     bool is_input;
-    int uses;      // by node operands, graph outputs and effects; kept current here
-    int last_mark; // counted from 1; its marks form a chain that bz_replace_value follows
+    bool fits_fp16; // each of its numbers is exactly one of FP16, and of BF16
+    int uses;       // by node operands, graph outputs and effects; kept current here
+    int last_mark;  // counted from 1; its marks form a chain that bz_replace_value follows
 } bz_value;
 
 typedef struct {

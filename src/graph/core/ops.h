@@ -28,7 +28,9 @@ extern const bz_op bz_op_map;
 //
 // x[M,K], w[N,K], bias[N] -> [M,N]. w and bias are constants. normalize_input, epsilon.
 extern const bz_op bz_op_linear;
-// a[B,M,K], b[B,N,K] -> [B,M,N], of floats or integers.
+// a[B,M,K], b[B,N,K] -> [B,M,N], of floats or integers. For a CPU, a and b may be levels of I8 or
+// U8, with the constants bias[N], scales[N] and zero_points[2]: each side is taken less its zero
+// point.
 extern const bz_op bz_op_matmul;
 // x[B,H,W,C], w[O,kh,kw,C/groups], bias[O] -> [B,OH,OW,O].
 // window, groups, pad_mode (CONSTANT, which is zeros, or EDGE), relu_input, skips_zero_weights.
@@ -118,5 +120,6 @@ static inline bool bz_can_read_as(bz_view x, bool floats) {
     return floats == bz_holds_floats(x) || (floats && bz_holds_levels(x));
 }
 static inline bool bz_multiplies_levels(const bz_node *node) {
+    if (node->op == &bz_op_matmul) return node->main_count == 5;
     return (node->op == &bz_op_linear || node->op == &bz_op_conv) && node->main_count == 4;
 }

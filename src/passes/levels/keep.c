@@ -193,20 +193,23 @@ static bz_view mean_of_levels(bz_graph *graph, const bz_node *mean, bz_view leve
     return bz_map(graph, &expr, &sums, 1, BRAZEN_F32);
 }
 
-// Move(Dequantize(x)) -> Dequantize(Move(x)), for a pool or a resize, and likewise a mean.
+// Move(Dequantize(x)) -> Dequantize(Move(x)), for a pool or a resize, and on a CPU a pad or a mean.
 bool bz_dequantize_after_moving(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     bz_origin origin;
     bz_dequantizer found;
     const bool is_mean = is_mean_on_cpu(node, options);
-    if ((node->op != &bz_op_pool && node->op != &bz_op_resize && !is_mean) ||
+    const bool pads =
+        node->op == &bz_op_pad && node->params.fill == 0 && !bz_is_gpu(bz_target_of(options));
+    if ((node->op != &bz_op_pool && node->op != &bz_op_resize && !is_mean && !pads) ||
         !bz_find_origin(node->in[0], &origin) || origin.node->in_count != 1 ||
         !bz_is_dequantizer(origin.node, &found) ||
         (is_mean ? found.coding.dtype == BRAZEN_F8 : !only_moves(node)))
         return false;
     const bz_view levels = bz_restride(graph, found.levels, node->in[0].shape, &origin.at);
-    bz_replace_result(graph, node,
-                      is_mean
-                          ? mean_of_levels(graph, node, levels, found.coding)
-                          : bz_map_again(graph, origin.node, move_levels(graph, node, &levels, 0)));
+    bz_replace_result(
+        graph, node,
+        is_mean ? mean_of_levels(graph, node, levels, found.coding)
+                : bz_map_again(graph, origin.node,
+                               move_levels(graph, node, &levels, found.coding.zero_point)));
     return true;
 }

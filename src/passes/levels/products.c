@@ -1,6 +1,7 @@
 // A product of dequantised levels and weights on a grid multiplies the levels themselves.
 #include "passes/levels/codings.h"
 #include "passes/levels/grid.h"
+#include "passes/levels/matmul.h"
 #include "passes/rules.h"
 #include "passes/tools/weights.h"
 
@@ -121,6 +122,7 @@ static bz_view multiply(bz_graph *graph, const bz_node *node, bz_view x,
 
 bool bz_find_level_product(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     const bz_target *target = bz_target_of(options);
+    if (node->op == &bz_op_matmul) return bz_find_level_matmul(graph, node, target);
     bz_origin origin;
     bz_dequantizer input;
     bz_level_weights weights;

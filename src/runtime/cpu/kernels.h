@@ -95,7 +95,7 @@ typedef struct bz_cpu_level_unit {
     int tile_rows;        // if more than BZ_TILE_ROWS, they are as when `in_bf16`
     void (*multiply)(const bz_cpu_tile *tile, int64_t rows, int64_t vectors);
     bool (*ask)(void);                         // of the system, where that is needed
-    const struct bz_cpu_level_unit *otherwise; // if that is refused, or notes would not pay
+    const struct bz_cpu_level_unit *otherwise; // the next best; the last takes I16
     // Or NULL. Notes take a float for each column, and for each word of K a byte for each window.
     void (*note_panel)(float *notes, const float *weights, int64_t k_size, int64_t vectors);
 } bz_cpu_level_unit;
@@ -167,6 +167,21 @@ typedef struct {
     bool with_relu;
 } bz_cpu_winograd_output;
 
+// The 6 x 6 points of one tile of levels, less 128 if they are U8, as pairs of I16.
+typedef struct {
+    const uint8_t *const *pixels; // one for each point; `shift` is added to each
+    float *to;
+    int64_t shift, point_stride, channels; // the last is even, and two vectors at least
+    brazen_dtype dtype;
+} bz_cpu_level_winograd_input;
+
+// The 4 x 4 pixels of one tile's points, plus `start`. All are I32, in whole vectors.
+typedef struct {
+    const float *from, *start;
+    float *to;
+    int64_t point_stride, row_stride, pixel_stride, channels;
+} bz_cpu_level_winograd_output;
+
 // A step of a running softmax, in base 2, down each column of factor * scores[keys][width]. The
 // scores become weights, `highest` and `total` move on, and the `sum_rows` rows of `sums` shrink to
 // match.
@@ -194,6 +209,8 @@ typedef struct {
     void (*winograd_input)(const bz_cpu_winograd_input *tile);
     // Returns false if the tile's first filter met an infinity or a NaN.
     bool (*winograd_output)(const bz_cpu_winograd_output *tile);
+    void (*level_winograd_input)(const bz_cpu_level_winograd_input *tile);
+    void (*level_winograd_output)(const bz_cpu_level_winograd_output *tile);
 
     bz_cpu_function *copy, *silu, *hard_swish, *relu6;
     bz_cpu_function *functions[BZ_SCALAR_COUNT]; // NULL where there is no vector form

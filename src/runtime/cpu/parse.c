@@ -210,6 +210,14 @@ static bool multiplies_levels(const bz_cpu_step *step) {
            bz_nearest_level(params->fill, lowest, lowest + 255) == params->fill;
 }
 
+static bool is_byte(brazen_dtype dtype) { return dtype == BRAZEN_I8 || dtype == BRAZEN_U8; }
+
+static bool multiplies_two_of_levels(const bz_cpu_step *step) {
+    return step->main_count == 5 && is_byte(step->in[0].dtype) && is_byte(step->in[1].dtype) &&
+           step->in[0].width > 0 && step->in[0].width <= BZ_MOST_LEVEL_TERMS / 2 &&
+           !step->params.in_double;
+}
+
 brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_arena *arena,
                                 bz_cpu_step *step, brazen_error *err) {
     if (!read_shape(json_object_get(body, "shape"), &step->shape) || !bz_elements(step->shape))
@@ -223,7 +231,9 @@ brazen_status bz_cpu_parse_step(const bz_plan *plan, const json_t *body, bz_aren
 
     const json_t *name = json_object_get(body, "op");
     step->has_scales =
-        (is_named(name, "Linear") || is_named(name, "Conv")) && multiplies_levels(step);
+        is_named(name, "MatMul")
+            ? multiplies_two_of_levels(step)
+            : (is_named(name, "Linear") || is_named(name, "Conv")) && multiplies_levels(step);
     for (int row = 0; row < BZ_COUNT(ops); row++) {
         const bz_cpu_op *op = step->op = ops[row];
         if (!is_named(name, op->name)) continue;

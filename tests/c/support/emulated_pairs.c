@@ -89,8 +89,9 @@ static void multiply_byte_matrices(const bz_cpu_tile *tile, int64_t rows, int64_
 }
 
 const bz_cpu_kernels *test_emulated_dot_products(brazen_dtype factors) {
-    static const bz_cpu_level_unit units[] = {{BRAZEN_U8, BZ_TILE_ROWS, multiply_unsigned},
-                                              {BRAZEN_I8, BZ_TILE_ROWS, multiply_signed}};
+    static bz_cpu_level_unit units[] = {{BRAZEN_U8, BZ_TILE_ROWS, multiply_unsigned},
+                                        {BRAZEN_I8, BZ_TILE_ROWS, multiply_signed}};
+    units[0].otherwise = units[1].otherwise = bz_cpu_portable.level_unit;
     static bz_cpu_kernels kernels;
     kernels = bz_cpu_portable;
     kernels.name = "emulated dot products";
@@ -99,7 +100,8 @@ const bz_cpu_kernels *test_emulated_dot_products(brazen_dtype factors) {
 }
 
 const bz_cpu_kernels *test_emulated_matrix_unit(void) {
-    static const bz_cpu_level_unit unit = {BRAZEN_U8, BZ_MAX_PAIR_ROWS, multiply_byte_matrices};
+    static bz_cpu_level_unit unit = {BRAZEN_U8, BZ_MAX_PAIR_ROWS, multiply_byte_matrices};
+    unit.otherwise = bz_cpu_portable.level_unit;
     static bz_cpu_kernels kernels;
     kernels = bz_cpu_portable;
     kernels.name = "emulated matrix unit";

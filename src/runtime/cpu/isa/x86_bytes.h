@@ -22,6 +22,13 @@ INLINE vec_mask load_bytes(const void *from, const brazen_dtype dtype) {
     return (vec_mask)(dtype == BRAZEN_I8 ? WIDE(cvtepi8_epi32)(bytes) : WIDE(cvtepu8_epi32)(bytes));
 }
 
+INLINE wide_integers extend_bytes(const void *from, const brazen_dtype dtype) {
+    long long bytes __attribute__((vector_size(2 * LANES)));
+    memcpy(&bytes, from, sizeof bytes);
+    return dtype == BRAZEN_I8 ? WIDE(cvtepi8_epi16)(bytes) : WIDE(cvtepu8_epi16)(bytes);
+}
+#define EXTEND_BYTES extend_bytes
+
 // Packing works within each 16 bytes, which leaves the vectors' words interleaved.
 INLINE vec_bytes to_bytes(const vec x[4], int zero) {
     wide_integers words[4], halves[2];

@@ -3,13 +3,10 @@
 //
 // A kernel takes one type on its left. Levels of the other sign are shifted by 128 on their way to
 // it, and the sums start from what undoes that.
-#include "runtime/cpu/ops/level_product.h"
-
 #include "runtime/cpu/ops/level_window.h"
-#include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/levels.h"
 #include "runtime/cpu/ops/window.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define MATRIX_WORDS 16 // what a matrix unit takes of K at once
@@ -28,10 +25,6 @@ typedef struct {
     bz_layout starts;
     int64_t runs, run_levels, *offsets;
 } level_product;
-
-static bool multiplies_integers(const bz_cpu_step *step) {
-    return step->has_scales && !bz_is_float(step->in[0].dtype);
-}
 
 static bool is_conv(const bz_cpu_step *step) { return step->shape.rank == 4; }
 
@@ -135,35 +128,9 @@ static void start_at_every_pixel(const bz_cpu_step *step, level_product *self) {
     product->a_rows = bz_layout_strided(1, &product->rows, &pixel_words, 0);
 }
 
-// By a sample. Trained weights have a mean size of about 30, and uniform ones of 64.
-static bool has_large_weights(const bz_cpu_view *weights) {
-    enum { SAMPLES = 256, LARGE = 45 };
-    const int64_t count = bz_elements(weights->shape);
-    int sum = 0;
-    for (int i = 0; weights->constant && i < SAMPLES; i++) {
-        const int64_t at = bz_layout_at(&weights->layout, (count / SAMPLES | 1) * i % count);
-        sum += abs(((const int8_t *)weights->constant)[at]);
-    }
-    return sum > LARGE * SAMPLES;
-}
-
-// Notes do not pay on a short K, on a photo, whose levels fill every window, or on weights that
-// leave the runs a word or two long.
-static const bz_cpu_level_unit *choose_unit(const bz_cpu_step *step) {
-    enum { SHORT_K = 48, MOST_COLOURS = 4 };
-    const bz_cpu_level_unit *unit = step->kernels->level_unit;
-    if (step->in[1].dtype == BRAZEN_I16) return bz_cpu_short_unit(step->kernels);
-    const brazen_shape weights = step->in[1].shape;
-    const bool is_short = bz_elements_between(weights, 1, weights.rank) <= SHORT_K;
-    if (unit->note_panel &&
-        (is_short || step->in[0].width <= MOST_COLOURS || has_large_weights(&step->in[1])))
-        return unit->otherwise;
-    return unit->ask && !unit->ask() ? unit->otherwise : unit;
-}
-
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     level_product *self = step->details;
-    const bz_cpu_level_unit *unit = choose_unit(step);
+    const bz_cpu_level_unit *unit = bz_cpu_choose_level_unit(step);
     const brazen_shape weights = step->in[1].shape;
     self->factors = unit->factors;
     self->word_levels = (int64_t)(sizeof(float) / brazen_dtype_size(unit->factors));
@@ -211,35 +178,11 @@ static int32_t shift_to(const bz_cpu_step *step, brazen_dtype dtype) {
     return dtype == BRAZEN_U8 ? 128 : -128;
 }
 
-// Writes a filter as words, and returns the sum of its levels. `levels` is room for them.
-static int32_t read_filter(const bz_cpu_call *call, int64_t filter, int8_t *levels, float *words) {
-    const level_product *self = call->step->details;
-    const int64_t count = call->step->in[1].width;
-    const bool is_wide = call->step->in[1].dtype == BRAZEN_I16;
-    const bz_cpu_matrix row = {call->step->in[1].dtype, is_wide ? (void *)words : levels, 0, 1};
-    bz_cpu_read(call, &call->step->in[1], (bz_cpu_block){filter, 1, 0, count}, row);
-    if (is_wide) return 0; // the sum is for a shift, and 16-bit factors have none
-    const brazen_dtype dtype = self->factors == BRAZEN_I16 ? BRAZEN_I16 : BRAZEN_I8;
-    bz_cpu_move_levels(call, (bz_cpu_matrix){dtype, words, 0, 1}, row, 1, count);
-    int32_t sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++) sum += levels[i];
-    return sum;
-}
-
 static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_panel panel) {
     const level_product *self = call->step->details;
     const int64_t words = self->product.segments * self->product.k_size;
-    int32_t *const starts = (int32_t *)panel.bias;
-    memset(thread->scratch, 0, (size_t)(panel.width * words) * sizeof(float));
-    memset(starts, 0, (size_t)panel.width * sizeof *starts);
-    for (int64_t j = 0; j < panel.columns; j++)
-        starts[j] =
-            -shift_to(call->step, self->factors) *
-            read_filter(call, panel.filter + j, (int8_t *)(thread->scratch + panel.width * words),
-                        thread->scratch + j * words);
-    bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, panel.weights, 1, panel.width},
-                bz_cpu_float_rows(thread->scratch, words), panel.width, words);
+    bz_cpu_pack_levels(call, thread, panel, self->factors, words,
+                       shift_to(call->step, self->factors));
     const bz_cpu_level_unit *unit = self->product.level_unit;
     if (unit->note_panel)
         unit->note_panel(panel.notes, panel.weights, words,
@@ -247,11 +190,8 @@ static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_pa
 }
 
 static void pack(const bz_cpu_call *call) {
-    const bz_cpu_step *step = call->step;
-    const bz_cpu_block all = {0, 1, 0, step->width};
-    bz_cpu_read(call, &step->in[3], all, bz_cpu_float_rows(bz_cpu_scales(call), 0));
-    bz_cpu_read(call, &step->in[2], all, bz_cpu_float_rows(bz_cpu_scaled_bias(call), 0));
-    bz_cpu_each_panel(call, &((const level_product *)step->details)->product, pack_panel);
+    bz_cpu_pack_scales(call);
+    bz_cpu_each_panel(call, &((const level_product *)call->step->details)->product, pack_panel);
 }
 
 static void fill_pixels(const bz_cpu_call *call, bz_cpu_matrix to, int64_t count) {
@@ -319,7 +259,7 @@ static void run(const bz_cpu_call *call) {
 }
 
 #define LEVEL_PRODUCT                                                                              \
-    .operands = 3, .details_size = sizeof(level_product), .suits = multiplies_integers,            \
+    .operands = 3, .details_size = sizeof(level_product), .suits = bz_cpu_multiplies_integers,     \
     .prepare = prepare, .pack = pack, .run = run
 
 const bz_cpu_op bz_cpu_level_linear = {.name = "Linear", .check = check, LEVEL_PRODUCT};
