@@ -21,11 +21,8 @@ static int find_digits(const bz_node *concat, int64_t *sizes, int64_t *strides) 
     return digits;
 }
 
-// Evenly spaced slices of one value, as where Swin joins each 2x2 pixels, are a view of it.
-bool bz_concat_as_view(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
-    (void)options;
+static bool join_equal_slices(const bz_node *concat, bz_view *whole) {
     const bz_view first = concat->in[0];
-    if (!bz_is_plain(concat) || first.value->dtype != concat->out[0].value->dtype) return false;
     for (int i = 1; i < concat->main_count; i++) {
         bz_view part = concat->in[i];
         part.layout.offset = first.layout.offset;
@@ -45,8 +42,21 @@ bool bz_concat_as_view(bz_graph *graph, bz_node *concat, const bz_pass_options *
         sizes[digits] = between[0][i], strides[digits] = between[1][i];
     for (int i = 0; i < inner.digits; i++, digits++)
         sizes[digits] = inner.sizes[i], strides[digits] = inner.strides[i];
-    const bz_view whole = {first.value, concat->shape,
-                           bz_layout_strided(digits, sizes, strides, outer.offset)};
+    *whole = (bz_view){first.value, concat->shape,
+                       bz_layout_strided(digits, sizes, strides, outer.offset)};
+    return true;
+}
+
+// Evenly spaced slices of one value, as where Swin joins each 2x2 pixels, are a view of it. So are
+// two neighbouring ones, as where a slice is assigned to itself.
+bool bz_concat_as_view(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
+    (void)options;
+    const bz_view *in = concat->in;
+    bz_view whole;
+    if (!bz_is_plain(concat) || in->value->dtype != concat->out[0].value->dtype ||
+        !(join_equal_slices(concat, &whole) ||
+          (concat->main_count == 2 && bz_join_slices(in[0], in[1], concat->shape, &whole))))
+        return false;
     if (!bz_can_redirect(graph, concat->out[0].value, &whole.layout)) return false;
     bz_replace_result(graph, concat, whole);
     return true;

@@ -1,4 +1,5 @@
-// Moving a LayerNorm into the Linears that read it: first its scale and shift, then the rest.
+// Moving a LayerNorm or an RMSNorm into the Linears that read it: first its scale and shift, then
+// the rest.
 #include "passes/rules.h"
 #include "passes/tools/affine.h"
 #include "passes/tools/cost.h"
@@ -89,14 +90,14 @@ bool bz_normalize_in_linear(bz_graph *graph, bz_node *linear, const bz_pass_opti
     bz_view x = linear->in[0];
     const bz_node *norm = bz_plain_producer(x, &bz_op_norm);
     bz_layout rows;
-    if (!bz_target_of(options)->normalizes_in_products || !norm || !norm->params.centred ||
-        linear->params.normalize_input || is_cheaper_apart(linear, options) ||
-        !bz_is_narrow_float(x.value->dtype) || norm->in[0].value->dtype != x.value->dtype ||
-        norm->shape.dims[1] != x.shape.dims[1] ||
+    if (!bz_target_of(options)->normalizes_in_products || !norm || linear->params.normalize_input ||
+        is_cheaper_apart(linear, options) || !bz_is_narrow_float(x.value->dtype) ||
+        norm->in[0].value->dtype != x.value->dtype || norm->shape.dims[1] != x.shape.dims[1] ||
         !bz_whole_rows(&x.layout, x.shape.dims[1], &rows) ||
         !is_mostly_for_linears(graph, x.value) || !bz_reindex(norm->in[0], &x.layout, x.shape, &x))
         return false;
     linear->params.normalize_input = true;
+    linear->params.keeps_mean = !norm->params.centred;
     linear->params.epsilon = norm->params.epsilon;
     bz_set_operand(graph, linear, 0, x);
     bz_cover_modules(graph, linear, norm);

@@ -3,31 +3,10 @@
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
 
-// A view of [A,N,C] that lies from `first` on in an axis of `length`, continued over all that axis.
-// It may reach outside its value.
-static bool continue_layout(bz_view view, int64_t first, int64_t length, bz_layout *out) {
-    const int64_t *dims = view.shape.dims;
-    bz_layout lines, outer, along, inner;
-    if (!bz_layout_split(&view.layout, dims[2], &lines, &inner) ||
-        !bz_layout_split(&lines, dims[1], &outer, &along) || along.digits != 1 ||
-        outer.digits + 1 + inner.digits > BZ_MAX_DIGITS)
-        return false;
-    int digits = outer.digits;
-    outer.sizes[digits] = length;
-    outer.strides[digits++] = along.strides[0];
-    for (int i = 0; i < inner.digits; i++, digits++) {
-        outer.sizes[digits] = inner.sizes[i];
-        outer.strides[digits] = inner.strides[i];
-    }
-    *out = bz_layout_strided(digits, outer.sizes, outer.strides,
-                             outer.offset - first * along.strides[0]);
-    return true;
-}
-
 // What the continued part holds is never used, so a constant may grow to make room for it.
 static bz_view continue_view(bz_graph *graph, bz_view view, int64_t first, brazen_shape whole) {
     bz_view out = {view.value, whole};
-    if (!continue_layout(view, first, whole.dims[1], &out.layout)) return (bz_view){0};
+    if (!bz_continue_layout(view, first, whole.dims[1], &out.layout)) return (bz_view){0};
     const int64_t elements = view.value->elements;
     if (bz_layout_fits(&out.layout, elements)) return out;
     if (!bz_is_constant(view)) return (bz_view){0};

@@ -11,6 +11,7 @@ static const bz_rule clean[] = {
     {"simplify", &bz_op_map, bz_simplify_epilogue},
     {"drop-copy", &bz_op_map, bz_drop_copy},
     {"signs", &bz_op_concat, bz_move_signs_past_concat},
+    {"added-in-place", &bz_op_concat, bz_pad_what_is_added},
     {"concat-as-view", &bz_op_concat, bz_concat_as_view},
     {"share", NULL, bz_share_equal_nodes},
 };
@@ -67,6 +68,8 @@ static const bz_rule tables[] = {
     {"addends", &bz_op_map, bz_join_addends},
     {"halves", NULL, bz_split_columns},
     {"heads", &bz_op_attention, bz_find_heads},
+    {"open-attention", &bz_op_attention, bz_open_attention},
+    {"bias-in-heads", &bz_op_attention, bz_move_bias_into_heads},
     {"bias-terms", &bz_op_attention, bz_take_bias_terms},
 };
 
@@ -109,13 +112,17 @@ static const bz_rule epilogues[] = {
 static const bz_rule leftovers[] = {
     {"fuse", &bz_op_map, bz_fuse_into_producer},
     {"inline", &bz_op_map, bz_inline_map},
+    {"join-halves", &bz_op_concat, bz_join_halves},
     {"whole-map", &bz_op_concat, bz_map_over_concat},
     {"before-crop", &bz_op_map, bz_map_before_crop},
 };
 
 static const bz_rule storage[] = {
+    {"rotations", &bz_op_attention, bz_pair_rotations},
     {"reading-order", NULL, bz_store_in_reading_order},
     {"store-order", &bz_op_map, bz_walk_in_store_order},
+    {"store-order", &bz_op_reduce, bz_reduce_in_store_order},
+    {"as-read", NULL, bz_store_as_read},
     {"split-table", NULL, bz_split_table},
     {"quantizer-scale", NULL, bz_fold_quantizer_scale},
     {"narrow-table", NULL, bz_narrow_table},

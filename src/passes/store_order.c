@@ -1,6 +1,7 @@
 #include "passes/rules.h"
 #include "passes/tools/channel_groups.h"
 #include "passes/tools/draft.h"
+#include "passes/tools/reduced_map.h"
 
 // These kernels load their first operand in tiles, which must be rows of memory.
 static bool wants_rows(bz_use use) {
@@ -56,11 +57,48 @@ static bool is_sliced_for_a_join(const bz_graph *graph, bz_view x, const bz_pass
     return false;
 }
 
+// On a GPU, neighbouring threads of a Norm or a Softmax take rows that lie side by side.
+static bool reads_rows_side_by_side(const bz_node *node, const bz_pass_options *options) {
+    enum { LEAST_NEIGHBOURS = 32 };
+    bz_layout rows, within;
+    return bz_is_gpu(bz_target_of(options)) &&
+           (node->op == &bz_op_norm || node->op == &bz_op_softmax) &&
+           bz_layout_split(&node->in[0].layout, node->shape.dims[1], &rows, &within) &&
+           rows.digits > 0 && rows.strides[rows.digits - 1] == 1 &&
+           rows.sizes[rows.digits - 1] >= LEAST_NEIGHBOURS && within.digits > 0;
+}
+
+static void store_through(bz_graph *graph, bz_node *producer, int output, const bz_layout *store,
+                          const bz_layout *to_new) {
+    bz_value *old = producer->out[output].value;
+    bz_value *reordered = bz_new_value(graph, old->dtype, old->elements);
+    if (!reordered) return;
+    bz_replace_value(graph, old, (bz_view){reordered, BZ_SHAPE(old->elements), *to_new});
+    bz_set_output(graph, producer, output, (bz_view){reordered, producer->shape, *store},
+                  producer->epilogue.outputs[output]);
+}
+
+// Such a node stores its results side by side too, unless a reader needs them in rows.
+bool bz_store_as_read(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    const bz_value *value = node->out[0].value;
+    bz_layout sorted, order;
+    if (!reads_rows_side_by_side(node, options) || !bz_is_identity(&node->out[0].layout))
+        return false;
+    bz_sort_layout(&node->in[0].layout, &sorted, &order);
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
+        if (use.node->op != &bz_op_matmul && use.node->op != &bz_op_map) return false;
+    if (bz_is_identity(&order) || !suits_every_reader(graph, value, &order, bz_target_of(options)))
+        return false;
+    store_through(graph, node, 0, &order, &order);
+    return true;
+}
+
 // A value that is read in another order, as after a pixel shuffle, is stored in that order.
 bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     bz_channel_groups groups;
     if (node->main_count == 0 || !wants_rows((bz_use){.node = node}) ||
-        bz_find_channel_groups(node, bz_target_of(options), &groups))
+        bz_find_channel_groups(node, bz_target_of(options), &groups) ||
+        reads_rows_side_by_side(node, options))
         return false;
     const bz_view x = node->in[0];
     bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
@@ -72,28 +110,59 @@ bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_opt
         !bz_layout_invert(&origin.at, &store) ||
         !suits_every_reader(graph, x.value, &to_new, bz_target_of(options)))
         return false;
-    bz_node *producer = origin.node;
-    bz_value *reordered = bz_new_value(graph, x.value->dtype, x.value->elements);
-    if (!reordered) return false;
-    bz_replace_value(graph, x.value, (bz_view){reordered, whole.shape, to_new});
-    bz_set_output(graph, producer, origin.output, (bz_view){reordered, producer->shape, store},
-                  producer->epilogue.outputs[origin.output]);
+    store_through(graph, origin.node, origin.output, &store, &to_new);
     return true;
+}
+
+// A node like `model` in the place of `node`, whose result i is the old `to_node(i)`.
+static bool walk_in_order(bz_graph *graph, const bz_node *node, const bz_node *model,
+                          const bz_layout *to_node) {
+    bz_draft draft = {.expr = node->epilogue,
+                      .operand_count = node->in_count - node->main_count,
+                      .out_count = node->out_count};
+    for (int i = 0; i < draft.operand_count; i++)
+        if (!bz_reindex(node->in[node->main_count + i], to_node, model->shape, &draft.operands[i]))
+            return false;
+    for (int i = 0; i < node->out_count; i++)
+        if (!bz_reindex(node->out[i], to_node, model->shape, &draft.out[i])) return false;
+    return bz_commit_draft(graph, model, &draft);
+}
+
+static bool find_store_order(const bz_node *node, bz_layout *to_node) {
+    return !bz_is_identity(&node->out[0].layout) && !bz_uses_function(&node->epilogue, BZ_INDEX) &&
+           bz_layout_invert(&node->out[0].layout, to_node);
 }
 
 // A Map that stays a node of its own walks in the order of its first output.
 bool bz_walk_in_store_order(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     (void)options;
     bz_layout to_map;
-    if (bz_is_identity(&map->out[0].layout) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
-        !bz_layout_invert(&map->out[0].layout, &to_map))
+    return find_store_order(map, &to_map) &&
+           walk_in_order(graph, map,
+                         &(bz_node){.op = &bz_op_map, .shape = bz_shape_of_digits(&to_map)},
+                         &to_map);
+}
+
+// So does a GPU's Reduce of a few products, as in convex upsampling, which is little more.
+bool bz_reduce_in_store_order(bz_graph *graph, bz_node *reduce, const bz_pass_options *options) {
+    enum { MOST_ADDENDS = 32 };
+    const int64_t *dims = reduce->in[0].shape.dims, results = dims[0] * dims[2];
+    bz_view operands[BZ_MOST_REDUCED_OPERANDS], x;
+    bz_layout to_result, order;
+    if (!bz_is_gpu(bz_target_of(options)) || dims[1] > MOST_ADDENDS ||
+        !find_store_order(reduce, &to_result) || to_result.digits == BZ_MAX_DIGITS ||
+        !bz_find_reduced_map(reduce, operands))
         return false;
-    const bz_node model = {.op = &bz_op_map, .shape = bz_shape_of_digits(&to_map)};
-    bz_draft draft = {
-        .expr = map->epilogue, .operand_count = map->in_count, .out_count = map->out_count};
-    for (int i = 0; i < map->in_count; i++)
-        if (!bz_reindex(map->in[i], &to_map, model.shape, &draft.operands[i])) return false;
-    for (int i = 0; i < map->out_count; i++)
-        if (!bz_reindex(map->out[i], &to_map, model.shape, &draft.out[i])) return false;
-    return bz_commit_draft(graph, &model, &draft);
+    const bz_layout by_place = bz_layout_strided(3, (int64_t[]){dims[1], dims[0], dims[2]},
+                                                 (int64_t[]){dims[2], dims[1] * dims[2], 1}, 0);
+    int64_t sizes[BZ_MAX_DIGITS] = {dims[1]}, strides[BZ_MAX_DIGITS] = {results};
+    for (int digit = 0; digit < to_result.digits; digit++) {
+        sizes[digit + 1] = to_result.sizes[digit];
+        strides[digit + 1] = to_result.strides[digit];
+    }
+    order = bz_layout_strided(to_result.digits + 1, sizes, strides, to_result.offset);
+    const bz_node model = {reduce->op, reduce->params, BZ_SHAPE(1, results), &x, .main_count = 1};
+    return bz_layout_compose(&by_place, &order, &order) &&
+           bz_reindex(reduce->in[0], &order, BZ_SHAPE(1, dims[1], results), &x) &&
+           walk_in_order(graph, reduce, &model, &to_result);
 }

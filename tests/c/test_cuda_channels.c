@@ -3,7 +3,8 @@
 #include "support/test.h"
 #include "support/test_graph.h"
 
-static void expect_pads(const char *text, int expected) {
+// The result's constants may be gone.
+static bz_graph *prepare(const char *text) {
     brazen_graph *source = test_parse("x = input f32[2,8,6,5]\n w = random f32[13,8,1,1]\n"
                                       "b = random f32[13]\n h = Conv(x, w, b)\n"
                                       "last = random f32[8,13,1,1]\n%s\n output y",
@@ -12,14 +13,18 @@ static void expect_pads(const char *text, int expected) {
     const bz_target gpu = bz_cuda_target(90);
     EXPECT_OK(bz_optimize(graph, &(bz_pass_options){.precision = BRAZEN_F16, .target = &gpu}, err));
     EXPECT_OK(bz_cuda_prepare(graph, &gpu, err));
+    assert_true(test_graph_error(graph, reference) < 2e-3);
+    bz_graph_destroy(reference);
+    brazen_graph_destroy(source);
+    return graph;
+}
+
+static void expect_pads(const char *text, int expected) {
+    bz_graph *graph = prepare(text);
     int pads = 0;
     for (const bz_node *node = graph->first; node; node = node->next)
         pads += node->op == &bz_op_pad;
-    const double error = test_graph_error(graph, reference);
     bz_graph_destroy(graph);
-    bz_graph_destroy(reference);
-    brazen_graph_destroy(source);
-    assert_true(error < 2e-3);
     assert_int_equal(pads, expected);
 }
 
@@ -46,12 +51,43 @@ TEST(other_makers_store_beside_zeros) {
         0);
 }
 
+// No Concat with zeros is left either, so every step moves whole pieces.
+static void expect_widened(const char *text, int64_t channels) {
+    bz_graph *graph = prepare(text);
+    const bz_node *last = graph->last;
+    for (const bz_node *node = graph->first; node; node = node->next) {
+        assert_ptr_not_equal(node->op, &bz_op_concat);
+        if (node->op == &bz_op_conv && node->params.groups > 1) last = node;
+    }
+    assert_int_equal(last->params.groups, channels);
+    bz_graph_destroy(graph);
+}
+
+TEST(each_half_of_a_gated_unit_gets_its_own) {
+    expect_widened(
+        "u = random f32[42,13,1,1]\n d = random f32[42,1,3,3]\n v = random f32[8,21,1,1]\n"
+        "p, q = Split(Conv(Conv(Relu(h), u), d, group=42), axis=1, num_outputs=2)\n"
+        "y = Conv(Mul(Gelu(p), q), v)",
+        48);
+}
+
+TEST(they_pass_through_volumes_and_their_means) {
+    expect_widened(
+        "z = input f32[2,8,4,5,6]\n u = random f32[18,8,1,1,1]\n d = random f32[18,1,3,3,3]\n"
+        "e = random f32[18,18,1,1,1]\n v = random f32[8,18,1,1,1]\n"
+        "c = Conv(Relu(Conv(z, u)), d, pads=[1,1,1,1,1,1], group=18)\n"
+        "y = Conv(Mul(c, Sigmoid(Conv(GlobalAveragePool(c), e))), v)",
+        24);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spare_channels_pass_through_nodes_that_keep_channels_apart),
         cmocka_unit_test(other_readers_see_only_the_true_channels),
         cmocka_unit_test(a_spare_channel_that_would_not_be_finite_is_copied_instead),
         cmocka_unit_test(other_makers_store_beside_zeros),
+        cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own),
+        cmocka_unit_test(they_pass_through_volumes_and_their_means),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -30,6 +30,65 @@ TEST(a_token_from_elsewhere_is_joined) {
                 "Linear", "Map tanh", "Concat");
 }
 
+#define ROTARY(attributes, k_sine)                                                                 \
+    "x = input f32[2,9,16]\n w = random f32[16,96]\n b = random f32[96]\n"                         \
+    "angles = random f32[9,8]\n cos = Expand(Cos(Mul(angles, 9.0)), [2,9,8])\n"                    \
+    "sin = Expand(Sin(Mul(angles, 9.0)), [2,9,8])\n"                                               \
+    "h = Transpose(Reshape(Add(MatMul(x, w), b), [2,9,6,16]), perm=[0,2,1,3])\n"                   \
+    "q, k, v = Split(h, axis=1, num_outputs=3)\n"                                                  \
+    "y = Attention(RotaryEmbedding(q, cos, sin" attributes "), "                                   \
+    "RotaryEmbedding(k, cos, " k_sine attributes "), v)\n output y\n"
+
+TEST(a_gpu_turns_q_and_k_in_one_map_of_neighbouring_pairs) {
+    EXPECT_PLAN(for_gpu, ROTARY("", "sin"), "Map", "Linear", "Map [18x96] index", "Attention",
+                "Map");
+    EXPECT_PLAN(for_gpu, ROTARY(", interleaved=1", "Neg(sin)"), "Map", "Linear",
+                "Map [18x96] index", "Attention", "Map");
+}
+
+TEST(channels_keep_their_order_for_another_reader) {
+    EXPECT_PLAN(for_gpu, ROTARY("", "sin") "output q", "Map", "Linear", "Map !index", "Map !index",
+                "Attention", "Map", "Map");
+}
+
+// As MViT adds its relative positions, beside a class token.
+#define ADDED_IN_PLACE(lines)                                                                      \
+    "q = input f32[2,37,8]\n k = input f32[2,8,65]\n v = input f32[2,65,8]\n"                      \
+    "up = random f32[8,8]\n across = random f32[8,8]\n s = MatMul(Mul(q, 0.3), k)\n"               \
+    "rest = Slice(q, [1], [37], [1])\n lines = " lines "\n"                                        \
+    "b = Add(Unsqueeze(lines, [3]), Unsqueeze(MatMul(rest, across), [2]))\n"                       \
+    "inner = Add(Slice(s, [1,1], [37,65], [1,2]), Reshape(b, [2,36,64]))\n"                        \
+    "rows = Concat(Slice(s, [1,0], [37,1], [1,2]), inner, axis=2)\n"                               \
+    "y = MatMul(Softmax(Concat(Slice(s, [0], [1], [1]), rows, axis=1)), v)\n output y"
+
+TEST(a_bias_that_spares_a_class_token_becomes_channels_of_the_heads) {
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("MatMul(rest, up)"), "Linear", "Linear", "Concat", "Pad",
+                "Concat", "Map", "Concat", "Attention [1x2x37x24]", "Map");
+}
+
+TEST(a_bias_that_may_be_infinite_stays_one) {
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("Log(Relu(MatMul(rest, up)))"), "Linear", "Linear", "Map",
+                "Pad", "Pad", "Attention [1x2x37x65]", "Map");
+}
+
+#define BETWEEN_CHANNELS                                                                           \
+    "x = input f32[2,40,24]\n q, k, v = Split(Transpose(Tanh(x), perm=[0,2,1]), axis=1, "          \
+    "num_outputs=3)\n y = MatMul(Softmax(MatMul(q, Transpose(k, perm=[0,2,1]))), v)\n output y"
+
+TEST(a_gpu_multiplies_attention_between_channels_where_it_lies) {
+    EXPECT_PLAN(for_gpu_fp32, BETWEEN_CHANNELS, "Map", "MatMul", "Softmax", "MatMul");
+    EXPECT_PLAN(for_cpu, BETWEEN_CHANNELS, "Map", "Attention", "Map");
+}
+
+TEST(convex_upsampling_keeps_its_weights_where_they_are_made) {
+    EXPECT_PLAN(
+        for_gpu_fp32,
+        "x = input f32[6,5,8]\n w = random f32[8,576]\n flow = input f32[2,6,5,9,1,1]\n"
+        "p = Softmax(Reshape(MatMul(x, w), [6,5,9,8,8]), axis=2)\n"
+        "y = Transpose(ReduceSum(Mul(p, flow), [3], keepdims=0), perm=[0,1,3,2,4])\n output y",
+        "Linear !store", "Softmax", "Map", "Reduce [1x3840]");
+}
+
 #define GATED(first, second)                                                                       \
     "x = input f32[512,16]\n w = random f32[16,64]\n h = MatMul(x, w)\n"                           \
     "a, b = Split(h, axis=1, num_outputs=2)\n y = Mul(" first ", " second ")\n output y"
@@ -69,6 +128,16 @@ TEST(a_convolution_of_volumes_is_one_product) {
     EXPECT_PLAN(for_cpu, VOLUME("3,3,3", "1,1,1"), "Pad", "Conv [8x3x3x12]");
 }
 
+#define DEPTHWISE(attributes)                                                                      \
+    "x = input f32[2,4,7,6,5]\n w = random f32[4,1,3,2,3]\n b = random f32[4]\n"                   \
+    "y = Conv(x, w, b, group=4, " attributes ")\n output y"
+
+TEST(on_a_gpu_so_is_a_depthwise_one) {
+    EXPECT_PLAN(for_gpu_fp32, DEPTHWISE("pads=[1,1,1,1,0,1]"), "Pad", "Conv [4x2x3x3]");
+    EXPECT_PLAN(for_gpu_fp32, DEPTHWISE("strides=[2,1,2], dilations=[2,1,1]"), "Conv [4x2x3x3]");
+    EXPECT_PLAN(for_cpu, DEPTHWISE("pads=[1,1,1,1,0,1]"), "Pad", "Conv", "Conv", "Conv");
+}
+
 TEST(padding_after_an_instance_norm_keeps_channels_last) {
     EXPECT_PLAN(for_cpu,
                 "x = input f32[1,3,9,9]\n w = random f32[8,3,3,3]\n v = random f32[8,8,3,3]\n"
@@ -104,10 +173,17 @@ int main(void) {
         cmocka_unit_test(rotary_positions_are_one_map),
         cmocka_unit_test(a_class_token_passes_through_that_map),
         cmocka_unit_test(a_token_from_elsewhere_is_joined),
+        cmocka_unit_test(a_gpu_turns_q_and_k_in_one_map_of_neighbouring_pairs),
+        cmocka_unit_test(channels_keep_their_order_for_another_reader),
+        cmocka_unit_test(a_bias_that_spares_a_class_token_becomes_channels_of_the_heads),
+        cmocka_unit_test(a_bias_that_may_be_infinite_stays_one),
+        cmocka_unit_test(a_gpu_multiplies_attention_between_channels_where_it_lies),
+        cmocka_unit_test(convex_upsampling_keeps_its_weights_where_they_are_made),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),
         cmocka_unit_test(parallel_convolutions_become_one_where_a_window_holds_the_other),
         cmocka_unit_test(a_linear_over_upsampled_parts_runs_before_they_grow),
         cmocka_unit_test(a_convolution_of_volumes_is_one_product),
+        cmocka_unit_test(on_a_gpu_so_is_a_depthwise_one),
         cmocka_unit_test(padding_after_an_instance_norm_keeps_channels_last),
         cmocka_unit_test(a_costly_layer_of_constants_runs_with_the_plan),
         cmocka_unit_test(large_overlapping_windows_are_pooled_one_axis_at_a_time),

@@ -57,7 +57,14 @@ TEST(other_padding_stays) {
 
 TEST(a_layer_norm_moves_into_the_linear_that_reads_it) {
     EXPECT_PLAN(for_cpu, NORMED, "Map", "Norm !store", "Linear !store");
-    EXPECT_PLAN(for_gpu, NORMED, "Map", "Linear normalize_input");
+    EXPECT_PLAN(for_gpu, NORMED, "Map", "Linear normalize_input !keeps_mean");
+}
+
+TEST(so_does_an_rms_norm) {
+    EXPECT_PLAN(for_gpu,
+                ROWS "g = positive f32[16]\n n = RMSNormalization(Exp(x), g)\n"
+                     "y = Gemm(n, w, b, transB=1)\n output y",
+                "Map", "Linear normalize_input keeps_mean");
 }
 
 TEST(a_layer_norm_that_is_stored_anyway_stays) {
@@ -150,6 +157,7 @@ int main(void) {
         cmocka_unit_test(padding_with_zeros_or_the_edge_moves_into_the_window),
         cmocka_unit_test(other_padding_stays),
         cmocka_unit_test(a_layer_norm_moves_into_the_linear_that_reads_it),
+        cmocka_unit_test(so_does_an_rms_norm),
         cmocka_unit_test(a_layer_norm_that_is_stored_anyway_stays),
         cmocka_unit_test(a_relu_is_applied_on_loading_only_if_a_skip_needs_its_operand),
         cmocka_unit_test(queries_keys_and_values_come_from_one_linear),

@@ -60,13 +60,10 @@ void bz_write_definitions(FILE *source, const bz_definition *definitions) {
                 definitions->value);
 }
 
-void bz_define_input_norm(FILE *source, const bz_node *node) {
-    bz_cuda_write_float(source, "EPSILON", node->params.epsilon);
-    BZ_DEFINE(source, {"KEEPS_MEAN", node->params.keeps_mean});
-}
-
 void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores) {
     const bz_op_params *params = &node->params;
+    bz_cuda_write_float(source, "EPSILON", params->epsilon);
+    fprintf(source, "#define KEEPS_MEAN %d\n", params->keeps_mean);
     if (bz_elements(node->in[0].shape) == 0 ||
         !(params->skips_zero_weights || (params->normalize_input && on_tensor_cores)))
         return;

@@ -28,9 +28,7 @@ typedef struct {
 } bz_definition;
 void bz_write_definitions(FILE *source, const bz_definition *definitions);
 #define BZ_DEFINE(source, ...) bz_write_definitions(source, (bz_definition[]){__VA_ARGS__, {0}})
-// EPSILON and KEEPS_MEAN, for a product that may normalise its input.
-void bz_define_input_norm(FILE *source, const bz_node *node);
-// What kernels/redo.cuh needs, apart from those.
+// What kernels/redo.cuh needs, with the EPSILON and KEEPS_MEAN of a product's normalised input.
 void bz_define_redo(FILE *source, const bz_node *node, bool on_tensor_cores);
 // An attention's SCALE, and SCALE_LOG2, which is that times log2(e), where `buffers` is in scope,
 // and biased(score, scale, bias).

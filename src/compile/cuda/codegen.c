@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/number.h"
+#include "passes/tools/views.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -234,6 +235,7 @@ static bool jumps(const bz_term *term) {
 typedef struct {
     bool needed[BZ_MAX_TERMS], exact[BZ_MAX_TERMS];
     access operands[BZ_MAX_TERMS]; // by term
+    bool borrows[BZ_MAX_TERMS];    // it reads what is fetched for another term
 } epilogue_facts;
 
 static void study_terms(const bz_node *node, epilogue_facts *facts) {
@@ -261,7 +263,7 @@ static void write_fetch(FILE *source, const bz_node *node, const epilogue_facts 
     for (int t = 0; t < node->epilogue.count; t++) {
         const access *a = &facts->operands[t];
         const int operand = operand_of(node, facts, t);
-        if (operand >= 0)
+        if (operand >= 0 && !facts->borrows[t])
             fprintf(source, "    Run<In%d, %d> %s[%d];\n", operand, a->run, a->buffer, a->runs);
     }
     fputs("};\n", source);
@@ -270,7 +272,7 @@ static void write_fetch(FILE *source, const bz_node *node, const epilogue_facts 
                 constant ? "constants" : "computed");
         for (int t = 0; t < node->epilogue.count; t++) {
             const int operand = operand_of(node, facts, t);
-            if (operand >= 0 && bz_is_constant(node->in[operand]) == constant)
+            if (operand >= 0 && !facts->borrows[t] && bz_is_constant(node->in[operand]) == constant)
                 write_loads(source, &facts->operands[t], "fetched.");
         }
         fputs("}\n", source);
@@ -377,7 +379,7 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
     const access *a = &facts->operands[t];
     fprintf(source, "        %s t%d", number_name(term->is_float), t);
     switch (term->function) {
-    case BZ_RESULT: fputs(" = result[i];\n", source); break;
+    case BZ_RESULT: fprintf(source, " = result[i%s];\n", term->integer ? " ^ 1" : ""); break;
     case BZ_INDEX:
         fprintf(source, " = (uindex)(row * %" PRId64 " + column + i);\n", columns);
         break;
@@ -461,6 +463,21 @@ static void write_finish(FILE *source, int width) {
             width, width);
 }
 
+// An operand that is another one with its pairs swapped needs no loads of its own.
+static void share_swapped_operands(const bz_node *node, epilogue_facts *facts, int width) {
+    for (int t = 0; t < node->epilogue.count; t++) {
+        if (!facts->operands[t].swaps_pairs) continue;
+        bz_view ordered = node->in[operand_of(node, facts, t)];
+        unswap_pairs(&ordered, width);
+        for (int other = 0; other < node->epilogue.count; other++) {
+            const int operand = operand_of(node, facts, other);
+            if (operand < 0 || !bz_same_view(node->in[operand], ordered)) continue;
+            facts->operands[t] = facts->operands[other];
+            facts->operands[t].swaps_pairs = facts->borrows[t] = true;
+        }
+    }
+}
+
 void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, int width) {
     epilogue_facts facts = {0};
     study_terms(node, &facts);
@@ -469,6 +486,7 @@ void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, 
         if (operand >= 0)
             facts.operands[t] = write_access(source, "fetch", node, operand, columns, width);
     }
+    share_swapped_operands(node, &facts, width);
     write_fetch(source, node, &facts);
     write_evaluation(source, node, &facts, columns, width);
     write_stores(source, node, columns, width);

@@ -6,8 +6,10 @@
 #include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/merge_groups.h"
+#include "compile/cuda/portable/portable.h"
 #include "compile/cuda/tensor_cores.h"
 #include "compile/cuda/widen_channels.h"
+#include "passes/tools/draft.h"
 
 static int piece_of(bz_view view) { return bz_piece_elements(view.value->dtype); }
 
@@ -162,9 +164,43 @@ static void prepare_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     bz_remove_dead_near(graph, node);
 }
 
+// Where a few small results have very long sums, chunks of those become a batch, which fills the
+// GPU, and a Reduce adds them.
+static void split_long_sums(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+    enum { TILE = 64, LEAST_CHUNK = 512 };
+    const int64_t *out = node->shape.dims, k_size = node->in[0].shape.dims[2];
+    const int64_t blocks = out[0] * bz_ceil_div(out[1], TILE) * bz_ceil_div(out[2], TILE);
+    int64_t chunks = bz_min(3 * (int64_t)gpu->multiprocessors / blocks, k_size / LEAST_CHUNK);
+    while (chunks > 1 && k_size % chunks) chunks--;
+    if (chunks < 3) return;
+    bz_view in[2];
+    for (int i = 0; i < 2; i++) {
+        in[i] =
+            bz_reshape(graph, node->in[i], BZ_SHAPE(out[0], out[1 + i], chunks, k_size / chunks));
+        in[i] = bz_reshape(graph, bz_transpose(graph, in[i], (int[]){0, 2, 1, 3}),
+                           BZ_SHAPE(out[0] * chunks, out[1 + i], k_size / chunks));
+        if (bz_type_of(in[i]) != bz_type_of(node->in[i])) return;
+    }
+    bz_view parts = bz_reshape(graph, bz_emit(graph, &bz_op_matmul, &node->params, in, 2),
+                               BZ_SHAPE(out[0], chunks, out[1] * out[2]));
+    const bz_node sum = {&bz_op_reduce,
+                         {.combine = BZ_COMBINE_SUM},
+                         BZ_SHAPE(out[0], out[1] * out[2]),
+                         &parts,
+                         .main_count = 1};
+    bz_draft draft = {0};
+    for (int i = 0; i < node->out_count; i++)
+        bz_draft_output(&draft, node->out[i],
+                        bz_draft_copy(&draft, node, node->epilogue.outputs[i], NULL));
+    if (parts.value && bz_finish_draft(&draft)) bz_commit_draft(graph, &sum, &draft);
+}
+
 // A copy pays for itself once each element is used many times.
 static void prepare_matmul(bz_graph *graph, bz_node *node, const bz_target *gpu) {
-    (void)gpu;
+    if (bz_is_slim_matmul(node, gpu)) {
+        split_long_sums(graph, node, gpu);
+        return;
+    }
     const int64_t *out = node->shape.dims, k_size = node->in[0].shape.dims[2];
     for (int i = 0; i < 2 && bz_min(out[1], out[2]) >= 16 && k_size >= 16; i++) {
         const bz_view view = node->in[i];

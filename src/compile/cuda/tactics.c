@@ -14,6 +14,7 @@ static const bz_tactic *const tactics[] = {
     &bz_hopper_attention,
     &bz_portable_linear,
     &bz_portable_matmul,
+    &bz_portable_slim,
     &bz_portable_conv,
     &bz_portable_groups,
     &bz_portable_depthwise,

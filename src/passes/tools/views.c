@@ -42,6 +42,39 @@ bool bz_relate_layouts(const bz_layout *a, const bz_layout *b, bz_layout *b_to_a
            bz_layout_compose(&to_a, &order_b, b_to_a);
 }
 
+bool bz_continue_layout(bz_view view, int64_t first, int64_t length, bz_layout *out) {
+    const int64_t *dims = view.shape.dims;
+    bz_layout lines, outer, along, inner;
+    if (!bz_layout_split(&view.layout, dims[2], &lines, &inner) ||
+        !bz_layout_split(&lines, dims[1], &outer, &along) || along.digits != 1 ||
+        outer.digits + 1 + inner.digits > BZ_MAX_DIGITS)
+        return false;
+    int digits = outer.digits;
+    outer.sizes[digits] = length;
+    outer.strides[digits++] = along.strides[0];
+    for (int i = 0; i < inner.digits; i++, digits++) {
+        outer.sizes[digits] = inner.sizes[i];
+        outer.strides[digits] = inner.strides[i];
+    }
+    *out = bz_layout_strided(digits, outer.sizes, outer.strides,
+                             outer.offset - first * along.strides[0]);
+    return true;
+}
+
+bool bz_join_slices(bz_view kept, bz_view rest, brazen_shape shape, bz_view *whole) {
+    const int64_t *dims = shape.dims, first = kept.shape.dims[1];
+    rest.shape = BZ_SHAPE(dims[0], dims[1] - first, dims[2]);
+    const int64_t strides[] = {dims[1] * dims[2], dims[2], 1};
+    const bz_layout front = bz_layout_strided(3, kept.shape.dims, strides, 0);
+    const bz_layout back = bz_layout_strided(3, rest.shape.dims, strides, first * dims[2]);
+    bz_view part;
+    *whole = (bz_view){rest.value, shape};
+    return rest.value && rest.value == kept.value &&
+           bz_continue_layout(rest, first, dims[1], &whole->layout) &&
+           bz_reindex(*whole, &front, kept.shape, &part) && bz_same_view(part, kept) &&
+           bz_reindex(*whole, &back, rest.shape, &part) && bz_same_view(part, rest);
+}
+
 bool bz_reindex(bz_view view, const bz_layout *index, brazen_shape shape, bz_view *out) {
     bz_layout layout;
     if (!view.value || !bz_layout_compose(&view.layout, index, &layout)) return false;

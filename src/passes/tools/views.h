@@ -31,6 +31,15 @@ bool bz_repeated_row(const bz_layout *layout, int64_t columns, bz_layout *row);
 bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows);
 // The reverse: the elements of those rows, in a matrix of `columns`.
 bz_layout bz_elements_of_rows(const bz_layout *rows, int64_t columns);
+// Index i has the position i ^ 1.
+static inline bz_layout bz_swapped_pairs(int64_t elements) {
+    return bz_layout_strided(2, (int64_t[]){elements / 2, 2}, (int64_t[]){2, -1}, 1);
+}
+// A view of [A,N,C] that lies from `first` on in an axis of `length`, continued over all that axis.
+// It may reach outside its value.
+bool bz_continue_layout(bz_view view, int64_t first, int64_t length, bz_layout *out);
+// The view of `shape` [A,N,C] that is `kept` and then `rest` along N, if they lie so.
+bool bz_join_slices(bz_view kept, bz_view rest, brazen_shape shape, bz_view *whole);
 // A shape for a node that walks the layout.
 brazen_shape bz_shape_of_digits(const bz_layout *layout);
 // The lowest and the highest position.

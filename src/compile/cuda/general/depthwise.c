@@ -85,7 +85,6 @@ static void offer_row(const bz_node *node, const bz_target *gpu, share own,
     const bz_window *window = &node->params.window;
     bz_kernel_writer kernel;
     if (!begin(&kernel, node, own, candidates)) return;
-    bz_define_input_norm(kernel.source, node);
     bz_define_redo(kernel.source, node, false);
     const int lines = planes_of(node) * window->size[0], taps = lines * window->size[1];
     const double loads = taps + lines * (window->size[1] + (own.pixels - 1) * window->stride[1]);

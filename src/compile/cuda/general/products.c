@@ -38,7 +38,6 @@ void bz_write_product(FILE *source, const bz_node *node, int read, int width) {
               {"HAS_INPUT", bz_elements(node->in[0].shape) > 0},
               {"CONSTANT_WEIGHTS",
                bz_is_constant(node->in[1]) && (!has_bias || bz_is_constant(node->in[2]))});
-    bz_define_input_norm(source, node);
     bz_cuda_write_reader(source, node, 0, last_size(node->in[0].shape), read);
     bz_cuda_write_reader(source, node, 1, sizes.k, read);
     if (has_bias) {

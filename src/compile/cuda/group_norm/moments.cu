@@ -2,38 +2,41 @@
 extern "C" __global__ __launch_bounds__(THREADS, 2) void kernel(const Buffers buffers,
                                                                 Hints hints) {
     constexpr int TOGETHER = 4;
-    __shared__ float2 parts[SLICES][CHANNELS];
+    // So many of a thread's channels are of one group, and share their moments.
+    constexpr int KIN = (GROUP_SIZE | WIDTH) & -(GROUP_SIZE | WIDTH), PARTS = GROUP_SIZE / KIN;
+    __shared__ float2 parts[SLICES][CHANNELS / KIN];
     const Share share(hints);
     let_next_kernel_start();
     wait_for_previous_kernel();
 
     float origin[WIDTH];
-    Moments moments[WIDTH];
+    Moments moments[WIDTH / KIN];
     read0(buffers, share.row(share.slice), share.channel, origin);
     for (index pixel = share.slice; pixel < share.pixels; pixel += TOGETHER * SLICES) {
         float x[TOGETHER][WIDTH];
         UNROLL
-        for (int p = 0; p < TOGETHER; p++) // past the end, the origin once more, which adds nothing
-            read0(buffers,
-                  share.row(pixel + p * SLICES < share.pixels ? pixel + p * SLICES : share.slice),
-                  share.channel, x[p]);
+        for (int p = 0; p < TOGETHER; p++)
+            read0(buffers, share.row(pixel + p * SLICES), share.channel, x[p]);
         UNROLL
-        for (int i = 0; i < TOGETHER * WIDTH; i++)
-            moments[i % WIDTH].add(x[i / WIDTH][i % WIDTH] - origin[i % WIDTH], 0, 1);
+        for (int i = 0; i < TOGETHER * WIDTH; i++) {
+            const int p = i / WIDTH, c = i % WIDTH;
+            if (pixel + p * SLICES < share.pixels)
+                moments[c / KIN].add(x[p][c] - origin[c / KIN * KIN], 0, 1);
+        }
     }
     const auto count_of = [&](int slice) { return (share.pixels + SLICES - 1 - slice) / SLICES; };
-    const float each = 1.f / max(count_of(share.slice), (index)1);
+    const float each = 1.f / (KIN * max(count_of(share.slice), (index)1));
     UNROLL
-    for (int i = 0; i < WIDTH && share.slice < SLICES; i++)
-        parts[share.slice][share.channel + i] =
-            Moments{moments[i].total * each, moments[i].squares * each}.about(origin[i]);
+    for (int i = 0; i < WIDTH / KIN && share.slice < SLICES; i++)
+        parts[share.slice][share.channel / KIN + i] =
+            Moments{moments[i].total * each, moments[i].squares * each}.about(origin[i * KIN]);
     __syncthreads();
 
-    const float of_whole = 1.f / (share.pixels * GROUP_SIZE);
-    join_moments<SLICES * GROUP_SIZE>(
+    const float of_whole = 1.f / (share.pixels * PARTS);
+    join_moments<SLICES * PARTS>(
         [&](int group, int i) {
-            const float2 own = parts[i / GROUP_SIZE][group * GROUP_SIZE + i % GROUP_SIZE];
-            return float3{own.x, own.y, count_of(i / GROUP_SIZE) * of_whole};
+            const float2 own = parts[i / PARTS][group * PARTS + i % PARTS];
+            return float3{own.x, own.y, count_of(i / PARTS) * of_whole};
         },
         [&](int group, float2 both) {
             ((float2 *)buffers.out0)[(share.image * CHUNKS + share.chunk) * GROUPS + group] = both;

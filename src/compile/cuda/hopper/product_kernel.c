@@ -254,7 +254,6 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     bz_write_mma(source, "mma", type, tiling->bn, BZ_FROM_SHARED);
     bz_write_mma(source, "mma", type, tiling->bn, BZ_FROM_REGISTERS);
     bz_write_mma(source, "mma_correction", "bf16", tiling->bn, BZ_FROM_REGISTERS);
-    bz_define_input_norm(source, node);
 }
 
 void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,

@@ -46,7 +46,11 @@ struct RowStatistics {
     // The factor for the row's sums, or 0 where the variance has cancelled. Rounded weights sum to
     // zero only nearly, so the sums of such a row are mostly error, and it has to be redone.
     __device__ float factor(int count, float epsilon) const {
+#if KEEPS_MEAN
+        const float mean = 0;
+#else
         const float mean = row_sum(total) * (1.f / count);
+#endif
         const float variance = row_sum(squares) * (1.f / count) - mean * mean;
         return variance < mean * mean * 0x1p-12f ? 0 : rsqrtf(variance + epsilon);
     }

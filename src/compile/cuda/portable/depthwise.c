@@ -40,7 +40,8 @@ static void lay_out_planes(const bz_window *window, tiling *t) {
     const int64_t sums = 4 * 32 * (int64_t)t->rows;
     t->plane_pitch = bz_round_up(bz_max(t->images * t->image_pitch, sums), BANKS / 4);
     t->weights_at = 4 * t->pieces * t->plane_pitch + BANKS;
-    t->shared_bytes = 4 * (t->weights_at + 4L * t->pieces * window->size[0] * window->size[1]);
+    t->shared_bytes =
+        4 * (t->weights_at + 4L * t->pieces * (window->size[0] * window->size[1] + 2));
 }
 
 static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
@@ -52,7 +53,8 @@ static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
         return;
     }
     // For one plane. Shared memory serves 32 words a cycle.
-    const double loads = (double)(t->images * t->patch_h * t->patch_w) / 32;
+    const double loads =
+        (double)(t->images * t->patch_h * bz_round_up(t->patch_w, 32 / t->pieces)) / 32;
     const double passes = (double)bz_ceil_div(t->quads, t->quads % 3 ? 2 : 3);
     const double reads =
         passes * 4 * count_conflicts(window, t) * (double)bz_window_reach(window, 0, t->rows);
@@ -65,7 +67,7 @@ static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
     t->cycles = bz_overlapped(bz_overlapped(busy, waiting), 1.15 * bz_memory_cycles(node, gpu));
 }
 
-static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces) {
+static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces, int least) {
     const int64_t *out = node->shape.dims;
     tiling best = {INFINITY};
     for (int rows = 1; rows <= bz_min(out[1], MOST_ROWS); rows++)
@@ -77,7 +79,7 @@ static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces)
                        bz_ceil_div(out[2], across * UNIT_WIDTH) * bz_ceil_div(out[3] / 8, pieces);
             lay_out_planes(&node->params.window, &t);
             estimate(node, gpu, &t);
-            if (t.cycles < best.cycles) best = t;
+            if (t.cycles < best.cycles && t.resident >= least) best = t;
         }
     return best;
 }
@@ -102,16 +104,15 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
               {"PLANE_PITCH", t.plane_pitch}, {"WEIGHTS_AT", t.weights_at},
               {"RESIDENT", t.resident}, {"RELU_INPUT", node->params.relu_input});
     const bz_view weights = bz_weights_by_tap(node);
-    bz_cuda_write_position(source, "input_position", &node->in[0].layout, channels);
+    bz_define_image_steps(source, &node->in[0]);
     bz_cuda_write_position(source, "weight_position", &weights.layout, channels);
-    bz_cuda_write_reader(source, node, 2, channels, 8);
+    bz_cuda_write_reader(source, node, 2, channels, 1);
     bz_node banded = *node;
     banded.params.skips_zero_weights = true;
-    bz_define_input_norm(source, node);
     bz_define_redo(source, &banded, true);
     bz_cuda_write_epilogue(source, node, channels, 8);
     bz_end_kernel(&kernel, "redo.cuh fragments.cuh portable.cuh portable_depthwise.cu",
-                  bz_launch_estimate(gpu, 1.3 * t.cycles));
+                  bz_launch_estimate(gpu, 1.1 * t.cycles));
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -119,12 +120,13 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (!bz_is_depthwise(node) || window->size[0] * window->size[1] < LEAST_TAPS ||
         window->size[0] > 40 || node->params.pad_mode != BZ_PAD_CONSTANT ||
         !bz_is_narrow_float(bz_type_of(node->in[0])) || !bz_gpu_multiplies(gpu, node) ||
-        node->shape.dims[3] % 8 || bz_cuda_run_length(&node->in[0], 8) < 8)
+        !bz_has_image_steps(&node->in[0]))
         return;
     const bz_view weights = bz_weights_by_tap(node);
     if (!weights.value || bz_cuda_run_length(&weights, 8) < 8) return;
-    offer_tile(node, gpu, choose_tile(node, gpu, 4), candidates);
-    offer_tile(node, gpu, choose_tile(node, gpu, 2), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, 4, 1), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, 4, 3), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, 2, 1), candidates);
 }
 
 const bz_tactic bz_portable_depthwise = {&bz_op_conv, false, offer};

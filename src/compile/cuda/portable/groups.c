@@ -3,73 +3,81 @@
 
 #include <math.h>
 
-enum { MOST_CHANNELS = 64, MOST_TAPS = 25, WARPS = 4 };
+enum { MOST_CHANNELS = 64, MOST_TAPS = 25, WARPS = 4, COLUMNS = 16 * WARPS, MOST_SUMS = 96 };
 
 typedef struct {
-    int row_blocks;
-    int64_t images, height, width, count; // of a tile, and how many cover the result
-    int64_t patch_pixels;
+    double microseconds;
+    int64_t rows, images, down, width; // of a strip; of a tile, whose `down` counts strips
+    int64_t blocks, shared_bytes, resident;
 } tiling;
-
-// The shape that loads and multiplies least.
-static tiling choose_tile(const bz_node *node, int row_blocks) {
-    const int64_t *out = node->shape.dims, pixels = 16 * WARPS * (int64_t)row_blocks;
-    const bz_window *window = &node->params.window;
-    tiling best = {0};
-    for (int64_t width = 1; width <= bz_min(out[2], pixels); width++) {
-        tiling t = {row_blocks, 1, bz_ceil_div(out[1], bz_ceil_div(out[1], pixels / width)), width};
-        if (t.height == out[1] && width == out[2])
-            t.images = bz_min(pixels / (out[1] * out[2]), out[0]);
-        t.count = bz_ceil_div(out[0], t.images) * bz_ceil_div(out[1], t.height) *
-                  bz_ceil_div(out[2], width);
-        t.patch_pixels =
-            t.images * bz_window_reach(window, 0, t.height) * bz_window_reach(window, 1, width);
-        if (!best.count || t.count * (t.patch_pixels + 3 * pixels) <=
-                               best.count * (best.patch_pixels + 3 * pixels))
-            best = t;
-    }
-    return best;
-}
 
 // Rows of an odd number of 16-byte pieces are read without bank conflicts.
 static int64_t pitch_of(int64_t elements) { return 16 * (elements / 8 | 1); }
 
+static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
+    const bz_window *window = &node->params.window;
+    const bz_product_sizes sizes = bz_product_sizes_of(node);
+    const int64_t patch = t->images * bz_window_reach(window, 0, t->down * t->rows) *
+                          bz_window_reach(window, 1, t->width);
+    const int64_t loaded = sizes.n * pitch_of(sizes.k) + patch * pitch_of(sizes.k_run);
+    const int64_t staged = WARPS * t->rows * (16 * sizes.n + 32) * (int64_t)sizeof(float);
+    const int64_t registers = (t->rows + window->size[0]) * sizes.n / 2 + 10;
+    t->shared_bytes = bz_max(loaded, staged);
+    t->resident = bz_min(bz_min(gpu->shared_bytes / (t->shared_bytes + 768), 512 / registers), 6);
+    t->microseconds = INFINITY;
+    if (t->shared_bytes > bz_min(gpu->shared_bytes, 99 << 10) || t->resident == 0) return;
+    // Shared memory serves 128 bytes a cycle, and the L2 cache about 40.
+    const int64_t lines = bz_window_reach(window, 0, t->rows) * window->stride[1];
+    const int64_t read = 2 * sizes.k * (COLUMNS * lines / window->size[0] + WARPS * sizes.n);
+    const double moving = (double)(read + 3 * staged) / 128 + (double)loaded / 40;
+    const double products = (double)(t->rows * sizes.n * sizes.k) / 128 * bz_mma_cycles(gpu);
+    const int64_t each = bz_ceil_div(t->blocks, gpu->multiprocessors);
+    const double waiting = (double)bz_ceil_div(each, t->resident) * (2000 + moving + products);
+    const double busy = bz_overlapped((double)each * bz_overlapped(moving, products), waiting);
+    t->microseconds = bz_launch_estimate(gpu, bz_overlapped(busy, bz_memory_cycles(node, gpu)));
+}
+
+static tiling choose_tile(const bz_node *node, const bz_target *gpu, int64_t most_sums) {
+    const int64_t *out = node->shape.dims, groups = node->params.groups;
+    const int64_t most_rows = bz_min(bz_max(2 * most_sums * groups / out[3], 1), 8);
+    tiling best = {INFINITY};
+    for (int64_t rows = 1; rows <= bz_min(most_rows, out[1]); rows++)
+        for (int64_t width = bz_min(out[2], 7); width <= bz_min(out[2], COLUMNS); width++) {
+            tiling t = {.rows = rows, .width = width};
+            t.down = bz_min(COLUMNS / width, bz_ceil_div(out[1], rows));
+            t.images = bz_min(COLUMNS / width / t.down, out[0]);
+            t.blocks = groups * bz_ceil_div(out[0], t.images) * bz_ceil_div(out[1], t.down * rows) *
+                       bz_ceil_div(out[2], width);
+            estimate(node, gpu, &t);
+            if (t.microseconds < best.microseconds) best = t;
+        }
+    return best;
+}
+
 static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
                        bz_candidates *candidates) {
     const bz_product_sizes sizes = bz_product_sizes_of(node);
-    const int64_t pixels = 16 * WARPS * (int64_t)t.row_blocks, blocks = t.count * sizes.batches;
-    const int64_t patch_at = sizes.n * pitch_of(sizes.k), staged_pitch = sizes.n | 8;
-    const int64_t loaded = patch_at + t.patch_pixels * pitch_of(sizes.k_run);
-    const int64_t shared_bytes = bz_max(loaded, pixels * staged_pitch * (int64_t)sizeof(float));
     bz_kernel_writer kernel;
-    if (shared_bytes > bz_min(gpu->shared_bytes, 99 << 10) ||
-        !bz_begin_kernel(&kernel, candidates, node, blocks, 32 * WARPS, 1,
-                         "portable.groups %dx%dx%d", (int)t.images, (int)t.height, (int)t.width))
+    if (isinf(t.microseconds) ||
+        !bz_begin_kernel(&kernel, candidates, node, t.blocks, 32 * WARPS, 1,
+                         "portable.groups %dx%dx%d strip%d", (int)t.images, (int)(t.down * t.rows),
+                         (int)t.width, (int)t.rows))
         return;
     FILE *source = kernel.source;
-    kernel.candidate.shared_bytes = (unsigned)shared_bytes;
+    kernel.candidate.shared_bytes = (unsigned)t.shared_bytes;
     bz_define_portable(source, gpu, 1);
     bz_define_window(source, node);
     BZ_DEFINE(source, {"IMAGES", node->shape.dims[0]}, {"GROUPS", sizes.batches},
-              {"INPUTS", sizes.k_run}, {"OUTPUTS", sizes.n}, {"WIDTH", 8},
-              {"ROW_BLOCKS", t.row_blocks}, {"TILE_IMAGES", t.images}, {"TILE_H", t.height},
-              {"TILE_W", t.width}, {"WEIGHT_PITCH", pitch_of(sizes.k)},
-              {"PIXEL_PITCH", pitch_of(sizes.k_run)}, {"PATCH_AT", patch_at},
-              {"STAGED_PITCH", staged_pitch});
-    bz_cuda_write_position(source, "input_position", &node->in[0].layout,
-                           node->in[0].shape.dims[3]);
+              {"INPUTS", sizes.k_run}, {"OUTPUTS", sizes.n}, {"WIDTH", 8}, {"ROWS", t.rows},
+              {"TILE_IMAGES", t.images}, {"DOWN", t.down}, {"TILE_W", t.width},
+              {"WEIGHT_PITCH", pitch_of(sizes.k)}, {"PIXEL_PITCH", pitch_of(sizes.k_run)},
+              {"PATCH_AT", sizes.n * pitch_of(sizes.k)}, {"RESIDENT", t.resident});
+    bz_define_image_steps(source, &node->in[0]);
     bz_cuda_write_position(source, "weight_position", &node->in[1].layout, sizes.k);
     bz_cuda_write_reader(source, node, 2, node->shape.dims[3], 2);
-    bz_define_input_norm(source, node);
     bz_define_redo(source, node, true);
     bz_cuda_write_epilogue(source, node, node->shape.dims[3], 8);
-    // Shared memory serves 128 bytes a cycle, and the L2 cache about 40.
-    const double read =
-        2. * (double)(sizes.k * (pixels + WARPS * sizes.n)) + 8. * (double)(pixels * sizes.n);
-    const double cycles = read / 128 + (double)loaded / 40;
-    const double busy = (double)bz_ceil_div(blocks, gpu->multiprocessors) * cycles / 1700;
-    bz_end_kernel(&kernel, "redo.cuh portable.cuh portable_groups.cu",
-                  1 + hypot(bz_memory_estimate(node), busy));
+    bz_end_kernel(&kernel, "redo.cuh portable.cuh portable_groups.cu", t.microseconds);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -79,12 +87,13 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (params->groups < 2 || taps < 2 || taps > MOST_TAPS || params->relu_input ||
         params->pad_mode != BZ_PAD_CONSTANT || !bz_is_narrow_float(bz_type_of(node->in[0])) ||
         !bz_gpu_multiplies(gpu, node) || !bz_is_constant(node->in[1]) ||
-        !bz_is_constant(node->in[2]) || !bz_lies_in_pieces(&node->in[0]) ||
+        !bz_is_constant(node->in[2]) || !bz_has_image_steps(&node->in[0]) ||
         !bz_lies_in_pieces(&node->in[1]) || sizes.n % 8 ||
         bz_max(sizes.n, sizes.k_run) > MOST_CHANNELS)
         return;
-    for (int row_blocks = 4; row_blocks > 0; row_blocks /= 2)
-        offer_tile(node, gpu, choose_tile(node, row_blocks), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, MOST_SUMS), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, MOST_SUMS * 2 / 3), candidates);
+    offer_tile(node, gpu, choose_tile(node, gpu, MOST_SUMS / 3), candidates);
 }
 
 const bz_tactic bz_portable_groups = {&bz_op_conv, false, offer};

@@ -113,6 +113,17 @@ template <class T = In0> INLINE void mma(float (&sums)[4], const u32 (&a)[4], u3
 #endif
 }
 
+// As mma, with half the K.
+template <class T = In0> INLINE void half_mma(float (&sums)[4], u32 a0, u32 a1, u32 b) {
+#define HALF_MMA(types)                                                                            \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." types                                              \
+        ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                 \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a0), "r"(a1), "r"(b))
+    if constexpr (same<T, f16>) HALF_MMA("f16.f16");
+    else HALF_MMA("bf16.bf16");
+}
+
 #define QUARTER_MMA(type)                                                                          \
     asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"     \
         : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])                                         \

@@ -9,11 +9,26 @@
 #include <math.h>
 
 extern const bz_tactic bz_portable_linear, bz_portable_matmul, bz_portable_conv, bz_portable_groups,
-    bz_portable_depthwise, bz_portable_attention, bz_split_attention;
+    bz_portable_depthwise, bz_portable_slim, bz_portable_attention, bz_split_attention;
+
+// Whether bz_portable_slim takes the MatMul, however its operands lie.
+bool bz_is_slim_matmul(const bz_node *node, const bz_target *gpu);
 
 // What portable.cuh needs.
 static inline void bz_define_portable(FILE *source, const bz_target *gpu, int teams) {
     BZ_DEFINE(source, {"TEAMS", teams}, {"OVERLAPS", gpu->overlaps_kernels});
+}
+
+// Whether a picture lies in whole pieces, with one stride for each axis.
+static inline bool bz_has_image_steps(const bz_view *x) {
+    int64_t steps[4];
+    return bz_lies_in_pieces(x) && bz_layout_strides(&x->layout, x->shape, steps);
+}
+static inline void bz_define_image_steps(FILE *source, const bz_view *x) {
+    int64_t steps[4];
+    bz_layout_strides(&x->layout, x->shape, steps);
+    BZ_DEFINE(source, {"START", x->layout.offset}, {"IMAGE_STEP", steps[0]}, {"Y_STEP", steps[1]},
+              {"X_STEP", steps[2]});
 }
 
 // The distance between the rows of each matrix, or 0 unless they lie evenly and their numbers

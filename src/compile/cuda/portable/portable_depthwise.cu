@@ -14,6 +14,7 @@ INLINE u32 *plane_of(int piece, int pair) {
     return (u32 *)shared_memory + (4 * piece + pair) * PLANE_PITCH + piece * (32 / PIECES);
 }
 INLINE u32 *weights_of(int plane) { return (u32 *)shared_memory + WEIGHTS_AT + plane * TAPS; }
+INLINE float *bias_of(int plane) { return (float *)weights_of(PLANES) + 2 * plane; }
 
 // A thread keeps to one piece of the channels when it loads and when it stores.
 struct Tile {
@@ -29,18 +30,14 @@ struct Tile {
         y = number / SLABS / TILES_X % TILES_Y * (ROWS * DOWN);
         image = number / SLABS / TILES_X / TILES_Y * TILE_IMAGES;
     }
-    // The result's row, or -1 past an edge.
-    __device__ index row(u32 unit, int down, int across) const {
-        const index own = image + unit / (ACROSS * DOWN);
-        const index row_y = y + unit / ACROSS % DOWN * ROWS + down;
-        const index row_x = x + unit % ACROSS * 8 + across;
-        const bool exists = has_channels && unit < TILE_IMAGES * DOWN * ACROSS && own < IMAGES &&
-                            row_y < OUT_H && row_x < OUT_W;
-        return exists ? (own * OUT_H + row_y) * OUT_W + row_x : -1;
-    }
 };
 
 INLINE void load_weights(const Buffers &buffers, const Tile &tile) {
+    if (threadIdx.x < 8 * PIECES) {
+        float bias[1];
+        read2(buffers, 0, tile.channel + threadIdx.x / PIECES, bias);
+        bias_of(4 * tile.piece)[threadIdx.x / PIECES] = bias[0];
+    }
     for (int tap = threadIdx.x / PIECES; tap < TAPS; tap += THREADS / PIECES) {
         Run<In1, 8> run;
         load_run(run, buffers.in1 + weight_position(tap, tile.channel));
@@ -50,47 +47,44 @@ INLINE void load_weights(const Buffers &buffers, const Tile &tile) {
     }
 }
 
+// Warps take the patch's lines in turn, so that what differs between a thread's loads is constant.
 INLINE void load_patch(const Buffers &buffers, const Tile &tile) {
-    constexpr int pixels = TILE_IMAGES * PATCH_H * PATCH_W, step = THREADS / PIECES;
-    constexpr int loads = (pixels + step - 1) / step, turns = (loads + 11) / 12;
-    constexpr int together = (loads + turns - 1) / turns;
+    constexpr int warps = THREADS / 32, step = 32 / PIECES, parts = (PATCH_W + step - 1) / step;
+    constexpr int lines = TILE_IMAGES * PATCH_H, each = (lines + warps - 1) / warps;
+    constexpr int turns = (each * parts + 14) / 15, together = (each + turns - 1) / turns;
+    const int column = threadIdx.x % 32 / PIECES;
+    const index left = tile.x * STRIDE_W - PAD_W + column;
 #pragma unroll 1
-    for (u32 turn = 0; turn < turns; turn++) {
-        const u32 first = turn * together * step + threadIdx.x / PIECES;
-        Run<In0, 8> runs[together] = {};
+    for (u32 first = threadIdx.x / 32; first < lines; first += together * warps) {
+        Run<In0, 8> runs[together][parts] = {};
         UNROLL
         for (int i = 0; i < together; i++) {
-            const u32 pixel = first + i * step;
-            const index image = tile.image + pixel / (PATCH_H * PATCH_W);
-            const index y = tile.y * STRIDE_H - PAD_H + (index)(pixel / PATCH_W % PATCH_H);
-            const index x = tile.x * STRIDE_W - PAD_W + (index)(pixel % PATCH_W);
-            if (pixel < pixels && image < IMAGES && (uindex)y < (uindex)IN_H &&
-                (uindex)x < (uindex)IN_W)
-                load_run(runs[i],
-                         buffers.in0 + input_position((image * IN_H + y) * IN_W + x, tile.channel));
+            const u32 line = first + i * warps, own = TILE_IMAGES > 1 ? line / PATCH_H : 0;
+            const index image = tile.image + own;
+            const index y = tile.y * STRIDE_H - PAD_H + (index)(line - own * PATCH_H);
+            const bool is_inside = line < lines && image < IMAGES && (uindex)y < (uindex)IN_H;
+            const In0 *from = buffers.in0 + (START + image * IMAGE_STEP + y * Y_STEP +
+                                             left * X_STEP + tile.channel);
+            UNROLL
+            for (int part = 0; part < parts; part++)
+                if (is_inside && (uindex)(left + part * step) < (uindex)IN_W &&
+                    column + part * step < PATCH_W)
+                    load_run(runs[i][part], from + part * step * X_STEP);
         }
         UNROLL
         for (int i = 0; i < together; i++) {
-            const u32 pixel = first + i * step;
-            const u32 at = pixel + pixel / PATCH_W * (LINE_PITCH - PATCH_W) +
-                           pixel / (PATCH_H * PATCH_W) * (IMAGE_PITCH - PATCH_H * LINE_PITCH);
+            const u32 line = first + i * warps, own = TILE_IMAGES > 1 ? line / PATCH_H : 0;
+            u32 *to = plane_of(tile.piece, 0) + line * LINE_PITCH + column +
+                      own * (IMAGE_PITCH - PATCH_H * LINE_PITCH);
             UNROLL
-            for (int pair = 0; pair < 4 && pixel < pixels; pair++)
-                plane_of(tile.piece, pair)[at] =
-                    RELU_INPUT ? relu_word<In0>(runs[i].word[pair]) : runs[i].word[pair];
+            for (int k = 0; k < 4 * parts; k++) {
+                const u32 word = runs[i][k / 4].word[k % 4];
+                if (line < lines && (PATCH_W % step == 0 || column + k / 4 * step < PATCH_W))
+                    to[k % 4 * PLANE_PITCH + k / 4 * step] =
+                        RELU_INPUT ? relu_word<In0>(word) : word;
+            }
         }
     }
-}
-
-// As mma, with half the K.
-INLINE void half_mma(float (&sums)[4], u32 a0, u32 a1, u32 b) {
-#define HALF_MMA(types)                                                                            \
-    asm("mma.sync.aligned.m16n8k8.row.col.f32." types                                              \
-        ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                 \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a0), "r"(a1), "r"(b))
-    if constexpr (same<In0, f16>) HALF_MMA("f16.f16");
-    else HALF_MMA("bf16.bf16");
 }
 
 // Adds what `count` quads of the input, from `first` on, give each quad of results. `corner` is the
@@ -133,7 +127,9 @@ INLINE void convolve_plane(int number) {
     const u32 corner = (u32)__cvta_generic_to_shared(
         plane + unit / (ACROSS * DOWN) * IMAGE_PITCH +
         unit / ACROSS % DOWN * (ROWS * STRIDE_H * LINE_PITCH) + unit % ACROSS * 8 * STRIDE_W);
-    float sums[ROWS][4] = {};
+    float sums[ROWS][4];
+    UNROLL
+    for (int i = 0; i < 4 * ROWS; i++) sums[i / 4][i % 4] = bias_of(number)[i % 2];
 #pragma unroll 1
     for (int first = 0; first + together <= QUADS; first += together)
         add_quads<together>(sums, corner, weights_of(number), first);
@@ -146,40 +142,43 @@ INLINE void convolve_plane(int number) {
 }
 
 // A thread takes what one lane made of a piece's four planes: a pixel in each of two quads.
-INLINE void store_results(const Buffers &buffers, const Tile &tile, const float (&bias)[8]) {
-    const u32 lane = threadIdx.x / PIECES % 32;
+INLINE void store_results(const Buffers &buffers, const Tile &tile) {
     constexpr int step = THREADS / PIECES / 32;
-    const int first = threadIdx.x / PIECES / 32;
+    const u32 lane = threadIdx.x / PIECES % 32, unit = lane / 4, first = threadIdx.x / PIECES / 32;
+    const index image = tile.image + unit / (ACROSS * DOWN);
+    const index y = tile.y + unit / ACROSS % DOWN * ROWS, x = tile.x + unit % ACROSS * 8 + lane % 4;
+    if (!tile.has_channels || unit >= TILE_IMAGES * DOWN * ACROSS || image >= IMAGES || x >= OUT_W)
+        return;
+    const index first_row = (image * OUT_H + y) * OUT_W + x, rows = min((index)ROWS, OUT_H - y);
+    const int quads = x + 4 < OUT_W ? 2 : 1;
     Overflow<OVERFLOW_TEST> overflow;
-#pragma unroll 1
-    for (int down = first; down < ROWS; down += step) {
-        index rows[2];
+    NanProbe probe; // the band's zeros spread a NaN, and make one of an infinity
+#pragma unroll 2
+    for (int down = first; down < rows; down += step) {
+        const index row = first_row + down * OUT_W;
         Fetched fetched[2];
         float results[2][8];
-        UNROLL
-        for (int quad = 0; quad < 2; quad++) {
-            rows[quad] = tile.row(lane / 4, down, 4 * quad + lane % 4);
-            fetch(buffers, max(rows[quad], (index)0), tile.channel, fetched[quad]);
-        }
+        fetch(buffers, row, tile.channel, fetched[0]);
+        fetch(buffers, row + 4 * (quads - 1), tile.channel, fetched[1]);
         UNROLL
         for (int c = 0; c < 8; c += 2) {
             const float4 sums = ((const float4 *)plane_of(tile.piece, c / 2))[32 * down + lane];
-            results[0][c] = sums.x + bias[c], results[0][c + 1] = sums.y + bias[c + 1];
-            results[1][c] = sums.z + bias[c], results[1][c + 1] = sums.w + bias[c + 1];
+            results[0][c] = sums.x, results[0][c + 1] = sums.y;
+            results[1][c] = sums.z, results[1][c + 1] = sums.w;
         }
-        NanProbe probe; // the band's zeros spread a NaN, and make one of an infinity
         UNROLL
         for (int quad = 0; quad < 2; quad++) {
             probe.add(results[quad]);
-            finish_if(rows[quad] >= 0, buffers, rows[quad], tile.channel, results[quad],
+            finish_if(quad < quads, buffers, row + 4 * quad, tile.channel, results[quad],
                       fetched[quad], overflow);
         }
-#pragma unroll 1
-        for (int quad = 0; quad < 2 && probe.found(); quad++)
-            if (const index row = quad ? rows[1] : rows[0]; row >= 0)
-                redo_vector(buffers, row, tile.channel);
     }
     overflow.report(buffers.faults);
+    if (!probe.found()) return;
+#pragma unroll 1
+    for (int i = 0; first + i / quads * step < rows; i++)
+        redo_vector(buffers, first_row + (first + i / quads * step) * OUT_W + i % quads * 4,
+                    tile.channel);
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
@@ -190,11 +189,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     load_weights(buffers, tile);
     wait_for_previous_kernel();
     load_patch(buffers, tile);
-    float bias[8];
-    read2(buffers, 0, tile.channel, bias);
     __syncthreads();
 #pragma unroll 1
     for (int plane = threadIdx.x / 32; plane < PLANES; plane += THREADS / 32) convolve_plane(plane);
     __syncthreads();
-    store_results(buffers, tile, bias);
+    store_results(buffers, tile);
 }
