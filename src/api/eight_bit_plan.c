@@ -53,6 +53,7 @@ static brazen_status compile_twins(contest *c, brazen_error *err) {
         BZ_TRY(bz_probe_source(source, &job->request, &backend, c->at_hand.device, &job->checked,
                                err));
     backend.passes = &c->passes;
+    backend.device = job->backend.device;
     c->names = (bz_layer_names){&c->passes, &job->table.arena};
     BZ_TRY(bz_probe_instrumented(source, &job->request, &backend, bz_note_layer_names, &c->names,
                                  c->at_hand.device, &c->twins.narrow, err));
@@ -107,14 +108,33 @@ static brazen_status try_without_slow_layers(contest *c, double times[2], brazen
                        bz_json_names((bz_names){slow.modules.items, slow.modules.count}), err);
 }
 
+static brazen_status time_twins(contest *c, double times[2], brazen_error *err) {
+    return bz_time_plans((bz_probe *[]){&c->twins.narrow, c->twins.wide}, 2, c->twins.inputs,
+                         c->job->backend.reporter, times, err);
+}
+
+static brazen_status tune_float_twin(contest *c, brazen_error *err) {
+    bz_plan_job *job = c->job;
+    job->puts_off_tuning = false;
+    bz_close_probe(c->twins.wide);
+    return bz_probe_source(job->planner->source, &job->request, &job->backend, c->at_hand.device,
+                           c->twins.wide, err);
+}
+
+// Tuning the float twin, or a third plan for a caller who is waiting, pays only in a close race.
 static brazen_status check_speed(contest *c, brazen_error *err) {
-    const double good_enough = 1.25; // for a caller who is waiting to run the plan
+    const double clear_lead = 1.3;
     bz_plan_job *job = c->job;
     double times[2];
-    BZ_TRY(bz_time_plans((bz_probe *[]){&c->twins.narrow, &job->checked}, BZ_COUNT(times),
-                         c->twins.inputs, job->backend.reporter, times, err));
-    if (job->planner->check_rule == BZ_ALWAYS_CHECK || times[0] * good_enough > times[1])
+    BZ_TRY(time_twins(c, times, err));
+    const bool is_close = times[0] * clear_lead > times[1];
+    if (is_close && job->puts_off_tuning) {
+        BZ_TRY(tune_float_twin(c, err));
+        BZ_TRY(time_twins(c, times, err));
+    }
+    if (is_close || job->planner->check_rule == BZ_ALWAYS_CHECK)
         BZ_TRY(try_without_slow_layers(c, times, err));
+    if (job->puts_off_tuning) BZ_TRY(add_finding(job, "float_untuned", json_true(), err));
     c->is_accepted = times[0] < times[1];
     if (!c->is_accepted)
         bz_note(job->backend.reporter,

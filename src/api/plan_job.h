@@ -10,8 +10,9 @@ typedef struct {
     bz_pass_options passes;
     bz_backend_options backend;
     bz_precision_table table;
-    bz_probe checked; // the plan itself, where a check has compiled it
-    bool fell_back;   // to FP32, as the check could not be met
+    bz_probe checked;     // the plan itself, where a check has compiled it
+    bool puts_off_tuning; // of the float plan, which 8 bits will probably replace
+    bool fell_back;       // to FP32, as the check could not be met
     bz_device cpu;
     bz_backend_options at_hand; // for plans that the checks run
     json_t *findings;           // members for the plan's entry, or NULL

@@ -16,6 +16,7 @@ bz_check_options bz_check_options_of(bz_plan_job *job) {
     const bz_device *gpu = job->destination->gpu;
     bz_cpu_describe(&job->cpu);
     job->at_hand = job->backend;
+    if (job->puts_off_tuning) job->at_hand.device = NULL;
     if (!gpu) job->at_hand.target = &job->cpu.target;
     if (!gpu && bz_is_gpu(job->backend.target)) job->at_hand.emulated = job->backend.target;
     return (bz_check_options){.request = &job->request,
@@ -87,6 +88,7 @@ static brazen_status write_plan(bz_plan_job *job, brazen_error *err) {
     const bz_planner *planner = job->planner;
     BZ_TRY(choose_precision(job, err));
     if (planner->settings.levels) BZ_TRY(bz_choose_eight_bits(job, err));
+    if (job->puts_off_tuning && !job->passes.level_rule_count) bz_close_probe(&job->checked);
     if (planner->options->dump) BZ_TRY(ask_for_dump(job, err));
     const brazen_engine *checked = job->checked.engine;
     json_t *entry = NULL;
@@ -136,7 +138,8 @@ brazen_status bz_add_plan(const bz_planner *planner, const bz_destination *desti
                         may_take_photos(planner->source, request->inputs, request->input_count),
                     .passes = &job.passes,
                     .reporter = &options->reporter},
-        .table = {planner->source, precision}};
+        .table = {planner->source, precision},
+        .puts_off_tuning = settings->levels && destination->tunes};
     const brazen_status status = write_plan(&job, err);
     bz_close_probe(&job.checked);
     json_decref(job.findings);

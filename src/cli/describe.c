@@ -82,6 +82,7 @@ static void print_race(const json_t *plan, bool layers) {
     if (own > 0 && *float_name) {
         printf("  speed   %.3g ms, against %.3g ms in ", own, floats);
         bz_print_text(stdout, float_name);
+        if (json_is_true(json_object_get(plan, "float_untuned"))) fputs(", not tuned", stdout);
         printf(": %.2f times as fast\n", floats / own);
     } else if (own > 0) {
         printf("  speed   %.3g ms; 8 bits took %.3g ms, so they are not used\n", floats, own);

@@ -265,7 +265,7 @@ static int by_size(const void *a, const void *b) {
 
 // The floor follows the faint samples, but not the very faintest, which may be blank frames.
 bool bz_choose_swing_range(float *swings, int count, bz_input_range *out) {
-    const double below_usual = 5, below_faint = 2;
+    const double below_usual = 7, below_faint = 2;
     if (count) qsort(swings, (size_t)count, sizeof *swings, by_size);
     while (count && *swings == 0) swings++, count--;
     if (!count || !isfinite(swings[count - 1])) return false;
