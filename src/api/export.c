@@ -92,6 +92,7 @@ static brazen_status choose_shapes(job *j, brazen_error *err) {
                              &inherited, err));
     j->settings = (bz_settings){.outputs = inherited.outputs, .keep_fp32 = inherited.keep_fp32};
     if (!j->request.is_coreml) j->settings.levels = inherited.levels;
+    if (j->settings.levels) j->settings.recipe = inherited.recipe; // as it was calibrated
     BZ_TRY(bz_apply_options(&j->settings, build, err));
     BZ_TRY(bz_settle_samples(j->build, j->settings.levels, &j->arena, err));
     BZ_TRY(add_depth_output(j, err));
@@ -246,7 +247,7 @@ static brazen_status calibrate(job *j, brazen_error *err) {
     return bz_calibrate(&work, &j->calibration, err);
 }
 
-// An engine's scales may have been calibrated at another size.
+// The file is run as it will be written, since an engine's scales may come from another size.
 static brazen_status check_scales(job *j, const bz_pass_options *floats, brazen_error *err) {
     bz_twins twins = {j->request.source, &j->request.shapes, .wide = &j->exact};
     BZ_TRY(bz_find_device("cpu", &j->device, err));
@@ -258,18 +259,19 @@ static brazen_status check_scales(job *j, const bz_pass_options *floats, brazen_
     BZ_TRY(bz_draw_stand_in(&j->calibration,
                             bz_samples_for(twins.source, &j->settings, j->build).recipe,
                             twins.wide->plan, &j->arena, &twins.inputs, err));
-    backend.passes = &j->with_levels;
+    backend.passes = NULL;
+    // Where real samples have just judged the scales, only their spelling is in question.
+    const double slack = j->build->sample_count ? 2 : 1;
     bool suit = false;
     double error;
-    brazen_status status =
-        bz_probe_source(twins.source, twins.request, &backend, &j->device, &twins.narrow, err);
+    brazen_status status = probe_export(j, &j->request, &backend, &twins.narrow, err);
     if (status == BRAZEN_OK)
-        status = bz_judge_scales(&j->calibration, &twins, 1, &suit, &error, err);
+        status = bz_judge_scales(&j->calibration, &twins, slack, &suit, &error, err);
     bz_close_probe(&twins.narrow);
     if (status != BRAZEN_OK || suit) return status;
     return bz_fail(err, BRAZEN_BAD_ARGUMENT,
-                   "the engine's %s scales fail their check at these shapes; give `samples` to "
-                   "calibrate for them",
+                   "the %s scales fail their check in this export; calibrate it on `samples` at "
+                   "these shapes, or lower `tolerance`",
                    bz_levels_name(j->settings.levels));
 }
 
@@ -301,10 +303,9 @@ static brazen_status choose_levels(job *j, const brazen_export_options *options,
     }
     const bz_pass_options floats = j->with_levels;
     bz_use_calibration(&j->calibration, &j->with_levels);
-    if (!j->build->sample_count && !j->settings.no_check && j->calibration.metric &&
-        j->calibration.rules.count)
-        BZ_TRY(check_scales(j, &floats, err));
     j->request.levels = &j->with_levels;
+    if (!j->settings.no_check && j->calibration.metric && j->calibration.rules.count)
+        BZ_TRY(check_scales(j, &floats, err));
     return json_object_set_new(j->report, "calibration", bz_calibration_summary(&j->calibration)) ==
                    0
                ? BRAZEN_OK

@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "passes/tools/activations.h"
+#include "passes/tools/levels.h"
 #include "passes/tools/weights.h"
 
 #include <string.h>
@@ -139,6 +140,24 @@ static bz_out_op *smooth(bz_out_model *m, const bz_out_op *product, const bz_lev
     return x->smoothed = bz_out_map(m, BZ_MUL, y, bz_out_constant(m, factors, NULL), NULL);
 }
 
+// Rounded weights shift a result by their errors times the input's means, which the bias undoes.
+static void correct_bias(bz_graph *graph, const bz_out_op *product, const bz_level_rule *rule,
+                         const rewriting *r) {
+    const bz_level_weights rounded = bz_quantize_weights(graph, r->weights.view, rule->input.dtype);
+    if (graph->status != BRAZEN_OK) return;
+    const bz_matrix errors = bz_load_matrix(graph, rounded.levels);
+    const bz_matrix means = bz_new_matrix(graph, BZ_SHAPE(rule->channels));
+    if (!errors.data || !means.data) return;
+    bz_scale_outputs(&errors, rounded.scales.value->data);
+    for (int64_t i = 0; i < errors.rows * errors.columns; i++)
+        errors.data[i] = r->weights.data[i] - errors.data[i];
+    for (int64_t c = 0; c < rule->channels; c++)
+        means.data[c] = rule->means[c] * (rule->factors ? rule->factors[c] : 1);
+    absorb_affine(product, &(rewriting){errors, r->bias}, means.data, means.data);
+    bz_drop_if_unused(graph, errors.view.value);
+    bz_drop_if_unused(graph, rounded.levels.value);
+}
+
 static bz_out_op *multiply_by_rows(bz_out_model *m, bz_out_op prototype, bz_out_op **in) {
     static const bz_coding whole_numbers = {BRAZEN_I8, 1};
     const int rank = in[0]->shape.rank;
@@ -162,12 +181,13 @@ static bz_out_op *add_levels(bz_out_model *m, bz_out_op *op) {
     if (!found) return op;
     const bz_level_rule *rule = found->rule;
     bz_out_op *x = op->in[0];
-    if (rule->factors && rule->channels != x->shape.dims[is_conv ? 1 : x->shape.rank - 1])
-        return op;
+    const bool has_channels = rule->channels == x->shape.dims[is_conv ? 1 : x->shape.rank - 1];
+    if (rule->factors && !has_channels) return op;
     const rewriting r = {bz_load_matrix(m->graph, op->in[1]->constant),
                          bz_load_matrix(m->graph, op->in[2]->constant)};
     if (bz_out_failed(m) || (found->is_of_norm && !(x = bare_norm(m, op, &r)))) return op;
     if (rule->factors) x = smooth(m, op, rule, &r, x);
+    if (rule->means && has_channels && !rule->is_centred) correct_bias(m->graph, op, rule, &r);
     bz_out_op *in[] = {x, constant_like(m, r.weights, op->in[1]),
                        constant_like(m, r.bias, op->in[2])};
     bz_out_op prototype = *op;

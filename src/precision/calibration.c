@@ -53,10 +53,11 @@ json_t *bz_calibration_scales(const bz_calibration *calibration) {
             bz_json_append(habits, json_pack("[sff]", habit->name, habit->mean, habit->spread));
     }
     const bz_merging *merging = &calibration->merging;
-    return json_pack("{ss ss sf so so so sf s[II]}", "target", merging->target.name, "precision",
+    return json_pack("{ss ss sf so so so sf so s[II]}", "target", merging->target.name, "precision",
                      bz_precision_name(merging->precision), "input_elements",
                      merging->input_elements, "rules", rules, "swing_ranges", ranges, "habits",
-                     habits, "stand_in_limit", calibration->stand_in_limit, "size_class",
+                     habits, "stand_in_limit", calibration->stand_in_limit, "limit_in_class",
+                     bz_json_number(calibration->limit_in_class), "size_class",
                      (json_int_t)calibration->size_class.low,
                      (json_int_t)calibration->size_class.high);
 }
@@ -161,11 +162,13 @@ static brazen_status read_named_pair(json_t *json, bz_arena *arena, const char *
 }
 
 static brazen_status read_inputs(json_t *scales, bz_calibration *out, brazen_error *err) {
-    json_t *ranges, *habits, *entry;
+    json_t *ranges, *habits, *limit, *entry;
     json_int_t low, high;
-    if (json_unpack(scales, "{so so sF s[II]}", "swing_ranges", &ranges, "habits", &habits,
-                    "stand_in_limit", &out->stand_in_limit, "size_class", &low, &high) != 0)
+    if (json_unpack(scales, "{so so sF so s[II]}", "swing_ranges", &ranges, "habits", &habits,
+                    "stand_in_limit", &out->stand_in_limit, "limit_in_class", &limit, "size_class",
+                    &low, &high) != 0)
         return damaged(err);
+    out->limit_in_class = json_is_number(limit) ? json_number_value(limit) : INFINITY;
     out->size_class = (bz_hash){.low = (uint64_t)low, .high = (uint64_t)high};
     size_t index;
     json_array_foreach(ranges, index, entry) {

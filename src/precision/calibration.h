@@ -24,9 +24,9 @@ typedef struct {
     BZ_LIST(bz_input_range) swing_ranges;
     BZ_LIST(bz_input_habit) habits;
 
-    // For other plans (stand_in.h): the error that the stand-in may have. That is 0 where it is too
-    // unlike the samples to judge, and then the scales serve only this size class.
-    double stand_in_limit;
+    // For other plans (stand_in.h): the error that the stand-in may have in any size class, and in
+    // the one that was calibrated. Where it is too unlike the samples to judge, 0 and infinity.
+    double stand_in_limit, limit_in_class;
     bz_hash size_class;
 
     // The check. `metric` is NULL where there was none.

@@ -362,19 +362,22 @@ static brazen_status record_float_layers(const chooser *c, brazen_error *err) {
 }
 
 // Another plan may be noisier by as much as the target has to spare. One sample's error also varies
-// by chance.
-static double find_stand_in_limit(const chooser *c) {
-    const double chance = 1.25, most_growth = 3;
-    if (!(c->stand_in_error <= fmax(MOST_ERROR, 2 * c->score.error))) return 0;
+// by chance, and far more so if it is unlike the others'.
+static void set_stand_in_limits(const chooser *c, bz_calibration *out) {
+    const double chance = 1.25, most_growth = 3, chance_if_unlike = 3;
+    const bool is_typical = c->stand_in_error <= 2 * c->score.error;
     const double growth = fmin(chance / sqrt(fmin(c->excess, 1)), most_growth);
     const double limit = growth * fmax(c->stand_in_error, c->score.error);
-    return isfinite(limit) ? limit : 0;
+    if (!isfinite(limit) || (!is_typical && c->stand_in_error > MOST_ERROR)) return;
+    out->stand_in_limit = limit;
+    out->limit_in_class = is_typical ? limit : chance_if_unlike * limit;
 }
 
 brazen_status bz_choose_layers(bz_calibrator *calibrator, brazen_error *err) {
     const bz_calibration_job *job = calibrator->job;
     bz_calibration *out = calibrator->out;
     chooser c = {calibrator};
+    out->limit_in_class = INFINITY;
     BZ_TRY(begin_layers(&c, err));
     if (!job->skips_check) {
         BZ_TRY(meet_target(&c, err));
@@ -388,7 +391,7 @@ brazen_status bz_choose_layers(bz_calibrator *calibrator, brazen_error *err) {
         out->tolerance = tolerance_of(&c);
         out->loss = c.score.loss;
         out->error = c.score.error;
-        out->stand_in_limit = find_stand_in_limit(&c);
+        set_stand_in_limits(&c, out);
         out->is_emulated = job->check.emulates;
         out->device = bz_strdup(&out->arena, job->check.device->name);
         if (!out->device) return bz_out_of_memory(err);

@@ -57,22 +57,16 @@ brazen_status bz_run_stand_in(bz_probe *probe, const brazen_tensor *inputs,
     return BRAZEN_OK;
 }
 
-static brazen_status judge_by_size_class(const bz_calibration *calibration, const bz_twins *twins,
-                                         bool *suit, brazen_error *err) {
-    bz_graph *graph;
-    BZ_TRY(bz_specialize(twins->source, twins->request, &graph, err));
-    *suit = bz_same_hash(bz_find_size_class(graph), calibration->size_class);
-    bz_graph_destroy(graph);
-    return BRAZEN_OK;
-}
-
 brazen_status bz_judge_scales(const bz_calibration *calibration, bz_twins *twins, double slack,
                               bool *suit, double *error, brazen_error *err) {
-    *error = NAN;
-    if (calibration->stand_in_limit == 0) return judge_by_size_class(calibration, twins, suit, err);
+    bz_graph *graph;
+    BZ_TRY(bz_specialize(twins->source, twins->request, &graph, err));
+    const bool is_in_class = bz_same_hash(bz_find_size_class(graph), calibration->size_class);
+    bz_graph_destroy(graph);
     bz_start_probe(twins->wide, twins->inputs);
     BZ_TRY(bz_finish_probe(twins->wide, err));
     BZ_TRY(bz_run_stand_in(&twins->narrow, twins->inputs, twins->wide->outputs, error, err));
-    *suit = *error <= slack * calibration->stand_in_limit;
+    *suit =
+        *error <= slack * (is_in_class ? calibration->limit_in_class : calibration->stand_in_limit);
     return BRAZEN_OK;
 }

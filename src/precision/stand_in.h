@@ -23,6 +23,6 @@ typedef struct {
 } bz_twins;
 
 // Whether the scales are as good in that plan as in the one that was calibrated, or within `slack`
-// times that. `*error` is the stand-in's, or NAN where that cannot judge.
+// times that. `*error` is the stand-in's.
 brazen_status bz_judge_scales(const bz_calibration *calibration, bz_twins *twins, double slack,
                               bool *suit, double *error, brazen_error *err);

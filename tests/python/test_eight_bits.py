@@ -76,6 +76,12 @@ class Fragile(nn.Module):
         return self.last(x)
 
 
+class Offset(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Conv2d(3, 64, 1), nn.ReLU(), nn.Conv2d(64, 16, 1))
+        nn.init.constant_(self[0].bias, 5)
+
+
 def inputs(count, size=16, seed=0):
     return np.random.default_rng(seed).standard_normal((count, 3, size, size), np.float32)
 
@@ -96,7 +102,7 @@ def expected(kind, x):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("eight")
     np.save(folder / "samples.npy", SAMPLES)
-    for kind in Residual, Block, Fragile:
+    for kind in Residual, Block, Fragile, Offset:
         axes = {"x": {0: "n", 2: "h", 3: "w"}}
         path = folder / f"{kind.__name__}.onnx"
         export(make(kind), torch.zeros(1, 3, 16, 16), path, input_names=["x"], dynamic_axes=axes)
@@ -424,6 +430,15 @@ def test_onnx_runtime_runs_the_export(files, kind, precision, limit, tmp_path):
     (result,) = onnxruntime.InferenceSession(path).run(None, {"x": OTHERS})
     assert 2e-3 < error(result, expected(kind, OTHERS)) < limit
     assert error(result, engine(OTHERS)) < limit
+
+
+def test_the_bias_undoes_the_weights_mean_rounding_error(files, tmp_path):
+    engine = build(files, Offset, INT8, check=False)
+    engine.export(path := tmp_path / "m.onnx")
+    (exported,) = onnxruntime.InferenceSession(path).run(None, {"x": OTHERS})
+    wanted = expected(Offset, OTHERS)
+    for result in engine(OTHERS), exported:
+        assert error(result, wanted) > 1e-3 > error(result.mean((0, 2, 3)), wanted.mean((0, 2, 3)))
 
 
 def test_an_export_calibrates_and_checks(files, tmp_path):
