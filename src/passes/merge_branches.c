@@ -1,9 +1,14 @@
 // Conv(x) + Conv(x) -> one Conv whose window holds both, as RepVGG's blocks are meant to be run.
+// A branch that only scales and shifts x joins the tap that lies over each output.
 // On a GPU, the window of a depthwise one may also hold several planes of a volume.
 #include "passes/rules.h"
+#include "passes/tools/affine.h"
+#include "passes/tools/draft.h"
 #include "passes/tools/site.h"
 #include "passes/tools/volume.h"
 #include "passes/tools/weights.h"
+
+#include <math.h>
 
 // The plain Linear or Conv that makes all of an addend for nobody else.
 static const bz_node *find_branch(const bz_graph *graph, const bz_site *sum, int side,
@@ -64,6 +69,78 @@ static bool absorb(bz_graph *graph, bz_node *map, const bz_node *large, const bz
     return true;
 }
 
+// Whether `branch`, indexed as the product's result is, comes from the product's input through Maps
+// that scale and shift each channel. If so, and unless they are NULL, `scales` and `shifts` go from
+// what is then done to the branch to what is done to that input.
+static bool follow_affines(bz_view branch, const bz_node *product, float *scales, float *shifts) {
+    const int64_t channels = bz_channels(product->shape);
+    bz_origin origin;
+    while (!bz_same_view(branch, product->in[0])) {
+        if (branch.value->uses != 1 || !bz_find_origin(branch, &origin)) return false;
+        const bz_node *map = origin.node;
+        const int operand = bz_affine_operand(map);
+        if (operand < 0 || !bz_stores_unchanged(map, 0) ||
+            !bz_is_per_channel(map, &origin.at, channels) ||
+            !bz_reindex(map->in[operand], &origin.at, product->shape, &branch))
+            return false;
+        for (int64_t c = 0; scales && c < channels; c++) {
+            double scale, shift;
+            bz_channel_affine(map, &origin.at, c, &scale, &shift);
+            shifts[c] = (float)(shifts[c] + scales[c] * shift);
+            scales[c] = (float)(scales[c] * scale);
+        }
+    }
+    return true;
+}
+
+// The tap over each output, counted through the window; or -1.
+static int find_own_tap(const bz_node *product) {
+    if (!bz_same_shape(product->shape, product->in[0].shape) ||
+        product->params.skips_zero_weights || product->params.relu_input)
+        return -1;
+    if (product->op == &bz_op_linear) return 0;
+    const bz_window *window = &product->params.window, point = {{1, 1}, {1, 1}, {1, 1}};
+    const int top = find_first_tap(window, &point, 0), left = find_first_tap(window, &point, 1);
+    return top < 0 || left < 0 ? -1 : top * window->size[1] + left;
+}
+
+// A bare skip is left to the epilogue, which keeps all its digits. But a CPU's depthwise kernel
+// stores straight to its output only where it has none.
+static bool absorbs_bare_skip(const bz_node *product, const bz_pass_options *options) {
+    return product->params.groups > 1 && options->precision == BRAZEN_F32 &&
+           !options->rounds_to_tf32 && !bz_is_gpu(bz_target_of(options));
+}
+
+// Not for 8 bits, where that tap would dwarf the filter's others.
+static bool absorb_affine(bz_graph *graph, bz_node *map, const bz_node *product, bz_view branch,
+                          const bz_layout *order, const bz_pass_options *options) {
+    const int tap = find_own_tap(product);
+    bz_layout to_map;
+    if (tap < 0 || !branch.value || options->keeps_weights || options->level_rules ||
+        options->instrument || options->merging ||
+        bz_elements(map->shape) != bz_elements(product->shape) ||
+        !bz_layout_invert(order, &to_map) ||
+        !bz_reindex(branch, &to_map, product->shape, &branch) ||
+        !follow_affines(branch, product, NULL, NULL) ||
+        (bz_same_view(branch, product->in[0]) && !absorbs_bare_skip(product, options)))
+        return false;
+    const bz_matrix weights = bz_load_matrix(graph, product->in[1]);
+    const bz_matrix bias = bz_load_matrix(graph, product->in[2]);
+    const bz_matrix scales = bz_new_matrix(graph, product->in[2].shape);
+    if (!weights.data || !bias.data || !scales.data) return false;
+    for (int64_t c = 0; c < scales.columns; c++) scales.data[c] = 1;
+    follow_affines(branch, product, scales.data, bias.data);
+    const int64_t taps = weights.rows / scales.columns;
+    for (int64_t c = 0; c < scales.columns; c++) {
+        weights.data[(c * taps + tap) * weights.columns + c % weights.columns] += scales.data[c];
+        if (!isfinite(bias.data[c])) return false;
+    }
+    if (!bz_survives_rounding(&weights, options->precision)) return false;
+    const bz_view merged = bz_emit_like(graph, product, product->in[0], weights.view, bias.view);
+    bz_replace_result(graph, map, bz_restride(graph, merged, map->shape, order));
+    return true;
+}
+
 // The input of `front`, and behind each of its channels' planes the input of `back`, if that is
 // where a next plane would lie.
 static bool stack_inputs(const bz_node *front, const bz_node *back, bz_view *stacked) {
@@ -115,7 +192,12 @@ bool bz_merge_branches(bz_graph *graph, bz_node *map, const bz_pass_options *opt
     const bz_node *a = find_branch(graph, &sum, 0, options, &results[0]);
     const bz_node *b = find_branch(graph, &sum, 1, options, &results[1]);
     const bz_layout *order = &results[0].layout;
-    return a && b && bz_same_layout(order, &results[1].layout) &&
+    if (!a != !b) {
+        const int side = b != NULL;
+        return absorb_affine(graph, map, side ? b : a, results[!side], &results[side].layout,
+                             options);
+    }
+    return a && bz_same_layout(order, &results[1].layout) &&
            (absorb(graph, map, a, b, order, options) || absorb(graph, map, b, a, order, options) ||
             add_plane(graph, map, b, a, order, options));
 }

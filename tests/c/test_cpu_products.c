@@ -116,6 +116,14 @@ TEST(conv_takes_any_window) {
     test_cpu_op(lopsided(op, BZ_PAD_EDGE));
 }
 
+TEST(conv_copies_only_the_windows_that_reach_the_padding) {
+    test_cpu_op(conv(BZ_SHAPE(2, 27, 31, 16), 5, 3, 2, 1, 1));
+    test_cpu_op(conv(BZ_SHAPE(1, 22, 20, 32), 6, 3, 2, 1, 2));
+    test_op op = conv(BZ_SHAPE(1, 20, 420, 16), 3, 2, 2, 1, 1);
+    op.params.pad_mode = BZ_PAD_EDGE;
+    test_cpu_op(op);
+}
+
 TEST(conv_skips_the_padding_of_wide_dilations) {
     for (int dilation = 5; dilation <= 15; dilation += 10) {
         test_op op = conv(BZ_SHAPE(2, 7, 14, 128), 18, 3, 1, dilation, 2);
@@ -207,6 +215,7 @@ TEST(depthwise_takes_dilations_and_several_filters_for_a_channel) {
 }
 
 TEST(winograd_takes_groups) {
+    test_cpu_op(conv(BZ_SHAPE(1, 16, 15, 48), 48, 3, 1, 1, 2));
     test_op op = conv(BZ_SHAPE(1, 19, 22, 84), 96, 3, 1, 1, 3);
     op.in[0].special = NAN;
     op.in[0].special_count = 1;
@@ -347,6 +356,78 @@ TEST(gates_and_joins_run_inside_the_products_that_read_them) {
             middles[i]));
 }
 
+// Nine in ten are zero. The sizes leave every count of vectors, and parts of stretches of K.
+TEST(products_skip_the_zeros_that_a_relu_leaves) {
+    const int sizes[][3] = {{25, 32, 64},  {30, 75, 104}, {26, 130, 149}, {210, 40, 200},
+                            {24, 33, 224}, {24, 64, 176}, {24, 36, 900}};
+    static const char *const endings[] = {"Identity(h)", "Clip(Add(h, s), 0.0, 6.0)",
+                                          "Mul(Tanh(h), s)"};
+    for (int i = 0; i < BZ_COUNT(sizes); i++)
+        check_optimized(test_parse("x = input f32[%d,%d]\n s = input f32[%d,%d]\n"
+                                   "w = random f32[%d,%d]\n h = MatMul(Relu(Sub(x, 0.8)), w)\n"
+                                   "y = %s\n output y",
+                                   sizes[i][0], sizes[i][1], sizes[i][0], sizes[i][2], sizes[i][1],
+                                   sizes[i][2], endings[i % BZ_COUNT(endings)]));
+    const test_op ops[] = {conv(BZ_SHAPE(1, 11, 12, 40), 128, 3, 2, 1, 1),
+                           conv(BZ_SHAPE(1, 5, 6, 80), 256, 1, 1, 0, 2)};
+    for (int i = 0; i < BZ_COUNT(ops); i++) {
+        test_op op = ops[i];
+        op.in[0].special_count = 3 * bz_elements(op.in[0].shape);
+        test_cpu_op(op);
+    }
+}
+
+TEST(zero_times_an_infinite_weight_is_still_nan) {
+    test_op op = linear(24, 32, 128);
+    op.in[0].special_count = 3 * bz_elements(op.in[0].shape);
+    op.in[1].special = INFINITY, op.in[1].special_count = 1;
+    test_cpu_op(op);
+}
+
+// Few tiles and many filters, which many threads take by stages.
+TEST(winograd_shares_out_its_points) {
+    const int sides[] = {7, 13};
+    for (int i = 0; i < BZ_COUNT(sides); i++)
+        check_optimized(test_parse("x = input f32[1,44,%d,%d]\n w = random f32[76,44,3,3]\n"
+                                   "y = Relu(Conv(x, w, pads=[1,1,1,1]))\n output y",
+                                   sides[i], sides[i] + 1));
+}
+
+// relu(op + addend), and that under a ceiling, to dense outputs, as a matrix unit's drain does it.
+static void check_drained(test_op op, brazen_dtype addend_type, brazen_dtype type,
+                          bool has_ceiling) {
+    bz_graph *graph = bz_graph_create();
+    brazen_tensor inputs[2];
+    bz_view in[3];
+    op.in[0].dtype = op.in[1].dtype = BRAZEN_BF16;
+    for (int i = 0; i < 3; i++) in[i] = test_cpu_operand(graph, op.in[i], inputs);
+    bz_view y = bz_emit(graph, op.op, &op.params, in, 3);
+    if (addend_type)
+        y = bz_binary(graph, BZ_ADD, y,
+                      test_cpu_operand(graph, (test_operand){y.shape, addend_type}, inputs));
+    y = bz_unary(graph, BZ_RELU, y);
+    if (has_ceiling) y = bz_binary(graph, BZ_MIN, y, bz_float_constant(graph, 6));
+    bz_add_output(graph, "y", type, y);
+    EXPECT_OK(bz_optimize(graph, &(bz_pass_options){BRAZEN_BF16}, err));
+    test_cpu_graph(graph, inputs, 1e-3);
+    bz_graph_destroy(graph);
+}
+
+TEST(bf16_products_store_through_a_skip_and_a_clamp) {
+    test_op dilated = conv(BZ_SHAPE(1, 9, 11, 6), 32, 3, 1, 2, 1);
+    dilated.params.window.dilation[0] = dilated.params.window.dilation[1] = 2;
+    const test_op ops[] = {linear(75, 40, 101),
+                           linear(17, 1100, 48),
+                           conv(BZ_SHAPE(1, 21, 20, 8), 40, 3, 1, 1, 1),
+                           conv(BZ_SHAPE(2, 48, 5, 4), 16, 3, 1, 1, 1),
+                           conv(BZ_SHAPE(2, 9, 8, 12), 40, 3, 2, 1, 2),
+                           dilated};
+    const brazen_dtype addends[] = {0, BRAZEN_BF16, BRAZEN_F32};
+    for (int i = 0; i < BZ_COUNT(ops); i++)
+        for (int j = 0; j < BZ_COUNT(addends); j++)
+            check_drained(ops[i], addends[j], (i + j) % 2 ? BRAZEN_F32 : BRAZEN_BF16, i % 3 == j);
+}
+
 // The second size has more keys than one block takes.
 TEST(attention_takes_terms_for_lines_and_columns_of_keys) {
     const int sizes[][2] = {{5, 6}, {23, 19}};
@@ -382,6 +463,7 @@ int main(void) {
         cmocka_unit_test(weights_are_rounded_to_the_type_of_the_input),
         cmocka_unit_test(matmul_takes_batches_constants_and_integers),
         cmocka_unit_test(conv_takes_any_window),
+        cmocka_unit_test(conv_copies_only_the_windows_that_reach_the_padding),
         cmocka_unit_test(conv_skips_the_padding_of_wide_dilations),
         cmocka_unit_test(bf16_conv_gathers_any_window),
         cmocka_unit_test(conv_takes_weights_that_are_computed),
@@ -401,6 +483,10 @@ int main(void) {
         cmocka_unit_test(bf16_attention_takes_a_bias_and_masks),
         cmocka_unit_test(products_run_inside_the_depthwise_convolutions_that_read_them),
         cmocka_unit_test(gates_and_joins_run_inside_the_products_that_read_them),
+        cmocka_unit_test(products_skip_the_zeros_that_a_relu_leaves),
+        cmocka_unit_test(zero_times_an_infinite_weight_is_still_nan),
+        cmocka_unit_test(winograd_shares_out_its_points),
+        cmocka_unit_test(bf16_products_store_through_a_skip_and_a_clamp),
         cmocka_unit_test(activations_and_their_near_misses_follow_a_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

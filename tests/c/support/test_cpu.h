@@ -26,7 +26,8 @@ typedef struct {
 void test_cpu_op(test_op op);
 
 // Runs a graph that is as bz_optimize leaves it, with every instruction set that the processor has,
-// on one thread and on three. The two must give the same bits, and both agree with the interpreter.
+// on one thread and on several. The two must give the same bits, and both agree with the
+// interpreter.
 void test_cpu_graph(bz_graph *graph, const brazen_tensor *inputs, double tolerance);
 
 // Adds an input or a constant, and for an input fills in `inputs[its place]`. The graph owns the

@@ -23,8 +23,8 @@ INLINE void fetch_drain_rows(const bz_cpu_drain *drain, const drain_block *block
     for (int64_t i = first; i < bz_min(end, block->row_count); i++) {
         if (!block->rows[i]) continue;
         const char *const to = block->rows[i] + block->shift;
-        __builtin_prefetch(to);
-        if (drain->type == BRAZEN_F32) __builtin_prefetch(to + sizeof(vec));
+        fetch_to_write(to);
+        if (drain->type == BRAZEN_F32) fetch_to_write(to + sizeof(vec));
         if (!block->addend_rows) continue;
         const char *const addend = block->addend_rows[i] + block->addend_shift;
         __builtin_prefetch(addend);

@@ -40,7 +40,7 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
         EACH_ROW EACH_LINE __builtin_prefetch(tile->addend + i * tile->addend_stride + left +
                                               j * LANES);
     if (in_floats && tile->c_is_cold)
-        EACH_ROW EACH_LINE __builtin_prefetch(tile->c + i * tile->c_stride + left + j * LANES);
+        EACH_ROW EACH_LINE fetch_to_write(tile->c + i * tile->c_stride + left + j * LANES);
     if (tile->start) {
         EACH_ROW EACH_VECTOR sums[i][j] =
             load(tile->start + i * tile->start_stride + left + j * LANES);

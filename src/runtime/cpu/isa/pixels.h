@@ -134,6 +134,7 @@ INLINE void depthwise_in_groups(const bz_cpu_depthwise_row *row, const grouping 
     else if (groups == OWN_CHANNEL && width == 5 && stride == 1) depthwise_runs(row, groups, 5, 1);
     else if (groups == OWN_CHANNEL && width == 5 && stride == 2) depthwise_runs(row, groups, 5, 2);
     else if (groups == OWN_CHANNEL && width == 7 && stride == 1) depthwise_runs(row, groups, 7, 1);
+    else if (groups == OWN_CHANNEL && width == 7 && stride == 2) depthwise_runs(row, groups, 7, 2);
     else depthwise_runs(row, groups, 0, 0);
 }
 

@@ -7,6 +7,9 @@
 // Writes the lanes that are not zero, and their numbers from `first` on, and returns how many.
 INLINE int64_t keep_nonzero(vec x, int64_t first, float *values, uint8_t *places);
 
+// The `i`th of the four numbers at `from`, in every lane.
+INLINE vec splat_one_of_four(const float *from, const int i);
+
 static void drop_zeros(const bz_cpu_sparse_rows *given, const float *const *rows, int64_t offset,
                        int64_t k_size) {
     const bz_cpu_sparse_rows to = *given;
@@ -32,14 +35,25 @@ INLINE int64_t weight_at(int64_t b_step, int64_t k, const int j, const int vecto
     return j / TILE_VECTORS * b_step + (k * width + j - first) * LANES;
 }
 
+// `panels` are where their weights start.
+INLINE void add_multiple(vec *sums, vec factor, const float *const *panels, int64_t k,
+                         const int vectors) {
+    const float *row = NULL;
+    EACH_VECTOR {
+        if (j % TILE_VECTORS == 0) row = panels[j / TILE_VECTORS] + weight_at(0, k, j, vectors);
+        __asm__("" : "+r"(row)); // an address with an index makes each product slower
+        sums[j] = multiply_add(factor, load(row + j % TILE_VECTORS * LANES), sums[j]);
+    }
+}
+
 INLINE void multiply_sparse_vectors(const bz_cpu_tile *given, const bz_cpu_sparse_rows *given_rows,
                                     const int vectors) {
     const bz_cpu_tile tile = *given;
     const bz_cpu_sparse_rows a = *given_rows;
     const int64_t fetched_rows = bz_ceil_div(SPARSE_STRETCH, a.rows);
-    const float *columns[BZ_MOST_SPARSE_VECTORS];
+    const float *panels[BZ_MOST_SPARSE_VECTORS / TILE_VECTORS];
     UNROLLED(int j = 0; j < vectors; j += TILE_VECTORS)
-    columns[j] = tile.b + weight_at(tile.b_step, tile.first_k, j, vectors);
+    panels[j / TILE_VECTORS] = tile.b + weight_at(tile.b_step, tile.first_k, j, vectors);
     for (int64_t i = 0, n = 0, fetched = 0; i < a.rows; i++) {
         float *const c = tile.c + i * tile.c_stride;
         const float *const addend = tile.addend + (tile.addend ? i * tile.addend_stride : 0);
@@ -52,12 +66,10 @@ INLINE void multiply_sparse_vectors(const bz_cpu_tile *given, const bz_cpu_spars
         // NOLINTEND(performance-no-int-to-ptr)
         vec sums[BZ_MOST_SPARSE_VECTORS];
         EACH_VECTOR sums[j] = load(tile.start + i * tile.start_stride + j * LANES);
-        for (const int64_t end = a.ends[i]; n < end; n++) {
-            const vec factor = splat(a.values[n]);
-            const int64_t k = a.places[n];
-            EACH_VECTOR sums[j] = multiply_add(
-                factor, load(columns[j - j % TILE_VECTORS] + weight_at(0, k, j, vectors)), sums[j]);
-        }
+        for (const int64_t end = a.ends[i] - 3; n < end; n += 4) UNROLLED(int t = 0; t < 4; t++)
+        add_multiple(sums, splat_one_of_four(a.values + n, t), panels, a.places[n + t], vectors);
+        for (const int64_t end = a.ends[i]; n < end; n++)
+            add_multiple(sums, splat(a.values[n]), panels, a.places[n], vectors);
         if (tile.addend) EACH_VECTOR sums[j] += load(addend + j * LANES);
         if (tile.with_relu) EACH_VECTOR sums[j] = at_least(sums[j], splat(0));
         if (tile.up_to_six) EACH_VECTOR sums[j] = at_most(sums[j], splat(6));
@@ -70,7 +82,8 @@ static void multiply_sparse(const bz_cpu_tile *tile, const bz_cpu_sparse_rows *a
 #define CASE(count)                                                                                \
     case count: multiply_sparse_vectors(tile, a, count); break;
         CASE(1)
-        CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11)
+        CASE(2)
+        CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11)
 #undef CASE
             default : multiply_sparse_vectors(tile, a, BZ_MOST_SPARSE_VECTORS);
     }

@@ -21,6 +21,14 @@ typedef float loose_vec __attribute__((vector_size(4 * LANES), aligned(1), may_a
 
 INLINE vec load(const float *from) { return *(const loose_vec *)from; }
 INLINE void store(float *to, vec x) { *(loose_vec *)to = x; }
+// A plain fetch would leave other cores their copies, which the store must then wait to revoke.
+INLINE void fetch_to_write(const void *line) {
+#ifdef __AVX2__ // whose level leaves the instruction out, though none of its processors refuses it
+    __asm__("prefetchw %a0" ::"p"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec choose(vec_mask mask, vec a, vec b) {
     return (vec)((mask & (vec_mask)a) | (~mask & (vec_mask)b));

@@ -67,6 +67,15 @@ INLINE int64_t keep_nonzero(vec x, int64_t first, float *values, uint8_t *places
     return __builtin_popcount(mask);
 }
 
+// Four then share one load.
+INLINE vec splat_one_of_four(const float *from, const int i) {
+    const vec twice = _mm256_broadcast_ps((const __m128 *)from);
+    return i == 0   ? _mm256_permute_ps(twice, 0x00)
+           : i == 1 ? _mm256_permute_ps(twice, 0x55)
+           : i == 2 ? _mm256_permute_ps(twice, 0xAA)
+                    : _mm256_permute_ps(twice, 0xFF);
+}
+
 #include "runtime/cpu/isa/table.h"
 #include "runtime/cpu/isa/x86_runs.h"
 

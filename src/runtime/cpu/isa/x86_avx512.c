@@ -61,6 +61,19 @@ INLINE vec add_pair_products(vec a, vec b, vec sum) {
 }
 #define ADD_PAIR_PRODUCTS add_pair_products
 
+#define SPARSE_STRETCH 48
+INLINE int64_t keep_nonzero(vec x, int64_t first, float *values, uint8_t *places) {
+    const __mmask16 mask = _mm512_cmp_ps_mask(x, splat(0), _CMP_NEQ_UQ);
+    const __m512i numbers = (__m512i)(lane_numbers() + (int32_t)first);
+    store(values, _mm512_mask_compress_ps(x, mask, x));
+    _mm_storeu_si128((__m128i *)places,
+                     _mm512_cvtepi32_epi8(_mm512_mask_compress_epi32(numbers, mask, numbers)));
+    return __builtin_popcount(mask);
+}
+
+// A shuffle would take a multiplier's turn.
+INLINE vec splat_one_of_four(const float *from, const int i) { return splat(from[i]); }
+
 #include "runtime/cpu/isa/amx.h"
 #include "runtime/cpu/isa/table.h"
 #include "runtime/cpu/isa/x86_runs.h"

@@ -15,7 +15,8 @@
 typedef struct {
     int64_t rows, columns, channels; // of the output, in one task
     int64_t across, taps;
-    int64_t ring_lines; // 0 when the input is read where it lies
+    bool lies_ready; // the input needs no ring, unless a feeder makes it
+    int64_t ring_lines;
     int64_t line_floats, ring_at, lines_at;
 } depthwise;
 
@@ -34,21 +35,9 @@ static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
            bz_cpu_window_span(&step->params.window, 0, 1) <= 9;
 }
 
-static bool lies_as_floats(bz_cpu_view *x) {
-    return x->dtype == BRAZEN_F32 && (uintptr_t)x->constant % sizeof(float) == 0 &&
-           bz_layout_strides(&x->layout, x->shape, x->strides) && x->strides[3] == 1;
-}
-
 // A feeder computes whole panels.
 static int64_t channel_unit(const bz_cpu_step *step) {
     return step->kernels->lanes * step->kernels->tile_vectors;
-}
-
-// An image is shared out by rows, as the products around it are. A small one goes by channels if
-// lines would be computed twice, or if its weights outweigh it.
-static bool goes_by_channels(const bz_cpu_step *step) {
-    const int64_t *out = step->shape.dims, weights = bz_elements_between(step->in[1].shape, 1, 4);
-    return out[1] <= MOST_ROWS && (step->feeder || 2 * weights > out[1] * out[2]);
 }
 
 static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
@@ -58,9 +47,10 @@ static void choose_blocks(const bz_cpu_step *step, depthwise *self) {
     const int64_t line = bz_cpu_window_span(window, 1, self->columns);
     const int64_t fitting = bz_min(room / (line * bz_cpu_window_span(window, 0, 2)),
                                    BZ_CPU_TILE_FLOATS / self->columns);
-    self->channels = bz_cpu_even_part(
-        out[3], goes_by_channels(step) ? 64 : bz_min(fitting, 256 / group_size(step)),
-        channel_unit(step));
+    // A small image has few tasks, unless its channels give more.
+    const int64_t ample = bz_min(fitting, 256 / group_size(step));
+    const int64_t most = out[1] > MOST_ROWS ? ample : step->feeder ? 64 : bz_max(64, ample);
+    self->channels = bz_cpu_even_part(out[3], most, channel_unit(step));
     self->line_floats = line * bz_min(self->channels, bz_round_up(out[3], step->kernels->lanes));
     const int64_t spare_lines = room / self->line_floats - bz_cpu_window_span(window, 0, 1);
     self->rows =
@@ -78,7 +68,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     depthwise *self = step->details;
     const bz_window *window = &step->params.window;
     choose_blocks(step, self);
-    if (step->feeder || step->params.relu_input || !lies_as_floats(&step->in[0]))
+    self->lies_ready = !step->params.relu_input && bz_cpu_lies_as_floats(&step->in[0]);
+    if (step->feeder || !self->lies_ready)
         self->ring_lines = bz_cpu_window_span(window, 0, self->rows);
     self->ring_at = bz_cpu_reserve(&step->thread_floats, self->ring_lines * self->line_floats);
     self->lines_at = bz_cpu_reserve(&step->thread_floats,
@@ -128,7 +119,7 @@ typedef struct {
     bz_cpu_range rows, columns, in_columns;
     // The input's row y starts at x + y * y_stride, with y taken round the ring if there is one.
     const float *x;
-    int64_t y_stride, x_stride;
+    int64_t y_stride, x_stride, ring_lines;
 } band;
 
 static void fetch_levels(const bz_cpu_call *call, bz_cpu_block block, float *to, int64_t stride) {
@@ -169,7 +160,6 @@ static void fill_ring(const bz_cpu_call *call, bz_cpu_thread *thread, const band
 // Finds the lines of one output row's windows, and returns which rows of the window they are.
 static bz_cpu_range find_lines(const bz_cpu_step *step, const band *at, int64_t row,
                                const float **lines) {
-    const depthwise *self = step->details;
     const bz_window *window = &step->params.window;
     bz_cpu_range taps = {0, 0};
     for (int64_t i = 0; i < window->size[0]; i++) {
@@ -178,7 +168,7 @@ static bz_cpu_range find_lines(const bz_cpu_step *step, const band *at, int64_t 
         if (y != inside && step->params.pad_mode != BZ_PAD_EDGE) continue;
         if (taps.end == 0) taps.first = i;
         taps.end = i + 1;
-        *lines++ = at->x + (self->ring_lines ? inside % self->ring_lines : inside) * at->y_stride;
+        *lines++ = at->x + (at->ring_lines ? inside % at->ring_lines : inside) * at->y_stride;
     }
     return taps;
 }
@@ -232,8 +222,9 @@ static void convolve_band(const bz_cpu_call *call, bz_cpu_thread *thread, const 
     }
 }
 
+// Each strip is cut into shares of its rows, those into blocks of channels, and those into bands.
 typedef struct {
-    int64_t down, blocks;
+    int64_t shares, blocks, bands;
 } task_counts;
 
 static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void *job,
@@ -242,26 +233,29 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     const depthwise *self = step->details;
     const task_counts *tasks = job;
     const int64_t *out = step->shape.dims, *strides = step->in[0].strides;
-    const int64_t strip = index / tasks->down / tasks->blocks,
-                  left = strip % self->across * self->columns;
-    // A ring keeps lines for the band below. Without one, a thread's tasks are best whole pixels.
-    const bool goes_down = self->ring_lines || goes_by_channels(step);
-    const int64_t block = (goes_down ? index / tasks->down : index) % tasks->blocks;
-    const int64_t down = (goes_down ? index : index / tasks->blocks) % tasks->down;
-    const bz_cpu_range channels = bz_cpu_part_of(out[3], channel_unit(step), tasks->blocks, block);
+    const int64_t block = index / tasks->bands, share = block / tasks->blocks,
+                  strip = share / tasks->shares, left = strip % self->across * self->columns;
+    const bz_cpu_range channels =
+        bz_cpu_part_of(out[3], channel_unit(step), tasks->blocks, block % tasks->blocks);
     band at = {.image = strip / self->across,
                .channel = channels.first,
                .channels = channels.end - channels.first,
-               .rows = bz_cpu_part_of(out[1], 1, tasks->down, down),
+               .rows = bz_cpu_part_of(out[1], 1, tasks->shares * tasks->bands,
+                                      share % tasks->shares * tasks->bands + index % tasks->bands),
                .columns = {left, bz_min(left + self->columns, out[2])}};
+    if (at.rows.first == at.rows.end) { // no lines are left for the band below
+        thread->holds = -1;
+        return;
+    }
     const int64_t top = at.rows.first;
     at.in_columns = inputs_of(step, 1, at.columns);
-    if (self->ring_lines) {
+    if (call->feeder || !self->lies_ready) {
+        at.ring_lines = self->ring_lines;
         at.x = thread->scratch + self->ring_at;
         at.x_stride = bz_round_up(at.channels, step->kernels->lanes);
         at.y_stride = (at.in_columns.end - at.in_columns.first) * at.x_stride;
         bz_cpu_range lines = inputs_of(step, 0, at.rows);
-        if (top > 0 && thread->holds == index - 1)
+        if (index % tasks->bands && thread->holds == index - 1)
             lines.first = bz_max(lines.first, inputs_of(step, 0, (bz_cpu_range){top - 1, top}).end);
         fill_ring(call, thread, &at, lines);
         thread->holds = index;
@@ -274,25 +268,38 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
     convolve_band(call, thread, &at);
 }
 
-// Cuts further, until each thread has a few tasks and all have as many.
+// Threads share out the rows, as in the products around, so that little passes between their
+// caches. But each reads all the weights, and fetches again the lines where two shares meet.
+static int64_t fewest_rows_in_share(const bz_cpu_step *step) {
+    const bz_window *window = &step->params.window;
+    const int64_t overlap = bz_max(0, bz_cpu_window_span(window, 0, 1) - window->stride[0]);
+    const int64_t for_lines = (step->feeder ? 3 : 1) * overlap / window->stride[0];
+    const int64_t weights = step->in[1].width + (step->feeder ? step->feeder->in[1].width / 2 : 0);
+    return bz_max(1, bz_max(for_lines, weights / step->shape.dims[2]));
+}
+
 static void run(const bz_cpu_call *call) {
-    enum { FEWEST_ROWS = 3, TASKS_EACH = 4, PLENTY_EACH = 16 };
-    const depthwise *self = call->step->details;
-    const int64_t *out = call->step->shape.dims, strips = out[0] * self->across,
+    enum { FEWEST_ROWS = 6, TASKS_EACH = 4 };
+    const bz_cpu_step *step = call->step;
+    const depthwise *self = step->details;
+    const int64_t *out = step->shape.dims, strips = out[0] * self->across,
                   threads = call->thread_count;
-    const int64_t most_blocks = bz_ceil_div(out[3], channel_unit(call->step));
-    task_counts tasks = {bz_ceil_div(out[1], self->rows), bz_ceil_div(out[3], self->channels)};
-    while (threads > 1) {
-        const int64_t count = strips * tasks.blocks * tasks.down;
-        if (count >= (count % threads ? PLENTY_EACH : TASKS_EACH) * threads) break;
-        const bool can_narrow = tasks.blocks < most_blocks;
-        if (can_narrow && goes_by_channels(call->step) && strips * tasks.blocks % threads)
-            tasks.blocks++;
-        else if (tasks.down < out[1] / FEWEST_ROWS) tasks.down++;
-        else if (can_narrow && count < threads) tasks.blocks++;
-        else break;
-    }
-    bz_cpu_parallel(call, strips * tasks.blocks * tasks.down, run_task, &tasks);
+    const int64_t sharers = strips < TASKS_EACH * threads ? threads / bz_gcd(threads, strips) : 1;
+    const int64_t most_blocks = bz_ceil_div(out[3], channel_unit(step));
+    task_counts tasks = {sharers, bz_ceil_div(out[3], self->channels)};
+    // The threads that rows do not suffice for share out the channels, while there are enough.
+    const int64_t most_shares = out[1] / fewest_rows_in_share(step);
+    for (int64_t together = 2; together <= bz_min(sharers, most_blocks); together++)
+        if (tasks.shares > most_shares && sharers % together == 0)
+            tasks.shares = sharers / together;
+    tasks.blocks = bz_min(most_blocks, bz_round_up(tasks.blocks, sharers / tasks.shares));
+    tasks.shares = bz_min(tasks.shares, out[1]);
+    // Long shares are cut further, so that others can help a thread that is held up.
+    const int64_t rows = bz_ceil_div(out[1], tasks.shares),
+                  blocks = strips * tasks.shares * tasks.blocks;
+    const int64_t wanted = threads > 1 ? bz_ceil_div(TASKS_EACH * threads, blocks) : 1;
+    tasks.bands = bz_max(bz_ceil_div(rows, self->rows), bz_min(wanted, rows / FEWEST_ROWS));
+    bz_cpu_parallel(call, blocks * tasks.bands, run_task, &tasks);
 }
 
 const bz_cpu_op bz_cpu_depthwise = {.name = "Conv",

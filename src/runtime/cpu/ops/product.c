@@ -1,163 +1,10 @@
-#include "runtime/cpu/ops/product_tasks.h"
+#include "runtime/cpu/ops/product.h"
 
 #include "runtime/cpu/ops/product_drain.h"
 #include "runtime/cpu/ops/product_sparse.h"
+#include "runtime/cpu/ops/product_tasks.h"
 
-#include <string.h>
-
-#define AMPLE_WEIGHTS                                                                              \
-    32768            // floats in a pass; a small cache gives up to a quarter of itself for them
 #define BAND_TILES 4 // tiles of rows that go to the epilogue together, or more if they are narrow
-
-int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit) {
-    const int64_t units = bz_max(1, bz_ceil_div(total, unit));
-    return bz_ceil_div(units, bz_ceil_div(units, bz_max(1, most / unit))) * unit;
-}
-
-// The level 2 cache holds a task's rows, the weights of its pass, and the next pass's weights.
-static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
-    const int64_t panel = bz_cpu_panel_width(step->kernels);
-    const int64_t weights =
-        bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
-    const int64_t k_size = bz_max(1, product->segments * product->k_size);
-    // A unit with notes prepares its left side anew in each tile, which many columns must repay.
-    const int64_t fewest_columns = product->column_notes ? 128 : panel;
-    const int64_t longest_k = weights / fewest_columns;
-    product->tile_rows = product->level_unit ? product->level_unit->tile_rows
-                                             : bz_cpu_tile_height(step->kernels, product->in_bf16);
-    const int64_t k_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
-    product->pass_k_size = bz_cpu_even_part(product->k_size, longest_k, k_at_once);
-    product->pass_segments =
-        bz_cpu_even_part(product->segments, longest_k / product->pass_k_size, 1);
-    if (product->pass_k_size < product->k_size || product->find_segment) product->pass_segments = 1;
-    product->task_columns = bz_cpu_even_part(
-        product->columns, bz_min(bz_max(weights / k_size, fewest_columns), 512), panel);
-    // A task that keeps within one run of a shuffled output can store straight to it.
-    const bz_layout *out = &step->out[0].layout;
-    const int64_t run = out->digits ? out->sizes[out->digits - 1] : 1;
-    if (run < product->columns && run % panel == 0 && run >= 32)
-        product->task_columns = bz_gcd(run, bz_cpu_even_part(run, product->task_columns, panel));
-    if (!product->row_floats) product->row_floats = k_size;
-    const int64_t rows =
-        bz_min(bz_max(step->cache_floats / 3 / product->row_floats, 96), BZ_MOST_TASK_ROWS);
-    product->task_rows = bz_cpu_even_part(product->rows, rows, product->tile_rows);
-}
-
-void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
-    static const int64_t no_offset = 0;
-    if (!product->offsets) product->offsets = &no_offset;
-    const int64_t k_size = product->segments * product->k_size;
-    product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
-    if (product->level_unit && product->level_unit->note_panel)
-        product->column_notes =
-            1 + bz_ceil_div(BZ_WINDOW_WIDTHS * k_size, 4 * step->kernels->lanes);
-    product->notes_at = product->padded_columns * (k_size + 1);
-    product->group_floats = product->notes_at + product->padded_columns * product->column_notes;
-    choose_blocks(step, product);
-    step->packing = product->in_bf16;
-    bz_cpu_set_width(&step->in[1], k_size << product->in_bf16);
-    bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
-    bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
-    bz_cpu_prepare_sparse(step, product);
-    if (!product->gather || product->gathered_stride) return;
-    product->gathered_stride = k_size;
-    product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * k_size);
-}
-
-void bz_cpu_round_weights(const bz_cpu_step *step, float *weights, int64_t count) {
-    const brazen_dtype type = step->in[0].dtype;
-    if (step->main_count < 3 || (type != BRAZEN_F16 && type != BRAZEN_BF16)) return;
-    uint16_t narrow[256];
-    for (int64_t done = 0; done < count; done += BZ_COUNT(narrow)) {
-        const int64_t run = bz_min(BZ_COUNT(narrow), count - done);
-        step->kernels->narrow(type, narrow, weights + done, run);
-        step->kernels->widen(weights + done, type, narrow, run);
-    }
-}
-
-void bz_cpu_scale_weights(const bz_cpu_call *call, int64_t filter, int64_t columns, float *weights,
-                          int64_t rows, int64_t width) {
-    if (!call->step->has_scales) return;
-    float scales[BZ_CPU_FEED_COLUMNS] = {0}; // no panel is wider
-    bz_cpu_read(call, &call->step->in[3], (bz_cpu_block){0, 1, filter, columns},
-                bz_cpu_float_rows(scales, 0));
-    call->step->kernels->functions[BZ_MUL](weights, width, (bz_cpu_floats){weights, width},
-                                           (bz_cpu_floats){scales}, rows, columns);
-}
-
-void bz_cpu_read_pairs(const bz_cpu_call *call, bz_cpu_thread *thread, const bz_cpu_view *view,
-                       bz_cpu_block block, float *to, int64_t width) {
-    const int64_t pairs = block.columns / 2;
-    if (block.rows < width) memset(to, 0, (size_t)(pairs * width) * sizeof(float));
-    bz_cpu_read(call, view, block, (bz_cpu_matrix){BRAZEN_BF16, thread->tile, block.columns, 1});
-    bz_cpu_copy(call->step->kernels, (bz_cpu_matrix){BRAZEN_F32, to, 1, width},
-                bz_cpu_float_rows(thread->tile, pairs), block.rows, pairs);
-}
-
-void bz_cpu_pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t filter,
-                       int64_t columns, float *bias, float *weights, bool in_bf16) {
-    const bz_cpu_step *step = call->step;
-    const int64_t panel = bz_cpu_panel_width(step->kernels), k_size = step->in[1].width;
-    const int64_t width = bz_round_up(columns, step->kernels->lanes);
-    memset(bias, 0, (size_t)width * sizeof(float));
-    if (step->main_count > 2)
-        bz_cpu_read(call, &step->in[2], (bz_cpu_block){0, 1, filter, columns},
-                    bz_cpu_float_rows(bias, 0));
-    if (columns < width && !in_bf16) memset(weights, 0, (size_t)(width * k_size) * sizeof(float));
-    // Converting and transposing are each fast alone, so 16-bit weights pass through the tile.
-    const int64_t slice = BZ_CPU_TILE_FLOATS / 2 / panel;
-    for (int64_t k = 0; k < k_size; k += slice) {
-        const bz_cpu_block block = {filter, columns, k, bz_min(slice, k_size - k)};
-        if (in_bf16) {
-            bz_cpu_read_pairs(call, thread, &step->in[1], block, weights + k / 2 * width, width);
-            continue;
-        }
-        const bz_cpu_matrix to = {BRAZEN_F32, weights + k * width, 1, width};
-        const bz_cpu_matrix tile = bz_cpu_float_rows(thread->tile, slice + BZ_MAX_LANES);
-        const bool converts = step->in[1].dtype != BRAZEN_F32;
-        bz_cpu_read(call, &step->in[1], block, converts ? tile : to);
-        if (converts) bz_cpu_copy(step->kernels, to, tile, block.rows, block.columns);
-        bz_cpu_round_weights(step, to.data, block.columns * width);
-        bz_cpu_scale_weights(call, filter, columns, to.data, block.columns, width);
-    }
-}
-
-typedef struct {
-    const bz_cpu_product *product;
-    bz_cpu_panel_task *task; // NULL for floats
-} panel_job;
-
-static void pack_panel(const bz_cpu_call *call, bz_cpu_thread *thread, const void *opaque,
-                       int64_t index) {
-    const panel_job *job = opaque;
-    const bz_cpu_product *product = job->product;
-    const int64_t panel = bz_cpu_panel_width(call->step->kernels),
-                  panels = bz_ceil_div(product->columns, panel);
-    const int64_t group = index / panels, first = index % panels * panel;
-    float *const bias = call->packed + group * product->group_floats;
-    const bz_cpu_panel at = {group * product->columns + first,
-                             bz_min(panel, product->columns - first),
-                             bz_min(panel, product->padded_columns - first),
-                             bias + first,
-                             bias + product->padded_columns +
-                                 first * product->segments * product->k_size,
-                             bias + product->notes_at + first * product->column_notes};
-    if (job->task) job->task(call, thread, at);
-    else
-        bz_cpu_pack_panel(call, thread, at.filter, at.columns, at.bias, at.weights,
-                          product->in_bf16);
-    bz_cpu_vet_panel(call, product, index, at);
-}
-
-void bz_cpu_each_panel(const bz_cpu_call *call, const bz_cpu_product *product,
-                       bz_cpu_panel_task *task) {
-    const int64_t panels = bz_ceil_div(product->columns, bz_cpu_panel_width(call->step->kernels));
-    bz_cpu_parallel(call, product->groups * panels, pack_panel, &(panel_job){product, task});
-}
-
-void bz_cpu_pack_product(const bz_cpu_call *call, const bz_cpu_product *product) {
-    bz_cpu_each_panel(call, product, NULL);
-}
 
 typedef struct {
     const bz_cpu_product *product;
@@ -180,11 +27,12 @@ typedef struct {
     bz_cpu_drain_rows drained;
 } product_task;
 
-static void find_rows(const bz_layout *layout, const float *a, int64_t first, int64_t count,
-                      const float **rows) {
+void bz_cpu_find_rows(const bz_layout *layout, const float *a, int64_t shift, int64_t first,
+                      int64_t count, const float **rows) {
     for (int64_t i = 0; i < count;) {
         const bz_cpu_run run = bz_cpu_run_at(layout, first + i, count - i);
-        for (int64_t j = 0; j < run.count; j++) rows[i++] = a + run.position + j * run.stride;
+        for (int64_t j = 0; j < run.count; j++)
+            rows[i++] = a + (shift + run.position + j * run.stride);
     }
 }
 
@@ -390,6 +238,7 @@ static void run_sparse_pass(const bz_cpu_call *call, bz_cpu_thread *thread, prod
                                   task->result.rows};
     kernels->sparse_unit->drop_zeros(&a, task->a, task->tile.offsets[0], task->tile.k_size);
     const float *const weights = weights_from(product, task->bias, task->column);
+    if (!task->done) bz_cpu_note_weights(call, thread, weights, end * panel);
     for (int64_t j = 0, width; j < task->width; j += width) {
         width = bz_cpu_sparse_columns(kernels, task->width - j);
         bz_cpu_block part = task->result;
@@ -425,7 +274,6 @@ static void run_sparse_pass(const bz_cpu_call *call, bz_cpu_thread *thread, prod
 static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread, const product_job *job,
                            int64_t group, bz_cpu_block block, bz_cpu_span afterwards) {
     const bz_cpu_product *product = job->product;
-    const float *const a = job->a;
     product_task task;
     task.afterwards = afterwards;
     task.product = product;
@@ -438,18 +286,19 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread, const
     task.tiling = bz_cpu_tile_rows(block.rows, product->tile_rows);
     task.done = 0;
     task.zeros = product->find_segment ? call->shared + product->zeros_at : NULL;
+    // Tasks that lie side by side have the same rows.
+    const int64_t key = bz_cpu_rows_key(product, group, block.row);
     if (product->gather) {
         float *const rows = thread->scratch + product->gathered_at;
-        // Tasks that lie side by side have the same rows.
-        const int64_t first = group * product->rows + block.row;
-        if (thread->holds != first)
-            product->gather(call, thread, group, block.row, block.rows, rows);
-        thread->holds = first;
+        if (thread->holds != key) product->gather(call, thread, group, block.row, block.rows, rows);
         for (int64_t i = 0; i < block.rows; i++) task.a[i] = rows + i * product->gathered_stride;
+    } else if (product->find_rows) {
+        product->find_rows(call, thread, group, block.row, block.rows, task.a);
     } else if (!product->find_segment) {
-        find_rows(&product->a_rows, a + group * product->a_group_stride, block.row, block.rows,
-                  task.a);
+        bz_cpu_find_rows(&product->a_rows, job->a, group * product->a_group_stride, block.row,
+                         block.rows, task.a);
     }
+    thread->holds = key;
 
     const int64_t pass_segments = job->skips_zeros ? 1 : product->pass_segments;
     const int64_t pass_k_size = job->skips_zeros ? product->sparse.stretch : product->pass_k_size;

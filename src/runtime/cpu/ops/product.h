@@ -17,6 +17,10 @@ typedef struct {
     bz_layout a_rows;
     int64_t a_group_stride, segments, k_size;
     const int64_t *offsets;
+    // If this is set, it gives where `count` such rows start, and may copy some to the thread's
+    // scratch. They are still there while the thread `holds` their bz_cpu_rows_key.
+    void (*find_rows)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
+                      int64_t count, const float **rows);
     // Or else, where it lies nowhere: writes `count` of a group's rows, densely, for one task.
     void (*gather)(const bz_cpu_call *call, bz_cpu_thread *thread, int64_t group, int64_t first,
                    int64_t count, void *to);
@@ -52,6 +56,13 @@ typedef struct {
 static inline int64_t bz_cpu_panel_width(const bz_cpu_kernels *kernels) {
     return (int64_t)kernels->lanes * kernels->tile_vectors;
 }
+
+static inline int64_t bz_cpu_rows_key(const bz_cpu_product *product, int64_t group, int64_t first) {
+    return group * product->rows + first;
+}
+// rows[i] = a + shift + layout(first + i)
+void bz_cpu_find_rows(const bz_layout *layout, const float *a, int64_t shift, int64_t first,
+                      int64_t count, const float **rows);
 
 // The rows of the result that lie among `count` of the product's from `first` on, up to the next
 // that is dropped. `skipped` of the product's come before them.

@@ -86,10 +86,12 @@ int64_t bz_cpu_sparse_columns(const bz_cpu_kernels *kernels, int64_t left) {
                : ample;
 }
 
-// Times are in cycles for one number of the left side, as measured on AMD's Zen 3.
+// Times are in cycles for one number of the left side, as measured on AMD's Zen 3 and Intel's
+// Emerald Rapids.
 bool bz_cpu_goes_sparse(const bz_cpu_call *call, const bz_cpu_product *product) {
-    const double each_load = 0.56, each_call = 0.35, dropping = 0.6, each_dense_vector = 0.52;
+    const double each_call = 0.35, dropping = 0.6, each_dense_vector = 0.52;
     const bz_cpu_kernels *kernels = call->step->kernels;
+    const double each_load = kernels->lanes < BZ_MAX_LANES ? 0.58 : 0.69;
     if (!product->sparse.task_rows) return false;
     const double density = sampled_density(call);
     const int64_t width = bz_min(product->padded_columns, product->sparse.task_columns);

@@ -1,6 +1,70 @@
 #include "runtime/cpu/ops/product_tasks.h"
 
+#include "runtime/cpu/ops/product_sparse.h"
+
 #include <math.h>
+
+// Floats in a pass. A small cache gives up to a quarter of itself for them.
+#define AMPLE_WEIGHTS 32768
+
+// ---- To fit the cache, when a plan is loaded ----
+
+int64_t bz_cpu_even_part(int64_t total, int64_t most, int64_t unit) {
+    const int64_t units = bz_max(1, bz_ceil_div(total, unit));
+    return bz_ceil_div(units, bz_ceil_div(units, bz_max(1, most / unit))) * unit;
+}
+
+// The level 2 cache holds a task's rows, the weights of its pass, and the next pass's weights.
+static void choose_blocks(const bz_cpu_step *step, bz_cpu_product *product) {
+    const int64_t panel = bz_cpu_panel_width(step->kernels);
+    const int64_t weights =
+        bz_max(step->cache_floats / 8, bz_min(step->cache_floats / 4, AMPLE_WEIGHTS));
+    const int64_t k_size = bz_max(1, product->segments * product->k_size);
+    // A unit with notes prepares its left side anew in each tile, which many columns must repay.
+    const int64_t fewest_columns = product->column_notes ? 128 : panel;
+    const int64_t longest_k = weights / fewest_columns;
+    product->tile_rows = product->level_unit ? product->level_unit->tile_rows
+                                             : bz_cpu_tile_height(step->kernels, product->in_bf16);
+    const int64_t k_at_once = product->tile_rows > BZ_TILE_ROWS ? 16 : 1; // in a matrix unit
+    product->pass_k_size = bz_cpu_even_part(product->k_size, longest_k, k_at_once);
+    product->pass_segments =
+        bz_cpu_even_part(product->segments, longest_k / product->pass_k_size, 1);
+    if (product->pass_k_size < product->k_size || product->find_segment) product->pass_segments = 1;
+    product->task_columns = bz_cpu_even_part(
+        product->columns, bz_min(bz_max(weights / k_size, fewest_columns), 512), panel);
+    // A task that keeps within one run of a shuffled output can store straight to it.
+    const bz_layout *out = &step->out[0].layout;
+    const int64_t run = out->digits ? out->sizes[out->digits - 1] : 1;
+    if (run < product->columns && run % panel == 0 && run >= 32)
+        product->task_columns = bz_gcd(run, bz_cpu_even_part(run, product->task_columns, panel));
+    if (!product->row_floats) product->row_floats = k_size;
+    const int64_t rows =
+        bz_min(bz_max(step->cache_floats / 3 / product->row_floats, 96), BZ_MOST_TASK_ROWS);
+    product->task_rows = bz_cpu_even_part(product->rows, rows, product->tile_rows);
+}
+
+void bz_cpu_prepare_product(bz_cpu_step *step, bz_cpu_product *product) {
+    static const int64_t no_offset = 0;
+    if (!product->offsets) product->offsets = &no_offset;
+    const int64_t k_size = product->segments * product->k_size;
+    product->padded_columns = bz_round_up(product->columns, step->kernels->lanes);
+    if (product->level_unit && product->level_unit->note_panel)
+        product->column_notes =
+            1 + bz_ceil_div(BZ_WINDOW_WIDTHS * k_size, 4 * step->kernels->lanes);
+    product->notes_at = product->padded_columns * (k_size + 1);
+    product->group_floats = product->notes_at + product->padded_columns * product->column_notes;
+    choose_blocks(step, product);
+    step->packing = product->in_bf16;
+    bz_cpu_set_width(&step->in[1], k_size << product->in_bf16);
+    bz_cpu_reserve(&step->packed_floats, product->groups * product->group_floats);
+    bz_cpu_reserve(&step->thread_floats, product->task_rows * product->task_columns);
+    bz_cpu_prepare_sparse(step, product);
+    if (!product->gather || product->gathered_stride) return;
+    product->gathered_stride = k_size;
+    product->gathered_at = bz_cpu_reserve(&step->thread_floats, product->task_rows * k_size);
+}
+
+// ---- Between the threads of a run ----
 
 typedef struct {
     int64_t rows, columns;

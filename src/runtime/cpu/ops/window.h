@@ -14,6 +14,12 @@ static inline int64_t bz_cpu_window_span(const bz_window *window, int axis, int6
            (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
+// Whether an image can be read where it lies, as pixels of floats. If so, it sets the strides.
+static inline bool bz_cpu_lies_as_floats(bz_cpu_view *x) {
+    return x->dtype == BRAZEN_F32 && (uintptr_t)x->constant % sizeof(float) == 0 &&
+           bz_layout_strides(&x->layout, x->shape, x->strides) && x->strides[3] == 1;
+}
+
 // How many input pixels each further output needs.
 static inline int64_t bz_cpu_new_pixels(const bz_window *window) {
     return bz_min(window->size[0], window->stride[0]) * bz_min(window->size[1], window->stride[1]);
