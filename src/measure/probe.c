@@ -118,6 +118,7 @@ brazen_status bz_probe_reference(const brazen_graph *source, const bz_specializa
 }
 
 void bz_close_probe(bz_probe *probe) {
+    bz_close_peak_finder(&probe->peak_finder);
     if (probe->engine) brazen_context_destroy(probe->context);
     brazen_engine_destroy(probe->engine);
     bz_arena_free(&probe->arena);
@@ -172,5 +173,33 @@ brazen_status bz_read_marked_floats(bz_probe *probe, const bz_plan_mark *mark, f
     bz_layout_read(BRAZEN_F32, *out, mark->dtype, buffer, &mark->layout, 0, count);
     for (int64_t i = 0; mark->scale > 0 && i < count; i++)
         (*out)[i] = (float)(((*out)[i] - mark->zero_point) * mark->scale);
+    return BRAZEN_OK;
+}
+
+// The bits of a two-byte float are ordered as its magnitude is, with NaN above all.
+static uint16_t peak_bits(const uint16_t *numbers, int64_t count) {
+    int peak = 0;
+#pragma omp simd reduction(max : peak)
+    for (int64_t i = 0; i < count; i++) {
+        const int magnitude = numbers[i] & 0x7FFF;
+        peak = magnitude > peak ? magnitude : peak;
+    }
+    return (uint16_t)peak;
+}
+
+brazen_status bz_marked_buffer_exceeds(bz_probe *probe, const bz_plan_mark *mark, double limit,
+                                       bool *out, brazen_error *err) {
+    const bz_buffer *buffer = &probe->plan->buffers[mark->buffer];
+    uint16_t peak, limit_bits;
+    if (probe->context->device.ordinal >= 0 && buffer->home == BZ_IN_ARENA) {
+        BZ_TRY(bz_find_peak_bits(&probe->peak_finder, probe->context->chosen->state, mark->buffer,
+                                 &peak, err));
+    } else {
+        const void *numbers;
+        BZ_TRY(bz_read_marked_buffer(probe, mark, &numbers, err));
+        peak = peak_bits(numbers, buffer->bytes / 2);
+    }
+    bz_store_float(mark->dtype, &limit_bits, 0, limit);
+    *out = peak > limit_bits;
     return BRAZEN_OK;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compile/compile.h"
+#include "compile/cuda/peak.h"
 #include "runtime/context.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     bz_run run;
     void *copy; // of the buffer that was read last
     int copied_buffer, copied_after;
+    bz_peak_finder peak_finder;
 } bz_probe;
 
 // Close a probe whatever happens. A zeroed one may be closed too.
@@ -57,6 +59,9 @@ brazen_status bz_read_marked_buffer(bz_probe *probe, const bz_plan_mark *mark, c
                                     brazen_error *err);
 brazen_status bz_read_marked_floats(bz_probe *probe, const bz_plan_mark *mark, float **out,
                                     brazen_error *err);
+// Whether a magnitude in the mark's buffer, of two-byte floats, is above `limit` or NaN.
+brazen_status bz_marked_buffer_exceeds(bz_probe *probe, const bz_plan_mark *mark, double limit,
+                                       bool *out, brazen_error *err);
 
 // Copies with memory of their own, or NULL when that runs out. Data is copied where there is some.
 brazen_tensor *bz_copy_tensors(bz_arena *arena, const brazen_tensor *tensors, int count);

@@ -14,16 +14,6 @@ static const brazen_reporter *reporter_of(const bz_judge *judge) {
 
 // ---- Watching the range: a quick look, which says whether a trace is needed ----
 
-// The bits of a two-byte float are ordered as its magnitude is, with NaN above all.
-static bool passes_limit(brazen_dtype dtype, const uint16_t *numbers, int64_t count, double limit) {
-    uint16_t limit_bits;
-    bz_store_float(dtype, &limit_bits, 0, limit);
-    int found = 0;
-#pragma omp simd reduction(| : found)
-    for (int64_t i = 0; i < count; i++) found |= (numbers[i] & 0x7FFF) > limit_bits;
-    return found;
-}
-
 typedef struct {
     bz_layers layers;
     bool *holds_factor; // by buffer: whether it holds attention's q or k
@@ -48,12 +38,10 @@ static brazen_status run_watching(bz_probe *probe, const watch *w, const bz_samp
         const bz_plan_mark *mark = w->layers.items[i].mark;
         if (!bz_has_short_range(mark->dtype) || mark->buffer == last) continue;
         while (probe->steps_done <= mark->step) BZ_TRY(bz_step_probe(probe, err));
-        const void *buffer;
-        BZ_TRY(bz_read_marked_buffer(probe, mark, &buffer, err));
         last = mark->buffer;
         const double peak = bz_safe_peak(mark->dtype);
-        *nears_limit = passes_limit(mark->dtype, buffer, probe->plan->buffers[last].bytes / 2,
-                                    w->holds_factor[last] ? sqrt(peak) : peak);
+        BZ_TRY(bz_marked_buffer_exceeds(probe, mark, w->holds_factor[last] ? sqrt(peak) : peak,
+                                        nears_limit, err));
     }
     return bz_finish_probe(probe, err);
 }
