@@ -70,6 +70,12 @@
     "x = input f32[" #rows "," #width "]\n g = positive f32[" #width "]\n t = " input "\n"         \
     "w1 = random f32[" #width "," #hidden "]\n w2 = random f32[" #hidden "," #width "]\n"          \
     "y = Add(MatMul(Gelu(MatMul(LayerNormalization(t, g, g), w1)), w2), t)\n output y"
+#define GLU(rows, width, hidden, input)                                                            \
+    "x = input f32[" #rows "," #width "]\n g = positive f32[" #width                               \
+    "]\n t = Tanh(x)\n n = " input "\n"                                                            \
+    "w1 = random f32[" #width "," #hidden "]\n w2 = random f32[" #width "," #hidden                \
+    "]\n b = random f32[" #hidden "]\n"                                                            \
+    "y = Mul(Gelu(MatMul(n, w1)), Add(MatMul(n, w2), b))\n output y"
 #define POOLED(x, w, outputs, attributes, pool)                                                    \
     "x = input f32[" x "]\n w = random f32[" #outputs "," w "]\n b = random f32[" #outputs "]\n"   \
     "p = MaxPool(Relu(Conv(x, w, b, " attributes ")), strides=[2,2], " pool ")\n"                  \
@@ -136,6 +142,9 @@ const kernel_case kernel_cases[] = {
     {"fused_chain", "hopper.product then128", BOTTLENECK("3,128,15,14", 128, 512, "Sigmoid(Conv(t, ws, bs))"), .multiprocessors = 2},
     {"fused_mlp", "hopper.product then96", MLP(700, 96, 384, "Tanh(x)"), .multiprocessors = 2},
     {"fused_mlp_flat_rows", "hopper.product then192", MLP(90, 192, 256, "Add(Mul(x, Sign(Relu(Slice(x, [0], [1], [1])))), 1.0)"), BRAZEN_BF16},
+    {"fused_glu", "hopper.product glu t2", GLU(700, 96, 288, "LayerNormalization(t, g, g)"), .multiprocessors = 3},
+    {"fused_glu_flat_rows", "hopper.product glu", GLU(90, 192, 96, "LayerNormalization(Add(Mul(x, Sign(Relu(Slice(x, [0], [1], [1])))), 1.0), g, g)"), BRAZEN_BF16},
+    {"fused_glu_deep", "hopper.product glu paired", GLU(1000, 1024, 512, "Tanh(t)"), .multiprocessors = 4},
     {"fused_head", "hopper.product then8",
      "x = input f32[1,32,41,37]\n w = random f32[32,32,3,3]\n v = random f32[3,32,1,1]\n"
      "y = Relu(Conv(Relu(Conv(x, w, " SAME ")), v))\n output y", .multiprocessors = 3},

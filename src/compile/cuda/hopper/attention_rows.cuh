@@ -5,18 +5,21 @@ INLINE float to_exponent(const Buffers &buffers) { return BIASED ? 1.44269504f :
 // What a row's scores are measured from. A mask may hide all of them.
 INLINE float origin_of(float top) { return BIASED && top == -infinity() ? 0 : top; }
 
-// Of 8 values of one query, and the sum of their weights.
+INLINE float inverse_of(float total) { return BIASED && total == 0 ? 0 : __fdividef(1.f, total); }
+
+// Of 8 values of one query. With no branch between calls, their latencies overlap.
 INLINE void finish_values(const Buffers &buffers, const Place &place, int query, int column,
-                          float (&result)[8], float total) {
-    if (place.first_query + query >= QUERIES || place.first_column + column >= VALUE_SIZE) return;
-    const float inverse = BIASED && total == 0 ? 0 : __fdividef(1.f, total);
+                          float (&result)[8], float inverse, Overflow<OVERFLOW_TEST> &overflow) {
+    const bool exists = place.first_query + query < QUERIES && column < COLUMNS &&
+                        place.first_column + column < VALUE_SIZE;
     UNROLL
     for (int i = 0; i < 8; i++) result[i] *= inverse;
-    const index row =
-        ((index)place.batch * QUERIES + place.first_query + query) * HEADS + place.head;
+    query = min(place.first_query + query, QUERIES - 1);
+    column = min(place.first_column + column, VALUE_SIZE - 8);
+    const index row = ((index)place.batch * QUERIES + query) * HEADS + place.head;
     Fetched fetched;
-    fetch(buffers, row, place.first_column + column, fetched);
-    finish(buffers, row, place.first_column + column, result, fetched);
+    fetch(buffers, row, column, fetched);
+    finish_if(exists, buffers, row, column, result, fetched, overflow);
 }
 
 // One thread's share of 64 queries: parts of two rows.
@@ -295,19 +298,20 @@ struct Rows {
     }
 
     __device__ __forceinline__ void store(const Place &place, int warp) const {
+        if (place.first_query + 16 * warp >= QUERIES) return;
+        Overflow<OVERFLOW_TEST> overflow;
         UNROLL
         for (int r = 0; r < 2; r++) {
-            const float whole = row_sum(total[r]);
+            const float inverse = inverse_of(row_sum(total[r]));
             UNROLL
             for (int first = 0; first < COLUMNS; first += 32) {
                 float result[8];
                 gather_vector(r, first, result);
-                const int column = first + lane % 4 * 8;
-                if (column < COLUMNS)
-                    finish_values(buffers, place, 16 * warp + 8 * r + lane / 4, column, result,
-                                  whole);
+                finish_values(buffers, place, 16 * warp + 8 * r + lane / 4, first + lane % 4 * 8,
+                              result, inverse, overflow);
             }
         }
+        overflow.report(buffers.faults);
     }
 
     __device__ __forceinline__ void store_partial(int warp) const {

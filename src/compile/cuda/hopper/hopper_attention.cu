@@ -25,7 +25,9 @@ INLINE void join_vector(const Buffers &buffers, const Place &place, int query, i
         UNROLL
         for (int i = 0; i < 8; i++) result[i] += share * values[i];
     }
-    finish_values(buffers, place, query, column, result, total);
+    Overflow<OVERFLOW_TEST> overflow;
+    finish_values(buffers, place, query, column, result, inverse_of(total), overflow);
+    overflow.report(buffers.faults);
 }
 
 INLINE void compute_place(const Buffers &buffers, u32 base, int warp, u32 turn,

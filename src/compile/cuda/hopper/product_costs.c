@@ -94,7 +94,7 @@ static double exchange_cycles(const bz_tiling *tiling, const bz_product_costs *c
 double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const bz_tiling *tiling,
                           const bz_product_costs *costs) {
     // Large clusters do not reach every multiprocessor.
-    const int usable = tiling->splits > 2 ? gpu->multiprocessors * 10 / 11 : gpu->multiprocessors;
+    const int usable = tiling->splits > 2 ? gpu->multiprocessors * 8 / 9 : gpu->multiprocessors;
     const int64_t blocks = tiling->tiles * bz_cluster_size(tiling);
     // With resident weights, the grid is a multiple of the tiles in a row.
     const double turns = (double)bz_max(bz_ceil_div(blocks, bz_max(usable, 1)),
