@@ -54,8 +54,9 @@ typedef struct {
     int skew;      // the last steps, which a team's warpgroups take one after another
     bool resident; // a block's tiles all have the same weights, which are loaded once
     int second_bn, second_stages; // a second product's columns at a time, and its weights' buffers
-    int stages, x_stages;         // buffers for weights and for activations
-    int x_bytes; // of one buffer of activations, which starts at a multiple of 1024
+    bool whole_steps; // operands are loaded into registers for a step at a time, and not for half
+    int stages, x_stages; // buffers for weights and for activations
+    int x_bytes;          // of one buffer of activations, which starts at a multiple of 1024
     // Where the parts of shared memory start. The weights come first.
     int x_at, second_at, partials_at, bias_at, barriers_at;
     int factor_bytes;         // of a warp's biases and scales
@@ -122,11 +123,6 @@ static inline bool bz_reads_into_registers(const bz_product *product, const bz_t
     return product->relu_input || product->prologue_work > 0 || product->normalize ||
            product->is_split;
 }
-// Half a step of a narrow tile is too short to hide the loads of the next half's operands.
-static inline bool bz_loads_whole_steps(const bz_product *product, const bz_tiling *tiling) {
-    return tiling->patched && !tiling->direct && !product->is_split &&
-           tiling->blocks * tiling->bn <= 128;
-}
 
 // What a cluster divides among its blocks: chunks of channels with patches, else steps.
 static inline int64_t bz_part_count(const bz_product *product, const bz_tiling *tiling) {
@@ -165,7 +161,8 @@ typedef struct {
 } bz_product_step;
 void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                       bz_candidates *candidates);
-// Derives the members from `stages` on, but for `row_tiles`. False when the tiling does not fit.
+// Derives the members from `whole_steps` on, but for `row_tiles`. False when the tiling does not
+// fit.
 bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occupancy,
                         bz_tiling *tiling);
 bool bz_window_allows_patches(const bz_window *window);

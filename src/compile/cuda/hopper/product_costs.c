@@ -43,7 +43,7 @@ static double step_cycles(const bz_product *product, const bz_tiling *tiling, do
                                : costs->latency_cycles / fmax(ring - 1, 1) / neighbours;
     // What one warpgroup needs however narrow its products are.
     const double waits = !bz_reads_into_registers(product, tiling) ? costs->shared_step_cycles
-                         : bz_loads_whole_steps(product, tiling)   ? costs->whole_step_cycles
+                         : tiling->whole_steps                     ? costs->whole_step_cycles
                                                                    : costs->halved_step_cycles;
     const double one_group = waits + costs->own_share * tensor_cores / tiling->groups;
     double compute = blend(fmax(tensor_cores, shared_memory), one_group / neighbours, 4);

@@ -204,7 +204,7 @@ static void write_constants(FILE *source, const bz_product_step *whole, const bz
         {"NORMALIZE", product->normalize}, {"WIDTH", product->width},
         {"GROUPS", tiling->groups}, {"ROW_BLOCKS", tiling->blocks}, {"BN", tiling->bn},
         {"TEAMS", tiling->teams}, {"SPLITS", tiling->splits}, {"PATCHED", tiling->patched},
-        {"DIRECT", tiling->direct}, {"WHOLE_STEPS", bz_loads_whole_steps(product, tiling)}, {"SKEW", tiling->skew},
+        {"DIRECT", tiling->direct}, {"WHOLE_STEPS", tiling->whole_steps}, {"SKEW", tiling->skew},
         {"TILE_H", tiling->tile_h}, {"TILE_W", tiling->tile_w},
         {"TILE_PITCH_H", bz_tile_pitch(product, tiling, 0)}, {"TILE_PITCH_W", bz_tile_pitch(product, tiling, 1)},
         {"TILES_Y", bz_tiles_along(product, tiling, 0)}, {"TILES_X", bz_tiles_along(product, tiling, 1)},

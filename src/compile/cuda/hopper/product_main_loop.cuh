@@ -69,11 +69,12 @@ struct Share {
             issue_batch(half, half * BATCH, weights, add || half);
         }
     }
+    // Neighbouring steps take the two buffers in turn, but each patch starts with the first.
     __device__ __forceinline__ void step_whole(const u32 (&addresses)[ROW_BLOCKS], u64 weights,
-                                               int tap, bool add) {
-        if (tap == 0 && PART_STEPS % 2) mma_wait<0>();
-        load_batch(tap % 2, 0, addresses);
-        issue_batch(tap % 2, 0, weights, add);
+                                               int number, bool add) {
+        if (PATCHED && number == 0 && PART_STEPS % 2) mma_wait<0>();
+        load_batch(number % 2, 0, addresses);
+        issue_batch(number % 2, 0, weights, add);
         mma_wait<1>();
     }
     __device__ __forceinline__ void step_from_shared(Sum (&to)[ROW_BLOCKS][BN / 2], u32 x,
@@ -145,46 +146,54 @@ struct Share {
         u32 previous_part;
     };
 
+    __device__ __forceinline__ void multiply_part(Sum (&to)[ROW_BLOCKS][BN / 2], const Tile &tile,
+                                                  int part, bool adds, int buffer, Progress &at) {
+        const u32 x = base + X_AT + (OWN_RINGS ? at.activations.slot : at.weights.slot) * X_PITCH;
+        first_row = tile.first_row, first_channel = part * STEP_K;
+        await_earlier_group(part);
+        if (OWN_RINGS) barrier_wait(base + X_FULL + 8 * at.activations.slot, at.activations.parity);
+        UNROLL
+        for (int tap = 0; tap < PART_STEPS; tap++) {
+            // Resident weights are all there after the first tile.
+            const int slot =
+                RESIDENT ? (at.first_resident + part) * PART_STEPS + tap : at.weights.slot;
+            const u64 descriptor = tile_descriptor(base + slot * W_BYTES);
+            const u32 full = base + W_FULL + 8 * slot;
+            if (!RESIDENT || !has_weights) barrier_wait(full, RESIDENT ? 0 : at.weights.parity);
+            u32 addresses[ROW_BLOCKS];
+            UNROLL
+            for (int b = 0; b < ROW_BLOCKS; b++) {
+                const int row = warp_row(b) + lane % 16;
+                addresses[b] = operand_address(x, PATCHED ? tile.pixel(row, tap) : row, lane);
+            }
+            const u32 corner = 128 * (tap / KERNEL_W * PATCH_W + tap % KERNEL_W);
+            const bool add = tap || adds;
+            if (SPLIT) step_split(addresses, descriptor, full, RESIDENT ? 0 : at.weights.parity);
+            else if (!IN_REGISTERS) step_from_shared(to, x + corner, descriptor, add);
+            else if (BATCH > HALF_STEP)
+                step_whole(addresses, descriptor, PATCHED ? tap : buffer, add);
+            else step_in_halves(addresses, descriptor, add);
+            if (at.previous && !RESIDENT) release_weights(at.previous);
+            if (READS_LATE && tap == 0 && at.previous_part) release(at.previous_part);
+            at.previous = base + W_EMPTY + 8 * slot;
+            at.weights.advance();
+        }
+        at.previous_part = base + X_EMPTY + 8 * at.activations.slot;
+        if (OWN_RINGS && !READS_LATE) release(at.previous_part);
+        at.activations.advance();
+    }
+
     __device__ __forceinline__ void multiply_parts(Sum (&to)[ROW_BLOCKS][BN / 2], const Tile &tile,
                                                    int first, int end, Progress &at) {
+        constexpr int buffers = WHOLE_STEPS && !PATCHED ? 2 : 1;
+        int part = first;
 #pragma unroll 1
-        for (int part = first; part < end; part++) {
-            const u32 x =
-                base + X_AT + (OWN_RINGS ? at.activations.slot : at.weights.slot) * X_PITCH;
-            first_row = tile.first_row, first_channel = part * STEP_K;
-            await_earlier_group(part);
-            if (OWN_RINGS)
-                barrier_wait(base + X_FULL + 8 * at.activations.slot, at.activations.parity);
+        for (; part + buffers <= end; part += buffers) {
             UNROLL
-            for (int tap = 0; tap < PART_STEPS; tap++) {
-                // Resident weights are all there after the first tile.
-                const int slot =
-                    RESIDENT ? (at.first_resident + part) * PART_STEPS + tap : at.weights.slot;
-                const u64 descriptor = tile_descriptor(base + slot * W_BYTES);
-                const u32 full = base + W_FULL + 8 * slot;
-                if (!RESIDENT || !has_weights) barrier_wait(full, RESIDENT ? 0 : at.weights.parity);
-                u32 addresses[ROW_BLOCKS];
-                UNROLL
-                for (int b = 0; b < ROW_BLOCKS; b++) {
-                    const int row = warp_row(b) + lane % 16;
-                    addresses[b] = operand_address(x, PATCHED ? tile.pixel(row, tap) : row, lane);
-                }
-                const u32 corner = 128 * (tap / KERNEL_W * PATCH_W + tap % KERNEL_W);
-                const bool add = tap || part > first;
-                if (SPLIT)
-                    step_split(addresses, descriptor, full, RESIDENT ? 0 : at.weights.parity);
-                else if (!IN_REGISTERS) step_from_shared(to, x + corner, descriptor, add);
-                else if (BATCH > HALF_STEP) step_whole(addresses, descriptor, tap, add);
-                else step_in_halves(addresses, descriptor, add);
-                if (at.previous && !RESIDENT) release_weights(at.previous);
-                if (READS_LATE && tap == 0 && at.previous_part) release(at.previous_part);
-                at.previous = base + W_EMPTY + 8 * slot;
-                at.weights.advance();
-            }
-            at.previous_part = base + X_EMPTY + 8 * at.activations.slot;
-            if (OWN_RINGS && !READS_LATE) release(at.previous_part);
-            at.activations.advance();
+            for (int i = 0; i < buffers; i++)
+                multiply_part(to, tile, part + i, part + i > first, i, at);
         }
+        if (buffers > 1 && part < end) multiply_part(to, tile, part, part > first, 0, at);
     }
 
     __device__ __forceinline__ void multiply(const Tile &tile, u32 turn) {

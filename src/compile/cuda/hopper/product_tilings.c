@@ -61,11 +61,11 @@ static int64_t choose_rectangle(const bz_product *product, bz_tiling *tiling) {
     return fewest * product->images;
 }
 
-static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
-    const int operands = !bz_reads_into_registers(product, tiling)                              ? 0
-                         : bz_loads_whole_steps(product, tiling) && !bz_has_half_steps(product) ? 40
-                         : tiling->patched || product->normalize                                ? 24
-                                                                 : 18;
+static bool count_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
+    const int operands = !bz_reads_into_registers(product, tiling)            ? 0
+                         : tiling->whole_steps && !bz_has_half_steps(product) ? 40
+                         : tiling->patched || product->normalize              ? 24
+                                                                              : 18;
     const int for_preparing = product->is_split            ? tiling->bn / 2 + 18
                               : product->prologue_work > 0 ? 20
                                                            : 0;
@@ -86,6 +86,17 @@ static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occu
     tiling->spare_registers = spare - tiling->blocks * for_first;
     tiling->second_spare_registers = spare - tiling->blocks * for_second - 8;
     return true;
+}
+
+// Half a step is too short to hide the loads of a narrow tile's next operands, or a row's
+// statistics.
+static bool fit_registers(const bz_product *product, bz_tiling *tiling, int occupancy) {
+    const bool is_narrow_patch =
+        tiling->patched && !tiling->direct && tiling->blocks * tiling->bn <= 128;
+    tiling->whole_steps = !product->is_split && (is_narrow_patch || product->normalize);
+    if (count_registers(product, tiling, occupancy)) return true;
+    tiling->whole_steps = false;
+    return product->normalize && count_registers(product, tiling, occupancy);
 }
 
 // The second product's weights, or the results that wait to be pooled.
