@@ -81,12 +81,11 @@ static bool can_move_past(const bz_node *node, const bz_node *last) {
 // no longer leave a Concat's work to the makers of its parts.
 static bool is_left_to_a_reduce(const bz_graph *graph, const bz_node *map, const bz_node *host,
                                 const bz_draft *fusion, const bz_pass_options *options) {
-    if (!bz_is_gpu(bz_target_of(options)) ||
-        (fusion->out_count <= host->out_count && host->op != &bz_op_concat))
-        return false;
+    if (fusion->out_count <= host->out_count && host->op != &bz_op_concat) return false;
     const bz_node *reader = bz_first_use(graph, map->out[0].value).node;
     bz_view operands[BZ_MOST_REDUCED_OPERANDS];
-    return reader && bz_find_reduced_map(reader, operands) == map;
+    return reader && bz_find_reduced_map(reader, operands) == map &&
+           (bz_is_gpu(bz_target_of(options)) || bz_sums_whole_columns(reader));
 }
 
 // On a GPU the makers of a Concat's parts write them in place, and a Linear can compute the Map on

@@ -356,6 +356,15 @@ TEST(gates_and_joins_run_inside_the_products_that_read_them) {
             middles[i]));
 }
 
+TEST(squares_run_inside_the_sums_that_read_them) {
+    const int sizes[][2] = {{70, 20}, {9, 300}};
+    for (int i = 0; i < BZ_COUNT(sizes); i++)
+        check_optimized(test_parse("x = input f32[2,%d,5]\n w = random f32[5,%d]\n"
+                                   "h = Tanh(MatMul(x, w))\n"
+                                   "y = Div(h, ReduceL2(h, [1]))\n output y",
+                                   sizes[i][0], sizes[i][1]));
+}
+
 // Nine in ten are zero. The sizes leave every count of vectors, and parts of stretches of K.
 TEST(products_skip_the_zeros_that_a_relu_leaves) {
     const int sizes[][3] = {{25, 32, 64},  {30, 75, 104}, {26, 130, 149}, {210, 40, 200},
@@ -483,6 +492,7 @@ int main(void) {
         cmocka_unit_test(bf16_attention_takes_a_bias_and_masks),
         cmocka_unit_test(products_run_inside_the_depthwise_convolutions_that_read_them),
         cmocka_unit_test(gates_and_joins_run_inside_the_products_that_read_them),
+        cmocka_unit_test(squares_run_inside_the_sums_that_read_them),
         cmocka_unit_test(products_skip_the_zeros_that_a_relu_leaves),
         cmocka_unit_test(zero_times_an_infinite_weight_is_still_nan),
         cmocka_unit_test(winograd_shares_out_its_points),

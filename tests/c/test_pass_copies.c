@@ -109,6 +109,23 @@ TEST(parallel_convolutions_become_one_where_a_window_holds_the_other) {
     EXPECT_PLAN(for_cpu, BRANCHES("1,5", ", pads=[0,2,0,2]"), "Conv", "Conv add relu");
 }
 
+#define BESIDE(weights, attributes, branch)                                                        \
+    "i = input f32[2,7,6,8]\n x = Transpose(i, perm=[0,3,1,2])\n w = random f32[" weights "]\n"    \
+    "s = random f32[8,1,1]\n t = random f32[1,6]\n"                                                \
+    "z = Relu(Add(" branch ", Conv(x, w" attributes                                                \
+    ")))\n y = Transpose(z, perm=[0,2,3,1])\n output y"
+
+TEST(a_branch_that_only_scales_joins_the_convolution_beside_it) {
+    EXPECT_PLAN(for_cpu, BESIDE("8,8,3,3", ", pads=[1,2,1,0]", "Mul(Sub(x, s), s)"), "Conv relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,4,3,3", ", pads=[1,1,1,1], group=2", "Mul(x, s)"), "Conv relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,8,1,1", "", "Add(x, s)"), "Linear relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,1,3,3", ", pads=[1,1,1,1], group=8", "x"), "Conv relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,8,3,3", ", pads=[1,1,1,1]", "x"), "Conv add relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,8,3,3", ", pads=[1,1,1,1]", "Mul(x, t)"), "Conv mul add relu");
+    EXPECT_PLAN(for_cpu, BESIDE("8,8,2,2", ", pads=[1,1,1,1], dilations=[2,2]", "Mul(x, s)"),
+                "Conv mul add relu");
+}
+
 TEST(a_linear_over_upsampled_parts_runs_before_they_grow) {
     EXPECT_PLAN(for_cpu,
                 "fine = input f32[1,32,32,64]\n x = Transpose(fine, perm=[0,3,1,2])\n"
@@ -181,6 +198,7 @@ int main(void) {
         cmocka_unit_test(convex_upsampling_keeps_its_weights_where_they_are_made),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),
         cmocka_unit_test(parallel_convolutions_become_one_where_a_window_holds_the_other),
+        cmocka_unit_test(a_branch_that_only_scales_joins_the_convolution_beside_it),
         cmocka_unit_test(a_linear_over_upsampled_parts_runs_before_they_grow),
         cmocka_unit_test(a_convolution_of_volumes_is_one_product),
         cmocka_unit_test(on_a_gpu_so_is_a_depthwise_one),

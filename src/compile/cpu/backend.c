@@ -8,6 +8,7 @@
 #include "compile/cuda/steps.h"
 #include "compile/joins.h"
 #include "passes/tools/channel_groups.h"
+#include "passes/tools/reduced_map.h"
 #include "passes/tools/views.h"
 #include "passes/tools/weights.h"
 #include "runtime/cpu/format.h"
@@ -191,8 +192,9 @@ static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
     const bz_node *step = steps->items[index], *next = steps->items[index + 1];
     const bz_value *value = step->out[0].value;
     const bool is_pair =
-        next->op == &bz_op_linear
-            ? step->op == &bz_op_map || step->op == &bz_op_concat
+        next->op == &bz_op_linear ? step->op == &bz_op_map || step->op == &bz_op_concat
+        : bz_sums_whole_columns(next)
+            ? step->op == &bz_op_map
             : next->op == &bz_op_conv && next->params.groups > 1 && bz_has_weights(step);
     return is_pair && step->out_count == 1 && next->in[0].value == value &&
            steps->mentions[value->id] == 2 && !bz_is_output(graph, value) &&

@@ -20,3 +20,10 @@ const bz_node *bz_find_reduced_map(const bz_node *node, bz_view *operands) {
             return NULL;
     return map;
 }
+
+bool bz_sums_whole_columns(const bz_node *node) {
+    enum { FEWEST_COLUMNS = 16 };
+    const bz_combine combine = node->params.combine;
+    return node->op == &bz_op_reduce && (combine == BZ_COMBINE_SUM || combine == BZ_COMBINE_MEAN) &&
+           bz_is_dense(node->in[0]) && node->shape.dims[1] >= FEWEST_COLUMNS;
+}

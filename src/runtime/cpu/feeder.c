@@ -5,15 +5,21 @@
 static bool passes_whole_result(const bz_cpu_step *before, const bz_cpu_view *in) {
     const bz_cpu_view *out = &before->out[0];
     return before->out_count == 1 && out->buffer == in->buffer && out->dtype == in->dtype &&
-           (in->dtype == BRAZEN_F32 || in->dtype == BRAZEN_BF16) && before->width == in->width &&
+           (in->dtype == BRAZEN_F32 || in->dtype == BRAZEN_BF16) &&
+           (before->main_count ? before->width == in->width
+                               : in->width && before->width % in->width == 0) &&
            bz_same_layout(&out->layout, &in->layout);
 }
 
-void bz_cpu_offer_feeder(bz_cpu_step *step, const bz_cpu_step *before) {
+void bz_cpu_offer_feeder(bz_cpu_step *step, bz_cpu_step *before) {
     if (!before->may_feed || !before->op->feed || before->feeder || before->params.in_double ||
         before->params.skips_zero_weights || !step->op->wants_feeder ||
         !passes_whole_result(before, &step->in[0]) || !step->op->wants_feeder(step, before))
         return;
+    // A Map takes rows of any width that divides its own.
+    before->width = step->in[0].width;
+    for (int i = before->main_count; i < before->in_count + before->out_count; i++)
+        bz_cpu_set_width(&before->in[i], before->width);
     step->feeder = before;
     step->feeder_shared_at = bz_cpu_reserve(&step->shared_floats, before->shared_floats);
     step->feeder_scratch_at = bz_cpu_reserve(&step->thread_floats, before->thread_floats);

@@ -166,8 +166,8 @@ struct bz_cpu_op {
     void (*begin)(const bz_cpu_call *call); // any work that must be whole before `run` or `feed`
     void (*run)(const bz_cpu_call *call);
 
-    // For an op that can be a feeder: computes one block of the result, on this thread. The block's
-    // first column is a multiple of BZ_CPU_FEED_COLUMNS.
+    // For an op that can be a feeder: computes one block of the result, on this thread. A product's
+    // block starts at a whole panel, which is no wider than BZ_CPU_FEED_COLUMNS.
     void (*feed)(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block);
     // For an op that can have one: whether that would pay. It is asked before `prepare`.
     bool (*wants_feeder)(const bz_cpu_step *step, const bz_cpu_step *feeder);
@@ -286,7 +286,7 @@ const void *bz_cpu_array(const bz_cpu_call *call, int operand);
 // ---- Feeders ----
 
 // Makes `before`, which is prepared, the step's feeder, if both can and want that.
-void bz_cpu_offer_feeder(bz_cpu_step *step, const bz_cpu_step *before);
+void bz_cpu_offer_feeder(bz_cpu_step *step, bz_cpu_step *before);
 // Gives a block of the first operand as rows of F32, or of BF16 if it is that. A feeder computes it
 // there and then, so the operand as a whole never leaves the cache. It overwrites the thread's
 // tile.

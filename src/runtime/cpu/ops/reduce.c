@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define COLUMNS 256
+#define SUMMED_ROWS 64 // as floats
 
 static bool check(const bz_cpu_step *step) {
     return bz_cpu_shapes_match(step, "ANC -> AC") && step->params.combine != BZ_COMBINE_REPLACE;
@@ -29,9 +30,15 @@ static brazen_dtype read_as(const bz_cpu_step *step) {
     return sums_columns && step->in[0].dtype == BRAZEN_BF16 ? BRAZEN_BF16 : kind;
 }
 
+static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
+    return !feeder->op->pack && adds(step->params.combine) && !step->params.in_double &&
+           step->width > 1;
+}
+
 static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     (void)arena;
-    bz_cpu_want_array(step, 0, read_as(step));
+    if (step->feeder) bz_cpu_reserve(&step->thread_floats, SUMMED_ROWS * COLUMNS);
+    else bz_cpu_want_array(step, 0, read_as(step));
     return true;
 }
 
@@ -42,25 +49,39 @@ typedef struct {
     brazen_dtype kind;
     bool is_float;
     bool is_line; // the step has a single column, which is dense
+    // With a feeder, it lies nowhere and starts at this block's corner.
+    const bz_cpu_call *call;
+    bz_cpu_thread *thread;
+    bz_cpu_block fed;
 } slab;
+
+static bz_cpu_matrix fetch_rows(slab in, int64_t first, int64_t count) {
+    const bz_cpu_matrix room = bz_cpu_float_rows(in.thread->scratch, in.columns);
+    bz_cpu_fetch(in.call, in.thread,
+                 (bz_cpu_block){in.fed.row + first, count, in.fed.column, in.columns}, room);
+    return room;
+}
 
 // Short stretches are summed as floats, in vectors, and the stretches in double.
 static void sum_floats(const bz_cpu_step *step, slab in, bz_scalar_value *totals) {
-    enum { STRETCH = 64, FOLD = 64 };
+    enum { FOLD = 64 };
     const float *x = in.x;
     float sums[COLUMNS];
     int64_t done = 0;
     const bool folds = in.is_line; // into several columns
     const int64_t width = folds ? FOLD : in.columns, rows = folds ? in.length / FOLD : in.length;
     const int64_t stride = folds ? FOLD : in.stride;
-    for (; done < rows; done += STRETCH) {
+    for (; done < rows; done += SUMMED_ROWS) {
+        const int64_t count = bz_min(SUMMED_ROWS, rows - done);
         const bz_cpu_matrix stretch =
-            bz_cpu_shifted((bz_cpu_matrix){read_as(step), (void *)x, stride}, done, 0);
+            step->feeder
+                ? fetch_rows(in, done, count)
+                : bz_cpu_shifted((bz_cpu_matrix){read_as(step), (void *)x, stride}, done, 0);
         step->kernels->pool(&(bz_cpu_pool_run){.to = sums,
                                                .from_type = stretch.dtype,
                                                .from = stretch.data,
-                                               .counts = {1, bz_min(STRETCH, rows - done)},
-                                               .steps = {0, stride},
+                                               .counts = {1, count},
+                                               .steps = {0, stretch.row_stride},
                                                .channels = width,
                                                .pixels = 1,
                                                .divisor = 1});
@@ -211,7 +232,10 @@ static void run_task(const bz_cpu_call *call, bz_cpu_thread *thread, const void 
                          block.columns,
                          kind,
                          kind != BRAZEN_I64,
-                         step->width == 1 && view->strides[1] == 1};
+                         step->width == 1 && view->strides[1] == 1,
+                         call,
+                         thread,
+                         {.row = (row + i) * view->shape.dims[1], .column = column}};
         void *to = bz_cpu_shifted(result, i, 0).data;
         if (bz_gives_index(combine)) find_best(combine == BZ_COMBINE_ARGMAX, in, to);
         else if (!adds_short_line(step, in, to)) combine_slab(step, in, to);
@@ -241,4 +265,5 @@ const bz_cpu_op bz_cpu_reduce = {.name = "Reduce",
                                  .check = check,
                                  .takes_doubles = true,
                                  .prepare = prepare,
-                                 .run = run};
+                                 .run = run,
+                                 .wants_feeder = wants_feeder};
