@@ -62,7 +62,7 @@ bz_view bz_swings_of(bz_graph *graph, bz_view input) {
     enum { SHORTEST_SIDE = 8 };
     const brazen_shape shape = input.shape;
     const char *layout = bz_image_layout(shape);
-    if (layout && bz_looks_like_pictures(shape) &&
+    if (layout && (shape.rank > 3 || bz_looks_like_pictures(shape)) &&
         bz_image_size(layout, shape, 'h') >= SHORTEST_SIDE &&
         bz_image_size(layout, shape, 'w') >= SHORTEST_SIDE)
         return contrasts_of(graph, input, bz_image_axis(layout, 'h'), bz_image_axis(layout, 'w'));

@@ -268,7 +268,7 @@ bool bz_choose_swing_range(float *swings, int count, bz_input_range *out) {
     const double below_usual = 7, below_faint = 2;
     if (count) qsort(swings, (size_t)count, sizeof *swings, by_size);
     while (count && *swings == 0) swings++, count--;
-    if (!count || !isfinite(swings[count - 1])) return false;
+    if (!count) return false;
     out->least = fmin(swings[count / 2] / below_usual, swings[count / 10] / below_faint);
     out->most = BZ_GUARD_RATIO * (double)swings[count - 1];
     return true;

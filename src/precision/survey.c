@@ -256,9 +256,11 @@ static bool observe_input(bz_survey *survey, bz_observed_input *observed) {
     if (observed->output < 0) return true;
     const brazen_tensor *swings = &probe->outputs[observed->output];
     for (int64_t i = 0; i < bz_elements(swings->shape); i++) {
-        float *swing = BZ_PUSH(&survey->arena, &observed->swings);
-        if (!swing) return false;
-        *swing = ((const float *)swings->data)[i];
+        const float swing = ((const float *)swings->data)[i];
+        if (!isfinite(swing)) continue; // as of a mask, which the guard lets through too
+        float *slot = BZ_PUSH(&survey->arena, &observed->swings);
+        if (!slot) return false;
+        *slot = swing;
     }
     return true;
 }

@@ -94,6 +94,11 @@ def make(kind):
     return kind().eval()
 
 
+def export_all(model, tensors, path):
+    names = ["x", "y"][: len(tensors)]
+    torch.onnx.export(model, tensors, path, input_names=names, dynamo=False)
+
+
 def expected(kind, x):
     return make(kind)(torch.from_numpy(x)).detach().numpy()
 
@@ -229,6 +234,24 @@ def test_other_kinds_of_input_have_a_floor(kind, shape, dtype, tmp_path):
         engine(x[0] // 16)
 
 
+def test_a_picture_of_many_bands_has_a_floor_and_a_mask_has_none(tmp_path):
+    class Masked(nn.Sequential):
+        def forward(self, x, mask):
+            return (super().forward(x) + mask).softmax(-1)
+
+    model = Masked(nn.Conv2d(13, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1)).eval()
+    x = np.random.default_rng(0).random((9, 13, 8, 8), np.float32)
+    masks = np.where(x[:, :1] * np.arange(8) > 4, -np.inf, 0).astype(np.float32)
+    export_all(model, (torch.from_numpy(x[:1]), torch.from_numpy(masks[:1])), tmp_path / "m.onnx")
+    options = {"precision": INT8, "strip": True, "device": "cpu"}
+    engine = brazen.build(tmp_path / "m.onnx", samples={"x": x, "y": masks}, **options)
+    for mask in masks[:1], np.ones_like(masks[:1]):
+        wanted = model(torch.from_numpy(x[:1]), torch.from_numpy(mask)).detach()
+        assert error(engine(x[:1], mask), wanted) < 0.02
+    with pytest.raises(brazen.Error, match="the input 'x' is too faint"):
+        engine(x[:1] / 20 + 0.9, masks[:1])
+
+
 class Shrinking(Residual):
     """The more pixels it has, the smaller the numbers between its layers."""
 
@@ -353,11 +376,6 @@ def test_the_recipe_chooses_the_target(metric, tmp_path):
     done = command("build", *model, *options, "-o", tmp_path / "m.brz")
     assert "calibrated on 9 samples, and checked on 3 others" in done.stdout
     assert f"\n  {metric} " in done.stdout and "speed   untimed" in done.stdout
-
-
-def export_all(model, tensors, path):
-    names = ["x", "y"][: len(tensors)]
-    torch.onnx.export(model, tensors, path, input_names=names, dynamo=False)
 
 
 @pytest.mark.parametrize("takes", ["clip", "pair"])
