@@ -347,6 +347,9 @@ const kernel_case kernel_cases[] = {
      ONE("2,24,9,11", "MaxPool(Resize(x, _, _, [2,24,61,37], mode=\"cubic\"), kernel_shape=[2,2])"), .multiprocessors = 1},
     {"resize_planes", "general.resize strip", ONE("2,21,9,11", "Resize(x, _, _, [2,21,70,88], mode=\"linear\")"), .multiprocessors = 4},
     {"resize_to_planes", "general.resize strip", ONE("2,9,13,19", "Resize(Transpose(x, perm=[0,3,1,2]), _, _, [2,19,70,88], mode=\"linear\")"), .multiprocessors = 4},
+    {"resize_of_taps", "general.resize strip",
+     "x = input f32[1,256,23,20]\n w = random f32[16,256,3,3]\n"
+     "y = Tanh(Conv(Resize(x, _, _, [1,256,81,70], mode=\"linear\"), w, " SAME "))\n output y", .multiprocessors = 1},
     {"resize_antialiased", "general.resize", ONE("1,3,60,70", "Resize(x, _, _, [1,3,21,20], mode=\"cubic\", antialias=1)")},
 };
 // clang-format on

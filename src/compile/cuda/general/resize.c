@@ -1,6 +1,8 @@
 // The tactic for Resize: resize.cuh for each result, or resize_strips.cu.
 #include "compile/cuda/general/each.h"
 
+enum { MOST_STRIP_TAPS = 6 }; // of a bilinear one with a 3x3 convolution in it (before_resize.c)
+
 static void write_resize(FILE *source, const bz_node *node, int part) {
     bz_cuda_write_reader(source, node, 0, node->shape.dims[3], part);
     bz_define_window(source, node);
@@ -46,6 +48,18 @@ static int64_t measure_window(const bz_node *node, int width) {
         most = bz_max(most, highest - lowest + 1);
     }
     return most;
+}
+
+// How many rows of results there are for each that needs a new row of the input at its first tap,
+// rounded down. 0 where they hardly outnumber those.
+static int64_t measure_growth(const bz_node *node) {
+    const bz_view places = node->in[1];
+    const int64_t rows = places.shape.dims[0], taps = places.shape.dims[1];
+    int64_t changes = 1;
+    for (int64_t at = taps; at < rows * taps; at += taps)
+        changes += bz_load_int(places.value->dtype, places.value->data, at) !=
+                   bz_load_int(places.value->dtype, places.value->data, at - taps);
+    return 8 * rows > 9 * changes ? rows / changes : 0;
 }
 
 static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most_rows,
@@ -100,13 +114,12 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         op.most_pieces = 1;
         bz_offer_each(node, gpu, &op, candidates);
     }
-    if (node->shape.dims[1] <= node->in[0].shape.dims[1] || bz_max(row_taps, column_taps) > 4 ||
-        row_taps * column_taps == 0)
-        return;
+    if (bz_max(row_taps, column_taps) > MOST_STRIP_TAPS || row_taps * column_taps == 0) return;
     // A strip starts by resizing rows that the one above has resized too.
-    const int64_t growth = node->shape.dims[1] / node->in[0].shape.dims[1];
-    offer_strips(node, gpu, 8 * bz_min(growth, 8), mingled, candidates);
-    offer_strips(node, gpu, 4 * bz_min(growth, 8), mingled, candidates);
+    const int64_t growth = measure_growth(node);
+    if (growth == 0) return;
+    offer_strips(node, gpu, 8 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
+    offer_strips(node, gpu, 4 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
 }
 
 const bz_tactic bz_general_resize = {&bz_op_resize, true, offer};
