@@ -53,6 +53,26 @@ def test_the_figures_are_numpys(case, tmp_path):
     brazen("compare", model, "--reference", tmp_path / "wrong.npz", "--tolerance", 0.5, *options)
 
 
+def test_a_large_output_is_measured_as_a_whole(tmp_path):
+    """It is summed in parts, which end within a channel. One channel dwarfs the others."""
+    torch.manual_seed(0)
+    x = torch.randn(3, 9, 211, 199)
+    x[:, 4] *= 1000
+    wrong = 2 * x + 0.1 * torch.randn_like(x)
+    model = export(Function(lambda x: 2 * x), x, tmp_path / "model.onnx")
+    np.savez(tmp_path / "wrong.npz", x=x, y=wrong)
+    options = ["--reference", tmp_path / "wrong.npz", "--precision", "fp32"]
+    (output,) = compare(model, *options, status=1)["outputs"]
+    difference, ordinary = (2 * x - wrong).double(), [0, 1, 2, 3, 5, 6, 7, 8]
+    expected = {
+        "error": difference.norm() / wrong.double().norm(),
+        "hidden_error": difference[:, ordinary].norm() / wrong[:, ordinary].double().norm(),
+        "max_abs": difference.abs().max(),
+    }
+    for key, right in expected.items():
+        assert output[key] == pytest.approx(right.item(), rel=1e-5)
+
+
 @pytest.mark.parametrize(("off_by", "status"), [(5e-4, 0), (2e-3, 1)])
 def test_fp32_is_held_to_a_thousandth(case, off_by, status, tmp_path):
     model, x, y = case
