@@ -112,7 +112,8 @@ static int64_t span_in(const bz_sample_files *files, const bz_sample_file *file)
     if (!files->clip_frames) return 1;
     const double rate = file->frames_per_second > 0 ? file->frames_per_second : 30;
     const double wanted = fmax(files->clip_frames, rint(files->clip_seconds * rate) + 1);
-    return (int64_t)fmin(wanted, (double)(file->length - file->length / 8));
+    const int64_t most = file->length - file->length / 8;
+    return (int64_t)fmin(wanted, (double)most);
 }
 
 // A video is decoded from its start for each clip that overlaps the last one, so they are listed in
