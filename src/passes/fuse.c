@@ -147,14 +147,25 @@ static bool draft_with_map_inlined(bz_draft *draft, const bz_node *node, const b
     return bz_finish_draft(draft);
 }
 
-// A Map that found no producer to join is computed where it is read, if that is in one epilogue.
+// Whether its readers are Maps that each take their own part of it, as of x and y coordinates.
+static bool is_shared_out(const bz_graph *graph, const bz_value *value) {
+    int64_t read = 0;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        if (use.node->op != &bz_op_map) return false;
+        read += bz_elements(use.node->shape);
+    }
+    return read <= value->elements && !bz_is_output(graph, value);
+}
+
+// A Map that found no producer to join is computed where it is read, if that is in one epilogue
+// or in parts.
 // Through a broadcast this repeats its work, which only a GPU's launch costs more than.
 bool bz_inline_map(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     const bz_value *value = map->out[0].value;
     bz_node *reader = bz_first_use(graph, value).node;
     if (map->out_count != 1 || !reader || reader->params.in_double ||
-        bz_count_reads(reader, value) != value->uses || !bz_stores_unchanged(map, 0) ||
-        bz_uses_function(&map->epilogue, BZ_INDEX) ||
+        (bz_count_reads(reader, value) != value->uses && !is_shared_out(graph, value)) ||
+        !bz_stores_unchanged(map, 0) || bz_uses_function(&map->epilogue, BZ_INDEX) ||
         (!bz_target_of(options)->has_costly_steps &&
          bz_elements(reader->shape) * value->uses > value->elements))
         return false;

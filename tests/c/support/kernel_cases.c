@@ -80,6 +80,18 @@
     "x = input f32[" x "]\n w = random f32[" #outputs "," w "]\n b = random f32[" #outputs "]\n"   \
     "p = MaxPool(Relu(Conv(x, w, b, " attributes ")), strides=[2,2], " pool ")\n"                  \
     "v = random f32[8," #outputs ",1,1]\n y = Conv(p, v)\n output y"
+#define RMS_NORMED(m, k, n)                                                                        \
+    LINEAR(m, k, n)                                                                                \
+    "g = positive f32[" #k "]\n"                                                                   \
+    "y = Gemm(RMSNormalization(Add(x, 0.5), g), w, b, transB=1)\n output y"
+#define ROTARY(attributes)                                                                         \
+    "x = input f32[2,70,48]\n w = random f32[48,192]\n angles = random f32[70,16]\n"               \
+    "cos = Expand(Cos(Mul(angles, 20.0)), [2,70,16])\n"                                            \
+    "sin = Expand(Sin(Mul(angles, 20.0)), [2,70,16])\n"                                            \
+    "h = Transpose(Reshape(MatMul(x, w), [2,70,6,32]), perm=[0,2,1,3])\n"                          \
+    "a, b, v = Split(h, axis=1, num_outputs=3)\n"                                                  \
+    "y = Attention(RotaryEmbedding(a, cos, sin" attributes "), "                                   \
+    "RotaryEmbedding(b, cos, sin" attributes "), v)\n output y"
 #define STEM(x) POOLED(x, "3,7,7", 64, "pads=[3,3,3,3], strides=[2,2]", "kernel_shape=[3,3], " SAME)
 #define ONE(x, call) "x = input f32[" x "]\n y = " call "\n output y"
 #define TOP(x, scores, count, largest)                                                             \
@@ -107,6 +119,11 @@ const kernel_case kernel_cases[] = {
     {"linear_even", "hopper.product", PLAIN(200, 64, 1000), .multiprocessors = 8},
     {"linear_normed", "hopper.product paired", NORMED(260, 384, 288)},
     {"linear_normed_many_turns", "hopper.product t2", NORMED(900, 96, 384), .multiprocessors = 3},
+    {"linear_rms_normed", "hopper.product", RMS_NORMED(130, 192, 96)},
+    {"linear_rotary", "hopper.product", ROTARY("")},
+    {"portable_linear_rotary", "portable.product", ROTARY(", interleaved=1"), .sm = 80},
+    {"portable_linear_rms_normed", "portable.product", RMS_NORMED(70, 200, 64), .sm = 86},
+    {"few_rows_rms_normed", "thin.product", RMS_NORMED(3, 96, 50)},
     {"linear_strided", "hopper.product",
      "x = input f32[3,50,64]\n w = random f32[64,96]\n"
      "y = MatMul(Slice(Tanh(MatMul(x, w)), [1,0], [50,64], [1,2]), w)\n output y"},
@@ -203,6 +220,13 @@ const kernel_case kernel_cases[] = {
     {"groups_strided", "portable.groups",
      CONV("1,112,21,18", "56,3,2", 80, BLURRED, "pads=[2,0,1,1], strides=[2,1], dilations=[1,2], group=2"), .sm = 80},
     {"matmul", "portable.product", "a = input f32[3,70,50]\n b = input f32[3,50,74]\n y = MatMul(a, b)\n output y"},
+    {"slim_matmul", "portable.slim", "a = input f32[3,150,70]\n b = input f32[3,70,44]\n y = MatMul(a, b)\n output y", BRAZEN_BF16},
+    {"slim_channel_attention", "portable.slim turned",
+     "x = input f32[2,200,40]\n w = random f32[40,288]\n u = random f32[96,16]\n"
+     "q, k, v = Split(Transpose(Reshape(MatMul(x, w), [2,200,6,48]), perm=[0,2,3,1]), axis=1, num_outputs=3)\n"
+     "y = MatMul(Reshape(Transpose(Attention(q, k, v), perm=[0,3,1,2]), [2,200,96]), u)\n output y"},
+    {"slim_long_sum", "portable.slim",
+     "a = input f32[2,3000,17]\n b = input f32[2,3000,20]\n y = Tanh(MatMul(Transpose(Tanh(a), perm=[0,2,1]), Tanh(b)))\n output y", .sm = 75},
     {"portable_attention", "portable.attention t2", SELF("1,2,530,64"), .sm = 80},
     {"portable_attention_peaked", "portable.attention staged",
      QKV("1,1,200,64", "1,1,900,64", "1,1,900,64") "y = MatMul(Softmax(Mul(s, 12.0)), v)\n output y", .sm = 80, .multiprocessors = 1},
@@ -284,6 +308,8 @@ const kernel_case kernel_cases[] = {
     {"group_norm", "general.group_norm", GROUPED("GroupNormalization(h, g, g, num_groups=8)"), .multiprocessors = 7},
     {"group_norm_reshaped", "general.moments",
      GROUPED("Reshape(InstanceNormalization(Reshape(h, [2,4,-1]), Slice(g, [0], [4]), Slice(g, [4], [8])), [2,80,59,61])"), BRAZEN_F32},
+    {"group_norm_of_all", "general.group_norm", GROUPED("Reshape(InstanceNormalization(Reshape(h, [2,1,-1]), Slice(g, [0], [1]), Slice(g, [1], [2])), [2,80,59,61])")},
+    {"group_norm_long_rows", "general.group_norm", GROUPED("GroupNormalization(h, g, g, num_groups=1)")},
     {"instance_norm", "general.group_norm", GROUPED("InstanceNormalization(h, g, g)")},
     {"scale_rows", "general.scale_rows", PLAIN(77, 200, 64), .levels = BRAZEN_I8, .by_rows = true},
     {"scale_rows_normed", "general.scale_rows", NORMED(131, 384, 96), .levels = BRAZEN_I8, .by_rows = true},
