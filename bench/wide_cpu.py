@@ -61,16 +61,36 @@ TUNED = {
     "swin2sr": resized("swin2sr", 48, 48),
     "hrnet": from_timm("HRNet-W18, small", "hrnet_w18_small_v2"),
     "poolformer": from_timm("PoolFormer-S12", "poolformer_s12"),
+    "mobilenet4": resized("mobilenet4"),
+    "res2net": from_timm("Res2Net-50", "res2net50_26w_4s"),
+    "mnasnet": Model("MNASNet", "torchvision:mnasnet1_0", photo(224), 1, "onnx"),
+    "repvit": from_timm("RepViT-M0.9", "repvit_m0_9"),
+    "rexnet": from_timm("ReXNet", "rexnet_100"),
+    "dla": from_timm("DLA-34", "dla34"),
+    "hgnet": from_timm("HGNetV2-B0", "hgnetv2_b0"),
+    "xcit": from_timm("XCiT-N12", "xcit_nano_12_p16_224"),
+    "xception": from_timm("Xception", "legacy_xception"),
+    "tinyvit": from_timm("TinyViT-5M", "tiny_vit_5m_224"),
+    "dpn": from_timm("DPN-68", "dpn68"),
+    "coat": from_timm("CoaT-Lite-T", "coat_lite_tiny"),
+    "mobileone": from_timm("MobileOne-S1", "mobileone_s1"),
 }
 # No kernel was tuned on these. They show what to expect of other models.
 UNTUNED = {
-    "mobilenet4": resized("mobilenet4"),
     "upernet": resized("upernet", 192, 192),
     "r2plus1d": resized("r2plus1d", 8, 64, 64),
     "ghostnet": from_timm("GhostNet", "ghostnet_100"),
     "efficientnet2": from_timm("EfficientNetV2-B0", "tf_efficientnetv2_b0"),
-    "res2net": from_timm("Res2Net-50", "res2net50_26w_4s"),
     "pvt": from_timm("PVTv2-B1", "pvt_v2_b1"),
+    "fcn": Model("FCN R50", "torchvision:fcn_resnet50", photo(160), 1, "onnx"),
+    "seresnet": from_timm("SE-ResNet-18", "seresnet18"),
+    "darknet": from_timm("CSPDarknet-53", "cspdarknet53"),
+    "vovnet": from_timm("VoVNet-19, depthwise", "ese_vovnet19b_dw"),
+    "nfregnet": from_timm("NF-RegNet-B0", "nf_regnet_b0", 192),
+    "twins": from_timm("Twins-SVT-S", "twins_svt_small"),
+    "mixer": from_timm("MLP-Mixer-S/32", "mixer_s32_224"),
+    "lcnet": from_timm("PP-LCNet", "lcnet_100"),
+    "pit": from_timm("PiT-Ti", "pit_ti_224"),
 }
 CASES = TUNED | UNTUNED
 

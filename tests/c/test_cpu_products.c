@@ -377,6 +377,10 @@ TEST(products_skip_the_zeros_that_a_relu_leaves) {
                                    "y = %s\n output y",
                                    sizes[i][0], sizes[i][1], sizes[i][0], sizes[i][2], sizes[i][1],
                                    sizes[i][2], endings[i % BZ_COUNT(endings)]));
+    // It would otherwise run inside the depthwise convolution.
+    check_optimized(test_parse("x = input f32[1,128,5,6]\n w = random f32[128,128,1,1]\n"
+                               "v = random f32[128,1,3,3]\n h = Tanh(Conv(Relu(Sub(x, 0.8)), w))\n"
+                               "y = Conv(h, v, group=128, pads=[1,1,1,1])\n output y"));
     const test_op ops[] = {conv(BZ_SHAPE(1, 11, 12, 40), 128, 3, 2, 1, 1),
                            conv(BZ_SHAPE(1, 5, 6, 80), 256, 1, 1, 0, 2)};
     for (int i = 0; i < BZ_COUNT(ops); i++) {

@@ -150,10 +150,18 @@ static brazen_status run_one_step(cpu_state *state, bz_cpu_team *team, int index
     return BRAZEN_OK;
 }
 
+static bool feeds_next(const cpu_state *state, bz_cpu_team *team, int index) {
+    const bz_cpu_step *step = &state->program->steps[index];
+    if (!step[1].feeder) return false;
+    if (!step->op->declines_to_feed) return true;
+    const bz_cpu_call call = bz_cpu_call_in(state->workspace, step, state->buffers, team);
+    return !step->op->declines_to_feed(&call);
+}
+
 static void lead_steps(bz_cpu_team *team, void *argument) {
     stretch *steps = argument;
     for (int i = steps->first; i < steps->end && steps->status == BRAZEN_OK; i++) {
-        const bool feeds = i + 1 < steps->end && steps->state->program->steps[i + 1].feeder;
+        const bool feeds = i + 1 < steps->end && feeds_next(steps->state, team, i);
         if (feeds && steps->least_ms) steps->least_ms[i] = 0;
         i += feeds;
         const double start = steps->least_ms ? bz_seconds() : 0;

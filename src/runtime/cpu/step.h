@@ -137,7 +137,7 @@ struct bz_cpu_call {
     // Set by a step that has read weights, which it otherwise has packed, from the engine's file.
     bool *has_read_file;
     bool notes_overflow;       // as it writes a view
-    const bz_cpu_call *feeder; // NULL also when the steps are run one by one
+    const bz_cpu_call *feeder; // NULL also when it declines, or the steps are run one by one
     // A feeder's output goes to `diversion`, which starts at this block's corner.
     bz_cpu_block diverted;
     bz_cpu_matrix diversion;
@@ -169,6 +169,8 @@ struct bz_cpu_op {
     // For an op that can be a feeder: computes one block of the result, on this thread. A product's
     // block starts at a whole panel, which is no wider than BZ_CPU_FEED_COLUMNS.
     void (*feed)(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block block);
+    // Or NULL: whether, on this run's input, such an op gains more by making its result whole.
+    bool (*declines_to_feed)(const bz_cpu_call *call);
     // For an op that can have one: whether that would pay. It is asked before `prepare`.
     bool (*wants_feeder)(const bz_cpu_step *step, const bz_cpu_step *feeder);
 };

@@ -4,6 +4,7 @@
 #include "runtime/cpu/isa/convert.h"
 
 #define RUN_PIXELS 7
+#define LONG_ROW 48 // pixels
 #define POOL_VECTORS 4
 #ifdef __AVX2__ // where the compiler would load it again for each use
 #define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
@@ -23,6 +24,9 @@ INLINE void store_run(const bz_cpu_depthwise_row *row, vec sums[RUN_PIXELS], int
     if (row->ceiling != 0) EACH_PIXEL sums[p] = at_least(sums[p], splat(0));
     if (row->ceiling != 0 && row->ceiling < INFINITY)
         EACH_PIXEL sums[p] = at_most(sums[p], splat(row->ceiling));
+    // A large image does not stay in cache. In a small one, the next row is often another thread's.
+    if (row->pixels >= LONG_ROW && channel % 16 == 0)
+        EACH_PIXEL fetch_to_write(row->y + offset + (row->pixels + p) * y_stride);
     EACH_PIXEL {
         KEEP_COUNTING(offset);
         if (p < stored) store_up_to(row->y + offset, sums[p], count);

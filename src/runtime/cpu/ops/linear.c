@@ -1,4 +1,4 @@
-#include "runtime/cpu/ops/product.h"
+#include "runtime/cpu/ops/product_sparse.h"
 
 typedef struct {
     bz_cpu_product product;
@@ -85,6 +85,13 @@ static void feed(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_block bl
     bz_cpu_feed_product(call, &self->product, left_side(call), thread, block);
 }
 
+// Only whole tasks skip zeros. On a long sum, that saves more than the cache would.
+static bool declines_to_feed(const bz_cpu_call *call) {
+    enum { LONG_SUM = 128 };
+    const linear *self = call->step->details;
+    return self->product.k_size >= LONG_SUM && bz_cpu_goes_sparse(call, &self->product);
+}
+
 const bz_cpu_op bz_cpu_linear = {.name = "Linear",
                                  .operands = 3,
                                  .details_size = sizeof(linear),
@@ -94,4 +101,5 @@ const bz_cpu_op bz_cpu_linear = {.name = "Linear",
                                  .begin = begin,
                                  .run = run,
                                  .feed = feed,
+                                 .declines_to_feed = declines_to_feed,
                                  .wants_feeder = wants_feeder};
