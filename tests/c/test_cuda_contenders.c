@@ -17,7 +17,7 @@ typedef struct {
 
 // One large product, and small ones of one shape with `first` and `second` as their epilogues.
 static void open_build(build *b, const char *first, const char *second) {
-    *b = (build){test_parse("x = input f32[65536,2048]\n w = random f32[2048,512]\n"
+    *b = (build){test_parse("x = input f32[16384,2048]\n w = random f32[2048,512]\n"
                             "v = random f32[512,512]\n h = Slice(MatMul(x, w), [0], [256], [0])\n"
                             "all = ReduceMax(MatMul(Tanh(x), w))\n"
                             "y = Add(Softmax(%s(MatMul(%s(MatMul(Softmax(h), v)), v))), all)\n"
@@ -72,6 +72,8 @@ static void choose_outsider(bz_kernel_class *class, const bz_kernel_class *other
             if (k != other->choice && strcmp(class->candidates.list.items[i].name,
                                              other->candidates.list.items[k].name) == 0)
                 class->choice = i;
+    for (int i = 0; i < class->candidates.list.count; i++)
+        class->microseconds[i] = i == class->choice ? 2 : 3;
 }
 
 TEST(a_minor_class_takes_the_choice_of_its_family) {

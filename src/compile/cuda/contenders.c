@@ -3,12 +3,15 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_RIVALS = 130 };                  // of a whole plan, beside each class's first contender
-static const double OWN_TUNING_SHARE = 0.03; // of the plan's time, from which a class never follows
+enum { MOST_RIVALS = 100 }; // of a whole plan, beside each class's first contender
+// Shares are of the time of a call, which is the plan's and this many microseconds.
+static const double CALL_OVERHEAD = 40;
+static const double OWN_TUNING_SHARE = 0.03; // from which a class never follows
+static const double LEAST_GAIN = 0.002;      // that a rival must promise
 
 // A class's claim to contenders.
 typedef struct {
-    double share; // of the plan's estimated time, with that of its followers
+    double share; // by the estimates, with that of its followers
     int count;    // so far
     int next;     // the most promising candidate that is no contender, or -1
 } claim;
@@ -34,7 +37,7 @@ static void admit(bz_kernel_class *class, int candidate, claim *own) {
 }
 
 static void find_shares(const bz_selection *selection, claim *claims) {
-    double whole = 0;
+    double whole = CALL_OVERHEAD;
     for (int i = 0; i < selection->steps.count && !selection->steps.items[i].fusion; i++)
         whole += bz_chosen(selection->class_of[i])->estimate;
     for (int i = 0; i < selection->classes.count; i++) {
@@ -93,7 +96,7 @@ brazen_status bz_pick_contenders(bz_selection *selection, brazen_error *err) {
     // What a class's next contender gains falls with about the square of its rank.
     for (int rivals = 0; rivals < MOST_RIVALS; rivals++) {
         int best = -1;
-        double most = 0;
+        double most = LEAST_GAIN;
         for (int i = 0; i < classes; i++) {
             const double gain = claims[i].next < 0 ? 0 : claims[i].share / pow(claims[i].count, 2);
             if (gain > most) best = i, most = gain;
@@ -104,11 +107,22 @@ brazen_status bz_pick_contenders(bz_selection *selection, brazen_error *err) {
     return BRAZEN_OK;
 }
 
+static int find_candidate(const bz_kernel_class *class, const char *name) {
+    for (int i = 0; i < class->candidates.list.count; i++)
+        if (strcmp(class->candidates.list.items[i].name, name) == 0) return i;
+    return -1;
+}
+
 void bz_follow_leaders(const bz_selection *selection) {
+    const double nearly = 1.02; // as fast, which is not worth another kernel
     for (int i = 0; i < selection->classes.count; i++) {
         bz_kernel_class *class = selection->classes.items[i];
-        for (int k = 0; class->leader && k < class->candidates.list.count; k++)
-            if (strcmp(class->candidates.list.items[k].name, bz_chosen(class->leader)->name) == 0)
-                class->choice = k;
+        const bz_kernel_class *leader = class->leader;
+        if (!leader) continue;
+        const int wanted = find_candidate(class, bz_chosen(leader)->name);
+        const int present = find_candidate(leader, bz_chosen(class)->name);
+        const double *times = leader->microseconds;
+        if (wanted >= 0 && (present < 0 || times[present] > nearly * times[leader->choice]))
+            class->choice = wanted;
     }
 }

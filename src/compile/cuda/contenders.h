@@ -6,5 +6,5 @@
 
 // Gives each class that is not settled its `microseconds`, which are finite for contenders.
 brazen_status bz_pick_contenders(bz_selection *selection, brazen_error *err);
-// After timing, gives the classes that had a leader its choice.
+// After timing, gives the classes that had a leader its choice, where that beat their own.
 void bz_follow_leaders(const bz_selection *selection);
