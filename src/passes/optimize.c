@@ -67,6 +67,7 @@ static const bz_rule tables[] = {
     {"tokens", &bz_op_concat, bz_fold_tokens},
     {"addends", &bz_op_map, bz_join_addends},
     {"halves", NULL, bz_split_columns},
+    {"align-slices", NULL, bz_align_slices},
     {"heads", &bz_op_attention, bz_find_heads},
     {"open-attention", &bz_op_attention, bz_open_attention},
     {"bias-in-heads", &bz_op_attention, bz_move_bias_into_heads},
@@ -119,9 +120,10 @@ static const bz_rule leftovers[] = {
 
 static const bz_rule storage[] = {
     {"rotations", &bz_op_attention, bz_pair_rotations},
+    {"memory-order", &bz_op_norm, bz_norm_in_memory_order},
     {"reading-order", NULL, bz_store_in_reading_order},
     {"store-order", &bz_op_map, bz_walk_in_store_order},
-    {"store-order", &bz_op_reduce, bz_reduce_in_store_order},
+    {"reduce-order", &bz_op_reduce, bz_reduce_in_store_order},
     {"as-read", NULL, bz_store_as_read},
     {"split-table", NULL, bz_split_table},
     {"quantizer-scale", NULL, bz_fold_quantizer_scale},

@@ -19,7 +19,8 @@ bz_rewrite bz_merge_pointwise_into_conv, bz_merge_transposed_into_conv;
 bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 
 // Copies and small nodes between products.
-bz_rewrite bz_merge_branches, bz_split_columns, bz_map_over_concat, bz_map_before_crop;
+bz_rewrite bz_align_slices, bz_merge_branches, bz_split_columns, bz_map_over_concat,
+    bz_map_before_crop;
 
 // Work that is repeated, or whose results nobody reads.
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts, bz_separate_pool;
@@ -34,7 +35,8 @@ bz_rewrite bz_quantize_before_moving, bz_dequantize_after_moving, bz_fold_quanti
 bz_rewrite bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
-bz_rewrite bz_join_halves, bz_pair_rotations, bz_store_as_read, bz_reduce_in_store_order;
+bz_rewrite bz_join_halves, bz_pair_rotations, bz_store_as_read, bz_norm_in_memory_order,
+    bz_reduce_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table, bz_lay_out_bias;
 
 // The steps that look at the whole graph at once. Errors are left in the graph.

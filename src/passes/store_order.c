@@ -93,12 +93,18 @@ bool bz_store_as_read(bz_graph *graph, bz_node *node, const bz_pass_options *opt
     return true;
 }
 
+// Its kernel reads any layout, so a small slice is no reason to scatter all the rest.
+static bool takes_a_small_slice(const bz_node *node) {
+    return (node->op == &bz_op_norm || node->op == &bz_op_softmax) &&
+           8 * bz_elements(node->shape) <= node->in[0].value->elements;
+}
+
 // A value that is read in another order, as after a pixel shuffle, is stored in that order.
 bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     bz_channel_groups groups;
     if (node->main_count == 0 || !wants_rows((bz_use){.node = node}) ||
         bz_find_channel_groups(node, bz_target_of(options), &groups) ||
-        reads_rows_side_by_side(node, options))
+        reads_rows_side_by_side(node, options) || takes_a_small_slice(node))
         return false;
     const bz_view x = node->in[0];
     bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
@@ -165,4 +171,21 @@ bool bz_reduce_in_store_order(bz_graph *graph, bz_node *reduce, const bz_pass_op
     return bz_layout_compose(&by_place, &order, &order) &&
            bz_reindex(reduce->in[0], &order, BZ_SHAPE(1, dims[1], results), &x) &&
            walk_in_order(graph, reduce, &model, &to_result);
+}
+
+// The order within a Norm's row does not matter. Where a row lies in one piece, as that of a
+// GroupNorm with one group does, a GPU walks it as it lies.
+bool bz_norm_in_memory_order(bz_graph *graph, bz_node *norm, const bz_pass_options *options) {
+    bz_view x = norm->in[0];
+    bz_layout sorted, to_sorted, to_norm, rows, within;
+    bz_sort_layout(&x.layout, &sorted, &to_sorted);
+    if (!bz_is_gpu(bz_target_of(options)) || bz_uses_function(&norm->epilogue, BZ_INDEX) ||
+        bz_is_identity(&to_sorted) || !bz_layout_is_contiguous(&sorted) ||
+        !bz_layout_split(&to_sorted, norm->shape.dims[1], &rows, &within) ||
+        !bz_layout_invert(&within, &within) || !bz_layout_invert(&to_sorted, &to_norm) ||
+        bz_is_identity(&within))
+        return false;
+    x.layout = sorted;
+    const bz_node model = {norm->op, norm->params, norm->shape, &x, .main_count = 1};
+    return walk_in_order(graph, norm, &model, &to_norm);
 }

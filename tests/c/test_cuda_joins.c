@@ -1,5 +1,6 @@
 // Steps that write straight into a join, run by the interpreter, give the bits of their graph.
 #include "compile/cuda/joins.h"
+#include "compile/cuda/spare_zeros.h"
 #include "compile/cuda/tactic.h"
 #include "support/kernel_cases.h"
 #include "support/test.h"
@@ -112,6 +113,23 @@ TEST(parts_that_would_lose_their_wide_accesses_stay) {
                      0);
 }
 
+static int count_steps_with_odd_rows(int sm) {
+    const char *text =
+        "x = input f16[90,60]\n w = random f16[60,64]\n y = MatMul(Softmax(x), w)\n output y";
+    prepared_case prepared = prepare_kernel_case(&(kernel_case){.text = text, .sm = sm});
+    bz_placements placements;
+    bz_skip_spare_zeros(&prepared.steps, prepared.graph, &prepared.gpu);
+    EXPECT_OK(bz_place_joins(prepared.graph, &prepared.steps, &placements, err));
+    const int count = prepared.steps.count;
+    free_prepared_case(&prepared);
+    return count;
+}
+
+TEST(only_tensor_maps_do_without_spare_zeros) {
+    assert_int_equal(count_steps_with_odd_rows(90), 2);
+    assert_int_equal(count_steps_with_odd_rows(80), 3);
+}
+
 TEST(random_graphs_keep_their_bits) {
     int saved = 0;
     for (uint64_t seed = 0; seed < 300; seed++) {
@@ -129,6 +147,7 @@ int main(void) {
         cmocka_unit_test(a_join_may_be_a_part_of_another),
         cmocka_unit_test(a_part_that_two_joins_want_is_copied_into_one),
         cmocka_unit_test(parts_that_would_lose_their_wide_accesses_stay),
+        cmocka_unit_test(only_tensor_maps_do_without_spare_zeros),
         cmocka_unit_test(random_graphs_keep_their_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

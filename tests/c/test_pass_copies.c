@@ -98,6 +98,22 @@ TEST(each_half_of_a_gated_unit_gets_its_own_product) {
     EXPECT_PLAN(for_cpu, GATED("a", "Softmax(b)"), "Linear [512x64]", "Softmax mul");
 }
 
+TEST(a_few_columns_that_are_read_apart_come_last_on_a_gpu) {
+    const char *text = "x = input f32[20,8]\n w = random f32[8,65]\n b = random f32[65]\n"
+                       "q, k, v = Split(Add(MatMul(x, w), b), [1,32,32], axis=1)\n"
+                       "y = Mul(Relu(v), ReduceSum(Mul(k, Softmax(q, axis=0)), [0]))\n output y";
+    EXPECT_PLAN(for_gpu_fp32, text, "Linear !store", "Softmax {64+20*65}", "Map", "Reduce", "Map");
+}
+
+TEST(a_gpu_normalises_a_whole_picture_as_it_lies) {
+    const char *text = "x = input f32[3,6,5,8]\n w = random f32[8,16]\n v = random f32[16,8]\n"
+                       "one = positive f32[1]\n g = positive f32[16,1,1]\n"
+                       "h = Reshape(Transpose(MatMul(x, w), perm=[0,3,2,1]), [3,1,-1])\n"
+                       "n = Mul(Reshape(InstanceNormalization(h, one, one), [3,16,5,6]), g)\n"
+                       "y = MatMul(Transpose(Relu(n), perm=[0,3,2,1]), v)\n output y";
+    EXPECT_PLAN(for_gpu_fp32, text, "Linear !store", "Norm ![3x480]{0+3*480", "Linear !store");
+}
+
 #define BRANCHES(small, attributes)                                                                \
     "x = input f32[2,8,7,6]\n w = random f32[8,8,3,3]\n v = random f32[8,8," small "]\n"           \
     "b = random f32[8]\n y = Relu(Add(Conv(x, v, b" attributes "), Conv(x, w, b, "                 \
@@ -197,6 +213,8 @@ int main(void) {
         cmocka_unit_test(a_gpu_multiplies_attention_between_channels_where_it_lies),
         cmocka_unit_test(convex_upsampling_keeps_its_weights_where_they_are_made),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),
+        cmocka_unit_test(a_few_columns_that_are_read_apart_come_last_on_a_gpu),
+        cmocka_unit_test(a_gpu_normalises_a_whole_picture_as_it_lies),
         cmocka_unit_test(parallel_convolutions_become_one_where_a_window_holds_the_other),
         cmocka_unit_test(a_branch_that_only_scales_joins_the_convolution_beside_it),
         cmocka_unit_test(a_linear_over_upsampled_parts_runs_before_they_grow),

@@ -14,7 +14,8 @@ def normal(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
 
 
-def error_of(body, weights, inputs, folder, *options):
+def results_of(body, weights, inputs, folder, *options):
+    """Brazen's, then ONNX Runtime's."""
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> g () => () {{ {body} }}')
     graph = model.graph
     graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in weights.items())
@@ -23,7 +24,11 @@ def error_of(body, weights, inputs, folder, *options):
     graph.output.append(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
     onnx.save(model, path := folder / "model.onnx")
     (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
-    return error(run_tensors(path, inputs, folder, *options)["y"], expected)
+    return run_tensors(path, inputs, folder, *options)["y"], expected
+
+
+def error_of(*arguments):
+    return error(*results_of(*arguments))
 
 
 @pytest.mark.parametrize("rows", [slice(0, 8), slice(56, 64)], ids=["top", "bottom"])
@@ -55,3 +60,46 @@ def test_two_masks_that_hide_a_whole_row_do_not_add_up(device, tmp_path):
     inputs = {"q": normal(1, 8, 4), "k": normal(1, 4, 8), "v": normal(1, 8, 4)}
     options = "--device", device, "--precision", "fp32"
     assert error_of(body, weights, inputs, tmp_path, *options) < 1e-5
+
+
+ON_A_GPU = "--device", "cuda", "--precision", "fp16", "--no-check"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "body",
+    ["y = Conv<group = 32, pads = [5,5,5,5]>(p, w)", 'y = Resize<mode = "linear">(p, "", scales)'],
+    ids=["depthwise", "resize"],
+)
+def test_a_nan_passes_no_zero_that_stands_for_no_tap(body, tmp_path):
+    x = normal(8, 32, 40, 44)
+    x[1, 3, 17, 21] = np.nan
+    weights = {"w": normal(32, 1, 11, 11), "scales": np.float32([1, 1, 4, 4])}
+    body = f"p = AveragePool<kernel_shape = [1,2], pads = [0,0,0,1]>(x) {body}"
+    result, expected = results_of(body, weights, {"x": x}, tmp_path, *ON_A_GPU)
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+    assert error(np.nan_to_num(result), np.nan_to_num(expected)) < 1e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("groups", [8, 32])
+def test_a_large_group_norm_keeps_its_accuracy_beside_a_mean(groups, tmp_path):
+    """On Hopper its sums come from the convolution. One group is constant."""
+    w, bias = normal(32, 16, 3, 3) / 12, 4 + normal(32)
+    w[:4], bias[:4] = 0, 0.3
+    weights = {"w": w, "bias": bias, "grouped": np.int64([3, groups, -1])}
+    weights |= {"ones": np.ones(groups, np.float32), "whole": np.int64([3, 32, 211, 220])}
+    body = """c = Conv<pads = [1,1,1,1]>(x, w, bias) g = Reshape(c, grouped)
+              n = InstanceNormalization(g, ones, ones) r = Reshape(n, whole)
+              y = MaxPool<kernel_shape = [2,2], strides = [2,2]>(r)"""
+    x = normal(3, 16, 211, 220) * np.float32([1, 2, 4]).reshape(3, 1, 1, 1)
+    result, expected = results_of(body, weights, {"x": x}, tmp_path, *ON_A_GPU)
+    assert error(result[:, 4:], expected[:, 4:]) < 1e-3
+    np.testing.assert_allclose(result[:, :4], 1, atol=1e-3)
+
+
+@pytest.mark.gpu
+def test_the_gaps_between_odd_rows_read_as_zeros(tmp_path):
+    body = "t = Exp(x) m = MatMul(t, first) s = Softmax(m) y = MatMul(s, second)"
+    weights = {"first": normal(64, 60) / 8, "second": normal(60, 64)}
+    assert error_of(body, weights, {"x": normal(900, 64)}, tmp_path, *ON_A_GPU) < 2e-3

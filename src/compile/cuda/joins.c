@@ -13,8 +13,9 @@ static bool can_map(bz_view view) {
 // a copy, and most kernels take no more than divides a row anyway.
 static int wanted_run(const bz_node *step, const bz_view *view) {
     const bool is_flat = step->op == &bz_op_map || step->op == &bz_op_concat;
-    const int64_t row =
-        is_flat || view->shape.rank == 0 ? 4 : view->shape.dims[view->shape.rank - 1];
+    int64_t row = is_flat || view->shape.rank == 0 ? 4 : view->shape.dims[view->shape.rank - 1];
+    for (int i = 0; step->op == &bz_op_concat && i < step->main_count; i++)
+        row |= bz_elements_between(step->in[i].shape, 1, 3);
     return bz_cuda_run_length(view, bz_width_dividing(row, step->op->factors ? 8 : 4));
 }
 

@@ -3,6 +3,8 @@
 
 #include "base/json.h"
 #include "compile/cuda/fusion.h"
+#include "compile/cuda/group_norm/sums.h"
+#include "compile/cuda/spare_zeros.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -134,9 +136,12 @@ brazen_status bz_select_kernels(bz_selection *selection, brazen_error *err) {
     const bz_pass_options *passes = selection->options->passes;
     BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target,
                                 passes ? passes->precision : BRAZEN_F32, &selection->steps, err));
+    bz_skip_spare_zeros(&selection->steps, selection->graph, &selection->target);
     BZ_TRY(bz_place_joins(selection->graph, &selection->steps, &selection->placements, err));
     BZ_TRY(bz_list_fusions(selection->graph, &selection->target, &selection->placements,
                            &selection->steps, err));
+    BZ_TRY(
+        bz_take_sums_from_products(selection->graph, &selection->target, &selection->steps, err));
     selection->class_of = BZ_NEW(&selection->arena, bz_kernel_class *, selection->steps.count);
     if (!selection->class_of) return bz_out_of_memory(err);
     for (int i = 0; i < selection->steps.count; i++)

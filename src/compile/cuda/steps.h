@@ -22,6 +22,7 @@ typedef struct {
     BZ_LIST(uint64_t) scalars;
     int first_extra;
     bz_overflow_test overflow_test;
+    bool leaves_sums;        // in its second output: see group_norm/sums.h
     const bz_fusion *fusion; // NULL unless it is one. Fusions come after all other steps
 } bz_kernel_step;
 

@@ -44,7 +44,9 @@ typedef struct {
     bool is_fallback; // asked only when no other tactic offered anything
     // Offers nothing for a node that it cannot run.
     void (*offer)(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
-    bool reads_volumes; // it knows a step's `depth`
+    bool reads_volumes;    // it knows a step's `depth`
+    bool reads_short_rows; // and a product's `count` (spare_zeros.h)
+    bool leaves_sums;      // where the step does
 } bz_tactic;
 
 // Asks the tactics of the step's op, and its fallbacks if nothing else offers. Fails when the list

@@ -1,6 +1,7 @@
 // The list of tactics.
 #include "compile/cuda/excite/excite.h"
 #include "compile/cuda/group_norm/group_norm.h"
+#include "compile/cuda/group_norm/sums.h"
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/portable/portable.h"
@@ -23,6 +24,7 @@ static const bz_tactic *const tactics[] = {
     &bz_depthwise_conv,
     &bz_excite_tactic,
     &bz_moments_tactic,
+    &bz_moments_of_sums_tactic,
     &bz_split_heads_tactic,
     &bz_group_norm_tactic,
     &bz_top_tactic,
@@ -56,11 +58,19 @@ static const bz_tactic *const tactics[] = {
     NULL,
 };
 
+static bool knows_step(const bz_tactic *tactic, const bz_kernel_step *step) {
+    const bz_node *node = &step->node;
+    const bool has_short_rows = node->op->factors == 1 && node->params.count;
+    return (tactic->reads_volumes || !node->params.depth.planes) &&
+           (tactic->reads_short_rows || !has_short_rows) &&
+           (tactic->leaves_sums || !step->leaves_sums);
+}
+
 static void ask_tactics(const bz_target *gpu, bool fallbacks, bz_candidates *candidates) {
     const bz_node *node = &candidates->step->node;
     for (const bz_tactic *const *tactic = tactics; *tactic; tactic++) {
         if ((*tactic)->op != node->op || (*tactic)->is_fallback != fallbacks) continue;
-        if (node->params.depth.planes && !(*tactic)->reads_volumes) continue;
+        if (!knows_step(*tactic, candidates->step)) continue;
         candidates->has_rival = candidates->list.count > 0;
         (*tactic)->offer(node, gpu, candidates);
     }

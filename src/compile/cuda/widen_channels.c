@@ -135,6 +135,12 @@ static bool wants_wide_input(const value_facts *facts, const bz_node *node) {
     return wants_pieces(node) && can_widen(facts, node->in[0], bz_channels(node->in[0].shape));
 }
 
+// Slices of whole pieces lie in whole pieces only if the rows do.
+static bool is_sliced_in_pieces(const value_facts *facts, const bz_node *node) {
+    const value_facts *own = &facts[node->out[0].value->id];
+    return mixes_channels(node) && own->channels && own->slice && own->slice % MULTIPLE == 0;
+}
+
 static bool is_wanted(const value_facts *facts, const bz_node *node) {
     bool wanted = false;
     for (int i = 0; i < node->out_count; i++) wanted |= facts[node->out[i].value->id].is_wanted;
@@ -206,8 +212,10 @@ static void join_zeros(bz_graph *graph, value_facts *facts, bz_node *node) {
     const bz_view x = node->in[0];
     const int64_t channels = bz_channels(x.shape), rows = x.value->elements / channels;
     value_facts *own = &facts[x.value->id];
+    // Half of a Concat will do, as after a channel shuffle.
+    const int64_t parts = x.value->producer && x.value->producer->op == &bz_op_concat ? 2 : 1;
     if (own->is_wanted || !x.value->producer || bz_is_output(graph, x.value) ||
-        channels < 2 * MULTIPLE || bz_elements(x.shape) != x.value->elements ||
+        channels < 2 * MULTIPLE || parts * bz_elements(x.shape) < x.value->elements ||
         !is_in_rows(x, channels) || (own->wide && own->joined_channels != channels))
         return;
     if (!own->wide) {
@@ -234,6 +242,7 @@ void bz_widen_channels(bz_graph *graph) {
         study_node(graph, node, facts);
     for (const bz_node *node = graph->last; node; node = node->previous) {
         if (wants_wide_input(facts, node)) facts[node->in[0].value->id].is_wanted = true;
+        if (is_sliced_in_pieces(facts, node)) facts[node->out[0].value->id].is_wanted = true;
         const int first = keeps_channels_apart(node) ? 0 : node->main_count;
         for (int i = first; is_wanted(facts, node) && i < node->in_count; i++)
             facts[node->in[i].value->id].is_wanted = true;

@@ -12,6 +12,8 @@ bz_fusion_finder bz_hopper_find_fusions;
 bool bz_hopper_wants_product(const bz_node *node, const bz_target *gpu);
 // Whether they offer anything for it as it is.
 bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu);
+// Whether the kernel that they like best for it could also leave sums in slots of that shape.
+bool bz_hopper_can_sum(const bz_node *node, const bz_target *gpu, brazen_shape slots);
 // Gives the step of an FP32 product that they take its weights as two planes of words.
 bz_step_rewrite bz_hopper_split_weights;
 // Gives the step of an FP32 Attention that they take a helper, which splits its operands.

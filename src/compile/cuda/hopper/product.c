@@ -104,12 +104,13 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
         .bytes = bz_node_bytes(node),
     };
     if (!window_fits(&product->window)) return false;
-    if (bz_map_of_volume(node, x_map, &product->depth)) {
-        product->channels = x_map->sizes[0];
-        return true;
+    if (!bz_map_of_volume(node, x_map, &product->depth)) {
+        product->depth = (bz_depth){1, 1, 1, 1};
+        if (node->params.depth.planes || !bz_map_of_view(x, x_map)) return false;
     }
-    product->depth = (bz_depth){1, 1, 1, 1};
-    return !node->params.depth.planes && bz_map_of_view(x, x_map);
+    product->channels = x_map->sizes[0];
+    if (node->params.count) x_map->sizes[0] = node->params.count; // see spare_zeros.h
+    return true;
 }
 
 bool bz_hopper_takes_product(const bz_node *node, const bz_target *gpu) {
@@ -127,16 +128,42 @@ bool bz_hopper_describes(const bz_node *node, const bz_target *gpu, bz_product *
            bz_describe_product(node, product, x_map);
 }
 
+// No tile may hold rows of two images, and the sums must fit a thread's registers.
+static bool can_sum(const bz_product *product, const bz_tiling *tiling, brazen_shape slots) {
+    enum { MOST_SUMS = 40 };
+    const int64_t images = slots.dims[0], summed = product->columns / slots.dims[2];
+    const bool keeps_images_apart = tiling->patched
+                                        ? product->images % images == 0
+                                        : product->rows / images % bz_tile_rows(tiling) == 0;
+    return keeps_images_apart && tiling->splits == 1 && product->width == 8 &&
+           tiling->bn / 2 / summed <= MOST_SUMS &&
+           tiling->row_tiles * 4 * tiling->groups <= images * slots.dims[1];
+}
+
+bool bz_hopper_can_sum(const bz_node *node, const bz_target *gpu, brazen_shape slots) {
+    bz_product product;
+    bz_tensor_map x_map;
+    bz_tiling tilings[BZ_MAX_TILINGS];
+    return !node->params.normalize_input && !node->params.skips_zero_weights &&
+           bz_hopper_describes(node, gpu, &product, &x_map) &&
+           bz_choose_tilings(&product, gpu, tilings) > 0 && can_sum(&product, tilings, slots);
+}
+
 static void offer_tilings(const bz_product_step *whole, const bz_target *gpu,
                           bz_candidates *candidates) {
     bz_tiling tilings[BZ_MAX_TILINGS];
     const int count = bz_choose_tilings(&whole->product, gpu, tilings);
-    for (int i = 0; i < count; i++) bz_offer_product(whole, &tilings[i], candidates);
+    for (int i = 0; i < count; i++)
+        if (!whole->step->leaves_sums ||
+            can_sum(&whole->product, &tilings[i], whole->main->out[1].shape))
+            bz_offer_product(whole, &tilings[i], candidates);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_product_step whole = {candidates->step, node};
-    if (bz_hopper_describes(node, gpu, &whole.product, &whole.x_map))
+    bz_node storing = *node;
+    storing.out_count -= candidates->step->leaves_sums;
+    if (bz_hopper_describes(&storing, gpu, &whole.product, &whole.x_map))
         offer_tilings(&whole, gpu, candidates);
 }
 
@@ -183,6 +210,11 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
     offer_tilings(&whole, gpu, candidates);
 }
 
-const bz_tactic bz_hopper_linear = {.op = &bz_op_linear, .offer = offer};
-const bz_tactic bz_hopper_conv = {.op = &bz_op_conv, .offer = offer, .reads_volumes = true};
+const bz_tactic bz_hopper_linear = {
+    .op = &bz_op_linear, .offer = offer, .reads_short_rows = true, .leaves_sums = true};
+const bz_tactic bz_hopper_conv = {.op = &bz_op_conv,
+                                  .offer = offer,
+                                  .reads_volumes = true,
+                                  .reads_short_rows = true,
+                                  .leaves_sums = true};
 const bz_tactic bz_hopper_fusion = {.op = &bz_op_fusion, .offer = offer_fusion};

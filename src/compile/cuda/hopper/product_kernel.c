@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "compile/cuda/codegen.h"
+#include "compile/cuda/group_norm/sums.h"
 
 // ---- Tensor maps ----
 
@@ -249,6 +250,9 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
         if (whole->before) write_before(source, whole);
     }
     write_constants(source, whole, tiling);
+    if (whole->step->leaves_sums)
+        BZ_DEFINE(source, {"SUMMED", whole->product.columns / node->out[1].shape.dims[2]},
+                  {"SUMS_HEADER", BZ_SUMS_HEADER});
     const bool prefetches = write_prefetch(source, whole);
     fprintf(source, "enum { PREFETCHES = %d };\ntypedef %s Sum;\n", prefetches, bz_sum_type(type));
     bz_write_mma(source, "mma", type, tiling->bn, BZ_FROM_SHARED);
@@ -274,10 +278,11 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                          tiling->resident ? tiling->x_stages : tiling->stages,
                          tiling->warpgroups.occupancy, patch, tiling->resident ? " resident" : "",
                          cluster,
-                         whole->side             ? " side"
-                         : whole->product.is_glu ? " glu"
-                         : whole->before         ? " mapped"
-                                                 : "",
+                         whole->side                ? " side"
+                         : whole->product.is_glu    ? " glu"
+                         : whole->before            ? " mapped"
+                         : whole->step->leaves_sums ? " summed"
+                                                    : "",
                          is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
@@ -287,9 +292,10 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
              "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_prologue.cuh "
              "product_main_loop.cuh "
              "product_epilogue.cuh product_%s.cuh hopper_product.cu",
-             is_pooled               ? "pool"
-             : whole->product.is_glu ? "glu"
-             : whole->next           ? "chain"
-                                     : "store");
+             is_pooled                  ? "pool"
+             : whole->product.is_glu    ? "glu"
+             : whole->next              ? "chain"
+             : whole->step->leaves_sums ? "sums"
+                                        : "store");
     bz_end_kernel(&kernel, files, tiling->estimate);
 }

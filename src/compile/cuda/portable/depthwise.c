@@ -46,9 +46,8 @@ static void lay_out_planes(const bz_window *window, tiling *t) {
 
 static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
     const bz_window *window = &node->params.window;
-    const int64_t most_shared = bz_min(gpu->shared_bytes, 99 << 10);
     t->resident = (int)bz_min(gpu->shared_bytes / (t->shared_bytes + 768), 768 / t->threads);
-    if (t->shared_bytes > most_shared || t->resident == 0) {
+    if (t->resident == 0) {
         t->cycles = INFINITY;
         return;
     }
@@ -65,9 +64,11 @@ static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
     const double busy = (double)each * 4 * t->pieces * plane;
     const double waiting = (double)bz_ceil_div(each, t->resident) * (2500 + 6 * plane);
     t->cycles = bz_overlapped(bz_overlapped(busy, waiting), 1.15 * bz_memory_cycles(node, gpu));
+    if (t->pieces < 4) t->cycles *= 1.2; // its pixels are single sectors
 }
 
-static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces, int least) {
+static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces,
+                          int least_resident) {
     const int64_t *out = node->shape.dims;
     tiling best = {INFINITY};
     for (int rows = 1; rows <= bz_min(out[1], MOST_ROWS); rows++)
@@ -79,7 +80,7 @@ static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces,
                        bz_ceil_div(out[2], across * UNIT_WIDTH) * bz_ceil_div(out[3] / 8, pieces);
             lay_out_planes(&node->params.window, &t);
             estimate(node, gpu, &t);
-            if (t.cycles < best.cycles && t.resident >= least) best = t;
+            if (t.cycles < best.cycles && t.resident >= least_resident) best = t;
         }
     return best;
 }
@@ -124,9 +125,12 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         return;
     const bz_view weights = bz_weights_by_tap(node);
     if (!weights.value || bz_cuda_run_length(&weights, 8) < 8) return;
-    offer_tile(node, gpu, choose_tile(node, gpu, 4, 1), candidates);
-    offer_tile(node, gpu, choose_tile(node, gpu, 4, 3), candidates);
-    offer_tile(node, gpu, choose_tile(node, gpu, 2, 1), candidates);
+    // Blocks in different phases keep the memory and the tensor cores busy together.
+    for (int least_resident = 3; least_resident > 0; least_resident -= 2) {
+        const tiling wide = choose_tile(node, gpu, 4, least_resident);
+        const tiling narrow = choose_tile(node, gpu, 2, least_resident);
+        offer_tile(node, gpu, narrow.cycles < wide.cycles ? narrow : wide, candidates);
+    }
 }
 
 const bz_tactic bz_portable_depthwise = {&bz_op_conv, false, offer};
