@@ -53,7 +53,8 @@ static bool gather_outputs(bz_fusion *fusion, bz_node *node) {
     return true;
 }
 
-bool bz_add_modules(bz_name_list *names, const bz_node *node, bz_arena *arena) {
+// Those of the node's modules that the list lacks. False when memory runs out.
+static bool add_modules(bz_name_list *names, const bz_node *node, bz_arena *arena) {
     for (int i = 0; i < node->modules.count; i++) {
         bool is_listed = false;
         for (int k = 0; k < names->count; k++)
@@ -80,7 +81,7 @@ static bool take_in(bz_kernel_step *fused, const bz_kernel_step *own, bz_part *p
     fused->members[fused->member_count++] = own->members[own->member_count - 1];
     fused->overflow_test = bz_max(fused->overflow_test, own->overflow_test);
     fused->node.params.count += (int64_t)bz_node_flops(&own->node);
-    return part->buffers && bz_add_modules(&fused->node.modules, &own->node, arena);
+    return part->buffers && add_modules(&fused->node.modules, &own->node, arena);
 }
 
 void bz_add_fusion(bz_fusion_search *search, const bz_fusion *given) {

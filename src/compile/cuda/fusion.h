@@ -50,8 +50,6 @@ brazen_status bz_list_fusions(bz_graph *graph, const bz_target *gpu,
 // The list may stay empty. The caller frees it, on failure too.
 brazen_status bz_list_fused_candidates(const bz_kernel_step *step, const bz_target *gpu,
                                        bz_candidates *out, brazen_error *err);
-// Adds those of the node's modules that the list lacks. False when memory runs out.
-bool bz_add_modules(bz_name_list *names, const bz_node *node, bz_arena *arena);
 
 // `struct Parameters`, which a fused kernel takes in the place of Buffers.
 void bz_write_fusion_parameters(FILE *source, const bz_kernel_step *step);

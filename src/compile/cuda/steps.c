@@ -1,7 +1,6 @@
 #include "compile/cuda/steps.h"
 
 #include "compile/cuda/codegen.h"
-#include "compile/cuda/excite/excite.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/pairs.h"
@@ -12,9 +11,8 @@
 #include <math.h>
 
 static bz_step_rewrite *const rewrites[] = {
-    bz_fuse_excitation,  bz_hopper_split_weights, bz_hopper_split_attention,
-    bz_split_group_norm, bz_split_long_lines,     bz_take_map_into_reduce,
-    bz_split_long_rows,  bz_read_volume,          bz_take_map_of_pairs};
+    bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm, bz_split_long_lines,
+    bz_take_map_into_reduce, bz_split_long_rows,        bz_read_volume,      bz_take_map_of_pairs};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);

@@ -1,5 +1,4 @@
 // The list of tactics.
-#include "compile/cuda/excite/excite.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/group_norm/sums.h"
 #include "compile/cuda/hopper/hopper.h"
@@ -22,7 +21,6 @@ static const bz_tactic *const tactics[] = {
     &bz_portable_attention,
     &bz_split_attention,
     &bz_depthwise_conv,
-    &bz_excite_tactic,
     &bz_moments_tactic,
     &bz_moments_of_sums_tactic,
     &bz_split_heads_tactic,

@@ -45,13 +45,6 @@
            "columns = Unsqueeze(MatMul(q, Mul(across, 4.0)), [3])\n"                               \
            "b = Reshape(Add(lines, columns), [1,2," #queries "," #keys "])")
 #define SELF(shape) ATTENTION(shape, shape, shape)
-#define EXCITE(x, channels, hidden, inner, outer)                                                  \
-    "x = input f32[" x "]\n w = random f32[" #channels                                             \
-    ",8,1,1]\n c = Tanh(Conv(Add(x, 1.0), w))\n"                                                   \
-    "w1 = random f32[" #hidden "," #channels ",1,1]\n b1 = random f32[" #hidden "]\n"              \
-    "w2 = random f32[" #channels "," #hidden ",1,1]\n b2 = random f32[" #channels "]\n"            \
-    "h = Conv(GlobalAveragePool(c), w1, b1)\n g = " outer "(Conv(" inner ", w2, b2))\n"            \
-    "y = MaxPool(Mul(g, c), kernel_shape=[2,2])\n output y"
 #define GROUPED(norm)                                                                              \
     "x = input f32[2,8,59,61]\n w = random f32[80,8,1,1]\n g = positive f32[80]\n"                 \
     "h = Tanh(Conv(Add(x, 1.0), w))\n n = " norm "\n"                                              \
@@ -285,9 +278,6 @@ const kernel_case kernel_cases[] = {
     {"depthwise_wide", "portable.depthwise",
      "x = input f32[1,16,37,45]\n w = random f32[16,16,1,1]\n d = random f32[16,1,4,17]\n h = Conv(x, w)\n"
      "y = Add(Conv(Relu(h), d, pads=[2,7,4,9], dilations=[2,1], group=16), h)\n output y", .sm = 75},
-    {"excite", "general.excite", EXCITE("2,8,27,28", 136, 6, "Mul(h, Sigmoid(h))", "Sigmoid")},
-    {"excite_wide", "general.excite", EXCITE("1,8,7,7", 960, 240, "Relu(h)", "HardSigmoid")},
-    {"excite_odd_activation", "general.excite", EXCITE("1,8,9,9", 64, 16, "Add(Relu(h), Relu(Min(Add(h, -0.01), Sub(0.3, h))))", "Tanh")},
     {"one_row", "thin.product", PLAIN(1, 2048, 1000)},
     {"few_rows_normed", "thin.product", NORMED(3, 384, 50)},
     {"thin_stem", "thin.product", CONV("1,3,31,30", "3,3,3", 4, "x", SAME ", strides=[2,2]")},
