@@ -122,7 +122,10 @@ double bz_estimate_tiling(const bz_product *product, const bz_target *gpu, const
                            : shares || tiling->skew ? costs->exposed_in_company
                                                     : costs->exposed_alone;
     const double last_epilogue = epilogue * (tiling->skew ? costs->exposed_with_skew : 1);
-    const double later_turn = fmax(products, epilogue) + exposed * fmin(products, epilogue);
+    const bool has_waves = tiling->splits > 1 && turns > tiling->warpgroups.occupancy;
+    const double later_turn = has_waves
+                                  ? costs->start_cycles + products + exchange + epilogue
+                                  : fmax(products, epilogue) + exposed * fmin(products, epilogue);
     const double first_weights =
         tiling->resident && tiling->tiles > tiling->grid
             ? costs->exposed_weights * (tiling->x_at * fmin(tiling->warpgroups.occupancy, turns)) /

@@ -204,6 +204,9 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
                     bz_ceil_div(product->columns, tiling->bn) / bz_sweep(product, tiling);
     const int64_t slots = gpu->multiprocessors * occupancy;
     tiling->grid = (int)bz_min(tiling->tiles, tiling->paired ? slots / 2 : slots);
+    // A cluster that splits a sum takes one tile. Several waves of them even out few, long tiles.
+    enum { MOST_WAVES = 3 };
+    if (tiling->splits > 1) tiling->grid = (int)bz_min(tiling->tiles, MOST_WAVES * slots);
     if (tiling->resident) {
         // Each block keeps to one tile of columns.
         tiling->grid -= tiling->grid % (int)(tiling->tiles / tiling->row_tiles);
@@ -214,7 +217,8 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
         return false;
     if (tiling->teams > 1 && tiling->tiles <= tiling->grid) return false;
     if (tiling->splits > 1 &&
-        (product->width < 4 || product->normalize || tiling->tiles * tiling->splits > slots ||
+        (product->width < 4 || product->normalize ||
+         tiling->tiles * tiling->splits > MOST_WAVES * slots ||
          tiling->splits > bz_part_count(product, tiling) || bz_steps_per_tile(product, tiling) < 2))
         return false;
     if (tiling->splits > 1 && (bz_has_side_sums(product) || product->is_glu)) return false;
