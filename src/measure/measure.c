@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "base/threads.h"
+#include "measure/convert.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -161,28 +162,14 @@ static double share_that_differs(const brazen_tensor *result, const brazen_tenso
     return (double)different / (double)bz_max(count, 1);
 }
 
-typedef struct {
-    const brazen_tensor *tensor;
-    float *floats;
-} widening;
-
-static void widen_part(void *job, int64_t part) {
-    const widening *w = job;
-    const int64_t first = part * LEAST_PART;
-    const size_t size = brazen_dtype_size(w->tensor->dtype);
-    bz_convert(BRAZEN_F32, w->floats + first, w->tensor->dtype,
-               (const char *)w->tensor->data + first * size,
-               bz_min(LEAST_PART, bz_elements(w->tensor->shape) - first));
-}
-
 bool bz_measure_tensors(const brazen_tensor *result, const brazen_tensor *reference,
                         bool excuses_reference, bz_measure *out) {
-    const int64_t count = bz_elements(result->shape), parts = bz_ceil_div(count, LEAST_PART);
+    const int64_t count = bz_elements(result->shape);
     float *floats = malloc((2 * (size_t)count + 1) * sizeof *floats);
     if (!floats) return false;
-    bz_parallel_for(bz_threads_if(parts > 1), parts, widen_part, &(widening){result, floats});
-    bz_parallel_for(bz_threads_if(parts > 1), parts, widen_part,
-                    &(widening){reference, floats + count});
+    bz_convert_tensor(&(brazen_tensor){NULL, BRAZEN_F32, result->shape, floats}, result, 1);
+    bz_convert_tensor(&(brazen_tensor){NULL, BRAZEN_F32, result->shape, floats + count}, reference,
+                      1);
     const bool done =
         bz_measure_floats(floats, floats + count, result->shape, excuses_reference, out);
     free(floats);

@@ -1,6 +1,7 @@
 #include "measure/probe.h"
 
 #include "base/number.h"
+#include "measure/convert.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -128,10 +129,8 @@ void bz_close_probe(bz_probe *probe) {
 
 void bz_start_probe(bz_probe *probe, const brazen_tensor *inputs) {
     const int count = probe->plan->input_count;
-    for (brazen_tensor *own = probe->inputs; own < probe->inputs + count; own++) {
-        const brazen_tensor *given = bz_find_port(inputs, count, own->name);
-        bz_convert(own->dtype, own->data, given->dtype, given->data, bz_elements(own->shape));
-    }
+    for (brazen_tensor *own = probe->inputs; own < probe->inputs + count; own++)
+        bz_convert_tensor(own, bz_find_port(inputs, count, own->name), 1);
     probe->steps_done = 0;
     probe->copied_after = -1;
 }

@@ -1,5 +1,7 @@
 #include "precision/input_range.h"
 
+#include "measure/convert.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -42,15 +44,9 @@ static double peak_of(const brazen_tensor *tensor) {
 }
 
 static void scale_sample(const bz_range_search *search, const ladder *l, int exponent) {
-    for (int input = 0; input < search->judge->request.input_count; input++) {
-        const brazen_tensor *from = &l->sample->inputs[input], *to = &search->scaled[input];
-        const int64_t count = bz_elements(from->shape);
-        bz_convert(to->dtype, to->data, from->dtype, from->data, count);
-        if (!is_scaled_by(search->judge, l, input)) continue;
-        const double scale = ldexp(1, exponent);
-        for (int64_t i = 0; i < count; i++)
-            bz_store_float(to->dtype, to->data, i, scale * bz_load_float(to->dtype, to->data, i));
-    }
+    for (int i = 0; i < search->judge->request.input_count; i++)
+        bz_convert_tensor(&search->scaled[i], &l->sample->inputs[i],
+                          is_scaled_by(search->judge, l, i) ? ldexp(1, exponent) : 1);
 }
 
 // ---- Setting up the ladders ----
