@@ -30,9 +30,8 @@ static bz_sample *add_sample(const sampler *s, bz_pattern pattern, const brazen_
 
 // Inputs that decide shapes keep the plan's values. Beside a low-contrast picture, other inputs are
 // ordinary.
-static brazen_status add_pattern(const sampler *s, bz_pattern pattern, bz_sample **out,
-                                 brazen_error *err) {
-    const bz_sample *sample = *out = add_sample(s, pattern, s->plan->inputs);
+static brazen_status add_pattern(const sampler *s, bz_pattern pattern, brazen_error *err) {
+    const bz_sample *sample = add_sample(s, pattern, s->plan->inputs);
     if (!sample) return bz_out_of_memory(err);
     for (int i = 0; i < s->plan->input_count; i++) {
         const brazen_tensor *input = &sample->inputs[i];
@@ -61,8 +60,7 @@ static void drop_last_if_repeated(const sampler *s) {
 
 static brazen_status add_built_in(const sampler *s, brazen_error *err) {
     for (int pattern = 0; pattern < BZ_PATTERN_COUNT; pattern++) {
-        bz_sample *sample;
-        BZ_TRY(add_pattern(s, (bz_pattern)pattern, &sample, err));
+        BZ_TRY(add_pattern(s, (bz_pattern)pattern, err));
         drop_last_if_repeated(s);
     }
     return BRAZEN_OK;
@@ -159,23 +157,37 @@ static brazen_status align_shape(const sampler *s, const brazen_tensor *tensor,
                    bz_shape_text(tensor->shape).text, bz_shape_text(input->shape).text);
 }
 
-// Takes the `part`th batch, and the nearest element along the other axes.
-static void resample(const brazen_tensor *tensor, brazen_shape shape, int64_t part,
-                     const brazen_tensor *input) {
-    const int64_t *dims = input->shape.dims;
-    const size_t from_size = brazen_dtype_size(tensor->dtype);
-    const size_t to_size = brazen_dtype_size(input->dtype);
-    for (int64_t i = 0, count = bz_elements(input->shape); i < count; i++) {
-        int64_t from = 0, stride = 1, rest = i;
+static void resample_item(const brazen_tensor *tensor, brazen_shape shape, const char *from,
+                          const brazen_tensor *input, char *to) {
+    const int64_t *dims = input->shape.dims,
+                  count = bz_elements_between(input->shape, 1, shape.rank);
+    if (memcmp(shape.dims + 1, dims + 1, (size_t)(shape.rank - 1) * sizeof *dims) == 0) {
+        bz_convert(input->dtype, to, tensor->dtype, from, count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        int64_t at = 0, stride = 1, rest = i;
         for (int axis = shape.rank - 1; axis > 0; axis--) {
-            from += stride * (rest % dims[axis] * shape.dims[axis] / dims[axis]);
+            at += stride * (rest % dims[axis] * shape.dims[axis] / dims[axis]);
             rest /= dims[axis];
             stride *= shape.dims[axis];
         }
-        from += stride * ((rest + part * dims[0]) % shape.dims[0]);
-        bz_convert(input->dtype, (char *)input->data + i * to_size, tensor->dtype,
-                   (const char *)tensor->data + from * from_size, 1);
+        bz_convert(input->dtype, to + i * brazen_dtype_size(input->dtype), tensor->dtype,
+                   from + at * brazen_dtype_size(tensor->dtype), 1);
     }
+}
+
+// Takes the `part`th batch, and the nearest element along the other axes.
+static void resample(const brazen_tensor *tensor, brazen_shape shape, int64_t part,
+                     const brazen_tensor *input) {
+    const int64_t batch = input->shape.dims[0];
+    const size_t from_bytes = brazen_tensor_bytes(tensor) / (size_t)shape.dims[0];
+    const size_t to_bytes = brazen_tensor_bytes(input) / (size_t)batch;
+    for (int64_t item = 0; item < batch; item++)
+        resample_item(tensor, shape,
+                      (const char *)tensor->data +
+                          (item + part * batch) % shape.dims[0] * from_bytes,
+                      input, (char *)input->data + item * to_bytes);
 }
 
 bool bz_is_host_tensor(const brazen_tensor *tensor) {
@@ -221,7 +233,7 @@ static brazen_status find_input(const sampler *s, const brazen_sample *given, in
     return BRAZEN_OK;
 }
 
-// A lone photo or clip serves both inputs of a pair.
+// A lone photo or clip serves both inputs of a pair. Inputs that are left out are drawn.
 static brazen_status fit_given(const sampler *s, const brazen_sample *given, int64_t part,
                                bz_sample *sample, int64_t *parts, brazen_error *err) {
     enum { FEW_ELEMENTS = 16 };
@@ -238,8 +250,10 @@ static brazen_status fit_given(const sampler *s, const brazen_sample *given, int
     for (int i = 0; i < plan->input_count; i++) {
         const brazen_tensor *port = &plan->inputs[i];
         if (port->data) continue;
-        if (tensors[i]) BZ_TRY(fit_tensor(s, tensors[i], part, &sample->inputs[i], parts, err));
-        else if (bz_is_float(port->dtype) && bz_elements(port->shape) >= FEW_ELEMENTS)
+        const brazen_tensor *input = &sample->inputs[i];
+        BZ_TRY(tensors[i] ? fit_tensor(s, tensors[i], part, input, parts, err)
+                          : bz_draw_pattern(BZ_PHOTO_LIKE, s->sources.recipe, input, err));
+        if (!tensors[i] && bz_is_float(port->dtype) && bz_elements(port->shape) >= FEW_ELEMENTS)
             sample->drawn_input = port->name;
     }
     return BRAZEN_OK;
@@ -250,8 +264,8 @@ static brazen_status add_given(const sampler *s, const brazen_sample *given, con
     if (given->input_count < 1 || !given->inputs)
         return bz_fail(err, BRAZEN_BAD_ARGUMENT, "it has no inputs");
     for (int64_t part = 0, parts = 1; part < bz_min(parts, MOST_SAMPLES_FROM_ONE_TENSOR); part++) {
-        bz_sample *sample;
-        BZ_TRY(add_pattern(s, BZ_PHOTO_LIKE, &sample, err));
+        bz_sample *sample = add_sample(s, BZ_PHOTO_LIKE, s->plan->inputs);
+        if (!sample) return bz_out_of_memory(err);
         BZ_TRY(fit_given(s, given, part, sample, &parts, err));
         sample->name = parts > 1 ? bz_format(s->arena, "%s[%d]", name, (int)part) : name;
         if (!sample->name) return bz_out_of_memory(err);

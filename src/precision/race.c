@@ -9,7 +9,7 @@
 
 // Other programs can only slow a run down, so the fastest counts.
 static brazen_status time_turn(const bz_probe *probe, double *best, brazen_error *err) {
-    enum { MOST_RUNS = 200, TURN_MILLISECONDS = 100 };
+    enum { MOST_RUNS = 200, TURN_MILLISECONDS = 50 };
     double times[MOST_RUNS];
     const int count = (int)fmax(1, fmin(MOST_RUNS, TURN_MILLISECONDS / *best));
     const brazen_context *context = probe->context;

@@ -178,27 +178,31 @@ void bz_close_survey(bz_survey *survey) {
 
 // ---- Running ----
 
-// The sums of so few rows stay accurate in FP32.
-static void add_rows(bz_observed *observed, const float *numbers, int64_t rows) {
-    enum { STRIP = 256 };
-    const int64_t channels = observed->facts.channels;
-    for (int64_t left = 0; left < channels; left += STRIP) {
-        const int64_t width = bz_min(STRIP, channels - left);
-        float sums[STRIP] = {0}, squares[STRIP] = {0};
-        float *least = observed->latest.least + left, *most = observed->latest.most + left;
+enum { STRIP = 256 };
+
+// `width` is a multiple of the channels. The sums of so few rows stay accurate in FP32.
+static void add_rows(bz_observed *observed, const float *numbers, int64_t rows, int64_t width) {
+    for (int64_t left = 0; left < width; left += STRIP) {
+        const int64_t count = bz_min(STRIP, width - left);
+        float least[STRIP], most[STRIP], sums[STRIP] = {0}, squares[STRIP] = {0};
+        clear_extremes((bz_extremes){least, most}, count);
         for (int64_t row = 0; row < rows; row++) {
-            const float *x = numbers + row * channels + left;
+            const float *x = numbers + row * width + left;
 #pragma omp simd
-            for (int64_t c = 0; c < width; c++) {
-                least[c] = x[c] < least[c] ? x[c] : least[c];
-                most[c] = x[c] > most[c] ? x[c] : most[c];
-                sums[c] += x[c];
-                squares[c] += x[c] * x[c];
+            for (int64_t i = 0; i < count; i++) {
+                least[i] = x[i] < least[i] ? x[i] : least[i];
+                most[i] = x[i] > most[i] ? x[i] : most[i];
+                sums[i] += x[i];
+                squares[i] += x[i] * x[i];
             }
         }
-        for (int64_t c = 0; c < width; c++) {
-            observed->sums[left + c] += sums[c];
-            observed->squares[left + c] += squares[c];
+        const bz_extremes latest = observed->latest;
+        for (int64_t i = 0, c = left; i < count; i++, c++) {
+            if (c == observed->facts.channels) c = 0;
+            latest.least[c] = least[i] < latest.least[c] ? least[i] : latest.least[c];
+            latest.most[c] = most[i] > latest.most[c] ? most[i] : latest.most[c];
+            observed->sums[c] += sums[i];
+            observed->squares[c] += squares[i];
         }
     }
 }
@@ -218,8 +222,12 @@ static void rank_extremes(const bz_observed *observed) {
 static bool add_numbers(bz_observed *observed, const float *numbers) {
     enum { ROWS_AT_ONCE = 64, MOST_COUNTED = 1 << 15 };
     const int64_t channels = observed->facts.channels, rows = observed->elements / channels;
-    for (int64_t row = 0; row < rows; row += ROWS_AT_ONCE)
-        add_rows(observed, numbers + row * channels, bz_min(ROWS_AT_ONCE, rows - row));
+    // Short rows are taken several at a time, to fill the vectors.
+    const int64_t joined = bz_max(STRIP / channels, 1), lines = rows / joined;
+    const int64_t width = joined * channels;
+    for (int64_t line = 0; line < lines; line += ROWS_AT_ONCE)
+        add_rows(observed, numbers + line * width, bz_min(ROWS_AT_ONCE, lines - line), width);
+    add_rows(observed, numbers + lines * width, 1, rows % joined * channels);
     observed->rows += (double)rows;
     rank_extremes(observed);
     const int64_t step = bz_sampling_step(observed->elements, MOST_COUNTED);
