@@ -3,6 +3,7 @@
 // q, and k gets channels of ones and zeros that pick them. The bias is then never made.
 #include "base/key_pattern.h"
 #include "passes/rules.h"
+#include "passes/tools/cost.h"
 #include "passes/tools/site.h"
 #include "passes/tools/weights.h"
 
@@ -105,7 +106,6 @@ static bz_view widen_keys(bz_graph *graph, const bz_node *attention, const facto
 }
 
 bool bz_move_bias_into_heads(bz_graph *graph, bz_node *attention, const bz_pass_options *options) {
-    (void)options;
     if (attention->main_count != BZ_FIRST_BIAS + 1 || !bz_is_plain(attention) ||
         attention->params.bias_masks)
         return false;
@@ -116,7 +116,10 @@ bool bz_move_bias_into_heads(bz_graph *graph, bz_node *attention, const bz_pass_
     bias = skip_padding(bias, &found);
     const bz_site sum = bz_site_of(bias);
     if (!add_terms(&sum, bias.shape, 0, &found) || !are_products(&found) ||
-        found.channels > MOST_CHANNELS || 4 * found.channels > dims[3] ||
+        found.channels > MOST_CHANNELS ||
+        attention->in[0].shape.dims[3] + bz_round_up(found.channels, MULTIPLE) >
+            bz_widest_head(options) ||
+        4 * found.channels > dims[3] ||
         (found.count <= BZ_MOST_BIAS_TERMS && !found.first_query && !found.first_key))
         return false;
     const bz_view in[] = {widen_queries(graph, attention, &found),

@@ -69,7 +69,6 @@ static const bz_rule tables[] = {
     {"halves", NULL, bz_split_columns},
     {"align-slices", NULL, bz_align_slices},
     {"heads", &bz_op_attention, bz_find_heads},
-    {"open-attention", &bz_op_attention, bz_open_attention},
     {"bias-in-heads", &bz_op_attention, bz_move_bias_into_heads},
     {"bias-terms", &bz_op_attention, bz_take_bias_terms},
 };
@@ -99,6 +98,7 @@ static const bz_rule prologues[] = {
     {"normalize", &bz_op_linear, bz_normalize_in_linear},
     {"split-pixels", &bz_op_linear, bz_split_pixels},
     {"unread-rows", &bz_op_norm, bz_drop_unread_rows},
+    {"open-attention", &bz_op_attention, bz_open_attention},
     {"unroll", &bz_op_reduce, bz_unroll_sum},
     {"relu-input", &bz_op_map, bz_move_relu_into_conv},
 };

@@ -9,7 +9,7 @@ typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *o
 // Before precision is chosen. These expect plain nodes, and Maps with one output.
 bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view, bz_move_signs_past_concat;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
-bz_rewrite bz_pad_what_is_added, bz_open_attention, bz_move_bias_into_heads;
+bz_rewrite bz_pad_what_is_added, bz_move_bias_into_heads;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
 bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends, bz_batch_repeats;
 
@@ -33,7 +33,7 @@ bz_rewrite bz_quantize_before_moving, bz_dequantize_after_moving, bz_fold_quanti
 
 // After precision is chosen.
 bz_rewrite bz_move_relu_into_conv, bz_split_table;
-bz_rewrite bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
+bz_rewrite bz_open_attention, bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_join_halves, bz_pair_rotations, bz_store_as_read, bz_norm_in_memory_order,
     bz_reduce_in_store_order;

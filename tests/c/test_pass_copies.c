@@ -77,6 +77,8 @@ TEST(a_bias_that_may_be_infinite_stays_one) {
 
 TEST(a_gpu_multiplies_attention_between_channels_where_it_lies) {
     EXPECT_PLAN(for_gpu_fp32, BETWEEN_CHANNELS, "Map", "MatMul", "Softmax", "MatMul");
+    EXPECT_PLAN(for_gpu, BETWEEN_CHANNELS, "Map", "MatMul f32[2x8x8]", "Softmax f16[16x8]",
+                "MatMul");
     EXPECT_PLAN(for_cpu, BETWEEN_CHANNELS, "Map", "Attention", "Map");
 }
 

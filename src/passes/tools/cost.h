@@ -18,5 +18,12 @@ double bz_node_cost(const bz_pass_options *options, const bz_node *node);
 // The same Linear or Conv with another number of output channels.
 double bz_cost_with_channels(const bz_pass_options *options, const bz_node *node, int64_t channels);
 
+// The widest head for which the target has a fast Attention.
+static inline int64_t bz_widest_head(const bz_pass_options *options) {
+    const bz_target *target = bz_target_of(options);
+    if (!bz_is_gpu(target)) return INT64_MAX;
+    return target->has_warpgroups && bz_is_narrow_float(options->precision) ? 512 : 128;
+}
+
 // The margin keeps rules from undoing each other, and from trading on noise.
 static inline bool bz_is_cheaper(double after, double before) { return after < 0.97 * before; }

@@ -182,7 +182,7 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidate
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    if (!bz_is_depthwise(node)) return;
+    if (!bz_is_depthwise(node) || planes_of(node) != bz_max(node->params.depth.planes, 1)) return;
     offer_rows(node, gpu, candidates);
     offer_strips(node, gpu, candidates);
 }
