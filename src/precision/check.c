@@ -1,6 +1,8 @@
 #include "precision/check.h"
 
+#include "base/tolerance.h"
 #include "precision/input_range.h"
+#include "precision/jitter.h"
 
 #include <math.h>
 #include <string.h>
@@ -12,6 +14,7 @@ typedef struct {
     bz_trial best;
     bool *shows_cancellation; // by sample: a low-contrast one for which something was widened
     int drift_rounds;
+    bz_check_options jittery; // the judge's, once they allow for jitter
 } checker;
 
 // ---- Repair ----
@@ -194,8 +197,32 @@ static bool make_record(const checker *c, const bz_trial *first, bz_check_record
     return out->device && bz_list_widened(judge->table, out->is_met, &out->widened);
 }
 
+// No plan can be held to less than FP32 itself moves by. A tolerance of the user's own stays.
+static brazen_status allow_for_jitter(checker *c, brazen_error *err) {
+    bz_judge *judge = &c->judge;
+    const bz_check_options *options = judge->options;
+    const char *policy = bz_policy_name(options->backend->passes);
+    if (options->make_subject ||
+        options->tolerance != bz_default_tolerance(bz_digits_of_precision(policy)))
+        return BRAZEN_OK;
+    double jitter;
+    BZ_TRY(bz_measure_jitter(judge, &jitter, err));
+    if (jitter <= options->tolerance) return BRAZEN_OK;
+    c->jittery = *options;
+    c->jittery.tolerance = 2 * jitter;
+    judge->options = &c->jittery;
+    for (int i = 0; i < judge->samples.count; i++) judge->limits[i] = c->jittery.tolerance;
+    bz_note(
+        options->backend->reporter,
+        "in FP32 this quantised model's outputs move by %.2g when the last bits of its input do, "
+        "so %s is held to twice that; `tolerance` or `precision=fp32` overrules it",
+        jitter, policy);
+    return BRAZEN_OK;
+}
+
 static brazen_status run_check(checker *c, bz_check_record *record, brazen_error *err) {
     BZ_TRY(bz_begin_trials(&c->judge, &c->best, err));
+    BZ_TRY(allow_for_jitter(c, err));
     bz_range_search *search = NULL; // an export has no guard that could use it
     if (!c->judge.options->make_subject) BZ_TRY(bz_begin_range_search(&c->judge, &search, err));
     BZ_TRY(bz_run_first_trial(&c->judge, &c->best, err));
