@@ -1,8 +1,8 @@
 """Times Brazen, ONNX Runtime and OpenVINO in turn on the same quantised files, on the CPU.
 
-ONNX Runtime's quantize_static writes the files: QDQ, unsigned activations, a scale for each channel
-of the weights. A time is the least of all rounds. An error is against the file run node by node in
-floats, and the exit status is 1 if Brazen's is over twice what quantising itself costs.
+ONNX Runtime writes the files: by default QDQ, unsigned activations, a scale for each channel of the
+weights. A time is the least of all rounds. An error is against the file run node by node in floats,
+and the exit status is 1 if Brazen's is over twice what quantising itself costs.
 """
 
 import argparse
@@ -24,6 +24,7 @@ MODELS = {
     "yolo": ("YOLOv8-S", "seeded", 640),
     "mobilenet": ("MobileNetV3", "seeded", 224),
 }
+FORMS = ("qdq", "qdq-16", "operators", "dynamic", "dynamic-unsigned")
 HEADER = (
     "| Model | ONNX Runtime, ms | OpenVINO, ms | Brazen, ms | Speed-up | Brazen in FP32, ms "
     "| Over FP32 | Error (peers') | The float model's |"
@@ -54,11 +55,32 @@ def load_module(name: str, photos: Any) -> Any:
     return module.eval()
 
 
-def write_files(name: str, folder: Path) -> None:
+def quantize(name: str, form: str, source: Path, path: Path, photos: Any) -> None:
+    from onnxruntime import quantization
+    from onnxruntime.quantization import QuantFormat, QuantType
+
+    if form.startswith("dynamic"):
+        weights = QuantType.QInt8 if form == "dynamic" else QuantType.QUInt8
+        quantization.quantize_dynamic(source, path, weight_type=weights)
+        return
+    samples = ({"x": photo[None]} for photo in photos)
+    quantization.quantize_static(
+        source,
+        path,
+        type("Reader", (), {"get_next": lambda _: next(samples, None)})(),
+        quant_format=QuantFormat.QOperator if form == "operators" else QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=QuantType.QUInt16 if form == "qdq-16" else QuantType.QUInt8,
+        # OpenVINO cannot compile the ViT with its other ops quantised too.
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if name == "vit" else None,
+        extra_options={"UseQDQContribOps": form == "qdq-16"},
+    )
+
+
+def write_files(name: str, form: str, folder: Path) -> None:
     """Runs in a process of its own, so that PyTorch's threads stay out of the way."""
     import onnxruntime
     import torch
-    from onnxruntime import quantization
 
     folder.mkdir(parents=True, exist_ok=True)
     photos = load_photos(MODELS[name][2])
@@ -68,17 +90,7 @@ def write_files(name: str, folder: Path) -> None:
         torch.onnx.export(
             module, example, source, input_names=["x"], output_names=["y"], dynamo=False
         )
-    samples = ({"x": photo[None]} for photo in photos)
-    reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
-    quantization.quantize_static(
-        source,
-        path,
-        reader,
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-        # OpenVINO cannot compile the ViT with its other ops quantised too.
-        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if name == "vit" else None,
-    )
+    quantize(name, form, source, path, photos)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(path, options).run(None, {"x": photos[:1]})
@@ -114,15 +126,16 @@ def table_line(row: dict[str, Any]) -> str:
 def main() -> int:
     parser = option_parser(__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("--form", choices=FORMS, default=FORMS[0])
     parser.add_argument("--files", type=Path, help="a folder that keeps the files for later runs")
     options, rows = parser.parse_args(), []
     print(HEADER)
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, PROCESSES) as torch:
         for name in options.models:
-            folder = (options.files or Path(scratch)) / name
+            folder = (options.files or Path(scratch)) / options.form / name
             if not (folder / "expected.npy").exists():
-                torch.submit(write_files, name, folder).result()
+                torch.submit(write_files, name, options.form, folder).result()
             rows.append(measure_both(MODELS[name][0], folder, options))
             print(table_line(rows[-1]), flush=True)
     print(f"\n{rows[0]['bench']['device_name']}, {options.threads} threads.")
