@@ -208,7 +208,7 @@ static bool split_padding(const bz_node *pad, bz_layout *inside, bz_layout *bord
 // The operand is made inside the result, and the Pad becomes a Map that writes the border.
 static void place_padded(joiner *j, bz_node *pad) {
     if (pad->op != &bz_op_pad || pad->params.pad_mode != BZ_PAD_CONSTANT || !only_stores(j, pad) ||
-        !bz_holds_floats(pad->in[0]))
+        !(bz_holds_floats(pad->in[0]) || bz_holds_levels(pad->in[0])))
         return;
     const bz_view x = pad->in[0];
     bz_view inside = {pad->out[0].value, x.shape}, border = inside, home;

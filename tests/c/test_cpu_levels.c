@@ -277,12 +277,13 @@ TEST(epilogues_give_the_interpreters_levels) {
 
 // The kinds above, with the result of a product or a depthwise convolution in the place of `x`.
 TEST(products_quantise_in_their_epilogues) {
-    const int64_t widths[] = {5, 16, 24, 72, 300};
+    const int64_t widths[] = {5, 16, 24, 72, 160, 300};
     for (int i = 0; i < 8 * 2 * BZ_COUNT(widths); i++) {
         const int64_t width = widths[i / 16];
         epilogue e = {.dtype = level_types[i / 8 % 2]};
         test_op op = i % 3 ? linear(e.dtype, 1 + i % 11, 12, width)
                            : conv(e.dtype, BZ_SHAPE(1, 2, 5, width), width, 3, 1, 1, (int)width);
+        if (i % 3 == 2) op = conv(e.dtype, BZ_SHAPE(2, 13, 12, 32), width, 3, 1 + i % 2, 1, 1);
         bz_graph *graph = bz_graph_create();
         brazen_tensor inputs[3];
         bz_view in[4];

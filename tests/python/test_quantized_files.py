@@ -188,6 +188,24 @@ def test_a_volume_is_convolved_in_8_bits(tmp_path):
     assert products == (1, 0)
 
 
+@pytest.mark.parametrize("depth", [1, 20])
+def test_fp16_is_held_to_no_less_than_fp32_moves_by(depth, tmp_path):
+    layers = (f"x{i + 1} = Conv <pads = [1,1,1,1]> (x{i}, w{i})" for i in range(depth))
+    text = f"""<ir_version: 9, opset_import: ["": 19]>
+    g (float[1,16,48,48] x0) => (float[1,16,48,48] x{depth}) {{ {" ".join(layers)} }}"""
+    weights = random_weights({f"w{i}": (16, 16, 3, 3) for i in range(depth)})
+    onnx.save(with_weights(text, weights), source := tmp_path / "float.onnx")
+    quantization.quantize_dynamic(source, path := tmp_path / "m.onnx")
+
+    def checked(*options):
+        build = "build", path, "--device", "cpu", "--precision", "fp16", "-o", tmp_path / "m.brz"
+        return float(re.search(r"tolerance ([\d.]+)", harness.brazen(*build, *options).stdout)[1])
+
+    tolerance = checked()
+    assert tolerance == 0.01 if depth == 1 else 0.02 < tolerance < 0.2
+    assert checked("--tolerance", "0.5") == 0.5
+
+
 FUSED = {
     "DynamicQuantizeMatMul": "y = com.microsoft.DynamicQuantizeMatMul (x, w, scales, zeros, bias)",
     "MatMulIntegerToFloat": """q, scale, zero = DynamicQuantizeLinear (x)

@@ -185,6 +185,10 @@ static brazen_status list_steps(bz_graph *graph, step_list *steps, brazen_error 
     return BRAZEN_OK;
 }
 
+static bool snaps_to_levels(const bz_node *step) {
+    return step->op == &bz_op_map && bz_uses_function(&step->epilogue, BZ_TO_U8);
+}
+
 // Whether the step could run inside the next. Its operands then live longer, so this names only the
 // pairs that the runtime may join. A guard's fault must name its own step.
 static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
@@ -192,10 +196,10 @@ static bool may_feed(const bz_graph *graph, const step_list *steps, int index) {
     const bz_node *step = steps->items[index], *next = steps->items[index + 1];
     const bz_value *value = step->out[0].value;
     const bool is_pair =
-        next->op == &bz_op_linear ? step->op == &bz_op_map || step->op == &bz_op_concat
-        : bz_sums_whole_columns(next)
-            ? step->op == &bz_op_map
-            : next->op == &bz_op_conv && next->params.groups > 1 && bz_has_weights(step);
+        next->op == &bz_op_linear     ? step->op == &bz_op_map || step->op == &bz_op_concat
+        : bz_sums_whole_columns(next) ? step->op == &bz_op_map
+                                      : next->op == &bz_op_conv && next->params.groups > 1 &&
+                                            (bz_has_weights(step) || snaps_to_levels(step));
     return is_pair && step->out_count == 1 && next->in[0].value == value &&
            steps->mentions[value->id] == 2 && !bz_is_output(graph, value) &&
            !bz_uses_function(&step->epilogue, BZ_GUARD);

@@ -93,10 +93,15 @@ static bz_view add_offsets(bz_graph *graph, bz_view levels, bz_view offsets) {
     return bz_materialize(graph, bz_binary(graph, BZ_ADD, wide, shifts), BRAZEN_I16);
 }
 
-// A CPU's depthwise convolution multiplies floats anyway, which need no padding written out.
+// A CPU's depthwise convolution multiplies floats anyway. Where their scale is found in the run, it
+// can quantise them as it loads them, and needs no padding written out.
 static bool is_better_in_floats(const bz_node *product, const bz_dequantizer *input,
                                 const bz_target *target) {
-    return !bz_is_gpu(target) && input->zero_point.value && product->params.groups > 1 &&
+    const bz_node *quantizer = input->levels.value->producer;
+    const bool is_dynamic = input->zero_point.value ||
+                            (quantizer && quantizer->op == &bz_op_map && quantizer->in_count == 2 &&
+                             bz_is_broadcast(&quantizer->in[1].layout));
+    return !bz_is_gpu(target) && is_dynamic && product->params.groups > 1 &&
            bz_channels(product->in[1].shape) == 1;
 }
 

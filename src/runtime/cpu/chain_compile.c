@@ -530,6 +530,7 @@ bool bz_cpu_compile_chain(bz_cpu_step *step, bz_arena *arena) {
     bz_cpu_chain *chain = BZ_NEW(arena, bz_cpu_chain, 1);
     if (!chain) return false;
     *chain = c.chain;
+    bz_cpu_find_column_links(step, chain);
     step->chain = chain;
     return true;
 }

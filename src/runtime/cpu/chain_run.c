@@ -15,8 +15,9 @@ static bz_cpu_matrix find_matrix(const bz_cpu_call *call, const bz_cpu_site *sit
     switch (site->kind) {
     case BZ_AT_VIEW: return bz_cpu_as_matrix(call, site->view, block);
     case BZ_AT_RESULT: return result;
-    case BZ_AT_SCALES: return bz_cpu_float_rows(bz_cpu_scales(call) + block.column, 0);
-    case BZ_AT_BIAS: return bz_cpu_float_rows(bz_cpu_scaled_bias(call) + block.column, 0);
+    case BZ_AT_SCALES: return bz_cpu_float_rows(bz_cpu_chain_scales(call) + block.column, 0);
+    case BZ_AT_BIAS:
+        return bz_cpu_float_rows(bz_cpu_chain_scales(call) + call->step->width + block.column, 0);
     default: return (bz_cpu_matrix){BRAZEN_F32, (void *)&site->number};
     }
 }
@@ -69,6 +70,10 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
             work.places[i] = (bz_cpu_place){slot, site->dtype, .is_slot = true};
             continue;
         }
+        if (site->kind == BZ_AT_NOTHING) {
+            work.places[i] = (bz_cpu_place){0};
+            continue;
+        }
         bz_cpu_matrix matrix = find_matrix(call, site, block, result);
         // One level for the whole block, such as a zero point that is found in each run.
         if (matrix.data && matrix.dtype != BRAZEN_F32 && (!matrix.row_stride || block.rows == 1) &&
@@ -81,8 +86,13 @@ static void run_part(const bz_cpu_call *call, bz_cpu_thread *thread, bz_cpu_bloc
             matrix = room;
         }
         const int64_t size = bz_cpu_place_size(matrix.dtype);
-        work.places[i] = (bz_cpu_place){matrix.data, matrix.dtype, false, matrix.row_stride * size,
-                                        matrix.column_stride * size};
+        work.places[i] = (bz_cpu_place){matrix.data,
+                                        matrix.dtype,
+                                        false,
+                                        matrix.row_stride * size,
+                                        matrix.column_stride * size,
+                                        site->kind == BZ_AT_VIEW && matrix.data != room.data &&
+                                            !call->diversion.data};
     }
     if (call->step->kernels->run_chain(&work)) bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
     if (work.range) bz_cpu_note_range(call, range);

@@ -1,6 +1,7 @@
 // The CPU's executor: runs a program's steps in a workspace.
 #include "base/clock.h"
 #include "base/processors.h"
+#include "runtime/cpu/chain.h"
 #include "runtime/cpu/machine.h"
 #include "runtime/cpu/noted_range.h"
 #include "runtime/cpu/program.h"
@@ -120,6 +121,7 @@ static void begin_step(const bz_cpu_call *call) {
     if (step->op->pack && !step->packed) step->op->pack(call);
     bz_cpu_stage_arrays(call);
     bz_cpu_begin_range(call);
+    bz_cpu_run_column_links(call);
     if (step->op->begin) step->op->begin(call);
 }
 

@@ -17,7 +17,8 @@ typedef struct {
     int floor, width_index;
 } bz_cpu_level_window;
 
-// Takes a matrix unit's sums through an addend and a clamp to an output of F32 or BF16. The unit
+// Takes a matrix unit's sums through an addend and a clamp to an output of F32 or BF16, or through
+// `levels` to one of bytes. The unit
 // stores each block while it multiplies the next, so one may still wait here when a tile is done.
 #define BZ_DRAIN_COLUMNS 32
 typedef struct {
@@ -29,7 +30,8 @@ typedef struct {
     int64_t column;
     char *const *rows;
     const char *const *addend_rows;
-    bool overflowed; // a finite number became infinite
+    bool overflowed; // a finite number became infinite, or passed the limit of `levels`
+    bz_cpu_requantizing levels;
 
     struct bz_cpu_drain_block {
         char *const *rows;
@@ -204,6 +206,8 @@ typedef struct {
     const bz_cpu_level_unit *level_unit;
     void (*move_levels)(const bz_cpu_level_move *move);
     bool (*run_chain)(const bz_cpu_chain_block *block); // returns whether it saw an overflow
+    bool (*drain_levels)(const bz_cpu_requantizing *how,
+                         const bz_cpu_level_block *block); // likewise
     void (*depthwise)(const bz_cpu_depthwise_row *row);
 
     void (*winograd_input)(const bz_cpu_winograd_input *tile);
@@ -237,6 +241,7 @@ typedef struct {
     void (*blend)(float *to, const float *from, int64_t stride, const int32_t *indices,
                   const float *weights, int64_t taps, int64_t pixels, int64_t channels);
     void (*pool)(const bz_cpu_pool_run *run);
+    void (*pool_bytes)(const bz_cpu_pool_run *run); // the maximum of I8 or U8, as that type
 } bz_cpu_kernels;
 
 extern const bz_cpu_kernels bz_cpu_portable, bz_cpu_avx2, bz_cpu_avx_vnni, bz_cpu_avx512,

@@ -26,11 +26,10 @@ typedef enum {
     BZ_LINK_SILU,            // x *= sigmoid(x)
     BZ_LINK_FUNCTION,        // x = function(x)
     BZ_LINK_WATCH,           // notes an overflow unless |x| <= a
-    BZ_LINK_NOTE_HIGHEST,    // for the block's `range`
-    BZ_LINK_NOTE_LOWEST,     // likewise
     BZ_LINK_STORE,           // y = x
     BZ_LINK_STORE_LEVELS,    // y = table[round(x) + zero], with the index saturated to a byte
     BZ_LINK_END_WITH_LEVELS, // the same, as the last link
+    BZ_LINK_END_WITH_RANGE,  // notes x for the block's `range`
     BZ_LINK_END,
 } bz_cpu_link_kind;
 
@@ -50,6 +49,7 @@ typedef struct {
     brazen_dtype dtype;
     bool is_slot;
     int64_t row_bytes, column_bytes;
+    bool is_cold; // it is worth fetching ahead
 } bz_cpu_place;
 
 // The sizes of the highest and the lowest number, as the bits of floats: 0 where none has that
@@ -78,3 +78,25 @@ static inline int64_t bz_cpu_place_size(brazen_dtype dtype) {
     F(SQRT)                                                                                        \
     F(EXP)                                                                                         \
     F(EXPM1) F(LOG) F(LOG1P) F(ERF) F(TANH) F(SIGMOID) F(GELU) F(GELU_TANH) F(ROUND_F16)
+
+// The commonest chain of 8-bit products, which a drain can run too. Sums are scaled, may be rounded
+// to a level, go through a line, gain an addend of levels, are clamped and watched, and are stored.
+typedef struct {
+    const float *scales, *bias; // for each column
+    bool has_level, addend_is_signed;
+    bool is_plain;   // it has no level, no line and no addend
+    bool is_guarded; // else it has no clamp and no watch, and all its numbers fit 31 bits
+    float low, high, factor, shift, addend_factor, floor, ceiling, limit;
+    int zero;
+    bool flip; // it stores I8
+    const uint8_t *table;
+} bz_cpu_requantizing;
+
+// Some rows of sums, two vectors wide. `column` is theirs in the result and in the rows of the
+// addend, and `position` in those of the output, where NULL drops a row.
+typedef struct {
+    const float *sums;
+    int64_t sum_stride, row_count, column, position;
+    char *const *rows;
+    const char *const *addend_rows; // or NULL
+} bz_cpu_level_block;

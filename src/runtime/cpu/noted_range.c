@@ -37,12 +37,8 @@ void bz_cpu_offer_range(const bz_plan *plan, bz_cpu_step *steps, int index) {
         !is_whole_buffer(plan, &maker->out[0]) || !bz_layout_is_contiguous(&x->layout))
         return;
     reduce->reads_noted_range = true;
-    bz_cpu_chain *const chain = maker->chain;
-    if (chain->notes_range) return;
-    chain->notes_range = true;
-    chain->links[chain->link_count++].kind = BZ_LINK_NOTE_HIGHEST;
-    chain->links[chain->link_count++].kind = BZ_LINK_NOTE_LOWEST;
-    chain->links[chain->link_count].kind = BZ_LINK_END;
+    maker->chain->notes_range = true;
+    maker->chain->links[maker->chain->link_count].kind = BZ_LINK_END_WITH_RANGE;
 }
 
 void bz_cpu_begin_range(const bz_cpu_call *call) {

@@ -1,6 +1,7 @@
 #include "support/emulated_pairs.h"
 
 #include "base/number.h"
+#include "runtime/cpu/ops/level_drain.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -85,7 +86,11 @@ static void multiply_byte_matrices(const bz_cpu_tile *tile, int64_t rows, int64_
     if (rows > BZ_MAX_PAIR_ROWS) abort();
     for (int64_t i = 2; i < rows; i++)
         if (tile->a[i] - tile->a[i - 1] != tile->a[1] - tile->a[0]) abort();
-    multiply_unsigned(tile, rows, vectors);
+    if (!tile->drain) multiply_unsigned(tile, rows, vectors);
+    else
+        bz_cpu_multiply_and_drain(&bz_cpu_portable,
+                                  &(bz_cpu_level_unit){.multiply = multiply_unsigned}, tile, rows,
+                                  vectors);
 }
 
 const bz_cpu_kernels *test_emulated_dot_products(brazen_dtype factors) {

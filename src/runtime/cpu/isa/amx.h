@@ -4,6 +4,7 @@
 #pragma once
 
 #include "runtime/cpu/isa/amx_drain.h"
+#include "runtime/cpu/isa/level_drain.h"
 #include "runtime/cpu/isa/multiply.h"
 
 #include <sys/syscall.h>
@@ -74,6 +75,21 @@ INLINE void add_matrices(const float *a, int64_t a_stride, const float *b, int64
     if (wide) ADD_PRODUCT(3, 5, 7);
 }
 
+static void drain_byte_rows(bz_cpu_drain *drain, int64_t first, int64_t end) {
+    const drain_block *block = &drain->waiting;
+    if (first >= block->row_count) return;
+    drain->overflowed |=
+        drain_levels(&drain->levels,
+                     &(bz_cpu_level_block){drain->sums[first], BZ_DRAIN_COLUMNS,
+                                           bz_min(end, block->row_count) - first,
+                                           block->addend_shift, block->shift, block->rows + first,
+                                           block->addend_rows ? block->addend_rows + first : NULL});
+}
+
+INLINE void drain_either(bz_cpu_drain *drain, int64_t first, int64_t end, const bool in_bytes) {
+    (in_bytes ? drain_byte_rows : drain_rows)(drain, first, end);
+}
+
 // The columns from `left` on, whose weights are at `b` in a panel of `width`.
 INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t left, const float *b,
                               int64_t width, int64_t depth, int64_t rows_at_once,
@@ -92,7 +108,7 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
     // A panel of over two vectors takes two turns, which share the fetching.
     const int64_t fetched_bytes = depth * tile->prefetch_step >> (width > 2 * SIDE);
     // The block before goes out, and this one's places are fetched, a few rows after each product.
-    bz_cpu_drain *const drain = in_bytes ? NULL : tile->drain;
+    bz_cpu_drain *const drain = tile->drain;
     const drain_block block = drain ? find_drain_block(drain, rows, left) : (drain_block){0};
     int64_t drained = drain ? 0 : BZ_MAX_PAIR_ROWS;
     for (int64_t segment = 0; segment < tile->segments; segment++, b += tile->k_size * width) {
@@ -100,7 +116,7 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
         for (int64_t k = 0; k < whole; k += depth) {
             add_matrices(a + k, a_stride, b + k * width, width, tall, wide, in_bytes);
             if (drained < BZ_MAX_PAIR_ROWS) {
-                drain_rows(drain, drained, drained + rows_at_once);
+                drain_either(drain, drained, drained + rows_at_once, in_bytes);
                 fetch_drain_rows(drain, &block, drained, drained + rows_at_once);
                 drained += rows_at_once;
             }
@@ -121,7 +137,7 @@ INLINE void multiply_matrices(const bz_cpu_tile *tile, int64_t rows, int64_t lef
                      in_bytes);
     }
 
-    if (drained < BZ_MAX_PAIR_ROWS) drain_rows(drain, drained, BZ_MAX_PAIR_ROWS);
+    if (drained < BZ_MAX_PAIR_ROWS) drain_either(drain, drained, BZ_MAX_PAIR_ROWS, in_bytes);
     if (drain) drain->waiting = block;
     float *const c = drain ? drain->sums[0] : tile->c + left;
     const int64_t c_stride = drain ? BZ_DRAIN_COLUMNS : tile->c_stride;
@@ -136,7 +152,8 @@ INLINE void multiply_panels(const bz_cpu_tile *tile, int64_t rows, int64_t vecto
     const int64_t width = vectors * SIDE;
     const int64_t depth = depth_for((uint32_t)tile->k_size);
     const uint32_t products = (uint32_t)bz_max(1, tile->segments * (tile->k_size / depth));
-    const int64_t rows_at_once = bz_max(4, (BZ_MAX_PAIR_ROWS + products - 1) / products);
+    const int64_t rows_at_once =
+        bz_max(in_bytes ? 8 : 4, (BZ_MAX_PAIR_ROWS + products - 1) / products);
     uintptr_t prefetch = tile->prefetch;
     shape_registers(rows, depth);
     for (int64_t panel = 0; panel <= tile->more_panels; panel++) {

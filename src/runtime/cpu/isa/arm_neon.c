@@ -37,7 +37,7 @@ INLINE uint8x8_t two_to_bytes(vec a, vec b, int zero) {
     const int16x8_t shorts = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(a)), vcvtnq_s32_f32(b));
     return vqmovun_s16(vqaddq_s16(shorts, vdupq_n_s16((int16_t)zero)));
 }
-INLINE vec_bytes to_bytes(const vec x[4], int zero) {
+INLINE vec_bytes small_to_bytes(const vec x[4], int zero) {
     return vcombine_u8(two_to_bytes(x[0], x[1], zero), two_to_bytes(x[2], x[3], zero));
 }
 INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x) {

@@ -8,13 +8,20 @@ typedef uint8_t vec_bytes __attribute__((vector_size(4 * LANES)));
 INLINE vec rounded(vec x); // to nearest, with ties to even
 INLINE vec_mask higher(vec_mask a, vec_mask b);
 INLINE vec_mask load_bytes(const void *from, brazen_dtype dtype); // LANES of I8 or U8
-INLINE vec_bytes to_bytes(const vec x[4], int zero); // rounded, plus `zero`, and saturated as U8
+// Rounded, plus `zero`, and saturated as U8. None may be 2^31 or more.
+INLINE vec_bytes small_to_bytes(const vec x[4], int zero);
 INLINE vec_bytes look_up(const uint8_t *table, vec_bytes x);
 
 // Each lane of `a` and `b` holds two I16, and each of `sum` an I32.
 INLINE vec add_short_products(vec a, vec b, vec sum);
 
 INLINE vec to_floats(vec_mask integers) { return __builtin_convertvector(integers, vec); }
+
+INLINE vec_bytes to_bytes(const vec x[4], int zero) {
+    vec small[4];
+    UNROLLED(int i = 0; i < 4; i++) small[i] = at_most(x[i], splat(0x1p15F));
+    return small_to_bytes(small, zero);
+}
 
 INLINE bool any_lane(vec_mask mask) {
     uint64_t words[LANES / 2], any = 0;
@@ -150,4 +157,41 @@ INLINE void move_any(const bz_cpu_level_move *move, const bool widens, uint8_t f
 static void move_levels(const bz_cpu_level_move *move) {
     if (move->to_type == BRAZEN_I16) move_any(move, true, move->from_type == BRAZEN_I8 ? 128 : 0);
     else move_any(move, false, move->to_type == move->from_type ? 0 : 128);
+}
+
+// ---- Pooling ----
+
+// `flip` is 128 for I8, which then orders as U8 does.
+INLINE void pool_piece(const bz_cpu_pool_run *run, int64_t channel, const int piece, uint8_t flip) {
+    for (int64_t p = 0; p < run->pixels; p++) {
+        const uint8_t *const corner = (const uint8_t *)run->from + p * run->from_stride + channel;
+        uint8_t highest[sizeof(vec_bytes)] __attribute__((aligned(sizeof(vec_bytes))));
+        memset(highest, 0, (size_t)piece);
+        for (int64_t i = 0; i < run->counts[0]; i++) {
+            for (int64_t j = 0; j < run->counts[1]; j++) {
+                const uint8_t *const pixel = corner + i * run->steps[0] + j * run->steps[1];
+#pragma omp simd simdlen(4 * LANES)
+                for (int c = 0; c < piece; c++) {
+                    const uint8_t level = pixel[c] ^ flip;
+                    highest[c] = level > highest[c] ? level : highest[c];
+                }
+            }
+        }
+        move_piece((char *)run->to + p * run->to_stride + channel, highest, piece, false, flip);
+    }
+}
+
+// A last piece that would stick out moves back over the one before.
+INLINE void pool_in_pieces(const bz_cpu_pool_run *run, const int piece, uint8_t flip) {
+    for (int64_t next = 0; next < run->channels; next += piece)
+        pool_piece(run, bz_min(next, run->channels - piece), piece, flip);
+}
+
+static void pool_bytes(const bz_cpu_pool_run *given) {
+    const bz_cpu_pool_run run = *given;
+    const bool is_empty = run.counts[0] == 0 || run.counts[1] == 0; // no integers at all give 0
+    const uint8_t flip = run.from_type == BRAZEN_I8 && !is_empty ? 128 : 0;
+    if (run.channels >= 4 * LANES) pool_in_pieces(&run, 4 * LANES, flip);
+    else if (run.channels >= 16) pool_in_pieces(&run, 16, flip);
+    else pool_in_pieces(&run, 1, flip);
 }

@@ -11,7 +11,8 @@
 // A group in one place.
 typedef struct {
     char *data;
-    int64_t step; // in bytes, from one of its rows to the next
+    int64_t step;  // in bytes, from one of its rows to the next
+    int64_t ahead; // to a later group that is worth fetching, or 0
 } group;
 
 // What the links have seen. Floats of one sign order as their bits do, with NaN above all.
@@ -43,24 +44,32 @@ INLINE void combine_with(vec *x, const bz_cpu_link_kind kind, vec factor, group 
     }
 }
 
-// The next block is mostly below this one. It may lie past the end of its array.
-INLINE void fetch_next_block(group at, int64_t rows, const int across) {
-    const uintptr_t below = (uintptr_t)at.data + (uintptr_t)(rows * at.step);
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    UNROLLED(int row = 0; row < 2 && across == 4; row++)
-    __builtin_prefetch((const void *)(below + (uintptr_t)(row * at.step)), 0, 2);
-    // NOLINTEND(performance-no-int-to-ptr)
+// It may lie past the end of its array. Narrow rows share their cache lines with too many others.
+INLINE void fetch_ahead(group at, const int across, const int64_t element_bytes,
+                        const bool writes) {
+    const int64_t row_bytes = across * LANES * element_bytes;
+    if (row_bytes < 32 || !at.ahead) return;
+    UNROLLED(int row = 0; row < BZ_LINK_VECTORS / across; row++) {
+        UNROLLED(int64_t byte = 0; byte < row_bytes; byte += 64) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr)
+            const void *line =
+                (const void *)((uintptr_t)at.data + (uintptr_t)(at.ahead + row * at.step + byte));
+            if (writes) fetch_to_write(line);
+            else __builtin_prefetch(line);
+        }
+    }
 }
 
 INLINE void combine(vec *x, const bz_cpu_link_kind kind, vec factor, const bz_cpu_place *place,
-                    group at, int64_t rows, const int across) {
+                    group at, const int across) {
     if (__builtin_expect(place->dtype == BRAZEN_F32, true)) {
+        fetch_ahead(at, across, 4, false);
         if (place->column_bytes || place->is_slot)
             combine_with(x, kind, factor, at, across, BRAZEN_F32, false);
         else combine_with(x, kind, factor, at, across, BRAZEN_F32, true);
         return;
     }
-    if (kind == BZ_LINK_ADD) fetch_next_block(at, rows, across);
+    fetch_ahead(at, across, 1, false);
     if (place->dtype == BRAZEN_U8) combine_with(x, kind, factor, at, across, BRAZEN_U8, false);
     else if (place->dtype == BRAZEN_I8) combine_with(x, kind, factor, at, across, BRAZEN_I8, false);
     else combine_with(x, kind, factor, at, across, BRAZEN_BF16, false);
@@ -170,21 +179,22 @@ INLINE void load_sums(vec *x, const bz_cpu_place *place, group at, int64_t colum
     }
 }
 
-INLINE group group_in(const bz_cpu_place *place, int64_t step, int64_t row, int64_t column) {
-    return (group){place->data + row * place->row_bytes + column * place->column_bytes, step};
+INLINE group group_in(const bz_cpu_place *place, group first, int64_t row, int64_t column) {
+    first.data += row * place->row_bytes + column * place->column_bytes;
+    return first;
 }
 
-INLINE void run_links(const bz_cpu_chain_block *block, const int64_t *steps, int64_t row,
+INLINE void run_links(const bz_cpu_chain_block *block, const group *firsts, int64_t row,
                       int64_t column, findings *found, const int across) {
     vec x[BZ_LINK_VECTORS];
     EACH_X x[i] = splat(0);
     for (const bz_cpu_link *link = block->links;; link++) {
 #define PLACE (&block->places[link->place])
-#define AT group_in(PLACE, steps[link->place], row, column)
+#define AT group_in(PLACE, firsts[link->place], row, column)
 #define A splat(link->a)
 #define B splat(link->b)
 #define COMBINE(kind)                                                                              \
-    case kind: combine(x, kind, A, PLACE, AT, block->rows, across); break;
+    case kind: combine(x, kind, A, PLACE, AT, across); break;
         switch (link->kind) {
             COMBINE(BZ_LINK_LOAD)
             COMBINE(BZ_LINK_ADD)
@@ -202,23 +212,24 @@ INLINE void run_links(const bz_cpu_chain_block *block, const int64_t *steps, int
         case BZ_LINK_SILU:
         case BZ_LINK_FUNCTION: call_function(x, link); break;
         case BZ_LINK_WATCH: found->overflowed |= exceed(x, link->a); break;
-        case BZ_LINK_NOTE_HIGHEST:
-            found->highest = higher(found->highest, highest_bits(x, UINT32_MAX, 0));
-            break;
-        case BZ_LINK_NOTE_LOWEST:
-            found->lowest = higher(found->lowest, highest_bits(x, UINT32_MAX, 1U << 31));
-            break;
         case BZ_LINK_STORE: {
             const group at = AT;
-            if (__builtin_expect(PLACE->dtype == BRAZEN_F32, true))
+            if (__builtin_expect(PLACE->dtype == BRAZEN_F32, true)) {
+                fetch_ahead(at, across, 4, true);
                 EACH_X store((float *)vector_at(at, across, i, 4), x[i]);
-            else found->overflowed |= store_as_bf16(x, at, across) & -(int32_t)block->watches_bf16;
+            } else {
+                found->overflowed |= store_as_bf16(x, at, across) & -(int32_t)block->watches_bf16;
+            }
             break;
         }
         case BZ_LINK_STORE_LEVELS: store_levels_and_keep(x, link, PLACE->dtype, AT, across); break;
         case BZ_LINK_END_WITH_LEVELS:
-            fetch_next_block(AT, block->rows, across);
+            fetch_ahead(AT, across, 1, true);
             store_levels(x, link, PLACE->dtype, AT, across);
+            return;
+        case BZ_LINK_END_WITH_RANGE:
+            found->highest = higher(found->highest, highest_bits(x, UINT32_MAX, 0));
+            found->lowest = higher(found->lowest, highest_bits(x, UINT32_MAX, 1U << 31));
             return;
         case BZ_LINK_END: return;
         default: __builtin_unreachable();
@@ -235,6 +246,7 @@ INLINE void run_links(const bz_cpu_chain_block *block, const int64_t *steps, int
 // end. A last group that would stick out moves back over the one before.
 INLINE int64_t run_strip(const bz_cpu_chain_block *block, int64_t first, findings *found,
                          const int across) {
+    enum { AHEAD = 1024 }; // elements
     const int64_t rows = block->rows, columns = block->columns, left = columns - first + LANES - 1;
     if (columns < across * LANES || left < across * LANES) return first;
     // With too few rows, a group's rows lie side by side in one of the block's, or are all one.
@@ -244,17 +256,21 @@ INLINE int64_t run_strip(const bz_cpu_chain_block *block, int64_t first, finding
     const int64_t height = is_flat ? 1 : BZ_LINK_VECTORS / across;
     const int64_t width = (is_folded ? BZ_LINK_VECTORS : across) * LANES;
     const int64_t end = is_folded ? columns : first + (left & -width);
-    int64_t steps[BZ_MAX_PLACES];
+    const int64_t rows_ahead = height + (uint32_t)AHEAD / (uint32_t)columns;
+    group firsts[BZ_MAX_PLACES];
     for (int i = 0; i < block->place_count; i++) {
         const bz_cpu_place *place = &block->places[i];
-        steps[i] = place->is_slot ? across * LANES * bz_cpu_place_size(place->dtype)
-                   : is_folded    ? across * LANES * place->column_bytes
-                   : is_flat      ? 0
-                                  : place->row_bytes;
+        const int64_t step = place->is_slot ? across * LANES * bz_cpu_place_size(place->dtype)
+                             : is_folded    ? across * LANES * place->column_bytes
+                             : is_flat      ? 0
+                                            : place->row_bytes;
+        const int64_t ahead =
+            is_folded ? AHEAD * place->column_bytes : rows_ahead * place->row_bytes;
+        firsts[i] = (group){place->data, step, place->is_cold ? ahead : 0};
     }
     for (int64_t row = 0; row < rows; row += height)
         for (int64_t column = first; column < end; column += width)
-            run_links(block, steps, bz_min(row, rows - height), bz_min(column, columns - width),
+            run_links(block, firsts, bz_min(row, rows - height), bz_min(column, columns - width),
                       found, across);
     return end;
 }

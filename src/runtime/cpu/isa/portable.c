@@ -32,7 +32,7 @@ INLINE vec_mask load_bytes(const void *from, brazen_dtype dtype) {
     const int flip = dtype == BRAZEN_I8 ? 128 : 0;
     return ((vec_mask){bytes[0], bytes[1], bytes[2], bytes[3]} ^ flip) - flip;
 }
-INLINE vec_bytes to_bytes(const vec x[4], int zero) {
+INLINE vec_bytes small_to_bytes(const vec x[4], int zero) {
     vec_bytes bytes = {0};
     UNROLLED(int i = 0; i < 4; i++) {
         const vec level = rounded(x[i]) + (float)zero;

@@ -5,6 +5,7 @@
 #include "runtime/cpu/isa/chain.h"
 #include "runtime/cpu/isa/convert.h"
 #include "runtime/cpu/isa/functions.h"
+#include "runtime/cpu/isa/level_drain.h"
 #include "runtime/cpu/isa/level_winograd.h"
 #include "runtime/cpu/isa/multiply.h"
 #include "runtime/cpu/isa/pixels.h"
@@ -30,6 +31,6 @@
                   VECTOR_FUNCTIONS(LIST_FUNCTION)},                                                \
     .widen = widen, .narrow = narrow, .transpose = transpose, .norm = norm, .moments = moments,    \
     .softmax = softmax, .weigh_scores = weigh_scores, .pair_rows = pair_rows, .blend = blend,      \
-    .pool = pool, .move_levels = move_levels, .run_chain = run_chain, .widen_bytes = widen_bytes,  \
-    .narrow_to_bytes = narrow_to_bytes, .level_winograd_input = level_winograd_input,              \
-    .level_winograd_output = level_winograd_output
+    .pool = pool, .pool_bytes = pool_bytes, .move_levels = move_levels, .run_chain = run_chain,    \
+    .drain_levels = drain_levels, .widen_bytes = widen_bytes, .narrow_to_bytes = narrow_to_bytes,  \
+    .level_winograd_input = level_winograd_input, .level_winograd_output = level_winograd_output

@@ -30,14 +30,13 @@ INLINE wide_integers extend_bytes(const void *from, const brazen_dtype dtype) {
 #define EXTEND_BYTES extend_bytes
 
 // Packing works within each 16 bytes, which leaves the vectors' words interleaved.
-INLINE vec_bytes to_bytes(const vec x[4], int zero) {
+INLINE vec_bytes small_to_bytes(const vec x[4], int zero) {
     wide_integers words[4], halves[2];
     vec_mask order = {0};
-    UNROLLED(int i = 0; i < 4; i++) words[i] = WIDE(cvtps_epi32)(at_most(x[i], splat(0x1p15F)));
-    UNROLLED(int i = 0; i < 2; i++) {
-        halves[i] = WIDE(adds_epi16)(WIDE(packs_epi32)(words[2 * i], words[2 * i + 1]),
-                                     WIDE(set1_epi16)((short)zero));
-    }
+    UNROLLED(int i = 0; i < 4; i++) words[i] = WIDE(cvtps_epi32)(x[i]);
+    UNROLLED(int i = 0; i < 2; i++) halves[i] = WIDE(packs_epi32)(words[2 * i], words[2 * i + 1]);
+    if (zero) UNROLLED(int i = 0; i < 2; i++)
+    halves[i] = WIDE(adds_epi16)(halves[i], WIDE(set1_epi16)((short)zero));
     UNROLLED(int i = 0; i < LANES; i++) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
     return (vec_bytes)permute_words(WIDE(packus_epi16)(halves[0], halves[1]), order);
 }

@@ -31,8 +31,7 @@ static bool suits(const bz_cpu_step *step) {
 
 // Lines that two threads both need are computed twice, so a tall window would waste too much.
 static bool wants_feeder(const bz_cpu_step *step, const bz_cpu_step *feeder) {
-    return feeder->op->pack && feeder->params.groups <= 1 &&
-           bz_cpu_window_span(&step->params.window, 0, 1) <= 9;
+    return feeder->params.groups <= 1 && bz_cpu_window_span(&step->params.window, 0, 1) <= 9;
 }
 
 // A feeder computes whole panels.

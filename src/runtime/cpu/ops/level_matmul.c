@@ -39,8 +39,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
                                 .level_unit = bz_cpu_short_unit(step->kernels)};
     bz_cpu_prepare_product(step, product);
     bz_cpu_set_width(&step->in[1], a->width);
-    step->gives_sums = true;
-    step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
+    bz_cpu_prepare_scales(step);
     const int64_t panel = bz_cpu_panel_width(step->kernels);
     step->thread_floats = bz_max(step->thread_floats, 2 * panel * product->k_size);
     return true;

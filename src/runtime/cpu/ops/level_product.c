@@ -164,8 +164,7 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     bz_cpu_prepare_product(step, &self->product);
     bz_cpu_set_width(&step->in[1], levels);
     step->packing = (int)(words * 2 + (unit != step->kernels->level_unit));
-    step->gives_sums = true;
-    step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
+    bz_cpu_prepare_scales(step);
     const int64_t panel = (int64_t)step->kernels->lanes * step->kernels->tile_vectors;
     step->thread_floats =
         bz_max(step->thread_floats, bz_round_up((panel + 1) * words, BZ_MAX_LANES));

@@ -88,9 +88,8 @@ static bool prepare(bz_cpu_step *step, bz_arena *arena) {
     bz_cpu_want_array(step, 0, step->in[0].dtype);
     bz_cpu_set_width(&step->in[1], TAPS * channels);
     step->packing = (int)step->params.fill;
-    step->gives_sums = true;
     bz_cpu_reserve(&step->packed_floats, self->padded_filters + weights);
-    step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width);
+    bz_cpu_prepare_scales(step);
     self->padding_at = bz_cpu_reserve(&step->packed_floats, bz_ceil_div(channels, 4));
 
     int64_t *const floats = &step->thread_floats;

@@ -1,5 +1,6 @@
 #include "runtime/cpu/ops/levels.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,11 +36,24 @@ const bz_cpu_level_unit *bz_cpu_choose_level_unit(const bz_cpu_step *step) {
     return unit->ask && !unit->ask() ? unit->otherwise : unit;
 }
 
+void bz_cpu_prepare_scales(bz_cpu_step *step) {
+    step->gives_sums = true;
+    step->scales_at = bz_cpu_reserve(&step->packed_floats, 2 * step->width + 1);
+}
+
 void bz_cpu_pack_scales(const bz_cpu_call *call) {
     const bz_cpu_step *step = call->step;
     const bz_cpu_block all = {0, 1, 0, step->width};
     bz_cpu_read(call, &step->in[3], all, bz_cpu_float_rows(bz_cpu_scales(call), 0));
     bz_cpu_read(call, &step->in[2], all, bz_cpu_float_rows(bz_cpu_scaled_bias(call), 0));
+    const float most_sum = (float)step->in[1].width * 255 * 255;
+    float largest = 0;
+    for (int64_t j = 0; j < step->width; j++) {
+        const float size =
+            most_sum * fabsf(bz_cpu_scales(call)[j]) + fabsf(bz_cpu_scaled_bias(call)[j]);
+        largest = size <= largest ? largest : isnan(size) ? INFINITY : size;
+    }
+    *bz_cpu_largest_scaled(call) = largest;
 }
 
 // Writes a filter as words, and returns the sum of its levels. `bytes` is room for those.

@@ -11,7 +11,12 @@ static inline bool bz_cpu_multiplies_integers(const bz_cpu_step *step) {
 const bz_cpu_level_unit *bz_cpu_choose_level_unit(const bz_cpu_step *step);
 const bz_cpu_level_unit *bz_cpu_short_unit(const bz_cpu_kernels *kernels);
 
-// Fills bz_cpu_scales and bz_cpu_scaled_bias.
+// A bound on the sizes of the scaled sums.
+static inline float *bz_cpu_largest_scaled(const bz_cpu_call *call) {
+    return bz_cpu_scaled_bias(call) + call->step->width;
+}
+// Reserve and fill that, bz_cpu_scales and bz_cpu_scaled_bias.
+void bz_cpu_prepare_scales(bz_cpu_step *step);
 void bz_cpu_pack_scales(const bz_cpu_call *call);
 // Packs filters of `words` for a unit with those factors. The panel's bias gets what undoes a
 // `shift` of the left side's levels. It takes a filter more than the panel of the thread's scratch.

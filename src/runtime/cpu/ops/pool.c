@@ -60,32 +60,6 @@ static void pool_integers(int64_t *to, const int64_t *from, const int64_t counts
     }
 }
 
-// `flip` is 128 for I8, which then orders as U8 does.
-static inline void highest_bytes(uint8_t *to, const uint8_t *from, const int64_t counts[2],
-                                 const int64_t steps[2], const int channels, uint8_t flip) {
-    uint8_t highest[16] = {0};
-    for (int64_t i = 0; i < counts[0]; i++) {
-        for (int64_t j = 0; j < counts[1]; j++) {
-            const uint8_t *const pixel = from + i * steps[0] + j * steps[1];
-#pragma omp simd
-            for (int c = 0; c < channels; c++) {
-                const uint8_t level = pixel[c] ^ flip;
-                highest[c] = level > highest[c] ? level : highest[c];
-            }
-        }
-    }
-#pragma omp simd
-    for (int c = 0; c < channels; c++) to[c] = highest[c] ^ flip;
-}
-
-static void pool_bytes(uint8_t *to, const uint8_t *from, const int64_t counts[2],
-                       const int64_t steps[2], int64_t channels, uint8_t flip) {
-    if (counts[0] == 0 || counts[1] == 0) flip = 0; // no integers at all give 0
-    int64_t c = 0;
-    for (; c + 16 <= channels; c += 16) highest_bytes(to + c, from + c, counts, steps, 16, flip);
-    if (c < channels) highest_bytes(to + c, from + c, counts, steps, (int)(channels - c), flip);
-}
-
 // How many outputs from `column` on have windows like its own: all those that meet no edge.
 static int64_t alike_from(const bz_cpu_step *step, int64_t column) {
     const bz_window *window = &step->params.window;
@@ -105,7 +79,7 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
     int64_t column = block.row % out[2], row = block.row / out[2] % out[1],
             image = block.row / out[2] / out[1];
     for (int64_t i = 0, pixels; i < block.rows; i += pixels) {
-        pixels = result.dtype == BRAZEN_F32 ? bz_min(alike_from(step, column), block.rows - i) : 1;
+        pixels = result.dtype != BRAZEN_I64 ? bz_min(alike_from(step, column), block.rows - i) : 1;
         const taps down = find_taps(step, 0, row), across = find_taps(step, 1, column);
         const int64_t counts[2] = {down.count, across.count};
         const int64_t steps[2] = {down.count > 1 ? dilation[0] * strides[1] : 0,
@@ -115,8 +89,8 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
             image * strides[0] + down.first * strides[1] + across.first * strides[2];
         const void *from = bz_cpu_shifted(x, 0, corner + block.column).data;
         void *to = bz_cpu_shifted(result, i, 0).data;
-        if (result.dtype == BRAZEN_F32)
-            step->kernels->pool(
+        if (result.dtype != BRAZEN_I64)
+            (result.dtype == BRAZEN_F32 ? step->kernels->pool : step->kernels->pool_bytes)(
                 &(bz_cpu_pool_run){to,
                                    x.dtype,
                                    from,
@@ -128,8 +102,6 @@ static void pool_block(const bz_cpu_call *call, bz_cpu_thread *thread, const voi
                                    pixels > 1 ? step->params.window.stride[1] * strides[2] : 0,
                                    step->params.combine == BZ_COMBINE_MAX,
                                    (float)divisor});
-        else if (result.dtype != BRAZEN_I64)
-            pool_bytes(to, from, counts, steps, block.columns, result.dtype == BRAZEN_I8 ? 128 : 0);
         else pool_integers(to, from, counts, steps, block.columns, step->params.combine, divisor);
         if ((column += pixels) == out[2]) column = 0, row++;
         if (row == out[1]) row = 0, image++;

@@ -1,5 +1,6 @@
 #include "runtime/cpu/ops/product.h"
 
+#include "runtime/cpu/ops/level_drain.h"
 #include "runtime/cpu/ops/product_drain.h"
 #include "runtime/cpu/ops/product_sparse.h"
 #include "runtime/cpu/ops/product_tasks.h"
@@ -81,8 +82,10 @@ static void multiply_band(const bz_cpu_kernels *kernels, product_task *task, int
             tile->addend = addend.data ? (float *)addend.data + i * addend.row_stride + j : NULL;
             tile->c = (float *)sums.data + i * sums.row_stride + j;
             if (tile->drain) aim_drain(task, row, j);
-            (product->level_unit ? product->level_unit->multiply
-                                 : kernels->multiply)(tile, rows, width >> lane_bits);
+            const bz_cpu_level_unit *unit = product->level_unit;
+            if (tile->drain && product->tile_rows == BZ_TILE_ROWS)
+                bz_cpu_multiply_and_drain(kernels, unit, tile, rows, width >> lane_bits);
+            else (unit ? unit->multiply : kernels->multiply)(tile, rows, width >> lane_bits);
             tile->prefetch += (uintptr_t)(tile->prefetch_step * tile->segments * tile->k_size *
                                           (1 + tile->more_panels));
         }

@@ -1,20 +1,32 @@
 #include "runtime/cpu/ops/product_drain.h"
 
+#include "runtime/cpu/ops/level_drain.h"
+
 static bool lies_in_runs(const bz_cpu_view *view, bool may_jump) {
     const bz_layout *within = &view->within;
     const int last = within->digits - 1;
-    return (view->dtype == BRAZEN_F32 || view->dtype == BRAZEN_BF16) && view->splits && last >= 0 &&
-           within->strides[last] == 1 &&
+    return view->splits && last >= 0 && within->strides[last] == 1 &&
            (last == 0 || (may_jump && within->sizes[last] % BZ_DRAIN_COLUMNS == 0));
 }
 
-static bool can_drain(const bz_cpu_call *call, const bz_cpu_product *product) {
-    const bz_cpu_step *step = call->step;
+static bool holds_wide_floats(const bz_cpu_view *view) {
+    return view->dtype == BRAZEN_F32 || view->dtype == BRAZEN_BF16;
+}
+
+static bool can_drain_floats(const bz_cpu_step *step, const bz_cpu_product *product) {
     const bz_cpu_short_epilogue *epilogue = &step->short_epilogue;
     return product->in_bf16 && step->kernels->empty_drain && epilogue->holds &&
            (!epilogue->activation || bz_cpu_ceiling(step) != 0) &&
-           lies_in_runs(&step->out[0], product->groups == 1 && !call->diversion.data) &&
-           (!epilogue->addend || lies_in_runs(epilogue->addend, false));
+           holds_wide_floats(&step->out[0]) &&
+           (!epilogue->addend || holds_wide_floats(epilogue->addend));
+}
+
+// Only products that are quick beside their epilogue gain: those of VNNI and the matrix unit.
+static bool can_drain_levels(const bz_cpu_call *call, const bz_cpu_product *product,
+                             bz_cpu_requantizing *how, const bz_cpu_view **addend) {
+    return product->level_unit->factors == BRAZEN_U8 && !product->level_unit->note_panel &&
+           product->columns % (2 * call->step->kernels->lanes) == 0 &&
+           bz_cpu_find_requantizing(call, how, addend);
 }
 
 static void find_rows(const bz_cpu_call *call, const bz_cpu_view *view, int64_t first,
@@ -36,9 +48,13 @@ static void find_diverted_rows(const bz_cpu_call *call, int64_t first, int64_t c
 
 bool bz_cpu_open_drain(const bz_cpu_call *call, const bz_cpu_product *product, bz_cpu_block block,
                        bz_cpu_drain *drain, bz_cpu_drain_rows *rows) {
-    if (!can_drain(call, product)) return false;
     const bz_cpu_view *out = &call->step->out[0], *addend = call->step->short_epilogue.addend;
     const bool is_diverted = call->diversion.data != NULL;
+    if (!(product->level_unit ? can_drain_levels(call, product, &drain->levels, &addend)
+                              : can_drain_floats(call->step, product)) ||
+        !lies_in_runs(out, product->groups == 1 && !is_diverted) ||
+        (addend && !lies_in_runs(addend, false)))
+        return false;
     // Both then count their columns from the diversion's first.
     const int64_t origin = is_diverted ? call->diverted.column : 0;
     drain->type = is_diverted ? call->diversion.dtype : out->dtype;
@@ -64,6 +80,9 @@ bool bz_cpu_open_drain(const bz_cpu_call *call, const bz_cpu_product *product, b
 }
 
 void bz_cpu_close_drain(const bz_cpu_call *call, bz_cpu_drain *drain) {
-    call->step->kernels->empty_drain(drain);
-    if (drain->overflowed && call->notes_overflow) bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
+    const bool in_levels = call->step->gives_sums;
+    if (in_levels) bz_cpu_empty_level_drain(call->step->kernels, drain);
+    else call->step->kernels->empty_drain(drain);
+    if (drain->overflowed && (in_levels || call->notes_overflow))
+        bz_cpu_note_fault(call, BZ_FAULT_OVERFLOW);
 }
