@@ -34,6 +34,7 @@ bool bz_cpu_fit_workspace(bz_cpu_workspace *workspace, int64_t arena_bytes, int6
         return false;
     for (int i = 0; i < count; i++) {
         bz_cpu_thread *thread = &workspace->threads[i];
+        thread->is_at_last_task = false;
         thread->tile = (float *)workspace->private.data + i * floats_each;
         thread->terms = thread->tile + BZ_CPU_TILE_FLOATS;
         thread->scratch = thread->terms + BZ_CPU_TERM_FLOATS;
