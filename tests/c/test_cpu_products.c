@@ -397,6 +397,24 @@ TEST(zero_times_an_infinite_weight_is_still_nan) {
     test_cpu_op(op);
 }
 
+// One thread skips the zeros, and many, with few rows each, add them.
+TEST(sums_that_underflow_have_the_same_sign_on_any_threads) {
+    enum { ROWS = 48, K_SIZE = 32, COLUMNS = 128 };
+    static float x[ROWS][K_SIZE], weights[COLUMNS][K_SIZE], bias[COLUMNS];
+    for (int i = 0; i < ROWS; i++) x[i][0] = 1e-30F;
+    for (int j = 0; j < COLUMNS; j++) weights[j][0] = -1e-30F, weights[j][1] = 1;
+    test_op op = linear(ROWS, K_SIZE, COLUMNS);
+    op.in[1].data = weights, op.in[2].data = bias;
+    bz_graph *graph = bz_graph_create();
+    brazen_tensor input;
+    bz_view in[3];
+    for (int i = 0; i < 3; i++) in[i] = test_cpu_operand(graph, op.in[i], &input);
+    input.data = x;
+    bz_add_output(graph, "y", BRAZEN_F32, bz_emit(graph, op.op, &op.params, in, 3));
+    test_cpu_graph(graph, &input, 0);
+    bz_graph_destroy(graph);
+}
+
 // Few tiles and many filters, which many threads take by stages.
 TEST(winograd_shares_out_its_points) {
     const int sides[] = {7, 13};
@@ -499,6 +517,7 @@ int main(void) {
         cmocka_unit_test(squares_run_inside_the_sums_that_read_them),
         cmocka_unit_test(products_skip_the_zeros_that_a_relu_leaves),
         cmocka_unit_test(zero_times_an_infinite_weight_is_still_nan),
+        cmocka_unit_test(sums_that_underflow_have_the_same_sign_on_any_threads),
         cmocka_unit_test(winograd_shares_out_its_points),
         cmocka_unit_test(bf16_products_store_through_a_skip_and_a_clamp),
         cmocka_unit_test(activations_and_their_near_misses_follow_a_product),

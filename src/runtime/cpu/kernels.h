@@ -53,6 +53,8 @@ typedef struct {
     int64_t start_stride, addend_stride, c_stride;
     int64_t more_panels, b_step; // further tiles of these rows, side by side; their `b` lie apart
     bool with_relu, up_to_six;
+    // A sum of minus zero becomes zero. Only in that does skipping zeros differ from adding them.
+    bool unsigns_zeros;
     bool c_is_cold; // it is worth fetching while the sums are made
     // Each float of `a` and `b` is two BF16 numbers, of neighbours in K. The rows are then evenly
     // spaced.

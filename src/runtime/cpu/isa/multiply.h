@@ -71,6 +71,7 @@ INLINE void multiply_panel(const bz_cpu_tile *tile, int64_t panel, const int row
         }
     }
 
+    if (kind == ONE_FLOAT && tile->unsigns_zeros) EACH_ROW EACH_VECTOR sums[i][j] += 0;
     if (in_floats && tile->addend)
         EACH_ROW EACH_VECTOR sums[i][j] +=
             load(tile->addend + i * tile->addend_stride + left + j * LANES);

@@ -58,7 +58,7 @@ INLINE void multiply_sparse_vectors(const bz_cpu_tile *given, const bz_cpu_spars
         float *const c = tile.c + i * tile.c_stride;
         const float *const addend = tile.addend ? tile.addend + i * tile.addend_stride : NULL;
         if (addend) EACH_LINE __builtin_prefetch(addend + 2 * tile.addend_stride + j * LANES);
-        EACH_LINE __builtin_prefetch(c + 2 * tile.c_stride + j * LANES);
+        EACH_LINE fetch_to_write(c + 2 * tile.c_stride + j * LANES);
         // NOLINTBEGIN(performance-no-int-to-ptr): they may run past the end of their array
         for (; fetched < bz_min(SPARSE_STRETCH, (i + 1) * fetched_rows); fetched++)
             EACH_LINE __builtin_prefetch(
@@ -70,6 +70,7 @@ INLINE void multiply_sparse_vectors(const bz_cpu_tile *given, const bz_cpu_spars
         add_multiple(sums, splat_one_of_four(a.values + n, t), panels, a.places[n + t], vectors);
         for (const int64_t end = a.ends[i]; n < end; n++)
             add_multiple(sums, splat(a.values[n]), panels, a.places[n], vectors);
+        if (tile.unsigns_zeros) EACH_VECTOR sums[j] += 0;
         if (addend) EACH_VECTOR sums[j] += load(addend + j * LANES);
         if (tile.with_relu) EACH_VECTOR sums[j] = at_least(sums[j], splat(0));
         if (tile.up_to_six) EACH_VECTOR sums[j] = at_most(sums[j], splat(6));
@@ -84,7 +85,10 @@ static void multiply_sparse(const bz_cpu_tile *tile, const bz_cpu_sparse_rows *a
         CASE(1)
         CASE(2)
         CASE(3)
-        CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11)
+        CASE(4)
+        CASE(5)
+        CASE(6)
+        CASE(7) CASE(8) CASE(9) CASE(10) CASE(11)
 #undef CASE
             default : multiply_sparse_vectors(tile, a, BZ_MOST_SPARSE_VECTORS);
     }

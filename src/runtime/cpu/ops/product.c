@@ -10,7 +10,7 @@
 typedef struct {
     const bz_cpu_product *product;
     const float *a;
-    bool skips_zeros;
+    bool has_many_zeros;
     bz_cpu_product_tasks tasks;
 } product_job;
 
@@ -265,6 +265,7 @@ static void run_sparse_pass(const bz_cpu_call *call, bz_cpu_thread *thread, prod
                                   .c_stride = store.output.data ? store.output.row_stride : width,
                                   .with_relu = store.with_relu,
                                   .up_to_six = store.up_to_six,
+                                  .unsigns_zeros = end == k_size,
                                   .prefetch = (uintptr_t)next};
         kernels->sparse_unit->multiply(&tile, &a, width / kernels->lanes);
         if (end == k_size)
@@ -303,8 +304,9 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread, const
     }
     thread->holds = key;
 
-    const int64_t pass_segments = job->skips_zeros ? 1 : product->pass_segments;
-    const int64_t pass_k_size = job->skips_zeros ? product->sparse.stretch : product->pass_k_size;
+    const int64_t pass_segments = job->tasks.skips_zeros ? 1 : product->pass_segments;
+    const int64_t pass_k_size =
+        job->tasks.skips_zeros ? product->sparse.stretch : product->pass_k_size;
     for (int64_t segment = 0; segment < product->segments; segment += pass_segments) {
         if (product->find_segment)
             product->find_segment(call, group, block.row, block.rows, segment, task.a);
@@ -314,8 +316,9 @@ static void multiply_block(const bz_cpu_call *call, bz_cpu_thread *thread, const
                 (bz_cpu_tile){.offsets = k ? &offset : product->offsets + segment,
                               .segments = bz_min(pass_segments, product->segments - segment),
                               .k_size = bz_min(pass_k_size, product->k_size - k),
+                              .unsigns_zeros = job->has_many_zeros,
                               .in_bf16 = product->in_bf16};
-            (job->skips_zeros ? run_sparse_pass : run_pass)(call, thread, &task);
+            (job->tasks.skips_zeros ? run_sparse_pass : run_pass)(call, thread, &task);
         }
     }
 }
@@ -381,9 +384,9 @@ void bz_cpu_feed_product(const bz_cpu_call *call, const bz_cpu_product *product,
 
 void bz_cpu_run_product(const bz_cpu_call *call, const bz_cpu_product *product, const float *a) {
     if (!product->rows || !product->columns || !product->groups) return;
-    const bool skips_zeros = bz_cpu_goes_sparse(call, product);
-    const product_job job = {product, a, skips_zeros,
-                             bz_cpu_cut_product(call, product, skips_zeros)};
+    const bool has_many_zeros = bz_cpu_goes_sparse(call, product);
+    const product_job job = {product, a, has_many_zeros,
+                             bz_cpu_cut_product(call, product, has_many_zeros)};
     bz_cpu_parallel(call, product->groups * bz_cpu_tasks_in_group(&job.tasks), run_task, &job);
 }
 

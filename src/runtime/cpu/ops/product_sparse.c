@@ -37,8 +37,6 @@ void bz_cpu_prepare_sparse(bz_cpu_step *step, bz_cpu_product *product) {
 void bz_cpu_vet_panel(const bz_cpu_call *call, const bz_cpu_product *product, int64_t index,
                       bz_cpu_panel panel) {
     if (!has_constant_floats(call->step, product)) return;
-    // A sum that starts at minus zero would change its sign with the first zero that it adds.
-    for (int64_t j = 0; j < panel.width; j++) panel.bias[j] += 0.0F;
     float zero_or_nan = 0;
 #pragma omp simd reduction(+ : zero_or_nan)
     for (int64_t i = 0; i < panel.width * product->segments * product->k_size; i++)

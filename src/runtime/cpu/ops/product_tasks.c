@@ -107,8 +107,9 @@ static void shape_shares(const bz_cpu_step *step, const bz_cpu_product *product,
 
 // A share is cut to fit the cache. A long one is cut further, so that other threads can help with
 // it if its own is held up.
-static void cut_shares(const bz_cpu_call *call, const bz_cpu_product *product, bool skips_zeros,
+static void cut_shares(const bz_cpu_call *call, const bz_cpu_product *product,
                        bz_cpu_product_tasks *tasks) {
+    const bool skips_zeros = tasks->skips_zeros;
     enum { FEWEST_ROWS = 24, TASKS_EACH = 4, SHORT_TASK_FETCHES = 16384 };
     const share_size size = largest_share(product, tasks);
     tasks->down =
@@ -130,11 +131,12 @@ static void cut_shares(const bz_cpu_call *call, const bz_cpu_product *product, b
     }
 }
 
-bz_cpu_product_tasks bz_cpu_cut_product(const bz_cpu_call *call, const bz_cpu_product *product,
-                                        bool skips_zeros) {
+static bz_cpu_product_tasks share_out(const bz_cpu_call *call, const bz_cpu_product *product,
+                                      bool skips_zeros) {
     const bz_cpu_kernels *kernels = call->step->kernels;
     const int64_t threads = call->thread_count;
-    bz_cpu_product_tasks tasks = {.row_unit = product->tile_rows,
+    bz_cpu_product_tasks tasks = {.skips_zeros = skips_zeros,
+                                  .row_unit = product->tile_rows,
                                   .column_unit = bz_cpu_panel_width(kernels),
                                   .shares = threads / bz_gcd(threads, product->groups),
                                   .shares_down = 1,
@@ -145,7 +147,16 @@ bz_cpu_product_tasks bz_cpu_cut_product(const bz_cpu_call *call, const bz_cpu_pr
         tasks.row_unit = product->tile_rows > BZ_TILE_ROWS ? product->tile_rows / 2 : 1;
     if (skips_zeros) tasks.column_unit = BZ_AMPLE_SPARSE_VECTORS * kernels->lanes;
     shape_shares(call->step, product, &tasks);
-    cut_shares(call, product, skips_zeros, &tasks);
+    return tasks;
+}
+
+bz_cpu_product_tasks bz_cpu_cut_product(const bz_cpu_call *call, const bz_cpu_product *product,
+                                        bool may_skip_zeros) {
+    enum { AMPLE_ROWS = 40 }; // to repay bringing weights into the level 1 cache
+    bz_cpu_product_tasks tasks = share_out(call, product, may_skip_zeros);
+    if (may_skip_zeros && largest_share(product, &tasks).rows < bz_min(product->rows, AMPLE_ROWS))
+        tasks = share_out(call, product, false);
+    cut_shares(call, product, &tasks);
     return tasks;
 }
 

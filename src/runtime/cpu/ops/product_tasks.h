@@ -7,6 +7,7 @@
 #include "runtime/cpu/ops/product.h"
 
 typedef struct {
+    bool skips_zeros;
     int64_t row_unit, column_unit;
     int64_t shares;                     // of each group; any beyond the grid are empty
     int64_t shares_down, shares_across; // that grid
@@ -14,7 +15,7 @@ typedef struct {
 } bz_cpu_product_tasks;
 
 bz_cpu_product_tasks bz_cpu_cut_product(const bz_cpu_call *call, const bz_cpu_product *product,
-                                        bool skips_zeros);
+                                        bool may_skip_zeros);
 
 static inline int64_t bz_cpu_tasks_in_group(const bz_cpu_product_tasks *tasks) {
     return tasks->shares * tasks->down * tasks->across;
