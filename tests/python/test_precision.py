@@ -311,30 +311,29 @@ def test_an_engine_for_an_absent_gpu_is_checked_by_emulation(exported, tmp_path)
     assert check["emulated"] and [entry["reason"] for entry in check["widened"]] == ["too large"]
 
 
-class Excited(nn.Module):
-    """Its hidden layer passes FP16's range, but one kernel on Hopper never stores it."""
+class Rotary(nn.Module):
+    """One channel of q passes FP16's range until it is turned, and meets only zeros of k."""
 
     def __init__(self):
         super().__init__()
-        self.widen, self.squeeze, self.gate = (
-            nn.Conv2d(3, 16, 1),
-            nn.Linear(16, 8),
-            nn.Linear(8, 16),
-        )
-        self.squeeze.bias.data.fill_(1e5)
-        self.gate.weight.data *= 1e-3
+        self.qkv = nn.Linear(16, 48)
+        self.qkv.bias.data[0] = 1e5
+        self.qkv.weight.data[[16, 24]] = self.qkv.bias.data[[16, 24]] = 0
 
     def forward(self, x):
-        x = self.widen(x).relu()
-        gates = self.gate(self.squeeze(x.mean((2, 3))).relu()).tanh()
-        return torch.max_pool2d(x * gates[..., None, None], 2)
+        def turn(x):
+            return 0.2 * x + 0.1 * torch.cat([-x[..., 8:], x[..., :8]], -1)
+
+        q, k, v = self.qkv(x).split(16, -1)
+        return (turn(q) @ turn(k).transpose(1, 2)).softmax(-1) @ v
 
 
-@pytest.mark.parametrize(("target", "is_stored"), [("sm_90", False), ("sm_80", True)])
-def test_emulation_rounds_only_what_the_gpus_steps_store(target, is_stored, tmp_path):
+@pytest.mark.parametrize(("tokens", "is_stored"), [(24, False), (8, True)])
+def test_emulation_rounds_only_what_the_gpus_steps_store(tokens, is_stored, tmp_path):
+    """A product of more than 8 rows turns its results in registers."""
     torch.manual_seed(0)
-    path = export(Excited(), torch.zeros(1, 3, 8, 8), tmp_path / "model.onnx")
-    _, check, _ = build(path, tmp_path, "--target", target, "--device", "cpu")
+    path = export(Rotary(), torch.zeros(1, tokens, 16), tmp_path / "model.onnx")
+    _, check, _ = build(path, tmp_path, "--target", "sm_90", "--device", "cpu")
     assert check["met"] and bool(check["widened"]) == is_stored
 
 
