@@ -2,26 +2,31 @@
 
 enum { BIN = 4, BINS = 256 / BIN };
 
-// Fills in how many of the samples lie below each bin, and returns how many there are.
+// Fills in how many of the samples lie below each bin, and returns how many there are. They come in
+// stretches of neighbours, since fetching is most of the work.
 static int take_samples(const bz_cpu_call *call, int below[BINS + 1]) {
-    enum { FEWEST = 32, MOST = 1024, PRODUCTS_FOR_ONE = 1 << 16 };
+    enum { FEWEST = 32, MOST = 1024, PRODUCTS_FOR_ONE = 1 << 16, STRETCH = 8 };
     const bz_cpu_view *x = &call->step->in[0];
     const uint8_t *const levels = bz_cpu_array(call, 0), flip = x->dtype == BRAZEN_I8 ? 128 : 0;
     const int64_t earned =
         bz_elements(call->step->shape) / (PRODUCTS_FOR_ONE / 64) * call->step->in[1].width / 64;
-    const int count = bz_elements(x->shape) ? (int)bz_min(MOST, bz_max(FEWEST, earned)) : 0;
+    const int64_t stretch = bz_min(STRETCH, x->width);
+    const int64_t count =
+        bz_elements(x->shape) ? bz_min(MOST, bz_max(FEWEST, earned)) / stretch : 0;
     uint64_t random = 0;
     for (int i = 0; i < count; i++) {
         random = random * 6364136223846793005U + 1442695040888963407U;
         int64_t at = 0;
         for (int axis = 0; axis < x->shape.rank; axis++) { // twelve of its high bits for each
             const int64_t share = (int64_t)(random >> (52 - 12 * axis) & 0xFFF);
-            at += (share * x->shape.dims[axis] >> 12) * x->strides[axis];
+            const int64_t starts =
+                x->shape.dims[axis] - (axis + 1 == x->shape.rank ? stretch - 1 : 0);
+            at += (share * starts >> 12) * x->strides[axis];
         }
-        below[1 + (levels[at] ^ flip) / BIN]++;
+        for (int64_t j = 0; j < stretch; j++) below[1 + (levels[at + j] ^ flip) / BIN]++;
     }
     for (int bin = 0; bin < BINS; bin++) below[bin + 1] += below[bin];
-    return count;
+    return below[BINS];
 }
 
 // Of the windows that hold most samples the middle one has the widest margins, unless the levels
