@@ -209,7 +209,7 @@ static brazen_status allow_for_jitter(checker *c, brazen_error *err) {
     BZ_TRY(bz_measure_jitter(judge, &jitter, err));
     if (jitter <= options->tolerance) return BRAZEN_OK;
     c->jittery = *options;
-    c->jittery.tolerance = 2 * jitter;
+    c->jittery.tolerance = ceil(200 * jitter) / 100;
     judge->options = &c->jittery;
     for (int i = 0; i < judge->samples.count; i++) judge->limits[i] = c->jittery.tolerance;
     bz_note(
