@@ -91,8 +91,8 @@ static void pixels(const bz_cpu_kernels *kernels, float *out, int variant) {
                                                .dilation = 1,
                                                .group_size = variant % 3 ? 1 : 2});
     kernels->blend(out + 100, x, 11, (int32_t[]){3, 0, 7, 7, 1, 2}, y, 1 + stride, 2, size + 4);
-    kernels->pool(out + 200, BRAZEN_F32, extremes, (int64_t[]){2, size}, (int64_t[]){90, 11}, 11,
-                  variant % 2, 3);
+    kernels->pool(&(bz_cpu_pool_run){
+        out + 200, BRAZEN_F32, extremes, {2, size}, {90, 11}, 11, 2, 11, 22, variant % 2, 3});
 }
 
 static void winograd(const bz_cpu_kernels *kernels, float *out, int variant) {
@@ -146,15 +146,15 @@ static void byte_conversions(const bz_cpu_kernels *kernels, float *out, int vari
 
 static void chains(const bz_cpu_kernels *kernels, float *out, int variant) {
     const brazen_dtype type = variant % 2 ? BRAZEN_I8 : BRAZEN_U8;
-    const bz_cpu_link links[] = {{BZ_LINK_LOAD, 0},
-                                 {BZ_LINK_AFFINE, 0, 256, 0},
-                                 {BZ_LINK_LEVEL, 0, -200, 230},
-                                 {BZ_LINK_ADD, 1, 0.5F},
-                                 {BZ_LINK_WATCH, 0, variant % 3 ? 300 : 400},
-                                 {BZ_LINK_STORE_LEVELS, 2, 7, .table = variant & 2 ? bytes : NULL}};
+    const bz_cpu_link links[] = {
+        {BZ_LINK_LOAD, 0},
+        {BZ_LINK_AFFINE, 0, 256, 0},
+        {BZ_LINK_LEVEL, 0, -200, 230},
+        {BZ_LINK_ADD, 1, 0.5F},
+        {BZ_LINK_WATCH, 0, variant % 3 ? 300 : 400},
+        {BZ_LINK_END_WITH_LEVELS, 2, .zero = 7, .table = variant & 2 ? bytes : NULL}};
     uint8_t levels[COUNT] = {0};
     const bz_cpu_chain_block block = {.links = links,
-                                      .link_count = BZ_COUNT(links),
                                       .place_count = 3,
                                       .places = {{(char *)x, BRAZEN_F32, false, 400, 4},
                                                  {(char *)bytes, type, false, 90, 1},
@@ -163,6 +163,18 @@ static void chains(const bz_cpu_kernels *kernels, float *out, int variant) {
                                       .columns = 5 + 9 * variant};
     out[COUNT - 1] = kernels->run_chain(&block);
     widen(kernels, out, type, levels, COUNT - 1);
+}
+
+static void level_winograd(const bz_cpu_kernels *kernels, float *out, int variant) {
+    enum { CHANNELS = 10, STRIDE = 8 };
+    const uint8_t *patch[36];
+    int32_t points[36 * STRIDE] = {0}, starts[STRIDE] = {5}, sums[16 * STRIDE];
+    for (int i = 0; i < 36; i++) patch[i] = bytes + 23 * i;
+    kernels->level_winograd_input(&(bz_cpu_level_winograd_input){
+        patch, (float *)points, 1, STRIDE, CHANNELS, variant ? BRAZEN_I8 : BRAZEN_U8});
+    kernels->level_winograd_output(&(bz_cpu_level_winograd_output){
+        (float *)points, (float *)starts, (float *)sums, STRIDE, 4 * STRIDE, STRIDE, STRIDE});
+    for (int i = 0; i < BZ_COUNT(sums); i++) out[i] = (float)(sums[i] % 1000);
 }
 
 int main(void) {
@@ -181,6 +193,7 @@ int main(void) {
     compare("rows", rows, 8);
     compare("pixels", pixels, 12);
     compare("winograd", winograd, 4);
+    compare("level_winograd", level_winograd, 2);
     printf("%d of %d checks failed\n", failures, checks);
     return failures != 0;
 }
