@@ -46,7 +46,7 @@ static void take_tasks(bz_cpu_team *team, int self, int64_t first, int64_t count
             thread->is_at_last_task = task + 1 == end;
             team->task(team->call, thread, team->job, task - first);
         }
-        if (done && (team->done_tasks += done) == first + count) return;
+        if (done && atomic_fetch_add(&team->done_tasks, done) + done == first + count) return;
         if (++owner == team->size) owner = 0;
     }
 }
