@@ -24,7 +24,7 @@ INLINE void store(float *to, vec x) { *(loose_vec *)to = x; }
 // A plain fetch would leave other cores their copies, which the store must then wait to revoke.
 INLINE void fetch_to_write(const void *line) {
 #ifdef __AVX2__ // whose level leaves the instruction out, though none of its processors refuses it
-    __asm__("prefetchw %a0" ::"p"(line));
+    __asm__("prefetchw %0" ::"m"(*(const char *)line));
 #else
     __builtin_prefetch(line, 1);
 #endif
