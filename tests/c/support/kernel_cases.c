@@ -218,6 +218,8 @@ const kernel_case kernel_cases[] = {
      "x = input f32[2,200,40]\n w = random f32[40,288]\n u = random f32[96,16]\n"
      "q, k, v = Split(Transpose(Reshape(MatMul(x, w), [2,200,6,48]), perm=[0,2,3,1]), axis=1, num_outputs=3)\n"
      "y = MatMul(Reshape(Transpose(Attention(q, k, v), perm=[0,3,1,2]), [2,200,96]), u)\n output y"},
+    {"slim_wide_heads", "portable.slim",
+     "a = input f32[1,600,96]\n b = input f32[1,600,72]\n y = MatMul(Transpose(Tanh(a), perm=[0,2,1]), Tanh(b))\n output y"},
     {"slim_long_sum", "portable.slim",
      "a = input f32[2,3000,17]\n b = input f32[2,3000,20]\n y = Tanh(MatMul(Transpose(Tanh(a), perm=[0,2,1]), Tanh(b)))\n output y", .sm = 75},
     {"portable_attention", "portable.attention t2", SELF("1,2,530,64"), .sm = 80},

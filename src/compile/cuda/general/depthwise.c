@@ -158,7 +158,7 @@ static void offer_strip(const bz_node *node, const bz_target *gpu, share own, co
     BZ_DEFINE(kernel.source, {"ROWS", own.rows}, {"RESIDENT", best.resident}, {"Y_STEP", steps[1]},
               {"X_STEP", steps[2]});
     bz_cuda_write_position(kernel.source, "pixel_at", &node->in[0].layout, node->shape.dims[3]);
-    bz_end_kernel(&kernel, "depthwise.cuh depthwise_strips.cu", best.microseconds);
+    bz_end_kernel(&kernel, "depthwise.cuh strips.cuh depthwise_strips.cu", best.microseconds);
 }
 
 static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {

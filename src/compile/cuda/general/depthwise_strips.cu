@@ -3,8 +3,6 @@
 // a turn ahead of its use, and adds it to the OPEN rows of results whose windows hold it.
 constexpr int SPAN = (PIXELS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1;
 constexpr int OPEN = (KERNEL_H + STRIDE_H - 1) / STRIDE_H, TURNS = ROWS + OPEN - 1;
-constexpr uindex RUNS = CHANNELS / WIDTH, ACROSS = (OUT_W + PIXELS - 1) / PIXELS;
-constexpr uindex DOWN = (OUT_H + ROWS - 1) / ROWS, WORKERS = IMAGES * DOWN * ACROSS * RUNS;
 
 // Where a thread's channels start in each plane, or null for padding.
 typedef const In0 *Planes[PLANES];
@@ -45,26 +43,23 @@ INLINE void add_line(float (&to)[PIXELS][WIDTH], const float (&from)[PIXELS][WID
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
                                                                        Hints hints) {
-    const uindex wanted = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
-    const uindex own = min(wanted, WORKERS - 1), strip = own / RUNS / ACROSS;
-    const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
-    const index first_y = strip % DOWN * ROWS, image = strip / DOWN;
-    const index top = first_y * STRIDE_H - PAD_H, left = first_x * STRIDE_W - PAD_W;
+    const Strip strip(hints);
+    const index top = strip.y * STRIDE_H - PAD_H, left = strip.x * STRIDE_W - PAD_W;
     Planes input;
     UNROLL
     for (int p = 0; p < PLANES; p++) {
-        const Plane plane(image, p);
-        input[p] =
-            plane.exists ? buffers.in0 + pixel_at(plane.image * (IN_H * IN_W), channel) : nullptr;
+        const Plane plane(strip.image, p);
+        input[p] = plane.exists ? buffers.in0 + pixel_at(plane.image * (IN_H * IN_W), strip.channel)
+                                : nullptr;
     }
     float weights[KERNEL_H][PLANES][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int tap = 0; tap < KERNEL_H * KERNEL_W * PLANES; tap++)
-        read1(buffers, tap, channel,
+        read1(buffers, tap, strip.channel,
               weights[tap / PLANES / KERNEL_W][tap % PLANES][tap / PLANES % KERNEL_W]);
-    const Channels channels(buffers, channel);
+    const Channels channels(buffers, strip.channel);
     UNROLL
     for (int i = 0; i < PIXELS * WIDTH; i++)
         starts[i / WIDTH][i % WIDTH] = channels.start[i % WIDTH];
@@ -76,15 +71,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     next.load(input, top, left, true);
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn++) {
-        const index y = first_y + turn - (OPEN - 1);
-        const index first_row = (image * OUT_H + max(first_y, min(y, OUT_H - 1))) * OUT_W + first_x;
-        const auto is_in_row = [&](int p) { return OUT_W % PIXELS == 0 || first_x + p < OUT_W; };
+        const int down = turn - (OPEN - 1);
         const Lines lines = next;
         next.load(input, top + (turn + 1) * STRIDE_H, left, turn + 1 < TURNS);
         Fetched fetched[PIXELS];
-        UNROLL
-        for (int p = 0; p < PIXELS; p++)
-            fetch(buffers, first_row + (is_in_row(p) ? p : 0), channel, fetched[p]);
+        strip.fetch_line(buffers, down, fetched);
 
         UNROLL
         for (int r = 0; r < STRIDE_H * PLANES; r++) {
@@ -107,11 +98,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
                          line, weights[tap_row][r % PLANES]);
             }
         }
-        if (turn < OPEN - 1) continue;
+        if (down < 0) continue;
         UNROLL
         for (int p = 0; p < PIXELS; p++) {
             channels.make_results(sums[OPEN - 1][p]);
-            finish_if(wanted == own && y < OUT_H && is_in_row(p), buffers, first_row + p, channel,
+            finish_if(strip.exists(down, p), buffers, strip.row(down, p), strip.channel,
                       sums[OPEN - 1][p], fetched[p], overflow);
         }
     }

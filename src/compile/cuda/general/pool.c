@@ -45,7 +45,7 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, const int64_
     bz_cuda_write_epilogue(kernel.source, node, out[3], width);
     // The other kernel starts sooner, and its estimate is memory's alone.
     const bool is_needed = rows >= (size[0] * size[1] > 9 ? 2 : 4);
-    bz_end_kernel(&kernel, "cluster.cuh combine.cuh pool_strips.cu",
+    bz_end_kernel(&kernel, "cluster.cuh combine.cuh strips.cuh pool_strips.cu",
                   bz_memory_estimate(node) + (is_needed ? -0.1 : 0.1));
 }
 

@@ -2,8 +2,6 @@
 // channels. It pools each row of the input across once, and adds that to the rows whose windows
 // hold it.
 constexpr int SPAN = PIXELS + KERNEL_W - 1, TURNS = ROWS + KERNEL_H - 1;
-constexpr uindex RUNS = CHANNELS / WIDTH, ACROSS = (OUT_W + PIXELS - 1) / PIXELS;
-constexpr uindex DOWN = (OUT_H + ROWS - 1) / ROWS, WORKERS = IMAGES * DOWN * ACROSS * RUNS;
 
 // What some pixels give together. PACKED maxima stay pairs of 16-bit numbers.
 struct Pooled {
@@ -76,12 +74,9 @@ INLINE int count_taps(index first, index size, index inside, index padded) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
-    const uindex wanted = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
-    const uindex own = min(wanted, WORKERS - 1), strip = own / RUNS / ACROSS;
-    const index channel = own % RUNS * WIDTH, first_x = own / RUNS % ACROSS * PIXELS;
-    const index first_y = strip % DOWN * ROWS, image = strip / DOWN;
-    const index top = first_y - PAD_H, left = first_x - PAD_W;
-    const In0 *input = buffers.in0 + pixel_at(image * (IN_H * IN_W), channel);
+    const Strip strip(hints);
+    const index top = strip.y - PAD_H, left = strip.x - PAD_W;
+    const In0 *input = buffers.in0 + pixel_at(strip.image * (IN_H * IN_W), strip.channel);
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
     wait_for_previous_kernel();
@@ -92,9 +87,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     next.load(input, top, left, true);
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn++) {
-        const index y = first_y + turn - (KERNEL_H - 1);
-        const index first_row = (image * OUT_H + max(first_y, min(y, OUT_H - 1))) * OUT_W + first_x;
-        const auto is_in_row = [&](int p) { return OUT_W % PIXELS == 0 || first_x + p < OUT_W; };
+        const int down = turn - (KERNEL_H - 1);
         Pooled across[PIXELS];
         next.pool_across(across);
         next.load(input, top + turn + 1, left, turn + 1 < TURNS);
@@ -103,21 +96,19 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             const int age = i / PIXELS, p = i % PIXELS;
             open[age][p] = age ? open[age - 1][p].with(across[p]) : across[p];
         }
-        if (turn < KERNEL_H - 1) continue;
+        if (down < 0) continue;
         Fetched fetched[PIXELS];
-        UNROLL
-        for (int p = 0; p < PIXELS; p++)
-            fetch(buffers, first_row + (is_in_row(p) ? p : 0), channel, fetched[p]);
+        strip.fetch_line(buffers, down, fetched);
         UNROLL
         for (int p = 0; p < PIXELS; p++) {
-            const int counted = count_taps(y - PAD_H, KERNEL_H, IN_H, PADDED_H) *
+            const int counted = count_taps(top + down, KERNEL_H, IN_H, PADDED_H) *
                                 count_taps(left + p, KERNEL_W, IN_W, PADDED_W);
             const float factor = COMBINE == MEAN ? 1.f / counted : 1;
             float result[WIDTH];
             UNROLL
             for (int c = 0; c < WIDTH; c++) result[c] = open[KERNEL_H - 1][p].at(c) * factor;
-            finish_if(wanted == own && y < OUT_H && is_in_row(p), buffers, first_row + p, channel,
-                      result, fetched[p], overflow);
+            finish_if(strip.exists(down, p), buffers, strip.row(down, p), strip.channel, result,
+                      fetched[p], overflow);
         }
     }
     overflow.report(buffers.faults);

@@ -5,12 +5,26 @@
 
 enum { SHORT_SIDE = 64, WARPS = 4 };
 
+// Then a block's warps share the sum. Otherwise they share the rows.
+static bool has_few_rows(const bz_node *node) {
+    enum { LONG_SUM = 512 };
+    const int64_t *out = node->shape.dims;
+    return out[1] <= SHORT_SIDE ||
+           (bz_max(out[1], out[2]) <= 2 * SHORT_SIDE && node->in[0].shape.dims[2] >= LONG_SUM);
+}
+
+// How many tiles of 16 each block takes of a side, so that all take about as many.
+static int64_t share_out(int64_t side, int64_t most) {
+    const int64_t tiles = bz_ceil_div(side, 16);
+    return bz_ceil_div(tiles, bz_ceil_div(tiles, most));
+}
+
 bool bz_is_slim_matmul(const bz_node *node, const bz_target *gpu) {
     const int64_t *out = node->shape.dims, k_size = node->in[0].shape.dims[2];
     const brazen_dtype dtype = bz_type_of(node->in[0]);
     return bz_is_narrow_float(dtype) && bz_type_of(node->in[1]) == dtype &&
            bz_gpu_multiplies(gpu, node) && bz_min(bz_min(out[1], out[2]), k_size) >= 8 &&
-           (bz_min(out[1], out[2]) <= SHORT_SIDE || k_size <= SHORT_SIDE / 2);
+           (has_few_rows(node) || out[2] <= SHORT_SIDE || k_size <= SHORT_SIDE / 2);
 }
 
 // The index in [B,rows,columns] of each element of [B,columns,rows].
@@ -60,11 +74,11 @@ static int64_t count_neighbours(const bz_view *view) {
 static void offer_tile(const bz_node *node, const bz_target *gpu, int left, int64_t most,
                        bz_candidates *candidates) {
     const int64_t *out = node->shape.dims, k_size = node->in[0].shape.dims[2];
-    const bool splits_sum = out[1] <= SHORT_SIDE;
-    const int64_t k_tiles = bz_ceil_div(k_size, 16), ni = bz_min(bz_ceil_div(out[2], 16), 4);
+    const bool splits_sum = has_few_rows(node);
+    const int64_t k_tiles = bz_ceil_div(k_size, 16), ni = share_out(out[2], 4);
     const int64_t warps_m = splits_sum ? 1 : WARPS,
                   warps_k = splits_sum ? bz_min(k_tiles, WARPS) : 1;
-    const int64_t mi = bz_min(bz_ceil_div(out[1], 16 * warps_m), splits_sum ? 4 : most);
+    const int64_t mi = share_out(bz_ceil_div(out[1], warps_m), splits_sum ? 4 : most);
     const int64_t deepest = !splits_sum ? 4 : bz_max(most * 3 / (mi + ni), 1);
     const int64_t ki = bz_min(bz_ceil_div(k_tiles, warps_k), deepest);
     const int64_t bm = 16 * mi * warps_m, bn = 16 * ni, bk = 16 * ki * warps_k;
@@ -86,8 +100,8 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, int left, int6
     const int right_run = write_source(source, "RightSource", node, !left);
     bz_cuda_write_epilogue(source, node, out[2], width);
     const double steps = (double)bz_ceil_div(k_size, bk);
-    const double loads =
-        steps * (double)(bk * (bm / left_run + bn / right_run)) + (double)(bm * bn) / width;
+    const double loads = steps * (double)bk * ((double)bm / left_run + (double)bn / right_run) +
+                         (double)(bm * bn) / width;
     const int64_t each = bz_ceil_div(blocks, gpu->multiprocessors);
     const double waiting = (double)bz_ceil_div(each, 4) * (steps + 1) * 1200;
     const double busy = bz_overlapped((double)each * loads / 4, waiting);
