@@ -11,13 +11,19 @@ static bz_view extreme_of_runs(bz_graph *graph, bz_view x, int64_t length, bz_co
     return bz_emit(graph, &bz_op_reduce, &(bz_op_params){.combine = combine}, &x, 1);
 }
 
+// That divides `count`.
+static int64_t longest_run(int64_t count, int64_t most) {
+    int64_t run = bz_min(count, most);
+    while (count % run) run--;
+    return run;
+}
+
 // The largest magnitude in each picture of a batch, or else in the whole. Short runs come first,
 // so that all of a GPU can share the work.
 static bz_view peaks_of(bz_graph *graph, bz_view x) {
     enum { LONGEST_RUN = 4096 };
     const int64_t each = bz_elements_between(x.shape, x.shape.rank >= 4, x.shape.rank);
-    int64_t run = bz_min(each, LONGEST_RUN);
-    while (each % run) run--;
+    const int64_t run = longest_run(each, LONGEST_RUN);
     const bz_view highest = extreme_of_runs(graph, x, run, BZ_COMBINE_MAX);
     const bz_view lowest = extreme_of_runs(graph, x, run, BZ_COMBINE_MIN);
     const bz_view peaks = bz_binary(graph, BZ_MAX, highest, bz_unary(graph, BZ_NEG, lowest));
@@ -31,9 +37,9 @@ static bz_view lines_of(bz_graph *graph, bz_view x, int axis, int64_t most, bool
 }
 
 // The largest a - b - c + d over the corners of a few thousand rectangles. A tint, the bars of a
-// letterbox and a thin frame all drop out of that. A GPU needs one small kernel for it.
+// letterbox and a thin frame all drop out of that.
 static bz_view contrasts_of(bz_graph *graph, bz_view x, int down, int across) {
-    enum { RECTANGLES = 3072, FEWEST_LINES = 2 };
+    enum { RECTANGLES = 3072, FEWEST_LINES = 2, FEW_LOADS = 4 };
     const double trace = 0x1p-20; // of a flat picture, which is faint unless it is 0
     const bool is_batch = x.shape.rank >= 4;
     const int64_t planes = bz_elements_between(x.shape, is_batch, x.shape.rank) /
@@ -54,8 +60,12 @@ static bz_view contrasts_of(bz_graph *graph, bz_view x, int down, int across) {
     expr.outputs[0] = bz_expr_call(&expr, BZ_MAX, bz_expr_call(&expr, BZ_ABS, twist, 0, 0),
                                    bz_expr_call(&expr, BZ_ABS, level, 0, 0), 0);
     const bz_view sizes = bz_map(graph, &expr, corners, BZ_COUNT(corners), BRAZEN_F32);
+    if (!sizes.value) return sizes;
+    // A few at a time first, or a GPU's threads would wait for one scattered load after another.
     const int64_t each = bz_elements_between(sizes.shape, is_batch, sizes.shape.rank);
-    return sizes.value ? extreme_of_runs(graph, sizes, each, BZ_COMBINE_MAX) : sizes;
+    const int64_t run = longest_run(sizes.shape.dims[sizes.shape.rank - 1], FEW_LOADS);
+    const bz_view of_runs = extreme_of_runs(graph, sizes, run, BZ_COMBINE_MAX);
+    return extreme_of_runs(graph, of_runs, each / run, BZ_COMBINE_MAX);
 }
 
 bz_view bz_swings_of(bz_graph *graph, bz_view input) {
