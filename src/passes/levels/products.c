@@ -76,12 +76,14 @@ static bz_view zero_point_terms(bz_graph *graph, bz_view weights, const bz_dequa
     return bz_map(graph, &expr, (bz_view[]){factors.view, input->zero_point}, 2, BRAZEN_F32);
 }
 
-// A CPU multiplies 16-bit weights at half the speed of bytes or better. For few or grouped ones
-// that beats a second product for the sums.
+// A CPU multiplies 16-bit weights at half the speed of bytes or better. For few, narrow or
+// grouped ones that beats a second product for the sums.
 static bool takes_wide_weights(const bz_node *product, const bz_target *target) {
-    enum { FEW = 1 << 15 };
+    enum { FEW = 1 << 15, NARROW = 160 };
     const brazen_shape shape = product->in[1].shape;
-    return !bz_is_gpu(target) && (product->params.groups > 1 || bz_elements(shape) <= FEW) &&
+    const bool is_narrow = shape.rank == 2 && bz_min(shape.dims[0], shape.dims[1]) <= NARROW;
+    return !bz_is_gpu(target) &&
+           (product->params.groups > 1 || is_narrow || bz_elements(shape) <= FEW) &&
            bz_elements_between(shape, 1, shape.rank) <= BZ_MOST_LEVEL_TERMS / 2;
 }
 
