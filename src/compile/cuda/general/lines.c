@@ -58,7 +58,8 @@ static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates 
     if (bz_elements(node->shape) < 4096 * (int64_t)gpu->multiprocessors) return;
     // However narrow its loads, a thread then needs this many numbers to outweigh the combining.
     const int width = width_of_rows(node), pieces = 32 / width;
-    if (width < 4) offer_rows_with(node, gpu, pieces / 2, 1, 1.1, candidates);
+    if (width < 4 && node->in[0].shape.dims[1] > 16)
+        offer_rows_with(node, gpu, pieces / 2, 1, 1.1, candidates);
     if (has_rows_side_by_side(&node->in[0]) || has_rows_side_by_side(&node->out[0]))
         offer_rows_with(node, gpu, pieces, 32, 1.2, candidates);
 }

@@ -75,7 +75,7 @@ static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces,
         for (int64_t across = 1; across <= UNITS; across++) {
             tiling t = {0, pieces, 64 * pieces, rows, .across = across};
             t.down = bz_min(UNITS / across, bz_ceil_div(out[1], rows));
-            t.images = bz_min(UNITS / across / t.down, out[0]);
+            t.images = bz_max(bz_min(UNITS / across / t.down, out[0]), 1);
             t.blocks = bz_ceil_div(out[0], t.images) * bz_ceil_div(out[1], t.down * rows) *
                        bz_ceil_div(out[2], across * UNIT_WIDTH) * bz_ceil_div(out[3] / 8, pieces);
             lay_out_planes(&node->params.window, &t);
@@ -88,9 +88,9 @@ static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces,
 static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
                        bz_candidates *candidates) {
     const int64_t channels = node->shape.dims[3];
+    if (isinf(t.cycles)) return;
     bz_kernel_writer kernel;
-    if (isinf(t.cycles) ||
-        !bz_begin_kernel(&kernel, candidates, node, t.blocks, t.threads, 1,
+    if (!bz_begin_kernel(&kernel, candidates, node, t.blocks, t.threads, 1,
                          "portable.depthwise %dx%dx%dx%d strip%d", (int)t.images,
                          (int)t.down * t.rows, (int)t.across * UNIT_WIDTH, 8 * t.pieces, t.rows))
         return;
@@ -103,7 +103,8 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
               {"ACROSS", t.across}, {"QUADS", t.quads}, {"PATCH_H", t.patch_h},
               {"PATCH_W", t.patch_w}, {"LINE_PITCH", t.line_pitch}, {"IMAGE_PITCH", t.image_pitch},
               {"PLANE_PITCH", t.plane_pitch}, {"WEIGHTS_AT", t.weights_at},
-              {"RESIDENT", t.resident}, {"RELU_INPUT", node->params.relu_input});
+              {"RESIDENT", t.resident}, {"WAVE", (int64_t)t.resident * gpu->multiprocessors},
+              {"RELU_INPUT", node->params.relu_input});
     const bz_view weights = bz_weights_by_tap(node);
     bz_define_image_steps(source, &node->in[0]);
     bz_cuda_write_position(source, "weight_position", &weights.layout, channels);
@@ -118,10 +119,10 @@ static void offer_tile(const bz_node *node, const bz_target *gpu, tiling t,
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     const bz_window *window = &node->params.window;
-    if (!bz_is_depthwise(node) || window->size[0] * window->size[1] < LEAST_TAPS ||
-        window->size[0] > 40 || node->params.pad_mode != BZ_PAD_CONSTANT ||
-        !bz_is_narrow_float(bz_type_of(node->in[0])) || !bz_gpu_multiplies(gpu, node) ||
-        !bz_has_image_steps(&node->in[0]))
+    if (!bz_is_depthwise(node) || node->in[1].shape.dims[3] > 1 ||
+        window->size[0] * window->size[1] < LEAST_TAPS || window->size[0] > 40 ||
+        node->params.pad_mode != BZ_PAD_CONSTANT || !bz_is_narrow_float(bz_type_of(node->in[0])) ||
+        !bz_gpu_multiplies(gpu, node) || !bz_has_image_steps(&node->in[0]))
         return;
     const bz_view weights = bz_weights_by_tap(node);
     if (!weights.value || bz_cuda_run_length(&weights, 8) < 8) return;

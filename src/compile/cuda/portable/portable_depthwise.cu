@@ -48,42 +48,77 @@ INLINE void load_weights(const Buffers &buffers, const Tile &tile) {
 }
 
 // Warps take the patch's lines in turn, so that what differs between a thread's loads is constant.
-INLINE void load_patch(const Buffers &buffers, const Tile &tile) {
-    constexpr int warps = THREADS / 32, step = 32 / PIECES, parts = (PATCH_W + step - 1) / step;
-    constexpr int lines = TILE_IMAGES * PATCH_H, each = (lines + warps - 1) / warps;
-    constexpr int turns = (each * parts + 14) / 15, together = (each + turns - 1) / turns;
-    const int column = threadIdx.x % 32 / PIECES;
-    const index left = tile.x * STRIDE_W - PAD_W + column;
-#pragma unroll 1
-    for (u32 first = threadIdx.x / 32; first < lines; first += together * warps) {
-        Run<In0, 8> runs[together][parts] = {};
+// These are a thread's share of the lines from `first` on, as many as its registers hold.
+struct Lines {
+    static constexpr int warps = THREADS / 32, step = 32 / PIECES,
+                         parts = (PATCH_W + step - 1) / step;
+    static constexpr int all = TILE_IMAGES * PATCH_H, each = (all + warps - 1) / warps;
+    static constexpr int turns = (each * parts + 14) / 15, together = (each + turns - 1) / turns;
+    Run<In0, 8> runs[together][parts];
+
+    INLINE int column_of(int part) { return threadIdx.x % 32 / PIECES + part * step; }
+
+    __device__ __forceinline__ void load(const Buffers &buffers, const Tile &tile, u32 first) {
+        const index left = tile.x * STRIDE_W - PAD_W + column_of(0);
         UNROLL
         for (int i = 0; i < together; i++) {
             const u32 line = first + i * warps, own = TILE_IMAGES > 1 ? line / PATCH_H : 0;
             const index image = tile.image + own;
             const index y = tile.y * STRIDE_H - PAD_H + (index)(line - own * PATCH_H);
-            const bool is_inside = line < lines && image < IMAGES && (uindex)y < (uindex)IN_H;
+            const bool is_inside = line < all && image < IMAGES && (uindex)y < (uindex)IN_H;
             const In0 *from = buffers.in0 + (START + image * IMAGE_STEP + y * Y_STEP +
                                              left * X_STEP + tile.channel);
             UNROLL
-            for (int part = 0; part < parts; part++)
+            for (int part = 0; part < parts; part++) {
+                runs[i][part] = {};
                 if (is_inside && (uindex)(left + part * step) < (uindex)IN_W &&
-                    column + part * step < PATCH_W)
+                    column_of(part) < PATCH_W)
                     load_run(runs[i][part], from + part * step * X_STEP);
+            }
         }
+    }
+    __device__ __forceinline__ void store(const Tile &tile, u32 first) const {
         UNROLL
         for (int i = 0; i < together; i++) {
             const u32 line = first + i * warps, own = TILE_IMAGES > 1 ? line / PATCH_H : 0;
-            u32 *to = plane_of(tile.piece, 0) + line * LINE_PITCH + column +
+            u32 *to = plane_of(tile.piece, 0) + line * LINE_PITCH + column_of(0) +
                       own * (IMAGE_PITCH - PATCH_H * LINE_PITCH);
             UNROLL
             for (int k = 0; k < 4 * parts; k++) {
                 const u32 word = runs[i][k / 4].word[k % 4];
-                if (line < lines && (PATCH_W % step == 0 || column + k / 4 * step < PATCH_W))
+                if (line < all && (PATCH_W % step == 0 || column_of(k / 4) < PATCH_W))
                     to[k % 4 * PLANE_PITCH + k / 4 * step] =
                         RELU_INPUT ? relu_word<In0>(word) : word;
             }
         }
+    }
+};
+
+// Asks the L2 cache for the pixels of the block that will take this one's place.
+INLINE void prefetch_next_wave(const Buffers &buffers, const Hints &hints) {
+    constexpr int width = 8 * ACROSS * STRIDE_W, height = ROWS * DOWN * STRIDE_H;
+    if (blockIdx.x + WAVE >= gridDim.x) return;
+    const Tile later(hints.order(blockIdx.x + WAVE, gridDim.x));
+    for (u32 i = threadIdx.x; i < TILE_IMAGES * height * width; i += THREADS) {
+        const index x = later.x * STRIDE_W + i % width, y = later.y * STRIDE_H + i / width % height;
+        const index image = later.image + i / (width * height);
+        if (x < IN_W && y < IN_H && image < IMAGES)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(
+                buffers.in0 +
+                (START + image * IMAGE_STEP + y * Y_STEP + x * X_STEP + later.channel)));
+    }
+}
+
+INLINE void load_patch(const Buffers &buffers, const Tile &tile, const Hints &hints) {
+    const u32 warp = threadIdx.x / 32;
+    Lines lines;
+    lines.load(buffers, tile, warp);
+    prefetch_next_wave(buffers, hints);
+    lines.store(tile, warp);
+#pragma unroll 1
+    for (int turn = 1; turn < Lines::turns; turn++) {
+        lines.load(buffers, tile, warp + turn * Lines::together * Lines::warps);
+        lines.store(tile, warp + turn * Lines::together * Lines::warps);
     }
 }
 
@@ -188,7 +223,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     prefetch_upcoming(hints);
     load_weights(buffers, tile);
     wait_for_previous_kernel();
-    load_patch(buffers, tile);
+    load_patch(buffers, tile, hints);
     __syncthreads();
 #pragma unroll 1
     for (int plane = threadIdx.x / 32; plane < PLANES; plane += THREADS / 32) convolve_plane(plane);
