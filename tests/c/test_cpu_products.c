@@ -361,7 +361,7 @@ TEST(squares_run_inside_the_sums_that_read_them) {
     for (int i = 0; i < BZ_COUNT(sizes); i++)
         check_optimized(test_parse("x = input f32[2,%d,5]\n w = random f32[5,%d]\n"
                                    "h = Tanh(MatMul(x, w))\n"
-                                   "y = Div(h, ReduceL2(h, [1]))\n output y",
+                                   "y = Add(h, ReduceL2(h, [1]))\n output y",
                                    sizes[i][0], sizes[i][1]));
 }
 
