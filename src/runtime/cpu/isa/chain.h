@@ -49,7 +49,8 @@ INLINE void fetch_ahead(group at, const int across, const int64_t element_bytes,
                         const bool writes) {
     const int64_t row_bytes = across * LANES * element_bytes;
     if (row_bytes < 32 || !at.ahead) return;
-    UNROLLED(int row = 0; row < BZ_LINK_VECTORS / across; row++) {
+    const int rows = BZ_LINK_VECTORS / across;
+    UNROLLED(int row = 0; row < rows; row++) {
         UNROLLED(int64_t byte = 0; byte < row_bytes; byte += 64) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             const void *line =
@@ -130,7 +131,8 @@ INLINE void store_levels(const vec *x, const bz_cpu_link *link, brazen_dtype dty
         return;
     }
     __asm__("" : "+m"(bytes)); // loading them again is cheaper than extracting them
-    UNROLLED(int row = 0; row < BZ_LINK_VECTORS / across; row++)
+    const int rows = BZ_LINK_VECTORS / across;
+    UNROLLED(int row = 0; row < rows; row++)
     memcpy(at.data + row * at.step, (const char *)bytes + row * across * LANES,
            (size_t)across * LANES);
 }
