@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { MOST_ROUNDS = 20, MOST_PRUNING_TRIALS = 24 };
+#define MOST_FOR_JITTER 0.25 // a larger tolerance would pass a plan that is plainly wrong
 
 typedef struct {
     bz_judge judge;
@@ -209,14 +210,14 @@ static brazen_status allow_for_jitter(checker *c, brazen_error *err) {
     BZ_TRY(bz_measure_jitter(judge, &jitter, err));
     if (jitter <= options->tolerance) return BRAZEN_OK;
     c->jittery = *options;
-    c->jittery.tolerance = ceil(200 * jitter) / 100;
+    c->jittery.tolerance = fmin(ceil(200 * jitter) / 100, MOST_FOR_JITTER);
     judge->options = &c->jittery;
     for (int i = 0; i < judge->samples.count; i++) judge->limits[i] = c->jittery.tolerance;
     bz_note(
         options->backend->reporter,
         "in FP32 this quantised model's outputs move by %.2g when the last bits of its input do, "
-        "so %s is held to twice that; `tolerance` or `precision=fp32` overrules it",
-        jitter, policy);
+        "so %s is held to %.2g; `tolerance` or `precision=fp32` overrules it",
+        jitter, policy, c->jittery.tolerance);
     return BRAZEN_OK;
 }
 
