@@ -7,7 +7,7 @@ enum { MOST_RIVALS = 100 }; // of a whole plan, beside each class's first conten
 // Shares are of the time of a call, which is the plan's and this many microseconds.
 static const double CALL_OVERHEAD = 40;
 static const double OWN_TUNING_SHARE = 0.03; // from which a class never follows
-static const double LEAST_GAIN = 0.002;      // that a rival must promise
+static const double LEAST_GAIN = 0.003;      // that a rival must promise
 
 // A class's claim to contenders.
 typedef struct {
