@@ -81,16 +81,20 @@ INLINE void multiply_sparse_vectors(const bz_cpu_tile *given, const bz_cpu_spars
 static void multiply_sparse(const bz_cpu_tile *tile, const bz_cpu_sparse_rows *a, int64_t vectors) {
     switch (vectors) {
 #define CASE(count)                                                                                \
-    case count: multiply_sparse_vectors(tile, a, count); break;
-        CASE(1)
-        CASE(2)
-        CASE(3)
-        CASE(4)
-        CASE(5)
-        CASE(6)
-        CASE(7) CASE(8) CASE(9) CASE(10) CASE(11)
+    case count: multiply_sparse_vectors(tile, a, count); break
+        CASE(1);
+        CASE(2);
+        CASE(3);
+        CASE(4);
+        CASE(5);
+        CASE(6);
+        CASE(7);
+        CASE(8);
+        CASE(9);
+        CASE(10);
+        CASE(11);
 #undef CASE
-            default : multiply_sparse_vectors(tile, a, BZ_MOST_SPARSE_VECTORS);
+    default: multiply_sparse_vectors(tile, a, BZ_MOST_SPARSE_VECTORS);
     }
 }
 
