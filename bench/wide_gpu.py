@@ -86,6 +86,14 @@ def measure(case: Case, options: argparse.Namespace) -> Row:
     return row
 
 
+def measure_or_fail(case: Case, options: argparse.Namespace) -> Row:
+    """PyTorch's compiler raises errors that cannot be sent between processes."""
+    try:
+        return measure(case, options)
+    except RuntimeError as error:
+        raise RuntimeError(str(error)) from None
+
+
 def cells(row: Row, options: argparse.Namespace) -> dict[str, object]:
     ms = row["median_ms"]
     shown = {"Model": MODELS[row["name"]].title, "Route": row["route"], "Batch": row["batch"]}
@@ -131,7 +139,7 @@ def main() -> int:
         ) as pool,
     ):
         os.environ["XDG_CACHE_HOME"] = cache
-        jobs = {pool.submit(measure, case, options): case for case in cases}
+        jobs = {pool.submit(measure_or_fail, case, options): case for case in cases}
         for job in as_completed(jobs):
             if error := job.exception():
                 print(f"{jobs[job]} failed: {error!r}", file=sys.stderr)
