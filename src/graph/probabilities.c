@@ -91,13 +91,16 @@ json_t *bz_probability_outputs(const brazen_graph *graph, const char *const *sel
     return names;
 }
 
-static bool leads_to_sigmoid(const brazen_value *value, bool is_enough, int *visits) {
-    if (is_made_by(value, "Sigmoid")) return is_enough;
+static bool leads_to_scores(const brazen_value *value, bool is_enough, int *visits) {
+    if (is_made_by(value, "Sigmoid Softmax")) return is_enough;
     const bool joins = is_made_by(value, "Concat");
-    if (++*visits > MAX_VISITS || !(joins || is_made_by(value, KEEP_RANGE " GatherElements")))
+    const bool picks = is_made_by(value, "TopK") && value == value->producer->out[0];
+    if (++*visits > MAX_VISITS ||
+        !(joins || picks || is_made_by(value, KEEP_RANGE " GatherElements")))
         return false;
     for (int i = 0; i < (joins ? value->producer->in_count : 1); i++)
-        if (leads_to_sigmoid(value->producer->in[i], is_enough || joins, visits)) return true;
+        if (leads_to_scores(value->producer->in[i], is_enough || joins || picks, visits))
+            return true;
     return false;
 }
 
@@ -105,5 +108,5 @@ bool bz_holds_scores(const brazen_graph *graph, const brazen_value *value) {
     bool is_inner = true;
     for (int i = 0; i < graph->outputs.count; i++)
         is_inner &= graph->outputs.items[i].value != value;
-    return leads_to_sigmoid(value, is_inner, &(int){0});
+    return leads_to_scores(value, is_inner, &(int){0});
 }

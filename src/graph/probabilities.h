@@ -7,6 +7,6 @@
 // between 0 and 1, as a JSON list. NULL when out of memory.
 json_t *bz_probability_outputs(const brazen_graph *graph, const char *const *selected, int count);
 
-// Whether the value holds a detector's scores from a sigmoid: they are joined with others, as
-// YOLO's are with its boxes, or go on to a selection.
+// Whether the value holds a detector's scores from a sigmoid or a softmax: they are joined with
+// others, as YOLO's are with its boxes, go on to a choice or a selection, or come from a top-k.
 bool bz_holds_scores(const brazen_graph *graph, const brazen_value *value);

@@ -130,10 +130,22 @@ class Head(nn.Module):
         return torch.cat([x[..., :4] * 600, self.logits(self.features(x).relu()).sigmoid()], 2)
 
 
+class SetHead(Head):
+    """Takes the best of a softmax that has a class for no object, as DETR does."""
+
+    def forward(self, x):
+        logits = self.logits(self.features(x).relu())
+        scores = nn.functional.pad(logits[..., :2], (0, 1)).softmax(2)[..., :-1]
+        return scores.flatten(1).topk(KEPT).values
+
+
+@pytest.mark.parametrize("head", [Head, SetHead])
 @pytest.mark.parametrize(("usual_logit", "is_widened"), [(-9, False), (0, True)])
-def test_scores_near_zero_are_judged_as_their_logits(device, tmp_path, usual_logit, is_widened):
+def test_scores_near_zero_are_judged_as_their_logits(
+    device, tmp_path, head, usual_logit, is_widened
+):
     torch.manual_seed(0)
-    path = export(Head(usual_logit), torch.randn(1, QUERIES, WIDTH), tmp_path / "head.onnx")
+    path = export(head(usual_logit), torch.randn(1, QUERIES, WIDTH), tmp_path / "head.onnx")
     engine = package.build(path, precision="fp16", device=device)
     assert bool(engine.describe()["checks"]["fp16"]["widened"]) == is_widened
     plain = ["--precision", "fp16", "--no-check", "--device", device]
