@@ -26,10 +26,6 @@ static bool has_one_tap(const bz_product *product) {
            !window->pad_before[1] && !window->pad_after[0] && !window->pad_after[1];
 }
 
-static bool are_same_elements(bz_view a, bz_view b) {
-    return a.value == b.value && bz_same_layout(&a.layout, &b.layout);
-}
-
 // A constant for a fusion alone, whose bytes the caller writes. NULL when memory runs out.
 static bz_value *new_constant(bz_fusion_search *search, brazen_dtype dtype, int64_t elements) {
     bz_value *value = BZ_NEW(search->arena, bz_value, 1);
@@ -94,7 +90,7 @@ static bool add_side(bz_fusion_search *search, const bz_product *product, bz_fus
     const bz_node *node = &search->steps->items[step].node;
     bz_product side;
     if (!is_product(&search->steps->items[step], search->gpu, &side) || !has_one_tap(&side) ||
-        has_prologue(node) || !bz_is_plain(node) || !are_same_elements(node->out[0], added) ||
+        has_prologue(node) || !bz_is_plain(node) || !bz_same_view(node->out[0], added) ||
         side.columns != product->columns || side.is_split != product->is_split ||
         bz_type_of(node->in[0]) != bz_type_of(main->node.in[0]))
         return false;
@@ -111,7 +107,7 @@ static bool add_side(bz_fusion_search *search, const bz_product *product, bz_fus
 
 int bz_carried_output(const bz_node *main, const bz_node *next) {
     for (int i = 0; i < main->out_count; i++)
-        if (are_same_elements(main->out[i], next->in[0])) return i;
+        if (bz_same_view(main->out[i], next->in[0])) return i;
     return -1;
 }
 
@@ -282,7 +278,7 @@ static void offer_glu(bz_fusion_search *search, int step) {
                          {.step = -1}},
                         &bz_hopper_fusion};
     bz_node *first = &fusion.parts[BZ_MAIN_PART].node;
-    if (first->out_count > 1 || !are_same_elements(first->out[0], gate) ||
+    if (first->out_count > 1 || !bz_same_view(first->out[0], gate) ||
         !bz_same_view(first->in[0], second->in[0]) ||
         !bz_same_params(&first->params, &second->params) || !copy_operands(search, first))
         return;
