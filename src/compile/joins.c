@@ -21,6 +21,13 @@ typedef struct {
     int end; // the operand after them
 } run;
 
+bool bz_own_operands(bz_node *step, bz_arena *arena) {
+    bz_view *own = BZ_NEW(arena, bz_view, step->in_count);
+    if (own && step->in_count)
+        step->in = memcpy(own, step->in, (size_t)step->in_count * sizeof *own);
+    return own;
+}
+
 static int64_t columns_of(bz_view part) {
     return bz_elements_between(part.shape, 1, part.shape.rank);
 }
@@ -243,13 +250,8 @@ brazen_status bz_join_in_place(bz_graph *graph, bz_node *const *steps, int count
                                bz_join_rules rules, bz_placements *out, brazen_error *err) {
     joiner j = {steps, count, rules.can_follow, graph, &graph->arena, out};
     *out = (bz_placements){0};
-    // So far a step shares its list of operands with the graph.
-    for (int s = 0; s < count; s++) {
-        bz_node *node = steps[s];
-        bz_view *own = BZ_NEW(j.arena, bz_view, node->in_count);
-        if (!own) return bz_out_of_memory(err);
-        if (node->in_count) node->in = memcpy(own, node->in, (size_t)node->in_count * sizeof *own);
-    }
+    for (int s = 0; s < count; s++)
+        if (!bz_own_operands(steps[s], j.arena)) return bz_out_of_memory(err);
     for (int s = count - 1; s >= 0; s--) {
         if (rules.places_padded) place_padded(&j, steps[s]);
         place_concat(&j, s);

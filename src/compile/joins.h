@@ -18,6 +18,9 @@ static inline const bz_view *bz_buffer_view(const bz_node *node, int buffer) {
     return buffer < node->in_count ? &node->in[buffer] : &node->out[buffer - node->in_count];
 }
 
+// Lets a step's operands differ from those of the node that it copies. False when memory runs out.
+bool bz_own_operands(bz_node *step, bz_arena *arena);
+
 // Whether the step would be as fast with `moved` in place of that buffer's view.
 typedef bool bz_view_test(const bz_node *step, int buffer, bz_view moved);
 

@@ -20,7 +20,7 @@ static const bz_node *find_linear(const bz_node *map) {
     return NULL;
 }
 
-brazen_status bz_take_map_of_pairs(const bz_node *map, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_take_map_of_pairs(const bz_node *map, const bz_target *gpu, bz_graph *graph,
                                    bz_kernel_step *step, brazen_error *err) {
     (void)gpu;
     const bz_node *linear =
@@ -30,7 +30,7 @@ brazen_status bz_take_map_of_pairs(const bz_node *map, const bz_target *gpu, bz_
     node.op = linear->op;
     node.params = linear->params;
     node.in_count = node.main_count = linear->main_count;
-    node.in = BZ_NEW(arena, bz_view, linear->main_count + map->in_count);
+    node.in = BZ_NEW(&graph->arena, bz_view, linear->main_count + map->in_count);
     if (!node.in) return bz_out_of_memory(err);
     for (int i = 0; i < node.main_count; i++) node.in[i] = linear->in[i];
     const bz_layout swapped = bz_swapped_pairs(bz_elements(map->shape));

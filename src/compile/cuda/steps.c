@@ -53,7 +53,7 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
         if (!step) return bz_out_of_memory(err);
         *step = (bz_kernel_step){*node, {node}, 1};
         for (int i = 0; i < BZ_COUNT(rewrites) && step->member_count == 1; i++)
-            BZ_TRY(rewrites[i](node, gpu, arena, step, err));
+            BZ_TRY(rewrites[i](node, gpu, graph, step, err));
         for (int i = 0; i < step->node.in_count; i++)
             if (step->node.in[i].value->id == BZ_NEW_VALUE)
                 step->node.in[i].value->id = out->value_count++;
@@ -74,6 +74,14 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
         out->items[last] = later;
     }
     return BRAZEN_OK;
+}
+
+bz_value *bz_new_step_constant(bz_arena *arena, brazen_dtype dtype, int64_t elements) {
+    bz_value *value = BZ_NEW(arena, bz_value, 1);
+    const void *data = bz_alloc(arena, (size_t)elements, brazen_dtype_size(dtype));
+    if (!value || !data) return NULL;
+    *value = (bz_value){BZ_NEW_VALUE, dtype, elements, .data = data};
+    return value;
 }
 
 brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype dtype,

@@ -35,13 +35,15 @@ typedef struct {
 // Changes the step of `node`, which so far is just that node. It may take in the nodes before it,
 // get constants in another form, or get a helper. New values have the id BZ_NEW_VALUE, until the
 // list gives them one.
-typedef brazen_status bz_step_rewrite(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+typedef brazen_status bz_step_rewrite(const bz_node *node, const bz_target *gpu, bz_graph *graph,
                                       bz_kernel_step *step, brazen_error *err);
 
 // The steps live as long as the graph. `precision` is the plan's.
 brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen_dtype precision,
                                    bz_kernel_steps *out, brazen_error *err);
 bool bz_step_can_fault(const bz_kernel_step *step);
+// A constant for steps alone, whose bytes the caller writes. NULL when memory runs out.
+bz_value *bz_new_step_constant(bz_arena *arena, brazen_dtype dtype, int64_t elements);
 
 // Gives the step a helper of `op`, with the step's parameters and first operand. Its result becomes
 // the step's last main operand.

@@ -34,12 +34,12 @@ int bz_group_norm_width(bz_view x) {
     return bz_width_dividing(x.shape.dims[2], bz_piece_elements(x.value->dtype));
 }
 
-brazen_status bz_split_group_norm(const bz_node *norm, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_split_group_norm(const bz_node *norm, const bz_target *gpu, bz_graph *graph,
                                   bz_kernel_step *step, brazen_error *err) {
     bz_channel_groups found;
     if (!bz_find_channel_groups(norm, gpu, &found)) return BRAZEN_OK;
     bz_node node;
-    bz_view *in = BZ_NEW(arena, bz_view, norm->in_count);
+    bz_view *in = BZ_NEW(&graph->arena, bz_view, norm->in_count);
     if (!in) return bz_out_of_memory(err);
     if (!bz_reorder_node(norm, &found.order, in, &node)) return BRAZEN_OK;
     node.shape = in[0].shape = found.shape;
@@ -55,5 +55,5 @@ brazen_status bz_split_group_norm(const bz_node *norm, const bz_target *gpu, bz_
     step->node = node;
     const brazen_shape moments =
         BZ_SHAPE(x[0], bz_ceil_div(x[1], node.params.count), found.groups, 2);
-    return bz_give_helper(step, &bz_op_moments, BRAZEN_F32, moments, arena, err);
+    return bz_give_helper(step, &bz_op_moments, BRAZEN_F32, moments, &graph->arena, err);
 }

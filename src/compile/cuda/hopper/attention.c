@@ -173,7 +173,7 @@ static bool suits(const bz_node *node, const bz_target *gpu) {
            (node->main_count > 3 || node->params.scale > 0);
 }
 
-brazen_status bz_hopper_split_attention(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_hopper_split_attention(const bz_node *node, const bz_target *gpu, bz_graph *graph,
                                         bz_kernel_step *step, brazen_error *err) {
     enum { LEAST_ROWS = 128, MOST_SIZE = 128 }; // fewer rows do not repay the second launch
     if (node->op != &bz_op_attention || !bz_multiplies_tf32(node) || !suits(node, gpu))
@@ -186,7 +186,7 @@ brazen_status bz_hopper_split_attention(const bz_node *node, const bz_target *gp
     schedule plan;
     for (int i = 0; i < BZ_COUNT(split_shapes); i++)
         if (make_schedule(node, gpu, split_shapes[i], &plan))
-            return bz_add_split_heads(step, arena, err);
+            return bz_add_split_heads(step, &graph->arena, err);
     return BRAZEN_OK;
 }
 

@@ -26,22 +26,15 @@ static bool has_one_tap(const bz_product *product) {
            !window->pad_before[1] && !window->pad_after[0] && !window->pad_after[1];
 }
 
-// A constant for a fusion alone, whose bytes the caller writes. NULL when memory runs out.
 static bz_value *new_constant(bz_fusion_search *search, brazen_dtype dtype, int64_t elements) {
-    bz_value *value = BZ_NEW(search->arena, bz_value, 1);
-    const void *data = bz_alloc(search->arena, (size_t)elements, brazen_dtype_size(dtype));
-    search->out_of_memory |= !value || !data;
-    if (search->out_of_memory) return NULL;
-    *value = (bz_value){BZ_NEW_VALUE, dtype, elements, .data = data};
+    bz_value *value = bz_new_step_constant(search->arena, dtype, elements);
+    search->out_of_memory |= !value;
     return value;
 }
 
-// Lets a part's operands differ from those of its step. False when memory runs out.
 static bool copy_operands(bz_fusion_search *search, bz_node *node) {
-    bz_view *in = BZ_NEW(search->arena, bz_view, node->in_count);
-    search->out_of_memory |= !in;
-    if (in) node->in = memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
-    return in;
+    search->out_of_memory |= !bz_own_operands(node, search->arena);
+    return !search->out_of_memory;
 }
 
 // ---- A side product: a 1x1 whose result is only added to another's, as in a residual block ----

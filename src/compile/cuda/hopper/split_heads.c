@@ -47,8 +47,7 @@ const bz_op bz_op_split_heads = {.name = "SplitHeads", .infer = infer, .referenc
 brazen_status bz_add_split_heads(bz_kernel_step *step, bz_arena *arena, brazen_error *err) {
     bz_node *attention = &step->node, *helper = BZ_NEW(arena, bz_node, 1);
     bz_value *value = BZ_NEW(arena, bz_value, 1);
-    bz_view *in = BZ_NEW(arena, bz_view, attention->in_count);
-    if (!helper || !value || !in) return bz_out_of_memory(err);
+    if (!helper || !value) return bz_out_of_memory(err);
     const int64_t words =
         bz_split_heads_of(attention->in[0].shape, attention->in[2].shape).starts[3];
     *value = (bz_value){BZ_NEW_VALUE, BRAZEN_U32, words, helper};
@@ -62,7 +61,8 @@ brazen_status bz_add_split_heads(bz_kernel_step *step, bz_arena *arena, brazen_e
                         .out_count = 1,
                         .modules = attention->modules};
     helper->epilogue.outputs[0] = bz_expr_leaf(&helper->epilogue, BZ_RESULT, false, 0);
-    attention->in = memcpy(in, attention->in, (size_t)attention->in_count * sizeof *in);
+    if (!bz_own_operands(attention, arena)) return bz_out_of_memory(err);
+    bz_view *in = attention->in;
     for (int i = 0; i < 3; i++)
         in[i] = (bz_view){value, in[i].shape, bz_layout_dense(bz_elements(in[i].shape))};
     step->helper = helper;

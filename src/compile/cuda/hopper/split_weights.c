@@ -25,7 +25,7 @@ static void split_chunk(void *opaque, int64_t chunk) {
     }
 }
 
-brazen_status bz_hopper_split_weights(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_hopper_split_weights(const bz_node *node, const bz_target *gpu, bz_graph *graph,
                                       bz_kernel_step *step, brazen_error *err) {
     // Thin products are left to tactics that read FP32 weights, which are half the bytes.
     if (!node->params.splits_factors || (node->op != &bz_op_linear && node->op != &bz_op_conv) ||
@@ -35,18 +35,11 @@ brazen_status bz_hopper_split_weights(const bz_node *node, const bz_target *gpu,
         !bz_hopper_takes_product(node, gpu))
         return BRAZEN_OK;
     const bz_value *weights = node->in[1].value;
-    bz_value *value = BZ_NEW(arena, bz_value, 1);
-    bz_view *in = BZ_NEW(arena, bz_view, node->in_count);
-    splitting job = {weights, BZ_NEW(arena, uint32_t, 2 * weights->elements)};
-    if (!value || !in || !job.planes) return bz_out_of_memory(err);
+    bz_value *planes = bz_new_step_constant(&graph->arena, BRAZEN_U32, 2 * weights->elements);
+    if (!planes || !bz_own_operands(&step->node, &graph->arena)) return bz_out_of_memory(err);
+    splitting job = {weights, (uint32_t *)planes->data};
     const int64_t chunks = bz_ceil_div(weights->elements, CHUNK);
     bz_parallel_for(bz_threads_if(chunks > 4), chunks, split_chunk, &job);
-    *value = (bz_value){.id = BZ_NEW_VALUE,
-                        .dtype = BRAZEN_U32,
-                        .elements = 2 * weights->elements,
-                        .data = job.planes};
-    memcpy(in, node->in, (size_t)node->in_count * sizeof *in);
-    in[1].value = value;
-    step->node.in = in;
+    step->node.in[1].value = planes;
     return BRAZEN_OK;
 }

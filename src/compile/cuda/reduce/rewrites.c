@@ -37,7 +37,7 @@ static int64_t choose_chunk(const bz_node *node, const bz_target *gpu) {
     return bz_round_up(bz_max(bz_ceil_div(x[1], chunks), least), 8);
 }
 
-brazen_status bz_split_long_lines(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_split_long_lines(const bz_node *node, const bz_target *gpu, bz_graph *graph,
                                   bz_kernel_step *step, brazen_error *err) {
     if (node->op != &bz_op_reduce && node->op != &bz_op_scan) return BRAZEN_OK;
     const int64_t *x = node->in[0].shape.dims, chunk = choose_chunk(node, gpu);
@@ -48,7 +48,7 @@ brazen_status bz_split_long_lines(const bz_node *node, const bz_target *gpu, bz_
     bz_node *own = &step->node;
     own->params.count = chunk;
     BZ_TRY(bz_give_helper(step, &bz_op_chunk_totals, dtype,
-                          BZ_SHAPE(x[0], bz_ceil_div(x[1], chunk), x[2]), arena, err));
+                          BZ_SHAPE(x[0], bz_ceil_div(x[1], chunk), x[2]), &graph->arena, err));
     if (node->op == &bz_op_scan) return BRAZEN_OK;
     own->params.count = 0;
     if (own->params.combine == BZ_COMBINE_MEAN) own->params.combine = BZ_COMBINE_SUM;
@@ -58,7 +58,7 @@ brazen_status bz_split_long_lines(const bz_node *node, const bz_target *gpu, bz_
     return BRAZEN_OK;
 }
 
-brazen_status bz_take_map_into_reduce(const bz_node *reduce, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_take_map_into_reduce(const bz_node *reduce, const bz_target *gpu, bz_graph *graph,
                                       bz_kernel_step *step, brazen_error *err) {
     (void)gpu;
     bz_view operands[BZ_MOST_REDUCED_OPERANDS];
@@ -67,7 +67,7 @@ brazen_status bz_take_map_into_reduce(const bz_node *reduce, const bz_target *gp
     bz_node *own = &step->node;
     own->main_count = map->in_count;
     own->in_count = map->in_count + reduce->in_count - 1;
-    own->in = BZ_NEW(arena, bz_view, own->in_count);
+    own->in = BZ_NEW(&graph->arena, bz_view, own->in_count);
     if (!own->in) return bz_out_of_memory(err);
     for (int i = 0; i < own->in_count; i++)
         own->in[i] = i < map->in_count ? operands[i] : reduce->in[1 + i - map->in_count];

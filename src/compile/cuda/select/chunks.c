@@ -70,7 +70,7 @@ static int64_t count_compact_chunks(int64_t columns) {
     return bz_ceil_div(columns, columns > 128 * most ? most / 2 : most / 8);
 }
 
-brazen_status bz_split_long_rows(const bz_node *node, const bz_target *gpu, bz_arena *arena,
+brazen_status bz_split_long_rows(const bz_node *node, const bz_target *gpu, bz_graph *graph,
                                  bz_kernel_step *step, brazen_error *err) {
     const bool is_top = node->op == &bz_op_top;
     if (!is_top && node->op != &bz_op_compact) return BRAZEN_OK;
@@ -79,6 +79,6 @@ brazen_status bz_split_long_rows(const bz_node *node, const bz_target *gpu, bz_a
     if (chunks == 1) return BRAZEN_OK;
     const int64_t listed = bz_min(node->params.count, bz_ceil_div(x[1], chunks));
     return bz_give_helper(step, is_top ? &bz_op_top_of_chunks : &bz_op_counts_of_chunks, BRAZEN_I32,
-                          is_top ? BZ_SHAPE(x[0], chunks, listed) : BZ_SHAPE(x[0], chunks), arena,
-                          err);
+                          is_top ? BZ_SHAPE(x[0], chunks, listed) : BZ_SHAPE(x[0], chunks),
+                          &graph->arena, err);
 }
