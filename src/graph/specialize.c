@@ -36,6 +36,7 @@ static void define(bz_specializer *s, const brazen_value *value, bz_view view,
 
 bz_lowered_value bz_look_up(bz_specializer *s, const brazen_value *value) {
     const brazen_tensor *tensor = &value->tensor;
+    bz_join_tuples(s->graph, &s->values[value->id]);
     if (s->values[value->id].view.value || failed(s)) return s->values[value->id];
     if (tensor->dtype && (tensor->data || brazen_tensor_bytes(tensor) == 0)) {
         const void *data = tensor->data ? tensor->data : "";
@@ -184,7 +185,10 @@ static bz_lowering begin_lowering(bz_specializer *s, const bz_source_node *node)
     brazen_dtype float_type = 0;
     for (int i = 0; i < count; i++) {
         const bool given = i < node->in_count && node->in[i];
-        const bz_lowered_value input = given ? bz_look_up(s, node->in[i]) : (bz_lowered_value){0};
+        bz_lowered_value input = given ? s->values[node->in[i]->id] : (bz_lowered_value){0};
+        if (input.tuple_members && bz_takes_tuple_members(s, node, i))
+            op.tuple_members = input.tuple_members;
+        else if (given) input = bz_look_up(s, node->in[i]);
         op.in[i] = input.view;
         op.in_types[i] = input.declared;
         op.in_counts[i] = input.counts;
@@ -212,7 +216,7 @@ static void take_sequence(bz_specializer *s, bz_lowering *op) {
 
 static void lower_op(bz_specializer *s, bz_lowering *op) {
     take_sequence(s, op);
-    if (failed(s)) return;
+    if (failed(s) || bz_defer_tuples(s, op)) return;
     bz_translator *translator = s->request->translator;
     if (translator) translator->lower(translator, op);
     else bz_lower_with_counts(op);

@@ -9,8 +9,9 @@ typedef struct {
     brazen_dtype declared;
     const bz_sequence *sequence; // or NULL
     bz_counts counts;
-    const bz_range *range;  // or NULL
-    bool follows_selection; // as in bz_mark
+    const bz_range *range;            // or NULL
+    bool follows_selection;           // as in bz_mark
+    const bz_sequence *tuple_members; // or NULL; as in bz_lowering
 } bz_lowered_value;
 
 typedef struct {
@@ -39,6 +40,15 @@ void bz_lower_nodes(bz_specializer *s, const brazen_graph *graph);
 // ---- control_flow.c ----
 
 void bz_lower_control_flow(bz_specializer *s, bz_lowering *op);
+
+// ---- index_tuples.c ----
+
+// Defines the result of a Concat that makes tuples of constant integers, but leaves them unjoined.
+// False for any other node.
+bool bz_defer_tuples(bz_specializer *s, bz_lowering *op);
+// Whether the node can take that input with its tuples unjoined.
+bool bz_takes_tuple_members(const bz_specializer *s, const bz_source_node *node, int input);
+void bz_join_tuples(bz_graph *graph, bz_lowered_value *value);
 
 // ---- counted/boundary.c ----
 

@@ -14,8 +14,7 @@ def normal(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
 
 
-def results_of(body, weights, inputs, folder, *options):
-    """Brazen's, then ONNX Runtime's."""
+def model_of(body, weights, inputs, folder):
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> g () => () {{ {body} }}')
     graph = model.graph
     graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in weights.items())
@@ -23,6 +22,12 @@ def results_of(body, weights, inputs, folder, *options):
         graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, array.shape))
     graph.output.append(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
     onnx.save(model, path := folder / "model.onnx")
+    return path
+
+
+def results_of(body, weights, inputs, folder, *options):
+    """Brazen's, then ONNX Runtime's."""
+    path = model_of(body, weights, inputs, folder)
     (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
     return run_tensors(path, inputs, folder, *options)["y"], expected
 
@@ -103,3 +108,51 @@ def test_the_gaps_between_odd_rows_read_as_zeros(tmp_path):
     body = "t = Exp(x) m = MatMul(t, first) s = Softmax(m) y = MatMul(s, second)"
     weights = {"first": normal(64, 60) / 8, "second": normal(60, 64)}
     assert error_of(body, weights, {"x": normal(900, 64)}, tmp_path, *ON_A_GPU) < 2e-3
+
+
+def tuples_as_pytorch_makes_them(lists):
+    """The nodes and weights of `tuples`, which are every combination of the lists' places."""
+    weights = {"table": np.int64([*map(len, lists), 1])}
+    for axis, places in enumerate(np.ix_(*lists)):
+        weights[f"places{axis}"] = np.int64(places)[..., None]
+    members = [f"member{axis}" for axis in range(len(lists))]
+    body = "".join(f"{name} = Expand(places{axis}, table) " for axis, name in enumerate(members))
+    return f"{body} tuples = Concat<axis = -1>({', '.join(members)})", weights
+
+
+@pytest.mark.parametrize(
+    ("lists", "ending"),
+    [
+        ([range(4), range(1, 6), range(1, 7)], "y = ScatterND(x, tuples, u)"),
+        ([[2], range(0, 6, 2), [6, -7, 3]], "y = ScatterND(x, tuples, u)"),
+        ([[1, 1, 3], [0, 0]], 'y = ScatterND<reduction = "add">(x, tuples, u)'),
+        ([range(1, 3), range(3)], "s = ScatterND(x, tuples, u) y = GatherND(s, tuples)"),
+        (
+            [range(3), range(1, 4)],
+            "t = Transpose<perm = [1,0,2]>(tuples) y = ScatterND(x, t, u)",
+        ),
+    ],
+    ids=["slices", "lists", "repeated places", "other reader", "no grid"],
+)
+def test_an_assignment_to_slices_gives_what_its_tuples_say(lists, ending, device, tmp_path):
+    body, weights = tuples_as_pytorch_makes_them(lists)
+    x = normal(4, 6, 7)
+    inputs = {"x": x, "u": normal(*map(len, lists), *x.shape[len(lists) :])}
+    options = "--device", device, "--precision", "fp32"
+    assert error_of(f"{body} {ending}", weights, inputs, tmp_path, *options) < 1e-6
+
+
+def test_the_tuples_of_a_large_slice_are_never_made(tmp_path):
+    """They would take 64 GB. One element is read, so the assignment costs nothing either."""
+    size = 1400
+    body, weights = tuples_as_pytorch_makes_them([range(size)] * 3)
+    weights |= {
+        "cube": np.int64([size] * 3),
+        "corner": np.int64([1, 2, 3]),
+        "zero": np.int64([0] * 3),
+    }
+    body += """ a = Expand(x, cube) b = Expand(u, cube) s = ScatterND(a, tuples, b)
+               y = Slice(s, zero, corner)"""
+    model = model_of(body, weights, inputs := {"x": normal(size), "u": normal(size)}, tmp_path)
+    result = run_tensors(model, inputs, tmp_path, "--device", "cpu")["y"]
+    np.testing.assert_array_equal(result, np.broadcast_to(inputs["u"][:3], (1, 2, 3)))

@@ -122,6 +122,13 @@ typedef struct {
     brazen_shape shape;
 } addressed;
 
+// One member of each of the tuples, which lie along the last axis of the indices.
+static bz_view tuple_member(bz_lowering *op, int member) {
+    const int last = op->in[1].shape.rank - 1;
+    return op->tuple_members ? bz_pick(op->graph, op->tuple_members->items[member], last, 0)
+                             : bz_pick(op->graph, op->in[1], last, member);
+}
+
 static addressed address_by_tuples(bz_lowering *op, int64_t batch_axes) {
     bz_graph *g = op->graph;
     const bz_view x = op->in[0], tuples = op->in[1];
@@ -138,7 +145,7 @@ static addressed address_by_tuples(bz_lowering *op, int64_t batch_axes) {
     bz_view flat = bz_filled(g, BRAZEN_I64, places, 0);
     for (int axis = first; axis < end; axis++) {
         const int64_t size = x.shape.dims[axis];
-        const bz_view given = bz_checked_indices(op, bz_pick(g, tuples, last, axis - first), size);
+        const bz_view given = bz_checked_indices(op, tuple_member(op, axis - first), size);
         const bz_view index = bz_wrap_indices(g, given, size);
         flat = axis == first
                    ? index
@@ -191,26 +198,30 @@ static bz_view replace_run(bz_graph *g, bz_view x, bz_view indices, bz_view upda
     return bz_concat(g, parts, BZ_COUNT(parts), 1);
 }
 
-// `x` and `indices` are [A,N,C] and [A,M,C]. The result has the shape of the node's first input.
-static bz_view scatter(bz_lowering *op, bz_view x, bz_view indices, bz_view updates) {
+static bz_combine reduction_of(bz_lowering *op) {
+    return bz_choice_attr(op, "reduction", "none add mul max min");
+}
+
+// `x` and `indices` are [A,N,C] and [A,M,C]. The result has that shape.
+static bz_view scatter(bz_lowering *op, bz_view x, bz_view indices, bz_view updates,
+                       brazen_shape shape) {
     bz_graph *g = op->graph;
-    const bz_op_params params = {.combine =
-                                     bz_choice_attr(op, "reduction", "none add mul max min")};
+    const bz_op_params params = {.combine = reduction_of(op)};
     const bool compares = params.combine >= BZ_COMBINE_MAX;
-    if (bz_elements(indices.shape) == 0) return op->in[0];
+    if (bz_elements(indices.shape) == 0) return bz_reshape(g, x, shape);
     bz_view in[] = {x, indices, bz_reshape(g, updates, indices.shape)};
     if (params.combine == BZ_COMBINE_REPLACE && !bz_failed(op)) {
         const bz_view joined = replace_run(g, x, indices, in[2]);
-        if (joined.value) return bz_reshape(g, joined, op->in[0].shape);
+        if (joined.value) return bz_reshape(g, joined, shape);
     }
     for (int i = 0; compares && i < 3; i += 2) in[i] = bz_flip_unsigned(g, in[i]);
-    const bz_view y = bz_reshape(g, bz_emit(g, &bz_op_scatter, &params, in, 3), op->in[0].shape);
+    const bz_view y = bz_reshape(g, bz_emit(g, &bz_op_scatter, &params, in, 3), shape);
     return compares ? bz_flip_unsigned(g, y) : y;
 }
 
 static bz_view scatter_along(bz_lowering *op, bz_view indices, bz_view updates, int axis) {
     const bz_view x = bz_around_axis(op->graph, op->in[0], axis);
-    return scatter(op, x, bz_around_axis(op->graph, indices, axis), updates);
+    return scatter(op, x, bz_around_axis(op->graph, indices, axis), updates, op->in[0].shape);
 }
 
 static bz_view scatter_elements(bz_lowering *op) {
@@ -231,14 +242,83 @@ static bz_view scatter_elements(bz_lowering *op) {
             bz_binary(g, BZ_ADD, index, bz_with_number(g, BZ_MUL, flat, (double)x.shape.dims[i]));
     }
     flat = bz_along_axis(g, flat, 1, 3);
-    return scatter(op, bz_along_axis(g, x, 1, 3), flat, op->in[2]);
+    return scatter(op, bz_along_axis(g, x, 1, 3), flat, op->in[2], x.shape);
+}
+
+// Constant tuples that are every combination of one list of places for each axis, as the assignment
+// to a slice gives.
+typedef struct {
+    int axes;
+    bz_view places[BRAZEN_MAX_RANK];
+} grid;
+
+// Whether the constant is the same all along every axis but `along`, which may be -1.
+static bool varies_only_along(bz_view member, int along) {
+    int64_t strides[BRAZEN_MAX_RANK];
+    brazen_shape *shape = &member.shape;
+    if (bz_layout_strides(&member.layout, *shape, strides)) {
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (!strides[axis]) shape->dims[axis] = 1;
+        member.layout = bz_layout_strided(shape->rank, shape->dims, strides, member.layout.offset);
+    }
+    const int64_t size = along < 0 ? 1 : shape->dims[along], step = bz_axis_step(*shape, along);
+    for (int64_t i = 0; i < bz_elements(*shape); i++)
+        if (index_at(member, i) != index_at(member, i / step % size * step)) return false;
+    return true;
+}
+
+static int next_long_axis(brazen_shape shape, int axis) {
+    while (axis < shape.rank && shape.dims[axis] == 1) axis++;
+    return axis;
+}
+
+// The axes of the tuples' table belong to the members that vary, in order.
+static bool find_grid(bz_lowering *op, grid *found) {
+    const bz_view tuples = op->in[1];
+    if (!bz_is_constant(tuples) || tuples.shape.rank == 0 || bz_elements(tuples.shape) == 0 ||
+        bz_holds_floats(tuples) || tuples.shape.dims[tuples.shape.rank - 1] > op->in[0].shape.rank)
+        return false;
+    const brazen_shape table = bz_sub_shape(tuples.shape, 0, tuples.shape.rank - 1);
+    int along = next_long_axis(table, 0);
+    found->axes = (int)tuples.shape.dims[table.rank];
+    for (int axis = 0; axis < found->axes; axis++) {
+        const bz_view member = tuple_member(op, axis);
+        if (bz_failed(op)) return false;
+        const bool varies = !varies_only_along(member, -1);
+        if (varies && (along == table.rank || !varies_only_along(member, along))) return false;
+        const int64_t count = varies ? table.dims[along] : 1;
+        const bz_layout line =
+            bz_layout_strided(1, &count, (int64_t[]){varies ? bz_axis_step(table, along) : 1}, 0);
+        found->places[axis] = bz_restride(op->graph, member, BZ_SHAPE(count), &line);
+        if (varies) along = next_long_axis(table, along + 1);
+    }
+    return along == table.rank &&
+           bz_same_shape(bz_splice_shape(op, op->in[0].shape, 0, found->axes, table),
+                         op->in[2].shape);
+}
+
+// x[..., places[axis], places[axis + 1], ...] = updates
+static bz_view assign_to_grid(bz_lowering *op, const grid *at, int axis, bz_view x) {
+    bz_graph *g = op->graph;
+    if (axis == at->axes) return bz_reshape(g, op->in[2], x.shape);
+    const bz_view taken = bz_take(op, x, at->places[axis], axis);
+    BZ_STOP_IF_FAILED(op);
+    const bz_view updates = assign_to_grid(op, at, axis + 1, taken);
+    const bz_view indices =
+        spread_indices(g, bz_along_axis(g, at->places[axis], 1, 2),
+                       bz_elements_between(x.shape, 0, axis), bz_axis_step(x.shape, axis));
+    return scatter(op, bz_around_axis(g, x, axis), indices, updates, x.shape);
 }
 
 static bz_view scatter_tuples(bz_lowering *op) {
+    grid places;
+    if (reduction_of(op) == BZ_COMBINE_REPLACE && bz_elements(op->in[2].shape) &&
+        find_grid(op, &places))
+        return assign_to_grid(op, &places, 0, op->in[0]);
     const addressed at = address_by_tuples(op, 0);
     BZ_REQUIRE(op, bz_same_shape(at.shape, op->in[2].shape), "the updates must have the shape %s%s",
                bz_shape_text(at.shape).text, bz_baked_size_advice(op));
-    return scatter(op, at.x, at.indices, op->in[2]);
+    return scatter(op, at.x, at.indices, op->in[2], op->in[0].shape);
 }
 
 static bz_view scatter_into_cache(bz_lowering *op) {

@@ -45,6 +45,9 @@ typedef struct bz_lowering {
     brazen_dtype *in_types, *out_types;
     // Where the first input or output is a sequence, its view is only a stand-in for one of these.
     const bz_sequence *in_sequence, *out_sequence;
+    // Where ScatterND's indices were left unjoined (graph/index_tuples.c), their view is only a
+    // stand-in for these: each member of the tuples.
+    const bz_sequence *tuple_members;
     // Beside `in` and `out`. Ops seldom see these: graph/counted handles them.
     bz_counts *in_counts, *out_counts;
     const bz_range **in_ranges, *out_range;
