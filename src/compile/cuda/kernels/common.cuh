@@ -225,6 +225,17 @@ template <class T> INLINE u32 shift_in_levels(float low, float high, u32 earlier
     return earlier;
 }
 
+// To the nearest whole number, with ties to even, for sizes up to 2^22. The instruction for that
+// takes as long as eight additions.
+INLINE float quick_round(float x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+
+// As lookups.h has it.
+template <class Number> INLINE Number look_up(const u8 *table, float place) {
+    const u32 entry = __ldg(table + (__float_as_uint(place) & 255));
+    if constexpr (is_float<Number>) return __uint_as_float(0x4B000000 | entry);
+    else return entry;
+}
+
 // For base/scalars.def.
 INLINE float bz_round_to_f8(float x) { return level_in<f8>(pair_of_f8(x, x), 0); }
 INLINE float bz_nearest_level(float x, int lowest, int highest) {
@@ -235,12 +246,51 @@ INLINE float bz_round_to_f16(float x) { return unpack<f16>(pack<f16>(x, 0.f)).x;
 INLINE float bz_round_to_bf16(float x) { return unpack<bf16>(pack<bf16>(x, 0.f)).x; }
 #define FAULT(kind) (exists ? buffers.faults[kind] = 1 : 0, (i64)0)
 
+// A range as ranges.h lays it out. Each slot is its upper and its lower end, as the bits of floats.
+enum { RANGE_SLOTS = 8, RANGE_PITCH = 1056 };
+
+// Gathers the range of what a thread stores, with 0. As integers, the bits of floats that are not
+// negative are in the floats' order, and so are those of negative ones without their sign.
+struct NotedRange {
+    u32 *slots = nullptr;
+    i32 most = 0;
+    u32 least = 0x80000000;
+
+    template <bool notes_least, int n>
+    __device__ void add(bool exists, const float *range, const float (&x)[n]) {
+        i32 next_most = most;
+        u32 next_least = least;
+        UNROLL
+        for (int i = 0; i < n; i++) {
+            next_most = max(next_most, __float_as_int(x[i]));
+            if (notes_least) next_least = max(next_least, __float_as_uint(x[i]));
+        }
+        slots = (u32 *)range;
+        most = exists ? next_most : most, least = exists ? next_least : least;
+    }
+    __device__ void report() const {
+        if (!slots) return;
+        u32 *slot = slots + (blockIdx.x + threadIdx.x / 32) % RANGE_SLOTS * RANGE_PITCH;
+#if __CUDA_ARCH__ >= 800
+        // Two lanes' atomics on neighbouring words take the time of one.
+        const u32 lanes = __activemask(), rank = __popc(lanes << 1 << (31 - threadIdx.x % 32));
+        const u32 upper = __reduce_max_sync(lanes, most), lower = __reduce_max_sync(lanes, least);
+        if (rank < 2) atomicMax(slot + rank, rank ? lower : upper);
+        if (__popc(lanes) == 1) atomicMax(slot + 1, lower);
+#else
+        if ((u32)most > __ldcg(slot)) atomicMax(slot, most);
+        if (least > __ldcg(slot + 1)) atomicMax(slot + 1, least);
+#endif
+    }
+};
+
 enum { NO_TEST, ANY_INFINITY_TEST, EXACT_OVERFLOW_TEST }; // as bz_overflow_test
 // Watches numbers that are about to be stored as FP16, or as levels.
 template <int test> struct Overflow {
     u32 pair_peak = 0;
     float peak = 0;
     bool is_out_of_range = false;
+    NotedRange range;
 
     template <class Number, int n> __device__ void watch(bool exists, const Number (&x)[n]) {
         u32 next_pair = pair_peak;
@@ -263,6 +313,7 @@ template <int test> struct Overflow {
         constexpr int overflow = 1; // as bz_fault_kind
         const bool has_infinity = (pair_peak + 0x04000400) & 0x80008000;
         if (has_infinity || peak >= 65520.f || is_out_of_range) faults[overflow] = 1;
+        range.report();
     }
 };
 
