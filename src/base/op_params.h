@@ -52,11 +52,20 @@ typedef struct {
     int64_t planes, windows, stride, size, before;
 } bz_depth;
 
+// The operands that hold ranges, counted from 1, or 0. compile/cuda/ranges.h explains them.
+typedef struct {
+    int rounding; // the op reads x as it is rounded to this range
+    int noted;    // the step widens this one to hold the numbers of its output `output`
+    int output;
+    bool notes_least; // or else only its upper end
+} bz_range_operands;
+
 // One struct serves every op, so that it is copied, compared and stored in one way. An op leaves
 // the members that it does not name at zero.
 typedef struct {
     bz_window window;
-    bz_depth depth; // for a GPU's steps alone
+    bz_depth depth;           // for a GPU's steps alone
+    bz_range_operands ranges; // likewise
     int groups;
     bz_pad_mode pad_mode;
     bz_combine combine;
@@ -70,6 +79,7 @@ typedef struct {
     bool rounds_factors;     // or else it may round its factors to TF32, for one product there
     bool skips_zero_weights; // a weight of 0 stands for no product, so no NaN comes through it
     bool bias_masks;         // a bias of BZ_MASKING_BIAS or less replaces its score, even a NaN
+    bool fits_range;         // a Map is DynamicQuantizeLinear's, of x, its scale and any zero point
     int64_t count;
     int64_t pad_before[BRAZEN_MAX_RANK], pad_after[BRAZEN_MAX_RANK];
     double epsilon, scale, fill;
