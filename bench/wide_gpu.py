@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,7 +82,7 @@ def measure(case: Case, options: argparse.Namespace) -> Row:
         if options.versus:
             row["other_ms"] = time_brazen(options.versus, source, case, options)["median_ms"]
     if options.peer:
-        row["other_ms"], results = peer.time_peer(module, inputs)
+        row["other_ms"], results = peer.time_peer(module, inputs, model.autocasts)
         row["peer_error"] = errors.worst_error(results, expected)
     return row
 
@@ -90,8 +91,8 @@ def measure_or_fail(case: Case, options: argparse.Namespace) -> Row:
     """PyTorch's compiler raises errors that cannot be sent between processes."""
     try:
         return measure(case, options)
-    except RuntimeError as error:
-        raise RuntimeError(str(error)) from None
+    except Exception:  # noqa: BLE001
+        raise RuntimeError(traceback.format_exc()) from None
 
 
 def cells(row: Row, options: argparse.Namespace) -> dict[str, object]:
@@ -142,7 +143,7 @@ def main() -> int:
         jobs = {pool.submit(measure_or_fail, case, options): case for case in cases}
         for job in as_completed(jobs):
             if error := job.exception():
-                print(f"{jobs[job]} failed: {error!r}", file=sys.stderr)
+                print(f"{jobs[job]} failed: {error}", file=sys.stderr)
                 continue
             rows.append(job.result())
             print_row(cells(rows[-1], options), len(rows) == 1)

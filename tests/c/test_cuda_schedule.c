@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    int beside, fused; // slots
+    int beside, relaying, fused; // slots
 } tally;
 
 static const bz_kernel_step *step_at(const bz_selection *selection, const bz_slot *slot) {
@@ -29,8 +29,9 @@ static int place_of(const bz_selection *selection, const bz_slot *slot) {
 
 // The slots before the one that this returns have ended when `index` starts its work.
 static int ended_before(const bz_schedule *schedule, int index) {
-    if (schedule->slots[index].pace != BZ_RUNS_BESIDE) return index;
-    while (index >= 0 && schedule->slots[index].pace != BZ_SIGNALS_LATE) index--;
+    if (!(schedule->slots[index].pace & BZ_RUNS_BESIDE)) return index;
+    do index--;
+    while (index >= 0 && !(schedule->slots[index].pace & BZ_SIGNALS_LATE));
     return index;
 }
 
@@ -73,7 +74,8 @@ static tally check_schedule(const char *text) {
     tally found = {0};
     for (int i = 0; i < schedule.count; i++) {
         expect_operands_whole(&selection, &schedule, i);
-        found.beside += schedule.slots[i].pace == BZ_RUNS_BESIDE;
+        found.beside += (schedule.slots[i].pace & BZ_RUNS_BESIDE) != 0;
+        found.relaying += schedule.slots[i].pace == BZ_RELAYS;
         found.fused += step_at(&selection, &schedule.slots[i])->fusion != NULL;
     }
     for (int i = 0; i < selection.classes.count; i++)
@@ -90,6 +92,22 @@ TEST(two_branches_take_turns) {
         "a = Conv(Sigmoid(Conv(t, w)), w)\n b = Conv(Erf(Conv(t, w, dilations=[2,2])), w)\n"
         "output a\n output b");
     assert_int_equal(found.beside, 2);
+}
+
+static tally check_towers(int side) {
+    char text[512];
+    snprintf(text, sizeof text,
+             "x = input f32[1,256,%d,%d]\n w = random f32[256,256,3,3]\n t = Tanh(x)\n"
+             "a = Conv(Relu(Conv(Relu(Conv(Relu(Conv(t, w)), w)), w)), w)\n"
+             "b = Conv(Erf(Conv(Erf(Conv(Erf(Conv(t, w, dilations=[2,2])), w)), w)), w)\n"
+             "output a\n output b",
+             side, side);
+    return check_schedule(text);
+}
+
+TEST(branches_that_fill_the_gpu_relay_while_both_fit_the_cache) {
+    assert_true(check_towers(76).relaying >= 4);
+    assert_int_equal(check_towers(200).relaying, 0);
 }
 
 TEST(fusions_that_want_the_same_step_do_not_both_run) {
@@ -115,6 +133,7 @@ TEST(random_graphs_keep_their_order) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_branches_take_turns),
+        cmocka_unit_test(branches_that_fill_the_gpu_relay_while_both_fit_the_cache),
         cmocka_unit_test(fusions_that_want_the_same_step_do_not_both_run),
         cmocka_unit_test(random_graphs_keep_their_order),
     };

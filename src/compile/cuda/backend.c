@@ -46,39 +46,27 @@ static const char *seal_source(bz_selection *selection, bool *out_of_memory) {
     for (int i = 0; i < selection->steps.count; i++)
         is_needed |= bz_step_can_fault(&selection->steps.items[i]);
     if (!is_needed) return NULL;
-    const char *source = bz_format(&selection->arena, "%sconstexpr int OUTPUTS = %d;\n%s",
-                                   bz_cuda_source("common.cuh"), selection->graph->outputs.count,
-                                   bz_cuda_source("seal.cu"));
+    const char *source = bz_format(&selection->arena, "%s%sconstexpr int OUTPUTS = %d;\n%s",
+                                   bz_cuda_source("common.cuh"), bz_cuda_source("hints.cuh"),
+                                   selection->graph->outputs.count, bz_cuda_source("seal.cu"));
     *out_of_memory = !source;
     return source;
 }
 
-static const char *const pace_macros[] = {
-    [BZ_SIGNALS_LATE] = "SIGNALS_LATE", [BZ_RUNS_BESIDE] = "RUNS_BESIDE"};
-
-// Fills `unit_of`, by slot. The steps of a class share a unit if they have the same pace. Returns
-// how many there are, or -1 when memory runs out.
-static int list_units(bz_selection *selection, const bz_schedule *schedule, bz_cuda_unit *units,
-                      int *unit_of) {
-    int *known = BZ_NEW(&selection->arena, int, BZ_PACE_COUNT * selection->steps.count);
+// Fills `unit_of`, by slot. The steps of a class share a unit. Returns how many there are.
+static int list_units(const bz_selection *selection, const bz_schedule *schedule,
+                      bz_cuda_unit *units, int *unit_of) {
     int count = 0;
-    for (int i = 0; known && i < schedule->count; i++) {
-        const bz_slot *slot = &schedule->slots[i];
-        const bz_kernel_class *class = selection->class_of[slot->step];
-        const bz_candidate *candidate = bz_chosen(class);
-        int *number = &known[BZ_PACE_COUNT * class->first_step + (int)slot->pace]; // from 1
-        if (!*number) {
-            const char *source = slot->pace == BZ_WAITS
-                                     ? candidate->source
-                                     : bz_format(&selection->arena, "#define %s\n%s",
-                                                 pace_macros[slot->pace], candidate->source);
-            if (!source) return -1;
-            units[count] = (bz_cuda_unit){candidate->name, source, .estimate = candidate->estimate};
-            *number = ++count;
-        }
-        unit_of[i] = *number - 1;
+    for (int i = 0; i < schedule->count; i++) {
+        const bz_candidate *candidate = bz_chosen(selection->class_of[schedule->slots[i].step]);
+        int unit = 0;
+        while (unit < count && units[unit].source != candidate->source) unit++;
+        if (unit == count)
+            units[count++] =
+                (bz_cuda_unit){candidate->name, candidate->source, .estimate = candidate->estimate};
+        unit_of[i] = unit;
     }
-    return known ? count : -1;
+    return count;
 }
 
 // Gives the buffer with each slot's code, and after those the seal's.
@@ -87,8 +75,8 @@ static brazen_status write_code(bz_selection *selection, const bz_schedule *sche
                                 brazen_error *err) {
     bz_cuda_unit *units = BZ_NEW(&selection->arena, bz_cuda_unit, schedule->count + 1);
     int *buffers = BZ_NEW(&selection->arena, int, schedule->count + 1);
-    int count = units && buffers ? list_units(selection, schedule, units, codes) : -1;
-    if (count < 0) return bz_out_of_memory(err);
+    if (!units || !buffers) return bz_out_of_memory(err);
+    int count = list_units(selection, schedule, units, codes);
     codes[schedule->count] = count;
     if (seal) units[count++] = (bz_cuda_unit){"seal", seal};
     const bz_pass_options *passes = selection->options->passes;
@@ -120,6 +108,7 @@ static brazen_status write_steps(bz_selection *selection, const bz_schedule *sch
         const bz_kernel_step *step = &selection->steps.items[slot->step];
         const bz_candidate *candidate = bz_chosen(selection->class_of[slot->step]);
         json_t *body = body_json(writer, step, candidate, codes[i]);
+        if (slot->pace != BZ_WAITS) body = bz_json_set(body, "pace", json_integer(slot->pace));
         if (seal && i == count - 1) body = bz_json_set(body, "seal", json_integer(codes[count]));
         bz_add_step(writer, &step->node, candidate->name, body);
         bz_reserve_outputs(writer, &step->node, slot->earliest);

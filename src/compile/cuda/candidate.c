@@ -23,6 +23,7 @@ bool bz_begin_kernel(bz_kernel_writer *kernel, bz_candidates *list, const bz_nod
     if (!kernel->source) return false;
     if (node->params.in_double) fputs("#define IN_DOUBLE\n", kernel->source);
     fputs(bz_cuda_source("common.cuh"), kernel->source);
+    fputs(bz_cuda_source("hints.cuh"), kernel->source);
     bz_cuda_write_buffers(kernel->source, node, list->step->scalars.count);
     const bool on_floats = node->main_count == 0 || bz_is_float(node->in[0].value->dtype);
     fprintf(kernel->source, "typedef %s Number;\n", on_floats ? "real" : "i64");

@@ -12,9 +12,10 @@ typedef struct {
     size_t source_size;
 } bz_kernel_writer;
 
-// Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has common.cuh, the
-// node's Buffers, THREADS, CLUSTER, OVERFLOW_TEST, and Number, the kind of the first operand. False
-// means that there is nothing to write: memory ran out, or the list already has that name.
+// Starts a candidate of `blocks` (times `cluster`) blocks. Its source then has common.cuh,
+// hints.cuh, the node's Buffers, THREADS, CLUSTER, OVERFLOW_TEST, and Number, the kind of the first
+// operand. False means that there is nothing to write: memory ran out, or the list already has that
+// name.
 bool bz_begin_kernel(bz_kernel_writer *kernel, bz_candidates *list, const bz_node *node,
                      int64_t blocks, int threads, int cluster, const char *name_format, ...)
     BZ_PRINTF(7);

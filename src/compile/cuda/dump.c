@@ -43,7 +43,7 @@ static void list_steps(const bz_selection *selection, const bz_schedule *schedul
         fprintf(stream, "%4d  step-%03d.cu  %9ld  %7ld  %6ld  %7u  %7u  %s%s\n", step, first,
                 figure_in(log, " registers"), figure_in(log, " bytes spill stores"), shared,
                 c->threads, c->grid[0] * c->grid[1] * c->grid[2], c->name,
-                slot->pace == BZ_RUNS_BESIDE ? ", beside the last" : "");
+                slot->pace & BZ_RUNS_BESIDE ? ", beside the last" : "");
     }
 }
 

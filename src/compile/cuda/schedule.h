@@ -4,14 +4,6 @@
 
 #include "compile/cuda/selection.h"
 
-// How a kernel meets the one before it. kernels/common.cuh does as this says.
-typedef enum {
-    BZ_WAITS,
-    BZ_SIGNALS_LATE, // it lets the next start only after its own wait, which tells of earlier steps
-    BZ_RUNS_BESIDE,  // it waits only before it ends
-    BZ_PACE_COUNT
-} bz_pace;
-
 typedef struct {
     int step;
     bz_pace pace;

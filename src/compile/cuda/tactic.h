@@ -6,11 +6,11 @@
 #include "runtime/cuda/tensor_map.h"
 
 // The kernel is `extern "C" __global__ void kernel(maps..., Buffers, Hints, Exchange *)`. Its
-// tensor maps come first, as __grid_constant__ parameters, and it may leave the last two out.
+// tensor maps come first, as __grid_constant__ parameters, and it may leave the last out.
 // `Buffers` (compile/cuda/codegen.h) points to the start of the value of each of the node's
 // operands and outputs; every pointer is 16-byte aligned. Kernels are launched with programmatic
-// dependence where the GPU has it: every block must call wait_for_previous_kernel() before it
-// touches anything but constants, and before it ends.
+// dependence where the GPU has it: every block starts with let_next_kernel_start(), and must call
+// wait_for_previous_kernel() before it touches anything but constants, and before it ends.
 typedef struct {
     char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
     char *source;  // from malloc; the list's owner frees it
@@ -24,6 +24,7 @@ typedef struct {
         bz_tensor_map recipe;
     } maps[BZ_MAX_TENSOR_MAPS];
     int map_count;
+    bool can_relay;  // it calls Hints::relay
     double estimate; // microseconds; the lowest wins when nothing can be timed
 } bz_candidate;
 

@@ -21,12 +21,22 @@ typedef struct {
 brazen_status bz_encode_map(const bz_tensor_map *recipe, bz_address buffer, bz_encoded_map *out,
                             brazen_error *err);
 
-// What a kernel may use to get more from the L2 cache. No result depends on it.
+// How a kernel meets the one before it, where they overlap. A late signal lets the next kernel
+// start only once the one before has ended, and so spares later kernels their wait for that.
+typedef enum {
+    BZ_WAITS,
+    BZ_RUNS_BESIDE,  // it waits only before it ends
+    BZ_SIGNALS_LATE, // after its own wait
+    BZ_RELAYS,       // both: an idle thread waits, and signals
+} bz_pace;
+
+// What a kernel is told of its neighbours, mostly to get more from the L2 cache.
 typedef struct {
     bz_address upcoming; // the next kernel's weights, to be fetched meanwhile
     uint64_t upcoming_bytes;
     // Every other step goes from its last tile to its first, and so starts on what is still cached.
-    uint64_t backwards;
+    uint32_t backwards;
+    uint32_t pace; // a bz_pace
 } bz_hints;
 
 // A step's hints start as these, and each constant of the next step is then offered to them.

@@ -75,18 +75,20 @@ static bool read_memory_needs(const json_t *body, bz_cuda_step *step, size_t *mo
 
 static bool read_body(const bz_plan *plan, const json_t *body, bz_cuda_step *step) {
     json_t *buffers, *starts = NULL, *maps = NULL, *scalars = NULL;
-    int grid[3], threads, shared_bytes, cluster = 0, writes = 0;
-    if (json_unpack((json_t *)body, "{s:i, s:[iii], s:i, s:i, s?i, s:o, s?o, s?o, s?o, s?i}",
+    int grid[3], threads, shared_bytes, cluster = 0, writes = 0, pace = BZ_WAITS;
+    if (json_unpack((json_t *)body, "{s:i, s:[iii], s:i, s:i, s?i, s:o, s?o, s?o, s?o, s?i, s?i}",
                     "code", &step->code, "grid", &grid[0], &grid[1], &grid[2], "threads", &threads,
                     "shared", &shared_bytes, "cluster", &cluster, "buffers", &buffers, "starts",
-                    &starts, "maps", &maps, "scalars", &scalars, "writes", &writes) != 0 ||
-        !is_code(plan, step->code) || step->buffer_count == 0 ||
-        json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
+                    &starts, "maps", &maps, "scalars", &scalars, "writes", &writes, "pace",
+                    &pace) != 0 ||
+        pace < BZ_WAITS || pace > BZ_RELAYS || !is_code(plan, step->code) ||
+        step->buffer_count == 0 || json_array_size(maps) > BZ_MAX_TENSOR_MAPS)
         return false;
     if (starts && !read_numbers(starts, step->buffer_count, 0, INT64_MAX, step->starts))
         return false;
     if (!read_numbers(scalars, step->scalar_count, INT64_MIN, INT64_MAX, step->scalars))
         return false;
+    step->pace = pace;
     step->geometry = (bz_launch){.grid = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
                                  .threads = (unsigned)threads,
                                  .shared_bytes = (unsigned)shared_bytes,

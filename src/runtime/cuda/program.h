@@ -18,6 +18,7 @@ typedef struct {
     int map_buffers[BZ_MAX_TENSOR_MAPS];
     bz_tensor_map recipes[BZ_MAX_TENSOR_MAPS];
     unsigned least_shared_bytes; // for a GPU that has less than the geometry asks for; or 0
+    bz_pace pace;
     bool touches_ports, uses_exchange;
 } bz_cuda_step;
 

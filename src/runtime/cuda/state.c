@@ -36,6 +36,7 @@ static void point_launch(bz_cuda_state *state, int index) {
 
 static bz_hints hints_of(const bz_cuda_program *program, int index) {
     bz_hints hints = bz_first_hints(index);
+    hints.pace = program->steps[index].pace;
     const bz_cuda_step *next = &program->steps[index + 1];
     for (int i = 0; index + 1 < program->plan->step_count && i < next->buffer_count; i++) {
         const bz_address blob = program->blobs[next->buffers[i]];

@@ -1,5 +1,5 @@
 // A custom op. Its outputs lie one after another in the result, and a thread computes one element.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const i64 flat = (i64)blockIdx.x * THREADS + threadIdx.x;
     let_next_kernel_start();
     wait_for_previous_kernel();

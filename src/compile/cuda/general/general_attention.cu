@@ -25,7 +25,7 @@ INLINE void load_tile(Read read, index first_row, index rows_left, index first_c
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ Eight q_tile[THREADS / 32][HEAD_TILE], weights[THREADS / 32][32];
     __shared__ float k_tile[HEAD_TILE][33], v_tile[32][COLUMN_TILE];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

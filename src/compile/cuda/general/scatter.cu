@@ -5,7 +5,7 @@ constexpr int SLOTS = TILE_LENGTH * TILE_CHANNELS;
 constexpr uindex ACROSS = (CHANNELS + TILE_CHANNELS - 1) / TILE_CHANNELS;
 constexpr uindex ALONG = (LENGTH + TILE_LENGTH - 1) / TILE_LENGTH;
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ Number results[SLOTS][1];
     __shared__ u32 turn[SLOTS];
     const index first_channel = blockIdx.x % ACROSS * TILE_CHANNELS;

@@ -80,7 +80,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
 
     if (warp >= 4 * GROUPS) {
         if constexpr (TAKEN_REGISTERS > 0) give_registers<GIVEN_REGISTERS>();
-        wait_before_tensor_loads();
+        hints.wait_before_tensor_loads();
         if (warp == 4 * GROUPS && lane == 0) {
             for (u32 turn = 0; has_turn(turn); turn++) {
                 if (turn) load_queries(q, base, turn, hints);

@@ -56,7 +56,7 @@ INLINE void make_results(const Parameters &parameters, Share &share, u32 first_t
 #pragma unroll 1
     for (u32 turn = first_turn; turn < first_turn + SWEEP; turn++) {
         const Tile tile(turn, hints);
-        FirstProduct product(parameters, buffers, share, tile, turn);
+        FirstProduct product(parameters, buffers, share, tile, turn, hints);
         prefetch_tile(parameters, share, turn + SWEEP, hints);
         product.redo_sums(share, tile);
         product.run(share.sums, product.row_scales, [&](int v, const Finished &finished) {

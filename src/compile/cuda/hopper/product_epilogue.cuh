@@ -186,7 +186,8 @@ struct FirstProduct : Epilogue<Buffers, Fetched, COLUMNS, BN, WIDTH, SPARE_REGIS
     u32 rows_to_redo = 0; // bit 2 * block + half
 
     __device__ __forceinline__ FirstProduct(const Parameters &parameters, const Buffers &buffers,
-                                            Share &share, const Tile &tile, u32 turn)
+                                            Share &share, const Tile &tile, u32 turn,
+                                            const Hints &hints)
         : Epilogue(buffers, share, tile, tile.column, share.factors_at) {
         // A block whose tiles all have the same columns needs them once.
         if (turn < TEAMS || (SECOND_COLUMNS ? TILES_N > 1 : GRID % TILES_N)) {

@@ -4,7 +4,7 @@ INLINE void make_results(const Parameters &parameters, Share &share, u32 turn, c
     const Buffers buffers = buffers_of(parameters);
     const second::Buffers second_buffers = second::buffers_of(parameters);
     const Tile tile(turn, hints);
-    FirstProduct product(parameters, buffers, share, tile, turn);
+    FirstProduct product(parameters, buffers, share, tile, turn, hints);
     product.redo_sums(share, tile);
     second::Fetched gates[2]; // by row
     const auto finish_half = [&](int v, const float(&result)[WIDTH], auto &overflow) {

@@ -286,6 +286,7 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                          is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
+    kernel.candidate.can_relay = true;
     add_maps(whole, tiling, &kernel.candidate);
     write_kernel(kernel.source, whole, tiling, kernel.candidate.map_count);
     snprintf(files, sizeof files,

@@ -59,6 +59,7 @@ INLINE void load_weights(const Maps &maps, u32 base, const Hints &hints) {
         if (loads_second) load_second_weights(maps, base, second_ring, column);
     }
     hints.prefetch();
+    hints.relay();
     // A block must outlive its partner's last word to it.
     for (int s = 0; PAIRED && s < STAGES; s++, ring.advance())
         barrier_wait(base + W_EMPTY + 8 * ring.slot, ring.parity ^ 1);
@@ -109,7 +110,7 @@ INLINE void load_activations(const Maps &maps, u32 base, const Hints &hints) {
     Ring<X_STAGES> ring(0);
     prefetch_map(*maps.at[X_MAP]);
     if (SIDE_CHANNELS) prefetch_map(*maps.at[SIDE_X_MAP]);
-    wait_before_tensor_loads();
+    hints.wait_before_tensor_loads();
     for (u32 turn = 0; has_turn(turn); turn++) {
         const Tile tile(turn, hints);
 #pragma unroll 1

@@ -69,7 +69,7 @@ INLINE void make_results(const Parameters &parameters, Share &share, u32 turn, c
     const Tile tile(turn, hints);
     const int team = turn % TEAMS;
     char *pixels = shared_memory + SECOND_AT + team * BM * PIXEL_PITCH;
-    FirstProduct product(parameters, buffers, share, tile, turn);
+    FirstProduct product(parameters, buffers, share, tile, turn, hints);
     product.redo_sums(share, tile);
     sync_threads(32 * WARPS, team); // the last tile has been read
     product.run(share.sums, product.row_scales, [&](int v, const Finished &finished) {

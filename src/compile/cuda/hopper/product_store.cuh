@@ -13,7 +13,7 @@ INLINE void redo_tile(const FirstProduct &product, const Tile &tile, u32 rows) {
 INLINE void make_results(const Parameters &parameters, Share &share, u32 turn, const Hints &hints) {
     const Buffers buffers = buffers_of(parameters);
     const Tile tile(turn, hints);
-    FirstProduct product(parameters, buffers, share, tile, turn);
+    FirstProduct product(parameters, buffers, share, tile, turn, hints);
     prefetch_tile(parameters, share, turn + 2 * TEAMS, hints);
     product.run(share.sums, product.row_scales, [&](int v, const Finished &finished) {
         store_outputs(product.exists(v), buffers, product.row(v), product.column(v), finished);

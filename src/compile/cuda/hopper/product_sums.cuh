@@ -35,7 +35,7 @@ INLINE void add_across_rows(float (&sums)[SUMS], int first, bool is_owner, float
 INLINE void make_results(const Parameters &parameters, Share &share, u32 turn, const Hints &hints) {
     const Buffers buffers = buffers_of(parameters);
     const Tile tile(turn, hints);
-    FirstProduct product(parameters, buffers, share, tile, turn);
+    FirstProduct product(parameters, buffers, share, tile, turn, hints);
     prefetch_tile(parameters, share, turn + 2 * TEAMS, hints);
     float sums[SUMS] = {};
     product.run(share.sums, product.row_scales, [&](int v, const Finished &finished) {

@@ -38,7 +38,7 @@ INLINE void split_values(const Buffers &buffers, uindex worker) {
     store_split<false>(x[1], to + 4, plane);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex worker = (uindex)blockIdx.x * THREADS + threadIdx.x;
     let_next_kernel_start();
     wait_for_previous_kernel();

@@ -33,63 +33,6 @@ template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
 template <class T> constexpr bool is_level = same<T, i8> || same<T, u8> || same<T, f8>;
 template <class T> constexpr bool is_float = is_half<T> || same<T, float> || same<T, double>;
 
-// Programmatic dependent launch: what precedes the wait overlaps the previous kernel. The macros
-// are a slot's pace (schedule.h).
-INLINE void signal_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-INLINE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-#if defined(RUNS_BESIDE)
-// The next kernel's wait must cover all earlier ones, so this one may not end before them.
-struct LastWait {
-    __device__ LastWait() { signal_next_kernel(); }
-    __device__ ~LastWait() {
-        if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) await_previous_kernel();
-    }
-};
-#define let_next_kernel_start() const LastWait last_wait
-INLINE void wait_before_tensor_loads() {}
-// Its operands are whole, but this multiprocessor's cache may hold what lay there before.
-INLINE void wait_for_previous_kernel() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
-#elif defined(SIGNALS_LATE)
-INLINE void let_next_kernel_start() {}
-INLINE void wait_for_previous_kernel() { await_previous_kernel(), signal_next_kernel(); }
-#else
-INLINE void let_next_kernel_start() { signal_next_kernel(); }
-INLINE void wait_for_previous_kernel() { await_previous_kernel(); }
-#endif
-#ifndef RUNS_BESIDE
-// For a thread that reads through tensor maps alone, which pass by the multiprocessor's cache.
-INLINE void wait_before_tensor_loads() { wait_for_previous_kernel(); }
-#endif
-
-// As bz_hints.
-struct Hints {
-    const char *upcoming;
-    u64 upcoming_bytes, backwards;
-    __device__ u32 order(u32 number, u32 count) const {
-        return backwards ? count - 1 - number : number;
-    }
-    // For one thread of each block, which asks for the block's share.
-    __device__ void prefetch() const {
-#if __CUDA_ARCH__ >= 900
-        constexpr u32 piece = 8192, most = 10 << 20;
-        const u32 end = min(upcoming_bytes, (u64)most) & ~15u,
-                  block = blockIdx.z * gridDim.x + blockIdx.x;
-        if (block >= most / piece) return;
-        for (u64 at = block * piece; at < end; at += (u64)gridDim.x * gridDim.z * piece)
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(upcoming + at),
-                         "r"(min(piece, end - (u32)at)));
-#endif
-    }
-};
-
 // ---- Arithmetic ----
 
 INLINE float float_of(u64 scalar) { return __uint_as_float((u32)scalar); }

@@ -24,7 +24,7 @@ INLINE void poison(const Output &output) {
 extern "C" __global__ void kernel(const __grid_constant__ Seal seal) {
     __shared__ u32 earliest;
     if (threadIdx.x == 0) earliest = ~0u;
-    wait_for_previous_kernel();
+    await_previous_kernel();
     u32 own = ~0u;
     for (u32 step = threadIdx.x; step < seal.steps; step += blockDim.x) {
         const u64 kinds = seal.faults[step];

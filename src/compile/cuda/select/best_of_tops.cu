@@ -4,7 +4,7 @@
 // do.
 constexpr int RUNS = (LISTED + 31) / 32, NEEDED_RUNS = COUNT / 32 + CHUNKS;
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ bz_ranking<THREADS, ROOM, Key> ranking;
     __shared__ u32 starts[MOST_RUNS];
     const auto true_place = [&](u32 place) {

@@ -1,7 +1,7 @@
 // Compact, and CountsOfChunks. A block takes one chunk, which may be a whole row, and each warp
 // EACH runs of 32 truths in it. Each element writes one result: its place, or else one of the
 // zeros.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const index row = blockIdx.x / CHUNKS, chunk = blockIdx.x % CHUNKS;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const index first = chunk * CHUNK + warp * EACH * 32 + lane;

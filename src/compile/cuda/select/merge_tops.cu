@@ -1,7 +1,7 @@
 // Top of more than a block can sort, from the sorted chunks. LANES threads find the rank of one of
 // those: they count what precedes it in every chunk's list by bisection, and stop once that is too
 // much.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const u64 flat = ((u64)blockIdx.x * THREADS + threadIdx.x) / LANES;
     const index row = flat / (CHUNKS * LISTED), own_chunk = flat / LISTED % CHUNKS;
     const index position = flat % LISTED;

@@ -34,7 +34,7 @@ struct Candidates {
     }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ bz_suppression<THREADS> suppression;
     let_next_kernel_start();
     wait_for_previous_kernel();

@@ -1,5 +1,5 @@
 // Top of short rows. A thread counts the elements that precede its own, which gives its rank.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex flat = (uindex)blockIdx.x * THREADS + threadIdx.x;
     const index row = flat / COLUMNS, place = flat % COLUMNS;
     let_next_kernel_start();

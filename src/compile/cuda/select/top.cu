@@ -1,5 +1,5 @@
 // Top, and TopOfChunks. A block picks the best of one chunk, which may be a whole row.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ bz_ranking<THREADS, ROOM, Key> ranking;
     const index row = blockIdx.x / CHUNKS, start = blockIdx.x % CHUNKS * CHUNK;
     const int length = min(CHUNK, COLUMNS - start);
