@@ -206,6 +206,7 @@ def test_fp16_is_held_to_no_less_than_fp32_moves_by(depth, tmp_path):
     assert checked("--tolerance", "0.5") == 0.5
 
 
+CONTRIB_HEADER = '<ir_version: 9, opset_import: ["": 19, "com.microsoft": 1]>'
 FUSED = {
     "DynamicQuantizeMatMul": "y = com.microsoft.DynamicQuantizeMatMul (x, w, scales, zeros, bias)",
     "MatMulIntegerToFloat": """q, scale, zero = DynamicQuantizeLinear (x)
@@ -234,8 +235,7 @@ def test_onnx_runtimes_fused_ops_run_in_8_bits(op, device, tmp_path):
         "step": np.float32(0.03125),
         "middle": np.uint8(120),
     }
-    header = '<ir_version: 9, opset_import: ["": 19, "com.microsoft": 1]>'
-    text = f"{header} g (float[9,48] x) => (float[9,32] y) {{ {FUSED[op]} }}"
+    text = f"{CONTRIB_HEADER} g (float[9,48] x) => (float[9,32] y) {{ {FUSED[op]} }}"
     onnx.save(with_weights(text, weights), path := tmp_path / "m.onnx")
     x = random.normal(size=(9, 48)).astype(np.float32)
     y, products = run(path, x, device)
@@ -294,6 +294,101 @@ def test_weights_with_a_scale_for_each_block(form, tmp_path):
     assert form.split("-")[0] in ops and has_table == ("GatherBlockQuantized" in ops)
     x = X.ravel()[:123].reshape(3, 41)
     assert error(brazen.build(path, device="cpu")(x), onnx_runtime(path, {"x": x})[0]) < 1e-5
+
+
+@pytest.mark.parametrize("zeros", ["", "packed", "floats"])
+def test_blocks_whose_columns_are_scattered(zeros, tmp_path):
+    random = np.random.default_rng(3)
+    points = random.integers(0, 16, (5, 4), np.uint8)
+    weights = {
+        "w": random.integers(0, 256, (5, 3, 8), np.uint8),
+        "scales": random.uniform(0.01, 0.1, 15).astype(np.float32),
+        "packed": (points[:, ::2] | points[:, 1::2] << 4).ravel(),
+        "floats": points[:, :3].astype(np.float32).ravel(),
+        "groups": random.permutation(np.arange(48, dtype=np.int32) // 16),
+    }
+
+    def save(zeros):
+        text = f"""{CONTRIB_HEADER} g (float[3,48] x) => (float[3,5] y) {{
+            y = com.microsoft.MatMulNBits <K = 48, N = 5, block_size = 16>
+                (x, w, scales, {zeros}, groups)
+        }}"""
+        onnx.save(with_weights(text, weights), path := tmp_path / f"m{zeros}.onnx")
+        return path
+
+    x = X.ravel()[:144].reshape(3, 48)
+    # With `g_idx`, ONNX Runtime's CPU kernel reads packed zero points and then does not use them.
+    expected = onnx_runtime(save(zeros and "floats"), {"x": x})[0]
+    assert error(brazen.build(save(zeros), device="cpu")(x), expected) < 1e-5
+
+
+# Each has attributes, and the inputs after the bias. The second sequence of `ends` is all masked.
+FUSED_ATTENTION = {
+    "plain": ("", ""),
+    "ends": (", scale = 0.3", ", ends"),
+    "starts": (", mask_filter_value = -2.0", ", starts"),
+    "keys": (", unidirectional = 1", ", keys"),
+    "pairs": ("", ", pairs"),
+    "past": (", unidirectional = 1", ", , past"),
+    "widths": (", qkv_hidden_sizes = [8, 8, 20]", ", keys, , added"),
+}
+
+
+@pytest.mark.parametrize("form", FUSED_ATTENTION)
+def test_onnx_runtimes_fused_attention_and_its_quantised_twin(form, tmp_path):
+    attributes, inputs = FUSED_ATTENTION[form]
+    present = ", float[2,2,2,7,6] present" if form == "past" else ""
+    text = f"""{CONTRIB_HEADER} g (float[2,5,12] x) => (float[2,5,W] y {present}) {{
+        y {present and ", present"} = com.microsoft.Attention <num_heads = 2 {attributes}>
+            (x, w, b {inputs})
+    }}"""
+    random = np.random.default_rng(4)
+    shapes = {"w": (12, 36), "b": (36,), "past": (2, 2, 2, 2, 6), "added": (2, 2, 5, 5)}
+    weights = random_weights(shapes) | {
+        "ends": np.int32([3, 0]),
+        "starts": np.int32([4, 5, 1, 3]),
+        "keys": np.int32([[1, 0, 1, 1, 0], [1, 1, 1, 0, 1]]),
+        "pairs": random.integers(0, 2, (2, 5, 5), np.int32) | np.eye(5, dtype=np.int32),
+    }
+    onnx.save(with_weights(text, weights), source := tmp_path / "float.onnx")
+    paths, x = [source], 2 * X.ravel()[:120].reshape(2, 5, 12)
+    if form != "widths":  # which the quantiser leaves alone
+        paths.append(tmp_path / "m.onnx")
+        quantization.quantize_dynamic(
+            source, paths[1], per_channel=form == "keys", reduce_range=True
+        )
+        assert "QAttention" in {node.op_type for node in onnx.load(paths[1]).graph.node}
+        assert count_products(paths[1]) == (1, 0)
+    for path in paths:
+        results = brazen.build(path, device="cpu")(x)
+        results = [results["y"], results["present"]] if present else [results]
+        for result, expected in zip(results, onnx_runtime(path, {"x": x}), strict=True):
+            # A score that has lost 10,000 keeps three decimals.
+            assert error(result, expected) < (1e-3 if form == "ends" else 1e-5)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_onnx_runtimes_fused_embeddings(quantized, tmp_path):
+    text = f"""{CONTRIB_HEADER} g (int32[2,5] ids, int32[2,5] mask)
+        => (float[2,5,8] y, int32[2] n) {{
+        y, n = com.microsoft.EmbedLayerNormalization <epsilon = 0.01>
+            (ids, kinds, words, positions, segments, gamma, beta, mask)
+    }}"""
+    shapes = {"words": (9, 8), "positions": (7, 8), "segments": (2, 8), "gamma": (8,), "beta": (8,)}
+    weights = random_weights(shapes) | {"kinds": np.int32([[0, 0, 1, 1, 1], [0, 1, 1, 0, 0]])}
+    onnx.save(with_weights(text, weights), path := tmp_path / "m.onnx")
+    if quantized:
+        quantization.quantize_dynamic(path, path)
+        assert [node.op_type for node in onnx.load(path).graph.node] == ["QEmbedLayerNormalization"]
+    ids = np.int32([[8, 0, 3, 3, 1], [2, 7, 5, 0, 0]])
+    inputs = {"ids": ids, "mask": np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])}
+    engine, expected = brazen.build(path, device="cpu"), onnx_runtime(path, inputs)
+    results = engine(**inputs)
+    assert error(results["y"], expected[0]) < 1e-5 and np.array_equal(results["n"], expected[1])
+    for wrong in -1, 9:
+        ids[1, 2] = wrong
+        with pytest.raises(brazen.Error, match="index"):
+            engine(**inputs)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -47,6 +47,20 @@ static bz_view from_blocks(bz_lowering *op, bz_view levels, bz_view scales, bz_v
     return bz_from_levels(op->graph, levels, scales, zeros);
 }
 
+// `groups` names the block whose scale and zero point each column has. It may go on to a whole
+// block.
+static bz_view from_groups(bz_lowering *op, bz_view levels, bz_view scales, bz_view zeros,
+                           bz_view groups) {
+    const int64_t columns = levels.shape.dims[1];
+    BZ_REQUIRE(
+        op, !bz_holds_floats(groups) && groups.shape.rank == 1 && groups.shape.dims[0] >= columns,
+        "'g_idx' must have an integer for each of the %" PRId64 " inputs", columns);
+    groups = bz_slice(op->graph, groups, 0, 0, columns, 1);
+    scales = bz_take(op, scales, groups, 1);
+    if (zeros.shape.rank > 0) zeros = bz_take(op, zeros, groups, 1);
+    return bz_from_levels(op->graph, levels, scales, zeros);
+}
+
 static bz_view times_transposed(bz_lowering *op, bz_view weights) {
     return bz_matmul(op, op->in[0], bz_move_axis(op->graph, weights, 0, 1));
 }
@@ -58,12 +72,13 @@ static bz_view matmul_n_bits(bz_lowering *op) {
     const int64_t block = bz_int_attr(op, "block_size", 0), bits = bz_int_attr(op, "bits", 4);
     BZ_REQUIRE(op, is_size(k_size) && is_size(columns) && is_size(block),
                "'K', 'N' or 'block_size' is out of range");
-    if (op->in[GROUPS].value) return bz_unsupported(op, "it cannot take 'g_idx'");
     const brazen_shape blocks = BZ_SHAPE(columns, bz_ceil_div(k_size, block));
     const bz_view levels = unpacked(op, WEIGHTS, BZ_SHAPE(columns, k_size), bits);
     const bz_view scales = bz_reshape(op->graph, op->in[SCALES], blocks);
-    const bz_view weights =
-        from_blocks(op, levels, scales, zero_points(op, ZERO_POINTS, blocks, bits), 1, block);
+    const bz_view zeros = zero_points(op, ZERO_POINTS, blocks, bits);
+    const bz_view weights = op->in[GROUPS].value
+                                ? from_groups(op, levels, scales, zeros, op->in[GROUPS])
+                                : from_blocks(op, levels, scales, zeros, 1, block);
     return bz_scale_and_shift(op->graph, times_transposed(op, weights), (bz_view){0}, op->in[BIAS]);
 }
 
@@ -122,6 +137,6 @@ static const bz_source_op ops[] = {
     {"com.microsoft.MatMulBnb4", 3, 3, BZ_TAKES_FLOATS,
      "K N block_size quant_type training_mode transB", matmul_bnb4},
     {"com.microsoft.MatMulNBits", 3, 6, BZ_TAKES_FLOATS, "K N accuracy_level bits block_size",
-     matmul_n_bits, 0, "Without `g_idx`"},
+     matmul_n_bits},
 };
 const bz_op_group bz_onnxruntime_blocks_ops = {NULL, ops, BZ_COUNT(ops)};

@@ -8,26 +8,18 @@
 
 #define PREFIX "com.microsoft.QLinear"
 
-static bz_view one_number(bz_lowering *op, int input) {
-    const bz_view number = op->in[input];
-    if (!number.value) return number;
-    BZ_REQUIRE(op, bz_elements(number.shape) == 1, "its input number %d must be one number",
-               input + 1);
-    return bz_reshape(op->graph, number, (brazen_shape){0});
-}
-
 // These take an input that is followed by its scale and its zero point.
 static bz_view dequantized(bz_lowering *op, int input) {
     BZ_REQUIRE(op, op->in[input].value && op->in[input + 1].value,
                "its input number %d, or the scale of that, is missing", input + 1);
-    const bz_view scale = one_number(op, input + 1);
-    return bz_from_levels(op->graph, op->in[input], scale, one_number(op, input + 2));
+    const bz_view scale = bz_one_number(op, input + 1);
+    return bz_from_levels(op->graph, op->in[input], scale, bz_one_number(op, input + 2));
 }
 
 static bz_view quantized(bz_lowering *op, bz_view y, int scale_input, brazen_dtype dtype) {
     BZ_REQUIRE(op, op->in[scale_input].value, "the scale of its result is missing");
-    const bz_view scale = one_number(op, scale_input);
-    return bz_to_levels(op, y, scale, one_number(op, scale_input + 1), dtype);
+    const bz_view scale = bz_one_number(op, scale_input);
+    return bz_to_levels(op, y, scale, bz_one_number(op, scale_input + 1), dtype);
 }
 
 // The ONNX op of that name, with this node's attributes. `in` has BZ_MAX_NAMED_OPERANDS at least.
@@ -101,7 +93,7 @@ static bz_view gemm(bz_lowering *op) {
     const bz_view b_scale = bz_broadcast_along(op, given[B_SCALE], given[B].shape, columns);
     const bz_view b_zero = bz_broadcast_along(op, given[B_ZERO], given[B].shape, columns);
     const bz_view a_scale =
-        bz_with_number(g, BZ_MUL, one_number(op, A_SCALE), bz_float_attr(op, "alpha", 1));
+        bz_with_number(g, BZ_MUL, bz_one_number(op, A_SCALE), bz_float_attr(op, "alpha", 1));
     const bz_view c_scale = bz_binary(g, BZ_MUL, a_scale, bz_along_axis(g, b_scale, 0, 1));
     bz_view in[BZ_MAX_NAMED_OPERANDS] = {dequantized(op, A)};
     in[1] = bz_from_levels(g, given[B], b_scale, b_zero);

@@ -8,6 +8,14 @@
 #include <math.h>
 #include <string.h>
 
+bz_view bz_one_number(bz_lowering *op, int input) {
+    const bz_view number = op->in[input];
+    if (!number.value) return number;
+    BZ_REQUIRE(op, bz_elements(number.shape) == 1, "its input number %d must be one number",
+               input + 1);
+    return bz_reshape(op->graph, number, (brazen_shape){0});
+}
+
 bz_view bz_broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis) {
     if (!numbers.value) return numbers;
     if (bz_elements(numbers.shape) == 1) return bz_reshape(op->graph, numbers, (brazen_shape){0});
@@ -174,7 +182,10 @@ bz_view bz_quantize_dynamically(bz_lowering *op, bz_view x, bz_view *scale, bz_v
     *zero_point =
         has_signs ? bz_to_levels(op, bz_unary(g, BZ_NEG, least), *scale, (bz_view){0}, BRAZEN_U8)
                   : bz_filled(g, BRAZEN_U8, (brazen_shape){0}, 0);
-    return bz_to_levels(op, x, *scale, *zero_point, BRAZEN_U8);
+    const bz_view levels = bz_to_levels(op, x, *scale, *zero_point, BRAZEN_U8);
+    if (levels.value && levels.value->producer && !g->is_for_export)
+        levels.value->producer->params.fits_range = true;
+    return levels;
 }
 
 static bz_view quantize_dynamically(bz_lowering *op) {

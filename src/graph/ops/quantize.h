@@ -9,6 +9,8 @@ bz_view bz_to_levels(bz_lowering *op, bz_view x, bz_view scale, bz_view zero_poi
                      brazen_dtype dtype);
 bz_view bz_from_levels(bz_graph *graph, bz_view x, bz_view scale, bz_view zero_point);
 
+// That input as a scalar, or the null view if it is left out.
+bz_view bz_one_number(bz_lowering *op, int input);
 // A scale or a zero point, made to broadcast to `shape`: one number, or one for each position of
 // `axis`.
 bz_view bz_broadcast_along(bz_lowering *op, bz_view numbers, brazen_shape shape, int64_t axis);
