@@ -21,6 +21,7 @@ static const bz_rule recognize[] = {
     {"norm", &bz_op_map, bz_find_norm},
     {"centring", &bz_op_norm, bz_find_centring},
     {"attention", &bz_op_matmul, bz_find_attention},
+    {"rounded-floats", NULL, bz_multiply_rounded_floats},
 };
 
 // Before folding, since it may bring a LayerNorm next to its Linear.
@@ -89,6 +90,7 @@ static const bz_rule levels[] = {
     {"dequantize-late", NULL, bz_dequantize_after_moving},
     {"level-product", NULL, bz_find_level_product},
     {"steps", &bz_op_map, bz_multiply_by_steps},
+    {"split-quantized", &bz_op_linear, bz_split_quantized_columns},
     {"share", &bz_op_map, bz_share_equal_nodes},
 };
 
@@ -127,6 +129,7 @@ static const bz_rule storage[] = {
     {"as-read", NULL, bz_store_as_read},
     {"split-table", NULL, bz_split_table},
     {"quantizer-scale", NULL, bz_fold_quantizer_scale},
+    {"clamps", NULL, bz_clamp_unstored_levels},
     {"narrow-table", NULL, bz_narrow_table},
     {"bias-table", &bz_op_attention, bz_lay_out_bias},
 };

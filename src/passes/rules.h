@@ -28,7 +28,8 @@ bz_rewrite bz_stop_suppressing_early, bz_gather_before_pooling, bz_drop_unread_p
 
 // The 8-bit work of a quantised file, in levels/.
 bz_rewrite bz_read_levels, bz_skip_wide_levels, bz_drop_requantizing, bz_find_level_product;
-bz_rewrite bz_multiply_by_steps;
+bz_rewrite bz_multiply_by_steps, bz_split_quantized_columns, bz_clamp_unstored_levels;
+bz_rewrite bz_multiply_rounded_floats;
 bz_rewrite bz_quantize_before_moving, bz_dequantize_after_moving, bz_fold_quantizer_scale;
 
 // After precision is chosen.

@@ -2,17 +2,6 @@
 #include "passes/tools/cost.h"
 #include "passes/tools/weights.h"
 
-// Which half of the result's columns the view reads, each element once; or -1. `rows` are the
-// rows that it takes them from.
-static int find_half(bz_view view, int64_t columns, bz_layout *rows) {
-    const int64_t half = columns / 2, count = view.value->elements / columns;
-    const bz_layout left =
-        bz_layout_strided(2, (int64_t[]){count, half}, (int64_t[]){columns, 1}, 0);
-    const int which = view.layout.offset == half;
-    view.layout.offset -= which * half;
-    return bz_relate_layouts(&left, &view.layout, rows) ? which : -1;
-}
-
 static bool splitting_pays(const bz_node *node, const bz_pass_options *options) {
     const int64_t half = bz_channels(node->shape) / 2, elements = bz_elements(node->shape) / 2;
     const double after =
@@ -31,7 +20,7 @@ bool bz_split_columns(bz_graph *graph, bz_node *node, const bz_pass_options *opt
     bool is_read[2] = {false};
     bz_layout order;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
-        const int half = find_half(use.node->in[use.operand], columns, &order);
+        const int half = bz_find_column_part(use.node->in[use.operand], columns, 2, &order);
         if (half < 0 || use.node->op != &bz_op_map || bz_has_other_host(use.node, node))
             return false;
         is_read[half] = true;
@@ -44,11 +33,6 @@ bool bz_split_columns(bz_graph *graph, bz_node *node, const bz_pass_options *opt
         const bz_view bias = bz_slice(graph, node->in[2], 0, i * columns / 2, columns / 2, 1);
         halves[i] = bz_emit_like(graph, node, node->in[0], w, bias);
     }
-    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
-        const bz_view old = use.node->in[use.operand];
-        const int half = find_half(old, columns, &order);
-        bz_set_operand(graph, use.node, use.operand,
-                       bz_restride(graph, halves[half > 0], old.shape, &order));
-    }
+    bz_read_column_parts(graph, value, columns, halves, 2);
     return true;
 }

@@ -71,6 +71,26 @@ bool bz_is_rising_quantizer(const bz_node *map) {
     return true;
 }
 
+int bz_wide_levels_term(const bz_node *map) {
+    const bz_number_type *type = bz_type_row(map->out[0].value->dtype);
+    const bz_term *terms = map->epilogue.terms, *stored = &terms[map->epilogue.outputs[0]];
+    const bz_term *upper = &terms[stored->arguments[0]], *lower = &terms[upper->arguments[0]];
+    const bz_term *rounded = &terms[lower->arguments[0]];
+    if (rounded->function == BZ_ADD && terms[rounded->arguments[1]].function == BZ_LITERAL &&
+        fmod(terms[rounded->arguments[1]].number, 1) == 0)
+        rounded = &terms[rounded->arguments[0]];
+    const bz_term *most = &terms[upper->arguments[1]], *least = &terms[lower->arguments[1]];
+    const double lowest = type->kind == BZ_KIND_SIGNED ? -type->largest - 1 : 0;
+    const bool has_floor =
+        lower->function == BZ_RELU ||
+        (lower->function == BZ_MAX && least->function == BZ_LITERAL && least->number == lowest);
+    return map->op == &bz_op_map && map->out_count == 1 && stored->function == BZ_TO_INTEGER &&
+                   upper->function == BZ_MIN && most->function == BZ_LITERAL &&
+                   most->number == type->largest && has_floor && rounded->function == BZ_ROUND
+               ? stored->arguments[0]
+               : -1;
+}
+
 double bz_map_number(const bz_node *map, double number) {
     bz_scalar_value values[BZ_MAX_TERMS] = {0};
     const int last = map->epilogue.outputs[0];

@@ -5,27 +5,6 @@
 
 #include <math.h>
 
-// For a Map that stores 16-bit levels: their term as floats. Else -1.
-static int wide_levels_term(const bz_node *map) {
-    const bz_number_type *type = bz_type_row(map->out[0].value->dtype);
-    const bz_term *terms = map->epilogue.terms, *stored = &terms[map->epilogue.outputs[0]];
-    const bz_term *upper = &terms[stored->arguments[0]], *lower = &terms[upper->arguments[0]];
-    const bz_term *rounded = &terms[lower->arguments[0]];
-    if (rounded->function == BZ_ADD && terms[rounded->arguments[1]].function == BZ_LITERAL &&
-        fmod(terms[rounded->arguments[1]].number, 1) == 0)
-        rounded = &terms[rounded->arguments[0]];
-    const bz_term *most = &terms[upper->arguments[1]], *least = &terms[lower->arguments[1]];
-    const double lowest = type->kind == BZ_KIND_SIGNED ? -type->largest - 1 : 0;
-    const bool has_floor =
-        lower->function == BZ_RELU ||
-        (lower->function == BZ_MAX && least->function == BZ_LITERAL && least->number == lowest);
-    return map->op == &bz_op_map && map->out_count == 1 && stored->function == BZ_TO_INTEGER &&
-                   upper->function == BZ_MIN && most->function == BZ_LITERAL &&
-                   most->number == type->largest && has_floor && rounded->function == BZ_ROUND
-               ? stored->arguments[0]
-               : -1;
-}
-
 static bool commit(bz_graph *graph, const bz_node *map, bz_draft *draft, const int *operands) {
     bz_draft_output(draft, map->out[0],
                     bz_draft_copy(draft, map, map->epilogue.outputs[0], operands));
@@ -50,6 +29,13 @@ bool bz_read_levels(bz_graph *graph, bz_node *map, const bz_pass_options *option
     return false;
 }
 
+static bool is_quantized_again(const bz_graph *graph, const bz_value *value) {
+    bz_view same;
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
+        if (bz_find_same_levels(graph, use.node, &same)) return true;
+    return false;
+}
+
 // No kernel takes 16-bit levels, so quantising and dequantising them becomes one Map of floats.
 bool bz_skip_wide_levels(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     (void)options;
@@ -57,7 +43,8 @@ bool bz_skip_wide_levels(bz_graph *graph, bz_node *map, const bz_pass_options *o
     const bz_term *terms = map->epilogue.terms;
     if (map->in_count != 1 || map->out_count != 1 || map->epilogue.count < 2 ||
         terms[0].function != BZ_OPERAND || terms[1].function != BZ_TO_FLOAT ||
-        !bz_find_origin(map->in[0], &origin) || wide_levels_term(origin.node) < 0)
+        !bz_find_origin(map->in[0], &origin) || bz_wide_levels_term(origin.node) < 0 ||
+        is_quantized_again(graph, map->out[0].value))
         return false;
     bz_draft draft = {0};
     const int integers = bz_draft_inlined(&draft, map->in[0]);
@@ -73,29 +60,6 @@ bool bz_skip_wide_levels(bz_graph *graph, bz_node *map, const bz_pass_options *o
         }
     }
     return commit(graph, &reader, &draft, &floats);
-}
-
-// Quantising what was dequantised with the same scale changes nothing.
-bool bz_drop_requantizing(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
-    (void)options;
-    if (map->in_count != 1 || map->out_count != 1 || !bz_holds_levels(map->in[0])) return false;
-    const brazen_dtype dtype = bz_type_of(map->in[0]);
-    if (bz_type_of(map->out[0]) != dtype || bz_is_constant(map->in[0]) ||
-        bz_uses_function(&map->epilogue, BZ_INDEX) || bz_uses_function(&map->epilogue, BZ_GUARD))
-        return false;
-    for (int bits = 0; bits < 256; bits++) {
-        const double level = bz_load_float(dtype, &(uint8_t){(uint8_t)bits}, 0);
-        if (!isnan(level) && bz_map_number(map, level) != level) return false;
-    }
-    bz_layout to_map;
-    bz_view same;
-    bz_value *value = map->out[0].value;
-    if (!bz_layout_invert(&map->out[0].layout, &to_map) ||
-        !bz_reindex(map->in[0], &to_map, BZ_SHAPE(value->elements), &same) ||
-        !bz_can_redirect(graph, value, &same.layout))
-        return false;
-    bz_replace_value(graph, value, same);
-    return true;
 }
 
 // ---- Ops that only move numbers ----

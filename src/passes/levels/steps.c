@@ -1,3 +1,4 @@
+#include "passes/levels/codings.h"
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
 
@@ -40,9 +41,11 @@ bool bz_multiply_by_steps(bz_graph *graph, bz_node *map, const bz_pass_options *
     bz_expr expr = map->epilogue;
     const bz_node *producer = map->in_count ? map->in[0].value->producer : NULL;
     bz_term *const step = &expr.terms[1], *const quotient = &expr.terms[2];
-    if (!producer || !computes(producer) || expr.count < 4 ||
-        !bz_is_quantizer(expr.terms[expr.outputs[0]].function) || quotient->function != BZ_DIV ||
-        quotient->arguments[1] != 1 || bz_term_uses(&expr, map->out_count, 1) != 1)
+    const bool quantizes = bz_is_quantizer(expr.terms[expr.outputs[0]].function) ||
+                           (map->in_count == 1 && bz_wide_levels_term(map) >= 0);
+    if (!producer || !computes(producer) || expr.count < 4 || !quantizes ||
+        quotient->function != BZ_DIV || quotient->arguments[1] != 1 ||
+        bz_term_uses(&expr, map->out_count, 1) != 1)
         return false;
     if (step->function == BZ_LITERAL && step->number > 1e-20 && step->number < 1e20)
         step->number = (float)(1 / step->number);

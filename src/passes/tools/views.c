@@ -42,6 +42,16 @@ bool bz_relate_layouts(const bz_layout *a, const bz_layout *b, bz_layout *b_to_a
            bz_layout_compose(&to_a, &order_b, b_to_a);
 }
 
+int bz_find_column_part(bz_view view, int64_t columns, int parts, bz_layout *order) {
+    const int64_t width = columns / parts, rows = view.value->elements / columns;
+    if (columns % parts || view.layout.offset >= columns) return -1;
+    const bz_layout first =
+        bz_layout_strided(2, (int64_t[]){rows, width}, (int64_t[]){columns, 1}, 0);
+    const int part = (int)(view.layout.offset / width);
+    view.layout.offset -= part * width;
+    return bz_relate_layouts(&first, &view.layout, order) ? part : -1;
+}
+
 bool bz_continue_layout(bz_view view, int64_t first, int64_t length, bz_layout *out) {
     const int64_t *dims = view.shape.dims;
     bz_layout lines, outer, along, inner;
@@ -209,6 +219,18 @@ void bz_replace_result(bz_graph *graph, const bz_node *node, bz_view result) {
     bz_layout to_node = {0};
     bz_layout_invert(&node->out[0].layout, &to_node); // an output covers its value exactly once
     bz_replace_value(graph, old, bz_restride(graph, result, BZ_SHAPE(old->elements), &to_node));
+}
+
+void bz_read_column_parts(bz_graph *graph, const bz_value *value, int64_t columns,
+                          const bz_view *results, int parts) {
+    for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use)) {
+        const bz_view old = use.node->in[use.operand];
+        bz_layout order;
+        const int part = bz_find_column_part(old, columns, parts, &order);
+        if (part >= 0)
+            bz_set_operand(graph, use.node, use.operand,
+                           bz_restride(graph, results[part], old.shape, &order));
+    }
 }
 
 void bz_inherit_modules(bz_graph *graph, bz_view view, const bz_node *absorbed) {

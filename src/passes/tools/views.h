@@ -31,6 +31,9 @@ bool bz_repeated_row(const bz_layout *layout, int64_t columns, bz_layout *row);
 bool bz_whole_rows(const bz_layout *layout, int64_t columns, bz_layout *rows);
 // The reverse: the elements of those rows, in a matrix of `columns`.
 bz_layout bz_elements_of_rows(const bz_layout *rows, int64_t columns);
+// Which of so many equal parts of a dense matrix's columns the view reads, each element once; or
+// -1. `order` leads from the view's indices to the part's.
+int bz_find_column_part(bz_view view, int64_t columns, int parts, bz_layout *order);
 // Index i has the position i ^ 1.
 static inline bz_layout bz_swapped_pairs(int64_t elements) {
     return bz_layout_strided(2, (int64_t[]){elements / 2, 2}, (int64_t[]){2, -1}, 1);
@@ -77,6 +80,9 @@ bool bz_only_feeds(const bz_graph *graph, const bz_value *value, const bz_node *
 bool bz_can_redirect(const bz_graph *graph, const bz_value *value, const bz_layout *layout);
 // Replaces the node's only output with `result`, which is indexed as the node's result is.
 void bz_replace_result(bz_graph *graph, const bz_node *node, bz_view result);
+// Points the readers of a matrix, which each read such a part, at `results`, which are those parts.
+void bz_read_column_parts(bz_graph *graph, const bz_value *value, int64_t columns,
+                          const bz_view *results, int parts);
 // Makes the producer of `view`, if any, cover the modules of `absorbed` too.
 void bz_inherit_modules(bz_graph *graph, bz_view view, const bz_node *absorbed);
 // Whether they have one shape and layout, and one value or equal small constants.
