@@ -3,11 +3,12 @@
 #include <string.h>
 #include <tgmath.h>
 
-const bz_scalar_info bz_scalars[BZ_SCALAR_COUNT] = {
+const bz_scalar_info bz_scalars[BZ_TERM_KIND_COUNT] = {
     [BZ_RESULT] = {.name = "result"},
     [BZ_OPERAND] = {.name = "operand"},
     [BZ_LITERAL] = {.name = "literal"},
     [BZ_INDEX] = {.name = "index"},
+    [BZ_LOOKUP] = {.name = "lookup", .arity = 1},
 #define SCALAR(id, name, arity, result, on_floats, on_integers)                                    \
     [BZ_##id] = {name, arity, BZ_YIELDS_##result, #on_floats, #on_integers},
 #include "base/scalars.def"

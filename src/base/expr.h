@@ -17,7 +17,9 @@ typedef enum {
 #define SCALAR(id, ...) BZ_##id,
 #include "base/scalars.def"
 #undef SCALAR
-    BZ_SCALAR_COUNT
+    BZ_SCALAR_COUNT,
+    BZ_LOOKUP = BZ_SCALAR_COUNT, // for a GPU's steps alone: compile/cuda/lookups.h
+    BZ_TERM_KIND_COUNT
 } bz_scalar;
 
 typedef enum { BZ_YIELDS_SAME, BZ_YIELDS_TRUTH, BZ_YIELDS_FLOAT, BZ_YIELDS_INTEGER } bz_yield;
@@ -28,7 +30,7 @@ typedef struct {
     bz_yield yields;
     const char *on_floats, *on_integers; // source text, or "NONE"
 } bz_scalar_info;
-extern const bz_scalar_info bz_scalars[BZ_SCALAR_COUNT];
+extern const bz_scalar_info bz_scalars[BZ_TERM_KIND_COUNT];
 
 typedef struct {
     bz_scalar function;

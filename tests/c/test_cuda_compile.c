@@ -4,11 +4,16 @@
 #include "support/kernel_cases.h"
 #include "support/test.h"
 
+#include <string.h>
+
 static void keeps_its_meaning_and_compiles(void **state) {
     const kernel_case *given = *state;
     prepared_case prepared = prepare_kernel_case(given);
     bz_graph *reference = test_specialize(prepared.source);
+    // A number near a tie takes the other level once what precedes it is rounded.
+    const bool has_own_levels = strstr(given->text, "QuantizeLinear");
     const double tolerance = given->levels                     ? 0.15
+                             : has_own_levels                  ? 1e-2
                              : given->precision == BRAZEN_F32  ? 1e-6
                              : given->precision == BRAZEN_BF16 ? 2e-2
                                                                : 3e-3;

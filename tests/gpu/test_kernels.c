@@ -1,5 +1,6 @@
 // Every candidate of every step, against the reference interpreter on the same operands.
 #include "compile/cuda/codegen.h"
+#include "compile/cuda/ranges.h"
 #include "compile/cuda/selection.h"
 #include "support/kernel_cases.h"
 #include "support/test.h"
@@ -70,6 +71,40 @@ static double tolerance_of_step(const bz_kernel_step *step) {
     return tolerance;
 }
 
+// The range that the step notes. Fusions' parts are left to the tests of whole models.
+static const bz_view *noted_slots(const bz_node *node) {
+    return node->params.ranges.noted ? &node->in[node->params.ranges.noted - 1] : NULL;
+}
+
+// As the reference has them. They then serve the later steps, in the last slot.
+static float *expected_ends(const session *s, const bz_node *node) {
+    const bz_view *slots = noted_slots(node), *out = &node->out[node->params.ranges.output];
+    const bz_value *x = out->value == slots->value ? node->in[0].value : out->value;
+    float *ends = (float *)s->values[slots->value->id] + slots->layout.offset +
+                  (BZ_RANGE_SLOTS - 1) * BZ_RANGE_PITCH;
+    for (int64_t i = 0; i < x->elements; i++) {
+        const float number = (float)bz_load_float(x->dtype, s->values[x->id], i);
+        if (number > ends[0]) ends[0] = number;
+        if (number < ends[1] && node->params.ranges.notes_least) ends[1] = number;
+    }
+    return ends;
+}
+
+// Also wipes the slots for the next candidate.
+static double range_error(const session *s, const bz_node *node, bz_address address) {
+    float ends[2] = {0}, slot[2];
+    address += sizeof(float) * (size_t)noted_slots(node)->layout.offset;
+    for (int i = 0; i < BZ_RANGE_SLOTS; i++, address += sizeof(float) * BZ_RANGE_PITCH) {
+        EXPECT_OK(BZ_CUDA(err, cuMemcpyDtoHAsync, slot, address, sizeof slot, NULL));
+        EXPECT_OK(BZ_CUDA(err, cuMemsetD8Async, address, 0, sizeof slot, NULL));
+        EXPECT_OK(BZ_CUDA(err, cuStreamSynchronize, NULL));
+        ends[0] = fmaxf(ends[0], slot[0]), ends[1] = fminf(ends[1], slot[1]);
+    }
+    const float *expected = expected_ends(s, node);
+    return fmaxf(fabsf(ends[0] - expected[0]), fabsf(ends[1] - expected[1])) /
+           (expected[0] - expected[1]);
+}
+
 static void check_candidate(session *s, const bz_kernel_step *step, const bz_candidate *candidate,
                             unsigned shared_bytes, bz_bytes code, const bz_address *buffers) {
     const bz_node *node = &step->node;
@@ -87,8 +122,12 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     launches[1] = launches[0]; // the second overlaps the first
     launches[1].hints = launches[0].hints = (bz_hints){buffers[0], 16, s->launches++ % 2};
     EXPECT_OK(bz_queue_launches(launches, 2, NULL, err));
-    for (int i = 0; i < node->out_count; i++) {
-        const double error = output_error(s, node->out[i].value, buffers[node->in_count + i]);
+    const bz_view *slots = noted_slots(node);
+    for (int i = 0; i < node->out_count + (slots != NULL); i++) {
+        if (i < node->out_count && slots && node->out[i].value == slots->value) continue;
+        const double error = i < node->out_count
+                                 ? output_error(s, node->out[i].value, buffers[node->in_count + i])
+                                 : range_error(s, node, buffers[slots - node->in]);
         const bool is_right = error <= tolerance_of_step(step);
         fprintf(stderr, " %.1e%s", error, is_right ? "" : " WRONG");
         s->failures += !is_right;
@@ -103,8 +142,16 @@ static void check_candidate(session *s, const bz_kernel_step *step, const bz_can
     bz_unload_kernel(&kernel);
 }
 
+static void interpret(session *s, const bz_node *node) {
+    if (s->values[node->out[0].value->id]) return;
+    for (int i = 0; i < node->out_count; i++)
+        REQUIRE(s->values[node->out[i].value->id] = malloc(bz_value_bytes(node->out[i].value)));
+    EXPECT_OK(bz_interpret_node(node, s->values, err));
+}
+
 static void check_step(session *s, const bz_kernel_step *step) {
     const bz_node *node = &step->node;
+    for (int m = 0; m < step->member_count; m++) interpret(s, step->members[m]);
     bz_address buffers[MOST_BUFFERS] = {0};
     REQUIRE(node->in_count + node->out_count <= MOST_BUFFERS);
     for (int i = 0; i < node->in_count; i++) {
@@ -114,15 +161,6 @@ static void check_step(session *s, const bz_kernel_step *step) {
     }
     for (int i = 0; i < node->out_count; i++)
         buffers[node->in_count + i] = upload(NULL, bz_value_bytes(node->out[i].value));
-    // A fusion's parts have been interpreted already.
-    for (int m = 0; m < step->member_count && !step->fusion; m++) {
-        const bz_node *member = step->members[m];
-        for (int i = 0; i < member->out_count; i++) {
-            const bz_value *value = member->out[i].value;
-            REQUIRE(s->values[value->id] = malloc(bz_value_bytes(value)));
-        }
-        EXPECT_OK(bz_interpret_node(member, s->values, err));
-    }
 
     bz_candidates candidates = list_candidates(&s->prepared, step);
     const int count = candidates.list.count;
@@ -158,6 +196,7 @@ static void every_candidate_matches_the_reference(void **state) {
         s.values[graph->inputs.items[i].view.value->id] = inputs.items[i].data;
     s.faults = upload((uint8_t[BZ_FAULT_BYTES]){0}, BZ_FAULT_BYTES);
     EXPECT_OK(bz_allocate_exchange(BZ_MOST_EXCHANGE_BYTES, NULL, &s.exchange, err));
+    for (const bz_node *node = graph->first; node; node = node->next) interpret(&s, node);
     for (int i = 0; i < s.prepared.steps.count; i++) check_step(&s, &s.prepared.steps.items[i]);
     bz_cuda_free(s.exchange);
     bz_cuda_free(s.faults - GUARD_BYTES);

@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/number.h"
+#include "passes/tools/term_ranges.h"
 #include "passes/tools/views.h"
 
 #include <assert.h>
@@ -65,6 +66,12 @@ void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count) 
     fputs("    u8 *faults;\n", source);
     if (scalar_count) fprintf(source, "    u64 scalars[%d];\n", scalar_count);
     fputs("};\n", source);
+    const int range = node->params.ranges.rounding;
+    if (range)
+        fprintf(source,
+                "INLINE const float *range_to_round_to(const Buffers &all) { return all.in%d; }\n",
+                range - 1);
+    fputs(bz_cuda_source(range ? "rounding.cuh" : "no_rounding.cuh"), source);
 }
 
 // ---- Positions ----
@@ -211,8 +218,13 @@ static bool stores_levels(const bz_node *node, int output) {
 }
 
 bool bz_cuda_outputs_are_narrow(const bz_node *node) {
-    for (int i = 0; i < node->out_count; i++)
-        if (!bz_is_narrow_float(node->out[i].value->dtype) && !stores_levels(node, i)) return false;
+    for (int i = 0; i < node->out_count; i++) {
+        const bool is_looked_up =
+            node->epilogue.terms[node->epilogue.outputs[i]].function == BZ_LOOKUP;
+        if (!bz_is_narrow_float(node->out[i].value->dtype) && !stores_levels(node, i) &&
+            !is_looked_up)
+            return false;
+    }
     return !node->params.in_double;
 }
 
@@ -234,11 +246,35 @@ static bool jumps(const bz_term *term) {
 
 typedef struct {
     bool needed[BZ_MAX_TERMS], exact[BZ_MAX_TERMS];
+    bool rounds_quickly[BZ_MAX_TERMS];
     access operands[BZ_MAX_TERMS]; // by term
     bool borrows[BZ_MAX_TERMS];    // it reads what is fetched for another term
 } epilogue_facts;
 
+// quick_round is right for numbers up to 2^22, and leaves larger ones large. So it serves where
+// they are small, or are saturated before anything else sees them.
+static void find_quick_roundings(const bz_node *node, bool *rounds_quickly) {
+    enum { SMALL = 1 << 21 };
+    const bz_expr *expr = &node->epilogue;
+    bz_term_range ranges[BZ_MAX_TERMS];
+    bool is_seen[BZ_MAX_TERMS] = {false}; // even if it is large
+    bz_find_term_ranges(node, ranges);
+    for (int i = 0; i < node->out_count; i++) is_seen[expr->outputs[i]] = true;
+    for (int t = expr->count - 1; t >= 0; t--) {
+        const bz_term *term = &expr->terms[t];
+        const bz_scalar f = term->function;
+        const bool passes_on = f == BZ_RELU || ((f == BZ_MIN || f == BZ_MAX || f == BZ_ADD) &&
+                                                bz_is_within(ranges[term->arguments[1]], SMALL));
+        is_seen[t] &= !bz_is_within(ranges[t], SMALL);
+        rounds_quickly[t] =
+            f == BZ_ROUND && term->is_float && !is_seen[t] && !node->params.in_double;
+        for (int k = 0; k < bz_scalars[f].arity && !bz_is_quantizer(f); k++)
+            is_seen[term->arguments[k]] |= is_seen[t] || !passes_on;
+    }
+}
+
 static void study_terms(const bz_node *node, epilogue_facts *facts) {
+    find_quick_roundings(node, facts->rounds_quickly);
     const bool narrow = bz_cuda_outputs_are_narrow(node);
     for (int i = 0; i < node->out_count; i++) facts->needed[node->epilogue.outputs[i]] = true;
     for (int t = node->epilogue.count - 1; t >= 0; t--) {
@@ -283,14 +319,14 @@ static void write_fetch(FILE *source, const bz_node *node, const epilogue_facts 
           source);
 }
 
-static void write_call(FILE *source, const bz_expr *expr, int t, bool exact) {
+static void write_call(FILE *source, const bz_expr *expr, int t, bool exact, bool rounds_quickly) {
     const bz_term *term = &expr->terms[t];
     const bz_scalar_info *info = &bz_scalars[term->function];
     const char *text = info->on_integers;
     if (expr->terms[term->arguments[0]].is_float) {
         text = exact ? NULL : approximations[term->function];
         if (!text) text = one_instruction[term->function];
-        if (!text) text = info->on_floats;
+        if (!text) text = rounds_quickly ? "quick_round(a)" : info->on_floats;
     }
     fputs("; {", source);
     for (int k = 0; k < info->arity; k++)
@@ -336,7 +372,8 @@ static void write_literal(FILE *source, const bz_expr *expr, int t, int first_sc
     else fprintf(source, "%#" PRIx64 "ull);\n", bz_cuda_literal_bits(&expr->terms[t], in_double));
 }
 
-int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
+static int write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar,
+                          const bool *rounds_quickly) {
     fprintf(source,
             "INLINE float %s(const Buffers &buffers, float result, const float *operands = 0) {\n"
             "    const bool exists = true;\n    bool is_out_of_range = false;\n",
@@ -348,11 +385,22 @@ int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, 
         else if (term->function == BZ_OPERAND)
             fprintf(source, " = operands[%d];\n", (int)term->integer);
         else if (term->function == BZ_LITERAL) write_literal(source, expr, t, first_scalar, false);
-        else write_call(source, expr, t, true);
+        else write_call(source, expr, t, true, rounds_quickly[t]);
     }
     fprintf(source, "    if (is_out_of_range) FAULT(%d);\n    return t%d;\n}\n", BZ_FAULT_OVERFLOW,
             expr->outputs[0]);
     return first_scalar + scalars_before(expr, expr->count);
+}
+
+int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar) {
+    return write_function(source, name, expr, first_scalar, (bool[BZ_MAX_TERMS]){false});
+}
+
+int bz_cuda_write_function_of(FILE *source, const char *name, const bz_node *node,
+                              int first_scalar) {
+    bool rounds_quickly[BZ_MAX_TERMS];
+    find_quick_roundings(node, rounds_quickly);
+    return write_function(source, name, &node->epilogue, first_scalar, rounds_quickly);
 }
 
 void bz_cuda_write_mapped(FILE *source, const bz_node *map, int first_scalar, int width,
@@ -389,7 +437,11 @@ static void write_term(FILE *source, const bz_node *node, const epilogue_facts *
                 a->swaps_pairs ? " ^ 1" : "");
         break;
     case BZ_LITERAL: write_literal(source, &node->epilogue, t, 0, node->params.in_double); break;
-    default: write_call(source, &node->epilogue, t, facts->exact[t]);
+    case BZ_LOOKUP:
+        fprintf(source, " = look_up<%s>(buffers.in%d, t%d);\n", number_name(term->is_float),
+                node->main_count + (int)term->integer, term->arguments[0]);
+        break;
+    default: write_call(source, &node->epilogue, t, facts->exact[t], facts->rounds_quickly[t]);
     }
 }
 
@@ -427,6 +479,10 @@ static void write_evaluation(FILE *source, const bz_node *node, const epilogue_f
     for (int i = 0; i < node->out_count; i++)
         if (bz_has_short_range(node->out[i].value->dtype))
             fprintf(source, "    overflow.watch(exists, finished.out%d);\n", i);
+    const bz_range_operands *ranges = &node->params.ranges;
+    if (ranges->noted)
+        fprintf(source, "    overflow.range.add<%d>(exists, buffers.in%d, finished.out%d);\n",
+                ranges->notes_least, ranges->noted - 1, ranges->output);
     fputs("    return finished;\n}\n", source);
 }
 
@@ -439,6 +495,8 @@ static void write_stores(FILE *source, const bz_node *node, int64_t columns, int
           source);
     for (int i = 0; i < node->out_count; i++) {
         const access *a = &outputs[i];
+        const int noted = node->params.ranges.noted;
+        if (noted && node->out[i].value == node->in[noted - 1].value) continue;
         fprintf(source,
                 "    UNROLL for (int r = 0; r < %d && skipped != %d; r++) store_run<%d>(exists, ",
                 a->runs, i, a->run);

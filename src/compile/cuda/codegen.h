@@ -14,6 +14,7 @@ const char *bz_cuda_source(const char *name);
 
 // `index`; the element types In0, In1, ..., Out0, ... (float, f16, bf16, i64, ...); and
 //     struct Buffers { const In0 *in0; ...; Out0 *out0; ...; u8 *faults; u64 scalars[]; };
+// and `Rounding`, which is that of kernels/rounding.cuh where the step rounds its input.
 void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count);
 bool bz_cuda_needs_wide_index(const bz_node *node);
 // Bytes that a launch must add to that buffer's address. An epilogue's operand comes already at its
@@ -42,6 +43,9 @@ void bz_cuda_write_epilogue(FILE *source, const bz_node *node, int64_t columns, 
 //     INLINE float <name>(const Buffers &, float result, const float *operands = 0);
 // Its scalars start at `first_scalar`. Returns where the next program's do.
 int bz_cuda_write_function(FILE *source, const char *name, const bz_expr *expr, int first_scalar);
+// The same for the first output of a node's epilogue, of whose numbers more is known.
+int bz_cuda_write_function_of(FILE *source, const char *name, const bz_node *node,
+                              int first_scalar);
 
 //     INLINE void read_mapped(const Buffers &, index row, index column, float (&x)[width]);
 // The Map's results, from the readers of its operands. Where `buffers` is given, those with a

@@ -3,11 +3,13 @@
 #include "compile/cuda/steps.h"
 #include "compile/cuda/tactic.h"
 
-// What passes between the nodes of one step never leaves its registers.
+// What passes between the nodes of one step never leaves its registers. It is narrowed only for
+// the tensor cores.
 static void keep_inner_values_wide(const bz_kernel_step *step) {
     for (int i = 0; i + 1 < step->member_count; i++) {
         bz_value *inner = step->members[i]->out[0].value;
-        if (bz_is_narrow_float(inner->dtype)) inner->dtype = BRAZEN_F32;
+        if (bz_is_narrow_float(inner->dtype) && !step->members[i + 1]->op->factors)
+            inner->dtype = BRAZEN_F32;
     }
 }
 

@@ -7,9 +7,11 @@
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/merge_groups.h"
 #include "compile/cuda/portable/portable.h"
+#include "compile/cuda/portable/rounded_attention.h"
 #include "compile/cuda/tensor_cores.h"
 #include "compile/cuda/widen_channels.h"
 #include "passes/tools/draft.h"
+#include "passes/tools/range_rounding.h"
 
 static int piece_of(bz_view view) { return bz_piece_elements(view.value->dtype); }
 
@@ -76,6 +78,9 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     const int64_t *in = node->in[0].shape.dims, *out = node->shape.dims;
     const int64_t down = window.stride[0], across = window.stride[1];
     const int piece = piece_of(node->in[0]);
+    const bz_node *maker = node->in[0].value->producer;
+    const bool may_meet_nan =
+        !bz_multiplies_levels(node) && !(maker && bz_is_range_rounding(maker));
     int64_t channels = in[3];
     while (down * across * channels % piece) channels++;
     const int64_t pixel = down * channels, k_size = bz_round_up(window.size[1] * pixel, piece);
@@ -100,7 +105,7 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     bz_set_operand(graph, node, 0, x);
     node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
     // The wider window also reads pixels that the true one does not.
-    if (!bz_multiplies_levels(node))
+    if (may_meet_nan)
         node->params.skips_zero_weights |= k_size > window.size[1] * pixel || window.size[0] % down;
     *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, k_size),
                                .rows_together = down,
@@ -197,6 +202,7 @@ static void split_long_sums(bz_graph *graph, bz_node *node, const bz_target *gpu
 
 // A copy pays for itself once each element is used many times.
 static void prepare_matmul(bz_graph *graph, bz_node *node, const bz_target *gpu) {
+    if (bz_is_in_rounded_attention(node, gpu)) return;
     if (bz_is_slim_matmul(node, gpu)) {
         split_long_sums(graph, node, gpu);
         return;

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "compile/cuda/fusion.h"
 #include "compile/cuda/group_norm/sums.h"
+#include "compile/cuda/ranges.h"
 #include "compile/cuda/spare_zeros.h"
 
 #include <stdlib.h>
@@ -136,6 +137,7 @@ brazen_status bz_select_kernels(bz_selection *selection, brazen_error *err) {
     const bz_pass_options *passes = selection->options->passes;
     BZ_TRY(bz_list_kernel_steps(selection->graph, &selection->target,
                                 passes ? passes->precision : BRAZEN_F32, &selection->steps, err));
+    BZ_TRY(bz_note_ranges(selection->graph, &selection->target, &selection->steps, err));
     bz_skip_spare_zeros(&selection->steps, selection->graph, &selection->target);
     BZ_TRY(bz_place_joins(selection->graph, &selection->steps, &selection->placements, err));
     BZ_TRY(bz_list_fusions(selection->graph, &selection->target, &selection->placements,

@@ -3,7 +3,9 @@
 #include "compile/cuda/codegen.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
+#include "compile/cuda/lookups.h"
 #include "compile/cuda/pairs.h"
+#include "compile/cuda/portable/rounded_attention.h"
 #include "compile/cuda/reduce/reduce.h"
 #include "compile/cuda/select/select.h"
 #include "compile/cuda/volumes.h"
@@ -11,8 +13,9 @@
 #include <math.h>
 
 static bz_step_rewrite *const rewrites[] = {
-    bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm, bz_split_long_lines,
-    bz_take_map_into_reduce, bz_split_long_rows,        bz_read_volume,      bz_take_map_of_pairs};
+    bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm,
+    bz_split_long_lines,     bz_take_map_into_reduce,   bz_split_long_rows,
+    bz_read_volume,          bz_take_map_of_pairs,      bz_take_rounded_attention};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);
@@ -29,7 +32,8 @@ static bool add_scalars_of(bz_kernel_step *step, const bz_expr *expr, bz_arena *
     return added;
 }
 
-static bool list_scalars(bz_kernel_step *step, bz_arena *arena) {
+bool bz_list_scalars(bz_kernel_step *step, bz_arena *arena) {
+    step->scalars.count = 0;
     const bz_node *node = &step->node;
     bool added = add_scalars_of(step, &node->epilogue, arena);
     step->first_extra = step->scalars.count;
@@ -54,6 +58,7 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
         *step = (bz_kernel_step){*node, {node}, 1};
         for (int i = 0; i < BZ_COUNT(rewrites) && step->member_count == 1; i++)
             BZ_TRY(rewrites[i](node, gpu, graph, step, err));
+        BZ_TRY(bz_look_up_levels(step, arena, err));
         for (int i = 0; i < step->node.in_count; i++)
             if (step->node.in[i].value->id == BZ_NEW_VALUE)
                 step->node.in[i].value->id = out->value_count++;
@@ -61,7 +66,7 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
             is_taken[step->members[i]->out[0].value->id] = true;
         for (int i = 0; i < node->out_count && bz_is_narrow_float(precision); i++)
             step->overflow_test = bz_max(step->overflow_test, tests[node->out[i].value->id]);
-        if (!list_scalars(step, arena)) return bz_out_of_memory(err);
+        if (!bz_list_scalars(step, arena)) return bz_out_of_memory(err);
         const bz_node *helper = step->helper;
         if (!helper) continue;
         step = BZ_PUSH(arena, out);
@@ -109,6 +114,18 @@ brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype
     return BRAZEN_OK;
 }
 
+brazen_status bz_add_step_operand(bz_node *node, bz_value *value, int64_t start, bz_arena *arena,
+                                  brazen_error *err) {
+    const int64_t elements = bz_elements(node->shape);
+    bz_view *in = BZ_NEW(arena, bz_view, node->in_count + 1);
+    if (!in) return bz_out_of_memory(err);
+    for (int i = 0; i < node->in_count; i++) in[i] = node->in[i];
+    in[node->in_count++] =
+        (bz_view){value, node->shape, bz_layout_strided(1, &elements, (int64_t[]){0}, start)};
+    node->in = in;
+    return BRAZEN_OK;
+}
+
 brazen_status bz_infer_helper(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                               brazen_error *err) {
     (void)err;
@@ -131,9 +148,13 @@ bool bz_reorder_node(const bz_node *node, const bz_layout *order, bz_view *in, b
 }
 
 bool bz_step_can_fault(const bz_kernel_step *step) {
-    bool can = step->overflow_test != BZ_NO_OVERFLOW_TEST;
-    for (int i = 0; i < step->member_count; i++)
-        can |= bz_uses_function(&step->members[i]->epilogue, BZ_GUARD);
+    bool can = step->overflow_test != BZ_NO_OVERFLOW_TEST || step->node.params.ranges.rounding;
+    for (int i = 0; i < step->member_count; i++) {
+        const bz_expr *expr = &step->members[i]->epilogue;
+        for (const bz_term *term = expr->terms; term < expr->terms + expr->count; term++)
+            can |= term->function == BZ_GUARD || term->function == BZ_LIMIT ||
+                   bz_is_quantizer(term->function);
+    }
     return can;
 }
 

@@ -41,6 +41,8 @@ typedef brazen_status bz_step_rewrite(const bz_node *node, const bz_target *gpu,
 // The steps live as long as the graph. `precision` is the plan's.
 brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen_dtype precision,
                                    bz_kernel_steps *out, brazen_error *err);
+// Lists them anew. False when memory runs out.
+bool bz_list_scalars(bz_kernel_step *step, bz_arena *arena);
 bool bz_step_can_fault(const bz_kernel_step *step);
 // A constant for steps alone, whose bytes the caller writes. NULL when memory runs out.
 bz_value *bz_new_step_constant(bz_arena *arena, brazen_dtype dtype, int64_t elements);
@@ -49,6 +51,10 @@ bz_value *bz_new_step_constant(bz_arena *arena, brazen_dtype dtype, int64_t elem
 // the step's last main operand.
 brazen_status bz_give_helper(bz_kernel_step *step, const bz_op *op, brazen_dtype dtype,
                              brazen_shape shape, bz_arena *arena, brazen_error *err);
+// Gives a step's node a last operand that no term of its epilogue fetches. The kernel gets the
+// address of element `start`.
+brazen_status bz_add_step_operand(bz_node *node, bz_value *value, int64_t start, bz_arena *arena,
+                                  brazen_error *err);
 // For a helper's op: the shape and the type that it was given.
 brazen_status bz_infer_helper(const bz_node *node, brazen_shape *shape, brazen_dtype *dtype,
                               brazen_error *err);

@@ -4,6 +4,7 @@
 #include "compile/cuda/hopper/hopper.h"
 #include "compile/cuda/hopper/split_heads.h"
 #include "compile/cuda/portable/portable.h"
+#include "compile/cuda/portable/rounded_attention.h"
 #include "compile/cuda/reduce/reduce.h"
 #include "compile/cuda/select/select.h"
 
@@ -19,6 +20,7 @@ static const bz_tactic *const tactics[] = {
     &bz_portable_groups,
     &bz_portable_depthwise,
     &bz_portable_attention,
+    &bz_portable_rounded_attention,
     &bz_split_attention,
     &bz_depthwise_conv,
     &bz_moments_tactic,
@@ -56,11 +58,22 @@ static const bz_tactic *const tactics[] = {
     NULL,
 };
 
+// Whether its kernels pass what they read through a Rounding (kernels/rounding.cuh).
+static bool can_round_input(const bz_tactic *tactic) {
+    static const bz_tactic *const able[] = {
+        &bz_hopper_linear,  &bz_hopper_conv,        &bz_thin_linear, &bz_thin_conv,
+        &bz_depthwise_conv, &bz_portable_depthwise, &bz_general_pad};
+    for (int i = 0; i < BZ_COUNT(able); i++)
+        if (able[i] == tactic) return true;
+    return false;
+}
+
 static bool knows_step(const bz_tactic *tactic, const bz_kernel_step *step) {
     const bz_node *node = &step->node;
     const bool has_short_rows = node->op->factors == 1 && node->params.count;
     return (tactic->reads_volumes || !node->params.depth.planes) &&
            (tactic->reads_short_rows || !has_short_rows) &&
+           (can_round_input(tactic) || !node->params.ranges.rounding) &&
            (tactic->leaves_sums || !step->leaves_sums);
 }
 

@@ -1,6 +1,7 @@
 #include "support/kernel_cases.h"
 
 #include "compile/cuda/fusion.h"
+#include "compile/cuda/ranges.h"
 #include "compile/cuda/selection.h"
 #include "support/test.h"
 
@@ -90,6 +91,23 @@
 #define TOP(x, scores, count, largest)                                                             \
     "x = input f32[" x "]\n y, at = TopK(" scores ", [" #count "], largest=" #largest              \
     ")\n output at"
+// Steps are powers of two, so that FP16 holds the scores exactly, as it does not in registers.
+#define QDQ(x, step, zero)                                                                         \
+    "DequantizeLinear(QuantizeLinear(" x ", " #step ", Cast(" #zero ", to=\"i8\")), " #step        \
+    ", Cast(" #zero ", to=\"i8\"))"
+#define ROUNDED(queries, keys, values, scores)                                                     \
+    "a = input f32[" queries "]\n b = input f32[" keys "]\n c = input f32[" values "]\n"           \
+    "q = " QDQ("a", 0.0078125, 3) "\n k = " QDQ(                                                   \
+        "b", 0.0078125, -5) "\n"                                                                   \
+                            "s = " QDQ("MatMul(q, Transpose(k, perm=[0,1,3,2]))", 0.0625,          \
+                                       9) "\n"                                                     \
+                                          "p = " QDQ("Softmax(" scores ")", 0.00390625,            \
+                                                     -128) "\n"                                    \
+                                                           "y = MatMul(p, " QDQ("c", 0.0078125,    \
+                                                                                1) ")\n output y"
+#define DYNAMIC_LAYER(y, x, w, attributes)                                                         \
+    y "_q, " y "_s, " y "_z = DynamicQuantizeLinear(" x ")\n " y "_w = random f32[" w "]\n" y      \
+      " = Conv(DequantizeLinear(" y "_q, " y "_s, " y "_z), " y "_w, " attributes ")\n"
 
 // clang-format off
 const kernel_case kernel_cases[] = {
@@ -230,6 +248,22 @@ const kernel_case kernel_cases[] = {
     {"portable_attention_relative", "portable.attention staged", RELATIVE(70, 288, 18, 16), .sm = 80},
     {"portable_attention_reversed", "portable.attention",
      QKV("1,2,70,32", "1,2,150,32", "1,2,150,32") "y = Attention(q, k, v, scale=-3.0)\n output y", .sm = 80},
+    {"rounded_attention", "portable.attention rounded 4x16x208 t2", ROUNDED("1,3,197,64", "1,3,197,64", "1,3,197,64", "s"), .multiprocessors = 2},
+    {"rounded_attention_few", "portable.attention rounded t4", ROUNDED("1,1,37,64", "1,1,200,64", "1,1,200,64", "s")},
+    {"rounded_attention_long", "portable.attention rounded t1 t2", ROUNDED("1,1,70,72", "1,1,1000,72", "1,1,1000,40", "s"), .sm = 80, .multiprocessors = 1},
+    {"rounded_attention_bias", "portable.attention rounded",
+     "t = random f32[3,49,49]\n m = input bool[5,1,1,49]\n"
+     ROUNDED("5,3,49,32", "5,3,49,32", "5,3,49,32", "Add(" QDQ("Add(s, t)", 0.125, -7) ", Where(m, 0.0, -3e38))"), BRAZEN_F32, 75},
+    {"level_tables", "hopper.product",
+     "x = input f32[300,96]\n w = random f32[96,128]\n u = random f32[128,40]\n"
+     "a = " QDQ("MatMul(" QDQ("x", 0.01, 0) ", " QDQ("w", 0.002, 0) ")", 0.015625, 7) "\n g = " QDQ("Mul(a, " QDQ("Sigmoid(a)", 0.003921, -128) ")", 0.00913, -99) "\n"
+     "y = Mul(" QDQ("Erf(" QDQ("MatMul(g, " QDQ("u", 0.002, 0) ")", 0.01, -3) ")", 0.008, 2) ", Slice(x, [0], [40], [1]))\n output y"},
+    {"dynamic_layers", "hopper.product patch",
+     "x = input f32[2,3,37,42]\n" DYNAMIC_LAYER("a", "x", "16,3,3,3", SAME ", strides=[2,2]") DYNAMIC_LAYER("b", "HardSwish(a)", "72,16,1,1", "group=1")
+     DYNAMIC_LAYER("c", "Relu(b)", "24,72,3,3", SAME) DYNAMIC_LAYER("y", "GlobalAveragePool(c)", "40,24,1,1", "group=1") "output y"},
+    {"dynamic_depthwise", "general.depthwise strip",
+     "x = input f32[2,24,19,22]\n" DYNAMIC_LAYER("a", BLURRED, "24,1,3,3", SAME ", group=24") DYNAMIC_LAYER("b", "a", "24,1,5,5", "pads=[2,2,2,2], group=24")
+     "y = MaxPool(b, kernel_shape=[1,2])\n output y", .sm = 80},
     {"portable_split_linear", "portable.product", PLAIN(333, 1300, 450), BRAZEN_F32, 80, 16},
     {"portable_split_conv", "portable.product", CONV("2,3,61,64", "3,7,7", 64, "x", "pads=[3,3,3,3], strides=[2,2]"), BRAZEN_F32, 80},
     {"tf32_linear", "hopper.product", PLAIN(300, 392, 384), BRAZEN_F32, .is_tf32 = true},
@@ -406,6 +440,7 @@ prepared_case prepare_kernel_case(const kernel_case *given) {
     EXPECT_OK(bz_cuda_prepare(prepared.graph, &prepared.gpu, err));
     EXPECT_OK(bz_list_kernel_steps(prepared.graph, &prepared.gpu, options.precision,
                                    &prepared.steps, err));
+    EXPECT_OK(bz_note_ranges(prepared.graph, &prepared.gpu, &prepared.steps, err));
     EXPECT_OK(
         bz_list_fusions(prepared.graph, &prepared.gpu, &(bz_placements){0}, &prepared.steps, err));
     return prepared;

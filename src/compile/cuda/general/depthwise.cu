@@ -35,6 +35,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     wait_for_previous_kernel();
     UNROLL
     for (int p = 0; p < PIXELS; p++) fetch_computed(buffers, row_of(p), channel, fetched[p]);
+    const Rounding rounded(buffers);
 
 #pragma unroll UNROLLED
     for (int i = 0; i < LINES; i++) {
@@ -50,6 +51,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read0(buffers, (plane.image * IN_H + near_y) * IN_W + near_x, channel, pixel);
             UNROLL
             for (int c = 0; c < WIDTH; c++) {
+                pixel[c] = rounded(pixel[c]);
                 if (RELU_INPUT) pixel[c] = larger(pixel[c], 0.f);
                 if (!plane.exists || (!EDGE && (x != near_x || y != near_y))) pixel[c] = 0;
                 UNROLL

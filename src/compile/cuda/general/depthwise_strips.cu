@@ -69,6 +69,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     Overflow<OVERFLOW_TEST> overflow;
     Lines next;
     next.load(input, top, left, true);
+    const Rounding rounded(buffers);
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn++) {
         const int down = turn - (OPEN - 1);
@@ -82,7 +83,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             float line[SPAN][WIDTH];
             UNROLL
             for (int i = 0; i < SPAN * WIDTH; i++) {
-                const float x = float_in(lines.pixels[r][i / WIDTH], i % WIDTH);
+                const float x = rounded(float_in(lines.pixels[r][i / WIDTH], i % WIDTH));
                 line[i / WIDTH][i % WIDTH] = RELU_INPUT ? larger(x, 0.f) : x;
             }
             UNROLL

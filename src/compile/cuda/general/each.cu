@@ -24,6 +24,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     }
     wait_for_previous_kernel();
 
+    const Rounding rounded(buffers);
     Number result[PIECES][WIDTH];
     UNROLL
     for (int p = 0; p < PIECES; p++) {
@@ -33,7 +34,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             Number part[PART] = {};
             work[p][i].compute(buffers, result_at(0, flat[p] + i * PART), part);
             UNROLL
-            for (int k = 0; k < PART; k++) result[p][i * PART + k] = part[k];
+            for (int k = 0; k < PART; k++) result[p][i * PART + k] = rounded(part[k]);
         }
     }
     UNROLL

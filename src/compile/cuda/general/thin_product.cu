@@ -73,6 +73,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     UNROLL
     for (int r = 0; r < RESULTS; r++) fetch_computed(buffers, row(r), column(r), fetched[r]);
 
+    const Rounding rounded(buffers);
     float mean[TM], factor[TM];
     Sum sums[TM * TN] = {};
     if (NORMALIZE) measure_rows(buffers, starts, mean, factor);
@@ -84,6 +85,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read_left(buffers, batch, starts[i], k, x);
             UNROLL
             for (int r = 0; r < READ; r++) {
+                x[r] = rounded(x[r]);
                 if (NORMALIZE) x[r] = (x[r] - mean[i]) * factor[i];
                 UNROLL
                 for (int j = 0; j < TN; j++)

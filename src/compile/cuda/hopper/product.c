@@ -55,12 +55,14 @@ static bool window_fits(const bz_window *window) {
 }
 
 static double epilogue_work(const bz_node *node) {
+    const bool rounds = bz_uses_function(&node->epilogue, BZ_ROUND); // as a quantised file does
     double work = 1 + node->out_count;
     for (int i = 0; i < node->epilogue.count; i++) {
         const bz_scalar function = node->epilogue.terms[i].function;
         if (function == BZ_RESULT || function == BZ_LITERAL) continue;
         const bool is_cheap =
-            function <= BZ_MUL || function == BZ_RELU || bz_is_quantizer(function);
+            function <= BZ_MUL || function == BZ_RELU || bz_is_quantizer(function) ||
+            (rounds && (function == BZ_ROUND || function == BZ_MIN || function == BZ_MAX));
         work += is_cheap ? 1 : 9;
     }
     return work;
@@ -99,6 +101,7 @@ bool bz_describe_product(const bz_node *node, bz_product *product, bz_tensor_map
         .element_bytes = (int)brazen_dtype_size(x.value->dtype),
         .is_split = node->params.splits_factors,
         .width = width_of(node),
+        .prologue_work = node->params.ranges.rounding ? 3 : 0,
         .epilogue_work = epilogue_work(node),
         .stored_bytes = stored_bytes(node, -1),
         .bytes = bz_node_bytes(node),

@@ -17,7 +17,8 @@ static bool is_product(const bz_kernel_step *step, const bz_target *gpu, bz_prod
 
 static bool has_prologue(const bz_node *node) {
     const bz_op_params *params = &node->params;
-    return params->relu_input || params->normalize_input || params->skips_zero_weights;
+    return params->relu_input || params->normalize_input || params->skips_zero_weights ||
+           params->ranges.rounding;
 }
 
 static bool has_one_tap(const bz_product *product) {

@@ -199,6 +199,7 @@ struct Share {
     __device__ __forceinline__ void multiply(const Tile &tile, u32 turn) {
         Progress at = {Ring<STAGES>(turn * PARTS * PART_STEPS), Ring<X_STAGES>(turn * PARTS),
                        turn % SWEEP * PARTS};
+        if (turn < TEAMS) prologue.after_wait();
         has_weights = turn >= TEAMS * SWEEP;
         UNROLL
         for (int b = 0; b < ROW_BLOCKS; b++) statistics[b][0] = statistics[b][1] = {};

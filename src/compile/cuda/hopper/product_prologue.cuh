@@ -5,6 +5,7 @@ struct Prologue {
     Overflow<OVERFLOW_TEST> overflow;
 
     __device__ void start(const Parameters &all) { buffers = before::buffers_of(all); }
+    __device__ void after_wait() {}
     __device__ __forceinline__ u32 apply(u32 pair, int row, int column) {
         // Past the last channel, the weights are zeros.
         const bool exists = CHANNELS % STEP_K == 0 || column < CHANNELS;
@@ -17,9 +18,17 @@ struct Prologue {
     __device__ void end() const { overflow.report(buffers.faults); }
 };
 #else
+// Or the rounding to a range, if the step has one.
 struct Prologue {
-    __device__ void start(const Parameters &) {}
-    __device__ u32 apply(u32 pair, int, int) { return pair; }
+    const Parameters *all;
+    Rounding rounding;
+
+    __device__ void start(const Parameters &parameters) { all = &parameters; }
+    __device__ void after_wait() { rounding = Rounding(buffers_of(*all)); }
+    __device__ u32 apply(u32 pair, int, int column) const {
+        const bool is_past_channels = CHANNELS < STEP_K && (u32)column % STEP_K / 8 * 8 >= CHANNELS;
+        return is_past_channels ? pair : rounding.of_pair<In0>(pair);
+    }
     __device__ void end() const {}
 };
 #endif

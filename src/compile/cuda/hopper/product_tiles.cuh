@@ -14,7 +14,9 @@ enum {
     PART_STEPS = PATCHED ? TAPS : 1,
     // Products, each of 32 bytes of a row.
     HALF_STEP = 2 * CHANNELS <= STEP_K && 2 * SIDE_CHANNELS <= STEP_K ? 1 : 2,
-    IN_REGISTERS = PATCHED ? !DIRECT : RELU_INPUT || NORMALIZE || SPLIT || PROLOGUE,
+    IN_REGISTERS = PATCHED
+                       ? !DIRECT
+                       : RELU_INPUT || NORMALIZE || SPLIT || PROLOGUE || Rounding::changes_numbers,
     OWN_RINGS = PATCHED || RESIDENT,
     READS_LATE = OWN_RINGS && !IN_REGISTERS,         // activations are in use until their step ends
     BATCH = WHOLE_STEPS ? 2 * HALF_STEP : HALF_STEP, // products whose operands are loaded together

@@ -336,7 +336,7 @@ int bz_choose_tilings(const bz_product *product, const bz_target *gpu, bz_tiling
         count = try_tiles(product, gpu, (bz_tiling){.tile_w = 1, .tile_h = 1}, out, count);
     if (!bz_window_allows_patches(&product->window) || product->side_channels) return count;
     count = try_tiles(product, gpu, (bz_tiling){.patched = true}, out, count);
-    if (product->is_split || product->edge || product->relu_input ||
+    if (product->is_split || product->edge || product->relu_input || product->prologue_work > 0 ||
         (bz_is_pooled(product) && product->window.size[1] > 1))
         return count;
     return try_tiles(product, gpu, (bz_tiling){.patched = true, .direct = true}, out, count);

@@ -77,7 +77,8 @@ struct Lines {
             }
         }
     }
-    __device__ __forceinline__ void store(const Tile &tile, u32 first) const {
+    __device__ __forceinline__ void store(const Tile &tile, u32 first,
+                                          const Rounding &rounding) const {
         UNROLL
         for (int i = 0; i < together; i++) {
             const u32 line = first + i * warps, own = TILE_IMAGES > 1 ? line / PATCH_H : 0;
@@ -85,7 +86,7 @@ struct Lines {
                       own * (IMAGE_PITCH - PATCH_H * LINE_PITCH);
             UNROLL
             for (int k = 0; k < 4 * parts; k++) {
-                const u32 word = runs[i][k / 4].word[k % 4];
+                const u32 word = rounding.of_pair<In0>(runs[i][k / 4].word[k % 4]);
                 if (line < all && (PATCH_W % step == 0 || column_of(k / 4) < PATCH_W))
                     to[k % 4 * PLANE_PITCH + k / 4 * step] =
                         RELU_INPUT ? relu_word<In0>(word) : word;
@@ -113,12 +114,13 @@ INLINE void load_patch(const Buffers &buffers, const Tile &tile, const Hints &hi
     const u32 warp = threadIdx.x / 32;
     Lines lines;
     lines.load(buffers, tile, warp);
+    const Rounding rounding(buffers);
     prefetch_next_wave(buffers, hints);
-    lines.store(tile, warp);
+    lines.store(tile, warp, rounding);
 #pragma unroll 1
     for (int turn = 1; turn < Lines::turns; turn++) {
         lines.load(buffers, tile, warp + turn * Lines::together * Lines::warps);
-        lines.store(tile, warp + turn * Lines::together * Lines::warps);
+        lines.store(tile, warp + turn * Lines::together * Lines::warps, rounding);
     }
 }
 
