@@ -2,6 +2,25 @@
 // scores, that attention can then be recognised.
 #include "passes/rules.h"
 #include "passes/tools/site.h"
+#include "passes/tools/slice_mask.h"
+
+// Where y is itself the end of a value of that size, a Map reads all of that, and needs no Pad.
+static bz_view add_after(bz_graph *graph, bz_view x, bz_view y, int64_t first) {
+    bz_view in[] = {x, {y.value, x.shape}, {0}};
+    if (bz_is_constant(y) || y.value->elements != bz_elements(x.shape) ||
+        !bz_continue_layout(y, first, x.shape.dims[1], &in[1].layout) ||
+        !bz_layout_fits(&in[1].layout, y.value->elements)) {
+        const bz_op_params padding = {.pad_before = {0, first}};
+        return bz_binary(graph, BZ_ADD, x, bz_emit(graph, &bz_op_pad, &padding, &y, 1));
+    }
+    in[2] = bz_slice_mask(graph, x.shape, first, y.shape.dims[1]);
+    bz_expr expr = {0};
+    const int kept = bz_expr_leaf(&expr, BZ_OPERAND, true, 0);
+    const int sum = bz_expr_call(&expr, BZ_ADD, kept, bz_expr_leaf(&expr, BZ_OPERAND, true, 1), 0);
+    expr.outputs[0] =
+        bz_expr_call(&expr, BZ_SELECT, sum, kept, bz_expr_leaf(&expr, BZ_OPERAND, false, 2));
+    return bz_map(graph, &expr, in, BZ_COUNT(in), BRAZEN_F32);
+}
 
 bool bz_pad_what_is_added(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
     (void)options;
@@ -16,9 +35,7 @@ bool bz_pad_what_is_added(bz_graph *graph, bz_node *concat, const bz_pass_option
             !bz_join_slices(kept, bz_argument(&sum, side).view, concat->shape, &whole))
             continue;
         added.shape = concat->in[1].shape;
-        const bz_op_params padding = {.pad_before = {0, kept.shape.dims[1]}};
-        const bz_view padded = bz_emit(graph, &bz_op_pad, &padding, &added, 1);
-        bz_replace_result(graph, concat, bz_binary(graph, BZ_ADD, whole, padded));
+        bz_replace_result(graph, concat, add_after(graph, whole, added, kept.shape.dims[1]));
         return true;
     }
     return false;

@@ -7,11 +7,11 @@
 #include "passes/tools/site.h"
 #include "passes/tools/weights.h"
 
-enum { MOST_TERMS = 4, MOST_CHANNELS = 64, MULTIPLE = 8 };
+enum { MOST_TERMS = 4, MOST_CHANNELS = 80, MULTIPLE = 8 };
 
 typedef struct {
     int64_t first_query, first_key; // the bias of those before them is 0
-    int64_t channels;
+    int64_t channels; // each term has a multiple of MULTIPLE, so that it can be made in place
     int count;
     struct {
         bz_view numbers; // [batch * heads, queries from the first on, its channels]
@@ -50,7 +50,7 @@ static bool add_term(bz_view term, brazen_shape shape, factored *found) {
         pick.strides[digit] = repeats ? 0 : channels;
         channels *= rows.sizes[rows.digits + digit];
     }
-    found->channels += channels;
+    found->channels += bz_round_up(channels, MULTIPLE);
     found->terms[found->count].pick = pick;
     found->terms[found->count++].numbers = (bz_view){
         term.value, BZ_SHAPE(shape.dims[0], shape.dims[1], channels),
@@ -74,28 +74,47 @@ static bool are_products(const factored *found) {
     return true;
 }
 
+// The term's numbers, and zeros after them. Its product makes those too, where it can.
+static bz_view widen_term(bz_graph *graph, bz_view numbers) {
+    const bz_node *product = numbers.value->producer;
+    const int64_t channels = numbers.shape.dims[2], spare = -channels & (MULTIPLE - 1);
+    bz_layout rows;
+    if (spare == 0) return numbers;
+    if (bz_channels(product->shape) != channels || !bz_whole_rows(&numbers.layout, channels, &rows))
+        return bz_emit(graph, &bz_op_pad, &(bz_op_params){.pad_after = {0, 0, spare}}, &numbers, 1);
+    bz_view in[3] = {product->in[0]};
+    for (int i = 1; i < product->main_count; i++) {
+        bz_op_params padding = {0};
+        padding.pad_after[product->op == &bz_op_matmul] = spare;
+        in[i] = bz_emit(graph, &bz_op_pad, &padding, &product->in[i], 1);
+    }
+    const bz_view wide = bz_emit(graph, product->op, &product->params, in, product->main_count);
+    bz_inherit_modules(graph, wide, product);
+    numbers.shape.dims[2] += spare;
+    return bz_take_rows(graph, wide, &rows, numbers.shape);
+}
+
 static bz_view widen_queries(bz_graph *graph, const bz_node *attention, const factored *found) {
     const int64_t *dims = attention->in[0].shape.dims;
     bz_view parts[MOST_TERMS];
-    for (int i = 0; i < found->count; i++) parts[i] = found->terms[i].numbers;
-    const int64_t channels = bz_round_up(found->channels, MULTIPLE);
-    const bz_op_params padding = {.pad_before = {0, found->first_query},
-                                  .pad_after = {0, 0, channels - found->channels}};
-    const bz_view joined = bz_concat(graph, parts, found->count, 2);
-    const bz_view both[] = {attention->in[0],
-                            bz_reshape(graph, bz_emit(graph, &bz_op_pad, &padding, &joined, 1),
-                                       BZ_SHAPE(dims[0], dims[1], dims[2], channels))};
+    for (int i = 0; i < found->count; i++) parts[i] = widen_term(graph, found->terms[i].numbers);
+    const bz_op_params padding = {.pad_before = {0, found->first_query}};
+    bz_view joined = bz_concat(graph, parts, found->count, 2);
+    if (found->first_query) joined = bz_emit(graph, &bz_op_pad, &padding, &joined, 1);
+    const bz_view both[] = {
+        attention->in[0],
+        bz_reshape(graph, joined, BZ_SHAPE(dims[0], dims[1], dims[2], found->channels))};
     return bz_concat(graph, both, 2, 3);
 }
 
 // The scale goes to k's own channels, so that the ones stay exact.
 static bz_view widen_keys(bz_graph *graph, const bz_node *attention, const factored *found) {
     brazen_shape shape = attention->in[1].shape;
-    shape.dims[3] = bz_round_up(found->channels, MULTIPLE);
+    shape.dims[3] = found->channels;
     const bz_matrix picks = bz_new_matrix(graph, BZ_SHAPE(shape.dims[2], shape.dims[3]));
     int64_t first = 0;
     for (int i = 0; picks.data && i < found->count;
-         first += found->terms[i++].numbers.shape.dims[2])
+         first += bz_round_up(found->terms[i++].numbers.shape.dims[2], MULTIPLE))
         for (int64_t key = found->first_key; key < picks.rows; key++)
             picks.data[key * picks.columns + first +
                        bz_layout_at(&found->terms[i].pick, key - found->first_key)] = 1;
@@ -117,8 +136,7 @@ bool bz_move_bias_into_heads(bz_graph *graph, bz_node *attention, const bz_pass_
     const bz_site sum = bz_site_of(bias);
     if (!add_terms(&sum, bias.shape, 0, &found) || !are_products(&found) ||
         found.channels > MOST_CHANNELS ||
-        attention->in[0].shape.dims[3] + bz_round_up(found.channels, MULTIPLE) >
-            bz_widest_head(options) ||
+        attention->in[0].shape.dims[3] + found.channels > bz_widest_head(options) ||
         4 * found.channels > dims[3] ||
         (found.count <= BZ_MOST_BIAS_TERMS && !found.first_query && !found.first_key))
         return false;

@@ -45,13 +45,22 @@ static bool only_quantizes(const bz_node *map) {
            bz_is_quantizer(map->epilogue.terms[map->epilogue.outputs[0]].function);
 }
 
+// Attention takes a quantiser. A GPU's also takes the arithmetic of its only reader, such as a skip
+// connection or an activation.
+static bool suits_attention(const bz_node *host, const bz_node *map,
+                            const bz_pass_options *options) {
+    const bz_value *result = host->out[0].value;
+    return only_quantizes(map) || (bz_is_gpu(bz_target_of(options)) && map->out_count == 1 &&
+                                   bz_stored_term(map)->function != BZ_OPERAND &&
+                                   result->uses == bz_count_reads(map, result));
+}
+
 static bool draft_fusion(bz_draft *draft, const bz_node *host, const bz_node *map) {
     int first = 0, terms[BZ_MAX_TERMS];
     while (map->in[first].value->producer != host) first++;
     bz_origin origin;
     bz_layout to_map;
-    if ((host->op == &bz_op_attention && !only_quantizes(map)) ||
-        bz_elements(host->shape) != bz_elements(map->shape) ||
+    if (bz_elements(host->shape) != bz_elements(map->shape) ||
         !bz_find_origin(map->in[first], &origin) || !bz_layout_invert(&origin.at, &to_map) ||
         (bz_uses_function(&map->epilogue, BZ_INDEX) && !bz_is_identity(&to_map)) ||
         !draft_operands(draft, host, map, &origin.at, &to_map, terms))
@@ -121,7 +130,8 @@ bool bz_fuse_into_producer(bz_graph *graph, bz_node *map, const bz_pass_options 
         for (int i = 0; i < map->in_count; i++) unseen -= map->in[i].value->producer == host;
         if (!latest) latest = host;
         bz_draft draft = {0};
-        if (!can_move_past(host, latest) || !draft_fusion(&draft, host, map) ||
+        if ((host->op == &bz_op_attention && !suits_attention(host, map, options)) ||
+            !can_move_past(host, latest) || !draft_fusion(&draft, host, map) ||
             is_left_to_a_reduce(graph, map, host, &draft, options) ||
             is_left_to_a_linear(graph, map, host, options))
             continue;

@@ -2,6 +2,7 @@
 // rotary positions spare a class token, or some of a head's channels.
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
+#include "passes/tools/slice_mask.h"
 
 // What the continued part holds is never used, so a constant may grow to make room for it.
 static bz_view continue_view(bz_graph *graph, bz_view view, int64_t first, brazen_shape whole) {
@@ -34,14 +35,6 @@ static int find_kept(bz_graph *graph, bz_draft *draft, bz_view kept, int64_t fir
     return -1;
 }
 
-// Whether each place along the axis is in the Map's part.
-static bz_view make_mask(bz_graph *graph, brazen_shape whole, int64_t first, int64_t count) {
-    void *data;
-    const bz_view mask = bz_new_constant(graph, BRAZEN_BOOL, BZ_SHAPE(whole.dims[1], 1), &data);
-    for (int64_t i = 0; data && i < count; i++) ((bool *)data)[first + i] = true;
-    return bz_broadcast(graph, mask, whole);
-}
-
 static bool take_in_map(bz_graph *graph, bz_node *concat, int mapped) {
     const bz_view part = concat->in[mapped], kept = concat->in[!mapped];
     const int64_t first = mapped ? kept.shape.dims[1] : 0, count = part.shape.dims[1];
@@ -63,7 +56,7 @@ static bool take_in_map(bz_graph *graph, bz_node *concat, int mapped) {
     }
     const int passed = find_kept(graph, &draft, kept, mapped ? 0 : count);
     const int computed = bz_draft_copy(&draft, map, map->epilogue.outputs[0], terms);
-    const int mask = bz_draft_operand(&draft, make_mask(graph, concat->shape, first, count));
+    const int mask = bz_draft_operand(&draft, bz_slice_mask(graph, concat->shape, first, count));
     bz_draft_output(&draft, concat->out[0],
                     bz_expr_call(&draft.expr, BZ_SELECT, computed, passed, mask));
     if (!bz_finish_draft(&draft)) return false;

@@ -39,9 +39,12 @@ static const bz_rule trim[] = {
     {"unread-rows", NULL, bz_drop_unread_rows},
     {"concat-parts", &bz_op_concat, bz_read_concat_parts},
     {"unread-padding", &bz_op_pad, bz_drop_unread_padding},
+    {"fill-alone", &bz_op_pad, bz_read_fill_alone},
     {"unread-boxes", &bz_op_nms, bz_stop_suppressing_early},
     {"pool-axes", &bz_op_pool, bz_separate_pool},
     {"pool-gathered", &bz_op_gather, bz_gather_before_pooling},
+    {"hoist", NULL, bz_hoist_repeated_part},
+    {"share", &bz_op_concat, bz_share_equal_nodes},
 };
 
 // Once each chain is trimmed, since a batch serves all of its readers.
@@ -66,6 +69,7 @@ static const bz_rule siblings[] = {{"siblings", NULL, bz_merge_siblings}};
 
 static const bz_rule tables[] = {
     {"tokens", &bz_op_concat, bz_fold_tokens},
+    {"correlation", &bz_op_concat, bz_find_correlation},
     {"addends", &bz_op_map, bz_join_addends},
     {"halves", NULL, bz_split_columns},
     {"align-slices", NULL, bz_align_slices},
@@ -116,16 +120,19 @@ static const bz_rule leftovers[] = {
     {"fuse", &bz_op_map, bz_fuse_into_producer},
     {"inline", &bz_op_map, bz_inline_map},
     {"join-halves", &bz_op_concat, bz_join_halves},
+    {"join-maps", &bz_op_concat, bz_join_maps},
     {"whole-map", &bz_op_concat, bz_map_over_concat},
     {"before-crop", &bz_op_map, bz_map_before_crop},
 };
 
 static const bz_rule storage[] = {
     {"rotations", &bz_op_attention, bz_pair_rotations},
+    {"gate", &bz_op_linear, bz_factor_gate},
     {"memory-order", &bz_op_norm, bz_norm_in_memory_order},
     {"reading-order", NULL, bz_store_in_reading_order},
     {"store-order", &bz_op_map, bz_walk_in_store_order},
     {"reduce-order", &bz_op_reduce, bz_reduce_in_store_order},
+    {"concat-order", &bz_op_concat, bz_concat_in_store_order},
     {"as-read", NULL, bz_store_as_read},
     {"split-table", NULL, bz_split_table},
     {"quantizer-scale", NULL, bz_fold_quantizer_scale},

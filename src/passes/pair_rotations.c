@@ -1,7 +1,8 @@
 // Rotary positions, as a GPU's product can apply them to its own results. The Maps that turn q and
 // k become one over all of the Linear's columns, which multiplies neighbouring pairs by one table
-// of complex numbers. Where a channel's partner is half a head away, the weights' rows are
-// reordered, which changes no score as long as q and k are reordered alike.
+// of complex numbers, or by two tables if it is no true rotation, as in V-JEPA 2. Where a channel's
+// partner is half a head away, the weights' rows are reordered, which changes no score as long as q
+// and k are reordered alike.
 #include "passes/rules.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/weights.h"
@@ -152,39 +153,57 @@ static int64_t first_of_pair(const rotation *r, int64_t pair) {
     return pair / r->half * 2 * r->half + pair % r->half;
 }
 
-// The table is [tokens, slices, table_heads, channels]. False if the Map is no rotation.
-static bool fill_table(const projection *p, const rotation *r, const bz_view *views,
-                       bz_matrix table) {
+// What each channel and its partner are multiplied by: [tokens, slices, table_heads, channels].
+typedef struct {
+    bz_matrix own, partner;
+} factor_tables;
+
+static void fill_tables(const projection *p, const rotation *r, const bz_view *views,
+                        const factor_tables *tables) {
     const int64_t *dims = p->shape.dims, width = dims[2] * dims[3];
-    const int64_t slices = table.view.shape.dims[1], pairs = p->table_heads * dims[3] / 2;
-    for (int64_t i = 0; i < dims[1] * pairs; i++) {
-        const int64_t token = i / pairs, index = token * width + first_of_pair(r, i % pairs);
-        float real[2], imaginary[2];
-        find_factors(r, views, index, real);
-        find_factors(r, views, index + r->half, imaginary);
-        if (real[0] != imaginary[0] || real[1] != -imaginary[1]) return false;
-        float *to = table.data + 2 * ((token * slices + r->first / width) * pairs + i % pairs);
-        memcpy(to, imaginary, sizeof imaginary);
+    const int64_t slices = tables->own.view.shape.dims[1], row = p->table_heads * dims[3];
+    for (int64_t i = 0; i < dims[1] * row; i++) {
+        const int64_t token = i / row, at = (token * slices + r->first / width) * row + i % row;
+        float factors[2];
+        find_factors(r, views, token * width + first_of_pair(r, i % row / 2) + i % 2 * r->half,
+                     factors);
+        tables->own.data[at] = factors[0];
+        tables->partner.data[at] = factors[1];
     }
-    return true;
 }
 
-// As [images, tokens, slices, heads, channels], in FP16. The null view if there can be none.
-static bz_view make_table(bz_graph *graph, projection *p) {
+// False if the images do not share them.
+static bool make_tables(bz_graph *graph, projection *p, factor_tables *tables) {
     bz_view views[2][BZ_MAX_EPILOGUE_OPERANDS];
     p->table_heads = 1;
     for (int i = 0; i < 2; i++)
-        if (!view_constants(p, &p->rotations[i], views[i])) return (bz_view){0};
+        if (!view_constants(p, &p->rotations[i], views[i])) return false;
     const int64_t *dims = p->shape.dims, slices = p->linear->shape.dims[1] / (dims[2] * dims[3]);
-    const bz_matrix table =
-        bz_new_matrix(graph, BZ_SHAPE(dims[1], slices, p->table_heads, dims[3]));
-    if (!table.data) return (bz_view){0};
-    for (int64_t i = 0; i < bz_elements(table.view.shape); i += 2) table.data[i] = 1;
-    for (int i = 0; i < 2; i++)
-        if (!fill_table(p, &p->rotations[i], views[i], table)) return (bz_view){0};
-    if (!bz_survives_rounding(&table, BRAZEN_F16)) return (bz_view){0};
-    return bz_broadcast(graph, bz_materialize(graph, table.view, BRAZEN_F16),
-                        BZ_SHAPE(dims[0], dims[1], slices, dims[2], dims[3]));
+    const brazen_shape shape = BZ_SHAPE(dims[1], slices, p->table_heads, dims[3]);
+    *tables = (factor_tables){bz_new_matrix(graph, shape), bz_new_matrix(graph, shape)};
+    if (!tables->own.data || !tables->partner.data) return false;
+    for (int64_t i = 0; i < bz_elements(shape); i++) tables->own.data[i] = 1;
+    for (int i = 0; i < 2; i++) fill_tables(p, &p->rotations[i], views[i], tables);
+    return true;
+}
+
+// True rotations need only one table, of complex numbers. This makes the first one so.
+static bool pack_rotations(const factor_tables *tables) {
+    float *own = tables->own.data;
+    const float *partner = tables->partner.data;
+    const int64_t count = bz_elements(tables->own.view.shape);
+    for (int64_t i = 0; i < count; i += 2)
+        if (own[i] != own[i + 1] || partner[i] != -partner[i + 1]) return false;
+    for (int64_t i = 1; i < count; i += 2) own[i] = partner[i];
+    return true;
+}
+
+// As [images, tokens, slices, heads, channels], in FP16. The null view if that would spoil it.
+static bz_view narrow_table(bz_graph *graph, const projection *p, const bz_matrix *table) {
+    const int64_t *dims = p->shape.dims;
+    if (!bz_survives_rounding(table, BRAZEN_F16)) return (bz_view){0};
+    return bz_broadcast(graph, bz_materialize(graph, table->view, BRAZEN_F16),
+                        BZ_SHAPE(dims[0], dims[1], table->view.shape.dims[1], dims[2], dims[3]));
 }
 
 // The weights or the bias, with partners next to each other.
@@ -201,21 +220,27 @@ static bz_view pair_rows(bz_graph *graph, const projection *p, bz_view old) {
     return paired.view;
 }
 
-static int complex_product(bz_draft *draft, bz_view x, bz_view table) {
-    bz_expr *expr = &draft->expr;
+static int swapped_operand(bz_draft *draft, bz_view x) {
     const bz_layout swap = bz_swapped_pairs(bz_elements(x.shape));
-    bz_view partner, other_factor;
-    if (!bz_reindex(x, &swap, x.shape, &partner) ||
-        !bz_reindex(table, &swap, x.shape, &other_factor))
-        return -1;
-    const int own = bz_draft_operand(draft, table), other = bz_draft_operand(draft, other_factor);
-    const int is_odd = bz_expr_call(expr, BZ_AND, bz_expr_leaf(expr, BZ_INDEX, false, 0),
-                                    bz_expr_integer(expr, 1), 0);
-    const int cosine = bz_expr_call(expr, BZ_SELECT, other, own, is_odd);
-    const int sine =
-        bz_expr_call(expr, BZ_SELECT, own, bz_expr_call(expr, BZ_NEG, other, 0, 0), is_odd);
+    return bz_reindex(x, &swap, x.shape, &x) ? bz_draft_operand(draft, x) : -1;
+}
+
+// Without a table for the partners, the first one holds complex numbers.
+static int turn_pairs(bz_draft *draft, bz_view x, bz_view table, bz_view partners) {
+    bz_expr *expr = &draft->expr;
+    const int own = bz_draft_operand(draft, table);
+    int cosine = own, sine;
+    if (partners.value) {
+        sine = bz_draft_operand(draft, partners);
+    } else {
+        const int other = swapped_operand(draft, table);
+        const int is_odd = bz_expr_call(expr, BZ_AND, bz_expr_leaf(expr, BZ_INDEX, false, 0),
+                                        bz_expr_integer(expr, 1), 0);
+        cosine = bz_expr_call(expr, BZ_SELECT, other, own, is_odd);
+        sine = bz_expr_call(expr, BZ_SELECT, own, bz_expr_call(expr, BZ_NEG, other, 0, 0), is_odd);
+    }
     const int kept = bz_expr_call(expr, BZ_MUL, bz_draft_operand(draft, x), cosine, 0);
-    const int crossed = bz_expr_call(expr, BZ_MUL, bz_draft_operand(draft, partner), sine, 0);
+    const int crossed = bz_expr_call(expr, BZ_MUL, swapped_operand(draft, x), sine, 0);
     return bz_expr_call(expr, BZ_ADD, kept, crossed, 0);
 }
 
@@ -247,13 +272,17 @@ bool bz_pair_rotations(bz_graph *graph, bz_node *attention, const bz_pass_option
         !find_columns(&p, &p.rotations[1], attention->in[1], &columns[1]) ||
         (makes_values && !lies_apart(&p, attention->in[2])))
         return false;
-    const bz_view table = make_table(graph, &p);
-    if (!table.value) return false;
+    factor_tables factors;
+    if (!make_tables(graph, &p, &factors)) return false;
+    const bool rotates = pack_rotations(&factors);
+    const bz_view table = narrow_table(graph, &p, &factors.own);
+    const bz_view partners = rotates ? (bz_view){0} : narrow_table(graph, &p, &factors.partner);
+    if (!table.value || !(rotates || partners.value)) return false;
 
     bz_draft product = {.expr = linear->epilogue}, turn = {0};
     const bz_view paired = like(graph, linear->out[0]), turned = like(graph, linear->out[0]);
     bz_draft_output(&product, paired, linear->epilogue.outputs[0]);
-    bz_draft_output(&turn, turned, complex_product(&turn, paired, table));
+    bz_draft_output(&turn, turned, turn_pairs(&turn, paired, table, partners));
     if (!bz_finish_draft(&turn)) return false;
     bz_node model = *linear;
     model.in = (bz_view[]){linear->in[0], pair_rows(graph, &p, linear->in[1]),

@@ -9,7 +9,7 @@ typedef bool bz_rewrite(bz_graph *graph, bz_node *node, const bz_pass_options *o
 // Before precision is chosen. These expect plain nodes, and Maps with one output.
 bz_rewrite bz_share_equal_nodes, bz_drop_copy, bz_concat_as_view, bz_move_signs_past_concat;
 bz_rewrite bz_find_norm, bz_find_centring, bz_find_attention, bz_merge_rolls;
-bz_rewrite bz_pad_what_is_added, bz_move_bias_into_heads;
+bz_rewrite bz_pad_what_is_added, bz_move_bias_into_heads, bz_find_correlation;
 bz_rewrite bz_fold_pad, bz_fold_scale, bz_fold_norm_affine, bz_merge_siblings;
 bz_rewrite bz_find_heads, bz_take_bias_terms, bz_fold_tokens, bz_join_addends, bz_batch_repeats;
 
@@ -20,11 +20,12 @@ bz_rewrite bz_merge_upsampling_into_conv, bz_multiply_before_resizing;
 
 // Copies and small nodes between products.
 bz_rewrite bz_align_slices, bz_merge_branches, bz_split_columns, bz_map_over_concat,
-    bz_map_before_crop;
+    bz_map_before_crop, bz_join_maps, bz_factor_gate;
 
 // Work that is repeated, or whose results nobody reads.
 bz_rewrite bz_drop_unread_rows, bz_read_concat_parts, bz_separate_pool;
 bz_rewrite bz_stop_suppressing_early, bz_gather_before_pooling, bz_drop_unread_padding;
+bz_rewrite bz_hoist_repeated_part, bz_read_fill_alone;
 
 // The 8-bit work of a quantised file, in levels/.
 bz_rewrite bz_read_levels, bz_skip_wide_levels, bz_drop_requantizing, bz_find_level_product;
@@ -37,7 +38,7 @@ bz_rewrite bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_open_attention, bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_join_halves, bz_pair_rotations, bz_store_as_read, bz_norm_in_memory_order,
-    bz_reduce_in_store_order;
+    bz_reduce_in_store_order, bz_concat_in_store_order;
 bz_rewrite bz_simplify_epilogue, bz_find_gelu, bz_narrow_table, bz_lay_out_bias;
 
 // The steps that look at the whole graph at once. Errors are left in the graph.

@@ -1,4 +1,5 @@
 // Work around a selection that its readers do not need.
+#include "base/key_pattern.h"
 #include "passes/rules.h"
 #include "passes/tools/views.h"
 
@@ -137,4 +138,26 @@ bool bz_drop_unread_padding(bz_graph *graph, bz_node *pad, const bz_pass_options
         bz_set_operand(graph, use.node, use.operand, (bz_view){x.value, read.shape, read.layout});
     }
     return true;
+}
+
+// An Attention that is left with only the class token's row may read nothing of its bias but fill.
+bool bz_read_fill_alone(bz_graph *graph, bz_node *pad, const bz_pass_options *options) {
+    (void)options;
+    const bz_use use = bz_first_use(graph, pad->out[0].value);
+    if (!bz_is_plain(pad) || pad->params.pad_mode != BZ_PAD_CONSTANT || !use.node ||
+        use.node->op != &bz_op_attention || use.operand < BZ_FIRST_BIAS)
+        return false;
+    const bz_view bias = use.node->in[use.operand];
+    for (int axis = 0; axis < pad->shape.rank; axis++) {
+        int64_t strides[BRAZEN_MAX_RANK] = {0}, lowest, highest;
+        strides[axis] = 1;
+        bz_layout places = bz_layout_strided(pad->shape.rank, pad->shape.dims, strides, 0);
+        if (!bz_layout_compose(&places, &bias.layout, &places)) continue;
+        bz_layout_range(&places, &lowest, &highest);
+        if (highest >= pad->params.pad_before[axis]) continue;
+        bz_set_operand(graph, use.node, use.operand,
+                       bz_broadcast(graph, bz_float_constant(graph, pad->params.fill), bias.shape));
+        return true;
+    }
+    return false;
 }

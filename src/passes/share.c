@@ -1,22 +1,8 @@
 #include "passes/rules.h"
-#include "passes/tools/views.h"
+#include "passes/tools/draft.h"
 
 // Of one value. Comparing each of thousands with all the others would take longer than the build.
 #define MAX_COMPARED_READERS 64
-
-static bool same_epilogue(const bz_expr *a, const bz_expr *b) {
-    // Adding a term that is already there returns its index.
-    bz_expr both = *a;
-    int operands[BZ_MAX_TERMS] = {0}, result = -1;
-    for (int i = 0; i < b->count; i++) {
-        const bz_term *term = &b->terms[i];
-        if (term->function == BZ_RESULT) result = bz_expr_leaf(&both, BZ_RESULT, term->is_float, 0);
-        if (term->function == BZ_OPERAND)
-            operands[term->integer] =
-                bz_expr_leaf(&both, BZ_OPERAND, term->is_float, term->integer);
-    }
-    return bz_expr_inline(&both, b, b->outputs[0], result, operands) == a->outputs[0];
-}
 
 static bool same_computation(const bz_node *a, const bz_node *b) {
     if (a->op != b->op || a->in_count != b->in_count || a->out_count != 1 ||
@@ -25,7 +11,7 @@ static bool same_computation(const bz_node *a, const bz_node *b) {
         return false;
     for (int i = 0; i < a->in_count; i++)
         if (!bz_same_operand(a->in[i], b->in[i])) return false;
-    return bz_same_params(&a->params, &b->params) && same_epilogue(&a->epilogue, &b->epilogue);
+    return bz_same_params(&a->params, &b->params) && bz_same_epilogue(&a->epilogue, &b->epilogue);
 }
 
 // A node that repeats an earlier one's work takes that one's result.

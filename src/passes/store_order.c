@@ -2,12 +2,21 @@
 #include "passes/tools/channel_groups.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/reduced_map.h"
+#include "passes/tools/weights.h"
+
+enum { MOST_TURNED_PARTS = 16 };
 
 // These kernels load their first operand in tiles, which must be rows of memory.
 static bool wants_rows(bz_use use) {
     const bz_op *op = use.node->op;
     return use.operand == 0 && (op == &bz_op_linear || op == &bz_op_conv || op == &bz_op_resize ||
                                 op == &bz_op_pool || op == &bz_op_norm || op == &bz_op_softmax);
+}
+
+// Attention loads tiles by one stride for each axis.
+static bool has_strides(const bz_layout *layout, brazen_shape shape) {
+    int64_t strides[BRAZEN_MAX_RANK];
+    return bz_layout_strides(layout, shape, strides);
 }
 
 // An order for the whole value in which the view is one run. A view that is one of several equal
@@ -40,8 +49,11 @@ static bool suits_every_reader(const bz_graph *graph, const bz_value *value,
     bz_layout layout;
     bz_channel_groups groups;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
-        if (use.node->op == &bz_op_attention || pads_whole_value(use) ||
+        if (pads_whole_value(use) ||
             !bz_layout_compose(to_new, &use.node->in[use.operand].layout, &layout) ||
+            (use.node->op == &bz_op_attention &&
+             (has_strides(&use.node->in[use.operand].layout, use.node->in[use.operand].shape) ||
+              !has_strides(&layout, use.node->in[use.operand].shape))) ||
             (wants_rows(use) && !bz_layout_is_contiguous(&layout) &&
              !bz_find_channel_groups(use.node, target, &groups)))
             return false;
@@ -99,25 +111,85 @@ static bool takes_a_small_slice(const bz_node *node) {
            8 * bz_elements(node->shape) <= node->in[0].value->elements;
 }
 
-// A value that is read in another order, as after a pixel shuffle, is stored in that order.
-bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
-    bz_channel_groups groups;
-    if (node->main_count == 0 || !wants_rows((bz_use){.node = node}) ||
-        bz_find_channel_groups(node, bz_target_of(options), &groups) ||
-        reads_rows_side_by_side(node, options) || takes_a_small_slice(node))
-        return false;
-    const bz_view x = node->in[0];
+// A GPU's Attention can store its heads anywhere. That is wanted where they lie apart in a row.
+static bool can_store_heads(const bz_node *attention, bz_view x, const bz_layout *store,
+                            const bz_pass_options *options) {
+    bz_layout rows;
+    return bz_is_gpu(bz_target_of(options)) &&
+           !bz_whole_rows(&x.layout, bz_channels(x.shape), &rows) &&
+           bz_whole_rows(store, bz_channels(attention->shape), &rows);
+}
+
+static bool store_for(bz_graph *graph, bz_view x, const bz_pass_options *options) {
     bz_view whole = {x.value, BZ_SHAPE(x.value->elements)};
     bz_origin origin;
     bz_layout to_new, store;
     if (bz_layout_is_contiguous(&x.layout) || is_sliced_for_a_join(graph, x, options) ||
         !find_order(x, &whole.layout) || !bz_layout_invert(&whole.layout, &to_new) ||
-        !bz_find_origin(whole, &origin) || origin.node->op == &bz_op_attention ||
-        !bz_layout_invert(&origin.at, &store) ||
+        !bz_find_origin(whole, &origin) || !bz_layout_invert(&origin.at, &store) ||
+        (origin.node->op == &bz_op_attention &&
+         !can_store_heads(origin.node, x, &store, options)) ||
         !suits_every_reader(graph, x.value, &to_new, bz_target_of(options)))
         return false;
     store_through(graph, origin.node, origin.output, &store, &to_new);
     return true;
+}
+
+// As where both windows and heads lie between the images of a batch.
+static bool store_for_attention(bz_graph *graph, const bz_node *attention,
+                                const bz_pass_options *options) {
+    bz_layout rows;
+    for (const bz_view *x = attention->in; x < attention->in + 3; x++)
+        if (bz_is_gpu(bz_target_of(options)) && !has_strides(&x->layout, x->shape) &&
+            bz_whole_rows(&x->layout, bz_channels(x->shape), &rows) &&
+            store_for(graph, *x, options))
+            return true;
+    return false;
+}
+
+// A value that is read in another order, as after a pixel shuffle, is stored in that order.
+bool bz_store_in_reading_order(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
+    bz_channel_groups groups;
+    if (node->op == &bz_op_attention) return store_for_attention(graph, node, options);
+    return node->main_count > 0 && wants_rows((bz_use){.node = node}) &&
+           !bz_find_channel_groups(node, bz_target_of(options), &groups) &&
+           !reads_rows_side_by_side(node, options) && !takes_a_small_slice(node) &&
+           store_for(graph, node->in[0], options);
+}
+
+// A Concat of planes whose result is stored channels-last joins channels instead, and the Maps that
+// make its parts store them so too. Its parts can then be made in place.
+bool bz_concat_in_store_order(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {
+    const int64_t *dims = concat->shape.dims;
+    const bz_layout turned =
+        bz_layout_strided(3, dims, (int64_t[]){dims[1] * dims[2], 1, dims[1]}, 0);
+    if (!bz_is_gpu(bz_target_of(options)) || dims[2] == 1 || concat->out_count > 1 ||
+        concat->in_count > MOST_TURNED_PARTS || bz_stored_term(concat)->function != BZ_RESULT ||
+        !bz_same_layout(&concat->out[0].layout, &turned))
+        return false;
+    bz_view parts[MOST_TURNED_PARTS];
+    for (int i = 0; i < concat->main_count; i++) {
+        const int64_t channels = concat->in[i].shape.dims[1];
+        const bz_layout order = bz_layout_strided(3, (int64_t[]){dims[0], dims[2], channels},
+                                                  (int64_t[]){channels * dims[2], 1, dims[2]}, 0);
+        if (!bz_reindex(concat->in[i], &order, BZ_SHAPE(dims[0] * dims[2], channels, 1), &parts[i]))
+            return false;
+    }
+    const bz_node model = {concat->op, concat->params, BZ_SHAPE(dims[0] * dims[2], dims[1], 1),
+                           parts, .main_count = concat->main_count};
+    bz_draft draft = {.expr = concat->epilogue};
+    bz_draft_output(
+        &draft,
+        (bz_view){concat->out[0].value, model.shape, bz_layout_dense(bz_elements(model.shape))},
+        concat->epilogue.outputs[0]);
+    const bz_node *joined = bz_finish_draft(&draft) ? bz_commit_draft(graph, &model, &draft) : NULL;
+    bz_remove_dead_near(graph, concat);
+    for (int i = 0; joined && i < joined->main_count; i++) {
+        const bz_value *part = joined->in[i].value;
+        if (part->uses == 1 && part->producer && part->producer->op == &bz_op_map)
+            store_for(graph, joined->in[i], options);
+    }
+    return joined;
 }
 
 // A node like `model` in the place of `node`, whose result i is the old `to_node(i)`.

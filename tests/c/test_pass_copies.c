@@ -59,16 +59,128 @@ TEST(channels_keep_their_order_for_another_reader) {
     "b = Add(Unsqueeze(lines, [3]), Unsqueeze(MatMul(rest, across), [2]))\n"                       \
     "inner = Add(Slice(s, [1,1], [37,65], [1,2]), Reshape(b, [2,36,64]))\n"                        \
     "rows = Concat(Slice(s, [1,0], [37,1], [1,2]), inner, axis=2)\n"                               \
-    "y = MatMul(Softmax(Concat(Slice(s, [0], [1], [1]), rows, axis=1)), v)\n output y"
+    "y = MatMul(Softmax(Concat(Slice(s, [0], [1], [1]), rows, axis=1)), v)\n"
 
 TEST(a_bias_that_spares_a_class_token_becomes_channels_of_the_heads) {
-    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("MatMul(rest, up)"), "Linear", "Linear", "Concat", "Pad",
-                "Concat", "Map", "Concat", "Attention [1x2x37x24]", "Map");
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("MatMul(rest, up)") "output y", "Linear", "Linear",
+                "Concat", "Pad", "Concat", "Map", "Concat", "Attention [1x2x37x24]", "Map");
 }
 
 TEST(a_bias_that_may_be_infinite_stays_one) {
-    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("Log(Relu(MatMul(rest, up)))"), "Linear", "Linear", "Map",
-                "Pad", "Pad", "Attention [1x2x37x65]", "Map");
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("Log(Relu(MatMul(rest, up)))") "output y", "Linear",
+                "Linear", "Map", "Pad", "Pad", "Attention [1x2x37x65]", "Map");
+}
+
+// Each head's pieces are turned by tables of their own, which here are no true rotations.
+#define PIECE(x, n, first, end)                                                                    \
+    x n " = Slice(" x ", [" first "], [" end "], [3])\n"                                           \
+        "e" x n ", o" x n " = Split(Reshape(" x n ", [2,2,9,3,2]), axis=4, num_outputs=2)\n"       \
+        "t" x n " = Reshape(Concat(Neg(o" x n "), e" x n ", axis=4), [2,2,9,6])\n"                 \
+        "r" x n " = Add(Mul(" x n ", cos" n "), Mul(t" x n ", sin" n "))\n"
+#define IN_PIECES(x, rest)                                                                         \
+    PIECE(x, "0", "0", "6")                                                                        \
+    PIECE(x, "1", "6", "12")                                                                       \
+    "r" x " = Concat(r" x "0, r" x "1, Slice(" rest ", [12], [16], [3]), axis=3)\n"
+#define ROTARY_IN_PIECES(rest_of_k)                                                                \
+    "x = input f32[2,9,16]\n w = random f32[16,96]\n cos0 = random f32[9,6]\n"                     \
+    "sin0 = random f32[9,6]\n cos1 = random f32[9,6]\n sin1 = random f32[9,6]\n"                   \
+    "h = Transpose(Reshape(MatMul(x, w), [2,9,6,16]), perm=[0,2,1,3])\n"                           \
+    "q, k, v = Split(h, axis=1, num_outputs=3)\n" IN_PIECES("q", "q")                              \
+        IN_PIECES("k", rest_of_k) "y = Attention(rq, rk, v)\n output y"
+
+TEST(rotary_positions_in_pieces_are_one_map_too) {
+    EXPECT_PLAN(for_gpu, ROTARY_IN_PIECES("k"), "Map", "Linear", "Map [18x96] !index", "Attention",
+                "Map");
+    EXPECT_PLAN(for_cpu, ROTARY_IN_PIECES("v"), "Linear", "Map select", "Map", "Map", "Concat",
+                "Attention", "Map");
+}
+
+#define POOLED_SKIP(added)                                                                         \
+    "x = input f32[2,9,8]\n w = random f32[8,24]\n z = input f32[2,8,8]\n"                         \
+    "q, k, v = Split(MatMul(x, w), axis=2, num_outputs=3)\n p = Softmax(q)\n"                      \
+    "a = MatMul(Softmax(MatMul(p, Transpose(k, perm=[0,2,1]))), v)\n"                              \
+    "y = Concat(Slice(a, [0], [1], [1]), Add(Slice(a, [1], [9], [1]), " added                      \
+    "), axis=1)\n output y"
+
+TEST(a_skip_that_spares_a_class_token_is_the_epilogue_of_a_gpus_attention) {
+    EXPECT_PLAN(for_gpu_fp32, POOLED_SKIP("Slice(p, [1], [9], [1])"), "Linear", "Softmax",
+                "Attention add select");
+    EXPECT_PLAN(for_cpu, POOLED_SKIP("Slice(p, [1], [9], [1])"), "Linear", "Softmax",
+                "Attention !add", "Map");
+    EXPECT_PLAN(for_gpu_fp32, POOLED_SKIP("z"), "Linear", "Softmax", "Attention !add", "Pad add");
+}
+
+#define FIRST_ROWS(count) "first = Slice(y, [0], [" count "], [1])\n output first"
+
+TEST(a_class_tokens_row_alone_needs_no_bias) {
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("Log(Relu(MatMul(rest, up)))") FIRST_ROWS("1"),
+                "Attention");
+    EXPECT_PLAN(for_cpu, ADDED_IN_PLACE("Log(Relu(MatMul(rest, up)))") FIRST_ROWS("2"), "Linear",
+                "Linear", "Map", "Pad", "Pad", "Attention", "Map");
+}
+
+#define SHIFTED(top, left, bottom, right)                                                          \
+    "ReduceMean(Mul(a, Slice(b, [" #top "," #left "], [" #bottom "," #right "], [1,2])), [3])"
+#define LINE_OF_SHIFTS(top, bottom)                                                                \
+    SHIFTED(top, 4, bottom, 16) ", " SHIFTED(top, 2, bottom, 14) ", " SHIFTED(top, 0, bottom, 12)
+#define COSTS(parts)                                                                               \
+    "a = input f32[2,10,12,8]\n b = input f32[2,12,16,8]\n y = Concat(" parts ", axis=3)\n "       \
+    "output y"
+
+TEST(a_cost_volume_is_one_product_on_a_gpu) {
+    EXPECT_PLAN(for_gpu_fp32,
+                COSTS(LINE_OF_SHIFTS(0, 10) ", " LINE_OF_SHIFTS(1, 11) ", " LINE_OF_SHIFTS(2, 12)),
+                "MatMul [8x30x70]", "Map");
+    EXPECT_PLAN(for_gpu_fp32,
+                COSTS(SHIFTED(1, 0, 11, 12) ", " SHIFTED(1, 1, 11, 13) ", " SHIFTED(
+                    1, 2, 11, 14) ", " SHIFTED(1, 3, 11, 15) ", " SHIFTED(1, 4, 11, 16)),
+                "MatMul [20x12x16]", "Map");
+}
+
+TEST(shifts_that_are_no_grid_stay_sums) {
+    EXPECT_PLAN(for_gpu_fp32,
+                COSTS(LINE_OF_SHIFTS(0, 10) ", " SHIFTED(1, 4, 11, 16) ", " SHIFTED(
+                    1, 2, 11, 14) ", " SHIFTED(1, 1, 11, 13)),
+                "Map", "Reduce", "Map", "Reduce", "Map", "Reduce", "Map", "Reduce", "Map", "Reduce",
+                "Map", "Reduce", "Concat");
+}
+
+#define RECURRENT(second_context)                                                                  \
+    "i = input f32[1,12,12,64]\n c = Transpose(i, perm=[0,3,1,2])\n"                               \
+    "j = input f32[1,12,12,8]\n h = Transpose(j, perm=[0,3,1,2])\n"                                \
+    "w = random f32[8,72,3,3]\n b = random f32[8]\n"                                               \
+    "g = Tanh(Conv(Concat(h, c, axis=1), w, b, pads=[1,1,1,1]))\n"                                 \
+    "y = Conv(Concat(g, " second_context ", axis=1), w, b, pads=[1,1,1,1])\n output y"
+
+TEST(the_share_of_a_part_that_each_step_reads_is_computed_once) {
+    EXPECT_PLAN(for_cpu, RECURRENT("c"), "Conv [8x3x3x64]", "Conv [8x3x3x8] add tanh",
+                "Conv [8x3x3x8] add");
+    EXPECT_PLAN(for_cpu, RECURRENT("Relu(c)"), "Concat", "Conv [8x3x3x72]", "Map", "Concat",
+                "Conv [8x3x3x72]");
+}
+
+#define RESPONSE(x)                                                                                \
+    "i = input f16[4,4096,256]\n n = input f16[4,1,256]\n g = random f16[256]\n b = random "       \
+    "f16[256]\n"                                                                                   \
+    "w = random f16[256,2]\n m = Mul(i, Div(n, 3.0))\n"                                            \
+    "y = MatMul(Add(" x ", Add(b, Mul(g, m))), w)\n output y"
+
+TEST(hoppers_product_gets_a_gate_in_the_place_of_a_response_norm) {
+    const bz_target hopper = bz_cuda_target(90);
+    const bz_pass_options options = {.precision = BRAZEN_F16, .target = &hopper};
+    EXPECT_PLAN(options, RESPONSE("i"), "Map f32[4x1x256]", "Map !add", "Linear");
+    EXPECT_PLAN(options, RESPONSE("Relu(i)"), "Map relu add", "Linear");
+}
+
+#define PLANES_JOINED(reader)                                                                      \
+    "x = input f32[2,9,4,5]\n z = input f32[2,7,4,5]\n w = random f32[8,16,3,3]\n"                 \
+    "j = Concat(Tanh(x), Relu(z), axis=1)\n y = " reader "\n output y"
+
+TEST(planes_that_a_gpu_reads_channels_last_are_joined_so) {
+    EXPECT_PLAN(for_gpu_fp32, PLANES_JOINED("Conv(j, w)"), "Map", "Map", "Concat [40x16x1] !{",
+                "Conv");
+    EXPECT_PLAN(for_gpu_fp32, PLANES_JOINED("CumSum(j, 3)"), "Map", "Map", "Concat [2x16x20]",
+                "Scan");
 }
 
 #define BETWEEN_CHANNELS                                                                           \
@@ -212,6 +324,14 @@ int main(void) {
         cmocka_unit_test(channels_keep_their_order_for_another_reader),
         cmocka_unit_test(a_bias_that_spares_a_class_token_becomes_channels_of_the_heads),
         cmocka_unit_test(a_bias_that_may_be_infinite_stays_one),
+        cmocka_unit_test(rotary_positions_in_pieces_are_one_map_too),
+        cmocka_unit_test(a_skip_that_spares_a_class_token_is_the_epilogue_of_a_gpus_attention),
+        cmocka_unit_test(a_class_tokens_row_alone_needs_no_bias),
+        cmocka_unit_test(a_cost_volume_is_one_product_on_a_gpu),
+        cmocka_unit_test(shifts_that_are_no_grid_stay_sums),
+        cmocka_unit_test(the_share_of_a_part_that_each_step_reads_is_computed_once),
+        cmocka_unit_test(hoppers_product_gets_a_gate_in_the_place_of_a_response_norm),
+        cmocka_unit_test(planes_that_a_gpu_reads_channels_last_are_joined_so),
         cmocka_unit_test(a_gpu_multiplies_attention_between_channels_where_it_lies),
         cmocka_unit_test(convex_upsampling_keeps_its_weights_where_they_are_made),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),

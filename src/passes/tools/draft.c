@@ -155,3 +155,17 @@ bool bz_is_plain_arithmetic(const bz_expr *expr) {
             return false;
     return true;
 }
+
+bool bz_same_epilogue(const bz_expr *a, const bz_expr *b) {
+    // Adding a term that is already there returns its index.
+    bz_expr both = *a;
+    int operands[BZ_MAX_TERMS] = {0}, result = -1;
+    for (int i = 0; i < b->count; i++) {
+        const bz_term *term = &b->terms[i];
+        if (term->function == BZ_RESULT) result = bz_expr_leaf(&both, BZ_RESULT, term->is_float, 0);
+        if (term->function == BZ_OPERAND)
+            operands[term->integer] =
+                bz_expr_leaf(&both, BZ_OPERAND, term->is_float, term->integer);
+    }
+    return bz_expr_inline(&both, b, b->outputs[0], result, operands) == a->outputs[0];
+}

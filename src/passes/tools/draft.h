@@ -40,3 +40,5 @@ bool bz_stores_unchanged(const bz_node *node, int output);
 // Whether the program may run anywhere, also on numbers whose results nobody reads: it raises no
 // fault of its own, and does not ask where it is.
 bool bz_is_plain_arithmetic(const bz_expr *expr);
+// Whether their first outputs are the same function of the result and the operands.
+bool bz_same_epilogue(const bz_expr *a, const bz_expr *b);

@@ -7,19 +7,35 @@ INLINE float origin_of(float top) { return BIASED && top == -infinity() ? 0 : to
 
 INLINE float inverse_of(float total) { return BIASED && total == 0 ? 0 : __fdividef(1.f, total); }
 
-// Of 8 values of one query. With no branch between calls, their latencies overlap.
+// Where 8 values of one query go, and what their epilogue reads.
+struct Destination {
+    bool exists;
+    index row, column;
+    Fetched fetched;
+
+    __device__ __forceinline__ void find(const Buffers &buffers, const Place &place, int query,
+                                         int first) {
+        exists = place.first_query + query < QUERIES && first < COLUMNS &&
+                 place.first_column + first < VALUE_SIZE;
+        query = min(place.first_query + query, QUERIES - 1);
+        column = min(place.first_column + first, VALUE_SIZE - 8);
+        row = ((index)place.batch * QUERIES + query) * HEADS + place.head;
+        fetch(buffers, row, column, fetched);
+    }
+    // With no branch between calls, their latencies overlap.
+    __device__ __forceinline__ void finish(const Buffers &buffers, float (&result)[8],
+                                           float inverse, Overflow<OVERFLOW_TEST> &overflow) const {
+        UNROLL
+        for (int i = 0; i < 8; i++) result[i] *= inverse;
+        finish_if(exists, buffers, row, column, result, fetched, overflow);
+    }
+};
+
 INLINE void finish_values(const Buffers &buffers, const Place &place, int query, int column,
                           float (&result)[8], float inverse, Overflow<OVERFLOW_TEST> &overflow) {
-    const bool exists = place.first_query + query < QUERIES && column < COLUMNS &&
-                        place.first_column + column < VALUE_SIZE;
-    UNROLL
-    for (int i = 0; i < 8; i++) result[i] *= inverse;
-    query = min(place.first_query + query, QUERIES - 1);
-    column = min(place.first_column + column, VALUE_SIZE - 8);
-    const index row = ((index)place.batch * QUERIES + query) * HEADS + place.head;
-    Fetched fetched;
-    fetch(buffers, row, column, fetched);
-    finish_if(exists, buffers, row, column, result, fetched, overflow);
+    Destination to;
+    to.find(buffers, place, query, column);
+    to.finish(buffers, result, inverse, overflow);
 }
 
 // One thread's share of 64 queries: parts of two rows.
@@ -300,6 +316,13 @@ struct Rows {
     __device__ __forceinline__ void store(const Place &place, int warp) const {
         if (place.first_query + 16 * warp >= QUERIES) return;
         Overflow<OVERFLOW_TEST> overflow;
+        constexpr int vectors = (COLUMNS + 31) / 32;
+        Destination to[2][vectors]; // no load can pass a store, so all come first
+        UNROLL
+        for (int i = 0; i < 2 * vectors; i++)
+            to[i / vectors][i % vectors].find(buffers, place,
+                                              16 * warp + i / vectors * 8 + lane / 4,
+                                              i % vectors * 32 + lane % 4 * 8);
         UNROLL
         for (int r = 0; r < 2; r++) {
             const float inverse = inverse_of(row_sum(total[r]));
@@ -307,8 +330,7 @@ struct Rows {
             for (int first = 0; first < COLUMNS; first += 32) {
                 float result[8];
                 gather_vector(r, first, result);
-                finish_values(buffers, place, 16 * warp + 8 * r + lane / 4, first + lane % 4 * 8,
-                              result, inverse, overflow);
+                to[r][first / 32].finish(buffers, result, inverse, overflow);
             }
         }
         overflow.report(buffers.faults);

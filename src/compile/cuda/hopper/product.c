@@ -209,6 +209,11 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
     if (parts[BZ_BEFORE_PART].step >= 0) {
         whole.before = &parts[BZ_BEFORE_PART].node;
         product->prologue_work = 1 + epilogue_work(whole.before);
+        // A computed operand beside the large one is found anew for each pair of numbers.
+        for (int i = 0; i < whole.before->in_count; i++)
+            if (!bz_is_constant(whole.before->in[i]) &&
+                !(parts[BZ_BEFORE_PART].inner_operands >> i & 1))
+                product->prologue_work += 6;
     }
     offer_tilings(&whole, gpu, candidates);
 }
