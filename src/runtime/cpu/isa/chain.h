@@ -186,17 +186,34 @@ INLINE group group_in(const bz_cpu_place *place, group first, int64_t row, int64
     return first;
 }
 
+// Takes the next link in with this one, if it is of that kind. The test costs less than the switch.
+INLINE bool goes_on_with(const bz_cpu_link **link, const bz_cpu_link_kind kind) {
+    if ((*link)[1].kind != kind) return false;
+    ++*link;
+    return true;
+}
+
 INLINE void run_links(const bz_cpu_chain_block *block, const group *firsts, int64_t row,
                       int64_t column, findings *found, const int across) {
     vec x[BZ_LINK_VECTORS];
-    EACH_X x[i] = splat(0);
-    for (const bz_cpu_link *link = block->links;; link++) {
+    const bz_cpu_link *link = block->links;
 #define PLACE (&block->places[link->place])
 #define AT group_in(PLACE, firsts[link->place], row, column)
 #define A splat(link->a)
 #define B splat(link->b)
 #define COMBINE(kind)                                                                              \
     case kind: combine(x, kind, A, PLACE, AT, across); break;
+    if (link->kind == BZ_LINK_LOAD && PLACE->column_bytes == 4) {
+        fetch_ahead(AT, across, 4, false);
+        combine_with(x, BZ_LINK_LOAD, A, AT, across, BRAZEN_F32, false);
+        link++;
+    } else if (link->kind == BZ_LINK_LOAD_SUMS) {
+        load_sums(x, PLACE, AT, column, across);
+        link++;
+    } else {
+        EACH_X x[i] = splat(0);
+    }
+    for (;; link++) {
         switch (link->kind) {
             COMBINE(BZ_LINK_LOAD)
             COMBINE(BZ_LINK_ADD)
@@ -204,11 +221,17 @@ INLINE void run_links(const bz_cpu_chain_block *block, const group *firsts, int6
             COMBINE(BZ_LINK_DIVIDE)
             COMBINE(BZ_LINK_LEAK_BY)
         case BZ_LINK_LOAD_SUMS: load_sums(x, PLACE, AT, column, across); break;
-        case BZ_LINK_AFFINE: EACH_X x[i] = multiply_add(x[i], A, B); break;
+        case BZ_LINK_AFFINE:
+            EACH_X x[i] = multiply_add(x[i], A, B);
+            if (!goes_on_with(&link, BZ_LINK_LEVEL)) break;
+            __attribute__((fallthrough));
+        case BZ_LINK_LEVEL:
+            EACH_X x[i] = rounded(at_most(at_least(x[i], A), B));
+            if (goes_on_with(&link, BZ_LINK_AFFINE)) EACH_X x[i] = multiply_add(x[i], A, B);
+            break;
         case BZ_LINK_FLOOR: EACH_X x[i] = at_least(x[i], A); break;
         case BZ_LINK_CLAMP: EACH_X x[i] = at_most(at_least(x[i], A), B); break;
         case BZ_LINK_ROUND: EACH_X x[i] = rounded(x[i]); break;
-        case BZ_LINK_LEVEL: EACH_X x[i] = rounded(at_most(at_least(x[i], A), B)); break;
         case BZ_LINK_LEAK: EACH_X x[i] = choose(x[i] < 0, x[i] * A, x[i]); break;
         case BZ_LINK_HARD_SWISH: EACH_X x[i] = vector_HARD_SWISH(x[i], x[i]); break;
         case BZ_LINK_SILU:
@@ -222,16 +245,18 @@ INLINE void run_links(const bz_cpu_chain_block *block, const group *firsts, int6
             } else {
                 found->overflowed |= store_as_bf16(x, at, across) & -(int32_t)block->watches_bf16;
             }
-            break;
+            if (link[1].kind == BZ_LINK_END) return;
+            if (!goes_on_with(&link, BZ_LINK_END_WITH_RANGE)) break;
         }
+            __attribute__((fallthrough));
+        case BZ_LINK_END_WITH_RANGE:
+            found->highest = higher(found->highest, highest_bits(x, UINT32_MAX, 0));
+            found->lowest = higher(found->lowest, highest_bits(x, UINT32_MAX, 1U << 31));
+            return;
         case BZ_LINK_STORE_LEVELS: store_levels_and_keep(x, link, PLACE->dtype, AT, across); break;
         case BZ_LINK_END_WITH_LEVELS:
             fetch_ahead(AT, across, 1, true);
             store_levels(x, link, PLACE->dtype, AT, across);
-            return;
-        case BZ_LINK_END_WITH_RANGE:
-            found->highest = higher(found->highest, highest_bits(x, UINT32_MAX, 0));
-            found->lowest = higher(found->lowest, highest_bits(x, UINT32_MAX, 1U << 31));
             return;
         case BZ_LINK_END: return;
         default: __builtin_unreachable();
