@@ -16,81 +16,26 @@ from typing import Any
 import numpy as np
 from cpu import PROCESSES, Case, bench, build_and_run, measure, option_parser
 from cpu_peer import PEERS
+from quantized_files import FORMS, MODELS, export_source, load_photos, quantize
 
-# The title, where the weights come from, and the photos' side.
-MODELS = {
-    "resnet": ("ResNet-50", "microsoft/resnet-50", 224),
-    "vit": ("ViT-B/16", "google/vit-base-patch16-224", 224),
-    "yolo": ("YOLOv8-S", "seeded", 640),
-    "mobilenet": ("MobileNetV3", "seeded", 224),
-}
-FORMS = ("qdq", "qdq-16", "operators", "dynamic", "dynamic-unsigned")
+NAMES = ["resnet", "vit", "yolo", "mobilenet"]
 HEADER = (
     "| Model | ONNX Runtime, ms | OpenVINO, ms | Brazen, ms | Speed-up | Brazen in FP32, ms "
     "| Over FP32 | Error (peers') | The float model's |"
 )
 
 
-def load_photos(side: int) -> Any:
-    from skimage import data, transform
-
-    photos = [data.chelsea(), data.astronaut(), data.coffee(), data.rocket()]
-    resized = np.stack([transform.resize(photo, (side, side)) for photo in photos])
-    return ((resized - 0.45) / 0.25).transpose(0, 3, 1, 2).astype(np.float32, order="C")
-
-
-def load_module(name: str, photos: Any) -> Any:
-    import torch
-    from wide.catalogue import MODELS as WIDE
-    from wide.modules import Results, make_module
-
-    if MODELS[name][1] != "seeded":
-        from transformers import AutoModelForImageClassification as Classifier
-
-        network: Any = Classifier.from_pretrained(MODELS[name][1], attn_implementation="eager")
-        return Results(network, lambda module, x: module(x).logits).eval()
-    # With the photos' statistics in its norms, each layer uses its levels as a trained one does.
-    module = make_module(WIDE[name])
-    torch.optim.swa_utils.update_bn([torch.from_numpy(photos[:2])], module)
-    return module.eval()
-
-
-def quantize(name: str, form: str, source: Path, path: Path, photos: Any) -> None:
-    from onnxruntime import quantization
-    from onnxruntime.quantization import QuantFormat, QuantType
-
-    if form.startswith("dynamic"):
-        weights = QuantType.QInt8 if form == "dynamic" else QuantType.QUInt8
-        quantization.quantize_dynamic(source, path, weight_type=weights)
-        return
-    samples = ({"x": photo[None]} for photo in photos)
-    quantization.quantize_static(
-        source,
-        path,
-        type("Reader", (), {"get_next": lambda _: next(samples, None)})(),
-        quant_format=QuantFormat.QOperator if form == "operators" else QuantFormat.QDQ,
-        per_channel=True,
-        activation_type=QuantType.QUInt16 if form == "qdq-16" else QuantType.QUInt8,
-        # OpenVINO cannot compile the ViT with its other ops quantised too.
-        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if name == "vit" else None,
-        extra_options={"UseQDQContribOps": form == "qdq-16"},
-    )
-
-
 def write_files(name: str, form: str, folder: Path) -> None:
     """Runs in a process of its own, so that PyTorch's threads stay out of the way."""
     import onnxruntime
-    import torch
 
     folder.mkdir(parents=True, exist_ok=True)
-    photos = load_photos(MODELS[name][2])
+    photos = load_photos(name)
     source, path = folder / "float.onnx", folder / "model.onnx"
-    with torch.no_grad():
-        module, example = load_module(name, photos), (torch.from_numpy(photos[:1]),)
-        torch.onnx.export(
-            module, example, source, input_names=["x"], output_names=["y"], dynamo=False
-        )
-    quantize(name, form, source, path, photos)
+    export_source(name, source, photos, any_batch=False)
+    # OpenVINO cannot compile the ViT with its other ops quantised too.
+    ops = ["Conv", "Gemm", "MatMul"] if name == "vit" else None
+    quantize(form, source, path, photos, ops)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(path, options).run(None, {"x": photos[:1]})
@@ -125,8 +70,8 @@ def table_line(row: dict[str, Any]) -> str:
 
 def main() -> int:
     parser = option_parser(__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
-    parser.add_argument("--form", choices=FORMS, default=FORMS[0])
+    parser.add_argument("models", nargs="*", default=NAMES, help=", ".join(MODELS))
+    parser.add_argument("--form", choices=FORMS, default="qdq")
     parser.add_argument("--files", type=Path, help="a folder that keeps the files for later runs")
     options, rows = parser.parse_args(), []
     print(HEADER)
@@ -136,7 +81,7 @@ def main() -> int:
             folder = (options.files or Path(scratch)) / options.form / name
             if not (folder / "expected.npy").exists():
                 torch.submit(write_files, name, options.form, folder).result()
-            rows.append(measure_both(MODELS[name][0], folder, options))
+            rows.append(measure_both(MODELS[name].title, folder, options))
             print(table_line(rows[-1]), flush=True)
     print(f"\n{rows[0]['bench']['device_name']}, {options.threads} threads.")
     return 0 if all(row["error"] < 2 * row["float_error"] for row in rows) else 1
