@@ -92,6 +92,7 @@ static const bz_rule levels[] = {
     {"requantize", &bz_op_map, bz_drop_requantizing},
     {"quantize-early", &bz_op_map, bz_quantize_before_moving},
     {"dequantize-late", NULL, bz_dequantize_after_moving},
+    {"rolls", &bz_op_concat, bz_merge_rolls},
     {"level-product", NULL, bz_find_level_product},
     {"steps", &bz_op_map, bz_multiply_by_steps},
     {"split-quantized", &bz_op_linear, bz_split_quantized_columns},

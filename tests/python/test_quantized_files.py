@@ -97,8 +97,8 @@ def run(path, x, device):
     return brazen.build(path, device=device, precision="fp32")(x), count_products(path)
 
 
-def quantize_static(source, path, **options):
-    samples = iter([{"x": X}])
+def quantize_static(source, path, x=X, **options):
+    samples = iter([{"x": x}])
     reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
     # ONNX Runtime's own sums saturate on processors without VNNI, unless weights have 7 bits.
     options.setdefault("reduce_range", "quant_format" in options)
@@ -171,6 +171,90 @@ def test_attention_multiplies_its_levels(form, device, tmp_path):
     y = brazen.build(path, device=device, precision="fp32")(X)
     assert error(y, onnx_runtime(path, {"x": X})[0]) < TOLERANCE
     assert factor_types(path, "MatMul", "cpu") == 2 * ["i8" if form == "qdq" else "u8"]
+
+
+def roll(y, x, by):
+    """Along both axes of the picture, as PyTorch exports it."""
+    return f"""{y}1 = Slice ({x}, {by}, end, down) {y}2 = Slice ({x}, start, {by}, down)
+    {y}3 = Concat <axis = 1> ({y}1, {y}2)
+    {y}4 = Slice ({y}3, {by}, end, across) {y}5 = Slice ({y}3, start, {by}, across)
+    {y} = Concat <axis = 2> ({y}4, {y}5)"""
+
+
+SHIFTED_WINDOWS = f"""
+<ir_version: 9, opset_import: ["": 20]>
+block (float[2,8,8,64] x) => (float[2,8,8,64] y)
+<int64[1] start = {{0}}, int64[1] end = {{8}}, int64[1] down = {{1}}, int64[1] across = {{2}},
+ int64[1] forth = {{2}}, int64[1] back = {{6}}, int64[6] grid = {{2,2,4,2,4,64}},
+ int64[3] rows = {{8,16,64}}, int64[5] heads = {{8,16,3,2,32}}, int64[6] tiles = {{2,2,2,4,4,64}},
+ int64[4] picture = {{2,8,8,64}}, int64 first = {{0}}, int64 second = {{1}}, int64 third = {{2}},
+ float factor = {{0.2}}> {{
+    twice = Add (x, x)
+    {roll("rolled", "twice", "forth")}
+    a = Reshape (rolled, grid) b = Transpose <perm = [0,1,3,2,4,5]> (a) windows = Reshape (b, rows)
+    c = MatMul (windows, w) d = Add (bias, c)
+    e = Reshape (d, heads) qkv = Transpose <perm = [2,0,3,1,4]> (e)
+    q = Gather (qkv, first) k = Gather (qkv, second) v = Gather (qkv, third)
+    scaled = Mul (q, factor) turned = Transpose <perm = [0,1,3,2]> (k)
+    scores = MatMul (scaled, turned) biased = Add (scores, table) weights = Softmax (biased)
+    f = MatMul (weights, v) g = Transpose <perm = [0,2,1,3]> (f) h = Reshape (g, rows)
+    i = MatMul (h, projection)
+    j = Reshape (i, tiles) l = Transpose <perm = [0,1,3,2,4,5]> (j) m = Reshape (l, picture)
+    {roll("y", "m", "back")}
+}}"""
+
+
+def hopper_kernels(path):
+    """The build checks its FP16 plan on the CPU, and must widen nothing."""
+    engine = path.with_suffix(".brz")
+    built = harness.brazen("build", path, "--target", "sm_90", "-o", engine)
+    assert "nothing widened" in built.stdout
+    return re.findall(
+        r"\b(?:general|hopper|portable|thin)\.(\w+)",
+        harness.brazen("inspect", engine, "--layers").stdout,
+    )
+
+
+def quantize_shifted_windows(folder):
+    weights = random_weights(
+        {"w": (64, 192), "bias": (192,), "table": (2, 16, 16), "projection": (64, 64)}
+    )
+    onnx.save(with_weights(SHIFTED_WINDOWS, weights), folder / "float.onnx")
+    x = np.random.default_rng(0).normal(0, 1, (2, 8, 8, 64)).astype(np.float32)
+    quantize_static(folder / "float.onnx", folder / "m.onnx", x)
+    return folder / "m.onnx", x
+
+
+def test_a_block_with_every_op_quantised_takes_few_kernels(tmp_path):
+    kernels = hopper_kernels(quantize_shifted_windows(tmp_path)[0])
+    assert kernels == ["map", "gather", *3 * ["product"], "attention", "product", "gather", "map"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_block_with_every_op_quantised_saturates_as_it_says(precision, device, tmp_path):
+    path, x = quantize_shifted_windows(tmp_path)
+    y = brazen.build(path, device=device, precision=precision, check=False)(2 * x)
+    assert error(y, onnx_runtime(path, {"x": 2 * x})[0]) < 0.02
+    assert error(y, onnx_runtime(tmp_path / "float.onnx", {"x": 2 * x})[0]) > 0.1
+
+
+def quantize_network_dynamically(folder):
+    onnx.save(with_weights(NETWORK, random_weights(WEIGHTS)), folder / "float.onnx")
+    quantization.quantize_dynamic(folder / "float.onnx", folder / "m.onnx", reduce_range=True)
+    return folder / "m.onnx"
+
+
+def test_ranges_cost_a_gpu_few_kernels(tmp_path):
+    kernels = hopper_kernels(quantize_network_dynamically(tmp_path))
+    assert len(kernels) <= len(hopper_kernels(tmp_path / "float.onnx")) + 4
+
+
+def test_ranges_are_found_anew_in_each_run(device, tmp_path):
+    path = quantize_network_dynamically(tmp_path)
+    engine = brazen.build(path, device=device, precision="fp16", check=False)
+    for x in 20 * X, X, np.abs(X), 0 * X:
+        assert error(engine(x)["h"], onnx_runtime(path, {"x": x})[0]) < 0.01
+    assert (engine(X)["h"] == engine(X)["h"]).all()
 
 
 def test_a_volume_is_convolved_in_8_bits(tmp_path):
@@ -476,11 +560,11 @@ def test_pytorchs_decomposed_pairs_run_in_8_bits(tmp_path):
     assert count_products(tmp_path / "m.brz") == (1, 0)
 
 
-def test_a_nan_is_not_quantised_into_a_number(tmp_path):
+def test_a_nan_is_not_quantised_into_a_number(device, tmp_path):
     text = '<ir_version: 9, opset_import: ["": 19]> g (float[40] x) => (uint8[40] y) {'
     model = with_weights(text + "y = QuantizeLinear (x, step) }", {"step": np.float32(0.1)})
     onnx.save(model, tmp_path / "m.onnx")
-    engine, x = brazen.build(tmp_path / "m.onnx", device="cpu"), np.full(40, np.inf, np.float32)
+    engine, x = brazen.build(tmp_path / "m.onnx", device=device), np.full(40, np.inf, np.float32)
     assert (engine(x) == 255).all()
     x[7] = np.nan
     with pytest.raises(brazen.Error, match="NaN to quantise"):

@@ -59,10 +59,25 @@ bool bz_find_same_levels(const bz_graph *graph, const bz_node *map, bz_view *sam
            bz_can_redirect(graph, value, &same->layout);
 }
 
+// Where no layout leads through both Maps, the first gets a copy of its levels in its own order.
+static bool copy_levels_first(bz_graph *graph, const bz_node *map) {
+    bz_node *before = map->in_count ? map->in[0].value->producer : NULL;
+    bz_dequantizer unused;
+    if (!is_function_of_one_number(map) || !bz_is_dequantizer(before, &unused) ||
+        before->in_count != 1 || bz_type_of(before->in[0]) != bz_type_of(map->out[0]) ||
+        bz_is_constant(before->in[0]) || bz_is_dense(before->in[0]) ||
+        !bz_is_dense(before->out[0]) || !keeps_every_level(before, map))
+        return false;
+    const bz_view copy = bz_materialize(graph, before->in[0], bz_type_of(before->in[0]));
+    bz_replace_result(graph, before, bz_map_again(graph, before, copy));
+    return true;
+}
+
 bool bz_drop_requantizing(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
     (void)options;
     bz_view same;
-    if (!bz_find_same_levels(graph, map, &same)) return false;
+    if (map->epilogue.count == 1) return false; // such a copy
+    if (!bz_find_same_levels(graph, map, &same)) return copy_levels_first(graph, map);
     bz_replace_value(graph, map->out[0].value, same);
     return true;
 }
