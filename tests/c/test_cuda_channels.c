@@ -80,6 +80,31 @@ TEST(they_pass_through_volumes_and_their_means) {
         24);
 }
 
+#define ODD_HEADS(q)                                                                               \
+    "t = input f32[2,12,16]\n u = random f32[16,60]\n c = random f32[60]\n o = random "            \
+    "f32[20,16]\n"                                                                                 \
+    "heat = positive f32[2,1,1]\n"                                                                 \
+    "g = Transpose(Reshape(Add(MatMul(Tanh(t), u), c), [2,12,6,10]), perm=[0,2,1,3])\n"            \
+    "q, k, v = Split(g, axis=1, num_outputs=3)\n a = Attention(" q ", k, v)\n"                     \
+    "y = MatMul(Reshape(Transpose(a, perm=[0,2,1,3]), [2,12,20]), o)"
+
+static int64_t head_size_of(const char *text) {
+    bz_graph *graph = prepare(text);
+    int64_t size = 0;
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (node->op == &bz_op_attention) size = node->shape.dims[3];
+    bz_graph_destroy(graph);
+    return size;
+}
+
+TEST(odd_heads_get_spare_channels_if_those_stay_zero) {
+    assert_int_equal(head_size_of(ODD_HEADS("q")), 16);
+    assert_int_equal(head_size_of(ODD_HEADS("Mul(RMSNormalization(q, [1.0], epsilon=0.1), heat)")),
+                     16);
+    assert_int_equal(head_size_of(ODD_HEADS("Softmax(q)")), 10);
+    assert_int_equal(head_size_of(ODD_HEADS("Sigmoid(q)")), 10);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spare_channels_pass_through_nodes_that_keep_channels_apart),
@@ -88,6 +113,7 @@ int main(void) {
         cmocka_unit_test(other_makers_store_beside_zeros),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own),
         cmocka_unit_test(they_pass_through_volumes_and_their_means),
+        cmocka_unit_test(odd_heads_get_spare_channels_if_those_stay_zero),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import error, run_tensors
+from harness import brazen, error, run_tensors
 from onnx import helper, numpy_helper, parser
 
 RANDOM = np.random.default_rng(0)
@@ -108,6 +108,50 @@ def test_the_gaps_between_odd_rows_read_as_zeros(tmp_path):
     body = "t = Exp(x) m = MatMul(t, first) s = Softmax(m) y = MatMul(s, second)"
     weights = {"first": normal(64, 60) / 8, "second": normal(60, 64)}
     assert error_of(body, weights, {"x": normal(900, 64)}, tmp_path, *ON_A_GPU) < 2e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "options", "tolerance"),
+    [
+        (160, "--precision fp32", 1e-5),
+        (512, "--precision fp32 --target sm_80", 1e-5),
+        (512, "--precision fp16 --target sm_80", 2e-3),
+    ],
+    ids=["fp32", "portable-fp32", "portable-fp16"],
+)
+def test_attention_with_heads_too_wide_for_its_kernels(size, options, tolerance, tmp_path):
+    body = """t = Transpose<perm = [0,1,3,2]>(k) s = MatMul(q, t) m = Mul(s, scale)
+              p = Softmax(m) y = MatMul(p, v)"""
+    weights = {"scale": np.array(size**-0.5, np.float32)}
+    inputs = {
+        "q": normal(2, 2, 600, size),
+        "k": normal(2, 2, 601, size),
+        "v": normal(2, 2, 601, size),
+    }
+    model, engine = model_of(body, weights, inputs, tmp_path), tmp_path / "model.brz"
+    brazen("build", model, *options.split(), "--device", "cuda", "--no-check", "-o", engine)
+    (expected,) = onnxruntime.InferenceSession(model).run(None, inputs)
+    assert (
+        error(run_tensors(engine, inputs, tmp_path, "--device", "cuda")["y"], expected) < tolerance
+    )
+
+
+@pytest.mark.gpu
+def test_a_nan_stays_in_its_channel_through_a_shuffle(tmp_path):
+    body = """t = Tanh(x) a = MatMul(z, w) j = Concat<axis = 1>(t, a) g = Reshape(j, groups)
+              s = Transpose<perm = [0,2,1]>(g) r = Reshape(s, rows)
+              c = Transpose<perm = [0,3,1,2]>(r) y = AveragePool<kernel_shape = [2,2]>(c)"""
+    weights = {
+        "w": normal(32, 24) / 6,
+        "groups": np.int64([-1, 2, 24]),
+        "rows": np.int64([4, 9, 8, 48]),
+    }
+    inputs = {"x": normal(288, 24), "z": normal(288, 32)}
+    inputs["x"][100, 7] = np.nan
+    result, expected = results_of(body, weights, inputs, tmp_path, *ON_A_GPU)
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+    assert error(np.nan_to_num(result), np.nan_to_num(expected)) < 1e-3
 
 
 def tuples_as_pytorch_makes_them(lists):

@@ -22,6 +22,8 @@ static int wanted_run(const bz_node *step, const bz_view *view) {
 // The step must keep its wide accesses and its tensor maps.
 static bool can_follow(const bz_node *step, int buffer, bz_view moved) {
     const bz_view *old = bz_buffer_view(step, buffer);
+    // A copy of a few channels would be as scattered, and one more step.
+    if (!step->op->factors && 32 * old->value->elements <= moved.value->elements) return true;
     return bz_cuda_run_length(&moved, 8) >= wanted_run(step, old) &&
            (buffer >= step->op->factors || !can_map(*old) || can_map(moved));
 }

@@ -3,11 +3,13 @@
 #include "compile/cuda/prepare_weights.h"
 
 #include "base/number.h"
+#include "compile/cuda/arrange_joins.h"
 #include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/merge_groups.h"
 #include "compile/cuda/portable/portable.h"
 #include "compile/cuda/portable/rounded_attention.h"
+#include "compile/cuda/shuffles.h"
 #include "compile/cuda/tensor_cores.h"
 #include "compile/cuda/widen_channels.h"
 #include "passes/tools/draft.h"
@@ -232,7 +234,9 @@ static const struct {
                  {&bz_op_attention, prepare_attention}};
 
 brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err) {
+    bz_shuffle_in_weights(graph);
     bz_widen_channels(graph);
+    bz_arrange_joins(graph);
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {
         graph->cursor = node;
         for (int i = 0; i < BZ_COUNT(preparers); i++)
