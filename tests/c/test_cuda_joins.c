@@ -2,6 +2,7 @@
 #include "compile/cuda/joins.h"
 #include "compile/cuda/spare_zeros.h"
 #include "compile/cuda/tactic.h"
+#include "passes/tools/views.h"
 #include "support/kernel_cases.h"
 #include "support/test.h"
 #include "support/test_random_graph.h"
@@ -43,8 +44,15 @@ static void expect_placed(memory *steps, const memory *graph, const bz_placement
     assert_memory_equal(found, graph->values[value->id], bz_value_bytes(value));
 }
 
-// Returns how many steps the joins saved.
-static int check_joins(const char *text) {
+static bool copies_a_result(const bz_node *step) {
+    return step->op == &bz_op_concat ||
+           (step->op == &bz_op_map && step->in_count == 1 && step->in[0].value->producer &&
+            bz_type_of(step->in[0]) == bz_type_of(step->out[0]) &&
+            bz_stored_term(step)->function == BZ_OPERAND);
+}
+
+// Gives how many steps the joins saved, and how many that only copy are left.
+static int run_joins(const char *text, int *copies) {
     prepared_case prepared = prepare_kernel_case(&(kernel_case){.text = text, .sm = 80});
     const int before = prepared.steps.count;
     bz_placements placements;
@@ -67,11 +75,30 @@ static int check_joins(const char *text) {
                                 bz_value_bytes(value));
     }
     const int saved = before - prepared.steps.count;
+    *copies = 0;
+    for (int s = 0; s < prepared.steps.count; s++)
+        *copies += copies_a_result(&prepared.steps.items[s].node);
     bz_arena_free(&graph.arena);
     bz_arena_free(&steps.arena);
     test_free_tensors(&inputs);
     free_prepared_case(&prepared);
     return saved;
+}
+
+static int check_joins(const char *text) { return run_joins(text, &(int){0}); }
+
+// The back end's rewrites must also keep the source's results.
+static int count_copies(const char *text) {
+    prepared_case prepared = prepare_kernel_case(&(kernel_case){.text = text, .sm = 80});
+    brazen_graph *source = test_parse("%s", text);
+    bz_graph *reference = test_specialize(source);
+    assert_true(test_graph_error(prepared.graph, reference) < 2e-3);
+    bz_graph_destroy(reference);
+    brazen_graph_destroy(source);
+    free_prepared_case(&prepared);
+    int copies;
+    run_joins(text, &copies);
+    return copies;
 }
 
 #define LAYER(name, input, inputs, outputs)                                                        \
@@ -100,17 +127,92 @@ TEST(a_join_may_be_a_part_of_another) {
                      2);
 }
 
-TEST(a_part_that_two_joins_want_is_copied_into_one) {
-    assert_int_equal(check_joins(START LAYER("b", "a", 16, 8)
-                                     LAYER("c", "Concat(b, a, axis=1)", 24, 8)
-                                         LAYER("y", "Concat(c, a, axis=1)", 24, 8) "output y"),
+#define MIXED(name, parts, inputs) LAYER(name, "Concat(" parts ", axis=1)", inputs, 8)
+
+TEST(a_part_that_several_joins_want_lies_between_two_and_is_stored_again_for_more) {
+    assert_int_equal(count_copies(START LAYER("b", "a", 16, 8) MIXED("c", "b, a", 24) MIXED(
+                         "d", "c, a", 24) MIXED("e", "d, a", 24) MIXED("y", "e, a", 24) "output y"),
+                     0);
+}
+
+TEST(a_join_that_others_read_keeps_its_order) {
+    assert_int_equal(count_copies(START LAYER("b", "a", 16, 8) MIXED(
+                         "c", "b, a", 24) "y = Softmax(Concat(c, a, axis=1), axis=1)\n output y"),
+                     0);
+}
+
+#define SLICES(outputs, sizes)                                                                     \
+    START LAYER("h", "a", 16, outputs) "p, q, r = Split(h, [" sizes "], axis=1)\n"
+
+TEST(a_slice_at_either_end_of_its_rows_stays_there) {
+    assert_int_equal(
+        count_copies(SLICES(32, "8,16,8") LAYER("b", "q", 16, 8) MIXED("y", "b, r", 16) "output y"),
+        0);
+    assert_int_equal(
+        count_copies(SLICES(32, "8,16,8") LAYER("b", "q", 16, 8) MIXED("y", "p, b", 16) "output y"),
+        0);
+    assert_int_equal(
+        count_copies(SLICES(32, "8,16,8") LAYER("b", "p", 8, 8) MIXED("y", "q, b", 24) "output y"),
+        1);
+}
+
+TEST(odd_parts_get_spare_channels_if_only_products_read_them) {
+    assert_int_equal(count_copies(SLICES(63, "21,21,21") LAYER("b", "p", 21, 21) LAYER(
+                         "c", "Add(b, q)", 21, 21) MIXED("y", "b, c, r", 63) "output y"),
+                     0);
+    assert_int_equal(
+        count_copies(START LAYER("b", "a", 16, 21) LAYER(
+            "c", "a", 16, 21) "y = Softmax(Concat(b, c, b, axis=1), axis=1)\n output y"),
+        1);
+}
+
+#define SHUFFLED(name, a, b)                                                                       \
+    name "0, " name "1 = Split(Reshape(Transpose(Reshape(Concat(" a ", " b                         \
+         ", axis=1), [2,2,22,6,5]), perm=[0,2,1,3,4]), [2,44,6,5]), axis=1, num_outputs=2)\n"
+#define POINTWISE(name, function, input, inputs)                                                   \
+    "w" name " = random f32[22," #inputs ",1,1]\n b" name " = random f32[22]\n" name               \
+    " = " function "(Conv(" input ", w" name ", b" name "))\n"
+#define UNITS(function)                                                                            \
+    START LAYER("b", "a", 16, 8) POINTWISE("l", function, "a", 16)                                 \
+        POINTWISE("r", function, "b", 8) SHUFFLED("s", "l", "r") LAYER("c", "s1", 22, 22)          \
+            POINTWISE("d", function, "c", 22) SHUFFLED("t", "s0", "d") LAYER("y", "t1", 22, 22)    \
+                LAYER("z", "t0", 22, 8) "output y\n output z"
+
+TEST(a_shuffle_goes_into_the_weights_of_a_pointwise_product) {
+    assert_int_equal(count_copies(UNITS("Relu")), 0);
+    assert_int_equal(count_copies(UNITS("Sigmoid")), 0);
+    assert_int_equal(count_copies(START LAYER("l", "a", 16, 22) LAYER("r", "l", 22, 22)
+                                      SHUFFLED("s", "l", "r") LAYER("y", "s0", 22, 8)
+                                          LAYER("z", "s1", 22, 8) "output y\n output z"),
                      1);
 }
 
+#define WINDOWS_BETWEEN_HEADS                                                                      \
+    "x = input f32[2,6,3,16]\n w = random f32[16,48]\n u = random f32[16,16]\n"                    \
+    "h = Transpose(Reshape(MatMul(Tanh(x), w), [2,6,3,3,2,8]), perm=[3,0,4,2,1,5])\n"              \
+    "q, k, v = Split(h, axis=0, num_outputs=3)\n"                                                  \
+    "a = MatMul(Softmax(MatMul(q, Transpose(k, perm=[0,1,2,3,5,4]))), v)\n"                        \
+    "y = MatMul(Reshape(Transpose(a, perm=[0,1,4,3,2,5]), [2,18,16]), u)\n output y"
+
+TEST(attention_in_windows_between_its_heads_needs_no_copies) {
+    assert_int_equal(count_copies(WINDOWS_BETWEEN_HEADS), 0);
+}
+
 TEST(parts_that_would_lose_their_wide_accesses_stay) {
-    assert_int_equal(check_joins(START LAYER("b", "a", 16, 4) LAYER("c", "a", 16, 3)
-                                     LAYER("y", "Concat(b, a, c, axis=1)", 23, 8) "output y"),
-                     0);
+    assert_int_equal(
+        check_joins(START LAYER("b", "a", 16, 4) LAYER(
+            "c", "a", 16, 3) "y = Softmax(Concat(b, a, c, axis=1), axis=1)\n output y"),
+        0);
+}
+
+#define TOKEN_AND_PATCHES(reader)                                                                  \
+    "x = input f32[2,9,16]\n g = positive f32[16]\n h = Tanh(x)\n"                                 \
+    "j = Concat(Slice(h, [0], [1], [1]), Softmax(Slice(h, [1], [9], [1])), axis=1)\n y = " reader  \
+    "\n output y"
+
+TEST(a_norm_reads_a_class_token_where_it_lies) {
+    assert_int_equal(count_copies(TOKEN_AND_PATCHES("LayerNormalization(j, g)")), 0);
+    assert_int_equal(count_copies(TOKEN_AND_PATCHES("Add(LayerNormalization(j, g), j)")), 1);
 }
 
 static int count_steps_with_odd_rows(int sm) {
@@ -145,8 +247,15 @@ int main(void) {
         cmocka_unit_test(a_dense_block_has_no_copies),
         cmocka_unit_test(the_halves_of_a_split_join_as_one_part),
         cmocka_unit_test(a_join_may_be_a_part_of_another),
-        cmocka_unit_test(a_part_that_two_joins_want_is_copied_into_one),
+        cmocka_unit_test(
+            a_part_that_several_joins_want_lies_between_two_and_is_stored_again_for_more),
+        cmocka_unit_test(a_join_that_others_read_keeps_its_order),
+        cmocka_unit_test(a_slice_at_either_end_of_its_rows_stays_there),
+        cmocka_unit_test(odd_parts_get_spare_channels_if_only_products_read_them),
+        cmocka_unit_test(a_shuffle_goes_into_the_weights_of_a_pointwise_product),
+        cmocka_unit_test(attention_in_windows_between_its_heads_needs_no_copies),
         cmocka_unit_test(parts_that_would_lose_their_wide_accesses_stay),
+        cmocka_unit_test(a_norm_reads_a_class_token_where_it_lies),
         cmocka_unit_test(only_tensor_maps_do_without_spare_zeros),
         cmocka_unit_test(random_graphs_keep_their_bits),
     };

@@ -1,8 +1,10 @@
 #include "compile/cuda/steps.h"
 
 #include "compile/cuda/codegen.h"
+#include "compile/cuda/general/sample.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
+#include "compile/cuda/joined_rows.h"
 #include "compile/cuda/lookups.h"
 #include "compile/cuda/pairs.h"
 #include "compile/cuda/portable/rounded_attention.h"
@@ -15,7 +17,8 @@
 static bz_step_rewrite *const rewrites[] = {
     bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm,
     bz_split_long_lines,     bz_take_map_into_reduce,   bz_split_long_rows,
-    bz_read_volume,          bz_take_map_of_pairs,      bz_take_rounded_attention};
+    bz_read_volume,          bz_take_map_of_pairs,      bz_take_rounded_attention,
+    bz_take_join_into_norm,  bz_take_maps_into_sample};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);

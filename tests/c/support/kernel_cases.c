@@ -209,6 +209,8 @@ const kernel_case kernel_cases[] = {
      BIASED("2,1,150,80", "2,1,300,80", "2,1,300,80", "m = input bool[2,1,150,1]\n n = input bool[2,1,1,300]\n b = Where(And(m, n), 0.0, -3e38)")},
     {"attention_relative", "hopper.attention", RELATIVE(150, 320, 10, 32)},
     {"attention_relative_window", "hopper.attention", RELATIVE(196, 196, 14, 14)},
+    {"attention_with_skip", "hopper.attention split1 split2",
+     QKV("1,2,150,96", "1,2,300,96", "1,2,300,96") "y = Add(MatMul(Softmax(Mul(s, 0.5)), v), Tanh(q))\n output y"},
     {"attention_cross", "hopper.attention", ATTENTION("1,3,100,32", "1,3,325,32", "1,3,325,40")},
 
     {"portable_linear_split", "portable.product split t2", PLAIN(49, 4104, 136), .sm = 80},
@@ -311,6 +313,7 @@ const kernel_case kernel_cases[] = {
     {"depthwise_volume_strided", "general.depthwise", DEPTHWISE_VOLUME("3,6,8,9,7", "6,1,5,3,2", "pads=[2,1,0,1,1,1], strides=[2,2,1], group=6")},
     {"depthwise_7x7", "portable.depthwise", CONV("3,40,14,19", "1,7,7", 40, BLURRED, "pads=[3,3,3,3], group=40"), .multiprocessors = 1},
     {"depthwise_5x5_strided", "portable.depthwise", CONV("5,24,13,9", "1,5,5", 24, BLURRED, "pads=[2,1,2,2], strides=[2,2], group=24"), BRAZEN_BF16, 80, 1},
+    {"depthwise_tall", "portable.depthwise", CONV("1,16,30,19", "1,19,7", 16, BLURRED, "pads=[9,3,9,3], group=16"), .multiprocessors = 1},
     {"depthwise_wide", "portable.depthwise",
      "x = input f32[1,16,37,45]\n w = random f32[16,16,1,1]\n d = random f32[16,1,4,17]\n h = Conv(x, w)\n"
      "y = Add(Conv(Relu(h), d, pads=[2,7,4,9], dilations=[2,1], group=16), h)\n output y", .sm = 75},
@@ -330,6 +333,9 @@ const kernel_case kernel_cases[] = {
     {"attention_fp32", "general.attention",
      BIASED("2,2,45,70", "2,2,77,70", "2,2,77,150", "b = random f32[1,2,45,77]"), BRAZEN_F32},
     {"norm", "general.norm", "g = positive f32[384]\n" ONE("131,384", "LayerNormalization(x, g, g)")},
+    {"norm_of_joined_rows", "general.norm",
+     "g = positive f32[40]\n x = input f32[3,21,80]\n h = Tanh(x)\n rest = Softmax(Slice(h, [1,0], [21,40], [1,2]))\n"
+     "y = LayerNormalization(Concat(Slice(h, [0,36], [1,76], [1,2]), rest, axis=1), g, g)\n output y"},
     {"norm_long", "general.norm", "g = positive f32[40001]\n" ONE("2,40001", "LayerNormalization(x, g, g)"), BRAZEN_F32},
     {"group_norm", "general.group_norm", GROUPED("GroupNormalization(h, g, g, num_groups=8)"), .multiprocessors = 7},
     {"group_norm_reshaped", "general.moments",
@@ -385,7 +391,10 @@ const kernel_case kernel_cases[] = {
     {"swapped_pairs", "general.map", ONE("9,32,2", "Add(x, Tanh(Slice(x, [1], [-3], [2], [-1])))")},
     {"concat", "general.concat", ONE("2,7,24", "Concat(x, Exp(x), x, axis=1)")},
     {"concat_transposed", "general.concat across stored", ONE("2,48,20", "Transpose(Concat(x, Exp(x), axis=2), perm=[0,2,1])")},
-    {"sample", "general.sample", "at = input f32[2,5,7,2]\n" ONE("2,24,9,11", "GridSample(x, Mul(at, 1.2))")},
+    {"sample", "general.sample", "at = input f32[2,5,7,2]\n" ONE("2,24,9,11", "GridSample(x, CumSum(at, 2))")},
+    {"sample_of_two_maps", "general.sample",
+     "at = input f32[2,1,1,2]\n around = random f32[5,7,2]\n u, v = Split(Add(at, around), axis=3, num_outputs=2)\n"
+     ONE("2,3,9,11", "GridSample(x, Concat(Sub(Div(u, 0.7), 0.1), Mul(Tanh(v), 1.3), axis=3))"), BRAZEN_F32},
     {"sample_border", "general.sample",
      "at = input f32[3,9,9,2]\n" ONE("3,1,6,5", "GridSample(x, Mul(at, 1.5), padding_mode=\"border\", align_corners=1)"), BRAZEN_F32},
     {"pad", "general.pad", ONE("2,3,9,8", "Pad(x, [0,0,2,1,0,0,3,4], mode=\"reflect\")")},

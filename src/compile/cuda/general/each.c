@@ -76,22 +76,6 @@ static void offer_pad(const bz_node *node, const bz_target *gpu, bz_candidates *
     bz_offer_each(node, gpu, &op, candidates);
 }
 
-static void write_sample(FILE *source, const bz_node *node, int part) {
-    const int64_t *x = node->in[0].shape.dims, points = node->shape.dims[1];
-    bz_cuda_write_reader(source, node, 0, x[3], part);
-    for (int i = 1; i < 3; i++) bz_cuda_write_reader(source, node, i, points, 1);
-    bz_cuda_write_reader(source, node, 3, 4, 4);
-    BZ_DEFINE(source, {"IN_H", x[1]}, {"IN_W", x[2]}, {"CHANNELS", x[3]}, {"POINTS", points},
-              {"EDGE", node->params.pad_mode == BZ_PAD_EDGE});
-}
-
-static void offer_sample(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    const int part = part_of(node, node->shape.dims[2]);
-    const bz_each_op op = {"general.sample", "bilinear.cuh sample.cuh each.cu", part, 1, 4,
-                           write_sample};
-    bz_offer_each(node, gpu, &op, candidates);
-}
-
 static void write_gather(FILE *source, const bz_node *node, int part) {
     const int64_t *x = node->in[0].shape.dims;
     bz_cuda_write_reader(source, node, 0, x[2], part);
@@ -130,6 +114,5 @@ static void offer_roi_align(const bz_node *node, const bz_target *gpu, bz_candid
 const bz_tactic bz_general_map = {&bz_op_map, true, offer_map};
 const bz_tactic bz_general_concat = {&bz_op_concat, true, offer_concat};
 const bz_tactic bz_general_pad = {&bz_op_pad, true, offer_pad};
-const bz_tactic bz_general_sample = {&bz_op_sample, true, offer_sample};
 const bz_tactic bz_general_gather = {&bz_op_gather, true, offer_gather};
 const bz_tactic bz_general_roi_align = {&bz_op_roi_align, true, offer_roi_align};

@@ -8,6 +8,7 @@ typedef struct {
     int part; // neighbours that are computed together
     int most_parts, most_pieces;
     void (*write)(FILE *source, const bz_node *node, int part);
+    void (*write_members)(FILE *source, const bz_kernel_step *step); // after that; may be NULL
 } bz_each_op;
 
 // Offers it for each order in which threads might well take the results.

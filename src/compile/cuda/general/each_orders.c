@@ -41,6 +41,7 @@ static void offer_in_order(const bz_node *node, const bz_layout *order, const ch
         bz_cuda_write_position(kernel.source, "result_at", order, elements);
         bz_cuda_write_epilogue(kernel.source, node, elements, width);
         if (op.write) op.write(kernel.source, node, part);
+        if (op.write_members) op.write_members(kernel.source, candidates->step);
         const int liked = per_multiprocessor < 2048 ? 1 : width < 4 ? 4 : 2;
         const double overhead = 0.01 * abs(pieces - liked);
         bz_end_kernel(&kernel, op.files, slowness * bz_memory_estimate(node) + overhead);

@@ -11,6 +11,17 @@ static int width_of_rows(const bz_node *node) {
     return bz_width_dividing(node->in[0].shape.dims[1], bz_full_width(node));
 }
 
+// For a Norm of two operands: see joined_rows.h.
+static void define_joined_rows(FILE *source, const bz_node *node, int width) {
+    const int64_t turns = node->params.count, columns = node->shape.dims[1];
+    fputs("#define JOINS_ROWS\n", source);
+    BZ_DEFINE(source, {"FIRST_ROWS", node->in[0].shape.dims[0] / turns},
+              {"SECOND_ROWS", node->in[1].shape.dims[0] / turns},
+              {"RUN", bz_cuda_run_length(&node->in[0], bz_cuda_run_length(&node->in[1], width))});
+    bz_cuda_write_position(source, "in_first", &node->in[0].layout, columns);
+    bz_cuda_write_position(source, "in_second", &node->in[1].layout, columns);
+}
+
 // `lanes` neighbouring threads take neighbouring rows.
 static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_pieces, int lanes,
                             double gain, bz_candidates *candidates) {
@@ -39,7 +50,9 @@ static void offer_rows_with(const bz_node *node, const bz_target *gpu, int most_
               {"EXPONENT_STEPS", BZ_EXPONENT_STEPS},
               {"NORMALIZES", !scales || node->params.normalize_input});
     bz_cuda_write_float(kernel.source, "EPSILON", node->params.epsilon);
-    for (int i = 0; i < node->main_count; i++)
+    const bool joins_rows = !scales && node->main_count == 2;
+    if (joins_rows) define_joined_rows(kernel.source, node, width);
+    for (int i = 0; i < node->main_count && !joins_rows; i++)
         bz_cuda_write_reader(kernel.source, node, i, columns, width);
     bz_cuda_write_epilogue(kernel.source, node, node->shape.dims[1], width);
     bz_end_kernel(&kernel, COMBINING "rows.cu",

@@ -5,6 +5,24 @@
 constexpr bool HELD = PIECES * WIDTH <= 64, FETCHES_EARLY = PIECES <= 4;
 constexpr int UNROLLED = HELD ? PIECES : 4;
 
+#ifdef JOINS_ROWS
+// FIRST_ROWS rows of the first operand alternate with SECOND_ROWS of the second.
+INLINE void read0(const Buffers &buffers, index row, index column, float (&to)[WIDTH]) {
+    const index turn = (uindex)row / (FIRST_ROWS + SECOND_ROWS),
+                own = (uindex)row % (FIRST_ROWS + SECOND_ROWS);
+    UNROLL
+    for (int first = 0; first < WIDTH; first += RUN) {
+        Run<In0, RUN> run;
+        load_run(run, own < FIRST_ROWS
+                          ? buffers.in0 + in_first(turn * FIRST_ROWS + own, column + first)
+                          : buffers.in1 +
+                                in_second(turn * SECOND_ROWS + own - FIRST_ROWS, column + first));
+        UNROLL
+        for (int i = 0; i < RUN; i++) to[first + i] = float_in(run, i);
+    }
+}
+#endif
+
 struct Share {
     const Buffers &buffers;
     index row, first;

@@ -2,14 +2,12 @@
 struct Work {
     float frame[4];
 
-    __device__ void begin(const Buffers &buffers, uindex) { read3(buffers, 0, 0, frame); }
+    __device__ void begin(const Buffers &buffers, uindex) { read_frame(buffers, 0, 0, frame); }
     __device__ void compute(const Buffers &buffers, uindex flat, float (&to)[PART]) {
         const index image = flat / (CHANNELS * POINTS), point = flat / CHANNELS % POINTS;
-        float row[1], column[1];
-        read1(buffers, image, point, row);
-        read2(buffers, image, point, column);
-        const bz_bilinear_taps y = bz_taps_around(fmaf(row[0], frame[0], frame[1]), IN_H, EDGE);
-        const bz_bilinear_taps x = bz_taps_around(fmaf(column[0], frame[2], frame[3]), IN_W, EDGE);
+        const float row = row_of(buffers, image, point), column = column_of(buffers, image, point);
+        const bz_bilinear_taps y = bz_taps_around(fmaf(row, frame[0], frame[1]), IN_H, EDGE);
+        const bz_bilinear_taps x = bz_taps_around(fmaf(column, frame[2], frame[3]), IN_W, EDGE);
         UNROLL
         for (int corner = 0; corner < 4; corner++) {
             const int i = corner / 2, j = corner % 2;
