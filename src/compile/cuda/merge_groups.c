@@ -1,12 +1,12 @@
 #include "compile/cuda/merge_groups.h"
 
-#include "compile/cuda/general/general.h"
-#include "compile/cuda/tensor_cores.h"
+#include "compile/cuda/portable/portable.h"
 
-// The fewest groups whose channels lie in whole pieces, and then as many more as the narrowest tile
-// has columns for, since those cost nothing.
-static int groups_to_merge(const bz_node *node) {
-    enum { LEAST_TILE = 32, MOST_CHANNELS = 128 };
+// The fewest groups whose channels lie in whole pieces, and then as many more as cost nothing: up
+// to the narrowest tile of a product, or to one step of the kernel for groups.
+static int groups_to_merge(const bz_node *node, const bz_target *gpu) {
+    enum { MOST_CHANNELS = 128 };
+    const int free_channels = bz_suits_groups_kernel(node, gpu) ? 16 : 32;
     const int groups = node->params.groups, piece = bz_piece_elements(node->in[0].value->dtype);
     const int64_t inputs = node->in[1].shape.dims[3], outputs = node->shape.dims[3] / groups;
     int best = 0;
@@ -14,7 +14,7 @@ static int groups_to_merge(const bz_node *node) {
          count++) {
         const bool is_usable =
             groups % count == 0 && (count * inputs % piece == 0 || count == groups);
-        if (is_usable && (!best || count * bz_max(inputs, outputs) <= LEAST_TILE)) best = count;
+        if (is_usable && (!best || count * bz_max(inputs, outputs) <= free_channels)) best = count;
     }
     return best;
 }
@@ -25,7 +25,7 @@ void bz_merge_narrow_groups(bz_graph *graph, bz_node *node, const bz_target *gpu
         !bz_mma_type(node) || !bz_gpu_multiplies(gpu, node) || !bz_is_constant(w) ||
         bz_elements(w.shape) == 0)
         return;
-    const int count = groups_to_merge(node);
+    const int count = groups_to_merge(node, gpu);
     if (count < 2) return;
     const int64_t *dims = w.shape.dims, taps = dims[1] * dims[2], inputs = dims[3];
     const int64_t outputs = dims[0] / node->params.groups;

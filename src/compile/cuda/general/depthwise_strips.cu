@@ -7,22 +7,21 @@ constexpr int OPEN = (KERNEL_H + STRIDE_H - 1) / STRIDE_H, TURNS = ROWS + OPEN -
 // Where a thread's channels start in each plane, or null for padding.
 typedef const In0 *Planes[PLANES];
 
-// The input's rows that one turn takes, with zeros for the padding.
-struct Lines {
-    Run<In0, WIDTH> pixels[STRIDE_H * PLANES][SPAN];
+// A row of the input under a strip, with zeros for the padding.
+struct Line {
+    Run<In0, WIDTH> pixels[SPAN] = {};
 
-    __device__ void load(const Planes &planes, index top, index left, bool is_needed) {
+    // Columns that are padding are so in every row, and keep their zeros.
+    __device__ __forceinline__ void load(const In0 *plane, index y, index left, bool is_needed) {
+        constexpr index last_left = (Strip::across - 1) * PIXELS * STRIDE_W - PAD_W;
+        const In0 *line = plane + y * Y_STEP + left * X_STEP;
+        const bool is_inside = is_needed && (PLANES == 1 || plane) && (uindex)y < (uindex)IN_H;
         UNROLL
-        for (int r = 0; r < STRIDE_H * PLANES; r++) {
-            const index y = top + r / PLANES;
-            const In0 *plane = planes[r % PLANES], *line = plane + y * Y_STEP + left * X_STEP;
-            const bool is_inside = is_needed && (PLANES == 1 || plane) && (uindex)y < (uindex)IN_H;
-            UNROLL
-            for (int s = 0; s < SPAN; s++) {
-                pixels[r][s] = {};
-                if (is_inside && (uindex)(left + s) < (uindex)IN_W)
-                    load_run(pixels[r][s], line + s * X_STEP);
-            }
+        for (int s = 0; s < SPAN; s++) {
+            const bool is_never_padding = s >= PAD_W && last_left + s < IN_W;
+            if (!is_inside) pixels[s] = {};
+            else if (is_never_padding || (uindex)(left + s) < (uindex)IN_W)
+                load_run(pixels[s], line + s * X_STEP);
         }
     }
 };
@@ -67,14 +66,14 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
 
     float sums[OPEN][PIXELS][WIDTH] = {}; // `age` is the row that began so many turns ago
     Overflow<OVERFLOW_TEST> overflow;
-    Lines next;
-    next.load(input, top, left, true);
+    Line lines[STRIDE_H * PLANES];
+    UNROLL
+    for (int r = 0; r < STRIDE_H * PLANES; r++)
+        lines[r].load(input[r % PLANES], top + r / PLANES, left, true);
     const Rounding rounded(buffers);
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn++) {
         const int down = turn - (OPEN - 1);
-        const Lines lines = next;
-        next.load(input, top + (turn + 1) * STRIDE_H, left, turn + 1 < TURNS);
         Fetched fetched[PIXELS];
         strip.fetch_line(buffers, down, fetched);
 
@@ -83,9 +82,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             float line[SPAN][WIDTH];
             UNROLL
             for (int i = 0; i < SPAN * WIDTH; i++) {
-                const float x = rounded(float_in(lines.pixels[r][i / WIDTH], i % WIDTH));
+                const float x = rounded(float_in(lines[r].pixels[i / WIDTH], i % WIDTH));
                 line[i / WIDTH][i % WIDTH] = RELU_INPUT ? larger(x, 0.f) : x;
             }
+            lines[r].load(input[r % PLANES], top + (turn + 1) * STRIDE_H + r / PLANES, left,
+                          turn + 1 < TURNS);
             UNROLL
             for (int age = OPEN - 1; age >= 0; age--) {
                 // With tall windows, many of these rows belong to other strips.

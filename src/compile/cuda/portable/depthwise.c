@@ -2,6 +2,7 @@
 #include "compile/cuda/portable/portable.h"
 
 enum { UNITS = 8, UNIT_WIDTH = 8, MOST_ROWS = 8, LEAST_TAPS = 10, BANKS = 32 };
+enum { TALL_WINDOW = 16, MOST_TALL_ROWS = 28 };
 
 // Pitches are in words, each of which is a pixel of a pair of channels.
 typedef struct {
@@ -47,6 +48,7 @@ static void lay_out_planes(const bz_window *window, tiling *t) {
 static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
     const bz_window *window = &node->params.window;
     t->resident = (int)bz_min(gpu->shared_bytes / (t->shared_bytes + 768), 768 / t->threads);
+    if (t->rows > MOST_ROWS) t->resident = (int)bz_min(t->resident, 1);
     if (t->resident == 0) {
         t->cycles = INFINITY;
         return;
@@ -70,10 +72,13 @@ static void estimate(const bz_node *node, const bz_target *gpu, tiling *t) {
 static tiling choose_tile(const bz_node *node, const bz_target *gpu, int pieces,
                           int least_resident) {
     const int64_t *out = node->shape.dims;
+    // Such a window's patch leaves room for one block, whose warps then have many registers.
+    const bool is_tall =
+        node->params.window.size[0] > TALL_WINDOW && least_resident == 1 && pieces == 2;
     tiling best = {INFINITY};
-    for (int rows = 1; rows <= bz_min(out[1], MOST_ROWS); rows++)
+    for (int rows = 1; rows <= bz_min(out[1], is_tall ? MOST_TALL_ROWS : MOST_ROWS); rows++)
         for (int64_t across = 1; across <= UNITS; across++) {
-            tiling t = {0, pieces, 64 * pieces, rows, .across = across};
+            tiling t = {0, pieces, (is_tall ? 128 : 64) * pieces, rows, .across = across};
             t.down = bz_min(UNITS / across, bz_ceil_div(out[1], rows));
             t.images = bz_max(bz_min(UNITS / across / t.down, out[0]), 1);
             t.blocks = bz_ceil_div(out[0], t.images) * bz_ceil_div(out[1], t.down * rows) *

@@ -14,6 +14,9 @@ extern const bz_tactic bz_portable_linear, bz_portable_matmul, bz_portable_conv,
 // Whether bz_portable_slim takes the MatMul, however its operands lie.
 bool bz_is_slim_matmul(const bz_node *node, const bz_target *gpu);
 
+// Whether bz_portable_groups takes the Conv, once its groups have whole pieces of channels.
+bool bz_suits_groups_kernel(const bz_node *node, const bz_target *gpu);
+
 // What portable.cuh needs.
 static inline void bz_define_portable(FILE *source, const bz_target *gpu, int teams) {
     BZ_DEFINE(source, {"TEAMS", teams}, {"OVERLAPS", gpu->overlaps_kernels});

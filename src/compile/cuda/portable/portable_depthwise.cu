@@ -142,6 +142,9 @@ INLINE void add_quads(float (&sums)[ROWS][4], u32 corner, const u32 *weights, in
     }
     // With a stride of 1, four quads in a row are three for each of the unit's two.
     const int quad = count == 3 ? matrix : matrix % 2 * STRIDE_W + matrix / 2 * (count - 1);
+    // Where registers are plenty, the middle quads of two lines make one product.
+    constexpr bool pairs_lines = RESIDENT == 1 && DILATION_H == 1;
+    u32 above[2];
     UNROLL
     for (int line = 0; line < UNIT_LINES; line++) {
         u32 x[4];
@@ -152,8 +155,14 @@ INLINE void add_quads(float (&sums)[ROWS][4], u32 corner, const u32 *weights, in
             if (below < 0 || below % DILATION_H || i >= KERNEL_H) continue;
             if (count > 1) mma(sums[row], x, bands[i][0], bands[i][count - 1]);
             if (count == 1) half_mma(sums[row], x[0], x[1], bands[i][0]);
-            if (count == 3) half_mma(sums[row], x[1], x[2], bands[i][count / 2]);
+            if (count != 3) continue;
+            if (pairs_lines && i % 2)
+                mma(sums[row], {above[0], above[1], x[1], x[2]}, bands[i - 1][count / 2],
+                    bands[i][count / 2]);
+            else if (!pairs_lines || i == KERNEL_H - 1)
+                half_mma(sums[row], x[1], x[2], bands[i][count / 2]);
         }
+        above[0] = x[1], above[1] = x[2];
     }
 }
 
