@@ -30,24 +30,6 @@ static double take_low_scores(float *result, const float *reference, int64_t cou
     return sizes > 0 ? sqrt(differences / sizes) : 0;
 }
 
-static bool is_near_miss(float got, float wanted) {
-    return wanted >= HIGHEST_LOW_SCORE && wanted <= 1 && fabsf(got - wanted) < LARGEST_SLIP;
-}
-
-// A picture's only find may be a weak one, which is then held to no less than a sure one is.
-// Returns the error of such scores as a share of 1, and makes them equal the reference's.
-static double take_weak_scores(float *result, const float *reference, int64_t count) {
-    double differences = 0, sizes = 0;
-    for (int64_t i = 0; i < count; i++)
-        if (is_near_miss(result[i], reference[i])) sizes += reference[i] * reference[i];
-    for (int64_t i = 0; i < count && sizes < 1; i++) {
-        if (!is_near_miss(result[i], reference[i])) continue;
-        differences += (result[i] - reference[i]) * (result[i] - reference[i]);
-        result[i] = reference[i];
-    }
-    return sqrt(differences);
-}
-
 bool bz_measure_result(const brazen_graph *source, const brazen_tensor *result,
                        const brazen_tensor *reference, bool excuses_reference, bz_measure *out) {
     if (!bz_measure_tensors(result, reference, excuses_reference, out)) return false;
@@ -61,11 +43,10 @@ bool bz_measure_result(const brazen_graph *source, const brazen_tensor *result,
     bz_convert_tensor(&(brazen_tensor){NULL, BRAZEN_F32, result->shape, got}, result, 1);
     bz_convert_tensor(&(brazen_tensor){NULL, BRAZEN_F32, result->shape, wanted}, reference, 1);
     const double of_logits = take_low_scores(got, wanted, count);
-    const double of_weak = take_weak_scores(got, wanted, count);
     bz_measure rest;
     const bool done = bz_measure_floats(got, wanted, result->shape, excuses_reference, &rest);
     free(got);
-    rest.hidden_error = fmax(rest.hidden_error, fmax(of_logits, of_weak));
+    rest.hidden_error = fmax(rest.hidden_error, of_logits);
     if (done && bz_worst_error(&rest) < bz_worst_error(out)) {
         out->error = rest.error;
         out->hidden_error = rest.hidden_error;

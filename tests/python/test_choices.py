@@ -150,20 +150,3 @@ def test_scores_near_zero_are_judged_as_their_logits(
     assert bool(engine.describe()["checks"]["fp16"]["widened"]) == is_widened
     plain = ["--precision", "fp16", "--no-check", "--device", device]
     compare(path, *plain, status=int(is_widened))
-
-
-@pytest.mark.parametrize(
-    ("logit", "tolerance", "status"), [(0.025, 0.01, 0), (0.025, 0.005, 1), (0.045, 0.02, 1)]
-)
-def test_a_lone_weak_find_may_slip_as_far_as_a_sure_one(logit, tolerance, status, tmp_path):
-    """Beside 200, FP16 loses that logit, and a score near 0.5 slips by a quarter of it."""
-    up, down = nn.Linear(16, 16), nn.Linear(16, 16)
-    for layer, shift in (up, 200), (down, -200):
-        layer.weight.data, layer.bias.data = torch.eye(16), torch.full((16,), float(shift))
-    model = nn.Sequential(up, nn.ReLU(), down, Function(lambda x: x.sigmoid().topk(5).values))
-    x = torch.full((1, 16), -9.0)
-    x[0, 7] = logit
-    np.save(tmp_path / "x.npy", x.numpy())
-    options = ["--input", tmp_path / "x.npy", "--tolerance", tolerance, "--device", "cpu"]
-    path = export(model, x, tmp_path / "top.onnx")
-    compare(path, *options, "--precision", "fp16", "--no-check", status=status)
