@@ -200,3 +200,13 @@ def test_the_tuples_of_a_large_slice_are_never_made(tmp_path):
     model = model_of(body, weights, inputs := {"x": normal(size), "u": normal(size)}, tmp_path)
     result = run_tensors(model, inputs, tmp_path, "--device", "cpu")["y"]
     np.testing.assert_array_equal(result, np.broadcast_to(inputs["u"][:3], (1, 2, 3)))
+
+
+def test_the_kernels_that_pass_a_group_norm_its_sums_compile(tmp_path):
+    """No kernel case has them, since they come from a rewrite of the whole plan."""
+    weights = {"w": normal(32, 16, 3, 3), "ones": np.ones(32, np.float32)}
+    body = """c = Conv<pads = [1,1,1,1]>(x, w) n = InstanceNormalization(c, ones, ones)
+              y = MaxPool<kernel_shape = [2,2]>(n)"""
+    model = model_of(body, weights, {"x": np.empty((3, 16, 211, 220))}, tmp_path)
+    brazen("build", model, "--target", "sm_90", "--no-check", "-o", engine := tmp_path / "e.brz")
+    assert "moments of sums" in brazen("inspect", engine, "--layers").stdout

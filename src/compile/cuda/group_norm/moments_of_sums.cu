@@ -1,6 +1,6 @@
 // A block adds its share of an image's slots, and gives them as the moments of one chunk: whichever
 // pixels they came from, all chunks together then have the right moments.
-extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints) {
+extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     constexpr int slices = THREADS / RUNS, runs_each = RUNS / GROUPS;
     __shared__ float2 parts[slices][RUNS];
     const u32 image = blockIdx.x / CHUNKS, chunk = blockIdx.x % CHUNKS;
