@@ -34,7 +34,7 @@ bz_rewrite bz_multiply_rounded_floats;
 bz_rewrite bz_quantize_before_moving, bz_dequantize_after_moving, bz_fold_quantizer_scale;
 
 // After precision is chosen.
-bz_rewrite bz_move_relu_into_conv, bz_split_table;
+bz_rewrite bz_gather_early, bz_move_relu_into_conv, bz_split_table;
 bz_rewrite bz_open_attention, bz_normalize_in_linear, bz_unroll_sum, bz_split_pixels;
 bz_rewrite bz_fuse_into_producer, bz_inline_map, bz_store_in_reading_order, bz_walk_in_store_order;
 bz_rewrite bz_join_halves, bz_pair_rotations, bz_store_as_read, bz_norm_in_memory_order,

@@ -183,6 +183,22 @@ TEST(planes_that_a_gpu_reads_channels_last_are_joined_so) {
                 "Scan");
 }
 
+#define BEST_BOXES(count, outputs)                                                                 \
+    "x = input f32[2,40,8]\n w = random f32[8,16]\n u = random f32[16,4]\n anchors = random "      \
+    "f32[40,4]\n"                                                                                  \
+    "best, at = TopK(ReduceMax(x, [2]), [" count                                                   \
+    "], axis=1)\n boxes = Add(MatMul(Relu(MatMul(x, w)), u), anchors)\n"                           \
+    "y = GatherElements(boxes, Expand(at, [2," count ",4]), axis=1)\n" outputs
+
+TEST(a_few_rows_are_picked_before_the_products_that_make_them) {
+    EXPECT_PLAN(for_cpu, BEST_BOXES("5", "output y"), "Reduce", "Top", "Gather [2x5x8]",
+                "Linear [10x16]", "Linear [10x4]", "Gather add");
+    EXPECT_PLAN(for_cpu, BEST_BOXES("20", "output y"), "Reduce", "Top", "Linear [80x16]", "Linear",
+                "Gather");
+    EXPECT_PLAN(for_cpu, BEST_BOXES("5", "output y\n output boxes"), "Reduce", "Top",
+                "Linear [80x16]", "Linear", "Gather");
+}
+
 #define BETWEEN_CHANNELS                                                                           \
     "x = input f32[2,40,24]\n q, k, v = Split(Transpose(Tanh(x), perm=[0,2,1]), axis=1, "          \
     "num_outputs=3)\n y = MatMul(Softmax(MatMul(q, Transpose(k, perm=[0,2,1]))), v)\n output y"
@@ -332,6 +348,7 @@ int main(void) {
         cmocka_unit_test(the_share_of_a_part_that_each_step_reads_is_computed_once),
         cmocka_unit_test(hoppers_product_gets_a_gate_in_the_place_of_a_response_norm),
         cmocka_unit_test(planes_that_a_gpu_reads_channels_last_are_joined_so),
+        cmocka_unit_test(a_few_rows_are_picked_before_the_products_that_make_them),
         cmocka_unit_test(a_gpu_multiplies_attention_between_channels_where_it_lies),
         cmocka_unit_test(convex_upsampling_keeps_its_weights_where_they_are_made),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own_product),
