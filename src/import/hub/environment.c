@@ -5,8 +5,6 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { USUAL_TIMEOUT_S = 10, LONGEST_TIMEOUT_S = 3600 };
 
