@@ -97,25 +97,29 @@ static bool can_take_turn(const scheduler *s, int slot) {
            can_run_beside(s, slot);
 }
 
-static bool fits_group(const scheduler *s, int slot) {
+// How well a step would do as the next. Only short ones leave their order, which suits the cache.
+typedef enum { UNFIT, JOINS_GROUP, TAKES_TURN } fitness;
+
+static fitness fitness_of(const scheduler *s, int slot) {
     const double most_load = 1.5, most_microseconds = 25;
-    return slot == s->done || (s->load + load_at(s, slot) <= most_load &&
-                               candidate_at(s, slot)->estimate < most_microseconds);
+    if (can_take_turn(s, slot) && suits_relays(s, slot)) return TAKES_TURN;
+    const bool fits = slot == s->done || (s->load + load_at(s, slot) <= most_load &&
+                                          candidate_at(s, slot)->estimate < most_microseconds);
+    return fits && can_join_group(s, slot) ? JOINS_GROUP : UNFIT;
 }
 
-// The step that can take the next turn and has most after it, or else the first that fits the
-// group.
+// Of the fittest steps, the one with the longest chain; or else the first.
 static int choose_next(scheduler *s) {
     const int end = (int)bz_min(s->count, s->done + LOOK_AHEAD);
-    int for_turn = -1, for_group = -1;
+    int next = s->done;
+    fitness best = UNFIT;
     for (int slot = s->done; slot < end; count_writers(s, slot++, 1)) {
-        if (for_group < 0 && can_join_group(s, slot) && fits_group(s, slot)) for_group = slot;
-        if (can_take_turn(s, slot) && suits_relays(s, slot) &&
-            (for_turn < 0 || chain_microseconds(s, slot) > chain_microseconds(s, for_turn)))
-            for_turn = slot;
+        const fitness own = fitness_of(s, slot);
+        const bool is_longer = chain_microseconds(s, slot) > chain_microseconds(s, next);
+        if (own > best || (own != UNFIT && own == best && is_longer)) next = slot, best = own;
     }
     for (int slot = s->done; slot < end; slot++) count_writers(s, slot, -1);
-    return for_turn >= 0 ? for_turn : for_group >= 0 ? for_group : s->done;
+    return next;
 }
 
 static void bring_forward(scheduler *s, int slot) {
