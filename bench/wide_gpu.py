@@ -91,7 +91,7 @@ def measure_or_fail(case: Case, options: argparse.Namespace) -> Row:
     """PyTorch's compiler raises errors that cannot be sent between processes."""
     try:
         return measure(case, options)
-    except Exception:  # noqa: BLE001
+    except Exception:
         raise RuntimeError(traceback.format_exc()) from None
 
 
