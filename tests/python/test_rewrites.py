@@ -103,6 +103,38 @@ def test_a_large_group_norm_keeps_its_accuracy_beside_a_mean(groups, tmp_path):
     np.testing.assert_allclose(result[:, :4], 1, atol=1e-3)
 
 
+def norms_between_products(rows, width):
+    """A gated unit, a product that both reads and leaves sums, and readers of some rows in another
+    order. Every seventh row is constant up to `b`."""
+    x, skip = normal(2, rows, 64), 2 + normal(2, rows, width)
+    x[:, ::7], skip[:, ::7] = 0, 3
+    weights = {"first": normal(64, width) / 8, "ones": np.ones(width, np.float32)}
+    weights |= {name: normal(width, width) / 20 for name in ("inner", "last")}
+    weights |= {name: normal(width, 320) / 20 for name in ("gate", "value")}
+    weights |= {"down": normal(320, width) / 20, "one": np.int64([1]), "end": np.int64([rows])}
+    body = """m = MatMul(x, first) a = Add(m, skip) na = LayerNormalization(a, ones)
+              i = MatMul(na, inner) b = Add(i, a) nb = LayerNormalization(b, ones)
+              g = MatMul(nb, gate) s = Sigmoid(g) v = MatMul(nb, value) u = Mul(s, v)
+              d = MatMul(u, down) c = Add(d, b) cut = Slice(c, one, end, one)
+              t = Transpose<perm = [1,0,2]>(cut) nt = LayerNormalization(t, ones)
+              y = MatMul(nt, last)"""
+    return body, weights, {"x": x, "skip": skip}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "width"), [(1700, 392), (2100, 640)])
+def test_norms_between_large_products_keep_their_accuracy(rows, width, tmp_path):
+    assert error_of(*norms_between_products(rows, width), tmp_path, *ON_A_GPU) < 1.5e-3
+
+
+def test_hopper_takes_those_norms_sums_from_the_products_before(tmp_path):
+    path = model_of(*norms_between_products(1700, 392), tmp_path)
+    brazen(
+        "build", path, "--target", "sm_90", "--no-check", "--dump", tmp_path, "-o", tmp_path / "e"
+    )
+    assert (tmp_path / "plan-1" / "steps.txt").read_text().count("summed") == 3
+
+
 @pytest.mark.gpu
 def test_the_gaps_between_odd_rows_read_as_zeros(tmp_path):
     body = "t = Exp(x) m = MatMul(t, first) s = Softmax(m) y = MatMul(s, second)"

@@ -79,6 +79,7 @@ static bool take_in(bz_kernel_step *fused, const bz_kernel_step *own, bz_part *p
         *slot = own->scalars.items[i];
     }
     fused->members[fused->member_count++] = own->members[own->member_count - 1];
+    fused->reads_row_sums |= own->reads_row_sums;
     fused->overflow_test = bz_max(fused->overflow_test, own->overflow_test);
     fused->node.params.count += (int64_t)bz_node_flops(&own->node);
     return part->buffers && add_modules(&fused->node.modules, &own->node, arena);

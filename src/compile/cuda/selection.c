@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "compile/cuda/fusion.h"
 #include "compile/cuda/group_norm/sums.h"
+#include "compile/cuda/hopper/row_sums.h"
 #include "compile/cuda/ranges.h"
 #include "compile/cuda/spare_zeros.h"
 
@@ -140,6 +141,8 @@ brazen_status bz_select_kernels(bz_selection *selection, brazen_error *err) {
     BZ_TRY(bz_note_ranges(selection->graph, &selection->target, &selection->steps, err));
     bz_skip_spare_zeros(&selection->steps, selection->graph, &selection->target);
     BZ_TRY(bz_place_joins(selection->graph, &selection->steps, &selection->placements, err));
+    BZ_TRY(bz_take_row_sums_from_products(selection->graph, &selection->target, &selection->steps,
+                                          err));
     BZ_TRY(bz_list_fusions(selection->graph, &selection->target, &selection->placements,
                            &selection->steps, err));
     BZ_TRY(

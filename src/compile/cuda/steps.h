@@ -22,7 +22,8 @@ typedef struct {
     BZ_LIST(uint64_t) scalars;
     int first_extra;
     bz_overflow_test overflow_test;
-    bool leaves_sums;        // in its second output: see group_norm/sums.h
+    bool leaves_sums;                     // in its second output: see group_norm/sums.h
+    bool leaves_row_sums, reads_row_sums; // see hopper/row_sums.h
     const bz_fusion *fusion; // NULL unless it is one. Fusions come after all other steps
 } bz_kernel_step;
 

@@ -47,7 +47,7 @@ typedef struct {
     void (*offer)(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
     bool reads_volumes;    // it knows a step's `depth`
     bool reads_short_rows; // and a product's `count` (spare_zeros.h)
-    bool leaves_sums;      // where the step does
+    bool knows_sums;       // that a step leaves or reads
 } bz_tactic;
 
 // Asks the tactics of the step's op, and its fallbacks if nothing else offers. Fails when the list

@@ -71,10 +71,11 @@ static bool can_round_input(const bz_tactic *tactic) {
 static bool knows_step(const bz_tactic *tactic, const bz_kernel_step *step) {
     const bz_node *node = &step->node;
     const bool has_short_rows = node->op->factors == 1 && node->params.count;
+    const bool has_sums = step->leaves_sums || step->leaves_row_sums || step->reads_row_sums;
     return (tactic->reads_volumes || !node->params.depth.planes) &&
            (tactic->reads_short_rows || !has_short_rows) &&
            (can_round_input(tactic) || !node->params.ranges.rounding) &&
-           (tactic->leaves_sums || !step->leaves_sums);
+           (tactic->knows_sums || !has_sums);
 }
 
 static void ask_tactics(const bz_target *gpu, bool fallbacks, bz_candidates *candidates) {

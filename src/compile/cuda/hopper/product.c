@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "compile/cuda/codegen.h"
+#include "compile/cuda/hopper/row_sums.h"
 
 bool bz_hopper_orders_weights(const bz_node *node, const bz_target *gpu) {
     return gpu->has_warpgroups && bz_has_tensor_core_operands(node) && bz_is_constant(node->in[2]);
@@ -162,12 +163,20 @@ static void offer_tilings(const bz_product_step *whole, const bz_target *gpu,
             bz_offer_product(whole, &tilings[i], candidates);
 }
 
+static void describe_given_sums(const bz_node *node, bz_product *product) {
+    product->normalize = false;
+    product->given_slots = bz_row_slots(node->in[node->in_count - 1]);
+}
+
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    bz_product_step whole = {candidates->step, node};
+    const bz_kernel_step *step = candidates->step;
+    bz_product_step whole = {step, node};
     bz_node storing = *node;
-    storing.out_count -= candidates->step->leaves_sums;
-    if (bz_hopper_describes(&storing, gpu, &whole.product, &whole.x_map))
-        offer_tilings(&whole, gpu, candidates);
+    storing.out_count -= step->leaves_sums || step->leaves_row_sums;
+    if (!bz_hopper_describes(&storing, gpu, &whole.product, &whole.x_map)) return;
+    if (step->reads_row_sums) describe_given_sums(node, &whole.product);
+    if (step->leaves_row_sums) whole.product.left_slots = bz_row_slots(node->out[1]);
+    offer_tilings(&whole, gpu, candidates);
 }
 
 static void describe_next(const bz_node *main, const bz_node *next, bz_product *product) {
@@ -197,6 +206,7 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
     bz_describe_product(whole.main, product, &whole.x_map);
     product->stored_bytes = stored_bytes(whole.main, parts[BZ_MAIN_PART].unstored_output);
     product->bytes = bz_node_bytes(node);
+    if (candidates->step->reads_row_sums) describe_given_sums(whole.main, product);
     if (parts[BZ_SIDE_PART].step >= 0) {
         whole.side = &parts[BZ_SIDE_PART].node;
         bz_describe_product(whole.side, &whole.side_product, &whole.side_map);
@@ -219,10 +229,10 @@ static void offer_fusion(const bz_node *node, const bz_target *gpu, bz_candidate
 }
 
 const bz_tactic bz_hopper_linear = {
-    .op = &bz_op_linear, .offer = offer, .reads_short_rows = true, .leaves_sums = true};
+    .op = &bz_op_linear, .offer = offer, .reads_short_rows = true, .knows_sums = true};
 const bz_tactic bz_hopper_conv = {.op = &bz_op_conv,
                                   .offer = offer,
                                   .reads_volumes = true,
                                   .reads_short_rows = true,
-                                  .leaves_sums = true};
+                                  .knows_sums = true};
 const bz_tactic bz_hopper_fusion = {.op = &bz_op_fusion, .offer = offer_fusion};

@@ -12,12 +12,13 @@ typedef struct {
     bz_window window;
     bool windowed; // the rows of x do not lie at one stride
     bool edge, relu_input, normalize;
-    int element_bytes;    // of x
-    bool is_split;        // FP32, as kernels/split.cuh has it
-    int width;            // neighbouring results that one thread holds
-    double epilogue_work; // instructions for each result, roughly
-    double stored_bytes;  // for each result
-    double bytes;         // that it must move
+    int element_bytes;           // of x
+    bool is_split;               // FP32, as kernels/split.cuh has it
+    int width;                   // neighbouring results that one thread holds
+    double epilogue_work;        // instructions for each result, roughly
+    double stored_bytes;         // for each result
+    double bytes;                // that it must move
+    int given_slots, left_slots; // of row_sums.h, in a row of x and of the result; or 0
 
     // What a fusion adds; else zero.
     double prologue_work;  // of a Map that makes x, for each element

@@ -195,13 +195,23 @@ struct FirstProduct : Epilogue<Buffers, Fetched, COLUMNS, BN, WIDTH, SPARE_REGIS
             if (SIDE_APART) copy_factors(factors_at + 8 * BN, side_factors(parameters, 1));
         }
         if (turn < TEAMS) wait_for_previous_kernel();
+        GivenSums given;
+        given.fetch(buffers, rows);
         fetch_ahead();
+        // A team that waits for its turn has time, and few registers.
+        constexpr bool scales_first = TEAMS > 1 && !NORMALIZE;
+        if (scales_first) find_row_scales(given);
         share.multiply(tile, turn);
         if (SPLITS > 1) Partials{share}.exchange();
+        if (!scales_first) find_row_scales(given);
+    }
+
+    __device__ __forceinline__ void find_row_scales(const GivenSums &given) {
         UNROLL
         for (int i = 0; i < 2 * ROW_BLOCKS; i++) {
             float &scale = row_scales[i / 2][i % 2];
-            scale = NORMALIZE ? share.statistics[i / 2][i % 2].factor(CHANNELS, EPSILON) : 1.f;
+            scale = NORMALIZE ? share.statistics[i / 2][i % 2].factor(CHANNELS, EPSILON)
+                              : given.factor(i / 2, i % 2);
             rows_to_redo |= (scale == 0) << i;
         }
     }

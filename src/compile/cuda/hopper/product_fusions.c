@@ -10,7 +10,7 @@
 static bool is_product(const bz_kernel_step *step, const bz_target *gpu, bz_product *product) {
     const bz_node *node = &step->node;
     bz_tensor_map map;
-    return (node->op == &bz_op_linear || node->op == &bz_op_conv) &&
+    return (node->op == &bz_op_linear || node->op == &bz_op_conv) && !step->leaves_row_sums &&
            (step->member_count == 1 || node->params.depth.planes) &&
            bz_hopper_describes(node, gpu, product, &map) && !bz_cuda_needs_wide_index(node);
 }
@@ -231,7 +231,8 @@ static void offer_with_map_before(bz_fusion_search *search, int main) {
 static bool is_half_of_glu(const bz_fusion_search *search, int step, int epilogue_operands) {
     const bz_node *node = &search->steps->items[step].node;
     bz_product product;
-    return node->op == &bz_op_linear && node->in_count == 3 + epilogue_operands &&
+    return node->op == &bz_op_linear &&
+           node->in_count == 3 + epilogue_operands + search->steps->items[step].reads_row_sums &&
            is_product(&search->steps->items[step], search->gpu, &product) &&
            product.element_bytes == 2 && product.columns % BZ_GLU_GROUP == 0 &&
            2 * bz_elements(node->shape) <= INT32_MAX && !node->params.skips_zero_weights &&

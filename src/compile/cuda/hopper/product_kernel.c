@@ -172,7 +172,8 @@ static bool write_prefetch(FILE *source, const bz_product_step *whole) {
     for (int part = BZ_MAIN_PART; part <= BZ_NEXT_PART; part += BZ_NEXT_PART) {
         const bz_node *node = part == BZ_MAIN_PART ? whole->main : whole->next;
         if (!node || bz_is_pooled(&whole->product)) continue;
-        for (int i = node->main_count; i < node->in_count; i++) {
+        const int end = node->in_count - (node == whole->main && whole->step->reads_row_sums);
+        for (int i = node->main_count; i < end; i++) {
             const int64_t bytes = prefetched_row_bytes(node, i);
             if (!bytes || buffer_of(whole, part, i) < 0) continue;
             fprintf(source,
@@ -185,6 +186,21 @@ static bool write_prefetch(FILE *source, const bz_product_step *whole) {
     }
     fputs("}\n", source);
     return prefetches;
+}
+
+// What product_row_sums.cuh needs.
+static void write_row_sums(FILE *source, const bz_product_step *whole) {
+    const bz_node *node = whole->main;
+    const int64_t given = whole->product.given_slots, left = whole->product.left_slots;
+    BZ_DEFINE(source, {"GIVEN_SLOTS", given}, {"LEFT_SLOTS", left});
+    if (given) {
+        bz_cuda_write_reader(source, node, node->in_count - 1, 2 * given, 2);
+        fprintf(source, "#define READ_GIVEN_SUMS read%d\n", node->in_count - 1);
+    }
+    if (left) {
+        fputs("#define LEAVES_ROW_SUMS\n", source);
+        bz_cuda_write_position(source, "left_sums_at", &node->out[1].layout, 2 * left);
+    }
 }
 
 static void write_constants(FILE *source, const bz_product_step *whole, const bz_tiling *tiling) {
@@ -244,7 +260,10 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
     const char *type = bz_mma_type(node);
     write_parameters(source, whole, map_count);
     bz_define_redo(source, node, true);
-    bz_cuda_write_epilogue(source, node, own_columns(&whole->product), whole->product.width);
+    bz_node storing = *node;
+    storing.out_count -= whole->step->leaves_row_sums;
+    bz_cuda_write_epilogue(source, &storing, own_columns(&whole->product), whole->product.width);
+    write_row_sums(source, whole);
     if (whole->step->fusion) {
         if (whole->next) write_next(source, whole, tiling);
         if (whole->before) write_before(source, whole);
@@ -263,7 +282,7 @@ static void write_kernel(FILE *source, const bz_product_step *whole, const bz_ti
 void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                       bz_candidates *candidates) {
     const bool is_pooled = bz_is_pooled(&whole->product);
-    char patch[32] = "", cluster[16] = "", next[16] = "", files[224];
+    char patch[32] = "", cluster[16] = "", next[16] = "", files[256];
     if (tiling->patched)
         snprintf(patch, sizeof patch, " %s%dx%d", tiling->direct ? "direct" : "patch",
                  tiling->tile_w, tiling->tile_h);
@@ -278,11 +297,11 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
                          tiling->resident ? tiling->x_stages : tiling->stages,
                          tiling->warpgroups.occupancy, patch, tiling->resident ? " resident" : "",
                          cluster,
-                         whole->side                ? " side"
-                         : whole->product.is_glu    ? " glu"
-                         : whole->before            ? " mapped"
-                         : whole->step->leaves_sums ? " summed"
-                                                    : "",
+                         whole->side                                                ? " side"
+                         : whole->product.is_glu                                    ? " glu"
+                         : whole->before                                            ? " mapped"
+                         : whole->step->leaves_sums || whole->step->leaves_row_sums ? " summed"
+                                                                                    : "",
                          is_pooled ? " pooled" : next))
         return;
     kernel.candidate.shared_bytes = (unsigned)tiling->shared_bytes;
@@ -291,7 +310,7 @@ void bz_offer_product(const bz_product_step *whole, const bz_tiling *tiling,
     write_kernel(kernel.source, whole, tiling, kernel.candidate.map_count);
     snprintf(files, sizeof files,
              "split.cuh redo.cuh product_tiles.cuh product_loader.cuh product_prologue.cuh "
-             "product_main_loop.cuh "
+             "product_main_loop.cuh product_row_sums.cuh "
              "product_epilogue.cuh product_%s.cuh hopper_product.cu",
              is_pooled                  ? "pool"
              : whole->product.is_glu    ? "glu"

@@ -15,10 +15,13 @@ INLINE void make_results(const Parameters &parameters, Share &share, u32 turn, c
     const Tile tile(turn, hints);
     FirstProduct product(parameters, buffers, share, tile, turn, hints);
     prefetch_tile(parameters, share, turn + 2 * TEAMS, hints);
+    LeftSums left;
     product.run(share.sums, product.row_scales, [&](int v, const Finished &finished) {
         store_outputs(product.exists(v), buffers, product.row(v), product.column(v), finished);
+        left.add(Results::block_of(v), v % 2, product.has_column(v), finished.out0);
     });
     const u32 rows = product.probe.found() ? ~0u : product.rows_to_redo;
+    left.store(buffers, product.rows, tile.column, rows);
     if (rows) redo_tile(product, tile, rows);
     __syncwarp();
 }

@@ -74,7 +74,9 @@ static bool count_registers(const bz_product *product, bz_tiling *tiling, int oc
     const int carried = second ? tiling->bn * product->carried_bytes / 8 : 0;
     // A sweep keeps the second sums all along. Otherwise they take the place of the first.
     const bool sweeps = bz_sweep(product, tiling) > 1;
-    const int for_first = first + (sweeps ? second + 8 : carried / 2);
+    const int for_row_sums =
+        (tiling->teams > 1 ? 0 : product->given_slots) + (product->left_slots ? 8 : 0);
+    const int for_first = first + for_row_sums + (sweeps ? second + 8 : carried / 2);
     const int for_second = second + (sweeps ? 0 : carried);
     const int fixed = 2 * tiling->blocks + 38 + (product->width == 16 ? 16 : 0);
     const int needed = tiling->blocks * (int)bz_max(for_first, for_second) + fixed;
@@ -199,6 +201,9 @@ bool bz_complete_tiling(const bz_product *product, const bz_target *gpu, int occ
                         bz_tiling *tiling) {
     if (product->carried_bytes && bz_cluster_size(tiling) > 1) return false;
     if (product->second.columns && tiling->teams > 1) return false;
+    if (product->left_slots &&
+        (tiling->splits > 1 || product->left_slots * (int64_t)tiling->bn < product->columns))
+        return false;
     if (!fit_registers(product, tiling, occupancy)) return false;
     tiling->tiles = bz_ceil_div(tiling->row_tiles, tiling->paired ? 2 : 1) *
                     bz_ceil_div(product->columns, tiling->bn) / bz_sweep(product, tiling);
