@@ -101,8 +101,7 @@ static const bz_rule levels[] = {
 
 // Types are known from here on.
 static const bz_rule prologues[] = {
-    {"share", &bz_op_map, bz_share_equal_nodes},
-    {"share", &bz_op_gather, bz_share_equal_nodes},
+    {"share", NULL, bz_share_equal_nodes},
     {"gather-early", &bz_op_gather, bz_gather_early},
     {"normalize", &bz_op_linear, bz_normalize_in_linear},
     {"split-pixels", &bz_op_linear, bz_split_pixels},
