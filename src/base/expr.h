@@ -6,7 +6,7 @@
 #include "base/fault_kind.h"
 #include "base/number.h"
 
-#define BZ_MAX_TERMS 48
+#define BZ_MAX_TERMS 64
 #define BZ_MAX_OUTPUTS 3
 
 typedef enum {
