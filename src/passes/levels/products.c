@@ -96,15 +96,18 @@ static bz_view add_offsets(bz_graph *graph, bz_view levels, bz_view offsets) {
 }
 
 // A CPU's depthwise convolution multiplies floats anyway. Where their scale is found in the run, it
-// can quantise them as it loads them, and needs no padding written out.
+// can quantise them as it loads them, and needs no padding written out. A GPU takes a large window
+// to its tensor cores, but only in 16-bit floats.
 static bool is_better_in_floats(const bz_node *product, const bz_dequantizer *input,
-                                const bz_target *target) {
+                                const bz_pass_options *options) {
     const bz_node *quantizer = input->levels.value->producer;
-    const bool is_dynamic = input->zero_point.value ||
-                            (quantizer && quantizer->op == &bz_op_map && quantizer->in_count == 2 &&
-                             bz_is_broadcast(&quantizer->in[1].layout));
-    return !bz_is_gpu(target) && is_dynamic && product->params.groups > 1 &&
-           bz_channels(product->in[1].shape) == 1;
+    const brazen_shape weights = product->in[1].shape;
+    if (product->params.groups <= 1 || bz_channels(weights) != 1) return false;
+    if (bz_is_gpu(bz_target_of(options)))
+        return bz_is_narrow_float(options->precision) && weights.dims[1] * weights.dims[2] >= 25;
+    return input->zero_point.value ||
+           (quantizer && quantizer->op == &bz_op_map && quantizer->in_count == 2 &&
+            bz_is_broadcast(&quantizer->in[1].layout));
 }
 
 static bz_view multiply(bz_graph *graph, const bz_node *node, bz_view x,
@@ -137,7 +140,7 @@ bool bz_find_level_product(bz_graph *graph, bz_node *node, const bz_pass_options
     if (!may_take_levels(node) || !bz_find_origin(node->in[0], &origin) ||
         !bz_is_dequantizer(origin.node, &input) || !has_finite_bias(node) ||
         (input.coding.dtype == BRAZEN_F8 && !bz_is_gpu(target)) ||
-        is_better_in_floats(node, &input, target) ||
+        is_better_in_floats(node, &input, options) ||
         !bz_find_weight_grid(graph, node->in[1], input.coding.dtype, &weights, &offsets))
         return false;
     if (offsets.value && takes_wide_weights(node, target)) {
