@@ -29,10 +29,14 @@ bool bz_read_levels(bz_graph *graph, bz_node *map, const bz_pass_options *option
     return false;
 }
 
-static bool is_quantized_again(const bz_graph *graph, const bz_value *value) {
+// By a reader, or by one that is up to `depth` Maps further on.
+static bool is_quantized_again(const bz_graph *graph, const bz_value *value, int depth) {
     bz_view same;
     for (bz_use use = bz_first_use(graph, value); use.node; bz_next_use(&use))
-        if (bz_find_same_levels(graph, use.node, &same)) return true;
+        if (bz_find_same_levels(graph, use.node, &same) ||
+            (depth && use.node->op == &bz_op_map && bz_holds_floats(use.node->out[0]) &&
+             is_quantized_again(graph, use.node->out[0].value, depth - 1)))
+            return true;
     return false;
 }
 
@@ -44,7 +48,7 @@ bool bz_skip_wide_levels(bz_graph *graph, bz_node *map, const bz_pass_options *o
     if (map->in_count != 1 || map->out_count != 1 || map->epilogue.count < 2 ||
         terms[0].function != BZ_OPERAND || terms[1].function != BZ_TO_FLOAT ||
         !bz_find_origin(map->in[0], &origin) || bz_wide_levels_term(origin.node) < 0 ||
-        is_quantized_again(graph, map->out[0].value))
+        is_quantized_again(graph, map->out[0].value, 1))
         return false;
     bz_draft draft = {0};
     const int integers = bz_draft_inlined(&draft, map->in[0]);

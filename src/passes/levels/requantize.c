@@ -24,17 +24,25 @@ static bool only_scales_and_shifts(const bz_node *map) {
     return true;
 }
 
-// `before` is the Map that makes the other's floats of the levels, or NULL if that reads them
-// itself. Of 16-bit levels, which only a line may lie between, every 257th is enough.
-static bool keeps_every_level(const bz_node *before, const bz_node *map) {
+// The Maps that lead from levels to a quantiser, the last first.
+typedef struct {
+    const bz_node *maps[2];
+    int count;
+} way;
+
+// Of 16-bit levels, which only a line may lie between, every 257th is enough.
+static bool keeps_every_level(const way *before, const bz_node *map) {
     const brazen_dtype dtype = bz_type_of(map->out[0]);
     const bool is_wide = !bz_is_level_type(dtype);
-    if (is_wide && !(before && only_scales_and_shifts(before) && bz_wide_levels_term(map) >= 0))
-        return false;
+    if (is_wide && bz_wide_levels_term(map) < 0) return false;
+    for (int i = 0; i < before->count && is_wide; i++)
+        if (!only_scales_and_shifts(before->maps[i])) return false;
     for (int bits = 0; bits < 256; bits++) {
         const double level = is_wide ? bz_type_row(dtype)->largest - 257 * bits
                                      : bz_load_float(dtype, &(uint8_t){(uint8_t)bits}, 0);
-        const double number = before ? bz_map_number(before, level) : level;
+        double number = level;
+        for (int i = before->count - 1; i >= 0; i--)
+            number = bz_map_number(before->maps[i], number);
         if (!isnan(level) && bz_map_number(map, number) != level) return false;
     }
     return true;
@@ -44,17 +52,18 @@ bool bz_find_same_levels(const bz_graph *graph, const bz_node *map, bz_view *sam
     if (!is_function_of_one_number(map)) return false;
     const bz_value *value = map->out[0].value;
     bz_view levels = map->in[0];
-    bz_origin before = {0};
+    way before = {0};
     if (!bz_holds_levels(map->out[0]) && value->dtype != BRAZEN_U16 && value->dtype != BRAZEN_I16)
         return false;
-    if (!bz_holds_levels(levels) &&
-        !(bz_holds_floats(levels) && bz_find_origin(levels, &before) &&
-          is_function_of_one_number(before.node) &&
-          bz_reindex(before.node->in[0], &before.at, map->shape, &levels)))
-        return false;
+    for (bz_origin origin; bz_holds_floats(levels); before.maps[before.count++] = origin.node)
+        if (before.count == BZ_COUNT(before.maps) || !bz_find_origin(levels, &origin) ||
+            !is_function_of_one_number(origin.node) ||
+            !bz_reindex(origin.node->in[0], &origin.at, map->shape, &levels))
+            return false;
     bz_layout to_map;
     return bz_type_of(levels) == value->dtype && !bz_is_constant(levels) &&
-           keeps_every_level(before.node, map) && bz_layout_invert(&map->out[0].layout, &to_map) &&
+           (before.count || bz_holds_levels(levels)) && keeps_every_level(&before, map) &&
+           bz_layout_invert(&map->out[0].layout, &to_map) &&
            bz_reindex(levels, &to_map, BZ_SHAPE(value->elements), same) &&
            bz_can_redirect(graph, value, &same->layout);
 }
@@ -66,7 +75,7 @@ static bool copy_levels_first(bz_graph *graph, const bz_node *map) {
     if (!is_function_of_one_number(map) || !bz_is_dequantizer(before, &unused) ||
         before->in_count != 1 || bz_type_of(before->in[0]) != bz_type_of(map->out[0]) ||
         bz_is_constant(before->in[0]) || bz_is_dense(before->in[0]) ||
-        !bz_is_dense(before->out[0]) || !keeps_every_level(before, map))
+        !bz_is_dense(before->out[0]) || !keeps_every_level(&(way){{before}, 1}, map))
         return false;
     const bz_view copy = bz_materialize(graph, before->in[0], bz_type_of(before->in[0]));
     bz_replace_result(graph, before, bz_map_again(graph, before, copy));

@@ -13,6 +13,18 @@ static bz_term_range range_of_levels(brazen_dtype dtype) {
     return (bz_term_range){least, least + 255, .is_whole = true};
 }
 
+// Only a rounding is worth reading a constant for. Later rules may still narrow it.
+static bz_term_range range_of_operand(const bz_node *node, bz_view view) {
+    const bz_term_range tame = {-1e20, 1e20};
+    const bz_value *value = view.value;
+    if (bz_holds_levels(view)) return range_of_levels(value->dtype);
+    if (!value->data || value->elements > 1 << 18 || !bz_uses_function(&node->epilogue, BZ_ROUND))
+        return unknown;
+    for (int64_t i = 0; i < value->elements; i++)
+        if (!(fabs(bz_load_float(value->dtype, value->data, i)) < 1e19)) return unknown;
+    return tame;
+}
+
 static bool sums_integers(const bz_node *node) {
     if (bz_multiplies_levels(node)) return bz_type_of(node->in[0]) != BRAZEN_F8;
     return node->op == &bz_op_matmul && node->in[0].value->fits_fp16 &&
@@ -50,10 +62,12 @@ static bz_term_range sum_of(bz_term_range a, bz_term_range b) {
     return loosened(exact.least, exact.most, exact.may_be_nan);
 }
 
-// Only a product with a positive number is followed.
 static bz_term_range product_of(bz_term_range a, bz_term_range b) {
-    if (b.least != b.most || !(b.least > 0) || b.may_be_nan) return unknown;
-    return loosened(a.least * b.least, a.most * b.least, a.may_be_nan);
+    if (b.least == b.most && b.least > 0 && !b.may_be_nan)
+        return loosened(a.least * b.least, a.most * b.least, a.may_be_nan);
+    if (!bz_is_within(a, FLT_MAX) || !bz_is_within(b, FLT_MAX)) return unknown;
+    const double size = fmax(-a.least, a.most) * fmax(-b.least, b.most);
+    return loosened(-size, size, a.may_be_nan || b.may_be_nan);
 }
 
 static bz_term_range extreme_of(double (*pick)(double, double), bz_term_range a, bz_term_range b) {
@@ -82,7 +96,7 @@ static bz_term_range range_of_term(const bz_node *node, const bz_term *term,
     if (!term->is_float) return unknown;
     if (term->function == BZ_RESULT) return range_of_result(node);
     if (term->function == BZ_OPERAND)
-        return range_of_levels(bz_type_of(node->in[node->main_count + term->integer]));
+        return range_of_operand(node, node->in[node->main_count + term->integer]);
     if (term->function != BZ_LITERAL)
         return range_of_call(term->function, earlier[term->arguments[0]],
                              earlier[term->arguments[1]]);
