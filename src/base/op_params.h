@@ -57,7 +57,8 @@ typedef struct {
     int rounding; // the op reads x as it is rounded to this range
     int noted;    // the step widens this one to hold the numbers of its output `output`
     int output;
-    bool notes_least; // or else only its upper end
+    bool notes_least;  // or else only its upper end
+    bool rounds_signs; // or else the range that it rounds to starts at 0
 } bz_range_operands;
 
 // One struct serves every op, so that it is copied, compared and stored in one way. An op leaves

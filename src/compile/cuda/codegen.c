@@ -69,8 +69,9 @@ void bz_cuda_write_buffers(FILE *source, const bz_node *node, int scalar_count) 
     const int range = node->params.ranges.rounding;
     if (range)
         fprintf(source,
-                "INLINE const float *range_to_round_to(const Buffers &all) { return all.in%d; }\n",
-                range - 1);
+                "INLINE const float *range_to_round_to(const Buffers &all) { return all.in%d; }\n"
+                "constexpr bool ROUNDS_SIGNS = %d;\n",
+                range - 1, node->params.ranges.rounds_signs);
     fputs(bz_cuda_source(range ? "rounding.cuh" : "no_rounding.cuh"), source);
 }
 

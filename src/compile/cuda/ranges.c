@@ -177,6 +177,7 @@ static brazen_status take_rounding(builder *b, bz_kernel_step *step, const bz_no
     *can = find_unrounded(map, node, &x) && may_round(b, node, x);
     if (!*can) return BRAZEN_OK;
     BZ_TRY(give_range(b, node, index, &node->params.ranges.rounding, err));
+    node->params.ranges.rounds_signs = map->in_count == 3;
     node->in[0] = x; // in the list that the step now has to itself
     bz_candidates candidates;
     const brazen_status status = bz_cuda_list_candidates(step, b->gpu, &candidates, err);
@@ -212,6 +213,7 @@ static brazen_status add_rounding(builder *b, int old_step, int index, brazen_er
     BZ_TRY(leave_to_readers(b, node, old_step + 1, index, &is_left, err));
     if (is_left) return BRAZEN_OK;
     node->op = &bz_op_pad;
+    node->params.ranges.rounds_signs = node->in_count == 3;
     node->in_count = node->main_count = 1;
     node->epilogue = (bz_expr){0};
     node->epilogue.outputs[0] = bz_expr_leaf(&node->epilogue, BZ_RESULT, true, 0);

@@ -211,6 +211,10 @@ struct NotedRange {
         slots = (u32 *)range;
         most = exists ? next_most : most, least = exists ? next_least : least;
     }
+    // In a kernel with a fence, atomicMax waits for an answer that nothing reads.
+    static __device__ void raise(u32 *end, u32 bits) {
+        asm volatile("red.global.max.u32 [%0], %1;" ::"l"(end), "r"(bits));
+    }
     __device__ void report() const {
         if (!slots) return;
         u32 *slot = slots + (blockIdx.x + threadIdx.x / 32) % RANGE_SLOTS * RANGE_PITCH;
@@ -218,11 +222,11 @@ struct NotedRange {
         // Two lanes' atomics on neighbouring words take the time of one.
         const u32 lanes = __activemask(), rank = __popc(lanes << 1 << (31 - threadIdx.x % 32));
         const u32 upper = __reduce_max_sync(lanes, most), lower = __reduce_max_sync(lanes, least);
-        if (rank < 2) atomicMax(slot + rank, rank ? lower : upper);
-        if (__popc(lanes) == 1) atomicMax(slot + 1, lower);
+        if (rank < 2) raise(slot + rank, rank ? lower : upper);
+        if (__popc(lanes) == 1) raise(slot + 1, lower);
 #else
-        if ((u32)most > __ldcg(slot)) atomicMax(slot, most);
-        if (least > __ldcg(slot + 1)) atomicMax(slot + 1, least);
+        if ((u32)most > __ldcg(slot)) raise(slot, most);
+        if (least > __ldcg(slot + 1)) raise(slot + 1, least);
 #endif
     }
 };

@@ -15,7 +15,8 @@ struct Rounding {
             const uint2 slot = *(const uint2 *)(range_to_round_to(buffers) + i * RANGE_PITCH);
             ends = {max(ends.x, slot.x), max(ends.y, slot.y)};
         }
-        const float least = __uint_as_float(ends.y), span = __uint_as_float(ends.x) - least;
+        const float least = ROUNDS_SIGNS ? __uint_as_float(ends.y) : 0;
+        const float span = __uint_as_float(ends.x) - least;
         faults = span < infinity() ? nullptr : buffers.faults;
         const float scale = quotient(fmaxf(span, 0x1p-100f), 255, 1.f / 255);
         inverse = quotient(1, scale, fast_reciprocal(scale));
@@ -37,12 +38,16 @@ struct Rounding {
     __device__ float unsaturated(float x) const {
         return fmaf(fmaf(x, inverse, whole), step, -whole * step);
     }
-    __device__ float operator()(float x) const { return fminf(unsaturated(x), highest); }
+    // Only a zero point that was rounded up can leave the upper end without a level.
+    __device__ float operator()(float x) const {
+        return ROUNDS_SIGNS ? fminf(unsaturated(x), highest) : unsaturated(x);
+    }
 
     template <class T> __device__ u32 of_pair(u32 pair) const {
         const float2 both = unpack<T>(pair);
 #if __CUDA_ARCH__ >= 800
         pair = pack<T>(unsaturated(both.x), unsaturated(both.y));
+        if (!ROUNDS_SIGNS) return pair;
         if constexpr (same<T, f16>)
             asm("min.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack<T>(highest, highest)));
         else asm("min.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack<T>(highest, highest)));

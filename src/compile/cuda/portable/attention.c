@@ -66,9 +66,9 @@ double bz_attention_estimate(const bz_node *node, const bz_target *gpu,
     const int64_t turns = bz_ceil_div(block_count(sizes, shape), gpu->multiprocessors);
     const double together = fmax((double)(bz_min(turns, resident) * warps) / 4, 1);
     const double products = (double)(sizes.head_size + sizes.value_size) / 128;
-    const double per_key =
-        shape->blocks * (products * bz_mma_cycles(gpu) * 0.7 + 3.1 + shape->more_cycles) +
-        products * (shape->teams ? 2.5 + 4. / shape->warps : 14);
+    const double more = shape->more_cycles * fmax(2.5 / together, 1); // a lone warp waits for each
+    const double per_key = shape->blocks * (products * bz_mma_cycles(gpu) * 0.7 + 3.1 + more) +
+                           products * (shape->teams ? 2.5 + 4. / shape->warps : 14);
     const double step = (per_key * shape->keys + 140) * (together < 2 ? 1.3 : 1);
     const double steps = (double)step_count(sizes, shape) * step;
     const double work = (double)bz_ceil_div(turns * warps, 4) * (steps + 100 * shape->blocks);
