@@ -1,7 +1,8 @@
-// The tactic for Resize: resize.cuh for each result, or resize_strips.cu.
+// The tactic for Resize: resize.cuh for each result, resize_strips.cu or resize_staged.cu.
 #include "compile/cuda/general/each.h"
 
 enum { MOST_STRIP_TAPS = 6 }; // of a bilinear one with a 3x3 convolution in it (before_resize.c)
+enum { SECTOR_BYTES = 32 };
 
 static void write_resize(FILE *source, const bz_node *node, int part) {
     bz_cuda_write_reader(source, node, 0, node->shape.dims[3], part);
@@ -62,6 +63,11 @@ static int64_t measure_growth(const bz_node *node) {
     return 8 * rows > 9 * changes ? rows / changes : 0;
 }
 
+static int64_t row_bytes(const bz_node *node) {
+    return bz_elements_between(node->shape, 2, 4) *
+           (int64_t)brazen_dtype_size(bz_type_of(node->out[0]));
+}
+
 static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most_rows,
                          int64_t mingled, bz_candidates *candidates) {
     enum { THREADS = 128, MOST_HELD_TAPS = 16, MOST_HELD_WEIGHTS = 48 };
@@ -71,15 +77,18 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most
     const int width =
         bz_width_dividing(out[2] * out[3], (int)bz_min(bz_full_width(node), part * most_parts));
     const int64_t together = mingled > 1 ? 8 : 1;
-    const int64_t runs = out[0] * bz_round_up(out[2] * out[3] / width, together);
-    const int64_t rows = bz_min(most_rows, runs * out[1] / (768 * (int64_t)gpu->multiprocessors));
+    const int64_t phases =
+        row_bytes(node) % SECTOR_BYTES == SECTOR_BYTES / 2 && most_rows >= 32 ? 2 : 1;
+    const int64_t runs = out[0] * bz_round_up(phases * out[2] * out[3] / width, together);
+    const int64_t filling = runs * out[1] / (768 * (int64_t)gpu->multiprocessors);
+    const int64_t rows = bz_min(phases * most_rows, filling) / phases * phases;
     bz_kernel_writer kernel;
     if (rows < 2 || !bz_begin_kernel(&kernel, candidates, node,
                                      bz_ceil_div(runs * bz_ceil_div(out[1], rows), THREADS),
                                      THREADS, 1, "general.resize %d strip%d", width, (int)rows))
         return;
     BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"WIDTH", width}, {"PART", part},
-              {"TOGETHER", together}, {"MINGLED", mingled});
+              {"PHASES", phases}, {"TOGETHER", together}, {"MINGLED", mingled});
     const int64_t window = out[3] == 1 ? measure_window(node, width) : MOST_HELD_WEIGHTS;
     if (window * width <= MOST_HELD_WEIGHTS && window < width * column_taps)
         fprintf(kernel.source, "#define WINDOW %d\n", (int)window);
@@ -87,8 +96,46 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, int64_t most
     bz_cuda_write_epilogue(kernel.source, node, out[2] * out[3], width);
     // The other kernel keeps up with memory only where it reads few pixels, in wide loads.
     const bool is_needed = part < 4 || column_taps > 2 || (column_taps > 1 && rows >= 8);
-    bz_end_kernel(&kernel, "resize.cuh resize_strips.cu",
+    bz_end_kernel(&kernel, "resize.cuh resize_lines.cuh resize_strips.cu",
                   bz_memory_estimate(node) + (is_needed ? -0.1 : 0.1));
+}
+
+// For the flat result, which is taken to end with a whole run.
+static void write_flat_epilogue(FILE *source, const char *name, bz_node node, int width) {
+    const int64_t elements = bz_elements(node.shape);
+    node.out[0].layout = bz_layout_dense(bz_round_up(elements, width));
+    fprintf(source, "namespace %s {\n", name);
+    bz_cuda_write_epilogue(source, &node, elements, width);
+    fputs("}\n", source);
+}
+
+static void offer_staged(const bz_node *node, const bz_target *gpu, int64_t most_rows,
+                         bz_candidates *candidates) {
+    enum { MOST_SEGMENT = 4096, STAGED_NUMBERS = 4200, LEAST_COLUMNS = 96 };
+    const int64_t *out = node->shape.dims, columns = out[2] * out[3];
+    const int64_t segments = bz_ceil_div(columns, MOST_SEGMENT),
+                  segment = bz_ceil_div(columns, segments);
+    const int64_t pieces = segment > 1024 ? 8 : 6,
+                  threads = bz_round_up(bz_ceil_div(segment, pieces), 32);
+    const int64_t batch = segments > 1 ? 1 : bz_min(STAGED_NUMBERS / segment, 8);
+    const int64_t filling =
+        out[0] * out[1] * segments * threads / (512 * (int64_t)gpu->multiprocessors);
+    const int64_t rows = bz_round_up(bz_min(most_rows, filling), batch);
+    const int wide = bz_full_width(node);
+    bz_kernel_writer kernel;
+    // Strips cope with rows of an odd number of half sectors.
+    if (row_bytes(node) % (SECTOR_BYTES / 2) == 0 || columns < LEAST_COLUMNS || filling < 2 ||
+        wide < 4 || node->out_count > 1 || !bz_is_dense(node->out[0]) ||
+        !bz_begin_kernel(&kernel, candidates, node, out[0] * bz_ceil_div(out[1], rows) * segments,
+                         (int)threads, 1, "general.resize staged strip%d", (int)rows))
+        return;
+    BZ_DEFINE(kernel.source, {"ROWS", rows}, {"BATCH", batch}, {"SEGMENT", segment}, {"WIDTH", 1},
+              {"PART", 1}, {"WIDE", wide});
+    write_resize(kernel.source, node, 1);
+    write_flat_epilogue(kernel.source, "wide", *node, wide);
+    write_flat_epilogue(kernel.source, "single", *node, 1);
+    bz_end_kernel(&kernel, "resize.cuh resize_lines.cuh resize_staged.cu",
+                  bz_memory_estimate(node) - 0.2);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
@@ -120,6 +167,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
     if (growth == 0) return;
     offer_strips(node, gpu, 8 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
     offer_strips(node, gpu, 4 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
+    if (row_taps * column_taps <= 16) offer_staged(node, gpu, 8 * bz_min(growth, 8), candidates);
 }
 
 const bz_tactic bz_general_resize = {&bz_op_resize, true, offer};

@@ -1,121 +1,28 @@
-// A Resize that adds rows. A thread makes WIDTH neighbours, in parts of PART channels, in each of
-// ROWS rows. It keeps the input's rows that it has resized across for as long as they are needed.
+// A Resize that adds rows. A thread makes WIDTH neighbours in each of ROWS rows.
 // Where MINGLED images are the channels of one input, a warp takes a few runs of several of them,
 // which lie in the same lines of the cache.
-constexpr int PARTS = WIDTH / PART;
+// With PHASES of 2, a thread takes every other row, and a warp goes on from one row into the next.
 constexpr uindex RUNS = OUT_W * CHANNELS / WIDTH, DOWN = (OUT_H + ROWS - 1) / ROWS;
-constexpr uindex ACROSS = (RUNS + TOGETHER - 1) / TOGETHER;
-
-// The taps of a thread's results across a row.
-struct SeparateTaps {
-    uindex column;
-    Tap taps[PARTS][COLUMN_TAPS];
-
-    __device__ __forceinline__ SeparateTaps(const Buffers &buffers, uindex first) : column(first) {
-        UNROLL
-        for (int i = 0; i < PARTS * COLUMN_TAPS; i++)
-            taps[i / COLUMN_TAPS][i % COLUMN_TAPS] =
-                Work::column_tap(buffers, column + i / COLUMN_TAPS * PART, i % COLUMN_TAPS);
-    }
-    __device__ __forceinline__ void resize(const Buffers &buffers, index start,
-                                           float (&line)[WIDTH]) const {
-        UNROLL
-        for (int i = 0; i < PARTS * COLUMN_TAPS; i++) {
-            const int first = i / COLUMN_TAPS * PART, j = i % COLUMN_TAPS;
-            const Tap tap = taps[i / COLUMN_TAPS][j];
-            float pixel[PART];
-            read0(buffers, start + tap.place, (column + first) % CHANNELS, pixel);
-            UNROLL
-            for (int k = 0; k < PART; k++)
-                line[first + k] = fmaf(tap.weight, pixel[k], j ? line[first + k] : 0.f);
-        }
-    }
-};
-
-#ifdef WINDOW
-// With one channel, those taps lie within WINDOW neighbours, each of which is read once.
-struct Columns {
-    uindex column;
-    int left;
-    float weights[WIDTH][WINDOW];
-
-    __device__ __forceinline__ Columns(const Buffers &buffers, uindex first)
-        : column(first), left(IN_W - WINDOW), weights() {
-        const SeparateTaps all(buffers, first);
-        UNROLL
-        for (int i = 0; i < WIDTH * COLUMN_TAPS; i++)
-            left = min(left, all.taps[i / COLUMN_TAPS][i % COLUMN_TAPS].place);
-        UNROLL
-        for (int i = 0; i < WIDTH * COLUMN_TAPS * WINDOW; i++) {
-            const Tap tap = all.taps[i / WINDOW / COLUMN_TAPS][i / WINDOW % COLUMN_TAPS];
-            if (tap.place - left == i % WINDOW)
-                weights[i / WINDOW / COLUMN_TAPS][i % WINDOW] += tap.weight;
-        }
-    }
-    __device__ __forceinline__ void resize(const Buffers &buffers, index start,
-                                           float (&line)[WIDTH]) const {
-        float pixels[WINDOW][1];
-        UNROLL
-        for (int w = 0; w < WINDOW; w++) read0(buffers, start + left + w, 0, pixels[w]);
-        UNROLL
-        for (int i = 0; i < WIDTH * WINDOW; i++) {
-            const int k = i / WINDOW, w = i % WINDOW;
-            line[k] = fmaf(weights[k][w], pixels[w][0], w ? line[k] : 0.f);
-        }
-        if (fabsf(line[0]) < infinity()) return;
-            // An infinity or a NaN may have come through a zero that stands for no tap.
-#pragma unroll 1
-        for (int k = 0; k < WIDTH; k++) {
-            float sum = 0;
-            for (int j = 0; j < COLUMN_TAPS; j++) {
-                const Tap tap = Work::column_tap(buffers, column + k, j);
-                read0(buffers, start + tap.place, 0, pixels[0]);
-                sum = fmaf(tap.weight, pixels[0][0], sum);
-            }
-            UNROLL
-            for (int i = 0; i < WIDTH; i++) line[i] = i == k ? sum : line[i];
-        }
-    }
-};
-#else
-typedef SeparateTaps Columns;
-#endif
+constexpr uindex ACROSS = (PHASES * RUNS + TOGETHER - 1) / TOGETHER;
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex own = (uindex)hints.order(blockIdx.x, gridDim.x) * THREADS + threadIdx.x;
     const uindex block = own / (TOGETHER * MINGLED), strip = block / ACROSS;
-    const uindex run = block % ACROSS * TOGETHER + own % TOGETHER;
-    const uindex column = min(run, RUNS - 1) * WIDTH;
+    const uindex run = block % ACROSS * TOGETHER + own % TOGETHER, column = run % RUNS * WIDTH;
     const uindex image = strip / DOWN * MINGLED + own / TOGETHER % MINGLED;
     const index first_y = strip % DOWN * ROWS;
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
-    const Columns columns(buffers, column);
+    Lines<1> lines;
+    lines.columns[0].find(buffers, column);
     wait_for_previous_kernel();
-    if (image >= IMAGES || run >= RUNS) return;
+    if (image >= IMAGES || run >= PHASES * RUNS) return;
 
-    float lines[ROW_TAPS][WIDTH] = {};
-    int held[ROW_TAPS];
-    UNROLL
-    for (int i = 0; i < ROW_TAPS; i++) held[i] = -1;
-    for (index y = first_y; y < min(first_y + ROWS, OUT_H); y++) {
+    for (index y = first_y + run / RUNS; y < min(first_y + ROWS, OUT_H); y += PHASES) {
         Fetched fetched;
+        float result[1][WIDTH];
         fetch(buffers, image * OUT_H + y, column, fetched);
-        float result[WIDTH] = {};
-        UNROLL
-        for (int i = 0; i < ROW_TAPS; i++) {
-            const Tap row = read_tap(buffers.in1, buffers.in2, y * ROW_TAPS + i);
-            const int next = min(i + 1, (int)ROW_TAPS - 1);
-            if (row.place != held[i] && row.place == held[next]) {
-                UNROLL
-                for (int k = 0; k < WIDTH; k++) lines[i][k] = lines[next][k];
-            } else if (row.place != held[i]) {
-                columns.resize(buffers, (image * IN_H + row.place) * IN_W, lines[i]);
-            }
-            held[i] = row.place;
-            UNROLL
-            for (int k = 0; k < WIDTH; k++) result[k] = fmaf(row.weight, lines[i][k], result[k]);
-        }
-        finish(buffers, image * OUT_H + y, column, result, fetched);
+        lines.make_row(buffers, image, y, result);
+        finish(buffers, image * OUT_H + y, column, result[0], fetched);
     }
 }
