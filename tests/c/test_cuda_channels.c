@@ -80,6 +80,16 @@ TEST(they_pass_through_volumes_and_their_means) {
         24);
 }
 
+#define VIDEO_STEM(window, attributes)                                                             \
+    "z = input f32[2,3,5,13,14]\n u = random f32[8,3," window                                      \
+    "]\n y = Conv(Tanh(z), u, " attributes ")"
+
+TEST(a_video_is_padded_once_for_a_stem_with_long_rows) {
+    expect_pads(VIDEO_STEM("3,7,7", "pads=[1,3,3,1,3,3], strides=[2,4,4]"), 1);
+    expect_pads(VIDEO_STEM("5,7,6", "pads=[2,3,2,1,3,3], strides=[1,2,2]"), 1);
+    expect_pads(VIDEO_STEM("3,3,3", "pads=[1,1,1,1,1,1]"), 2);
+}
+
 #define ODD_HEADS(q)                                                                               \
     "t = input f32[2,12,16]\n u = random f32[16,60]\n c = random f32[60]\n o = random "            \
     "f32[20,16]\n"                                                                                 \
@@ -105,6 +115,26 @@ TEST(odd_heads_get_spare_channels_if_those_stay_zero) {
     assert_int_equal(head_size_of(ODD_HEADS("Sigmoid(q)")), 10);
 }
 
+// The columns of the widest product.
+static int64_t most_columns(const char *text) {
+    bz_graph *graph = prepare(text);
+    int64_t most = 0;
+    for (const bz_node *node = graph->first; node; node = node->next)
+        if (node->op == &bz_op_conv) most = bz_max(most, node->shape.dims[3]);
+    bz_graph_destroy(graph);
+    return most;
+}
+
+#define MOTION(second_part)                                                                        \
+    "f = random f32[2,13,3,3]\n m = random f32[38,2,3,3]\n u = random f32[8,40,3,3]\n"             \
+    "flow = Conv(Relu(h), f)\n motion = Relu(Conv(flow, m, pads=[1,1,1,1]))\n"                     \
+    "y = Conv(Softmax(Concat(motion, " second_part ", axis=1), axis=1), u)"
+
+TEST(a_product_stores_the_few_channels_that_complete_its_last_piece) {
+    assert_int_equal(most_columns(MOTION("flow")), 40);
+    assert_int_equal(most_columns(MOTION("Slice(Softmax(motion), [0], [2], [1])")), 38);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spare_channels_pass_through_nodes_that_keep_channels_apart),
@@ -113,7 +143,9 @@ int main(void) {
         cmocka_unit_test(other_makers_store_beside_zeros),
         cmocka_unit_test(each_half_of_a_gated_unit_gets_its_own),
         cmocka_unit_test(they_pass_through_volumes_and_their_means),
+        cmocka_unit_test(a_video_is_padded_once_for_a_stem_with_long_rows),
         cmocka_unit_test(odd_heads_get_spare_channels_if_those_stay_zero),
+        cmocka_unit_test(a_product_stores_the_few_channels_that_complete_its_last_piece),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "compile/cuda/arrange_joins.h"
+#include "compile/cuda/fill_pieces.h"
 #include "compile/cuda/general/general.h"
 #include "compile/cuda/hopper/product.h"
 #include "compile/cuda/merge_groups.h"
@@ -14,6 +15,7 @@
 #include "compile/cuda/widen_channels.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/range_rounding.h"
+#include "passes/tools/volume.h"
 
 static int piece_of(bz_view view) { return bz_piece_elements(view.value->dtype); }
 
@@ -64,20 +66,59 @@ static bz_op_params take_padding(bz_op_params *conv) {
     return padding;
 }
 
-static bool is_stem(const bz_node *node) {
+// What a stem reads: pictures, or the planes of a video with their padding left out.
+typedef struct {
+    bz_view pictures;
+    bz_depth depth;
+} stem;
+
+// Each plane's row of the window is loaded by itself, so it must be long enough.
+static bool find_video(const bz_node *conv, stem *found) {
+    enum { LEAST_ROW = 32 };
+    const bz_window *window = &conv->params.window;
+    if (bz_multiplies_levels(conv) || conv->params.pad_mode != BZ_PAD_CONSTANT ||
+        !bz_find_volume(conv, &found->pictures, &found->depth))
+        return false;
+    const int64_t channels = found->pictures.shape.dims[3];
+    bz_skip_depth_padding(&found->pictures, &found->depth);
+    return channels <= 4 && channels * window->stride[0] * window->size[1] >= LEAST_ROW &&
+           found->depth.stride < found->depth.planes && found->depth.windows > 1;
+}
+
+static bool find_stem(const bz_node *node, stem *found) {
     const bz_window *window = &node->params.window;
+    if (node->op != &bz_op_conv || window->dilation[0] > 1 || window->dilation[1] > 1 ||
+        window->stride[0] > 4 || window->stride[1] > 8)
+        return false;
+    if (find_video(node, found)) return true;
     const int64_t channels = node->in[0].shape.dims[3];
-    return node->op == &bz_op_conv && (channels <= 4 || (channels < 16 && channels % 8)) &&
-           window->dilation[0] == 1 && window->dilation[1] == 1 && window->stride[0] <= 4 &&
-           window->stride[1] <= 8;
+    *found = (stem){node->in[0], {1, 1, 1, 1}};
+    return channels <= 4 || (channels < 16 && channels % 8);
+}
+
+// Gives a video's planes an axis of their own, along which they are padded too.
+static bz_view pad_planes(const stem *input, bz_op_params *padding) {
+    const bz_depth *depth = &input->depth;
+    bz_view x = input->pictures;
+    if (depth->planes == 1) return x;
+    const int64_t *dims = input->pictures.shape.dims;
+    x.shape = BZ_SHAPE(dims[0] / depth->size, depth->size, dims[1], dims[2], dims[3]);
+    for (int axis = 4; axis > 1; axis--) {
+        padding->pad_before[axis] = padding->pad_before[axis - 1];
+        padding->pad_after[axis] = padding->pad_after[axis - 1];
+    }
+    padding->pad_before[1] = depth->before;
+    padding->pad_after[1] = bz_planes_after(depth);
+    return x;
 }
 
 // An image with a few channels would leave tensor cores nearly empty. Stored with each group of
 // `stride` rows interleaved, a whole row of the window lies together, and can be read as the
 // channels of one pixel that overlaps its neighbours. ResNet's 7x7 stem becomes 4 taps of 56.
-static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
+static void widen_stem(bz_graph *graph, bz_node *node, const stem *input, bz_weight_order *order) {
     const bz_window window = node->params.window;
-    const int64_t *in = node->in[0].shape.dims, *out = node->shape.dims;
+    const bz_depth *depth = &input->depth;
+    const int64_t *in = input->pictures.shape.dims, *out = node->shape.dims;
     const int64_t down = window.stride[0], across = window.stride[1];
     const int piece = piece_of(node->in[0]);
     const bz_node *maker = node->in[0].value->producer;
@@ -96,22 +137,27 @@ static void widen_stem(bz_graph *graph, bz_node *node, bz_weight_order *order) {
     padding.pad_after[1] = height - window.pad_before[0] - in[1];
     padding.pad_after[2] = width - window.pad_before[1] - in[2];
     padding.pad_after[3] = channels - in[3];
+    const int64_t videos = out[0] / depth->windows, plane = height * width * channels;
+    const int64_t planes = (depth->windows - 1) * depth->stride + depth->planes;
     const bz_layout interleaved =
-        bz_layout_strided(4, (int64_t[]){in[0] * height / down, down, width, channels},
+        bz_layout_strided(4, (int64_t[]){videos * planes * height / down, down, width, channels},
                           (int64_t[]){width * pixel, channels, pixel, 1}, 0);
-    bz_view x = padded_copy(graph, node->in[0], &padding, &interleaved);
-    x.shape = BZ_SHAPE(in[0], rows, out[2], k_size);
+    const bz_view unpadded = pad_planes(input, &padding);
+    bz_view x = padded_copy(graph, unpadded, &padding, &interleaved);
+    x.shape = BZ_SHAPE(out[0], rows, out[2], depth->planes * k_size);
     x.layout = bz_layout_strided(
-        4, x.shape.dims, (int64_t[]){height * width * channels, width * pixel, across * pixel, 1},
+        6, (int64_t[]){videos, depth->windows, rows, out[2], depth->planes, k_size},
+        (int64_t[]){planes * plane, depth->stride * plane, width * pixel, across * pixel, plane, 1},
         0);
     bz_set_operand(graph, node, 0, x);
     node->params.window = (bz_window){{(int)taps, 1}, {1, 1}, {1, 1}};
     // The wider window also reads pixels that the true one does not.
     if (may_meet_nan)
         node->params.skips_zero_weights |= k_size > window.size[1] * pixel || window.size[0] % down;
-    *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, k_size),
+    *order = (bz_weight_order){.shape = BZ_SHAPE(out[3], taps, 1, depth->planes * k_size),
+                               .planes = depth->planes,
                                .rows_together = down,
-                               .strides = {k_size, channels, pixel}};
+                               .strides = {depth->planes * k_size, channels, pixel, k_size}};
 }
 
 static void pad_channels(bz_graph *graph, bz_node *node, bz_weight_order *order) {
@@ -143,7 +189,8 @@ static void lay_out_product(bz_graph *graph, bz_node *node, const bz_target *gpu
     const bool on_hopper = bz_hopper_wants_product(node, gpu);
     bz_weight_order order = bz_plain_weight_order(node->in[1].shape);
     if (bz_suits_tensor_cores(node)) {
-        if (is_stem(node)) widen_stem(graph, node, &order);
+        stem input;
+        if (find_stem(node, &input)) widen_stem(graph, node, &input, &order);
         else if (x.shape.dims[x.shape.rank - 1] % piece_of(x) && !node->params.normalize_input)
             pad_channels(graph, node, &order);
         if (on_hopper && node->params.pad_mode == BZ_PAD_EDGE && graph->status == BRAZEN_OK &&
@@ -235,6 +282,7 @@ static const struct {
 
 brazen_status bz_cuda_prepare(bz_graph *graph, const bz_target *gpu, brazen_error *err) {
     bz_shuffle_in_weights(graph);
+    bz_fill_pieces(graph);
     bz_widen_channels(graph);
     bz_arrange_joins(graph);
     for (bz_node *node = graph->first; node && graph->status == BRAZEN_OK; node = node->next) {

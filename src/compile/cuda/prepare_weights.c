@@ -11,6 +11,7 @@
 bz_weight_order bz_plain_weight_order(brazen_shape shape) {
     return (bz_weight_order){
         .shape = shape,
+        .planes = 1,
         .rows_together = 1,
         .strides = {bz_elements_between(shape, 2, shape.rank), 0, shape.dims[shape.rank - 1]}};
 }
@@ -31,18 +32,19 @@ static void store_output(const bz_node *node, int64_t output, const bz_weight_or
                          float *scratch, brazen_dtype dtype, char *to) {
     const bz_view w = node->in[1];
     const int64_t k_size = bz_elements(w.shape) / w.shape.dims[0];
-    const int64_t channels = w.shape.dims[w.shape.rank - 1];
+    const int64_t channels = w.shape.dims[w.shape.rank - 1] / order->planes;
     const int64_t width = w.shape.rank == 4 ? w.shape.dims[2] : 1;
     bz_layout_read(BRAZEN_F32, scratch, w.value->dtype, w.value->data, &w.layout, output * k_size,
                    k_size);
     if (node->params.normalize_input && !node->params.keeps_mean) centre(scratch, k_size);
-    for (int64_t tap = 0; tap < k_size / channels; tap++) {
-        const int64_t y = tap / width;
+    for (int64_t run = 0; run < k_size / channels; run++) {
+        const int64_t tap = run / order->planes, y = tap / width;
         const int64_t at = y / order->rows_together * order->strides[0] +
                            y % order->rows_together * order->strides[1] +
-                           tap % width * order->strides[2];
+                           tap % width * order->strides[2] +
+                           run % order->planes * order->strides[3];
         bz_convert(dtype, to + at * (int64_t)brazen_dtype_size(dtype), BRAZEN_F32,
-                   scratch + tap * channels, channels);
+                   scratch + run * channels, channels);
     }
 }
 
@@ -90,7 +92,7 @@ void bz_prepare_weights(bz_graph *graph, bz_node *node, brazen_dtype dtype,
     if (graph->status != BRAZEN_OK) return;
     const bool is_ready = w.value->dtype == dtype && bz_is_dense(w) && !order->for_hopper &&
                           !node->params.normalize_input && order->rows_together == 1 &&
-                          bz_same_shape(w.shape, order->shape);
+                          order->planes == 1 && bz_same_shape(w.shape, order->shape);
     const bool must_reorder = !is_ready && bz_is_constant(w) && bz_elements(w.shape) > 0;
     bz_set_operand(graph, node, 1,
                    must_reorder ? reordered(graph, node, dtype, order) : dense_as(graph, w, dtype));

@@ -3,12 +3,12 @@
 
 #include "graph/core/ops.h"
 
-// Where each output's weights go. Channel c of the tap (y, x) lands at
-// y / rows_together * strides[0] + y % rows_together * strides[1] + x * strides[2] + c,
-// and the rest is zero.
+// Where each output's weights go. Channel c of plane p of the tap (y, x) lands at
+// y / rows_together * strides[0] + y % rows_together * strides[1] + x * strides[2] + p * strides[3]
+// + c, and the rest is zero.
 typedef struct {
     brazen_shape shape;
-    int64_t rows_together, strides[3];
+    int64_t planes, rows_together, strides[4];
     bool for_hopper;
 } bz_weight_order;
 

@@ -56,10 +56,11 @@ static bool is_rms_norm(const bz_node *node) {
            node->epilogue.count + 2 <= BZ_MAX_TERMS;
 }
 
+// Heads of half pieces, such as 36, would gain less than their products lose.
 static bool has_odd_heads(const bz_node *node) {
     return node->op == &bz_op_attention && bz_is_narrow_float(bz_type_of(node->in[0])) &&
            bz_channels(node->in[0].shape) == bz_channels(node->shape) &&
-           bz_channels(node->shape) % MULTIPLE && bz_channels(node->shape) > MULTIPLE;
+           bz_channels(node->shape) % (MULTIPLE / 2) && bz_channels(node->shape) > MULTIPLE;
 }
 
 static bool keeps_channels_apart(const bz_node *node) {
