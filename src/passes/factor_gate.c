@@ -117,7 +117,7 @@ bool bz_factor_gate(bz_graph *graph, bz_node *linear, const bz_pass_options *opt
         return false;
     const int large = find_large_operand(map);
     bz_expr expr = {0};
-    bz_draft scale, shift;
+    bz_draft scale, shift = {0};
     line found;
     graph->cursor = map;
     if (large < 0 || !find_line(map, large, &expr, &found) ||

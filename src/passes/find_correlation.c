@@ -122,15 +122,6 @@ static bool choose_tiles(correlation *c, int shifts) {
     return window <= MOST_WASTE * (int64_t)shifts;
 }
 
-static void add_digit(bz_layout *layout, int64_t size, int64_t stride) {
-    layout->sizes[layout->digits] = size;
-    layout->strides[layout->digits++] = stride;
-}
-
-static bz_layout shortest(const bz_layout *layout) {
-    return bz_layout_strided(layout->digits, layout->sizes, layout->strides, layout->offset);
-}
-
 // Where in its window a tile's first pixel meets the first shift.
 static int64_t first_place(const pixel_axis *axis) {
     return axis->spacing < 0 ? axis->window - axis->tile : 0;
@@ -146,23 +137,23 @@ static bz_view multiply_tiles(bz_graph *graph, const correlation *c) {
         for (const pixel_axis *axis = c->axes; axis < c->axes + c->axis_count; axis++) {
             step /= axis->size;
             if (within) {
-                add_digit(&a, axis->tile, step);
-                add_digit(&b, axis->window, axis->stride);
+                bz_add_digit(&a, axis->tile, step);
+                bz_add_digit(&b, axis->window, axis->stride);
                 b.offset -= first_place(axis) * axis->stride;
                 tile *= axis->tile, window *= axis->window;
             } else {
-                add_digit(&a, axis->size / axis->tile, axis->tile * step);
-                add_digit(&b, axis->size / axis->tile, axis->tile * axis->stride);
+                bz_add_digit(&a, axis->size / axis->tile, axis->tile * step);
+                bz_add_digit(&b, axis->size / axis->tile, axis->tile * axis->stride);
                 tiles *= axis->size / axis->tile;
             }
         }
     }
-    add_digit(&a, channels, 1);
+    bz_add_digit(&a, channels, 1);
     for (int i = 0; i < c->channels.digits; i++)
-        add_digit(&b, c->channels.sizes[i], c->channels.strides[i]);
-    a = shortest(&a);
+        bz_add_digit(&b, c->channels.sizes[i], c->channels.strides[i]);
+    a = bz_shortened(&a);
     const bz_view in[] = {bz_restride(graph, c->first.a, BZ_SHAPE(tiles, tile, channels), &a),
-                          {c->first.b.value, BZ_SHAPE(tiles, window, channels), shortest(&b)}};
+                          {c->first.b.value, BZ_SHAPE(tiles, window, channels), bz_shortened(&b)}};
     return bz_emit(graph, &bz_op_matmul, NULL, in, 2);
 }
 
@@ -175,15 +166,15 @@ static bz_layout pick_pairs(const correlation *c, brazen_shape products) {
         tile_step /= axis->size / axis->tile;
         pixel_step /= axis->tile;
         place_step /= axis->window;
-        add_digit(&pairs, axis->size / axis->tile, tile_step);
-        add_digit(&pairs, axis->tile, pixel_step + place_step);
+        bz_add_digit(&pairs, axis->size / axis->tile, tile_step);
+        bz_add_digit(&pairs, axis->tile, pixel_step + place_step);
         pairs.offset += first_place(axis) * place_step;
         if (axis->shifts == 1) continue;
         sizes[axis->part_step == 1] = axis->shifts;
         strides[axis->part_step == 1] = axis->spacing * place_step;
     }
-    for (int i = 0; i < 2; i++) add_digit(&pairs, sizes[i], strides[i]);
-    return shortest(&pairs);
+    for (int i = 0; i < 2; i++) bz_add_digit(&pairs, sizes[i], strides[i]);
+    return bz_shortened(&pairs);
 }
 
 bool bz_find_correlation(bz_graph *graph, bz_node *concat, const bz_pass_options *options) {

@@ -113,7 +113,7 @@ static void hoist(bz_graph *graph, const joined_product *first, int part, bz_nod
 
 bool bz_hoist_repeated_part(bz_graph *graph, bz_node *node, const bz_pass_options *options) {
     joined_product first;
-    bz_node *all[MOST_PRODUCTS];
+    bz_node *all[MOST_PRODUCTS] = {0};
     if (!bz_has_weights(node) || node->params.groups > 1 || node->in[1].value->uses < 2 ||
         !find_parts(node, &first))
         return false;

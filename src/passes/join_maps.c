@@ -57,12 +57,10 @@ static bool continue_blocks(const pieces *p, int operand, int64_t block, bz_view
         !bz_layout_split(&within, block, &blocks, &inner) ||
         rows.digits + 1 + inner.digits > BZ_MAX_DIGITS)
         return false;
-    rows.sizes[rows.digits] = columns_of(p) / block;
-    rows.strides[rows.digits++] = block;
-    for (int i = 0; i < inner.digits; i++, rows.digits++)
-        rows.sizes[rows.digits] = inner.sizes[i], rows.strides[rows.digits] = inner.strides[i];
-    *whole = (bz_view){first.value, BZ_SHAPE(first.shape.dims[0], columns_of(p)),
-                       bz_layout_strided(rows.digits, rows.sizes, rows.strides, rows.offset)};
+    bz_add_digit(&rows, columns_of(p) / block, block);
+    for (int i = 0; i < inner.digits; i++) bz_add_digit(&rows, inner.sizes[i], inner.strides[i]);
+    *whole =
+        (bz_view){first.value, BZ_SHAPE(first.shape.dims[0], columns_of(p)), bz_shortened(&rows)};
     bool holds = bz_layout_fits(&whole->layout, first.value->elements);
     for (int i = 0; i < p->count && holds; i++)
         holds = has_part(p, *whole, i, p->operands[i][operand]);

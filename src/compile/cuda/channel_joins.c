@@ -56,10 +56,10 @@ bz_node *bz_rejoin(bz_graph *graph, bz_node *concat, const bz_new_join *join) {
         bz_whole_rows(&use.node->in[0].layout, concat->shape.dims[1], &rows);
         for (int digit = 0; digit < rows.digits; digit++)
             rows.strides[digit] *= joined.shape.dims[1];
-        rows.sizes[rows.digits] = x.shape.dims[x.shape.rank - 1] = join->channels;
-        rows.strides[rows.digits] = 1;
-        x.layout = bz_layout_strided(rows.digits + 1, rows.sizes, rows.strides,
-                                     rows.offset * joined.shape.dims[1] + join->first);
+        rows.offset = rows.offset * joined.shape.dims[1] + join->first;
+        bz_add_digit(&rows, join->channels, 1);
+        x.shape.dims[x.shape.rank - 1] = join->channels;
+        x.layout = bz_shortened(&rows);
         bz_set_operand(graph, use.node, 0, x);
         bz_set_operand(graph, use.node, 1, move_weights(graph, use.node->in[1], concat, join));
     }

@@ -311,7 +311,7 @@ static bz_view assign_to_grid(bz_lowering *op, const grid *at, int axis, bz_view
 }
 
 static bz_view scatter_tuples(bz_lowering *op) {
-    grid places;
+    grid places = {0};
     if (reduction_of(op) == BZ_COMBINE_REPLACE && bz_elements(op->in[2].shape) &&
         find_grid(op, &places))
         return assign_to_grid(op, &places, 0, op->in[0]);

@@ -13,6 +13,14 @@ static inline bool bz_is_identity(const bz_layout *layout) {
 static inline bool bz_same_view(bz_view a, bz_view b) {
     return a.value == b.value && bz_same_layout(&a.layout, &b.layout);
 }
+// For building a layout, from its slowest digit on. bz_shortened then gives its proper form.
+static inline void bz_add_digit(bz_layout *layout, int64_t size, int64_t stride) {
+    layout->sizes[layout->digits] = size;
+    layout->strides[layout->digits++] = stride;
+}
+static inline bz_layout bz_shortened(const bz_layout *layout) {
+    return bz_layout_strided(layout->digits, layout->sizes, layout->strides, layout->offset);
+}
 // Whether every index has the same position.
 bool bz_is_broadcast(const bz_layout *layout);
 // How many positions it visits, if only its broadcast digits repeat any.

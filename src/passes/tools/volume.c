@@ -2,11 +2,6 @@
 
 #include "passes/tools/views.h"
 
-static void add_digit(bz_layout *layout, int64_t size, int64_t stride) {
-    layout->sizes[layout->digits] = size;
-    layout->strides[layout->digits++] = stride;
-}
-
 bool bz_find_volume(const bz_node *conv, bz_view *volume, bz_depth *depth) {
     if (conv->op != &bz_op_conv || bz_elements(conv->in[0].shape) == 0) return false;
     const bz_view x = conv->in[0];
@@ -29,9 +24,9 @@ bool bz_find_volume(const bz_node *conv, bz_view *volume, bz_depth *depth) {
     }
     depth->size = (depth->windows - 1) * depth->stride + depth->planes;
 
-    add_digit(&all, depth->size, pitch);
-    for (int i = 0; i < plane.digits; i++) add_digit(&all, plane.sizes[i], plane.strides[i]);
-    add_digit(&all, stack.sizes[!planes], stack.strides[!planes]);
+    bz_add_digit(&all, depth->size, pitch);
+    for (int i = 0; i < plane.digits; i++) bz_add_digit(&all, plane.sizes[i], plane.strides[i]);
+    bz_add_digit(&all, stack.sizes[!planes], stack.strides[!planes]);
     *volume = (bz_view){
         x.value,
         BZ_SHAPE(dims[0] / depth->windows * depth->size, dims[1], dims[2], stack.sizes[!planes]),

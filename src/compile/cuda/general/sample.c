@@ -65,7 +65,7 @@ static void write_points(FILE *source, const bz_kernel_step *step) {
     static const char *const names[] = {"row_of", "column_of"}, *const functions[] = {"first_map",
                                                                                       "second_map"};
     const bz_node *sample = step->members[step->member_count - 1];
-    for (int i = 0, scalar = step->first_extra; i + 1 < step->member_count; i++)
+    for (int i = 0, scalar = step->first_extra; i < 2 && i + 1 < step->member_count; i++)
         scalar = bz_cuda_write_function(source, functions[i], &step->members[i]->epilogue, scalar);
     for (int axis = 0, first = 1; axis < 2; axis++) {
         const bz_node *map = step->member_count > 1 ? sample->in[1 + axis].value->producer : NULL;
