@@ -1,6 +1,6 @@
 // The tactic for a Conv with one channel in each group: depthwise.cu, which is quickest to start,
 // and depthwise_strips.cu, which does least work.
-#include "compile/cuda/general/general.h"
+#include "compile/cuda/general/depthwise.h"
 
 #include "passes/tools/views.h"
 #include "passes/tools/volume.h"
@@ -20,7 +20,8 @@ bool bz_is_depthwise(const bz_node *node) {
     return node->op == &bz_op_conv && node->params.groups == node->shape.dims[3] &&
            has_one_channel_in_groups(node) && bz_elements(node->in[0].shape) > 0 &&
            bz_is_constant(node->in[1]) && bz_is_constant(node->in[2]) &&
-           window->size[1] * window->dilation[1] <= 40 && window->stride[1] <= 8;
+           window->size[1] * window->dilation[1] / bz_strip_spacing(window, 1) <= 40 &&
+           window->size[1] * window->dilation[1] <= 160 && window->stride[1] <= 8;
 }
 
 bz_view bz_weights_by_tap(const bz_node *node) {
@@ -37,40 +38,53 @@ enum { THREADS = 128 };
 // Under the window: several for a 3-D convolution.
 static int planes_of(const bz_node *node) { return (int)node->in[1].shape.dims[3]; }
 
-// What a thread makes: so many channels of so many neighbours in so many rows.
-typedef struct {
-    int width, pixels, rows;
-} share;
+static int64_t count_along(int64_t size, int64_t length, int64_t spacing) {
+    return bz_ceil_div(size, length * spacing) * spacing;
+}
 
-static int64_t count_workers(const bz_node *node, share own) {
+static int64_t count_workers(const bz_node *node, bz_share own, bool in_strips) {
+    const bz_window *window = &node->params.window;
     const int64_t *out = node->shape.dims;
-    return out[0] * bz_ceil_div(out[1], own.rows) * bz_ceil_div(out[2], own.pixels) *
+    return out[0] * count_along(out[1], own.rows, in_strips ? bz_strip_spacing(window, 0) : 1) *
+           count_along(out[2], own.pixels, in_strips ? bz_strip_spacing(window, 1) : 1) *
            (out[3] / own.width);
 }
 
-static bool begin(bz_kernel_writer *kernel, const bz_node *node, share own,
-                  bz_candidates *candidates) {
+void bz_write_depthwise(FILE *source, const bz_node *node, bz_share own, const int64_t *steps) {
     const int64_t *out = node->shape.dims;
+    const bz_window *window = &node->params.window;
     bz_view in[] = {node->in[0], bz_weights_by_tap(node)};
     bz_node by_tap = *node;
     by_tap.in = in;
-    char strip[24] = "";
-    if (own.rows > 1) snprintf(strip, sizeof strip, " strip%d", own.rows);
-    if (!in[1].value ||
-        !bz_begin_kernel(kernel, candidates, node, bz_ceil_div(count_workers(node, own), THREADS),
-                         THREADS, 1, "general.depthwise %dx%d%s", own.pixels, own.width, strip))
-        return false;
-    bz_define_window(kernel->source, node);
-    BZ_DEFINE(kernel->source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", own.width},
+    bz_define_window(source, node);
+    BZ_DEFINE(source, {"IMAGES", out[0]}, {"CHANNELS", out[3]}, {"WIDTH", own.width},
               {"PIXELS", own.pixels}, {"EDGE", node->params.pad_mode == BZ_PAD_EDGE},
               {"RELU_INPUT", node->params.relu_input});
     const bz_depth depth = node->params.depth.planes ? node->params.depth : (bz_depth){1, 1, 1, 1};
-    BZ_DEFINE(kernel->source, {"PLANES", depth.planes}, {"OUT_D", depth.windows},
+    BZ_DEFINE(source, {"PLANES", depth.planes}, {"OUT_D", depth.windows},
               {"STRIDE_D", depth.stride}, {"IN_D", depth.size}, {"PAD_D", depth.before});
-    if (bz_multiplies_levels(node)) fputs("#define HAS_SCALES\n", kernel->source);
+    if (bz_multiplies_levels(node)) fputs("#define HAS_SCALES\n", source);
     for (int i = 0; i < node->main_count; i++)
-        bz_cuda_write_reader(kernel->source, i == 1 ? &by_tap : node, i, out[3], own.width);
-    bz_cuda_write_epilogue(kernel->source, node, out[3], own.width);
+        bz_cuda_write_reader(source, i == 1 ? &by_tap : node, i, out[3], own.width);
+    bz_cuda_write_epilogue(source, node, out[3], own.width);
+    if (!steps) return;
+    BZ_DEFINE(source, {"ROWS", own.rows}, {"SPAN", bz_span_of(window, own)},
+              {"OPEN", bz_open_rows(window)}, {"TURNS", own.rows + bz_open_rows(window) - 1},
+              {"SPACING_H", bz_strip_spacing(window, 0)},
+              {"SPACING_W", bz_strip_spacing(window, 1)}, {"Y_STEP", steps[1]},
+              {"X_STEP", steps[2]});
+    bz_cuda_write_position(source, "pixel_at", &node->in[0].layout, out[3]);
+}
+
+static bool begin(bz_kernel_writer *kernel, const bz_node *node, bz_share own, const int64_t *steps,
+                  bz_candidates *candidates) {
+    char strip[24] = "";
+    if (own.rows > 1) snprintf(strip, sizeof strip, " strip%d", own.rows);
+    if (!bz_begin_kernel(kernel, candidates, node,
+                         bz_ceil_div(count_workers(node, own, steps), THREADS), THREADS, 1,
+                         "general.depthwise %dx%d%s", own.pixels, own.width, strip))
+        return false;
+    bz_write_depthwise(kernel->source, node, own, steps);
     return true;
 }
 
@@ -80,27 +94,28 @@ static int width_for(const bz_node *node, int most) {
 
 // ---- One row for each thread ----
 
-static void offer_row(const bz_node *node, const bz_target *gpu, share own,
+static void offer_row(const bz_node *node, const bz_target *gpu, bz_share own,
                       bz_candidates *candidates) {
     const bz_window *window = &node->params.window;
     bz_kernel_writer kernel;
-    if (!begin(&kernel, node, own, candidates)) return;
+    if (!begin(&kernel, node, own, NULL, candidates)) return;
     bz_define_redo(kernel.source, node, false);
     const int lines = planes_of(node) * window->size[0], taps = lines * window->size[1];
     const double loads = taps + lines * (window->size[1] + (own.pixels - 1) * window->stride[1]);
     const double per_thread = taps * own.width * own.pixels + loads * (4 + 1.5 * own.width);
     const double waiting =
         0.07 * fmax(taps - 9, 0); // for loads, of which only so many are in flight
-    const double turns = fmax((double)count_workers(node, own) / (128. * gpu->multiprocessors), 2);
+    const double turns =
+        fmax((double)count_workers(node, own, false) / (128. * gpu->multiprocessors), 2);
     bz_end_kernel(&kernel, "redo.cuh depthwise.cuh depthwise.cu",
                   bz_memory_estimate(node) + turns * per_thread / 1200 + waiting);
 }
 
 static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    static const share shares[] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
-    for (const share *most = shares; most < shares + BZ_COUNT(shares); most++) {
-        const share own = {width_for(node, most->width),
-                           (int)bz_min(most->pixels, node->shape.dims[2]), 1};
+    static const bz_share shares[] = {{8, 1}, {8, 4}, {4, 2}, {4, 4}, {2, 1}, {2, 2}, {2, 7}};
+    for (const bz_share *most = shares; most < shares + BZ_COUNT(shares); most++) {
+        const bz_share own = {width_for(node, most->width),
+                              (int)bz_min(most->pixels, node->shape.dims[2]), 1};
         if (most->width * node->params.window.size[1] <= 64) offer_row(node, gpu, own, candidates);
     }
 }
@@ -112,13 +127,11 @@ typedef struct {
     double microseconds;
 } strip_cost;
 
-static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, share own) {
+static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, bz_share own) {
     const bz_window *window = &node->params.window;
     const int taps = planes_of(node) * window->size[0] * window->size[1],
               results = own.pixels * own.width;
-    const int open = (int)bz_ceil_div(window->size[0], window->stride[0]);
-    const int span =
-        (own.pixels - 1) * window->stride[1] + (window->size[1] - 1) * window->dilation[1] + 1;
+    const int open = bz_open_rows(window), span = bz_span_of(window, own);
     const int loads = planes_of(node) * window->stride[0] * span;
     const int words =
         (int)bz_ceil_div(own.width * (int64_t)brazen_dtype_size(node->in[0].value->dtype), 4);
@@ -132,7 +145,8 @@ static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, shar
     const double instructions = (open > 3 ? own.rows : turns) * results * taps +
                                 own.rows * results * (2 + node->epilogue.count) +
                                 turns * (loads * (own.width + 3) + 25) + taps * (own.width + 1);
-    const int64_t blocks = bz_ceil_div(count_workers(node, own), THREADS * gpu->multiprocessors);
+    const int64_t blocks =
+        bz_ceil_div(count_workers(node, own, true), THREADS * gpu->multiprocessors);
     const double issuing = (double)blocks * instructions / 1350;
     const double moving = bz_memory_estimate(node) * (words == 1 ? 1.15 : 1);
     const double waiting = (double)bz_ceil_div(blocks, resident) * (turns + 2) * 0.33;
@@ -140,12 +154,13 @@ static strip_cost cost_of_strips(const bz_node *node, const bz_target *gpu, shar
 }
 
 // With the number of rows that is expected to be best.
-static void offer_strip(const bz_node *node, const bz_target *gpu, share own, const int64_t *steps,
-                        bz_candidates *candidates) {
-    const int64_t height = node->shape.dims[1];
+static void offer_strip(const bz_node *node, const bz_target *gpu, bz_share own,
+                        const int64_t *steps, bz_candidates *candidates) {
+    const int64_t height =
+        bz_ceil_div(node->shape.dims[1], bz_strip_spacing(&node->params.window, 0));
     strip_cost best = {0, INFINITY};
     for (int64_t strips = bz_ceil_div(height, 64); height >= 3 * strips; strips += 1 + strips / 4) {
-        const share other = {own.width, own.pixels, (int)bz_ceil_div(height, strips)};
+        const bz_share other = {own.width, own.pixels, (int)bz_ceil_div(height, strips)};
         const strip_cost cost = cost_of_strips(node, gpu, other);
         if (cost.resident == 0 || cost.microseconds >= best.microseconds) continue;
         best = cost;
@@ -153,36 +168,38 @@ static void offer_strip(const bz_node *node, const bz_target *gpu, share own, co
     }
     bz_kernel_writer kernel;
     if (best.resident == 0 || bz_cuda_run_length(&node->in[0], own.width) < own.width ||
-        !begin(&kernel, node, own, candidates))
+        !begin(&kernel, node, own, steps, candidates))
         return;
-    BZ_DEFINE(kernel.source, {"ROWS", own.rows}, {"RESIDENT", best.resident}, {"Y_STEP", steps[1]},
-              {"X_STEP", steps[2]});
-    bz_cuda_write_position(kernel.source, "pixel_at", &node->in[0].layout, node->shape.dims[3]);
-    bz_end_kernel(&kernel, "depthwise.cuh strips.cuh depthwise_strips.cu", best.microseconds);
+    BZ_DEFINE(kernel.source, {"RESIDENT", best.resident});
+    bz_end_kernel(&kernel, "depthwise.cuh strips.cuh depthwise_lines.cuh depthwise_strips.cu",
+                  best.microseconds);
 }
 
 static void offer_strips(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    static const share shares[] = {{8, 2}, {4, 4}, {4, 2}, {2, 7}, {2, 4}};
+    static const bz_share shares[] = {{8, 2}, {4, 4}, {4, 2}, {2, 7}, {2, 4}};
     const bz_op_params *params = &node->params;
-    const int64_t across = node->shape.dims[2];
+    const int64_t across = bz_ceil_div(node->shape.dims[2], bz_strip_spacing(&params->window, 1));
     brazen_shape image = node->in[0].shape;
     image.dims[0] = 1;
     bz_layout images, within;
     int64_t steps[4];
     if (params->pad_mode == BZ_PAD_EDGE || params->skips_zero_weights ||
-        params->window.dilation[0] > 1 || params->window.stride[0] > params->window.size[0] ||
-        params->window.size[0] > 15 ||
+        params->window.dilation[0] > bz_strip_spacing(&params->window, 0) ||
+        params->window.stride[0] > params->window.size[0] || params->window.size[0] > 15 ||
         !bz_layout_split(&node->in[0].layout, bz_elements(image), &images, &within) ||
         !bz_layout_strides(&within, image, steps))
         return;
-    for (const share *most = shares; most < shares + BZ_COUNT(shares); most++) {
+    for (const bz_share *most = shares; most < shares + BZ_COUNT(shares); most++) {
         const int pixels = (int)bz_ceil_div(across, bz_ceil_div(across, most->pixels));
-        offer_strip(node, gpu, (share){width_for(node, most->width), pixels}, steps, candidates);
+        offer_strip(node, gpu, (bz_share){width_for(node, most->width), pixels}, steps, candidates);
     }
+    bz_offer_staged_strips(node, gpu, steps, candidates);
 }
 
 static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    if (!bz_is_depthwise(node) || planes_of(node) != bz_max(node->params.depth.planes, 1)) return;
+    if (!bz_is_depthwise(node) || planes_of(node) != bz_max(node->params.depth.planes, 1) ||
+        !bz_weights_by_tap(node).value)
+        return;
     offer_rows(node, gpu, candidates);
     offer_strips(node, gpu, candidates);
 }

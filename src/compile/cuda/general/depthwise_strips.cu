@@ -1,30 +1,11 @@
 // A depthwise convolution over a large tensor. A thread keeps the weights of WIDTH channels in
 // registers, and walks down a strip of ROWS x PIXELS results. It reads each row of the input once,
-// a turn ahead of its use, and adds it to the OPEN rows of results whose windows hold it.
-constexpr int SPAN = (PIXELS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1;
-constexpr int OPEN = (KERNEL_H + STRIDE_H - 1) / STRIDE_H, TURNS = ROWS + OPEN - 1;
-
-// Where a thread's channels start in each plane, or null for padding.
-typedef const In0 *Planes[PLANES];
-
-// A row of the input under a strip, with zeros for the padding.
-struct Line {
-    Run<In0, WIDTH> pixels[SPAN] = {};
-
-    // Columns that are padding are so in every row, and keep their zeros.
-    __device__ __forceinline__ void load(const In0 *plane, index y, index left, bool is_needed) {
-        constexpr index last_left = (Strip::across - 1) * PIXELS * STRIDE_W - PAD_W;
-        const In0 *line = plane + y * Y_STEP + left * X_STEP;
-        const bool is_inside = is_needed && (PLANES == 1 || plane) && (uindex)y < (uindex)IN_H;
-        UNROLL
-        for (int s = 0; s < SPAN; s++) {
-            const bool is_never_padding = s >= PAD_W && last_left + s < IN_W;
-            if (!is_inside) pixels[s] = {};
-            else if (is_never_padding || (uindex)(left + s) < (uindex)IN_W)
-                load_run(pixels[s], line + s * X_STEP);
-        }
-    }
-};
+// and adds it to the OPEN rows of results whose windows hold it. The file before this one has
+//     struct Input {
+//         Strip strip;
+//         void start(), begin_turn(turn);
+//         Run<In0, WIDTH> pixel(r, s); // one of SPAN, in line r of the turn's STRIDE_H x PLANES
+//     };
 
 // to = from + the row of the input, convolved with one row of the weights.
 INLINE void add_line(float (&to)[PIXELS][WIDTH], const float (&from)[PIXELS][WIDTH],
@@ -34,7 +15,7 @@ INLINE void add_line(float (&to)[PIXELS][WIDTH], const float (&from)[PIXELS][WID
         UNROLL
         for (int i = 0; i < PIXELS * WIDTH; i++) {
             const int p = i / WIDTH, c = i % WIDTH;
-            to[p][c] = fmaf(line[p * STRIDE_W + j * DILATION_W][c], weights[j][c],
+            to[p][c] = fmaf(line[p * STRIDE_W + j * DILATION_W / SPACING_W][c], weights[j][c],
                             j ? to[p][c] : from[p][c]);
         }
     }
@@ -42,15 +23,8 @@ INLINE void add_line(float (&to)[PIXELS][WIDTH], const float (&from)[PIXELS][WID
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
                                                                        Hints hints) {
-    const Strip strip(hints);
-    const index top = strip.y * STRIDE_H - PAD_H, left = strip.x * STRIDE_W - PAD_W;
-    Planes input;
-    UNROLL
-    for (int p = 0; p < PLANES; p++) {
-        const Plane plane(strip.image, p);
-        input[p] = plane.exists ? buffers.in0 + pixel_at(plane.image * (IN_H * IN_W), strip.channel)
-                                : nullptr;
-    }
+    Input input(buffers, hints);
+    const Strip &strip = input.strip;
     float weights[KERNEL_H][PLANES][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
     let_next_kernel_start();
     if (threadIdx.x == 0) hints.prefetch();
@@ -66,14 +40,12 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
 
     float sums[OPEN][PIXELS][WIDTH] = {}; // `age` is the row that began so many turns ago
     Overflow<OVERFLOW_TEST> overflow;
-    Line lines[STRIDE_H * PLANES];
-    UNROLL
-    for (int r = 0; r < STRIDE_H * PLANES; r++)
-        lines[r].load(input[r % PLANES], top + r / PLANES, left, true);
+    input.start();
     const Rounding rounded(buffers);
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn++) {
         const int down = turn - (OPEN - 1);
+        input.begin_turn(turn);
         Fetched fetched[PIXELS];
         strip.fetch_line(buffers, down, fetched);
 
@@ -82,11 +54,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
             float line[SPAN][WIDTH];
             UNROLL
             for (int i = 0; i < SPAN * WIDTH; i++) {
-                const float x = rounded(float_in(lines[r].pixels[i / WIDTH], i % WIDTH));
+                const float x = rounded(float_in(input.pixel(r, i / WIDTH), i % WIDTH));
                 line[i / WIDTH][i % WIDTH] = RELU_INPUT ? larger(x, 0.f) : x;
             }
-            lines[r].load(input[r % PLANES], top + (turn + 1) * STRIDE_H + r / PLANES, left,
-                          turn + 1 < TURNS);
             UNROLL
             for (int age = OPEN - 1; age >= 0; age--) {
                 // With tall windows, many of these rows belong to other strips.

@@ -40,7 +40,8 @@ static void offer_strips(const bz_node *node, const bz_target *gpu, const int64_
         return;
     define_pool(kernel.source, node);
     BZ_DEFINE(kernel.source, {"IMAGES", out[0]}, {"ROWS", rows}, {"PIXELS", pixels},
-              {"WIDTH", width}, {"PACKED", packs}, {"Y_STEP", steps[1]}, {"X_STEP", steps[2]});
+              {"SPACING_H", 1}, {"SPACING_W", 1}, {"WIDTH", width}, {"PACKED", packs},
+              {"Y_STEP", steps[1]}, {"X_STEP", steps[2]});
     bz_cuda_write_position(kernel.source, "pixel_at", &node->in[0].layout, out[3]);
     bz_cuda_write_epilogue(kernel.source, node, out[3], width);
     // The other kernel starts sooner, and its estimate is memory's alone.

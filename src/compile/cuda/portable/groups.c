@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MOST_CHANNELS = 64, MOST_TAPS = 25, MOST_SUMS = 96, WARP_CHANNELS = 32 };
+enum { MOST_CHANNELS = 64, MOST_TAPS = 49, MOST_SUMS = 96, WARP_CHANNELS = 32 };
 
 typedef struct {
     double microseconds;
