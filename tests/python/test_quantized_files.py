@@ -78,11 +78,11 @@ def onnx_runtime(path, inputs):
     return onnxruntime.InferenceSession(path, options).run(None, inputs)
 
 
-def factor_types(model, ops, target):
+def factor_types(model, ops, target, *more):
     """Of those ops, in the graph that the last pass leaves."""
     dump = model.parent / target
     options = ["--target", target, "--no-check", "--dump", dump, "-o", model.parent / "dumped.brz"]
-    harness.brazen("build", model, *options)
+    harness.brazen("build", model, *options, *more)
     return re.findall(rf"= (?:{ops})\(\w+:(\w+)", max(dump.rglob("*storage*")).read_text())
 
 
@@ -247,6 +247,15 @@ def quantize_network_dynamically(folder):
 def test_ranges_cost_a_gpu_few_kernels(tmp_path):
     kernels = hopper_kernels(quantize_network_dynamically(tmp_path))
     assert len(kernels) <= len(hopper_kernels(tmp_path / "float.onnx")) + 4
+
+
+def test_a_dynamic_layer_that_is_kept_in_fp32_multiplies_levels(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19]>
+    g (float[8,64,56,56] x) => (float[8,64,56,56] y) { r = Relu (x) y = Conv (r, w) }"""
+    onnx.save(with_weights(text, random_weights({"w": (64, 64, 1, 1)})), tmp_path / "float.onnx")
+    quantization.quantize_dynamic(tmp_path / "float.onnx", path := tmp_path / "m.onnx")
+    assert factor_types(path, "Linear", "sm_90") == ["f16"]
+    assert factor_types(path, "Linear", "sm_90", "--keep-fp32", "r") == ["u8"]
 
 
 def test_ranges_are_found_anew_in_each_run(device, tmp_path):

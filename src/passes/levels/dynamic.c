@@ -53,24 +53,28 @@ static const bz_node *find_scaling(bz_graph *graph, const bz_node *product, cons
 }
 
 // Levels take two small steps and a pass, and more where a zero point is in the padding or in the
-// weights. They halve the time of the multiplications.
-static bool levels_pay(bz_graph *graph, const bz_node *product, bool has_signs,
+// weights. They halve the time of the multiplications. Floats that the policy keeps in FP32 are
+// twice as large, take a step to be rounded, and multiply far more slowly.
+static bool levels_pay(bz_graph *graph, const bz_node *product, const bz_node *quantizer,
                        const bz_pass_options *options) {
     const int64_t elements = product->in[0].value->elements;
-    const int passes = has_signs && bz_pads_with_constant(product) ? 3 : 1;
-    const double rounding = bz_target_of(options)->has_warpgroups
+    const bool is_wide = bz_widened_type(graph, quantizer->in[0].value, options) == BRAZEN_F32;
+    const int passes = quantizer->in_count == 3 && bz_pads_with_constant(product) ? 3 : 1;
+    const double rounding = bz_target_of(options)->has_warpgroups && !is_wide
                                 ? 0
-                                : bz_step_cost(options, 2 * elements); // as a step of its own
+                                : bz_step_cost(options, (is_wide ? 5 : 2) * elements);
     const double storing =
-        bz_step_cost(options, 0) + passes * bz_step_cost(options, elements * 3 / 2);
+        bz_step_cost(options, 0) + passes * bz_step_cost(options, elements * (3 + 2 * is_wide) / 2);
     const double least = bz_step_cost(options, elements + bz_elements(product->shape));
     const double in_floats = bz_node_cost(options, product);
+    const double for_fp32 = is_wide ? 2 * (in_floats - bz_step_cost(options, 0)) : 0;
+    const double gain =
+        rounding + 1.15 * in_floats + for_fp32 - storing - fmax(in_floats / 2, least);
     bz_level_weights weights;
     bz_view offsets;
-    return product->params.groups <= 1 &&
-           storing + fmax(in_floats / 2, least) < rounding + 1.15 * in_floats &&
+    return product->params.groups <= 1 && gain > 0 &&
            bz_find_weight_grid(graph, product->in[1], BRAZEN_U8, &weights, &offsets) &&
-           !offsets.value;
+           (!offsets.value || (is_wide && gain > bz_step_cost(options, elements)));
 }
 
 // At once, or another rule might take the factors and leave sums that FP16 cannot hold.
@@ -95,7 +99,7 @@ bool bz_multiply_rounded_floats(bz_graph *graph, bz_node *product, const bz_pass
     if (!quantizer || !bz_layout_compose(&at, &origin.at, &at) ||
         (!input.scale.value &&
          !(scaling = find_scaling(graph, product, quantizer->in[1].value, &sums, &factors))) ||
-        levels_pay(graph, product, quantizer->in_count == 3, options))
+        levels_pay(graph, product, quantizer, options))
         return false;
 
     const bz_view rounded =
