@@ -18,8 +18,10 @@ static bz_term_range range_of_operand(const bz_node *node, bz_view view) {
     const bz_term_range tame = {-1e20, 1e20};
     const bz_value *value = view.value;
     if (bz_holds_levels(view)) return range_of_levels(value->dtype);
-    if (!value->data || value->elements > 1 << 18 || !bz_uses_function(&node->epilogue, BZ_ROUND))
-        return unknown;
+    const bz_expr *expr = &node->epilogue;
+    const bool rounds = bz_uses_function(expr, BZ_ROUND) || bz_uses_function(expr, BZ_TO_I8) ||
+                        bz_uses_function(expr, BZ_TO_U8);
+    if (!value->data || value->elements > 1 << 18 || !rounds) return unknown;
     for (int64_t i = 0; i < value->elements; i++)
         if (!(fabs(bz_load_float(value->dtype, value->data, i)) < 1e19)) return unknown;
     return tame;

@@ -120,7 +120,7 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
                                    {0, 7, 1, 208, 1}, {0, 4, 1, 112, 2}, {0, 7, 1, 112, 2},
                                    {0, 4, 1, 208, 2}, {0, 1, 1, 64, 4},  {0, 2, 1, 64, 4},
                                    {0, 2, 1, 112, 4}, {0, 4, 1, 64, 1},  {0, 8, 1, 64, 1},
-                                   {0, 4, 1, 64, 2},  {0, 4, 1, 32, 1}};
+                                   {0, 4, 1, 64, 2},  {0, 4, 1, 32, 1},  {0, 1, 1, 32, 7}};
     const bz_node *const *members = candidates->step->members;
     for (int i = 0; i < BZ_COUNT(shapes); i++) {
         const bool is_held = bz_even_out_tiles(node, &shapes[i]) == 1;
