@@ -82,7 +82,7 @@ def measure(case: Case, options: argparse.Namespace) -> Row:
         if options.versus:
             row["other_ms"] = time_brazen(options.versus, source, case, options)["median_ms"]
     if options.peer:
-        row["other_ms"], results = peer.time_peer(module, inputs, model.autocasts)
+        row["other_ms"], results = peer.time_peer(module, inputs)
         row["peer_error"] = errors.worst_error(results, expected)
     return row
 

@@ -12,7 +12,6 @@ class Model:
     inputs: tuple[Shape, ...]  # without the batch
     batch: int  # that fills an H100
     route: str  # "torch" for brazen.compile, or "onnx"
-    autocasts: bool = False  # it makes FP32 tensors of its own, so `half()` alone fails
 
     def shapes(self, batch: int) -> dict[str, Shape]:
         return {f"input_{i}": (batch, *shape) for i, shape in enumerate(self.inputs)}
@@ -67,7 +66,7 @@ MODELS = {
         "BK-SDM-Tiny U-Net", "own:denoiser", ((4, 64, 64), (320,), (77, 768)), 8, "torch"
     ),
     # Optical flow and video
-    "raft": Model("RAFT", "own:raft", ((3, 368, 496), (3, 368, 496)), 8, "onnx", autocasts=True),
+    "raft": Model("RAFT", "own:raft", ((3, 368, 496), (3, 368, 496)), 8, "onnx"),
     "r3d": Model("R3D-18", "torchvision:r3d_18", CLIP, 16, "onnx"),
     "r2plus1d": Model("R(2+1)D-18", "torchvision:r2plus1d_18", CLIP, 16, "onnx"),
     "s3d": Model("S3D", "torchvision:s3d", LARGE_CLIP, 8, "onnx"),

@@ -20,7 +20,7 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def time_peer(module: nn.Module, inputs: list[Tensor], autocasts: bool) -> tuple[float, Any]:
+def time_peer(module: nn.Module, inputs: list[Tensor]) -> tuple[float, Any]:
     """Gives ms and the results. The first run times kernels, so it waits for its turn."""
     turn = ExitStack()
 
@@ -38,10 +38,7 @@ def time_peer(module: nn.Module, inputs: list[Tensor], autocasts: bool) -> tuple
     given = [channels_last(x) for x in inputs]
     ones = given[0].new_ones(8, 8, 8, 8)
     torch.conv2d(ones, ones) @ ones[:, :, :1]  # loads cuDNN and cuBLAS before the turn
-    with turn, ExitStack() as modes:
-        if autocasts:
-            modes.enter_context(torch.autocast("cuda", torch.float16, cache_enabled=False))
-            modes.enter_context(torch.device("cuda"))  # a graph cannot copy them from the host
+    with turn:
         compiled = torch.compile(module, backend=inductor, dynamic=False)
         graph, results = capture(lambda _: compiled(*given), given[0])
         return replay_milliseconds(graph, RUNS), results
