@@ -1,6 +1,7 @@
 #include "compile/cuda/steps.h"
 
 #include "compile/cuda/codegen.h"
+#include "compile/cuda/general/resize.h"
 #include "compile/cuda/general/sample.h"
 #include "compile/cuda/group_norm/group_norm.h"
 #include "compile/cuda/hopper/hopper.h"
@@ -18,7 +19,7 @@ static bz_step_rewrite *const rewrites[] = {
     bz_hopper_split_weights, bz_hopper_split_attention, bz_split_group_norm,
     bz_split_long_lines,     bz_take_map_into_reduce,   bz_split_long_rows,
     bz_read_volume,          bz_take_map_of_pairs,      bz_take_rounded_attention,
-    bz_take_join_into_norm,  bz_take_maps_into_sample};
+    bz_take_join_into_norm,  bz_take_maps_into_sample,  bz_split_resize};
 
 static bool add_scalar(bz_kernel_step *step, uint64_t bits, bz_arena *arena) {
     uint64_t *slot = BZ_PUSH(arena, &step->scalars);
@@ -47,6 +48,11 @@ bool bz_list_scalars(bz_kernel_step *step, bz_arena *arena) {
            add_scalar(step, bz_float_bits(node->params.scale * M_LOG2E), arena);
 }
 
+static void number_new_operands(const bz_node *node, bz_kernel_steps *steps) {
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i].value->id == BZ_NEW_VALUE) node->in[i].value->id = steps->value_count++;
+}
+
 brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen_dtype precision,
                                    bz_kernel_steps *out, brazen_error *err) {
     bz_arena *arena = &graph->arena;
@@ -62,9 +68,7 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
         for (int i = 0; i < BZ_COUNT(rewrites) && step->member_count == 1; i++)
             BZ_TRY(rewrites[i](node, gpu, graph, step, err));
         BZ_TRY(bz_look_up_levels(step, arena, err));
-        for (int i = 0; i < step->node.in_count; i++)
-            if (step->node.in[i].value->id == BZ_NEW_VALUE)
-                step->node.in[i].value->id = out->value_count++;
+        number_new_operands(&step->node, out);
         for (int i = 0; i < step->member_count; i++)
             is_taken[step->members[i]->out[0].value->id] = true;
         for (int i = 0; i < node->out_count && bz_is_narrow_float(precision); i++)
@@ -72,6 +76,7 @@ brazen_status bz_list_kernel_steps(bz_graph *graph, const bz_target *gpu, brazen
         if (!bz_list_scalars(step, arena)) return bz_out_of_memory(err);
         const bz_node *helper = step->helper;
         if (!helper) continue;
+        number_new_operands(helper, out);
         step = BZ_PUSH(arena, out);
         if (!step) return bz_out_of_memory(err);
         *step = (bz_kernel_step){*helper, {helper}, 1};

@@ -16,7 +16,7 @@ typedef struct {
     const bz_node *members[BZ_MAX_MEMBERS]; // the graph's nodes, in order
     int member_count;
     // A node that is in no graph either, and runs first as a step of its own; or NULL.
-    const bz_node *helper;
+    bz_node *helper;
     // The kernel's arguments: the numbers of the epilogue, then from `first_extra` on the op's own.
     // Steps that differ only in these share a kernel.
     BZ_LIST(uint64_t) scalars;

@@ -350,6 +350,8 @@ const kernel_case kernel_cases[] = {
     {"scale_rows", "general.scale_rows", PLAIN(77, 200, 64), .levels = BRAZEN_I8, .by_rows = true},
     {"scale_rows_normed", "general.scale_rows", NORMED(131, 384, 96), .levels = BRAZEN_I8, .by_rows = true},
     {"softmax_planar", "general.softmax planar", ONE("3,21,13,11", "Softmax(x, axis=1)"), .multiprocessors = 1},
+    {"softmax_short", "general.softmax short", ONE("328,21", "Softmax(Mul(Relu(x), 9.0))"), .multiprocessors = 1},
+    {"softmax_short_scaled", "general.softmax short", "g = random f32[10]\n" ONE("462,10", "Mul(Softmax(x), g)"), BRAZEN_F32, .multiprocessors = 1},
     {"softmax_odd", "general.softmax", ONE("67,393", "Softmax(x)"), .multiprocessors = 1},
     {"norm_planar", "general.norm planar", "g = positive f32[136]\n" ONE("2,136,77", "LayerNormalization(Transpose(x, perm=[0,2,1]), g, g)"), .multiprocessors = 1},
     {"softmax", "general.softmax", ONE("7,1000", "Softmax(Mul(x, 9.0))"), BRAZEN_F32},
@@ -419,6 +421,9 @@ const kernel_case kernel_cases[] = {
     {"resize_of_taps", "general.resize strip",
      "x = input f32[1,256,23,20]\n w = random f32[16,256,3,3]\n"
      "y = Tanh(Conv(Resize(x, _, _, [1,256,81,70], mode=\"linear\"), w, " SAME "))\n output y", .multiprocessors = 1},
+    {"resize_shrunk_planes", "general.resize staged", ONE("2,3,60,400", "Sigmoid(Resize(x, _, _, [2,3,27,107], mode=\"cubic\", antialias=1))"), .multiprocessors = 1},
+    {"resize_shrunk_pixels", "general.resize staged",
+     ONE("2,70,301,3", "Transpose(Resize(Transpose(x, perm=[0,3,1,2]), _, _, [2,3,21,48], mode=\"linear\", antialias=1), perm=[0,2,3,1])"), BRAZEN_F32, .multiprocessors = 1},
     {"resize_antialiased", "general.resize", ONE("1,3,60,70", "Resize(x, _, _, [1,3,21,20], mode=\"cubic\", antialias=1)")},
 };
 // clang-format on

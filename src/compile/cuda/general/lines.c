@@ -1,6 +1,8 @@
 // Ops that work along one axis.
 #include "compile/cuda/general/general.h"
 
+#include "compile/cuda/reduce/reduce.h"
+
 #include <math.h>
 
 #define COMBINING "cluster.cuh combine.cuh "
@@ -69,6 +71,7 @@ static void offer_rows(const bz_node *node, const bz_target *gpu, bz_candidates 
     for (int pieces = 4; pieces > 0; pieces /= 2)
         offer_rows_with(node, gpu, pieces, 1, 1, candidates);
     if (bz_elements(node->shape) < 4096 * (int64_t)gpu->multiprocessors) return;
+    if (node->op == &bz_op_softmax) bz_offer_short_softmax(node, gpu, candidates);
     // However narrow its loads, a thread then needs this many numbers to outweigh the combining.
     const int width = width_of_rows(node), pieces = 32 / width;
     if (width < 4 && node->in[0].shape.dims[1] > 16)

@@ -1,7 +1,10 @@
 // The tactic for Resize: resize.cuh for each result, resize_strips.cu or resize_staged.cu.
+#include "compile/cuda/general/resize.h"
+
 #include "compile/cuda/general/each.h"
 
-enum { MOST_STRIP_TAPS = 6 }; // of a bilinear one with a 3x3 convolution in it (before_resize.c)
+enum { MOST_STRIP_TAPS = 6 };   // of a bilinear one with a 3x3 convolution in it (before_resize.c)
+enum { MOST_STAGED_TAPS = 48 }; // of all the results that a thread makes of a row
 enum { SECTOR_BYTES = 32 };
 
 static void write_resize(FILE *source, const bz_node *node, int part) {
@@ -11,8 +14,7 @@ static void write_resize(FILE *source, const bz_node *node, int part) {
               {"COLUMN_TAPS", node->in[3].shape.dims[1]});
 }
 
-// The index in [B,H,W,C] of each element of [B*C,H,W,1].
-static bz_layout plane_by_plane(brazen_shape shape) {
+bz_layout bz_plane_by_plane(brazen_shape shape) {
     const int64_t pixels = shape.dims[1] * shape.dims[2], channels = shape.dims[3];
     return bz_layout_strided(3, (int64_t[]){shape.dims[0], channels, pixels},
                              (int64_t[]){pixels * channels, 1, channels}, 0);
@@ -24,7 +26,8 @@ static brazen_shape as_planes(brazen_shape shape) {
 
 // The same Resize of single channels, if the result is stored so, as a model's output is.
 static bool split_into_planes(const bz_node *node, bz_reordered *out) {
-    const bz_layout results = plane_by_plane(node->shape), x = plane_by_plane(node->in[0].shape);
+    const bz_layout results = bz_plane_by_plane(node->shape),
+                    x = bz_plane_by_plane(node->in[0].shape);
     if (bz_cuda_run_length(&node->out[0], 2) > 1 || !bz_reorder_results(node, &results, out) ||
         !bz_layout_compose(&node->in[0].layout, &x, &out->in[0].layout))
         return false;
@@ -111,11 +114,12 @@ static void write_flat_epilogue(FILE *source, const char *name, bz_node node, in
 
 static void offer_staged(const bz_node *node, const bz_target *gpu, int64_t most_rows,
                          bz_candidates *candidates) {
-    enum { MOST_SEGMENT = 4096, STAGED_NUMBERS = 4200, LEAST_COLUMNS = 96 };
+    enum { MOST_THREADS = 512, STAGED_NUMBERS = 4200, LEAST_COLUMNS = 96 };
     const int64_t *out = node->shape.dims, columns = out[2] * out[3];
-    const int64_t segments = bz_ceil_div(columns, MOST_SEGMENT),
+    const int64_t most_pieces = bz_min(MOST_STAGED_TAPS / node->in[3].shape.dims[1], 8);
+    const int64_t segments = bz_ceil_div(columns, MOST_THREADS * most_pieces),
                   segment = bz_ceil_div(columns, segments);
-    const int64_t pieces = segment > 1024 ? 8 : 6,
+    const int64_t pieces = bz_min(segment > 1024 ? 8 : 6, most_pieces),
                   threads = bz_round_up(bz_ceil_div(segment, pieces), 32);
     const int64_t batch = segments > 1 ? 1 : bz_min(STAGED_NUMBERS / segment, 8);
     const int64_t filling =
@@ -123,9 +127,8 @@ static void offer_staged(const bz_node *node, const bz_target *gpu, int64_t most
     const int64_t rows = bz_round_up(bz_min(most_rows, filling), batch);
     const int wide = bz_full_width(node);
     bz_kernel_writer kernel;
-    // Strips cope with rows of an odd number of half sectors.
-    if (row_bytes(node) % (SECTOR_BYTES / 2) == 0 || columns < LEAST_COLUMNS || filling < 2 ||
-        wide < 4 || node->out_count > 1 || !bz_is_dense(node->out[0]) ||
+    if (columns < LEAST_COLUMNS || filling < 2 || wide < 4 || node->out_count > 1 ||
+        !bz_is_dense(node->out[0]) ||
         !bz_begin_kernel(&kernel, candidates, node, out[0] * bz_ceil_div(out[1], rows) * segments,
                          (int)threads, 1, "general.resize staged strip%d", (int)rows))
         return;
@@ -161,13 +164,19 @@ static void offer(const bz_node *node, const bz_target *gpu, bz_candidates *cand
         op.most_pieces = 1;
         bz_offer_each(node, gpu, &op, candidates);
     }
+    // After bz_split_resize. A thread keeps the taps of its columns for many rows.
+    if (row_taps == 1 && column_taps > 2 && column_taps <= MOST_STAGED_TAPS && part < 4 &&
+        measure_growth(node) == 0)
+        offer_staged(node, gpu, 32, candidates);
     if (bz_max(row_taps, column_taps) > MOST_STRIP_TAPS || row_taps * column_taps == 0) return;
     // A strip starts by resizing rows that the one above has resized too.
     const int64_t growth = measure_growth(node);
     if (growth == 0) return;
     offer_strips(node, gpu, 8 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
     offer_strips(node, gpu, 4 * bz_min(growth + row_taps / 6, 8), mingled, candidates);
-    if (row_taps * column_taps <= 16) offer_staged(node, gpu, 8 * bz_min(growth, 8), candidates);
+    // Strips cope with rows of an odd number of half sectors.
+    if (row_taps * column_taps <= 16 && row_bytes(node) % (SECTOR_BYTES / 2) != 0)
+        offer_staged(node, gpu, 8 * bz_min(growth, 8), candidates);
 }
 
 const bz_tactic bz_general_resize = {&bz_op_resize, true, offer};

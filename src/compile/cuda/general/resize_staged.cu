@@ -1,7 +1,8 @@
-// A Resize that adds rows which end within a 32-byte sector. Writing part of a sector takes many
-// times as long as writing all of it, so the results cross shared memory, BATCH rows at a time, and
-// are stored in aligned runs of WIDE. A block makes ROWS rows of a segment of the columns, of which
-// a thread takes every THREADSth. Where a row has several segments, BATCH is 1.
+// A Resize whose rows end within a 32-byte sector, or whose results take too many taps for a thread
+// to make a run of them. Writing part of a sector takes many times as long as writing all of it, so
+// the results cross shared memory, BATCH rows at a time, and are stored in aligned runs of WIDE. A
+// block makes ROWS rows of a segment of the columns, of which a thread takes every THREADSth. Where
+// a row has several segments, BATCH is 1.
 constexpr index COLUMNS = OUT_W * CHANNELS, SECTOR = 2 * WIDE;
 constexpr uindex SEGMENTS = (COLUMNS + SEGMENT - 1) / SEGMENT, DOWN = (OUT_H + ROWS - 1) / ROWS;
 constexpr int PIECES = (SEGMENT + THREADS - 1) / THREADS;

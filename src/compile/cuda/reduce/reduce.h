@@ -13,4 +13,8 @@ bz_step_rewrite bz_split_long_lines;
 // A Reduce computes the Map that makes its input, whose operands become its main ones.
 bz_step_rewrite bz_take_map_into_reduce;
 
+// For many rows that are too short or too odd for wide loads.
+void bz_offer_short_reduce(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
+void bz_offer_short_softmax(const bz_node *node, const bz_target *gpu, bz_candidates *candidates);
+
 extern const bz_tactic bz_general_reduce, bz_general_scan, bz_chunk_totals_tactic;

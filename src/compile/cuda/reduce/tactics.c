@@ -1,7 +1,6 @@
 // How the threads of Reduce and Scan share the lines.
 #include "compile/cuda/candidate.h"
 #include "compile/cuda/reduce/reduce.h"
-#include "compile/cuda/tensor_cores.h"
 
 #include <math.h>
 
@@ -77,7 +76,10 @@ static void offer_reduce_with(const bz_node *node, const bz_target *gpu, int mos
     const sharing s = share_lines(node, most_lanes, 512, steps);
     const int cluster =
         s.lanes * s.slices == 512 ? bz_cluster_for(gpu, s.blocks, s.reads / s.slices / 4) : 1;
-    offer_shared(node, &s, cluster, false, estimate(node, gpu, s.blocks * cluster), candidates);
+    // Fewer neighbours along a line than this read only a part of each cache line at a time.
+    const bool is_scattered = node->in[0].shape.dims[2] == 1 && s.slices < bz_min(s.reads / 8, 4);
+    offer_shared(node, &s, cluster, false,
+                 (is_scattered ? 1.5 : 1) * estimate(node, gpu, s.blocks * cluster), candidates);
 }
 
 // Blocks that take a few channels each share memory's bursts with others, unless rows are whole
@@ -101,25 +103,6 @@ static void offer_whole_rows(const bz_node *node, const bz_target *gpu, int bloc
                  candidates);
 }
 
-static void offer_short_rows(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
-    enum { THREADS = 128, MOST_ROW_BYTES = 320 };
-    const bz_view x = node->in[0];
-    const int64_t lines = x.shape.dims[0], length = x.shape.dims[1];
-    const int64_t size = (int64_t)brazen_dtype_size(x.value->dtype), piece = BZ_PIECE_BYTES / size;
-    bz_kernel_writer kernel;
-    if (x.shape.dims[2] > 1 || node->params.count || candidates->step->member_count > 1 ||
-        length % piece == 0 || length * size > MOST_ROW_BYTES ||
-        lines < THREADS * (int64_t)gpu->multiprocessors || !bz_layout_is_contiguous(&x.layout) ||
-        (x.layout.offset | lines * length) % piece ||
-        !bz_begin_kernel(&kernel, candidates, node, bz_ceil_div(lines, THREADS), THREADS, 1,
-                         "general.reduce short"))
-        return;
-    BZ_DEFINE(kernel.source, {"LINES", lines}, {"LENGTH", length}, {"START", x.layout.offset},
-              {"READ", bz_width_dividing(length, (int)piece)}, {"COMBINE", node->params.combine});
-    bz_cuda_write_epilogue(kernel.source, node, 1, 1);
-    bz_end_kernel(&kernel, "cluster.cuh combine.cuh short_rows.cu", 0.9 * bz_memory_estimate(node));
-}
-
 static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     // With many lines, longer shares spare most of the work of joining them.
     const int64_t each =
@@ -130,7 +113,7 @@ static void offer_reduce(const bz_node *node, const bz_target *gpu, bz_candidate
     offer_reduce_with(node, gpu, 8, 8, candidates);
     offer_reduce_with(node, gpu, 4, 4, candidates);
     offer_reduce_with(node, gpu, 2, 4, candidates);
-    offer_short_rows(node, gpu, candidates);
+    bz_offer_short_reduce(node, gpu, candidates);
     if (each < 2) return;
     offer_whole_rows(node, gpu, 2, candidates);
     offer_whole_rows(node, gpu, 1, candidates);
