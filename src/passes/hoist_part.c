@@ -49,15 +49,14 @@ static int list_repeats(const bz_graph *graph, const joined_product *first, int 
          bz_next_use(&use)) {
         const bz_node *node = use.node;
         joined_product own;
-        all[count] = use.node;
-        count += use.operand == 1 && (count > 0 || node == model) && node->op == model->op &&
-                 bz_same_params(&node->params, &model->params) &&
-                 bz_same_operand(node->in[1], model->in[1]) &&
-                 bz_same_operand(node->in[2], model->in[2]) &&
-                 bz_same_shape(node->in[0].shape, model->in[0].shape) &&
-                 find_parts(use.node, &own) && part < own.count &&
-                 start_of(&own, part) == start_of(first, part) &&
-                 bz_same_operand(own.parts[part], first->parts[part]);
+        if (use.operand == 1 && (count > 0 || node == model) && node->op == model->op &&
+            bz_same_params(&node->params, &model->params) &&
+            bz_same_operand(node->in[1], model->in[1]) &&
+            bz_same_operand(node->in[2], model->in[2]) &&
+            bz_same_shape(node->in[0].shape, model->in[0].shape) && find_parts(use.node, &own) &&
+            part < own.count && start_of(&own, part) == start_of(first, part) &&
+            bz_same_operand(own.parts[part], first->parts[part]))
+            all[count++] = use.node;
     }
     return count;
 }
