@@ -37,8 +37,10 @@ void bz_offer_short_reduce(const bz_node *node, const bz_target *gpu, bz_candida
 
 void bz_offer_short_softmax(const bz_node *node, const bz_target *gpu, bz_candidates *candidates) {
     bz_kernel_writer kernel;
-    if (!bz_holds_floats(node->in[0]) || node->params.in_double || !bz_is_dense(node->out[0]) ||
-        !begin(&kernel, node, gpu, "softmax", candidates))
+    const bool is_one_load =
+        node->shape.dims[1] > 0 && piece_of(node->in[0]) % node->shape.dims[1] == 0;
+    if (is_one_load || !bz_holds_floats(node->in[0]) || node->params.in_double ||
+        !bz_is_dense(node->out[0]) || !begin(&kernel, node, gpu, "softmax", candidates))
         return;
     const int width = (int)bz_min(bz_full_width(node), piece_of(node->in[0]));
     BZ_DEFINE(kernel.source, {"WIDTH", width}, {"NARROW", bz_cuda_outputs_are_narrow(node)});
