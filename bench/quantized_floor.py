@@ -79,7 +79,7 @@ def print_rows(engines: list[Engine], times: dict[Engine, float]) -> float:
     for form in dict.fromkeys(one.form for one in engines if one.form != SOURCE):
         cells = [MODELS[engines[0].folder.name].title, FORMS[form]]
         for one in (one for one in engines if one.form == form):
-            cells += [f"{times[one]:.3g} / {times[one] / ratios[one]:.3g}", f"{ratios[one]:.2f}"]
+            cells += [f"{times[one]:#.3g} / {times[one] / ratios[one]:#.3g}", f"{ratios[one]:.2f}"]
         print("| " + " | ".join(cells) + " |", flush=True)
     return max(ratios.values())
 
