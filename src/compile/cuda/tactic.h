@@ -9,8 +9,8 @@
 // tensor maps come first, as __grid_constant__ parameters, and it may leave the last out.
 // `Buffers` (compile/cuda/codegen.h) points to the start of the value of each of the node's
 // operands and outputs; every pointer is 16-byte aligned. Kernels are launched with programmatic
-// dependence where the GPU has it: every block starts with let_next_kernel_start(), and must call
-// wait_for_previous_kernel() before it touches anything but constants, and before it ends.
+// dependence where the GPU has it: every block starts with an Overlap (kernels/hints.cuh), and must
+// call wait_for_previous_kernel() before it touches anything but constants, and before it ends.
 typedef struct {
     char name[64]; // with its variant, such as "hopper.product 128x192 s4"; unique for the node
     char *source;  // from malloc; the list's owner frees it

@@ -1,8 +1,8 @@
 // A custom op. Its outputs lie one after another in the result, and a thread computes one element.
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const i64 flat = (i64)blockIdx.x * THREADS + threadIdx.x;
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     if (flat >= ELEMENTS) return;
 
     constexpr i64 sizes[] = {OUTPUT_SIZES};

@@ -21,7 +21,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read1(buffers, (i / PLANES * KERNEL_W + j) * PLANES + i % PLANES, channel,
                   weights[HELD ? i : 0][j]);
     };
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int i = 0; i < LINES && HELD; i++) load_weights(i);
@@ -32,7 +32,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         for (int c = 0; c < WIDTH; c++) sums[p][c] = channels.start[c];
         fetch_constants(buffers, row_of(p), channel, fetched[p]);
     }
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     UNROLL
     for (int p = 0; p < PIXELS; p++) fetch_computed(buffers, row_of(p), channel, fetched[p]);
     const Rounding rounded(buffers);

@@ -26,7 +26,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     Input input(buffers, hints);
     const Strip &strip = input.strip;
     float weights[KERNEL_H][PLANES][KERNEL_W][WIDTH], starts[PIXELS][WIDTH];
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int tap = 0; tap < KERNEL_H * KERNEL_W * PLANES; tap++)
@@ -36,7 +36,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     UNROLL
     for (int i = 0; i < PIXELS * WIDTH; i++)
         starts[i / WIDTH][i % WIDTH] = channels.start[i % WIDTH];
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
 
     float sums[OPEN][PIXELS][WIDTH] = {}; // `age` is the row that began so many turns ago
     Overflow<OVERFLOW_TEST> overflow;

@@ -12,7 +12,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     index flat[PIECES];
     Fetched fetched[PIECES];
     Work work[PIECES][WIDTH / PART];
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int p = 0; p < PIECES; p++) {
@@ -22,7 +22,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         for (int i = 0; i < WIDTH / PART; i++)
             work[p][i].begin(buffers, result_at(0, flat[p] + i * PART));
     }
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
 
     const Rounding rounded(buffers);
     Number result[PIECES][WIDTH];

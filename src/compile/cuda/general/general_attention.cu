@@ -32,8 +32,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const index first_column = blockIdx.x % TILES_E * COLUMN_TILE;
     const index first_query = blockIdx.x / TILES_E % TILES_Q * QUERY_TILE;
     const index head = blockIdx.x / TILES_E / TILES_Q; // counting on through the images
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     float sums[8][RUNS] = {}, totals[8] = {}, tops[8];
     UNROLL

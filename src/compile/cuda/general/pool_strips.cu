@@ -77,9 +77,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const Strip strip(hints);
     const index top = strip.y - PAD_H, left = strip.x - PAD_W;
     const In0 *input = buffers.in0 + pixel_at(strip.image * (IN_H * IN_W), strip.channel);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
 
     Pooled open[KERNEL_H][PIXELS] = {}; // `age` is the row that began so many turns ago
     Overflow<OVERFLOW_TEST> overflow;

@@ -37,13 +37,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const index left = block % SEGMENTS * SEGMENT, image = block / SEGMENTS / DOWN;
     const index top = block / SEGMENTS % DOWN * ROWS, bottom = min(top + ROWS, OUT_H);
     const index width = min(SEGMENT, COLUMNS - left);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     Lines<PIECES> lines;
     UNROLL
     for (int p = 0; p < PIECES; p++)
         lines.columns[p].find(buffers, left + min((index)(p * THREADS + threadIdx.x), width - 1));
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
 
     for (index y = top, turn = 0; y < bottom; y += BATCH, turn ^= 1) {
         const index rows = min(BATCH, bottom - y), first = (image * OUT_H + y) * COLUMNS + left;

@@ -11,11 +11,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const uindex run = block % ACROSS * TOGETHER + own % TOGETHER, column = run % RUNS * WIDTH;
     const uindex image = strip / DOWN * MINGLED + own / TOGETHER % MINGLED;
     const index first_y = strip % DOWN * ROWS;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     Lines<1> lines;
     lines.columns[0].find(buffers, column);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     if (image >= IMAGES || run >= PHASES * RUNS) return;
 
     for (index y = first_y + run / RUNS; y < min(first_y + ROWS, OUT_H); y += PHASES) {

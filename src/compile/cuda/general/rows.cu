@@ -63,12 +63,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     Share share = {buffers, min(row, ROWS - 1),
                    (index)((CLUSTER > 1 ? blockIdx.z * GROUP : 0) + member) * WIDTH};
     Fetched fetched[FETCHES_EARLY ? PIECES : 1];
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     UNROLL
     for (int p = 0; p < (FETCHES_EARLY ? PIECES : 0); p++)
         fetch_constants(buffers, share.row, share.column(p), fetched[p]);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     UNROLL
     for (int p = 0; p < (HELD ? PIECES : 0); p++) {
         read0(buffers, share.row, share.column(p), share.held[p]);

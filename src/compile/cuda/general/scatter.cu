@@ -18,8 +18,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             if (place < LENGTH && channel < CHANNELS) visit(slot, line * LENGTH + place, channel);
         }
     };
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     for_each_result([&](int slot, index row, index channel) {
         read0(buffers, row, channel, results[slot]);
         turn[slot] = ~0u;

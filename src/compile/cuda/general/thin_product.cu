@@ -57,9 +57,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         for (int j = 0; j < TN; j++)
             read_right(buffers, batch, min(first_n + j, N - 1), k, right[HOLDS_RIGHT ? p : 0][j]);
     };
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
+    if (!CONSTANT_WEIGHTS) hints.wait_for_previous_kernel();
     if (HOLDS_RIGHT) for_each_piece(load_right);
     UNROLL
     for (int r = 0; r < RESULTS; r++) {
@@ -69,7 +69,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     LeftRow starts[TM];
     UNROLL
     for (int i = 0; i < TM; i++) starts[i] = left_row(batch, min(first_m + i, M - 1));
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     UNROLL
     for (int r = 0; r < RESULTS; r++) fetch_computed(buffers, row(r), column(r), fetched[r]);
 

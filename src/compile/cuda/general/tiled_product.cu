@@ -101,11 +101,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
             read_right(buffers, batch, min(first_n + right.row(i), N - 1),
                        k + team() * BK + right.first_k(), right.held[i]);
     };
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    if (!CONSTANT_WEIGHTS) wait_for_previous_kernel();
+    if (!CONSTANT_WEIGHTS) hints.wait_for_previous_kernel();
     load_right(0);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     if (NORMALIZE) measure_rows(buffers, first_m, statistics);
     load_left(0);
 

@@ -3,9 +3,9 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void kernel(const Buffers bu
                                                                 Hints hints) {
     __shared__ float2 by_group[GROUPS]; // what to subtract, and then the factor
     const Share share(hints);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     join_moments<CHUNKS>(
         [&](int group, int chunk) {
             const float2 own =

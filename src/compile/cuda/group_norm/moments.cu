@@ -6,8 +6,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void kernel(const Buffers bu
     constexpr int KIN = (GROUP_SIZE | WIDTH) & -(GROUP_SIZE | WIDTH), PARTS = GROUP_SIZE / KIN;
     __shared__ float2 parts[SLICES][CHANNELS / KIN];
     const Share share(hints);
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     float origin[WIDTH];
     Moments moments[WIDTH / KIN];

@@ -5,8 +5,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     __shared__ float2 parts[slices][RUNS];
     const u32 image = blockIdx.x / CHUNKS, chunk = blockIdx.x % CHUNKS;
     const u32 run = threadIdx.x % RUNS, slice = threadIdx.x / RUNS;
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     const u32 slots = min(*(const u32 *)buffers.in0 / (u32)IMAGES, (u32)CAPACITY);
     const auto slots_before = [&](u32 number) {

@@ -73,7 +73,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                                                Buffers buffers, Hints hints) {
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) init_barriers(base);
     if (threadIdx.x == 32) prefetch_map(q), prefetch_map(k), prefetch_map(v);
     __syncthreads();
@@ -97,7 +97,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
         }
     } else {
         if constexpr (TAKEN_REGISTERS > 0) take_registers<TAKEN_REGISTERS>();
-        wait_for_previous_kernel();
+        hints.wait_for_previous_kernel();
 #pragma unroll 1
         for (u32 turn = 0; has_turn(turn); turn++) compute_place(buffers, base, warp, turn, hints);
     }

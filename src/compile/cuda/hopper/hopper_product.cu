@@ -35,7 +35,7 @@ extern "C" __global__ __launch_bounds__(THREADS, OCCUPANCY) void kernel(MAP_PARA
     const Maps maps = {MAP_ADDRESSES};
     const u32 base = shared_base();
     const int warp = warp_number(), lane = threadIdx.x % 32;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) init_barriers(base);
     if (threadIdx.x == 32) prefetch_map(*maps.at[W_MAP]);
     if (SPLITS > 1 || PAIRED) sync_cluster();

@@ -194,7 +194,7 @@ struct FirstProduct : Epilogue<Buffers, Fetched, COLUMNS, BN, WIDTH, SPARE_REGIS
             load_factors(side_factors(parameters, 0));
             if (SIDE_APART) copy_factors(factors_at + 8 * BN, side_factors(parameters, 1));
         }
-        if (turn < TEAMS) wait_for_previous_kernel();
+        if (turn < TEAMS) hints.wait_for_previous_kernel();
         GivenSums given;
         given.fetch(buffers, rows);
         fetch_ahead();

@@ -40,8 +40,8 @@ INLINE void split_values(const Buffers &buffers, uindex worker) {
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex worker = (uindex)blockIdx.x * THREADS + threadIdx.x;
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     if (worker < V_AT / 8) split_query_or_key(buffers, worker);
     else if (worker < WORKERS) split_values(buffers, worker - V_AT / 8);
 }

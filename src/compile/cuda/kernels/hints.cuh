@@ -66,5 +66,3 @@ struct Overlap {
         if (pace & SKIPS_WAIT && threadIdx.x == 0 && is_first_block()) await_previous_kernel();
     }
 };
-#define let_next_kernel_start() const Overlap overlap(hints)
-#define wait_for_previous_kernel() hints.wait_for_previous_kernel()

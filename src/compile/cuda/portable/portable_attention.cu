@@ -2,7 +2,7 @@
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex warp = own_warp(hints);
     Rows rows = rows_of_warp(buffers, warp);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (!rows.start(warp, hints)) return;
 #pragma unroll 1
     for (int step = 0; step < own_steps(); step++) {

@@ -230,10 +230,10 @@ INLINE void store_results(const Buffers &buffers, const Tile &tile) {
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buffers buffers,
                                                                        Hints hints) {
     const Tile tile(hints.order(blockIdx.x, gridDim.x));
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     prefetch_upcoming(hints);
     load_weights(buffers, tile);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     load_patch(buffers, tile, hints);
     __syncthreads();
 #pragma unroll 1

@@ -165,7 +165,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
     const Tile tile(hints.order(blockIdx.x, gridDim.x));
     const u32 base = shared_base();
     const Worker worker;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     prefetch_upcoming(hints);
     load_weights(buffers, tile, base);
     float sums[ROWS][OWN_RUNS][4];
@@ -177,7 +177,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
         UNROLL
         for (int i = 0; i < 4 * ROWS; i++) sums[i / 4][run][i % 4] = bias[i % 2];
     }
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     load_patch(buffers, tile, base);
     commit_copies();
     await_own_copies<0>();

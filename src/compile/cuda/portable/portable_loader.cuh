@@ -196,7 +196,7 @@ struct Copier {
         for (; weights_first && step < ring.steps_ahead(); step++)
             start(ring.start + step * STAGE_BYTES, LEFT_COPIES, COPIES);
         step = 0;
-        wait_for_previous_kernel();
+        hints.wait_for_previous_kernel();
 #pragma unroll 1
         for (int stage = 0; stage < ring.steps_ahead(); stage++) {
             start(ring.start + stage * STAGE_BYTES, 0, weights_first ? LEFT_COPIES : COPIES);

@@ -9,7 +9,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
                                                                        Exchange *exchange) {
     Ring ring;
     Copier copier = {buffers, hints};
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     copier.fill(ring);
     prefetch_upcoming(hints);
     u32 number = blockIdx.x / SPLITS;

@@ -271,10 +271,10 @@ struct Rows {
     // Sends for the first operands. False for a warp past the last query of all.
     __device__ __forceinline__ bool start(uindex warp, const Hints &hints) {
         const bool exists = STAGED || warp < BATCH * HEADS * HEAD_WARPS;
-        if (!CONSTANT_BIAS || !exists) wait_for_previous_kernel();
+        if (!CONSTANT_BIAS || !exists) hints.wait_for_previous_kernel();
         if (!exists) return false;
         load_bias(0, true);
-        wait_for_previous_kernel();
+        hints.wait_for_previous_kernel();
         if (STAGED) stage_keys<true>(buffers, head, 0);
         load_queries();
         prefetch_upcoming(hints);

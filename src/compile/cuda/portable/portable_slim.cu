@@ -75,9 +75,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
                 first_n = number % TILES_N * BN;
     const int lane = threadIdx.x % 32, team = threadIdx.x / 32 / WARPS_M;
     const int first_row = threadIdx.x / 32 % WARPS_M * (16 * MI);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     prefetch_upcoming(hints);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
 
     float sums[MI][2 * NI][4] = {};
     Left left;

@@ -120,7 +120,7 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void kernel(const Buf
                                                                        Hints hints) {
     const uindex warp = own_warp(hints);
     RoundedRows rows = {rows_of_warp(buffers, warp)};
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (!rows.start(warp, hints)) return;
     if (!STAGED) rows.hold_values(0);
     rows.for_each_tile([&](int) {

@@ -184,8 +184,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         values.load(rows.head, step,
                     [&](index r, index c, float(&x)[4]) { read2(buffers, r, c, x); });
     };
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     load(0);
     rows.load_queries();
     prefetch_upcoming(hints);

@@ -46,10 +46,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const Share share(hints.order(blockIdx.x, gridDim.x));
     const int slice = share.slice + blockIdx.z * SLICES;
     Fetched fetched;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
     fetch_constants(buffers, share.row, share.channel, fetched);
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     fetch_computed(buffers, share.row, share.channel, fetched);
 
     decltype(entry(Number(), 0)) totals[WIDTH];

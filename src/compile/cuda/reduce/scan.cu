@@ -51,9 +51,9 @@ INLINE void start_chunk(const Buffers &buffers, const Share &share, Number (&so_
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const Share share(hints.order(blockIdx.x, gridDim.x));
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     Number so_far[WIDTH];
     start_chunk(buffers, share, so_far);
 

@@ -4,9 +4,9 @@ constexpr bool GIVES_PLACE = COMBINE == ARGMAX || COMBINE == ARGMIN;
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const index first = (index)hints.order(blockIdx.x, gridDim.x) * THREADS;
     const index row = min(first + (index)threadIdx.x, LINES - 1);
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     Fetched fetched;
     fetch(buffers, row, 0, fetched);
     Number total = neutral<COMBINE, Number>();

@@ -5,9 +5,9 @@ INLINE float exponential(float x) { return NARROW ? fast_exp(x) : expf(x); }
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ float2 peaks_and_factors[THREADS];
     const index first = (index)hints.order(blockIdx.x, gridDim.x) * THREADS;
-    let_next_kernel_start();
+    const Overlap overlap(hints);
     if (threadIdx.x == 0) hints.prefetch();
-    wait_for_previous_kernel();
+    hints.wait_for_previous_kernel();
     const In0 *rows = stage_rows(buffers, first);
     float peak = neutral<MAXIMUM, float>(), sum = 0;
     walk_row(rows, [&](int, float x) { peak = combine<MAXIMUM>(peak, x); });

@@ -25,8 +25,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
         const int size = ranking.gather(each);
         return size <= most ? size : ranking.gather_best(each, wanted, most, CHUNKS * RUNS * 32);
     };
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     const int runs = gather(
         CHUNKS * RUNS, [](int run) { return 32u * run; }, NEEDED_RUNS, MOST_RUNS);

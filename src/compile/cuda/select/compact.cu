@@ -6,8 +6,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const index first = chunk * CHUNK + warp * EACH * 32 + lane;
     const index end = chunk * CHUNK + min(CHUNK, COLUMNS - chunk * CHUNK);
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     i64 truths[EACH][1];
     UNROLL

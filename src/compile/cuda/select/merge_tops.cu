@@ -7,8 +7,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     const index position = flat % LISTED;
     const int lane = threadIdx.x % LANES;
     const u32 team = (u32)((1ull << LANES) - 1) << (threadIdx.x % 32 - lane);
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     if (row >= ROWS || position >= listed_in(own_chunk)) return;
 
     const index place = place_listed(buffers, row, own_chunk, position);

@@ -36,8 +36,8 @@ struct Candidates {
 
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     __shared__ bz_suppression<THREADS> suppression;
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     float limits[2];
     read2(buffers, 0, 0, limits);

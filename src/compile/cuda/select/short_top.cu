@@ -2,8 +2,8 @@
 extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffers, Hints hints) {
     const uindex flat = (uindex)blockIdx.x * THREADS + threadIdx.x;
     const index row = flat / COLUMNS, place = flat % COLUMNS;
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
     if (row >= ROWS) return;
 
     const Entry own = {(u32)place, key_at(buffers, row, place)};

@@ -3,8 +3,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void kernel(const Buffers buffe
     __shared__ bz_ranking<THREADS, ROOM, Key> ranking;
     const index row = blockIdx.x / CHUNKS, start = blockIdx.x % CHUNKS * CHUNK;
     const int length = min(CHUNK, COLUMNS - start);
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    const Overlap overlap(hints);
+    hints.wait_for_previous_kernel();
 
     const auto each = [&](auto visit) {
         bz_each_loaded<THREADS, AT_ONCE>(
