@@ -127,12 +127,23 @@ def test_norms_between_large_products_keep_their_accuracy(rows, width, tmp_path)
     assert error_of(*norms_between_products(rows, width), tmp_path, *ON_A_GPU) < 1.5e-3
 
 
-def test_hopper_takes_those_norms_sums_from_the_products_before(tmp_path):
-    path = model_of(*norms_between_products(1700, 392), tmp_path)
-    brazen(
-        "build", path, "--target", "sm_90", "--no-check", "--dump", tmp_path, "-o", tmp_path / "e"
-    )
-    assert (tmp_path / "plan-1" / "steps.txt").read_text().count("summed") == 3
+def steps_for_hopper(body, weights, inputs, folder):
+    options = "--target", "sm_90", "--no-check", "--dump", folder, "-o", folder / "engine.brz"
+    brazen("build", model_of(body, weights, inputs, folder), *options)
+    return (folder / "plan-1" / "steps.txt").read_text()
+
+
+def test_hopper_takes_a_large_layer_norms_sums_from_the_product_before(tmp_path):
+    assert steps_for_hopper(*norms_between_products(1700, 392), tmp_path).count("summed") == 3
+
+
+def test_hopper_takes_a_large_instance_norms_sums_from_the_product_before(tmp_path):
+    body = """c = Conv<pads = [1,1,1,1]>(x, w) n = InstanceNormalization(c, ones, ones)
+              y = MaxPool<kernel_shape = [2,2], strides = [2,2]>(n)"""
+    weights = {"w": normal(32, 16, 3, 3), "ones": np.ones(32, np.float32)}
+    steps = steps_for_hopper(body, weights, {"x": normal(3, 16, 211, 220)}, tmp_path)
+    assert "summed" in steps
+    assert "moments of sums" in steps
 
 
 @pytest.mark.gpu
