@@ -141,6 +141,16 @@ TEST(a_join_that_others_read_keeps_its_order) {
                      0);
 }
 
+TEST(a_part_that_is_joined_twice_keeps_each_of_its_neighbours) {
+    count_copies(START "k = random f32[2,8,6,5]\n l = positive f32[2,8,6,5]\n" MIXED(
+        "b", "a, k, a, l", 48) MIXED("y", "a, k, b", 32) "output y");
+}
+
+TEST(a_wide_part_does_not_pass_through_the_narrow_product_beside_it) {
+    count_copies("x = input f32[4,16]\n c = const f32[4,2] {100000, 2049, 3, 4, 5, 6, 7, 8}\n"
+                 "w = random f32[16,38]\n y = Concat(Sigmoid(MatMul(x, w)), c, axis=1)\n output y");
+}
+
 #define SLICES(outputs, sizes)                                                                     \
     START LAYER("h", "a", 16, outputs) "p, q, r = Split(h, [" sizes "], axis=1)\n"
 
@@ -250,6 +260,8 @@ int main(void) {
         cmocka_unit_test(
             a_part_that_several_joins_want_lies_between_two_and_is_stored_again_for_more),
         cmocka_unit_test(a_join_that_others_read_keeps_its_order),
+        cmocka_unit_test(a_part_that_is_joined_twice_keeps_each_of_its_neighbours),
+        cmocka_unit_test(a_wide_part_does_not_pass_through_the_narrow_product_beside_it),
         cmocka_unit_test(a_slice_at_either_end_of_its_rows_stays_there),
         cmocka_unit_test(odd_parts_get_spare_channels_if_only_products_read_them),
         cmocka_unit_test(a_shuffle_goes_into_the_weights_of_a_pointwise_product),

@@ -64,7 +64,10 @@ static run locate_part(arranger *a, const bz_node *concat, int index) {
 static bool follows_in_host(arranger *a, const bz_node *concat, int index) {
     const bz_value *host = home_of(a, concat->in[index - 1].value)->host;
     const bz_node *first = host ? host->producer : NULL;
-    for (int i = 1; first && bz_is_constant(concat->in[index]) && i < first->in_count; i++)
+    if (!first || !bz_is_constant(concat->in[index]) ||
+        bz_count_reads(first, concat->in[index - 1].value) != 1)
+        return false;
+    for (int i = 1; i < first->in_count; i++)
         if (bz_same_view(first->in[i - 1], concat->in[index - 1]))
             return bz_same_operand(first->in[i], concat->in[index]);
     return false;

@@ -12,6 +12,12 @@ static bool precedes(const bz_node *node, const bz_node *later) {
     return node;
 }
 
+// Whether passing through a value of that type rounds the part no more than the Concat would.
+static bool keeps_digits(const bz_node *concat, bz_view part, brazen_dtype dtype) {
+    return bz_type_of(part) == dtype ||
+           (bz_is_plain(concat) && bz_type_of(concat->out[0]) == dtype);
+}
+
 // The part that follows the product's result in every Concat, which are all its readers.
 static bool find_rest(const bz_graph *graph, const bz_node *product, bz_view *rest) {
     const bz_value *result = product->out[0].value;
@@ -21,6 +27,7 @@ static bool find_rest(const bz_graph *graph, const bz_node *product, bz_view *re
         if (!bz_joins_channels(use.node) || use.operand + 1 == use.node->in_count ||
             bz_count_reads(use.node, result) > 1 || !bz_is_dense(*part) ||
             part->shape.dims[1] != bz_channels(product->shape) ||
+            !keeps_digits(use.node, part[1], result->dtype) ||
             (readers++ && !bz_same_operand(part[1], *rest)))
             return false;
         *rest = part[1];
