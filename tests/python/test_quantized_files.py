@@ -421,6 +421,7 @@ FUSED_ATTENTION = {
     "ends": (", scale = 0.3", ", ends"),
     "starts": (", mask_filter_value = -2.0", ", starts"),
     "keys": (", unidirectional = 1", ", keys"),
+    "left": (", unidirectional = 1, mask_filter_value = -3.4028234e38", ", left"),
     "pairs": ("", ", pairs"),
     "past": (", unidirectional = 1", ", , past"),
     "widths": (", qkv_hidden_sizes = [8, 8, 20]", ", keys, , added"),
@@ -441,6 +442,7 @@ def test_onnx_runtimes_fused_attention_and_its_quantised_twin(form, tmp_path):
         "ends": np.int32([3, 0]),
         "starts": np.int32([4, 5, 1, 3]),
         "keys": np.int32([[1, 0, 1, 1, 0], [1, 1, 1, 0, 1]]),
+        "left": np.int32([[0, 0, 1, 1, 1], [0, 1, 1, 1, 1]]),
         "pairs": random.integers(0, 2, (2, 5, 5), np.int32) | np.eye(5, dtype=np.int32),
     }
     onnx.save(with_weights(text, weights), source := tmp_path / "float.onnx")
@@ -578,3 +580,50 @@ def test_a_nan_is_not_quantised_into_a_number(device, tmp_path):
     x[7] = np.nan
     with pytest.raises(brazen.Error, match="NaN to quantise"):
         engine(x)
+
+
+COUNT = np.arange(64, dtype=np.float32)
+# Each has its nodes, its input and its constants.
+NEAR_QUANTISERS = {
+    "ties-of-a-product": (
+        "m = Mul (x, ten) r = Round (m) y = Clip (r, zero, most)",
+        COUNT / 10 + np.float32(0.05),
+        {"ten": np.float32(10), "zero": np.float32(0), "most": np.float32(255)},
+    ),
+    "ties-beside-an-odd-zero-point": (
+        """a = Add (x, x) b = Sub (a, x) q, step, zero = DynamicQuantizeLinear (b)
+           y = Cast <to = 1> (q)""",
+        np.float32([-6, 504, *COUNT[2:]]),
+        {},
+    ),
+    "crossed-bounds": (
+        """c = Clip (x, zero, one) r = Round (c) a = Add (r, three) low = Max (a, nine)
+           high = Min (low, six) y = Sub (high, three)""",
+        COUNT,
+        dict(
+            zip(["zero", "one", "three", "six", "nine"], np.float32([0, 1, 3, 6, 9]), strict=True)
+        ),
+    ),
+}
+
+
+def save_vector_model(nodes, weights, path):
+    text = f'<ir_version: 9, opset_import: ["": 19]> g (float[64] x) => (float[N] y) {{ {nodes} }}'
+    onnx.save(with_weights(text, weights), path)
+    return path
+
+
+@pytest.mark.parametrize("case", NEAR_QUANTISERS)
+def test_roundings_and_bounds_stay_exact(case, device, tmp_path):
+    nodes, x, weights = NEAR_QUANTISERS[case]
+    path = save_vector_model(nodes, weights, tmp_path / "m.onnx")
+    result = brazen.build(path, device=device, precision="fp32")(x)
+    np.testing.assert_array_equal(result, onnx_runtime(path, {"x": x})[0])
+
+
+def test_a_float_models_own_range_keeps_a_nan(device, tmp_path):
+    nodes = "least = ReduceMin (x) y = Min (least, zero)"
+    path = save_vector_model(nodes, {"zero": np.float32(0)}, tmp_path / "m.onnx")
+    x = np.where(COUNT == 5, np.float32(np.nan), COUNT)
+    result = brazen.build(path, device=device, precision="fp32")(x)
+    np.testing.assert_array_equal(result, np.minimum(x.min(keepdims=True), 0))

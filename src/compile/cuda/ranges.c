@@ -288,13 +288,20 @@ static brazen_status add_clearing(builder *b, const bz_node *first_end, int most
     return add_step(b, (bz_kernel_step){*clear, {clear}, 1}, err);
 }
 
+// A noted range may pass over a NaN, which a float model's own Reduce must not.
+static bool quantizes(const bz_kernel_steps *steps) {
+    for (const bz_kernel_step *step = steps->items; step < steps->items + steps->count; step++)
+        if (bz_is_range_rounding(&step->node) || bz_holds_levels(step->node.out[0])) return true;
+    return false;
+}
+
 brazen_status bz_note_ranges(bz_graph *graph, const bz_target *gpu, bz_kernel_steps *steps,
                              brazen_error *err) {
     const bz_node *first_end = NULL;
     int ends = 0;
     for (const bz_kernel_step *step = steps->items; step < steps->items + steps->count; step++)
         if (is_end_of_range(step, &(bz_expr){0}) && ends++ == 0) first_end = step->members[0];
-    if (ends == 0) return BRAZEN_OK;
+    if (ends == 0 || !quantizes(steps)) return BRAZEN_OK;
     builder b = {graph,
                  gpu,
                  *steps,

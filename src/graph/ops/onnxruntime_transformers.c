@@ -3,6 +3,7 @@
 #include "graph/ops/quantize.h"
 #include "graph/ops/table.h"
 
+#include <float.h>
 #include <math.h>
 
 // ---- Attention ----
@@ -47,7 +48,7 @@ static bz_view score_bias(bz_lowering *op, const attention_inputs *in, brazen_sh
         const bz_view newest = bz_with_number(g, BZ_ADD, bz_positions(g, scores.dims[2], 2, 4),
                                               (double)(scores.dims[3] - scores.dims[2]));
         const bz_view is_earlier = bz_binary(g, BZ_LESS_EQUAL, bz_iota(g, scores.dims[3]), newest);
-        bias = bz_keep_where(g, is_earlier, bias.value ? bias : zero, -INFINITY);
+        bias = bz_keep_where(g, is_earlier, bias.value ? bias : zero, -FLT_MAX);
     }
     return bias.value ? bz_broadcast(g, bias, scores) : bias;
 }

@@ -73,7 +73,7 @@ static int centred_levels(rewriter *r, int levels, const saturation *found) {
     int term = bz_expr_call(expr, BZ_ROUND, copy_of(r, found->steps), 0, 0);
     if (rint(steps.least) < lowest)
         term = bz_expr_call(expr, BZ_MAX, term, bz_expr_float(expr, lowest), 0);
-    if (rint(steps.most) > highest)
+    if (fmax(rint(steps.most), lowest) > highest)
         term = bz_expr_call(expr, BZ_MIN, term, bz_expr_float(expr, highest), 0);
     if (watches && steps.may_be_nan && !is_stored(r->node, levels))
         term = bz_expr_call(expr, BZ_LIMIT, term, bz_expr_float(expr, INFINITY), 0);

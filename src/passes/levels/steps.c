@@ -26,14 +26,6 @@ static bool invert_operand(bz_graph *graph, bz_node *map) {
     return inverted.value;
 }
 
-// Rounding before the zero point is added only decides ties, which the reciprocal has moved anyway.
-static void round_only_once(bz_expr *expr) {
-    bz_term *const sum = &expr->terms[expr->terms[expr->outputs[0]].arguments[0]];
-    if (sum->function != BZ_ADD) return;
-    const bz_term *rounded = &expr->terms[sum->arguments[0]];
-    if (rounded->function == BZ_ROUND) sum->arguments[0] = rounded->arguments[0];
-}
-
 // A file's QuantizeLinear divides by its scale, which takes a GPU as long as all the rest of an
 // epilogue. A number that was computed is inexact anyway, so it is multiplied by the reciprocal.
 bool bz_multiply_by_steps(bz_graph *graph, bz_node *map, const bz_pass_options *options) {
@@ -52,7 +44,6 @@ bool bz_multiply_by_steps(bz_graph *graph, bz_node *map, const bz_pass_options *
     else if (step->function != BZ_OPERAND || step->integer != 1 || !invert_operand(graph, map))
         return false;
     quotient->function = BZ_MUL;
-    if (step->function == BZ_OPERAND) round_only_once(&expr);
     bz_replace_epilogue(graph, map, &expr);
     return true;
 }

@@ -169,8 +169,9 @@ template <class T> INLINE u32 shift_in_levels(float low, float high, u32 earlier
 }
 
 // To the nearest whole number, with ties to even, for sizes up to 2^22. The instruction for that
-// takes as long as eight additions.
-INLINE float quick_round(float x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+// takes as long as eight additions. A product must not fuse with the sum, which would move its
+// ties.
+INLINE float quick_round(float x) { return __fadd_rn(x, 0x1.8p23f) - 0x1.8p23f; }
 
 // As lookups.h has it.
 template <class Number> INLINE Number look_up(const u8 *table, float place) {
