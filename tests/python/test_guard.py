@@ -217,7 +217,8 @@ def test_a_queued_call_is_poisoned_and_reported_once(model, asks):
     before = engine(ordinary)["y"]
     y, best = engine(huge)
     assert y.isnan().all() and not best.any()
-    with pytest.raises(brazen.Error, match=r"queued.*'up'.* overflows fp16.*samples"):
+    # Where timing favours it, both layers are one kernel.
+    with pytest.raises(brazen.Error, match=r"queued.*'up(, down)?'.* overflows fp16.*samples"):
         engine(ordinary) if asks == "by a call" else engine.raise_for_status()
     assert torch.equal(engine(ordinary)["y"], before)
     engine.raise_for_status()
