@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from pathlib import Path
 
 import brazen
@@ -142,7 +143,7 @@ def test_a_call_that_waits_runs_wider_and_changes_nothing_else(model, device, ca
             (y, best), (true_y, true_best) = engine(x), expected(model, x)
             assert error(y, true_y) < 1e-5 and (best == true_best).all()
     (note,) = [record.getMessage() for record in caplog.records]
-    assert "'up'" in note and "overflows fp16" in note
+    assert re.search(r"'up(, down)?'.* overflows fp16", note)
     assert (engine(ORDINARY)["y"] == before).all()
     assert stored_files() == files
     engine.raise_for_status()
@@ -189,7 +190,7 @@ def test_predict_runs_wider(model, device):
 def test_a_stripped_engine_fails_and_leaves_no_plausible_number(model, device):
     engine = brazen.build(model, device=device, strip=True, **FP16)
     y, best = np.ones_like(HUGE), np.ones((*HUGE.shape[:-1], 1), np.int64)
-    with pytest.raises(brazen.Error, match=r"'up'.* overflows fp16.*stripped.*samples"):
+    with pytest.raises(brazen.Error, match=r"'up(, down)?'.* overflows fp16.*stripped.*samples"):
         engine(HUGE, out=[y, best])
     assert np.isnan(y).all() and not best.any()
     assert error(engine(ORDINARY)["y"], expected(model, ORDINARY)[0]) < 1e-2
