@@ -28,10 +28,10 @@ typedef struct helper {
     struct helper *next;
 } helper;
 
-static _Thread_local helper *helpers;
-static _Thread_local bool is_in_team;
-static pthread_key_t at_thread_exit;
-static bool can_end_helpers;
+// A thread's first helper, and whether it is in a team. They are not _Thread_local: glibc allocates
+// those of a loaded library at their first use, and ends the process if it cannot.
+static pthread_key_t own_helpers, in_team;
+static bool has_keys;
 
 // Waits are mostly a few microseconds. A longer one gives way to any thread that needs the core.
 void bz_wait_a_little(int *spins) {
@@ -57,12 +57,13 @@ static void set_state(helper *h, int state) {
 
 static void *help(void *argument) {
     helper *self = argument;
-    is_in_team = true;
+    // Without that mark, it leaves all work to the others.
+    const bool can_work = pthread_setspecific(in_team, self) == 0;
     for (;;) {
         wait_while(self, IDLE, ASLEEP);
         int state = CALLED;
         if (atomic_compare_exchange_strong(&self->state, &state, WORKING)) {
-            self->work(self->job, self->member);
+            if (can_work) self->work(self->job, self->member);
             set_state(self, IDLE);
         } else if (state == DISMISSED) {
             return NULL;
@@ -71,20 +72,20 @@ static void *help(void *argument) {
 }
 
 // In a forked child the parent's helpers are only records.
-static void end_helpers(void *unused) {
-    (void)unused;
-    for (helper *next; helpers; helpers = next) {
-        next = helpers->next;
-        if (helpers->generation == bz_fork_generation()) {
-            set_state(helpers, DISMISSED);
-            pthread_join(helpers->thread, NULL);
+static void end_helpers(void *first) {
+    for (helper *h = first, *next; h; h = next) {
+        next = h->next;
+        if (h->generation == bz_fork_generation()) {
+            set_state(h, DISMISSED);
+            pthread_join(h->thread, NULL);
         }
-        free(helpers);
+        free(h);
     }
 }
 
-__attribute__((constructor)) static void watch_thread_exits(void) {
-    can_end_helpers = pthread_key_create(&at_thread_exit, end_helpers) == 0;
+__attribute__((constructor)) static void make_keys(void) {
+    has_keys = pthread_key_create(&own_helpers, end_helpers) == 0 &&
+               pthread_key_create(&in_team, NULL) == 0;
 }
 
 static double awake_seconds(void) {
@@ -106,7 +107,6 @@ static bool start_without_signals(helper *h) {
 }
 
 static helper *new_helper(int member) {
-    if (!can_end_helpers || pthread_setspecific(at_thread_exit, &helpers) != 0) return NULL;
     helper *h = aligned_alloc(_Alignof(helper), sizeof *h);
     if (!h) return NULL;
     *h = (helper){
@@ -117,12 +117,15 @@ static helper *new_helper(int member) {
 }
 
 void bz_work_as_team(int threads, void (*work)(void *job, int member), void *job) {
-    if (threads == 1 || is_in_team) {
+    if (threads == 1 || !has_keys || pthread_getspecific(in_team) ||
+        pthread_setspecific(in_team, &in_team) != 0) {
         work(job, 0);
         return;
     }
     if (threads == 0) threads = bz_default_threads();
-    if (helpers && helpers->generation != bz_fork_generation()) end_helpers(NULL);
+    helper *helpers = pthread_getspecific(own_helpers);
+    if (helpers && helpers->generation != bz_fork_generation())
+        end_helpers(helpers), helpers = NULL;
     int members = 1;
     for (helper **link = &helpers; members < threads; link = &(*link)->next, members++) {
         if (!*link && !(*link = new_helper(members))) break;
@@ -130,14 +133,14 @@ void bz_work_as_team(int threads, void (*work)(void *job, int member), void *job
         (*link)->job = job;
         set_state(*link, CALLED);
     }
-    is_in_team = true;
     work(job, 0);
-    is_in_team = false;
+    pthread_setspecific(in_team, NULL);
     for (helper *h = helpers; h && h->member < members; h = h->next) {
         int late = CALLED;
         if (!atomic_compare_exchange_strong(&h->state, &late, IDLE))
             wait_while(h, WORKING, AWAITED);
     }
+    if (pthread_setspecific(own_helpers, helpers) != 0) end_helpers(helpers);
 }
 
 typedef struct {
