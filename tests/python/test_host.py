@@ -110,12 +110,16 @@ def test_a_full_disk_costs_only_the_cache(room, tmp_path):
 
 
 def test_threads_that_cannot_start_are_done_without(tmp_path):
+    """The stacks may take all the room, so NumPy gets its arrays before."""
     done = python(
-        """
-        engine = open_model(64, threads=32)
+        f"""
+        engine, (x, y) = open_model(64, threads=32), np.ones((2, 64, {WIDTH}), "f4")
         used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (used + (60 << 20),) * 2)  # a few stacks
-        check(engine, 64)
+        usual = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (used + (60 << 20), usual[1]))  # a few stacks
+        engine(x, out=[y])
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+        assert (y == 2).all()
         assert len(os.listdir("/proc/self/task")) < 32""",
         tmp_path,
     )
