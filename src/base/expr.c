@@ -41,6 +41,8 @@ int bz_expr_integer(bz_expr *expr, int64_t integer) {
     return add_term(expr, (bz_term){.function = BZ_LITERAL, .integer = integer});
 }
 
+int bz_expr_copy_leaf(bz_expr *expr, const bz_term *leaf) { return add_term(expr, *leaf); }
+
 int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c) {
     const bz_scalar_info *info = &bz_scalars[function];
     bz_term term = {.function = function,

@@ -51,6 +51,8 @@ typedef struct {
 int bz_expr_leaf(bz_expr *expr, bz_scalar leaf, bool is_float, int64_t operand);
 int bz_expr_float(bz_expr *expr, double number);
 int bz_expr_integer(bz_expr *expr, int64_t integer);
+// Of another program: a literal, an operand, the result or the index.
+int bz_expr_copy_leaf(bz_expr *expr, const bz_term *leaf);
 int bz_expr_call(bz_expr *expr, bz_scalar function, int a, int b, int c);
 // Copies `term` of `from` with all it needs. Its BZ_RESULT becomes the term `result`, and its
 // operand i the term `operands[i]`, read as the kind of number that `from` reads.

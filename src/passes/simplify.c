@@ -60,10 +60,8 @@ bool bz_simplify_epilogue(bz_graph *graph, bz_node *node, const bz_pass_options 
         const bz_term *term = &old->terms[i];
         const int a = terms[term->arguments[0]], b = terms[term->arguments[1]];
         const int c = terms[term->arguments[2]];
-        if (term->function == BZ_LITERAL) {
-            terms[i] = bz_expr_inline(&expr, old, i, -1, NULL);
-        } else if (bz_scalars[term->function].arity == 0) {
-            terms[i] = bz_expr_leaf(&expr, term->function, term->is_float, term->integer);
+        if (bz_scalars[term->function].arity == 0) {
+            terms[i] = bz_expr_copy_leaf(&expr, term);
         } else {
             terms[i] = simplify_call(&expr, term->function, a, b, c);
             changed |= terms[i] >= 0;

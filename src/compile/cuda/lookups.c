@@ -113,11 +113,9 @@ static int look_up(rewriter *r, int target, bool as_float) {
 }
 
 static int rewrite(rewriter *r, int index) {
-    const bz_expr *old = &r->node->epilogue;
-    const bz_term *term = &old->terms[index];
+    const bz_term *term = &r->node->epilogue.terms[index];
     const int arity = bz_scalars[term->function].arity;
-    if (term->function == BZ_LITERAL) return bz_expr_inline(&r->expr, old, index, -1, NULL);
-    if (arity == 0) return bz_expr_leaf(&r->expr, term->function, term->is_float, term->integer);
+    if (arity == 0) return bz_expr_copy_leaf(&r->expr, term);
     const double least = r->ranges[index].least;
     if (add_table(r, index, least))
         return plus(&r->expr, look_up(r, index, true), least - PLACE_BASE);

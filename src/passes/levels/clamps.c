@@ -94,8 +94,7 @@ static int rewrite(rewriter *r, int index) {
     const bz_term *term = &old->terms[index], *second = &old->terms[term->arguments[1]];
     const int arity = bz_scalars[term->function].arity;
     saturation found;
-    if (term->function == BZ_LITERAL) return bz_expr_inline(&r->expr, old, index, -1, NULL);
-    if (arity == 0) return bz_expr_leaf(&r->expr, term->function, term->is_float, term->integer);
+    if (arity == 0) return bz_expr_copy_leaf(&r->expr, term);
     if (term->function == BZ_SUB && second->function == BZ_LITERAL &&
         find_saturation(r, term->arguments[0], &found) && found.zero_point == second->number)
         return centred_levels(r, term->arguments[0], &found);

@@ -79,9 +79,7 @@ static bool drop_factor(const bz_node *node, const path *found, bz_expr *expr) {
             b = bz_expr_float(expr,
                               old->terms[arguments[1]].number * old->terms[found->factor].number);
         if (t == found->product) terms[t] = terms[found->scaled];
-        else if (term->function == BZ_LITERAL) terms[t] = bz_expr_inline(expr, old, t, -1, NULL);
-        else if (bz_scalars[term->function].arity == 0)
-            terms[t] = bz_expr_leaf(expr, term->function, term->is_float, term->integer);
+        else if (bz_scalars[term->function].arity == 0) terms[t] = bz_expr_copy_leaf(expr, term);
         else
             terms[t] =
                 bz_expr_call(expr, term->function, terms[arguments[0]], b, terms[arguments[2]]);
