@@ -4,13 +4,14 @@
 #include "base/number.h"
 #include "passes/tools/draft.h"
 #include "passes/tools/views.h"
+#include "passes/tools/weights.h"
 
 #include <string.h>
 
 static bool is_product(const bz_kernel_step *step, const bz_target *gpu, bz_product *product) {
     const bz_node *node = &step->node;
     bz_tensor_map map;
-    return (node->op == &bz_op_linear || node->op == &bz_op_conv) && !step->leaves_row_sums &&
+    return bz_has_weights(node) && !step->leaves_row_sums &&
            (step->member_count == 1 || node->params.depth.planes) &&
            bz_hopper_describes(node, gpu, product, &map) && !bz_cuda_needs_wide_index(node);
 }

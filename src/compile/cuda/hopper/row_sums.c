@@ -4,8 +4,6 @@
 #include "passes/tools/views.h"
 #include "passes/tools/weights.h"
 
-#include <string.h>
-
 // Narrower rows are left to the fusion of two products.
 enum { LEAST_COLUMNS = 257, MOST_COLUMNS = 2048, LEAST_ELEMENTS = 1250000, MANY_ROWS = 4096 };
 
@@ -64,16 +62,15 @@ static brazen_status take_sums(bz_arena *arena, const bz_target *gpu, bz_kernel_
         !bz_whole_rows(&x.layout, columns, &read))
         return BRAZEN_OK;
     bz_value *value = maker->leaves_row_sums ? made->out[1].value : BZ_NEW(arena, bz_value, 1);
-    bz_view *in = BZ_NEW(arena, bz_view, own->in_count + 1);
-    if (!value || !in) return bz_out_of_memory(err);
+    if (!value) return bz_out_of_memory(err);
     if (!maker->leaves_row_sums) {
         *value = (bz_value){steps->value_count++, BRAZEN_F32, 2 * rows * slots, x.value->producer};
         made->out[1] = slots_of(value, &written, slots);
         made->epilogue.outputs[made->out_count++] = made->epilogue.outputs[0];
         maker->leaves_row_sums = true;
     }
-    own->in = memcpy(in, own->in, (size_t)own->in_count * sizeof *in);
-    own->in[own->in_count++] = slots_of(value, &read, slots);
+    BZ_TRY(bz_add_step_operand(own, value, 0, arena, err));
+    own->in[own->in_count - 1] = slots_of(value, &read, slots);
     reader->reads_row_sums = true;
     return BRAZEN_OK;
 }
